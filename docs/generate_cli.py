@@ -2,7 +2,7 @@
 
 import os
 
-from gym_core.cli.commands import COMMANDS
+from gym_core.cli.commands import all_commands
 from gym_core.cli.parser import build_parser, overview
 
 INTRODUCTION = """# Command reference
@@ -19,6 +19,7 @@ may be shortened while it stays unambiguous. Results go to stdout and all else t
 """
 
 os.environ["COLUMNS"] = "112"
-print(f"{INTRODUCTION}\n```text\n{overview()}\n```")
-for name, command in COMMANDS.items():
+commands = all_commands()
+print(f"{INTRODUCTION}\n```text\n{overview(commands)}\n```")
+for name, command in commands.items():
     print(f"\n## gym {name}\n\n```text\n{build_parser(name, command).format_help()}```")

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from gym_core.contracts.hosted import HostedEnvironment, Program
     from gym_core.contracts.metrics import Metrics
     from gym_core.contracts.model import Model
-    from gym_core.contracts.sandbox import Execution, Limits, Process, Sandbox, Workspace
+    from gym_core.contracts.sandbox import Execution, Limits, Machine, Process, Sandbox, Workspace
+    from gym_core.contracts.storage import Storage
+    from gym_core.contracts.task_source import TaskSet, TaskSource
     from gym_core.contracts.tools import tool
     from gym_core.datasets.read import read_rows
     from gym_core.errors import ContextOverflow, GymError, JudgeFailed, ModelError, ToolError, WorkerKilled
@@ -51,7 +53,9 @@ _MODULES = {
     "contracts.hosted": ("HostedEnvironment", "Program"),
     "contracts.metrics": ("Metrics",),
     "contracts.model": ("Model",),
-    "contracts.sandbox": ("Execution", "Limits", "Process", "Sandbox", "Workspace"),
+    "contracts.sandbox": ("Execution", "Limits", "Machine", "Process", "Sandbox", "Workspace"),
+    "contracts.storage": ("Storage",),
+    "contracts.task_source": ("TaskSet", "TaskSource"),
     "contracts.tools": ("tool",),
     "datasets.read": ("read_rows",),
     "errors": ("ContextOverflow", "GymError", "JudgeFailed", "ModelError", "ToolError", "WorkerKilled"),
@@ -87,6 +91,7 @@ __all__ = [
     "Interrupted",
     "JudgeFailed",
     "Limits",
+    "Machine",
     "Metrics",
     "Model",
     "ModelCall",
@@ -100,9 +105,12 @@ __all__ = [
     "RunStopped",
     "Sandbox",
     "Session",
+    "Storage",
     "StoredRun",
     "Summary",
     "Task",
+    "TaskSet",
+    "TaskSource",
     "ToolCall",
     "ToolError",
     "Usage",

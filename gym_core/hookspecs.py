@@ -56,5 +56,20 @@ def gym_exporters() -> Descriptions:
 
 
 @hookspec
+def gym_storages() -> Descriptions:
+    """Offer storages."""
+
+
+@hookspec
+def gym_task_sources() -> Descriptions:
+    """Offer task sources."""
+
+
+@hookspec
+def gym_commands() -> Descriptions:
+    """Offer commands of `gym`."""
+
+
+@hookspec
 def gym_rollout_finished(rollout: "Rollout") -> None:
     """Observe a rollout, scored or failed, once it is stored. This runs on the run's event loop, so be quick."""

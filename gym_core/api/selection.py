@@ -19,6 +19,8 @@ from gym_core.contracts.hosted import HostedEnvironment
 from gym_core.contracts.metrics import Metrics
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Sandbox
+from gym_core.contracts.storage import Storage
+from gym_core.contracts.task_source import TaskSource
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import PLACEMENTS, WORKLOADS, Entry
@@ -30,7 +32,15 @@ Kind = TypeVar("Kind", bound=Component)
 
 HOSTED = "hosted"
 """The placement of a `HostedEnvironment`, which has no other."""
-_REQUIRED = {Environment: "verify", Agent: "run", Model: "respond", Sandbox: "open", Exporter: "export"}
+_REQUIRED = {
+    Environment: "verify",
+    Agent: "run",
+    Model: "respond",
+    Sandbox: "open",
+    Exporter: "export",
+    Storage: "download",
+    TaskSource: "load",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -130,6 +130,10 @@ def _usage(entry: Entry, facts: Mapping[str, Any]) -> str:
         return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
     if entry.kind == "exporters":
         return f"gym eval export {entry.name} results/calculator"
+    if entry.kind == "storages":
+        return f"gym dataset download --storage {entry.name} --help"
+    if entry.kind == "task_sources":
+        return "gym eval run TARGET"
     if entry.kind == "sandboxes":
         return f"gym eval run --environment code --sandbox {entry.name} --limit 5"
     flag = "--agent" if entry.kind == "agents" else "--model-type"

@@ -7,7 +7,7 @@ from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import KINDS, Entry
 
 _KINDS = {
-    None: tuple(KINDS),
+    None: tuple(kind for kind in KINDS if kind != "commands"),
     "environment": ("environments", "resources_servers"),
     "resources-server": ("resources_servers", "environments"),
     "benchmark": ("benchmarks",),
@@ -15,6 +15,8 @@ _KINDS = {
     "model": ("model_types",),
     "sandbox": ("sandboxes",),
     "exporter": ("exporters",),
+    "storage": ("storages",),
+    "task-source": ("task_sources",),
 }
 
 
@@ -35,7 +37,7 @@ def manifest_subjects(catalog: Catalog, manifest: Path) -> list[Entry]:
         raise GymError(f"{manifest} is not a plugin's gym.yaml.")
     if plugin.problem:
         raise GymError(f"The plugin '{plugin.name}' is broken: {plugin.problem}")
-    return [entry for entry in catalog.entries if entry.plugin is plugin]
+    return [entry for entry in catalog.entries if entry.plugin is plugin and entry.kind in _KINDS[None]]
 
 
 def local_subjects(catalog: Catalog) -> list[Entry]:
@@ -45,4 +47,4 @@ def local_subjects(catalog: Catalog) -> list[Entry]:
     for plugin in plugins:
         if plugin.problem:
             raise GymError(f"The plugin '{plugin.name}' is broken: {plugin.problem}")
-    return [entry for entry in catalog.entries if entry.plugin in plugins]
+    return [entry for entry in catalog.entries if entry.plugin in plugins and entry.kind in _KINDS[None]]

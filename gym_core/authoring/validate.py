@@ -29,6 +29,8 @@ from gym_core.contracts.environment import Environment
 from gym_core.contracts.exporter import Exporter
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Sandbox
+from gym_core.contracts.storage import Storage
+from gym_core.contracts.task_source import TaskSource
 from gym_core.contracts.tools import tools_of
 from gym_core.datasets.materialize import Materializer, Source
 from gym_core.errors import GymError, describe, did_you_mean
@@ -55,6 +57,8 @@ def component_class(entry: Entry) -> type[Component]:
         "model_types": Model,
         "sandboxes": Sandbox,
         "exporters": Exporter,
+        "storages": Storage,
+        "task_sources": TaskSource,
     }
     return load_class(entry, bases[entry.kind])
 

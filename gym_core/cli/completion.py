@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 
 from gym_core.cli import flags
-from gym_core.cli.commands import COMMANDS, GROUPS, LIST_TYPES
+from gym_core.cli.commands import LIST_TYPES, all_commands
 from gym_core.cli.flags import Flag
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show
@@ -44,6 +45,7 @@ _NAMED_BY = {
     "agent_type": ("agents",),
     "model_type": ("model_types",),
     "sandbox": ("sandboxes",),
+    "storage": ("storages",),
 }
 
 
@@ -67,16 +69,15 @@ def run(call: Call) -> int:
 
 
 def _candidates(before: Sequence[str], partial: str) -> Iterable[str]:
-    name = next((one for one in COMMANDS if one.split() == list(before[: len(one.split())])), None)
+    commands = all_commands()
+    # A manifest in the working directory may be anyone's, and bash inserts a completion unquoted.
+    commands = {name: one for name, one in commands.items() if re.fullmatch(r"[\w -]+", name)}
+    name = next((one for one in commands if one.split() == list(before[: len(one.split())])), None)
     if name is None:
         if not before:
-            return [
-                *GROUPS,
-                *(one for one in COMMANDS if " " not in one),
-                *(["--version", "--help"] if partial else []),
-            ]
-        return [one.split()[1] for one in COMMANDS if one.startswith(f"{' '.join(before)} ")]
-    known, typed = (*COMMANDS[name].flags, flags.VERBOSE), before[len(name.split()) :]
+            return [*(one.split()[0] for one in commands), *(["--version", "--help"] if partial else [])]
+        return [one.split()[1] for one in commands if one.startswith(f"{' '.join(before)} ")]
+    known, typed = (*commands[name].flags, flags.VERBOSE), before[len(name.split()) :]
     valued = {one: flag for flag in known if "metavar" in flag.options and not flag.is_positional for one in flag.names}
     roots = [folder for flag, folder in itertools.pairwise(typed) if flag == "--search-dir"]
     if typed and typed[-1] in valued:

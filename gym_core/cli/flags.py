@@ -102,7 +102,7 @@ RUN = (
     SEARCH_DIR,
 )
 
-_KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "exporter")
+_KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "exporter", "storage", "task-source")
 FILTERS = (
     value("--kind", "KIND", f"Only one of {', '.join(_KINDS)}.", choices=_KINDS),
     value("--domain", "DOMAIN", "Only this domain, such as math or coding."),
@@ -116,7 +116,7 @@ SUBJECT = (
     value("--kind", "KIND", f"Settles a name that several kinds have: {', '.join(_KINDS)}.", choices=_KINDS),
     value("--resources-server", "NAME", "In place of NAME: one of NeMo Gym's resources servers.", dest="entrypoint"),
 )
-_TEMPLATES = ("tools", "single-turn", "multi-turn", *_KINDS[:-2])
+_TEMPLATES = ("tools", "single-turn", "multi-turn", *_KINDS[:4])
 INIT = (
     value(
         "--kind",

@@ -3,12 +3,12 @@
 import argparse
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from gym_core.cli import flags
-from gym_core.cli.commands import COMMANDS, GROUPS, VERSION, Command
+from gym_core.cli.commands import COMMANDS, GROUPS, VERSION, Command, all_commands
 from gym_core.errors import UsageError, did_you_mean
 
 _OVERRIDE = re.compile(r"[+~].|[\w.@/]+=")
@@ -29,8 +29,8 @@ class Call:
 class NoCommand(Exception):
     """The words name a group of commands, or nothing. The message is its help."""
 
-    def __init__(self, group: str, asked: bool) -> None:
-        super().__init__(overview(group))
+    def __init__(self, commands: Mapping[str, Command], group: str, asked: bool) -> None:
+        super().__init__(overview(commands, group))
         self.asked = asked
 
 
@@ -50,8 +50,13 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 
 def parse(words: Sequence[str]) -> Call:
-    name, rest = _find_command(words)
-    command = COMMANDS.get(name, VERSION)
+    commands = COMMANDS
+    try:
+        name, rest = _find_command(words, commands)
+    except (NoCommand, UsageError):  # Only now are the plugins' manifests worth reading.
+        commands = all_commands(words)
+        name, rest = _find_command(words, commands)
+    command = commands.get(name, VERSION)
     rest, overrides, verbatim = _separate(rest, command)
     given, unknown = build_parser(name, command).parse_known_intermixed_args(rest)
     keywords = {key: value for key, value in vars(given).items() if value not in (None, [])}
@@ -116,19 +121,21 @@ def build_parser(name: str, command: Command) -> argparse.ArgumentParser:
     return parser
 
 
-def overview(group: str = "") -> str:
+def overview(commands: Mapping[str, Command], group: str = "") -> str:
     prefix = f"{group} " if group else ""
-    rows = {name: command.summary for name, command in COMMANDS.items() if name.startswith(prefix)}
+    rows = {name: command.summary for name, command in commands.items() if name.startswith(prefix)}
     if not group:
         rows["--version"] = VERSION.summary
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     listing = "\n".join(f"  {name:<{width}}  {summary}" for name, summary in rows.items())
     about = GROUPS.get(group, "Environments, benchmarks and rollouts for language models.")
-    example = COMMANDS[next(iter(rows))].example if group else "gym eval run --environment calculator --limit 8"
+    example = (
+        commands[next(iter(rows))].example if group and rows else "gym eval run --environment calculator --limit 8"
+    )
     return f"usage: gym {prefix}COMMAND [options]\n\n{about}\n\ncommands:\n{listing}\n\nexample:\n  {example}"
 
 
-def _find_command(words: Sequence[str]) -> tuple[str, list[str]]:
+def _find_command(words: Sequence[str], commands: Mapping[str, Command]) -> tuple[str, list[str]]:
     """The command's name, and the other words."""
     name, early = "", []
     for index, word in enumerate(words):
@@ -136,20 +143,20 @@ def _find_command(words: Sequence[str]) -> tuple[str, list[str]]:
         if word in _ANYWHERE:
             early.append(word)
         elif word in ("-h", "--help", "help"):
-            raise NoCommand(name, asked=True)
-        elif longer in COMMANDS or longer == "--version":
+            raise NoCommand(commands, name, asked=True)
+        elif longer in commands or longer == "--version":
             return longer, [*early, *words[index + 1 :]]
-        elif longer in GROUPS:
+        elif any(one.startswith(f"{longer} ") for one in commands):
             name = longer
         else:
-            raise UsageError(_unknown_command(name, word))
-    raise NoCommand(name, asked=False)
+            raise UsageError(_unknown_command(commands, name, word))
+    raise NoCommand(commands, name, asked=False)
 
 
-def _unknown_command(group: str, word: str) -> str:
+def _unknown_command(commands: Mapping[str, Command], group: str, word: str) -> str:
     typed = f"{group} {word.partition('=')[0]}".lstrip()
-    elsewhere = [name for name in COMMANDS if name.endswith(f" {word}")]
-    here = [name for name in COMMANDS if name.startswith(f"{group} ")] if group else [*GROUPS, *COMMANDS, "--version"]
+    elsewhere = [name for name in commands if name.endswith(f" {word}")]
+    here = [name for name in commands if name.startswith(f"{group} ")] if group else [*GROUPS, *commands, "--version"]
     hint = did_you_mean(typed, elsewhere, closeness=0) or did_you_mean(typed, here, closeness=0.75)
     return f"Unknown command '{typed}'.{hint or f' See gym {group} --help.'.replace('  ', ' ')}"
 

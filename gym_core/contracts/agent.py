@@ -1,6 +1,7 @@
 """The contract of an agent."""
 
-from typing import Protocol
+from collections.abc import Collection
+from typing import ClassVar, Protocol
 
 from gym_core.contracts.component import Component
 from gym_core.contracts.model import Model
@@ -18,9 +19,20 @@ class Session(Protocol):
     async def reply(self, response: Response) -> list[Item]:
         """The user's answer to the model's turn. Empty when the episode is over."""
 
+    async def solve(self) -> None:
+        """Have the environment carry out its reference solution. No tool call leads here."""
+
 
 class Agent(Component):
     """Drives the model through an episode. One instance serves a whole run, so keep state in local variables."""
+
+    uses_model: ClassVar[bool] = True
+    """If not, a run loads and reaches no policy."""
+
+    @property
+    def needs(self) -> Collection[str]:
+        """What it uses besides the policy, as for an environment."""
+        return ()
 
     async def run(self, request: Request, env: Session, model: Model) -> Response:
         """Play one episode, and return a response whose `output` holds everything after `request.input`.

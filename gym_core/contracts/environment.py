@@ -32,6 +32,9 @@ class Environment(Component):
 
     metrics: ClassVar[Metrics] = Metrics()
 
+    max_episode_seconds: float | None = None
+    """A task's own limit on model and tool time, which `setup` may set. It holds beside the run's."""
+
     @property
     def needs(self) -> Collection[str]:
         """What it uses besides the policy: `"sandbox"`, and the role of each other model, such as `"judge"`.
@@ -81,6 +84,10 @@ class Environment(Component):
     def close(self) -> Awaitable[None] | None:
         """Release what the episode holds. Always called, also after a failure or Ctrl-C."""
         return None
+
+    def solve(self) -> Awaitable[None] | None:
+        """For the agent `oracle`: bring the episode to a solved state, after `setup`, by means that the model lacks."""
+        raise NotImplementedError
 
     def references(self, task: Task) -> Iterable[Script]:
         """For `gym env audit`: ways to solve a task, which must all get the best reward. The plainest comes first.

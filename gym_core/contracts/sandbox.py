@@ -5,14 +5,16 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Protocol
 
 from pydantic import BaseModel
 
 from gym_core.contracts.component import Component, operational
 from gym_core.contracts.context import STOPWATCH, EpisodeId, current_episode, waiting
+from gym_core.errors import GymError
 
 _TICK = 0.05
 _SLACK = 20
@@ -28,6 +30,21 @@ class Limits:
     processes: int = 64
     """For each command. Threads count."""
     disk_mb: int = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine(Limits):
+    """A workspace that is a whole system, as a container is: paths such as `/app` and `/tests` can be written."""
+
+    image: str | None = None
+    context: Path | None = None
+    """A folder with a Dockerfile, which is built if there is no image."""
+    workdir: str | None = None
+    """Default: the image's, or `/app`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    cpus: float | None = None
+    network: bool = False
+    build_seconds: float = 600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +87,18 @@ class Workspace:
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
         """Start a program in the folder, to talk to it within `deadline`. `python3` and `sh` are on its PATH."""
+        raise NotImplementedError
+
+    def become(self, user: str | None) -> None:
+        """For a machine: later programs run as this user. None is the image's own."""
+        raise NotImplementedError
+
+    async def put(self, folder: Path, path: str) -> None:
+        """For a machine: make `path` a copy of a folder of the host's, whatever a program has left there."""
+        raise NotImplementedError
+
+    async def end_processes(self) -> None:
+        """For a machine: end every program, however it has detached itself, and keep the files."""
         raise NotImplementedError
 
     async def close(self) -> None:
@@ -166,6 +195,13 @@ class Sandbox(Component):
 
     async def start(self) -> None:
         """Raise `GymError` if it cannot work here, naming how to install it and how to opt out."""
+
+    def check(self, machine: Machine) -> list[str]:
+        """A sentence for each thing that the machine asks for and that will not hold. This comes before `start`.
+
+        Raise `GymError`, naming the cause, if it cannot be had at all. One that passes may be given to `open`.
+        """
+        raise GymError("it runs single programs, not a task's whole machine")
 
     async def open(self, limits: Limits) -> Workspace:
         raise NotImplementedError

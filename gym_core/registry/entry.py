@@ -17,6 +17,9 @@ KINDS = {
     "model_types": "model type",
     "sandboxes": "sandbox",
     "exporters": "exporter",
+    "storages": "storage",
+    "task_sources": "task source",
+    "commands": "command",
 }
 """The sections of a manifest, each with its noun. A section's hook is `gym_<section>`."""
 
@@ -55,8 +58,12 @@ _KEYS: dict[str, _Types] = {
     "model_types": _COMMON | _CODE,
     "sandboxes": _COMMON | _CODE,
     "exporters": _COMMON | _CODE,
+    "storages": _COMMON | _CODE,
+    "task_sources": _COMMON | _CODE,
+    "commands": _CODE | {"description": (str,), "example": (str,), "flags": (dict,)},
 }
 _CHOICES = {"lifecycle": ("active", "deprecated"), "profile": PROFILES, "placement": PLACEMENTS[:-1]}
+_USAGE = r"[A-Z_]+|(-[a-z] )?--[a-z][a-z-]*( [A-Z][A-Z_|=]*)?"
 _WORDS = {str: "text", list: "a list", dict: "a mapping", int: "a whole number", bool: "true or false"}
 
 
@@ -155,6 +162,9 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
             return f"'{key}' should have the form 'module:Name', with no .py"
         if key in _CHOICES and value not in _CHOICES[key]:
             return f"'{key}' should be one of {', '.join(_CHOICES[key])}"
+    for usage, help in fields.get("flags", {}).items():
+        if not (re.fullmatch(_USAGE, str(usage)) and isinstance(help, str)):
+            return f"the flag '{usage}' should be like NAME, --force or -o --output PATH, with a line of help"
     if fields.get("repeats", 1) < 1:
         return "'repeats' should be at least 1"
     if not _is_reward(fields.get("reward", {})):

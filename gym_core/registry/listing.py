@@ -14,6 +14,8 @@ TYPES = {
     "models": ("model_types",),
     "sandboxes": ("sandboxes",),
     "exporters": ("exporters",),
+    "storages": ("storages",),
+    "task-sources": ("task_sources",),
 }
 """What can be listed, with the kinds that each covers. For one name, the first kind wins."""
 
@@ -24,7 +26,7 @@ _KIND_NAMES = {kind: noun for kind, noun in KINDS.items() if kind != "resources_
 
 def listed(catalog: Catalog, type_: str | None, filters: Mapping[str, str]) -> list[Entry]:
     """The entries of one type, or of all, whose catalogue fields equal the filters in any letter case."""
-    entries = [one for one in catalog.visible() if one.kind in TYPES.get(type_ or "", KINDS)]
+    entries = [one for one in catalog.visible() if one.kind in TYPES.get(type_ or "", KINDS.keys() - {"commands"})]
     if type_ == "resources-servers":
         presets = {one.name for one in entries if one.kind == "resources_servers"}
         entries = [one for one in entries if one.kind == "resources_servers" or one.name not in presets]

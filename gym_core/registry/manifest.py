@@ -56,6 +56,18 @@ class Manifest:
     def gym_exporters(self) -> Any:
         return self._sections.get("exporters")
 
+    @hookimpl
+    def gym_storages(self) -> Any:
+        return self._sections.get("storages")
+
+    @hookimpl
+    def gym_task_sources(self) -> Any:
+        return self._sections.get("task_sources")
+
+    @hookimpl
+    def gym_commands(self) -> Any:
+        return self._sections.get("commands")
+
 
 def check_api_version(wanted: object) -> None:
     if str(wanted) != str(API_VERSION):

@@ -171,7 +171,7 @@ class Episode:
         settings, timing = self._settings, self._timing
         if (most := self._workload.max_steps or settings.max_steps) and self._steps >= most:
             return "max_steps"
-        if self._steps and settings.max_episode_seconds and timing.model + timing.tools >= settings.max_episode_seconds:
+        if self._steps and (seconds := self._seat.max_episode_seconds) and timing.model + timing.tools >= seconds:
             return "max_episode_seconds"
         if settings.max_episode_tokens and self._usage and self._usage.output_tokens >= settings.max_episode_tokens:
             return "max_episode_tokens"
@@ -232,6 +232,9 @@ class _Session:
     async def reply(self, response: Response) -> list[Item]:
         turn: list[Item] = await self._episode._guarded("reply", self._episode._reply, response)
         return turn
+
+    async def solve(self) -> None:
+        await self._episode._guarded("tool", self._episode._seat.solve)
 
 
 def stop_reason_in(response: Response, last_turn: Response | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment, Turn
-from gym_core.errors import ToolError, describe
+from gym_core.errors import GymError, ToolError, describe
 from gym_core.run.clock import Stage
 from gym_core.run.threads import Lane, Threads
 from gym_core.run.workload import Workload
@@ -78,6 +78,17 @@ class Seat:
         assert self._environment is not None
         self.has_replied = True
         return _items(await self._timed(self._environment.reply, response)) if self._workload.defines("reply") else []
+
+    async def solve(self) -> None:
+        assert self._environment is not None
+        if not self._workload.defines("solve"):
+            raise GymError(f"'{self._workload.name}' has no reference solution to run here. Choose another --agent.")
+        await self._timed(self._environment.solve)
+
+    @property
+    def max_episode_seconds(self) -> float | None:
+        limits = (self._settings.max_episode_seconds, getattr(self._environment, "max_episode_seconds", None))
+        return min(filter(None, limits), default=None)
 
     async def grade(self, task: Task, response: Response) -> Verdict:
         assert self._environment is not None

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from gym_core.reasoning import split_reasoning
-from gym_core.schema import items
+from gym_core.schema import items, tokens
 from gym_core.schema.items import Item, ToolCall
 
 
@@ -83,6 +83,13 @@ class Response(BaseModel):
         if incomplete:
             fields |= {"status": "incomplete", "incomplete_details": {"reason": incomplete}}
         return cls(output=output, **fields)
+
+    def with_tokens(self, prompt_ids: list[int], generation_ids: list[int], log_probs: list[float]) -> Self:
+        """Record on this turn the tokens that the model was given and sampled. Raises `ValueError` if unsound."""
+        tokens.check_tokens(prompt_ids, generation_ids, log_probs)
+        self.output = self.output or [items.assistant_message("")]
+        self.output[-1].update(zip(tokens.FIELDS, (prompt_ids, generation_ids, log_probs), strict=True))
+        return self
 
     @property
     def text(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gym_core.cli.flags import Flag
+from gym_core.registry.entry import Entry
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,5 @@ class Command:
     """Whether it takes the settings of a run as overrides. If not, an override is another spelling of a flag."""
     keys: Mapping[str, str] = field(default_factory=dict)
     """NeMo Gym's override keys for this command, each with the keyword that it sets."""
+    entry: Entry | None = None
+    """For a command that a plugin offers."""

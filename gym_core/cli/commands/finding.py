@@ -11,6 +11,8 @@ LIST_TYPES = (
     "models",
     "sandboxes",
     "exporters",
+    "storages",
+    "task-sources",
     "resources-servers",
     "plugins",
 )

@@ -1,0 +1,29 @@
+"""Running a command that a plugin offers."""
+
+import inspect
+
+from gym_core.cli.parser import Call
+from gym_core.cli.terminal import show, show_json, stdout_to_stderr
+from gym_core.errors import UsageError
+from gym_core.registry.importing import load
+
+
+def run(call: Call) -> int:
+    entry = call.command.entry
+    assert entry
+    keywords = {key: value for key, value in call.keywords.items() if key != "search_dir"}
+    with stdout_to_stderr():
+        function = load(entry)
+        parameters = inspect.signature(function).parameters
+        for flag in call.command.flags:
+            is_required = flag.key in parameters and parameters[flag.key].default is inspect.Parameter.empty
+            if is_required and flag.key not in keywords:
+                name = flag.options["metavar"] if flag.is_positional else flag.names[-1]
+                raise UsageError(f"gym {entry.name} needs {name}, as in: {call.command.example}")
+        result = dict(function(**keywords) or {})
+    message = result.pop("message", None)
+    if call.json:
+        show_json(result)
+    elif message:
+        show(str(message))
+    return 0

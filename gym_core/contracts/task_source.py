@@ -1,0 +1,36 @@
+"""The contract of a task source: what turns the TARGET of `gym eval run` into tasks."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gym_core.contracts.component import Component
+from gym_core.contracts.sandbox import Machine
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSet:
+    """The tasks of one target. The keys of each mapping are task ids."""
+
+    name: str
+    """The run's folder under `results/`, such as `harbor/demo`."""
+    environment: str
+    rows: Mapping[str, Mapping[str, Any]]
+    """A row should be the same wherever the target lies, and change when its task does."""
+    unloadable: Mapping[str, str] = field(default_factory=dict)
+    """Why each of these has no row."""
+    unsolved: Collection[str] = ()
+    """Those that have no reference solution."""
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+    """What each will ask of the sandbox. The run checks them before it starts."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Defaults for the run, such as `environment_options` and time limits. The user's own win."""
+
+
+class TaskSource(Component):
+    def load(self, target: str, is_wanted: Callable[[str], bool]) -> TaskSet | None:
+        """None for a target of another kind. Call `is_wanted` with every task's id, and load only those that are.
+
+        It may download. Raise `GymError` for a target that is of this kind and cannot be read at all.
+        """
+        raise NotImplementedError

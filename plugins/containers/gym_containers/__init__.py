@@ -1,0 +1,1 @@
+"""The sandboxes docker and podman."""

@@ -1,0 +1,1 @@
+"""The agents for task folders."""

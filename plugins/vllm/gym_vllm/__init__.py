@@ -1,0 +1,1 @@
+"""The model type that starts vLLM."""
