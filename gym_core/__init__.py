@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from gym_core.run.pool import run_killable
     from gym_core.run.progress import Progress
     from gym_core.run.services import model_for, open_workspace
-    from gym_core.schema.items import ToolCall
+    from gym_core.schema.items import ToolCall, from_model, text_of
     from gym_core.schema.request import Request
     from gym_core.schema.response import Response, Usage
     from gym_core.schema.rollout import Failure, ModelCall, Rollout
@@ -64,7 +64,7 @@ _MODULES = {
     "run.pool": ("run_killable",),
     "run.progress": ("Progress",),
     "run.services": ("model_for", "open_workspace"),
-    "schema.items": ("ToolCall",),
+    "schema.items": ("ToolCall", "from_model", "text_of"),
     "schema.request": ("Request",),
     "schema.response": ("Response", "Usage"),
     "schema.rollout": ("Failure", "ModelCall", "Rollout"),
@@ -122,6 +122,7 @@ __all__ = [
     "current_episode",
     "evaluate",
     "evaluate_async",
+    "from_model",
     "hookimpl",
     "model_for",
     "open_workspace",
@@ -131,6 +132,7 @@ __all__ = [
     "run_killable",
     "stream",
     "stream_async",
+    "text_of",
     "tool",
     "waiting",
 ]
