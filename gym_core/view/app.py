@@ -59,7 +59,7 @@ class Api:
 
     def rollouts(self, query: Query) -> Any:
         wanted = listing.Filter.model_validate(dict(query))
-        with self._run(query).index() as index:
+        with self._run(query).index(words=bool(wanted.q)) as index:
             return listing.page(index, wanted) | {"facets": listing.facets(index)}
 
     def rollout(self, query: Query) -> Any:

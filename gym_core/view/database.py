@@ -17,8 +17,8 @@ from gym_core.errors import GymError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-"""Also of what is kept in it: `words.searched_text`, `transcript.heading` and the overview."""
+FORMAT_VERSION = 2
+"""Also of what is kept in it: `words.tokens_of`, `transcript.heading` and the overview."""
 
 REPEAT_BITS, PLACE_BITS = 20, 44
 """A place is a task's index followed by a repeat's."""
@@ -34,10 +34,9 @@ CREATE TABLE IF NOT EXISTS rollouts (
     key INTEGER PRIMARY KEY, place INTEGER UNIQUE, failed INTEGER, start INTEGER, task_id TEXT, reward REAL, name TEXT
 );
 CREATE TABLE IF NOT EXISTS lines (place INTEGER PRIMARY KEY, line BLOB);
+CREATE TABLE IF NOT EXISTS unread (key INTEGER PRIMARY KEY);  -- The rollouts that are not in `words` yet.
 CREATE INDEX IF NOT EXISTS by_name ON rollouts (name);
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
-    text, content='', columnsize=0, tokenize='unicode61 remove_diacritics 0'
-);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, content='', columnsize=0, tokenize="ascii tokenchars '_'");
 """
 
 
@@ -70,7 +69,7 @@ def writing(database: sqlite3.Connection) -> Iterator[None]:
 
 
 def clear(database: sqlite3.Connection) -> None:
-    for table in ("notes", "kinds", "rollouts", "lines"):
+    for table in ("notes", "kinds", "rollouts", "lines", "unread"):
         database.execute(f"DELETE FROM {table}")
     database.execute("INSERT INTO words (words) VALUES ('delete-all')")
 

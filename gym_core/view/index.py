@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -16,12 +17,12 @@ from gym_core.store.stored import StoredRun, key_of, owner_of
 from gym_core.view.database import PLACE_BITS, REPEAT_BITS, clear, open_database, writing
 from gym_core.view.tail import Tail, row_at, size_of, stamp
 from gym_core.view.transcript import DAMAGE, cause_of, damaged, heading, outcome_of
-from gym_core.view.words import searched_text, storable
+from gym_core.view.words import tokens_of
 
 _SPARE = 1 << (REPEAT_BITS - 1)
 """A task's places from here on are for rollouts whose own place is taken, as after a fan-out."""
 _ANSWER_CHARACTERS = 200
-_BATCH_CHARACTERS = 20_000_000
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class Index:
@@ -32,19 +33,38 @@ class Index:
         self.files = (run.path, run._files.failures)
         self.database = open_database(cache, run.path)
         self._kinds: dict[tuple[str, ...], int] = {}
-        self._texts: dict[int, str] = {}
 
     def refresh(self, seconds: float = math.inf) -> float:
         """Take in new rows, for about that long at most. Returns the share that is indexed, which is 1 at the end."""
         deadline = time.monotonic() + seconds
-        while [tail.seen for tail in self.tails()] != [stamp(file) for file in self.files]:
-            with writing(self.database):
-                tails, reached_end = self._extend(deadline)
-            if reached_end:
-                break
-            if time.monotonic() > deadline:
-                return min(0.99, sum(tail.offset for tail in tails) / max(1, sum(map(size_of, self.files))))
-        return 1.0
+        if [tail.seen for tail in self.tails()] == [stamp(file) for file in self.files]:
+            return 1.0
+        with writing(self.database):
+            tails, reached_end = self._extend(deadline)
+        share = sum(tail.offset for tail in tails) / max(1, sum(map(size_of, self.files)))
+        return 1.0 if reached_end else min(0.99, share)
+
+    def refresh_words(self, seconds: float = math.inf) -> float:
+        """As `refresh`, which comes first, for the text. That is most of the work, so it waits for a search."""
+        if not self.database.execute("SELECT 1 FROM unread").fetchone():
+            return 1.0
+        deadline = time.monotonic() + seconds
+        with writing(self.database):
+            # In the order of the keys, since FTS5 starts a new segment whenever one is lower than the one before.
+            query, key = "SELECT key, failed, start FROM unread CROSS JOIN rollouts USING (key) ORDER BY key", 0
+            with contextlib.closing(self.database.execute(query)) as unread:
+                for key, failed, start in unread:
+                    tokens = self._tokens(self.row(failed, start))
+                    self.database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (key, tokens))
+                    if time.monotonic() > deadline:
+                        break
+            self.database.execute("DELETE FROM unread WHERE key <= ?", (key,))
+            counts = "SELECT (SELECT count(*) FROM unread), sum(count) FROM kinds"
+            left, total = self.database.execute(counts).fetchone()
+            if not left and (total or 0) > 2 * (self.note("merged") or 0):  # A search looks into every segment.
+                self.database.execute("INSERT INTO words (words) VALUES ('optimize')")
+                self.keep("merged", total)
+        return float(1 - left / total) if left else 1.0
 
     def tails(self) -> list[Tail]:
         return [Tail(**fields) for fields in self.note("tails") or ()] or [Tail(), Tail()]
@@ -66,36 +86,27 @@ class Index:
             tails = self.tails()
         if not self.note("generation"):
             self.keep("generation", os.urandom(8).hex())
-        self._kinds, self._texts = {}, {}
+        self._kinds = {}
         reached_end = all(self._take(tail, file, deadline) for tail, file in zip(tails, self.files, strict=True))
-        # FTS5 starts a new segment whenever a key is lower than the one before.
-        self.database.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", sorted(self._texts.items()))
-        self._texts = {}
-        size = sum(tail.offset for tail in tails)
-        if reached_end and size > 2 * (self.note("merged") or 0):  # A search looks into every segment.
-            self.database.execute("INSERT INTO words (words) VALUES ('optimize')")
-            self.keep("merged", size)
         self.keep("tails", [asdict(tail) for tail in tails])
         return tails, reached_end
 
     def _take(self, tail: Tail, file: Path, deadline: float) -> bool:
-        characters = 0
         with contextlib.closing(tail.rows(self.run, file)) as rows:
             for start, row in rows:
                 try:
-                    characters += self._add(row, file != self.run.path, start)
+                    self._add(row, file != self.run.path, start)
                 except DAMAGE as error:
                     raise damaged(self.run, row, error) from None
-                if characters > _BATCH_CHARACTERS or time.monotonic() > deadline:
+                if time.monotonic() > deadline:
                     return False
         return True
 
-    def _add(self, row: Row, failed: bool, start: int) -> int:
-        """Returns the length of the text that it has put aside for `words`."""
-        name = storable(f"{key_of(row)} {owner_of(row)}")
+    def _add(self, row: Row, failed: bool, start: int) -> None:
+        name = _storable(f"{key_of(row)} {owner_of(row)}")
         place = self._claim(row, name, failed)
         if place is None:
-            return 0
+            return
         reward = Verdict(row["reward"]).reward if outcome_of(row) == "scored" else None
         kind = self._kind(row, reward)
         key = kind << PLACE_BITS | place
@@ -109,8 +120,13 @@ class Index:
         line = heading(self.run, row)
         line |= {answer: line[answer] and line[answer][:_ANSWER_CHARACTERS] for answer in ("extracted", "expected")}
         self.database.execute("REPLACE INTO lines VALUES (?, ?)", (place, jsonio.dumps(line)))
-        self._texts[key] = text = searched_text(row)
-        return len(text)
+        self.database.execute("INSERT INTO unread VALUES (?)", (key,))
+
+    def _tokens(self, row: Row) -> str:
+        try:
+            return tokens_of(row)
+        except DAMAGE as error:
+            raise damaged(self.run, row, error) from None
 
     def _claim(self, row: Row, name: str, failed: bool) -> int | None:
         """A free place for the row. None for a failed attempt at a rollout that was scored later."""
@@ -130,14 +146,14 @@ class Index:
     def _remove(self, key: int, row: Row) -> None:
         self.database.execute("DELETE FROM rollouts WHERE key = ?", (key,))
         self.database.execute("UPDATE kinds SET count = count - 1 WHERE id = ?", (key >> PLACE_BITS,))
-        if self._texts.pop(key, None) is None:
+        if not self.database.execute("DELETE FROM unread WHERE key = ?", (key,)).rowcount:
             forget = "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)"
-            self.database.execute(forget, (key, searched_text(row)))
+            self.database.execute(forget, (key, tokens_of(row)))
 
     def _kind(self, row: Row, reward: float | None) -> int:
         # Whole rewards have bands of their own, so that a filter such as "below 1" need not pass over all the 1s.
         band = "" if reward is None else f"{reward:.0e} {reward.is_integer()}"
-        kind = tuple(map(storable, (environment_of(row), outcome_of(row), stop_reason_of(row), cause_of(row), band)))
+        kind = tuple(map(_storable, (environment_of(row), outcome_of(row), stop_reason_of(row), cause_of(row), band)))
         if kind not in self._kinds:
             names = "environment, outcome, stop_reason, cause, band"
             add = f"INSERT OR IGNORE INTO kinds ({names}, lowest, highest) VALUES (?, ?, ?, ?, ?, ?, ?)"
@@ -149,3 +165,8 @@ class Index:
 
 def place_for(task: int, repeat: int) -> int:
     return task % (1 << (PLACE_BITS - REPEAT_BITS)) << REPEAT_BITS | repeat % _SPARE
+
+
+def _storable(text: str) -> str:
+    """SQLite takes no lone surrogate, and ends a query at a NUL."""
+    return _UNSTORABLE.sub(" ", text)

@@ -61,12 +61,14 @@ class Shown:
             return about | {"error": str(error)}
 
     @contextlib.contextmanager
-    def index(self) -> Iterator[Index]:
-        """Up to date, and for this thread alone."""
+    def index(self, words: bool = False) -> Iterator[Index]:
+        """Up to date, and for this thread alone. A search needs its `words`."""
         with self._lock:
             index = self._opened()[0]
             if (share := index.refresh(self._patience)) < 1:
                 raise Unready("Indexing", share)
+            if words and (share := index.refresh_words(self._patience)) < 1:
+                raise Unready("Indexing the text", share)
             yield index
 
     def overview(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gym_core import jsonio
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import PARAMS
 from gym_core.reasoning import split_reasoning
+from gym_core.schema import tokens
 
 # No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
@@ -71,7 +72,8 @@ def _steps(item: Row, tools: dict[str, str]) -> Iterator[Step]:
     elif role in ("user", "system", "developer"):
         yield _content("user" if role == "user" else "system", item.get("content"))
     else:
-        yield Step("other", as_text(item), as_text(kind or role or ""))
+        shown = {name: value for name, value in item.items() if name not in tokens.FIELDS}
+        yield Step("other", as_text(shown), as_text(kind or role or ""))
 
 
 def _content(kind: str, content: Any, name: str = "") -> Step:

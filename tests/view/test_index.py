@@ -46,7 +46,7 @@ def shown():
 
 
 def listed(run, **wanted):
-    with run.index() as index:
+    with run.index(words="q" in wanted) as index:
         return [(one["id"], one["reward"]) for one in page(index, Filter(**wanted))["rollouts"]]
 
 
@@ -164,6 +164,28 @@ def test_rollouts_with_the_same_numbers_are_all_shown(shown):
 def test_search_in_a_script_without_spaces(shown):
     append(ROLLOUTS, line(0, text="答案是四十二"), line(1, text="二十四 \x00 after"))
     assert (listed(shown(), q="四十"), listed(shown(), q="\x00after")) == ([("0.0", 1)], [("1.0", 1)])
+
+
+def test_the_text_is_indexed_in_steps_by_the_first_search(shown):
+    append(ROLLOUTS, *(line(task, text="get_order, no such order") for task in range(4)))
+    listed(shown())
+    run, shares = shown(patience=0), []
+    for _ in range(3):
+        with pytest.raises(Unready) as unready:
+            listed(run, q="order")
+        shares.append(unready.value.share)
+    assert shares == [0.25, 0.5, 0.75]
+    found = {q: len(listed(run, q=q)) for q in ("get_order", '"order no such"', '"no order"', '"such order no"', "_no")}
+    assert list(found.values()) == [4, 4, 0, 0, 4]
+
+
+def test_token_ids_are_neither_shown_nor_searched(shown):
+    ids = {"prompt_token_ids": [4711], "generation_token_ids": [4712], "generation_log_probs": [-0.25]}
+    output = [{"role": "assistant", "content": "said", **ids}, {"type": "web_search_call", **ids}]
+    append(ROLLOUTS, line(0, response={"output": output}))
+    assert (listed(shown(), q="web_search_call"), listed(shown(), q="4711")) == ([("0.0", 1)], [])
+    with shown().index() as index:
+        assert "token_ids" not in json.dumps(whole(index, find(index, "0.0")))
 
 
 def test_only_pictures_in_data_urls_become_images(shown):
