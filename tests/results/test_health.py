@@ -230,3 +230,12 @@ def test_the_summary_of_a_run_shows_findings(gym, saying):
     shown = gym("eval", "run", "--environment", "mcqa", "--limit", 2, *saying("")).stdout
     assert "Health: 2 of 2 rollouts have findings" in shown
     assert "2 agent_turn_hollow" in shown
+
+
+def test_a_replay_owes_no_token_counts():
+    tasks = [{"input": "tool", "output": "yes"}]
+    store(tasks, "answers.jsonl")
+    bare = evaluate(environment=Room, model_type="replay", model="answers.jsonl", input=tasks, output="bare").health
+    run("tool", output="first")
+    again = evaluate(environment=Room, model_type="replay", model="first", input=[{"input": "tool"}], output="again")
+    assert (bare.issues, bare.unobserved, again.health.issues, again.health.healthy) == ({}, 1, {}, 1)

@@ -117,7 +117,8 @@ def _hollow_turns(evidence: Evidence, row: Row) -> Findings:
 
 def _zero_tokens(evidence: Evidence, row: Row) -> Findings:
     calls = _owned(evidence)
-    return [_at(call, completion_tokens=0) for call in calls if call.completion_tokens == 0] if calls else None
+    empty = (call for call in calls if call.owes_counts and call.completion_tokens == 0)
+    return [_at(call, completion_tokens=0) for call in empty] if calls else None
 
 
 def _missing_counts(evidence: Evidence, row: Row) -> Findings:

@@ -46,12 +46,14 @@ def recorded_evidence(row: Row) -> Evidence | None:
     if not made:
         return None if said or steps else Evidence(turns=())
     is_split = sum(made) == len(said)  # Or the agent has returned something else than all that the model said.
+    is_replayed = row["response"].get("model") == "replay"  # No model was called, so none has counted tokens.
     turns: list[Turn] = []
     calls, owned, start = [], [], 0
     for position, one in enumerate(stored):
         if one["ended"] == "cancelled":  # Its caller had lost interest.
             continue
         call = _call(position, one)
+        call.owes_counts &= not ("items" in one and is_replayed)
         calls.append(call)
         if "items" in one:
             owned.append(call)
