@@ -188,3 +188,36 @@ def test_nemo_gyms_runs(recorded, tmp_path):
     for row in lines("mcqa/rollouts.jsonl"):
         rewards.setdefault(row["_ng_task_index"], set()).add(row["reward"])
     assert Dpo().export(StoredRun("mcqa"), out)["rows"] == sum(len(one) > 1 for one in rewards.values())
+
+
+def test_training_data_follows_each_environments_direction(run):
+    def replies(exporter, column):
+        exporter.export(StoredRun(run), Path("out.jsonl"))
+        return sorted(row[column][-1]["content"][:4] for row in lines("out.jsonl"))
+
+    record = json.loads((run / "rollouts_run.json").read_text())
+    record["environments"]["Other"] = {"higher_is_better": False}
+    (run / "rollouts_run.json").write_text(json.dumps(record))
+    best = replies(Dpo(), "chosen")
+    assert (best, replies(Sft(max_reward=9), "messages")) == (["4", "hell", "sorr"], ["4", "hell", "hell", "sorr"])
+    record["environments"]["Quiz"]["higher_is_better"] = False
+    (run / "rollouts_run.json").write_text(json.dumps(record))
+    assert replies(Dpo(), "chosen") == replies(Sft(), "messages") == ["5", "=cmd", "hi"]
+    assert replies(Dpo(lower_is_better=False), "chosen") == best
+    assert replies(Sft(max_reward=0.5), "messages") == ["5", "=cmd", "four", "hi"]
+
+
+def test_token_ids_are_in_each_calls_step_and_in_no_table(tmp_path):
+    def ids(first):
+        return {"prompt_token_ids": [first, 2], "generation_token_ids": [3], "generation_log_probs": [-0.5]}
+
+    output = [{"role": "assistant", "content": "a\n  1", **ids(7)}, {"type": "web_search_call", **ids(8)}]
+    run = stored([(0, "", 1, {"response": {"output": output}})])
+    Atif().export(run, tmp_path)
+    text = Path("0-0.json").read_text()
+    _, first, second = json.loads(text)["steps"]
+    assert first["metrics"] == {"prompt_token_ids": [7, 2], "completion_token_ids": [3], "logprobs": [-0.5]}
+    assert (first["message"], second["extra"]) == ("a\n  1", {"items": [{"type": "web_search_call"}]})
+    assert "[8,2" in text
+    Csv().export(run, Path("out.csv"))
+    assert "token_ids" not in Path("out.csv").read_text()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,7 @@ class Atif(Exporter):
                 file = path / f"{task}-{repeat}.json"
                 if file.exists():
                     raise GymError(f"{run.path} holds rollout {repeat} of task {task} twice.")
-                trajectory = _trajectory(rollout, session, version, path)
-                content = json.dumps(trajectory, ensure_ascii=False, indent=2).encode(errors="replace") + b"\n"
+                content = _encoded(_trajectory(rollout, session, version, path))
                 file.write_bytes(content)
                 line = {"trajectory_path": file.name, "_ng_task_index": task, "_ng_rollout_index": repeat}
                 print(json.dumps(line | {"expected_sha256": hashlib.sha256(content).hexdigest()}), file=manifest)
@@ -38,6 +38,12 @@ class Atif(Exporter):
             raise GymError(f"{run.path} has no scored rollout. The exporters csv and inspect also write failures.")
         failed = sum(1 for _ in run.failure_rows())
         return {"trajectories": count, "left_out": {"failed": failed} if failed else {}}
+
+
+def _encoded(trajectory: dict[str, Any]) -> bytes:
+    """Indented, but with a list of numbers, such as token ids, on one line. No string holds a bare line break."""
+    text = re.sub(r"\n +(?=[-0-9])", "", json.dumps(trajectory, ensure_ascii=False, indent=2))
+    return text.encode(errors="replace") + b"\n"
 
 
 def _trajectory(rollout: Rollout, session: str, version: str, folder: Path) -> dict[str, Any]:

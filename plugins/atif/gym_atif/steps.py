@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from gym_core import Response, Rollout, ToolCall
+from gym_core import Response, Rollout, ToolCall, from_model, text_of
 
 Item = dict[str, Any]
 Step = dict[str, Any]
@@ -31,7 +31,7 @@ def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
     callers: dict[str, Step] = {}
     for group, metrics in [*((one, None) for one in _groups(request.input)), *_with_usage(rollout)]:
         item = group[0]
-        if _from_model(item):
+        if from_model(item):
             steps.append(_turn(group, metrics))
             callers |= {call["tool_call_id"]: steps[-1] for call in steps[-1].get("tool_calls", ())}
         elif item.get("type") == "function_call_output":
@@ -48,15 +48,11 @@ def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
     return [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
 
 
-def _from_model(item: Item) -> bool:
-    return item.get("role", "assistant") == "assistant" and item.get("type") != "function_call_output"
-
-
 def _groups(items: list[Item]) -> list[list[Item]]:
-    """Adjacent items of the model are one turn. Every other item stands alone."""
+    """Adjacent items of the model are one turn, up to one with token ids, which ends a call. Others stand alone."""
     groups: list[list[Item]] = []
     for item in items:
-        if groups and _from_model(item) and _from_model(groups[-1][0]):
+        if groups and from_model(item) and from_model(last := groups[-1][-1]) and not last.get("prompt_token_ids"):
             groups[-1].append(item)
         else:
             groups.append([item])
@@ -67,11 +63,11 @@ def _with_usage(rollout: Rollout) -> Iterator[tuple[list[Item], dict[str, Any]]]
     """A turn gets the counts of its model call, where the recorded calls and the turns match one to one."""
     groups = _groups(rollout.response.output)
     calls = [call for call in rollout.calls if call.role == "policy" and call.items]
-    match = [call.items for call in calls] == [len(group) for group in groups if _from_model(group[0])]
+    match = [call.items for call in calls] == [len(group) for group in groups if from_model(group[0])]
     remaining = iter(calls if match else ())
     for group in groups:
-        metrics: dict[str, Any] = {new: one[old] for one in group for old, new in _TOKEN_FIELDS.items() if old in one}
-        if _from_model(group[0]) and (call := next(remaining, None)):
+        metrics: dict[str, Any] = {new: one[old] for one in group for old, new in _TOKEN_FIELDS.items() if one.get(old)}
+        if from_model(group[0]) and (call := next(remaining, None)):
             metrics["prompt_tokens"], metrics["completion_tokens"] = call.input_tokens, call.output_tokens
             metrics["cached_tokens"] = call.cached_tokens
         yield group, {name: value for name, value in metrics.items() if value is not None}
@@ -80,7 +76,11 @@ def _with_usage(rollout: Rollout) -> Iterator[tuple[list[Item], dict[str, Any]]]
 def _turn(items: list[Item], metrics: dict[str, Any] | None) -> Step:
     """`metrics` is None for a turn in the prompt, which the model did not write."""
     turn = Response(output=items)
-    others = [one for one in items if one.get("type", "message") not in ("message", "reasoning", "function_call")]
+    others = [
+        {name: value for name, value in one.items() if name not in _TOKEN_FIELDS}
+        for one in items
+        if one.get("type", "message") not in ("message", "reasoning", "function_call")
+    ]
     optional = {
         "reasoning_content": turn.reasoning,
         "tool_calls": [_call(call) for call in turn.tool_calls],
@@ -106,7 +106,7 @@ def _content(content: Any, folder: Path) -> Any:
     if not isinstance(content, list):
         return content or ""
     parts = [_part(part, folder) for part in content]
-    return "".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
+    return text_of(parts) if all("text" in part for part in parts) else parts
 
 
 def _part(part: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, model_validator
 from gym_code.io_tests import run_io_tests
 from gym_code.outputs import close
 from gym_code.packing import unpack
-from gym_core import Environment, Limits, Metrics, Response, Task, Verdict, open_workspace, operational
+from gym_core import Environment, Limits, Metrics, Response, Task, Verdict, open_workspace, operational, text_of
 
 _CODES = {"wrong_answer": -2, "timeout": -3, "error": -4}
 _TAGS = ("<think>", "</think>")
@@ -106,13 +106,11 @@ class CodeGen(Environment):
 
 def _raw_text(response: Response) -> str:
     """Unlike `response.text`, with any think tags that the model's server left in it."""
-    contents = [item.get("content") or "" for item in response.output if item.get("role") == "assistant"]
-    return "".join(one if isinstance(one, str) else "".join(part.get("text", "") for part in one) for one in contents)
+    return "".join(text_of(item.get("content")) for item in response.output if item.get("role") == "assistant")
 
 
 def _reasoning_summaries(response: Response) -> str:
-    items = [item for item in response.output if item.get("type") == "reasoning"]
-    return "".join(part.get("text", "") for item in items for part in item.get("summary") or ())
+    return "".join(text_of(item.get("summary")) for item in response.output if item.get("type") == "reasoning")
 
 
 def _between_last_fences(text: str) -> str:

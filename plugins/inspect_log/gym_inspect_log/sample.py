@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from gym_core import Response, Rollout, ToolCall
+from gym_core import Response, Rollout, ToolCall, from_model, text_of
 
 Item = dict[str, Any]
 
@@ -71,10 +71,9 @@ def sample_of(rollout: Rollout) -> dict[str, Any]:
 def summary_of(sample: dict[str, Any]) -> dict[str, Any]:
     """What Inspect lists without opening the sample."""
     asked = next((one["content"] for one in reversed(sample["input"]) if one["role"] == "user"), "")
-    text = asked if isinstance(asked, str) else "".join(part.get("text", "") for part in asked)
     return {
         **{name: sample[name] for name in _SUMMARY_FIELDS},
-        "input": text[:_SUMMARY_LENGTH],
+        "input": text_of(asked)[:_SUMMARY_LENGTH],
         "target": sample["target"][:_SUMMARY_LENGTH],
         "scores": {name: {"value": one["value"], "answer": one["answer"]} for name, one in sample["scores"].items()},
         "metadata": {name: value for name, value in sample["metadata"].items() if name != "task"},
@@ -86,8 +85,8 @@ def summary_of(sample: dict[str, Any]) -> dict[str, Any]:
 
 def _messages(items: list[Item]) -> Iterator[dict[str, Any]]:
     names: dict[str, str] = {}
-    for from_model, group in itertools.groupby(items, _from_model):
-        if from_model:
+    for is_turn, group in itertools.groupby(items, from_model):
+        if is_turn:
             turn = Response(output=list(group))
             names |= {call.call_id: call.name for call in turn.tool_calls}
             yield _assistant(turn)
@@ -98,10 +97,6 @@ def _messages(items: list[Item]) -> Iterator[dict[str, Any]]:
                 yield {"role": "tool", "content": content, "tool_call_id": call, "function": names.get(call)}
             else:
                 yield {"role": "user" if item["role"] == "user" else "system", "content": _content(item.get("content"))}
-
-
-def _from_model(item: Item) -> bool:
-    return item.get("role", "assistant") == "assistant" and item.get("type") != "function_call_output"
 
 
 def _assistant(turn: Response) -> dict[str, Any]:

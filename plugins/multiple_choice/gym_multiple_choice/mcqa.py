@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, run_killable
+from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, run_killable, text_of
 from gym_multiple_choice import mcqa_rules
 
 _RowMode = Literal["strict_single_letter_boxed", "lenient_boxed", "lenient_answer_colon"]
@@ -89,8 +89,4 @@ class Mcqa(Environment):
 
 def _all_text(response: Response) -> str:
     """NeMo Gym reads every message of the episode, not only the last turn."""
-    contents = (item.get("content") or "" for item in response.output if item.get("role") == "assistant")
-    return "".join(
-        content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
-        for content in contents
-    ).strip()
+    return "".join(text_of(item.get("content")) for item in response.output if item.get("role") == "assistant").strip()

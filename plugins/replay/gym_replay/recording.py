@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from gym_core import GymError, Response, Usage
+from gym_core import GymError, Response, Usage, from_model
 
 Item = dict[str, Any]
 
@@ -20,10 +20,6 @@ class Recording:
     usage: dict[str, Any] | None = None
     stop_reason: str | None = None
     """What cut it short, if anything did."""
-
-
-def from_model(item: Item) -> bool:
-    return item.get("role", "assistant") == "assistant" and item.get("type") != "function_call_output"
 
 
 def turns_in(items: list[Item]) -> list[list[Item]]:

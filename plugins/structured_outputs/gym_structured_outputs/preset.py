@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, field_validator
 
-from gym_core import Environment, Metrics, Request, Response, Task, Verdict
+from gym_core import Environment, Metrics, Request, Response, Task, Verdict, text_of
 from gym_structured_outputs.outcome import Format, Outcome, check_in_worker
 from gym_structured_outputs.preset_grading import closed
 from gym_structured_outputs.validation import check_schema, stock_validator
@@ -55,8 +55,7 @@ class Preset(Environment):
         return [task.reference] if task.reference else []
 
     async def _check_text(self, task: Task, response: Response) -> Outcome:
-        contents = (item.get("content") or "" for item in response.output if item.get("role") == "assistant")
-        text = "".join(one if isinstance(one, str) else "".join(p.get("text") or "" for p in one) for one in contents)
+        text = "".join(text_of(item.get("content")) for item in response.output if item.get("role") == "assistant")
         if not text.strip():
             return Outcome("empty_response", "The reply is empty.")
         arguments = (text, task.schema_type, json.loads(task.schema_str), self.config.xml_coerce_types)

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from gym_core import Rollout, StoredRun
+from gym_core import Rollout, StoredRun, text_of
 
 Kind = Literal["bool", "int", "float", "text", "json"]
 
 _PHASES = ("queued", "model", "tools", "grader")
+_TOKEN_FIELDS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
 _FIXED: dict[str, Kind] = {
     "environment": "text",
     "task_id": "text",
@@ -56,14 +57,17 @@ def _fixed(rollout: Rollout) -> dict[str, Any]:
         "reward": None if masked else rollout.reward,
         "masked": masked,
         "failure": failure and f"{failure.stage}: {failure.type}: {failure.message}",
-        "prompt": "".join(part.get("text") or "" for part in asked) if isinstance(asked, list) else asked,
+        "prompt": None if asked is None else text_of(asked),
         "response": response.text,
         "model": response.model or None,
         "steps": rollout.steps or None,
         "tool_calls": len(response.tool_calls),
         "input_tokens": usage and usage.input_tokens,
         "output_tokens": usage and usage.output_tokens,
-        "transcript": [*rollout.request.input, *response.output],
+        "transcript": [
+            {name: value for name, value in item.items() if name not in _TOKEN_FIELDS}
+            for item in (*rollout.request.input, *response.output)
+        ],
     }
     seconds = {f"seconds.{phase}": getattr(rollout.timing, phase) for phase in _PHASES}
     return values | (seconds if any(seconds.values()) else {})  # NeMo Gym's rows have no times.

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, SecretStr
 
-from gym_core import Exporter, GymError, Rollout, StoredRun
+from gym_core import Exporter, GymError, Rollout, StoredRun, text_of
 from gym_trackers.contents import Contents, Options, contents_of
 from gym_trackers.variables import variables
 
@@ -68,6 +68,5 @@ class Wandb(Exporter):
 def _row(rollout: Rollout) -> list[Any]:
     reward = None if rollout.verdict and rollout.verdict.masked else rollout.reward
     asked = next((item["content"] for item in reversed(rollout.request.input) if item.get("role") == "user"), "")
-    prompt = asked if isinstance(asked, str) else "".join(part.get("text") or "" for part in asked)
-    texts = (text[:_LONGEST_TEXT].encode(errors="replace").decode() for text in (prompt, rollout.response.text))
+    texts = (text[:_LONGEST_TEXT].encode(errors="replace").decode() for text in (text_of(asked), rollout.response.text))
     return [rollout.environment, rollout.task_index, rollout.rollout_index, reward, rollout.stop_reason, *texts]

@@ -10,7 +10,7 @@ import orjson
 from pydantic import BaseModel, Field
 
 from gym_chat.messages import Message, to_messages, to_tools
-from gym_core import ModelError, Request, Rollout, StoredRun, ToolCall
+from gym_core import ModelError, Request, Rollout, StoredRun, ToolCall, text_of
 
 
 class Options(BaseModel):
@@ -33,6 +33,12 @@ class Example:
 
 class _Unfit(Exception):
     """The message is the reason under which the rollout is counted."""
+
+
+def where_lower_is_better(run: StoredRun) -> set[str]:
+    """The environments of which the run's record says so."""
+    environments = (run.record or {}).get("environments", {})
+    return {name for name, one in environments.items() if not one.get("higher_is_better", True)}
 
 
 def examples_in(run: StoredRun, options: Options, left_out: Counter[str]) -> Iterator[Example]:
@@ -70,11 +76,9 @@ def _example(rollout: Rollout, options: Options) -> Example:
 
 def _for_templates(message: Message, calls: dict[str, dict[str, str]]) -> None:
     """Text as content, parsed arguments, a name on each result, and the nine-character ids that Mistral's needs."""
-    if isinstance(parts := message["content"], list):
-        if any(part.get("type") != "text" for part in parts):
-            raise _Unfit("not plain chat")
-        message["content"] = "".join(part["text"] for part in parts)
-    message["content"] = message["content"] or ""
+    if isinstance(parts := message["content"], list) and any(part.get("type") != "text" for part in parts):
+        raise _Unfit("not plain chat")
+    message["content"] = text_of(parts)
     if message["role"] == "developer":
         message["role"] = "system"
     for call in message.get("tool_calls", ()):
