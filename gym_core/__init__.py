@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from gym_core.version import __version__
 
 if TYPE_CHECKING:
-    from gym_core.api.evaluate import evaluate, evaluate_async, stream, stream_async
+    from gym_core.api.collector import Collector
+    from gym_core.api.evaluate import evaluate, evaluate_async, stream, stream_async, stream_groups, stream_groups_async
     from gym_core.api.stops import Interrupted, RunStopped
     from gym_core.contracts.agent import Agent, Session
     from gym_core.contracts.component import operational
@@ -30,10 +31,12 @@ if TYPE_CHECKING:
     from gym_core.run.pool import run_killable
     from gym_core.run.progress import Progress
     from gym_core.run.services import model_for, open_workspace
+    from gym_core.schema.group import Group
     from gym_core.schema.items import ToolCall, from_model, text_of
     from gym_core.schema.request import Request
     from gym_core.schema.response import Response, Usage
     from gym_core.schema.rollout import Failure, ModelCall, Rollout
+    from gym_core.schema.sequences import TrainingSequence, training_sequences
     from gym_core.schema.task import Task
     from gym_core.schema.verdict import Verdict
     from gym_core.serve.venvs import cached_venv
@@ -43,7 +46,8 @@ if TYPE_CHECKING:
     from gym_core.transport.options import EndpointConfig
 
 _MODULES = {
-    "api.evaluate": ("evaluate", "evaluate_async", "stream", "stream_async"),
+    "api.collector": ("Collector",),
+    "api.evaluate": ("evaluate", "evaluate_async", "stream", "stream_async", "stream_groups", "stream_groups_async"),
     "api.stops": ("Interrupted", "RunStopped"),
     "contracts.agent": ("Agent", "Session"),
     "contracts.component": ("operational",),
@@ -64,10 +68,12 @@ _MODULES = {
     "run.pool": ("run_killable",),
     "run.progress": ("Progress",),
     "run.services": ("model_for", "open_workspace"),
+    "schema.group": ("Group",),
     "schema.items": ("ToolCall", "from_model", "text_of"),
     "schema.request": ("Request",),
     "schema.response": ("Response", "Usage"),
     "schema.rollout": ("Failure", "ModelCall", "Rollout"),
+    "schema.sequences": ("TrainingSequence", "training_sequences"),
     "schema.task": ("Task",),
     "schema.verdict": ("Verdict",),
     "serve.venvs": ("cached_venv",),
@@ -79,6 +85,7 @@ _MODULES = {
 
 __all__ = [
     "Agent",
+    "Collector",
     "ContextOverflow",
     "Endpoint",
     "EndpointConfig",
@@ -86,6 +93,7 @@ __all__ = [
     "Execution",
     "Exporter",
     "Failure",
+    "Group",
     "GymError",
     "HostedEnvironment",
     "Interrupted",
@@ -113,6 +121,7 @@ __all__ = [
     "TaskSource",
     "ToolCall",
     "ToolError",
+    "TrainingSequence",
     "Usage",
     "Verdict",
     "WorkerKilled",
@@ -132,8 +141,11 @@ __all__ = [
     "run_killable",
     "stream",
     "stream_async",
+    "stream_groups",
+    "stream_groups_async",
     "text_of",
     "tool",
+    "training_sequences",
     "waiting",
 ]
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import uvloop
 
 Value = TypeVar("Value")
+Result = TypeVar("Result")
 
 # Two uvloops cannot start subprocesses at once: one fails, and may then hang. So a second run gets the standard loop.
 _UVLOOP = threading.Lock()
@@ -30,6 +31,10 @@ class Background(Generic[Value]):
     def call_soon(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has already ended.
             self._loop.call_soon_threadsafe(callback)
+
+    def submit(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
+        """Run another beside it. Cancelling the future cancels that."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def stop(self) -> None:
         """Cancel the coroutine, and wait until it has cleaned up."""

@@ -12,6 +12,7 @@ from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import configure, decisive_options
 from gym_core.contracts.model import Model
+from gym_core.contracts.sandbox import Sandbox
 from gym_core.contracts.tools import tools_of
 from gym_core.errors import GymError, describe
 from gym_core.registry.catalog import Catalog
@@ -119,6 +120,11 @@ def build_model(entry: Entry, chosen: ModelSettings) -> Model:
     known = getattr(kind.Config, "model_fields", ())
     taken = {name: value for name, value in flags.items() if value is not None and name in known}
     return instantiate(kind, entry, entry.get("options") | chosen.model_options | taken)
+
+
+def build_sandbox(catalog: Catalog, name: str, options: Mapping[str, Any]) -> Sandbox:
+    entry = catalog.find(name, "sandboxes")
+    return instantiate(load_class(entry, Sandbox), entry, {**entry.get("options"), **options})
 
 
 def _one_or_all(urls: list[str]) -> str | list[str] | None:

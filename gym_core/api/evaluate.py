@@ -3,15 +3,20 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from gym_core.api.background import Background
+from gym_core.api.groups import GroupedRun
 from gym_core.api.run import Run
 from gym_core.api.stops import Interrupted
+from gym_core.errors import UsageError
 from gym_core.results.summary import Summary
 from gym_core.run.progress import Progress
+from gym_core.schema.group import Group
 from gym_core.schema.rollout import Rollout
 
+Value = TypeVar("Value")
+Gather = Callable[[Rollout], Value | None]
 OnProgress = Callable[[Progress], None] | None
 
 _UNREAD = 64  # Finished rollouts that a stream holds before it makes episodes wait for its reader.
@@ -51,41 +56,80 @@ def stream(*, on_progress: OnProgress = None, **settings: Any) -> Generator[Roll
 
     A slow reader slows the run. Closing the generator, as leaving a `for` loop does, stops the run cleanly.
     """
-    run = Run(settings, on_progress)
-    finished: SimpleQueue[Rollout | None] = SimpleQueue()
-    room = asyncio.Semaphore(_UNREAD)
+    yield from streamed(Run(settings, on_progress), lambda rollout: rollout)
 
-    async def deliver(rollout: Rollout) -> None:
-        finished.put(rollout)
-        await room.acquire()
 
-    background = Background(run.execute(deliver))
+def stream_async(*, on_progress: OnProgress = None, **settings: Any) -> AsyncGenerator[Rollout, None]:
+    """`stream` on the running event loop. To stop early at a known moment, use it in `contextlib.aclosing`."""
+    return _streamed_async(Run(settings, on_progress), lambda rollout: rollout, _UNREAD)
+
+
+def stream_groups(
+    *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
+) -> Generator[Group, None, None]:
+    """`stream`, yielding all the rollouts of a task once the last has ended. `num_repeats` is the size of a group.
+
+    While `max_unread` groups wait for the reader, open episodes finish and no further one starts.
+    """
+    run = GroupedRun(settings, on_progress)
+    yield from streamed(run, run.complete, max_unread)
+
+
+def stream_groups_async(
+    *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
+) -> AsyncGenerator[Group, None]:
+    """`stream_groups` on the running event loop."""
+    run = GroupedRun(settings, on_progress)
+    return _streamed_async(run, run.complete, max_unread)
+
+
+class _Outbox(Generic[Value]):
+    """Passes on what `gather` makes of the rollouts, and holds up each player while too much of that is unread."""
+
+    def __init__(self, gather: Gather[Value], put: Callable[[Value], None], most: int) -> None:
+        if most < 1:
+            raise UsageError("max_unread should be at least 1.")
+        self._gather, self._put, self._most = gather, put, most
+        self._unread = 0
+        self._room = asyncio.Event()
+
+    async def deliver(self, rollout: Rollout) -> None:
+        if (value := self._gather(rollout)) is not None:
+            self._unread += 1
+            self._put(value)
+        if self._unread >= self._most:
+            self._room.clear()
+            await self._room.wait()
+
+    def mark_read(self) -> None:
+        self._unread -= 1
+        if self._unread < self._most:
+            self._room.set()
+
+
+def streamed(run: Run, gather: Gather[Value], max_unread: int = _UNREAD) -> Generator[Value, None, None]:
+    finished: SimpleQueue[Value | None] = SimpleQueue()
+    outbox = _Outbox(gather, finished.put, max_unread)
+    background = Background(run.execute(outbox.deliver))
     background.outcome.add_done_callback(lambda _: finished.put(None))
     try:
-        while rollout := finished.get():
-            background.call_soon(room.release)
-            yield rollout
+        while (value := finished.get()) is not None:
+            background.call_soon(outbox.mark_read)
+            yield value
         background.outcome.result()
     finally:
         background.stop()
 
 
-async def stream_async(*, on_progress: OnProgress = None, **settings: Any) -> AsyncGenerator[Rollout, None]:
-    """`stream` on the running event loop. To stop early at a known moment, use it in `contextlib.aclosing`."""
-    run = Run(settings, on_progress)
-    finished: asyncio.Queue[Rollout | None] = asyncio.Queue()
-    room = asyncio.Semaphore(_UNREAD)
-
-    async def deliver(rollout: Rollout) -> None:
-        finished.put_nowait(rollout)
-        await room.acquire()
-
-    task = asyncio.create_task(run.execute(deliver))
+async def _streamed_async(run: Run, gather: Gather[Value], max_unread: int) -> AsyncGenerator[Value, None]:
+    finished: asyncio.Queue[Value | None] = asyncio.Queue()
+    outbox = _Outbox(gather, finished.put_nowait, max_unread)
+    task = asyncio.create_task(run.execute(outbox.deliver))
     task.add_done_callback(lambda _: finished.put_nowait(None))
     try:
-        while rollout := await finished.get():
-            room.release()
-            yield rollout
+        while (value := await finished.get()) is not None:
+            outbox.mark_read()
+            yield value
         task.result()
     finally:
         task.cancel()

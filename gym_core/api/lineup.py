@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 from gym_core.api import components
 from gym_core.api.choosing import Addressees, choose
 from gym_core.api.instances import Translator
-from gym_core.api.selection import HOSTED, Selection, load_class
-from gym_core.api.services import MissingModel, declared_needs, parts_of, role_settings, running
+from gym_core.api.selection import HOSTED, Selection
+from gym_core.api.services import MissingModel, declared_needs, listed, parts_of, role_settings, running
 from gym_core.config.servers import POLICY, Instance, complete_instances
 from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.model import Model
-from gym_core.contracts.sandbox import Sandbox
 from gym_core.masking import secrets_in
 from gym_core.registry.catalog import Catalog
 from gym_core.run.services import SANDBOX, Services
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_SANDBOX = "bubblewrap"
+DEFAULT_SANDBOX = "bubblewrap"
 
 
 class Lineup:
@@ -57,11 +56,24 @@ class Lineup:
 
     @property
     def model_type(self) -> str:
-        return self._model(self.policy)[0]
+        return self._policy[0]
 
     @property
     def model(self) -> Model:
-        return self._model(self.policy)[1]
+        return self._policy[1]
+
+    @property
+    def plays_policy(self) -> bool:
+        return any(one.agent.uses_model for one in self.workloads.values())
+
+    @functools.cached_property
+    def _policy(self) -> tuple[str, Model]:
+        """Where no agent calls it, one that does nothing, unless it has another role too."""
+        if self.plays_policy:
+            return self._model(self.policy)
+        in_roles = [model for cast in self.services.casts.values() for model in cast.values()]
+        known = self._models.get(self.policy)
+        return known if known and any(model is known[1] for model in in_roles) else ("none", Model())
 
     def model_named(self, name: str) -> Model:
         return self._model(name)[1]
@@ -82,7 +94,10 @@ class Lineup:
         return services
 
     def build_services(self, without: Collection[str] = ()) -> Services:
-        needs = {one.name: [need for need in self.needs(one) if need not in without] for one in self.selections}
+        needs = {
+            one.name: {*self.needs(one), *listed(self.workloads[one.name].agent.needs)} - {*without}
+            for one in self.selections
+        }
         casts = {
             one.name: {role: self._in_role(one, role) for role in sorted(needs[one.name]) if role != SANDBOX}
             for one in self.selections
@@ -90,9 +105,8 @@ class Lineup:
         models = {name: model for name, (_, model) in self._models.items() if name != self.policy}
         if not any(SANDBOX in one for one in needs.values()):
             return Services(models, None, casts)
-        entry = self.catalog.find(self.settings.sandbox or _DEFAULT_SANDBOX, "sandboxes")
-        options = entry.get("options") | self.settings.sandbox_options
-        return Services(models, components.instantiate(load_class(entry, Sandbox), entry, options), casts)
+        name, options = self.settings.sandbox or DEFAULT_SANDBOX, self.settings.sandbox_options
+        return Services(models, components.build_sandbox(self.catalog, name, options), casts)
 
     @functools.cached_property
     def secrets(self) -> set[str]:

@@ -29,6 +29,9 @@ from gym_core.version import __version__
 
 
 class Plan(Lineup):
+    notes: Sequence[str] = ()
+    """For the summary."""
+
     def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any]) -> None:
         given = settings.input
         # The working directory comes first: nearly every plugin under a search root has a tasks.jsonl too.
@@ -44,7 +47,8 @@ class Plan(Lineup):
         self.files = RunFiles(settings.output or settings.results_dir / name / "rollouts.jsonl")
         if isinstance(self._input, Path) and self._input.resolve() == self.files.rollouts.resolve():
             raise UsageError(f"{self._input} is both the input and the output. Give another --output.")
-        self.model_named(self.policy)
+        if self.plays_policy:
+            self.model_named(self.policy)
 
     @property
     def metrics(self) -> dict[str, Metrics]:
@@ -70,6 +74,9 @@ class Plan(Lineup):
     def episode(self, line: bytes, threads: Threads) -> Playable:
         return Episode(line, self.workloads, self.model, self.settings, threads)
 
+    def write_beside(self) -> None:
+        """Write any further files, now that the run's own are in place."""
+
     def record(self) -> Record:
         """Call this once the tasks are materialized, and the model has started and so knows its name."""
         plugins = [entry.plugin for selection in self.selections for entry in selection.entries]
@@ -78,7 +85,7 @@ class Plan(Lineup):
             one.name: {
                 "requested": self.materializer.requested[one.name],
                 "metrics": dataclasses.asdict(one.metrics(self.settings)),
-                "higher_is_better": one.get("reward", {}).get("higher_is_better", True),
+                "higher_is_better": one.higher_is_better,
             }
             for one in self.selections
         }

@@ -7,22 +7,20 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from gym_core.api.budget import OUTSIDE_ROWS, check_prices
-from gym_core.api.configuration import gather
+from gym_core.api.budget import OUTSIDE_ROWS
 from gym_core.api.plan import Plan
+from gym_core.api.starting import make_plan, running
 from gym_core.api.stops import RunStopped
 from gym_core.api.tally import Tally
-from gym_core.config.check import to_settings
-from gym_core.config.settings import Settings
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
-from gym_core.errors import GymError, UsageError, describe
+from gym_core.errors import GymError
 from gym_core.masking import scrub
 from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
 from gym_core.run.breaker import Breaker
 from gym_core.run.calls import STRAYS
-from gym_core.run.pool import POOL, Pool
+from gym_core.run.probes import Turn
 from gym_core.run.progress import Progress
 from gym_core.run.scheduler import Scheduler, make_room_for
 from gym_core.run.threads import Threads
@@ -52,34 +50,21 @@ class Run:
         self._tally: Tally | None = None
 
     async def execute(self, deliver: Deliver | None = None) -> Summary:
-        plan, pool = self.plan, Pool()
-        POOL.set(pool)
+        plan = self.plan
         TRAFFIC.set(self._traffic)
         STRAYS.set(self._count_stray)
         try:
-            async with contextlib.AsyncExitStack() as stack:
-                stack.callback(self._threads.close)
-                stack.push_async_callback(pool.close)
-                stack.enter_context(plan.files.claim())
-                stack.push_async_callback(self._threads.call, plan.close)
-                await self._threads.call(plan.place, False)
-                await self._materialize()
-                await self._threads.call(plan.place)
-                make_room_for(min(plan.settings.concurrency, plan.materializer.requested.total()))
-                await stack.enter_async_context(plan.running(plan.services, self._threads))
-                stack.push_async_callback(self._close_model)
-                await self._start_model()
-                return await self._collect(deliver)
+            with plan.files.claim():
+                async with running(plan, self._threads) as start:
+                    await self._materialize()
+                    make_room_for(min(plan.settings.concurrency, plan.materializer.requested.total()))
+                    await start()
+                    return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
 
     def _make_plan(self, keywords: Mapping[str, Any]) -> Plan:
-        composed, roots = gather(keywords)
-        settings = to_settings(composed)
-        if settings.dry_run:
-            raise UsageError("A run always collects rollouts, so it has no dry_run. gym env validate checks one.")
-        check_prices(settings)
-        return _kind_of_plan(settings)(settings, roots, composed.values)
+        return make_plan(keywords)
 
     def _count_stray(self, environment: str, call: ModelCall) -> None:
         if self._tally:
@@ -90,21 +75,6 @@ class Run:
         with self.plan.files.draft.open("wb") as draft:
             await for_each(self.plan.materializer.lines(sources), draft.write)
 
-    async def _start_model(self) -> None:
-        try:
-            await self._threads.call(self.plan.model.start)
-        except GymError:
-            raise
-        except Exception as error:
-            cause = scrub(describe(error), self.plan.secrets)
-            raise GymError(f"The model type '{self.plan.model_type}' failed to start: {cause}") from error
-
-    async def _close_model(self) -> None:
-        try:
-            await self._threads.call(self.plan.model.close)
-        except Exception as error:
-            log.warning("close() of the model failed: %s", scrub(describe(error), self.plan.secrets))
-
     async def _collect(self, deliver: Deliver | None) -> Summary:
         plan, record = self.plan, self.plan.record()
         tally = self._tally = Tally(plan, self._traffic)
@@ -112,6 +82,7 @@ class Run:
             plan.files, tally.requested, plan.secrets, {name: one.names for name, one in plan.workloads.items()}
         )
         await for_each(writer.begin(record, plan.settings.resume, tally.budget.add_row), tally.add)
+        plan.write_beside()
         tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
         tally.start()
         if tally.scored:
@@ -146,7 +117,7 @@ class Run:
             if deliver:
                 await deliver(rollout)
 
-        def affordable(jobs: Iterator[Job]) -> Iterator[Job]:
+        def affordable(jobs: Iterator[Turn]) -> Iterator[Turn]:
             nonlocal objection
             for job in jobs:
                 if objection := tally.budget.objection():
@@ -154,7 +125,8 @@ class Run:
                 yield job
 
         with contextlib.closing(writer.jobs()) as stored:
-            jobs = await self._jobs(stored, writer, tally)
+            missing = await self._jobs(stored, writer, tally)
+            jobs = tally.probes.turns(missing) if tally.probes else missing
             jobs = affordable(jobs) if tally.budget.is_limited else jobs
             scheduler = Scheduler(
                 jobs, lambda line: plan.episode(line, self._threads), finish, Breaker(settings.max_failure_rate)
@@ -214,14 +186,6 @@ class Run:
     def _disk_problem(self, error: OSError) -> str:
         place = error.filename or self.plan.files.rollouts
         return f"Cannot write {place}: {error.strerror or error}. Make room there, or give another --output."
-
-
-def _kind_of_plan(settings: Settings) -> type[Plan]:
-    if not settings.no_serve:
-        return Plan
-    from gym_core.api.served_plan import ServedPlan
-
-    return ServedPlan
 
 
 async def for_each(values: Iterable[Value], act: Callable[[Value], object]) -> None:

@@ -81,6 +81,10 @@ class Selection:
         """The entry that `get` takes a field from. Paths in the field start from its plugin's folder."""
         return next((entry for entry in self.entries if key in entry.fields), None)
 
+    @property
+    def higher_is_better(self) -> bool:
+        return bool(self.get("reward", {}).get("higher_is_better", True))
+
     def metrics(self, settings: Settings) -> Metrics:
         own = self.environment.metrics
         subsets = dict.fromkeys([*own.subsets, *self.get("subsets", ()), *settings.subsets])

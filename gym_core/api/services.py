@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from typing import Any
 
 from gym_core.config.settings import ModelSettings, Settings
@@ -28,7 +28,11 @@ class MissingModel(UsageError):
 def declared_needs(workload: Workload) -> list[str]:
     bare = workload.environment.__new__(workload.environment)  # Its __init__ may set up a whole episode.
     bare.config = workload.config
-    return [bare.needs] if isinstance(bare.needs, str) else list(bare.needs)
+    return listed(bare.needs)
+
+
+def listed(needs: Collection[str]) -> list[str]:
+    return [needs] if isinstance(needs, str) else list(needs)
 
 
 def role_settings(settings: Settings) -> dict[str, ModelSettings | Model]:

@@ -14,7 +14,10 @@ from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
 from gym_core.results.summary import Summary, summarize
 from gym_core.results.table import Table
+from gym_core.run.probes import Probes
 from gym_core.run.progress import Progress
+from gym_core.schema.sequences import calls_in
+from gym_core.store.stored import place_of
 
 _MOST_CAUSES = 1000
 
@@ -31,6 +34,10 @@ class Tally:
         self._tables = {name: Table(metrics) for name, metrics in plan.metrics.items()}
         self._causes: Counter[str] = Counter()
         self._rewards = 0.0
+        size = plan.settings.probe_repeats
+        self.probes = Probes(size, plan.materializer.repeats_of) if size else None
+        self._splits: Counter[str] = Counter()
+        self._first_split = ""
         self.start()
 
     def start(self) -> None:
@@ -41,6 +48,8 @@ class Tally:
     def add(self, row: Row) -> None:
         self._tables[row[META]["environment"]].add(row)
         self.budget.add_row(row)
+        if self.probes:
+            self.probes.add(row)
         if "_ng_failure_class" in row:
             self.failed += 1
             if self._health:
@@ -55,17 +64,28 @@ class Tally:
             self._rewards += 0 if row.get("mask_sample") else row["reward"]
             if self._health:
                 self._health.add(row)
+            if (output := (row.get("response") or {}).get("output")) and len(output) > 1:
+                self._note_split(row, output)
+
+    def _note_split(self, row: Row, output: list[Row]) -> None:
+        if cause := next((cause for _, cause in calls_in(output) if cause), None):
+            self._splits[row[META]["environment"]] += 1
+            self._first_split = self._first_split or f"{place_of(row)}: {cause}"
+
+    @property
+    def _expected(self) -> int:
+        return self.requested - (self.probes.skipped.total() if self.probes else 0)
 
     def conclude_health(self, with_files: bool) -> None:
         """No row can be added after this. A second call does nothing."""
         health, self._health = self._health, None
         if health:
-            self._findings = health.conclude(self.requested, self._plan.files if with_files else None)
+            self._findings = health.conclude(self._expected, self._plan.files if with_files else None)
 
     def progress(self, in_flight: int) -> Progress:
         measured = sum(map(len, self._tables.values()))
         return Progress(
-            requested=self.requested,
+            requested=self._expected,
             scored=self.scored,
             resumed=self._resumed,
             failed=self.failed,
@@ -80,18 +100,21 @@ class Tally:
         for name, table in self._tables.items():
             if table.stop_reasons:
                 names = self._plan.workloads[name].names
-                yield {
+                entry = {
                     "agent_ref": {"name": names.agent},
                     "_ng_environment_server": names.relay,
                     **aggregate(table, self._plan.settings.per_task_metrics),
                     **theirs.get(name, {}),
                 }
+                ours = self.probes.metrics(name) if self.probes else {}
+                ours |= {"token_capture/split_rollouts": self._splits[name]} if self._splits[name] else {}
+                yield entry | {"agent_metrics": entry["agent_metrics"] | ours} if ours else entry
 
     def summary(self, status: str, with_metrics: bool) -> Summary:
         self.conclude_health(with_files=False)
         plan, progress = self._plan, self.progress(0)
         parts = {name: summarize(table, plan.materializer.requested[name]) for name, table in self._tables.items()}
-        notes = []
+        notes = [*plan.notes, *self._training_notes()]
         largest = max(max(parts[name].tasks, len(table.repeats_seen)) for name, table in self._tables.items())
         if with_metrics and plan.settings.per_task_metrics is None and largest > MOST_ENTRIES:
             notes.append(
@@ -120,3 +143,17 @@ class Tally:
             cost=self.budget.cost(),
             health=self._findings,
         )
+
+    def _training_notes(self) -> Iterator[str]:
+        for name in +self.probes.skipped if self.probes else ():
+            assert self.probes
+            size, tasks, skipped, mean = self.probes.metrics(name).values()
+            yield (
+                f"{name}: {tasks:,} tasks got one reward in their first {size} repeats, so {skipped:,} rollouts were "
+                f"not run. The means above lean to the other tasks; that of every task's first {size} is {mean:.3f}."
+            )
+        if self._splits:
+            yield (
+                f"The history of {self._splits.total():,} rollouts was rewritten between calls, so each is several "
+                f"training sequences. The first is {self._first_split}."
+            )

@@ -22,7 +22,8 @@ def run(call: Call) -> int:
     project_of(entry)
     if entry.plugin.problem:
         raise GymError(f"The plugin '{entry.plugin.name}' is broken: {entry.plugin.problem}")
-    shipped = [one for one in catalog.entries if one.plugin is entry.plugin]  # The wheel carries them all.
+    # The wheel carries them all.
+    shipped = [one for one in catalog.entries if one.plugin is entry.plugin and one.kind != "commands"]
     with stdout_to_stderr():
         trials = [try_component(one, keywords) for one in shipped]
         named = trials[shipped.index(entry)]

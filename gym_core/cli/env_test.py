@@ -75,6 +75,7 @@ def _entries(catalog: Catalog, keywords: dict[str, Any], everything: bool) -> li
     if named:
         return [named]
     entries = [one for one in (catalog.visible() if everything else local_subjects(catalog)) if not one.is_plain_flavor]
+    entries = [one for one in entries if one.kind != "commands"]
     if not entries:
         raise UsageError("There is no plugin in this folder. Name a component to test, or give --all.")
     return entries

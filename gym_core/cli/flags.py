@@ -54,20 +54,29 @@ MODEL = (
     value("--model-api-key", "KEY", "The server's key. Default: OPENAI_API_KEY."),
     value("--model-type", "NAME", "Default: chat with a URL, local without."),
 )
+SANDBOX = value("--sandbox", "NAME", "Where a model's code runs. Default: bubblewrap, or what a target's tasks need.")
 SERVICES = (
     value("--judge-model", "MODEL", "The judge, for an environment that needs one."),
     repeated("--judge-url", "URL", "The judge's server."),
     value("--judge-api-key", "KEY", "The key of the judge's server."),
-    value("--sandbox", "NAME", "Where a model's code runs. Default: bubblewrap."),
+    SANDBOX,
 )
 SOURCE = (
     value("--source", "PATH|URL", "A copy of the benchmark's source file, in place of its download."),
     switch("--allow-unpinned", "Accept a source whose checksum is not the pinned one."),
 )
+COLUMNS = repeated("--columns", "FIELD=COLUMN", "Take a field from another column, as in input=question,answer=gold.")
+ONLY = (
+    repeated("--only-tasks", "GLOBS", "Only the tasks whose id matches one of these, separated by commas."),
+    repeated("--exclude-tasks", "GLOBS", "None whose id matches one of these."),
+)
+SKIP_UNLOADABLE = switch("--skip-unloadable", "Go on without those of a target's tasks that cannot be run.")
 TASKS = (
     value("-i --input", "PATH", "A task file: JSON Lines, a JSON array, CSV, TSV or Parquet."),
     value("--split", "SPLIT", "Which of the environment's tasks, such as train, validation or benchmark."),
     value("--prompt-config", "PATH", "A YAML file with the templates 'user' and 'system'."),
+    COLUMNS,
+    *ONLY,
 )
 AGENT = (
     value("-a --agent", "NAME", "The agent, or one of a config's agent instances. Default: simple."),
@@ -89,6 +98,7 @@ RUN = (
     value("-o --output", "PATH", "The rollouts file. Default: results/NAME/rollouts.jsonl."),
     value("--limit", "N", "The most tasks to run, before repeats.", type=int),
     value("--num-repeats", "N", "Rollouts per task.", type=int),
+    value("--probe-repeats", "N", "Stop repeating a task whose first N rollouts get the same reward.", type=int),
     switch("--interleave-repeats", "Run every task once before any runs twice."),
     value("--temperature", "T", "The sampling temperature.", type=float),
     value("--top-p", "P", "The nucleus of sampling.", type=float),

@@ -23,6 +23,18 @@ def _no_boolean(value: Any) -> Any:
     return value
 
 
+def _split(value: Any) -> Any:
+    return [word.strip() for one in _as_list(value) for word in str(one).split(",") if word.strip()]
+
+
+def _pairs(value: Any) -> Any:
+    pairs = [] if isinstance(value, Mapping) else [word.partition("=") for word in _split(value)]
+    if not all(field and column for field, _, column in pairs):
+        raise ValueError("should be like input=question,answer=solution")
+    return {field.strip(): column.strip() for field, _, column in pairs} or value
+
+
+Globs = Annotated[list[str], BeforeValidator(_split)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -75,6 +87,7 @@ class Settings(HealthSettings, ServingSettings, ModelSettings):
     """Each is a key of a config file, an override `+key=value`, and a keyword of `evaluate`."""
 
     # What to run.
+    target: str | None = Field(None, description="Tasks that bring their environment, such as a folder of Harbor's.")
     environment: Annotated[list[Any], BeforeValidator(_as_list)] = Field([], description="Environments to run.")
     benchmark: Names = Field([], description="Benchmarks to run.")
     resources_server: Names = Field([], description="Environments by the names of NeMo Gym's resources servers.")
@@ -105,8 +118,17 @@ class Settings(HealthSettings, ServingSettings, ModelSettings):
     # The tasks.
     input: Any = Field(None, description="A task file, in place of the environment's own tasks.")
     split: str | None = Field(None, description="Which of the environment's own tasks. Default: its validation set.")
+    columns: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
+        {}, description="For each field, such as `input`, the column that holds it."
+    )
+    only_tasks: Globs = Field([], description="Run only the tasks whose id matches one of these globs.")
+    exclude_tasks: Globs = Field([], description="Leave out those whose id matches one of these.")
+    skip_unloadable: bool = Field(False, description="Go on without those of a target's tasks that cannot be run.")
     limit: Count | None = Field(None, description="The most tasks to run from each source, before repeats.")
     num_repeats: Count | None = Field(None, description="Rollouts per task. Default: the benchmark's number, or 1.")
+    probe_repeats: Count | None = Field(
+        None, ge=2, description="Give a task no further repeats if this many first ones get the same reward."
+    )
     interleave_repeats: bool = Field(False, description="Run every task once before any runs twice.")
     num_repeats_add_seed: bool = Field(False, description="Send each repeat's index as the sampling seed.")
     prompt_config: Path | dict[str, Any] | None = Field(None, description="A prompt file, or its mapping.")
@@ -187,7 +209,7 @@ class Settings(HealthSettings, ServingSettings, ModelSettings):
             raise ValueError("should be a path, or an iterable of rows")
         return Path(tasks) if isinstance(tasks, str) else tasks
 
-    @field_validator("source", mode="before")
+    @field_validator("source", "target", mode="before")
     @classmethod
     def _path_as_text(cls, source: Any) -> Any:
         return str(source) if isinstance(source, Path) else source

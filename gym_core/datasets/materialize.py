@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.datasets import rows
+from gym_core.datasets.picking import Picker, own_id, renamed
 from gym_core.datasets.prompt import Prompt
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS
@@ -61,6 +62,11 @@ class Materializer:
         self._prompt = prompt
         self._overlay = {name: one for name, one in settings.responses_create_params.items() if one is not None}
         self._rollouts_of = array("q")
+        self._repeats_by_index: dict[tuple[str, int], int] = {}
+        """Of the tasks that bring their own index."""
+        is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
+        self._picker = Picker(settings.only_tasks, settings.exclude_tasks) if is_choosy else None
+        self._is_cut = False
         self._digest = hashlib.sha256()
         try:
             rows.check_parameters({"input": "", **self._overlay})
@@ -76,6 +82,10 @@ class Materializer:
         """A hash of the tasks, in their order."""
         return self._digest.hexdigest()[:16]
 
+    def repeats_of(self, task: tuple[str, int]) -> int:
+        """The rollouts of a task, by its environment and its index."""
+        return self._repeats_by_index.get(task) or self._rollouts_of[task[1]]
+
     def lines(self, sources: Sequence[Source]) -> Iterator[bytes]:
         """One line for each rollout, in the order in which they will start."""
         tasks = (task for source in sources for task in self._check(source))
@@ -84,24 +94,29 @@ class Materializer:
             row["_ng_rollout_index"] = rollout_index
             row[META]["position"] = position
             if self._settings.num_repeats_add_seed:
-                _add_seed(row[PARAMS], rollout_index)
+                add_seed(row[PARAMS], rollout_index)
             self.requested[row[META]["environment"]] += 1
             yield jsonio.dump_line(row)
+        if self._picker and not self._is_cut:
+            self._picker.conclude()
 
     def _check(self, source: Source) -> Iterator[tuple[Row, range]]:
         ordinals: dict[int, int] = {}
-        indexed = None
+        indexed, is_empty = None, True
         for place, row in source.rows:
             try:
                 if not isinstance(row, Mapping) or not all(isinstance(name, str) for name in row):
                     raise ValueError("a row should be a dict with string keys")
-                row = dict(rows.flat_row(row))
+                row, is_empty = self.fields(row), False
                 destination = source.route(row)
                 identity, index = rows.task_id(row), row.get("_ng_task_index")
                 indexed = _check_index(index, indexed)
+                if self._picker and not self._picker.wants(own_id(row) or identity, identity):
+                    continue
                 key = hash((destination.name, int(identity, 16) if index is None else index))
                 if key not in ordinals:
                     if len(ordinals) == self._settings.limit:
+                        self._is_cut = True
                         return
                     ordinals[key] = len(self._rollouts_of)
                     self._rollouts_of.append(0)
@@ -114,9 +129,16 @@ class Materializer:
             self._digest.update(f"{identity}{index}{destination.name}".encode())
             first = self._rollouts_of[ordinal]
             self._rollouts_of[ordinal] += (self._settings.num_repeats or destination.repeats) * source.repeats
+            if indexed:
+                self._repeats_by_index[destination.name, checked["_ng_task_index"]] = self._rollouts_of[ordinal]
             yield checked, range(first, self._rollouts_of[ordinal])
-        if not ordinals:
+        if is_empty:
             raise GymError(f"{source.name} holds no tasks.")
+
+    def fields(self, row: Mapping[str, Any]) -> Row:
+        """A copy of a row as it was read, flat and under the run's names. Raises `ValueError` if it lacks a column."""
+        flat = rows.flat_row(row)
+        return renamed(flat, self._settings.columns) if self._settings.columns else dict(flat)
 
     def materialize(self, row: Row, destination: Destination) -> Row:
         """One row, with its first request. Raises `ValueError` if it does not fit."""
@@ -126,7 +148,7 @@ class Materializer:
             row, prompt, self._overlay, optional=bool(destination.prepare or destination.is_prepared_later)
         )
         if self._settings.num_repeats_add_seed:
-            _add_seed(params, 0)
+            add_seed(params, 0)
         fields = rows.fields_of(row)
         if destination.schema or destination.prepare:  # Both get the fields as the episode will: back from JSON.
             task = rows.task_of(jsonio.loads(jsonio.dumps({PARAMS: params, **fields})), destination.schema)
@@ -149,7 +171,7 @@ def _check_index(index: Any, indexed: bool | None) -> bool:
     return index is not None
 
 
-def _add_seed(params: Row, seed: int) -> None:
+def add_seed(params: Row, seed: int) -> None:
     metadata = params.get("metadata") or {}
     try:
         extra_body = json.loads(metadata.get("extra_body") or "{}") | {"seed": seed}

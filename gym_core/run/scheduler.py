@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from gym_core.errors import GymError
 from gym_core.run.breaker import Breaker
+from gym_core.run.probes import Turn
 from gym_core.schema.rollout import Rollout
 from gym_core.store.writer import Job
 
@@ -42,7 +43,7 @@ class Playable(Protocol):
 class Scheduler:
     def __init__(
         self,
-        jobs: Iterator[Job],
+        jobs: Iterator[Turn],
         new_episode: Callable[[bytes], Playable],
         finish: Callable[[Job, Rollout], Awaitable[None]],
         breaker: Breaker,
@@ -77,6 +78,9 @@ class Scheduler:
 
     async def _play(self, seat: int) -> None:
         while not self._stopping and (job := next(self._jobs, None)):
+            if not isinstance(job, Job):
+                await job
+                continue
             episode = self.playing[seat] = self._new_episode(job.line)
             # Earlier failures come first in a resumed run. Counting them would stop it at the same place for ever.
             block = None if job.attempt else self._breaker.admit(episode.task_index)

@@ -1,12 +1,12 @@
 """The token ids of a model call. They ride on its last output item, under the names that trainers read."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 PROMPT, GENERATION, LOG_PROBS = FIELDS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
 
 
-def check_tokens(prompt: Sequence[int], generation: Sequence[int], log_probs: Sequence[float]) -> None:
+def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
     """Raises `ValueError` for what would poison a training step."""
     if not all(isinstance(one, list) for one in (prompt, generation, log_probs)):
         raise ValueError(f"A model call must give all of {', '.join(FIELDS)} as lists, or none of them.")

@@ -25,12 +25,13 @@ class RunFiles:
         self.metrics = self._beside("_aggregate_metrics.json")
         self.record = self._beside("_run.json")
         self.unreadable = self._beside("_unreadable.txt")
-        # NeMo Gym gives every run in a folder the same two names. Here only `rollouts.jsonl` owns them.
-        prefix = "" if self.rollouts.stem == "rollouts" else f"{self.rollouts.stem}_"
-        self.quality = self.rollouts.with_name(prefix + _QUALITY)
-        self.verdicts = self.rollouts.with_name(prefix + _VERDICTS)
+        self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
         self.draft = self.rollouts.with_name(f".{self.inputs.name}.partial")
         """The materialized inputs, until they are known to be good."""
+
+    def sibling(self, name: str) -> Path:
+        """NeMo Gym gives some files the same name for every run in a folder. Here only `rollouts.jsonl` owns it."""
+        return self.rollouts.with_name(name) if self.rollouts.stem == "rollouts" else self._beside(f"_{name}")
 
     def _beside(self, ending: str) -> Path:
         return self.rollouts.with_name(self.rollouts.stem + ending)

@@ -15,7 +15,6 @@ from gym_core.api.reverify.saved import Saved
 from gym_core.api.routing import addressees
 from gym_core.api.selection import Selection
 from gym_core.config.settings import Settings
-from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of, flat_row, task_id
@@ -48,16 +47,9 @@ class RegradePlan(Plan):
         assert settings.output
         self.prompt, self.materializer, self.files = None, Materializer(settings, None), RunFiles(settings.output)
 
-    @functools.cached_property
-    def model(self) -> Model:
-        """One that does nothing, unless a config has the policy's server in another role too."""
-        playing = [model for cast in self.services.casts.values() for model in cast.values()]
-        policy = self._models[self.policy][1] if self.policy in self._models else None
-        return policy if policy and any(model is policy for model in playing) else Model()
-
     @property
-    def model_type(self) -> str:
-        return self._models[self.policy][0] if self.policy in self._models else "none"
+    def plays_policy(self) -> bool:
+        return False
 
     def lines(self) -> Iterator[bytes]:
         """The materialized inputs of the new run. They are those of the old one, in our form."""

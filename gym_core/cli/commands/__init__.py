@@ -42,5 +42,5 @@ def all_commands(words: Sequence[str] = ()) -> dict[str, Command]:
     folders = [folder for flag, folder in itertools.pairwise(spaced) if flag == "--search-dir"]
     offered = offered_commands(folders).items()
     commands = COMMANDS | {name: one for name, one in offered if name not in COMMANDS and name not in GROUPS}
-    groups = list(dict.fromkeys(name.split()[0] for name in commands))
+    groups = sorted(dict.fromkeys(name.split()[0] for name in commands), key=lambda group: group == "dev")
     return dict(sorted(commands.items(), key=lambda pair: groups.index(pair[0].split()[0])))

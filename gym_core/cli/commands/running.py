@@ -4,6 +4,7 @@ from gym_core.cli import flags
 from gym_core.cli.commands.checking import HEALTH_FLAGS
 from gym_core.cli.commands.command import Command
 
+_TARGET = flags.argument("target", "A Harbor task folder, a folder of them, or harbor:NAME.")
 _BUDGET = (
     flags.value("--max-cost", "AMOUNT", "Start no episode once the run has cost this much. Needs prices.", type=float),
     flags.value("--max-total-tokens", "N", "Start no episode once all its models have used this many.", type=int),
@@ -14,7 +15,7 @@ COMMANDS = {
         "gym_core.cli.eval_run:run",
         "Put a model through tasks, score it, and store the rollouts.",
         "gym eval run --benchmark gsm8k --model-url http://localhost:8000/v1 --num-repeats 4",
-        (*flags.RUN, *_BUDGET, *HEALTH_FLAGS, flags.JSON),
+        (_TARGET, *flags.RUN, flags.SKIP_UNLOADABLE, *_BUDGET, *HEALTH_FLAGS, flags.JSON),
         settings=True,
     ),
     "eval prepare": Command(

@@ -1,1 +1,13 @@
-environments: {}
+agents:
+  terminal:
+    target: gym_terminal.terminal:Terminal
+    description: Works through a long task with the environment's shell and editor, and compacts old turns to fit
+    tags: [harbor, shell]
+  oracle:
+    target: gym_terminal.controls:Oracle
+    description: Runs each task's reference solution, with no model, and so should get the best reward
+    tags: [harbor, control]
+  noop:
+    target: gym_terminal.controls:Noop
+    description: Does nothing, with no model, and so should get the worst reward
+    tags: [harbor, control]

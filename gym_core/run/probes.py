@@ -1,0 +1,100 @@
+"""Spending no further repeats on a task whose first ones all got the same reward."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
+from gym_core.store.writer import Job
+
+TaskKey = tuple[str, int]
+"""An environment's name and a task's index."""
+Turn = Job | asyncio.Future[None]
+"""A job, or what to wait for before asking again."""
+
+
+@dataclass(slots=True)
+class _Undecided:
+    rewards: list[float] = field(default_factory=list)
+    parked: list[Job] = field(default_factory=list)
+
+
+class Probes:
+    """A task's first `size` repeats are its probes. The others wait for them, and hold no seat while they do."""
+
+    def __init__(self, size: int, repeats_of: Callable[[TaskKey], int]) -> None:
+        self.skipped: Counter[str] = Counter()
+        """Rollouts, by environment."""
+        self._size = size
+        self._repeats_of = repeats_of
+        self._undecided: dict[TaskKey, _Undecided] = {}
+        self._has_signal: dict[TaskKey, bool] = {}
+        self._ready: deque[Job] = deque()
+        self._decided: asyncio.Future[None] | None = None
+        self._sums: dict[str, float] = {}
+        self._counts: Counter[str] = Counter()
+
+    def size_of(self, key: TaskKey) -> int:
+        """How many rollouts a task gets, as far as is known."""
+        return self._repeats_of(key) if self._has_signal.get(key, True) else self._size
+
+    def add(self, row: Row) -> None:
+        """Every row of the run, resumed ones first. A probe that measures nothing speaks for going on."""
+        key, is_probe = key_of(row), row["_ng_rollout_index"] < self._size
+        is_measured = "_ng_failure_class" not in row and not row.get("mask_sample")
+        if is_probe and is_measured:
+            self._sums[key[0]] = self._sums.get(key[0], 0) + row["reward"]
+            self._counts[key[0]] += 1
+        if self._has_signal.get(key) or self._repeats_of(key) <= self._size:
+            return
+        if not (is_probe and is_measured):  # Only a resumed run can have a later repeat of a task that is not decided.
+            self._decide(key, True)
+            return
+        rewards = self._undecided.setdefault(key, _Undecided()).rewards
+        rewards.append(row["reward"])
+        if rewards[0] != rewards[-1] or len(rewards) == self._size:
+            self._decide(key, rewards[0] != rewards[-1])
+
+    def _decide(self, key: TaskKey, has_signal: bool) -> None:
+        was_skipped = key in self._has_signal
+        self._has_signal[key] = has_signal
+        self.skipped[key[0]] += ((not has_signal) - was_skipped) * (self._repeats_of(key) - self._size)
+        parked = self._undecided.pop(key, _Undecided()).parked
+        self._ready += parked if has_signal else ()
+        if self._decided and not self._decided.done():
+            self._decided.set_result(None)
+
+    def turns(self, jobs: Iterator[Job]) -> Iterator[Turn]:
+        for job in jobs:
+            row = jsonio.loads(job.line)
+            key = key_of(row)
+            if row["_ng_rollout_index"] < self._size or self._has_signal.get(key):
+                self._ready.append(job)
+            elif key not in self._has_signal:
+                self._undecided.setdefault(key, _Undecided()).parked.append(job)
+            while self._ready:
+                yield self._ready.popleft()
+        while self._ready or self._undecided:
+            if not self._decided or self._decided.done():
+                self._decided = asyncio.get_running_loop().create_future()
+            yield self._ready.popleft() if self._ready else self._decided
+
+    def metrics(self, environment: str) -> dict[str, Any]:
+        """`mean_reward` is of the probes alone. Unlike the run's other means, it weighs every task alike."""
+        count = self._counts[environment]
+        return {
+            "probe/repeats": self._size,
+            "probe/tasks_without_signal": sum(
+                name == environment and not has_signal for (name, _), has_signal in self._has_signal.items()
+            ),
+            "probe/skipped_rollouts": self.skipped[environment],
+            "probe/mean_reward": self._sums[environment] / count if count else None,
+        }
+
+
+def key_of(row: Row) -> TaskKey:
+    return row[META]["environment"], row["_ng_task_index"]

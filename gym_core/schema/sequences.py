@@ -1,0 +1,81 @@
+"""From a rollout to what a trainer takes: the very tokens that were sampled, and which of them to learn from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from gym_core.errors import GymError
+from gym_core.schema import tokens
+from gym_core.schema.items import Item, from_model
+from gym_core.schema.rollout import POLICY, UNANSWERED, Rollout
+
+
+@dataclass(kw_only=True)
+class TrainingSequence:
+    """Consecutive model calls, each of whose prompts extends all the tokens before it. The lists are of one length."""
+
+    token_ids: list[int] = field(default_factory=list)
+    loss_mask: list[int] = field(default_factory=list)
+    """1 where the model sampled the token, and 0 where it was given it."""
+    log_probs: list[float] = field(default_factory=list)
+    """0.0 where the mask is 0."""
+    prompt_length: int
+    """The number of tokens in the first call's prompt."""
+    reward: float
+    """That of the whole rollout."""
+    split_cause: str | None = None
+    """For each but a rollout's first: the token at which its prompt left the sequence before."""
+
+
+def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
+    """One sequence, or several if the history was rewritten on the way. None for a failed or a masked rollout.
+
+    Raises `GymError` unless every answer of the policy's has sound token ids.
+    """
+    if not rollout.verdict or rollout.verdict.masked:
+        return []
+    _check(rollout)
+    reward = rollout.verdict.reward
+    sequences: list[TrainingSequence] = []
+    for call, cause in calls_in(rollout.response.output):
+        prompt, generation, log_probs = (call[name] for name in tokens.FIELDS)
+        if cause or not sequences:
+            sequences.append(TrainingSequence(prompt_length=len(prompt), reward=reward, split_cause=cause))
+        sequence = sequences[-1]
+        given = prompt[len(sequence.token_ids) :]
+        sequence.token_ids += given + generation
+        sequence.loss_mask += [0] * len(given) + [1] * len(generation)
+        sequence.log_probs += [0.0] * len(given) + log_probs
+    return sequences
+
+
+def calls_in(output: Iterable[Item]) -> Iterator[tuple[Item, str | None]]:
+    """The items that hold a call's tokens, each with how its prompt departs from the tokens before it, if it does."""
+    last: Item | None = None
+    for number, call in enumerate((item for item in output if item.get(tokens.PROMPT)), 1):
+        yield call, _departure(last, call[tokens.PROMPT], number) if last else None
+        last = call
+
+
+def _departure(last: Item, prompt: list[int], number: int) -> str | None:
+    before = [*last[tokens.PROMPT], *(last.get(tokens.GENERATION) or ())]
+    if prompt[: len(before)] == before:
+        return None
+    at = next((at for at, (old, new) in enumerate(zip(before, prompt, strict=False)) if old != new), len(prompt))
+    now = f"is now {prompt[at]}" if at < len(prompt) else "is now past the end"
+    return f"in the prompt of call {number}, the token at index {at} was {before[at]} and {now}"
+
+
+def _check(rollout: Rollout) -> None:
+    output, place = rollout.response.output, f"Rollout {rollout.rollout_index} of task {rollout.task_index}"
+    held = [item for item in output if any(item.get(name) is not None for name in tokens.FIELDS)]
+    answers = sum(call.role == POLICY and call.ended not in UNANSWERED for call in rollout.calls)
+    if len(held) < (answers if rollout.calls else any(map(from_model, output))):
+        raise GymError(
+            f"{place} has token ids for {f'only {len(held)}' if held else 'none'} of its model calls. "
+            "Collect it with the model type local, or vllm_model/vllm_model_for_training."
+        )
+    try:
+        for item in held:
+            tokens.check_tokens(*(item.get(name) for name in tokens.FIELDS))
+    except ValueError as error:
+        raise GymError(f"{place}: {error}") from None

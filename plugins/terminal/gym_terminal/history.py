@@ -1,0 +1,77 @@
+"""What the model is shown of a long episode: the task, a line for each old step, and the latest steps whole."""
+
+import json
+from typing import Any
+
+from gym_core import text_of
+
+Items = list[dict[str, Any]]
+
+_HEADING = "Your earlier steps were shortened to save room. What they did still holds:"
+_SHORTEST_TEXT = 200
+_LINE = 160
+_FIELDS = ("content", "summary", "arguments", "output")
+
+
+class History:
+    """A step is a turn of the model's with all that answered it, so no call is ever parted from its result."""
+
+    def __init__(self) -> None:
+        self._notes: list[str] = []
+        self._forgotten = 0
+        self._steps: list[Items] = []
+
+    def add(self, step: Items) -> None:
+        self._steps.append(step)
+
+    def items(self) -> Items:
+        """Between two compactions this only grows, so a server's cache and the token ids stay valid."""
+        forgotten = [f"({self._forgotten} before these are left out)"] if self._forgotten else []
+        digest = "\n".join([_HEADING, *forgotten, *self._notes])
+        opening = [{"type": "message", "role": "user", "content": digest}] if forgotten or self._notes else []
+        return [*opening, *(item for step in self._steps for item in step)]
+
+    def size(self) -> int:
+        return size_of(self.items())
+
+    def compact(self) -> bool:
+        """Halve it, as far as can be. False if nothing is left to take away."""
+        before = self.size()
+        while len(self._steps) > 1 and sum(map(size_of, self._steps)) > before // 3:
+            self._notes += _notes_on(self._steps.pop(0))
+        while self._notes and sum(map(len, self._notes)) > before // 6:
+            del self._notes[0]
+            self._forgotten += 1
+        if self.size() > before * 2 // 3:  # The last step is the bulk of it.
+            self._steps = [[_cut_output(item) for item in step] for step in self._steps]
+        if self.size() > before * 9 // 10 and self._steps:
+            self._notes += _notes_on(self._steps.pop())
+        return self.size() < before
+
+
+def size_of(items: Items) -> int:
+    """In characters."""
+    values = [item[field] for item in items for field in _FIELDS if item.get(field)]
+    return sum(len(value if isinstance(value, str) else text_of(value)) for value in values)
+
+
+def _notes_on(step: Items) -> list[str]:
+    results = {item["call_id"]: item["output"] for item in step if item.get("type") == "function_call_output"}
+    notes = []
+    for item in step:
+        if item.get("type") == "function_call":
+            result = json.dumps(_cut(str(results.get(item["call_id"], "")), _LINE), ensure_ascii=False)
+            notes.append(f"- {item['name']} {_cut(item['arguments'], _LINE)} gave {result}")
+        elif text := "role" in item and " ".join(text_of(item.get("content")).split()):
+            notes.append(f"- {'you' if item['role'] == 'assistant' else item['role']}: {_cut(text, _LINE)}")
+    return notes
+
+
+def _cut_output(item: dict[str, Any]) -> dict[str, Any]:
+    output = item.get("output")
+    return item | {"output": _cut(output, max(_SHORTEST_TEXT, len(output) // 3))} if isinstance(output, str) else item
+
+
+def _cut(text: str, most: int) -> str:
+    """The end of an output has the error or the result, and its start says what it is."""
+    return text if len(text) <= most + 10 else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
