@@ -1,11 +1,14 @@
 """The default sandbox: Linux namespaces, set up by bubblewrap."""
 
+import asyncio
+import os
 import shutil
 import sys
 
 from pydantic import Field
 
-from gym_core import GymError, Limits, Sandbox, Workspace
+from gym_core import GymError, Limits, Machine, Sandbox, Workspace
+from gym_sandboxes.machine import Layout, WholeMachine, plan_machine
 from gym_sandboxes.namespaces import Namespaces, Recipe
 from gym_sandboxes.syscalls import seccomp_filter
 from gym_sandboxes.view import interpreter, view_arguments
@@ -42,7 +45,20 @@ class Bubblewrap(Sandbox):
         except (GymError, OSError, RuntimeError) as error:
             raise GymError(f"bubblewrap is not usable here: {str(error).rstrip('.')}. {_ADVICE}") from error
 
+    def check(self, machine: Machine) -> list[str]:
+        base = plan_machine(machine).base or "a base image"
+        if sys.platform != "linux" or not shutil.which("bwrap"):
+            raise GymError("it needs Linux and bwrap on the PATH (apt-get install bubblewrap)")
+        notes = [f"The host's programs stand in for {base}, read-only, and all users have the same files."]
+        if machine.cpus and machine.cpus < len(os.sched_getaffinity(0)):
+            notes.append("The limit on processors does not hold: bubblewrap cannot set one.")
+        if machine.network:
+            notes.append("The network is the host's own, so programs can reach what listens on its loopback.")
+        return notes
+
     async def open(self, limits: Limits) -> Workspace:
+        if isinstance(limits, Machine):
+            return await WholeMachine.build(self._recipe, limits, await asyncio.to_thread(Layout, limits))
         return await Namespaces.create(self._recipe, limits)
 
 

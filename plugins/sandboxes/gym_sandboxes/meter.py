@@ -40,6 +40,11 @@ class Meter:
         self.busy = runnable or worked > 0
         self._sampled_at, self._ticks = now, ticks
 
+    @property
+    def processes(self) -> list[Path]:
+        """The folder in /proc of each one in the last sample."""
+        return list(self._resident)
+
     def exceeds(self, memory: int) -> bool:
         """Whether the last sample was over this many bytes. Empty files count here, as they take no disk."""
         disk = os.statvfs(self._scratch)

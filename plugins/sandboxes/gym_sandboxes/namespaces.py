@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,12 +19,13 @@ from gym_sandboxes import view
 from gym_sandboxes.child import Child, base_environment
 from gym_sandboxes.meter import Meter
 
-_NOBODY = "65534"
+NOBODY = 65534
+MB = 1 << 20
+
 _WRITABLE = {"/scratch/work": view.WORK, "/scratch/tmp": "/tmp", "/scratch/shm": "/dev/shm"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 # The folder is entered after the full stop, because an earlier command may have locked it.
 _LAUNCH = f'printf . && cd {view.WORK} && unset OLDPWD && exec "$@"'
-_MB = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -44,33 +45,41 @@ class Namespaces(Workspace):
         self._recipe, self._limits, self._holder, self._pid = recipe, limits, holder, pid
         self._meter = Meter(Path(f"/proc/{pid}/root/proc"), Path(f"/proc/{pid}/root/scratch"))
         self._children: list[Child] = []
+        self._namespaces = ["--mount", "--pid"]
         self._starting = 0
         self._guard: asyncio.Task[None] | None = None
 
     @classmethod
-    async def create(cls, recipe: Recipe, limits: Limits) -> Self:
+    async def create(cls, recipe: Recipe, limits: Limits, more: Sequence[str] = ()) -> Self:
         command = [recipe.bwrap, "--unshare-pid", "--as-pid-1", "--cap-drop", "ALL", *recipe.view]
         command += ["--ro-bind", recipe.bwrap, "/bwrap", "--proc", "/proc"]
         # The inner bwrap must write to /proc/sys, and may mount a /proc only where an uncovered one is in sight.
         # Commands see neither: their root is the view.
         command += ["--bind", "/proc/sys", "/proc/sys", "--bind", "/proc", "/host-proc"]
-        command += ["--dir", "/tmp", "--dir", "/dev", "--size", str(limits.disk_mb * _MB), "--tmpfs", "/scratch"]
+        command += ["--dir", "/tmp", "--dir", "/dev", "--size", str(limits.disk_mb * MB), "--tmpfs", "/scratch"]
         command += [word for folder in _WRITABLE for word in ("--perms", "0777", "--dir", folder)]
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
+        command += [*more, "--remount-ro", view.ROOT]
         with os.fdopen(os.memfd_create("info"), "rb") as info:
             command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", "printf . && cat; exit"]
             holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno()])
             return cls(recipe, limits, holder, json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
-        variables = base_environment(view.WORK, view.PATH) | {"PYTHONPATH": view.PACKAGES, **(env or {})}
+        variables = self._variables() | dict(env or {})
+        if any("\0" in name + value for name, value in variables.items()):
+            raise ValueError("An environment variable holds a null byte.")
+        settings = os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in variables.items()))
         self.clock()
         self._starting += 1
         try:
-            with os.fdopen(os.memfd_create("seccomp"), "rb") as seccomp:
-                os.pwrite(seccomp.fileno(), self._recipe.seccomp, 0)
-                line = [*self._enter(), *self._confine(seccomp.fileno(), variables), *self._limit(), *command]
-                child = await Child.start(line, {}, pass_fds=[seccomp.fileno()])
+            # Variables may be secrets, so they stay off the command line.
+            with _in_memory(self._recipe.seccomp) as seccomp, _in_memory(settings) as arguments:
+                line = [*self._enter(), "/bwrap", "--unshare-all", "--unshare-user", "--disable-userns"]
+                line += ["--die-with-parent", "--seccomp", str(seccomp), "--args", str(arguments)]
+                line += ["--hostname", "sandbox", *self._confine(), "--remount-ro", "/dev"]
+                line += ["/usr/bin/prlimit", "--core=0", f"--nproc={self._limits.processes + 1}"]  # 1 is bwrap's.
+                child = await Child.start([*line, *self._launch(), *command], {}, pass_fds=[seccomp, arguments])
             self._children = [*(one for one in self._children if not one.closed), child]
             self.clock()
         finally:
@@ -80,28 +89,28 @@ class Namespaces(Workspace):
 
     def _enter(self) -> list[str]:
         # Root's programs run as nobody, since the kernel does not limit the number of root's processes.
-        user = ["-S", _NOBODY, "-G", _NOBODY] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
-        return [self._recipe.nsenter, "--target", str(self._pid), "--mount", "--pid", *user]
+        user = [f"-S{NOBODY}", f"-G{NOBODY}"] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
+        return [self._recipe.nsenter, "--target", str(self._pid), *self._namespaces, *user]
 
-    def _confine(self, seccomp: int, variables: Mapping[str, str]) -> list[str]:
-        line = ["/bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent"]
-        line += ["--seccomp", str(seccomp), "--hostname", "sandbox"]
-        line += ["--bind", view.ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
+    def _variables(self) -> dict[str, str]:
+        return base_environment(view.WORK, view.PATH) | {"PYTHONPATH": view.PACKAGES}
+
+    def _confine(self) -> list[str]:
+        line = ["--bind", view.ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
         line += [word for folder, place in _WRITABLE.items() for word in ("--bind", folder, place)]
         for path in self._recipe.covered:
             line += ["--ro-bind", f"{view.ROOT}{path}", path]
-        line += [word for name, value in variables.items() for word in ("--setenv", name, value)]
-        return [*line, "--remount-ro", "/dev"]
+        return line
 
-    def _limit(self) -> list[str]:
-        limits = [f"--as={self._limits.memory_mb * _MB}", f"--nproc={self._limits.processes + 1}"]  # 1 is bwrap's.
-        return ["/usr/bin/prlimit", *limits, "--nofile=256", "--core=0", "/bin/sh", "-c", _LAUNCH, "sh"]
+    def _launch(self) -> list[str]:
+        """The rest of prlimit's arguments, up to the command."""
+        return [f"--as={self._limits.memory_mb * MB}", "--nofile=256", "/bin/sh", "-c", _LAUNCH, "sh"]
 
     def clock(self) -> float:
         """Each reading also enforces the limit on the memory of all the processes together."""
         try:
             self._meter.sample(starting=self._starting > 0)
-            if not self._starting and self._meter.exceeds(self._limits.memory_mb * _MB):
+            if not self._starting and self._meter.exceeds(self._limits.memory_mb * MB):
                 for child in self._children:
                     child.kill()
         except OSError as error:
@@ -120,3 +129,10 @@ class Namespaces(Workspace):
         if self._guard:
             self._guard.cancel()
         await asyncio.gather(*(child.close() for child in (*self._children, self._holder)))
+
+
+@contextlib.contextmanager
+def _in_memory(data: bytes) -> Iterator[int]:
+    with os.fdopen(os.memfd_create("bwrap"), "rb") as file:
+        os.pwrite(file.fileno(), data, 0)
+        yield file.fileno()

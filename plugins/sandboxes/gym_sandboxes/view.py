@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from gym_core import GymError
 
@@ -14,7 +14,8 @@ PACKAGES = "/gym/packages"
 
 _TOP = ("bin", "sbin", "lib", "lib32", "lib64")
 # Not all of /usr: people keep their own work in /usr/local and /usr/src.
-_SYSTEM = (*_TOP, *(f"usr/{name}" for name in (*_TOP, "libexec", "include", "share")), "etc/alternatives")
+_USR = tuple(f"usr/{name}" for name in (*_TOP, "libexec", "include", "share"))
+SYSTEM = tuple(f"/{name}" for name in (*_TOP, *_USR, "etc/alternatives", "etc/ld.so.cache"))
 
 
 def interpreter() -> list[Path]:
@@ -29,29 +30,29 @@ def view_arguments(packages: Sequence[str]) -> list[str]:
     """Arguments for bwrap that build the view under `ROOT`, and let programs beside it use the system's."""
     arguments = ["--tmpfs", ROOT]
     shown: list[Path] = []
-    for path in [Path("/", name) for name in (*_SYSTEM, "etc/ld.so.cache")]:
+    for path in map(Path, SYSTEM):
         if path.is_symlink():
-            arguments += [*_folders(path.parent), "--symlink", str(path.readlink()), f"{ROOT}{path}"]
+            arguments += [*folders(path.parent), "--symlink", str(path.readlink()), f"{ROOT}{path}"]
         elif path.exists():
             shown.append(path)
     python = interpreter()
     shown += [path for path in python if not any(map(path.is_relative_to, shown))]
     for path in shown:
-        arguments += [*_folders(path.parent), "--ro-bind", str(path), f"{ROOT}{path}"]
+        arguments += [*folders(path.parent), "--ro-bind", str(path), f"{ROOT}{path}"]
     for path in _private(shown, python):
         arguments += ["--tmpfs", f"{ROOT}{path}", "--remount-ro", f"{ROOT}{path}"]
     for name in (WORK, PACKAGES, "/gym/bin", "/tmp", "/dev", "/proc"):
-        arguments += _folders(Path(name))
+        arguments += folders(Path(name))
     for name in ("python", "python3"):
         arguments += ["--symlink", str(python[0]), f"{ROOT}/gym/bin/{name}"]
     for path in dict.fromkeys(path for name in packages for path in _package(name)):
         arguments += ["--ro-bind", str(path), f"{ROOT}{PACKAGES}/{path.name}"]
     for name in ("usr", "etc", *_TOP):
         arguments += ["--symlink", f"{ROOT}/{name}", f"/{name}"]
-    return [*arguments, "--remount-ro", ROOT]
+    return arguments
 
 
-def _folders(path: Path) -> list[str]:
+def folders(path: PurePath) -> list[str]:
     """Made one by one, since bwrap closes to other users the parents that it makes for a mount."""
     return [word for folder in (*reversed(path.parents), path) for word in ("--dir", f"{ROOT}{folder}")]
 

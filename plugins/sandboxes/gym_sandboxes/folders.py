@@ -1,0 +1,122 @@
+"""Copying a task's files. No link is followed, neither out of the host's folder nor in the place that they go to."""
+
+import contextlib
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from gym_core import GymError
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file, folder or link of the host's, and the absolute path that it gets."""
+
+    source: Path
+    path: PurePosixPath
+    mode: int
+    """With the bits that give its kind."""
+
+
+def absolute(path: str, start: PurePosixPath | str = "/") -> PurePosixPath:
+    return PurePosixPath("/", os.path.normpath(PurePosixPath(start, path)).lstrip("/"))
+
+
+def entries(folder: Path, path: PurePosixPath, within: Path | None = None) -> Iterator[Entry]:
+    """All that is in a folder, parents first. Raises `GymError` for a link that leads out of it, or out of `within`."""
+    within = within or folder
+    for source in sorted(folder.iterdir()):
+        mode = source.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            inside(source, within)
+        elif not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+            raise GymError(f"{source} is not a file, a folder or a link")
+        yield Entry(source, path / source.name, mode)
+        if stat.S_ISDIR(mode):
+            yield from entries(source, path / source.name, within)
+
+
+def inside(path: Path, folder: Path) -> Path:
+    """The path with its links resolved, if that is in the folder."""
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(folder.resolve()):
+        raise GymError(f"{path} leads out of {folder}")
+    return real
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A folder that programs see as `/`, and may be changing. It is walked by descriptor, a name at a time."""
+
+    root: Path
+    trash: Path
+    """On the same file system, and out of programs' sight. Moving there cannot fail as deleting a deep tree can."""
+    owner: int = -1
+
+    def empty(self, path: PurePosixPath) -> None:
+        """Make this an empty folder that every user can write to."""
+        with self._folder(path) as folder:
+            for name in os.listdir(folder):  # noqa: PTH208
+                self._discard(folder, name)
+            os.fchmod(folder, 0o777)
+
+    def make(self, path: PurePosixPath) -> None:
+        with self._folder(path):
+            pass
+
+    def write(self, files: Iterable[Entry]) -> None:
+        for entry in files:
+            name, mode = entry.path.name, stat.S_IMODE(entry.mode) & 0o777
+            if stat.S_ISDIR(entry.mode):
+                with self._folder(entry.path) as folder:
+                    os.fchmod(folder, mode | 0o700)
+                continue
+            with self._folder(entry.path.parent) as folder:
+                self._discard(folder, name)
+                if stat.S_ISLNK(entry.mode):
+                    os.symlink(entry.source.readlink(), name, dir_fd=folder)
+                else:
+                    copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+                    with os.fdopen(copy, "wb") as target, entry.source.open("rb") as source:
+                        shutil.copyfileobj(source, target)
+                        os.fchmod(copy, mode)
+                os.chown(name, self.owner, self.owner, dir_fd=folder, follow_symlinks=False)
+
+    @contextlib.contextmanager
+    def _folder(self, path: PurePosixPath) -> Iterator[int]:
+        """A descriptor of the folder, which is made if need be, in the place of whatever is in the way."""
+        self.root.chmod(0o755)
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self.root, os.O_DIRECTORY))
+            for name in path.parts[1:]:
+                if not _unlock(folder, name):
+                    self._discard(folder, name)
+                    os.mkdir(name, dir_fd=folder)
+                    _unlock(folder, name)
+                stack.callback(os.close, folder := os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder))
+                os.fchown(folder, self.owner, self.owner)
+            yield folder
+
+    def _discard(self, folder: int, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if _unlock(folder, name):
+                os.rename(name, self.trash / uuid.uuid4().hex, src_dir_fd=folder)
+            else:
+                os.unlink(name, dir_fd=folder)
+
+
+def _unlock(parent: int, name: str) -> bool:
+    """Whether this is a folder, and not a link to one. If so, its owner may now use it."""
+    try:
+        folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    try:
+        Path(f"/proc/self/fd/{folder}").chmod(stat.S_IMODE(os.fstat(folder).st_mode) | 0o700)
+    finally:
+        os.close(folder)
+    return True

@@ -1,0 +1,110 @@
+"""A whole machine under bubblewrap. What all providers promise is in tests/contracts."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from gym_core import GymError, Machine
+from gym_sandboxes.bubblewrap import Bubblewrap
+
+
+def within(use, **fields):
+    async def main():
+        sandbox, machine = Bubblewrap(), Machine(**fields)
+        sandbox.check(machine)
+        await sandbox.start()
+        workspace = await sandbox.open(machine)
+        try:
+            return await use(workspace)
+        finally:
+            await workspace.close()
+
+    return asyncio.run(main())
+
+
+async def shell(workspace, script):
+    done = await workspace.run(["bash", "-c", script], timeout=60)
+    assert done.exit_code == 0, done.stderr
+    return done.stdout.decode()
+
+
+def test_the_tasks_places_are_writable_and_the_systems_are_not(write):
+    dockerfile = "FROM debian\nWORKDIR /usr/src/app\nCOPY tool /usr/local/bin\nCOPY a.conf /etc/a/\nCOPY a.conf /data/"
+    write({"env/Dockerfile": dockerfile, "env/tool": "#!/bin/sh\necho tool", "env/a.conf": "a\n"})
+    Path("env/tool").chmod(0o755)
+    python = Path(sys.base_prefix).resolve()
+    fixed = ["/usr", "/bin", "/lib", "/etc", "/gym", "/usr/bin", "/usr/local/bin", python, *python.parents[:-1]]
+
+    async def use(workspace):
+        script = "mkdir /output /tests /solution && touch new ~/x /tmp/x /logs/x /data/x && echo b >> /etc/a/a.conf"
+        assert await shell(workspace, f"{script} && pwd && tool && cat /etc/a/a.conf") == "/usr/src/app\ntool\na\nb\n"
+        moves = " ".join(map(str, fixed))
+        assert await shell(workspace, f"for one in {moves}; do mv $one $one.old && echo $one; done; true") == ""
+        files = f"/etc/ld.so.preload /usr/local/bin/ls /bin/x /gym/bin/bash /gym/packages/a.py {python}/pyvenv.cfg"
+        assert await shell(workspace, f"for one in {files}; do touch $one && echo $one; done; true") == ""
+        usual = "whoami; echo a b | awk '{print $2}' | sed s/b/c/; tar cf - /data 2>/dev/null | tar xf - && ls data"
+        assert await shell(workspace, usual) == "root\nc\na.conf\nx\n"
+
+    within(use, context=Path("env"))
+
+
+def test_what_is_left_at_home_does_not_run_in_later_programs():
+    async def use(workspace):
+        await shell(
+            workspace,
+            "echo 'echo ran' | tee ~/.bashrc ~/.profile ~/.bash_profile; site=$(python3 -m site --user-site)\n"
+            "mkdir -p $site; echo 'print(1)' | tee $site/usercustomize.py $site/sitecustomize.py",
+        )
+        assert await shell(workspace, "python3 -c 'print(2)'") == "2\n"
+
+    within(use)
+
+
+def test_a_full_disk_does_not_stop_put(write):
+    write({"tests/test.sh": "echo 1 > /logs/verifier/reward.txt"})
+    Path("empty").mkdir()
+
+    async def use(workspace):
+        assert b"No space" in (await workspace.run(["sh", "-c", "head -c 9M /dev/zero > big"], timeout=60)).stderr
+        await workspace.put(Path("tests"), "/tests")
+        await workspace.put(Path("empty"), "/logs/verifier")
+        await shell(workspace, "bash /tests/test.sh")
+        assert await workspace.read("/logs/verifier/reward.txt") == b"1\n"
+        with pytest.raises(GymError, match="/usr/bin holds the system's files"):
+            await workspace.put(Path("tests"), "/usr/bin")
+
+    within(use, disk_mb=8)
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_the_network_is_as_asked(serve, network):
+    port = serve(lambda body: {}).server_port
+    code = f"import socket; socket.create_connection(('localhost', {port}))"
+    done = within(lambda workspace: workspace.run(["python3", "-c", code], timeout=60), network=network)
+    assert (done.exit_code, b"ConnectionRefusedError" in done.stderr) == ((0, False) if network else (1, True))
+
+
+def test_commands_share_a_loopback():
+    async def use(workspace):
+        code = "import socket; s = socket.create_server(('localhost', 8123)); print(flush=True); input()"
+        await (await workspace.spawn(["python3", "-c", code])).stdout.readline()
+        await shell(workspace, ": < /dev/tcp/localhost/8123")
+
+    within(use)
+
+
+def test_memory_is_limited():
+    done = within(lambda workspace: workspace.run(["python3", "-c", "b'x' * (200 << 20)"], timeout=60), memory_mb=128)
+    assert b"MemoryError" in done.stderr
+
+
+def test_check_says_what_will_not_hold(write):
+    write({"env/Dockerfile": "FROM ubuntu:24.04"})
+    notes = Bubblewrap().check(Machine(context=Path("env"), cpus=0.5, network=True))
+    assert [word in note for word, note in zip(["ubuntu:24.04", "processors", "loopback"], notes, strict=True)] == [
+        1
+    ] * 3
+    assert len(Bubblewrap().check(Machine(cpus=os.cpu_count()))) == 1
