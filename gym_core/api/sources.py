@@ -64,7 +64,11 @@ def given_source(
 ) -> Source:
     """With several environments, each row says where it goes."""
     name = str(tasks) if isinstance(tasks, Path) else "The input"
-    rows = read_placed(tasks, _columns(destinations, prompt, settings)) if isinstance(tasks, Path) else _numbered(tasks)
+    rows = (
+        read_placed(tasks, expected_columns(destinations, prompt, settings))
+        if isinstance(tasks, Path)
+        else _numbered(tasks)
+    )
     if len(destinations) == 1:
         return Source(name, rows, lambda row: destinations[0])
     by_name = {alias: one for one in reversed(destinations) for alias in (one.name, *one.aliases)}
@@ -105,7 +109,9 @@ def dataset_source(
 ) -> Source:
     own = dataclasses.replace(target, prompt=_dataset_prompt(dataset, catalog) or target.prompt)
     path = task_file(dataset, catalog, settings)
-    return Source(str(path), read_placed(path, _columns([own], prompt, settings)), lambda row: own, dataset.num_repeats)
+    return Source(
+        str(path), read_placed(path, expected_columns([own], prompt, settings)), lambda row: own, dataset.num_repeats
+    )
 
 
 def chosen_datasets(selection: Selection, catalog: Catalog, settings: Settings) -> list[Dataset]:
@@ -140,7 +146,7 @@ def _own_source(
         data = entry.get("data")
         files = data if isinstance(data, dict) else dict.fromkeys(SPLITS, data)
         path = entry.path(str(files[_choose_split(settings.split, list(files), selection.name)]))
-        return Source(str(path), read_placed(path, _columns([target], prompt, settings)), lambda row: target)
+        return Source(str(path), read_placed(path, expected_columns([target], prompt, settings)), lambda row: target)
     if selection.environment.tasks is Environment.tasks:
         raise UsageError(f"'{selection.name}' has no tasks of its own. Give a task file with --input.")
     split = _choose_split(settings.split, SPLITS, selection.name)
@@ -169,7 +175,7 @@ def _numbered(rows: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
     return zip((f"row {number}" for number in itertools.count(1)), rows, strict=False)
 
 
-def _columns(destinations: Sequence[Destination], prompt: Prompt | None, settings: Settings) -> list[str]:
+def expected_columns(destinations: Sequence[Destination], prompt: Prompt | None, settings: Settings) -> list[str]:
     prompts = filter(None, [prompt, *(one.prompt for one in destinations)])
     fields = [name for one in destinations if one.schema for name in one.schema.model_fields]
     return [*settings.columns.values(), *fields, *(name for one in prompts for name in one.fields)]

@@ -17,9 +17,10 @@ def read_json(lines: Lines) -> Iterator[tuple[str, dict[str, Any]]]:
         pass
     values = _Array(lines, start).values() if start.lstrip().startswith("[") else _one_per_line(lines, start)
     for number, value in values:
-        if not isinstance(value, dict):
-            raise lines.error(number, 'a row should be a JSON object, such as {"input": "...", "answer": "..."}.')
-        yield f"line {number}", value
+        if isinstance(value, dict):
+            yield f"line {number}", value
+        else:
+            lines.reject(number, 'a row should be a JSON object, such as {"input": "...", "answer": "..."}.')
 
 
 def _one_per_line(lines: Lines, start: str) -> Iterator[tuple[int, Any]]:
@@ -29,7 +30,7 @@ def _one_per_line(lines: Lines, start: str) -> Iterator[tuple[int, Any]]:
             try:
                 yield number, jsonio.loads(text)
             except ValueError as error:
-                raise lines.error(number, _diagnose(text, error, line.index(text[0]))) from None
+                lines.reject(number, _diagnose(text, error, line.index(text[0])))
 
 
 def _diagnose(text: str, error: ValueError, offset: int = 0) -> str:

@@ -110,7 +110,7 @@ class Materializer:
                 row, is_empty = self.fields(row), False
                 destination = source.route(row)
                 identity, index = rows.task_id(row), row.get("_ng_task_index")
-                indexed = _check_index(index, indexed)
+                indexed = check_index(index, indexed)
                 if self._picker and not self._picker.wants(own_id(row) or identity, identity):
                     continue
                 key = hash((destination.name, int(identity, 16) if index is None else index))
@@ -163,7 +163,8 @@ def _sentence(error: Exception) -> str:
     return str(error) if str(error).endswith((".", "?")) else f"{error}."
 
 
-def _check_index(index: Any, indexed: bool | None) -> bool:
+def check_index(index: Any, indexed: bool | None) -> bool:
+    """Whether a row brings its index. `indexed` says that of the rows before it."""
     if index is not None and (type(index) is not int or not 0 <= index < 2**60):
         raise ValueError("'_ng_task_index' should be a whole number, 0 or more")
     if indexed not in (None, index is not None):

@@ -18,6 +18,7 @@ class Prompt:
     """`user` and, optionally, `system`: Python format strings over a row's top-level fields."""
 
     def __init__(self, source: Path | Mapping[str, Any]) -> None:
+        self.path = source if isinstance(source, Path) else None
         self.name = f"The prompt {source}" if isinstance(source, Path) else "The prompt"
         templates = read_yaml(source) if isinstance(source, Path) else source
         for key in templates:

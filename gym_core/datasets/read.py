@@ -3,7 +3,7 @@
 import gzip
 import os
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -25,8 +25,13 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     return (row for _, row in read_placed(Path(path)))
 
 
-def read_placed(path: Path, columns: Collection[str] = ()) -> Iterator[Placed]:
-    """`columns` are names that a table is expected to have: they find its header, and fix their spelling in it."""
+def read_placed(
+    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None
+) -> Iterator[Placed]:
+    """`columns` are names that a table is expected to have: they find its header, and fix their spelling in it.
+
+    With `on_fault`, a row that cannot be read is reported to it and passed over, where the next can still be found.
+    """
     suffix = format_suffix(path.name).removesuffix(".gz")
     try:
         if suffix == ".parquet":
@@ -37,7 +42,7 @@ def read_placed(path: Path, columns: Collection[str] = ()) -> Iterator[Placed]:
         if suffix in (".7z", ".bz2", ".tar", ".tgz", ".xz", ".zip", ".zst"):
             raise GymError(f"{path} is an archive. Unpack it, or compress the task file with gzip.")
         with _open_text(path) as file:
-            lines = Lines(file, path)
+            lines = Lines(file, path, on_fault)
             yield from read_table(lines, columns) if suffix in (".csv", ".tsv") else read_json(lines)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise GymError(f"{path} is not a whole gzip file ({error}). Fetch it again, or drop the .gz.") from None

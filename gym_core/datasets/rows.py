@@ -35,10 +35,15 @@ def fields_of(row: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def is_typed(row: Mapping[str, Any]) -> bool:
+    return isinstance(row.get("task_id"), dict) and isinstance(row.get("task_input"), dict)
+
+
 def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
     """NeMo Gym's typed row, `{task_id, task_input}`, as a flat one. Any other is returned as it is."""
-    if not (isinstance(row.get("task_id"), dict) and isinstance(given := row.get("task_input"), dict)):
+    if not is_typed(row):
         return row
+    given = row["task_input"]
     data = given["task_data"] if isinstance(given.get("task_data"), dict) else {}
     rest = {name: one for name, one in {**row, **given}.items() if name not in ("task_input", "task_data")}
     return {

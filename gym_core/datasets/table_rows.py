@@ -26,8 +26,9 @@ def read_table(lines: Lines, columns: Collection[str]) -> Iterator[tuple[str, di
         raise lines.error(number, f"two columns are called '{twice}'. Rename one.")
     for (number, cells), following in itertools.pairwise(itertools.chain(records, [(0, [])])):
         if problem := _find_problem(header, cells, separator, is_last=not following[1]):
-            raise lines.error(number, problem)
-        yield f"line {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
+            lines.reject(number, problem)
+        else:
+            yield f"line {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
 
 
 def _find_header(top: list[str], known: Collection[str]) -> tuple[int, str]:

@@ -1,0 +1,28 @@
+"""The options of a component that works outside a run, from `env.yaml` and overrides."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from gym_core.config.compose import find_env_file, read_config
+from gym_core.config.interpolation import resolve, variables_in
+from gym_core.config.overrides import parse_overrides
+from gym_core.config.trees import Tree, merge
+from gym_core.contracts.component import Component
+
+
+def option_names(kind: type[Component]) -> set[str]:
+    return {field.alias or name for name, field in getattr(kind.Config, "model_fields", {}).items()}
+
+
+def configured(known: Collection[str], roots: Sequence[Path], overrides: Sequence[str] = ()) -> Tree:
+    """All that was typed, and the `known` keys of `env.yaml`. No other is resolved, so an unset one stops nothing."""
+    env_file = find_env_file(roots)
+    tree, typed = read_config(env_file) if env_file else {}, set[str]()
+    for layer in parse_overrides(overrides):
+        tree = merge(tree, layer)
+        typed |= layer.keys()
+    needed: Tree = {}
+    while more := ({*known, *typed, *variables_in(needed)} & tree.keys()) - needed.keys():
+        needed |= {key: tree[key] for key in more}
+    wanted = {*known, *(typed - variables_in(needed))}
+    return {key: value for key, value in resolve(needed).items() if key in wanted and value is not None}
