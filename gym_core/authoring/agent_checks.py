@@ -21,6 +21,9 @@ class Proving(Environment):
         """Look around."""
         return "nothing"
 
+    async def solve(self) -> None:
+        """There is nothing to do, but an agent may ask."""
+
     async def verify(self, task: Task, response: Response) -> float:
         return 0.0
 

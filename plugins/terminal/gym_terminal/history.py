@@ -1,6 +1,7 @@
 """What the model is shown of a long episode: the task, a line for each old step, and the latest steps whole."""
 
 import json
+import math
 from typing import Any
 
 from gym_core import text_of
@@ -20,9 +21,25 @@ class History:
         self._notes: list[str] = []
         self._forgotten = 0
         self._steps: list[Items] = []
+        self._room = math.inf
 
     def add(self, step: Items) -> None:
         self._steps.append(step)
+        self._fit()
+
+    def give_way(self) -> bool:
+        """It has overflowed. That costs the model a step, so it is kept well under this size from now on.
+
+        False if nothing is left to take away.
+        """
+        before = self.size()
+        self._room = before * 3 // 4
+        self._fit()
+        return self.size() < before
+
+    def _fit(self) -> None:
+        while self._room < math.inf and self.size() > self._room and self.compact():
+            pass
 
     def items(self) -> Items:
         """Between two compactions this only grows, so a server's cache and the token ids stay valid."""

@@ -52,5 +52,5 @@ async def _respond(model: Model, request: Request, history: History) -> Response
         try:
             return await model.respond(request.extended(history.items()))
         except ContextOverflow:
-            if not history.compact():
+            if not history.give_way():
                 raise
