@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -79,9 +79,24 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     for name, value in os.environ.items():
         if len(value := value.strip()) >= _SHORTEST_VARIABLE and value in text and is_secret(name):
             found.append(value)
-    for secret in sorted(found, key=len, reverse=True):  # One may be a part of another.
+    return _URL_PARAMETER.sub(rf"\1{MASK}", _URL_LOGIN.sub(MASK, _replaced(text, found)))
+
+
+def without(tree: Any, secrets: Collection[str]) -> Any:
+    """JSON data without these secrets. Unlike `scrub` it guesses at no others, which suits what holds results."""
+    if not secrets:
+        return tree
+    if isinstance(tree, dict):
+        return {name: without(child, secrets) for name, child in tree.items()}
+    if isinstance(tree, list):
+        return [without(child, secrets) for child in tree]
+    return _replaced(tree, [one for one in secrets if len(one) >= _SHORTEST]) if isinstance(tree, str) else tree
+
+
+def _replaced(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):  # One may be a part of another.
         text = text.replace(secret, MASK)
-    return _URL_PARAMETER.sub(rf"\1{MASK}", _URL_LOGIN.sub(MASK, text))
+    return text
 
 
 def masked(tree: Any, also: Iterable[str] = ()) -> Any:

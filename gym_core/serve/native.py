@@ -99,7 +99,8 @@ class Native:
                 task = await self._resources.task_of(session, row) if row else session.task
                 if task is None:
                     raise Refusal.invalid("This session was opened without a row, so send that as 'row'.")
-                return dataclasses.asdict(await session.seat.grade(task, shapes.response_in(call.json)))
+                verdict = await session.seat.grade(task, shapes.response_in(call.json))
+                return dataclasses.asdict(verdict) | {"details": self._resources.details_of(verdict)}
         finally:
             await self._close(call)
 

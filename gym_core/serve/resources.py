@@ -13,7 +13,7 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of, has_input
 from gym_core.errors import ToolError
-from gym_core.masking import scrub
+from gym_core.masking import scrub, without
 from gym_core.results.aggregate import aggregate
 from gym_core.results.table import Table
 from gym_core.run.replaying import replay
@@ -246,7 +246,10 @@ class Resources:
             fields["reward_components"] = verdict.components
         if verdict.masked:
             fields["instance_config"] = {"mask_sample": True}  # NeMo RL looks only here.
-        return fields | verdict.details
+        return fields | self.details_of(verdict)
+
+    def details_of(self, verdict: Verdict) -> Row:
+        return dict(without(verdict.details, self._secrets))
 
 
 def judge_failure(echo: Row, message: str) -> Row:

@@ -156,9 +156,9 @@ class Sessions:
             EPISODE.set(session.identity)
             try:
                 yield
-            except (Refusal, ToolError):
-                raise
             except BaseException as error:
+                if isinstance(error, Refusal) or (stage == "tool" and isinstance(error, ToolError)):
+                    raise
                 if is_from_outside(error):  # Stopped halfway, its state is unknown.
                     self._begin_closing(session)
                     raise

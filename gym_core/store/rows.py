@@ -9,7 +9,7 @@ from typing import Any
 from gym_core.datasets.read import Row, read_placed
 from gym_core.datasets.rows import META, PARAMS, fields_of, task_id
 from gym_core.errors import GymError, describe
-from gym_core.masking import scrub
+from gym_core.masking import scrub, without
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing
@@ -81,7 +81,7 @@ def to_row(rollout: Rollout, position: int, attempt: int, secrets: Collection[st
         row |= {"reward": verdict.reward, "mask_sample": verdict.masked, "failure_kind": None, "failure_reason": None}
         if verdict.components:
             row["reward_components"] = verdict.components
-        row |= verdict.details
+        row |= without(verdict.details, secrets)
         meta["details"] = list(verdict.details)
     else:
         assert rollout.failure

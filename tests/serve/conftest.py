@@ -51,6 +51,10 @@ class Counter(Environment):
         return str(os.getpid())
 
     async def verify(self, task, response):
+        if task.get("leak"):
+            return Verdict(0, details={"log": [f"asked with {self.config.api_key}"]})
+        if task.get("slip"):
+            raise ToolError("Not from a tool.")
         return Verdict(self.count == task.target, details={"count": self.count}, masked=task.get("mask", False))
 
     async def close(self):

@@ -66,11 +66,21 @@ def test_no_route_gives_out_a_secret(shop, start, model):
         running.client("counter_simple_agent").post("/run", json=crash | more).text for more in ({}, {"_gym": {}})
     ]
     assert "broken with ****" in pages[-1] and "broken with ****" in pages[-2]
+    leak = {"input": "Hi", "target": 0, "leak": True}
+    pages += [running.client("counter_simple_agent").post("/run", json=leak | more).text for more in ({}, {"_gym": {}})]
+    assert "asked with ****" in pages[-1] and "asked with ****" in pages[-2]
     assert [key for key in KEYS if key in "".join(pages)] == []
     config = OmegaConf.create(json.loads(pages[0]))
     assert config.counter.resources_servers.counter.description == "${oc.env:HOME}"
     agent = yaml.safe_load(json.loads(pages[0]))["counter_simple_agent"]["responses_api_agents"]["simple_agent"]
     assert f"http://{agent['host']}:{agent['port']}" == running.urls["counter_simple_agent"]
+
+
+def test_a_graders_tool_error_is_a_crash(shop, start):
+    client, row = start(environment="counter").client("counter"), ROW | {"slip": True}
+    client.post("/seed_session", json=row)
+    reply = client.post("/verify", json=row | {"response": {"output": []}})
+    assert reply.status_code == 500 and "Not from a tool." in reply.text
 
 
 def test_a_session_id_cannot_be_chosen(shop, start):
