@@ -36,6 +36,8 @@ class Dispatcher:
     ) -> Iterator[Awaitable[Result]]:
         """Rows are routed now, and posted once the iteration begins."""
         routed = [(row, self._route(row)) for row in rows]
+        for row, names in routed:  # NeMo RL reads it from the very rows, before it awaits any.
+            row["agent_ref"] = row.get("agent_ref") or {"type": AGENTS, "name": names.agent}
         make_room_for(len(routed), required=False)
 
         def results() -> Iterator[Awaitable[Result]]:

@@ -55,10 +55,19 @@ def key_problems(composed: Composed) -> Iterator[tuple[str, str]]:
             yield key, f"'{key}'{where} has no known server type.{typo}"
         elif key in REFUSED:
             yield key, f"Cannot use '{key}'{where}: {REFUSED[key]}."
+        elif key == "token_id_capture" and _sends_tokens_away(composed.values[key]):
+            yield key, f"Cannot use the sink or external_staging of '{key}'{where}: tokens are kept in each rollout."
         elif key not in _KNOWN and not is_inert(key):
             is_free = has_servers or origin == ENV_FILE
             if (hint := did_you_mean(key, _KNOWN, closeness=0.9 if is_free else 0.65)) or not is_free:
                 yield key, f"Unknown setting '{key}'{where}.{hint}"
+
+
+def _sends_tokens_away(block: Any) -> bool:
+    """A trainer that waits for them there would get none."""
+    return isinstance(block, dict) and bool(
+        block.get("enabled") and (block.get("sink") or block.get("external_staging"))
+    )
 
 
 def _misspelt_type(value: Any) -> str:
