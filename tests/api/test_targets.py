@@ -124,7 +124,7 @@ def test_columns_are_mapped_to_fields():
     rows = [{"question": "Say bee", "answers": {"text": ["bee"]}}]
     given = {"environment": "exact_match", "input": rows, "model": ScriptedModel("bee")}
     assert evaluate(**given, columns={"input": "question", "answer": "answers.text.0"}).mean_reward == 1
-    with pytest.raises(GymError, match="no column 'questoin'.*Did you mean 'question'"):
+    with pytest.raises(GymError, match=r"no column 'questoin'.*Did you mean 'question'"):
         evaluate(**given, columns={"input": "questoin"})
 
 
