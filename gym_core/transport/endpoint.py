@@ -45,15 +45,24 @@ class Endpoint:
         self._watcher = asyncio.create_task(self._watch())
 
     @classmethod
-    async def open(cls, config: EndpointConfig, path: str, *, model: str | None, ping: Mapping[str, Any]) -> "Endpoint":
+    async def open(
+        cls,
+        config: EndpointConfig,
+        path: str,
+        *,
+        model: str | None,
+        ping: Mapping[str, Any],
+        key_header: str | None = None,
+    ) -> "Endpoint":
         """Wait for every replica to answer.
 
         `path` is the route below the base URL. `ping` is the cheapest request that the route takes, without its
         `model`; it is sent only while requests fail, to learn whether the server or the request is at fault.
+        `key_header` is the header for the API key, where the server does not take it as a bearer token.
         """
         if not config.base_url:
             raise UsageError("This model type needs a server: give --model-url, such as http://localhost:8000/v1.")
-        replicas = [Replica(url, path, config) for url in config.base_url]
+        replicas = [Replica(url, path, config, key_header) for url in config.base_url]
         try:
             served: list[str] = []
             if seconds := config.readiness_timeout_seconds or (0 if model else 10):
@@ -74,18 +83,18 @@ class Endpoint:
             raise
         return cls(config, replicas, served, {**ping, "model": model or served[0]})
 
-    async def post(self, body: Mapping[str, Any], parse: Callable[[Any], Reply]) -> Reply:
+    async def post(self, body: Mapping[str, Any], parse: Callable[[Any], Reply], *, route: str | None = None) -> Reply:
         """Send a JSON body and return `parse` of the JSON reply.
 
         A reply that `parse` cannot read (`ValueError`, `LookupError`, `TypeError` or `AttributeError`) is retried
         like a server error. Raises `ContextOverflow`, `ModelError` when this request cannot succeed, and `GymError`
-        when none can.
+        when none can. `route` names another route of the same server, beside `/v1`, such as `tokenize`.
         """
         payload, began = jsonio.dumps(body), time.monotonic()
         tries = counted = timeouts = pardons = 0
         limited_since = limited_for = 0.0
         while True:
-            replica, outcome = await self._attempt(payload, parse)
+            replica, outcome = await self._attempt(payload, parse, route, is_retry=tries > 0)
             if not isinstance(outcome, Fault):
                 return outcome
             if outcome.kind not in _STRAIN:
@@ -112,31 +121,34 @@ class Endpoint:
         self._watcher.cancel()
         await asyncio.gather(self._watcher, *(replica.close() for replica in self._replicas), return_exceptions=True)
 
-    async def _attempt(self, payload: bytes, parse: Callable[[Any], Reply]) -> tuple[Replica, Reply | Fault]:
+    async def _attempt(
+        self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, is_retry: bool
+    ) -> tuple[Replica, Reply | Fault]:
         await self._throttle.acquire()
         strain = 0.0
         try:
             if self._fatal:
                 raise GymError(self._fatal)
-            replica, sent = self._choose(), time.monotonic()
-            outcome = await replica.post(payload, parse)
-            if not isinstance(outcome, Fault):
-                self._health.succeeded(replica, sent)
-            else:
+            replica, sent = self._choose(is_retry), time.monotonic()
+            outcome = await replica.post(payload, parse, route)
+            if isinstance(outcome, Fault):
                 strain = _STRAIN.get(outcome.kind, 0.0)
+            elif not route:  # A server whose engine has died may still tokenize.
+                self._health.succeeded(replica, sent)
             if (strain or replica.back_at > sent) and (stopwatch := STOPWATCH.get()):  # Wasted, or sat out an outage.
                 stopwatch.discount(time.monotonic() - sent)
             return replica, outcome
         finally:
             self._throttle.release(strain, id(payload))
 
-    def _choose(self) -> Replica:
+    def _choose(self, is_retry: bool) -> Replica:
         """The episode's own replica, which has its prefix cached; failing that, the least busy one that works."""
         if len(self._replicas) == 1:
             return self._replicas[0]
         now, episode = time.monotonic(), EPISODE.get()
         replica = self._homes.get(episode) if episode else None
-        if replica is None or replica.resting_until > now or replica.down:
+        # Another episode's failure is no reason to move: in training, replicas may differ in their weights.
+        if replica is None or replica.down or (is_retry and replica.resting_until > now):
             self._replicas.append(self._replicas.pop(0))  # Ties take turns.
             replica = min(self._replicas, key=lambda one: (bool(one.down), max(one.resting_until, now), one.in_flight))
             if episode:

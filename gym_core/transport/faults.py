@@ -24,6 +24,7 @@ _OVERFLOW = re.compile(
 )
 _WRONG_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such) model\b|not a valid model|server is pinned to"
+    r"|DeploymentNotFound|not_found_error model:"
     r"|\bmodel \S{0,200} ?(does not exist|(is |was )?not found)",
     re.IGNORECASE,
 )
@@ -70,7 +71,7 @@ def classify(status: int, body: str, headers: Mapping[str, str], proven: bool) -
 
 
 def _kind(status: int, body: str, proven: bool) -> Kind:
-    if status in (401, 402) or "insufficient_quota" in body:
+    if status in (401, 402) or "insufficient_quota" in body or (status == 400 and "credit balance is too low" in body):
         return Kind.DENIED
     if status == 429:
         return Kind.RATE_LIMITED

@@ -24,7 +24,7 @@ _REST_SECONDS = 2.0
 
 
 class Replica:
-    def __init__(self, url: str, path: str, config: EndpointConfig) -> None:
+    def __init__(self, url: str, path: str, config: EndpointConfig, key_header: str | None) -> None:
         base = URL(url)
         # People paste the server's bare address, or the whole route, as often as the base URL.
         prefix = base.path.rstrip("/").removesuffix(path) if base.path != "/" else "/v1"
@@ -43,9 +43,12 @@ class Replica:
         self._sent: dict[object, float] = {}
         self._route = base.with_path(prefix + path, keep_query=True)
         self._models = base.with_path(prefix + "/models", keep_query=True)
+        self._root = base.with_path(prefix.removesuffix("/v1") or "/", keep_query=True)
         self._secrets = [*secrets_in(config.model_dump()), base.password or ""]
         headers = {"Content-Type": "application/json"}
-        if config.api_key and not base.user:
+        if config.api_key and key_header:
+            headers[key_header] = config.api_key.get_secret_value()
+        elif config.api_key and not base.user:
             headers["Authorization"] = f"Bearer {config.api_key.get_secret_value()}"
         # Looked up once: aiohttp's `trust_env` would do it in a thread for every request.
         direct = base.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(base.host or "")
@@ -71,13 +74,16 @@ class Replica:
     def is_available(self) -> bool:
         return not (self.down or self.full)
 
-    async def post(self, payload: bytes, parse: Callable[[Any], Reply]) -> Reply | Fault:
+    async def post(self, payload: bytes, parse: Callable[[Any], Reply], route: str | None = None) -> Reply | Fault:
+        url = self._root.joinpath(route).with_query(self._root.query) if route else self._route
         ticket = object()
         self._sent[ticket] = time.monotonic()
         try:
-            outcome = await self._send("POST", self._route, payload, parse)
+            outcome = await self._send("POST", url, payload, parse)
         finally:
             del self._sent[ticket]
+        if route and isinstance(outcome, Fault) and outcome.status in (404, 405):
+            outcome.kind = Kind.BAD_REQUEST  # A server that lacks a side route is not the worse for it.
         if isinstance(outcome, Fault) and outcome.unhealthy:
             self.failing, self.resting_until = True, time.monotonic() + _REST_SECONDS
         return outcome

@@ -1,1 +1,1 @@
-"""The model type anthropic."""
+"""The model type `anthropic`: Claude, over the Messages API."""

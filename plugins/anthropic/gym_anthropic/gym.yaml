@@ -1,1 +1,4 @@
-environments: {}
+model_types:
+  anthropic:
+    target: gym_anthropic.model:Anthropic
+    description: Anthropic's Messages API, with tools, thinking and prompt caching

@@ -9,9 +9,12 @@ Message = dict[str, Any]
 
 
 def to_messages(
-    request: Request, reasoning_fields: Sequence[str] = ("reasoning_content", "reasoning")
+    request: Request, reasoning_fields: Sequence[str] = ("reasoning_content", "reasoning"), carried: Sequence[str] = ()
 ) -> list[Message]:
-    """The conversation. The model's earlier reasoning goes into each of `reasoning_fields`."""
+    """The conversation. The model's earlier reasoning goes into each of `reasoning_fields`.
+
+    The `carried` fields of the model's items are copied to its messages.
+    """
     messages: list[Message] = []
     turn: Message | None = None  # The assistant message that adjacent items of the model fold into.
     for item in request.input:
@@ -27,6 +30,7 @@ def to_messages(
                 turn = {"role": "assistant", "content": ""}
                 messages.append(turn)
             _fold(turn, kind, item, reasoning_fields)
+            turn.update({name: item[name] for name in carried if name in item})
     if request.instructions:
         texts = [request.instructions]
         while messages and messages[0]["role"] in ("system", "developer"):

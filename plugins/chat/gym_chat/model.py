@@ -8,9 +8,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from gym_chat.messages import to_messages, to_tools
-from gym_chat.reply import to_response
-from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall
+from gym_chat.capture import Capture
+from gym_chat.messages import Message, to_messages, to_tools
+from gym_chat.reply import REASONING_DETAILS, to_response
+from gym_chat.tokens import TOKEN_FIELDS
+from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall, operational
 
 log = logging.getLogger(__name__)
 
@@ -40,22 +42,35 @@ class Chat(Model):
         max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = Field(
             "max_tokens", description="The name of the output limit. OpenAI's reasoning models need the second."
         )
+        key_variables: list[str] = operational(
+            ["VLLM_API_KEY", "OPENAI_API_KEY"], description="Where to look for a key in the environment, in order."
+        )
+        return_token_id_information: bool = Field(False, description="Record each call's token ids, for training.")
+        request_prompt_and_generation_token_ids: bool = operational(
+            True, description="Ask for those ids in the reply, which saves a call to /tokenize."
+        )
 
     config: Config
     _endpoint: Endpoint | None = None
+    _capture: Capture | None = None
     _check_parser = True
 
     async def start(self) -> None:
         config = self.config
-        if not config.api_key and (key := os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY")):
+        if not config.api_key and (key := next(filter(None, map(os.environ.get, config.key_variables)), None)):
             config = self.Config.model_validate(dict(config) | {"api_key": key})
         ping = {"messages": [{"role": "user", "content": "ping"}], config.max_tokens_field: 1}
-        self._endpoint = await Endpoint.open(config, "/chat/completions", model=config.model, ping=ping)
+        self._endpoint = await self._open(config, ping)
         self.config = config.model_copy(update={"model": self._endpoint.model})
+        if config.return_token_id_information:
+            self._capture = Capture(self._endpoint, config.request_prompt_and_generation_token_ids)
 
     async def respond(self, request: Request) -> Response:
         assert self._endpoint, "start() comes first"
-        response = await self._endpoint.post(self._body(request), to_response)
+        if self._capture:
+            response = await self._capture.complete(self._body(request), self._messages)
+        else:
+            response = await self._endpoint.post(self._body(request), to_response)
         if self._check_parser and request.tools and not response.incomplete_details:
             if response.tool_calls:
                 self._check_parser = False
@@ -71,17 +86,26 @@ class Chat(Model):
         if self._endpoint:
             await self._endpoint.close()
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        config, params = self.config, request.to_dict()
-        if unsupported := [name for name in _RESPONSES_ONLY if params.get(name)]:
-            raise ModelError(f"'{unsupported[0]}' needs the Responses API: use --model-type openai.", status=400)
+    async def _open(self, config: Config, ping: dict[str, Any]) -> Endpoint:
+        return await Endpoint.open(config, "/chat/completions", model=config.model, ping=ping)
+
+    def _messages(self, request: Request) -> list[Message]:
+        config = self.config
         named = {"both": ("reasoning_content", "reasoning"), "none": ()}
-        messages = to_messages(request, named.get(config.reasoning_field, (config.reasoning_field,)))
+        reasoning = named.get(config.reasoning_field, (config.reasoning_field,))
+        carried = (*(TOKEN_FIELDS if self._capture else ()), *([REASONING_DETAILS] if reasoning else ()))
+        messages = to_messages(request, reasoning, carried)
         for message in messages:
             if message["role"] == "developer" and config.replace_developer_role_with_system:
                 message["role"] = "system"
             for call in message.get("tool_calls", ()):
                 call["function"]["arguments"] = _acceptable(call["function"]["arguments"])
+        return messages
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        config, params = self.config, request.to_dict()
+        if unsupported := [name for name in _RESPONSES_ONLY if params.get(name)]:
+            raise ModelError(f"'{unsupported[0]}' needs the Responses API: use --model-type openai.", status=400)
         body = config.extra_body | _from_metadata(request, "extra_body")
         body |= {name: params[name] for name in _SAME if name in params} | _translated(params)
         if request.max_output_tokens:
@@ -90,7 +114,7 @@ class Chat(Model):
             body |= {"tools": tools} | _tool_settings(params)
         if template := config.chat_template_kwargs | _from_metadata(request, "chat_template_kwargs"):
             body["chat_template_kwargs"] = body.get("chat_template_kwargs", {}) | template
-        return body | config.sampling_overrides | {"model": config.model, "messages": messages}
+        return body | config.sampling_overrides | {"model": config.model, "messages": self._messages(request)}
 
 
 def _acceptable(arguments: str) -> str:

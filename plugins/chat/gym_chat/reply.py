@@ -5,10 +5,13 @@ from typing import Any
 
 from gym_core import Response, ToolCall, Usage
 
+REASONING_DETAILS = "reasoning_details"
+"""OpenRouter's signed reasoning, which Claude and Gemini need back unchanged after a tool call."""
+
 _CUT_SHORT = {"length": "max_output_tokens", "model_length": "context_overflow", "content_filter": "content_filter"}
 
 
-def to_response(completion: dict[str, Any]) -> Response:
+def to_response(completion: dict[str, Any], with_logprobs: bool = True) -> Response:
     """Raises what `Endpoint.post` takes for a garbled reply."""
     choice = completion["choices"][0]
     message, finish = choice["message"], choice.get("finish_reason")
@@ -24,7 +27,9 @@ def to_response(completion: dict[str, Any]) -> Response:
         model=completion.get("model") or "",
         usage=_usage(completion["usage"]) if completion.get("usage") else None,
     )
-    if logprobs := (choice.get("logprobs") or {}).get("content"):
+    if details := message.get(REASONING_DETAILS):
+        response.output[0][REASONING_DETAILS] = details
+    if with_logprobs and (logprobs := (choice.get("logprobs") or {}).get("content")):
         for item in response.output:
             if item["type"] == "message":
                 item["content"][0]["logprobs"] = logprobs

@@ -1,1 +1,1 @@
-"""The model type `openai`: any server of the Responses API."""
+"""The model types `openai`, for any server of the Responses API, and `azure_openai_model`."""

@@ -3,3 +3,6 @@ model_types:
     target: gym_openai.model:OpenAI
     description: OpenAI, or any other server of the Responses API
     aliases: [openai_model]
+  azure_openai_model:
+    target: gym_openai.azure:Azure
+    description: A deployment of Azure OpenAI, over Chat Completions

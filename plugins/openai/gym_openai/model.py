@@ -7,10 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
+from gym_chat.tokens import TOKEN_FIELDS
 from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall
 
 _DEFAULT_URL = "https://api.openai.com/v1"
 _OURS = ("extra_body", "chat_template_kwargs")
+_FOR_TRAINERS = frozenset((*TOKEN_FIELDS, "routed_experts"))
 
 
 class OpenAI(Model):
@@ -57,6 +59,8 @@ class OpenAI(Model):
 
 def _acceptable(item: dict[str, Any]) -> dict[str, Any]:
     """Servers parse the calls in a conversation, and refuse all of it if the model has written one badly."""
+    if not _FOR_TRAINERS.isdisjoint(item):  # The history is another model's. OpenAI refuses unknown fields.
+        item = {name: value for name, value in item.items() if name not in _FOR_TRAINERS}
     with contextlib.suppress(ValueError):
         if item.get("type") != "function_call" or ToolCall("", item.get("arguments") or "", "").parse():
             return item

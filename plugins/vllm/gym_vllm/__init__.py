@@ -1,1 +1,1 @@
-"""The model type that starts vLLM."""
+"""The model type `vllm`, which runs a vLLM server of its own."""

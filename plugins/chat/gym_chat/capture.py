@@ -1,0 +1,130 @@
+"""Calls to vLLM that record their tokens, and whose prompts go on from the tokens of the turn before.
+
+Left alone, a server tokenizes the whole conversation anew from its text, which need not give the tokens that were
+sampled. vLLM's chat route takes a prompt's ids in `kv_transfer_params`, and still parses tool calls and reasoning.
+"""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from gym_chat.messages import Message
+from gym_chat.reply import to_response
+from gym_chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, is_bundled, tokens_in
+from gym_core import Endpoint, ModelError, Request, Response
+
+log = logging.getLogger(__name__)
+
+Body = dict[str, Any]
+
+_ASK_FOR_TOKENS = {"logprobs": True, "top_logprobs": 0, "return_tokens_as_token_ids": True}
+_SHAPE_THE_PROMPT = (
+    "model",
+    "tools",
+    "chat_template",
+    "chat_template_kwargs",
+    "reasoning_effort",
+    "response_format",
+    "documents",
+    "add_generation_prompt",
+    "continue_final_message",
+    "add_special_tokens",
+    "media_io_kwargs",
+    "mm_processor_kwargs",
+    "required_prefix_token_ids",
+)
+_REMEMBERED_TURNS = 100_000
+_MOST_AFTER_END = 2  # The tokens of white space that a template may put after the one that ends a turn.
+
+
+class Capture:
+    def __init__(self, endpoint: Endpoint, ids_in_reply: bool) -> None:
+        self._endpoint = endpoint
+        self._asks = _ASK_FOR_TOKENS | ({"return_token_ids": True} if ids_in_reply else {})
+        self._turns: OrderedDict[int, None] = OrderedDict()
+        """A mark of each conversation as it stood after a turn. If an agent edits one, its tokens are stale."""
+        self._has_warned = False
+
+    async def complete(self, body: Body, as_messages: Callable[[Request], list[Message]]) -> Response:
+        """One turn with its tokens. Raises `ModelError` if they are missing or unsound."""
+        if body.get("n") not in (None, 1):
+            raise ModelError("Token ids are recorded for one choice: remove 'n', and use --num-repeats.", status=400)
+        body = body | self._asks
+        if exact := await self._exact_prompt(body):
+            handed = (body.get("kv_transfer_params") or {}) | {PROMPT: exact}
+            body |= {"kv_transfer_params": handed, "return_token_ids": True}
+        response, completion = await self._endpoint.post(body, lambda reply: (to_response(reply, False), reply))
+        choice = completion["choices"][0]
+        try:
+            prompt, generation, log_probs = tokens_in(completion)
+            if prompt is None:
+                prompt = await self._tokenize(body)
+                if response.usage and response.usage.input_tokens not in (0, len(prompt)):
+                    raise ValueError(f"It read {response.usage.input_tokens} tokens, but /tokenize gave {len(prompt)}.")
+            response.with_tokens(prompt, generation, log_probs)
+        except ValueError as error:
+            raise ModelError(f"The model server gave no sound token ids. {error}") from None
+        if experts := choice["message"].get("routed_experts") or choice.get("routed_experts"):
+            response.output[-1]["routed_experts"] = experts
+        if exact and prompt != exact:
+            self._warn("The server did not take a prompt as token ids, which needs a recent vLLM and no images")
+        ended_itself = generation and not response.incomplete_details and not isinstance(choice.get("stop_reason"), str)
+        if ended_itself and not is_bundled(completion):
+            self._remember(body, response, as_messages(Request.model_construct(input=response.output))[0])
+        return response
+
+    def _remember(self, body: Body, response: Response, turn: Message) -> None:
+        has_reasoning = response.output[0]["type"] == "reasoning"
+        if has_reasoning and not (turn.get("reasoning") or turn.get("reasoning_content")):
+            return  # The model is not meant to see it again, and its tokens would show it.
+        self._turns[_mark(body, [*body["messages"], turn])] = None
+        if len(self._turns) > _REMEMBERED_TURNS:
+            self._turns.popitem(last=False)
+
+    async def _exact_prompt(self, body: Body) -> list[int] | None:
+        """The earlier tokens and then those of what is new; None where the server's own rendering is to be used."""
+        messages = body["messages"]
+        end = max((number for number, one in enumerate(messages, 1) if one["role"] == "assistant"), default=0)
+        if not (end and GENERATION in messages[end - 1] and _mark(body, messages[:end]) in self._turns):
+            return None
+        earlier: list[int] = messages[end - 1][PROMPT] + messages[end - 1][GENERATION]
+        try:
+            whole = await self._tokenize(body)
+            if whole[: len(earlier)] == earlier:
+                return None
+            head = await self._tokenize(body | {"messages": messages[:end], "add_generation_prompt": False})
+        except ModelError as error:
+            if error.status not in (400, 403, 404, 405):
+                raise
+            if error.status != 400:  # What is wrong with the request itself, the chat route will say.
+                self._warn("The server has no /tokenize")
+            return None
+        added = _after_turn(head, whole, earlier[-1])
+        return None if added is None else earlier + added
+
+    async def _tokenize(self, body: Body) -> list[int]:
+        asked = {name: body[name] for name in (*_SHAPE_THE_PROMPT, "messages") if name in body}
+        return await self._endpoint.post(asked, lambda reply: list(reply["tokens"]), route="tokenize")
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s. Where history is tokenized differently, a rollout becomes several sequences.", cause)
+
+
+def _mark(body: Body, messages: list[Message]) -> int:
+    texts = [{key: value for key, value in one.items() if key not in TOKEN_FIELDS} for one in messages]
+    return hash(repr([texts, [body.get(name) for name in _SHAPE_THE_PROMPT], len(messages[-1].get(PROMPT) or ())]))
+
+
+def _after_turn(head: list[int], whole: list[int], end_token: int) -> list[int] | None:
+    """What `whole` has after the turn that `head` ends with; None if the template has since rewritten the history.
+
+    The token at which the model stopped is the last of its turn or, as in GLM's template, the first of the next.
+    """
+    last = len(head) - 1
+    for place in (*range(last, last - _MOST_AFTER_END - 1, -1), last + 1):
+        if whole[place : place + 1] == [end_token]:
+            return whole[place + 1 :] if whole[:place] == head[:place] else None
+    return None
