@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from gym_core import jsonio
 from gym_core.datasets.rows import check_depth
 from gym_core.masking import scrub
+from gym_core.serve import messages
 from gym_core.serve.guard import HEALTH_PATHS, Guard
 from gym_core.serve.meters import Meters
 from gym_core.serve.site import NO_SESSION, Call, Crash, Refusal, Route, Site, check
@@ -57,8 +58,7 @@ class App:
             reply = await self._answer(site, route, call)
         except Refusal as refusal:
             detail = scrub(refusal.detail, self._secrets) if isinstance(refusal.detail, str) else refusal.detail
-            for_openai = {"error": {"message": _in_words(detail)}} if path.startswith("/v1/") else {}
-            reply = _json({"detail": detail, **for_openai}, refusal.status)
+            reply = _refused(path, refusal.status, detail, refusal.code)
         except ClientDisconnect:
             return None
         except Exception as error:
@@ -89,7 +89,9 @@ class App:
         if route is None:
             raise Refusal(404, "Not Found")
         if request.method != (method := "POST" if route.body else "GET"):
-            return _json({"detail": "Method Not Allowed"}, 405, {"Allow": method})
+            reply = _refused(call.path, 405, "Method Not Allowed")
+            reply.headers["Allow"] = method
+            return reply
         if route.body:
             call.json = await self._read(request)
             check(route.body, call.json)
@@ -146,7 +148,8 @@ class App:
             return _json({"detail": Refusal.invalid(crash.failure.message).detail}, 422)
         log.warning("%s failed in %s", site.name, message[:500])
         log.debug("%s", crash.failure.traceback)
-        return _json(f"{site.name} failed in {message}", 500)
+        words = f"{site.name} failed in {message}"
+        return _json(*messages.to_error(500, words)) if path == messages.PATH else _json(words, 500)
 
     def _table(self, site: Site) -> dict[str, Route]:
         async def health(call: Call) -> Response:
@@ -170,11 +173,22 @@ class App:
         return table
 
 
+def _refused(path: str, status: int, detail: Any, code: str | None = None) -> Response:
+    """NeMo Gym's clients read `detail`, and OpenAI's `error`."""
+    if path.startswith(messages.PATH):
+        return _json(*messages.to_error(status, _in_words(detail)))
+    if not path.startswith("/v1/"):
+        return _json({"detail": detail}, status)
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    error = {"message": _in_words(detail), "type": kind, "param": None, "code": code}
+    return _json({"detail": detail, "error": error}, status)
+
+
 def _in_words(detail: Any) -> str:
     if isinstance(detail, str):
         return detail
     return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in detail)
 
 
-def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(jsonio.dumps(value), status, headers, "application/json")
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(jsonio.dumps(value), status, media_type="application/json")

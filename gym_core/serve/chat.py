@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gym_core.schema import items
+from gym_core.schema import items, tokens
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.response import Response
 
 Json = dict[str, Any]
 
+TRAINING_FIELDS = (*tokens.FIELDS, "routed_experts")
+"""On an assistant message here, and on the last item of its turn in the Responses API."""
 _SAME = ("temperature", "top_p", "parallel_tool_calls", "user", "service_tier", "store", "metadata")
 _TRANSLATED = """
     messages model n stream stream_options tools tool_choice max_tokens max_completion_tokens response_format
@@ -47,13 +49,22 @@ def _items(message: Json) -> Iterator[Item]:
     elif role != "assistant":
         yield {"type": "message", "role": role, "content": content if isinstance(content, str) else _parts(content)}
     else:
-        if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-            yield items.reasoning_item(reasoning)
-        if content or not message.get("tool_calls"):
-            yield items.assistant_message(items.text_of(content))
-        for call in message.get("tool_calls") or ():
-            function = call["function"]
-            yield items.call_item(ToolCall(function["name"], function.get("arguments", "{}"), call["id"]))
+        *first, last = _turn(message, content)
+        yield from (*first, last | _training_fields(message))
+
+
+def _turn(message: Json, content: Any) -> Iterator[Item]:
+    if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+        yield items.reasoning_item(reasoning)
+    if content or not message.get("tool_calls"):
+        yield items.assistant_message(items.text_of(content))
+    for call in message.get("tool_calls") or ():
+        function = call["function"]
+        yield items.call_item(ToolCall(function["name"], function.get("arguments", "{}"), call["id"]))
+
+
+def _training_fields(holder: Json) -> Json:
+    return {name: holder[name] for name in TRAINING_FIELDS if holder.get(name) is not None}
 
 
 def _parts(parts: list[Json]) -> list[Json]:
@@ -78,6 +89,7 @@ def to_completion(response: Response) -> Json:
     message: Json = {"role": "assistant", "content": response.text or (None if calls else ""), "refusal": None}
     message |= {"reasoning_content": response.reasoning} if response.reasoning else {}
     message |= {"tool_calls": calls} if calls else {}
+    message |= _training_fields(response.output[-1]) if response.output else {}
     cut_short = response.incomplete_details and _FINISH.get(str(response.incomplete_details.get("reason")), "length")
     parts = (one for item in response.output if isinstance(item.get("content"), list) for one in item["content"])
     logprobs = [token for part in parts for token in part.get("logprobs") or ()]

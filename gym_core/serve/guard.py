@@ -29,8 +29,9 @@ class Guard:
             return
         if self.token:
             scheme, _, offered = headers.get("authorization", "").partition(" ")
-            offered = offered if scheme.lower() == "bearer" else ""
-            if not hmac.compare_digest(offered.encode(), self.token.encode()):
+            # Anthropic's clients have a header of their own.
+            keys = (offered if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+            if not any(hmac.compare_digest(key.encode(), self.token.encode()) for key in keys):
                 raise Refusal(401, "Send the server's token in the header 'Authorization: Bearer TOKEN'.")
         elif not self.open_to_others:
             peer, here = request.scope["client"][0], request.scope["server"][0]

@@ -22,10 +22,12 @@ NO_SESSION = "none"
 class Refusal(Exception):
     """The request is at fault. The reply is `{"detail": ...}`."""
 
-    def __init__(self, status: int, detail: Any) -> None:
+    def __init__(self, status: int, detail: Any, code: str | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.detail = detail
+        self.code = code
+        """OpenAI's name for the cause."""
 
     @classmethod
     def invalid(cls, reason: object) -> "Refusal":
