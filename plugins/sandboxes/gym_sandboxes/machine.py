@@ -10,7 +10,7 @@ import stat
 import sys
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -121,17 +121,28 @@ class WholeMachine(Namespaces):
     async def build(cls, recipe: Recipe, machine: Machine, layout: Layout) -> Self:
         arguments = [*layout.view, "--dir", _ROOT, "--dir", "/scratch/trash", "--tmpfs", _SPARE]
         self = await cls.create(recipe, machine, arguments + ["--unshare-net"] * (not machine.network))
-        self._layout, self._spares = layout, dict[PurePosixPath, str]()
+        self._layout, self._spares, self._copying = layout, dict[PurePosixPath, str](), list[asyncio.Task[None]]()
         self._namespaces += ["--net"] * (not machine.network)
         try:
-            await asyncio.to_thread(self._furnish)
+            await self._in_thread(self._furnish)
         except BaseException:
             await self.close()
             raise
         return self
 
+    async def _in_thread(self, copy: Callable[[], None]) -> None:
+        """A thread cannot be cancelled, so `close` waits for it before the root's descriptor can be given out again."""
+        self.clock()
+        self._copying.append(asyncio.create_task(asyncio.to_thread(copy)))
+        await asyncio.shield(self._copying[-1])
+
+    async def close(self) -> None:
+        while running := [task for task in self._copying if not task.done()]:
+            await asyncio.wait(running)
+        await super().close()
+
     def _tree(self, root: str = _ROOT) -> Tree:
-        holder = Path(f"/proc/{self._pid}/root")
+        holder = self._root.path
         return Tree(holder / root[1:], holder / "scratch/trash", NOBODY if os.geteuid() == 0 else -1)
 
     def _furnish(self) -> None:
@@ -161,8 +172,7 @@ class WholeMachine(Namespaces):
         self._user = int(name) if name.isdecimal() else _USERS.get(name, 1000)
 
     async def put(self, folder: Path, path: str) -> None:
-        self.clock()
-        await asyncio.to_thread(self._put, folder, absolute(path, self._layout.plan.workdir or "/"))
+        await self._in_thread(lambda: self._put(folder, absolute(path, self._layout.plan.workdir or "/")))
 
     def _put(self, folder: Path, path: PurePosixPath) -> None:
         taken = (*self._layout.sealed, PurePosixPath("/dev"), PurePosixPath("/proc"))
@@ -191,7 +201,7 @@ class WholeMachine(Namespaces):
 
     def _kill_all(self) -> bool:
         """Whether there was anything to kill."""
-        self.clock()
+        self.clock()  # Samples the workspace's own /proc, or raises.
         for folder in (living := self._meter.processes):
             with suppress(OSError):  # It has just ended.
                 descriptor = os.open(folder, os.O_DIRECTORY)

@@ -11,13 +11,13 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from gym_core import Limits, Workspace
 from gym_sandboxes import view
 from gym_sandboxes.child import Child, base_environment
 from gym_sandboxes.meter import Meter
+from gym_sandboxes.root import Root
 
 NOBODY = 65534
 MB = 1 << 20
@@ -41,9 +41,9 @@ class Recipe:
 
 
 class Namespaces(Workspace):
-    def __init__(self, recipe: Recipe, limits: Limits, holder: Child, pid: int) -> None:
-        self._recipe, self._limits, self._holder, self._pid = recipe, limits, holder, pid
-        self._meter = Meter(Path(f"/proc/{pid}/root/proc"), Path(f"/proc/{pid}/root/scratch"))
+    def __init__(self, recipe: Recipe, limits: Limits, holder: Child, pid: int, root: Root) -> None:
+        self._recipe, self._limits, self._holder, self._pid, self._root = recipe, limits, holder, pid, root
+        self._meter = Meter(root.path / "proc", root.path / "scratch")
         self._children: list[Child] = []
         self._namespaces = ["--mount", "--pid"]
         self._starting = 0
@@ -63,7 +63,12 @@ class Namespaces(Workspace):
         with os.fdopen(os.memfd_create("info"), "rb") as info:
             command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", "printf . && cat; exit"]
             holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno()])
-            return cls(recipe, limits, holder, json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
+            try:
+                facts = json.loads(os.pread(info.fileno(), 4096, 0))
+                return cls(recipe, limits, holder, facts["child-pid"], Root(facts["child-pid"], facts["pid-namespace"]))
+            except OSError as error:
+                await holder.close()
+                raise RuntimeError(f"The sandbox's workspace is gone: {error}") from None
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
         variables = self._variables() | dict(env or {})
@@ -109,6 +114,7 @@ class Namespaces(Workspace):
     def clock(self) -> float:
         """Each reading also enforces the limit on the memory of all the processes together."""
         try:
+            self._root.check()
             self._meter.sample(starting=self._starting > 0)
             if not self._starting and self._meter.exceeds(self._limits.memory_mb * MB):
                 for child in self._children:
@@ -128,6 +134,7 @@ class Namespaces(Workspace):
     async def close(self) -> None:
         if self._guard:
             self._guard.cancel()
+        self._root.close()
         await asyncio.gather(*(child.close() for child in (*self._children, self._holder)))
 
 

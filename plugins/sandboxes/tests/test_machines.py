@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from gym_core import GymError, Machine
 from gym_sandboxes.bubblewrap import Bubblewrap
+from gym_sandboxes.root import Root
 
 
 def within(use, **fields):
@@ -104,7 +106,35 @@ def test_memory_is_limited():
 def test_check_says_what_will_not_hold(write):
     write({"env/Dockerfile": "FROM ubuntu:24.04"})
     notes = Bubblewrap().check(Machine(context=Path("env"), cpus=0.5, network=True))
-    assert [word in note for word, note in zip(["ubuntu:24.04", "processors", "loopback"], notes, strict=True)] == [
-        1
-    ] * 3
+    for word, note in zip(["ubuntu:24.04", "processors", "loopback"], notes, strict=True):
+        assert word in note
     assert len(Bubblewrap().check(Machine(cpus=os.cpu_count()))) == 1
+
+
+def test_a_process_of_the_hosts_is_never_taken_for_a_workspace():
+    for namespace in (1, Path("/proc/self/ns/pid").stat().st_ino):
+        with pytest.raises(OSError, match=r"not the workspace's|Permission denied"):
+            Root(os.getpid(), namespace)
+
+
+@pytest.mark.parametrize("end", ["killed", "closed"])
+def test_a_workspace_that_is_gone_signals_nothing_whoever_has_its_numbers(monkeypatch, end):
+    signalled = []
+    monkeypatch.setattr(signal, "pidfd_send_signal", lambda *arguments: signalled.append(arguments))
+
+    async def use(workspace):
+        if end == "killed":
+            os.kill(workspace._pid, signal.SIGKILL)
+            await workspace._holder.wait()
+        else:
+            await workspace.close()
+        workspace._pid, hosts = os.getpid(), [os.open("/", os.O_PATH) for _ in range(20)]
+        with pytest.raises(RuntimeError, match="gone"):
+            await workspace.end_processes()
+        with pytest.raises(RuntimeError, match="gone"):
+            await workspace.put(Path(), "/tests")
+        for descriptor in hosts:
+            os.close(descriptor)
+
+    within(use)
+    assert not signalled
