@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -119,7 +119,7 @@ def _load(catalog: Catalog, settings: Settings) -> TaskSet:
     raise UsageError(f"There are no tasks at '{target}'. {hint}")
 
 
-def _best_fit(catalog: Catalog, settings: Settings, machines: Mapping[str, Machine]) -> Fit:
+def _best_fit(catalog: Catalog, settings: Settings, machines: Mapping[str, Collection[Machine]]) -> Fit:
     """That of the chosen sandbox. With none chosen: of the default or a container engine, whichever runs the most."""
     if not machines:
         return Fit(settings.sandbox)
@@ -135,12 +135,12 @@ def _best_fit(catalog: Catalog, settings: Settings, machines: Mapping[str, Machi
     return best
 
 
-def _fit(catalog: Catalog, name: str, settings: Settings, machines: Mapping[str, Machine]) -> Fit:
+def _fit(catalog: Catalog, name: str, settings: Settings, machines: Mapping[str, Collection[Machine]]) -> Fit:
     fit, sandbox = Fit(name), None
-    for task, machine in machines.items():
+    for task, asked in machines.items():
         try:
             sandbox = sandbox or build_sandbox(catalog, name, settings.sandbox_options)
-            fit.shortfalls.update(sandbox.check(machine))
+            fit.shortfalls.update({note: 1 for machine in asked for note in sandbox.check(machine)})
         except GymError as error:
             fit.refusals[task] = f"Not in {name}: {str(error).rstrip('.')}."
     return fit

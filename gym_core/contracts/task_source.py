@@ -21,7 +21,7 @@ class TaskSet:
     """Why each of these has no row."""
     unsolved: Collection[str] = ()
     """Those that have no reference solution."""
-    machines: Mapping[str, Machine] = field(default_factory=dict)
+    machines: Mapping[str, Collection[Machine]] = field(default_factory=dict)
     """What each will ask of the sandbox. The run checks them before it starts."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Defaults for the run, such as `environment_options` and time limits. The user's own win."""
