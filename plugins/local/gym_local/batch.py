@@ -9,8 +9,8 @@ import torch
 from transformers import LogitsProcessorList
 
 from gym_core import ModelError
+from gym_local.checkpoint import Checkpoint
 from gym_local.jobs import Halt, Job
-from gym_local.loading import Checkpoint
 from gym_local.prompt import Prompt
 from gym_local.sampling import Sampler
 
@@ -24,6 +24,7 @@ class Row:
     sampler: Sampler
     limit: int
     generated: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
 
     @property
     def length(self) -> int:
@@ -43,10 +44,13 @@ def generate(checkpoint: Checkpoint, rows: list[Row], steps: int, after_step: Ca
             if row.job.over:
                 continue
             try:
-                row.generated.append(row.sampler.pick(logits[index]))
-                chosen[index, row.generated[-1]] = 1
+                token = row.sampler.pick(logits[index])
             except ModelError as error:
                 row.job.finish(error)
+                continue
+            row.generated.append(token)
+            row.log_probs.append(row.sampler.log_prob(logits[index], token))
+            chosen[index, token] = 1
         if not after_step():
             raise Halt
         return chosen

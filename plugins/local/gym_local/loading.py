@@ -3,10 +3,8 @@
 import logging
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +16,10 @@ from huggingface_hub.utils.tqdm import tqdm
 from transformers.utils import logging as transformers_logging
 
 from gym_core import GymError
+from gym_local.checkpoint import TEXT_ONLY, Checkpoint, context_length, stop_tokens
 from gym_local.options import Options
 
 _HOSTED = re.compile(r"(openai/)?(gpt-[3-9]|chatgpt|o[1-9]\b)|(\w+/)?(claude|gemini|grok)-|[^/]*:", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    name: str
-    model: Any
-    tokenizer: Any
-    processor: Any
-    """Encodes images. For a model that cannot be given any, a sentence that says why."""
-    context_length: int
-    stop_tokens: frozenset[int]
-    recommended: dict[str, Any]
-    """The sampling parameters that the model's makers suggest."""
 
 
 def load(options: Options, check: Callable[[], None]) -> Checkpoint:
@@ -60,7 +46,7 @@ def _load(source: str, options: Options, device: torch.device, check: Callable[[
         raise GymError(f"'{options.model}' is an encoder-decoder model. Choose a decoder-only chat model.")
     sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
-    processor = _processor(source, where) if sees else "It reads text only."
+    processor = _processor(source, where) if sees else TEXT_ONLY
     tokenizer.chat_template = _template(options, getattr(processor, "chat_template", None) or tokenizer.chat_template)
     check()
 
@@ -72,20 +58,21 @@ def _load(source: str, options: Options, device: torch.device, check: Callable[[
     )
     if missing := sorted(report["missing_keys"]):
         raise GymError(f"'{options.model}' lacks weights that it needs to generate text, such as {missing[0]}.")
-    # Sampling is done row by row elsewhere, so `generate` must add no penalty or cut-off of the checkpoint's.
-    settings = model.generation_config
-    model.generation_config = transformers.GenerationConfig(use_cache=True)  # type: ignore[no-untyped-call]
-    ends = settings.eos_token_id if isinstance(settings.eos_token_id, list) else [settings.eos_token_id]
-    longest = getattr(config.get_text_config(), "max_position_embeddings", None) or tokenizer.model_max_length
+    settings, model.generation_config = model.generation_config, plain_generation()
     return Checkpoint(
         name=options.model,
         model=model.to(device),
         tokenizer=tokenizer,
         processor=processor,
-        context_length=min(longest, options.context_length or sys.maxsize),
-        stop_tokens=frozenset(token for token in (*ends, tokenizer.eos_token_id) if token is not None),
+        context_length=context_length(config, tokenizer, options.context_length),
+        stop_tokens=stop_tokens(settings, tokenizer),
         recommended=_recommended(settings),
     )
+
+
+def plain_generation() -> Any:
+    """Sampling is done row by row elsewhere, so `generate` must add no penalty or cut-off of the checkpoint's."""
+    return transformers.GenerationConfig(use_cache=True)  # type: ignore[no-untyped-call]
 
 
 def _device(name: str) -> torch.device:

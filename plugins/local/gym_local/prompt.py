@@ -5,8 +5,9 @@ from typing import Any
 
 from gym_chat.messages import Message, to_messages, to_tools
 from gym_core import ContextOverflow, GymError, ModelError, Request
+from gym_local.checkpoint import Checkpoint
 from gym_local.images import read_image
-from gym_local.loading import Checkpoint
+from gym_local.stitching import Stitcher
 from gym_local.template import Template
 
 
@@ -23,13 +24,13 @@ class Prompter:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._template = Template(checkpoint.tokenizer, checkpoint.name)
+        self._stitcher = Stitcher(checkpoint, self._template)
 
     def encode(self, request: Request, variables: dict[str, Any]) -> Prompt:
         """Raises `ContextOverflow` unless the prompt leaves room for a reply."""
         messages, tools = to_messages(request, ("reasoning_content", "reasoning", "thinking")), to_tools(request)
         pictures = [picture for message in messages for picture in self._take_images(message)]
         text = self._template.render(messages, tools, variables)
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Tokenizers refuse a lone surrogate.
         images = None
         if pictures:
             images = self._checkpoint.processor(
@@ -38,7 +39,7 @@ class Prompter:
             tokens = images.pop("input_ids")[0].tolist()
             images.pop("attention_mask", None)
         else:
-            tokens = self._checkpoint.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+            tokens = self._stitcher.tokens(request, messages, tools, variables, text)
         if not tokens:
             raise ModelError("The prompt is empty.", status=400)
         if len(tokens) >= (limit := self._checkpoint.context_length):

@@ -1,12 +1,14 @@
 """From the tokens that the model wrote to a response."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gym_core import Response, ToolCall, Usage
-from gym_local.calls import MARKERS, UNREADABLE, split_calls
-from gym_local.loading import Checkpoint
-from gym_local.prompt import Prompt
+from gym_local.calls import MARKERS, UNREADABLE, Tools, split_calls
+from gym_local.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from gym_local.prompt import Prompt
 
 
 class Decoder:
@@ -18,38 +20,38 @@ class Decoder:
         added = self._tokenizer.added_tokens_decoder.items()
         self._hidden = {number for number, token in added if token.special and token.content not in kept}
 
-    def response(self, prompt: Prompt, generated: list[int], stopped: bool) -> Response:
+    def response(self, prompt: "Prompt", generated: list[int], log_probs: list[float], stopped: bool) -> Response:
         """`stopped` says that the last token is the model's own end of turn, not a limit's."""
+        response = self.read(prompt.text, prompt.tools, generated, stopped)
+        read, written = len(prompt.tokens), len(generated)
+        response.usage = Usage(input_tokens=read, output_tokens=written, total_tokens=read + written)
+        return response.with_tokens(prompt.tokens, generated, log_probs)
+
+    def read(self, prompt: str, tools: Tools, generated: list[int], stopped: bool) -> Response:
+        """The reasoning, the text and the calls in these tokens."""
         text = self._text([token for token in generated[: -1 if stopped else None] if token not in self._hidden])
-        if prompt.text.rstrip().endswith("<think>"):
+        if prompt.rstrip().endswith("<think>"):
             text = f"<think>{text}"
         turn = Response.of(text.strip())
-        reasoning, (text, calls) = turn.reasoning, split_calls(turn.text, prompt.tools)
+        reasoning, (text, calls) = turn.reasoning, split_calls(turn.text, tools)
         if not calls and getattr(self._tokenizer, "response_template", None):
-            reasoning, text, calls = self._by_template(prompt, generated, stopped) or (reasoning, text, calls)
-        read, written = len(prompt.tokens), len(generated)
-        return Response.of(
-            text,
-            reasoning=reasoning,
-            tool_calls=calls,
-            incomplete=None if stopped else "max_output_tokens",
-            model=self._name,
-            usage=Usage(input_tokens=read, output_tokens=written, total_tokens=read + written),
-        )
+            reasoning, text, calls = self._by_template(prompt, tools, generated, stopped) or (reasoning, text, calls)
+        incomplete = None if stopped else "max_output_tokens"
+        return Response.of(text, reasoning=reasoning, tool_calls=calls, incomplete=incomplete, model=self._name)
 
     def _by_template(
-        self, prompt: Prompt, generated: list[int], stopped: bool
+        self, prompt: str, tools: Tools, generated: list[int], stopped: bool
     ) -> tuple[str, str, list[ToolCall]] | None:
         """The reply as the tokenizer's own `response_template` reads it, which covers formats that we do not know."""
         raw = self._text(generated)
         try:
-            message = self._tokenizer.parse_response(raw, prefix=prompt.text, tools=prompt.tools or None)
+            message = self._tokenizer.parse_response(raw, prefix=prompt, tools=tools or None)
             calls = [_call(call.get("function", call)) for call in message.get("tool_calls") or ()]
         except Exception:  # It gives up on the whole reply over one malformed call.
-            return ("", "", [ToolCall(UNREADABLE, raw)]) if prompt.tools and stopped else None
+            return ("", "", [ToolCall(UNREADABLE, raw)]) if tools and stopped else None
         reasoning = message.get("thinking") or message.get("reasoning_content") or message.get("reasoning") or ""
         text = message.get("content") or ""
-        return (str(reasoning), text, calls) if isinstance(text, str) and (prompt.tools or not calls) else None
+        return (str(reasoning), text, calls) if isinstance(text, str) and (tools or not calls) else None
 
     def _text(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))

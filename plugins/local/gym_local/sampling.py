@@ -34,3 +34,8 @@ class Sampler:
             ranked, order = (chances / chances.sum()).sort(descending=True)
             chances[order[1:][ranked.cumsum(dim=0)[:-1] >= top_p]] = 0
         return int(torch.multinomial(chances, 1, generator=self._generator))
+
+    def log_prob(self, logits: torch.Tensor, token: int) -> float:
+        """As a trainer computes it: after the temperature, unless that is 0, and before `top_k` and `top_p`."""
+        temperature = self._parameters.temperature
+        return float(torch.log_softmax(logits if temperature < _COLDEST else logits / temperature, dim=0)[token])

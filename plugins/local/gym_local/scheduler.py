@@ -4,8 +4,8 @@ import torch
 
 from gym_core import GymError, ModelError
 from gym_local.batch import Row, generate
+from gym_local.checkpoint import Checkpoint
 from gym_local.jobs import Inbox, Job
-from gym_local.loading import Checkpoint
 from gym_local.options import Options
 from gym_local.parameters import Parameters, Reader
 from gym_local.prompt import Prompter
@@ -23,17 +23,17 @@ class Scheduler:
     as much as reading its unfinished rows again will, and those rows lead the next one.
     """
 
-    def __init__(self, checkpoint: Checkpoint, options: Options, inbox: Inbox) -> None:
+    def __init__(self, checkpoint: Checkpoint, options: Options) -> None:
         self._checkpoint = checkpoint
         self._options = options
-        self._inbox = inbox
         self._reader = Reader(options, checkpoint.recommended)
         self._prompter = Prompter(checkpoint)
         self._decoder = Decoder(checkpoint)
         self._rows: list[Row] = []  # Encoded and unfinished, oldest first.
 
-    def serve(self) -> None:
+    def serve(self, inbox: Inbox) -> None:
         """Run until the inbox closes, which raises `Halt`."""
+        self._inbox = inbox
         while True:
             self._inbox.check()
             self._rows = [row for row in self._rows if not row.job.over]
@@ -98,7 +98,7 @@ class Scheduler:
     def _answer_if_complete(self, row: Row) -> None:
         stopped = row.generated[-1] in self._checkpoint.stop_tokens
         if stopped or not row.remaining:
-            row.job.finish(self._decoder.response(row.prompt, row.generated, stopped))
+            row.job.finish(self._decoder.response(row.prompt, row.generated, row.log_probs, stopped))
 
 
 def _explained(error: Exception, rows: int) -> Exception:

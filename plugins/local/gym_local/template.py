@@ -1,6 +1,7 @@
 """A checkpoint's chat template, with whatever it leaves out made up for."""
 
 import logging
+import secrets
 from contextlib import suppress
 from typing import Any
 
@@ -60,6 +61,18 @@ class Template:
                 f"The chat template of '{self._name}' refused the conversation: {error}", status=400
             ) from error
 
+    def render_after(
+        self, place: int, messages: list[Message], tools: list[dict[str, Any]], variables: dict[str, Any]
+    ) -> str | None:
+        """The part of the prompt after the assistant's message at `place`, from the closing of that turn on.
+
+        A random word takes the message's place, so nothing that the model wrote can pass for its end.
+        """
+        word = secrets.token_hex(16)
+        marked = [*messages[:place], messages[place] | {"stand_in": word}, *messages[place + 1 :]]
+        _, found, after = self.render(marked, tools, variables).rpartition(word)
+        return after if found else None
+
     def _shows(self, messages: list[Message], tools: list[dict[str, Any]], *words: str) -> bool:
         try:
             text = self._apply(messages, tools, {})
@@ -69,7 +82,10 @@ class Template:
 
     def _apply(self, messages: list[Message], tools: list[dict[str, Any]], variables: dict[str, Any]) -> str:
         settings = {"add_generation_prompt": True} | variables | {"tools": tools or None, "tokenize": False}
-        return str(self._tokenizer.apply_chat_template(messages, **settings))
+        # Put in only now, because a result is named after the call that it answers.
+        messages = [{"role": "assistant", "content": one["stand_in"]} if "stand_in" in one else one for one in messages]
+        text = str(self._tokenizer.apply_chat_template(messages, **settings))
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Tokenizers refuse a lone surrogate.
 
 
 def _native(messages: list[Message]) -> list[Message]:

@@ -8,10 +8,14 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gym_core import GymError, Request, Response
 from gym_local.jobs import Halt, Inbox, Job
 from gym_local.options import Options
+
+if TYPE_CHECKING:
+    from gym_local.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -21,14 +25,15 @@ _STOP_SECONDS = 0.5
 class Worker:
     """Loads the model and then answers jobs, in one daemon thread, so that neither holds up the event loop."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, scheduler: "Scheduler | None" = None) -> None:
+        """With a `scheduler`, nothing is loaded."""
         self._options = options
         self._inbox = Inbox()
         self._unanswered: set[Job] = set()
         self._failure: Exception = GymError(f"The model '{options.model}' has been closed.")
         self._loaded: Future[None] = Future()
         self._loaded.set_running_or_notify_cancel()  # So that a cancelled wait leaves it for the thread to set.
-        self._thread = threading.Thread(target=self._work, name="gym-local", daemon=True)
+        self._thread = threading.Thread(target=self._work, args=(scheduler,), name="gym-local", daemon=True)
         atexit.register(self._before_exit)
         self._thread.start()
 
@@ -53,10 +58,15 @@ class Worker:
         while self._thread.is_alive() and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
 
-    def _work(self) -> None:
+    def join(self) -> None:
+        """Fail what is unanswered, and wait until the thread has left the model."""
+        self._close()
+        self._thread.join()
+
+    def _work(self, scheduler: "Scheduler | None") -> None:
         try:
             with suppress(Halt):
-                self._load_and_serve()
+                self._serve(scheduler or self._load())
         except Exception as error:
             self._failure = error
         self._close()
@@ -64,16 +74,18 @@ class Worker:
             self._loaded.set_exception(self._failure)
         atexit.unregister(self._before_exit)
 
-    def _load_and_serve(self) -> None:
+    def _load(self) -> "Scheduler":
         logger.info("Loading %s", self._options.model)
         # Read when torch is imported. Threads that spin while they wait are several times slower on a busy machine.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         from gym_local.loading import load
         from gym_local.scheduler import Scheduler
 
-        scheduler = Scheduler(load(self._options, self._inbox.check), self._options, self._inbox)
+        return Scheduler(load(self._options, self._inbox.check), self._options)
+
+    def _serve(self, scheduler: "Scheduler") -> None:
         self._loaded.set_result(None)
-        scheduler.serve()
+        scheduler.serve(self._inbox)
 
     def _close(self) -> None:
         self._inbox.close()

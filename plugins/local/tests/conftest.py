@@ -1,6 +1,8 @@
 import asyncio
 import json
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import snapshot_download
@@ -58,3 +60,8 @@ def once():
             await model.close()
 
     return lambda request, **options: asyncio.run(respond(request, options))
+
+
+@pytest.fixture(scope="session")
+def toy():
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("toy.py"))))
