@@ -144,7 +144,16 @@ class Translator:
         if instance is None or instance.implementation == "dummy_model":
             return base
         fields = {_MODEL_FIELDS.get(key, key.removeprefix("openai_")): one for key, one in instance.fields.items()}
-        kind = "openai" if fields.pop("is_responses_native", False) else instance.implementation
+        kind = instance.implementation
+        if fields.get("use_completions_api"):
+            raise GymError(f"{instance.path}: cannot use use_completions_api, since every model here is sent a chat.")
+        if fields.pop("is_responses_native", False):
+            if kind == "local_vllm_model":  # The server that we start speaks both, and we use Chat Completions.
+                fields["extra_body"] = _for_chat(fields.get("extra_body"))
+            elif fields.get("return_token_id_information"):
+                raise GymError(f"{instance.path}: token ids need Chat Completions. Remove is_responses_native.")
+            else:
+                kind = "openai"
         if not self._catalog.candidates("model_types", kind):
             flag = "--judge-url URL" if name in judges_in(self._instances) else f"+models.{name}.model_url=URL"
             fix = "make it a vllm_model or an openai_model" if name == POLICY else f"give {flag}"
@@ -233,6 +242,17 @@ class Translator:
             elif value:
                 self.unused.append(f"{instance.name}.{key}")
         return options
+
+
+def _for_chat(extra_body: Any) -> Any:
+    """Under their names in the Responses API, vLLM's chat route would ignore these in silence."""
+    if not isinstance(extra_body, dict):
+        return extra_body
+    body = dict(extra_body)
+    body["max_tokens"] = body.pop("max_output_tokens", None)
+    if isinstance(body.get("reasoning"), dict):
+        body["reasoning_effort"] = body.pop("reasoning").get("effort")
+    return {name: value for name, value in body.items() if value is not None}
 
 
 def _examples(folder: Any) -> list[Dataset]:

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from gym_core import jsonio
 from gym_core.contracts.context import EPISODE, STOPWATCH, TRAFFIC, EpisodeId, waiting
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 8.0
 _MOST_TIMEOUTS = 3
+_TRIES_AT_HOME = 5
 _MOST_PARDONS = 3  # A request that is there whenever the server goes down may be the cause.
 _STRAIN = {Kind.RATE_LIMITED: 1.0, Kind.OVERLOADED: 1.0, Kind.BROKEN: 0.5}
 
@@ -37,6 +38,8 @@ class Endpoint:
         self._replicas = replicas
         self._served = served
         self._homes: WeakKeyDictionary[EpisodeId, Replica] = WeakKeyDictionary()
+        self._settled: WeakSet[EpisodeId] = WeakSet()
+        """The episodes that have had an answer."""
         self._throttle = Throttle()
         self._health = Health(replicas, jsonio.dumps(ping), config, self._throttle.lift)
         self._has_overflowed = False
@@ -94,7 +97,7 @@ class Endpoint:
         tries = counted = timeouts = pardons = 0
         limited_since = limited_for = 0.0
         while True:
-            replica, outcome = await self._attempt(payload, parse, route, is_retry=tries > 0)
+            replica, outcome = await self._attempt(payload, parse, route, tries)
             if not isinstance(outcome, Fault):
                 return outcome
             if outcome.kind not in _STRAIN:
@@ -122,33 +125,36 @@ class Endpoint:
         await asyncio.gather(self._watcher, *(replica.close() for replica in self._replicas), return_exceptions=True)
 
     async def _attempt(
-        self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, is_retry: bool
+        self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, tries: int
     ) -> tuple[Replica, Reply | Fault]:
         await self._throttle.acquire()
         strain = 0.0
         try:
             if self._fatal:
                 raise GymError(self._fatal)
-            replica, sent = self._choose(is_retry), time.monotonic()
+            replica, sent = self._choose(tries), time.monotonic()
             outcome = await replica.post(payload, parse, route)
             if isinstance(outcome, Fault):
                 strain = _STRAIN.get(outcome.kind, 0.0)
             elif not route:  # A server whose engine has died may still tokenize.
                 self._health.succeeded(replica, sent)
+                if len(self._replicas) > 1 and (episode := EPISODE.get()):
+                    self._settled.add(episode)
             if (strain or replica.back_at > sent) and (stopwatch := STOPWATCH.get()):  # Wasted, or sat out an outage.
                 stopwatch.discount(time.monotonic() - sent)
             return replica, outcome
         finally:
             self._throttle.release(strain, id(payload))
 
-    def _choose(self, is_retry: bool) -> Replica:
+    def _choose(self, tries: int) -> Replica:
         """The episode's own replica, which has its prefix cached; failing that, the least busy one that works."""
         if len(self._replicas) == 1:
             return self._replicas[0]
         now, episode = time.monotonic(), EPISODE.get()
         replica = self._homes.get(episode) if episode else None
-        # Another episode's failure is no reason to move: in training, replicas may differ in their weights.
-        if replica is None or replica.down or (is_retry and replica.resting_until > now):
+        # A passing fault is no reason to move: in training, replicas may differ in their weights.
+        patience = min(_TRIES_AT_HOME, self._config.max_attempts - 1) if episode in self._settled else 0
+        if replica is None or replica.down or (tries >= max(patience, 1) and replica.resting_until > now):
             self._replicas.append(self._replicas.pop(0))  # Ties take turns.
             replica = min(self._replicas, key=lambda one: (bool(one.down), max(one.resting_until, now), one.in_flight))
             if episode:

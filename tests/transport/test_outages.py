@@ -128,17 +128,37 @@ def test_the_full_concurrency_returns_with_the_server(serve, run, yes, caplog):
     assert run(server.url, 32, model_endpoint_readiness_timeout_seconds=60).scored == 32
 
 
+class ThreeTurns(gym_core.Environment):
+    turns = 0
+
+    async def reply(self, response):
+        self.turns += 1
+        return "again" if self.turns < 3 else None
+
+    async def verify(self, task, response):
+        return 1
+
+
+@pytest.mark.parametrize("faults, spread", [(4, [0, 7]), (99, [2, 6])])
+def test_an_episode_leaves_its_server_only_for_a_lasting_fault(serve, run, yes, faults, spread):
+    def flaky():
+        left = iter(range(faults))
+
+        def handler(body):
+            is_first = len(body["messages"]) == 1
+            if is_first and body["messages"][0]["content"] == "0":
+                homes.append(handler)
+            return (500, b"") if handler in homes and not is_first and next(left, None) is not None else yes
+
+        return handler
+
+    homes = []
+    servers = [serve(flaky()) for _ in range(2)]
+    assert run([one.url for one in servers], environment=ThreeTurns).scored == 1
+    assert sorted(sum(body["messages"][0]["content"] == "0" for body in one.requests) for one in servers) == spread
+
+
 def test_requests_are_balanced_and_an_episode_stays_on_one_server(serve, run, yes):
-    class ThreeTurns(gym_core.Environment):
-        turns = 0
-
-        async def reply(self, response):
-            self.turns += 1
-            return "again" if self.turns < 3 else None
-
-        async def verify(self, task, response):
-            return 1
-
     servers = [serve(lambda _: yes) for _ in range(3)]
     run(",".join(one.url for one in servers), 30, environment=ThreeTurns)
     assert [len(one.requests) for one in servers] == [30, 30, 30]

@@ -6,12 +6,12 @@ sampled. vLLM's chat route takes a prompt's ids in `kv_transfer_params`, and sti
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gym_chat.messages import Message
 from gym_chat.reply import to_response
-from gym_chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, is_bundled, tokens_in
+from gym_chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, Turn, turn_in
 from gym_core import Endpoint, ModelError, Request, Response
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ _SHAPE_THE_PROMPT = (
     "mm_processor_kwargs",
     "required_prefix_token_ids",
 )
+_REASONING = ("reasoning", "reasoning_content")
+_NO_ROUTE = (403, 404, 405)
 _REMEMBERED_TURNS = 100_000
 _MOST_AFTER_END = 2  # The tokens of white space that a template may put after the one that ends a turn.
 
@@ -50,33 +52,29 @@ class Capture:
         """One turn with its tokens. Raises `ModelError` if they are missing or unsound."""
         if body.get("n") not in (None, 1):
             raise ModelError("Token ids are recorded for one choice: remove 'n', and use --num-repeats.", status=400)
-        body = body | self._asks
+        body = body | self._asks | {"messages": _with_last_tokens(body["messages"])}
         if exact := await self._exact_prompt(body):
             handed = (body.get("kv_transfer_params") or {}) | {PROMPT: exact}
             body |= {"kv_transfer_params": handed, "return_token_ids": True}
-        response, completion = await self._endpoint.post(body, lambda reply: (to_response(reply, False), reply))
-        choice = completion["choices"][0]
         try:
-            prompt, generation, log_probs = tokens_in(completion)
-            if prompt is None:
-                prompt = await self._tokenize(body)
-                if response.usage and response.usage.input_tokens not in (0, len(prompt)):
-                    raise ValueError(f"It read {response.usage.input_tokens} tokens, but /tokenize gave {len(prompt)}.")
-            response.with_tokens(prompt, generation, log_probs)
+            response, turn = await self._endpoint.post(body, _read)
+            if isinstance(turn, ValueError):
+                raise turn
+            prompt = await self._rendered_prompt(body, response) if turn.prompt is None else turn.prompt
+            response.with_tokens(prompt, turn.generation, turn.log_probs)
         except ValueError as error:
             raise ModelError(f"The model server gave no sound token ids. {error}") from None
-        if experts := choice["message"].get("routed_experts") or choice.get("routed_experts"):
-            response.output[-1]["routed_experts"] = experts
+        if turn.routed_experts:
+            response.output[-1]["routed_experts"] = turn.routed_experts
         if exact and prompt != exact:
             self._warn("The server did not take a prompt as token ids, which needs a recent vLLM and no images")
-        ended_itself = generation and not response.incomplete_details and not isinstance(choice.get("stop_reason"), str)
-        if ended_itself and not is_bundled(completion):
+        if turn.can_be_continued and not response.incomplete_details:
             self._remember(body, response, as_messages(Request.model_construct(input=response.output))[0])
         return response
 
     def _remember(self, body: Body, response: Response, turn: Message) -> None:
         has_reasoning = response.output[0]["type"] == "reasoning"
-        if has_reasoning and not (turn.get("reasoning") or turn.get("reasoning_content")):
+        if has_reasoning and not any(map(turn.get, _REASONING)):
             return  # The model is not meant to see it again, and its tokens would show it.
         self._turns[_mark(body, [*body["messages"], turn])] = None
         if len(self._turns) > _REMEMBERED_TURNS:
@@ -88,20 +86,37 @@ class Capture:
         end = max((number for number, one in enumerate(messages, 1) if one["role"] == "assistant"), default=0)
         if not (end and GENERATION in messages[end - 1] and _mark(body, messages[:end]) in self._turns):
             return None
-        earlier: list[int] = messages[end - 1][PROMPT] + messages[end - 1][GENERATION]
+        *before, turn = messages[:end]
+        earlier: list[int] = turn[PROMPT] + turn[GENERATION]
         try:
             whole = await self._tokenize(body)
             if whole[: len(earlier)] == earlier:
                 return None
+            if any(map(turn.get, _REASONING)):
+                unreasoned = [*before, _without(turn, _REASONING), *messages[end:]]
+                if await self._tokenize(body | {"messages": unreasoned}) == whole:
+                    return None  # The template hides it.
             head = await self._tokenize(body | {"messages": messages[:end], "add_generation_prompt": False})
         except ModelError as error:
-            if error.status not in (400, 403, 404, 405):
+            if error.status not in (400, *_NO_ROUTE):
                 raise
             if error.status != 400:  # What is wrong with the request itself, the chat route will say.
                 self._warn("The server has no /tokenize")
             return None
         added = _after_turn(head, whole, earlier[-1])
         return None if added is None else earlier + added
+
+    async def _rendered_prompt(self, body: Body, response: Response) -> list[int]:
+        """For a reply without the prompt's ids."""
+        try:
+            prompt = await self._tokenize(body)
+        except ModelError as error:
+            if error.status not in _NO_ROUTE:
+                raise
+            raise ValueError("The reply has none for the prompt, and there is no /tokenize.") from None
+        if response.usage and response.usage.input_tokens not in (0, len(prompt)):
+            raise ValueError(f"It read {response.usage.input_tokens} tokens, but /tokenize gave {len(prompt)}.")
+        return prompt
 
     async def _tokenize(self, body: Body) -> list[int]:
         asked = {name: body[name] for name in (*_SHAPE_THE_PROMPT, "messages") if name in body}
@@ -113,8 +128,27 @@ class Capture:
             log.warning("%s. Where history is tokenized differently, a rollout becomes several sequences.", cause)
 
 
+def _read(completion: Body) -> tuple[Response, Turn | ValueError]:
+    """A garbled reply raises, and is retried. One with bad tokens is not: another attempt would be no better."""
+    response = to_response(completion, with_logprobs=False)
+    try:
+        return response, turn_in(completion)
+    except ValueError as error:
+        return response, error
+
+
+def _with_last_tokens(messages: list[Message]) -> list[Message]:
+    """A trainer's server reads the last turn's tokens, which hold all the others."""
+    last = next((one for one in reversed(messages) if PROMPT in one), None)
+    return [_without(one, TOKEN_FIELDS) if PROMPT in one and one is not last else one for one in messages]
+
+
+def _without(message: Message, names: Collection[str]) -> Message:
+    return {name: value for name, value in message.items() if name not in names}
+
+
 def _mark(body: Body, messages: list[Message]) -> int:
-    texts = [{key: value for key, value in one.items() if key not in TOKEN_FIELDS} for one in messages]
+    texts = [_without(one, TOKEN_FIELDS) for one in messages]
     return hash(repr([texts, [body.get(name) for name in _SHAPE_THE_PROMPT], len(messages[-1].get(PROMPT) or ())]))
 
 

@@ -2,7 +2,7 @@ model_types:
   chat:
     target: gym_chat.model:Chat
     description: Any Chat Completions server, such as vLLM, SGLang or llama.cpp; several URLs are balanced
-    aliases: [vllm_model]
+    aliases: [vllm_model, inference_provider]
     flavors:
       vllm_model_for_training:
         description: A vLLM server, with the token ids and log probabilities of every call recorded
@@ -25,6 +25,7 @@ model_types:
   openrouter:
     target: gym_chat.model:Chat
     description: Any model on OpenRouter
+    aliases: [inference_provider/openrouter]
     options:
       base_url: https://openrouter.ai/api/v1
       key_variables: [OPENROUTER_API_KEY]

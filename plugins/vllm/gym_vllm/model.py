@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _NOT_FOR_THE_USER = {
     **dict.fromkeys(("host", "port", "uds", "api-key"), "the server is private to the run"),
-    **dict.fromkeys(("model", "served-model-name"), "give --model"),
+    "model": "give --model",
     "hf-token": "set HF_TOKEN",
     "config": "give that file's keys here",
 }
@@ -39,6 +39,7 @@ class Vllm(Chat):
             flags = {name.replace("_", "-").lstrip("-"): one for name, one in options.items() if one is not None}
             if name := next((name for name in flags if name in _NOT_FOR_THE_USER), None):
                 raise ValueError(f"'{name}' cannot be set: {_NOT_FOR_THE_USER[name]}")
+            flags.pop("served-model-name", None)  # Only we call the server, by the model's own name.
             return flags
 
     config: Config
@@ -62,10 +63,13 @@ class Vllm(Chat):
             return await super()._open(config, ping)
         if not own.model or own.model.startswith("-"):
             raise GymError("Name what vLLM is to serve: give --model with a Hub id or the folder of a checkpoint.")
+        model = str(Path(own.model).expanduser()) if own.model.startswith("~") else own.model
+        if model.startswith((".", "/")) and not Path(model).exists():
+            raise GymError(f"There is no checkpoint at {model}. Check --model.")
         home = {"HF_HOME": str(own.hf_home.expanduser())} if own.hf_home else {}
         variables = dict(os.environ) | home | own.vllm_serve_env_vars
         log.info("Starting vLLM for %s, which may take minutes. -v shows its output.", own.model)
-        server = self._server = Server(own.model, own.vllm_serve_kwargs, variables)
+        server = self._server = Server(model, own.vllm_serve_kwargs, variables)
         await server.wait_until_listening(own.readiness_timeout_seconds)
-        ours = {"base_url": [server.url], "api_key": SecretStr(server.key)}
+        ours = {"model": model, "base_url": [server.url], "api_key": SecretStr(server.key)}
         return await server.while_alive(super()._open(config.model_copy(update=ours), ping))
