@@ -1,0 +1,54 @@
+"""The `harbor` task source: from a TARGET to rows."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from gym_core import TaskSet, TaskSource
+from gym_harbor.dataset import NAME, SETTINGS, read_dataset, read_settings, task_folders
+from gym_harbor.pull import HOME, fetch
+from gym_harbor.registry import PREFIX
+from gym_harbor.task import SOLVE
+
+_STEPS = 200
+_SPARE_SECONDS = 600
+
+
+def locate(target: str) -> Path | None:
+    """The folder of a target, which is pulled if it is not here yet."""
+    if target.startswith(PREFIX):
+        return Path(os.path.abspath(fetch(target).folder))  # noqa: PTH100
+    for place in [Path(target).expanduser(), *[HOME / target] * bool(NAME.fullmatch(target))] if target else ():
+        folder = Path(os.path.abspath(place))  # noqa: PTH100 - A link's own name is the task's.
+        if task_folders(folder):
+            return folder
+        if (folder / SETTINGS).is_file():
+            return fetch(str(folder)).folder if read_settings(folder).source else folder
+    return None
+
+
+class Folders(TaskSource):
+    def load(self, target: str, is_wanted: Callable[[str], bool]) -> TaskSet | None:
+        if not (folder := locate(target)):
+            return None
+        dataset = read_dataset(folder, is_wanted)
+        tasks = dataset.tasks
+        working = max((one.seconds(one.config.agent.timeout_sec) for one in tasks), default=0)
+        testing = max((one.seconds(one.config.verifier.timeout_sec) for one in tasks), default=0)
+        return TaskSet(
+            name=f"harbor/{folder.name}",
+            environment="harbor",
+            rows={one.name: one.row() for one in tasks},
+            unloadable=dataset.unloadable,
+            unsolved={one.name for one in tasks if not one.folder.has(SOLVE)},
+            machines={one.name: one.machines() for one in tasks},
+            settings={
+                "environment_options": {"folder": str(dataset.root)},
+                "agent": "terminal",
+                "max_steps": _STEPS,
+                # Each task's own limits hold. The run's deadlines make failures, so they must come later.
+                "max_episode_seconds": None,
+                "tool_timeout_seconds": working + _SPARE_SECONDS,
+                "grader_timeout_seconds": 2 * testing + _SPARE_SECONDS,  # The tests may run twice.
+            },
+        )

@@ -1,0 +1,54 @@
+"""Writing files whose names come from a stranger: a repository's, or an archive that a model has made."""
+
+import itertools
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from gym_core import GymError
+
+_DEEPEST = 100
+
+
+class Escape(GymError):
+    """A path or a link that could lead out of its folder."""
+
+
+class Unpacker:
+    """Fills a new folder. Links are made last, by `finish`, so that nothing is ever written through one."""
+
+    def __init__(self, root: Path) -> None:
+        root.mkdir(parents=True)
+        self._root = root
+        self._links: dict[Path, str] = {}
+
+    def folder(self, name: str) -> None:
+        self._place(name).mkdir(exist_ok=True)
+
+    def file(self, name: str, chunks: Iterable[bytes], *, is_program: bool) -> None:
+        with (path := self._place(name)).open("xb") as file:
+            file.writelines(chunks)
+        path.chmod(0o755 if is_program else 0o644)
+
+    def copy(self, name: str, earlier: str) -> int:
+        """For a hard link. Returns the size."""
+        return Path(shutil.copy(self._place(earlier), self._place(name))).stat().st_size
+
+    def link(self, name: str, target: str) -> None:
+        """A target may climb only at its start: after a name, which may be another link, `..` could lead anywhere."""
+        parts = [part for part in target.split("/") if part not in ("", ".")]
+        climbs = len(list(itertools.takewhile("..".__eq__, parts)))
+        if target[:1] in ("", "/") or "\0" in target or climbs > name.count("/") or ".." in parts[climbs:]:
+            raise Escape(f"the link {name!r} leads out of its folder, to {target[:200]!r}")
+        self._links[self._place(name)] = target
+
+    def finish(self) -> None:
+        for path, target in self._links.items():
+            path.symlink_to(target)
+
+    def _place(self, name: str) -> Path:
+        parts = name.split("/")
+        if {"", ".", ".."} & set(parts) or "\0" in name or len(parts) > _DEEPEST:
+            raise Escape(f"the path {name[:200]!r} leads out of its folder, or lies over {_DEEPEST} folders deep")
+        (path := self._root.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+        return path

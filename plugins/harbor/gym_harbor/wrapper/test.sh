@@ -1,0 +1,2 @@
+#!/bin/sh
+exec python3 -s /tests/call_verify.py
