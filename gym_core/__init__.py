@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from gym_core.schema.sequences import TrainingSequence, training_sequences
     from gym_core.schema.task import Task
     from gym_core.schema.verdict import Verdict
+    from gym_core.serve.outside import serve_episode
     from gym_core.serve.venvs import cached_venv
     from gym_core.store.rows import read_rollouts
     from gym_core.store.stored import StoredRun
@@ -76,6 +77,7 @@ _MODULES = {
     "schema.sequences": ("TrainingSequence", "training_sequences"),
     "schema.task": ("Task",),
     "schema.verdict": ("Verdict",),
+    "serve.outside": ("serve_episode",),
     "serve.venvs": ("cached_venv",),
     "store.rows": ("read_rollouts",),
     "store.stored": ("StoredRun",),
@@ -139,6 +141,7 @@ __all__ = [
     "read_rollouts",
     "read_rows",
     "run_killable",
+    "serve_episode",
     "stream",
     "stream_async",
     "stream_groups",

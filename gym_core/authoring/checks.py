@@ -46,4 +46,8 @@ def _problems(subject: Subject, name: str, keywords: Mapping[str, Any]) -> list[
         return environment_checks.CHECKS[name](Bench(subject, keywords))
     if name == "schemas":
         return validate.schema_problems(validate.component_class(subject)) + validate.option_problems(subject)
+    options = validate.component_class(subject).Config.model_fields
+    given = {**subject.get("options", {}), **keywords.get("agent_options", {})}
+    if missing := [key for key, one in options.items() if one.is_required() and (one.alias or key) not in given]:
+        raise Unchecked(f"its option '{missing[0]}' has no default; give one under `options` in gym.yaml")
     return agent_checks.CHECKS[name](Bench(agent_checks.Proving, {**keywords, "agent": subject.name}))

@@ -154,8 +154,9 @@ class Episode:
         with Stage(self._timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
             try:
                 response = await agent.run(request, _Session(self), _Model(self))
-            except Exception:
-                if not self._limit:
+            except Exception as error:
+                # An agent that has seen no answer from the model may have spent its steps on trying again.
+                if not self._limit or (isinstance(error, ModelError) and not isinstance(error, ContextOverflow)):
                     raise
                 return self._so_far(status="incomplete", incomplete_details={"reason": self._limit}), self._limit
         if not isinstance(response, Response):

@@ -1,1 +1,4 @@
-environments: {}
+agents:
+  command:
+    target: gym_command_agent.agent:Command
+    description: Runs any program as the agent, with the model behind the usual APIs and the tools over MCP

@@ -1,0 +1,72 @@
+"""One run of the program under its keeper, on this machine or in the sandbox."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gym_command_agent import keeper
+from gym_core import GymError, Machine, open_workspace, waiting
+
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TZ")
+_KEPT_BYTES = 3000
+_GRACE_SECONDS = 10
+
+
+async def launch(orders: dict[str, Any], url: str, machine: Machine | None, output: bytearray) -> int:
+    """Returns its exit status. Its connections lead to `url`, and the end of what it prints is kept in `output`."""
+    address = urlsplit(url)
+    async with _in_sandbox(machine, orders["folder"]) if machine else _here() as process:
+        process.stdin.write(json.dumps(orders | {"in_place": bool(machine)}).encode() + b"\n")
+        tunnel = keeper.Tunnel(process.stdout, process.stdin)
+        reading = asyncio.create_task(_keep_end(process.stderr, output))
+        try:
+            await tunnel.run(lambda: asyncio.open_connection(address.hostname, address.port))
+            await reading
+            status: int = await process.wait()
+        finally:
+            reading.cancel()
+        return status
+
+
+@contextlib.asynccontextmanager
+async def _here() -> AsyncIterator[Any]:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", keeper.__file__),
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+        start_new_session=True,  # Ctrl-C must not reach it, or that would be taken for its own crash.
+    )
+    assert process.stdin
+    try:
+        yield process
+    finally:
+        process.stdin.close()  # As happens by itself if we are killed.
+        with contextlib.suppress(TimeoutError), waiting():
+            await asyncio.wait_for(process.communicate(), _GRACE_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def _in_sandbox(machine: Machine, folder: str | None) -> AsyncIterator[Any]:
+    async with open_workspace(machine) as workspace:
+        if folder:
+            try:
+                with waiting():
+                    await workspace.put(Path(folder), machine.workdir or "/app")
+            except NotImplementedError:
+                raise GymError("This sandbox cannot take agent_options.folder. Choose another --sandbox.") from None
+        yield await workspace.spawn(["python3", "-I", "-S", "-c", Path(keeper.__file__).read_text(encoding="utf-8")])
+
+
+async def _keep_end(stream: asyncio.StreamReader, output: bytearray) -> None:
+    while chunk := await stream.read(1 << 16):
+        output += chunk
+        del output[:-_KEPT_BYTES]

@@ -1,0 +1,229 @@
+"""What a program's calls add up to, and whose fault each ending is."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import gym_core
+from gym_core import ContextOverflow, GymError, ModelError, Response, ToolCall, training_sequences
+from gym_core.testing import ScriptedModel, call
+
+COUNTS = (call("add", amount=1), call("add", amount=2), "3")
+STUBBORN = """
+for _ in range(20):
+    try:
+        ask(timeout={timeout})
+    except Exception:
+        pass
+"""
+CHAT = """
+messages = [{"role": "user", "content": request["input"][0]["content"]}]
+route = "/v1/chat/completions"
+while calls := (turn := post(route, {"messages": messages})["choices"][0]["message"]).get("tool_calls"):
+    assert "prompt_token_ids" not in turn
+    messages.append({"role": "assistant", "tool_calls": calls})
+    result = use("add", json.loads(calls[0]["function"]["arguments"]))
+    messages.append({"role": "tool", "tool_call_id": calls[0]["id"], "content": result})
+    %s
+"""
+MESSAGES = """
+messages = [{"role": "user", "content": sys.stdin.read()}]
+while (turn := post("/v1/messages", {"messages": messages, "max_tokens": 9}))["stop_reason"] == "tool_use":
+    (call,) = turn["content"]
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": use(call["name"], call["input"])}
+    messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+"""
+
+
+def kinds(rollout):
+    return [item.get("role") or item["type"] for item in rollout.response.output]
+
+
+class Stalling(gym_core.Model):
+    """Answers only the calls with these numbers."""
+
+    def __init__(self, *answered):
+        self.answered, self.calls = answered, 0
+
+    async def respond(self, request):
+        self.calls += 1
+        return Response.of("3") if self.calls in self.answered else await asyncio.Future()
+
+
+def test_the_calls_become_an_ordinary_rollout(play):
+    task = {"questions": ["Sure?"]}
+    ours = play("loop()", ScriptedModel(*COUNTS, "3"), task=task)
+    assert (ours.reward, ours.stop_reason, ours.steps, len(ours.calls)) == (1, "completed", 4, 4)
+    assert kinds(ours) == [*["function_call", "function_call_output"] * 2, "assistant", "user", "assistant"]
+    assert [item["output"] for item in ours.response.output if "output" in item] == ["1", "3"]
+    assert ours.response.output[1] == {"type": "function_call_output", "call_id": COUNTS[0].call_id, "output": "1"}
+
+
+@pytest.mark.parametrize(
+    ("code", "questions"),
+    [("loop()", ["Sure?"]), (CHAT % "", []), (MESSAGES, [])],
+    ids=["responses", "chat", "messages"],
+)
+def test_a_program_that_drops_tokens_and_reasoning_still_gives_one_sequence(play, exact, code, questions):
+    rollout = play(code, exact, task={"questions": questions})
+    (sequence,) = training_sequences(rollout)
+    later = [*b"Sure?", 1003] if questions else []
+    assert sequence.token_ids == [0, *b"Count to 3.", 1000, *b"1", 1001, *b"3", 1002, *later]
+    assert (sequence.loss_mask, sequence.reward) == ([int(one >= 1000) for one in sequence.token_ids], 1)
+
+
+def test_a_rewritten_history_is_shown_as_rewritten_and_splits_the_sequence(play, exact):
+    rollout = play(CHAT % 'messages[0]["content"] = "Shorter."', exact)
+    first, second = training_sequences(rollout)
+    assert (first.token_ids, second.token_ids[:9]) == ([0, *b"Count to 3.", 1000], [0, *b"Shorter."])
+
+
+def test_a_later_turn_starts_the_program_anew_with_the_dialogue_on_stdin(play):
+    model = ScriptedModel("2", "3")
+    rollout = play("ask(sys.stdin.read())", model, task={"questions": ["Sure?"]})
+    assert [one.input[0]["content"] for one in model.requests] == [
+        "Count to 3.",
+        "User: Count to 3.\n\nAssistant: 2\n\nUser: Sure?",
+    ]
+    assert kinds(rollout) == ["assistant", "user", "assistant"]
+
+
+def test_the_programs_own_tools_and_own_calls_are_in_the_transcript(play):
+    code = """
+    if len(request["input"]) == 1:
+        use("add", {"amount": 3})
+        (call,) = ask()["output"]
+        ask([call, {"type": "function_call_output", "call_id": call["call_id"], "output": "mine"}])
+    else:
+        ask(request["input"])
+    """
+    model = ScriptedModel(call("search"), "2", "3")
+    rollout = play(code, model, task={"questions": ["Sure?"]})
+    unasked, _, own, *_ = rollout.response.output
+    assert (rollout.reward, unasked["name"], unasked["output"], own["output"]) == (1, "add", "3", "mine")
+    assert [item["output"] for item in model.requests[-1].input if "output" in item] == ["mine"]
+
+
+def test_the_run_decides_the_sampling(play):
+    model = ScriptedModel("3")
+    body = {"messages": [{"role": "user", "content": "?"}], "temperature": 0, "top_p": 0.5, "max_tokens": 99}
+    play(f"post('/v1/chat/completions', {body})", model, temperature=1, max_output_tokens=7)
+    assert [(one.temperature, one.top_p, one.max_output_tokens) for one in model.requests] == [(1, 0.5, 7)]
+
+
+def test_a_spent_limit_is_scored_whatever_the_program_would_do_next(play):
+    rollout = play("use('add', {'amount': 3})\nwhile True: ask()", ScriptedModel(*["3"] * 9), max_steps=2)
+    assert (rollout.reward, rollout.stop_reason, rollout.steps) == (1, "max_steps", 2)
+
+
+@pytest.mark.parametrize(
+    ("turn", "reason"),
+    [
+        (call("no_such_tool"), "completed"),
+        (ToolCall("add", "{not json"), "completed"),
+        (Response.of("Well", incomplete="max_output_tokens"), "max_output_tokens"),
+        ("", "empty_output"),
+        (ContextOverflow("too long"), "context_overflow"),
+    ],
+)
+def test_a_crash_on_the_models_mistake_is_scored(play, turn, reason):
+    rollout = play("loop()\nsys.exit(1)", ScriptedModel(turn))
+    assert (rollout.reward, rollout.stop_reason) == (0, reason)
+
+
+def test_a_program_may_recover_from_an_overflow(play):
+    code = "assert ask()['error']['code'] == 'context_length_exceeded'\nloop()"
+    rollout = play(code, ScriptedModel(ContextOverflow("too long"), *COUNTS))
+    assert (rollout.reward, rollout.stop_reason) == (1, "completed")
+
+
+@pytest.mark.full
+def test_time_in_a_tool_that_the_program_runs_for_the_model_is_the_models(play):
+    rollout = play("ask()\ntime.sleep(600)", ScriptedModel(call("shell", command="sleep 600")), {"timeout_seconds": 3})
+    assert (rollout.reward, rollout.stop_reason) == (0, "max_episode_seconds")
+
+
+def test_a_failed_model_call_is_a_failure_whatever_the_program_would_do_next(play):
+    rollout = play(STUBBORN.format(timeout=None), ScriptedModel("3", ModelError("gone", status=502), "3"))
+    assert (rollout.failure.stage, rollout.failure.http_status, rollout.steps) == ("model", 502, 2)
+
+
+@pytest.mark.parametrize("max_steps", [3, 50])
+def test_giving_up_on_a_silent_model_is_a_failure_even_if_the_retries_spend_the_steps(play, max_steps):
+    rollout = play("ask()" + STUBBORN.format(timeout=0.05), Stalling(1), max_steps=max_steps)
+    assert "stopped waiting for the model" in rollout.failure.message
+
+
+def test_a_retry_that_is_answered_is_scored(play):
+    code = "use('add', {'amount': 3})\ntry: ask(timeout=0.5)\nexcept TimeoutError: ask()"
+    assert play(code, Stalling(2)).reward == 1
+
+
+def test_a_dead_endpoint_stops_the_run(play, serve):
+    def answer_and_die(body):
+        if len(server.requests) == 1:
+            return {"choices": [{"message": {"content": "3"}, "finish_reason": "stop"}]}
+        return server.stop()
+
+    server = serve(answer_and_die)
+    with pytest.raises(gym_core.RunStopped) as stopped:
+        play(STUBBORN.format(timeout=None), model_url=server.url, model_options={"outage_seconds": 0.2})
+    assert stopped.value.summary.scored == 0
+
+
+def test_a_crashed_tool_is_a_failure(play):
+    rollout = play("loop()", ScriptedModel(call("add", amount=0), *COUNTS))
+    assert (rollout.failure.stage, rollout.failure.message) == ("tool", "broken")
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "words"),
+    [
+        ("ask()\nprint('x' * 10**6)\nsys.exit('out of luck')", {}, ["status 1", "out of luck"]),
+        ("ask()\nos.kill(os.getpid(), 9)", {}, ["status 137", "printed nothing"]),
+        ("print(ask(key='guess'))", {}, ["no answer from the model", "token"]),
+        ("time.sleep(600)", {"timeout_seconds": 0.3}, ["+agent_options.timeout_seconds"]),
+    ],
+)
+def test_the_programs_own_faults_are_failures_that_show_its_output(play, code, options, words):
+    failure = play(code, ScriptedModel("3"), options).failure
+    assert failure.stage == "agent"
+    assert [word for word in words if word not in failure.message] == []
+
+
+def test_the_program_is_given_neither_the_answer_nor_a_real_key(play, saying, monkeypatch):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN"):
+        monkeypatch.setenv(name, "hidden-key-123456")
+    monkeypatch.setenv("COLOUR", "teal")
+    code = f"""
+    files = [os.path.join(folder, name) for folder, _, names in os.walk(os.environ["HOME"]) for name in names]
+    seen = [dict(os.environ), sys.argv, sys.stdin.read(), os.listdir(), [open(one).read() for one in files], ask()]
+    json.dump(seen, open({str(Path("seen").absolute())!r}, "w"))
+    """
+    options = {"variables": ["COLOUR", "OPENAI_API_KEY"]}
+    rollout = play(code, None, options, {"answer": "hidden-answer"}, model_url=saying("3")[1])
+    variables, _, task, folder, *_ = json.loads(seen := Path("seen").read_text())
+    assert (rollout.failure, variables["COLOUR"], task, folder) == (None, "teal", "Count to 3.", [])
+    assert "hidden" not in seen
+    assert not Path(variables["HOME"]).exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"command": "no-such-program x"}, "'no-such-program' is no program"),
+        ({"command": "echo 'open"}, "No closing quotation"),
+        ({"command": ""}, "command"),
+        ({"folder": "nowhere"}, "folder"),
+        ({"variables": ["UNSET_NAME"]}, "UNSET_NAME names no variable"),
+        ({"variables": ["KEY=value"]}, "item 1 names no variable"),
+        ({"sandbox": {"memory": 1}}, "sandbox.memory"),
+    ],
+)
+def test_bad_options_are_refused_before_the_run(play, options, words):
+    with pytest.raises(GymError, match=words):
+        play([sys.executable], ScriptedModel(), options)
+    assert not Path("run0").exists()

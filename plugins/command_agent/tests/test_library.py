@@ -1,0 +1,55 @@
+"""The example, with the real OpenAI Agents SDK. `make test-full` installs it, and cuts these off from the network."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import gym_core
+from gym_core import ModelError, training_sequences
+from gym_core.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.full
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples/outside_agent/agent.py"
+
+
+@pytest.fixture
+def command():
+    assert (ROOT / "build/agents").is_dir(), "run `make build/agents`"
+    return [str(ROOT / "build/agents/bin/python"), str(EXAMPLE)]
+
+
+def test_tools_and_a_second_question_give_one_training_sequence(play, command, exact):
+    rollout = play(command, exact, task={"questions": ["Sure?"]})
+    assert (rollout.failure, rollout.reward, rollout.steps) == (None, 1, 4)
+    (sequence,) = training_sequences(rollout)
+    assert sequence.token_ids == [0, *b"Count to 3.", 1000, *b"1", 1001, *b"3", 1002, *b"Sure?", 1003]
+
+
+def test_mistakes_and_limits_are_scored_and_a_failed_model_is_not(play, command):
+    mistakes = [call("no_such_tool"), gym_core.ToolCall("add", "{not json"), call("add", amount="many"), call("add")]
+    rollout = play(command, ScriptedModel(*mistakes, call("add", amount=3), "3"), max_steps=5)
+    assert (rollout.reward, rollout.stop_reason) == (0, "max_steps")
+    assert [item["type"] for item in rollout.response.output] == ["function_call", "function_call_output"] * 5
+    assert play(command, ScriptedModel(ModelError("gone"))).failure.stage == "model"
+
+
+def test_in_the_sandbox_with_the_library_in_its_folder(play, command):
+    shutil.copytree(next(ROOT.glob("build/agents/lib/*/site-packages")), "bundle")
+    shutil.copy(EXAMPLE, "bundle")
+    options = {"folder": "bundle", "sandbox": True}
+    rollout = play(["python3", "agent.py"], ScriptedModel(call("add", amount=3), "3"), options)
+    assert (rollout.failure, rollout.reward) == (None, 1)
+
+
+@pytest.mark.timeout(1800)
+def test_the_embedded_model_gives_one_sequence_with_a_tool_call(command):
+    options = {"command": command}
+    (rollout,) = gym_core.stream(
+        environment="calculator", agent="command", agent_options=options, limit=1, temperature=0, max_output_tokens=100
+    )
+    (sequence,) = training_sequences(rollout)
+    assert rollout.steps > 1
+    assert sum(sequence.loss_mask) == rollout.response.usage.output_tokens
