@@ -19,7 +19,8 @@ _PLAIN_NAME = re.compile(
     r"|(bos|end|eos|pad|start|stop)_token)$"
 )
 _SECRET_BLOCK = re.compile(r"(api_?key|keys|secrets|headers?|auth(orization)?|credentials?|cookies)$")
-_URL_LOGIN = re.compile(r"(?<=://)(?:[^/\s]+|[^/\s:\[]+:(?!\d+/)\S{1,200})(?=@)")
+_VERSION = r"\d+\.\d+\.\d+(?!\.?\w)"  # No host, so gitlab://NAME@0.0.1 has no login.
+_URL_LOGIN = re.compile(rf"(?<=://)(?:[^/\s]+|[^/\s:\[]+:(?!\d+/)\S{{1,200}})(?=@(?!{_VERSION}))")
 _URL_PARAMETER = re.compile(
     r"([?&][\w-]{0,40}(?:key|token|secret|sig|signature|password|auth|credential)=)([^&\s'\"]+)", re.IGNORECASE
 )

@@ -68,3 +68,10 @@ def test_placeholders_are_not_hunted_in_text(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "postgres")
     monkeypatch.setenv("SEARCH_API_KEY", "0123456789abcdef")
     assert scrub("EMPTY postgres 0123456789abcdef", ["EMPTY"]) == "EMPTY postgres ****"
+
+
+def test_a_dataset_s_version_is_no_host():
+    for address in ("gitlab://my-sums@0.10.1/train.jsonl", "Kept gitlab://my-sums@1.0.0-rc1.", "gitlab://sums@0.0.1."):
+        assert scrub(address) == address
+    for host in ("10.0.10.5:80", "1.2.3.example.com"):
+        assert scrub(f"https://the-token@{host}/") == f"https://****@{host}/"

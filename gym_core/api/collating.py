@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from gym_core import jsonio
 from gym_core.api.configuration import gather
+from gym_core.api.inputs import input_file
 from gym_core.api.owners import Owners
 from gym_core.api.sources import run_prompt
 from gym_core.config.check import to_settings
@@ -19,7 +20,6 @@ from gym_core.datasets.faults import Faults
 from gym_core.datasets.read import format_suffix, read_placed
 from gym_core.errors import GymError, UsageError, explain
 from gym_core.files import replacing
-from gym_core.roots import find_file
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,14 @@ def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:
     """Give each row of a task file its request, from a prompt config. Returns the output and its number of rows."""
     composed, roots = gather(keywords)
     settings = to_settings(composed)
-    if not (isinstance(settings.input, Path) and settings.output and (prompt := run_prompt(settings, roots))):
+    if not (isinstance(settings.input, str | Path) and settings.output and (prompt := run_prompt(settings, roots))):
         raise UsageError("Give --input FILE, --prompt-config FILE and --output FILE.")
-    path, output = find_file(settings.input, [Path.cwd(), *roots], "task file"), settings.output.expanduser()
+    path, output = input_file(settings.input, roots, settings, composed.values), settings.output.expanduser()
     if path.resolve() == output.resolve():
         raise UsageError(f"{path} is both the input and the output. Give another --output.")
-    if (output.exists() and not output.is_file()) or format_suffix(output.name).endswith((".csv", ".tsv", ".gz")):
+    if (output.exists() and not output.is_file()) or format_suffix(output.name).endswith(
+        (".csv", ".tsv", ".parquet", ".gz")
+    ):
         raise UsageError(
             f"The output is a file of JSON Lines, which {output} cannot be. Give a name such as out.jsonl."
         )

@@ -58,10 +58,7 @@ def task_file(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
         return path
     if dataset.prepare_script:
         return run_script(dataset, catalog, settings)
-    remote = dataset.remote or {}
-    origin = remote.get("repo_id") or remote.get("dataset_name")
-    advice = f" Download it from {remote.get('type')} ({origin}) to that path, or give --input." if origin else ""
-    raise GymError(f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath} under any search root.{advice}")
+    raise GymError(f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath} under any search root.")
 
 
 def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:

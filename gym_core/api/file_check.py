@@ -1,10 +1,11 @@
 """`gym dataset validate FILE`: rows that a run would refuse, duplicates, and overlap with test sets."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gym_core.api.inputs import input_file, is_address
 from gym_core.api.owners import Owner, Owners
 from gym_core.api.routing import addressees
 from gym_core.api.sources import expected_columns, run_prompt
@@ -16,7 +17,8 @@ from gym_core.datasets.picking import Picker, own_id
 from gym_core.datasets.prompt import Prompt
 from gym_core.datasets.read import Row, format_suffix, read_placed
 from gym_core.errors import GymError, UsageError
-from gym_core.roots import as_list, find_file
+from gym_core.registry.catalog import Catalog
+from gym_core.roots import as_list
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _ANY = Owner(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
@@ -41,29 +43,30 @@ class Report:
     overlap: list[Overlap] = field(default_factory=list)
 
 
-def is_task_file(name: str) -> bool:
-    """Whether the name means one, even if it is mistyped or under a search root."""
+def is_task_file(name: str, catalog: Catalog) -> bool:
+    """Whether the name means one, even if it is mistyped, under a search root or in a storage."""
     path = Path(name).expanduser()
     is_named_so = "://" not in name and format_suffix(name).removesuffix(".gz") in _SUFFIXES
-    return not path.is_dir() and (is_named_so or path.exists())
+    return is_address(name, catalog) or (not path.is_dir() and (is_named_so or path.exists()))
 
 
 def check_file(name: str, keywords: Mapping[str, Any]) -> Report:
     owners = Owners(keywords, ["against"])
-    roots = [Path.cwd(), *owners.catalog.roots]
-    check = _Check(find_file(name, roots, "task file"), owners)
+    check = _Check(name, owners)
     names = list(dict.fromkeys(map(str, as_list(owners.own.get("against")))))
-    if owners.settings.source and sum(not is_task_file(one) for one in names) != 1:
+    if owners.settings.source and sum(not is_task_file(one, owners.catalog) for one in names) != 1:
         raise UsageError("--source is a copy of one benchmark's data: give one benchmark with --against.")
-    return check.run({one: HeldOut(_test_tasks(one, owners, roots, check.prompt)) for one in names})
+    return check.run({one: HeldOut(_test_tasks(one, owners, check.prompt)) for one in names})
 
 
-def _test_tasks(
-    name: str, owners: Owners, roots: Sequence[Path], prompt: Prompt | None
-) -> Iterator[tuple[str, list[Words]]]:
+def _located(name: str, owners: Owners) -> Path:
+    return input_file(name, owners.catalog.roots, owners.settings, owners.composed.values)
+
+
+def _test_tasks(name: str, owners: Owners, prompt: Prompt | None) -> Iterator[tuple[str, list[Words]]]:
     found: list[tuple[Iterable[tuple[str, Row]], Prompt | None]]
-    if is_task_file(name):
-        found = [(read_placed(find_file(name, roots, "test set"), prompt.fields if prompt else ()), prompt)]
+    if is_task_file(name, owners.catalog):
+        found = [(read_placed(_located(name, owners), prompt.fields if prompt else ()), prompt)]
     else:
         shared = {key: getattr(owners.settings, key) for key in ("source", "allow_unpinned", "cache_dir")}
         benchmark = Owners({"benchmark": name, "search_dir": owners.catalog.roots, **shared})
@@ -78,13 +81,14 @@ def _test_tasks(
 
 
 class _Check:
-    def __init__(self, path: Path, owners: Owners) -> None:
-        self._path, self._settings = path, owners.settings
+    def __init__(self, name: str, owners: Owners) -> None:
+        self._path, self._settings = _located(name, owners), owners.settings
+        self._name = name if is_address(name, owners.catalog) else str(self._path)
         self._owners = owners.all() or [_ANY]
         self._given_prompt = run_prompt(self._settings, owners.catalog.roots)
         self.prompt = self._given_prompt or self._owners[0].destination.prompt
         self._materializer = Materializer(self._settings, self._given_prompt)
-        self._report = Report(str(path), [one.destination.name for one in owners.all()])
+        self._report = Report(self._name, [one.destination.name for one in owners.all()])
         self._firsts: dict[int, str] = {}
         self._indexed: bool | None = None
 
@@ -100,7 +104,7 @@ class _Check:
                     found = {"place": place, "test_place": match.place, "share": match.share}
                     (overlap.exact if match.is_exact else overlap.near).append(found)
         if not report.rows and not report.faults.count:
-            report.faults.add(f"{self._path} holds no tasks.")
+            report.faults.add(f"{self._name} holds no tasks.")
         return report
 
     def _rows(self) -> Iterator[tuple[str, Row]]:
@@ -114,7 +118,7 @@ class _Check:
                     row = self._materializer.fields(given)
                     rows.check_depth(row)
                 except ValueError as error:
-                    self._unreadable(Faults.sentence(self._path, place, error))
+                    self._unreadable(Faults.sentence(self._name, place, error))
                     continue
                 identity = rows.task_id(row)
                 if picker.wants(own_id(row) or identity, identity):
@@ -138,7 +142,7 @@ class _Check:
                 prompt = self._given_prompt or owner.destination.prompt
                 owner.check(self._materializer, row, owner.destination)
         except ValueError as error:
-            self._report.faults.add(Faults.sentence(self._path, place, error))
+            self._report.faults.add(Faults.sentence(self._name, place, error))
         return prompt
 
     def _route(self, row: Row) -> list[Owner]:

@@ -12,6 +12,7 @@ from gym_core.api.benchmarks import is_prepared
 from gym_core.api.components import build_workload
 from gym_core.api.configuration import gather
 from gym_core.api.datasets import located
+from gym_core.api.inputs import download_missing
 from gym_core.api.instances import Translator
 from gym_core.api.library import DEFAULT_AGENT
 from gym_core.api.selection import HOSTED, Selection
@@ -74,13 +75,15 @@ class Owners:
         """The datasets of these types: those that configs declare, and the tasks of our own environments."""
         declared = [(one, dataset) for one in self._instances.values() for dataset in datasets_of(one)]
         wanted = [(one, dataset) for one, dataset in declared if dataset.type in types]
-        if not download and (absent := [one for _, one in wanted if not located(one, self.catalog.roots)]):
+        absent = [one for _, one in wanted if not located(one, self.catalog.roots)]
+        if absent and not (download and all(one.remotes or one.prepare_script for one in absent)):
             raise GymError("These datasets have no file:" + "".join(f"\n  {_how_to_get(one)}" for one in absent))
         served = [self._server_of(one) for one, _ in declared]
         ours = [one for one in self._of_type(RESOURCES) if self._translator.is_stand_in(one) and one not in served]
         benchmarks = [one for one in ours if (pair := self._owner(one).ours) and pair[0].holder("source")]
         if self.settings.source and len(benchmarks) != 1:
             raise UsageError("--source is a copy of one benchmark's data: name one benchmark, which has no prepare.py.")
+        download_missing(absent, self.catalog, self.composed.values)
         parts = [self._declared(*pair) for pair in wanted]
         return parts + [part for one in ours for part in self._own_tasks(one, types, download)]
 
@@ -187,6 +190,6 @@ def _splits(selection: Selection) -> dict[str, str]:
 
 
 def _how_to_get(dataset: Dataset) -> str:
-    fetch = "Give --download." if dataset.remote else "It has no source to download it from."
+    fetch = "Give --download." if dataset.remotes else "It has no source to download it from."
     advice = "Run gym eval prepare with the same config." if dataset.prepare_script else fetch
     return f"{dataset.name}: {dataset.jsonl_fpath}. {advice}"

@@ -9,6 +9,7 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.api import sources
+from gym_core.api.inputs import download_missing, input_file
 from gym_core.api.lineup import Lineup
 from gym_core.api.routing import addressees
 from gym_core.config.settings import EPISODE_LIMITS, Settings
@@ -18,7 +19,6 @@ from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
 from gym_core.masking import masked
-from gym_core.roots import find_file
 from gym_core.run.episode import Episode
 from gym_core.run.scheduler import Playable
 from gym_core.run.threads import Threads
@@ -34,9 +34,8 @@ class Plan(Lineup):
 
     def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any]) -> None:
         given = settings.input
-        # The working directory comes first: nearly every plugin under a search root has a tasks.jsonl too.
         self._input: Path | Iterable[Any] | None = (
-            find_file(given, [Path.cwd(), *roots], "task file") if isinstance(given, Path) else given
+            input_file(given, roots, settings, variables) if isinstance(given, str | Path) else given
         )
         super().__init__(settings, roots, variables, self._addressees)
         if settings.source and (sum(bool(one.holder("source")) for one in self.selections) != 1 or given is not None):
@@ -59,10 +58,14 @@ class Plan(Lineup):
         return [sources.destination(one, self.workloads[one.name]) for one in self.selections]
 
     def sources(self, split: str | None = None) -> list[Source]:
-        """This may download a benchmark. A `split` takes the place of the settings' input and split."""
+        """This may download a benchmark or a dataset. A `split` takes the place of the settings' input and split."""
         if self._input is not None and split is None:
-            return [sources.given_source(self._input, self.destinations, self.prompt, self.settings)]
+            given = sources.given_source(self._input, self.destinations, self.prompt, self.settings)
+            address = self.settings.input
+            return [dataclasses.replace(given, name=address) if isinstance(address, str) else given]
         settings = self.settings.model_copy(update={"split": split or self.settings.split})
+        for one in self.selections:
+            download_missing(sources.chosen_datasets(one, self.catalog, settings), self.catalog, self.variables)
         return [
             source
             for one, target in zip(self.selections, self.destinations, strict=True)

@@ -103,7 +103,7 @@ def _check_sources(plan: Plan, findings: Findings, every_split: bool = False) ->
                 continue
             if dataset.prepare_script:
                 find_file(dataset.prepare_script, plan.catalog.roots, "prepare script")
-            is_obtainable = dataset.prepare_script or dataset.remote
+            is_obtainable = dataset.prepare_script or dataset.remotes
             problem = f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath}"
             (findings.warnings if is_obtainable else findings.errors).append(f"{problem}, so no row of it was checked.")
     if settings.input is not None or not any(one.wiring and one.wiring.datasets for one in plan.selections):

@@ -7,6 +7,7 @@ from gym_core.api.file_check import Report, check_file, is_task_file
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
+from gym_core.registry.catalog import open_catalog
 
 _MOST_SHOWN = 5
 _FOR_FILES = ("against", "strict", "prompt_config", "columns")
@@ -17,7 +18,7 @@ def run(call: Call) -> int:
     keywords = dict(call.keywords)
     if not (target := keywords.pop("target", None)):
         raise UsageError("Name a task file or a folder of tasks, as in: gym dataset validate tasks.jsonl")
-    is_file = is_task_file(target)
+    is_file = is_task_file(target, open_catalog(keywords))
     for key in keywords.keys() & set(_FOR_FOLDERS if is_file else _FOR_FILES):
         raise UsageError(f"{target} is {'a' if is_file else 'no'} task file, so drop --{key.replace('_', '-')}.")
     if not is_file:

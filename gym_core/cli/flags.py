@@ -72,7 +72,7 @@ ONLY = (
 )
 SKIP_UNLOADABLE = switch("--skip-unloadable", "Go on without those of a target's tasks that cannot be run.")
 TASKS = (
-    value("-i --input", "PATH", "A task file: JSON Lines, a JSON array, CSV, TSV or Parquet."),
+    value("-i --input", "PATH", "A task file (JSON Lines, a JSON array, CSV, TSV or Parquet), or hf://ORG/NAME."),
     value("--split", "SPLIT", "Which of the environment's tasks, such as train, validation or benchmark."),
     value("--prompt-config", "PATH", "A YAML file with the templates 'user' and 'system'."),
     COLUMNS,

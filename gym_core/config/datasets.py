@@ -25,10 +25,10 @@ class Dataset(BaseModel):
     gitlab_identifier: dict[str, Any] | None = None
 
     @property
-    def remote(self) -> dict[str, Any] | None:
+    def remotes(self) -> list[dict[str, Any]]:
         """Where it can be downloaded, in the form of `source`."""
         older = {"huggingface": self.huggingface_identifier, "gitlab": self.gitlab_identifier}
-        return self.source or next(({"type": kind, **where} for kind, where in older.items() if where), None)
+        return [self.source] if self.source else [{"type": kind, **where} for kind, where in older.items() if where]
 
 
 def datasets_of(instance: Instance) -> list[Dataset]:

@@ -116,7 +116,7 @@ class Settings(HealthSettings, ServingSettings, ModelSettings):
     sandbox_options: dict[str, Any] = Field({}, description="The sandbox's options.")
 
     # The tasks.
-    input: Any = Field(None, description="A task file, in place of the environment's own tasks.")
+    input: Any = Field(None, description="A task file or a storage's address, in place of the environment's tasks.")
     split: str | None = Field(None, description="Which of the environment's own tasks. Default: its validation set.")
     columns: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
         {}, description="For each field, such as `input`, the column that holds it."
@@ -207,7 +207,7 @@ class Settings(HealthSettings, ServingSettings, ModelSettings):
     def _check_input(cls, tasks: Any) -> Any:
         if isinstance(tasks, Mapping) or not isinstance(tasks, Path | Iterable | None):
             raise ValueError("should be a path, or an iterable of rows")
-        return Path(tasks) if isinstance(tasks, str) else tasks
+        return Path(tasks) if isinstance(tasks, str) and "://" not in tasks else tasks
 
     @field_validator("source", "target", mode="before")
     @classmethod

@@ -1,0 +1,142 @@
+"""`gym dataset download`, `upload`, `migrate` and `rm`."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gym_core.api import moving, storing
+from gym_core.api.storages import Place, Remote, open_remotes
+from gym_core.cli.parser import Call
+from gym_core.cli.terminal import harmless, keep_secret, show, show_json, stdout_to_stderr
+from gym_core.errors import UsageError
+from gym_core.registry.catalog import open_catalog
+from gym_core.roots import find_file
+
+_HUB, _GITLAB = "hf", "gitlab"
+_NAME_IT = "Name the dataset with --name, or with --repo-id ORG/NAME."
+
+
+def download(call: Call) -> int:
+    given = call.keywords
+    address, file, folder = (_text(given, key) for key in ("address", "output", "output_dir"))
+    if bool(file) == bool(folder):
+        raise UsageError("Say where to save it, with either --output FILE or --output-dir DIR.")
+    if address and "://" not in address:
+        raise UsageError(f"'{address}' is no address. Write it with its storage, as in hf://{address}")
+    if address and _text(given, "storage", "repo_id", "name", "revision", "version", "artifact"):
+        raise UsageError("An address holds the storage, the name, the revision and the file. Drop their flags.")
+    if not (address or _text(given, "repo_id", "name")):
+        raise UsageError(_NAME_IT)
+    with stdout_to_stderr():
+        (remote,) = _open(given, address.partition("://")[0] or _text(given, "storage") or _HUB)
+        artifact = _text(given, "artifact").lstrip("/") or None
+        named = Place(_text(given, "repo_id", "name"), _text(given, "revision", "version") or None, artifact)
+        place, output = remote.parse(address) if address else named, Path(file or folder).expanduser()
+        files = storing.download(remote, place, _text(given, "split") or None, output, is_folder=bool(folder))
+    text = "\n".join(f"Wrote {one} ({one.stat().st_size:,} bytes)" for one in files)
+    return _report(call, {"address": remote.address(place), "files": files}, text)
+
+
+def upload(call: Call) -> int:
+    given = call.keywords
+    if _is_on(given, "delete_from_gitlab"):
+        return migrate(call)
+    # NeMo Gym names it after the resources server, whose config is SERVER/configs/NAME.yaml.
+    name = _text(given, "repo_id", "name") or Path(_text(given, "resource_config_path")).parent.parent.name
+    if not name:
+        raise UsageError(_NAME_IT)
+    if not (file := _input(given)):
+        raise UsageError("Name the task file to upload, with --input.")
+    with stdout_to_stderr():
+        (remote,) = _open(given, _text(given, "storage") or _HUB)
+        facts = moving.upload(remote, Place(name, _text(given, "revision", "version") or None), {file.name: file})
+    return _report(call, facts, _uploaded(facts))
+
+
+def migrate(call: Call) -> int:
+    given = call.keywords
+    if not (name := _text(given, "name")):
+        raise UsageError("Name the dataset in GitLab, with --name.")
+    file, is_pending = _input(given), _is_on(given, "create_pr")
+    if not is_pending:
+        _check_can_ask(given)
+    with stdout_to_stderr():
+        remote, origin = _open(given, _text(given, "storage") or _HUB, _GITLAB)
+        if remote.name == origin.name:
+            raise UsageError("This moves a dataset out of GitLab. Give another --storage.")
+        held, address = moving.holdings(origin, name), origin.address(Place(name))
+        to = Place(_text(given, "repo_id", "name"), _text(given, "revision") or None)
+        facts = moving.copy_verified(origin, name, held, remote, to, file)
+        is_pending = is_pending or bool(facts.get("pull_request"))
+        question = f"The copy at {facts['address']} is verified. Delete {address}, with all its versions?"
+        if deleted := not is_pending and _confirmed(given, question):
+            moving.remove_unchanged(origin, name, held)
+    later = f" Once the pull request is merged: gym dataset rm --name {name}" * is_pending
+    text = f"{_uploaded(facts)}\nThe checksums match. {'Deleted' if deleted else 'Kept'} {address}.{later}"
+    return _report(call, facts | {"deleted": deleted}, text)
+
+
+def remove(call: Call) -> int:
+    given = call.keywords
+    if not (name := _text(given, "repo_id", "name")):
+        raise UsageError(_NAME_IT)
+    _check_can_ask(given)
+    with stdout_to_stderr():
+        (remote,) = _open(given, _text(given, "storage") or (_HUB if given.get("repo_id") else _GITLAB))
+        address = remote.address(Place(name))
+        if deleted := _confirmed(given, f"Delete {address} for good, with all its revisions?"):
+            moving.remove(remote, name)
+    return _report(call, {"address": address, "deleted": deleted}, f"{'Deleted' if deleted else 'Kept'} {address}")
+
+
+def _text(given: Mapping[str, Any], *keys: str) -> str:
+    """The first that was given. An override's value may have been read as a number."""
+    return next((str(given[key]) for key in keys if given.get(key) not in (None, "")), "")
+
+
+def _is_on(given: Mapping[str, Any], key: str) -> bool:
+    if not isinstance(value := given.get(key), bool | None):
+        raise UsageError(f"'{key}' should be true or false.")
+    return bool(value)
+
+
+def _open(given: Mapping[str, Any], *names: str) -> list[Remote]:
+    options = {key: given[key] for key in ("create_pr", "resource_config_path") if given.get(key) is not None}
+    remotes = open_remotes(open_catalog(given), names, given.get("overrides", ()), options)
+    keep_secret({secret for one in remotes for secret in one.secrets})
+    return remotes
+
+
+def _input(given: Mapping[str, Any]) -> Path | None:
+    if not (name := _text(given, "input")):
+        return None
+    file = find_file(name, [Path.cwd()], "task file")
+    moving.check_upload(file, _text(given, "split") or None)
+    return file
+
+
+def _check_can_ask(given: Mapping[str, Any]) -> None:
+    if not (_is_on(given, "yes") or (sys.stdin and sys.stdin.isatty())):
+        raise UsageError("This deletes a dataset, and there is no terminal on which to ask. Give --yes to go ahead.")
+
+
+def _confirmed(given: Mapping[str, Any], question: str) -> bool:
+    if _is_on(given, "yes"):
+        return True
+    print(harmless(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _uploaded(facts: Mapping[str, Any]) -> str:
+    said = ("address", "dataset", "revision", "files", "sha256")
+    more = [f"\n  {key.replace('_', ' ')}: {value}" for key, value in facts.items() if key not in said]
+    return f"Uploaded {', '.join(facts['files'])} to {facts['address']}{''.join(more)}"
+
+
+def _report(call: Call, facts: Mapping[str, Any], text: str) -> int:
+    if call.json:
+        show_json(facts)
+    else:
+        show(text)
+    return 0

@@ -1,0 +1,54 @@
+"""From a dataset's short name to a repository's, as NeMo Gym derives it."""
+
+from pathlib import Path
+
+import yaml
+from pydantic import BaseModel, ConfigDict, SecretStr
+
+from gym_core import GymError
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    hf_token: SecretStr | None = None
+    """Default: `HF_TOKEN`, or that of `hf auth login`."""
+    hf_organization: str | None = None
+    hf_dataset_prefix: str | None = None
+    """Default: none, or with a `resource_config_path`, NeMo Gym's."""
+    resource_config_path: Path | None = None
+    """The config of a resources server, whose domain becomes a part of the name."""
+    hf_collection_name: str | None = None
+    hf_collection_slug: str | None = None
+    create_pr: bool = False
+    commit_message: str | None = None
+    commit_description: str | None = None
+
+
+def repo_id(dataset: str, options: Options) -> str:
+    if "/" in dataset:
+        return dataset.removeprefix("datasets/") if dataset.count("/") == 2 else dataset
+    if not options.hf_organization:
+        raise GymError("give the whole name, as in --repo-id ORG/NAME, or set hf_organization.")
+    config, prefix = options.resource_config_path, options.hf_dataset_prefix
+    parts = ["Nemotron-RL" if config and prefix is None else prefix, config and _domain(config), dataset]
+    return f"{options.hf_organization}/{'-'.join(str(part) for part in parts if part)}"
+
+
+def collection(repo: str, options: Options) -> str | None:
+    name, slug = options.hf_collection_name, options.hf_collection_slug
+    if bool(name) != bool(slug):
+        raise GymError("give both hf_collection_name and hf_collection_slug, or neither.")
+    owner = options.hf_organization or repo.partition("/")[0]
+    return f"{owner}/{name.lower().replace(' ', '-')}-{slug}" if name else None
+
+
+def _domain(config: Path) -> str:
+    try:
+        blocks = [one for one in yaml.safe_load(config.read_bytes()).values() if isinstance(one, dict)]
+        servers = [server for block in blocks for server in block.get("resources_servers", {}).values()]
+        return str(servers[0].get("domain") or "").lower() if servers else ""
+    except OSError as error:
+        raise GymError(f"cannot read the resource_config_path {config}: {error.strerror}.") from None
+    except (yaml.YAMLError, AttributeError):
+        raise GymError(f"the resource_config_path {config} is not the config of a resources server.") from None

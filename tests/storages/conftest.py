@@ -1,0 +1,1 @@
+from tests.storages.fixtures import *  # noqa: F403
