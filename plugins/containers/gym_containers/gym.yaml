@@ -1,1 +1,11 @@
-environments: {}
+sandboxes:
+  docker:
+    target: gym_containers.sandbox:Docker
+    description: A Docker container for each workspace, from the task's own image or Dockerfile
+    tags: [container]
+    license: Apache-2.0
+  podman:
+    target: gym_containers.sandbox:Podman
+    description: A Podman container for each workspace, from the task's own image or Dockerfile
+    tags: [container]
+    license: Apache-2.0

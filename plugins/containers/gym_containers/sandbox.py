@@ -1,0 +1,167 @@
+"""The sandboxes `docker` and `podman`."""
+
+import asyncio
+import contextlib
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+
+from gym_containers.command import VARIABLE
+from gym_containers.container import Container, Design
+from gym_containers.engine import Engine
+from gym_containers.images import REFERENCE, Image, Images
+from gym_containers.lease import Lease
+from gym_core import GymError, Limits, Machine, Sandbox, Workspace, operational
+from gym_sandboxes.child import base_environment
+from gym_sandboxes.dockerfile import DEFAULT_WORKDIR
+from gym_sandboxes.folders import absolute, inside
+
+_WORK = "/gym/work"
+_SPARE_PROCESSES = 16
+"""For the first process, each command's wrapper, and the threads with which the runtime starts a command."""
+_LIMITS = {"cpu": "processors", "memory": "memory", "pids": "processes"}
+
+
+class Containers(Sandbox):
+    program: ClassVar[str]
+    own_arguments: ClassVar[tuple[str, ...]] = ()
+
+    class Config(Sandbox.Config):
+        image: str = Field(
+            "python:3.12-slim", pattern=REFERENCE, description="For a workspace that has no image or Dockerfile."
+        )
+        network: str | None = Field(
+            None, description="The engine's network for builds, and for tasks that ask for one. Default: its own."
+        )
+        engine_arguments: list[str] = operational([], description="Go before each command: [--context, remote].")
+        run_arguments: list[str] = Field([], description="More for `run`: [--ulimit, 'nofile=1024:1024'].")
+        build_arguments: list[str] = Field([], description="More for `build`.")
+
+    _lease: Lease | None = None
+
+    @cached_property
+    def _found(self) -> Engine | str:
+        """The engine, or why there is none. It is asked once, however many tasks are checked."""
+        try:
+            return Engine(self.program, self.config.engine_arguments)
+        except (GymError, OSError) as error:
+            return str(error).rstrip(".")
+
+    @property
+    def _engine(self) -> Engine:
+        if isinstance(self._found, str):
+            raise GymError(self._found)
+        return self._found
+
+    async def start(self) -> None:
+        try:
+            engine = await asyncio.to_thread(lambda: self._engine)
+            self._images = Images(engine, [*self._network(True), *self.config.build_arguments])
+            self._lease = Lease(engine)
+            await self._lease.remove_leftovers()
+        except GymError as error:
+            advice = f"Install and start {self.program}, or choose another --sandbox (gym list sandboxes)."
+            raise GymError(f"{self.program} is not usable here: {str(error).rstrip('.?')}. {advice}") from None
+
+    def check(self, machine: Machine) -> list[str]:
+        missing = _LIMITS.keys() - self._engine.facts.limits - ({"cpu"} if not machine.cpus else set())
+        notes = ["The limit on disk does not hold: a container can fill the engine's storage."]
+        notes += [
+            f"The limit on {_LIMITS[one]} does not hold: the engine cannot set one here." for one in sorted(missing)
+        ]
+        if machine.cpus and machine.cpus > self._engine.facts.processors:
+            notes.append(f"The engine has fewer processors than the task asks for: {self._engine.facts.processors}.")
+        if machine.network and self.config.network == "none":
+            notes.append("There is no network, though the task asks for one: sandbox_options.network is none.")
+        if odd := [name for name in machine.env if not VARIABLE.fullmatch(name)]:
+            raise GymError(f"sh cannot set a variable named {odd[0]!r}")
+        source = self._source(machine)
+        if isinstance(source, str) and not re.fullmatch(REFERENCE, source):
+            raise GymError(f"{source!r} is not the name of an image")
+        if isinstance(source, Path) and re.search(rb"(?im)^\s*ENTRYPOINT\s+(?!\[\s*\])", _dockerfile(source)):
+            notes.append("The Dockerfile's ENTRYPOINT is not run.")
+        return notes
+
+    def _source(self, limits: Limits) -> str | Path:
+        if isinstance(limits, Machine) and (source := limits.image or (limits.context and limits.context.resolve())):
+            return source
+        return str(self.config.image)
+
+    async def open(self, limits: Limits) -> Workspace:
+        assert self._lease
+        if isinstance(limits, Machine):
+            self.check(limits)
+        image = await self._images.get(self._source(limits), getattr(limits, "build_seconds", Machine.build_seconds))
+        starting = asyncio.create_task(Container.start(self._engine, self._design(limits, image), self._lease.folder))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:  # A client that is killed halfway can leave what no listing shows.
+            with contextlib.suppress(RuntimeError):
+                await (await starting).close()
+            raise
+
+    def _design(self, limits: Limits, image: Image) -> Design:
+        if isinstance(limits, Machine):
+            return Design(
+                image=image,
+                arguments=self._arguments(limits, self._network(limits.network), limits.cpus),
+                workdir=str(absolute(limits.workdir or image.workdir or DEFAULT_WORKDIR)),
+                variables=limits.env,
+                user=image.user,
+            )
+        sealed = [*self._network(False), "--read-only", "--security-opt", "no-new-privileges"]
+        sealed += ["--cap-drop", "ALL", "--cap-add", "KILL", "--shm-size", f"{limits.disk_mb}m"]
+        for folder in (_WORK, "/tmp"):
+            sealed += ["--tmpfs", f"{folder}:rw,exec,mode=0777,size={limits.disk_mb}m"]
+        return Design(
+            image=image,
+            arguments=self._arguments(limits, sealed),
+            workdir=_WORK,
+            variables={name: value for name, value in base_environment(_WORK, "").items() if name != "PATH"},
+            prelude=f"umask 0; ulimit -v {limits.memory_mb * 1024}; ",
+            user=None,
+        )
+
+    def _arguments(self, limits: Limits, more: list[str], cpus: float | None = None) -> list[str]:
+        assert self._lease
+        facts, memory = self._engine.facts, f"{limits.memory_mb}m"
+        flags = {
+            "cpu": ["--cpus", f"{max(0.01, min(cpus, facts.processors)):.3f}"] if cpus else [],
+            "memory": ["--memory", memory, "--memory-swap", memory],
+            "pids": ["--pids-limit", str(limits.processes + _SPARE_PROCESSES)],
+        }
+        held = [word for limit, words in flags.items() if limit in facts.limits for word in words]
+        return ["--label", self._lease.label, *held, *more, *self.own_arguments, *self.config.run_arguments]
+
+    def _network(self, wanted: bool) -> list[str]:
+        name = self.config.network if wanted else "none"
+        return ["--network", name] if name else []
+
+    async def close(self) -> None:
+        if lease := self._lease:
+            self._lease = None
+            await self._images.close()
+            await lease.release()
+
+
+class Docker(Containers):
+    """A Docker container for each workspace."""
+
+    program = "docker"
+
+
+class Podman(Containers):
+    """A Podman container for each workspace."""
+
+    program = "podman"
+    own_arguments = ("--http-proxy=false",)  # Or it passes on the host's proxy variables, with their passwords.
+
+
+def _dockerfile(context: Path) -> bytes:
+    try:
+        return inside(context / "Dockerfile", context).read_bytes()
+    except OSError as error:
+        raise GymError(f"cannot read {context / 'Dockerfile'}: {error.strerror}") from None
