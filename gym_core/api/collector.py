@@ -74,6 +74,10 @@ class Collector:
         rows = map(jsonio.loads, Materializer(plan.settings, plan.prompt).lines(plan.sources()))
         return [row for row in rows if row["_ng_rollout_index"] == 0]
 
+    def higher_is_better(self, environment: str) -> bool:
+        """The direction of the rewards of that environment, named as in its rollouts."""
+        return all(one.higher_is_better for one in self._plan.selections if one.name == environment)
+
     def play(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
         """One rollout, scored or failed, for each row and in their order. Give a row several times for a group.
 

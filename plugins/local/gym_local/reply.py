@@ -15,10 +15,7 @@ class Decoder:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._name = checkpoint.name
         self._tokenizer = checkpoint.tokenizer
-        # Some tokenizers count the markers of calls and of reasoning as special, so not all of those can be skipped.
-        kept = {*MARKERS, "<think>", "</think>"}
-        added = self._tokenizer.added_tokens_decoder.items()
-        self._hidden = {number for number, token in added if token.special and token.content not in kept}
+        self._hidden = hidden_tokens(self._tokenizer)
 
     def response(self, prompt: "Prompt", generated: list[int], log_probs: list[float], stopped: bool) -> Response:
         """`stopped` says that the last token is the model's own end of turn, not a limit's."""
@@ -55,6 +52,13 @@ class Decoder:
 
     def _text(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+
+def hidden_tokens(tokenizer: Any) -> frozenset[int]:
+    """The special tokens, but for the markers of calls and of reasoning, which some tokenizers count among them."""
+    kept = {*MARKERS, "<think>", "</think>"}
+    added = tokenizer.added_tokens_decoder.items()
+    return frozenset(number for number, token in added if token.special and token.content not in kept)
 
 
 def _call(function: dict[str, Any]) -> ToolCall:

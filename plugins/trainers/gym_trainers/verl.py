@@ -1,0 +1,95 @@
+"""Any environment as an agent loop of verl 0.9."""
+
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+
+from gym_core import Collector, GymError, Model, text_of, training_sequences
+from gym_trainers.rollouts import cause_of, refuse_policy_settings, reward_of
+from gym_trainers.verl_policy import ServerPolicy, codec
+
+__all__ = ["GymAgentLoop", "write_tasks"]
+
+_VERSION = 1
+
+
+def write_tasks(path: str | Path, **settings: Any) -> None:
+    """Write the tasks that the settings of `evaluate` select as a JSONL file for verl's `data.train_files`."""
+    refuse_policy_settings(settings, "verl's config")
+    with Collector(**settings, model=Model()) as collector:
+        rows = collector.tasks()
+    lines = []
+    for index, row in enumerate(rows):
+        messages = [item for item in row["responses_create_params"]["input"] if "role" in item]
+        record = {
+            "prompt": [{"role": one["role"], "content": text_of(one["content"])} for one in messages],
+            "data_source": "gym",
+            "reward_model": {"ground_truth": ""},
+            "extra_info": {"index": index},
+            # As text, because Arrow would give every row the fields of all the others.
+            "gym_task": json.dumps({"version": _VERSION, "row": row}),
+        }
+        lines.append(json.dumps(record) + "\n")
+    Path(path).write_text("".join(lines), encoding="utf-8")
+
+
+class GymAgentLoop(AgentLoopBase):  # type: ignore[misc]
+    """`settings` are those of `evaluate`. verl makes one instance for each rollout."""
+
+    def __init__(self, *arguments: Any, settings: Mapping[str, Any], **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        if not self.config.trainer.get("use_v1"):
+            raise GymError("Set trainer.use_v1=true. verl's older trainer cannot leave a failed rollout out.")
+        refuse_policy_settings(settings, "verl's config")
+        self._collector = _running(_as_json(settings))
+
+    async def run(self, sampling_params: dict[str, Any], **columns: Any) -> list[AgentLoopOutput]:
+        """One output for each of the rollout's sequences, so none if it is masked. Raises if it has failed.
+
+        Either way, verl computes the group's baseline without it.
+        """
+        task = json.loads(columns.get("gym_task") or "{}")
+        if task.get("version") != _VERSION:
+            raise GymError("Write verl's data files with write_tasks of this version of gym_trainers.verl.")
+        limits = self.rollout_config
+        policy = ServerPolicy(
+            self.server_manager,
+            codec(self.tokenizer, limits.prompt_length + limits.response_length, limits.max_model_len),
+            sampling_params,
+            json.loads(_as_json(self.apply_chat_template_kwargs)),
+            limits.response_length,
+        )
+        (rollout,) = await self._collector.play_async([task["row"]], model=policy)
+        if rollout.failure:
+            raise RuntimeError(f"A rollout of task {rollout.task_index} failed with {cause_of(rollout)}")
+        spent = rollout.timing
+        return [
+            AgentLoopOutput(
+                prompt_ids=one.token_ids[: one.prompt_length],
+                response_ids=one.token_ids[one.prompt_length :],
+                response_mask=one.loss_mask[one.prompt_length :],
+                response_logprobs=one.log_probs[one.prompt_length :],
+                reward_score=reward_of(rollout, self._collector),
+                num_turns=2 * rollout.steps,  # verl counts both sides.
+                metrics=AgentLoopMetrics(
+                    generate_sequences=spent.model, tool_calls=spent.tools, compute_score=spent.grader
+                ),
+                extra_fields={"reward_extra_info": {}, **policy.weight_versions},
+            )
+            for one in training_sequences(rollout)
+        ]
+
+
+@functools.cache
+def _running(settings: str) -> Collector:
+    """One for the life of the worker's process, since verl gives a loop no place to keep or close anything."""
+    return Collector(**json.loads(settings), model=Model()).__enter__()
+
+
+def _as_json(node: Any) -> str:
+    """`node` may be OmegaConf's."""
+    return json.dumps(node, default=lambda one: dict(one) if isinstance(one, Mapping) else list(one))
