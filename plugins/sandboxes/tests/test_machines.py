@@ -1,21 +1,24 @@
-"""A whole machine under bubblewrap. What all providers promise is in tests/contracts."""
+"""A whole machine, under bubblewrap and `local`. What all providers promise is in tests/contracts."""
 
 import asyncio
 import os
 import signal
+import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
 from gym_core import GymError, Machine
 from gym_sandboxes.bubblewrap import Bubblewrap
+from gym_sandboxes.local import Local
 from gym_sandboxes.root import Root
 
 
-def within(use, **fields):
+def within(use, kind=Bubblewrap, **fields):
     async def main():
-        sandbox, machine = Bubblewrap(), Machine(**fields)
+        sandbox, machine = kind(), Machine(**fields)
         sandbox.check(machine)
         await sandbox.start()
         workspace = await sandbox.open(machine)
@@ -138,3 +141,52 @@ def test_a_workspace_that_is_gone_signals_nothing_whoever_has_its_numbers(monkey
 
     within(use)
     assert not signalled
+
+
+@pytest.mark.parametrize("kind", [Bubblewrap, Local])
+def test_no_process_and_no_planted_file_is_left_for_the_tests_and_the_host_is_not_written(write, tmp_path, kind):
+    word = uuid.uuid4().hex
+    write({"env/Dockerfile": f"FROM debian\nWORKDIR /{word}\nCOPY a .\nENV A=b", "env/a": "1", "host/kept": ""})
+    write({"tests/test.sh": "cp a /logs/verifier/reward.txt"})
+    Path("empty").mkdir()
+    writer = "while [ $((n += 1)) -lt 2000 ]; do echo 0 > /logs/verifier/planted; sleep .01; done"
+
+    async def use(workspace):
+        assert await shell(workspace, "pwd; echo $A; python3 -c 'print(1)'; test ! -w /usr/bin") == f"/{word}\nb\n1\n"
+        assert not Path("/", word).exists()
+        assert (await workspace.run(["sh", "-c", "kill -9 $$"])).exit_code == 137
+        terminal = await workspace.spawn(["bash"])
+        terminal.stdin.write(f"rmdir /logs; ln -s {tmp_path}/host /logs; ln -s {tmp_path}/host /tests\n".encode())
+        terminal.stdin.write(f"setsid sh -c 'echo up; exec 2>/dev/null; {writer}' &\n".encode())
+        await terminal.stdout.readline()
+        await workspace.end_processes()
+        await workspace.put(Path("tests"), "/tests")
+        await workspace.put(Path("empty"), "/logs/verifier")
+        assert await shell(workspace, "sleep .2; bash /tests/test.sh; ls /logs/verifier") == "reward.txt\n"
+        with pytest.raises(GymError, match="holds the system's files"):
+            await workspace.put(Path("tests"), "/usr/share")
+
+    within(use, kind, context=Path("env"))
+    assert [path.name for path in Path("host").iterdir()] == ["kept"]
+
+
+def test_a_machine_has_users():
+    async def use(workspace):
+        names = []
+        for user in ("agent", "nobody", None):
+            workspace.become(user)
+            names.append(await shell(workspace, "id -u; echo >> shared"))
+        return names
+
+    assert within(use) == ["1000\n", "65534\n", "0\n"]
+
+
+def test_local_says_what_it_cannot_give(write, monkeypatch):
+    write({"env/Dockerfile": "FROM debian\nWORKDIR /usr/src/app"})
+    assert Local().check(Machine())[-1] == "The network is not cut off."
+    with pytest.raises(GymError, match="/usr/src/app among the system's files"):
+        Local().check(Machine(context=Path("env")))
+    refused = subprocess.CompletedProcess([], 1, "", "unshare failed: Operation not permitted")
+    monkeypatch.setattr(subprocess, "run", lambda *arguments, **options: refused)
+    with pytest.raises(GymError, match=r"/app, /tests and /logs would be this machine's own.*not permitted"):
+        Local().check(Machine())
