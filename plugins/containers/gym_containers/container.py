@@ -21,7 +21,7 @@ from typing import IO, Self
 from gym_containers.command import WRAPPER, Client, setup_line
 from gym_containers.engine import Engine
 from gym_containers.images import Image
-from gym_core import GymError, Workspace, waiting
+from gym_core import GymError, Process, Workspace, waiting
 from gym_sandboxes.child import Child
 from gym_sandboxes.folders import absolute, entries
 
@@ -39,11 +39,13 @@ while read -r number verb target; do
   case $verb in
     kill) kill -9 "$target";;
     state) read -r _ _ state _ <"/proc/$target/stat";;
+    shell) [ "$(/bin/sh -c 'echo 1' </dev/null)" = 1 ] && state=S;;
   esac
   jobs >/dev/null
   [ -z "$number" ] || echo "$number $state"
 done 2>/dev/null
 """
+_NO_SHELL = "printf .; echo 'The /bin/sh of this machine no longer runs.' >&2; exit 127"
 # Whatever is in the way of the folder goes, but for the links that systems come with. A mount point is only emptied.
 _EMPTY = """
 for name; do
@@ -96,16 +98,19 @@ class Container(Workspace):
             raise
         return cls(engine, design, folder, name, holder)
 
-    async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> "Command":
+    async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
         setup = setup_line(self._design.workdir, {**self._design.variables, **(env or {})}, self._design.prelude)
         spare = (user for number in itertools.count() if (user := f"{_NOBODY - number}:{_NOBODY}") not in self._users)
-        user = self._user or next(spare)
-        try:
+        return await self._insist(command, self._user or next(spare), setup)
+
+    async def _insist(self, command: Sequence[str], user: str, setup: bytes) -> Process:
+        """If earlier programs are why this one cannot start, that must not pass for a broken sandbox."""
+        with contextlib.suppress(RuntimeError):
             return await self._spawn(command, user, setup)
-        except RuntimeError:
-            if not self._commands:
-                raise
-        await self.end_processes()  # Those that run may have used up the processes or the memory.
+        with self.overhead():
+            await self.end_processes()  # They may have used up the processes or the memory.
+            if await self._order("shell") == b"Z":
+                return await Child.start(["/bin/sh", "-c", _NO_SHELL], {})
         return await self._spawn(command, user, setup)
 
     async def _spawn(self, command: Sequence[str], user: str, setup: bytes) -> "Command":
@@ -182,21 +187,22 @@ class Container(Workspace):
         return self._seconds
 
     def become(self, user: str | None) -> None:
-        self._user = user or self._design.user
+        self._user = "0" if user == "root" else user or self._design.user  # A number needs no /etc/passwd.
 
     async def put(self, folder: Path, path: str) -> None:
+        """Raises `OSError` if programs have left the machine unable to, as by removing its `sh` or `rm`."""
         place = absolute(path, self._design.workdir)
         if not place.name:
             raise GymError("A machine's whole root cannot be replaced.")
         with waiting(), tempfile.TemporaryFile() as archive:
             packed = await asyncio.to_thread(_pack, folder, archive)
             setup = setup_line("/", {"at": "", "PATH": "/usr/bin:/bin:/usr/local/bin"})
-            command = await self._spawn(["/bin/sh", "-c", _EMPTY, "sh", *place.parts[1:]], "0", setup)
+            command = await self._insist(["/bin/sh", "-c", _EMPTY, "sh", *place.parts[1:]], "0", setup)
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     complaint = (await command.stderr.read()).decode(errors="replace").strip()
                     if await command.wait():
-                        raise RuntimeError(f"Cannot empty {place} in the container: {complaint[-500:]}")
+                        raise OSError(f"Cannot empty {place} in the container: {complaint[-500:]}")
             except TimeoutError:
                 raise RuntimeError(f"Cannot empty {place} in the container in {_ANSWER_SECONDS} s.") from None
             finally:
@@ -276,5 +282,5 @@ def _pack(folder: Path, archive: IO[bytes]) -> bool:
 
 def _shared(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-    member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+    member.mode = member.mode & 0o777 | (0o555 if member.mode & 0o100 else 0o444)
     return member

@@ -144,7 +144,8 @@ def test_a_machines_limits_hold_and_reaching_them_breaks_nothing(engine):
 def test_no_process_and_no_planted_file_is_left_for_the_tests(engine, write):
     write({"tests/test.sh": "cat /tests/data/a > /logs/verifier/reward.txt", "tests/data/a": "1"})
     Path("tests/data/a").chmod(0o600)
-    Path("empty").mkdir()
+    Path("logs/verifier").mkdir(parents=True)
+    Path("logs/verifier").chmod(0o777)
     word = uuid.uuid4().hex
 
     async def use(workspace):
@@ -160,7 +161,9 @@ def test_no_process_and_no_planted_file_is_left_for_the_tests(engine, write):
         eventually(lambda: not processes_with(word))
         assert await terminal.wait() == 137
         await workspace.put(Path("tests"), "/tests")
-        await workspace.put(Path("empty"), "/logs/verifier")
+        await workspace.put(Path("logs/verifier"), "/logs/verifier")
+        assert await shell(workspace, "ls /logs /tmp/verifier") == "/logs:\nverifier\n\n/tmp/verifier:\nr\n"
+        await workspace.put(Path("logs"), "/logs")
         workspace.become("user")
         said = await shell(workspace, "whoami; pwd; ls -A /tests /logs/verifier; bash /tests/test.sh")
         assert said.split() == ["user", "/app", "/logs/verifier:", "/tests:", "data", "test.sh"]
@@ -168,6 +171,16 @@ def test_no_process_and_no_planted_file_is_left_for_the_tests(engine, write):
         assert "Z" not in await shell(workspace, "cut -d' ' -f3 /proc/[0-9]*/stat")
 
     within(engine, Machine(image="ubuntu:24.04"), use)
+
+
+def test_a_wrecked_machine_is_the_programs_doing(podman):  # noqa: F811
+    async def use(workspace):
+        await shell(workspace, "rm /usr/bin/sh")
+        assert (await workspace.run(["true"])).exit_code == 127
+        with pytest.raises(OSError, match="no longer runs"):
+            await workspace.put(Path(), "/tests")
+
+    within(podman, Machine(), use)
 
 
 def test_a_folder_is_built_once_by_its_content(podman, write):  # noqa: F811
