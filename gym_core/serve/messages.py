@@ -19,7 +19,7 @@ _ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found
 def to_params(body: Json) -> tuple[Json, Json]:
     """The Responses parameters, and those that have no counterpart there, under their names in Chat Completions."""
     body = {name: value for name, value in body.items() if value is not None}
-    params = {name: body[name] for name in ("temperature", "top_p") if name in body}
+    params: Json = {name: body[name] for name in ("temperature", "top_p") if name in body}
     params["input"] = [item for message in body["messages"] for item in _items(message)]
     params["max_output_tokens"] = body["max_tokens"]
     if body.get("system"):

@@ -41,6 +41,13 @@ class Command(Agent):
         def _split(cls, command: Any) -> Any:
             return shlex.split(command) if isinstance(command, str) else command
 
+        @field_validator("folder")
+        @classmethod
+        def _check_apart(cls, folder: Path | None) -> Path | None:
+            if folder and Path.cwd().is_relative_to(folder.resolve()):
+                raise ValueError("holds the run's own files, and so the answers; give the program a folder of its own")
+            return folder
+
         @field_validator("sandbox", mode="before")
         @classmethod
         def _from_switch(cls, sandbox: Any) -> Any:

@@ -113,7 +113,8 @@ async def _keep(home: Path) -> int:
     reaper = threading.Thread(target=lambda: loop.call_soon_threadsafe(ended.set_result, _wait_for(program.pid)))
     reaper.start()
     try:
-        await asyncio.wait([ended, carrying], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [ended, carrying]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     finally:
         with contextlib.suppress(OSError):
             os.killpg(program.pid, signal.SIGKILL)

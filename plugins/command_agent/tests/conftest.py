@@ -15,14 +15,14 @@ from urllib.parse import urlsplit
 
 request = json.load(open(os.environ["GYM_REQUEST_FILE"]))
 
-def post(path, body, key=os.environ["OPENAI_API_KEY"], timeout=None):
-    connection = HTTPConnection(urlsplit(os.environ["ANTHROPIC_BASE_URL"]).netloc, timeout=timeout)
+def send(path, body, key=os.environ["OPENAI_API_KEY"]):
+    connection = HTTPConnection(urlsplit(os.environ["ANTHROPIC_BASE_URL"]).netloc)
     headers = {"Authorization": "Bearer " + key, "Content-Type": "application/json"}
-    try:
-        connection.request("POST", path, json.dumps(body), headers | {"Accept": "application/json, text/event-stream"})
-        return json.load(connection.getresponse())
-    finally:
-        connection.close()
+    connection.request("POST", path, json.dumps(body), headers | {"Accept": "application/json, text/event-stream"})
+    return connection
+
+def post(path, body, **options):
+    return json.load(send(path, body, **options).getresponse())
 
 def ask(text="Go.", **options):
     return post("/v1/responses", {"input": text}, **options)

@@ -15,9 +15,18 @@ COUNTS = (call("add", amount=1), call("add", amount=2), "3")
 STUBBORN = """
 for _ in range(20):
     try:
-        ask(timeout={timeout})
+        ask()
     except Exception:
         pass
+"""
+IMPATIENT = """
+def ask_and_hang_up():
+    heard = os.path.abspath("heard")
+    connection = send("/v1/responses", {"input": heard})
+    while not os.path.exists(heard):
+        time.sleep(0.01)
+    os.remove(heard)
+    connection.close()
 """
 CHAT = """
 messages = [{"role": "user", "content": request["input"][0]["content"]}]
@@ -43,14 +52,13 @@ def kinds(rollout):
 
 
 class Stalling(gym_core.Model):
-    """Answers only the calls with these numbers."""
-
-    def __init__(self, *answered):
-        self.answered, self.calls = answered, 0
+    """Given a path, it makes that file and never answers."""
 
     async def respond(self, request):
-        self.calls += 1
-        return Response.of("3") if self.calls in self.answered else await asyncio.Future()
+        if (text := request.input[0]["content"]) == "Go.":
+            return Response.of("3")
+        Path(text).touch()
+        return await asyncio.Future()
 
 
 def test_the_calls_become_an_ordinary_rollout(play):
@@ -135,8 +143,13 @@ def test_a_crash_on_the_models_mistake_is_scored(play, turn, reason):
 
 
 def test_a_program_may_recover_from_an_overflow(play):
-    code = "assert ask()['error']['code'] == 'context_length_exceeded'\nloop()"
-    rollout = play(code, ScriptedModel(ContextOverflow("too long"), *COUNTS))
+    code = """
+    assert ask()["error"]["code"] == "context_length_exceeded"
+    refusal = post("/v1/messages", {"messages": [{"role": "user", "content": "?"}], "max_tokens": 9})
+    assert refusal["error"]["message"].startswith("prompt is too long")
+    loop()
+    """
+    rollout = play(code, ScriptedModel(*[ContextOverflow("no room")] * 2, *COUNTS))
     assert (rollout.reward, rollout.stop_reason) == (1, "completed")
 
 
@@ -147,19 +160,18 @@ def test_time_in_a_tool_that_the_program_runs_for_the_model_is_the_models(play):
 
 
 def test_a_failed_model_call_is_a_failure_whatever_the_program_would_do_next(play):
-    rollout = play(STUBBORN.format(timeout=None), ScriptedModel("3", ModelError("gone", status=502), "3"))
+    rollout = play(STUBBORN, ScriptedModel("3", ModelError("gone", status=502), "3"))
     assert (rollout.failure.stage, rollout.failure.http_status, rollout.steps) == ("model", 502, 2)
 
 
 @pytest.mark.parametrize("max_steps", [3, 50])
 def test_giving_up_on_a_silent_model_is_a_failure_even_if_the_retries_spend_the_steps(play, max_steps):
-    rollout = play("ask()" + STUBBORN.format(timeout=0.05), Stalling(1), max_steps=max_steps)
+    rollout = play(IMPATIENT + "ask()\nfor _ in range(4): ask_and_hang_up()", Stalling(), max_steps=max_steps)
     assert "stopped waiting for the model" in rollout.failure.message
 
 
 def test_a_retry_that_is_answered_is_scored(play):
-    code = "use('add', {'amount': 3})\ntry: ask(timeout=0.5)\nexcept TimeoutError: ask()"
-    assert play(code, Stalling(2)).reward == 1
+    assert play(IMPATIENT + "use('add', {'amount': 3})\nask_and_hang_up()\nask()", Stalling()).reward == 1
 
 
 def test_a_dead_endpoint_stops_the_run(play, serve):
@@ -170,7 +182,7 @@ def test_a_dead_endpoint_stops_the_run(play, serve):
 
     server = serve(answer_and_die)
     with pytest.raises(gym_core.RunStopped) as stopped:
-        play(STUBBORN.format(timeout=None), model_url=server.url, model_options={"outage_seconds": 0.2})
+        play(STUBBORN, model_url=server.url, model_options={"outage_seconds": 0.2})
     assert stopped.value.summary.scored == 0
 
 
@@ -218,6 +230,7 @@ def test_the_program_is_given_neither_the_answer_nor_a_real_key(play, saying, mo
         ({"command": "echo 'open"}, "No closing quotation"),
         ({"command": ""}, "command"),
         ({"folder": "nowhere"}, "folder"),
+        ({"folder": "."}, "the answers"),
         ({"variables": ["UNSET_NAME"]}, "UNSET_NAME names no variable"),
         ({"variables": ["KEY=value"]}, "item 1 names no variable"),
         ({"sandbox": {"memory": 1}}, "sandbox.memory"),
