@@ -1,17 +1,22 @@
-"""GRPO on the tasks of make_tasks.py, on a GPU if there is one. The first argument is the number of steps."""
+"""GRPO on the tasks of make_tasks.py, on a GPU if there is one."""
 
-import sys
+import argparse
 
 import torch
 from trl import GRPOConfig, GRPOTrainer
 
 from gym_trainers.trl import grpo_arguments
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--steps", type=int, default=24)
+parser.add_argument("--batch-size", type=int, default=16, help="rollouts in a step, four for each task")
+flags = parser.parse_args()
+
 config = GRPOConfig(
     output_dir="trained",
-    max_steps=int(sys.argv[1]) if sys.argv[1:] else 50,
+    max_steps=flags.steps,
     learning_rate=1e-5,
-    per_device_train_batch_size=16,
+    per_device_train_batch_size=flags.batch_size,
     num_generations=4,
     temperature=0.8,
     max_completion_length=28,

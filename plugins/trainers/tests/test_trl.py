@@ -165,7 +165,7 @@ def test_the_examples_tasks_are_held_out_and_no_constant_reply_solves_them():
 
 def test_two_steps_of_the_example_move_the_weights(monkeypatch):
     runpy.run_path(str(EXAMPLE / "make_tasks.py"), run_name="__main__")
-    monkeypatch.setattr(sys, "argv", ["train.py", "2"])
+    monkeypatch.setattr(sys, "argv", ["train.py", "--steps=2", "--batch-size=4"])
     trainer = runpy.run_path(str(EXAMPLE / "train.py"))["trainer"]
     assert len(logged(trainer, "reward")) == 2
     assert share_moved("HuggingFaceTB/SmolLM2-135M-Instruct", "trained") > 0.99
