@@ -121,4 +121,6 @@ def docker_socket(podman_store):
 def docker(podman, docker_socket, monkeypatch):
     """An `Engine`: Docker's client, with Podman's service in the place of Docker's."""
     monkeypatch.setenv("DOCKER_BUILDKIT", "0")  # Podman has only the older builder's routes.
-    return Engine("docker", podman.options | {"engine_arguments": ["--host", f"unix://{docker_socket}"]})
+    # Podman's service refuses a build with --ulimit, so here a Dockerfile can have no RUN.
+    options = {"engine_arguments": ["--host", f"unix://{docker_socket}"], "build_arguments": []}
+    return Engine("docker", podman.options | options)

@@ -136,6 +136,8 @@ def test_a_machines_limits_hold_and_reaching_them_breaks_nothing(engine):
             ["python3", "-c", f"{forks}except OSError: print(len(all), flush=True); input()"]
         )
         assert 10 <= int(await process.stdout.readline()) < 26
+        assert (await workspace.run(["true"], timeout=60)).exit_code in (0, 2)  # 2: it could not fork.
+        await workspace.end_processes()
         assert await shell(workspace, "echo still") == "still\n"
 
     within(engine, Machine(memory_mb=128, cpus=0.25, processes=10), use)

@@ -93,7 +93,7 @@ def _apply(plan: Blueprint, keyword: str, rest: str, context: Path) -> None:
 
 
 def _copy(plan: Blueprint, rest: str, context: Path, *, unpacks: bool) -> None:
-    mode, files = None, []
+    mode, files = None, list[Entry]()
     while flag := re.match(r"(--[\w-]+)=?(\S*)\s*", rest):
         if flag[1] == "--chmod" and re.fullmatch("[0-7]{3,4}", flag[2]):
             mode = int(flag[2], 8)

@@ -72,7 +72,7 @@ class Layout:
         self.plan, self.sealed = plan_machine(machine), _sealed()
         kinds = dict.fromkeys(self.plan.folders, stat.S_IFDIR) | {one.path: one.mode for one in self.plan.files}
         # What the task has in /usr or /etc is writable, but its folder is not, if the system looks things up there.
-        shared = ("/usr/local/bin", "/usr/local/lib", "/usr/local/etc", *view.SYSTEM, *view.interpreter())
+        shared = ("/usr/local/bin", "/usr/local/lib", "/usr/local/etc", *view.SYSTEM, *map(str, view.interpreter()))
         covered = {path for path in kinds if any(folder in path.parents for folder in self.sealed)}
         self.opened = _outermost({one for one in covered if not any(Path(s).is_relative_to(one) for s in shared)})
         self.view = [word for path in sorted(covered - {*self.opened}) for word in self._above(path, kinds[path])]
@@ -115,13 +115,15 @@ class WholeMachine(Namespaces):
     """Its commands share a network. Every user is the same one to the kernel, so all have the same files."""
 
     _layout: Layout
+    _spares: dict[PurePosixPath, str]
+    _copying: list[asyncio.Task[None]]
     _user = 0
 
     @classmethod
     async def build(cls, recipe: Recipe, machine: Machine, layout: Layout) -> Self:
         arguments = [*layout.view, "--dir", _ROOT, "--dir", "/scratch/trash", "--tmpfs", _SPARE]
         self = await cls.create(recipe, machine, arguments + ["--unshare-net"] * (not machine.network))
-        self._layout, self._spares, self._copying = layout, dict[PurePosixPath, str](), list[asyncio.Task[None]]()
+        self._layout, self._spares, self._copying = layout, {}, []
         self._namespaces += ["--net"] * (not machine.network)
         try:
             await self._in_thread(self._furnish)
