@@ -1,5 +1,6 @@
 """For the tests of storages, here and in their plugins. No test with these can reach a real service."""
 
+import functools
 import io
 import json
 import logging
@@ -10,9 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from gym_core.cli.main import _dispatch
+from gym_core.registry import discovery
 from tests.storages import services
 
-__all__ = ["bucket", "cli", "gitlab", "hub", "waits"]
+__all__ = ["bucket", "cli", "gitlab", "hub", "quick_catalog", "waits"]
+
+_CACHED = {name: functools.cache(getattr(discovery, name)) for name in ("Manifest", "_locate", "_name_and_version")}
 
 
 def jsonl(*rows):
@@ -77,7 +81,14 @@ def gitlab(bucket, monkeypatch):
 
 
 @pytest.fixture
-def cli(capfd, monkeypatch):
+def quick_catalog(monkeypatch):
+    """Reading every plugin's manifest again would be most of each call's cost."""
+    for name, cached in _CACHED.items():
+        monkeypatch.setattr(discovery, name, cached)
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch, quick_catalog):
     """`cli("dataset rm --yes")` is the fixture `gym` without a process. `typed` is what a terminal gives."""
 
     def run(words, status=0, typed=None):

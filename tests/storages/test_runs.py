@@ -27,7 +27,7 @@ def task(answer):
 
 
 @pytest.fixture
-def answers(saying):
+def answers(saying, quick_catalog):
     """Runs `exact_match`, and returns the answers of its tasks."""
     url, count = saying("yes")[1], iter(range(99))
 

@@ -63,7 +63,9 @@ class ExactMatch(Environment):
 
     def prepare(self, task: Task, request: Request) -> None:
         if not request.input:
-            raise ValueError("the row has no 'input'. Rename the field with the question, or use --prompt-config")
+            raise ValueError(
+                "the row has no 'input'. Name its field with --columns input=question, or use --prompt-config"
+            )
         for answer in task.answer:
             if self.config.mode == "regex":
                 _checked(answer)
