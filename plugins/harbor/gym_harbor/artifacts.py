@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from gym_core import Workspace
+from gym_core import GymError, Workspace
 from gym_harbor.config import Artifact
 from gym_harbor.contents import MOST_FILES
 from gym_harbor.reward import NoReward
@@ -41,7 +41,7 @@ async def carry(artifact: Artifact, source: Workspace, target: Workspace) -> Non
             await target.write(artifact.source, content)
             if kind == b"x":
                 await target.run(["sh", "-c", 'chmod +x -- "$0"', artifact.source], timeout=_SECONDS)
-    except (OSError, ValueError, tarfile.TarError) as error:
+    except (GymError, OSError, ValueError, RecursionError, tarfile.TarError) as error:
         raise NoReward(f"the artifact {artifact.source} could not be copied: {error}") from None
 
 

@@ -44,35 +44,43 @@ def pull(target: str, registry: str | None = None, name: str | None = None, forc
 
 
 def fetch(target: str, registry: str | None = None, name: str | None = None, force: bool = False) -> Pulled:
-    entry = _entry(target)
-    source = _absolute(str(read_settings(entry).source) if entry else target, entry or Path())
-    folder = entry if entry and not name else HOME / _checked(name or _name_of(source), "--name gives another.")
+    places = [Path(target), *[HOME / target] * bool(NAME.fullmatch(target))]
+    if entry := next(filter(is_entry, places), None):
+        folder, source = entry, str(read_settings(entry).source)
+        if name:
+            raise GymError(f"{entry} names its own source, and is pulled in place. Drop --name.")
+    else:
+        source = _absolute(target, Path())
+        folder = HOME / _checked(name or _name_of(source), "--name gives another.")
     earlier = _read_manifest(folder)
     if earlier and not force:
         if earlier["source"] != source:
-            raise GymError(f"{folder} was pulled from {earlier['source']}. Give another --name, or --force.")
+            advice = f"Run: gym dataset pull {folder} --force" if entry else "Give another --name, or --force."
+            raise GymError(f"{folder} was pulled from {earlier['source']}. {advice}")
         return Pulled(folder, earlier, is_new=False)
-    if not earlier and folder.exists() and (folder != entry or task_folders(folder)):
+    if not earlier and not entry and folder.exists():
         raise GymError(f"{folder} holds files that were not pulled. Move them, or give another --name.")
     log.info("Pulling %s", source)
     with drafting(folder.resolve()) as draft:
-        manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "source": source}
+        manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "source": source, "is_entry": bool(entry)}
         if source.startswith(PREFIX):
             release = look_up(source.removeprefix(PREFIX), registry)
             manifest |= {"version": release.version, "tasks": _fetch_listed(release.tasks, draft)}
         else:
-            manifest["tasks"] = _fetch_repository(source, draft)
-        if folder == entry:
+            manifest["tasks"] = _fetch_repository(_absolute(source, entry or Path()), draft)
+        if entry:
             _keep_own_files(folder, draft, earlier)
         (draft / MANIFEST).unlink(missing_ok=True)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return Pulled(folder, manifest, is_new=True)
 
 
-def _entry(target: str) -> Path | None:
-    """The dataset that this names, if its dataset.toml has a source."""
-    places = [Path(target), *[HOME / target] * bool(NAME.fullmatch(target))]
-    return next((one for one in places if os.path.isfile(one / SETTINGS) and read_settings(one).source), None)  # noqa: PTH113
+def is_entry(folder: Path) -> bool:
+    """Whether this is a dataset whose tasks come from the source that its dataset.toml names."""
+    if not (os.path.isfile(folder / SETTINGS) and read_settings(folder).source):  # noqa: PTH113 - It never raises.
+        return False
+    manifest = _read_manifest(folder)
+    return bool(manifest.get("is_entry")) if manifest else not task_folders(folder)
 
 
 def _absolute(source: str, start: Path) -> str:

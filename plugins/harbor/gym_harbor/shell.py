@@ -54,12 +54,13 @@ class Shell:
 
     async def _talk(self, process: Process, command: str, output: Output) -> int | None:
         # The command is one quoted word and has no input, so no mistake in it can swallow the report that follows.
-        # The mark is printed in halves, so that `set -v` does not show it.
+        # The mark is printed in halves, so that `set -v` does not show it. The empty line is for bash, which misreads
+        # the first word after an unclosed quote.
         first, second = secrets.token_hex(8), secrets.token_hex(8)
         mark, pending = (first + second).encode(), b""
         report = f'{{ command printf "%s%s%s %s%s%s" {first} {second} $? "${{PWD-}}" {first} {second} >&9; }} 2>&-'
         if not process.stdin.is_closing():
-            process.stdin.write(_encode(f"command eval {shlex.quote(command)} </dev/null >&9 2>&9 9>&-\n{report}\n"))
+            process.stdin.write(_encode(f"command eval {shlex.quote(command)} </dev/null >&9 2>&9 9>&-\n\n{report}\n"))
         try:
             while output.size <= FLOOD_BYTES and (chunk := await process.stdout.read(1 << 16)):
                 printed, *rest = (pending := pending + chunk).split(mark)

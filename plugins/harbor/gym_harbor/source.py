@@ -1,12 +1,13 @@
 """The `harbor` task source: from a TARGET to rows."""
 
+import errno
 import os
 from collections.abc import Callable
 from pathlib import Path
 
-from gym_core import TaskSet, TaskSource
-from gym_harbor.dataset import NAME, SETTINGS, read_dataset, read_settings, task_folders
-from gym_harbor.pull import HOME, fetch
+from gym_core import GymError, TaskSet, TaskSource
+from gym_harbor.dataset import NAME, SETTINGS, read_dataset, task_folders
+from gym_harbor.pull import HOME, fetch, is_entry
 from gym_harbor.registry import PREFIX
 from gym_harbor.task import SOLVE
 
@@ -20,10 +21,14 @@ def locate(target: str) -> Path | None:
         return Path(os.path.abspath(fetch(target).folder))  # noqa: PTH100
     for place in [Path(target).expanduser(), *[HOME / target] * bool(NAME.fullmatch(target))] if target else ():
         folder = Path(os.path.abspath(place))  # noqa: PTH100 - A link's own name is the task's.
-        if task_folders(folder):
-            return folder
-        if (folder / SETTINGS).is_file():
-            return fetch(str(folder)).folder if read_settings(folder).source else folder
+        try:
+            if is_entry(folder):
+                return fetch(str(folder)).folder
+            if task_folders(folder) or (folder / SETTINGS).is_file():
+                return folder
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise GymError(f"Cannot read {error.filename}: {error.strerror}.") from None
     return None
 
 

@@ -66,7 +66,7 @@ def strays(root: BaseModel) -> list[tuple[str, str]]:
     """Each unknown key, with a suggestion if it looks like a known one that is mistyped or in the wrong table."""
     everywhere = {name: prefix + name for prefix, table in [*tables(root)][::-1] for name in type(table).model_fields}
     return [
-        (prefix + key, suggestion(key, type(table).model_fields, 0.8) or suggestion(key, everywhere, 1, everywhere))
+        (prefix + key, suggestion(key, type(table).model_fields, 0.75) or suggestion(key, everywhere, 1, everywhere))
         for prefix, table in tables(root)
         for key in table.model_extra or ()
     ]

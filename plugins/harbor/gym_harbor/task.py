@@ -129,7 +129,7 @@ class HarborTask:
         config, path = self.config, self.folder.path
         machines = [self._machine(config.environment, config.environment.docker_image, path / "environment")]
         if self.folder.bundles_tests:
-            image = config.verifier.environment and config.verifier.environment.docker_image
+            image = config.verifier.environment.docker_image if config.verifier.environment else None
             machines.append(self._machine(config.verifier_machine, image, path / "tests"))
         elif config.verifier.is_separate:
             machines.append(self._machine(config.verifier_machine, machines[0].image, path / "environment"))

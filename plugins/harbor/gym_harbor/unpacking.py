@@ -1,6 +1,7 @@
 """Writing files whose names come from a stranger: a repository's, or an archive that a model has made."""
 
 import itertools
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -40,7 +41,7 @@ class Unpacker:
         climbs = len(list(itertools.takewhile("..".__eq__, parts)))
         if target[:1] in ("", "/") or "\0" in target or climbs > name.count("/") or ".." in parts[climbs:]:
             raise Escape(f"the link {name!r} leads out of its folder, to {target[:200]!r}")
-        self._links[self._place(name)] = target
+        self._links[self._place(name)] = re.sub("/+", "/", target)  # In a loop, realpath takes // for the root.
 
     def finish(self) -> None:
         for path, target in self._links.items():
