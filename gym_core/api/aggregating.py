@@ -16,6 +16,7 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
 from gym_core.results.aggregate import MOST_ENTRIES, write_aggregate
+from gym_core.results.damage import blaming
 from gym_core.results.health import Health, HealthSummary, check_run
 from gym_core.results.joining import Joiner
 from gym_core.results.ordering import Sorter
@@ -64,12 +65,12 @@ class Aggregation:
         """Whether the output's rollouts are those that its metrics are of."""
         self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats)
         health = None if order.health.disable_health_check else Health(order.health)
-        self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health)
+        self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
 
     def execute(self) -> tuple[Summary, dict[str, Any]]:
         """The joint run's summary, and the report of duplicates and gaps."""
         try:
-            with self.files.claim():
+            with self.files.claim(), blaming(self._shards):
                 self._merge() if self._merges else self._count()
                 write_aggregate(self.files.metrics, self._totals.aggregates(self._order.per_task))
                 report = self._joiner.report()
@@ -153,7 +154,9 @@ class Aggregation:
         )
 
     def _notes(self) -> list[str]:
-        notes = [] if self._has_run else ["With merge_shards=false, only the metrics file was written."]
+        notes = list(self._totals.notes())
+        if not self._has_run:
+            notes.append("With merge_shards=false, only the metrics file was written.")
         if len(self._shards) > 1 and (bare := sum(not shard._record for shard in self._shards)):
             notes.append(f"{bare} shard(s) have no run record, so nothing shows that model and sampling were the same.")
         if lost := sum(not shard._inputs.is_file() for shard in self._shards):

@@ -1,6 +1,7 @@
 """What a run has spent, at the prices in its settings, and whether it may go on."""
 
 import functools
+import logging
 from typing import Any
 
 from gym_core.api.plan import Plan
@@ -10,6 +11,8 @@ from gym_core.errors import GymError, UsageError
 from gym_core.results.spending import RoleUsage, Spending, money
 from gym_core.schema.rollout import POLICY, ModelCall
 from gym_core.store.rows import stored_call
+
+log = logging.getLogger(__name__)
 
 OUTSIDE_ROWS = "usage_outside_rows"
 """The field of the run record that has the calls which no row holds."""
@@ -29,11 +32,19 @@ class Budget:
         self._plan = plan
         self._settings = plan.settings
         self._price_of = functools.cache(self._find_price)
+        roles = [(name, POLICY) for name, one in plan.workloads.items() if one.agent.uses_model]
+        roles += [(name, role) for name in plan.workloads for role in plan.services.casts.get(name, ())]
         if self._settings.max_cost is not None:
-            for name in plan.workloads:
-                for role in (POLICY, *plan.services.casts.get(name, ())):
-                    if self._price_of(name, role) is None:
-                        raise UsageError(_no_price(role, self._model_name(name, role)))
+            for name, role in roles:
+                if self._price_of(name, role) is None:
+                    raise UsageError(_no_price(role, self._model_name(name, role)))
+        elif self._settings.prices and plan.plays_policy:
+            names = {role for _, role in roles} | {self._model_name(*one) or POLICY for one in roles}
+            if not names & self._settings.prices.keys():
+                log.warning(
+                    "No price is for this run, so it has no cost. A price's key is one of: %s.",
+                    ", ".join(sorted(names)),
+                )
 
     @property
     def is_limited(self) -> bool:

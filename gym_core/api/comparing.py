@@ -9,6 +9,7 @@ from gym_core.errors import UsageError
 from gym_core.results.aggregate import Values
 from gym_core.results.comparison import Side, compare
 from gym_core.results.comparison_text import markdown
+from gym_core.results.damage import blaming
 from gym_core.store.record import now
 from gym_core.store.stored import StoredRun
 from gym_core.version import __version__
@@ -24,16 +25,18 @@ def compare_runs(
 ) -> Values:
     """The three lists have an element for each run, with the baseline first."""
     runs = [StoredRun(path) for path in paths]
-    baseline, *candidates = (
-        Side(run, label, agent, Path(file).expanduser() if file else None)
-        for run, label, agent, file in zip(runs, _labels(runs), agents, metrics, strict=True)
-    )
+    with blaming(runs):
+        baseline, *candidates = (
+            Side(run, label, agent, Path(file).expanduser() if file else None)
+            for run, label, agent, file in zip(runs, _labels(runs), agents, metrics, strict=True)
+        )
+        found = compare(baseline, candidates, lower_is_better)
     return {
         "schema_version": "1",
         "generated_at": now(),
         "nemo_gym_version": __version__,
         "command": command,
-        **compare(baseline, candidates, lower_is_better),
+        **found,
     }
 
 

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import tempfile
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from gym_core.files import replacing
 from gym_core.masking import masked, secrets_in
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.importing import import_problem
+from gym_core.results.damage import blaming
 from gym_core.store.record import now
 from gym_core.store.stored import StoredRun
 from gym_core.version import __version__
@@ -49,6 +51,8 @@ class Export:
         """Export the run at `path`, and return the receipt."""
         run, suffix = StoredRun(path), self._exporter.suffix
         _check_finished(run)
+        with blaming([run]):
+            deque(run._distinct_rows(), maxlen=0)  # So that no exporter need look out for duplicates.
         name = self._entry.name.replace("/", "_")
         target = target_of(run, name, suffix, output)
         receipt_file = run.path.with_name(f"{run.path.stem}_{name}_export_done")
@@ -85,7 +89,8 @@ class Export:
 
     def _call(self, run: StoredRun, path: Path) -> Any:
         try:
-            return self._shown(dict(self._exporter.export(run, path) or {}))
+            with blaming([run]):
+                return self._shown(dict(self._exporter.export(run, path) or {}))
         except GymError:
             raise
         except (Exception, SystemExit) as error:

@@ -4,6 +4,7 @@ from gym_core import jsonio
 from gym_core.api.outputs import apart_from, write_reports, write_whole
 from gym_core.errors import GymError, UsageError
 from gym_core.results.aggregate import Values
+from gym_core.results.damage import blaming
 from gym_core.results.profile import RunProfile
 from gym_core.results.profile_files import Band, profile_files, training_rows
 from gym_core.store.stored import StoredRun
@@ -13,7 +14,8 @@ def profile_run(run: StoredRun, *, partial: bool, folder: str | None, training: 
     """`partial` accepts a run that lacks rollouts. The tasks in `band` are written to the file `training`."""
     if training:
         _check_training_file(run, training)
-    profile = RunProfile(run)
+    with blaming([run]):
+        profile = RunProfile(run)
     if profile.missing and not partial:
         raise GymError(
             f"{run.path} lacks {profile.missing:,} of its {profile.requested:,} rollouts. "
@@ -34,6 +36,7 @@ def profile_run(run: StoredRun, *, partial: bool, folder: str | None, training: 
         "scored": profile.scored,
         "failed": profile.failed,
         "missing": profile.missing,
+        "skipped": profile.skipped,
         "environments": {name: one.summary() for name, one in profile.environments.items()},
         "files": [str(file) for file in files],
         "training_file": {"path": training, "tasks": chosen} if training else None,

@@ -12,12 +12,12 @@ from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
+from gym_core.results.probing import probe_note
+from gym_core.results.splits import Splits
 from gym_core.results.summary import Summary, summarize
 from gym_core.results.table import Table
 from gym_core.run.probes import Probes
 from gym_core.run.progress import Progress
-from gym_core.schema.sequences import calls_in
-from gym_core.store.stored import place_of
 
 _MOST_CAUSES = 1000
 
@@ -36,8 +36,7 @@ class Tally:
         self._rewards = 0.0
         size = plan.settings.probe_repeats
         self.probes = Probes(size, plan.materializer.repeats_of) if size else None
-        self._splits: Counter[str] = Counter()
-        self._first_split = ""
+        self._splits = Splits()
         self.start()
 
     def start(self) -> None:
@@ -64,13 +63,7 @@ class Tally:
             self._rewards += 0 if row.get("mask_sample") else row["reward"]
             if self._health:
                 self._health.add(row)
-            if (output := (row.get("response") or {}).get("output")) and len(output) > 1:
-                self._note_split(row, output)
-
-    def _note_split(self, row: Row, output: list[Row]) -> None:
-        if cause := next((cause for _, cause in calls_in(output) if cause), None):
-            self._splits[row[META]["environment"]] += 1
-            self._first_split = self._first_split or f"{place_of(row)}: {cause}"
+            self._splits.add(row[META]["environment"], row)
 
     @property
     def _expected(self) -> int:
@@ -107,7 +100,7 @@ class Tally:
                     **theirs.get(name, {}),
                 }
                 ours = self.probes.metrics(name) if self.probes else {}
-                ours |= {"token_capture/split_rollouts": self._splits[name]} if self._splits[name] else {}
+                ours |= self._splits.metrics(name)
                 yield entry | {"agent_metrics": entry["agent_metrics"] | ours} if ours else entry
 
     def summary(self, status: str, with_metrics: bool) -> Summary:
@@ -147,13 +140,5 @@ class Tally:
     def _training_notes(self) -> Iterator[str]:
         for name in +self.probes.skipped if self.probes else ():
             assert self.probes
-            size, tasks, skipped, mean = self.probes.metrics(name).values()
-            yield (
-                f"{name}: {tasks:,} tasks got one reward in their first {size} repeats, so {skipped:,} rollouts were "
-                f"not run. The means above lean to the other tasks; that of every task's first {size} is {mean:.3f}."
-            )
-        if self._splits:
-            yield (
-                f"The history of {self._splits.total():,} rollouts was rewritten between calls, so each is several "
-                f"training sequences. The first is {self._first_split}."
-            )
+            yield probe_note(name, self.probes.metrics(name))
+        yield from self._splits.notes()

@@ -10,6 +10,7 @@ from gym_core.api.outputs import apart_from, write_whole
 from gym_core.cli.parser import Call, parse
 from gym_core.cli.terminal import show, show_json
 from gym_core.errors import GymError, UsageError
+from gym_core.results.damage import blaming
 from gym_core.results.parity import parity
 from gym_core.results.verifier_output import VerifierOutput
 from gym_core.store.stored import StoredRun
@@ -28,7 +29,8 @@ def run(call: Call) -> int:
         runs = [StoredRun(path) for path in paths]
     except UsageError as error:  # Here a file that cannot be read has the status 1, whatever the cause.
         raise GymError(str(error)) from None
-    report = parity(runs[0], runs[1], given.get("key"), _verifier_output(given))
+    with blaming(runs):
+        report = parity(runs[0], runs[1], given.get("key"), _verifier_output(given))
     if summary_file:
         write_whole(apart_from(runs, summary_file), [json.dumps(report, indent=2).encode(), b"\n"])
     if "--json" in call.words[:start] or summary_file == "":

@@ -54,6 +54,8 @@ def _describe(report: Mapping[str, Any]) -> Iterator[str]:
         yield ""
     if report["failed"] or report["missing"]:
         yield f"Left out: {report['failed']:,} rollout(s) that failed, and {report['missing']:,} that were not run."
+    if report["skipped"]:
+        yield f"--probe-repeats skipped {report['skipped']:,} rollout(s), so a rare signal may have been missed."
     yield from (f"Wrote {file}" for file in report["files"])
     if training := report["training_file"]:
         yield f"Wrote {training['tasks']:,} task(s) to {training['path']}"

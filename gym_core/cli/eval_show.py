@@ -6,6 +6,7 @@ from typing import Any
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json
 from gym_core.errors import UsageError
+from gym_core.results.damage import blaming
 from gym_core.store.stored import StoredRun
 from gym_core.view.choosing import choose
 from gym_core.view.transcript import transcript
@@ -20,8 +21,9 @@ def run(call: Call) -> int:
         raise UsageError("Name one run's folder or rollouts file, as in: gym eval show results/calculator")
     stored = StoredRun(str(keywords.get("run") or keywords.get("rollouts")))
     task = str(keywords["task"]) if "task" in keywords else None
-    choice = choose(stored, task, keywords.get("repeat"), bool(keywords.get("failed")))
-    shown = transcript(stored, choice.row, stored.task_id(choice.row))
+    with blaming([stored]):
+        choice = choose(stored, task, keywords.get("repeat"), bool(keywords.get("failed")))
+        shown = transcript(stored, choice.row, stored.task_id(choice.row))
     if call.json:
         show_json(shown)
     else:

@@ -11,6 +11,7 @@ from gym_core.results.aggregate import Values
 from gym_core.results.identity import question_of
 from gym_core.results.metric_rows import metric_rows, read_aggregate
 from gym_core.results.pairing import Outcomes, Pairing, counterparts, is_binary, measured, pair_within
+from gym_core.results.probing import Skips, probe_repeats_of
 from gym_core.results.significance import LEVEL, holm, paired_difference
 from gym_core.store.record import differences
 from gym_core.store.rows import environment_of
@@ -47,6 +48,12 @@ class Side:
 
     def tasks(self, environment: str) -> int:
         return measured(self.outcomes.tasks[environment].values())
+
+    def missing(self) -> int:
+        """The rollouts that were requested, and never tried."""
+        skips, tasks = Skips(self.run), self.outcomes.tasks.values()
+        scored = sum(one.rollouts + one.masked for outcomes in tasks for one in outcomes.values())
+        return max(0, sum(not skips.holds(row) for row in self.run.inputs()) - scored - self.failed.total())
 
     def repeats(self, environment: str) -> int:
         return max(one.rollouts + one.masked for one in self.outcomes.tasks[environment].values())
@@ -224,6 +231,10 @@ def _warnings(side: Side, skipped: Sequence[str]) -> Iterator[str]:
         yield f"{failed:,} rollout(s) of {side.label} failed and are left out, which may bias its mean."
     if side.run._record and side.run._record.status != "finished":
         yield f"{side.label} has not finished: it is {side.run._record.status}."
+    elif missing := side.missing():
+        yield f"{missing:,} rollout(s) of {side.label} were never run, which may bias its mean."
+    if size := probe_repeats_of(side.run):
+        yield f"{side.label} ran with --probe-repeats {size}, which biases the means of its tasks."
     if not (side.outcomes.exact or side.outcomes.has_inputs):
         yield f"{side.label} has no materialized inputs, so its tasks are known by their messages alone."
     if skipped and not side.chosen:

@@ -1,5 +1,6 @@
 """Shards as one run. Each numbers its tasks from 0, so they are joined by identity and numbered afresh."""
 
+import itertools
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, task_id
 from gym_core.errors import GymError
 from gym_core.results.identity import unsampled_id
+from gym_core.results.probing import Skips
 from gym_core.results.shards import Shard
 from gym_core.store.stored import owner_of, place_of
 
@@ -38,10 +40,12 @@ class _Numbering:
     number: int
     report: ShardReport
     tasks: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
-    """For each owner and task index: the new index, and what to add to its rollout indices."""
+    """For each owner and task: the new index, and what to add to its rollout indices."""
     taken: set[int] = field(default_factory=set)
     alike: Counter[str] = field(default_factory=Counter)
     has_inputs: bool = False
+    kept: set[int] = field(default_factory=set)
+    """Without renumbering: a hash of each owner and task index."""
 
 
 class Joiner:
@@ -54,6 +58,8 @@ class Joiner:
         """With `as_repeats`, a task's rollouts in a later shard are further repeats of it."""
         self._numberings = [_Numbering(one, at, ShardReport(str(one.path))) for at, one in enumerate(shards)]
         self._renumber, self._as_repeats = renumber, as_repeats
+        self.skips: list[Skips] = []
+        """Of each shard, once `inputs` has left them out."""
         self._indices: dict[str, int] = {}
         self._repeats = array("q")
         """For each task, one more than its highest rollout index."""
@@ -75,7 +81,12 @@ class Joiner:
 
     def inputs(self) -> Iterator[Row]:
         for numbering in self._numberings:
-            for row in numbering.shard.inputs():
+            self.skips.append(skips := Skips(numbering.shard))
+            for row in (
+                itertools.filterfalse(skips.strike, numbering.shard.inputs())
+                if skips.size
+                else numbering.shard.inputs()
+            ):
                 known = len(self._states)
                 if self._place(row, numbering, task_id) == known:
                     yield row
@@ -133,11 +144,19 @@ class Joiner:
         """The row's position among the joint inputs. It is given its new numbers."""
         index, meta, size = row["_ng_task_index"], row.get(META), len(self._states)
         owner = meta["environment"] if meta else owner_of(row)
-        known = numbering.tasks.get((owner, index)) or numbering.tasks.get(("", index))
+        number = hash((index, meta["task_id"])) if meta else index  # In shards joined by `cat`, tasks share an index.
+        known = numbering.tasks.get((owner, number)) or numbering.tasks.get(("", index))
         if known is None:
             if numbering.has_inputs:
                 raise _surplus(row, numbering.shard)
-            known = numbering.tasks[owner, index] = self._task(
+            if not self._renumber:
+                numbering.kept.add(hash((owner, index)))
+                if len(numbering.kept) == len(numbering.tasks):
+                    raise GymError(
+                        f"{numbering.shard.path} has several tasks with the index {index}, as shards in one file do. "
+                        "Give an --output, where they are numbered afresh."
+                    )
+            known = numbering.tasks[owner, number] = self._task(
                 numbering, owner, meta["task_id"] if meta else identify(row)
             )
         task, repeat = known[0], known[1] + row["_ng_rollout_index"]

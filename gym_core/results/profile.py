@@ -11,6 +11,7 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.read import Row
 from gym_core.errors import GymError
 from gym_core.results.aggregate import Values
+from gym_core.results.probing import Skips
 from gym_core.results.significance import paired_difference
 from gym_core.results.stats import Sample
 from gym_core.results.table import Table
@@ -120,7 +121,10 @@ class RunProfile:
         self.run = run
         self.environments: dict[str, Profile] = {}
         self._by_owner: dict[str, Profile] = {}
-        waiting = {hash(f"{owner_of(row)} {key_of(row)}") for row in run.inputs()}
+        self._skips = Skips(run)
+        waiting = {hash(f"{owner_of(row)} {key_of(row)}") for row in run.inputs() if not self._skips.strike(row)}
+        self.skipped = self._skips.rollouts.total()
+        """By `--probe-repeats`. They do not count as requested."""
         self.requested = len(waiting)
         self.scored = self.failed = 0
         for row in run._distinct_rows():
@@ -141,7 +145,9 @@ class RunProfile:
 
     def asked(self) -> Iterator[Row]:
         """The materialized inputs. Where they are lost, the rollouts stand for them."""
-        return self.run.inputs() if self.requested else itertools.chain(self.run.rows(), self.run.failure_rows())
+        if self.requested:
+            return itertools.filterfalse(self._skips.holds, self.run.inputs())
+        return itertools.chain(self.run.rows(), self.run.failure_rows())
 
     def profile_of(self, row: Row) -> Profile | None:
         if owner := owner_of(row):

@@ -10,6 +10,7 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
+from gym_core.results.probing import probe_repeats_of
 from gym_core.results.spending import RoleUsage
 from gym_core.store.record import Record, differences
 from gym_core.store.stored import SIDECARS, StoredRun, runs_in
@@ -101,7 +102,8 @@ def joint_record(shards: Sequence[Shard], tasks: int, requested: Mapping[str, in
         started_at=min(record.started_at for record in records),
         ended_at=max(record.ended_at or record.started_at for record in records),
         versions={name: version for record in records for name, version in record.versions.items()},
-        settings=records[0].settings,
+        settings=records[0].settings
+        | {"probe_repeats": min(filter(None, map(probe_repeats_of, shards)), default=None)},
         fingerprint=fingerprint | {"tasks": {"count": tasks, "content_hash": f"shards-{digest[:16]}"}},
         environments={
             name: environment | {"requested": requested.get(name, 0)}

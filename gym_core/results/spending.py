@@ -85,7 +85,8 @@ class Spending:
     def _add_unrecorded(self, environment: str, steps: int | None, response: Row) -> None:
         """Of an episode that a server of NeMo Gym's has played, only the sum is known."""
         usage = response.get("usage") or {}
-        if usage or response.get("output"):
+        # An agent that uses no model has output too, but no step and no model's name.
+        if usage or (response.get("output") and (steps or response.get("model"))):
             call = {
                 "input_tokens": usage.get("input_tokens") or 0,
                 "output_tokens": usage.get("output_tokens") or 0,

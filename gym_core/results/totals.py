@@ -1,13 +1,15 @@
 """The metrics and the summary of stored rollouts, with no run to ask for its environments."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
 from gym_core.results.health import Health
+from gym_core.results.probing import Skips, probe_metrics, probe_note
+from gym_core.results.splits import Splits
 from gym_core.results.summary import EnvironmentSummary, summarize
 from gym_core.results.table import Table
 from gym_core.store.rows import environment_of
@@ -17,10 +19,13 @@ _MOST_CAUSES = 1000
 
 
 class Totals:
-    def __init__(self, metrics_of: Callable[[str], Metrics], health: Health | None) -> None:
+    def __init__(
+        self, metrics_of: Callable[[str], Metrics], health: Health | None, skips: Sequence[Skips] = ()
+    ) -> None:
         """`health` is shown each row too, which saves reading them all again."""
         self.health = health
         self._metrics_of = metrics_of
+        self._skips, self._splits = skips, Splits()
         self._tables: dict[str, Table] = {}
         self._stamps: dict[str, Values] = {}
         self._environments: dict[str, str] = {}
@@ -42,6 +47,8 @@ class Totals:
             cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row["_ng_failure_class"])
             if cause in self.causes or len(self.causes) < _MOST_CAUSES:
                 self.causes[cause] += 1
+        else:
+            self._splits.add(name, row)
 
     @property
     def scored(self) -> int:
@@ -54,7 +61,17 @@ class Totals:
         return any(size > MOST_ENTRIES for size in sizes)
 
     def aggregates(self, per_task: bool | None) -> Iterator[Values]:
-        return (self._stamps[name] | aggregate(one, per_task) for name, one in self._tables.items() if one.stop_reasons)
+        for name, table in self._tables.items():
+            if table.stop_reasons:
+                entry = self._stamps[name] | aggregate(table, per_task)
+                entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self._splits.metrics(name)
+                yield entry
+
+    def notes(self) -> Iterator[str]:
+        for name, table in self._tables.items():
+            if metrics := probe_metrics(name, table, self._skips):
+                yield probe_note(name, metrics)
+        yield from self._splits.notes()
 
     def summaries(self, requested: Mapping[str, int]) -> dict[str, EnvironmentSummary]:
         """`requested` counts by `owner_of`."""

@@ -67,6 +67,8 @@ class Regrade:
         response = self._saved.response.model_copy(deep=True)  # So that no grader can change what is stored.
         if self._force or not self.divergence:
             self._stage = "tool"
+            if self._saved.agent == "oracle":  # What it did is in no transcript.
+                await seat.solve()
             offered = names_in(seat.tools if request.tools is None else request.tools)
             found = await replay(seat, response, offered, to_end=self._force)
             self.divergence = self.divergence or found

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, task_id
-from gym_core.errors import GymError, UsageError, describe, did_you_mean
+from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
 from gym_core.schema.rollout import Rollout
 from gym_core.store.layout import RunFiles
 from gym_core.store.record import Record
@@ -23,6 +25,13 @@ log = logging.getLogger(__name__)
 SIDECARS = ("_failures", "_materialized_inputs", "_reward_profiling", "_verdicts")
 """The endings of the JSON Lines files that lie beside a rollouts file."""
 
+_BESIDE = (
+    "_failures.jsonl",
+    "_materialized_inputs.jsonl",
+    "_reward_profiling.jsonl",
+    "_run.json",
+    "_aggregate_metrics.json",
+)
 _NUMBERS = (int, float)
 
 Key = tuple[int, int]
@@ -86,8 +95,11 @@ class StoredRun:
         return Metrics(**asked)
 
     def _check_stored(self) -> None:
-        if not (_has_bytes(self.path) or _has_bytes(self._files.failures)):
-            raise GymError(f"{self.path} is empty: its run has stored nothing.")
+        first = _first_line(self.path)
+        if (not first or _is_torn(first)) and not _first_line(self._files.failures):
+            raise GymError(
+                f"{self.path} {'holds only a torn line' if first else 'is empty'}: its run has stored nothing."
+            )
 
     def _attempts(self) -> Iterator[tuple[int, Row]]:
         """Every failed attempt, with its offset."""
@@ -100,9 +112,12 @@ class StoredRun:
     def _rollout(self, row: Row) -> Rollout:
         try:
             rollout = from_row(row)
+            rollout.task_id, rollout.environment = (
+                self.task_id(row),
+                owner_of(row) if META in row else environment_of(row),
+            )
         except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise GymError(f"{self.path}: {place_of(row)} is damaged ({describe(error).splitlines()[0]}).") from None
-        rollout.task_id, rollout.environment = self.task_id(row), environment_of(row)
+            raise GymError(f"{self.path}: {place_of(row)} is damaged ({_fault(error)}).") from None
         return rollout
 
     def _distinct_rows(self) -> Iterator[Row]:
@@ -110,7 +125,9 @@ class StoredRun:
         seen: set[int] = set()
         for row in self.rows():
             if (key := hash(f"{environment_of(row)} {key_of(row)}")) in seen:
-                raise GymError(f"{self.path} holds {place_of(row)} twice. Join shards with gym eval aggregate.")
+                raise GymError(
+                    f"{self.path} holds {place_of(row)} twice. Join shards with gym eval aggregate and an --output."
+                )
             seen.add(key)
             yield row
 
@@ -165,8 +182,28 @@ def _is_scored(row: Any) -> bool:
     return _is_row(row) and isinstance(row.get("reward"), _NUMBERS) and abs(row["reward"]) < math.inf
 
 
-def _has_bytes(file: Path) -> bool:
-    return file.is_file() and file.stat().st_size > 0
+def _fault(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        return f"{error.title.lower()}: {explain(error)}"
+    return f"it lacks {error}" if isinstance(error, KeyError) else describe(error).splitlines()[0]
+
+
+def _first_line(file: Path) -> bytes:
+    """That is not blank."""
+    if not file.is_file():
+        return b""
+    with file.open("rb") as lines:
+        return next((line for line in lines if line.strip()), b"")
+
+
+def _is_torn(last: bytes) -> bool:
+    if last.endswith(b"\n") or not last.startswith(b'{"'):
+        return False
+    try:
+        jsonio.loads(last)
+    except ValueError:
+        return True
+    return False
 
 
 def runs_in(folder: Path) -> list[Path]:
@@ -179,10 +216,18 @@ def _rollouts_file(path: Path) -> Path:
     if path.is_dir():
         runs = runs_in(path)
         if len(runs) != 1 and not (path / "rollouts.jsonl").is_file():
-            names = ", ".join(one.name for one in runs[:5])
-            raise UsageError(f"{path} holds several runs: {names}. Name one." if runs else f"{path} holds no run.")
+            runs = runs or sorted(one.parent for one in path.glob("*/rollouts.jsonl"))
+            names = ", ".join(one.name for one in runs[:5]) + ", ..." * (len(runs) > 5)
+            raise UsageError(
+                f"{path} holds {'several runs' if runs[1:] else 'a run'}: {names}. Name one."
+                if runs
+                else f"{path} holds no run."
+            )
         path = runs[0] if len(runs) == 1 else path / "rollouts.jsonl"
     if not path.is_file():
         siblings = (str(path.with_name(one.name)) for one in path.parent.glob("*"))
         raise UsageError(f"The run {path} does not exist.{did_you_mean(str(path), siblings)}")
+    for ending in _BESIDE:
+        if path.name.endswith(ending) and (run := path.with_name(path.name.removesuffix(ending) + ".jsonl")).is_file():
+            raise UsageError(f"{path} is a file of a run, and not its rollouts. Name {run}, or its folder.")
     return path

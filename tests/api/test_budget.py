@@ -143,3 +143,16 @@ def test_the_judge_of_an_environment_in_another_process_counts_too(gym, serve, w
     assert "judge        600 in, 200 out, 2 calls, cost 1.00\n  total cost   2.00" in stopped.stdout
     assert "The run has cost 2.00, and --max-cost is 2." in stopped.stderr
     assert json.loads(gym(*command, "--max-cost", 5, "--resume", "--json").stdout)["cost"] == 3
+
+
+def test_an_agent_without_a_model_needs_no_price_for_the_policy():
+    run = settings(1, 2, agent="noop", concurrency=1, max_cost=1, prices={"judge": {"input": 1000, "output": 0}})
+    del run["model"]
+    summary = evaluate(**run)
+    assert (list(summary.usage), summary.cost) == (["judge"], 0.1)
+
+
+@pytest.mark.parametrize(("key", "warns"), [("polcy", True), ("policy", False)])
+def test_prices_that_fit_no_model_get_a_warning(key, warns, caplog):
+    evaluate(**settings(1, prices={key: {"input": 1, "output": 1}}))
+    assert ("A price's key is one of: big, judge, policy." in caplog.text) == warns

@@ -297,3 +297,20 @@ def test_a_saved_run_is_a_regression_test(gym, serve, write):
     report = json.loads(gym("eval", "reverify", "+rollouts_jsonl_fpath=run", "+force=true", "--json").stdout)
     assert (report["diverged"], report["changes"][0]["now"]) == (1, 1)
     assert (len(policy.requests), len(judge.requests)) == (2, 4)
+
+
+class Door(Environment):
+    is_open = False
+
+    def solve(self):
+        self.is_open = True
+
+    def verify(self, task, response):
+        return float(self.is_open)
+
+
+@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("noop", 0)])
+def test_an_agent_without_a_model_keeps_its_reward_and_its_health(agent, reward):
+    evaluate(environment=Door, agent=agent, input=[{"input": "Open it"}], output="out")
+    result = reverify("out", environment=Door)
+    assert (result.summary.mean_reward, flips(result), result.summary.health.issues) == (reward, [], {})

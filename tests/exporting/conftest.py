@@ -103,3 +103,11 @@ def ask_peer(peers):
         return json.loads(done.stdout.splitlines()[-1])
 
     return ask
+
+
+@pytest.fixture
+def fanned_out():
+    """A run in which two environments have a task of the same index."""
+    rows = [{"input": "Greet", "answer": "hello", "environment": one, "_ng_task_index": 0} for one in ("Quiz", "Exam")]
+    evaluate(environment=[Quiz, type("Exam", (Quiz,), {})], model=Pupil(), input=rows, output="fan")
+    return Path("fan")

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_atif.exporter import Atif
-from gym_core import GymError, StoredRun
+from gym_core import GymError, StoredRun, evaluate
 from gym_inspect_log.exporter import InspectLog
 from gym_tables.csv_file import Csv, inert
 from gym_tables.parquet_file import Parquet
@@ -221,3 +221,16 @@ def test_token_ids_are_in_each_calls_step_and_in_no_table(tmp_path):
     assert "[8,2" in text
     Csv().export(run, Path("out.csv"))
     assert "token_ids" not in Path("out.csv").read_text()
+
+
+def test_environments_that_share_task_indices_are_kept_apart(fanned_out, export):
+    files = Path(export("atif", fanned_out)["output"]).glob("*.json")
+    found = {file.name: json.loads(file.read_bytes())["trajectory_id"] for file in files}
+    assert found == {"Exam-0-0.json": "fan:Exam:0:0", "Quiz-0-0.json": "fan:Quiz:0:0"}
+    with zipfile.ZipFile(export("inspect", fanned_out)["output"]) as log:
+        assert sorted(one["id"] for one in json.loads(log.read("summaries.json"))) == ["Exam-0", "Quiz-0"]
+
+
+def test_what_a_control_agent_says_is_no_training_data(gym):
+    evaluate(environment="exact_match", agent="noop", input=[{"input": "?", "answer": "Did nothing."}], output="out")
+    assert "1 by the agent noop" in gym("eval", "export", "sft", "out", status=1).stderr

@@ -157,3 +157,12 @@ def test_rows_come_out_sorted_however_far_they_strayed(disorder, monkeypatch, re
             sorter.add(rows[place])
         sorter.finish()
     assert read("sorted.jsonl") == rows
+
+
+def test_shards_in_one_file_keep_all_their_tasks(make_run):
+    shards = [make_run("a", {"one": [1, 1], "two": [1, 1]}), make_run("b", {"three": [0, 0], "two": [1, 1]})]
+    Path("cat.jsonl").write_bytes(b"".join(Path(one, "rollouts.jsonl").read_bytes() for one in shards))
+    summary, report = join("cat.jsonl")
+    assert (summary.scored, summary.environments["Said"].tasks, report["duplicates"]) == (6, 3, 2)
+    with pytest.raises(GymError, match="several tasks with the index 0"):
+        join("cat.jsonl", output=None)

@@ -1,6 +1,7 @@
 """The rollouts to be graded again, each found by its place among the materialized inputs."""
 
 import contextlib
+import itertools
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.errors import GymError
 from gym_core.results.changes import REGRADED
+from gym_core.results.probing import Skips
 from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of, place_of
 
 ABSENT, KEEP, REGRADE = range(3)
@@ -37,7 +39,8 @@ class Saved:
     def inputs(self, limit: int | None) -> Iterator[Row]:
         """The inputs of the new run. A `limit` counts the rollouts that are graded."""
         index, graded = self._index(), 0
-        for row in self.run.inputs():
+        skips = Skips(self.run, (row for _, row in self.run._scan(self.scored, self._fits)))
+        for row in itertools.filterfalse(skips.holds, self.run.inputs()):
             place, fate = (index.get(owner_of(row)) or index[""]).pop(key_of(row), (0, ABSENT))
             if fate == REGRADE and graded == limit:
                 if not self.judge_failed_only:

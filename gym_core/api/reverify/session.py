@@ -21,6 +21,7 @@ from gym_core.config.check import to_settings
 from gym_core.config.settings import Settings
 from gym_core.errors import GymError, UsageError
 from gym_core.results.changes import Changes, changes_in
+from gym_core.results.damage import blaming
 from gym_core.results.summary import Summary
 from gym_core.run.progress import Progress
 from gym_core.store.atif import rows_in_manifest
@@ -69,7 +70,8 @@ class Reverification:
     def finish(self, on_progress: Callable[[Progress], None] | None = None) -> Reverified:
         """Raises as `evaluate` does."""
         try:
-            summary = complete(RegradeRun(self.plan, on_progress))
+            with blaming([] if self.options.atif_manifest else [self.plan.saved.run]):
+                summary = complete(RegradeRun(self.plan, on_progress))
         except (RunStopped, Interrupted) as stop:
             if stop.summary.scored:
                 self._deliver(stop.summary)  # What a judge has been paid for is kept.

@@ -1,11 +1,16 @@
 """Checking a run that is on disk."""
 
+import contextlib
+from collections.abc import Iterator
+
 from gym_core import jsonio
 from gym_core.config.health import HealthSettings
 from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
 from gym_core.errors import GymError
 from gym_core.results.health.ledger import Health, HealthSummary
-from gym_core.store.stored import Key, StoredRun, _is_row, key_of, owner_of
+from gym_core.results.probing import Skips
+from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of
 
 
 def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthSummary:
@@ -22,7 +27,7 @@ def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthS
             has_lines = True
             try:
                 row = jsonio.loads(line)
-                if not isinstance(row, dict):
+                if not isinstance(row, dict) or (META in row and not _is_scored(row)):
                     raise ValueError
             except ValueError as error:
                 health.add_unreadable(str(run.path), number, type(error).__name__)
@@ -36,9 +41,22 @@ def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthS
     for attempt in failed.values():
         health.add_failure(attempt)
     try:
-        return health.conclude(sum(1 for _ in run.inputs()) if has_limits else None, run._files)
+        return health.conclude(_expected(run) if has_limits else None, run._files)
     except OSError as error:
         raise GymError(f"Cannot write {run._files.quality}: {error.strerror or error}.") from None
+
+
+def _expected(run: StoredRun) -> int:
+    skips = Skips(run, _sound_rows(run))
+    return sum(not skips.holds(row) for row in run.inputs())
+
+
+def _sound_rows(run: StoredRun) -> Iterator[Row]:
+    with run.path.open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                if _is_scored(row := jsonio.loads(line)) and owner_of(row):
+                    yield row
 
 
 def _last_attempts(run: StoredRun) -> dict[tuple[str, Key], Row]:

@@ -1,10 +1,12 @@
 """A trajectory file for each scored rollout, and NeMo Gym's manifest of them."""
 
 import hashlib
+import itertools
 import json
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,14 +24,13 @@ class Atif(Exporter):
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
         session = self.config.session_id or run.name
         version = self.config.agent_version or (run.record or {}).get("versions", {}).get("gym-core", "unknown")
-        count = 0
+        count, is_shared = 0, _shares_indices(run)
         with (path / "manifest.jsonl").open("w") as manifest:
             for rollout in run.rollouts():
                 task, repeat = rollout.task_index, rollout.rollout_index
-                file = path / f"{task}-{repeat}.json"
-                if file.exists():
-                    raise GymError(f"{run.path} holds rollout {repeat} of task {task} twice.")
-                content = _encoded(_trajectory(rollout, session, version, path))
+                place = [quote(rollout.environment, safe="")] * is_shared + [str(task), str(repeat)]
+                file = path / f"{'-'.join(place)}.json"
+                content = _encoded(_trajectory(rollout, session, ":".join(place), version, path))
                 file.write_bytes(content)
                 line = {"trajectory_path": file.name, "_ng_task_index": task, "_ng_rollout_index": repeat}
                 print(json.dumps(line | {"expected_sha256": hashlib.sha256(content).hexdigest()}), file=manifest)
@@ -40,13 +41,22 @@ class Atif(Exporter):
         return {"trajectories": count, "left_out": {"failed": failed} if failed else {}}
 
 
+def _shares_indices(run: StoredRun) -> bool:
+    """Whether several environments have a task of one index, as after a fan-out."""
+    tasks = {
+        (row["_ng_task_index"], (row.get("agent_ref") or {}).get("name"))
+        for row in itertools.chain(run.rows(), run.failure_rows())
+    }
+    return len(tasks) > len({index for index, _ in tasks})
+
+
 def _encoded(trajectory: dict[str, Any]) -> bytes:
     """Indented, but with a list of numbers, such as token ids, on one line. No string holds a bare line break."""
     text = re.sub(r"\n +(?=[-0-9])", "", json.dumps(trajectory, ensure_ascii=False, indent=2))
     return text.encode(errors="replace") + b"\n"
 
 
-def _trajectory(rollout: Rollout, session: str, version: str, folder: Path) -> dict[str, Any]:
+def _trajectory(rollout: Rollout, session: str, place: str, version: str, folder: Path) -> dict[str, Any]:
     assert rollout.verdict
     verdict, usage, steps = rollout.verdict, rollout.response.usage, steps_of(rollout, folder)
     agent: dict[str, Any] = {"name": rollout.agent or "unknown", "version": version}
@@ -60,7 +70,7 @@ def _trajectory(rollout: Rollout, session: str, version: str, folder: Path) -> d
     return {
         "schema_version": "ATIF-v1.7",
         "session_id": session,
-        "trajectory_id": f"{session}:{rollout.task_index}:{rollout.rollout_index}",
+        "trajectory_id": f"{session}:{place}",
         "agent": agent,
         "steps": steps,
         "final_metrics": {**totals, "total_steps": len(steps)},

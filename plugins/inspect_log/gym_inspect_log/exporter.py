@@ -1,6 +1,7 @@
 """Inspect's `.eval` log: a zip file with a header, a member for each sample, and a list of their summaries."""
 
 import hashlib
+import itertools
 import json
 import shutil
 import statistics
@@ -11,6 +12,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from gym_core import Exporter, GymError, Rollout, StoredRun
 from gym_inspect_log.sample import sample_of, summary_of
@@ -20,14 +22,13 @@ class InspectLog(Exporter):
     suffix = ".eval"
 
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
-        totals = _Totals()
+        totals, is_shared = _Totals(), _shares_indices(run)
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as log, tempfile.TemporaryFile() as summaries:
             for rollout in run.rollouts(failures=True):
                 sample = sample_of(rollout)
-                name = f"samples/{sample['id']}_epoch_{sample['epoch']}.json"
-                if name in log.NameToInfo:
-                    raise GymError(f"{run.path} holds rollout {rollout.rollout_index} of task {sample['id']} twice.")
-                log.writestr(name, _encoded(sample))
+                if is_shared:
+                    sample["id"] = f"{quote(rollout.environment, safe='')}-{sample['id']}"
+                log.writestr(f"samples/{sample['id']}_epoch_{sample['epoch']}.json", _encoded(sample))
                 summaries.write((b"," if totals.samples else b"[") + _encoded(summary_of(sample)))
                 totals.add(rollout, sample)
             if not totals.samples:
@@ -43,10 +44,19 @@ class InspectLog(Exporter):
         return {"samples": totals.samples, "errors": totals.errors}
 
 
+def _shares_indices(run: StoredRun) -> bool:
+    """Whether several environments have a task of one index, as after a fan-out."""
+    tasks = {
+        (row["_ng_task_index"], (row.get("agent_ref") or {}).get("name"))
+        for row in itertools.chain(run.rows(), run.failure_rows())
+    }
+    return len(tasks) > len({index for index, _ in tasks})
+
+
 class _Totals:
     def __init__(self) -> None:
         self.samples = self.errors = self.epochs = 0
-        self.tasks: set[int] = set()
+        self.tasks: set[Any] = set()
         self.rewards: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self.usage: defaultdict[str, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         self.model = ""

@@ -12,6 +12,9 @@ from pydantic import BaseModel, Field
 from gym_chat.messages import Message, to_messages, to_tools
 from gym_core import ModelError, Request, Rollout, StoredRun, ToolCall, text_of
 
+_CONTROLS = ("oracle", "noop")
+"""Agents whose transcripts are a fixed phrase, whatever they did."""
+
 
 class Options(BaseModel):
     include_truncated: bool = Field(False, description="Also use rollouts that a limit cut short.")
@@ -56,6 +59,8 @@ def _example(rollout: Rollout, options: Options) -> Example:
         raise _Unfit("failed")
     if rollout.verdict.masked:
         raise _Unfit("masked")
+    if rollout.agent in _CONTROLS:
+        raise _Unfit(f"by the agent {rollout.agent}, which uses no model")
     if rollout.truncated and not options.include_truncated:
         raise _Unfit("truncated")
     try:

@@ -1,0 +1,71 @@
+"""The rollouts that `--probe-repeats` has skipped. They are among a run's inputs, and are neither gaps nor failures."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gym_core.datasets.read import Row
+from gym_core.results.table import Table
+from gym_core.store.stored import StoredRun, key_of, owner_of
+
+
+def probe_repeats_of(run: StoredRun) -> int | None:
+    return run._record.settings.get("probe_repeats") if run._record else None
+
+
+class Skips:
+    """No file lists them, so they are found as the run chose them. It reads only a run that had the option."""
+
+    def __init__(self, run: StoredRun, rows: Iterable[Row] | None = None) -> None:
+        """`rows` stands for the scored rollouts."""
+        record = run._record
+        # A run that was joined or graded again cannot go on, and was given only the inputs that were not skipped.
+        is_derived = record and (hasattr(record, "shards") or "regraded" in record.fingerprint)
+        self.size = 0 if is_derived else probe_repeats_of(run) or 0
+        self.rollouts: Counter[str] = Counter()
+        """Those that `strike` was shown, by environment."""
+        self.tasks: Counter[str] = Counter()
+        rewards: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
+        for row in (run.rows() if rows is None else rows) if self.size else ():
+            is_measured_probe = row["_ng_rollout_index"] < self.size and not row.get("mask_sample")
+            rewards[owner_of(row), row["_ng_task_index"]].append(row["reward"] if is_measured_probe else math.nan)
+        self._flat = {
+            task for task, seen in rewards.items() if sum(one == seen[0] for one in seen) == len(seen) == self.size
+        }
+        self._tried = {(owner_of(row), key_of(row)) for _, row in run._attempts()} if self._flat else set()
+
+    def holds(self, row: Row) -> bool:
+        """Whether this row of the inputs was skipped."""
+        if not self._flat or row["_ng_rollout_index"] < self.size:
+            return False
+        return (owner_of(row), row["_ng_task_index"]) in self._flat and (owner_of(row), key_of(row)) not in self._tried
+
+    def strike(self, row: Row) -> bool:
+        """`holds`, which also counts it."""
+        if is_skipped := self.holds(row):
+            self.rollouts[owner_of(row)] += 1
+            self.tasks[owner_of(row)] += row["_ng_rollout_index"] == self.size
+        return is_skipped
+
+
+def probe_metrics(environment: str, table: Table, parts: Iterable[Skips]) -> dict[str, Any]:
+    """As a run writes them, for the runs that make up `table`. Empty if none has skipped anything."""
+    if not (parts := [one for one in parts if one.rollouts[environment]]):
+        return {}
+    size = min(one.size for one in parts)
+    firsts = [reward for reward, repeat in zip(table.columns["reward"], table.repeat, strict=True) if repeat < size]
+    return {
+        "probe/repeats": size,
+        "probe/tasks_without_signal": sum(one.tasks[environment] for one in parts),
+        "probe/skipped_rollouts": sum(one.rollouts[environment] for one in parts),
+        "probe/mean_reward": math.fsum(firsts) / len(firsts),
+    }
+
+
+def probe_note(environment: str, metrics: Mapping[str, Any]) -> str:
+    size, tasks, skipped, mean = metrics.values()
+    return (
+        f"{environment}: {tasks:,} tasks got one reward in their first {size} repeats, so {skipped:,} rollouts were "
+        f"not run. The means above lean to the other tasks; that of every task's first {size} is {mean:.3f}."
+    )
