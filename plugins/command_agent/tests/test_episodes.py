@@ -89,6 +89,7 @@ def test_a_rewritten_history_is_shown_as_rewritten_and_splits_the_sequence(play,
     assert (first.token_ids, second.token_ids[:9]) == ([0, *b"Count to 3.", 1000], [0, *b"Shorter."])
 
 
+@pytest.mark.full
 def test_a_later_turn_starts_the_program_anew_with_the_dialogue_on_stdin(play):
     model = ScriptedModel("2", "3")
     rollout = play("ask(sys.stdin.read())", model, task={"questions": ["Sure?"]})
@@ -174,6 +175,7 @@ def test_a_retry_that_is_answered_is_scored(play):
     assert play(IMPATIENT + "use('add', {'amount': 3})\nask_and_hang_up()\nask()", Stalling()).reward == 1
 
 
+@pytest.mark.full
 def test_a_dead_endpoint_stops_the_run(play, serve):
     def answer_and_die(body):
         if len(server.requests) == 1:

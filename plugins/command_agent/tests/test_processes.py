@@ -81,6 +81,7 @@ def test_in_the_sandbox_it_reaches_the_episode_and_nothing_else_of_the_host(play
     assert (rollout.failure, rollout.reward) == (None, 1)
 
 
+@pytest.mark.full
 def test_each_episode_has_its_own_folder_and_its_own_calls(program):
     class Echo(gym_core.Model):
         async def respond(self, request):
