@@ -17,7 +17,7 @@ import orjson
 from reference import REFERENCE, ROOT, measure, medians
 
 TARGET = 2
-SMALL, LARGE = 300, 1_500
+SMALL, LARGE = 300, 1_300
 
 
 @contextmanager

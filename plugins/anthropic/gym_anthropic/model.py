@@ -15,7 +15,7 @@ from gym_core import Endpoint, EndpointConfig, Model, Request, Response, operati
 log = logging.getLogger(__name__)
 
 _DEFAULT_URL = "https://api.anthropic.com"
-_VERSION = {"anthropic-version": "2023-06-01"}
+_VERSION = {"anthropic-version": "2023-06-01"}  # Every gateway knows it, and `extra_body` can still set a temperature.
 _REQUIRED = {"max_tokens": 16384}
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 
@@ -49,7 +49,7 @@ class Anthropic(Model):
         if (request.temperature is not None or request.top_p is not None) and not self._has_warned:
             self._has_warned = True
             log.warning(
-                "The Messages API no longer has temperature or top_p, so they are not sent. For a model that still "
+                "temperature and top_p are not sent, since Anthropic has removed them. For an older model that "
                 "takes them, give +model_options.extra_body.temperature=VALUE."
             )
         return await self._endpoint.post(self._body(request), to_response)

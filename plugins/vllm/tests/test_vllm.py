@@ -134,7 +134,7 @@ def test_a_checkpoint_in_the_home_folder(monkeypatch, tmp_path):
         ({"model": "m", "model_options": {"vllm_serve_kwargs": {"hf_token": "t"}}}, "set HF_TOKEN"),
         ({"model": "m", "model_options": {"vllm_serve_env_vars": {"PATH": "empty"}}}, "pip install vllm"),
         (
-            {"overrides": ["+policy_model.responses_api_models.local_vllm_model.use_completions_api=true"]},
+            {"overrides": ["+policy_model.responses_api_models.vllm.use_completions_api=true"]},
             "sent a chat",
         ),
     ],

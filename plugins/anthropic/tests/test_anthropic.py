@@ -1,0 +1,207 @@
+"""What `anthropic` sends and reads. Every request and reply is checked against the official client's types."""
+
+import pytest
+from anthropic import Anthropic
+from anthropic.types import Message
+from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
+from pydantic import TypeAdapter
+
+import gym_core
+
+THINKING = {"type": "thinking", "thinking": "Add them.", "signature": "signed"}
+HIDDEN = [{"type": "redacted_thinking", "data": "opaque"}, {"type": "thinking", "thinking": "", "signature": "too"}]
+USE = {"type": "tool_use", "id": "toolu_1", "name": "add", "input": {"a": 2, "b": 3}}
+CACHE = {"cache_control": {"type": "ephemeral"}}
+
+
+class Adder(gym_core.Environment):
+    @gym_core.tool
+    def add(self, a: int, b: int):
+        """Add two numbers."""
+        return a + b
+
+    def verify(self, task, response):
+        return response.text == "5"
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def message(*content, stop="end_turn", **usage):
+    reply = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": list(content)}
+    reply |= {"stop_reason": stop, "usage": {"input_tokens": 7, "output_tokens": 3, **usage}}
+    Message.model_validate(reply)
+    return reply
+
+
+def error(status, kind, words):
+    return status, {"type": "error", "error": {"type": kind, "message": words}}
+
+
+def spelt_out(value):
+    """Pydantic checks the iterables in the client's types only as they are read."""
+    if isinstance(value, dict):
+        return {key: spelt_out(one) for key, one in value.items()}
+    return [spelt_out(one) for one in value] if hasattr(value, "__iter__") and not isinstance(value, str) else value
+
+
+@pytest.fixture(scope="module")
+def parameters():
+    return TypeAdapter(MessageCreateParamsNonStreaming)
+
+
+@pytest.fixture
+def exchange(serve, monkeypatch, parameters):
+    """`exchange(*replies, params={}, **settings)` gives the server, which the environment names, and the rollout."""
+
+    def run(*replies, params=(), path="", **settings):
+        queue = [*replies, message(text("5"))]
+        server = serve(lambda _: queue.pop(0))
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url.removesuffix("/v1") + path)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-from-the-shell")
+        row = {"responses_create_params": {"input": "2+3?", **dict(params)}}
+        [rollout] = gym_core.stream(environment=Adder, input=[row], model_type="anthropic", **settings)
+        for body in server.requests:
+            assert spelt_out(parameters.validate_python(body)) == body  # An unknown key would be dropped.
+        return server, rollout
+
+    return run
+
+
+def test_thinking_and_calls_go_back_as_they_came(exchange):
+    blocks = [THINKING, text("Let me see."), *HIDDEN, USE, USE | {"id": "toolu_2"}]
+    server, rollout = exchange(message(*blocks, stop="tool_use"), params={"reasoning": {"effort": "high"}})
+    body = server.requests[1]
+    results = [{"type": "tool_result", "tool_use_id": f"toolu_{one}", "content": [text("5")]} for one in (1, 2)]
+    assert body["messages"] == [
+        {"role": "user", "content": [text("2+3?")]},
+        {"role": "assistant", "content": blocks},
+        {"role": "user", "content": results},
+    ]
+    assert (body["thinking"], body["output_config"]) == ({"type": "adaptive"}, {"effort": "high"})
+    assert body["tools"][0]["input_schema"]["required"] == ["a", "b"]
+    assert (rollout.reward, rollout.response.reasoning) == (1, "Add them.")
+
+
+@pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/messages"])
+def test_the_route_is_the_official_clients(exchange, path):
+    server, _ = exchange(message(text("5")), path=path)
+    with Anthropic(base_url=server.url.removesuffix("/v1"), api_key="sk-from-the-shell") as client:
+        client.messages.create(model="m", max_tokens=1, messages=[{"role": "user", "content": "Hi."}])
+    assert server.paths[0] == server.paths[1]
+    assert [server.headers[0][name] for name in ("x-api-key", "anthropic-version")] == [
+        "sk-from-the-shell",
+        "2023-06-01",
+    ]
+
+
+def test_a_conversation_from_elsewhere_is_made_acceptable(exchange):
+    parts = [
+        {"type": "input_text", "text": " "},
+        {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
+        {"type": "input_file", "file_url": "https://example.com/a.pdf"},
+    ]
+    conversation = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": parts},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Unsigned."}]},
+        {"type": "function_call", "call_id": "functions.add:0", "name": "add", "arguments": '{"a": 2'},
+        {"type": "function_call_output", "call_id": "functions.add:0", "output": ""},
+        {"role": "system", "content": "Hurry."},
+    ]
+    params = {"instructions": "Be exact.", "input": conversation}
+    [body] = exchange(params=params, model_options={"prompt_caching": False})[0].requests
+    assert body["system"] == [text("Be exact."), text("Be brief.")]
+    assert [one["content"] for one in body["messages"]] == [
+        [
+            {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
+            {"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}},
+        ],
+        [USE | {"id": "functions_add_0", "input": {}}],
+        [{"type": "tool_result", "tool_use_id": "functions_add_0"}, text("Hurry.")],
+    ]
+    assert "cache_control" not in str(body)
+
+
+def test_what_will_be_sent_again_is_cached(exchange):
+    [body] = exchange(params={"instructions": "Be exact."})[0].requests
+    assert (body["system"], body["cache_control"]) == ([text("Be exact.") | CACHE], CACHE["cache_control"])
+    assert exchange()[0].requests[0]["tools"][-1].items() >= CACHE.items()
+    assert "cache_control" not in str(exchange(params={"tools": []})[0].requests)
+
+
+def test_usage_counts_the_cache_as_input(exchange):
+    usage = exchange(message(text("5"), cache_read_input_tokens=100, cache_creation_input_tokens=20))[1].response.usage
+    assert (usage.input_tokens, usage.total_tokens) == (127, 130)
+    assert usage.input_tokens_details == {"cached_tokens": 100, "cache_write_tokens": 20}
+
+
+@pytest.mark.parametrize(
+    "params, sent",
+    [
+        ({"max_output_tokens": 9, "user": "u"}, {"max_tokens": 9, "metadata": {"user_id": "u"}}),
+        ({"reasoning": {"effort": "none"}}, {"thinking": {"type": "disabled"}}),
+        ({"reasoning": {"effort": "minimal"}}, {"output_config": {"effort": "low"}}),
+        ({"tool_choice": {"type": "function", "name": "add"}}, {"tool_choice": {"type": "tool", "name": "add"}}),
+        ({"tool_choice": "none", "parallel_tool_calls": False}, {"tool_choice": {"type": "none"}}),
+        (
+            {"tool_choice": "required", "parallel_tool_calls": False},
+            {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
+        ),
+        (
+            {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"type": "integer"}}}},
+            {"output_config": {"format": {"type": "json_schema", "schema": {"type": "integer"}}}},
+        ),
+    ],
+)
+def test_settings_are_translated(exchange, params, sent):
+    assert exchange(params=params)[0].requests[0].items() >= sent.items()
+
+
+def test_a_thinking_budget_comes_from_the_options_and_a_temperature_gets_a_warning(exchange, caplog):
+    budget = {"thinking": {"type": "enabled", "budget_tokens": 2048}}
+    [body] = exchange(temperature=0, model_options={"extra_body": budget})[0].requests
+    assert body["thinking"] == budget["thinking"]
+    assert "extra_body.temperature" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"previous_response_id": "r"}, {"tools": [{"type": "web_search"}]}, {"text": {"format": {"type": "json_object"}}}],
+)
+def test_what_the_api_lacks_is_not_dropped_in_silence(exchange, params):
+    server, rollout = exchange(params=params)
+    assert server.requests == []
+    assert "cannot be sent to the Messages API" in rollout.failure.message
+
+
+@pytest.mark.parametrize(
+    "reply, reason, requests",
+    [
+        (message(USE, stop="max_tokens"), "max_output_tokens", 1),
+        (message(stop="refusal"), "content_filter", 1),
+        (message(), "empty_output", 1),
+        (message(text("4"), stop="model_context_window_exceeded"), "context_overflow", 1),
+        (error(400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum"), "context_overflow", 1),
+        (error(400, "invalid_request_error", "max_tokens: 99999 > 64000"), "failed", 1),
+        (error(529, "overloaded_error", "Overloaded"), "completed", 2),
+        ({"content": "garbled"}, "completed", 2),
+    ],
+)
+def test_how_a_call_ends(exchange, reply, reason, requests):
+    server, rollout = exchange(reply)
+    assert (rollout.stop_reason, len(server.requests)) == (reason, requests)
+
+
+@pytest.mark.parametrize(
+    "reply, words",
+    [
+        (error(401, "authentication_error", "invalid x-api-key"), "refused the API key"),
+        (error(400, "invalid_request_error", "Your credit balance is too low."), "its account"),
+        (error(404, "not_found_error", "model: m"), "has no model 'm'"),
+    ],
+)
+def test_what_no_request_can_pass_stops_the_run(exchange, reply, words):
+    with pytest.raises(gym_core.RunStopped, match=words):
+        exchange(reply)
