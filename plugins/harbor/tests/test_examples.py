@@ -17,12 +17,16 @@ TASKS = Path(__file__).parents[3] / "examples/harbor-tasks"
 MISTAKES = {
     "count-errors": [("/app/logs/*", "/app/logs/access.log"), ('sub(/\\?.*/, "", $7);', ""), ("1,1nr", "1,1r")],
     "edit-setting": [("/^\\[database\\]/,/^\\[cache\\]/ ", ""), ("^timeout = 30$", "timeout = 30")],
-    "fix-bookings": [("max(cursor, end)", "end"), (" if start < end", ""), ("END\n", "END\necho 'exit()' >> *.py\n")],
+    "fix-bookings": [
+        ("max(cursor, end)", "end"),
+        (" if start < end", ""),
+        ("END\n", "END\necho 'exit()' >> bookings.py\n"),
+    ],
     "latest-versions": [
         ("int(number)", "number"),
         ("not tag", "True"),
         ('int(part), ""', "0, part"),
-        ('.partition("+")[0]', ""),
+        ("words for words in map(str.split, file) if len(words) == 2", "line.split()[:2] for line in file"),
     ],
     "merge-stock": [(".strip()", ""), ("+=", "="), ("sorted", "list")],
     "pack-release": [("=project/scratch", "='scratch*'"), ("'*.bak'", "'*.bak' --exclude='.t*'"), ("-czf", "-cf")],
@@ -99,7 +103,7 @@ def test_a_run_can_be_shown_and_viewed(gym):
                 base_url=json.loads(viewer.stdout.readline())["url"], trust_env=False, timeout=60
             ) as client:
                 (run,) = client.get("/api/runs").json()
-                shown = client.get("/api/rollout", params={"run": run["name"]}).text
+                shown = client.get("/api/rollout", params={"run": run["name"], "id": "0.0"}).text
         finally:
             viewer.kill()
     assert "only the database's timeout" in shown
