@@ -1,32 +1,46 @@
 """The viewer's answers on 200,000 rollouts, beside those on 2,000, once both runs are indexed.
 
-Both runs are served by one `gym view` and asked in turn over HTTP, so the times leave out the browser, which would
-add the same to both. The target is a factor of 3. Exits with 1 if it is missed, except by the known worst case:
-a phrase that is rare, of words that are each in most rollouts, for which all those rollouts have to be tried.
-
-With a folder as its argument, it keeps the runs and their indexes there for the next time.
+Both runs are served by one viewer and opened in turn in Chromium, which needs playwright. A time runs from the change
+of address in an open page until the new view is laid out. The target is a factor of 3. Exits with 1 if it is missed.
 """
 
+import argparse
 import http.client
 import itertools
 import json
-import os
 import random
+import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
+
+from playwright.sync_api import sync_playwright
 
 from gym_core import Environment, Model, Response, Verdict, evaluate
+from gym_core.serve.ports import LOOPBACK, listen, port_of
+from gym_core.view.app import serve
+from gym_core.view.shelf import Shelf
 
-SIZES = {"small": 2_000, "large": 200_000}
-REPEATS, ROUNDS, TARGET = 4, 41, 3
-WORST_CASE = "a phrase of common words, nowhere"
+SMALL, LARGE = 2_000, 200_000
+REPEATS, ROUNDS, TARGET = 4, 21, 3
 VOCABULARY = [f"w{rank}" for rank in range(1, 20_001)]
 ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, 20_001)))
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+OPEN = """address => new Promise((resolve, reject) => {
+  const main = document.getElementById("page"), started = performance.now();
+  const observer = new MutationObserver(() => {
+    if (main.hasAttribute("aria-busy")) return;
+    observer.disconnect();
+    if (main.querySelector(".error") || !main.offsetHeight) reject(new Error(main.textContent));
+    resolve(performance.now() - started);
+  });
+  observer.observe(main, { attributes: true });
+  location.hash = address;
+})"""
 
 
 class Echo(Model):
@@ -56,7 +70,7 @@ def write_run(folder, size, row):
             row["_gym"] |= {"task_id": f"{task:016x}", "position": position, "stop_reason": stop}
             row["responses_create_params"]["input"][0]["content"] = f"{text(30)} ticket{task}?"
             thought, said = row["response"]["output"]
-            thought["summary"][0]["text"] = text(60)
+            thought["summary"][0]["text"] = f"{text(60)} {chance.choice(('heads', 'tails'))}"
             said["content"][0]["text"] = f"{text(40)} {'certainly' if reward == 1 else 'perhaps'}"
             if chance.random() < 0.002:
                 failure = {"_ng_failure_class": "agent_run_error", "_ng_failure_stage": "model"}
@@ -89,8 +103,12 @@ def questions(size):
         "a phrase": {"q": '"w5 w9"'},
         "a word among the failures": {"q": "w1", "outcome": "failed"},
         "a word and a reward, never both": {"q": "perhaps", "min": 1},
-        "two common words, never both": {"q": "certainly perhaps"},
-        WORST_CASE: {"q": '"perhaps w1"'},
+        "a word and a narrow reward": {"q": "w1", "min": 0.512, "max": 0.5121},
+        "two words of different rewards": {"q": "certainly perhaps"},
+        "two common words, never both": {"q": "heads tails"},
+        "a phrase of common words, nowhere": {"q": '"perhaps w1"'},
+        "a longer one, nowhere": {"q": '"w1 w1 perhaps w1"'},
+        "a longer one of common pairs, rare": {"q": '"w1 w2 w1 w3 w1"'},
     }
     return {
         "overview": ("overview", {}),
@@ -100,63 +118,63 @@ def questions(size):
 
 
 def ask(connection, run, route, query):
-    """The seconds until the whole answer is there."""
-    started = time.perf_counter()
+    """The CPU seconds until the whole answer is there."""
+    started = time.process_time()
     while True:
         connection.request("GET", f"/api/{route}?{urlencode({'run': run, **query})}")
         reply = connection.getresponse()
         body = reply.read()
         assert reply.status in (200, 202), body
         if reply.status == 200:
-            return time.perf_counter() - started
+            return time.process_time() - started
 
 
-def open_page(connection, run, route, query):
-    """The seconds for all the requests with which the page opens this."""
-    requests = [("stamp", {}), (route, query)]
-    if route == "rollout":
-        requests += [("rollouts", {side: query["id"], "limit": 1}) for side in ("before", "after")]
-        requests += [("rollouts", {"task": query["id"].partition(".")[0]})]
-    return sum(ask(connection, run, *request) for request in requests)
+def open_view(page, run, route, query):
+    """The seconds until it is laid out, and the CPU seconds that the viewer took meanwhile."""
+    started = time.process_time()
+    milliseconds = page.evaluate(OPEN, f"#/{route}?{urlencode({'run': run, **query})}")
+    return milliseconds / 1000, time.process_time() - started
 
 
-def measure(connection):
-    asked = {run: questions(size) for run, size in SIZES.items()}
-    ratios = {}
-    print(f"{'':<36} {SIZES['small']:>9,} {SIZES['large']:>9,}")
-    for name in asked["small"]:
-        rounds = [[open_page(connection, run, *asked[run][name]) for run in SIZES] for _ in range(ROUNDS)]
-        small, large = map(statistics.median, zip(*rounds, strict=True))
-        print(f"{name:<36} {small * 1000:6.1f} ms {large * 1000:6.1f} ms {large / small:5.1f}x", flush=True)
-        ratios[name] = large / small
-    return ratios
-
-
-def write_runs(runs, scratch):
-    seed = evaluate(environment=Exact, model=Echo(), input=[{"input": "?", "answer": 1}], output=f"{scratch}/seed")
-    for run, size in SIZES.items():
-        write_run(runs / run, size, json.loads(seed.output.read_bytes()))
+def measure(page, sizes):
+    asked = {size: questions(size) for size in sizes}
+    print(f"{'':<36} {sizes[0]:>9,} {sizes[1]:>9,}        the viewer's CPU")
+    for name in asked[SMALL]:
+        rounds = [[one for size in sizes for one in open_view(page, size, *asked[size][name])] for _ in range(ROUNDS)]
+        small, small_cpu, large, large_cpu = (1000 * statistics.median(one) for one in zip(*rounds, strict=True))
+        shown = f"{small:6.1f} ms {large:6.1f} ms {large / small:5.1f}x"
+        print(f"{name:<36} {shown} {small_cpu:6.1f} ms {large_cpu:6.1f} ms {large_cpu / small_cpu:5.1f}x", flush=True)
+        yield large / small
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        runs, cache = (Path(sys.argv[1] if sys.argv[1:] else scratch, name) for name in ("runs", "cache"))
-        if not runs.exists():
-            write_runs(runs, scratch)
-        command = [Path(sys.executable).with_name("gym"), "view", runs, "--port", "0", "--json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"GYM_CACHE_DIR": cache}) as viewer:
-            try:
-                connection = http.client.HTTPConnection(urlsplit(json.loads(viewer.stdout.readline())["url"]).netloc)
-                for run in SIZES:
-                    seconds, size = ask(connection, run, "overview", {}), (runs / run / "rollouts.jsonl").stat().st_size
-                    print(f"{run}: {size / 1e6:,.0f} MB, first opened in {seconds:.1f} s", flush=True)
-                print(f"indexes: {sum(file.stat().st_size for file in cache.rglob('*.sqlite')) / 1e6:,.0f} MB")
-                ratios = measure(connection)
-            finally:
-                viewer.terminate()
-    worst_case = ratios.pop(WORST_CASE)
-    print(f"highest: {max(ratios.values()):.1f}x; target: {TARGET}x; the known worst case: {worst_case:.1f}x")
-    return max(ratios.values()) > TARGET
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rollouts", type=int, default=LARGE, help="in the larger run")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the runs and their indexes for the next time")
+    options = parser.parse_args()
+    sizes = (SMALL, options.rollouts)
+    with tempfile.TemporaryDirectory() as scratch, listen(LOOPBACK, 0, "the viewer") as listener:
+        runs, cache = (Path(options.keep or scratch, name) for name in ("runs", "cache"))
+        seed = evaluate(environment=Exact, model=Echo(), input=[{"input": "?", "answer": 1}], output=f"{scratch}/seed")
+        for size in sizes:
+            if not (runs / str(size)).exists():
+                write_run(runs / str(size), size, json.loads(seed.output.read_bytes()))
+        threading.Thread(target=serve, args=(Shelf([runs], cache, patience=1), listener), daemon=True).start()
+        connection = http.client.HTTPConnection(LOOPBACK, port_of(listener))
+        for size in sizes:
+            opened, searched = ask(connection, size, "overview", {}), ask(connection, size, "rollouts", {"q": "w1"})
+            megabytes = (runs / str(size) / "rollouts.jsonl").stat().st_size / 1e6
+            print(
+                f"{size:,} rollouts, {megabytes:,.0f} MB: first opened in {opened:.1f} s, searched in {searched:.1f} s"
+            )
+        print(f"indexes: {sum(file.stat().st_size for file in cache.rglob('*.sqlite')) / 1e6:,.0f} MB")
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
+            page.goto(f"http://{LOOPBACK}:{port_of(listener)}/#/runs")
+            page.wait_for_selector("#page table")
+            highest = max(measure(page, sizes))
+    print(f"highest: {highest:.1f}x; target: {TARGET}x")
+    return highest > TARGET
 
 
 if __name__ == "__main__":
