@@ -23,7 +23,7 @@ test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports
 	$(BIN)/pytest -m full --ignore tests/exporting
 	$(OFFLINE) $(BIN)/pytest -m full tests/exporting
 
-test-peer: $(VENV)/.dev $(PEER)
+test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0
 	$(BIN)/pytest tests/peer -m "peer and not offline"
 	$(OFFLINE) $(BIN)/pytest tests/peer -m "peer and offline"
 
@@ -73,6 +73,11 @@ build/python:
 $(PEER): | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
 	$(BIN)/uv pip install --python $@/bin/python nemo-gym==0.7.0
+
+# Its source release, which is laid out as a checkout.
+build/nemo_gym-0.7.0: | build/python
+	build/python/bin/python -m pip download --quiet --no-deps --no-binary nemo-gym --dest build nemo-gym==0.7.0
+	tar --extract --directory build --file $@.tar.gz
 
 build/exports: | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@

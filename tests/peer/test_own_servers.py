@@ -110,6 +110,7 @@ def play(gym, write, serve, obedient, monkeypatch):
         judge = serve(opinion)
         chosen = ["--search-dir", "mine", "--resources-server", "jar", "--model-url", obedient.url]
         gym("eval", "run", *chosen, "--output", "rollouts.jsonl", f"+critic_url={judge.url}", *flags, status=status)
+        assert not list(Path(ray).rglob("dashboard.log"))
         return judge, bool(list(Path(ray).iterdir()))
 
     with tempfile.TemporaryDirectory() as ray:  # Short, since Ray puts sockets there.

@@ -29,7 +29,10 @@ _, script, roots, uses_ray = sys.argv
 sys.argv, sys.path[0] = [script], os.path.dirname(script)
 package = sys.modules["resources_servers"] = types.ModuleType("resources_servers")
 package.__path__ = [os.path.join(root, "resources_servers") for root in json.loads(roots) + sys.path]
-if not uses_ray:  # NeMo Gym starts it for any server that does not say whether it needs it.
+if uses_ray:  # Its dashboard asks cloud metadata services even with usage statistics off, and takes jobs from anyone.
+    from ray._private.node import Node
+    Node.start_api_server = lambda *arguments, **keywords: None
+else:  # NeMo Gym starts it for any server that does not say whether it needs it.
     from nemo_gym.server_utils import SimpleServer
     SimpleServer.ray_enabled = False
 runpy.run_path(script, run_name="__main__")
