@@ -59,7 +59,7 @@ class Stitcher:
         places = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
         for items, place in reversed(list(zip(turns, places, strict=True))):
             prompt, generated = items[-1].get("prompt_token_ids"), items[-1].get("generation_token_ids")
-            if not (isinstance(prompt, list) and self._can_be_read(generated)):
+            if not (self._can_be_read(prompt) and self._can_be_read(generated)):
                 return
             try:
                 before = self._template.render(messages[:place], tools, variables)

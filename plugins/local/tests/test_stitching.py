@@ -141,3 +141,11 @@ def test_an_id_that_is_no_token_never_reaches_the_model(token):
     chat.say("Cold.")
     chat.request.input[1]["generation_token_ids"].insert(0, token)
     assert chat.is_plain()
+
+
+def test_ids_that_a_client_has_turned_into_floats_never_reach_the_model():
+    chat = Chat(load())
+    chat.say("Cold.")
+    turn = chat.request.input[1]
+    turn["prompt_token_ids"] = list(map(float, turn["prompt_token_ids"]))
+    assert chat.is_plain()

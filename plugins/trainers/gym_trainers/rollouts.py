@@ -12,10 +12,12 @@ _TRAINERS_OWN = (
 _LONGEST_STREAK = 50
 
 
-def refuse_policy_settings(settings: Mapping[str, Any], owner: str) -> None:
+def for_training(settings: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    """Refuse what the trainer decides. Unless told otherwise, take the training split and not an evaluation's."""
     for name in _TRAINERS_OWN:
         if name in settings:
             raise GymError(f"Leave out '{name}': the model, its sampling and the size of a group come from {owner}.")
+    return dict(settings) if settings.keys() & {"input", "target"} else {"split": "train", **settings}
 
 
 def reward_of(rollout: Rollout, collector: Collector) -> float | None:

@@ -10,7 +10,7 @@ import huggingface_hub.constants
 import torch
 
 from gym_core import Collector, GymError, TrainingSequence, training_sequences
-from gym_trainers.rollouts import FailureStreak, cause_of, refuse_policy_settings, reward_of
+from gym_trainers.rollouts import FailureStreak, cause_of, for_training, reward_of
 from gym_trainers.trl_policy import TrainerPolicy
 
 __all__ = ["grpo_arguments"]
@@ -23,7 +23,7 @@ def grpo_arguments(**settings: Any) -> Iterator[dict[str, Any]]:
     Make the trainer and train inside the block, where the environment is running.
     """
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL reports each trainer that is made.
-    refuse_policy_settings(settings, "GRPOTrainer and its GRPOConfig")
+    settings = for_training(settings, "GRPOTrainer and its GRPOConfig")
     policy = TrainerPolicy(settings.pop("model_options", {}))
     with Collector(**settings, model=policy) as collector:
         batches = _Batches(collector, policy)

@@ -9,18 +9,18 @@ from typing import Any
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from gym_core import Collector, GymError, Model, text_of, training_sequences
-from gym_trainers.rollouts import cause_of, refuse_policy_settings, reward_of
+from gym_trainers.rollouts import cause_of, for_training, reward_of
 from gym_trainers.verl_policy import ServerPolicy, codec
 
 __all__ = ["GymAgentLoop", "write_tasks"]
 
 _VERSION = 1
+_OWNER = "verl's config"
 
 
 def write_tasks(path: str | Path, **settings: Any) -> None:
     """Write the tasks that the settings of `evaluate` select as a JSONL file for verl's `data.train_files`."""
-    refuse_policy_settings(settings, "verl's config")
-    with Collector(**settings, model=Model()) as collector:
+    with Collector(**for_training(settings, _OWNER), model=Model()) as collector:
         rows = collector.tasks()
     lines = []
     for index, row in enumerate(rows):
@@ -44,8 +44,7 @@ class GymAgentLoop(AgentLoopBase):  # type: ignore[misc]
         super().__init__(*arguments, **keywords)
         if not self.config.trainer.get("use_v1"):
             raise GymError("Set trainer.use_v1=true. verl's older trainer cannot leave a failed rollout out.")
-        refuse_policy_settings(settings, "verl's config")
-        self._collector = _running(_as_json(settings))
+        self._collector = _running(_as_json(for_training(settings, _OWNER)))
 
     async def run(self, sampling_params: dict[str, Any], **columns: Any) -> list[AgentLoopOutput]:
         """One output for each of the rollout's sequences, so none if it is masked. Raises if it has failed.

@@ -1,6 +1,7 @@
 """Real steps of TRL's own GRPOTrainer."""
 
 import json
+import re
 import runpy
 import sys
 from collections import Counter
@@ -16,7 +17,8 @@ from gym_core import Environment, GymError, Verdict, current_episode, evaluate, 
 from gym_core.testing import ScriptedModel
 from gym_trainers.trl import grpo_arguments
 
-EXAMPLE = Path(__file__).parents[3] / "examples/grpo"
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples/grpo"
 ROWS = [{"input": "ab"}, {"input": "ba ab ab ab"}]
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
@@ -152,6 +154,25 @@ def test_trl_sends_no_telemetry(train, monkeypatch):
     monkeypatch.setattr("huggingface_hub.utils._telemetry._start_telemetry_thread", lambda: sent.append(True))
     train(config={"max_steps": 1})
     assert not sent
+
+
+def test_the_training_split_is_the_default():
+    class Splits(Environment):
+        def tasks(self, split):
+            return [{"input": f"Task {number}"} for number in range(3 if split == "train" else 2)]
+
+        def verify(self, task, response):
+            return 1
+
+    with grpo_arguments(environment=Splits) as default, grpo_arguments(environment=Splits, split="test") as other:
+        assert (len(default["train_dataset"]), len(other["train_dataset"])) == (3, 2)
+
+
+def test_the_code_in_the_docs_trains(toy, tmp_path):
+    code = re.search(r"```py\n(.*?)```", (ROOT / "docs/trl.md").read_text(), re.S)[1]
+    code = code.replace("ibm-granite/granite-4.0-350m", toy.save(tmp_path / "toy")).replace("steps=100", "steps=1")
+    exec(code, {})
+    assert Path("trained/model.safetensors").is_file()
 
 
 def test_the_examples_tasks_are_held_out_and_no_constant_reply_solves_them():
