@@ -16,7 +16,8 @@ from gym_sandboxes.view import interpreter, view_arguments
 _ADVICE = (
     "It needs Linux with user namespaces allowed, util-linux, and bubblewrap 0.8 or newer "
     "(apt-get install bubblewrap, or dnf install bubblewrap). "
-    "To run the model's code on this machine with no isolation instead, pass --sandbox local."
+    "Or pass --sandbox docker or --sandbox podman. "
+    "To run the model's code on this machine with no isolation, pass --sandbox local."
 )
 
 

@@ -4,13 +4,14 @@ A mount point cannot be moved or removed, so no program can put its own in the p
 """
 
 import asyncio
+import functools
 import os
 import signal
 import stat
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -47,13 +48,14 @@ def plan_machine(machine: Machine) -> Blueprint:
 
 def refuse_paths(plan: Blueprint, taken: Iterable[str]) -> None:
     """Raise `GymError` if the machine has files of its own where the host's stand."""
-    for folder in taken:
-        for path in (*plan.folders, *(one.path for one in plan.files)):
-            if path.is_relative_to(folder):
-                raise GymError(f"WORKDIR or COPY puts {path} among the system's files, which needs a container engine")
+    prefixes = tuple(f"{folder}/" for folder in taken)
+    for path in (*plan.folders, *(one.path for one in plan.files)):
+        if f"{path}/".startswith(prefixes):
+            raise GymError(f"WORKDIR or COPY puts {path} among the system's files, which needs a container engine")
 
 
-def _sealed() -> list[PurePosixPath]:
+@functools.cache
+def _sealed() -> Sequence[PurePosixPath]:
     """The view's outermost folders. Python's is taken one level down, so that it can lie in /root or /tmp."""
     tops = {PurePosixPath(*Path(name).parts[:2]) for name in (*view.SYSTEM, "/gym") if Path(name).exists()}
     prefixes = (Path(sys.base_prefix), Path(sys.base_prefix).resolve(), view.interpreter()[0].parent.parent)
@@ -100,7 +102,8 @@ class Layout:
         return view.folders(path) if stat.S_ISDIR(mode) and not hidden else []
 
 
-def _etc(network: bool) -> list[str]:
+@functools.cache
+def _etc(network: bool) -> Sequence[str]:
     files = {f"/etc/{one.name}": str(one) for one in sorted(_ETC.iterdir())}
     files |= {name: name for name in (*_FROM_THE_HOST, *(["/etc/resolv.conf", "/etc/hosts"] * network))}
     return [

@@ -21,16 +21,16 @@ class Meter:
         self._proc, self._scratch = proc, scratch
         self._sampled_at = time.monotonic()
         self._ticks = 0
-        self._resident: dict[Path, int] = {}
+        self._resident: dict[str, int] = {}
 
     def sample(self, starting: bool) -> None:
         """Raises `OSError` if the workspace is gone. While a command is `starting`, only CPU time counts."""
         ticks, runnable, self._resident = 0, starting, {}
-        for folder in self._proc.iterdir():
-            if folder.name.isdigit() and folder.name not in _HOLDER:
+        for name in os.listdir(self._proc):  # noqa: PTH208 (pathlib would double the cost of a sample)
+            if name.isdigit() and name not in _HOLDER:
                 with contextlib.suppress(OSError, IndexError, ValueError):  # It has just ended.
-                    fields = _stat(folder)
-                    threads = [fields] if fields[_THREADS] == b"1" else list(map(_stat, (folder / "task").iterdir()))
+                    fields = _stat(folder := f"{self._proc}/{name}")
+                    threads = [fields] if fields[_THREADS] == b"1" else list(map(_stat, Path(folder, "task").iterdir()))
                     ticks += sum(map(int, fields[_TIMES]))
                     runnable |= any(thread[_STATE] in b"RD" for thread in threads)
                     self._resident[folder] = max(int(one[_RESIDENT]) for one in threads) * os.sysconf("SC_PAGE_SIZE")
@@ -41,7 +41,7 @@ class Meter:
         self._sampled_at, self._ticks = now, ticks
 
     @property
-    def processes(self) -> list[Path]:
+    def processes(self) -> list[str]:
         """The folder in /proc of each one in the last sample."""
         return list(self._resident)
 
@@ -52,12 +52,16 @@ class Meter:
         # The resident sizes count shared pages many times, but the exact figure is slow to read.
         return sum(self._resident.values()) > left and sum(map(self._share, self._resident)) > left
 
-    def _share(self, folder: Path) -> int:
+    def _share(self, folder: str) -> int:
         try:
-            return 1024 * int((folder / "smaps_rollup").read_bytes().partition(b"\nPss:")[2].split()[0])
+            return 1024 * int(Path(folder, "smaps_rollup").read_bytes().partition(b"\nPss:")[2].split()[0])
         except (OSError, IndexError):
-            return self._resident[folder] if folder.exists() else 0
+            return self._resident[folder] if Path(folder).exists() else 0
 
 
-def _stat(folder: Path) -> list[bytes]:
-    return (folder / "stat").read_bytes().rpartition(b")")[2].split()
+def _stat(folder: str | Path) -> list[bytes]:
+    descriptor = os.open(f"{folder}/stat", os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096).rpartition(b")")[2].split()
+    finally:
+        os.close(descriptor)

@@ -28,7 +28,7 @@ class Root:
         """Raises `OSError` once the workspace is gone."""
         if self._descriptor is None:
             raise OSError("it was closed")
-        if not (self.path / "proc/1/root").exists():
+        if not os.access("proc/1/root", os.F_OK, dir_fd=self._descriptor):
             raise OSError("its first process has ended")
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The part of the host's files that a sandboxed program sees, all of it read-only."""
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,12 +19,13 @@ _USR = tuple(f"usr/{name}" for name in (*_TOP, "libexec", "include", "share"))
 SYSTEM = tuple(f"/{name}" for name in (*_TOP, *_USR, "etc/alternatives", "etc/ld.so.cache"))
 
 
-def interpreter() -> list[Path]:
+@functools.cache
+def interpreter() -> tuple[Path, ...]:
     """The running Python's program, outside any virtual environment, and then the folders of its libraries."""
     program = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     prefixes = {Path(sys.base_prefix), Path(sys.base_prefix).resolve()}
     folders = {prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir)}
-    return [program, *sorted(filter(Path.is_dir, folders))]
+    return (program, *sorted(filter(Path.is_dir, folders)))
 
 
 def view_arguments(packages: Sequence[str]) -> list[str]:
@@ -54,10 +56,11 @@ def view_arguments(packages: Sequence[str]) -> list[str]:
 
 def folders(path: PurePath) -> list[str]:
     """Made one by one, since bwrap closes to other users the parents that it makes for a mount."""
-    return [word for folder in (*reversed(path.parents), path) for word in ("--dir", f"{ROOT}{folder}")]
+    names = path.parts[1:]
+    return [word for depth in range(len(names) + 1) for word in ("--dir", "/".join((ROOT, *names[:depth])))]
 
 
-def _private(shown: list[Path], python: list[Path]) -> Iterator[Path]:
+def _private(shown: list[Path], python: Sequence[Path]) -> Iterator[Path]:
     """Installed packages and the user's own folders, where they lie inside what is shown."""
     installed = [found for folder in shown if "lib" in folder.name for found in folder.glob("python3*/*-packages")]
     hidden: list[Path] = []
