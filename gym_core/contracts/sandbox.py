@@ -94,7 +94,10 @@ class Workspace:
         raise NotImplementedError
 
     async def put(self, folder: Path, path: str) -> None:
-        """For a machine: make `path` a copy of a folder of the host's, whatever a program has left there."""
+        """For a machine: make `path` a copy of a folder of the host's, whatever a program has left there.
+
+        Raises `OSError` if programs have wrecked the machine so far that it cannot, as by removing its `sh`.
+        """
         raise NotImplementedError
 
     async def end_processes(self) -> None:

@@ -190,7 +190,6 @@ class Container(Workspace):
         self._user = "0" if user == "root" else user or self._design.user  # A number needs no /etc/passwd.
 
     async def put(self, folder: Path, path: str) -> None:
-        """Raises `OSError` if programs have left the machine unable to, as by removing its `sh` or `rm`."""
         place = absolute(path, self._design.workdir)
         if not place.name:
             raise GymError("A machine's whole root cannot be replaced.")
