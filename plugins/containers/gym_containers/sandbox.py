@@ -48,7 +48,7 @@ class Containers(Sandbox):
         try:
             return Engine(self.program, self.config.engine_arguments)
         except (GymError, OSError) as error:
-            return str(error).rstrip(".")
+            return str(error).rstrip(".?")
 
     @property
     def _engine(self) -> Engine:

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import http.server
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -226,6 +228,45 @@ def test_a_build_that_fails_or_overruns_says_so_and_leaves_nothing(podman, write
         within(podman, Machine(context=Path("env"), build_seconds=seconds), None)
     assert not processes_with(word)
     assert not podman("ps", "--all", "--quiet", "--external")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_build_outlives_a_run(podman, write, number):  # noqa: F811
+    word = uuid.uuid4().hex
+    write({"task/environment/Dockerfile": f"FROM ubuntu:24.04\nRUN sleep 200; : {word}", "task/task.toml": ""})
+    write({"task/instruction.md": "Wait.", "task/tests/test.sh": "true"})
+    command = [Path(sys.executable).with_name("gym"), "eval", "run", "task", "--agent", "noop", *podman.flags]
+    with subprocess.Popen(command, start_new_session=True) as run:
+        eventually(lambda: processes_with(word))
+        os.killpg(run.pid, number)
+    if number == signal.SIGKILL:
+        eventually(lambda: not podman("ps", "--all", "--quiet", "--external"))
+    assert not processes_with(word)
+    assert not podman("ps", "--all", "--quiet", "--external")
+
+
+def test_an_image_is_pulled_once(podman, write, monkeypatch):  # noqa: F811
+    podman("save", "--format", "oci-dir", "--output", "saved", "ubuntu:24.04")
+    manifest, asked = json.loads(Path("saved/index.json").read_text())["manifests"][0], []
+
+    class Registry(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            digest = (self.path if "/blobs/" in self.path else manifest["digest"]).rpartition(":")[2]
+            self.send_response(200)
+            self.send_header("Content-Type", manifest["mediaType"])
+            self.end_headers()
+            self.wfile.write(Path("saved/blobs/sha256", digest).read_bytes())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        write({"registries.conf": f'[[registry]]\nlocation = "{address}"\ninsecure = true'})
+        monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(Path("registries.conf").resolve()))
+        for _ in range(2):
+            assert within(podman, Machine(image=f"{address}/a/b:1"), lambda one: shell(one, "pwd")) == "/app\n"
+        server.shutdown()
+    assert asked.count("/v2/a/b/manifests/1") == 1
 
 
 def test_an_image_that_cannot_be_pulled_is_named(engine, serve):

@@ -53,8 +53,9 @@ class Child:
                 # If it dies, this ends whatever else holds its streams open.
                 theirs.callback(asyncio.create_task(child.wait()).cancel)
                 async with asyncio.timeout(_START_SECONDS):
-                    if await child.stdout.read(1) != b".":
-                        cause = (await child.stderr.read(2000)).decode(errors="replace").strip()
+                    if (first := await child.stdout.read(1)) != b".":
+                        said = await child.stderr.read(2000) or first + await child.stdout.read(2000)
+                        cause = said.decode(errors="replace").strip()
                         raise RuntimeError(f"The sandbox could not start a program: {cause or 'no reason given'}")
         except BaseException as error:
             await child.close()
