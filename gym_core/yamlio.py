@@ -1,5 +1,6 @@
 """YAML whose text is taken literally: manifests and prompts. Configs, which interpolate, are read in `config`."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ def checked_text(path: Path) -> str:
             raise GymError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for YAML.")
         if not _is_plainly_small(text):
             _check_shape(text, path)
+        if "\xa0" in text:
+            _check_keys(text)
     except UnicodeDecodeError:
         raise GymError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
@@ -75,6 +78,16 @@ def _is_plainly_small(text: str) -> bool:
         return False
     indents = {len(line) - len(line.lstrip()) for line in text.splitlines()}
     return 2 * (len(indents) + len(re.findall(r"[\[{]|[-?]\s", text))) < MAX_DEPTH
+
+
+def _check_keys(text: str) -> None:
+    """A no-break space that was meant as indentation, or as the space after a colon, becomes a part of the key."""
+    for before, token in itertools.pairwise(yaml.scan(text, _Loader)):
+        is_key = isinstance(before, yaml.KeyToken) and isinstance(token, yaml.ScalarToken)
+        if is_key and token.plain and "\xa0" in token.value:
+            raise yaml.MarkedYAMLError(
+                problem="a key has a character that is no plain space", problem_mark=token.start_mark
+            )
 
 
 def _check_shape(text: str, path: Path) -> None:

@@ -48,3 +48,12 @@ REFUSED = {
 def test_a_bad_file_is_named_with_its_cause(message):
     with pytest.raises(GymError, match=rf"^f\.yaml.*{message}"):
         read(REFUSED[message])
+
+
+@pytest.mark.parametrize("line", ['user:\xa0"Say: hi"', "\xa0\xa0user: hi", "user:\xa0hi\nmore: x"])
+def test_a_no_break_space_is_named_unless_it_is_in_a_value(tmp_path, line):
+    (path := tmp_path / "prompt.yaml").write_text("system: |\n  Question:\xa0one\n", encoding="utf-8")
+    assert read_yaml(path) == {"system": "Question:\xa0one\n"}
+    path.write_text(f"system: x\n{line}\n", encoding="utf-8")
+    with pytest.raises(GymError, match="retype them as spaces"):
+        read_yaml(path)
