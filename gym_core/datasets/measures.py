@@ -94,7 +94,7 @@ class Requests:
 
 
 class Fields:
-    """The other top-level fields, and the items of those that are lists. Close it after use.
+    """The other public top-level fields, and the items of those that are lists. Close it after use.
 
     To count distinct texts in flat memory, their 64-bit hashes go to a temporary database, which sorts on disk.
     """
@@ -109,7 +109,7 @@ class Fields:
 
     def add(self, row: Mapping[str, Any], times: int) -> None:
         for name, value in () if is_typed(row) else row.items():
-            if name in (PARAMS, "response"):
+            if name in (PARAMS, "response") or name.startswith("_"):
                 continue
             for item in value if isinstance(value, list | tuple) else (value,):
                 if isinstance(item, str):

@@ -157,7 +157,7 @@ def test_repeats_weigh_as_repeated_rows_would(pairs):
 def test_distinct_texts_are_counted_past_what_memory_holds():
     fields = Fields()
     for number in range(25_000):
-        fields.add({"id": str(number % 21_000), "mixed": ["a", "b", float("nan")]}, 1)
+        fields.add({"id": str(number % 21_000), "mixed": ["a", "b", float("nan")], "_ng_task_index": number}, 1)
     assert fields.report() == {
         "id": {"unique_count": 21_000, "total_count": 25_000},
         "mixed": {"unique_count": 2, "total_count": 50_000},

@@ -291,7 +291,8 @@ class GitLab(Service):
         return super().answer(asked) if asked.token or self.is_public else (404, {"message": "404 Project Not Found"})
 
     def entity(self, one):
-        return {"name": one.name, "version": str(one.id), "aliases": [one.version], "run_id": f"run-{one.id}"}
+        named = {"name": one.name, "version": str(one.id), "aliases": [one.version]}
+        return named | {"run_id": f"run-{one.id}", "status": "READY"}
 
     def get_model(self, asked):
         name = asked.query["name"]
@@ -304,7 +305,7 @@ class GitLab(Service):
         if (name := asked.json["name"]) in self.models:
             return 400, {"error_code": "RESOURCE_ALREADY_EXISTS"}
         self.models.add(name)
-        return 201, {"registered_model": {"name": name}}
+        return 200, {"registered_model": {"name": name}}
 
     def delete_model(self, asked):
         if (name := asked.json["name"]) not in self.models:
@@ -321,7 +322,7 @@ class GitLab(Service):
         name, tags = asked.json["name"], {one["key"]: one["value"] for one in asked.json["tags"]}
         if name not in self.models:
             return _ABSENT
-        return 201, {"model_version": self.entity(self.add(name, tags["gitlab.version"], {}))}
+        return 200, {"model_version": self.entity(self.add(name, tags["gitlab.version"], {}))}
 
     def get_run(self, asked):
         one = self.versions[int(asked.query["run_id"].removeprefix("run-"))]

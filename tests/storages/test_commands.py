@@ -6,6 +6,7 @@ import os
 import pty
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
@@ -146,8 +147,9 @@ def test_names_decide_the_splits(files, splits):
 
 def on_a_terminal(command, typed=b""):
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
     program, *words = command.split()
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    environment = os.environ | {"TERM": "xterm"}
     arguments = [Path(sys.executable).with_name(program), *words]
     process = subprocess.Popen(arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
     os.close(theirs)
@@ -173,6 +175,7 @@ def test_the_legacy_scripts_on_a_terminal(hub, gitlab, write):
     on_a_terminal(f"nemo_gym_upload_dataset_to_hf {sending}")
     on_a_terminal(f"ng_gitlab_to_hf_dataset +dataset_name=a {sending}", b"y\n")
     on_a_terminal("ng_delete_dataset_from_gitlab +dataset_name=b", b"y\n")
-    on_a_terminal("ng_download_dataset_from_hf +repo_id=org/My-math-a +artifact_fpath=train.jsonl +output_dirpath=two")
+    keys = "+repo_id=org/My-math-a +artifact_fpath=train.jsonl +output_dirpath=two"
+    assert "100%" in on_a_terminal(f"ng_download_dataset_from_hf {keys}")
     assert Path("one.jsonl").read_text() == Path("two/train.jsonl").read_text() == OLD
     assert list(hub.repos) == ["org/My-math-s", "org/My-math-a"] and not gitlab.models
