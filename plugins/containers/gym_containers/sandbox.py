@@ -30,6 +30,7 @@ class Containers(Sandbox):
     own_arguments: ClassVar[tuple[str, ...]] = ()
 
     class Config(Sandbox.Config):
+        max_open: int = operational(32, ge=1, description="Episodes that hold a container at once.")
         image: str = Field(
             "python:3.12-slim", pattern=REFERENCE, description="For a workspace that has no image or Dockerfile."
         )
