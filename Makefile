@@ -4,11 +4,12 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # pip compiles an ordinary install but not an editable one, which matters where Python may not write bytecode.
 COMPILE := $(BIN)/python -m compileall -q gym_core plugins/*/gym_*
-EXTRAS := local,parquet,reasoning,gymnasium,mcp,venv,mlflow,wandb,dev
+EXTRAS := local,parquet,reasoning,gymnasium,mcp,venv,mlflow,wandb,hf,trl,dev
 
 PEER := build/nemo-gym-venv
 # NeMo Gym starts Ray, and trackers report home, so they run where only loopback exists.
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
+WITH_PEERS := tests/exporting plugins/command_agent/tests/test_library.py
 
 .PHONY: demo test test-full test-peer lint perf perf-peer docs constraints
 
@@ -18,10 +19,11 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports
+test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents
 	$(INSTALL) "transformers[serving]" playwright schemathesis
-	$(BIN)/pytest -m full --ignore tests/exporting
-	$(OFFLINE) $(BIN)/pytest -m full tests/exporting
+	$(BIN)/hf download --quiet ibm-granite/granite-4.0-350m
+	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS))
+	$(OFFLINE) $(BIN)/pytest -m full $(WITH_PEERS)
 
 test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0
 	$(BIN)/pytest tests/peer -m "peer and not offline"
@@ -34,12 +36,16 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 perf: $(VENV)/.dev
+	$(INSTALL) playwright
 	$(COMPILE)
 	$(BIN)/python perf/reference.py
+	$(BIN)/python perf/tokens.py
 	$(BIN)/python perf/catalog.py
 	$(BIN)/python perf/math_grading.py
 	$(BIN)/python perf/aggregate.py
 	$(BIN)/python perf/viewer.py
+	$(BIN)/python perf/collate.py
+	$(BIN)/python perf/sandbox.py
 
 perf-peer: $(VENV)/.dev $(PEER)
 	$(COMPILE)
@@ -82,6 +88,10 @@ build/nemo_gym-0.7.0: | build/python
 build/exports: | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
 	$(BIN)/uv pip install --python $@/bin/python harbor==0.26.0 inspect-ai==0.3.298 mlflow==3.18.2 wandb==0.32.0 datasets==5.2.0
+
+build/agents: | $(VENV)/.dev
+	$(BIN)/uv venv --python $(BIN)/python $@
+	$(BIN)/uv pip install --python $@/bin/python openai-agents==0.28.0
 
 build/openenv: | $(VENV)/.dev
 	$(BIN)/uv venv --python $(BIN)/python $@
