@@ -1,5 +1,6 @@
 """One server, and single attempts at it."""
 
+import contextlib
 import functools
 import math
 import time
@@ -8,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import aiohttp
+import orjson
 from yarl import URL
 
 from gym_core import jsonio
@@ -107,22 +109,34 @@ class Replica:
         try:
             # A redirect is not followed: it would take the prompt and the headers to a host that nobody named.
             async with self._session.request(method, url, data=payload, allow_redirects=False) as reply:
-                body = bytearray()
+                chunks, size = [], 0
                 while chunk := await reply.content.readany():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
+                    chunks.append(chunk)
+                    if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                         return Fault(Kind.BAD_REQUEST, f"a reply of more than {MAX_REPLY_BYTES >> 20} MB")
         except TimeoutError:
             return Fault(Kind.OVERLOADED, "no reply in time", timed_out=True)
         except (aiohttp.ClientError, OSError) as error:
             return Fault(Kind.BROKEN, scrub(describe(error), self._secrets))
+        body = b"".join(chunks)
         if reply.status == 200:
             try:
-                return parse(jsonio.loads(bytes(body)))
+                return parse(_decoded(body))
             except (ValueError, LookupError, TypeError, AttributeError):
                 pass
         return self._fault(reply.status, body, reply.headers)
 
-    def _fault(self, status: int, body: bytearray, headers: Mapping[str, str]) -> Fault:
+    def _fault(self, status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
         text = scrub(body[: 2 * _KEPT_BODY].decode(errors="replace"), self._secrets)[:_KEPT_BODY]
         return classify(status, text, headers, self.proven)
+
+
+def _decoded(body: bytes) -> Any:
+    """A reply with an entry for each token is large, and orjson reads it a third sooner.
+
+    orjson rounds integers past 64 bits, but in such a reply all that the model wrote is in strings.
+    """
+    if b'"token":"token_id:' in body:
+        with contextlib.suppress(ValueError):
+            return orjson.loads(body)
+    return jsonio.loads(body)

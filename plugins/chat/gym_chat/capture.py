@@ -55,7 +55,8 @@ class Capture:
         body = body | self._asks | {"messages": _with_last_tokens(body["messages"])}
         if exact := await self._exact_prompt(body):
             handed = (body.get("kv_transfer_params") or {}) | {PROMPT: exact}
-            body |= {"kv_transfer_params": handed, "return_token_ids": True}
+            messages = [_without(one, TOKEN_FIELDS) for one in body["messages"]]
+            body |= {"messages": messages, "kv_transfer_params": handed, "return_token_ids": True}
         try:
             response, turn = await self._endpoint.post(body, _read)
             if isinstance(turn, ValueError):
@@ -86,8 +87,9 @@ class Capture:
         end = max((number for number, one in enumerate(messages, 1) if one["role"] == "assistant"), default=0)
         if not (end and GENERATION in messages[end - 1] and _mark(body, messages[:end]) in self._turns):
             return None
-        *before, turn = messages[:end]
-        earlier: list[int] = turn[PROMPT] + turn[GENERATION]
+        *before, last = messages[:end]
+        earlier: list[int] = last[PROMPT] + last[GENERATION]
+        turn = _without(last, TOKEN_FIELDS)
         try:
             whole = await self._tokenize(body)
             if whole[: len(earlier)] == earlier:
@@ -96,7 +98,7 @@ class Capture:
                 unreasoned = [*before, _without(turn, _REASONING), *messages[end:]]
                 if await self._tokenize(body | {"messages": unreasoned}) == whole:
                     return None  # The template hides it.
-            head = await self._tokenize(body | {"messages": messages[:end], "add_generation_prompt": False})
+            head = await self._tokenize(body | {"messages": [*before, turn], "add_generation_prompt": False})
         except ModelError as error:
             if error.status not in (400, *_NO_ROUTE):
                 raise

@@ -186,6 +186,13 @@ def test_a_reply_without_the_prompts_ids_needs_tokenize(play):
     assert "there is no /tokenize" in rollout.failure.message
 
 
+def test_a_reply_in_vllms_compact_json_keeps_a_lone_surrogate(play):
+    vllm = Vllm({"content": "\ud83d"}, {"content": "done"})
+    rollout = play(lambda body: (200, json.dumps(vllm(body), separators=(",", ":")).encode()))
+    assert rollout.response.output[0]["content"][0]["text"] == "\ud83d"
+    assert len(training_sequences(rollout)) == 1
+
+
 def test_several_choices_are_refused(play):
     assert "--num-repeats" in play(Vllm(), extra_body={"n": 2}).failure.message
 
