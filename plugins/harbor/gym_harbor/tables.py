@@ -1,6 +1,8 @@
 """Reading a task's text files, and TOML into pydantic models."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
@@ -39,12 +41,20 @@ def read_text(file: Path) -> str:
 
 
 def read_toml(file: Path, kind: type[Kind]) -> Kind:
+    text = read_text(file)
     try:
-        return kind.model_validate(tomllib.loads(read_text(file)))
+        return kind.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise GymError(f"{file.name} is not valid TOML: {error}") from None
+        raise GymError(f"{file.name} is not valid TOML: {error}{_pasted(text, str(error))}") from None
     except ValidationError as error:
         raise GymError(f"{file.name}: {findings(error)}") from None
+
+
+def _pasted(text: str, message: str) -> str:
+    """Names a character such as a curly quote or a no-break space at the fault, which is hard to see."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if character.isascii() else f". Retype the {unicodedata.name(character, 'character').lower()} there"
 
 
 def findings(error: ValidationError) -> str:

@@ -88,6 +88,7 @@ def test_a_moved_dataset_resumes_and_an_edited_one_does_not(make_task):
         ("[environment]\nmemory = 2048", "memory_mb = 2048"),
         ("[environment]\nos = linux", "not valid TOML: Invalid value (at line 2"),
         ({"task.toml": "a = 1".encode("utf-16")}, "Save it as UTF-8"),
+        ("[agent]\ntimeout_sec =\xa05", "Retype the no-break space"),
         ({"task.toml": None}, "no task.toml"),
         ({"instruction.md": "<!-- canary -->\n"}, "instruction is empty"),
         ({"environment/docker-compose.yaml": ""}, "Docker Compose"),
