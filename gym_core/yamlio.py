@@ -83,8 +83,8 @@ def _is_plainly_small(text: str) -> bool:
 def _check_keys(text: str) -> None:
     """A no-break space that was meant as indentation, or as the space after a colon, becomes a part of the key."""
     for before, token in itertools.pairwise(yaml.scan(text, _Loader)):
-        is_key = isinstance(before, yaml.KeyToken) and isinstance(token, yaml.ScalarToken)
-        if is_key and token.plain and "\xa0" in token.value:
+        has_one = isinstance(token, yaml.ScalarToken) and token.plain and "\xa0" in token.value
+        if has_one and isinstance(before, yaml.KeyToken):
             raise yaml.MarkedYAMLError(
                 problem="a key has a character that is no plain space", problem_mark=token.start_mark
             )

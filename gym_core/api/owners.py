@@ -171,6 +171,7 @@ class Owners:
         selection = self._translator.selection(server, [server])
         if selection.placement == HOSTED:
             return None
+        plain: dict[str, Any]
         plain = {"agent": None, "agent_type": DEFAULT_AGENT, "agent_options": {}, "allow_unsupported_pairing": True}
         return selection, build_workload(self.catalog, self.settings.model_copy(update=plain), selection, [selection])
 

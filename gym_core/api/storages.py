@@ -122,12 +122,18 @@ def open_remote(catalog: Catalog, name: str, variables: Mapping[str, Any]) -> Re
 
 
 def open_remotes(
-    catalog: Catalog, names: Sequence[str], overrides: Sequence[str], given: Mapping[str, Any]
+    catalog: Catalog,
+    names: Sequence[str],
+    overrides: Sequence[str],
+    given: Mapping[str, Any],
+    variables: Mapping[str, Any],
 ) -> list[Remote]:
     """For a command. An option goes to each storage that has it, and the first refuses those that none has."""
     first, *others = [Remote(catalog, name) for name in names]
     theirs = {key for one in others for key in one.known}
-    options = {**configured(first.known | theirs, catalog.roots, overrides), **given}
+    known = first.known | theirs
+    filed = {key: variables[key] for key in known if variables.get(key) is not None}
+    options = {**filed, **configured(known, catalog.roots, overrides), **given}
     return [
         first.open({key: one for key, one in options.items() if key in first.known or key not in theirs}),
         *(other.open({key: one for key, one in options.items() if key in other.known}) for other in others),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.api import moving, storing
+from gym_core.api.configuration import gather
 from gym_core.api.storages import Place, Remote, open_remotes
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import harmless, keep_secret, show, show_json, stdout_to_stderr
@@ -18,12 +19,14 @@ _NAME_IT = "Name the dataset with --name, or with --repo-id ORG/NAME."
 
 
 def download(call: Call) -> int:
-    given = call.keywords
+    given = _keywords(call)
     address, file, folder = (_text(given, key) for key in ("address", "output", "output_dir"))
     if bool(file) == bool(folder):
         raise UsageError("Say where to save it, with either --output FILE or --output-dir DIR.")
     if address and "://" not in address:
         raise UsageError(f"'{address}' is no address. Write it with its storage, as in hf://{address}")
+    if address.startswith(("http://", "https://")):
+        raise UsageError("In place of a web page, give the storage and the dataset's name, as in hf://ORG/NAME")
     if address and _text(given, "storage", "repo_id", "name", "revision", "version", "artifact"):
         raise UsageError("An address holds the storage, the name, the revision and the file. Drop their flags.")
     if not (address or _text(given, "repo_id", "name")):
@@ -39,7 +42,7 @@ def download(call: Call) -> int:
 
 
 def upload(call: Call) -> int:
-    given = call.keywords
+    given = _keywords(call)
     if _is_on(given, "delete_from_gitlab"):
         return migrate(call)
     # NeMo Gym names it after the resources server, whose config is SERVER/configs/NAME.yaml.
@@ -55,7 +58,7 @@ def upload(call: Call) -> int:
 
 
 def migrate(call: Call) -> int:
-    given = call.keywords
+    given = _keywords(call)
     if not (name := _text(given, "name")):
         raise UsageError("Name the dataset in GitLab, with --name.")
     file, is_pending = _input(given), _is_on(given, "create_pr")
@@ -78,7 +81,7 @@ def migrate(call: Call) -> int:
 
 
 def remove(call: Call) -> int:
-    given = call.keywords
+    given = _keywords(call)
     if not (name := _text(given, "repo_id", "name")):
         raise UsageError(_NAME_IT)
     _check_can_ask(given)
@@ -88,6 +91,16 @@ def remove(call: Call) -> int:
         if deleted := _confirmed(given, f"Delete {address} for good, with all its revisions?"):
             moving.remove(remote, name)
     return _report(call, {"address": address, "deleted": deleted}, f"{'Deleted' if deleted else 'Kept'} {address}")
+
+
+def _keywords(call: Call) -> dict[str, Any]:
+    """As in NeMo Gym, keys may come from `+config_paths`. Only the command line can say yes to a deletion."""
+    given = dict(call.keywords)
+    if not given.get("config"):
+        return given
+    values = gather({key: given.get(key) for key in ("config", "overrides", "search_dir")})[0].values
+    filed = {ours: values[key] for key, ours in call.command.keys.items() if key in values and key != "yes"}
+    return filed | given | {"variables": values}
 
 
 def _text(given: Mapping[str, Any], *keys: str) -> str:
@@ -103,7 +116,7 @@ def _is_on(given: Mapping[str, Any], key: str) -> bool:
 
 def _open(given: Mapping[str, Any], *names: str) -> list[Remote]:
     options = {key: given[key] for key in ("create_pr", "resource_config_path") if given.get(key) is not None}
-    remotes = open_remotes(open_catalog(given), names, given.get("overrides", ()), options)
+    remotes = open_remotes(open_catalog(given), names, given.get("overrides", ()), options, given.get("variables", {}))
     keep_secret({secret for one in remotes for secret in one.secrets})
     return remotes
 

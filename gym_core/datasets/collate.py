@@ -99,7 +99,8 @@ class Collation:
     def _collate(self, kind: str) -> Collated:
         result = Collated(kind, self._folder / f"{kind}.jsonl", self._folder / f"{kind}_metrics.json")
         parts = [part for part in self._parts if part.type == kind]
-        output, total, fields = self._open(result.path), Requests(), {}
+        output, total = self._open(result.path), Requests()
+        fields: dict[str, Any] = {}
         for part in parts:
             own = self._add(part, result, output, total)
             fields |= own  # As in NeMo Gym, the last dataset that has a field speaks for it.

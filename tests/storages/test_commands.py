@@ -32,6 +32,7 @@ def both(hub, gitlab):
         ("download --repo-id a/b -o x --output-dir y", 2, "either --output FILE or --output-dir"),
         ("download -o x", 2, "--repo-id ORG/NAME"),
         ("download a/b -o x", 2, "as in hf://a/b"),
+        ("download https://hub.example/datasets/a/b -o x", 2, "as in hf://ORG/NAME"),
         ("download hf://a -o x", 2, "whole name"),
         ("download hf://a/b --revision main -o x", 2, "Drop their flags"),
         ("download --repo-id a/b --artifact f.jsonl --split train -o x", 2, "either a file"),
@@ -112,6 +113,15 @@ def test_migrate_with_a_file_of_the_user_s_deletes_only_if_that_is_the_original(
     assert "no copy of gitlab://sums@0.0.1/train.jsonl" in cli(command, 1).stderr and gitlab.models
     write({"mine.jsonl": OLD})
     assert "Deleted gitlab://sums" in cli(command).stdout and not gitlab.models
+
+
+def test_keys_may_come_from_a_config_but_consent_may_not(hub, cli, write):
+    config = {"hf_token": hub.TOKEN, "repo_id": "org/sums", "input_jsonl_fpath": "a.jsonl", "yes": True}
+    write({"a.jsonl": OLD, "job.yaml": json.dumps(config)})
+    cli("dataset upload +config_paths=[job.yaml]")
+    cli("dataset upload +config_paths=[job.yaml] --repo-id org/other")
+    assert "Give --yes" in cli("dataset rm +config_paths=[job.yaml]", 2).stderr
+    assert [repo.files["a.jsonl"] for repo in hub.repos.values()] == [OLD.encode()] * 2
 
 
 def test_a_storage_of_one_method(cli, write):

@@ -92,7 +92,7 @@ def test_a_run_is_not_resumed_on_changed_data(gitlab, answers):
 def test_validate_and_render_take_an_address(hub, cli, write):
     hub.add("org/quiz", {"train.jsonl": jsonl({"q": "Why?"}), "test.jsonl": jsonl(task("t"))})
     write({"prompt.yaml": "user: '{q}'"})
-    cli("dataset render -i hf://org/quiz/train.jsonl --prompt-config prompt.yaml -o out.jsonl")
+    cli("dataset render -i hf://org/quiz --split train --prompt-config prompt.yaml -o out.jsonl")
     assert next(read_rows("out.jsonl"))["responses_create_params"]["input"][0]["content"] == "Why?"
     said = cli("dataset validate hf://org/quiz --against hf://org/quiz/test.jsonl", 1).stdout
     assert said.startswith("hf://org/quiz is not valid") and "1 row(s) are in hf://org/quiz/test.jsonl" in said

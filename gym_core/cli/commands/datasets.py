@@ -5,6 +5,7 @@ from gym_core.cli.commands.command import Command
 from gym_core.cli.flags import argument, repeated, switch, value
 
 _MODES = ("train_preparation", "example_validation")
+_SPLIT = value("--split", "SPLIT", "For an address such as hf://ORG/NAME: which of its splits.")
 _PROMPT = value("--prompt-config", "PATH", "A YAML file with the templates 'user' and 'system'.")
 
 COMMANDS = {
@@ -15,6 +16,7 @@ COMMANDS = {
         (
             argument("target", "A task file, or a folder of tasks such as Harbor's."),
             *flags.SELECTORS,
+            _SPLIT,
             _PROMPT,
             flags.COLUMNS,
             repeated("--against", "BENCHMARK|FILE", "A test set, whose tasks should not be in the file."),
@@ -58,6 +60,7 @@ COMMANDS = {
         "gym dataset render --input raw.csv --prompt-config prompt.yaml --output tasks.jsonl",
         (
             value("-i --input", "PATH", "A task file: JSON Lines, a JSON array, CSV, TSV or Parquet."),
+            _SPLIT,
             _PROMPT,
             value("-o --output", "PATH", "The new file, in JSON Lines."),
             flags.SEARCH_DIR,

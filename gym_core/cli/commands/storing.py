@@ -18,7 +18,7 @@ _UPLOAD_KEYS = {"input_jsonl_fpath": "input", "resource_config_path": "resource_
 
 def _command(function: str, summary: str, example: str, own: tuple[Flag, ...], **keys: str) -> Command:
     """An override that is no flag's is an option of the storage."""
-    keys |= {"dataset_name": "name", **{flag.key: flag.key for flag in own}}
+    keys |= {"dataset_name": "name", "config_paths": "config", **{flag.key: flag.key for flag in own}}
     target = f"gym_core.cli.dataset_storing:{function}"
     return Command(target, summary, example, (*own, flags.SEARCH_DIR, flags.JSON), settings=True, keys=keys)
 
