@@ -14,11 +14,9 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.api.components import instantiate
 from gym_core.api.export_target import check_target, drafting, target_of
+from gym_core.api.options import configured, option_names
 from gym_core.api.selection import load_class
-from gym_core.config.compose import find_env_file, read_config
-from gym_core.config.interpolation import resolve, variables_in
-from gym_core.config.overrides import parse_overrides
-from gym_core.config.trees import Tree, merge
+from gym_core.config.trees import Tree
 from gym_core.contracts.exporter import Exporter
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
@@ -43,7 +41,7 @@ class Export:
         kind = load_class(self._entry, Exporter)
         if inspect.iscoroutinefunction(kind.export) or inspect.isgeneratorfunction(kind.export):
             raise GymError(f"The export method of {self._entry.label} must be a plain def that does not yield.")
-        options = {**self._entry.get("options"), **_configured(kind, catalog.roots, overrides), **given}
+        options = {**self._entry.get("options"), **configured(option_names(kind), catalog.roots, overrides), **given}
         self._exporter = instantiate(kind, self._entry, options)
         self.secrets = set(secrets_in(self._exporter.config.model_dump()))
 
@@ -99,21 +97,6 @@ class Export:
 
     def _shown(self, tree: Tree) -> Any:
         return masked(jsonio.loads(jsonio.dumps(masked(tree))), self.secrets)
-
-
-def _configured(kind: type[Exporter], roots: Sequence[Path], overrides: Sequence[str]) -> Tree:
-    """Of `env.yaml`, only what the exporter reads is resolved: a model's unset key must not stop an export."""
-    known = {field.alias or name for name, field in getattr(kind.Config, "model_fields", {}).items()}
-    env_file = find_env_file(roots)
-    tree, typed = read_config(env_file) if env_file else {}, set[str]()
-    for layer in parse_overrides(overrides):
-        tree = merge(tree, layer)
-        typed |= layer.keys()
-    needed: Tree = {}
-    while more := ((known | typed | variables_in(needed)) & tree.keys()) - needed.keys():
-        needed |= {key: tree[key] for key in more}
-    wanted = known | (typed - variables_in(needed))
-    return {key: value for key, value in resolve(needed).items() if key in wanted and value is not None}
 
 
 def _check_finished(run: StoredRun) -> None:

@@ -67,5 +67,5 @@ def probe_note(environment: str, metrics: Mapping[str, Any]) -> str:
     size, tasks, skipped, mean = metrics.values()
     return (
         f"{environment}: {tasks:,} tasks got one reward in their first {size} repeats, so {skipped:,} rollouts were "
-        f"not run. The means above lean to the other tasks; that of every task's first {size} is {mean:.3f}."
+        f"not run. The means and pass@k lean to the other tasks. Every task's first {size} average {mean:.3f}."
     )

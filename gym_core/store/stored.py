@@ -117,8 +117,11 @@ class StoredRun:
                 owner_of(row) if META in row else environment_of(row),
             )
         except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise GymError(f"{self.path}: {place_of(row)} is damaged ({_fault(error)}).") from None
+            raise self._damaged(row, error) from None
         return rollout
+
+    def _damaged(self, row: Row, error: Exception) -> GymError:
+        return GymError(f"{self.path}: {place_of(row)} is damaged ({_fault(error)}).")
 
     def _distinct_rows(self) -> Iterator[Row]:
         """`rows`, for a statistic that a rollout counted twice would bend."""

@@ -16,7 +16,7 @@ from gym_core.store.rows import environment_of, stop_reason_of
 from gym_core.store.stored import StoredRun, key_of, owner_of
 from gym_core.view.database import PLACE_BITS, REPEAT_BITS, clear, open_database, writing
 from gym_core.view.tail import Tail, row_at, size_of, stamp
-from gym_core.view.transcript import DAMAGE, cause_of, damaged, heading, outcome_of
+from gym_core.view.transcript import DAMAGE, cause_of, heading, outcome_of
 from gym_core.view.words import tokens_of
 
 _SPARE = 1 << (REPEAT_BITS - 1)
@@ -97,7 +97,7 @@ class Index:
                 try:
                     self._add(row, file != self.run.path, start)
                 except DAMAGE as error:
-                    raise damaged(self.run, row, error) from None
+                    raise self.run._damaged(row, error) from None
                 if time.monotonic() > deadline:
                     return False
         return True
@@ -126,7 +126,7 @@ class Index:
         try:
             return tokens_of(row)
         except DAMAGE as error:
-            raise damaged(self.run, row, error) from None
+            raise self.run._damaged(row, error) from None
 
     def _claim(self, row: Row, name: str, failed: bool) -> int | None:
         """A free place for the row. None for a failed attempt at a rollout that was scored later."""

@@ -20,7 +20,7 @@ from gym_core.view.histogram import histogram
 from gym_core.view.index import Index
 from gym_core.view.listing import Filter, entries
 from gym_core.view.tail import Tail, size_of
-from gym_core.view.transcript import DAMAGE, damaged
+from gym_core.view.transcript import DAMAGE
 
 _MOST_CAUSES = 12
 
@@ -87,7 +87,7 @@ class Overview:
                     self._of(environment_of(row)).add(row)
                 except DAMAGE as error:
                     self._tail, self._sums = Tail(), {}
-                    raise damaged(run, row, error) from None
+                    raise run._damaged(row, error) from None
                 if time.monotonic() > deadline:
                     return min(0.99, self._tail.offset / max(1, size_of(run.path)))
         self._index.keep("overview", self._describe())

@@ -6,10 +6,9 @@ from typing import Any
 
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS
-from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import TRUNCATIONS
 from gym_core.store.rows import details_of, environment_of, from_row, stop_reason_of
-from gym_core.store.stored import StoredRun, place_of
+from gym_core.store.stored import StoredRun
 from gym_core.view.steps import arguments_of, as_text, steps_of
 
 DAMAGE = (KeyError, ValueError, TypeError, AttributeError)
@@ -61,7 +60,7 @@ def heading(run: StoredRun, row: Row) -> dict[str, Any]:
             "output_tokens": ((row.get("response") or {}).get("usage") or {}).get("output_tokens"),
         }
     except DAMAGE as error:
-        raise damaged(run, row, error) from None
+        raise run._damaged(row, error) from None
 
 
 def transcript(run: StoredRun, row: Row, task_id: str) -> dict[str, Any]:
@@ -70,7 +69,7 @@ def transcript(run: StoredRun, row: Row, task_id: str) -> dict[str, Any]:
     try:
         rollout = from_row(row)
     except DAMAGE as error:
-        raise damaged(run, row, error) from None
+        raise run._damaged(row, error) from None
     verdict, usage, meta = rollout.verdict, rollout.response.usage, row.get(META, {})
     details = {**verdict.components, **verdict.details} if verdict else {}
     details.pop(run.metrics(rollout.environment).answer, None)
@@ -86,10 +85,6 @@ def transcript(run: StoredRun, row: Row, task_id: str) -> dict[str, Any]:
         "seconds": meta.get("seconds"),
         "calls": [asdict(call) for call in rollout.calls],
     }
-
-
-def damaged(run: StoredRun, row: Row, error: Exception) -> GymError:
-    return GymError(f"{run.path}: {place_of(row)} is damaged ({describe(error).splitlines()[0]}).")
 
 
 def _expected(row: Row) -> Any:
