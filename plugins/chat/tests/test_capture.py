@@ -208,12 +208,11 @@ def test_what_is_new_starts_after_the_token_that_ended_the_turn(history, new, cl
     assert _after_turn([13, *head[1:]], whole, END) is None
 
 
-def test_nemo_gyms_name_and_keys_turn_it_on(serve, gym, write):
+def test_nemo_gyms_name_and_keys_turn_it_on(serve):
     url = serve(Vllm({"content": "ab"})).url
-    write({"tasks.jsonl": '{"input": "Hi.", "answer": "ab"}'})
-    run = ("eval", "run", "--environment", "exact_match", "-i", "tasks.jsonl", "--model-url", url)
+    run = {"environment": "exact_match", "input": [{"input": "Hi.", "answer": "ab"}], "model_url": url}
     key = "++policy_model.responses_api_models.vllm_model.return_token_id_information=true"
-    for number, flags in enumerate([("vllm_model/vllm_model_for_training",), ("vllm_model", key)]):
-        gym(*run, "-o", f"{number}/rollouts.jsonl", "--model-type", *flags)
-        [rollout] = gym_core.read_rollouts(f"{number}/rollouts.jsonl")
+    for number, (name, keys) in enumerate([("vllm_model/vllm_model_for_training", []), ("vllm_model", [key])]):
+        summary = gym_core.evaluate(**run, output=f"{number}/rollouts.jsonl", model_type=name, overrides=keys)
+        [rollout] = gym_core.read_rollouts(summary.output)
         assert training_sequences(rollout)[0].token_ids[-2:] == [AB, END]

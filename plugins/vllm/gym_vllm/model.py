@@ -68,8 +68,8 @@ class Vllm(Chat):
             raise GymError(f"There is no checkpoint at {model}. Check --model.")
         home = {"HF_HOME": str(own.hf_home.expanduser())} if own.hf_home else {}
         variables = dict(os.environ) | home | own.vllm_serve_env_vars
-        log.info("Starting vLLM for %s, which may take minutes. -v shows its output.", own.model)
         server = self._server = Server(model, own.vllm_serve_kwargs, variables)
+        log.info("Starting vLLM for %s, which may take minutes. -v shows its output.", own.model)
         await server.wait_until_listening(own.readiness_timeout_seconds)
         ours = {"model": model, "base_url": [server.url], "api_key": SecretStr(server.key)}
         return await server.while_alive(super()._open(config.model_copy(update=ours), ping))

@@ -103,8 +103,8 @@ def test_a_server_that_fails_stops_the_run_with_its_last_words(model, seconds, w
 @pytest.mark.parametrize(
     "model, sign, number",
     [
-        ("slow", "started.json", signal.SIGINT),
-        ("hangs", "request.json", signal.SIGTERM),
+        pytest.param("slow", "started.json", signal.SIGINT, marks=pytest.mark.full),
+        pytest.param("hangs", "request.json", signal.SIGTERM, marks=pytest.mark.full),
         ("hangs", "request.json", signal.SIGKILL),
     ],
 )
