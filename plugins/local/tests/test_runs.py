@@ -12,11 +12,11 @@ RUN = ["eval", "run", "--environment", "calculator", "--model", SMALL]
 
 
 def test_the_default_model_calls_a_tool_and_uses_its_result():
-    task = {"input": "What is 4817 * 263? Use the calculator.", "answer": 1266871}
+    task = {"input": "What is 1266871 / 4817? Use the calculator.", "answer": 263}
     evaluate(environment="calculator", input=[task], output="rollouts.jsonl")
     [rollout] = read_rollouts("rollouts.jsonl")
     [call] = rollout.response.tool_calls
-    assert (call.name, call.parse()) == ("calculate", {"expression": "4817 * 263"})
+    assert (call.name, call.parse()) == ("calculate", {"expression": "1266871 / 4817"})
     assert (rollout.reward, rollout.steps) == (1, 2)
 
 
