@@ -34,7 +34,7 @@ WITH_THEIR_OWN_POLICY = ("benchmarks/osworld/config.yaml", "benchmarks/ruler/con
 SIMPLE_AGENT = "responses_api_agents/simple_agent/configs/simple_agent.yaml"
 REASONS = {
     "agent": r"the agent '\S+' exists only in NeMo Gym",
-    "model type": r"there is no model type",
+    "raw completions": r"cannot use use_completions_api",
     "driver": r"rollout_collection_driver",
     "no resources server": r"has no resources_server",
     "pairing": r"its allowed_agents are",
@@ -110,7 +110,7 @@ def test_how_many_can_run_and_how_many_with_the_plain_agent(peer, shipped):
     outcomes = {path: outcome(peer, given) for path, given in shipped.items()}
     others = {path: swapped(shipped[path]) for path, reason in outcomes.items() if reason == "agent"}
     again = {path: outcome(peer, given) for path, given in others.items()}
-    assert Counter(outcomes.values()) == {"inline": 47, "hosted": 88, "agent": 95, "model type": 1, "driver": 1}
+    assert Counter(outcomes.values()) == {"inline": 47, "hosted": 88, "agent": 95, "raw completions": 1, "driver": 1}
     assert Counter(again.values()) == {"inline": 32, "hosted": 25, "pairing": 29, "no resources server": 9}
     different, refused = differences(peer, others)
     assert not different
