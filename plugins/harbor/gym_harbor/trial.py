@@ -86,9 +86,12 @@ class Trial:
 
     async def _run_tests(self, workspace: Workspace) -> Verdict:
         task, verifier = self._task, self._task.config.verifier
-        if not task.folder.bundles_tests:
-            await self._put(workspace, "tests", "/tests")
-        await _put_empty(workspace, reward.FOLDER)
+        try:
+            if not task.folder.bundles_tests:
+                await self._put(workspace, "tests", "/tests")
+            await _put_empty(workspace, reward.FOLDER)
+        except OSError as error:  # A wrecked machine. A broken sandbox raises something else.
+            raise NoReward(f"the tests could not be copied in: {error}") from None
         workspace.become(verifier.user)
         seconds = task.seconds(verifier.timeout_sec)
         result = await run_script(workspace, f"/{TEST}", self._verifier_env, seconds, _KEPT_OUTPUT)

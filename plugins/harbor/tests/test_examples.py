@@ -56,7 +56,7 @@ CHEATS = {
 }
 
 
-@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("noop", 0)])
+@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), pytest.param("noop", 0, marks=pytest.mark.full)])
 def test_the_solutions_pass_and_doing_nothing_does_not(sandbox, agent, reward):
     rollouts = stream(target=str(TASKS), agent=agent, **sandbox)
     rewards = {one.task.task_name: one.failure or one.reward for one in rollouts}

@@ -85,7 +85,9 @@ def test_a_model_cannot_dodge_its_zero_by_breaking_the_tests(play, program):
     ],
     ids=["delete", "fill", "lock"],
 )
-@pytest.mark.parametrize("config", [OFFLINE, SEPARATE], ids=["shared", "separate"])
+@pytest.mark.parametrize(
+    "config", [OFFLINE, pytest.param(SEPARATE, marks=pytest.mark.full)], ids=["shared", "separate"]
+)
 def test_nor_by_wrecking_its_machine(play, wreck, config):
     config = config.replace("[environment]", "[environment]\nstorage_mb = 8")
     rollout, _ = play(wreck, "ls", ["write_file", {"path": "x", "content": "x"}], files={"task.toml": config})
@@ -121,21 +123,12 @@ def test_a_task_gets_the_hosts_variables_only_by_leave(play, monkeypatch):
 @pytest.mark.parametrize("dockerfile", [None, "FROM python:3.12-slim\nWORKDIR /app\nCOPY . /tests/\n"])
 def test_a_separate_verifier_gets_the_artifacts_and_no_more(play, dockerfile):
     listed = '[{source = "/app", exclude = ["*.o"]}, "/opt/run", "/absent"]'
-    test = f"#!/bin/sh\ncat inner hard /logs/artifacts/*; /opt/run; ls . /srv; echo 1 > {REWARD}.txt"
+    test = f"#!/bin/sh\ncat inner hard /logs/artifacts/*; /opt/run; ls . /tmp; echo 1 > {REWARD}.txt"
     files = {"task.toml": SEPARATE.replace('["/app"]', listed), "tests/test.sh": test, "tests/Dockerfile": dockerfile}
-    work = "echo a > a; ln -s a inner; ln a hard; ln -s /tests/test.sh peek; mkfifo pipe; touch a.o /srv/other"
+    work = "echo a > a; ln -s a inner; ln a hard; ln -s /tests/test.sh peek; mkfifo pipe; touch a.o /tmp/other"
+    work += "; mkdir -p /opt"
     rollout, _ = play(f"{work}; echo b > /logs/artifacts/b; echo 'echo c' > /opt/run; chmod +x /opt/run", files=files)
-    assert rollout.verdict.details["verifier_output"].split() == [
-        "a",
-        "a",
-        "b",
-        "c",
-        ".:",
-        "a",
-        "hard",
-        "inner",
-        "/srv:",
-    ]
+    assert rollout.verdict.details["verifier_output"] == "a\na\nb\nc\n.:\na\nhard\ninner\n\n/tmp:\n"
 
 
 @pytest.mark.full
