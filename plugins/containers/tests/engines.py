@@ -76,7 +76,8 @@ def _root_file_system(root):
 def podman_store():
     if not (shutil.which("podman") and shutil.which("runc")):
         pytest.skip("needs Podman: apt-get install podman runc")
-    with tempfile.TemporaryDirectory(prefix="podman-") as name:  # Short, since sockets lie in it.
+    # Short, since sockets lie in it. Podman tidies up after a command late, and may write here while this is removed.
+    with tempfile.TemporaryDirectory(prefix="podman-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         arguments = ["--runtime", "runc", "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs"]
         arguments += [word for part in ("root", "runroot", "tmpdir") for word in (f"--{part}", f"{folder}/{part}")]
