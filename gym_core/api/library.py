@@ -77,8 +77,10 @@ class StandIns(Library):
         """`name` is the one that was asked for, which may be an alias."""
         if entry.kind == "model_types":
             fields = {"base_url": "${policy_base_url}", "api_key": "${policy_api_key}", "model": "${policy_model_name}"}
-            prefix = "openai_" if name == "openai_model" else ""
-            return {POLICY: _block(MODELS, name, **{prefix + key: value for key, value in fields.items()})}
+            prefix = "openai_" if name.endswith("openai_model") else ""
+            fields = {prefix + key: value for key, value in fields.items()}
+            flavor = entry.get("options") if entry.flavor_of else {}
+            return {POLICY: _block(MODELS, name.partition("/")[0], **fields | flavor)}
         if entry.kind == "agents":
             return {name: _agent_block(implementation_name(entry), MISSING)}
         chain = self._catalog.lineage(entry)
