@@ -24,6 +24,8 @@ MB = 1 << 20
 
 _WRITABLE = {"/scratch/work": view.WORK, "/scratch/tmp": "/tmp", "/scratch/shm": "/dev/shm"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+# Process 2 reports, so that no command can take that number and leave the holder to be killed in its place.
+_HOLD = "(printf . && exec cat); exit"
 # The folder is entered after the full stop, because an earlier command may have locked it.
 _LAUNCH = f'printf . && cd {view.WORK} && unset OLDPWD && exec "$@"'
 
@@ -61,7 +63,7 @@ class Namespaces(Workspace):
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
         command += [*more, "--remount-ro", view.ROOT]
         with os.fdopen(os.memfd_create("info"), "rb") as info:
-            command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", "printf . && cat; exit"]
+            command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", _HOLD]
             holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno()])
             try:
                 facts = json.loads(os.pread(info.fileno(), 4096, 0))
