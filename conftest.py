@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
     if os.environ.get("CI") or (shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0):
         return
     for item in items:
-        if re.search(r"^plugins/(sandboxes|code|python_tool|sql)/|sandboxes\.md", item.nodeid):
+        if re.search(r"^plugins/(sandboxes|code|python_tool|sql)/|harbor|sandboxes\.md|in_the_sandbox", item.nodeid):
             item.add_marker(pytest.mark.skip(reason="needs bubblewrap: apt-get install bubblewrap"))
 
 
