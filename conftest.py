@@ -49,9 +49,10 @@ def cases(shared):
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, tmp_path_factory, monkeypatch):
-    """Each test starts in an empty folder, with an empty cache and none of the user's keys or roots."""
+    """Each test starts in an empty folder, with an empty cache and none of the user's keys, roots or engines."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GYM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "VLLM_API_KEY", "NEMO_GYM_EXTRA_ROOTS"):
         monkeypatch.delenv(name, raising=False)
 
