@@ -1,8 +1,10 @@
-"""The reference workload with token capture, beside a bare loop. Exits with 1 if a ratio is past its target.
+"""The reference workload with token capture, beside a bare loop. Exits with 1 if the ratio is past its target.
 
 Each model call generates 2,000 tokens, and its reply has vLLM's shape: ids, and an entry of log probabilities for each
 token. The bare loop makes the two calls, parses the replies and writes their ids and log probabilities. Only gym-core
 also asks for the server's own tokenization of the history. Costs are measured as in reference.py.
+
+The case in which every history tokenizes differently has no target: its further calls have no like in the bare loop.
 """
 
 import argparse
@@ -69,9 +71,9 @@ def main():
         cpu = medians(contenders, rounds)
     floor = cpu["bare loop"]
     for name, cost in cpu.items():
-        target = "" if name == "bare loop" else f"  (target {TARGET})"
+        target = f"  (target {TARGET})" if name == "gym-core" else ""
         print(f"CPU per rollout, {name:<54} {cost:6.2f} ms {cost / floor:6.2f}x{target}")
-    return max(cpu.values()) > TARGET * floor
+    return cpu["gym-core"] > TARGET * floor
 
 
 if __name__ == "__main__":
