@@ -125,7 +125,7 @@ def test_own_tests_and_data_validation(gym, write):
 
 
 def test_all_in_shards(gym):
-    names = [entry.name for entry in open_catalog({}).visible() if not entry.is_plain_flavor]
+    names = [one.name for one in open_catalog({}).visible() if not one.is_plain_flavor and one.kind != "commands"]
     shard = [f"+num_shards={len(names)}", f"+shard_index={names.index('demo')}"]
     assert [one["name"] for one in json.loads(gym("env", "test", "--all", *shard, "--json").stdout)] == ["demo"]
     assert "not both" in gym("env", "test", "demo", "--all", status=2).stderr

@@ -74,7 +74,8 @@ def test_list_has_nemo_gyms_shapes(ask):
     assert {row["name"]: row["description"] for row in ask("list", "resources-servers")}["quagga"] == "The preset"
     keeper = next(row for row in ask("list", "agents") if row["name"] == "keeper")
     assert (keeper["pattern"], keeper["self_contained"], keeper["variants"]) == ("A (composable)", False, ["night"])
-    assert {"name": "chat", "model": "chat", "model_group": "chat"}.items() <= ask("list", "models")[0].items()
+    chat = next(row for row in ask("list", "models") if row["name"] == "chat")
+    assert (chat["model"], chat["model_group"]) == ("chat", "chat")
 
 
 @pytest.mark.parametrize(

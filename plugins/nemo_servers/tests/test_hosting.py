@@ -104,7 +104,7 @@ def test_it_runs_its_examples_with_our_judge_its_own_metrics_and_no_ray(run, jud
 
 
 def test_a_server_that_imports_ray_is_left_to_start_it(run, judge, write):
-    write({FOLDER / "workers.py": "import ray"})
+    write({FOLDER / "workers.py": "import ray", "ray/_private/node.py": "class Node: pass"})
     run(*judge)
     assert rollout()["ray"] is None
 
