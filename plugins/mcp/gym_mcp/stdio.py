@@ -20,6 +20,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from gym_core import GymError
 from gym_mcp.options import Server
+from gym_sandboxes.child import for_the_loop
 
 # It leads the server's process group. Its stdin ends when our process does, however that happens.
 _KEEPER = ("/bin/sh", "-c", "trap '' TERM; read _; kill -s KILL 0")
@@ -34,7 +35,7 @@ async def stdio_transport(server: Server, stderr: bytearray) -> AsyncIterator[tu
     with contextlib.ExitStack() as stack:
         process, group = stack.enter_context(_started(server))
         output, errors = await _reader(process.stdout, stack), await _reader(process.stderr, stack)
-        stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, process.stdin)
+        stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, _taken(process.stdin))
         stack.callback(lambda: None if stdin.is_closing() else stdin.abort())
         arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
@@ -104,10 +105,16 @@ def _started(server: Server) -> Iterator[tuple["subprocess.Popen[bytes]", int]]:
             process.wait()
 
 
+def _taken(pipe: IO[bytes] | None) -> IO[bytes]:
+    assert pipe
+    with pipe:
+        return for_the_loop(os.dup(pipe.fileno()), pipe.mode)
+
+
 async def _reader(pipe: IO[bytes] | None, stack: contextlib.ExitStack) -> asyncio.StreamReader:
     reader = asyncio.StreamReader(limit=_LONGEST_MESSAGE)
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), pipe
+        lambda: asyncio.StreamReaderProtocol(reader), _taken(pipe)
     )
     stack.callback(transport.close)
     return reader

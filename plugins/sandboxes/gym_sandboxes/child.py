@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import IO, Any, Self
 
 from gym_core import waiting
 
@@ -17,6 +17,14 @@ def base_environment(home: str, path: str) -> dict[str, str]:
     """All that a program inherits. It makes runs repeatable, and keeps libraries from reserving for each processor."""
     fixed = {"LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "MALLOC_ARENA_MAX": "2", "OMP_NUM_THREADS": "1"}
     return fixed | {"HOME": home, "PATH": path}
+
+
+def for_the_loop(descriptor: int, mode: str) -> IO[Any]:
+    """A pipe to hand over to the running loop.
+
+    uvloop closes the descriptor and then the file. The second close would hit what another thread has opened since.
+    """
+    return os.fdopen(descriptor, mode, 0, closefd=isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop))
 
 
 class Child:
@@ -74,10 +82,10 @@ class Child:
             theirs.callback(os.close, ends[-1])
             protocol = asyncio.StreamReaderProtocol(stream or asyncio.StreamReader())
             if stream:
-                pipe = os.fdopen(reading, "rb", 0)
+                pipe = for_the_loop(reading, "rb")
                 self._readers.append((await loop.connect_read_pipe(lambda: protocol, pipe))[0])  # noqa: B023
             else:
-                pipe = os.fdopen(writing, "wb", 0)
+                pipe = for_the_loop(writing, "wb")
                 self._writer, _ = await loop.connect_write_pipe(lambda: protocol, pipe)  # noqa: B023
                 self.stdin = asyncio.StreamWriter(self._writer, protocol, None, loop)
         return ends
