@@ -89,7 +89,8 @@ def test_datasets_loads_the_rest(run, recorded, export, ask_peer):
 
 def test_datasets_loads_a_file_whose_first_tool_call_comes_late(run, export, ask_peer):
     rows = (run / "rollouts.jsonl").read_bytes().splitlines(keepends=True)
-    Path("long.jsonl").write_bytes(b"".join([rows[0]] * 200 + rows[1:]))
+    repeats = [json.dumps(json.loads(rows[0]) | {"_ng_rollout_index": 100 + n}).encode() + b"\n" for n in range(200)]
+    Path("long.jsonl").write_bytes(b"".join(repeats + rows[1:]))
     (loaded,) = ask_peer(DATASETS, 20_000, export("sft", "long.jsonl")["output"])
     assert len(loaded) == 203
 

@@ -52,7 +52,7 @@ def test_long_output_loses_its_middle(play):
 
 @pytest.mark.full
 def test_endless_output_is_stopped(play):
-    _, (shown, after) = play("yes", "echo well")
+    _, (shown, after) = play("tr '\\0' y < /dev/zero", "echo well")
     assert "printed more than 256 MB" in shown
     assert (len(shown) < 9000, after) == (True, "well")
 
