@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gym_core.contracts.component import operational
     from gym_core.contracts.context import current_episode, waiting
     from gym_core.contracts.environment import Environment
+    from gym_core.contracts.executor import Channel, Executor
     from gym_core.contracts.exporter import Exporter
     from gym_core.contracts.hosted import HostedEnvironment, Program
     from gym_core.contracts.metrics import Metrics
@@ -54,6 +55,7 @@ _MODULES = {
     "contracts.component": ("operational",),
     "contracts.context": ("current_episode", "waiting"),
     "contracts.environment": ("Environment",),
+    "contracts.executor": ("Channel", "Executor"),
     "contracts.exporter": ("Exporter",),
     "contracts.hosted": ("HostedEnvironment", "Program"),
     "contracts.metrics": ("Metrics",),
@@ -87,12 +89,14 @@ _MODULES = {
 
 __all__ = [
     "Agent",
+    "Channel",
     "Collector",
     "ContextOverflow",
     "Endpoint",
     "EndpointConfig",
     "Environment",
     "Execution",
+    "Executor",
     "Exporter",
     "Failure",
     "Group",

@@ -8,14 +8,15 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended well and the bytes are on disk."""
+def replacing(path: Path, durably: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block has ended well and, `durably`, its bytes are on disk."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with draft.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

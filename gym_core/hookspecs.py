@@ -51,6 +51,11 @@ def gym_sandboxes() -> Descriptions:
 
 
 @hookspec
+def gym_executors() -> Descriptions:
+    """Offer executors."""
+
+
+@hookspec
 def gym_exporters() -> Descriptions:
     """Offer exporters."""
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +20,12 @@ from gym_core.results.damage import blaming
 from gym_core.results.health import Health, HealthSummary, check_run
 from gym_core.results.joining import Joiner
 from gym_core.results.ordering import Sorter
-from gym_core.results.shards import Shard, check_alike, find_shards, joint_record, joint_usage
+from gym_core.results.shards import Shard, absent_parts, check_alike, find_shards, joint_record, joint_usage
 from gym_core.results.summary import Summary
 from gym_core.results.totals import Totals
 from gym_core.store.layout import RunFiles
+from gym_core.store.rows import environment_of
+from gym_core.store.status import Standing, write_status
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +65,11 @@ class Aggregation:
         self._merges = order.merge and not in_place
         self._has_run = self._merges or in_place
         """Whether the output's rollouts are those that its metrics are of."""
-        self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats)
+        absent = None if in_place else absent_parts(shards)
+        self._absent = absent or []
+        self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=absent is not None)
+        self._classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """The failures of each environment."""
         health = None if order.health.disable_health_check else Health(order.health)
         self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
 
@@ -73,17 +79,27 @@ class Aggregation:
             with self.files.claim(), blaming(self._shards):
                 self._merge() if self._merges else self._count()
                 write_aggregate(self.files.metrics, self._totals.aggregates(self._order.per_task))
-                report = self._joiner.report()
+                report = self._joiner.report() | {"absent_shards": self._absent}
                 summary = self._summary(report)
                 requested = {name: part.requested for name, part in summary.environments.items()}
                 if self._merges and (record := joint_record(self._shards, self._joiner.tasks, requested)):
                     ended = {"status": summary.status, "summary": summary.to_dict()}
                     record.model_copy(update=ended).write(self.files.record)
+                    self._write_status(summary)
         except OSError as error:
             raise GymError(
                 f"Cannot join the shards: {error.filename or self.files.rollouts}: {error.strerror}."
             ) from error
         return summary, report
+
+    def _write_status(self, summary: Summary) -> None:
+        standings = {
+            self._totals.agent_of(name): Standing(
+                environment=name, expected=part.requested, completed=part.scored, failures=self._classes[name]
+            )
+            for name, part in summary.environments.items()
+        }
+        write_status(self.files.status, summary.status, None, standings)
 
     def _count(self) -> None:
         deque(self._joiner.inputs(), maxlen=0)
@@ -113,6 +129,7 @@ class Aggregation:
         for row, is_news in self._joiner.failures():
             if is_news:
                 self._totals.add(row)
+                self._classes[environment_of(row)][row["_ng_failure_class"]] += 1
             if file:
                 file.write(jsonio.dump_line(row))
         if not self._totals.scored:
@@ -132,7 +149,7 @@ class Aggregation:
         usage = joint_usage(self._shards)
         costs = [one.cost for one in usage.values()]
         return Summary(
-            status="stopped" if report["missing"] else "finished",
+            status="stopped" if report["missing"] or self._absent else "finished",
             output=self.files.rollouts,
             failures_file=self.files.failures,
             metrics_file=self.files.metrics,

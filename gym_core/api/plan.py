@@ -43,7 +43,7 @@ class Plan(Lineup):
         self.prompt = sources.run_prompt(settings, roots)
         self.materializer = Materializer(settings, self.prompt)
         name = "+".join(self.workloads).replace("/", "_")[:200]
-        self.files = RunFiles(settings.output or settings.results_dir / name / "rollouts.jsonl")
+        self.files = RunFiles(settings.output or default_output(settings, name))
         if isinstance(self._input, Path) and self._input.resolve() == self.files.rollouts.resolve():
             raise UsageError(f"{self._input} is both the input and the output. Give another --output.")
         if self.plays_policy:
@@ -119,7 +119,12 @@ class Plan(Lineup):
                 "datasets": {one.name: sources.dataset_rules(one, self.catalog) for one in datasets},
             }
         return {
-            "tasks": {"count": tasks.tasks, "content_hash": tasks.digest, "interleaved": settings.interleave_repeats},
+            "tasks": {
+                "count": tasks.tasks,
+                "content_hash": tasks.digest,
+                "interleaved": settings.interleave_repeats,
+                **({"shard": settings.shard} if settings.shard else {}),
+            },
             "model": {"type": self.model_type, **hide(_decisive(self.model))},
             "sampling": {
                 **hide(settings.responses_create_params),
@@ -129,6 +134,11 @@ class Plan(Lineup):
             "models": {role: hide(_decisive(model)) for role, model in self.services.models.items()},
             "environments": environments,
         }
+
+
+def default_output(settings: Settings, name: str) -> Path:
+    shard = f"shard-{settings.shard.replace('/', '-of-')}" if settings.shard else ""
+    return settings.results_dir / name / shard / "rollouts.jsonl"
 
 
 def _own_rules(workload: Workload) -> dict[str, Any]:

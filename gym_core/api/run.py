@@ -26,6 +26,7 @@ from gym_core.run.scheduler import Scheduler, make_room_for
 from gym_core.run.threads import Threads
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now
+from gym_core.store.status import write_status
 from gym_core.store.writer import Job, Writer
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ class Run:
         plan.write_beside()
         tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
         tally.start()
+        self._write_status("running")
         if tally.scored:
             log.info("Resuming %s: %d of %d rollouts are done", plan.files.rollouts, tally.scored, tally.requested)
         try:
@@ -167,6 +169,11 @@ class Run:
             await self._threads.call(writer.sync)
             if self._note_strays(record):  # Not in a thread, which might write it after the run's last word.
                 record.write(self.plan.files.record)
+            self._write_status("running")
+
+    def _write_status(self, status: str) -> None:
+        assert self._tally
+        write_status(self.plan.files.status, status, self.plan.settings.shard, self._tally.standings())
 
     def _note_strays(self, record: Record) -> bool:
         """Whether there were any that the record lacked."""
@@ -181,6 +188,7 @@ class Run:
         ended = {"status": summary.status, "ended_at": now(), "summary": summary.to_dict()}
         with contextlib.suppress(OSError):  # On a full disk the record stays as it was, which is all a resume needs.
             record.model_copy(update=ended).write(self.plan.files.record)
+            self._write_status(summary.status)
         return summary
 
     def _disk_problem(self, error: OSError) -> str:

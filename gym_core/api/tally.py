@@ -18,6 +18,7 @@ from gym_core.results.summary import Summary, summarize
 from gym_core.results.table import Table
 from gym_core.run.probes import Probes
 from gym_core.run.progress import Progress
+from gym_core.store.status import Standing
 
 _MOST_CAUSES = 1000
 
@@ -33,6 +34,7 @@ class Tally:
         self._traffic = traffic
         self._tables = {name: Table(metrics) for name, metrics in plan.metrics.items()}
         self._causes: Counter[str] = Counter()
+        self._classes: dict[str, Counter[str]] = {name: Counter() for name in self._tables}
         self._rewards = 0.0
         size = plan.settings.probe_repeats
         self.probes = Probes(size, plan.materializer.repeats_of) if size else None
@@ -51,6 +53,7 @@ class Tally:
             self.probes.add(row)
         if "_ng_failure_class" in row:
             self.failed += 1
+            self._classes[row[META]["environment"]][row["_ng_failure_class"]] += 1
             if self._health:
                 self._health.add_failure(row)
             message = " ".join(str(row.get("_ng_failure_message") or "").split())[:300]
@@ -87,6 +90,15 @@ class Tally:
             mean_reward=self._rewards / measured if measured else None,
             seconds=time.monotonic() - self._started,
         )
+
+    def standings(self) -> dict[str, Standing]:
+        asked = self._plan.materializer.requested - (self.probes.skipped if self.probes else Counter())
+        return {
+            self._plan.workloads[name].names.agent: Standing(
+                environment=name, expected=asked[name], completed=table.stop_reasons.total(), failures=self._classes[name]
+            )
+            for name, table in self._tables.items()
+        }
 
     def aggregates(self, theirs: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
         """`theirs` has the metrics that an environment's own server has computed. They take the place of ours."""

@@ -11,7 +11,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.api.components import build_sandbox, instantiate
 from gym_core.api.lineup import DEFAULT_SANDBOX
-from gym_core.api.plan import Plan
+from gym_core.api.plan import Plan, default_output
 from gym_core.api.selection import load_class
 from gym_core.config.settings import Settings
 from gym_core.contracts.sandbox import Machine
@@ -67,7 +67,7 @@ class Target:
         given = {key: getattr(self._given, key) for key in self._given.model_fields_set}
         for key, default in self.tasks.settings.items():
             given[key] = default | given.get(key, {}) if isinstance(default, dict) else given.get(key, default)
-        given.setdefault("output", self._given.results_dir / self.tasks.name / "rollouts.jsonl")
+        given.setdefault("output", default_output(self._given, self.tasks.name))
         spelt = {"environment": self.tasks.environment, "input": list(self.rows.values()), "sandbox": self._fit.sandbox}
         return Settings.model_validate(given | spelt)
 

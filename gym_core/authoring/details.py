@@ -128,6 +128,8 @@ def _usage(entry: Entry, facts: Mapping[str, Any]) -> str:
     if entry.kind in WORKLOADS:
         tasks = "" if facts.get("datasets") or "problem" in facts else " --input tasks.jsonl"
         return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
+    if entry.kind == "executors":
+        return f"gym eval run --environment calculator --executor {entry.name} --model-url http://localhost:8000/v1"
     if entry.kind == "exporters":
         return f"gym eval export {entry.name} results/calculator"
     if entry.kind == "storages":

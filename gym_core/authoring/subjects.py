@@ -14,6 +14,7 @@ _KINDS = {
     "agent": ("agents",),
     "model": ("model_types",),
     "sandbox": ("sandboxes",),
+    "executor": ("executors",),
     "exporter": ("exporters",),
     "storage": ("storages",),
     "task-source": ("task_sources",),

@@ -26,6 +26,7 @@ from gym_core.config.servers import POLICY, complete_instances
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
+from gym_core.contracts.executor import Executor
 from gym_core.contracts.exporter import Exporter
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Sandbox
@@ -56,6 +57,7 @@ def component_class(entry: Entry) -> type[Component]:
         "agents": Agent,
         "model_types": Model,
         "sandboxes": Sandbox,
+        "executors": Executor,
         "exporters": Exporter,
         "storages": Storage,
         "task_sources": TaskSource,

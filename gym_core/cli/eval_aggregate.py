@@ -66,7 +66,10 @@ def _describe(report: Mapping[str, Any]) -> Iterator[str]:
     if gaps := report["failed"] + report["missing"]:
         yield f"Gaps: {gaps:,} rollout(s) have no reward and are in no mean. Resume those shards, and aggregate again."
         yield from _examples(report["first_gaps"])
-    if not (report["duplicates"] or gaps):
+    if absent := report["absent_shards"]:
+        named = ", ".join(absent[:_MOST_SHARDS]) + ", ..." * (len(absent) > _MOST_SHARDS)
+        yield f"Gaps: the tasks of {len(absent):,} shard(s) are in no mean. Run --shard {named}, and aggregate again."
+    if not (report["duplicates"] or gaps or absent):
         yield "No duplicates and no gaps."
 
 

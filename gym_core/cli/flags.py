@@ -112,7 +112,7 @@ RUN = (
     SEARCH_DIR,
 )
 
-_KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "exporter", "storage", "task-source")
+_KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "executor", "exporter", "storage", "task-source")
 FILTERS = (
     value("--kind", "KIND", f"Only one of {', '.join(_KINDS)}.", choices=_KINDS),
     value("--domain", "DOMAIN", "Only this domain, such as math or coding."),

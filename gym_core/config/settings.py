@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
 
 from gym_core.config.health import HealthSettings
+from gym_core.config.scaling import ScalingSettings
 from gym_core.config.serving import ServingSettings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.environment import Environment
@@ -83,7 +84,7 @@ class ModelSettings(BaseModel):
         return [url for listed in lists for one in listed.split(",") if (url := one.strip(" '\""))]
 
 
-class Settings(HealthSettings, ServingSettings, ModelSettings):
+class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     """Each is a key of a config file, an override `+key=value`, and a keyword of `evaluate`."""
 
     # What to run.

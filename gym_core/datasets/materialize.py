@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from gym_core import jsonio
+from gym_core.config.scaling import parts_of_shard
 from gym_core.config.settings import Settings
 from gym_core.datasets import rows
 from gym_core.datasets.picking import Picker, own_id, renamed
@@ -66,6 +67,7 @@ class Materializer:
         """Of the tasks that bring their own index."""
         is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
         self._picker = Picker(settings.only_tasks, settings.exclude_tasks) if is_choosy else None
+        self._shard, self._shards = parts_of_shard(settings.shard)
         self._is_cut = False
         self._digest = hashlib.sha256()
         try:
@@ -75,6 +77,7 @@ class Materializer:
 
     @property
     def tasks(self) -> int:
+        """Those of other shards too."""
         return len(self._rollouts_of)
 
     @property
@@ -120,13 +123,15 @@ class Materializer:
                         return
                     ordinals[key] = len(self._rollouts_of)
                     self._rollouts_of.append(0)
+                ordinal = ordinals[key]
+                self._digest.update(f"{identity}{index}{destination.name}".encode())
+                if ordinal % self._shards != self._shard:
+                    continue
                 checked = self.materialize(row, destination)
             except ValueError as error:
                 raise GymError(f"{source.name}, {place}: {_sentence(error)}") from None
-            ordinal = ordinals[key]
             checked["_ng_task_index"] = ordinal if index is None else index
             checked[META] = {"task_id": identity, "environment": destination.name}
-            self._digest.update(f"{identity}{index}{destination.name}".encode())
             first = self._rollouts_of[ordinal]
             self._rollouts_of[ordinal] += (self._settings.num_repeats or destination.repeats) * source.repeats
             if indexed:

@@ -13,6 +13,7 @@ TYPES = {
     "agents": ("agents",),
     "models": ("model_types",),
     "sandboxes": ("sandboxes",),
+    "executors": ("executors",),
     "exporters": ("exporters",),
     "storages": ("storages",),
     "task-sources": ("task_sources",),

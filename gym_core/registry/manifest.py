@@ -53,6 +53,10 @@ class Manifest:
         return self._sections.get("sandboxes")
 
     @hookimpl
+    def gym_executors(self) -> Any:
+        return self._sections.get("executors")
+
+    @hookimpl
     def gym_exporters(self) -> Any:
         return self._sections.get("exporters")
 

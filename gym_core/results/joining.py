@@ -1,4 +1,4 @@
-"""Shards as one run. Each numbers its tasks from 0, so they are joined by identity and numbered afresh."""
+"""Shards as one run. Runs that each number their tasks from 0 are joined by identity, and numbered afresh."""
 
 import itertools
 from array import array
@@ -54,10 +54,13 @@ class Joiner:
     A rollout is a task's identity with a rollout index. Of several rows for one, the first scored one stands.
     """
 
-    def __init__(self, shards: list[Shard], *, renumber: bool, as_repeats: bool) -> None:
-        """With `as_repeats`, a task's rollouts in a later shard are further repeats of it."""
+    def __init__(self, shards: list[Shard], *, renumber: bool, as_repeats: bool, one_list: bool = False) -> None:
+        """With `as_repeats`, a task's rollouts in a later shard are further repeats of it.
+
+        With `one_list`, the shards' task indices count through the same tasks, and stay.
+        """
         self._numberings = [_Numbering(one, at, ShardReport(str(one.path))) for at, one in enumerate(shards)]
-        self._renumber, self._as_repeats = renumber, as_repeats
+        self._renumber, self._as_repeats, self._one_list = renumber, as_repeats, one_list
         self.skips: list[Skips] = []
         """Of each shard, once `inputs` has left them out."""
         self._indices: dict[str, int] = {}
@@ -157,7 +160,7 @@ class Joiner:
                         "Give an --output, where they are numbered afresh."
                     )
             known = numbering.tasks[owner, number] = self._task(
-                numbering, owner, meta["task_id"] if meta else identify(row)
+                numbering, f"{index} {owner}" if self._one_list else owner, meta["task_id"] if meta else identify(row)
             )
         task, repeat = known[0], known[1] + row["_ng_rollout_index"]
         position = self._positions.setdefault((task << _REPEAT_BITS) + repeat, size)
@@ -170,7 +173,7 @@ class Joiner:
             if repeat >= self._repeats[task]:
                 self._repeats[task] = repeat + 1
         if self._renumber:
-            row["_ng_task_index"], row["_ng_rollout_index"] = task, repeat
+            row["_ng_task_index"], row["_ng_rollout_index"] = index if self._one_list else task, repeat
             if meta:
                 meta["position"] = position
         return position

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
+from gym_core.config.scaling import parts_of_shard
 from gym_core.errors import GymError, UsageError
 from gym_core.results.probing import probe_repeats_of
 from gym_core.results.spending import RoleUsage
@@ -54,6 +55,17 @@ def _runs_at(path: Path) -> list[Path]:
 
 def _in_counting_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def absent_parts(shards: Sequence[Shard]) -> list[str] | None:
+    """Of runs that `--shard` has cut from one list of tasks, the `I/N` that are not there. None for other runs."""
+    cuts = [shard._record.fingerprint.get("tasks", {}) if shard._record else {} for shard in shards]
+    wholes = {(cut["content_hash"], parts_of_shard(cut["shard"])[1]) if "shard" in cut else None for cut in cuts}
+    if len(wholes) > 1 or not (whole := wholes.pop()):
+        return None
+    count, present = whole[1], {cut["shard"] for cut in cuts}
+    with_tasks = (f"{index}/{count}" for index in range(min(count, cuts[0]["count"])))
+    return [part for part in with_tasks if part not in present]
 
 
 def check_alike(shards: Sequence[Shard]) -> None:

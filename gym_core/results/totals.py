@@ -50,6 +50,9 @@ class Totals:
         else:
             self._splits.add(name, row)
 
+    def agent_of(self, environment: str) -> str:
+        return str(self._stamps.get(environment, {}).get("agent_ref", {}).get("name", environment))
+
     @property
     def scored(self) -> int:
         return sum(table.stop_reasons.total() for table in self._tables.values())
@@ -57,7 +60,7 @@ class Totals:
     @property
     def is_large(self) -> bool:
         """Whether the metrics file leaves out the entry for each task or repeat, unless they are asked for."""
-        sizes = (max(len(set(table.task)), len(table.repeats_seen)) for table in self._tables.values())
+        sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self._tables.values())
         return any(size > MOST_ENTRIES for size in sizes)
 
     def aggregates(self, per_task: bool | None) -> Iterator[Values]:

@@ -24,6 +24,7 @@ class RunFiles:
         self.failures = self._beside("_failures.jsonl")
         self.metrics = self._beside("_aggregate_metrics.json")
         self.record = self._beside("_run.json")
+        self.status = self._beside("_batch_status.json")
         self.unreadable = self._beside("_unreadable.txt")
         self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
         self.draft = self.rollouts.with_name(f".{self.inputs.name}.partial")
@@ -73,7 +74,7 @@ class RunFiles:
     def move_aside(self) -> Path | None:
         """Move an earlier run's files into a new folder, and return it."""
         # The record goes last: until then, an interrupted move still leaves a run that can be resumed.
-        files = (self.metrics, self.unreadable, self.failures, self.rollouts, self.inputs, self.record)
+        files = (self.metrics, self.status, self.unreadable, self.failures, self.rollouts, self.inputs, self.record)
         existing = [file for file in files if file.exists()]
         if not existing:
             return None

@@ -30,6 +30,7 @@ _BESIDE = (
     "_materialized_inputs.jsonl",
     "_reward_profiling.jsonl",
     "_run.json",
+    "_batch_status.json",
     "_aggregate_metrics.json",
 )
 _NUMBERS = (int, float)

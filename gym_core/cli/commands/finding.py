@@ -10,6 +10,7 @@ LIST_TYPES = (
     "agents",
     "models",
     "sandboxes",
+    "executors",
     "exporters",
     "storages",
     "task-sources",
