@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from gym_core import jsonio
 from gym_core.files import replacing
+from gym_core.results.columns import between, bounds_of, order_by, picked
 from gym_core.results.passk import Attempts, Curves
 from gym_core.results.stats import Sample
 from gym_core.results.table import NO_ANSWER, Table, present
@@ -24,8 +25,8 @@ Values = dict[str, Any]
 
 def aggregate(table: Table, per_task: bool | None = None) -> Values:
     """One environment's metrics. The long lists in it are iterators, so that they are never in memory at once."""
-    tasks = sum(1 for _ in table.slices())  # This sorts the table, which all that follows relies on.
-    repeats = _rows_by_repeat(table)
+    tasks = len(table.sizes())  # This sorts the table, which all that follows relies on.
+    repeats = _Repeats(table)
     coverage = _coverage(table, tasks)
     metrics: Values = {}
     if tasks:
@@ -46,13 +47,13 @@ def aggregate(table: Table, per_task: bool | None = None) -> Values:
 
 def field_metrics(table: Table) -> Values:
     """The statistics of each field, without the scores."""
-    described = _describe(table, slice(None)) | _across_repeats(table, _rows_by_repeat(table))
+    described = _describe(table, slice(None)) | _across_repeats(table, _Repeats(table))
     return described | _coverage(table, len(set(table.task)))
 
 
 def repeat_entries(table: Table) -> Iterator[Values]:
     tasks = len(set(table.task))
-    return (_repeat_entry(table, *one, tasks) for one in _rows_by_repeat(table).items())
+    return (_repeat_entry(table, *one, tasks) for one in _Repeats(table).items())
 
 
 def write_aggregate(path: Path, entries: Iterable[Values]) -> None:
@@ -83,12 +84,15 @@ def _write(file: BinaryIO, value: Any, newline: bytes) -> None:
 
 
 def _describe(table: Table, rows: slice) -> Values:
-    samples = {name: Sample(values) for name, column in table.columns.items() if (values := present(column[rows]))}
-    described = {f"mean/{name}": sample.mean for name, sample in samples.items()}
-    for name, sample in samples.items():
-        described[f"max/{name}"], described[f"min/{name}"] = sample.ordered[-1], sample.ordered[0]
-        described[f"median/{name}"], described[f"std/{name}"] = sample.quantile(0.5), sample.std
-    return described
+    means, others = {}, {}
+    for name, column in table.columns.items():
+        if values := present(column[rows]):
+            sample = Sample(values)
+            means[f"mean/{name}"] = sample.mean
+            others[f"max/{name}"], others[f"min/{name}"] = sample.ordered[-1], sample.ordered[0]
+            others[f"median/{name}"], others[f"std/{name}"] = sample.quantile(0.5), sample.std
+            del values, sample  # Or two columns would be held as Python's floats, at five times their size.
+    return means | others
 
 
 def _ratios(table: Table) -> Values:
@@ -144,18 +148,25 @@ def _int_or_nan(value: float) -> float:
     return int(value) if value == value else value
 
 
-def _rows_by_repeat(table: Table) -> dict[int, Sequence[int]]:
-    """Empty unless there are two repeats to compare."""
-    if len(table.repeats_seen) < 2:
-        return {}
-    rows: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
-    for row, repeat in enumerate(table.repeat):
-        rows[repeat].append(row)
-    return {repeat: rows[repeat] for repeat in sorted(rows)} if len(rows) > 1 else {}
+class _Repeats:
+    """The rows of each repeat. Empty unless there are two repeats to compare."""
 
+    def __init__(self, table: Table) -> None:
+        differ = table.repeat and min(table.repeat) < max(table.repeat)
+        self._indices = table.repeat
+        self._order = order_by(table.repeat, table.task) if differ else array("q")
+        self._bounds = bounds_of(picked(table.repeat, self._order))
 
-def _pick(column: "array[float]", rows: Sequence[int]) -> list[float]:
-    return [value for value in map(column.__getitem__, rows) if value == value]
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def items(self) -> Iterator[tuple[int, Sequence[int]]]:
+        return ((self._indices[self._order[part.start]], self._order[part]) for part in between(self._bounds))
+
+    def means(self, column: "array[float]") -> "array[float]":
+        """Of the repeats that have a value."""
+        parts = map(picked(column, self._order).__getitem__, between(self._bounds))
+        return array("d", (math.fsum(values) / len(values) for values in map(present, parts) if values))
 
 
 def _spread(sample: Sample, error_name: str) -> Values:
@@ -167,17 +178,17 @@ def _spread(sample: Sample, error_name: str) -> Values:
 def _repeat_entry(table: Table, repeat: int, rows: Sequence[int], tasks: int) -> Values:
     entry: Values = {"_ng_rollout_index": repeat, "sample_count": len(rows), "missing_count": tasks - len(rows)}
     for name, column in table.columns.items():
-        if values := _pick(column, rows):
+        if values := present(map(column.__getitem__, rows)):
             sample = Sample(values)
             spread = _spread(sample, "sem") | {"p25": sample.quantile(0.25), "p75": sample.quantile(0.75)}
             entry |= {f"{statistic}/{name}": value for statistic, value in spread.items()}
     return entry
 
 
-def _across_repeats(table: Table, repeats: dict[int, Sequence[int]]) -> Values:
+def _across_repeats(table: Table, repeats: _Repeats) -> Values:
     metrics: Values = {}
     for name, column in table.columns.items():
-        if means := [math.fsum(values) / len(values) for rows in repeats.values() if (values := _pick(column, rows))]:
+        if means := repeats.means(column):
             spread = _spread(Sample(means), "se")
             metrics |= {f"{statistic}_across_repeats/mean/{name}": value for statistic, value in spread.items()}
     return metrics
@@ -206,8 +217,9 @@ def _score_metrics(table: Table) -> Values:
 def _pass_family(table: Table, scores: "dict[str, array[float]]", subset: list[slice] | None) -> Values:
     metrics: Values = {}
     per_repeat = {}
+    highest = max(rows.stop - rows.start for rows in subset) if subset else max(table.sizes())
     for name, column in scores.items():
-        curves = Curves(_attempts(table, column, subset))
+        curves = Curves(_attempts(table, column, subset), highest)
         every_k = range(1, curves.highest + 1)
         runs = [percent for k in every_k if (percent := curves.by_repeat.percent(k)) is not None]
         for k in sorted({*every_k[:_EVERY_K_UP_TO], curves.highest}):

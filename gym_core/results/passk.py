@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import operator
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,6 +11,8 @@ from gym_core.results.table import NO_ANSWER
 Attempts = tuple[tuple[float, ...], tuple[int, ...]]
 """One task's scores in the order of its repeats, and the answer that earned each. NaN is a score that is absent."""
 _BINARY = frozenset((0.0, 1.0))
+_MOST_HELD = 2**20
+"""Scores in memory at once, at about 40 bytes each. Holding a task costs as much as eight more."""
 
 
 def pass_at(scores: Sequence[float]) -> Iterator[float]:
@@ -51,13 +53,13 @@ class _Average:
     """For each k, the mean over the tasks that have a value there."""
 
     def __init__(self, size: int) -> None:
-        self._totals = [0.0] * size
-        self._counts = [0] * size
+        self._totals = array("d", [0]) * size
+        self._counts = array("I", [0]) * size
 
     def add(self, values: Iterable[float], tasks: int, hold: bool = False) -> None:
         """With `hold`, the last value also stands for every higher k."""
         if hold:
-            values = list(values)
+            values = array("d", values)
             values += values[-1:] * (len(self._totals) - len(values))
         for index, value in enumerate(values):
             if not math.isnan(value):
@@ -71,32 +73,43 @@ class _Average:
 class Curves:
     """One score's averages over tasks."""
 
-    def __init__(self, tasks: Iterable[Attempts]) -> None:
-        # Most tasks look alike, once their answers are numbered in order of appearance.
-        alike = Counter((scores, _renumbered(answers)) for scores, answers in tasks)
-        self.highest = max(len(scores) for scores, _ in alike)
-        self.passed, self.mean, self.majority, self.by_repeat = (_Average(self.highest) for _ in range(4))
-        draws: Counter[tuple[float, ...]] = Counter()
-        whole: list[tuple[float, ...]] = []
-        for (scores, answers), count in alike.items():
-            known = tuple([score for score in scores if score == score])
-            # The order of passes and fails does not change pass@k, so far fewer tasks differ for it.
-            draws[tuple(sorted(known)) if _BINARY.issuperset(known) else known] += count
-            if len(known) == self.highest:
-                whole += [scores] * count
-            else:
-                self._add_means(scores, count)
-            if answers:
-                self.majority.add(majority_at(scores, answers), count, hold=True)
-        for known, count in draws.items():
-            self.passed.add(pass_at(known), count)
-        if whole:  # Means are linear, so the tasks that have every score can stand as one.
-            columns = (map(operator.itemgetter(repeat), whole) for repeat in range(self.highest))
-            self._add_means([math.fsum(column) / len(whole) for column in columns], len(whole))
+    def __init__(self, tasks: Iterable[Attempts], highest: int) -> None:
+        """`highest` is the most scores that any of the tasks has."""
+        self.highest = highest
+        self.passed, self.mean, self.majority, self.by_repeat = (_Average(highest) for _ in range(4))
+        whole = array("d")
+        for alike in _counted(tasks, _MOST_HELD // (highest + 8) + 1):
+            draws: Counter[tuple[float, ...]] = Counter()
+            for (scores, answers), count in alike.items():
+                known = tuple(itertools.filterfalse(math.isnan, scores))
+                if len(known) == highest:
+                    whole += array("d", scores) * count
+                else:
+                    self._add_means(scores, count)
+                if answers:
+                    self.majority.add(majority_at(scores, answers), count, hold=True)
+                # The order of passes and fails does not change pass@k, so far fewer tasks differ for it.
+                draws[tuple(sorted(known)) if _BINARY.issuperset(known) else known] += count
+            for known, count in draws.items():
+                self.passed.add(pass_at(known), count)
+        if count := len(whole) // highest:  # Means are linear, so the tasks that have every score can stand as one.
+            self._add_means(array("d", (math.fsum(whole[at::highest]) / count for at in range(highest))), count)
 
     def _add_means(self, scores: Sequence[float], tasks: int) -> None:
         self.mean.add(_running_mean(scores), tasks, hold=True)
         self.by_repeat.add(scores, tasks)
+
+
+def _counted(tasks: Iterable[Attempts], most: int) -> Iterator[Counter[Attempts]]:
+    """Most tasks look alike, once their answers are numbered in order of appearance. A batch has about `most` kinds."""
+    kinds = ((scores, answers and _renumbered(answers)) for scores, answers in tasks)
+    alike: Counter[Attempts] = Counter()
+    for first in kinds:
+        if len(alike) >= most:
+            yield alike
+            alike.clear()
+        alike.update(itertools.chain([first], itertools.islice(kinds, most // 8)))
+    yield alike
 
 
 def _renumbered(answers: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,8 +1,10 @@
 """Descriptive statistics and intervals, in plain Python: SciPy alone would double our start-up time and size."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
@@ -13,13 +15,13 @@ class Sample:
 
     __slots__ = ("mean", "ordered", "std")
 
-    def __init__(self, values: Sequence[float]) -> None:
-        self.ordered = ordered = sorted(values)
+    def __init__(self, values: Iterable[float]) -> None:
+        self.ordered = ordered = tuple(sorted(values))  # `math.dist` would copy a list.
         if ordered[0] == ordered[-1]:
             self.mean, self.std = ordered[0], 0.0
         else:
             self.mean = mean = math.fsum(ordered) / len(ordered)
-            self.std = math.dist(ordered, [mean] * len(ordered)) / math.sqrt(len(ordered) - 1)
+            self.std = math.dist(ordered, (mean,) * len(ordered)) / math.sqrt(len(ordered) - 1)
 
     def quantile(self, share: float) -> float:
         """By linear interpolation."""
@@ -86,7 +88,7 @@ def clustered_mean(sums: Sequence[float], counts: Sequence[int], binary: bool) -
     mean = math.fsum(sums) / rollouts
     if tasks < 2:
         return Estimate(mean, None, None)
-    spread = math.dist(sums, [mean * count for count in counts]) / rollouts
+    spread = math.hypot(*map(operator.sub, sums, map(operator.mul, itertools.repeat(mean), counts))) / rollouts
     error = spread * math.sqrt(tasks / (tasks - 1))
     if not binary:
         margin = t_critical(tasks - 1) * error

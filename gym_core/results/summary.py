@@ -77,21 +77,19 @@ class Summary:
 
 
 def _is_binary(column: "array[float]") -> bool:
-    return all(value in (0, 1) for value in column)
+    return frozenset((0.0, 1.0)).issuperset(column)
 
 
 def summarize(table: Table, requested: int) -> EnvironmentSummary:
-    sums, counts = array("d"), array("q")
-    for _, rows in table.by_task():
-        sums.append(math.fsum(table.columns["reward"][rows]))
-        counts.append(rows.stop - rows.start)
+    counts = table.sizes()
     estimate, pass_at_k = None, {}
-    if sums:
+    if counts:
         rewards = table.columns["reward"]
+        sums = array("d", map(math.fsum, map(rewards.__getitem__, table.slices())))
         estimate = clustered_mean(sums, counts, binary=_is_binary(rewards))
         scores = (table.columns[name] for name in table.metrics.scores.values() if name in table.columns)
         passes = next(filter(_is_binary, (rewards, *scores)), rewards)
-        curves = Curves((tuple(passes[rows]), ()) for _, rows in table.by_task())
+        curves = Curves(((tuple(passes[rows]), ()) for rows in table.slices()), max(counts))
         for k in sorted({*(2**power for power in range(curves.highest.bit_length())), curves.highest}):
             pass_at_k[k] = (curves.passed.percent(k) or 0.0) / 100
     return EnvironmentSummary(
@@ -101,7 +99,7 @@ def summarize(table: Table, requested: int) -> EnvironmentSummary:
         truncated=sum(count for reason, count in table.stop_reasons.items() if reason in TRUNCATIONS),
         masked=table.masked.total(),
         no_answer=table.answers.count(NO_ANSWER) if table.has_answers else None,
-        tasks=len(sums),
+        tasks=len(counts),
         mean_reward=estimate.mean if estimate else None,
         standard_error=estimate.error if estimate else None,
         ci95=estimate.interval if estimate else None,

@@ -3,13 +3,15 @@
 import itertools
 import math
 import operator
+import sys
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
+from gym_core.results.columns import between, bounds_of, order_by, rearrange
 from gym_core.schema.verdict import LARGEST
 from gym_core.store.rows import details_of, stop_reason_of
 
@@ -36,7 +38,7 @@ class Table:
         self.masked: Counter[int] = Counter()
         self.failed: Counter[int] = Counter()
         """Rollouts by task, like `masked`."""
-        self.repeats_seen: set[int] = set()
+        self._masked_repeats: set[int] = set()
         self._in_order = True
         self._bounds = array("q", [0])
         """Where each task's rollouts start, and then where the last one's end."""
@@ -44,15 +46,20 @@ class Table:
     def __len__(self) -> int:
         return len(self.task)
 
+    @property
+    def repeats_seen(self) -> set[int]:
+        """The indices of the scored rollouts. This goes through them all."""
+        return self._masked_repeats.union(self.repeat)
+
     def add(self, row: Mapping[str, Any]) -> None:
         task, repeat = row.get("_ng_task_index", 0), row.get("_ng_rollout_index", 0)
         if "_ng_failure_class" in row:
             self.failed[task] += 1
             return
         self.stop_reasons[stop_reason_of(row)] += 1
-        self.repeats_seen.add(repeat)
         if row.get("mask_sample"):
             self.masked[task] += 1
+            self._masked_repeats.add(repeat)
             return
         details = details_of(row)
         usage = (row.get("response") or {}).get("usage") or {}
@@ -65,7 +72,7 @@ class Table:
             metadata = row.get("verifier_metadata")
             value = row.get(name, metadata.get(name) if isinstance(metadata, dict) else None)
             if value not in (None, ""):
-                values[task] = str(value)
+                values[task] = sys.intern(str(value))
 
     def append(self, task: int, repeat: int, fields: Mapping[str, Any], answer: Any = None) -> None:
         """Add one measured rollout. Those of its fields that are numbers get a column."""
@@ -94,20 +101,19 @@ class Table:
         return zip(map(self.task.__getitem__, self._bounds[:-1]), slices, strict=True)
 
     def slices(self) -> Iterator[slice]:
+        return between(self._sorted_bounds())
+
+    def sizes(self) -> "array[int]":
+        """The number of rollouts in each of the `slices`."""
+        bounds = self._sorted_bounds()
+        return array("q", map(operator.sub, bounds[1:], bounds))
+
+    def _sorted_bounds(self) -> "array[int]":
         if not self._in_order:
-            self._sort()
-        return map(slice, self._bounds[:-1], self._bounds[1:])
-
-    def _sort(self) -> None:
-        order = sorted(range(len(self)), key=self.repeat.__getitem__)
-        order.sort(key=self.task.__getitem__)
-        columns: list[array[Any]] = [self.task, self.repeat, self.answers, *self.columns.values()]
-        for column in columns:
-            column[:] = array(column.typecode, map(column.__getitem__, order))
-        changes = itertools.compress(itertools.count(1), map(operator.ne, self.task, self.task[1:]))
-        self._bounds = array("q", itertools.chain([0], changes, [len(self)]))
-        self._in_order = True
+            rearrange([self.task, self.repeat, self.answers, *self.columns.values()], order_by(self.task, self.repeat))
+            self._bounds, self._in_order = bounds_of(self.task), True
+        return self._bounds
 
 
-def present(values: "array[float]") -> list[float]:
-    return [value for value in values if value == value]
+def present(values: Iterable[float]) -> list[float]:
+    return list(itertools.filterfalse(math.isnan, values))

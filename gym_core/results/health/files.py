@@ -30,8 +30,10 @@ class HealthFiles:
         self._files = files
         self._stack = contextlib.ExitStack()
         self._lines: BinaryIO | None = None
-        self._numbered: dict[str, TaskEntry] = {}
-        self._named: dict[str, TaskEntry] = {}
+        self._entries: dict[TaskEntry, int] = {}
+        self._numbered: list[bytes] = []
+        """Each task's index and its place in `_entries`, in one object that sorts as the index's text does."""
+        self._named: dict[str, int] = {}
 
     def __enter__(self) -> Self:
         if self._files:
@@ -54,8 +56,13 @@ class HealthFiles:
             self._lines.write(jsonio.dump_line({**line, "verdict": verdict, **lists}))
 
     def add_task(self, task: int | str, entry: TaskEntry) -> None:
-        if self._files:
-            (self._named if isinstance(task, str) else self._numbered)[str(task)] = entry
+        if self._files is None:
+            return
+        place = self._entries.setdefault(entry, len(self._entries))
+        if isinstance(task, str):
+            self._named[task] = place
+        else:
+            self._numbered.append(b"%d %d" % (task, place))
 
     def write_summary(self, run: Row) -> None:
         """As `json.dump` with an indent would, but without holding the text of every task."""
@@ -63,14 +70,15 @@ class HealthFiles:
             return
         file = self._stack.enter_context(replacing(self._files.quality))
         file.write(b'{\n  "run": %s,\n  "tasks": {' % _indented(run, 1))
-        texts: dict[TaskEntry, bytes] = {}
+        texts = [_indented(entry._asdict(), 2) for entry in self._entries]
+        self._numbered.sort()
         separator = b""
-        for tasks in (self._numbered, self._named):
-            for task in sorted(tasks):
-                entry = tasks[task]
-                text = texts.get(entry) or texts.setdefault(entry, _indented(entry._asdict(), 2))
-                file.write(b"%s\n    %s: %s" % (separator, jsonio.dumps(task), text))
-                separator = b","
+        for index, place in map(bytes.split, self._numbered):
+            file.write(b'%s\n    "%s": %s' % (separator, index, texts[int(place)]))
+            separator = b","
+        for name, number in sorted(self._named.items()):
+            file.write(b"%s\n    %s: %s" % (separator, jsonio.dumps(name), texts[number]))
+            separator = b","
         file.write(b"\n  }\n}" if separator else b"}\n}")
 
 

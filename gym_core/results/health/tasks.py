@@ -1,5 +1,6 @@
 """The checks that need all the rows of a task."""
 
+import operator
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -23,11 +24,11 @@ class Review:
         # Most tasks of a run are alike, so each pattern of repeats is judged once.
         patterns: Counter[tuple[Kind, ...]] = Counter()
         entries: dict[tuple[Kind, ...], TaskEntry] = {}
-        for task, rows in verdicts.by_task():
-            if len({row[0] for row in rows}) < len(rows):
-                repeats = self._with_copies(task, rows, verdicts, files)
+        for task, indices, repeats, places in verdicts.by_task():
+            rows = zip(indices, repeats, places, strict=True)
+            if len(indices) > 1 and any(map(operator.eq, indices, indices[1:])):
+                repeats = self._with_copies(task, list(rows), verdicts, files)
             else:
-                repeats = tuple([kind for _, kind, _ in rows])
                 for repeat, kind, place in rows:
                     self.verdicts[kind.verdict] += 1
                     files.add_row(task, repeat, kind.verdict, None if place < 0 else verdicts.notes(place))

@@ -1,13 +1,13 @@
 """The verdict on each row, in some tens of bytes: what varies from row to row waits on disk."""
 
-import itertools
 import tempfile
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 from gym_core import jsonio
 from gym_core.datasets.read import Row
+from gym_core.results.columns import between, bounds_of, order_by, rearrange
 
 HEALTHY, UNHEALTHY, UNOBSERVED = VERDICTS = ("healthy", "unhealthy", "unobserved")
 
@@ -28,8 +28,6 @@ class Kind(NamedTuple):
 
 
 class Verdicts:
-    """Rows are numbered in the order in which they were added."""
-
     def __init__(self) -> None:
         self._tasks, self._repeats, self._notes, self._kind_of = array("q"), array("q"), array("q"), array("I")
         self._kinds: dict[Kind, int] = {}
@@ -47,22 +45,17 @@ class Verdicts:
         self._kind_of.append(self._kinds.setdefault(kind, len(self._kinds)))
         self._notes.append(self._spooled(jsonio.dump_line(notes)) if notes else -1)
 
-    def by_task(self) -> Iterator[tuple[int | str, list[tuple[int | str, Kind, int]]]]:
-        """Each task in order, with its rows in order: the rollout index, the kind, and what `notes` takes."""
-        tasks, repeats, kinds, names = self._tasks, self._repeats, list(self._kinds), list(self._names)
-        order = sorted(range(len(self)), key=repeats.__getitem__)
-        order.sort(key=tasks.__getitem__)
-        for task, rows in itertools.groupby(order, tasks.__getitem__):
+    def by_task(self) -> Iterator[tuple[int | str, Sequence[int | str], tuple[Kind, ...], Sequence[int]]]:
+        """Each task in order, and of its rows in order: the rollout indices, the kinds, and what `notes` takes."""
+        tasks, kind_at, names = self._tasks, list(self._kinds).__getitem__, list(self._names)
+        rearrange([tasks, self._repeats, self._kind_of, self._notes], order_by(tasks, self._repeats))
+        for rows in between(bounds_of(tasks)):
+            task, repeats = tasks[rows.start], self._repeats[rows]
             yield (
                 task if task < _NAMED else names[task - _NAMED],
-                [
-                    (
-                        repeat if (repeat := repeats[row]) < _NAMED else names[repeat - _NAMED],
-                        kinds[self._kind_of[row]],
-                        self._notes[row],
-                    )
-                    for row in rows
-                ],
+                repeats if repeats[-1] < _NAMED else [one if one < _NAMED else names[one - _NAMED] for one in repeats],
+                tuple(map(kind_at, self._kind_of[rows])),
+                self._notes[rows],
             )
 
     def notes(self, place: int) -> Row:
