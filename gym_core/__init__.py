@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gym_core.api.collector import Collector
     from gym_core.api.evaluate import evaluate, evaluate_async, stream, stream_async, stream_groups, stream_groups_async
     from gym_core.api.stops import Interrupted, RunStopped
+    from gym_core.config.document import Configuration
     from gym_core.contracts.agent import Agent, Session
     from gym_core.contracts.component import operational
     from gym_core.contracts.context import current_episode, waiting
@@ -51,6 +52,7 @@ _MODULES = {
     "api.collector": ("Collector",),
     "api.evaluate": ("evaluate", "evaluate_async", "stream", "stream_async", "stream_groups", "stream_groups_async"),
     "api.stops": ("Interrupted", "RunStopped"),
+    "config.document": ("Configuration",),
     "contracts.agent": ("Agent", "Session"),
     "contracts.component": ("operational",),
     "contracts.context": ("current_episode", "waiting"),
@@ -91,6 +93,7 @@ __all__ = [
     "Agent",
     "Channel",
     "Collector",
+    "Configuration",
     "ContextOverflow",
     "Endpoint",
     "EndpointConfig",

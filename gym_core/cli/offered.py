@@ -2,7 +2,8 @@
 
 import inspect
 
-from gym_core.cli.parser import Call
+from gym_core.cli.commands.offered import RUN_FLAGS
+from gym_core.cli.parser import Call, parse
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
 from gym_core.registry.importing import load
@@ -12,6 +13,8 @@ def run(call: Call) -> int:
     entry = call.command.entry
     assert entry
     keywords = {key: value for key, value in call.keywords.items() if key != "search_dir"}
+    if RUN_FLAGS in keywords:
+        keywords[RUN_FLAGS] = parse(["eval", "run", *keywords[RUN_FLAGS]]).keywords
     with stdout_to_stderr():
         function = load(entry)
         parameters = inspect.signature(function).parameters
@@ -21,9 +24,9 @@ def run(call: Call) -> int:
                 name = flag.options["metavar"] if flag.is_positional else flag.names[-1]
                 raise UsageError(f"gym {entry.name} needs {name}, as in: {call.command.example}")
         result = dict(function(**keywords) or {})
-    message = result.pop("message", None)
+    message, status = result.pop("message", None), result.pop("exit_status", 0)
     if call.json:
         show_json(result)
     elif message:
         show(str(message))
-    return 0
+    return int(status)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from gym_core.cli import flags
 from gym_core.cli.commands import COMMANDS, GROUPS, VERSION, Command, all_commands
+from gym_core.cli.commands.offered import RUN_FLAGS
 from gym_core.errors import UsageError, did_you_mean
 
 _OVERRIDE = re.compile(r"[+~].|[\w.@/]+=")
@@ -108,9 +109,12 @@ def build_parser(name: str, command: Command) -> argparse.ArgumentParser:
     settings = "Any setting can follow as +key=value.\n\n" if command.settings else ""
     arguments = [flag for flag in command.flags if flag.is_positional]
     usage = [f"[{flag.key.upper()}{' ...' * (flag.options['nargs'] == '*')}]" for flag in arguments]
+    usage += ["[options]", *(["[+key=value ...]"] if command.settings else [])]
+    if (passed_on := f"[{RUN_FLAGS.upper()} ...]") in usage:
+        usage = [*(part for part in usage if part != passed_on), passed_on.replace("[", "[-- ")]
     parser = _Parser(
         prog=f"gym {name}",
-        usage=" ".join(["%(prog)s", *usage, "[options]", *(["[+key=value ...]"] if command.settings else [])]),
+        usage=" ".join(["%(prog)s", *usage]),
         description=command.summary,
         epilog=f"{settings}example:\n  {command.example}",
         formatter_class=_Help,

@@ -1,0 +1,79 @@
+"""A configuration that is a plugin's own, and not the settings of a run."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gym_core.config.compose import read_config
+from gym_core.config.interpolation import _unresolved
+from gym_core.config.overrides import parse_overrides
+from gym_core.config.trees import MISSING, Tree, merge, walk
+from gym_core.errors import GymError, UsageError, did_you_mean
+from gym_core.masking import MASK, scrub, secrets_in
+from gym_core.roots import StrPath
+
+_SCRATCH = re.compile(r"\+*(_[^=]*)=")
+
+
+class Configuration:
+    """A YAML file or a mapping, with Hydra's overrides laid over it. A file may have a Hydra `defaults` list."""
+
+    def __init__(self, source: StrPath | Mapping[str, Any], overrides: Sequence[str] = ()) -> None:
+        if isinstance(source, Mapping):
+            tree = dict(source)
+        elif "defaults" in (tree := read_config(Path(source))):
+            choices = [one for one in overrides if _is_choice(one, Path(source).parent)]
+            tree, overrides = _with_defaults(Path(source), choices), [one for one in overrides if one not in choices]
+        for override, layer in zip(overrides, parse_overrides(overrides), strict=True):
+            _check_scratch(override, tree)
+            tree = merge(tree, layer)
+        self.values: Tree = tree
+        """As they were written."""
+
+    def resolved(self) -> Tree:
+        """With every `${...}` filled in, and without the top-level keys that start with `_`, which are scratch."""
+        from omegaconf import OmegaConf
+        from omegaconf.errors import OmegaConfBaseException
+
+        if missing := [path for path, value in walk(self.values) if value == MISSING]:
+            raise UsageError(f"These keys are still ???: {', '.join(missing)}. Give each, as in {missing[0]}=VALUE.")
+        try:
+            tree = OmegaConf.to_container(OmegaConf.create(self.values), resolve=True)
+        except OmegaConfBaseException as error:
+            raise _unresolved(error) from None
+        assert isinstance(tree, dict)
+        return {str(key): value for key, value in tree.items() if not str(key).startswith("_")}
+
+    def secrets(self) -> set[str]:
+        """The values under secret names, the logins in URLs, and what it repeats of this process's secret variables."""
+        texts = [value for _, value in walk(self.values) if isinstance(value, str)]
+        repeated = {one for one in secrets_in(os.environ) if any(one in text for text in texts) and scrub(one) == MASK}
+        return {*secrets_in(self.values), *repeated}
+
+
+def _is_choice(override: str, folder: Path) -> bool:
+    """Whether it picks a file of a config group, as `cluster=small` picks `cluster/small.yaml`."""
+    key, _, name = override.lstrip("+").partition("=")
+    return os.path.isfile(folder / key / f"{name}.yaml")  # noqa: PTH113 (never raises)
+
+
+def _with_defaults(path: Path, choices: list[str]) -> Tree:
+    from hydra import compose, initialize_config_dir
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf
+
+    try:
+        with initialize_config_dir(str(path.resolve().parent), version_base=None):
+            tree = OmegaConf.to_container(compose(path.resolve().name, choices))
+    except HydraException as error:
+        raise GymError(f"{path}: cannot follow its defaults: {str(error).splitlines()[0]}") from None
+    assert isinstance(tree, dict)
+    return {str(key): value for key, value in tree.items()}
+
+
+def _check_scratch(override: str, tree: Tree) -> None:
+    """Nothing else would notice a misspelt one."""
+    if (scratch := _SCRATCH.match(override)) and scratch[1] not in (known := dict(walk(tree))):
+        raise UsageError(f"The override of '{scratch[1]}' names no key of the file.{did_you_mean(scratch[1], known)}")

@@ -1,0 +1,94 @@
+"""The step that evaluates, and the one that joins shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gym_slurm import shell
+from gym_slurm.order import Benchmark, Driver
+from gym_slurm.overrides import as_words
+from gym_slurm.services import ModelService
+from gym_slurm.serving import Serving
+from gym_slurm.steps import Code, Step, run
+from gym_slurm.vault import Vault
+
+_OUTPUT = f"{shell.variable('GYM_OUTPUT')}/rollouts.jsonl"
+_FAILURES = f"{shell.variable('GYM_OUTPUT')}/rollouts_failures.jsonl"
+_STATUS = f"{shell.variable('GYM_OUTPUT')}/rollouts_batch_status.json"
+
+_INSTALL = """checkout=$(mktemp -d)
+git clone --quiet -- {} "$checkout"
+cd "$checkout"
+git checkout --quiet {}
+python3 -m venv .venv
+source .venv/bin/activate
+pip install --quiet ."""
+
+# A resume would ask the policy again. So if the judge still fails and nothing else is left, the attempt ends here.
+# With a trap, bash waits for its command, which has got the same SIGTERM and is storing what it has.
+_JUDGE_AGAIN = """trap 'exit 143' TERM
+if grep -qs '"_ng_failure_class":"judge_failed"' {}; then
+  others=$(awk '/"remaining":/ {{ n += $2 }} /"judge_failed":/ {{ n -= $2 }} END {{ print n }}' {})
+  {} || ((others))
+fi"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Driving:
+    driver: Driver
+    serving: Serving
+    vault: Vault
+    programs: str | None
+    """The folder with this `gym`, if the job can see it."""
+    workdir: str | None
+    run_words: Sequence[str] = ()
+    """The flags of the short form, which take the place of a benchmark's `run`."""
+
+    def evaluate(self, benchmark: Benchmark, folder: str, shards: int | None) -> Step:
+        lines = []
+        if benchmark.prepare:
+            lines.append(run("gym", "eval", "prepare", *as_words(benchmark.prepare, self.vault)))
+        if benchmark.command:
+            told = {"bench_dir": folder, **self._policy()}
+            exports = (f"NEMO_GYM_{key.upper()}={value}" for key, value in told.items())
+            return self._step(folder, [*lines, run("export", *exports), run("eval", benchmark.command)])
+        words = [*self._settings(benchmark), "+require_complete=true", "--output", _OUTPUT]
+        again = ["gym", "eval", "reverify", _OUTPUT, "--judge-failed-only", "--append", *words, "+limit=null"]
+        shard = ["--shard", f"{shell.variable('SLURM_ARRAY_TASK_ID')}/{shards}"] if shards else []
+        lines.append(Code(_JUDGE_AGAIN, [[_FAILURES], [_STATUS], again]))
+        return self._step(folder, [*lines, run("exec", "gym", "eval", "run", *words, *shard, "--resume")])
+
+    def join(self, folder: str) -> Step:
+        command = Code('exec gym eval aggregate "$GYM_OUTPUT"/shard-*/rollouts.jsonl --output {}', [[_OUTPUT]])
+        step = self._step(folder, [command])
+        step.node = 0
+        return step
+
+    def _policy(self) -> dict[str, str]:
+        if not isinstance(policy := self.serving.policy, ModelService):
+            return {}
+        urls, name = ",".join(self.serving.policy_urls), policy.served_model_name or policy.model
+        return {"policy_base_url": urls, "policy_model_name": name, "policy_api_key": "dummy"}
+
+    def _settings(self, benchmark: Benchmark) -> Sequence[str]:
+        """A later override wins, so the benchmark's own come last."""
+        policy = self._policy()
+        if policy and self.driver.policy_model_type:
+            policy["model_type"] = self.driver.policy_model_type
+        return [*as_words(policy, self.vault), *(self.run_words or as_words(benchmark.run, self.vault))]
+
+    def _step(self, folder: str, lines: list[Code]) -> Step:
+        driver, first = self.driver, []
+        if self.programs:
+            first.append(run("export", f"PATH={self.programs}:{shell.variable('PATH')}"))
+        if driver.gym_install:
+            first.append(Code(_INSTALL, [[driver.gym_install.repo], [driver.gym_install.ref]]))
+        elif self.workdir:
+            first.append(run("cd", self.workdir))
+        return Step(
+            name="driver",
+            node=self.serving.driver_node,
+            lines=[*first, *lines],
+            container=driver.container,
+            mounts=[*driver.mounts, f"{folder}:{folder}"] if driver.container else [],
+            env=driver.env,
+        )
