@@ -47,8 +47,9 @@ perf: $(VENV)/.dev
 	$(BIN)/python perf/collate.py
 	$(BIN)/python perf/sandbox.py
 
-perf-peer: $(VENV)/.dev $(PEER)
+perf-peer: $(VENV)/.dev $(PEER) build/exports build/verifiers
 	$(COMPILE)
+	$(OFFLINE) $(BIN)/python perf/peers.py
 	$(OFFLINE) $(BIN)/python perf/serving.py
 
 docs: $(VENV)/.dev
@@ -88,6 +89,12 @@ build/nemo_gym-0.7.0: | build/python
 build/exports: | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
 	$(BIN)/uv pip install --python $@/bin/python harbor==0.26.0 inspect-ai==0.3.298 mlflow==3.18.2 wandb==0.32.0 datasets==5.2.0
+
+# Its agent is a script whose dependencies uv installs during a run. The wheels let it do that offline.
+build/verifiers: | build/python $(VENV)/.dev
+	$(BIN)/uv venv --python build/python/bin/python $@
+	$(BIN)/uv pip install --python $@/bin/python verifiers==0.4.0 uv
+	build/python/bin/python -m pip download --quiet --dest $@/wheels openai mcp==2.0.0 httpx httpx2 tenacity certifi
 
 build/agents: | $(VENV)/.dev
 	$(BIN)/uv venv --python $(BIN)/python $@

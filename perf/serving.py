@@ -33,32 +33,45 @@ PEER_SERVERS = (
 )
 
 
+def family(root):
+    """The CPU seconds of `root` and of each process below it, by id, with those of the children that it waited for."""
+    parents, seconds = {}, {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # It ended meanwhile.
+            pid, fields = int(stat.parent.name), stat.read_text().rpartition(") ")[2].split()
+            parents[pid], seconds[pid] = int(fields[1]), sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    members = {root}
+    while more := {pid for pid, parent in parents.items() if parent in members} - members:
+        members |= more
+    return {pid: seconds[pid] for pid in members}
+
+
+def megabytes(pids):
+    """Proportional set size, so that pages which processes share count once."""
+    lines = []
+    for pid in pids:
+        with suppress(OSError):
+            lines += Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
 class Served:
     def __init__(self, pid, seconds):
         self.pid, self.seconds = pid, seconds
 
-    def processes(self):
-        parents = {}
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                fields = stat.read_text().rpartition(") ")[2].split()
-            except OSError:
-                continue
-            parents[int(stat.parent.name)] = int(fields[1]), int(fields[11]) + int(fields[12])
-        family = {self.pid}
-        while more := {pid for pid, (parent, _) in parents.items() if parent in family} - family:
-            family |= more
-        return {pid: parents[pid][1] / os.sysconf("SC_CLK_TCK") for pid in family}
-
     def cpu(self):
-        return sum(self.processes().values())
+        return sum(family(self.pid).values())
 
     def megabytes(self):
-        """Proportional set size, so that pages which processes share count once."""
-        lines = (
-            line for pid in self.processes() for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-        )
-        return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+        return megabytes(family(self.pid))
+
+
+def without_installing(venv, folder):
+    """The overrides with which NeMo Gym runs every server from `venv`, and builds none of its own."""
+    for server in PEER_SERVERS:
+        Path(folder, "venvs", server).mkdir(parents=True)
+        Path(folder, "venvs", server, ".venv").symlink_to(venv.resolve())
+    return "+skip_venv_if_present=true", f"+uv_venv_dir={folder}/venvs"
 
 
 @contextmanager
@@ -77,7 +90,7 @@ def served(gym, url, folder, *more):
             time.sleep(0.02)
         yield Served(process.pid, time.perf_counter() - began)
     finally:
-        for pid in Served(process.pid, 0).processes():  # NeMo Gym does not always end on Ctrl-C.
+        for pid in family(process.pid):  # NeMo Gym does not always end on Ctrl-C.
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         process.wait()
@@ -135,14 +148,8 @@ def main():
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
     with scripted_model() as url, tempfile.TemporaryDirectory() as folder:
-        for server in PEER_SERVERS:
-            Path(folder, "venvs", server).mkdir(parents=True)
-            Path(folder, "venvs", server, ".venv").symlink_to(options.peer.resolve())
-        offline = ("+skip_venv_if_present=true", f"+uv_venv_dir={folder}/venvs")
-        ours, theirs = (
-            (Path(sys.executable).with_name("gym"), url, folder),
-            (options.peer / "bin/gym", url, folder, *offline),
-        )
+        ours = Path(sys.executable).with_name("gym"), url, folder
+        theirs = options.peer / "bin/gym", url, folder, *without_installing(options.peer, folder)
         for contender in (theirs, ours):  # The first start compiles, and fills the disk cache.
             with served(*contender):
                 pass
