@@ -40,6 +40,8 @@ class Collector:
 
     def __init__(self, **settings: Any) -> None:
         self._plan = make_plan(settings)
+        if self._plan.settings.chosen_executor:
+            raise UsageError("A Collector plays in this process, so it has no workers. stream_groups has.")
         self._threads = Threads()
         self._background: Background[None] | None = None
         self._playing: set[asyncio.Task[Any]] = set()

@@ -48,6 +48,8 @@ class Lineup:
         self.translator = Translator(self.catalog, settings, self.instances, variables)
         self.selections = choose(self.catalog, settings, self.translator, named)
         self._models: dict[str, tuple[str, Model]] = {}
+        self.residents: dict[str, Model] = {}
+        """The models of which no worker may start a copy, by role or instance."""
         self._placed: dict[str, Placed] = {}
         policies = [one.wiring.policy if one.wiring else POLICY for one in self.selections]
         self.policy = POLICY if POLICY in policies or isinstance(settings.model, Model) else policies[0]
@@ -222,6 +224,8 @@ class Lineup:
             else:
                 assert isinstance(chosen, ModelSettings)
                 self._models[name] = self._new_model(name, chosen)
+            if isinstance(own, Model) or self._models[name][1].resident:
+                self.residents[name] = self._models[name][1]
         return self._models[name]
 
     def _new_model(self, name: str, chosen: ModelSettings) -> tuple[str, Model]:

@@ -20,7 +20,7 @@ from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
 from gym_core.masking import masked
 from gym_core.run.episode import Episode
-from gym_core.run.scheduler import Playable
+from gym_core.run.scheduler import Local
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
 from gym_core.store.layout import RunFiles
@@ -31,6 +31,10 @@ from gym_core.version import __version__
 class Plan(Lineup):
     notes: Sequence[str] = ()
     """For the summary."""
+    plays_episodes = True
+    """Whether they could be left to workers."""
+    addressed: Sequence[str] = ()
+    """The names that the input's rows are sent to, if what to run has depended on them."""
 
     def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any]) -> None:
         given = settings.input
@@ -74,7 +78,7 @@ class Plan(Lineup):
             )
         ]
 
-    def episode(self, line: bytes, threads: Threads) -> Playable:
+    def episode(self, line: bytes, threads: Threads) -> Local:
         return Episode(line, self.workloads, self.model, self.settings, threads)
 
     def write_beside(self) -> None:
@@ -102,7 +106,8 @@ class Plan(Lineup):
 
     def _addressees(self) -> list[str]:
         rows = read_rows(self._input) if isinstance(self._input, Path) and self._input.is_file() else ()
-        return list(dict.fromkeys(name for row in rows for name in addressees(row, self.settings)))
+        self.addressed = list(dict.fromkeys(name for row in rows for name in addressees(row, self.settings)))
+        return self.addressed
 
     def _fingerprint(self) -> dict[str, Any]:
         settings, tasks = self.settings, self.materializer

@@ -12,6 +12,7 @@ from gym_core.api.plan import Plan
 from gym_core.api.starting import make_plan, running
 from gym_core.api.stops import RunStopped
 from gym_core.api.tally import Tally
+from gym_core.api.workers import build_executor, crew_of
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
 from gym_core.errors import GymError
@@ -20,14 +21,16 @@ from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
 from gym_core.run.breaker import Breaker
 from gym_core.run.calls import STRAYS
+from gym_core.run.crew import Crew
 from gym_core.run.probes import Turn
 from gym_core.run.progress import Progress
-from gym_core.run.scheduler import Scheduler, make_room_for
+from gym_core.run.scheduler import Outcome, Playable, Scheduler, make_room_for
 from gym_core.run.threads import Threads
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now
+from gym_core.store.rows import from_row
 from gym_core.store.status import write_status
-from gym_core.store.writer import Job, Writer
+from gym_core.store.writer import Finished, Job, Writer
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,9 @@ class Run:
         self._threads = Threads()
         self._traffic = Traffic()
         self._tally: Tally | None = None
+        self._crew: Crew | None = None
+        name = self.plan.settings.chosen_executor
+        self._executor = build_executor(self.plan, name) if name else None
 
     async def execute(self, deliver: Deliver | None = None) -> Summary:
         plan = self.plan
@@ -56,10 +62,13 @@ class Run:
         STRAYS.set(self._count_stray)
         try:
             with plan.files.claim():
-                async with running(plan, self._threads) as start:
+                async with running(plan, self._threads) as start, contextlib.AsyncExitStack() as stack:
                     await self._materialize()
-                    make_room_for(min(plan.settings.concurrency, plan.materializer.requested.total()))
+                    most = min(plan.settings.concurrency, plan.materializer.requested.total())
+                    make_room_for(most, required=not self._executor)
                     await start()
+                    if self._executor and most:
+                        self._crew = await stack.enter_async_context(crew_of(plan, self._executor, most, self._threads))
                     return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
@@ -111,11 +120,19 @@ class Run:
         observe = plan.catalog.observer()
         objection: GymError | None = None
 
-        async def finish(job: Job, rollout: Rollout) -> None:
-            row = self._row_of(writer, job, rollout)
-            writer.store(row)
+        async def finish(job: Job, outcome: Outcome) -> None:
+            row, line = (
+                (outcome.row, outcome.line)
+                if isinstance(outcome, Finished)
+                else (self._row_of(writer, job, outcome), None)
+            )
+            writer.store(row, line)
             tally.add(row)
-            observe(rollout)
+            if not (observe or deliver):
+                return
+            rollout = from_row(row) if isinstance(outcome, Finished) else outcome
+            if observe:
+                observe(rollout)
             if deliver:
                 await deliver(rollout)
 
@@ -130,15 +147,17 @@ class Run:
             missing = await self._jobs(stored, writer, tally)
             jobs = tally.probes.turns(missing) if tally.probes else missing
             jobs = affordable(jobs) if tally.budget.is_limited else jobs
-            scheduler = Scheduler(
-                jobs, lambda line: plan.episode(line, self._threads), finish, Breaker(settings.max_failure_rate)
-            )
+            scheduler = Scheduler(jobs, self._episode, finish, Breaker(settings.max_failure_rate))
             chores = [self._report(tally, scheduler), self._sync(writer, record)]
+            chores += [self._crew.watch()] if self._crew else []
             await scheduler.run(min(settings.concurrency, tally.requested - tally.scored), chores)
         if self._on_progress:
             self._on_progress(tally.progress(0))
         if objection:
             raise objection
+
+    def _episode(self, job: Job) -> Playable:
+        return self._crew.episode(job) if self._crew else self.plan.episode(job.line, self._threads)
 
     async def _jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
         """Which of the rollouts that are not yet scored are to be played."""

@@ -14,6 +14,7 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
+from gym_core.contracts.executor import Executor
 from gym_core.contracts.exporter import Exporter
 from gym_core.contracts.hosted import HostedEnvironment
 from gym_core.contracts.metrics import Metrics
@@ -37,6 +38,7 @@ _REQUIRED = {
     Agent: "run",
     Model: "respond",
     Sandbox: "open",
+    Executor: "spawn",
     Exporter: "export",
     Storage: "download",
     TaskSource: "load",

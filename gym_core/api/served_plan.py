@@ -37,6 +37,8 @@ class _Served(Model):
 
 
 class ServedPlan(Plan):
+    plays_episodes = False
+
     def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any]) -> None:
         for key in sorted(_THEIRS & settings.model_fields_set):
             log.warning("With --no-serve, '%s' is that of the running servers. Give it to gym env start.", key)

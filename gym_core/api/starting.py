@@ -7,6 +7,7 @@ from typing import Any
 
 from gym_core.api.budget import check_prices
 from gym_core.api.configuration import gather
+from gym_core.api.lineup import Lineup
 from gym_core.api.plan import Plan
 from gym_core.config.check import to_settings
 from gym_core.config.settings import Settings
@@ -40,7 +41,7 @@ def kind_of_plan(settings: Settings) -> type[Plan]:
 
 
 @contextlib.asynccontextmanager
-async def running(plan: Plan, threads: Threads) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+async def running(plan: Lineup, threads: Threads) -> AsyncIterator[Callable[[], Awaitable[None]]]:
     """In the block the tasks can be checked. What it yields starts the slow rest, for episodes that this task makes."""
     pool = Pool()
     POOL.set(pool)
@@ -59,7 +60,7 @@ async def running(plan: Plan, threads: Threads) -> AsyncIterator[Callable[[], Aw
         yield start
 
 
-async def _start_model(plan: Plan, threads: Threads) -> None:
+async def _start_model(plan: Lineup, threads: Threads) -> None:
     try:
         await threads.call(plan.model.start)
     except GymError:
@@ -69,7 +70,7 @@ async def _start_model(plan: Plan, threads: Threads) -> None:
         raise GymError(f"The model type '{plan.model_type}' failed to start: {cause}") from error
 
 
-async def _close_model(plan: Plan, threads: Threads) -> None:
+async def _close_model(plan: Lineup, threads: Threads) -> None:
     try:
         await threads.call(plan.model.close)
     except Exception as error:

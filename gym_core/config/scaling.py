@@ -8,11 +8,16 @@ from pydantic import BaseModel, Field, field_validator
 
 class ScalingSettings(BaseModel):
     workers: int | None = Field(
-        None, ge=1, strict=True, description="Processes that play episodes. Default: this one, or the executor's choice."
+        None, ge=1, strict=True, description="Processes that play episodes. Default: one, or the executor's choice."
     )
     executor: str | None = Field(None, description="Where they run. Default: `processes`, for two workers or more.")
     executor_options: dict[str, Any] = Field({}, description="The executor's options.")
     shard: str | None = Field(None, description="`I/N` runs every Nth task, from task I on. `N/N` is `0/N`.")
+
+    @property
+    def chosen_executor(self) -> str | None:
+        """None if the run's own process plays the episodes."""
+        return self.executor or ("processes" if (self.workers or 1) > 1 else None)
 
     @field_validator("shard", mode="before")
     @classmethod

@@ -16,7 +16,7 @@ class Channel(Protocol):
         """Wait for further output. Empty bytes, or any exception, mean that the worker is lost."""
 
     async def close(self) -> None:
-        """End the worker, if it has not ended, and release its place."""
+        """End the worker, if it has not ended, and release its place. It may be called more than once."""
 
 
 class Executor(Component):

@@ -12,6 +12,9 @@ class Model(Component):
     `Config` has them.
     """
 
+    resident: bool = False
+    """True if it holds weights or starts a server. Workers then call the run's instance, and start no other."""
+
     async def start(self) -> None:
         """Load or connect, before the first request. Raise `GymError` to refuse the run."""
 

@@ -5,6 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -217,8 +218,14 @@ class Sandbox(Component):
         return _Admission(self.config if isinstance(self.config, Sandbox.Config) else Sandbox.Config())
 
 
+CORES: ContextVar[int | None] = ContextVar("cores", default=None)
+"""A worker's share of its machine."""
+
+
 def usable_cores() -> int:
-    """The processors that this process may run on."""
+    """The processors that this process may use."""
+    if share := CORES.get():
+        return share
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -103,16 +103,17 @@ class Catalog:
             chain.append(_choose(base, [one for one in found if one.kind == found[0].kind]))
         return chain
 
-    def observer(self) -> Callable[["Rollout"], None]:
-        """A function that shows a rollout to every `gym_rollout_finished`. One that raises is dropped."""
+    def observer(self) -> Callable[["Rollout"], None] | None:
+        """What shows a rollout to every `gym_rollout_finished`, if there are any. One that raises is dropped."""
         while self._hook_modules:
             plugin, module = self._hook_modules.pop()
             self._add(plugin, lambda: import_target(module, plugin))  # noqa: B023 (it is called at once)
             if plugin.problem:
                 log.warning("The hooks of the plugin '%s' are broken: %s", plugin.name, plugin.problem)
         observers = list(self._observers)
-        if observers:
-            log.info("Rollouts are shown to the plugin %s", ", ".join(plugin.name for plugin, _ in observers))
+        if not observers:
+            return None
+        log.info("Rollouts are shown to the plugin %s", ", ".join(plugin.name for plugin, _ in observers))
 
         def observe(rollout: "Rollout") -> None:
             for plugin, hook in list(observers):
@@ -191,4 +192,5 @@ def _choose(name: str, candidates: list[Entry]) -> Entry:
         raise GymError(f"Cannot use {best.label} from {best.plugin.origin}: {best.problem}")
     if others:
         log.info("Using %s from %s, which shadows %s", best.label, best.plugin.origin, others[0].plugin.origin)
+    best.plugin.is_used = True
     return best

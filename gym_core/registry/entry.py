@@ -86,6 +86,8 @@ class Plugin:
     version: str | None = None
     problem: str | None = None
     """Why it, or one of its components, cannot be used."""
+    is_used: bool = False
+    """Whether one of its components has been chosen."""
 
     @property
     def built_in(self) -> bool:

@@ -59,7 +59,7 @@ def _in_counting_order(path: Path) -> list[str]:
 
 def absent_parts(shards: Sequence[Shard]) -> list[str] | None:
     """Of runs that `--shard` has cut from one list of tasks, the `I/N` that are not there. None for other runs."""
-    cuts = [shard._record.fingerprint.get("tasks", {}) if shard._record else {} for shard in shards]
+    cuts: list[Any] = [shard._record.fingerprint.get("tasks", {}) if shard._record else {} for shard in shards]
     wholes = {(cut["content_hash"], parts_of_shard(cut["shard"])[1]) if "shard" in cut else None for cut in cuts}
     if len(wholes) > 1 or not (whole := wholes.pop()):
         return None

@@ -10,10 +10,12 @@ from gym_core.errors import GymError
 from gym_core.run.breaker import Breaker
 from gym_core.run.probes import Turn
 from gym_core.schema.rollout import Rollout
-from gym_core.store.writer import Job
+from gym_core.store.writer import Finished, Job
 
-_GRACE_SECONDS = 10.0
+GRACE_SECONDS = 10.0
 _SPARE_FILES = 64
+
+Outcome = Rollout | Finished
 
 
 def make_room_for(concurrency: int, required: bool = True) -> None:
@@ -37,6 +39,12 @@ class Playable(Protocol):
     closing: bool
     """It has only to clean up, so a stop lets it finish."""
 
+    async def play(self) -> Outcome: ...
+
+
+class Local(Playable, Protocol):
+    """One that is played in this process."""
+
     async def play(self) -> Rollout: ...
 
 
@@ -44,8 +52,8 @@ class Scheduler:
     def __init__(
         self,
         jobs: Iterator[Turn],
-        new_episode: Callable[[bytes], Playable],
-        finish: Callable[[Job, Rollout], Awaitable[None]],
+        new_episode: Callable[[Job], Playable],
+        finish: Callable[[Job, Outcome], Awaitable[None]],
         breaker: Breaker,
     ) -> None:
         self.playing: dict[int, Playable] = {}
@@ -81,7 +89,7 @@ class Scheduler:
             if not isinstance(job, Job):
                 await job
                 continue
-            episode = self.playing[seat] = self._new_episode(job.line)
+            episode = self.playing[seat] = self._new_episode(job)
             # Earlier failures come first in a resumed run. Counting them would stop it at the same place for ever.
             block = None if job.attempt else self._breaker.admit(episode.task_index)
             try:
@@ -108,7 +116,7 @@ class Scheduler:
             if not (seat in self.playing and self.playing[seat].closing):
                 self._cancelled.add(seat)
                 task.cancel()
-        done, stuck = await asyncio.wait(tasks, timeout=_GRACE_SECONDS)
+        done, stuck = await asyncio.wait(tasks, timeout=GRACE_SECONDS)
         for task in stuck:
             task.cancel()
         for task in done:

@@ -35,13 +35,13 @@ def _serve(calls: BinaryIO, outcomes: BinaryIO) -> None:
             signal.alarm(math.ceil(seconds) + 2)
             outcome = frame((RETURNED, function(*arguments)))
         except Exception as error:
-            outcome = frame((RAISED, _portable(error)))
+            outcome = frame((RAISED, portable(error)))
         signal.alarm(0)
         send(outcome)
 
 
-def _portable(error: Exception) -> Exception:
-    trace = "In the worker:\n" + "".join(traceback.format_exception(error)).rstrip()
+def portable(error: Exception) -> Exception:
+    trace = "In the other process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         error = pickle.loads(pickle.dumps(error))
     except Exception:

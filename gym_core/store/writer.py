@@ -30,6 +30,18 @@ class Job:
     """How often it has failed before."""
 
 
+@dataclass(slots=True)
+class Finished:
+    """A rollout that a worker has made ready to store."""
+
+    row: Row
+    line: bytes
+
+    @property
+    def failure(self) -> bool:
+        return "_ng_failure_class" in self.row
+
+
 class Writer:
     def __init__(self, files: RunFiles, requested: int, secrets: Collection[str], names: Mapping[str, Names]) -> None:
         self._names = names
@@ -64,8 +76,9 @@ class Writer:
     def row_of(self, job: Job, rollout: Rollout) -> Row:
         return to_row(rollout, job.position, job.attempt, self._secrets, self._names[rollout.environment])
 
-    def store(self, row: Row) -> None:
-        self._journals["_ng_failure_class" in row].append(jsonio.dump_line(row))
+    def store(self, row: Row, line: bytes | None = None) -> None:
+        """`line` is the row as JSON, where that is at hand."""
+        self._journals["_ng_failure_class" in row].append(line or jsonio.dump_line(row))
 
     def sync(self) -> None:
         for journal in self._journals:

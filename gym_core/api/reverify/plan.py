@@ -34,6 +34,8 @@ from gym_core.store.stored import place_of
 
 
 class RegradePlan(Plan):
+    plays_episodes = False
+
     def __init__(
         self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any], saved: Saved, force: bool
     ) -> None:

@@ -15,6 +15,7 @@ class Local(Model):
     """Generates with transformers in a thread of this process. Concurrent requests share batches."""
 
     Config = Options
+    resident = True
     _worker: Worker | None = None
 
     async def start(self) -> None:

@@ -1,0 +1,1 @@
+"""The executor `processes`: workers on this machine."""

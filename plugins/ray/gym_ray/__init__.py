@@ -1,0 +1,1 @@
+"""The executor `ray`: workers on a Ray cluster."""

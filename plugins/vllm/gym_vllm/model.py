@@ -45,6 +45,10 @@ class Vllm(Chat):
     config: Config
     _server: Server | None = None
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.resident = not self.config.base_url
+
     async def respond(self, request: Request) -> Response:
         answer = super().respond(request)
         return await (self._server.while_alive(answer) if self._server else answer)

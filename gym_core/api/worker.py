@@ -1,0 +1,187 @@
+"""The program of a worker. It builds the run's components again, and plays the episodes that come in."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import logging
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+from gym_core import jsonio
+from gym_core.api.lineup import Lineup
+from gym_core.api.starting import running
+from gym_core.api.workers import versions
+from gym_core.contracts.context import TRAFFIC, Traffic
+from gym_core.contracts.model import Model
+from gym_core.contracts.sandbox import CORES
+from gym_core.errors import GymError, describe
+from gym_core.registry import shipping
+from gym_core.run.calls import STRAYS
+from gym_core.run.episode import Episode
+from gym_core.run.residents import POSITION, Guest, Resident
+from gym_core.run.scheduler import GRACE_SECONDS, make_room_for
+from gym_core.run.stdio import Stdio
+from gym_core.run.threads import Threads
+from gym_core.run.wire import Wire
+from gym_core.store.rows import to_row
+
+_REPORT_SECONDS = 0.5
+
+
+class _Lineup(Lineup):
+    def __init__(self, orders: Mapping[str, Any], roots: list[Path], guest: Guest) -> None:
+        self._away = {name: Resident(name, guest) for name in orders["residents"]}
+        settings, variables = pickle.loads(orders["setup"])
+        super().__init__(settings, roots, variables, lambda: list(orders["addressees"]))
+
+    def _model(self, name: str) -> tuple[str, Model]:
+        if name in self._away:
+            self._models[name] = "resident", self._away[name]
+        return super()._model(name)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, wire: Wire) -> None:
+        super().__init__()
+        self._wire = wire
+        self._loop = asyncio.get_running_loop()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record) if logging.root.isEnabledFor(logging.DEBUG) else record.getMessage()
+        with contextlib.suppress(RuntimeError):  # An abandoned thread may outlive the loop.
+            self._loop.call_soon_threadsafe(self._wire.post, "log", record.name, record.levelno, text)
+
+
+class _Player:
+    def __init__(self, wire: Wire, lineup: Lineup, secrets: Collection[str], threads: Threads) -> None:
+        self._wire = wire
+        self._lineup = lineup
+        self._secrets = secrets
+        self._threads = threads
+        self._playing: dict[asyncio.Task[None], Episode] = {}
+        self._cancelled: set[asyncio.Task[None] | None] = set()
+
+    def begin(self, line: bytes, position: int, attempt: int) -> None:
+        lineup = self._lineup
+        episode = Episode(line, lineup.workloads, lineup.model, lineup.settings, self._threads)
+        task = asyncio.create_task(self._play(episode, position, attempt))
+        self._playing[task] = episode
+        task.add_done_callback(self._playing.pop)
+
+    async def stop(self) -> None:
+        """An episode that has only to clean up is finished."""
+        for task, episode in self._playing.items():
+            if not episode.closing:
+                self._cancelled.add(task)
+                task.cancel()
+        if self._playing:
+            await asyncio.wait(self._playing, timeout=GRACE_SECONDS)
+
+    async def _play(self, episode: Episode, position: int, attempt: int) -> None:
+        POSITION.set(position)
+        try:
+            rollout = await episode.play()
+            if asyncio.current_task() not in self._cancelled:  # Or a plugin has swallowed the cancellation.
+                names = self._lineup.workloads[rollout.environment].names
+                row = to_row(rollout, position, attempt, self._secrets, names)
+                self._wire.post("finished", position, jsonio.dump_line(row))
+        except Exception as error:
+            self._wire.post("problem", _text_of(error))
+
+
+async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
+    if not (first := await wire.receive()):
+        return
+    orders, guest, threads, traffic = first[1], Guest(wire), Threads(), Traffic()
+    roots = await _settle_in(orders, wire, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-"))))
+    _check_versions(orders["versions"])
+    loop = asyncio.get_running_loop()
+    CORES.set(orders["cores"])
+    TRAFFIC.set(traffic)
+    STRAYS.set(functools.partial(loop.call_soon_threadsafe, wire.post, "stray"))
+    lineup = _Lineup(orders, roots, guest)
+    make_room_for(lineup.settings.concurrency, required=False)
+    start = await stack.enter_async_context(running(lineup, threads))
+    await start()
+    logging.basicConfig(level=orders["log_level"], handlers=[_Forwarder(wire)], force=True)
+    stack.callback(asyncio.create_task(_report(traffic, wire)).cancel)
+    stack.callback(_post_retries, traffic, wire)
+    player = _Player(wire, lineup, orders["secrets"], threads)
+    stack.push_async_callback(player.stop)
+    gc.freeze()
+    wire.post("ready")
+    while (message := await wire.receive()) and message[0] != "stop":
+        (player.begin if message[0] == "play" else guest.settle)(*message[1:])
+
+
+def _check_versions(wanted: Mapping[str, str]) -> None:
+    found = versions(wanted)
+    for name, version in wanted.items():
+        if found.get(name) != version:
+            has = f"{name} {found[name]}" if name in found else f"no {name}"
+            raise GymError(f"Its machine has {has}, and the run has {version}. Install the same on every node.")
+
+
+async def _settle_in(orders: Mapping[str, Any], wire: Wire, scratch: Path) -> list[Path]:
+    """Take the run's folder and import path, and fetch the plugins that this machine lacks. Returns the roots."""
+    if Path(orders["folder"]).is_dir():
+        os.chdir(orders["folder"])
+    copies, stale = [], set[str]()
+    for number, folder in enumerate(shipping.lacking(orders["plugins"])):
+        wire.post("lacks", folder)
+        if not (answer := await wire.receive()):
+            raise asyncio.CancelledError
+        copies.append(scratch / str(number) / Path(folder).name)
+        shipping.unpack(answer[1], copies[-1])
+        stale |= {folder, str(Path(folder).parent)}
+    theirs = [folder for folder in orders["path"] if folder not in stale]
+    sys.path[:] = dict.fromkeys([*theirs, *sys.path] if sys.prefix == orders["prefix"] else [*sys.path, *theirs])
+    return [*copies, *map(Path, orders["roots"])]
+
+
+async def _report(traffic: Traffic, wire: Wire) -> None:
+    while True:
+        await asyncio.sleep(_REPORT_SECONDS)
+        _post_retries(traffic, wire)
+
+
+def _post_retries(traffic: Traffic, wire: Wire) -> None:
+    if traffic.retries:
+        wire.post("retries", traffic.retries)
+        traffic.retries = 0
+
+
+def _text_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, GymError) else describe(error)
+
+
+async def _main() -> None:
+    wire, task = Wire(await Stdio.take()), asyncio.current_task()
+    assert task
+    with contextlib.suppress(asyncio.CancelledError):
+        async with contextlib.AsyncExitStack() as stack:
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGTERM, task.cancel)
+            try:
+                await _work(wire, stack)
+            except Exception as error:
+                wire.post("problem", _text_of(error))
+            finally:
+                loop.add_signal_handler(signal.SIGTERM, lambda: None)  # It is stopping already.
+    await asyncio.sleep(0)
+    await wire.flush()
+
+
+if __name__ == "__main__":
+    gc.set_threshold(50_000, 10, 10)
+    logging.basicConfig(handlers=[logging.NullHandler()])  # What starting has to say, the run has said.
+    uvloop.run(_main())
