@@ -1,7 +1,7 @@
 """What a second worker gains, and what the one writer costs. Exits with 1 if two workers are under 1.7 times as fast.
 
-The gain is in whole commands, start-up included: `replay` and a grader that spends 50 ms of CPU. The writer's cost is the
-CPU time of the run's own process per added rollout of the reference workload, while two workers play.
+The gain is in whole commands, start-up included: `replay` and a grader that spends 50 ms of CPU. The writer's cost is
+the CPU time of the run's own process per added rollout of the reference workload, while two workers play.
 """
 
 import argparse
@@ -68,7 +68,7 @@ def main():
             rounds,
         )
     print(
-        f"CPU per rollout: {1000 * cost['writer']:.3f} ms in the writer, {1000 * cost['bare loop']:.3f} in the bare loop"
+        f"CPU per rollout: {1000 * cost['writer']:.3f} ms in the writer, {1000 * cost['bare loop']:.3f} in a bare loop"
     )
     print(f"  {cost['writer'] / cost['bare loop']:.2f}x, or {1 / cost['writer']:,.0f} rollouts a second")
     return rates[2] / rates[1] < 1.7
