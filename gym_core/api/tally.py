@@ -9,18 +9,15 @@ from gym_core.api.budget import Budget
 from gym_core.api.plan import Plan
 from gym_core.contracts.context import Traffic
 from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
 from gym_core.results.probing import probe_note
-from gym_core.results.splits import Splits
 from gym_core.results.summary import Summary, summarize
 from gym_core.results.table import Table
+from gym_core.results.totals import Totals
 from gym_core.run.probes import Probes
 from gym_core.run.progress import Progress
 from gym_core.store.status import Standing
-
-_MOST_CAUSES = 1000
 
 
 class Tally:
@@ -28,17 +25,16 @@ class Tally:
         self.requested = plan.materializer.requested.total()
         self.scored = self.failed = 0
         self.budget = Budget(plan)
-        self._health = None if plan.settings.disable_health_check else Health(plan.settings)
         self._findings: HealthSummary | None = None
         self._plan = plan
         self._traffic = traffic
-        self._tables = {name: Table(metrics) for name, metrics in plan.metrics.items()}
-        self._causes: Counter[str] = Counter()
-        self._classes: dict[str, Counter[str]] = {name: Counter() for name in self._tables}
+        metrics, health = plan.metrics, None if plan.settings.disable_health_check else Health(plan.settings)
+        self._totals = Totals(metrics.__getitem__, health)
+        self._tables = self._totals.tables
+        self._tables |= {name: Table(one) for name, one in metrics.items()}
         self._rewards = 0.0
         size = plan.settings.probe_repeats
         self.probes = Probes(size, plan.materializer.repeats_of) if size else None
-        self._splits = Splits()
         self.start()
 
     def start(self) -> None:
@@ -47,26 +43,15 @@ class Tally:
         self._started = time.monotonic()
 
     def add(self, row: Row) -> None:
-        self._tables[row[META]["environment"]].add(row)
+        self._totals.add(row)
         self.budget.add_row(row)
         if self.probes:
             self.probes.add(row)
         if "_ng_failure_class" in row:
             self.failed += 1
-            self._classes[row[META]["environment"]][row["_ng_failure_class"]] += 1
-            if self._health:
-                self._health.add_failure(row)
-            message = " ".join(str(row.get("_ng_failure_message") or "").split())[:300]
-            kind = row.get("_ng_failure_type") or row["_ng_failure_class"]
-            cause = f"{row.get('_ng_failure_stage', 'agent')}: {kind}: {message}".removesuffix(": ")
-            if cause in self._causes or len(self._causes) < _MOST_CAUSES:
-                self._causes[cause] += 1
         else:
             self.scored += 1
             self._rewards += 0 if row.get("mask_sample") else row["reward"]
-            if self._health:
-                self._health.add(row)
-            self._splits.add(row[META]["environment"], row)
 
     @property
     def _expected(self) -> int:
@@ -74,7 +59,7 @@ class Tally:
 
     def conclude_health(self, with_files: bool) -> None:
         """No row can be added after this. A second call does nothing."""
-        health, self._health = self._health, None
+        health, self._totals.health = self._totals.health, None
         if health:
             self._findings = health.conclude(self._expected, self._plan.files if with_files else None)
 
@@ -95,7 +80,10 @@ class Tally:
         asked = self._plan.materializer.requested - (self.probes.skipped if self.probes else Counter())
         return {
             self._plan.workloads[name].names.agent: Standing(
-                environment=name, expected=asked[name], completed=table.stop_reasons.total(), failures=self._classes[name]
+                environment=name,
+                expected=asked[name],
+                completed=table.stop_reasons.total(),
+                failures=self._totals.classes[name],
             )
             for name, table in self._tables.items()
         }
@@ -112,7 +100,7 @@ class Tally:
                     **theirs.get(name, {}),
                 }
                 ours = self.probes.metrics(name) if self.probes else {}
-                ours |= self._splits.metrics(name)
+                ours |= self._totals.splits.metrics(name)
                 yield entry | {"agent_metrics": entry["agent_metrics"] | ours} if ours else entry
 
     def summary(self, status: str, with_metrics: bool) -> Summary:
@@ -120,8 +108,7 @@ class Tally:
         plan, progress = self._plan, self.progress(0)
         parts = {name: summarize(table, plan.materializer.requested[name]) for name, table in self._tables.items()}
         notes = [*plan.notes, *self._training_notes()]
-        largest = max(max(parts[name].tasks, len(table.repeats_seen)) for name, table in self._tables.items())
-        if with_metrics and plan.settings.per_task_metrics is None and largest > MOST_ENTRIES:
+        if with_metrics and plan.settings.per_task_metrics is None and self._totals.is_large:
             notes.append(
                 f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each. "
                 "To add them, run again with --resume +per_task_metrics=true."
@@ -142,7 +129,7 @@ class Tally:
             retries=progress.retries,
             seconds=round(progress.seconds, 3),
             environments=parts,
-            failure_causes=dict(self._causes.most_common(3)),
+            failure_causes=dict(self._totals.causes.most_common(3)),
             notes=notes,
             usage=self.budget.usage(),
             cost=self.budget.cost(),
@@ -153,4 +140,4 @@ class Tally:
         for name in +self.probes.skipped if self.probes else ():
             assert self.probes
             yield probe_note(name, self.probes.metrics(name))
-        yield from self._splits.notes()
+        yield from self._totals.splits.notes()

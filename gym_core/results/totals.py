@@ -1,6 +1,6 @@
-"""The metrics and the summary of stored rollouts, with no run to ask for its environments."""
+"""What rows add up to, by environment: those of a run as it goes, or stored ones."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gym_core.contracts.metrics import Metrics
@@ -25,63 +25,69 @@ class Totals:
         """`health` is shown each row too, which saves reading them all again."""
         self.health = health
         self._metrics_of = metrics_of
-        self._skips, self._splits = skips, Splits()
-        self._tables: dict[str, Table] = {}
+        self._skips, self.splits = skips, Splits()
+        self.tables: dict[str, Table] = {}
         self._stamps: dict[str, Values] = {}
         self._environments: dict[str, str] = {}
         """That of each `owner_of` a row."""
         self.causes: Counter[str] = Counter()
+        self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """The failures of each environment."""
 
     def add(self, row: Row) -> None:
         name = row[META]["environment"] if META in row else environment_of(row)
-        if (table := self._tables.get(name)) is None:
-            table = self._tables[name] = Table(self._metrics_of(name))
+        if name not in self._stamps:
+            self.tables.setdefault(name, Table(self._metrics_of(name)))
             self._stamps[name] = {key: row[key] for key in ("agent_ref", "_ng_environment_server") if key in row}
             self._environments[owner_of(row)] = name
-        table.add(row)
-        failed = "_ng_failure_class" in row
+        self.tables[name].add(row)
+        if "_ng_failure_class" in row:
+            self._add_failure(name, row)
+            return
         if self.health:
-            (self.health.add_failure if failed else self.health.add)(row)
-        if failed:
-            parts = (str(row.get(f"_ng_failure_{part}") or "") for part in ("stage", "type", "message"))
-            cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row["_ng_failure_class"])
-            if cause in self.causes or len(self.causes) < _MOST_CAUSES:
-                self.causes[cause] += 1
-        else:
-            self._splits.add(name, row)
+            self.health.add(row)
+        self.splits.add(name, row)
+
+    def _add_failure(self, environment: str, row: Row) -> None:
+        if self.health:
+            self.health.add_failure(row)
+        self.classes[environment][row["_ng_failure_class"]] += 1
+        parts = (str(row.get(f"_ng_failure_{part}") or "") for part in ("stage", "type", "message"))
+        cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row["_ng_failure_class"])
+        if cause in self.causes or len(self.causes) < _MOST_CAUSES:
+            self.causes[cause] += 1
 
     def agent_of(self, environment: str) -> str:
         return str(self._stamps.get(environment, {}).get("agent_ref", {}).get("name", environment))
 
     @property
     def scored(self) -> int:
-        return sum(table.stop_reasons.total() for table in self._tables.values())
+        return sum(table.stop_reasons.total() for table in self.tables.values())
 
     @property
     def is_large(self) -> bool:
         """Whether the metrics file leaves out the entry for each task or repeat, unless they are asked for."""
-        sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self._tables.values())
+        sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self.tables.values())
         return any(size > MOST_ENTRIES for size in sizes)
 
     def aggregates(self, per_task: bool | None) -> Iterator[Values]:
-        for name, table in self._tables.items():
+        for name, table in self.tables.items():
             if table.stop_reasons:
                 entry = self._stamps[name] | aggregate(table, per_task)
-                entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self._splits.metrics(name)
+                entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self.splits.metrics(name)
                 yield entry
 
     def notes(self) -> Iterator[str]:
-        for name, table in self._tables.items():
+        for name, table in self.tables.items():
             if metrics := probe_metrics(name, table, self._skips):
                 yield probe_note(name, metrics)
-        yield from self._splits.notes()
+        yield from self.splits.notes()
 
     def summaries(self, requested: Mapping[str, int]) -> dict[str, EnvironmentSummary]:
         """`requested` counts by `owner_of`."""
         counts: Counter[str] = Counter()
         for owner, count in requested.items():
-            counts[self._environments.get(owner) or owner or next(iter(self._tables))] += count
+            counts[self._environments.get(owner) or owner or next(iter(self.tables))] += count
         return {
-            name: summarize(self._tables.get(name, Table(Metrics())), counts[name])
-            for name in {**self._tables, **counts}
+            name: summarize(self.tables.get(name, Table(Metrics())), counts[name]) for name in {**self.tables, **counts}
         }
