@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,9 +34,10 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
 
     What has no JSON form is converted as pydantic would, or else written as its `str`.
     """
+    # With this option, orjson imports NumPy at the first value that it does not know, such as a path.
+    arrays = orjson.OPT_SERIALIZE_NUMPY if "numpy" in sys.modules else 0
     try:
-        options = orjson.OPT_SERIALIZE_NUMPY | (orjson.OPT_SORT_KEYS if sort_keys else 0)
-        return orjson.dumps(value, default=_plain, option=options)
+        return orjson.dumps(value, _plain, arrays | orjson.OPT_SORT_KEYS if sort_keys else arrays)
     except orjson.JSONEncodeError:  # A lone surrogate, an integer past 64 bits, or a key that is no string.
         try:
             return json.dumps(_converted(value), sort_keys=sort_keys, separators=(",", ":")).encode()
@@ -46,7 +48,7 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
 def dump_line(value: Any) -> bytes:
     """One line of a JSON Lines file."""
     line = dumps(value)
-    if not line.isascii():
+    if 0xC2 in line or 0xE2 in line:  # Their first bytes. This is several times as fast as `isascii`.
         for raw, escaped in _LINE_BREAKS:
             line = line.replace(raw, escaped)
     return line + b"\n"

@@ -23,6 +23,8 @@ from gym_core.errors import GymError, UsageError
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
 
+_MAPPINGS = (dict, Mapping)  # The first is much the quicker to ask about.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Destination:
@@ -64,7 +66,7 @@ class Materializer:
         self._overlay = {name: one for name, one in settings.responses_create_params.items() if one is not None}
         self._rollouts_of = array("q")
         self._repeats_by_index: dict[tuple[str, int], int] = {}
-        """Of the tasks that bring their own index."""
+        """Of the tasks that bring an index other than the one they would get."""
         is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
         self._picker = Picker(settings.only_tasks, settings.exclude_tasks) if is_choosy else None
         self._shard, self._shards = parts_of_shard(settings.shard)
@@ -93,10 +95,11 @@ class Materializer:
         """One line for each rollout, in the order in which they will start."""
         tasks = (task for source in sources for task in self._check(source))
         expand = _interleaved if self._settings.interleave_repeats else _adjacent
+        adds_seed = self._settings.num_repeats_add_seed
         for position, (row, rollout_index) in enumerate(expand(tasks)):
             row["_ng_rollout_index"] = rollout_index
             row[META]["position"] = position
-            if self._settings.num_repeats_add_seed:
+            if adds_seed:
                 add_seed(row[PARAMS], rollout_index)
             self.requested[row[META]["environment"]] += 1
             yield jsonio.dump_line(row)
@@ -106,9 +109,10 @@ class Materializer:
     def _check(self, source: Source) -> Iterator[tuple[Row, range]]:
         ordinals: dict[int, int] = {}
         indexed, is_empty = None, True
+        limit, repeats = self._settings.limit, self._settings.num_repeats
         for place, row in source.rows:
             try:
-                if not isinstance(row, Mapping) or not all(isinstance(name, str) for name in row):
+                if not _is_row(row):
                     raise ValueError("a row should be a dict with string keys")
                 row, is_empty = self.fields(row), False
                 destination = source.route(row)
@@ -118,7 +122,7 @@ class Materializer:
                     continue
                 key = hash((destination.name, int(identity, 16) if index is None else index))
                 if key not in ordinals:
-                    if len(ordinals) == self._settings.limit:
+                    if len(ordinals) == limit:
                         self._is_cut = True
                         return
                     ordinals[key] = len(self._rollouts_of)
@@ -133,8 +137,8 @@ class Materializer:
             checked["_ng_task_index"] = ordinal if index is None else index
             checked[META] = {"task_id": identity, "environment": destination.name}
             first = self._rollouts_of[ordinal]
-            self._rollouts_of[ordinal] += (self._settings.num_repeats or destination.repeats) * source.repeats
-            if indexed:
+            self._rollouts_of[ordinal] += (repeats or destination.repeats) * source.repeats
+            if indexed and index != ordinal:
                 self._repeats_by_index[destination.name, checked["_ng_task_index"]] = self._rollouts_of[ordinal]
             yield checked, range(first, self._rollouts_of[ordinal])
         if is_empty:
@@ -162,6 +166,15 @@ class Materializer:
                 params = rows.request_of({**fields, PARAMS: request.to_dict()}, None, {})
         typed = {"_ng_task_id": row["_ng_task_id"]} if "_ng_task_id" in row else {}
         return {PARAMS: params, **fields, **typed, "agent_ref": {"name": destination.agent_ref}}
+
+
+def _is_row(row: Any) -> bool:
+    if not isinstance(row, _MAPPINGS):
+        return False
+    for name in row:  # noqa: SIM110
+        if not isinstance(name, str):
+            return False
+    return True
 
 
 def _sentence(error: Exception) -> str:

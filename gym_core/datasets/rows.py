@@ -1,7 +1,7 @@
 """What a task row means: its identity, its request, and the task that an environment sees."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +16,8 @@ PARAMS = "responses_create_params"
 META = "_gym"
 MAX_DEPTH = 100
 
+_NO_FIELDS = frozenset({PARAMS, META, "agent_ref", "_ng_task_index", "_ng_rollout_index"})
+_CONTAINERS = (dict, list, tuple)
 _PARAMETERS = frozenset(
     """
     background context_management conversation include input instructions max_output_tokens max_tool_calls metadata
@@ -28,11 +30,11 @@ _PARAMETERS = frozenset(
 
 def fields_of(row: Mapping[str, Any]) -> dict[str, Any]:
     """A row without its request, and without the stamps that a run or a collation put on it."""
-    return {
-        name: value
-        for name, value in row.items()
-        if name not in (PARAMS, META, "agent_ref") and not name.startswith("_ng_")
-    }
+    fields = {}
+    for name in row:
+        if name not in _NO_FIELDS and name[:4] != "_ng_":
+            fields[name] = row[name]
+    return fields
 
 
 def is_typed(row: Mapping[str, Any]) -> bool:
@@ -55,23 +57,28 @@ def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def check_depth(row: Mapping[str, Any]) -> None:
     """Raises `ValueError` for a row so deep that writing or reading it could exhaust the stack in mid-run."""
-    level: list[Any] = [row]
-    for _ in range(MAX_DEPTH):
-        children = (child for one in level for child in (one if isinstance(one, list | tuple) else one.values()))
-        if not (level := [child for child in children if isinstance(child, (dict, list, tuple))]):
-            return
-    raise ValueError(f"the row is nested more than {MAX_DEPTH} levels deep")
+    _check_depth(row.values(), 1)
+
+
+def _check_depth(values: Iterable[Any], depth: int) -> None:
+    for value in values:
+        if type(value) is not str and isinstance(value, _CONTAINERS):
+            if depth == MAX_DEPTH:
+                raise ValueError(f"the row is nested more than {MAX_DEPTH} levels deep")
+            _check_depth(value.values() if isinstance(value, dict) else value, depth + 1)
 
 
 def task_id(row: Mapping[str, Any]) -> str:
-    content = fields_of(row) | {PARAMS: row.get(PARAMS)}
+    content = fields_of(row)
+    content[PARAMS] = row.get(PARAMS)
     content.pop("task_source", None)
     return hashlib.sha256(jsonio.dumps(content, sort_keys=True)).hexdigest()[:16]
 
 
 def task_of(row: Mapping[str, Any], schema: type[BaseModel] | None) -> Task:
     """A materialized row's fields, request and `verifier_metadata`. Raises `ValueError` if the schema objects."""
-    fields = fields_of(row) | {PARAMS: row[PARAMS]}
+    fields = fields_of(row)
+    fields[PARAMS] = row[PARAMS]
     metadata = fields.get("verifier_metadata")
     values = {**metadata, **fields} if isinstance(metadata, dict) else fields
     if schema:
@@ -93,13 +100,17 @@ def has_input(row: Mapping[str, Any]) -> bool:
 def request_of(
     row: Mapping[str, Any], prompt: Prompt | None, overlay: Mapping[str, Any], optional: bool = False
 ) -> dict[str, Any]:
-    """The parameters of a row's first request. Raises `ValueError` if it has no input, unless that is `optional`."""
+    """The parameters of a row's first request. Raises `ValueError` if it has no input, unless that is `optional`.
+
+    `overlay` has been through `check_parameters`.
+    """
     params = row.get(PARAMS) or {}
     if not isinstance(params, dict):
         raise ValueError(f"'{PARAMS}' should be a JSON object")
     if prompt and params.get("input"):
         raise ValueError(f"the row has its own {PARAMS}.input, so no prompt config can be applied to it")
     messages = prompt.render(row) if prompt else params.get("input") or row.get("input")
+    is_all_ours = not params and (prompt or isinstance(messages, str))
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}] if messages.strip() else None
     if messages is None or messages == []:
@@ -107,7 +118,8 @@ def request_of(
             raise ValueError(_no_input(row))
         messages = []
     params = {**params, "input": messages, **overlay}
-    check_parameters(params)
+    if not is_all_ours:
+        check_parameters(params)
     return params
 
 

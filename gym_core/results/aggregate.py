@@ -15,6 +15,7 @@ from gym_core.results.columns import between, bounds_of, order_by, picked
 from gym_core.results.passk import Attempts, Curves
 from gym_core.results.stats import Sample
 from gym_core.results.table import NO_ANSWER, Table, present
+from gym_core.results.task_entries import TaskEntries
 
 MOST_ENTRIES = 10_000
 """Tasks, and repeats, up to which each gets an entry of its own without being asked."""
@@ -30,7 +31,7 @@ def aggregate(table: Table, per_task: bool | None = None) -> Values:
     coverage = _coverage(table, tasks)
     metrics: Values = {}
     if tasks:
-        metrics |= _describe(table, slice(None)) | _across_repeats(table, repeats) | _score_metrics(table)
+        metrics |= _describe(table) | _across_repeats(table, repeats) | _score_metrics(table)
         metrics |= _ratios(table)
         metrics["num_repeats"] = len(table.repeats_seen)
     with_tasks = tasks <= MOST_ENTRIES if per_task is None else per_task
@@ -38,7 +39,7 @@ def aggregate(table: Table, per_task: bool | None = None) -> Values:
     return {
         "agent_metrics": metrics | coverage,
         "key_metrics": _key_metrics(metrics, table.metrics.key) | coverage,
-        "group_level_metrics": (task_entry(table, *task) for task in (table.by_task() if with_tasks else ())),
+        "group_level_metrics": iter(TaskEntries(table) if with_tasks else ()),
         "repeat_level_metrics": (
             _repeat_entry(table, *one, tasks) for one in (repeats.items() if with_repeats else ())
         ),
@@ -47,7 +48,7 @@ def aggregate(table: Table, per_task: bool | None = None) -> Values:
 
 def field_metrics(table: Table) -> Values:
     """The statistics of each field, without the scores."""
-    described = _describe(table, slice(None)) | _across_repeats(table, _Repeats(table))
+    described = _describe(table) | _across_repeats(table, _Repeats(table))
     return described | _coverage(table, len(set(table.task)))
 
 
@@ -83,16 +84,8 @@ def _write(file: BinaryIO, value: Any, newline: bytes) -> None:
         file.write(jsonio.dumps(value))
 
 
-def _describe(table: Table, rows: slice) -> Values:
-    means, others = {}, {}
-    for name, column in table.columns.items():
-        if values := present(column[rows]):
-            sample = Sample(values)
-            means[f"mean/{name}"] = sample.mean
-            others[f"max/{name}"], others[f"min/{name}"] = sample.ordered[-1], sample.ordered[0]
-            others[f"median/{name}"], others[f"std/{name}"] = sample.quantile(0.5), sample.std
-            del values, sample  # Or two columns would be held as Python's floats, at five times their size.
-    return means | others
+def _describe(table: Table) -> Values:
+    return TaskEntries(table).describe(slice(0, len(table)))
 
 
 def _ratios(table: Table) -> Values:
@@ -113,39 +106,6 @@ def _coverage(table: Table, tasks: int) -> Values:
         "coverage/measured_tasks": tasks,
         "coverage/fully_masked_tasks": len(table.masked.keys() - set(table.task)),
     }
-
-
-def task_entry(table: Table, task: int, rows: slice, expected: int | None = None) -> Values:
-    count = rows.stop - rows.start
-    expected = expected or count + table.failed[task]
-    infos = _rollout_infos(table, task, rows)
-    return {
-        "_ng_task_index": task,
-        **_describe(table, rows),
-        "sample": {"agent_ref": {"name": "agent"}},
-        "num_rollouts": count,
-        "expected_num_rollouts": expected,
-        "missing_num_rollouts": expected - count,
-        "reward_profile_completion_pct": 100 * count / expected,
-        "rollout_infos": list(infos) if count <= 100 else infos,
-    }
-
-
-def _rollout_infos(table: Table, task: int, rows: slice) -> Iterator[Values]:
-    repeats = table.repeat[rows]
-    names = ["rollout_id", "_ng_task_index", "_ng_rollout_index", *table.columns]
-    columns: list[Iterable[Any]] = [(f"{task}:{repeat}" for repeat in repeats), itertools.repeat(task), repeats]
-    is_whole = True
-    for name, column in table.columns.items():
-        values = column[rows]
-        is_whole &= not math.isnan(sum(values))
-        columns.append(values if name in table.fractional else map(int if is_whole else _int_or_nan, values))
-    infos = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=False))
-    return infos if is_whole else ({name: one for name, one in info.items() if one == one} for info in infos)
-
-
-def _int_or_nan(value: float) -> float:
-    return int(value) if value == value else value
 
 
 class _Repeats:
@@ -203,10 +163,10 @@ def _score_metrics(table: Table) -> Values:
     metrics = _pass_family(table, scores, None)
     fields_with = Counter(value for values in table.subsets.values() for value in set(values.values()))
     for field, values in table.subsets.items():
-        members = defaultdict(list)
-        for task, rows in table.by_task():
+        members: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        for number, (task, _) in enumerate(table.by_task()):
             if task in values:
-                members[values[task]].append(rows)
+                members[values[task]].append(number)
         for value, tasks in sorted(members.items()):
             family = _pass_family(table, scores, tasks)
             prefix = value if fields_with[value] == 1 else f"{field}={value}"
@@ -214,10 +174,11 @@ def _score_metrics(table: Table) -> Values:
     return metrics
 
 
-def _pass_family(table: Table, scores: "dict[str, array[float]]", subset: list[slice] | None) -> Values:
+def _pass_family(table: Table, scores: "dict[str, array[float]]", subset: Sequence[int] | None) -> Values:
+    """`subset` has the numbers of some of the table's slices."""
     metrics: Values = {}
     per_repeat = {}
-    highest = max(rows.stop - rows.start for rows in subset) if subset else max(table.sizes())
+    highest = max(rows.stop - rows.start for rows in table.slices(subset)) if subset else max(table.sizes())
     for name, column in scores.items():
         curves = Curves(_attempts(table, column, subset), highest)
         every_k = range(1, curves.highest + 1)
@@ -235,10 +196,10 @@ def _pass_family(table: Table, scores: "dict[str, array[float]]", subset: list[s
     return {key: value for key, value in metrics.items() if value is not None} | {"per_sample_aggregate": per_repeat}
 
 
-def _attempts(table: Table, scores: "array[float]", subset: list[slice] | None) -> Iterator[Attempts]:
-    tasks = [subset] * 2 if subset else [table.slices(), table.slices()]
-    answers = map(tuple, map(table.answers.__getitem__, tasks[0])) if table.has_answers else itertools.repeat(())
-    return zip(map(tuple, map(scores.__getitem__, tasks[1])), answers, strict=False)
+def _attempts(table: Table, scores: "array[float]", subset: Sequence[int] | None) -> Iterator[Attempts]:
+    answers = map(tuple, map(table.answers.__getitem__, table.slices(subset)))
+    kept = answers if table.has_answers else itertools.repeat(())
+    return zip(map(tuple, map(scores.__getitem__, table.slices(subset))), kept, strict=False)
 
 
 def _key_metrics(metrics: Values, patterns: Sequence[str]) -> Values:

@@ -1,5 +1,6 @@
 """The files of a profile: NeMo Gym's three, and the tasks that are worth training on."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of
-from gym_core.results.aggregate import Values, field_metrics, repeat_entries, task_entry
+from gym_core.results.aggregate import Values, field_metrics, repeat_entries
 from gym_core.results.profile import RunProfile, TaskProfile
+from gym_core.results.task_entries import TaskEntries
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,11 @@ def training_rows(profile: RunProfile, band: Band) -> Iterator[Row]:
 
 
 def _task_entries(profile: RunProfile) -> Iterator[Values]:
+    entries_of = functools.cache(TaskEntries)
     for environment, row in profile.tasks():
         table, index = environment.table, row["_ng_task_index"]
-        entry = task_entry(
-            table, index, environment.tasks[index].rows, environment.expected[index] - table.masked[index]
-        )
+        expected = environment.expected[index] - table.masked[index]
+        entry = entries_of(table).entry(index, environment.tasks[index].rows, expected)
         entry["rollout_infos"] = list(entry["rollout_infos"])
         sample = row if profile.requested else {name: row[name] for name in (PARAMS, "agent_ref") if name in row}
         numbers = ("_ng_task_index", "_ng_rollout_index", META)

@@ -40,8 +40,10 @@ class Spending:
         meta = row[META]
         calls = meta.get("calls", ())
         self.add_calls(meta["environment"], calls)
-        if not (calls and any("items" in call for call in calls)):
-            self._add_unrecorded(meta["environment"], meta.get("steps"), row.get("response") or {})
+        for call in calls:
+            if "items" in call:  # So the policy's calls are recorded.
+                return
+        self._add_unrecorded(meta["environment"], meta.get("steps"), row.get("response") or {})
 
     def add_calls(self, environment: str, calls: Iterable[Mapping[str, Any]]) -> None:
         """`calls` are in their stored form."""
@@ -49,11 +51,13 @@ class Spending:
             if call["ended"] not in UNANSWERED:
                 counts = self._counts.get((environment, call["role"])) or self._account(environment, call["role"])
                 counts[0] += 1
-                if tokens := call.get("input_tokens", 0) + (output := call.get("output_tokens", 0)):
-                    counts[2] += tokens - output
-                    counts[3] += output
-                    counts[4] += call.get("cached_tokens", 0)
-                    counts[5] += call.get("reasoning_tokens", 0)
+                given, made = call.get("input_tokens", 0), call.get("output_tokens", 0)
+                if given or made:
+                    counts[2] += given
+                    counts[3] += made
+                    if "cached_tokens" in call or "reasoning_tokens" in call:
+                        counts[4] += call.get("cached_tokens", 0)
+                        counts[5] += call.get("reasoning_tokens", 0)
                 else:
                     counts[1] += 1
 

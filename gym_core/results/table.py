@@ -100,8 +100,10 @@ class Table:
         slices = self.slices()
         return zip(map(self.task.__getitem__, self._bounds[:-1]), slices, strict=True)
 
-    def slices(self) -> Iterator[slice]:
-        return between(self._sorted_bounds())
+    def slices(self, numbers: Iterable[int] | None = None) -> Iterator[slice]:
+        """Those of `by_task`, or with `numbers` only some of them."""
+        bounds = self._sorted_bounds()
+        return between(bounds) if numbers is None else (slice(bounds[at], bounds[at + 1]) for at in numbers)
 
     def sizes(self) -> "array[int]":
         """The number of rollouts in each of the `slices`."""

@@ -73,15 +73,22 @@ def to_row(rollout: Rollout, position: int, attempt: int, secrets: Collection[st
         "position": position,
         "stop_reason": rollout.stop_reason,
         "steps": rollout.steps,
-        "seconds": {name: round(getattr(timing, name), 6) for name in ("queued", "model", "tools", "grader")},
+        "seconds": {  # To the microsecond. Given a number of digits, `round` goes through a decimal string.
+            "queued": round(timing.queued * 1e6) / 1e6,
+            "model": round(timing.model * 1e6) / 1e6,
+            "tools": round(timing.tools * 1e6) / 1e6,
+            "grader": round(timing.grader * 1e6) / 1e6,
+        },
     }
     if rollout.calls:
-        meta["calls"] = [stored_call(call) for call in rollout.calls]
+        meta["calls"] = list(map(stored_call, rollout.calls))
     if verdict:
-        row |= {"reward": verdict.reward, "mask_sample": verdict.masked, "failure_kind": None, "failure_reason": None}
+        row["reward"], row["mask_sample"] = verdict.reward, verdict.masked
+        row["failure_kind"] = row["failure_reason"] = None
         if verdict.components:
             row["reward_components"] = verdict.components
-        row |= without(verdict.details, secrets)
+        if verdict.details:
+            row |= without(verdict.details, secrets)
         meta["details"] = list(verdict.details)
     else:
         assert rollout.failure
@@ -125,12 +132,13 @@ def response_on_the_wire(rollout: Rollout, params: Row) -> Row:
         "parallel_tool_calls": params.get("parallel_tool_calls", True),
         "tool_choice": params.get("tool_choice", "auto"),
         "tools": params.get("tools", []),
-    } | rollout.response.to_dict()
+    }
+    response |= rollout.response.to_dict()
     response["output"] = [
         {"id": f"{item.get('call_id')}_output", "status": "completed", **item}
         if item.get("type") == "function_call_output"
         else item
-        for item in rollout.response.output
+        for item in response["output"]
     ]
     if rollout.stop_reason not in ("completed", "failed"):
         reason = _WIRE_REASONS.get(rollout.stop_reason)
@@ -169,7 +177,8 @@ def _failure(failure: Failure, secrets: Collection[str]) -> Row:
 def details_of(row: Mapping[str, Any]) -> Row:
     """The fields that the grader returned. NeMo Gym's rows hold no others."""
     if META in row:
-        return {name: row[name] for name in row[META].get("details", ())}
+        names = row[META].get("details")
+        return {name: row[name] for name in names} if names else {}
     return {name: value for name, value in fields_of(row).items() if name not in RESERVED}
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from gym_core.datasets.read import Row
 
-_TEXT_FIELDS = (
-    *("text", "content", "output_text", "answer", "refusal"),
+_OTHER_TEXTS = (
+    *("content", "output_text", "answer", "refusal"),
     *("summary", "reasoning", "reasoning_content", "encrypted_content"),
 )
 
@@ -63,11 +63,13 @@ class Evidence:
 
 
 def has_text(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(has_text(value[name]) for name in _TEXT_FIELDS if name in value)
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
     if isinstance(value, list):
         return any(map(has_text, value))
-    return isinstance(value, str) and bool(value) and not value.isspace()
+    if isinstance(value, dict):
+        return has_text(value.get("text")) or any(has_text(value[name]) for name in _OTHER_TEXTS if name in value)
+    return False
 
 
 def transcript_tokens(row: Row) -> tuple[int | None, int | None]:

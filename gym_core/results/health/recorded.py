@@ -13,21 +13,22 @@ def plain_tokens(row: Row) -> tuple[int, int, int, int] | None:
     Nearly every row of a run is one, and this tells so without building its evidence.
     """
     meta, response = row[META], row["response"]
-    said = [item for item in response["output"] if from_model(item)]
+    said = list(filter(from_model, response["output"]))
     end = steps = prompt = completion = other_prompt = other_completion = 0
     for call in meta["calls"]:
-        if call["ended"] != "completed" or not call.get("output_tokens") or "input_tokens" not in call:
+        given, made = call.get("input_tokens"), call.get("output_tokens")
+        if call["ended"] != "completed" or not made or given is None:
             return None
         if items := call.get("items"):
             end += items
             if end > len(said) or not _is_answer(said[end - 1]):
                 return None
             steps += 1
-            prompt += call["input_tokens"]
-            completion += call["output_tokens"]
+            prompt += given
+            completion += made
         elif items is None:
-            other_prompt += call["input_tokens"]
-            other_completion += call["output_tokens"]
+            other_prompt += given
+            other_completion += made
         else:
             return None
     usage = response.get("usage")
