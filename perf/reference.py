@@ -60,13 +60,18 @@ def bare(url, rollouts):
         return measure(command, Path(folder), rollouts)
 
 
+def run_command(url, folder, rollouts, repeats):
+    """Write the tasks, and return the command that runs them in `folder`."""
+    with (folder / "tasks.jsonl").open("w") as tasks:
+        for number in range(rollouts // repeats):
+            print(json.dumps({"input": f"What is the weather in city {number}?", "answer": "cold"}), file=tasks)
+    gym = [Path(sys.executable).with_name("gym"), "eval", "run", "--model-url", url, "--num-repeats", repeats]
+    return [*gym, "-i", "tasks.jsonl", "-o", "out.jsonl"]
+
+
 def ours(url, rollouts, *flags, repeats=1):
     with tempfile.TemporaryDirectory() as folder:
-        with Path(folder, "tasks.jsonl").open("w") as tasks:
-            for number in range(rollouts // repeats):
-                print(json.dumps({"input": f"What is the weather in city {number}?", "answer": "cold"}), file=tasks)
-        gym = [Path(sys.executable).with_name("gym"), "eval", "run", "--model-url", url, "--num-repeats", repeats]
-        return measure([*gym, "-i", "tasks.jsonl", "-o", "out.jsonl", *flags], Path(folder), rollouts)
+        return measure([*run_command(url, Path(folder), rollouts, repeats), *flags], Path(folder), rollouts)
 
 
 def medians(contenders, rounds):
