@@ -1,10 +1,12 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Whole files: writing one so that it appears at once or not at all, and hashing one."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @contextmanager
@@ -20,3 +22,14 @@ def replacing(path: Path, durably: bool = True) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, durably: bool = True) -> None:
+    """Indented, for people to read."""
+    with replacing(path, durably) as file:
+        file.write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

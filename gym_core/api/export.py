@@ -1,8 +1,6 @@
 """Running an exporter: its options, a result that is whole or absent, and the receipt."""
 
-import hashlib
 import inspect
-import json
 import logging
 import os
 import tempfile
@@ -19,7 +17,7 @@ from gym_core.api.selection import load_class
 from gym_core.config.trees import Tree
 from gym_core.contracts.exporter import Exporter
 from gym_core.errors import GymError, UsageError
-from gym_core.files import replacing
+from gym_core.files import sha256_of, write_json
 from gym_core.masking import masked, secrets_in
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.importing import import_problem
@@ -55,15 +53,13 @@ class Export:
         target = target_of(run, name, suffix, output)
         receipt_file = run.path.with_name(f"{run.path.stem}_{name}_export_done")
         earlier = _read_receipt(receipt_file)
-        with run.path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
         receipt = {
             "format_version": RECEIPT_VERSION,
             "gym_core_version": __version__,
             "exporter": self._entry.name,
             "options": self._shown(self._exporter.config.model_dump()),
             "rollouts": str(run.path.resolve()),
-            "rollouts_sha256": digest,
+            "rollouts_sha256": sha256_of(run.path),
             "output": target and str(target),
         }
         if target:
@@ -79,8 +75,7 @@ class Export:
                 result = self._call(run, Path(scratch))
         receipt |= {"exported_at": now(), "result": result}
         try:
-            with replacing(receipt_file) as file:
-                file.write(json.dumps(receipt, indent=2).encode() + b"\n")
+            write_json(receipt_file, receipt)
         except OSError as error:  # Someone else's run, say. The export itself is complete.
             log.warning("Cannot write the receipt %s: %s.", receipt_file, error.strerror)
         return receipt

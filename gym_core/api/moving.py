@@ -1,6 +1,5 @@
 """Changing what a storage holds: `gym dataset upload`, `rm` and `migrate`."""
 
-import hashlib
 import logging
 import tempfile
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from gym_core.api.storages import Place, Remote
 from gym_core.contracts.splits import splits_by_name
 from gym_core.datasets.read import read_placed
 from gym_core.errors import GymError
+from gym_core.files import sha256_of
 from gym_core.masking import masked
 
 log = logging.getLogger(__name__)
@@ -77,13 +77,15 @@ def copy_verified(
         log.info("Reading the copy back, to compare checksums")
         verified = {}
         for name in dict.fromkeys([*sent, *earlier]):
-            verified[name] = _sha256(remote.download(copy, name, back))
+            verified[name] = sha256_of(remote.download(copy, name, back))
             back.unlink()
         kept = f"Nothing was deleted from {origin.name}"
         for name, path in sent.items():
-            if verified[name] != _sha256(path):
+            if verified[name] != sha256_of(path):
                 raise GymError(f"The copy of {name} at {facts['address']} has another checksum. {kept}. Try again.")
-        if lost := [origin.address(one) for one, path in originals.values() if _sha256(path) not in verified.values()]:
+        if lost := [
+            origin.address(one) for one, path in originals.values() if sha256_of(path) not in verified.values()
+        ]:
             raise GymError(
                 f"The upload to {facts['address']} worked. {kept}, since there is no copy of {', '.join(lost)}. "
                 "Migrate without --input to move every file, or delete them with gym dataset rm."
@@ -96,8 +98,3 @@ def remove_unchanged(remote: Remote, dataset: str, held: Mapping[str, Mapping[st
     if holdings(remote, dataset) != held:
         raise GymError(f"{remote.address(Place(dataset))} has changed since it was copied, so it is kept. Try again.")
     remove(remote, dataset)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

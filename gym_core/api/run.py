@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from gym_core.api.budget import OUTSIDE_ROWS
+from gym_core.api.hiring import build_executor, crew_of
 from gym_core.api.plan import Plan
 from gym_core.api.starting import make_plan, running
 from gym_core.api.stops import RunStopped
 from gym_core.api.tally import Tally
-from gym_core.api.workers import build_executor, crew_of
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
 from gym_core.errors import GymError

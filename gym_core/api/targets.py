@@ -1,6 +1,5 @@
 """The plan of a run that is given a TARGET, such as a folder of tasks, in place of an environment and a task file."""
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -18,7 +17,7 @@ from gym_core.contracts.sandbox import Machine
 from gym_core.contracts.task_source import TaskSet, TaskSource
 from gym_core.datasets.picking import Picker
 from gym_core.errors import GymError, UsageError
-from gym_core.files import replacing
+from gym_core.files import replacing, write_json
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import SELECTORS
 
@@ -96,8 +95,7 @@ class TargetPlan(Plan):
 
     def write_beside(self) -> None:
         skipped = [{"task_id": name, "reason": reason} for name, reason in self._target.unloadable.items()]
-        with replacing(self._skipped_file) as file:
-            file.write(json.dumps({"format_version": SKIPPED_VERSION, "skipped": skipped}, indent=2).encode() + b"\n")
+        write_json(self._skipped_file, {"format_version": SKIPPED_VERSION, "skipped": skipped})
         with replacing(self._tasks_file) as file:
             file.writelines(map(jsonio.dump_line, self._target.rows.values()))
 

@@ -17,9 +17,9 @@ from typing import Any
 import uvloop
 
 from gym_core import jsonio
+from gym_core.api.hiring import versions
 from gym_core.api.lineup import Lineup
 from gym_core.api.starting import running
-from gym_core.api.workers import versions
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import CORES

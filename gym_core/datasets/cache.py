@@ -11,7 +11,7 @@ from gym_core.contracts.benchmark import SourceFile
 from gym_core.datasets.fetch import checksum
 from gym_core.datasets.read import format_suffix
 from gym_core.errors import GymError
-from gym_core.files import replacing
+from gym_core.files import write_json
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,5 @@ class Slot:
         self._folder.mkdir(parents=True, exist_ok=True)
         file = copy.file.replace(self._folder / f"source-{copy.sha256[:12]}{format_suffix(copy.file.name)}")
         record = {"format_version": FORMAT_VERSION, "file": file.name, "sha256": copy.sha256, "source": copy.source}
-        with replacing(self._folder / _RECORDS[copy.pinned]) as out:
-            out.write(json.dumps(record, indent=2).encode())
+        write_json(self._folder / _RECORDS[copy.pinned], record)
         return replace(copy, file=file)

@@ -1,6 +1,5 @@
 """Taking the plugins of the search roots to a machine that does not have them."""
 
-import hashlib
 import io
 import os
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from gym_core.errors import GymError
+from gym_core.files import sha256_of
 from gym_core.registry.entry import Plugin
 
 MOST_BYTES = 100 * 2**20
@@ -64,4 +64,4 @@ def _files(folder: Path, results: Collection[Path]) -> Iterator[Path]:
 
 
 def _hash(file: str) -> str | None:
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else None
+    return sha256_of(Path(file)) if Path(file).is_file() else None

@@ -16,7 +16,7 @@ from typing import Any
 from gym_core.contracts.context import STOPWATCH, waiting
 from gym_core.contracts.sandbox import usable_cores
 from gym_core.errors import GymError, WorkerKilled
-from gym_core.run import worker
+from gym_core.run import pooled
 
 _SLOW_SECONDS = 0.5
 _MOST_PLACES = 16
@@ -78,7 +78,7 @@ class Pool:
         if self._loop and self._loop is not asyncio.get_running_loop():  # `asyncio.run` inside a plain method.
             relayed = asyncio.run_coroutine_threadsafe(self.call(function, arguments, seconds), self._loop)
             return await asyncio.wrap_future(relayed)
-        message = worker.frame((sys.path, pickle.dumps((function, arguments)), seconds))
+        message = pooled.frame((sys.path, pickle.dumps((function, arguments)), seconds))
         ticket = _Ticket()
         try:
             await ticket.move_to(self._quick)
@@ -90,10 +90,10 @@ class Pool:
                 state, value = await self._exchange(message, seconds, ticket)
         finally:
             ticket.release()
-        if state == worker.RETURNED:
+        if state == pooled.RETURNED:
             return value
         if isinstance(value, MemoryError):
-            raise WorkerKilled(f"out of memory at {worker.MEMORY_BYTES >> 30} GB")
+            raise WorkerKilled(f"out of memory at {pooled.MEMORY_BYTES >> 30} GB")
         raise value
 
     async def close(self) -> None:
@@ -111,7 +111,7 @@ class Pool:
                 async with asyncio.timeout(_IMPORT_SECONDS):
                     outcome = await _receive(process.stdout, await process.stdout.readexactly(8))
             taken.start_seconds = max(taken.start_seconds, time.monotonic() - sent)
-            if outcome[0] == worker.BEGUN:
+            if outcome[0] == pooled.BEGUN:
                 outcome = await self._await_outcome(process.stdout, seconds, ticket, taken.start_seconds)
         except BaseException as error:
             await _kill(process)
@@ -150,7 +150,7 @@ class Pool:
             if (idle := self._idle.pop()).process.returncode is None:
                 return idle
         # Its own session keeps Ctrl-C from it, which would look like a death on the function's account.
-        command = (sys.executable, "-P", worker.__file__)
+        command = (sys.executable, "-P", pooled.__file__)
         return _Worker(await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, start_new_session=True))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from gym_core.contracts.context import EPISODE, STOPWATCH, EpisodeId, Stopwatch, waiting
 from gym_core.contracts.model import Model
+from gym_core.run.pooled import portable
 from gym_core.run.threads import Threads
 from gym_core.run.wire import Wire
-from gym_core.run.worker import portable
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 

@@ -5,7 +5,7 @@ import pickle
 from typing import Any
 
 from gym_core.contracts.executor import Channel
-from gym_core.run.worker import frame
+from gym_core.run.pooled import frame
 
 Message = tuple[Any, ...]
 """A word for its kind, and then its arguments."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gym_core import jsonio
 from gym_core.errors import GymError
-from gym_core.files import replacing
+from gym_core.files import write_json
 
 FORMAT_VERSION = 1
 """Of the record, and with it of the `_gym` block in the run's rows."""
@@ -44,8 +44,7 @@ class Record(BaseModel):
             raise GymError(f"{path} is not a run record, or is damaged.") from None
 
     def write(self, path: Path) -> None:
-        with replacing(path) as file:
-            file.write(json.dumps(self.model_dump(), indent=2).encode() + b"\n")
+        write_json(path, self.model_dump())
 
 
 def now() -> str:

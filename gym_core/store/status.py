@@ -1,11 +1,10 @@
 """The status file: how far a run has come, for those who can neither ask it nor wait for a pass over its rows."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gym_core.files import replacing
+from gym_core.files import write_json
 from gym_core.store.record import now
 
 FORMAT_VERSION = 1
@@ -29,5 +28,4 @@ def write_status(path: Path, status: str, shard: str | None, standings: Mapping[
         for name, one in standings.items()
     }
     fields = {"format_version": FORMAT_VERSION, "status": status, "updated_at": now(), "shard": shard}
-    with replacing(path, durably=status != "running") as file:
-        file.write(json.dumps(fields | {"agents": agents}, indent=2).encode() + b"\n")
+    write_json(path, fields | {"agents": agents}, durably=status != "running")
