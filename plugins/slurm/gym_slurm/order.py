@@ -16,8 +16,8 @@ class Pool(Block):
     partition: Line | None = None
     nodes: Count = 1
     ntasks_per_node: Count = 1
-    gpus_per_node: int | None = Field(None, ge=0)
-    extra_args: Options = Field({})
+    gpus_per_node: int | None = Field(default=None, ge=0)
+    extra_args: Options = Field(default={})
 
 
 class Compute(Block):
@@ -25,8 +25,8 @@ class Compute(Block):
     account: Line | None = None
     hostname: Hostname | None = None
     walltime: Duration | None = None
-    node_pools: dict[Name, Pool] = Field({})
-    extra_args: Options = Field({})
+    node_pools: dict[Name, Pool] = Field(default={})
+    extra_args: Options = Field(default={})
 
     @model_validator(mode="after")
     def _check_pools_agree(self) -> Self:
@@ -55,14 +55,14 @@ class Compute(Block):
 
 
 class Budget(Block):
-    max_retries: int = Field(3, ge=0)
+    max_retries: int = Field(default=3, ge=0)
     max_walltime: Duration | None = None
 
 
 class Benchmark(Block):
-    prepare: dict[str, Any] = Field({})
-    run: dict[str, Any] = Field({})
-    command: str | None = Field(None, min_length=1)
+    prepare: dict[str, Any] = Field(default={})
+    run: dict[str, Any] = Field(default={})
+    command: str | None = Field(default=None, min_length=1)
     resumable: Budget | bool = False
 
     @model_validator(mode="after")
@@ -89,8 +89,8 @@ class Driver(Block):
     policy_model: str | None = None
     policy_host: Line = "localhost"
     policy_model_type: str = "openai_model"
-    env: Variables = Field({})
-    mounts: list[Mount] = Field([])
+    env: Variables = Field(default={})
+    mounts: list[Mount] = Field(default=[])
     benchmarks: dict[Name, Benchmark] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -107,11 +107,11 @@ class Job(Block):
 
 
 class Order(Block):
-    services: dict[Name, AnyService] = Field({})
+    services: dict[Name, AnyService] = Field(default={})
     compute: dict[Name, Compute] = Field(min_length=1, max_length=1)
     driver: Driver
     job: Job
-    otel: dict[str, Any] = Field({}, exclude=True)
+    otel: dict[str, Any] = Field(default={}, exclude=True)
     """Accepted, and not acted on."""
 
     @property

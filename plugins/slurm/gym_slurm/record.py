@@ -36,7 +36,7 @@ class BenchmarkJob(BaseModel):
     error: str | None = None
     shards: int | None = None
     join_job_id: str | None = None
-    earlier_job_ids: list[str] = Field([])
+    earlier_job_ids: list[str] = Field(default=[])
     has_command: bool = False
 
 
@@ -56,7 +56,7 @@ class Record(BaseModel):
     hostname: Hostname | None
     run_dir: str
     benchmarks: list[BenchmarkJob]
-    variables: dict[Name, Name] = Field({})
+    variables: dict[Name, Name] = Field(default={})
     """For each variable that the job needs, the one of the submitting shell that gives it."""
 
     @classmethod

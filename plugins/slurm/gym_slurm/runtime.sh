@@ -13,13 +13,14 @@ stored() { if [[ -f $GYM_OUTPUT/rollouts.jsonl ]]; then wc -c <"$GYM_OUTPUT/roll
 
 # begin STATE_FILE: take up the budgets where the last attempt left them, and find the nodes.
 begin() {
-  local place=0 address
+  local place address
   state=$1 failures=0 seconds=0 stored_before=$(stored)
   if [[ -f $state ]]; then source "$state"; fi
   note started
   mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
   for place in "${!nodes[@]}"; do
-    read -r address _ < <(getent ahostsv4 "${nodes[place]}")
+    [[ $(scontrol show node "${nodes[place]}") =~ NodeAddr=([^[:space:]]+) ]]
+    read -r address _ < <(getent ahostsv4 "${BASH_REMATCH[1]:-${nodes[place]}}")
     export "GYM_NODE_$place=${nodes[place]}" "GYM_ADDRESS_$place=$address"
   done
   export HEAD_NODE_IP=$GYM_ADDRESS_0
@@ -57,10 +58,10 @@ vacant() {
 
 # await NAME SECONDS HOST PORT PATH
 await() {
-  local until=$((SECONDS + $2))
+  local deadline=$((SECONDS + $2))
   until answers "${@:3}"; do
     keep_watch
-    if ((SECONDS > until)); then finish failed "$1 was not healthy within $2 s. See logs/$1-$job.log."; fi
+    if ((SECONDS > deadline)); then finish failed "$1 was not healthy within $2 s. See logs/$1-$job.log."; fi
   done
   say "$1 is healthy."
 }
@@ -84,16 +85,16 @@ drive() {
   case $status in
     0) finish finished 'Finished.' ;;
     2) finish refused "The driver refused its settings. See logs/driver-$job.log." ;;
-    *) sleep 1; finish "${ending:-failed}" "The driver ended with status $status. See logs/driver-$job.log." ;;
+    *) finish "${ending:-failed}" "The driver ended with status $status. See logs/driver-$job.log." ;;
   esac
 }
 
 # A SIGTERM to srun would kill the step outright, so Slurm is asked to deliver it.
 stop_driver() {
-  local step until=$((SECONDS + grace))
+  local step deadline=$((SECONDS + grace))
   step=$(squeue --noheader --steps --jobs="$job" --format='%i %j' | awk '$2 == "driver" { print $1 }')
   if [[ $step ]]; then scancel --signal=TERM "$step"; else kill "$driver"; fi
-  while kill -0 "$driver" && ((SECONDS < until)); do sleep 0.2; done
+  while kill -0 "$driver" && ((SECONDS < deadline)); do sleep 0.2; done
 } 2>/dev/null
 
 # finish OUTCOME MESSAGE: Slurm ends the services along with the job.
@@ -101,6 +102,10 @@ finish() {
   local outcome=$1
   say "$2"
   if [[ $driver ]]; then stop_driver; fi
+  # After scancel, a step may end before our own SIGTERM comes, and a requeue would bring the job back.
+  if [[ $outcome != finished && $(squeue --noheader --jobs="$job" --format=%T) == @(COMPLETING|CANCELLED|PENDING) ]]; then
+    outcome=cancelled
+  fi
   if [[ $outcome == timeout && $(stored) -le ${stored_before:-0} ]]; then
     say 'Nothing was stored in this attempt, so it counts as a failure.'
     outcome=failed

@@ -8,7 +8,7 @@ from gym_slurm.fields import Arguments, Block, Count, Line, Mount, Name, Port, V
 
 
 class HealthCheck(Block):
-    path: str = Field("/health", pattern=r"^/\S*$")
+    path: str = Field(default="/health", pattern=r"^/\S*$")
     port: Port | None = None
     timeout_seconds: Count = 1800
 
@@ -18,8 +18,8 @@ class Service(Block):
     placement: str | None = None
     node_pool: str | None = None
     health_check: HealthCheck | None = None
-    env: Variables = Field({})
-    mounts: list[Mount] = Field([])
+    env: Variables = Field(default={})
+    mounts: list[Mount] = Field(default=[])
     pre_command: str = ""
     port: Port = 8000
 
@@ -86,10 +86,10 @@ class Disaggregated(ModelService):
 class Ray(Service):
     type: Literal["ray"]
     port: Port = 6379
-    node_pools: list[Name] = Field([])
-    resources: dict[str, dict[str, float]] = Field({})
-    num_cpus: int | None = Field(None, ge=0)
-    num_gpus: int | None = Field(None, ge=0)
+    node_pools: list[Name] = Field(default=[])
+    resources: dict[str, dict[str, float]] = Field(default={})
+    num_cpus: int | None = Field(default=None, ge=0)
+    num_gpus: int | None = Field(default=None, ge=0)
     extra_args: Arguments = ""
 
     @model_validator(mode="after")

@@ -64,7 +64,7 @@ def submit(
         for file, text in writer.of(job.benchmark, job.job_dir).items()
     }
     record.variables, variables = vault.sources, vault.values()
-    if run_words and is_here and not (order.services or order.driver.env or order.driver.gym_install):
+    if run_words and is_here and _is_plain(order):
         _validate(run_words, variables)
     if dry_run:
         listing = "\n".join(f"# ==> {host.place(path)} <==\n{text}" for path, text in scripts.items())
@@ -106,12 +106,18 @@ def _check_settings(order: Order, vault: Vault) -> None:
         Configuration({}, [word for word in words if word.startswith("+") and not word.startswith("+_")])
 
 
+def _is_plain(order: Order) -> bool:
+    """Whether its runs need nothing that only the job will have, and are of a kind that `gym env validate` checks."""
+    unchecked = any(one.prepare or one.run.keys() & {"target", "no_serve"} for one in order.driver.benchmarks.values())
+    return not (unchecked or order.services or order.driver.env or order.driver.gym_install)
+
+
 def _validate(words: Sequence[str], variables: Mapping[str, str]) -> None:
     """A run that will see what this process sees is checked now, not after its wait in the queue."""
     command = [sys.executable, "-P", "-m", "gym_core", "env", "validate", *words]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise GymError((done.stdout + done.stderr).strip().removeprefix("Error: "))
+        raise GymError(done.stdout.strip() or re.split("(?m)^Error: ", done.stderr)[-1].strip())
 
 
 def _record(order: Order, host: Host, shards: int | None) -> Record:
