@@ -1,5 +1,7 @@
 import datetime
 import json
+import subprocess
+import sys
 from pathlib import Path
 from types import MappingProxyType
 
@@ -59,3 +61,13 @@ def test_what_cannot_be_json_is_a_value_error():
         jsonio.loads("[" * 100_000)
     with pytest.raises(ValueError, match="thousands of digits"):
         jsonio.loads("9" * 5000)
+
+
+@pytest.mark.parametrize("char", "\x85\u2028\u2029")
+def test_a_unicode_line_break_is_escaped(char):
+    assert jsonio.dump_line(char) == json.dumps(char).encode() + b"\n"
+
+
+def test_writing_a_path_does_not_import_numpy():
+    code = "import pathlib, sys, gym_core.jsonio as j; j.dumps(pathlib.Path()); print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,6 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from gym_core import Environment, GymError, Verdict, read_rows
+from gym_core.config.settings import Settings
+from gym_core.datasets.materialize import Destination, Materializer, Source
 
 
 def tasks(letters):
@@ -41,6 +43,15 @@ def test_a_limit_ends_an_endless_source(run):
 def test_rows_may_bring_their_task_index(run):
     rows = [{"input": letter, "_ng_task_index": index} for letter, index in zip("abc", (70, 5, 70), strict=True)]
     assert order(run(rows)) == "a70:0 b5:0 c70:1"
+
+
+@pytest.mark.parametrize("indices", [(0, 0, 1), (1, 1, 0), (0, 0, 7)])
+def test_a_task_with_its_own_index_has_its_own_number_of_repeats(indices):
+    materializer = Materializer(Settings(num_repeats=2), None)
+    target = Destination(name="any", agent_ref="any", schema=None, prompt=None, repeats=1)
+    rows = [("row", {"input": "a", "_ng_task_index": index}) for index in indices]
+    assert len(list(materializer.lines([Source("The input", rows, lambda row: target)]))) == 6
+    assert [materializer.repeats_of(("any", index)) for index in indices] == [4, 4, 2]
 
 
 def test_materialized_inputs_can_be_run_again(run):
@@ -106,6 +117,8 @@ def test_a_schema_parses_fields_wherever_they_stand(run):
         ({"input": [{"role": "user"}]}, "message 1 needs a 'content'"),
         ({"input": "b", "_ng_task_index": 1}, "only some rows have '_ng_task_index'"),
         ({"input": "b", "_ng_task_index": "1"}, "should be a whole number"),
+        ({"input": "b", 1: 2}, "with string keys"),
+        ({"input": "b", "responses_create_params": {"top_p": 2}}, "'top_p'"),
         ({"responses_create_params": "b"}, "should be a JSON object"),
         ({"responses_create_params": {"input": "b", "max_tokens": 5}}, "Did you mean 'max_output_tokens'"),
         ({"responses_create_params": {"input": "b", "temperature": -1}}, "'temperature'"),

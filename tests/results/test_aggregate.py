@@ -1,9 +1,11 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 from gym_core import Metrics, read_rows
+from gym_core.results import passk
 from gym_core.results.aggregate import aggregate, write_aggregate
 from gym_core.results.table import Table
 
@@ -113,3 +115,19 @@ def test_many_repeats_of_one_task():
     entry = written(row(0, n, float(n == 0)) for n in range(2000))
     has(entry["agent_metrics"], {"pass@1000/accuracy": 50, "pass@1500/accuracy": None, "pass@2000/accuracy": 100})
     assert len(entry["group_level_metrics"][0]["rollout_infos"]) == 2000
+
+
+def test_scores_do_not_depend_on_how_many_tasks_are_held_at_once(monkeypatch):
+    rng = random.Random(0)
+    answers = {(task, repeat): rng.choice("aabc") for task in range(200) for repeat in range(rng.randint(1, 6))}
+    rows = [row(*key, float(answer == "a"), extracted_answer=answer) for key, answer in answers.items()]
+    at_once = leaves(written(rows)["agent_metrics"])
+    monkeypatch.setattr(passk, "_MOST_HELD", 150)
+    assert leaves(written(rows)["agent_metrics"]) == pytest.approx(at_once)
+
+
+def test_a_lone_rollout_is_its_tasks_every_statistic():
+    alone, other = written([row(0, 0, 0.5, steps=3), row(1, 0, 1.0)])["group_level_metrics"]
+    has(alone, {"mean/steps": 3, "max/steps": 3, "min/steps": 3, "median/steps": 3, "std/steps": 0})
+    assert json.dumps(alone["rollout_infos"][0]).endswith('"reward": 0.5, "steps": 3}')
+    assert "steps" not in json.dumps(other)
