@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -161,12 +161,9 @@ def _score_metrics(table: Table) -> Values:
     if table.has_answers:
         scores["no_answer"] = array("d", (answer == NO_ANSWER for answer in table.answers))
     metrics = _pass_family(table, scores, None)
-    fields_with = Counter(value for values in table.subsets.values() for value in set(values.values()))
-    for field, values in table.subsets.items():
-        members: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
-        for number, (task, _) in enumerate(table.by_task()):
-            if task in values:
-                members[values[task]].append(number)
+    subsets = {field: table.members(field) for field in table.subsets}
+    fields_with = Counter(itertools.chain(*subsets.values()))
+    for field, members in subsets.items():
         for value, tasks in sorted(members.items()):
             family = _pass_family(table, scores, tasks)
             prefix = value if fields_with[value] == 1 else f"{field}={value}"

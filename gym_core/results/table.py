@@ -3,9 +3,8 @@
 import itertools
 import math
 import operator
-import sys
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -32,8 +31,10 @@ class Table:
         self.answers = array("q")
         """A hash of each extracted answer, or `NO_ANSWER`."""
         self.has_answers = False
-        self.subsets: dict[str, dict[int, str]] = {name: {} for name in metrics.subsets}
-        """For each subset field, the value of each task."""
+        self.subsets: dict[str, dict[str, int]] = {name: {} for name in metrics.subsets}
+        """For each subset field, its values, numbered from 1."""
+        self._subset_of = {name: array("I") for name in metrics.subsets}
+        """The number of each rollout's value, or 0."""
         self.stop_reasons: Counter[str] = Counter()
         self.masked: Counter[int] = Counter()
         self.failed: Counter[int] = Counter()
@@ -71,8 +72,7 @@ class Table:
         for name, values in self.subsets.items():
             metadata = row.get("verifier_metadata")
             value = row.get(name, metadata.get(name) if isinstance(metadata, dict) else None)
-            if value not in (None, ""):
-                values[task] = sys.intern(str(value))
+            self._subset_of[name].append(0 if value in (None, "") else values.setdefault(str(value), len(values) + 1))
 
     def append(self, task: int, repeat: int, fields: Mapping[str, Any], answer: Any = None) -> None:
         """Add one measured rollout. Those of its fields that are numbers get a column."""
@@ -105,6 +105,15 @@ class Table:
         bounds = self._sorted_bounds()
         return between(bounds) if numbers is None else (slice(bounds[at], bounds[at + 1]) for at in numbers)
 
+    def members(self, field: str) -> "dict[str, array[int]]":
+        """For each value of a subset field, the numbers of the `slices` whose last rollout with a value has it."""
+        values, column = ["", *self.subsets[field]], self._subset_of[field]
+        members: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        for number, rows in enumerate(self.slices()):
+            if value := next(filter(None, reversed(column[rows])), 0):
+                members[values[value]].append(number)
+        return members
+
     def sizes(self) -> "array[int]":
         """The number of rollouts in each of the `slices`."""
         bounds = self._sorted_bounds()
@@ -112,7 +121,9 @@ class Table:
 
     def _sorted_bounds(self) -> "array[int]":
         if not self._in_order:
-            rearrange([self.task, self.repeat, self.answers, *self.columns.values()], order_by(self.task, self.repeat))
+            columns: list[array[Any]]
+            columns = [self.task, self.repeat, self.answers, *self.columns.values(), *self._subset_of.values()]
+            rearrange(columns, order_by(self.task, self.repeat))
             self._bounds, self._in_order = bounds_of(self.task), True
         return self._bounds
 
