@@ -1,0 +1,77 @@
+"""What a release has stored opens whole in every later one. `store.sh` has made each folder of `stored`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gym_core import StoredRun, read_rollouts
+
+HERE = Path(__file__).parent
+RUN = ("eval", "run", "--model-type", "parrot", "--num-repeats", "2", "--json")
+
+
+@pytest.fixture(autouse=True, params=sorted(one.name for one in (HERE / "stored").iterdir()))
+def sample(request, _isolated, monkeypatch):
+    shutil.copytree(HERE / "stored" / request.param, ".", dirs_exist_ok=True)
+    shutil.copytree(HERE / "plugin", "plugin")
+    monkeypatch.setenv("GYM_CACHE_DIR", "cache")
+
+
+def test_a_run_is_read_whole():
+    run = StoredRun("run")
+    scored = sorted(read_rollouts("run"), key=lambda one: (one.task_index, one.rollout_index))
+    assert [(one.task.answer, one.response.text, one.reward) for one in scored[::2]] == [
+        ("one", "one", 1),
+        ("2", "two", 0),
+    ]
+    first = scored[0]
+    assert (first.verdict.components, first.verdict.details) == ({"short": 1}, {"said": "one"})
+    assert [item["type"] for item in first.response.output] == ["function_call", "function_call_output", "message"]
+    assert (first.steps, first.stop_reason, [call.input_tokens for call in first.calls]) == (2, "completed", [5, 5])
+    failed = [(one.failure.stage, one.failure.message) for one in read_rollouts("run/rollouts_failures.jsonl")]
+    assert failed == [("model", "away")] * 2
+    assert (run.record["summary"]["mean_reward"], len(list(run.inputs()))) == (0.5, 6)
+    assert run.metrics("echo").scores == {"accuracy": "reward"}
+
+
+def test_a_run_resumes_and_its_receipt_holds_until_then(gym):
+    assert "already sent" in gym("eval", "export", "counter", "run", status=1).stderr
+    before = Path("run/rollouts.jsonl").read_bytes()
+    summary = json.loads(gym(*RUN, "--environment", "echo", "--output", "run", "--resume").stdout)
+    assert (summary["scored"], summary["usage"]["policy"]["input_tokens"]) == (6, 60)
+    assert Path("run/rollouts.jsonl").read_bytes().startswith(before)
+
+
+def test_a_shard_joins_a_new_one(gym):
+    gym(*RUN, "--environment", "echo", "--shard", "1/2", "--output", "other")
+    joined = json.loads(gym("eval", "aggregate", "shard", "other", "--output", "joined", "--json").stdout)
+    assert (joined["status"], joined["scored"], joined["absent_shards"]) == ("finished", 6, [])
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        ("--benchmark", "echoes"),
+        ("--environment", "echo", "--input", "shelf://words/tasks.jsonl"),
+        ("--environment", "echo", "--input", "collated/train.jsonl"),
+    ],
+)
+def test_prepared_data_runs_with_its_source_away(gym, monkeypatch, tasks):
+    monkeypatch.setenv("AWAY", "1")
+    summary = json.loads(gym(*RUN, *tasks, status=1).stdout)
+    assert (summary["requested"], summary["scored"], summary["mean_reward"]) == (6, 4, 0.5)
+
+
+def test_pulled_tasks_are_not_pulled_again(gym):
+    pulled = gym("dataset", "pull", "file:///tmp/sample/repository", "--name", "pulled", "--json")
+    assert json.loads(pulled.stdout)["tasks"]["greet"]["git_url"] == "file:///tmp/sample/repository"
+
+
+def test_a_job_record_and_its_status_file(gym):
+    status = json.loads(gym("eval", "status", "job", "--json").stdout)
+    [run] = status["runs"]
+    assert status["gym_job_id"].startswith("gym-job-")
+    assert (run["name"], run["status"], run["job_id"]) == ("echo", "finished", "1")
+    assert [(one["expected"], one["completed"]) for one in run["agents"].values()] == [(6, 6)]
