@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gym_core import ModelError, Request, ToolCall, from_model, text_of
+from gym_core import ModelError, ToolCall, from_model, text_of
 
 Block = dict[str, Any]
 
@@ -11,20 +11,24 @@ _DATA_URL = re.compile(r"data:([^;,]+);base64,")
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def to_conversation(request: Request) -> tuple[list[Block], list[dict[str, Any]]]:
-    """The system prompt and the messages. A system message after the first turn is given as the user's."""
-    system = _content(request.instructions or "")
-    messages: list[dict[str, Any]] = []
-    for item in request.input:
-        if item.get("role") in ("system", "developer") and not messages:
-            system += _content(item["content"])
-        elif blocks := _blocks(item):
-            role = "assistant" if from_model(item) else "user"
-            if messages and messages[-1]["role"] == role:
-                messages[-1]["content"] += blocks
-            else:
-                messages.append({"role": role, "content": blocks})
-    return system, messages
+def add_items(messages: list[dict[str, Any]], items: list[dict[str, Any]]) -> None:
+    """The opening system messages become one of that role. One after the first turn is given as the user's."""
+    for item in items:
+        last_role = messages[-1]["role"] if messages else None
+        if item.get("role") in ("system", "developer") and last_role in (None, "system"):
+            role, blocks = "system", _content(item["content"])
+        else:
+            role, blocks = "assistant" if from_model(item) else "user", _blocks(item)
+        if role == last_role:
+            messages[-1]["content"] += blocks
+        elif blocks:
+            messages.append({"role": role, "content": blocks})
+
+
+def take_system(messages: list[dict[str, Any]], instructions: str | None) -> list[Block]:
+    """The system prompt, which is removed from the messages."""
+    opening = messages.pop(0)["content"] if messages and messages[0]["role"] == "system" else []
+    return [*_content(instructions or ""), *opening]
 
 
 def unsupported(what: str) -> ModelError:

@@ -1,5 +1,6 @@
 """The model type: its options, its server, and where it asks for caching."""
 
+import functools
 import logging
 import os
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from pydantic import Field
 from yarl import URL
 
-from gym_anthropic.messages import to_conversation
+from gym_anthropic.messages import add_items, take_system
 from gym_anthropic.parameters import to_parameters
 from gym_anthropic.reply import to_response
+from gym_chat.history import Histories
 from gym_core import Endpoint, EndpointConfig, Model, Request, Response, operational
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,13 @@ class Anthropic(Model):
         if self._endpoint:
             await self._endpoint.close()
 
+    @functools.cached_property
+    def _histories(self) -> Histories:
+        return Histories(add_items)
+
     def _body(self, request: Request) -> dict[str, Any]:
-        system, messages = to_conversation(request)
+        messages = self._histories.converted(request.input)
+        system = take_system(messages, request.instructions)
         body = to_parameters(request.to_dict(), _REQUIRED | self.config.extra_body)
         body |= {"model": self.config.model, "messages": messages} | ({"system": system} if system else {})
         return _cached(body) if self.config.prompt_caching and "cache_control" not in body else body

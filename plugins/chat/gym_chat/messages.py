@@ -16,23 +16,33 @@ def to_messages(
     The `carried` fields of the model's items are copied to its messages.
     """
     messages: list[Message] = []
-    turn: Message | None = None  # The assistant message that adjacent items of the model fold into.
-    for item in request.input:
+    add_items(messages, request.input, reasoning_fields, carried)
+    return instructed(messages, request.instructions)
+
+
+def add_items(
+    messages: list[Message], items: list[dict[str, Any]], reasoning_fields: Sequence[str], carried: Sequence[str]
+) -> None:
+    """Adjacent items of the model fold into one message."""
+    for item in items:
         kind = item.get("type", "message")
         if kind == "function_call_output":
-            turn = None
             messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": _content(item["output"])})
         elif kind == "message" and item["role"] != "assistant":
-            turn = None
             messages.append({"role": item["role"], "content": _content(item["content"])})
         else:
-            if turn is None:
-                turn = {"role": "assistant", "content": ""}
-                messages.append(turn)
-            _fold(turn, kind, item, reasoning_fields)
-            turn.update({name: item[name] for name in carried if name in item})
-    if request.instructions:
-        texts = [request.instructions]
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": ""})
+            _fold(messages[-1], kind, item, reasoning_fields)
+            for name in carried:
+                if name in item:
+                    messages[-1][name] = item[name]
+
+
+def instructed(messages: list[Message], instructions: str | None) -> list[Message]:
+    """The instructions are joined with the opening system messages, since many templates take only one."""
+    if instructions:
+        texts = [instructions]
         while messages and messages[0]["role"] in ("system", "developer"):
             texts.append(_text(messages.pop(0)["content"]))
         messages.insert(0, {"role": "system", "content": "\n\n".join(texts)})
@@ -46,7 +56,10 @@ def to_tools(request: Request) -> list[dict[str, Any]]:
             raise ModelError(
                 f"Tools of type '{spec['type']}' need the Responses API: use --model-type openai.", status=400
             )
-        function = {key: spec[key] for key in ("name", "description", "parameters") if spec.get(key) is not None}
+        function = {}
+        for key in ("name", "description", "parameters"):
+            if (value := spec.get(key)) is not None:
+                function[key] = value
         tools.append({"type": "function", "function": function})
     return tools
 

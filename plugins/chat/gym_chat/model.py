@@ -1,15 +1,18 @@
 """The model type: its options, and the body that it sends."""
 
+import functools
 import json
 import logging
 import os
 import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from gym_chat.capture import Capture
-from gym_chat.messages import Message, to_messages, to_tools
+from gym_chat.history import Histories, Items
+from gym_chat.messages import Message, add_items, instructed, to_tools
 from gym_chat.reply import REASONING_DETAILS, to_response
 from gym_chat.tokens import TOKEN_FIELDS
 from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall, operational
@@ -17,7 +20,7 @@ from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Respo
 log = logging.getLogger(__name__)
 
 _CALL_AS_TEXT = re.compile(r"<\|?tool_call|\[TOOL_CALLS]|<\|python_tag\|>|<function=")
-_SAME = ("temperature", "top_p", "user", "service_tier", "store", "prompt_cache_key", "safety_identifier")
+_SAME = ("user", "service_tier", "store", "prompt_cache_key", "safety_identifier")
 _RESPONSES_ONLY = (
     "background",
     "context_management",
@@ -89,32 +92,52 @@ class Chat(Model):
     async def _open(self, config: Config, ping: dict[str, Any]) -> Endpoint:
         return await Endpoint.open(config, "/chat/completions", model=config.model, ping=ping)
 
-    def _messages(self, request: Request) -> list[Message]:
+    @functools.cached_property
+    def _histories(self) -> Histories:
         config = self.config
         named = {"both": ("reasoning_content", "reasoning"), "none": ()}
         reasoning = named.get(config.reasoning_field, (config.reasoning_field,))
         carried = (*(TOKEN_FIELDS if self._capture else ()), *([REASONING_DETAILS] if reasoning else ()))
-        messages = to_messages(request, reasoning, carried)
-        for message in messages:
-            if message["role"] == "developer" and config.replace_developer_role_with_system:
-                message["role"] = "system"
-            for call in message.get("tool_calls", ()):
-                call["function"]["arguments"] = _acceptable(call["function"]["arguments"])
-        return messages
+        developer = "system" if config.replace_developer_role_with_system else "developer"
+        return Histories(functools.partial(_add_acceptably, reasoning, carried, developer))
+
+    def _messages(self, request: Request) -> list[Message]:
+        return instructed(self._histories.converted(request.input), request.instructions)
 
     def _body(self, request: Request) -> dict[str, Any]:
-        config, params = self.config, request.to_dict()
-        if unsupported := [name for name in _RESPONSES_ONLY if params.get(name)]:
-            raise ModelError(f"'{unsupported[0]}' needs the Responses API: use --model-type openai.", status=400)
-        body = config.extra_body | _from_metadata(request, "extra_body")
-        body |= {name: params[name] for name in _SAME if name in params} | _translated(params)
+        config, tools = self.config, to_tools(request)
+        body, template = config.extra_body.copy(), config.chat_template_kwargs
+        if request.metadata:
+            body |= _from_metadata(request, "extra_body")
+            template = template | _from_metadata(request, "chat_template_kwargs")
+        if (temperature := request.temperature) is not None:
+            body["temperature"] = temperature
+        if (top_p := request.top_p) is not None:
+            body["top_p"] = top_p
         if request.max_output_tokens:
             body[config.max_tokens_field] = request.max_output_tokens
-        if tools := to_tools(request):
-            body |= {"tools": tools} | _tool_settings(params)
-        if template := config.chat_template_kwargs | _from_metadata(request, "chat_template_kwargs"):
+        if request.model_extra:
+            params = request.to_dict()
+            body |= _translated(params) | (_tool_settings(params) if tools else {})
+        if tools:
+            body["tools"] = tools
+        if template:
             body["chat_template_kwargs"] = body.get("chat_template_kwargs", {}) | template
-        return body | config.sampling_overrides | {"model": config.model, "messages": self._messages(request)}
+        body |= config.sampling_overrides
+        body["model"], body["messages"] = config.model, self._messages(request)
+        return body
+
+
+def _add_acceptably(
+    reasoning: Sequence[str], carried: Sequence[str], developer: str, messages: list[Message], items: Items
+) -> None:
+    first = len(messages) - 1 if messages else 0
+    add_items(messages, items, reasoning, carried)
+    for message in messages[first:]:
+        if message["role"] == "developer":
+            message["role"] = developer
+        for call in message.get("tool_calls", ()):
+            call["function"]["arguments"] = _acceptable(call["function"]["arguments"])
 
 
 def _acceptable(arguments: str) -> str:
@@ -135,7 +158,9 @@ def _from_metadata(request: Request, name: str) -> dict[str, Any]:
 
 
 def _translated(params: dict[str, Any]) -> dict[str, Any]:
-    body: dict[str, Any] = {}
+    if unsupported := [name for name in _RESPONSES_ONLY if params.get(name)]:
+        raise ModelError(f"'{unsupported[0]}' needs the Responses API: use --model-type openai.", status=400)
+    body = {name: params[name] for name in _SAME if name in params}
     if effort := params.get("reasoning", {}).get("effort"):
         body["reasoning_effort"] = effort
     if "top_logprobs" in params:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from gym_core import Response, ToolCall, Usage
+from gym_core import Response, ToolCall
 
 REASONING_DETAILS = "reasoning_details"
 """OpenRouter's signed reasoning, which Claude and Gemini need back unchanged after a tool call."""
@@ -22,14 +22,14 @@ def to_response(completion: dict[str, Any], with_logprobs: bool = True) -> Respo
     response = Response.of(
         text,
         reasoning=reasoning if isinstance(reasoning, str) else json.dumps(reasoning),
-        tool_calls=[_call(call) for call in message.get("tool_calls") or ()],
+        tool_calls=[_call(call) for call in calls] if (calls := message.get("tool_calls")) else (),
         incomplete=_CUT_SHORT.get(finish),
         model=completion.get("model") or "",
-        usage=_usage(completion["usage"]) if completion.get("usage") else None,
+        usage=_usage(usage) if (usage := completion.get("usage")) else None,
     )
     if details := message.get(REASONING_DETAILS):
         response.output[0][REASONING_DETAILS] = details
-    if with_logprobs and (logprobs := (choice.get("logprobs") or {}).get("content")):
+    if with_logprobs and choice.get("logprobs") and (logprobs := choice["logprobs"].get("content")):
         for item in response.output:
             if item["type"] == "message":
                 item["content"][0]["logprobs"] = logprobs
@@ -52,13 +52,14 @@ def _call(call: dict[str, Any]) -> ToolCall:
     return ToolCall(name, arguments, str(call["id"])) if call.get("id") else ToolCall(name, arguments)
 
 
-def _usage(usage: dict[str, Any]) -> Usage:
+def _usage(usage: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Usage`, which are checked with those of the response."""
     prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
     reasoning = (usage.get("completion_tokens_details") or usage).get("reasoning_tokens")
-    return Usage(
-        input_tokens=prompt,
-        output_tokens=completion,
-        total_tokens=usage.get("total_tokens") or prompt + completion,
-        input_tokens_details={"cached_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens")},
-        output_tokens_details={"reasoning_tokens": reasoning},
-    )
+    return {
+        "input_tokens": prompt,
+        "output_tokens": completion,
+        "total_tokens": usage.get("total_tokens") or prompt + completion,
+        "input_tokens_details": {"cached_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens")},
+        "output_tokens_details": {"reasoning_tokens": reasoning},
+    }

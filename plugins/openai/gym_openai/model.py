@@ -1,12 +1,14 @@
 """The model type. Requests and replies are already in this API's shapes, so they pass through."""
 
 import contextlib
+import functools
 import json
 import os
 from typing import Any
 
 from pydantic import Field
 
+from gym_chat.history import Histories, Items
 from gym_chat.tokens import TOKEN_FIELDS
 from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall
 
@@ -42,6 +44,15 @@ class OpenAI(Model):
         if self._endpoint:
             await self._endpoint.close()
 
+    @functools.cached_property
+    def _histories(self) -> Histories:
+        dropped = ("reasoning",) if self.config.drop_input_reasoning_items else ()
+
+        def extend(sent: Items, items: Items) -> None:
+            sent += [_acceptable(item) for item in items if item.get("type") not in dropped]
+
+        return Histories(extend)
+
     def _body(self, request: Request) -> dict[str, Any]:
         params = {name: one for name, one in request.to_dict().items() if name not in ("stream", "stream_options")}
         metadata = dict(params.pop("metadata", {}))
@@ -51,8 +62,7 @@ class OpenAI(Model):
             raise ModelError(
                 f"metadata.{' and '.join(_OURS)} should be strings that hold a JSON object.", status=400
             ) from None
-        dropped = ("reasoning",) if self.config.drop_input_reasoning_items else ()
-        params["input"] = [_acceptable(item) for item in request.input if item.get("type") not in dropped]
+        params["input"] = self._histories.converted(request.input)
         optional = {name: one for name, one in (("metadata", metadata), ("chat_template_kwargs", template)) if one}
         return self.config.extra_body | extra | params | optional | {"model": self.config.model}
 

@@ -22,9 +22,12 @@ class History:
         self._forgotten = 0
         self._steps: list[Items] = []
         self._room = math.inf
+        self._gather()
 
     def add(self, step: Items) -> None:
         self._steps.append(step)
+        self._items += step
+        self._size += size_of(step)
         self._fit()
 
     def give_way(self) -> bool:
@@ -43,26 +46,37 @@ class History:
 
     def items(self) -> Items:
         """Between two compactions this only grows, so a server's cache and the token ids stay valid."""
+        return self._items
+
+    def size(self) -> int:
+        return self._size
+
+    def _gather(self) -> None:
+        """After any change but a new step."""
         forgotten = [f"({self._forgotten} before these are left out)"] if self._forgotten else []
         digest = "\n".join([_HEADING, *forgotten, *self._notes])
         opening = [{"type": "message", "role": "user", "content": digest}] if forgotten or self._notes else []
-        return [*opening, *(item for step in self._steps for item in step)]
-
-    def size(self) -> int:
-        return size_of(self.items())
+        self._items: Items = [*opening, *(item for step in self._steps for item in step)]
+        self._size = size_of(self._items)
 
     def compact(self) -> bool:
         """Halve it, as far as can be. False if nothing is left to take away."""
         before = self.size()
-        while len(self._steps) > 1 and sum(map(size_of, self._steps)) > before // 3:
+        in_steps = sum(map(size_of, self._steps))
+        while len(self._steps) > 1 and in_steps > before // 3:
+            in_steps -= size_of(self._steps[0])
             self._notes += _notes_on(self._steps.pop(0))
-        while self._notes and sum(map(len, self._notes)) > before // 6:
-            del self._notes[0]
+        in_notes = sum(map(len, self._notes))
+        while in_notes > before // 6:
+            in_notes -= len(self._notes.pop(0))
             self._forgotten += 1
+        self._gather()
         if self.size() > before * 2 // 3:  # The last step is the bulk of it.
             self._steps = [[_cut_output(item) for item in step] for step in self._steps]
+            self._gather()
         if self.size() > before * 9 // 10 and self._steps:
             self._notes += _notes_on(self._steps.pop())
+            self._gather()
         return self.size() < before
 
 

@@ -1,0 +1,49 @@
+"""Converting a conversation for a server's API: each item once, however often it is sent."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from gym_core import current_episode, from_model
+
+Items = list[dict[str, Any]]
+
+_WORTH_KEEPING = 8  # Fewer items are converted sooner than they are copied.
+_WITH_PARTS = ("content", "summary", "output")
+
+
+class Histories:
+    """Keeps each running episode's last conversation in both forms, and goes on from there if the next extends it."""
+
+    def __init__(self, extend: Callable[[Items, Items], None]) -> None:
+        """`extend(messages, items)` adds items to the messages of those before them. It may change the last message.
+
+        What lies deeper in an item than the parts of its content, it may pass on but must not read.
+        """
+        self._extend = extend
+        self._last: WeakKeyDictionary[object, tuple[Items, Items]] = WeakKeyDictionary()
+
+    def converted(self, items: Items) -> Items:
+        """The list is the caller's. The messages in it are shared with later calls, so do not change them."""
+        messages: Items = []
+        if len(items) < _WORTH_KEEPING or not (episode := current_episode()):
+            self._extend(messages, items)
+            return messages
+        seen, messages = self._last.pop(episode, ([], []))  # Taken out, in case the conversion fails halfway.
+        if items[: len(seen)] != seen:  # Quick, since the copies hold the very same strings.
+            seen, messages = [], []
+        new = [_copy(item) for item in items[len(seen) :]]
+        self._extend(messages, new)
+        seen += new
+        if not from_model(items[-1]):  # Or the rest of that turn would be added to a message that is in use.
+            self._last[episode] = seen, messages
+        return messages.copy()
+
+
+def _copy(item: dict[str, Any]) -> dict[str, Any]:
+    """An agent may edit an old item in place, which must not go unnoticed."""
+    copy = item.copy()
+    for name in _WITH_PARTS:
+        if isinstance(parts := item.get(name), list):
+            copy[name] = [part.copy() if isinstance(part, dict) else part for part in parts]
+    return copy
