@@ -43,8 +43,8 @@ class Stopwatch:
 
     def read(self) -> tuple[float, float]:
         """Seconds worked and seconds waited."""
-        now = self._paused_at if self._pauses else time.monotonic()
-        return max(0.0, now - self._started - self._waited), self._waited
+        worked = (self._paused_at if self._pauses else time.monotonic()) - self._started - self._waited
+        return worked if worked > 0 else 0.0, self._waited
 
 
 @dataclass(slots=True)

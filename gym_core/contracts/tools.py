@@ -80,8 +80,11 @@ class Tool:
         except ValueError as error:
             # Quoted, because servers refuse a conversation that holds the call as it was written.
             raise ToolError(f"Invalid tool call arguments: {error}. You sent: {call.arguments[:500]}") from None
-        extra = {name: value for name, value in (parsed.model_extra or {}).items() if name != "self"}
-        return extra | {self._names[key]: value for key, value in vars(parsed).items()}
+        keywords = dict(parsed.__pydantic_extra__ or ())
+        keywords.pop("self", None)
+        for key, value in parsed.__dict__.items():
+            keywords[self._names[key]] = value
+        return keywords
 
 
 def tools_of(environment: type) -> dict[str, Tool]:

@@ -15,7 +15,7 @@ from gym_core.schema.rollout import POLICY, ModelCall
 
 CALLS: ContextVar[list[ModelCall] | None] = ContextVar("calls", default=None)
 """Those of the running episode."""
-STRAYS: ContextVar[Callable[[str, ModelCall], None] | None] = ContextVar("strays", default=None)
+STRAYS: ContextVar[Callable[[str, ModelCall], object] | None] = ContextVar("strays", default=None)
 """Takes an environment's name and a call that no row will hold: one from another process, or of a stopped episode."""
 
 
@@ -26,10 +26,10 @@ def answered(role: str, started: float, response: Response) -> ModelCall:
         call.ended = str((response.incomplete_details or {}).get("reason") or "incomplete")
     if usage := response.usage:
         call.input_tokens, call.output_tokens = usage.input_tokens, usage.output_tokens
-        if usage.input_tokens_details:
-            call.cached_tokens = _count(usage.input_tokens_details.get("cached_tokens"))
-        if usage.output_tokens_details:
-            call.reasoning_tokens = _count(usage.output_tokens_details.get("reasoning_tokens"))
+        if (details := usage.input_tokens_details) and (count := details.get("cached_tokens")):
+            call.cached_tokens = _count(count)
+        if (details := usage.output_tokens_details) and (count := details.get("reasoning_tokens")):
+            call.reasoning_tokens = _count(count)
     if role == POLICY:
         call.items = len(response.output)
     return call

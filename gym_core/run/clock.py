@@ -7,13 +7,13 @@ from gym_core.contracts.context import STOPWATCH, Stopwatch
 from gym_core.schema.rollout import Timing
 
 
-class Stage:
+class Stage(Stopwatch):
     """Adds the time of its block to `timing`, and raises `TimeoutError` once it has worked for `seconds`.
 
     A stage inside another stops the outer one's clock.
     """
 
-    __slots__ = ("_account", "_cancels", "_outer", "_seconds", "_setting", "_task", "_timer", "_timing", "_watch")
+    __slots__ = ("_account", "_cancels", "_outer", "_seconds", "_setting", "_task", "_timer", "_timing")
 
     def __init__(self, timing: Timing, account: str | None, seconds: float | None = None, setting: str = "") -> None:
         self._timing = timing
@@ -24,23 +24,25 @@ class Stage:
         self._timer: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> None:
-        self._outer = STOPWATCH.get()
-        if self._outer:
-            self._outer.pause()
-        self._watch = Stopwatch()
-        STOPWATCH.set(self._watch)
+        Stopwatch.__init__(self)
+        self._outer = outer = STOPWATCH.get()
+        if outer:
+            outer.pause()
+        STOPWATCH.set(self)
         if self._seconds:
-            self._task = asyncio.current_task()
-            self._timer = asyncio.get_running_loop().call_later(self._seconds, self._check)
+            loop = asyncio.get_running_loop()
+            self._task = asyncio.current_task(loop)
+            self._timer = loop.call_later(self._seconds, self._check)
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None  # Its context holds this stage, and a cycle would wait for the collector.
         STOPWATCH.set(self._outer)
         if self._outer:
             self._outer.resume()
         if self._account:
-            worked, waited = self._watch.read()
+            worked, waited = self.read()
             setattr(self._timing, self._account, getattr(self._timing, self._account) + worked)
             self._timing.queued += waited
         if self._cancels is not None and self._task and self._task.uncancel() <= self._cancels:
@@ -48,7 +50,7 @@ class Stage:
 
     def _check(self) -> None:
         assert self._seconds and self._task
-        left = self._seconds - self._watch.read()[0]
+        left = self._seconds - self.read()[0]
         if left > 0:
             self._timer = asyncio.get_running_loop().call_later(max(left, 0.01), self._check)
         else:

@@ -144,7 +144,7 @@ class Episode:
         # Parsed anew, so that an environment that changes its task cannot change what is stored.
         task = Task() if self._is_borrowed else self._workload.task(jsonio.loads(self._line))
         if not self._is_borrowed:
-            self._request.input += await self._seat.set_up(task)
+            self._request.input.extend(await self._seat.set_up(task))
         if self._request.tools is None and self._seat.tools:
             self._request.tools = self._seat.tools
         return task
@@ -198,8 +198,8 @@ class Episode:
         self._calls.append(answered(POLICY, started, response))
         self._last = response
         self._transcript += response.output
-        if response.usage:
-            self._usage = self._usage + response.usage if self._usage else response.usage
+        if usage := response.usage:
+            self._usage = self._usage + usage if self._usage else usage
         return response
 
     async def _call(self, call: ToolCall) -> Item:

@@ -58,12 +58,12 @@ class Seat:
         """The tool's result. Raises `ToolError` for a wrong call, and so for any tool that is not `offered`."""
         assert self._environment is not None
         methods = self._workload.tools
+        if call.name in offered and (tool := methods.get(call.name)):
+            return await self._timed(getattr(self._environment, tool.attribute), **tool.check(call))
         if not self._workload.defines("call_tool"):
             offered = [name for name in offered if name in methods]
         if call.name not in offered:
             raise ToolError(f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(offered) or 'none'}.")
-        if tool := methods.get(call.name):
-            return await self._timed(getattr(self._environment, tool.attribute), **tool.check(call))
         return await self._timed(self._environment.call_tool, call)
 
     async def observe(self, call: ToolCall, offered: Collection[str]) -> str:
@@ -87,8 +87,8 @@ class Seat:
 
     @property
     def max_episode_seconds(self) -> float | None:
-        limits = (self._settings.max_episode_seconds, getattr(self._environment, "max_episode_seconds", None))
-        return min(filter(None, limits), default=None)
+        ours, theirs = self._settings.max_episode_seconds, getattr(self._environment, "max_episode_seconds", None)
+        return min(ours, theirs) if ours and theirs else ours or theirs or None
 
     async def grade(self, task: Task, response: Response) -> Verdict:
         assert self._environment is not None

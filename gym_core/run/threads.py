@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeGuard
 
 _Outcome = tuple[Any, BaseException | None]
 _Inbox = SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[_Outcome]"] | None]
@@ -32,18 +33,21 @@ class Threads:
         if self._closed:
             self.close()
 
-    async def call(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+    def call(self, function: Callable[..., Any], /, *arguments: Any) -> Coroutine[Any, Any, Any]:
         """Await a function that is `async`, and run one that is not in any thread."""
-        lane = Lane(self)
-        try:
-            return await lane.call(function, *arguments)
-        finally:
-            lane.release()
+        return function(*arguments) if is_async(function) else self._in_thread(function, *arguments)
 
     def close(self) -> None:
         self._closed = True
         while self._idle:
             self._idle.pop().put(None)
+
+    async def _in_thread(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        lane = Lane(self)
+        try:
+            return await lane.call(function, *arguments)
+        finally:
+            lane.release()
 
 
 class Lane:
@@ -55,13 +59,20 @@ class Lane:
         self._threads = threads
         self._inbox: _Inbox | None = None
 
-    async def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        if inspect.iscoroutinefunction(function):
-            return await function(*arguments, **keywords)
+    def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
+        if is_async(function):
+            return function(*arguments, **keywords)
+        return self._in_thread(functools.partial(function, *arguments, **keywords))
+
+    def release(self) -> None:
+        if self._inbox:
+            self._threads.give_back(self._inbox)
+            self._inbox = None
+
+    async def _in_thread(self, call: Callable[[], Any]) -> Any:
         inbox = self._inbox = self._inbox or self._threads.take()
-        context = contextvars.copy_context()
         outcome: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
-        inbox.put((lambda: context.run(function, *arguments, **keywords), outcome))
+        inbox.put((functools.partial(contextvars.copy_context().run, call), outcome))
         try:
             value, error = await outcome
         except asyncio.CancelledError:
@@ -72,10 +83,11 @@ class Lane:
             raise error
         return await value if inspect.isawaitable(value) else value
 
-    def release(self) -> None:
-        if self._inbox:
-            self._threads.give_back(self._inbox)
-            self._inbox = None
+
+def is_async(function: Callable[..., Any]) -> TypeGuard[Callable[..., Coroutine[Any, Any, Any]]]:
+    """The flag answers for an `async def` several times as fast as `inspect`, which also sees through wrappers."""
+    code = getattr(function, "__code__", None)
+    return bool(code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(function)
 
 
 def _work(inbox: _Inbox) -> None:

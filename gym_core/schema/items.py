@@ -69,4 +69,4 @@ def text_of(content: Any) -> str:
     """The text in a message's content, which is a string or a list of parts. A refusal counts as text."""
     if isinstance(content, str):
         return content
-    return "".join(part.get("text") or part.get("refusal") or "" for part in content or ())
+    return "".join([part.get("text") or part.get("refusal") or "" for part in content or ()])

@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from gym_core.schema.items import Item, user_message
+from gym_core.schema.wire import Wire
 
 _ROLES = ("system", "developer", "user", "assistant")
 
 
-class Request(BaseModel):
+class Request(Wire):
     """The create parameters of the OpenAI Responses API. Parameters that are not named here are kept."""
-
-    model_config = ConfigDict(extra="allow")
 
     input: list[Item]
     """The conversation so far. A string becomes one user message."""
@@ -27,9 +26,11 @@ class Request(BaseModel):
     @field_validator("input", mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
-        if not isinstance(value, str | list | tuple):
+        if isinstance(value, (list, tuple)):
+            return value
+        if not isinstance(value, str):
             raise ValueError("should be text or a list of messages")
-        return [user_message(value)] if isinstance(value, str) else value
+        return [user_message(value)]
 
     @field_validator("input")
     @classmethod
@@ -40,8 +41,9 @@ class Request(BaseModel):
             if item.get("role") not in _ROLES:
                 raise ValueError(f"message {number} needs a 'role' out of {', '.join(_ROLES)}")
             content = item.get("content")
-            is_parts = isinstance(content, list) and all(isinstance(part, dict) for part in content)
-            if not (isinstance(content, str) or is_parts):
+            if isinstance(content, str):
+                continue
+            if not (isinstance(content, list) and all(isinstance(part, dict) for part in content)):
                 raise ValueError(f"message {number} needs a 'content' that is text or a list of parts")
         return items
 
@@ -59,7 +61,9 @@ class Request(BaseModel):
 
     def extended(self, items: Iterable[Item]) -> Self:
         """A copy of this request with more items at the end of its conversation."""
-        return self.model_copy(update={"input": [*self.input, *items]})
+        longer = self.__copy__()
+        longer.__dict__["input"] = [*self.input, *items]
+        return longer
 
     def to_dict(self) -> dict[str, Any]:
         """The parameters that are set. The values are shared with the request, not copied."""

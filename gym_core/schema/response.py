@@ -1,20 +1,22 @@
 """What a model, or an agent's whole episode, produced."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from gym_core.reasoning import split_reasoning
 from gym_core.schema import items, tokens
 from gym_core.schema.items import Item, ToolCall
+from gym_core.schema.wire import Wire
+
+_NUMBERS = (int, float)
 
 
-class Usage(BaseModel):
+class Usage(Wire):
     """Token counts. Two can be added."""
-
-    model_config = ConfigDict(extra="allow")
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -36,11 +38,16 @@ class Usage(BaseModel):
         return self.__dict__ | (self.__pydantic_extra__ or {})
 
 
-def _sum(left: Any, right: Any) -> Any:
+def _sum(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
     """Add numbers, also inside dicts. A count that one side lacks is unknown in the sum."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return {name: _sum(value, right.get(name)) for name, value in left.items()}
-    return left + right if type(left) in (int, float) and type(right) in (int, float) else None
+    total = dict.fromkeys(left)
+    for name, one in left.items():
+        other = right.get(name)
+        if type(one) in _NUMBERS and type(other) in _NUMBERS:
+            total[name] = one + other
+        elif isinstance(one, dict) and isinstance(other, dict):
+            total[name] = _sum(one, other)
+    return total
 
 
 def _separate(text: str) -> tuple[str, str]:
@@ -49,12 +56,10 @@ def _separate(text: str) -> tuple[str, str]:
     return reasoning, answer if answer == text else answer.strip()
 
 
-class Response(BaseModel):
+class Response(Wire):
     """An OpenAI Response. In an episode's response, `output` also holds tool results and later user turns."""
 
-    model_config = ConfigDict(extra="allow")
-
-    id: str = Field(default_factory=lambda: items.new_id("resp"))
+    id: str = Field(default_factory=functools.partial(items.new_id, "resp"))
     created_at: float = Field(default_factory=time.time)
     model: str = ""
     status: str | None = "completed"
@@ -74,12 +79,14 @@ class Response(BaseModel):
         **fields: Any,
     ) -> Self:
         """One turn of a model. `<think>` blocks in `text` become reasoning; `incomplete` is why it was cut short."""
-        inline, text = _separate(text)
-        reasoning = f"{reasoning}\n{inline}" if reasoning and inline else reasoning or inline
+        if text:
+            inline, text = _separate(text)
+            reasoning = f"{reasoning}\n{inline}" if reasoning and inline else reasoning or inline
         output = [items.reasoning_item(reasoning)] if reasoning else []
         if text or not (reasoning or tool_calls):
             output.append(items.assistant_message(text))
-        output += map(items.call_item, tool_calls)
+        for call in tool_calls:
+            output.append(items.call_item(call))
         if incomplete:
             fields |= {"status": "incomplete", "incomplete_details": {"reason": incomplete}}
         return cls(output=output, **fields)

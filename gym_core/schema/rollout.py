@@ -53,7 +53,7 @@ class Failure:
     """Why an episode has no reward, through no doing of the model's."""
 
     stage: str
-    """What failed: `setup`, `model`, `tool`, `reply`, `agent` or `grader`."""
+    """What failed: `setup`, `model`, `tool`, `reply`, `agent`, `grader` or `worker`."""
     type: str
     """The name of the exception's class."""
     message: str

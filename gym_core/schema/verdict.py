@@ -24,11 +24,12 @@ class Verdict:
         self.reward = _finite(self.reward, "A reward")
         if self.components:
             self.components = {name: _finite(part, f"Component '{name}'") for name, part in self.components.items()}
-        if not isinstance(self.details, dict) or not all(isinstance(name, str) for name in self.details):
+        details = self.details
+        if not isinstance(details, dict) or (details and not all(isinstance(name, str) for name in details)):
             raise TypeError("A verdict's details must be a dict with string keys.")
 
 
 def _finite(value: Any, what: str) -> float:
-    if not hasattr(value, "__float__") or not abs(float(value)) < LARGEST:
+    if not hasattr(value, "__float__") or not -LARGEST < (number := float(value)) < LARGEST:
         raise ValueError(f"{what} must be a finite number, not {value!r:.80}. Its size must be below {LARGEST:g}.")
-    return float(value)
+    return number

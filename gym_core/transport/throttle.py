@@ -48,9 +48,10 @@ class Throttle:
             self._refused.add(request)
             self._replies += 1
             self._strain += strain
-        if self._replies >= max(_SMALLEST_WINDOW, min(self.limit, self._peak)):
+        if self._replies >= _SMALLEST_WINDOW and (self._replies >= self.limit or self._replies >= self._peak):
             self._revise(self._strain / self._replies)
-        self._admit_queued()
+        if self._queue:
+            self._admit_queued()
 
     def lift(self) -> None:
         """Forget the limit. What an outage did to it says nothing of how much the server can take."""
@@ -66,7 +67,8 @@ class Throttle:
 
     def _admit(self) -> None:
         self.in_flight += 1
-        self._peak = max(self._peak, self.in_flight)
+        if self.in_flight > self._peak:
+            self._peak = self.in_flight
 
     def _revise(self, refused: float) -> None:
         self._calm_windows = self._calm_windows + 1 if refused < _GROW_BELOW else 0
