@@ -36,16 +36,21 @@ def is_install(root: Path) -> bool:
 
 def find_file(name: StrPath, roots: Sequence[Path], what: str) -> Path:
     """The file with this path in the first root that has it. `what` names it in the error."""
-    path = Path(name).expanduser()
-    for root in roots:
-        if (root / path).is_dir():
-            raise GymError(f"The {what} {path} is a folder. Name a file.")
-        if (root / path).exists():
-            if path.exists() and not path.samefile(root / path):
-                log.warning("Using the %s %s, not the one in the working directory.", what, root / path)
-            return path if root == Path.cwd() else root / path
-    siblings = (str(path.with_name(one.name)) for one in path.parent.glob("*"))
-    raise GymError(f"The {what} {path} does not exist.{did_you_mean(str(path), siblings)}")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
+    root = first_with(path, roots)
+    if root is None:
+        siblings = map(str, path.parent.glob("*")) if first_with(path.parent, [Path()]) else ()
+        raise GymError(f"The {what} {path} does not exist.{did_you_mean(str(path), siblings)}")
+    if (root / path).is_dir():
+        raise GymError(f"The {what} {path} is a folder. Name a file.")
+    if path.exists() and not path.samefile(root / path):
+        log.warning("Using the %s %s, not the one in the working directory.", what, root / path)
+    return path if root == Path.cwd() else root / path
+
+
+def first_with(path: StrPath, roots: Sequence[Path]) -> Path | None:
+    """The first root that has this path. `Path.exists` would raise for a name too long, or in a closed folder."""
+    return next((root for root in roots if os.path.exists(root / os.path.expanduser(path))), None)  # noqa: PTH110, PTH111
 
 
 def as_list(paths: StrPath | Iterable[StrPath] | None) -> list[Any]:

@@ -13,18 +13,27 @@ MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 500_000
 
+LOAD_ERRORS = (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError, NotImplementedError)
+"""PyYAML lets through whatever a tag's constructor raises, as for `!!bool maybe`."""
+
 
 class _Loader(yaml.CSafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._checked: set[yaml.Node] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Refuse a key that is there twice. Only a node's first visit can tell, since `<<` then rewrites it."""
         seen = set()
-        for key, _ in node.value:
+        for key, _ in () if node in self._checked else node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(
                         problem=f"the key '{key.value}' is there twice", problem_mark=key.start_mark
                     )
                 seen.add(key.value)
-        return super().construct_mapping(node, deep)
+        self._checked.add(node)
+        super().flatten_mapping(node)
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
@@ -32,7 +41,7 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     text = checked_text(path)
     try:
         return yaml.load(text, _Loader) or {}
-    except (yaml.YAMLError, ValueError) as error:
+    except LOAD_ERRORS as error:
         raise yaml_error(path, error) from None
 
 
@@ -69,6 +78,8 @@ def yaml_error(path: Path, error: Exception) -> GymError:
         elif "cannot start any token" in problem:
             problem = "indent with spaces, not tabs, and put quotes around a value that starts with @, ` or %"
         return GymError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {problem}.")
+    if not isinstance(error, yaml.YAMLError | ValueError):
+        return GymError(f"{path}: not valid YAML: a value does not fit the !!tag before it. Remove the tag.")
     return GymError(f"{path}: not valid YAML: {str(error).splitlines()[0]}.")
 
 
@@ -96,8 +107,9 @@ def _check_shape(text: str, path: Path) -> None:
     values = 0
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.NodeEvent):
-            is_empty = isinstance(event, yaml.ScalarEvent) and not event.value
-            if not (opened or is_empty or isinstance(event, yaml.MappingStartEvent)):
+            is_empty = isinstance(event, yaml.ScalarEvent) and not (event.value or event.tag)
+            is_mapping = isinstance(event, yaml.MappingStartEvent) and event.tag in (None, _Loader.DEFAULT_MAPPING_TAG)
+            if not (opened or is_empty or is_mapping):
                 raise GymError(
                     f"{path} should hold lines of the form 'key: value', with a plain space after the colon."
                 )

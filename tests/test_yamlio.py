@@ -19,6 +19,7 @@ def read(content):
         ("", {}),
         ("---\n# nothing\n", {}),
         ("\ufeffa: café\r\nb: |\r\n  x\r\n  y\r\n", {"a": "café", "b": "x\ny\n"}),
+        ("b: {c: &c {<<: {x: 1}, x: 2}}\nd: {<<: *c}", {"b": {"c": {"x": 2}}, "d": {"x": 2}}),
         ("a: ${price} ???", {"a": "${price} ???"}),
         ("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}", {"a": {"x": 1, "y": 2}, "b": {"x": 1, "y": 3}}),
     ],
@@ -40,6 +41,10 @@ REFUSED = {
     "500,000 values": LAUGHS,
     "past the limits": "a: &a [*a]",
     "larger than 8 MB": "a: " + "x" * MAX_BYTES,
+    "does not fit the !!tag": "a: !!bool maybe",
+    "Remove the tag": "a: !!timestamp x",
+    "expected a mapping node": "a: !!map [b]",
+    "should hold lines": "!!set {a}",
     "needs quotes": "a: !!python/object/apply:os.getcwd []",
 }
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterable, Sequence
 
 from gym_core.cli import flags
@@ -70,8 +69,6 @@ def run(call: Call) -> int:
 
 def _candidates(before: Sequence[str], partial: str) -> Iterable[str]:
     commands = all_commands()
-    # A manifest in the working directory may be anyone's, and bash inserts a completion unquoted.
-    commands = {name: one for name, one in commands.items() if re.fullmatch(r"[\w -]+", name)}
     name = next((one for one in commands if one.split() == list(before[: len(one.split())])), None)
     if name is None:
         if not before:

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from gym_core.config.directives import apply_directives
 from gym_core.config.interpolation import resolve, variables_in
 from gym_core.config.keys import SAMPLING, TWINS
 from gym_core.config.overrides import parse_overrides
 from gym_core.config.servers import follow_heirs, swap_agents
-from gym_core.config.trees import DELETE, MISSING, Tree, merge
+from gym_core.config.trees import DELETE, MISSING, Tree, from_omegaconf, merge
 from gym_core.errors import GymError
-from gym_core.roots import StrPath, find_file
-from gym_core.yamlio import checked_text, yaml_error
+from gym_core.roots import StrPath, find_file, first_with
+from gym_core.yamlio import LOAD_ERRORS, checked_text, yaml_error
 
 ENV_FILE = "env.yaml"
 OVERRIDE = "an override"
@@ -112,8 +110,7 @@ def _with_includes(
 
 
 def _find(name: StrPath, roots: Sequence[Path], library: Library) -> Path | Tree:
-    is_there = any((root / Path(name).expanduser()).exists() for root in roots)
-    return (None if is_there else library.stand_in(str(name))) or find_file(name, roots, "config file")
+    return (None if first_with(name, roots) else library.stand_in(str(name))) or find_file(name, roots, "config file")
 
 
 def _paths(layer: Tree) -> list[str]:
@@ -127,21 +124,19 @@ def read_config(path: Path) -> Tree:
     from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
     try:
-        layer = OmegaConf.to_container(OmegaConf.load(io.StringIO(checked_text(path))))
+        return from_omegaconf(OmegaConf.load(io.StringIO(checked_text(path))))
     except GrammarParseError as error:
         raise GymError(f"{path}: cannot read the value of '{error.full_key}'. Write a literal ${{ as \\${{.") from None
-    except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
+    except (*LOAD_ERRORS, OmegaConfBaseException) as error:
         raise yaml_error(path, error) from None
-    assert isinstance(layer, dict)
-    return {str(key): value for key, value in layer.items()}
+    except RecursionError:
+        raise GymError(f"{path}: a value has too many ${{...}} inside one another.") from None
 
 
 def _as_tree(config: Any) -> Tree:
     from omegaconf import OmegaConf
 
-    tree = OmegaConf.to_container(OmegaConf.create(config))
-    assert isinstance(tree, dict)
-    return {str(key): value for key, value in tree.items()}
+    return from_omegaconf(OmegaConf.create(config))
 
 
 def _respell(layer: Mapping[str, Any], tree: Tree, origin: str) -> Tree:

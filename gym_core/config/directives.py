@@ -8,13 +8,16 @@ from gym_core.config.trees import MISSING, Tree, merge, walk
 from gym_core.errors import GymError, did_you_mean
 from gym_core.yamlio import MAX_DEPTH, MAX_VALUES
 
-_AS_VALUE = re.compile(r"\$\{(inherit_from|copy):\s*([^}]*?)\s*\}")
+_AS_VALUE = re.compile(r"\$\{(inherit_from|copy):([^}]*)\}")
 
 
 def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:
     """The tree without directives, and the heirs of each source that is gone from it."""
     expansion = _Expansion(tree)
-    expanded: Tree = _pruned(expansion.expand(tree, "", ()))
+    try:
+        expanded: Tree = _pruned(expansion.expand(tree, "", ()))
+    except RecursionError:
+        raise GymError("The directives nest their copies too deeply. Let fewer of them build on one another.") from None
     for source in expansion.heirs:
         *above, last = source.split(".")
         holder: Any = expanded
@@ -22,21 +25,21 @@ def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:
             holder = holder.get(key) if isinstance(holder, dict) else None
         if isinstance(holder, dict):
             holder.pop(last, None)
-    return expanded, dict(expansion.heirs)
+    return expanded, {source: list(heirs) for source, heirs in expansion.heirs.items()}
 
 
 class _Expansion:
     """Sources are read from the tree as it was before any directive, so the order of keys does not matter."""
 
     def __init__(self, snapshot: Tree) -> None:
-        self.heirs: defaultdict[str, list[str]] = defaultdict(list)
+        self.heirs: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._snapshot = snapshot
         self._copied = 0
 
     def expand(self, value: Any, path: str, chain: tuple[str, ...]) -> Any:
         """`chain` is the sources that are being read, to find a circle."""
         if isinstance(value, str) and (match := _AS_VALUE.fullmatch(value)):
-            return self._source(match[2], path, chain, inherits=match[1] == "inherit_from")
+            return self._source(match[2].strip(), path, chain, inherits=match[1] == "inherit_from")
         if isinstance(value, list):
             return [self.expand(child, f"{path}.{index}", chain) for index, child in enumerate(value)]
         if not isinstance(value, dict):
@@ -68,8 +71,8 @@ class _Expansion:
         self._copied += sum(1 for _ in walk(found))
         if self._copied > MAX_VALUES:
             raise GymError(f"The directives copy more than {MAX_VALUES:,} values, the limit. The last: '{heir}'.")
-        if inherits and heir not in self.heirs[source]:
-            self.heirs[source].append(heir)
+        if inherits:
+            self.heirs[source][heir] = None
         return _pruned(self.expand(found, source, (*chain, source)))
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.config.compose import read_config
-from gym_core.config.interpolation import _unresolved
+from gym_core.config.interpolation import resolve_whole
 from gym_core.config.overrides import parse_overrides
-from gym_core.config.trees import MISSING, Tree, merge, walk
+from gym_core.config.trees import MISSING, Tree, from_omegaconf, merge, walk
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.masking import MASK, scrub, secrets_in
 from gym_core.roots import StrPath
@@ -34,17 +34,9 @@ class Configuration:
 
     def resolved(self) -> Tree:
         """With every `${...}` filled in, and without the top-level keys that start with `_`, which are scratch."""
-        from omegaconf import OmegaConf
-        from omegaconf.errors import OmegaConfBaseException
-
         if missing := [path for path, value in walk(self.values) if value == MISSING]:
             raise UsageError(f"These keys are still ???: {', '.join(missing)}. Give each, as in {missing[0]}=VALUE.")
-        try:
-            tree = OmegaConf.to_container(OmegaConf.create(self.values), resolve=True)
-        except OmegaConfBaseException as error:
-            raise _unresolved(error) from None
-        assert isinstance(tree, dict)
-        return {str(key): value for key, value in tree.items() if not str(key).startswith("_")}
+        return {key: value for key, value in resolve_whole(self.values).items() if not key.startswith("_")}
 
     def secrets(self) -> set[str]:
         """The values under secret names, the logins in URLs, and what it repeats of this process's secret variables."""
@@ -62,15 +54,13 @@ def _is_choice(override: str, folder: Path) -> bool:
 def _with_defaults(path: Path, choices: list[str]) -> Tree:
     from hydra import compose, initialize_config_dir
     from hydra.errors import HydraException
-    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
 
     try:
         with initialize_config_dir(str(path.resolve().parent), version_base=None):
-            tree = OmegaConf.to_container(compose(path.resolve().name, choices))
-    except HydraException as error:
+            return from_omegaconf(compose(path.resolve().name, choices))
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise GymError(f"{path}: cannot follow its defaults: {str(error).splitlines()[0]}") from None
-    assert isinstance(tree, dict)
-    return {str(key): value for key, value in tree.items()}
 
 
 def _check_scratch(override: str, tree: Tree) -> None:

@@ -6,16 +6,18 @@ from typing import Any
 from gym_core.config.keys import JUDGE_KEYS, POLICY_KEYS, SAMPLING, TWINS
 from gym_core.config.servers import is_block
 from gym_core.config.settings import Settings
-from gym_core.config.trees import MISSING, Tree, walk
+from gym_core.config.trees import MISSING, Tree, from_omegaconf, walk
 from gym_core.errors import GymError
 from gym_core.masking import is_secret
 
-_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?([\w-]+)")
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?(\.*)([\w-][\w.\[\]-]*)")
+_MOST_READ = 100_000
+_CHARACTERS_PER_VALUE = 1000
 
 
 def variables_in(tree: Tree) -> set[str]:
     """The top-level keys that an interpolation refers to."""
-    return {name for _, value in walk(tree) if isinstance(value, str) for name in _REFERENCE.findall(value)}
+    return {target.partition(".")[0] for path, value in walk(tree) for target in _targets(path, value)}
 
 
 def resolve(tree: Tree) -> Tree:
@@ -25,6 +27,7 @@ def resolve(tree: Tree) -> Tree:
         raise GymError(f"These settings are still ???: {', '.join(missing)}. Give each one, as in +{missing[0]}=VALUE.")
     if not any("${" in text for _, text in texts):
         return tree
+    _check_size(tree)
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
@@ -48,6 +51,49 @@ def resolve(tree: Tree) -> Tree:
                 raise _unresolved(error) from None
             resolved[key] = written
     return resolved
+
+
+def resolve_whole(tree: Tree) -> Tree:
+    """For a tree that is not the settings of a run: every interpolation must resolve, and no key is implied."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    _check_size(tree)
+    try:
+        return from_omegaconf(OmegaConf.create(tree), resolve=True)
+    except OmegaConfBaseException as error:
+        raise _unresolved(error) from None
+
+
+def _targets(path: str, value: Any) -> list[str]:
+    """The dotted paths that the value at `path` refers to."""
+    return [
+        ".".join([*path.split(".")[: -len(dots)], name.replace("[", ".").replace("]", "")])
+        for dots, name in (_REFERENCE.findall(value) if isinstance(value, str) else ())
+    ]
+
+
+def _check_size(tree: Tree) -> None:
+    """OmegaConf works a value out again for each reference to it, so ten short lines could keep it busy for days."""
+    values, sizes = dict(walk(tree)), dict[str, int]()
+
+    def size(path: str) -> int:
+        if path not in sizes:
+            sizes[path] = 1  # OmegaConf reports a circle.
+            value = values.get(path)
+            keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+            own = 1 + len(value) // _CHARACTERS_PER_VALUE if isinstance(value, str) else 1
+            sizes[path] = own + sum(map(size, [*(f"{path}.{key}" for key in keys), *_targets(path, value)]))
+        return sizes[path]
+
+    read = 0
+    for path, value in values.items():
+        try:
+            read += sum(map(size, _targets(path, value)))
+        except RecursionError:
+            raise GymError(f"Cannot resolve '{path}': it starts too long a chain of interpolations.") from None
+        if read > _MOST_READ:
+            raise GymError(f"The interpolations read more than {_MOST_READ:,} values, the limit. The last: '{path}'.")
 
 
 def _unresolved(error: Any) -> GymError:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gym_core.config.trees import DELETE
 from gym_core.errors import UsageError
+from gym_core.yamlio import MAX_DEPTH
 
 
 def parse_overrides(overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -28,6 +29,10 @@ def parse_overrides(overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
             ) from None
         if override.is_sweep_override():
             raise UsageError(f"The override {key}=... has several values. Write a list as '{key}=[a,b]'.")
+        if override.package is not None:  # Hydra would move a config group there, and these settings have none.
+            raise UsageError(f"The key {key} has an @, which an override cannot. Set it in a config file.")
+        if key.count(".") > MAX_DEPTH:
+            raise UsageError(f"The key {key[:40]}... has more than {MAX_DEPTH} levels.")
         value: Any = DELETE if override.is_delete() else override.value()
         for part in reversed(override.key_or_group.split(".")):
             value = {part: value}

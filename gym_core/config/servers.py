@@ -129,11 +129,17 @@ def swap_agents(tree: Tree) -> Tree:
         name = renamed[agent.name] = "_".join(filter(None, (agent.stem, template.implementation)))
         fields = merge(template.fields, {key: agent.fields[key] for key in _CARRIED_OVER if key in agent.fields})
         del swapped[agent.name]
-        overrides = tree.get(name, {}) if name != agent.name else {}
+        overrides = _mapping(tree, name) if name != agent.name else {}
         same = agent.block() if agent.implementation == template.implementation else {}
         swapped[name] = merge(merge({AGENTS: {template.implementation: fields}}, same), overrides)
     for relay in (one for one in instances.values() if one.type == RELAYS):
         if (agent_name := relay.ref("agent_server")) in renamed:
             relay.fields["agent_server"]["name"] = renamed[agent_name]
     moved = {old: new for old, new in renamed.items() if old != new}
-    return swapped | ({"agent_map": moved | (tree.get("agent_map") or {})} if moved else {})
+    return swapped | ({"agent_map": moved | _mapping(tree, "agent_map")} if moved else {})
+
+
+def _mapping(tree: Tree, key: str) -> Tree:
+    if not isinstance(value := tree.get(key) or {}, dict):
+        raise GymError(f"'{key}' should be a mapping, since the agent that --agent-type swaps in is merged with it.")
+    return value

@@ -66,6 +66,8 @@ _KEYS: dict[str, _Types] = {
 }
 _CHOICES = {"lifecycle": ("active", "deprecated"), "profile": PROFILES, "placement": PLACEMENTS[:-1]}
 _USAGE = r"[A-Z_]+|(-[a-z] )?--[a-z][a-z-]*( [A-Z][A-Z_|=]*)?"
+_COMMAND = r"\w[\w-]*( \w[\w-]*)*"
+_OUR_FLAGS = ("-h", "--help", "-v", "--verbose", "--json", "--search-dir")
 _WORDS = {str: "text", list: "a list", dict: "a mapping", int: "a whole number", bool: "true or false"}
 
 
@@ -147,7 +149,7 @@ def _entry(kind: str, name: str, plugin: Plugin, base: dict[str, Any], fields: A
         )
     given = {key: list(one) if isinstance(one, tuple) else one for key, one in fields.items() if one is not None}
     given |= {key: [one] for key, one in given.items() if _KEYS[kind].get(key) == (list,) and isinstance(one, str)}
-    if problem := _find_problem(kind, base | given):
+    if problem := _find_problem(kind, base | given) or (kind == "commands" and _command_problem(name, given)):
         return Entry(kind, name, plugin, problem=f"{kind}.{name}: {problem}")
     return Entry(kind, name, plugin, base | given | {"options": base.get("options", {}) | given.get("options", {})})
 
@@ -166,9 +168,6 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
             return f"'{key}' should have the form 'module:Name', with no .py"
         if key in _CHOICES and value not in _CHOICES[key]:
             return f"'{key}' should be one of {', '.join(_CHOICES[key])}"
-    for usage, help in fields.get("flags", {}).items():
-        if not (re.fullmatch(_USAGE, str(usage)) and isinstance(help, str)):
-            return f"the flag '{usage}' should be like NAME, --force or -o --output PATH, with a line of help"
     if fields.get("repeats", 1) < 1:
         return "'repeats' should be at least 1"
     if not _is_reward(fields.get("reward", {})):
@@ -177,6 +176,21 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
         return "give 'target' for a class of its own or 'environment' to build on another, not both"
     needed = ("environment", "source") if kind == "benchmarks" else () if "environment" in fields else ("target",)
     return next((f"'{key}' is missing" for key in needed if key not in fields), None)
+
+
+def _command_problem(name: str, fields: dict[str, Any]) -> str | None:
+    """A manifest in the working directory may be anyone's, and bash inserts a completion unquoted."""
+    if not re.fullmatch(_COMMAND, name):
+        return "a command's name should be plain words, such as 'eval submit'"
+    taken = set(_OUR_FLAGS)
+    for usage, help in fields.get("flags", {}).items():
+        if not (re.fullmatch(_USAGE, str(usage)) and isinstance(help, str)):
+            return f"the flag '{usage}' should be like NAME, --force or -o --output PATH, with a line of help"
+        names = {word for word in usage.split() if word.startswith("-")}
+        if names & taken:
+            return f"the flag {min(names & taken)} is taken. Every command has {', '.join(_OUR_FLAGS)}"
+        taken |= names
+    return None
 
 
 def _is_reward(reward: dict[str, Any]) -> bool:

@@ -10,7 +10,8 @@ import yaml
 
 from gym_core.errors import GymError
 from gym_core.registry.entry import Entry, Plugin
-from gym_core.yamlio import checked_text
+from gym_core.roots import first_with
+from gym_core.yamlio import LOAD_ERRORS, checked_text
 
 FOLDERS = {
     "environments": "environments",
@@ -36,7 +37,7 @@ _FORMER_NAMES = {
 }
 
 
-def config_paths(kind: str, name: str) -> list[str]:
+def _config_paths(kind: str, name: str) -> list[str]:
     """Where the config of `NAME` or `NAME/FLAVOR` may be, below a root."""
     folder, (base, _, flavor) = FOLDERS[kind], name.partition("/")
     if kind in ("environments", "benchmarks"):
@@ -59,10 +60,9 @@ def selected_by(path: str) -> tuple[str, str] | None:
 def find(kind: str, name: str, roots: Sequence[Path]) -> Entry | None:
     if kind not in FOLDERS or ".." in name or name.startswith("/"):
         return None
-    for path in config_paths(kind, name):
-        for rank, root in enumerate(roots):
-            if (root / path).is_file():
-                return _entry(kind, name, root / path, root, rank)
+    for path in _config_paths(kind, name):
+        if root := first_with(path, roots):
+            return _entry(kind, name, root / path, root, roots.index(root))
     return None
 
 
@@ -96,7 +96,7 @@ def _entry(kind: str, name: str, config: Path, root: Path, rank: int) -> Entry:
 
 def _read(path: Path) -> Mapping[Any, Any]:
     """A broken file is still listed. Selecting it gives the error."""
-    with contextlib.suppress(GymError, yaml.YAMLError, ValueError):
+    with contextlib.suppress(GymError, *LOAD_ERRORS):
         return yaml.load(checked_text(path), yaml.CSafeLoader) or {}
     return {}
 
@@ -116,18 +116,25 @@ def _about(path: Path, root: Path, seen: set[Path]) -> dict[str, str]:
     about = {key: str(server[key]) for key in ("description", "domain") if server.get(key)}
     included = config.get("config_paths")
     for one in (root / str(name) for name in included) if isinstance(included, list) else ():
-        if "domain" not in about and one not in seen and one.is_file():
+        if "domain" not in about and one not in seen and first_with(one, [root]):
             about |= {key: value for key, value in _about(one, root, seen).items() if key == "domain"}
     return about
 
 
+def _content(path: Path) -> bytes:
+    """A dead link, or a file that the user may not read, must not stop a listing."""
+    with contextlib.suppress(OSError):
+        return path.read_bytes()
+    return b""
+
+
 def _is_server(path: Path) -> bool:
     """Prompts and the blocks of judges lie in the same folder."""
-    return bool(_SERVER_KEY.search(path.read_bytes()))
+    return bool(_SERVER_KEY.search(_content(path)))
 
 
 def _is_benchmark(path: Path) -> bool:
-    if path.name == "manifest.yaml" or b"benchmark" not in path.read_bytes():
+    if path.name == "manifest.yaml" or b"benchmark" not in _content(path):
         return False
     lists = (fields.get("datasets") for fields in _blocks(_read(path), "responses_api_agents", "resources_servers"))
     datasets = [one for listed in lists if isinstance(listed, list) for one in listed if isinstance(one, dict)]

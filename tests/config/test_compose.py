@@ -4,11 +4,20 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gym_core import GymError
+from gym_core import Configuration, GymError
 from gym_core.config.check import to_settings
 from gym_core.config.compose import compose
 from gym_core.errors import UsageError
 from gym_core.roots import search_roots
+
+SWAP = """
+template: {responses_api_agents: {new: {resources_server: {name: '???'}}}}
+a_agent: {responses_api_agents: {old: {resources_server: {name: a}}}}
+"""
+
+
+def chained(value, length):
+    return "k0: x\n" + "".join(f"k{n + 1}: {value.format(n)}\n" for n in range(length))
 
 
 def write(**files):
@@ -38,6 +47,18 @@ def test_mappings_merge_and_lists_are_replaced():
     write(a="model_options: {body: {x: 1, stop: [a, b]}, bias: {7: -1}}", b="model_options: {body: {stop: [c]}}")
     found = settings("+model_options.body.y=2", config="ab", model_options={"bias": {8: -2}})
     assert found.model_options == {"body": {"x": 1, "y": 2, "stop": ["c"]}, "bias": {7: -1, 8: -2}}
+
+
+def test_an_override_reaches_into_a_list_and_removes_only_what_is_there():
+    write(a="{model: m, model_options: {stop: [a, b, {c: 1}]}}")
+    found = settings("model_options.stop.2.c=2", "~model_options.stop.0", "~model.x", "~absent.x", config="a")
+    assert (found.model, found.model_options) == ("m", {"stop": ["b", {"c": 2}]})
+
+
+def test_a_plugins_file_with_bad_defaults_is_one_message():
+    write(a="defaults: {}")
+    with pytest.raises(GymError, match=r"a\.yaml: cannot follow its defaults"):
+        Configuration("a.yaml")
 
 
 def test_a_key_is_one_setting_under_both_its_names():
@@ -133,6 +154,8 @@ def test_hydras_override_forms(override, key, expected):
         ("+subsets=a,b", r"Write a list as '\+subsets=\[a,b\]'"),
         ("+model=a(b", "in quotes"),
         ("limit", "An override has the form"),
+        ("+model@v1=m", "has an @"),
+        pytest.param("+" + "a." * 2000 + "b=1", "more than 50 levels", id="deep"),
         ("+count_missing_rollouts_as_zero=true", "a failure is never scored as 0"),
         ("+x.resources_servers.y.port=1", "no such instance"),
     ],
@@ -155,6 +178,15 @@ def test_a_bad_override_is_a_usage_error(override, message):
         ("model: a${b", r"a\.yaml: cannot read the value of 'model'"),
         ("model_api_key: ${oc.env:NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE"),
         ("config_paths: [b.yaml]", r"config file b\.yaml does not exist"),
+        pytest.param(f"config_paths: [{'x' * 300}/b.yaml]", "does not exist", id="long"),
+        ("config_paths: [~no-such-user/b.yaml]", "does not exist"),
+        ("limit: !!int ''", "does not fit the !!tag"),
+        ("!!binary ''", "should hold lines"),
+        pytest.param(f"{SWAP}agent_map: 1", "'agent_map' should be a mapping", id="map"),
+        pytest.param(f"{SWAP}a_new: 1", "'a_new' should be a mapping", id="renamed"),
+        pytest.param(chained("'" + "${{k{0}}}" * 10 + "'", 9), "the limit. The last: 'k5'", id="texts"),
+        pytest.param(chained("[" + "'${{..k{0}}}', " * 10 + "]", 9), "the limit", id="lists"),
+        pytest.param(chained("${{k{0}}}", 500), "the limit", id="chain"),
     ],
 )
 def test_a_bad_config_is_one_message(text, message):

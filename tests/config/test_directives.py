@@ -12,6 +12,10 @@ TREES = st.recursive(
 ).map(lambda value: {"a": value})
 
 
+def nested(value, depth):
+    return nested({"a": value}, depth - 1) if depth else value
+
+
 def applied(tree):
     return apply_directives(tree)[0]
 
@@ -51,6 +55,7 @@ def test_the_order_of_keys_does_not_matter_and_nothing_is_shared(source, changes
         ({"a": {"_inherit_from": "mcqaa"}, "mcqa": {}}, "Did you mean 'mcqa'"),
         ({"a": {"_copy": ["b"]}}, "dotted path"),
         ({"a": {"_copy": "b", "x": 1}, "b": 5}, "not a mapping"),
+        ({"k0": 1} | {f"k{n + 1}": nested({"_copy": f"k{n}"}, 40) for n in range(30, -1, -1)}, "too deeply"),
         ({"k0": 1} | {f"k{n + 1}": [f"${{copy:k{n}}}"] * 10 for n in range(9)}, "the limit"),
     ],
 )
