@@ -42,6 +42,12 @@ start() {
   services[$1]=$!
 }
 
+# Whoever can reach a Ray cluster can run code on it. The token lives in the environment of this attempt alone.
+guard_ray() {
+  export RAY_AUTH_MODE=${RAY_AUTH_MODE:-token}
+  export RAY_AUTH_TOKEN=${RAY_AUTH_TOKEN:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
+}
+
 # answers HOST PORT [PATH]
 answers() {
   if [[ ${3-} ]]; then

@@ -70,6 +70,8 @@ class Scripts:
 
     def _services(self) -> Iterator[str]:
         serving = self._serving
+        if serving.uses_ray:
+            yield "guard_ray"
         for pool in self._cluster.node_pools:
             nodes = ",".join(shell.variable(f"GYM_NODE_{node}") for node in self._cluster.nodes_of(pool))
             yield self._join(["export", f"GYM_POOL_{shell.as_variable_name(pool)}_NODES={nodes}"])

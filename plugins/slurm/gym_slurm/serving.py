@@ -41,6 +41,10 @@ class Serving:
                     self.policy_urls = [self._url(step, driver.policy_host) for step in servers]
         self._check_apart()
 
+    @property
+    def uses_ray(self) -> bool:
+        return any("ray" in words[:2] for step in self.steps for line in step.lines for words in line.parts)
+
     def _url(self, step: Step, own_host: str) -> str:
         own_host = LOOPBACK if own_host == "localhost" else own_host
         return f"http://{own_host if step.node == self.driver_node else address_of(step.node)}:{step.port}/v1"

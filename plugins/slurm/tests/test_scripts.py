@@ -12,12 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gym_core import Configuration, GymError
+from gym_core.cli import offered
+from gym_core.cli.parser import parse
 from gym_slurm import shell
 from gym_slurm.overrides import as_words
 from gym_slurm.submit import submit
 from gym_slurm.vault import Vault
 
-PIECES = [*"'\"\\$`!*?~#&|;<>(){}[]=,: \t\naé", "$(touch hacked)", "${HOME}", "\\${", "null", "1", "-"]
+PIECES = [*"'\"\\$`!*~#&|;<>(){}[]=,: \t\naé", "$(touch hacked)", "${HOME}", "\\${", "null", "1", "-", "a?"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 VALUES = st.recursive(
     TEXTS | st.integers() | st.floats(allow_nan=False) | st.booleans() | st.none(),
@@ -31,6 +33,7 @@ ray() { show ray "$@"; }
 python3() { :; }
 begin() { for n in 0 1 2 3; do export GYM_NODE_$n=n$n GYM_ADDRESS_$n=10.0.0.$n; done; }
 vacant() { :; }
+guard_ray() { show guard_ray; }
 await() { show await "$@"; }
 start() { show start "$1" "${@:3}"; ($2); }
 drive() { start driver "$@"; }
@@ -113,6 +116,7 @@ def test_a_container_job_on_one_node():
 
 def test_instances_larger_than_a_node_each_get_a_ray_cluster_and_a_url():
     found = lines(order({"tensor_parallel_size": 16, "number_of_instances": 2}, [("main", 4)], gpus=8))
+    assert found[0] == "guard_ray"
     assert "ray start --disable-usage-stats --head --node-ip-address=10.0.0.2 --port=6380" in found
     assert found[found.index("start policy-node3 --nodelist=n3") + 1].endswith("--block --address=10.0.0.2:6380")
     assert sum(line.endswith("--distributed-executor-backend ray") for line in found) == 2
@@ -174,6 +178,11 @@ def test_the_short_form_hides_a_key_and_keeps_flags_above_overrides(gym):
     assert words[-4].endswith("/gsm8k/artifacts/shard-1-of-2/rollouts.jsonl")
     assert words[-3:] == ["--shard", "1/2", "--resume"]
     assert played(join)[-1][:3] == ["gym", "eval", "aggregate"]
+
+
+def test_the_runs_flags_are_checked_as_gym_eval_run_would():
+    with pytest.raises(GymError, match=r"gym eval run has no flag --limt\. Did you mean '--limit'"):
+        offered.run(parse(["eval", "submit", "--", "--limt", "1"]))
 
 
 def test_defaults_scratch_and_overrides_resolve_to_a_file_that_resolves_to_itself(write):
