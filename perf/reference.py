@@ -6,6 +6,7 @@ figure is the median of several rounds, and within a round the contenders take t
 """
 
 import argparse
+import functools
 import json
 import os
 import resource
@@ -23,6 +24,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("GYM_SHARED_DIR") or ROOT.parent / "shared")
 REFERENCE = ("--resources-server", "example_single_tool_call")
 WEATHER = ("--search-dir", ROOT / "examples/weather", "--environment", "weather")
+IN_FLIGHT = 10_000
+USUAL_OPEN_FILES = 1024
 
 
 @dataclass
@@ -79,57 +82,98 @@ def medians(contenders, rounds):
     return {name: statistics.median(sample[name] for sample in samples) for name in contenders}
 
 
+def added(run, small, large):
+    """Measures the milliseconds of CPU per added rollout."""
+    return lambda: 1000 * (run(large).cpu - run(small).cpu) / (large - small)
+
+
+def peak_in_flight(url):
+    with urllib.request.urlopen(url.replace("/v1", "/stats")) as reply:
+        return json.load(reply)["peak_in_flight"]
+
+
+@contextmanager
+def open_files(most):
+    """The soft limit of the processes that start meanwhile."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, hard), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def beside_the_bare_loop(name, flags, target, url, options):
+    runs = {"bare loop": lambda n: bare(url, n), name: lambda n: ours(url, n, *flags)}
+    cpu = medians({one: added(run, 1_000, 10_000) for one, run in runs.items()}, options.rounds)
+    yield "CPU per rollout, bare loop", f"{cpu['bare loop']:.2f} ms", 1, None
+    yield f"CPU per rollout, {name}", f"{cpu[name]:.2f} ms", cpu[name] / cpu["bare loop"], target
+
+
+def wide(url, options):
+    """It gets a slow model, or it would never have 4,096 requests open."""
+    with scripted_model("--latency", "1") as slow:
+        runs = {
+            "narrow": lambda n: ours(url, n, *REFERENCE),
+            "wide": lambda n: ours(slow, n, *REFERENCE, "--concurrency", 4096),
+        }
+        cpu = medians({name: added(run, 12_000, 32_000) for name, run in runs.items()}, options.rounds)
+        peak = peak_in_flight(slow)
+    yield "CPU per rollout in a long run, 256 in flight", f"{cpu['narrow']:.2f} ms", 1, None
+    yield f"  4,096 in flight (server saw {peak:,})", f"{cpu['wide']:.2f} ms", cpu["wide"] / cpu["narrow"], 1.5
+
+
+def flight(url, options):
+    """The run starts under the usual limit on open files, and has to raise it."""
+    with scripted_model("--latency", "1") as slow, open_files(USUAL_OPEN_FILES):
+        cost = ours(slow, 2 * IN_FLIGHT, *REFERENCE, "--concurrency", IN_FLIGHT)
+        peak = peak_in_flight(slow)
+    yield f"{IN_FLIGHT:,} in flight, to the most that the server held", f"{peak:,}", IN_FLIGHT / peak, 1
+    yield "  peak memory", f"{cost.megabytes:.0f} MB", None, None
+    yield "  CPU per rollout, start-up included", f"{1000 * cost.cpu / (2 * IN_FLIGHT):.2f} ms", None, None
+
+
+def cold(url, options):
+    runs = {"bare loop": lambda: bare(url, 10).wall, "gym-core": lambda: ours(url, 10, *REFERENCE).wall}
+    wall = medians(runs, 3 * options.rounds)
+    yield "Ten rollouts from cold, bare loop", f"{wall['bare loop']:.2f} s", 1, None
+    yield "Ten rollouts from cold, gym-core", f"{wall['gym-core']:.2f} s", wall["gym-core"] / wall["bare loop"], 4
+
+
+def memory(url, options):
+    for repeats in options.memory_repeats if options.memory_rollouts else ():
+        repeats = min(repeats, options.memory_rollouts)
+        megabytes = ours(url, options.memory_rollouts, *REFERENCE, repeats=repeats).megabytes
+        shape = f"{options.memory_rollouts // repeats:,} tasks x {repeats:,}"
+        yield f"Peak memory, {shape}, to 250 MB", f"{megabytes:.0f} MB", megabytes / 250, 1
+
+
+# Each yields rows: what it is, the figure, its ratio, and the most that the ratio may be.
+CASES = {
+    "cpu": functools.partial(beside_the_bare_loop, "gym-core", REFERENCE, 2.5),
+    "threads": functools.partial(beside_the_bare_loop, "plain-def Weather", WEATHER, None),
+    "wide": wide,
+    "flight": flight,
+    "cold": cold,
+    "memory": memory,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", action="append", choices=CASES, help="run only this one; may be repeated")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--memory-rollouts", type=int, default=200_000, help="0 skips the memory runs")
+    parser.add_argument("--memory-repeats", type=int, nargs="+", default=[1, 20, 40_000], help="a run for each")
     options = parser.parse_args()
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
-
-    def added(run, small, large):
-        return lambda: 1000 * (run(large).cpu - run(small).cpu) / (large - small)
-
-    # The wide runs get a slow model, or they would never have 4,096 requests open.
-    with scripted_model() as url, scripted_model("--latency", "1") as slow:
-        cpu = medians(
-            {
-                "bare loop": added(lambda n: bare(url, n), 1_000, 10_000),
-                "gym-core": added(lambda n: ours(url, n, *REFERENCE), 1_000, 10_000),
-                "plain def": added(lambda n: ours(url, n, *WEATHER), 1_000, 10_000),
-                "narrow": added(lambda n: ours(url, n, *REFERENCE), 12_000, 32_000),
-                "wide": added(lambda n: ours(slow, n, *REFERENCE, "--concurrency", 4096), 12_000, 32_000),
-            },
-            options.rounds,
-        )
-        with urllib.request.urlopen(slow.replace("/v1", "/stats")) as reply:
-            peak = json.load(reply)["peak_in_flight"]
-        cold = medians(
-            {"bare loop": lambda: bare(url, 10).wall, "gym-core": lambda: ours(url, 10, *REFERENCE).wall},
-            3 * options.rounds,
-        )
-        rows = [
-            ("CPU per rollout, bare loop", f"{cpu['bare loop']:.2f} ms", 1, None),
-            ("CPU per rollout, gym-core", f"{cpu['gym-core']:.2f} ms", cpu["gym-core"] / cpu["bare loop"], 4),
-            ("  with plain-def Weather", f"{cpu['plain def']:.2f} ms", cpu["plain def"] / cpu["bare loop"], None),
-            ("  in a long run, 256 in flight", f"{cpu['narrow']:.2f} ms", cpu["narrow"] / cpu["bare loop"], 4),
-            (
-                f"  4,096 in flight (server saw {peak:,}), to 256",
-                f"{cpu['wide']:.2f} ms",
-                cpu["wide"] / cpu["narrow"],
-                1.5,
-            ),
-            ("Ten rollouts from cold, bare loop", f"{cold['bare loop']:.2f} s", 1, None),
-            ("Ten rollouts from cold, gym-core", f"{cold['gym-core']:.2f} s", cold["gym-core"] / cold["bare loop"], 4),
-        ]
-        for repeats in (1, 20, 40_000) if options.memory_rollouts else ():
-            repeats = min(repeats, options.memory_rollouts)
-            megabytes = ours(url, options.memory_rollouts, *REFERENCE, repeats=repeats).megabytes
-            shape = f"{options.memory_rollouts // repeats:,} tasks x {repeats:,}"
-            rows.append((f"Peak memory, {shape}, to 250 MB", f"{megabytes:.0f} MB", megabytes / 250, 1))
-    for what, figure, ratio, target in rows:
-        print(f"{what:<52} {figure:>9} {ratio:6.2f}x" + (f"  (target {target})" if target else ""))
-    return any(target and ratio > target for _, _, ratio, target in rows)
+    has_missed = False
+    with open_files(65536), scripted_model() as url:
+        for case in options.case or CASES:
+            for what, figure, ratio, target in CASES[case](url, options):
+                shown = (f" {ratio:6.2f}x" if ratio else "") + (f"  (target {target})" if target else "")
+                print(f"{what:<52} {figure:>9}{shown}", flush=True)
+                has_missed |= bool(target and ratio > target)
+    return has_missed
 
 
 if __name__ == "__main__":
