@@ -78,6 +78,10 @@ class Named(Body):
     name: str
 
 
+class Namespace(Named):
+    tools: list[Named]
+
+
 class ToolChoice(Typed):
     mode: str = "auto"
     tools: list[Named] = Field(default_factory=list)

@@ -27,7 +27,7 @@ def to_params(body: Json) -> tuple[Json, Json]:
     if limit := body.get("max_completion_tokens") or body.get("max_tokens"):
         params["max_output_tokens"] = limit
     if body.get("tools"):
-        params["tools"] = [{**one["function"], "type": "function"} for one in body["tools"]]
+        params["tools"] = [_tool(one["function"]) for one in body["tools"]]
     if choice := body.get("tool_choice"):
         params["tool_choice"] = choice if isinstance(choice, str) else {"type": "function", **choice["function"]}
     if form := body.get("response_format"):
@@ -40,6 +40,11 @@ def to_params(body: Json) -> tuple[Json, Json]:
         params["top_logprobs"] = body.get("top_logprobs", 0)
     rest = {name: value for name, value in body.items() if name not in (*_SAME, *_TRANSLATED)}
     return params, rest | {name: body[name] for name in ("chat_template_kwargs",) if name in body}
+
+
+def _tool(function: Json) -> Json:
+    """Left out, `strict` is on in the Responses API and off in this one."""
+    return function | {"type": "function", "strict": bool(function.get("strict"))}
 
 
 def _items(message: Json) -> Iterator[Item]:

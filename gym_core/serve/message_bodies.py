@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from gym_core.serve.bodies import Body, Typed
 
 
-def _as_blocks(content: Any) -> Any:
+def as_blocks(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
@@ -32,11 +32,17 @@ class ImageBlock(Body):
     source: InlineImage | LinkedImage = Field(discriminator="type")
 
 
+class ToolReferenceBlock(Body):
+    type: Literal["tool_reference"]
+    tool_name: str
+
+
 class ToolResultBlock(Body):
     type: Literal["tool_result"]
     tool_use_id: str
     content: Annotated[
-        list[Annotated[TextBlock | ImageBlock, Field(discriminator="type")]] | None, BeforeValidator(_as_blocks)
+        list[Annotated[TextBlock | ImageBlock | ToolReferenceBlock, Field(discriminator="type")]] | None,
+        BeforeValidator(as_blocks),
     ] = None
 
 
@@ -62,7 +68,7 @@ class UserTurn(Body):
     role: Literal["user", "system"]
     content: Annotated[
         list[Annotated[TextBlock | ImageBlock | ToolResultBlock, Field(discriminator="type")]],
-        BeforeValidator(_as_blocks),
+        BeforeValidator(as_blocks),
     ]
 
 
@@ -70,7 +76,7 @@ class AssistantTurn(Body):
     role: Literal["assistant"]
     content: Annotated[
         list[Annotated[TextBlock | ToolUseBlock | ThinkingBlock | RedactedThinkingBlock, Field(discriminator="type")]],
-        BeforeValidator(_as_blocks),
+        BeforeValidator(as_blocks),
     ]
 
 
@@ -105,7 +111,7 @@ class MessagesRequest(Body):
 
     messages: list[Annotated[UserTurn | AssistantTurn, Field(discriminator="role")]] = Field(min_length=1)
     max_tokens: int = Field(ge=1)
-    system: Annotated[list[TextBlock] | None, BeforeValidator(_as_blocks)] = None
+    system: Annotated[list[TextBlock] | None, BeforeValidator(as_blocks)] = None
     tools: list[ClientTool] | None = None
     tool_choice: Annotated[ToolMode | OneTool, Field(discriminator="type")] | None = None
     thinking: Typed | None = None

@@ -2,16 +2,20 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.response import Response, Usage
+from gym_core.serve.message_bodies import as_blocks
 
 Json = dict[str, Any]
 
 PATH = "/v1/messages"
+_BILLING = re.compile(r"x-anthropic-billing-header:.*\n*")
+"""A system block that Claude Code writes for Anthropic's servers, and that some versions change in each call."""
 _STOPS = {"context_overflow": "model_context_window_exceeded", "content_filter": "refusal"}
 _ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 
@@ -22,8 +26,8 @@ def to_params(body: Json) -> tuple[Json, Json]:
     params: Json = {name: body[name] for name in ("temperature", "top_p") if name in body}
     params["input"] = [item for message in body["messages"] for item in _items(message)]
     params["max_output_tokens"] = body["max_tokens"]
-    if body.get("system"):
-        params["instructions"] = _content(body["system"])
+    if system := [one for one in as_blocks(body.get("system") or []) if not _BILLING.fullmatch(one["text"])]:
+        params["instructions"] = _content(system)
     if body.get("tools"):
         params["tools"] = [_tool(one) for one in body["tools"]]
     if choice := body.get("tool_choice"):
@@ -47,8 +51,7 @@ def _tool(spec: Json) -> Json:
 
 
 def _items(message: Json) -> Iterator[Item]:
-    role, content = message["role"], message["content"] or ""
-    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    role, blocks = message["role"], as_blocks(message["content"] or "")
     if role == "assistant":
         yield from map(_said, blocks)
         return
@@ -57,8 +60,14 @@ def _items(message: Json) -> Iterator[Item]:
             yield {"type": "message", "role": role, "content": _content(list(run))}
             continue
         for block in run:
-            output = _content(block.get("content") or "")
+            output = _content([_spelled_out(one) for one in as_blocks(block.get("content") or "")])
             yield {"type": "function_call_output", "call_id": block["tool_use_id"], "output": output}
+
+
+def _spelled_out(block: Json) -> Json:
+    """A client's tool search answers with references. Their tools are among the request's, which the model sees."""
+    is_reference = block["type"] == "tool_reference"
+    return {"type": "text", "text": f"The tool {block['tool_name']} can now be called."} if is_reference else block
 
 
 def _said(block: Json) -> Item:
@@ -72,10 +81,8 @@ def _said(block: Json) -> Item:
     return items.reasoning_item(block["thinking"]) | sealed
 
 
-def _content(blocks: str | list[Json]) -> str | list[Json]:
+def _content(blocks: list[Json]) -> str | list[Json]:
     """Text alone becomes one string, which every chat template takes."""
-    if isinstance(blocks, str):
-        return blocks
     if all(block["type"] == "text" for block in blocks):
         return "\n\n".join(block["text"] for block in blocks)
     return [_part(block) for block in blocks]

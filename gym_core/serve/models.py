@@ -14,7 +14,7 @@ from gym_core.run.threads import Threads
 from gym_core.schema import tokens
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.serve import bodies, chat, messages, shapes
+from gym_core.serve import bodies, chat, dialect, messages, shapes
 from gym_core.serve.events import to_events
 from gym_core.serve.message_bodies import MessagesRequest
 from gym_core.serve.resources import cookie_name
@@ -55,8 +55,11 @@ class Models:
 
     async def _responses(self, call: Call) -> Any:
         params = shapes.plain_params(call.json)
-        response = shapes.full_response((await self._respond(call, params)).to_dict(), params)
-        return _stream(map(_named, to_events(response))) if call.json.get("stream") else response
+        if not call.json.get("stream"):
+            return shapes.full_response((await self._respond(call, params)).to_dict(), params)
+        plain, names = dialect.for_the_model(params)
+        response = shapes.full_response((await self._respond(call, plain)).to_dict(), params)
+        return _stream(map(_named, to_events(dialect.for_the_client(response, names))))
 
     async def _completions(self, call: Call) -> Any:
         completion = chat.to_completion(await self._respond(call, _joined(*chat.to_params(call.json))))

@@ -89,6 +89,18 @@ def test_parameters_reach_the_model_under_its_own_names(connect, model):
     }
 
 
+def test_claude_codes_billing_line_is_dropped_and_its_tool_search_is_understood(connect, model):
+    billing = "x-anthropic-billing-header: cc_version=2.1; cch=1fdf3;"
+    found = {"type": "tool_result", "tool_use_id": "c", "content": [{"type": "tool_reference", "tool_name": "add"}]}
+    search = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "ToolSearch", "input": {}}]}
+    connect(model).messages.create(
+        **ASK | {"messages": [*ASK["messages"], search, {"role": "user", "content": [found]}]},
+        system=[{"type": "text", "text": text} for text in (billing, "Be brief.")],
+    )
+    first, *_, last = model.requests[-1]["messages"]
+    assert (first["content"], last["content"]) == ("Be brief.", "The tool add can now be called.")
+
+
 def test_thinking_is_shown_if_asked_for_and_goes_back_to_the_model(connect, serve):
     message = {"content": "4", "reasoning_content": "2 and 2"}
     upstream = serve(lambda body: {"choices": [{"message": message, "finish_reason": "length"}]})
@@ -184,10 +196,10 @@ BODIES = {
             },
             {"type": "reasoning", "summary": [{"type": "summary_text", "text": "t"}]},
             {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "x"}]},
-            {"type": "function_call", "call_id": "c", "name": "add", "arguments": "{}", **TOKENS},
+            {"type": "function_call", "call_id": "c", "name": "add", "arguments": "{}", "namespace": "n", **TOKENS},
             {"type": "function_call_output", "call_id": "c", "output": [{"type": "input_text", "text": "x"}]},
         ],
-        "tools": [{"type": "function", **FUNCTION}],
+        "tools": [{"type": "function", **FUNCTION}, {"type": "namespace", "name": "n", "tools": [FUNCTION]}],
         "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "add"}]},
         "text": {"format": FORMAT},
         "reasoning": {"effort": "low"},

@@ -43,6 +43,30 @@ def test_chat_completions_pass_through_unchanged_whole_and_streamed(client, mode
         assert stream.get_final_completion().choices[0].message.tool_calls[0].function.arguments == '{"amount": 1}'
 
 
+def test_a_stream_as_codex_asks_for_it_and_reads_it(client, model):
+    tools = [{"type": "namespace", "name": "sums", "description": "Sums.", "tools": [{"type": "function", **TOOL}]}]
+    request = {"model": "any", "tools": tools, "include": ["reasoning.encrypted_content"], "stream": True}
+    said = [{"role": "user", "content": f"sums__{CALL}"}]
+    first = list(client.responses.create(input=said, **request))[-1].response
+    assert (first.output[0].namespace, first.output[0].name, first.tools[0].type) == ("sums", "add", "namespace")
+    assert first.usage.input_tokens_details.cached_tokens == first.usage.output_tokens_details.reasoning_tokens == 0
+    result = {"type": "function_call_output", "call_id": first.output[0].call_id, "output": "1"}
+    last = list(client.responses.create(input=[*said, *first.output, result], **request))[-1].response
+    sent = model.requests[-1]
+    assert last.output_text == "Done."
+    assert sent["tools"][0]["function"] == TOOL | {"name": "sums__add"}
+    assert sent["messages"][1]["tool_calls"][0]["function"]["name"] == "sums__add"
+
+
+def test_a_chat_tool_is_strict_only_if_it_says_so(start, serve):
+    upstream = serve(lambda body: {"output": []})
+    running = start(environment="calculator", model_type="openai", model="m", model_url=upstream.url)
+    tools = [{"type": "function", "function": TOOL | more} for more in ({}, {"name": "other", "strict": True})]
+    body = {"messages": [{"role": "user", "content": "?"}], "tools": tools}
+    running.client("policy_model").post("/v1/chat/completions", json=body).raise_for_status()
+    assert [one["strict"] for one in upstream.requests[-1]["tools"]] == [False, True]
+
+
 def test_reasoning_and_a_cut_off_reply_survive_both_apis(start, serve):
     message = {"content": "4", "reasoning_content": "2 and 2"}
     upstream = serve(lambda body: {"choices": [{"message": message, "finish_reason": "length"}]})

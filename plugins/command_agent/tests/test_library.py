@@ -1,5 +1,7 @@
-"""The example, with the real OpenAI Agents SDK. `make test-full` installs it, and cuts these off from the network."""
+"""The real OpenAI Agents SDK, Claude Code and Codex. `make test-full` installs them, and cuts off the network."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -42,6 +44,17 @@ def test_in_the_sandbox_with_the_library_in_its_folder(play, command):
     options = {"folder": "bundle", "sandbox": True}
     rollout = play(["python3", "agent.py"], ScriptedModel(call("add", amount=3), "3"), options)
     assert (rollout.failure, rollout.reward) == (None, 1)
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_the_manuals_scripts_for_coding_agents(play, monkeypatch, name):
+    programs = ROOT / "build/coding-agents/node_modules/.bin"
+    assert programs.is_dir(), "run `make build/coding-agents`"
+    monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
+    script = re.search(rf'title="{name}.sh"\n(.*?)```', (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
+    rollout = play(["sh", "-c", script], ScriptedModel(call("mcp__gym__add", amount=3), "3"))
+    assert (rollout.failure, rollout.reward, rollout.steps) == (None, 1, 2)
+    assert [item["type"] for item in rollout.response.output] == ["function_call", "function_call_output", "message"]
 
 
 @pytest.mark.timeout(1800)
