@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import socket
-import sqlite3
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -115,8 +114,6 @@ def _as_json(answer: Callable[[Query], Any]) -> Callable[[Request], Response]:
         except (GymError, OSError) as error:
             status = 404 if isinstance(error, Missing) else 400 if isinstance(error, UsageError) else 422
             body = {"error": str(error)}
-        except sqlite3.Error as error:
-            status, body = 500, {"error": f"The index in the cache folder failed ({error}). It is safe to delete."}
         return Response(jsonio.dumps(body), status, media_type="application/json")
 
     return endpoint

@@ -17,7 +17,7 @@ from gym_core.errors import GymError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Also of what is kept in it: `words.tokens_of`, `transcript.heading` and the overview."""
 
 REPEAT_BITS, PLACE_BITS = 20, 44
@@ -40,10 +40,14 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, content='', columnsiz
 """
 
 
+def database_file(cache: Path, rollouts: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(rollouts.resolve())).hexdigest()[:24]
+    return cache / "view" / f"{name}.v{FORMAT_VERSION}.sqlite"
+
+
 def open_database(cache: Path, rollouts: Path) -> sqlite3.Connection:
     """Its caller sees to it that one thread uses it at a time."""
-    name = hashlib.sha256(os.fsencode(rollouts.resolve())).hexdigest()[:24]
-    file = cache / "view" / f"{name}.v{FORMAT_VERSION}.sqlite"
+    file = database_file(cache, rollouts)
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:

@@ -136,6 +136,8 @@ class Index:
                 self._remove(key, self.row(True, start))
             elif failed:
                 return None
+            else:
+                self.keep("copies", (self.note("copies") or 0) + 1)
         place = place_for(*key_of(row))
         if not self.database.execute("SELECT 1 FROM rollouts WHERE place = ?", (place,)).fetchone():
             return place

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import itertools
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from gym_core.view.guard import POLICY
 from gym_core.view.index import Index
 from gym_core.view.listing import Entry, Filter
 from gym_core.view.shelf import Shelf, Shown
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MOST_BYTES = 50_000_000
@@ -63,11 +66,13 @@ def _check_target(target: Path, runs: list[Shown]) -> None:
 def _about(run: Shown, alone: bool) -> dict[str, Any]:
     """One unreadable run among several is listed with its error."""
     try:
-        run.overview()
+        for warning in run.overview()["warnings"]:
+            log.warning("%s: %s", run.name, warning)
         return run.about()
     except GymError as error:
         if alone:
             raise
+        log.warning("%s is left out: %s", run.name, error)
         return run.about() | {"error": str(error)}
     finally:
         run.close()
@@ -78,6 +83,7 @@ def _comparison(baseline: Shown, candidate: Shown, most: int) -> dict[str, Any]:
     try:
         pairing = flips.paired(baseline, candidate)
     except GymError as error:
+        log.warning("%s is not compared with %s: %s", candidate.name, baseline.name, error)
         return names | {"error": str(error), "flips": []}
     kept = flips.flipped(pairing, "down")[:most] + flips.flipped(pairing, "up")[:most]
     return names | flips.totals(pairing) | {"flips": flips.describe(baseline, kept)}

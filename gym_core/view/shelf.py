@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from gym_core.errors import GymError
 from gym_core.store.layout import RunFiles
 from gym_core.store.stored import StoredRun
+from gym_core.view.database import database_file
 from gym_core.view.finding import find_runs
 from gym_core.view.index import Index
 from gym_core.view.overview import Overview
@@ -64,12 +66,17 @@ class Shown:
     def index(self, words: bool = False) -> Iterator[Index]:
         """Up to date, and for this thread alone. A search needs its `words`."""
         with self._lock:
-            index = self._opened()[0]
-            if (share := index.refresh(self._patience)) < 1:
-                raise Unready("Indexing", share)
-            if words and (share := index.refresh_words(self._patience)) < 1:
-                raise Unready("Indexing the text", share)
-            yield index
+            try:
+                index = self._opened()[0]
+                if (share := index.refresh(self._patience)) < 1:
+                    raise Unready("Indexing", share)
+                if words and (share := index.refresh_words(self._patience)) < 1:
+                    raise Unready("Indexing the text", share)
+                yield index
+            except sqlite3.Error as error:
+                self.close()  # So that the next request starts afresh, once the file is deleted.
+                file = database_file(self._cache, self.files.rollouts)
+                raise GymError(f"The index of {self.name} failed ({error}). It is safe to delete {file}.") from error
 
     def overview(self) -> dict[str, Any]:
         with self.index() as index:
@@ -77,10 +84,9 @@ class Shown:
             if (share := self._open[1].refresh(self._patience)) < 1:
                 raise Unready("Summing up", share)
             about, record = self.about(), index.run.record or {}
-            unread = any(tail.offset < size_of(file) for tail, file in zip(index.tails(), index.files, strict=True))
             return about | {
                 "environments": self._open[1].environments(),
-                "torn": unread and about.get("status") != "running",
+                "warnings": list(_warnings(index, is_live=about.get("status") == "running")),
                 **{part: (record.get("summary") or {}).get(part) for part in ("notes", "usage", "cost", "health")},
                 "setup": dict(_flat({"versions": record.get("versions"), **record.get("fingerprint", {})})),
             }
@@ -140,6 +146,17 @@ class Shelf:
     def close(self) -> None:
         for run in {*self._recent, *self.runs.values()}:
             run.close()
+
+
+def _warnings(index: Index, is_live: bool) -> Iterator[str]:
+    """What is wrong with a run's files."""
+    if not is_live and any(tail.offset < size_of(file) for tail, file in zip(index.tails(), index.files, strict=True)):
+        yield "The last line of this run is torn, and is left out."
+    if copies := index.note("copies"):
+        yield (
+            f"This run holds {copies:,} duplicate rollout(s), which count in its numbers. "
+            "gym eval aggregate with an --output keeps the first of each."
+        )
 
 
 def _flat(value: Any, path: str = "") -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -88,9 +89,10 @@ def test_any_filter_pages_through_what_a_plain_reading_finds(shown, seed):
 def test_a_line_is_taken_once_it_is_whole(shown):
     run, second = shown(), line(1, reward=0)
     append(ROLLOUTS, line(0), second[:30])
-    assert (listed(run), run.overview()["torn"]) == ([("0.0", 1)], True)
+    assert listed(run) == [("0.0", 1)]
+    assert run.overview()["warnings"] == ["The last line of this run is torn, and is left out."]
     append(ROLLOUTS, second[30:-1])
-    assert (listed(run), run.overview()["torn"]) == ([("0.0", 1), ("1.0", 0)], False)
+    assert (listed(run), run.overview()["warnings"]) == ([("0.0", 1), ("1.0", 0)], [])
     append(ROLLOUTS, "\n", line(2))
     assert summary(run)["mean_reward"] == pytest.approx(2 / 3)
 
@@ -133,6 +135,22 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(shown, caplog):
     assert "Cannot keep an index" in caplog.text
 
 
+def test_an_index_that_is_damaged_inside_is_named_and_can_be_deleted_under_a_viewer(shown):
+    append(ROLLOUTS, line(0))
+    listed(run := shown())
+    run.close()
+    (file,) = Path("cache/view").iterdir()
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        query = "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size WHERE name = 'lines'"
+        (start,) = database.execute(query).fetchone()
+    with file.open("r+b") as data:
+        os.pwrite(data.fileno(), b"rubbish", start)
+    with pytest.raises(GymError, match=f"malformed.*safe to delete {file}"):
+        listed(run)
+    file.unlink()
+    assert listed(run) == [("0.0", 1)]
+
+
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
@@ -159,6 +177,9 @@ def test_rollouts_with_the_same_numbers_are_all_shown(shown):
     assert [reward for _, reward in listed(run)] == [1, 0, 0.5, None]
     with run.index() as index:
         assert facets(index)["environment"] == {"a": 3, "b": 1}
+    assert "holds 1 duplicate rollout(s)" in run.overview()["warnings"][0]
+    ROLLOUTS.write_text(line(0) + line(0, agent="b"))
+    assert run.overview()["warnings"] == []
 
 
 def test_search_in_a_script_without_spaces(shown):

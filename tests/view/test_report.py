@@ -56,3 +56,18 @@ def test_a_failure_leaves_no_report_and_no_input_is_overwritten(gym, runs):
     Path("run/rollouts.jsonl").write_bytes(b'{"torn\n' + before)
     assert "line 1 is torn" in gym("view", "+rollouts_jsonl_fpath=run", "+html=r.html", status=1).stderr
     assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+def test_what_is_wrong_with_a_run_is_told_in_the_terminal_and_in_the_report(gym, runs):
+    for name in ("good", "twice", "broken"):
+        shutil.copytree(runs / "old", name)
+    rows = Path("good/rollouts.jsonl").read_bytes().splitlines(keepends=True)
+    Path("twice/rollouts.jsonl").write_bytes(b"".join(rows + rows[:2]))
+    Path("broken/rollouts.jsonl").write_bytes(b"[]\n")
+    told = gym("view", "good", "twice", "broken", "--html", "r.html").stderr
+    (warning,) = Report("r.html").data["details"]["twice"]["overview"]["warnings"]
+    assert "2 duplicate rollout(s)" in warning
+    for words in (f"twice: {warning}", "broken is left out", "twice is not compared with good"):
+        assert words in told
+    gym("eval", "aggregate", "twice", "--output", "once")
+    assert gym("view", "once", "--html", "r.html").stderr == ""

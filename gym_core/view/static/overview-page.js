@@ -128,11 +128,7 @@ export async function overviewPage({ source, values, show }) {
   const only =
     run.environments.length === 1 && !run.name.endsWith(run.environments[0].name) && run.environments[0].name;
   const about = [only, run.model, run.started_at ? `started ${moment(run.started_at)}` : "no run record"];
-  const notes = [
-    ...(run.torn ? ["The last line of this run is torn, and is left out."] : []),
-    ...(run.notes ?? []),
-    ...(run.health?.over_limit ?? []),
-  ];
+  const notes = [...run.warnings, ...(run.notes ?? []), ...(run.health?.over_limit ?? [])];
   const setup = Object.entries(run.setup);
   show(run.name, [
     h("div.heading", h("h1", run.name), statusBadge(run.status), h("span.quiet", about.filter(Boolean).join(" · "))),
