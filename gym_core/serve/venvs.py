@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _RELATIVE = re.compile(r"(?<!\S)\.\.?(?:/[^\s\[;]*)?(?![^\s\[;])")
+_WITH_PATH = re.compile(r"(?P<flag>-[rcf]|--requirement|--constraint|--find-links)[ =]*(?P<path>.+)")
+_LISTS = ("requirements", "constraints", "overrides")
 _RECIPE = "gym-recipe.json"
 """Written last, so a folder without it is a build that did not finish."""
 
@@ -37,29 +39,37 @@ def cached_venv(
 
     Each list holds the lines of a requirements file that lies in `folder`. `python` is a path or a version.
     """
-    recipe = {
-        "format_version": FORMAT_VERSION,
-        "python": python,
-        "requirements": _lines(requirements, folder),
-        "constraints": _lines(constraints, folder),
-        "overrides": _lines(overrides, folder),
-    }
-    venv = cache / "venvs" / hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
-    _ensure(venv, json.dumps(recipe), again=False)
+    lists: dict[str, list[str]] = {name: [] for name in _LISTS}
+    for name, lines in zip(_LISTS, (requirements, constraints, overrides), strict=True):
+        for found_in, line in _read(name, lines, folder or Path(), ()):
+            lists[found_in].append(line)
+    # Options keep their order, since uv takes a package from the first index that has it.
+    ordered = {name: sorted(dict.fromkeys(one), key=_unless_option) for name, one in lists.items()}
+    recipe = json.dumps({"format_version": FORMAT_VERSION, "python": python, **ordered})
+    venv = cache / "venvs" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    _ensure(venv, recipe, again=False)
     return venv / "bin/python"
 
 
-def _lines(lines: Iterable[str], folder: Path | None) -> list[str]:
-    """Without comments, with absolute paths, and with the files of `-r` read in, so that the hash covers them."""
-    start, found = folder or Path(), []
-    for line in filter(None, (re.sub(r"(^|\s)#.*", "", one).strip() for one in lines)):
-        if line.startswith("-r ") and (file := start / line[3:].strip()).is_file():
-            found += _lines(file.read_text(encoding="utf-8-sig").splitlines(), file.parent)
-        elif "${" not in line and "://git@" not in line and scrub(line) != line:
+def _read(name: str, lines: Iterable[str], folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+    """Each line and its list, with whole paths. The files of `-r` and `-c` are read in, so the hash covers them."""
+    text = "\n".join(re.sub(r"(^|\s)#.*", "", line).strip() for line in lines).replace("\\\n", " ")
+    for line in filter(None, text.splitlines()):
+        if "${" not in line and "://git@" not in line and scrub(line) != line:
             raise GymError(f"The requirement {scrub(line)} holds a secret. Name it there as ${{VARIABLE}} instead.")
-        else:
-            found.append(_RELATIVE.sub(lambda path: str((start / path[0]).resolve()), line))
-    return sorted(set(found))
+        if not (option := _WITH_PATH.fullmatch(line)) or "://" in line or "${" in line:
+            yield name, _RELATIVE.sub(lambda path: str((folder / path[0]).resolve()), line)
+            continue
+        letter, path = option["flag"].lstrip("-")[0], (folder / option["path"]).resolve()
+        if letter == "f" or not path.is_file():
+            yield name, f"-{letter} {path}"
+        elif path not in above:
+            inner = path.read_text(encoding="utf-8-sig").splitlines()
+            yield from _read("constraints" if letter == "c" else name, inner, path.parent, (*above, path))
+
+
+def _unless_option(line: str) -> str:
+    return "" if line.startswith("-") else line
 
 
 def rebuild_venvs(cache: Path) -> list[Path]:
@@ -99,7 +109,7 @@ def _ensure(folder: Path, recipe: str, again: bool) -> None:
 def _build(folder: Path, recipe: dict[str, list[str]]) -> None:
     _uv("venv", "--no-project", "--python", str(recipe["python"]), str(folder))
     lists = []
-    for name in ("requirements", "constraints", "overrides"):
+    for name in _LISTS:
         if recipe[name]:
             (folder / f"{name}.txt").write_text("\n".join(recipe[name]), encoding="utf-8")
             lists += [f"--{name}", str(folder / f"{name}.txt")]
