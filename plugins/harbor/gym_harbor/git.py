@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ from gym_harbor.unpacking import Escape, Unpacker
 
 _LINK, _PROGRAM, _SUBMODULE = "120000", "100755", "160000"
 _LONGEST_LINK = 4096
+_LONGEST_LISTING = 256 << 20
+"""About two million files. A few trees that name each other many times over can list billions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,13 @@ class Commit:
         self.id = self._git("rev-parse", "--verify", f"{ref}^{{commit}}").decode().strip()
 
     def files(self) -> dict[str, Blob]:
-        lines = (os.fsdecode(line).split("\t", 1) for line in self._git("ls-tree", "-rz", self.id).split(b"\0")[:-1])
+        command, pipe = self._command("ls-tree", "-rz", self.id), subprocess.PIPE
+        with subprocess.Popen(command, stdout=pipe, stderr=subprocess.DEVNULL, env=_variables()) as git:
+            assert git.stdout
+            listing = git.stdout.read(_LONGEST_LISTING)
+        if git.returncode or len(listing) == _LONGEST_LISTING:
+            raise GymError(f"Cannot list {self._url}: it has millions of files, or is damaged. Nothing was pulled.")
+        lines = (os.fsdecode(line).split("\t", 1) for line in listing.split(b"\0")[:-1])
         return {path: Blob(*facts.split()[::2]) for facts, path in lines}
 
     def write(self, folders: Mapping[Path, Mapping[str, Blob]]) -> None:
@@ -63,9 +73,12 @@ class Commit:
             for path, blob in files.items():
                 if blob.mode == _SUBMODULE or ".git" in path.lower().split("/"):
                     raise GymError(f"{folder.name}/{path} is a submodule or a repository, which is not supported.")
-        ids = "".join({f"{blob.id}\n" for files in folders.values() for blob in files.values()})
+        copies = Counter(blob.id for files in folders.values() for blob in files.values())
+        ids = "".join(f"{one}\n" for one in copies).encode()
         fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--filter=blob:none", "--stdin", "origin")
-        self._git("-c", "fetch.negotiationAlgorithm=noop", *fetch, stdin=ids.encode())
+        self._git("-c", "fetch.negotiationAlgorithm=noop", *fetch, stdin=ids)
+        sizes = self._git("cat-file", "--batch-check=%(objectsize)", stdin=ids).splitlines()
+        self._check_room(sum(int(size) * n for size, n in zip(sizes, copies.values(), strict=True) if size.isdigit()))
         command, pipe = self._command("cat-file", "--batch"), subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=_variables()) as git:
             assert git.stdin and git.stdout
@@ -74,6 +87,14 @@ class Commit:
                     _unpack(Unpacker(folder), files, git.stdin, git.stdout)
                 except Escape as error:
                     raise GymError(f"In {folder.name} of {self._url}, {error}. Nothing was pulled.") from None
+
+    def _check_room(self, size: int) -> None:
+        """Git stores a file once and compressed, so a small download can fill a disk."""
+        if size > (free := shutil.disk_usage(self._scratch).free):
+            raise GymError(
+                f"The tasks of {self._url} take {size >> 20:,} MB, and this disk has {free >> 20:,} MB free. "
+                "Nothing was pulled."
+            )
 
     def _command(self, *arguments: str) -> list[str]:
         return ["git", f"--git-dir={self._scratch}", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments]

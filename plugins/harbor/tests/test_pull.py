@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import threading
 from functools import partial
@@ -154,6 +155,33 @@ def test_nothing_in_a_repository_leads_out(entries, message):
     with pytest.raises(GymError, match=message):
         pull("repo")
     assert list(HOME.iterdir()) == []
+
+
+def commit_nested(content, depth):
+    """A task of ten to the power of `depth` files, all the same, which git stores once."""
+    Path("repo").mkdir()
+    git("init", "--quiet")
+    entry = f"100644 blob {blob(content)}"
+    for _ in range(depth):
+        entry = "040000 tree " + tree(*(f"{entry}\t{number}" for number in range(10)))
+    task = tree(f"100644 blob {blob('')}\ttask.toml", f"{entry}\ta")
+    git("update-ref", "HEAD", git("commit-tree", "-m", "Add", task))
+
+
+def test_tasks_that_would_fill_the_disk_are_not_written(monkeypatch):
+    commit_nested("x" * 2**20, 1)
+    usage = shutil.disk_usage(".")._replace(free=5 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(GymError, match="take 10 MB, and this disk has 5 MB free"):
+        pull("repo")
+    assert list(HOME.iterdir()) == []
+
+
+def test_an_endless_listing_is_broken_off(monkeypatch):
+    commit_nested("x", 10)
+    monkeypatch.setattr("gym_harbor.git._LONGEST_LISTING", 1 << 20)
+    with pytest.raises(GymError, match="millions of files"):
+        pull("repo")
 
 
 @pytest.mark.parametrize(
