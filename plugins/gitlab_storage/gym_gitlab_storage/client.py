@@ -98,8 +98,8 @@ class Client:
             except httpx.HTTPStatusError as error:
                 problem, asked = f"GitLab answered {error.response.status_code}", error.response.headers
                 wait = int(asked["Retry-After"]) if asked.get("Retry-After", "").isdecimal() else wait
-            except httpx.TransportError as error:
-                problem = f"the connection to GitLab failed ({error or type(error).__name__})"
+            except httpx.RequestError as error:
+                problem = f"the connection to GitLab failed ({str(error) or type(error).__name__})"
             if number == _ATTEMPTS or wait > _LONGEST_WAIT:
                 break
             log.info("Trying again in %d s: %s", wait, problem)

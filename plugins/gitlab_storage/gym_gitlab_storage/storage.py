@@ -91,12 +91,25 @@ class GitLab(Storage):
         self._client.call("DELETE", f"{_MLFLOW}/registered-models/delete", json={"name": dataset})
 
     def _ensure(self, kind: str, key: Mapping[str, str], more: Mapping[str, Any]) -> None:
+        if self._exists(kind, key):
+            return
+        try:
+            self._client.call("POST", f"{_MLFLOW}/{kind}/create", json={"name": key["name"], **more})
+        except Refused as refusal:
+            if self._exists(kind, key):  # Another upload has made it, or a try whose reply was lost.
+                return
+            if refusal.code == "RESOURCE_ALREADY_EXISTS":  # GitLab's answer to whatever is wrong with a new model.
+                raise GymError("GitLab refuses this name. Try one of letters, digits, '-', '_' and '.'.") from None
+            raise
+
+    def _exists(self, kind: str, key: Mapping[str, str]) -> bool:
         try:
             self._client.call("GET", f"{_MLFLOW}/{kind}/get", params=key)
         except Refused as refusal:
             if refusal.code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-            self._client.call("POST", f"{_MLFLOW}/{kind}/create", json={"name": key["name"], **more})
+            return False
+        return True
 
     def _newest(self, dataset: str) -> str:
         if not (versions := self.revisions(dataset)):

@@ -2,7 +2,9 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
+import httpx
 import pytest
 
 from tests.storages.fixtures import configure, jsonl, on_disk
@@ -96,6 +98,28 @@ def test_a_cut_connection_is_retried_and_no_half_download_appears(gitlab, bucket
     for fault, times, said in [(CUT, 5, "connection to GitLab failed"), (DAMAGED, 1, "checksum")]:
         bucket.fail("GET", fault, times)
         assert said in cli(GET, 1).stderr and on_disk() == ["out.jsonl"] and saved() == OLD
+
+
+def test_a_model_that_was_made_although_its_reply_was_lost_is_used_and_a_bad_name_is_called_so(
+    gitlab, cli, write, waits
+):
+    write({"train.jsonl": OLD})
+    upload = "dataset upload --storage gitlab --revision 0.0.1 -i train.jsonl --name"
+    gitlab.fail("registered-models/create", CUT)
+    cli(f"{upload} sums")
+    assert gitlab.find("sums", "0.0.1").files == [("train.jsonl", OLD.encode())]
+    gitlab.fail("registered-models/create", (400, {"error_code": "RESOURCE_ALREADY_EXISTS"}))
+    assert "GitLab refuses this name" in cli(f"{upload} sums!", 1).stderr
+
+
+def test_endless_redirects_are_one_message(gitlab, cli, waits):
+    gitlab.fail("GET", (302, b"", {"Location": f"{gitlab.url}/sign-in"}), 200)
+    assert "connection to GitLab failed (Exceeded maximum allowed redirects.)" in cli(GET, 1).stderr
+
+
+def test_an_error_without_words_is_named(gitlab, cli, waits, monkeypatch):
+    monkeypatch.setattr(httpx, "stream", Mock(side_effect=httpx.ReadError("")))
+    assert "connection to GitLab failed (ReadError)" in cli(GET, 1).stderr
 
 
 def test_the_token_goes_to_gitlab_alone(gitlab, bucket, cli, monkeypatch):

@@ -33,6 +33,6 @@ def explained() -> Iterator[None]:
     except errors.OfflineModeIsEnabled:
         raise ConnectionError("HF_HUB_OFFLINE is set.") from None
     except httpx2.TransportError as error:
-        raise ConnectionError(f"the connection to the Hub failed ({error or type(error).__name__}).") from None
+        raise ConnectionError(f"the connection to the Hub failed ({str(error) or type(error).__name__}).") from None
     except errors.HFValidationError as error:
         raise GymError(str(error)) from None

@@ -5,9 +5,11 @@ import gzip
 import json
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from gym_core import read_rows
+from gym_hf_storage.faults import explained
 from tests.storages.fixtures import configure, jsonl, on_disk, parquet
 from tests.storages.services import CUT, DAMAGED, SIGNATURE
 
@@ -126,6 +128,11 @@ def test_a_cut_connection_is_retried_and_no_half_download_appears(hub, bucket, c
         hub.fail("GET .*/train.jsonl", fault, times)
         assert message in cli("dataset download hf://org/sums --output-dir out", 1).stderr
         assert on_disk() == ["out", "out/test.jsonl", "out/train.jsonl"] and rows("out/test.jsonl") == [A]
+
+
+def test_an_error_without_words_is_named():
+    with pytest.raises(ConnectionError, match=r"failed \(ReadError\)"), explained():
+        raise httpx2.ReadError("")
 
 
 def test_shards_of_two_commits_are_not_mixed(hub, cli):
