@@ -212,6 +212,7 @@ def test_token_ids_are_in_each_calls_step_and_in_no_table(tmp_path):
         return {"prompt_token_ids": [first, 2], "generation_token_ids": [3], "generation_log_probs": [-0.5]}
 
     output = [{"role": "assistant", "content": "a\n  1", **ids(7)}, {"type": "web_search_call", **ids(8)}]
+    output[0]["routed_experts"] = [[[1, 5]]]
     run = stored([(0, "", 1, {"response": {"output": output}})])
     Atif().export(run, tmp_path)
     text = Path("0-0.json").read_text()
@@ -221,6 +222,7 @@ def test_token_ids_are_in_each_calls_step_and_in_no_table(tmp_path):
     assert "[8,2" in text
     Csv().export(run, Path("out.csv"))
     assert "token_ids" not in Path("out.csv").read_text()
+    assert "routed_experts" not in Path("out.csv").read_text()
 
 
 def test_environments_that_share_task_indices_are_kept_apart(fanned_out, export):

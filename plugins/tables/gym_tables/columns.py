@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from gym_chat.tokens import TOKEN_FIELDS
 from gym_core import Rollout, StoredRun, text_of
 
 Kind = Literal["bool", "int", "float", "text", "json"]
 
 _PHASES = ("queued", "model", "tools", "grader")
-_TOKEN_FIELDS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
+_FOR_TRAINERS = (*TOKEN_FIELDS, "routed_experts")
 _FIXED: dict[str, Kind] = {
     "environment": "text",
     "task_id": "text",
@@ -65,7 +66,7 @@ def _fixed(rollout: Rollout) -> dict[str, Any]:
         "input_tokens": usage and usage.input_tokens,
         "output_tokens": usage and usage.output_tokens,
         "transcript": [
-            {name: value for name, value in item.items() if name not in _TOKEN_FIELDS}
+            {name: value for name, value in item.items() if name not in _FOR_TRAINERS}
             for item in (*rollout.request.input, *response.output)
         ],
     }
