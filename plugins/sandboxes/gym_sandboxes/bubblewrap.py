@@ -50,7 +50,7 @@ class Bubblewrap(Sandbox):
         base = plan_machine(machine).base or "a base image"
         if sys.platform != "linux" or not shutil.which("bwrap"):
             raise GymError("it needs Linux and bwrap on the PATH (apt-get install bubblewrap)")
-        notes = [f"The host's programs stand in for {base}, read-only, and all users have the same files."]
+        notes = [f"In place of {base}, tasks get this machine's programs, read-only, and their users share all files."]
         if machine.cpus and machine.cpus < len(os.sched_getaffinity(0)):
             notes.append("The limit on processors does not hold: bubblewrap cannot set one.")
         if machine.network:

@@ -6,7 +6,6 @@ A mount point cannot be moved or removed, so no program can put its own in the p
 import asyncio
 import functools
 import os
-import signal
 import stat
 import sys
 import time
@@ -17,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from gym_core import GymError, Machine
-from gym_sandboxes import view
+from gym_sandboxes import kernel, view
 from gym_sandboxes.child import base_environment
 from gym_sandboxes.dockerfile import Blueprint, read_blueprint
 from gym_sandboxes.folders import Tree, absolute, entries
@@ -211,7 +210,7 @@ class WholeMachine(Namespaces):
             with suppress(OSError):  # It has just ended.
                 descriptor = os.open(folder, os.O_DIRECTORY)
                 try:
-                    signal.pidfd_send_signal(descriptor, signal.SIGKILL)
+                    kernel.kill(descriptor)
                 finally:
                     os.close(descriptor)
         return bool(living)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gym_core import Limits, Workspace
-from gym_sandboxes import view
+from gym_sandboxes import kernel, view
 from gym_sandboxes.child import Child, base_environment
 from gym_sandboxes.meter import Meter
 from gym_sandboxes.root import Root
@@ -62,7 +62,7 @@ class Namespaces(Workspace):
         command += [word for folder in _WRITABLE for word in ("--perms", "0777", "--dir", folder)]
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
         command += [*more, "--remount-ro", view.ROOT]
-        with os.fdopen(os.memfd_create("info"), "rb") as info:
+        with os.fdopen(kernel.memory_file("info"), "rb") as info:
             command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", _HOLD]
             holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno()])
             try:
@@ -142,6 +142,6 @@ class Namespaces(Workspace):
 
 @contextlib.contextmanager
 def _in_memory(data: bytes) -> Iterator[int]:
-    with os.fdopen(os.memfd_create("bwrap"), "rb") as file:
+    with os.fdopen(kernel.memory_file("bwrap"), "rb") as file:
         os.pwrite(file.fileno(), data, 0)
         yield file.fileno()

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError, Machine
+from gym_sandboxes import kernel
 from gym_sandboxes.bubblewrap import Bubblewrap
 from gym_sandboxes.local import Local
 from gym_sandboxes.root import Root
@@ -120,10 +121,24 @@ def test_a_process_of_the_hosts_is_never_taken_for_a_workspace():
             Root(os.getpid(), namespace)
 
 
+def test_a_python_that_was_built_without_two_of_linuxs_calls(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.delattr(signal, "pidfd_send_signal", raising=False)
+
+    async def use(workspace):
+        terminal = await workspace.spawn(["bash"])
+        terminal.stdin.write(b"setsid sh -c 'echo up; exec sleep 600' &\n")
+        await terminal.stdout.readline()
+        await workspace.end_processes()
+        assert "sleep" not in await shell(workspace, "cat /proc/[0-9]*/comm")
+
+    within(use)
+
+
 @pytest.mark.parametrize("end", ["killed", "closed"])
 def test_a_workspace_that_is_gone_signals_nothing_whoever_has_its_numbers(monkeypatch, end):
     signalled = []
-    monkeypatch.setattr(signal, "pidfd_send_signal", lambda *arguments: signalled.append(arguments))
+    monkeypatch.setattr(kernel, "kill", signalled.append)
 
     async def use(workspace):
         if end == "killed":

@@ -109,7 +109,8 @@ def test_memory_is_limited_for_all_processes_together_and_shared_pages_count_onc
 
 
 def test_memory_that_nothing_would_count_is_refused():
-    assert b"not implemented" in python("import os; os.memfd_create('x')").stderr
+    code = "import ctypes, os; ctypes.CDLL(None, use_errno=True).memfd_create(b'x', 0)"
+    assert b"not implemented" in python(f"{code}; print(os.strerror(ctypes.get_errno()))").stdout
 
 
 def test_all_writable_folders_share_the_disk_limit():
