@@ -110,7 +110,11 @@ def check_policy(selection: Selection, entry: Entry, settings: Settings) -> None
 
 
 def build_model(entry: Entry, chosen: ModelSettings) -> Model:
-    kind = load_class(entry, Model)
+    try:
+        kind = load_class(entry, Model)
+    except GymError as error:
+        advice = "" if chosen.model_type or chosen.model_url else "\nOr name a model server with --model-url."
+        raise GymError(f"{error}{advice}") from error.__cause__
     flags = {
         "model": chosen.model,
         "base_url": _one_or_all(chosen.model_url),
