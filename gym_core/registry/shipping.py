@@ -19,7 +19,8 @@ Marks = Mapping[str, Mapping[str, str | None]]
 
 def marks_of(plugins: Iterable[Plugin]) -> Marks:
     """Of the manifests, and of the modules that have been imported from beside them."""
-    files = [file for module in list(sys.modules.values()) if isinstance(file := vars(module).get("__file__"), str)]
+    # Not by getattr, on which a lazy module would load.
+    files = [str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())]
     marks = {}
     for plugin in plugins:
         if plugin.manifest and not plugin.installed:

@@ -166,3 +166,27 @@ def test_bad_settings(settings, message):
 def test_a_collector_has_no_workers():
     with pytest.raises(GymError, match="no workers"):
         gym_core.Collector(environment="calculator", model=Model(), workers=2)
+
+
+@pytest.mark.full
+def test_an_environment_in_a_process_of_its_own(gym, dice):
+    gym(*dice.words("spread", "--workers", "2", "--placement", "process"))
+    gym(*dice.words("inline"))
+    assert dice.rollouts("spread") == dice.rollouts("inline")
+
+
+@pytest.mark.full
+def test_a_target_in_the_sandbox():
+    tasks = Path(__file__).parents[2] / "examples/harbor-tasks"
+    summary = gym_core.evaluate(target=tasks, agent="oracle", sandbox="bubblewrap", limit=4, workers=2)
+    assert (summary.scored, summary.mean_reward) == (4, 1)
+
+
+@pytest.mark.full
+def test_the_embedded_model_is_loaded_once_and_says_what_it_says_inline(gym):
+    words = ["eval", "run", "--environment", "calculator", "--limit", "2", "--temperature", "0"]
+    words += ["--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--max-output-tokens", "8", "--concurrency", "1"]
+    gym(*words, "--output", "inline")
+    gym(*words, "--output", "spread", "--executor", "processes")
+    inline, spread = ([one.response.text for one in gym_core.read_rollouts(run)] for run in ("inline", "spread"))
+    assert inline == spread and all(inline)
