@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gym_core.reasoning import without_reasoning
 
 _BOX_OR_BRACE = re.compile(r"(?P<box>\\\\?(?:boxed|fbox|framebox)\s{0,8}\{)|\\boxed (?P<bare>[^\s${}]{1,80})|\\.|[{}]")
-_PLACEHOLDER = re.compile(r"(?:[\s.?_…{}~]|\\(?:[,;! ]|[lc]?dots|q?quad|text|square|[hv]?phantom\{[^{}]*\}))*+")
+_PLACEHOLDER = re.compile(r"(?>(?:[\s.?_…{}~]+|\\(?:[,;! ]|[lc]?dots|q?quad|text|square|[hv]?phantom\{[^{}]*\}))*)")
 
 
 class Mention(NamedTuple):

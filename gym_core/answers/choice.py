@@ -38,12 +38,12 @@ _MARKER = re.compile(
 )
 _LISTED = re.compile(r"(?<![\w'])[A-Z][)*]* ?(?:or|/|and) (?:option )?[(*]*\Z")
 _LEAD_IN = re.compile(
-    r"(?:[\s:,\"'>#\u2192\u2705\u2714\ufe0f-]"
+    r"(?>(?:[\s:,\"'>#\u2192\u2705\u2714\ufe0f-]"
     r"|(?:therefore|thus|then|so|hence|clearly|probably|(?:most )?(?:likely|certainly|definitely)|actually"
-    r"|indeed|either|both|(?:the )?(?:option|choice|letter)s?)\b)*+",
+    r"|indeed|either|both|(?:the )?(?:option|choice|letter)s?)\b)*)",
     re.IGNORECASE,
 )
-_NO_NEW_THOUGHT = re.compile(r"(?:[\W_]|(?:or|and|the|final|correct|maybe|perhaps|option|answer|text)\b)*+", re.I)
+_NO_NEW_THOUGHT = re.compile(r"(?>(?:[\W_]+|(?:or|and|the|final|correct|maybe|perhaps|option|answer|text)\b)*)", re.I)
 _CORRECTION = re.compile(r"\b(?:wait|actually|oops|sorry|mistake|correction|instead|no,|re-?consider)", re.I)
 _CLOSING = re.compile(
     r"(?:(?:\b(?:is|be|to|matches|leaves)|:) (?:(?:option|choice) \(?|\(|(?=.[.)] \S))|\b[Ii]t(?:['\u2019]s| is) \(?)"

@@ -22,7 +22,8 @@ _SIGNS = {
     "python": re.compile(
         r"^[ \t]*+(?:(?:async )?def \w++ ?\(|class \w++ ?[(:]|import [\w.]++(?: as |[,;]| *+(?:#|$))"
         r"|from [\w.]++ import |@\w|(?:for|while|if|with|try)\b[^\n]{0,200}:[ \t]*+(?:$|\w++[ (=])"
-        r"|(?:return|raise|assert|yield)\b|pass$|[A-Za-z_][\w.]*+\(|[A-Za-z_][\w.\[\]]*+(?:, ?\w++)*+ ?[-+*/|:]?= ?\S)",
+        r"|(?:return|raise|assert|yield)\b|pass$|[A-Za-z_][\w.]*+\("
+        r"|[A-Za-z_][\w.\[\]]*+(?>(?:, ?\w++)*) ?[-+*/|:]?= ?\S)",
         re.MULTILINE,
     ),
     "sql": re.compile(

@@ -32,7 +32,7 @@ _MARKER = re.compile(
     r"|<answer>|^(?P<terse>####|(?-i:A:))",
     re.IGNORECASE | re.MULTILINE,
 )
-_LEAD_IN = re.compile(r"(?:\n> |[\s:*_`]|(?:therefore|thus|then|simply|exactly|approximately|about|equal to)\b,?)*+")
+_LEAD_IN = re.compile(r"(?>(?:\n> |[\s:*_`]|(?:therefore|thus|then|simply|exactly|approximately|about|equal to)\b,?)*)")
 _LIST_ITEM = re.compile(r"\d+[.)] +\S")
 # A number in running text that ends its sentence with "!". As in "5! ways" and "2 * 5!", others are factorials.
 _EXCLAIMED = re.compile(
@@ -48,7 +48,8 @@ _CONCLUSION = re.compile(
     r"\b(?:answer|therefore|thus|hence|so|finally|total|giv(?:es|ing))\b|\bthen\b.*=", re.IGNORECASE
 )
 _OR = (
-    r"(?:[\s$,(*]|\\[()\[\] ,]|\\q?quad|\\text\{|\})*+or(?: maybe| perhaps| possibly)?(?:[\s$*}]|\\[(\[ ,]|\\q?quad)*+"
+    r"(?>(?:[\s$,(*]|\\[()\[\] ,]|\\q?quad|\\text\{|\})*)or(?: maybe| perhaps| possibly)?"
+    r"(?>(?:[\s$*}]|\\[(\[ ,]|\\q?quad)*)"
 )
 _OR_AFTER = re.compile(rf"{_OR}(?P<value>{NUMBER}|\\d?frac\{{\d+\}}\{{\d+\}})(?=[$*]*(?:[.,)\n]|\\[)\]]|\s*\Z| or ))")
 _OR_BEFORE = re.compile(rf"(?<![\w^{{.,/])(?P<value>{NUMBER})\$?(?=[\s,\\]){_OR}\Z")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _MARKUP = re.compile(
     r"\\(?:boxed|fbox|text\w{0,4}|math\w{2,3}|bf|left|right)\b|\\[()\[\],;!]|[$*_`{}]|</?(?:b|strong)>"
 )
-_SPACE = re.compile(r"(?:[^\S\n]|\\ |\\q?quad\b)++")
+_SPACE = re.compile(r"(?>(?:[^\S\n]|\\ |\\q?quad\b)+)")
 
 _LABEL = re.compile(
     r"[(\[] ?(?P<enclosed>[A-Za-z]) ?(?:[)\]]|\Z)|(?P<bare>[A-Za-z])(?![\w^]|['\u2019.-]\w| ?[=+<>^])\)?"
@@ -19,9 +19,9 @@ _WORD_FOLLOWS = re.compile(r" (?!(?:or|and|because|since|as|is|which)\b)[\w\"']"
 _REJECTED = re.compile(r" is (?:wrong|incorrect|not|too)\b")
 _SEVERAL = re.compile(r"[A-Z]{2,26}\b(?! \w)")
 _JOINER = re.compile(
-    r"(?:[ ,;/|&+(](?![A-Za-z]\))|[ ,;/|&+]|[.?]++(?=\s+(?:or|maybe|perhaps|alternatively)\b)\s+"
+    r"(?>(?:[ ,;/|&+(](?![A-Za-z]\))|[ ,;/|&+]|[.?]++(?=\s+(?:or|maybe|perhaps|alternatively)\b)\s+"
     r"|(?:and|also|as well as|but|options?|choices?|it)\b"
-    r"|(?P<doubt>or|vs|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be)\b)++",
+    r"|(?P<doubt>or|vs|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be)\b)+)",
     re.IGNORECASE,
 )
 _LATER_RIVAL = re.compile(

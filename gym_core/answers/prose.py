@@ -6,11 +6,11 @@ from itertools import pairwise
 
 WINDOW = 1000
 """How far a plainly stated answer may reach, in characters."""
-NUMBER = r"-?(?:\\?\$)?\d+(?:[.,/]\d+)*+"
+NUMBER = r"-?(?:\\?\$)?\d+(?>(?:[.,/]\d+)*)"
 BARE_NUMBER = re.compile(rf"[-*\s$]*+{NUMBER}[\s$*.,]*+")
 HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be)\b", re.IGNORECASE)
 # A dollar that opens a price closes nothing: "$5 for 2 and $6".
-_SPAN = r"\$\$[^$]+\$\$|\\\[.+?\\\]|\\\(.+?\\\)|(?<!\\)\$(?!\d[\d.,]*+ [A-Za-z]{2})(?:\\.|[^$\\\n])++\$(?!\d)"
+_SPAN = r"\$\$[^$]+\$\$|\\\[.+?\\\]|\\\(.+?\\\)|(?<!\\)\$(?!\d[\d.,]*+ [A-Za-z]{2})(?>(?:\\.|[^$\\\n])+)\$(?!\d)"
 _SENTENCE_END = re.compile(rf"{_SPAN}|[ap]\.m\.|(?P<end>[.?](?=[\s*]|\Z)|(?<=[A-Za-z])!|\n|</answer>)", re.DOTALL)
 _PROSE = re.compile(
     rf"{_SPAN}|\\[A-Za-z]+(?:\{{[^{{}}]*\}})*|\d(?:[a-z]{{2}}\b| ?[ap]\.?m\b\.?)"
@@ -23,7 +23,7 @@ _PROSE = re.compile(
 )
 VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b|\b[A-Za-z] ?[-+/^=<>] ?[A-Za-z]\b")
 # The left side of "9 eggs * $2 = $18", whose words would otherwise cut it into separate values.
-_OPERAND = r"\$?\d[\d.,]*+%?(?: (?!or )[A-Za-z/]{2,}+){0,3}+"
+_OPERAND = r"\$?\d[\d.,]*+%?(?>(?: (?!or )[A-Za-z/]{2,}+){0,3})"
 _WORDED_SUM = re.compile(
     rf"(?<![\w.,^/])(?=[^=]{{0,80}}\d [A-Za-z]{{2}})(?:{_OPERAND} [-+*/x\u00d7] ){{1,8}}{_OPERAND} = "
 )

@@ -9,10 +9,10 @@ IS = r"(?:, (?:therefore|then|thus), )?(?:is|(?:would|will|must|should|(?:has|ap
 
 _END_TOKEN = re.compile(r"<\|(?:im_end|eot_id|endoftext|end|return)\|>|<end_of_turn>")
 _EMPHASIS = re.compile(r"</?(?:b|strong)>")
-_TOKEN_BOX = re.compile(r"<\|begin_of_box\|>((?:(?!<\|).){1,1000}+)<\|end_of_box\|>", re.DOTALL)
+_TOKEN_BOX = re.compile(r"<\|begin_of_box\|>((?>(?:(?!<\|).){1,1000}))<\|end_of_box\|>", re.DOTALL)
 _FIELD = re.compile(
     r'"(?:(?:final|correct)[_ ]?)?(?:answer|choice)" ?: ?'
-    r'(?:"((?:[^"\\\n]|\\.){1,1000}+)"|(-?\d[\d.eE+-]*+)(?=\s*+[,}]))',
+    r'(?:"((?>(?:[^"\\\n]|\\.){1,1000}))"|(-?\d[\d.eE+-]*+)(?=\s*+[,}]))',
     re.IGNORECASE,
 )
 
@@ -30,7 +30,7 @@ _HEARSAY = re.compile(r"\b(?:people|students|some|many|you|one)(?: \w+)? (?:thin
 _CONDITION = re.compile(r"\b(?:if|had)\b", re.IGNORECASE)
 _TURN = re.compile(r"\b(?:but|however|wait|actually|or|so|therefore|thus)\b", re.IGNORECASE)
 _WITHDRAWAL = re.compile(
-    r"(?:[^.,\n]*+[.,\n])??\W*+(?:(?:but|wait|no|actually|however|hmm|oops)\W++)++"
+    r"(?:[^.,\n]*+[.,\n])??\W*+(?>(?:(?:but|wait|no|actually|however|hmm|oops)\W++)+)"
     r"(?:that|this)(?:['\u2019]s| is| was) (?:wrong|incorrect|not (?:right|correct))\W*+",
     re.IGNORECASE,
 )

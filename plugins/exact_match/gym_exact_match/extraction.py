@@ -28,7 +28,7 @@ _END = re.compile(
     r"(?:(?<=\w\w)(?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs))(?<!\bMrs)|(?<=[\d)\]*\"']))[.!]\**(?= (?!(?i:or|maybe|perhaps)\b))"
     r"|,? (?:because|since)\b"
 )
-_BESIDE = re.compile(r"(?:[\W_]|(?:or|and|the|final|maybe|perhaps)\b)*+", re.IGNORECASE)
+_BESIDE = re.compile(r"(?>(?:[\W_]+|(?:or|and|the|final|maybe|perhaps)\b)*)", re.IGNORECASE)
 _OR = re.compile(r"[$,) ]{0,4} or [^\n]{1,80}")
 _WRAPPED = re.compile(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}|(\*\*|\*|`|\$\$?)(.+)\2\.?|\\\((.+)\\\)\.?")
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 _ARTICLES = ("a", "an", "the")
 _INSIDE_A_WORD = re.compile(r"(?<=[^\W\d_])['\u2019.](?=[^\W\d_])")
 _BETWEEN_INITIALS = re.compile(r"(?<=\b[A-Za-z]\.) (?=[A-Za-z]\.)")
-_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
-_TOKEN = re.compile(r"(?:(?<![\w.])-)?(?:(?<![\w.])\.)?\d++(?:[.:/]\d++)*+|.", re.DOTALL)
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?>(?:,\d{3})+)(?!,?\d)")
+_TOKEN = re.compile(r"(?:(?<![\w.])-)?(?:(?<![\w.])\.)?\d++(?>(?:[.:/]\d++)*)|.", re.DOTALL)
 _SIGNS = "#%&@"
 """Unicode calls these punctuation, but "C#" is not "C"."""
 

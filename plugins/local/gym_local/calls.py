@@ -18,8 +18,8 @@ Tools = list[dict[str, Any]]
 # A tag inside a JSON string is data. A string also ends with its line, so one stray quote cannot swallow later calls.
 _TAGGED = re.compile(
     r"""<tool_call>\s*+(
-        <function=(?:[^<]++|<(?!/?tool_call>))*+
-        | (?:[^"<]++ | "(?:[^"\\\n]++|\\.?)*+"? | <(?!/?tool_call>))*+
+        <function=(?>(?:[^<]++|<(?!/?tool_call>))*)
+        | (?>(?:[^"<]++ | "(?>(?:[^"\\\n]++|\\.?)*)"? | <(?!/?tool_call>))*)
     )(?:</tool_call>)?""",
     re.VERBOSE,
 )

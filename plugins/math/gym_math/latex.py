@@ -26,7 +26,7 @@ _REPAIRS = tuple(
         (r"(\)|\\(?:frac|binom)\{[^{}]*\}\{[^{}]*\})(?=\d)", r"\1\\cdot "),
         # It takes the "x" of "x(x+1)" for a function.
         (
-            r"(\\(?!pi\b)[A-Za-z]++(?:[_^]\{[^{}]*\}|[_^]\w)*+)|((?:\\pi|[a-ei-zA-Z])(?:[_^]\{[^{}]*\}|[_^]\w)*+)(?=\()",
+            r"(\\(?!pi\b)[A-Za-z]++(?>(?:[_^]\{[^{}]*\}|[_^]\w)*))|((?:\\pi|[a-ei-zA-Z])(?>(?:[_^]\{[^{}]*\}|[_^]\w)*))(?=\()",
             lambda found: found[1] or rf"{found[2]}\cdot ",
         ),
         # It takes the "da" of "da - cb" for a differential.

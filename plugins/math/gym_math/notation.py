@@ -22,7 +22,7 @@ _SIGNS = (
     ("€£¥₹", ""),
 )
 _SIGN_TABLE = {ord(sign): latex for signs, latex in _SIGNS for sign in signs}
-_ARGUMENT = r"\s*(\{(?:[^{}]|\{[^{}]*\})*+\}|\\[A-Za-z]+|[A-Za-z\d])"
+_ARGUMENT = r"\s*(\{(?>(?:[^{}]|\{[^{}]*\})*)\}|\\[A-Za-z]+|[A-Za-z\d])"
 
 # In order. Each is a pattern and its replacement.
 _RULES = tuple(
@@ -38,7 +38,7 @@ _RULES = tuple(
             r"\1",
         ),
         (r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|it|sf|tt)|mbox)\s*\{", r"\\text{"),
-        (r"\\(?:mathbf|bm|boldsymbol|underline)\s*\{((?:[^{}]|\{[^{}]*\})*+)\}", r"\1"),
+        (r"\\(?:mathbf|bm|boldsymbol|underline)\s*\{((?>(?:[^{}]|\{[^{}]*\})*))\}", r"\1"),
         (r"\\text\{\s*([ei]|[-+\d.,/ ]*|or|and)\s*\}", r" \1 "),
         (r"\\(?:[dtcs]|nice)(frac|binom)", r"\\\1"),
         (r"\{([^{}]+)\\over\b([^{}]+)\}", r"\\frac{\1}{\2}"),
@@ -68,14 +68,14 @@ _RULES = tuple(
         (r"^\s*(?:negative|minus) (?=\d)", "-"),
         (r"(?<![A-Za-z\\])(sqrt|pi|sin|cos|tan|log|ln)(?![A-Za-z])", r"\\\1"),
         (r"(?<![A-Za-z\\])(?i:infinity|inf)\b", r"\\infty"),
-        (r"\\sqrt\s*(?:\(((?:[^()]|\([^()]*\))*+)\)|(\d+))", r"\\sqrt{\1\2}"),
+        (r"\\sqrt\s*(?:\(((?>(?:[^()]|\([^()]*\))*))\)|(\d+))", r"\\sqrt{\1\2}"),
         (r"\^\s*(?:\(([^()]*)\)|(-?\d+))", r"^{\1\2}"),
         (r"_\s*(\d+)", r"_{\1}"),
         (r"\\text\{([A-Za-z/ ]+)(\^\{[23]\}) ?\}", r"\\text{\1}\2"),
         # Arguments without braces.
         (r"\\sqrt\s*(\\pi|[A-Za-z])", r"\\sqrt{\1}"),
         (rf"\\frac{_ARGUMENT}{_ARGUMENT}", r"\\frac{\1}{\2}"),
-        (r"\{\{((?:[^{}]|\{[^{}]*\})*+)\}\}", r"{\1}"),
+        (r"\{\{((?>(?:[^{}]|\{[^{}]*\})*))\}\}", r"{\1}"),
         (r"\s+", " "),
     )
 )

@@ -15,7 +15,7 @@ from gym_reasoning.rules import decide
 
 _ONLY_BY_NAME = ("codeio",)  # It runs programs that come with the library.
 _WRAPPED = re.compile(
-    r"```\w*+\n(.*)```|`([^`]++)`|\*\*([^*]++)\*\*|\$([^$]++)\$|\\(?:boxed|text)\{((?:[^{}]|\{[^{}]*+\})++)\}",
+    r"```\w*+\n(.*)```|`([^`]++)`|\*\*([^*]++)\*\*|\$([^$]++)\$|\\(?:boxed|text)\{((?>(?:[^{}]|\{[^{}]*+\})+))\}",
     re.DOTALL,
 )
 _MOST_WRAPPINGS = 3

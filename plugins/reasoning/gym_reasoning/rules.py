@@ -27,10 +27,10 @@ _SHAPES = MappingProxyType(
         "kakurasu": r"[01\s,\[\]]+",
         "knights_knaves": r"(?:(?!\b(?i:or|not)\b)[A-Za-z\s,.()])+",
         "quantum_lock": r"[A-Ca-c\s,→>-]+",
-        "rush_hour": r"(?:[A-Z][-+]\d++[\s,]*+)++",
+        "rush_hour": r"(?>(?:[A-Z][-+]\d++[\s,]*+)+)",
         "sokoban": r"[LRUD\s,]+",
         "survo": r"[\d\s,\[\]]+",
-        "time_intervals": r"\d++(?: days?)?(?:,? \d++)?(?::\d++)*+(?:\.\d+)?",
+        "time_intervals": r"\d++(?: days?)?(?:,? \d++)?(?>(?::\d++)*)(?:\.\d+)?",
     }
 )
 
