@@ -5,12 +5,12 @@ import datetime
 import io
 import json
 import math
-import tomllib
 from typing import Any
 
-from gym_structured_outputs.outcome import Format
+from gym_structured_outputs.outcome import DEEPEST, TOO_DEEP, Format
 from gym_structured_outputs.shape import Shape, from_csv, from_xml
-from gym_structured_outputs.xml_reader import DEEPEST, read_xml
+from gym_structured_outputs.toml_reader import read_toml
+from gym_structured_outputs.xml_reader import read_xml
 from gym_structured_outputs.yaml_reader import read_yaml
 
 
@@ -24,14 +24,14 @@ def read_document(text: str, format: Format, schema: dict[str, Any]) -> Any:
             case "yaml":
                 value = read_yaml(text)
             case "toml":
-                value = tomllib.loads(text)
+                value = read_toml(text)
             case "xml":
                 value = from_xml(read_xml(text.strip()), Shape.of(schema))
             case "csv":
                 value = from_csv(_read_csv(text.strip()), Shape.of(schema))
         return _as_json(value, DEEPEST)
     except RecursionError:
-        raise ValueError(f"nested more than {DEEPEST} levels deep") from None
+        raise ValueError(TOO_DEEP) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

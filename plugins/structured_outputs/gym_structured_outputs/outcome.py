@@ -7,6 +7,9 @@ from gym_core import WorkerKilled, run_killable
 
 Format = Literal["json", "yaml", "xml", "toml", "csv"]
 
+DEEPEST = 100
+TOO_DEEP = f"nested more than {DEEPEST} levels deep"
+
 
 @dataclass(frozen=True)
 class Outcome:

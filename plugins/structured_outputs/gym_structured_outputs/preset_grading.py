@@ -4,10 +4,10 @@ import contextlib
 import csv
 import io
 import json
-import tomllib
 from typing import Any
 
 from gym_structured_outputs.outcome import Format, Outcome
+from gym_structured_outputs.toml_reader import read_toml
 from gym_structured_outputs.validation import Schema, stock_validator, violation
 from gym_structured_outputs.xml_reader import read_xml
 from gym_structured_outputs.yaml_reader import read_yaml_1_1
@@ -56,7 +56,7 @@ def _parse(text: str, format: Format, schema: Schema, coerce_xml: bool) -> Any:
         case "yaml":
             return read_yaml_1_1(text)
         case "toml":
-            return tomllib.loads(text)
+            return read_toml(text)
         case "xml":
             return _typed_element(read_xml(text), schema if coerce_xml else {})
         case "csv":

@@ -1,7 +1,7 @@
 """JSON Schema validation that fetches nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -14,13 +14,13 @@ from referencing.jsonschema import specification_with
 
 Schema = dict[str, Any]
 
-_ESCAPE_CLASS_OR_END = re.compile(r"\\.|\[(?:\\.|[^\\\]])*+\]|\$")
+_ESCAPE_CLASS_OR_END = re.compile(r"\\.|\[(?>(?:\\.|[^\\\]])*)\]|\$")
 
 
 def validator_for(schema: Schema) -> Validator:
     """For the draft that the schema names, or else 2020-12, with `multipleOf` and `pattern` as JSON means them."""
     draft = validators.validator_for(schema, default=Draft202012Validator)
-    keywords = {"multipleOf": _multiple_of, "pattern": _pattern}
+    keywords = {"multipleOf": _multiple_of, "pattern": _pattern, "uniqueItems": _unique_items}
     exact: type[Validator] = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
     # With `$schema` left in, a reference to the root would switch back to the draft's stock rules.
     return exact({key: value for key, value in schema.items() if key != "$schema"}, registry=Registry())
@@ -78,3 +78,15 @@ def _pattern(validator: Validator, pattern: str, value: Any, schema: Schema) -> 
     strict = _ESCAPE_CLASS_OR_END.sub(lambda token: r"\Z" if token[0] == "$" else token[0], pattern)
     if isinstance(value, str) and not re.search(strict, value):
         yield ValidationError(f"{value!r:.100} does not match {pattern!r}")
+
+
+def _unique_items(validator: Validator, unique: bool, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    """The library compares each object with every other, so that a long right answer would run out of time."""
+    if unique and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError(f"{value!r:.100} has non-unique elements")
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((name, _hashable(one)) for name, one in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list) else (isinstance(value, bool), value)

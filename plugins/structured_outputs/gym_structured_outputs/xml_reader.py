@@ -3,7 +3,7 @@
 from typing import Any
 from xml.parsers import expat
 
-DEEPEST = 100
+from gym_structured_outputs.outcome import DEEPEST, TOO_DEEP
 
 
 def read_xml(text: str) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def read_xml(text: str) -> dict[str, Any]:
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         if len(unclosed) > DEEPEST:
-            raise ValueError(f"nested more than {DEEPEST} levels deep")
+            raise ValueError(TOO_DEEP)
         unclosed.append(({f"@{name}": value for name, value in attributes.items()}, []))
 
     def end(tag: str) -> None:

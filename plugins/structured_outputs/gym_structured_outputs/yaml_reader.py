@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from gym_structured_outputs.outcome import DEEPEST, TOO_DEEP
+
 _MOST_GROWTH = 200_000
 """The nodes and characters that aliases may add to a document."""
 _PLAIN = "?"
@@ -23,6 +25,11 @@ class _Untyped(yaml.BaseLoader):
         if kind is yaml.ScalarNode and implicit[0]:
             return _PLAIN
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        if self.flow_level > DEEPEST:  # The scanner goes through all the open brackets at each token.
+            raise ValueError(TOO_DEEP)
+        super().fetch_flow_collection_start(token)  # type: ignore[no-untyped-call]
 
 
 def read_yaml(text: str) -> Any:

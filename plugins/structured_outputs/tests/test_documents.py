@@ -89,6 +89,9 @@ def test_reading(format, text, schema, value):
         ("xml", '<!DOCTYPE r [<!ENTITY e SYSTEM "note.txt">]><r>&e;</r>', "entities"),
         ("xml", "<a>" * 100_000, "deep"),
         ("toml", "a = " + "[" * 5000, "deep|nested"),
+        ("toml", "a." * 100_000, "deep"),
+        ("toml", "['#' . " + "\"a.\" . 'b'." * 50_000, "deep"),
+        ("yaml", "[" * 150, "deep"),
         ("toml", "a = inf", "finite"),
         ("csv", "I don't know.", "at least one row"),
         ("csv", "a,b\n1", "2 cells"),
@@ -147,3 +150,24 @@ def test_any_text_is_scored(format, text):
 )
 def test_the_presets_rules(format, text, schema, error):
     assert grade_text(text, format, schema, True).error_type == error
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_dots_in_a_toml_string_or_comment_are_no_nesting(quote):
+    dots = "a." * 200
+    assert read_document(f"a.b = {quote}{dots}{quote} # {dots}", "toml", {}) == {"a": {"b": dots}}
+
+
+@pytest.mark.parametrize(
+    ("items", "reward"),
+    [
+        ([1, True, "1", [1], [True], {"a": 1}, {"a": True}, [], {}, None, [False, 1]], 1),
+        ([1, 1.0], 0),
+        ([[1], [True], [1]], 0),  # The library sorts them, and then compares only neighbours.
+        ([{"a": 1, "b": 2}, {"b": 2, "a": 1}], 0),
+        ([{"a": number} for number in range(5000)], 1),
+    ],
+    ids=range(5),
+)
+def test_unique_items(items, reward):
+    assert grade(json.dumps(items), "json", {"uniqueItems": True}, None, False).reward == reward
