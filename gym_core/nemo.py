@@ -94,11 +94,11 @@ class RunHelper:
             raise error if isinstance(error, GymError) else GymError(f"The servers have stopped: {error!r}")
 
     def check_http_server_statuses(self, successful_servers: Sequence[str] = ()) -> list[tuple[str, str]]:
-        """Each instance's name, with `success`, `connection_error`, `timeout` or `unknown_error`."""
+        """Each other instance's name, with `success`, `connection_error`, `timeout` or `unknown_error`."""
         servers = self._started()
         found = {one["process_name"]: one["status"] for one in statuses(servers.settings)}
-        found |= dict.fromkeys(successful_servers, "success")
-        return [(name, found.get(name, "connection_error")) for name in servers.instances]
+        others = (name for name in servers.instances if name not in successful_servers)
+        return [(name, found.get(name, "connection_error")) for name in others]
 
     def display_server_instance_info(self) -> None:
         for one in self._started().instances.values():

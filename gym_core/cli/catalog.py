@@ -23,13 +23,12 @@ def list_components(call: Call) -> int:
     if name is None:
         _show_entries(call, catalog, listing.listed(catalog, type_, _filters(call)), type_, "Nothing matches.")
     else:
-        _show_one(call, catalog, type_, str(name))
+        _show_one(call, catalog, type_, name)
     return 0
 
 
 def search_components(call: Call) -> int:
-    query = call.keywords.get("query", [])
-    words = [str(word) for word in (query if isinstance(query, list) else [query])]
+    words = list(call.keywords.get("query", ()))
     if len(words) == 1 and words[0] in listing.TYPES:
         return list_components(dataclasses.replace(call, keywords=call.keywords | {"type": words[0]}))
     type_ = words.pop(0) if len(words) > 1 and words[0] in listing.TYPES else None

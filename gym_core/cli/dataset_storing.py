@@ -104,7 +104,7 @@ def _keywords(call: Call) -> dict[str, Any]:
 
 
 def _text(given: Mapping[str, Any], *keys: str) -> str:
-    """The first that was given. An override's value may have been read as a number."""
+    """The first that was given. A config's value may have been read as a number."""
     return next((str(given[key]) for key in keys if given.get(key) not in (None, "")), "")
 
 

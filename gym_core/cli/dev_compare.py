@@ -42,7 +42,7 @@ def run(call: Call) -> int:
 
 def _verifier_output(given: Mapping[str, Any]) -> VerifierOutput:
     tail, root = given.get("tail", 20), Path(given["logs_root"]).expanduser() if "logs_root" in given else None
-    if not isinstance(tail, int) or tail < 0:
+    if tail < 0:
         raise UsageError("--tail should be a number of lines, 0 or more.")
     if root and not root.is_dir():
         raise UsageError(f"--logs-root {root} is not a folder.")

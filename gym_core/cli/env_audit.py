@@ -20,7 +20,7 @@ _LONGEST_EXAMPLE = 200
 def run(call: Call) -> int:
     keywords = dict(call.keywords)
     limit = keywords.pop("limit", 30)
-    if not isinstance(limit, int) or limit < 1:
+    if limit < 1:
         raise UsageError("--limit should be a whole number, 1 or more.")
     entry = one_subject(open_catalog(keywords), keywords, "env audit")
     if entry.kind not in WORKLOADS:

@@ -4,7 +4,6 @@ import shlex
 from typing import Any
 
 from gym_core.authoring.scaffold import Order, scaffold
-from gym_core.cli.commands import COMMANDS
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show
 from gym_core.errors import UsageError
@@ -41,7 +40,6 @@ def _steps(entry: Entry) -> list[str]:
 
 
 def _order(keywords: dict[str, Any]) -> Order:
-    _check_overrides(keywords)
     forms = [form for form in _NAMING if form in keywords]
     if len(forms) != 1:
         raise UsageError("Give one name, as in: gym env init demo")
@@ -59,7 +57,7 @@ def _order(keywords: dict[str, Any]) -> Order:
         raise UsageError("A benchmark gets its rewards from an environment. Name that one with --reuse-verifier.")
     if "template" in keywords and "reuse_verifier" in keywords:
         raise UsageError("--reuse-verifier works with the built-in templates, not with --template.")
-    name = str(keywords[forms[0]])
+    name = keywords[forms[0]]
     return Order(
         name=name.removeprefix("resources_servers/") if forms[0] == "entrypoint" else name,
         kind=kind,
@@ -72,13 +70,3 @@ def _order(keywords: dict[str, Any]) -> Order:
         interactive=keywords.get("interactive", False),
         search_dir=as_list(keywords.get("search_dir")),
     )
-
-
-def _check_overrides(keywords: dict[str, Any]) -> None:
-    """What came as `+key=value` has not been through argparse."""
-    for flag in COMMANDS["env init"].flags:
-        if (choices := flag.options.get("choices")) and keywords.get(flag.key, choices[0]) not in choices:
-            raise UsageError(f"'{flag.key}' should be one of {', '.join(choices)}.")
-    bounds = keywords.get("reward_range", [0, 1])
-    if not (isinstance(bounds, list) and [isinstance(bound, int | float) for bound in bounds] == [True, True]):
-        raise UsageError("'reward_range' should be two numbers, as in +reward_range=[0,1].")

@@ -7,6 +7,7 @@ from typing import Any
 from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import update_expected
 from gym_core.authoring.checks import Result
+from gym_core.authoring.packages import venv_of
 from gym_core.authoring.subjects import local_subjects
 from gym_core.authoring.trial import Trial, case_outcomes, own_tests, run_pytest, try_component
 from gym_core.cli.parser import Call
@@ -25,14 +26,16 @@ def run(call: Call) -> int:
     own = {
         key: keywords.pop(key, None) for key in call.command.keys.values() if key not in ("name", "kind", "entrypoint")
     }
-    everything, catalog = keywords.pop("all", False), open_catalog(keywords)
+    everything, catalog = bool(own["all"]), open_catalog(keywords)
     entries = _entries(catalog, keywords, everything)
     if own["update_expected"] and (everything or len(entries) != 1 or entries[0].kind not in WORKLOADS):
         raise UsageError("--update-expected needs the name of one environment or benchmark.")
     entries = _shard(entries, own["num_shards"], own["shard_index"])
+    if own["setup_only"]:
+        return _set_up(entries, keywords, call.json)
     suites: dict[Path, Result] = {}
     trials, reports = [], []
-    for entry in [] if own["setup_only"] else entries:  # There is no environment to build for a plugin that is inline.
+    for entry in entries:
         with stdout_to_stderr():
             for change in update_expected(Bench(entry, keywords)) if own["update_expected"] else ():
                 tell(f"Updated {change}")
@@ -53,6 +56,16 @@ def run(call: Call) -> int:
     elif everything or len(trials) != 1:
         show(f"\n{len(trials)} tested. " + (f"Failed: {', '.join(failed)}" if failed else "All passed."))
     return int(bool(failed))
+
+
+def _set_up(entries: list[Entry], keywords: dict[str, Any], as_json: bool) -> int:
+    with stdout_to_stderr():
+        built = {one.name: python for one in entries if one.kind in WORKLOADS and (python := venv_of(one, keywords))}
+    if as_json:
+        show_json(built)
+    else:
+        show("\n".join(f"{name}: {python}" for name, python in built.items()) or "Nothing needs a venv.")
+    return 0
 
 
 def describe_trial(trial: Trial) -> str:

@@ -24,7 +24,7 @@ def run(call: Call) -> int:
     strict = keywords.pop("strict", False)
     sync, ignored = keywords.pop("sync", False), keywords.pop("ignore_input_containing", [])
     if keywords.pop("server_types", False):
-        return _check_server_types(keywords, [str(text) for text in as_list(ignored)], call.json, strict)
+        return _check_server_types(keywords, ignored, call.json, strict)
     if ignored:
         raise UsageError("--ignore-input-containing belongs with --server-types.")
     with stdout_to_stderr():
@@ -39,7 +39,7 @@ def run(call: Call) -> int:
         reports = [_report(entry, findings) for entry, findings in results]
         show_json(reports[0] if len(reports) == 1 else reports)
     else:
-        show("\n".join(describe_findings(entry.name if entry else "The run", findings) for entry, findings in results))
+        show("\n".join(_describe(entry.name if entry else "The run", findings) for entry, findings in results))
     return int(any(findings.errors for _, findings in results))
 
 
@@ -64,7 +64,7 @@ def _check_server_types(keywords: dict[str, Any], ignored: list[str], as_json: b
     return int(bool(errors))
 
 
-def describe_findings(name: str, findings: Findings) -> str:
+def _describe(name: str, findings: Findings) -> str:
     rows = sum(dataset["rows"] for dataset in findings.datasets)
     verdict = f"has {len(findings.errors)} error(s)" if findings.errors else "is valid"
     lines = [f"{name} {verdict}" + (f" ({rows:,} rows checked)" if findings.datasets else "")]

@@ -10,17 +10,17 @@ from gym_core.cli.summary import describe_summary
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.config.health import HealthSettings
+from gym_core.config.keys import REFUSED
 from gym_core.errors import UsageError
 from gym_core.roots import as_list, find_file, search_roots
 
-_ZEROS = ("count_failure_classes_as_zero", "count_missing_rollouts_as_zero")
 _MOST_SHARDS, _MOST_EXAMPLES = 20, 3
 
 
 def run(call: Call) -> int:
     roots = search_roots(as_list(call.keywords.get("search_dir")))
     given = _from_configs(call, roots) | call.keywords
-    for key in filter(given.get, _ZEROS):
+    for key in filter(given.get, REFUSED):
         raise UsageError(f"{key} is not supported: a failure is never scored as 0 here. Resume the shard to retry it.")
     globs = [one.strip() for text in as_list(given.get("input_glob")) for one in text.split(",") if one.strip()]
     order = Order(

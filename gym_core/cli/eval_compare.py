@@ -17,7 +17,7 @@ _FLIPS_SHOWN = 5
 
 def run(call: Call) -> int:
     given = call.keywords
-    first = [str(given["baseline"])] if "baseline" in given else []
+    first = [given["baseline"]] if "baseline" in given else []
     paths = [*first, *_listed(given.get("runs", [])), *_listed(given.get("candidates", []))]
     if len(paths) < 2:
         raise UsageError("Give a baseline and at least one candidate: gym eval compare BASELINE CANDIDATE...")
@@ -42,9 +42,9 @@ def run(call: Call) -> int:
     return 0
 
 
-def _listed(value: Any) -> list[str]:
+def _listed(value: str | list[str]) -> list[str]:
     """An override gives a list, and a flag words with commas between them."""
-    return [str(one) for one in value] if isinstance(value, list) else [one.strip() for one in str(value).split(",")]
+    return value if isinstance(value, list) else [one.strip() for one in value.split(",")]
 
 
 def _one_each(given: Mapping[str, Any], key: str, candidates: int) -> list[str | None]:

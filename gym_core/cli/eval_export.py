@@ -19,8 +19,7 @@ def run(call: Call) -> int:
         options: dict[str, Any] = {key: given[key] for key in ("session_id", "agent_version") if key in given}
         export = Export(catalog, name, options, given.get("overrides", ()))
         keep_secret(export.secrets)
-        output = str(given["output"]) if given.get("output") else None
-        receipt = export.perform(path, output, overwrite=given.get("overwrite") is True)
+        receipt = export.perform(path, given.get("output") or None, overwrite=given.get("overwrite", False))
     if call.json:
         show_json(receipt)
         return 0

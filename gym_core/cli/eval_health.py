@@ -14,11 +14,10 @@ from gym_core.store.stored import StoredRun
 
 def run(call: Call) -> int:
     settings = HealthSettings.among(call.keywords)
-    folder, file = call.keywords.get("run"), call.keywords.get("rollouts_file")
-    if folder is None and file is None:
-        raise UsageError(f"Name a run's folder or its rollouts file, as in: {call.command.example}")
+    file = Path(call.keywords.get("rollouts_file", "")).expanduser()
+    folder = call.keywords.get("run", "") if file.name and "rollouts" not in call.keywords else call.stored_run()
     try:
-        stored = StoredRun(Path(str(folder or "")) / Path(str(file or "")).expanduser())
+        stored = StoredRun(folder / file)
         found = check_run(stored, settings)
     except GymError as error:
         raise UsageError(str(error)) from error  # NeMo Gym exits with 2 for any bad input here.

@@ -19,10 +19,8 @@ _BAR = 40
 
 def run(call: Call) -> int:
     given = call.keywords
-    if ("run" in given) == ("rollouts" in given):
-        raise UsageError("Give one run's folder or rollouts file: gym eval profile RUN")
     report = profile_run(
-        StoredRun(str(given.get("run") or given.get("rollouts")), given.get("inputs")),
+        StoredRun(call.stored_run(), given.get("inputs")),
         partial=bool(given.get("allow_partial_rollouts")),
         folder=given.get("output_dir"),
         training=given.get("output"),
@@ -38,7 +36,7 @@ def run(call: Call) -> int:
 def _band(given: Mapping[str, Any]) -> Band:
     low, high = given.get("min_pass_rate"), given.get("max_pass_rate")
     bounds = [bound for bound in (low, high) if bound is not None]
-    if not all(isinstance(bound, int | float) and math.isfinite(bound) for bound in bounds) or bounds != sorted(bounds):
+    if not all(map(math.isfinite, bounds)) or bounds != sorted(bounds):
         raise UsageError("--min-pass-rate and --max-pass-rate should be numbers, the first no higher than the second.")
     if bounds and not given.get("output"):
         raise UsageError("A band of pass rates chooses the tasks of a training file. Name that with --output.")

@@ -5,7 +5,6 @@ from typing import Any
 
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json
-from gym_core.errors import UsageError
 from gym_core.results.damage import blaming
 from gym_core.store.stored import StoredRun
 from gym_core.view.choosing import choose
@@ -17,12 +16,9 @@ _LONGEST_FIELD = 300
 
 def run(call: Call) -> int:
     keywords = call.keywords
-    if ("run" in keywords) == ("rollouts" in keywords):
-        raise UsageError("Name one run's folder or rollouts file, as in: gym eval show results/calculator")
-    stored = StoredRun(str(keywords.get("run") or keywords.get("rollouts")))
-    task = str(keywords["task"]) if "task" in keywords else None
+    stored = StoredRun(call.stored_run())
     with blaming([stored]):
-        choice = choose(stored, task, keywords.get("repeat"), bool(keywords.get("failed")))
+        choice = choose(stored, keywords.get("task"), keywords.get("repeat"), bool(keywords.get("failed")))
         shown = transcript(stored, choice.row, stored.task_id(choice.row))
     if call.json:
         show_json(shown)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gym_core.errors import UsageError
 from gym_core.registry.entry import PLACEMENTS, PROFILES
 
 
@@ -19,6 +20,29 @@ class Flag:
     @property
     def is_positional(self) -> bool:
         return not self.names[0].startswith("-")
+
+    def read(self, key: str, value: Any, text: str) -> Any:
+        """The value of the override `+key=text`, checked and typed as argparse does it for the flag."""
+        if self.options.get("action") == "store_true":
+            if not isinstance(value, bool):
+                raise UsageError(f"'{key}' should be true or false.")
+            return value
+        convert, nargs, choices = self.options.get("type", str), self.options.get("nargs"), self.options.get("choices")
+        is_several = nargs not in (None, "?") or self.options.get("action") == "append"
+        takes_list = is_several or "," in self.options["metavar"]
+        # Hydra reads the version 1.10 as the number 1.1.
+        words = [*map(str, value)] if isinstance(value, list) else [value if isinstance(value, str) else text]
+        if isinstance(nargs, int) and len(words) != nargs:
+            raise UsageError(f"'{key}' should be a list of {nargs} values.")
+        if isinstance(value, dict) or (isinstance(value, list) and not takes_list):
+            raise UsageError(f"'{key}' should be a single value.")
+        if choices and not set(words) <= set(choices):
+            raise UsageError(f"'{key}' should be one of {', '.join(choices)}.")
+        try:
+            values = [convert(word) for word in words]
+        except ValueError:
+            raise UsageError(f"'{key}' should be {'a whole number' if convert is int else 'a number'}.") from None
+        return values if is_several or isinstance(value, list) else values[0]
 
 
 def value(names: str, metavar: str, help: str, **options: Any) -> Flag:
@@ -40,7 +64,7 @@ def argument(name: str, help: str, nargs: str = "?", **options: Any) -> Flag:
 
 VERBOSE = switch("-v --verbose", "Show debug messages and tracebacks.")
 JSON = switch("--json", "Print the result as one line of JSON.")
-CONFIG = repeated("--config", "PATH", "A YAML file of settings.")
+CONFIG = repeated("-c --config", "PATH", "A YAML file of settings.")
 SEARCH_DIR = repeated("--search-dir", "DIR", "A folder to search first for plugins and files.")
 BENCHMARK = repeated("--benchmark", "NAME", "A benchmark.")
 SELECTORS = (
@@ -71,30 +95,59 @@ ONLY = (
     repeated("--exclude-tasks", "GLOBS", "None whose id matches one of these."),
 )
 SKIP_UNLOADABLE = switch("--skip-unloadable", "Go on without those of a target's tasks that cannot be run.")
+PROMPT = value("--prompt-config", "PATH", "A YAML file with the templates 'user' and 'system'.")
 TASKS = (
     value("-i --input", "PATH", "A task file (JSON Lines, a JSON array, CSV, TSV or Parquet), or hf://ORG/NAME."),
     value("--split", "SPLIT", "Which of the environment's tasks, such as train, validation or benchmark."),
-    value("--prompt-config", "PATH", "A YAML file with the templates 'user' and 'system'."),
+    PROMPT,
     COLUMNS,
     *ONLY,
 )
-AGENT = (
-    value("-a --agent", "NAME", "The agent, or one of a config's agent instances. Default: simple."),
+AGENT_TYPE = (
     value("--agent-type", "NAME", "The agent, in place of those that a config names."),
     switch("--allow-unsupported-pairing", "Run with an agent or model type that the environment does not allow."),
 )
-PLACEMENT = (
-    value("--placement", "WHERE", f"Where environments run: {', '.join(PLACEMENTS)}.", choices=PLACEMENTS),
-    value("--environment-url", "URL", "The server of the environment, ours or a resources server of NeMo Gym's."),
+PLACEMENT = value("--placement", "WHERE", f"Where environments run: {', '.join(PLACEMENTS)}.", choices=PLACEMENTS)
+ENVIRONMENT_URL = value(
+    "--environment-url", "URL", "The server of the environment, ours or a resources server of NeMo Gym's."
 )
+UNUSED_MODEL_TYPE = value(
+    "--model-type", "NAME", "Only for a config that builds on this model type's. No model is used."
+)
+NO_AGGREGATION = switch("--disable-aggregation", "Write no aggregate metrics file.")
+NO_WORKERS = "Has no effect: the checks need no workers."
+FAILURE_LIMITS = (
+    value(
+        "--max-final-failure-fraction",
+        "SHARE",
+        "Report the run if this share of its rollouts has failed three times, or for good. Default: none.",
+        dest="health_check_max_final_failure_fraction",
+    ),
+    value(
+        "--max-not-final-failure-fraction",
+        "SHARE",
+        "The same for its other failures.",
+        dest="health_check_max_not_final_failure_fraction",
+    ),
+)
+HEALTH = (
+    switch("--no-health-check", "Check no rollout's health, and write no health files.", dest="disable_health_check"),
+    value("--health-check-workers", "N", NO_WORKERS, type=int),
+    value("--health-check-ignore", "A,B", "Health checks to leave out.", dest="health_check_ignored_checks"),
+    *FAILURE_LIMITS,
+)
+"""Their keys are the fields of `gym_core.config.health.HealthSettings`."""
 RUN = (
     *SELECTORS,
     *MODEL,
     *SERVICES,
-    *AGENT,
-    *PLACEMENT,
+    value("-a --agent", "NAME", "The agent, or one of a config's agent instances. Default: simple."),
+    *AGENT_TYPE,
+    PLACEMENT,
+    ENVIRONMENT_URL,
     switch("--no-serve", "Collect from running servers, ours or NeMo Gym's, found through the head server."),
     *TASKS,
+    SKIP_UNLOADABLE,
     value("-o --output", "PATH", "The rollouts file. Default: results/NAME/rollouts.jsonl."),
     value("--limit", "N", "The most tasks to run, before repeats.", type=int),
     value("--num-repeats", "N", "Rollouts per task.", type=int),
@@ -104,13 +157,25 @@ RUN = (
     value("--top-p", "P", "The nucleus of sampling.", type=float),
     value("--max-output-tokens", "N", "The most tokens in one model call.", type=int),
     value("--max-steps", "N", "The most model calls in one episode. Default: 50.", type=int),
+    value("--max-cost", "AMOUNT", "Start no episode once the run has cost this much. Needs prices.", type=float),
+    value("--max-total-tokens", "N", "Start no episode once all its models have used this many.", type=int),
     value("--concurrency", "N", "Episodes in flight. Default: 256.", type=int),
+    value("--workers", "N", "Play the episodes in this many processes.", type=int),
+    value("--executor", "NAME", "Where those run: processes on this machine (the default), or ray."),
+    value("--shard", "I/N", "Run one of N parts of the tasks. gym eval aggregate joins the parts."),
     switch("--resume", "Keep the stored rollouts, and run those that are missing or failed."),
-    switch("--disable-aggregation", "Write no aggregate metrics file."),
+    NO_AGGREGATION,
+    *HEALTH,
     *SOURCE,
     CONFIG,
     SEARCH_DIR,
 )
+"""All that describes a run, whether it is made, checked or only printed."""
+STORED_RUN = (
+    argument("run", "A run's folder or its rollouts file, gym-core's or NeMo Gym's."),
+    value("--rollouts", "PATH", "In place of RUN."),
+)
+INPUTS = value("--inputs", "PATH", "The materialized inputs. Default: those beside the rollouts.")
 
 _KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "executor", "exporter", "storage", "task-source")
 FILTERS = (
@@ -121,9 +186,12 @@ FILTERS = (
     value("--status", "STATUS", "Only experimental, or no-manifest.", choices=("experimental", "no-manifest")),
     value("--lifecycle", "STAGE", "Only active, or deprecated.", choices=("active", "deprecated")),
 )
-SUBJECT = (
+NAMED = (
     argument("name", "An environment, benchmark, agent or model type."),
     value("--kind", "KIND", f"Settles a name that several kinds have: {', '.join(_KINDS)}.", choices=_KINDS),
+)
+SUBJECT = (
+    *NAMED,
     value("--resources-server", "NAME", "In place of NAME: one of NeMo Gym's resources servers.", dest="entrypoint"),
 )
 _TEMPLATES = ("tools", "single-turn", "multi-turn", *_KINDS[:4])

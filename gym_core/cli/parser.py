@@ -26,6 +26,12 @@ class Call:
     json: bool
     verbose: bool
 
+    def stored_run(self) -> str:
+        """The one that `flags.STORED_RUN` names."""
+        if ("run" in self.keywords) == ("rollouts" in self.keywords):
+            raise UsageError(f"Name one run's folder or rollouts file, as in: {self.command.example}")
+        return str(self.keywords.get("run", self.keywords.get("rollouts")))
+
 
 class NoCommand(Exception):
     """The words name a group of commands, or nothing. The message is its help."""
@@ -90,19 +96,22 @@ def _separate(words: Sequence[str], command: Command) -> tuple[list[str], list[s
 
 def _with_overrides(keywords: dict[str, Any], overrides: Sequence[str], name: str, command: Command) -> dict[str, Any]:
     """As in NeMo Gym, any flag can be given as an override. The settings of a run are left for `config` to merge."""
-    keys = {flag.key: flag.key for flag in command.flags if not command.settings or flag is flags.JSON}
-    keys |= {"verbose": "verbose", **command.keys}
+    by_key = {flag.key: flag for flag in (*command.flags, flags.VERBOSE)}
+    everywhere = (flags.JSON, flags.SEARCH_DIR, flags.VERBOSE)
+    keys = {key: key for key, flag in by_key.items() if not command.settings or flag in everywhere} | {**command.keys}
+    given: dict[str, Any] = {}
     for override in overrides:
-        key = override.lstrip("+").partition("=")[0]
+        key, _, text = override.lstrip("+").partition("=")
         if key in keys:
             from gym_core.config.overrides import parse_overrides
 
-            keywords.setdefault(keys[key], next(parse_overrides([override]))[key])
+            value, flag = next(parse_overrides([override]))[key], by_key.get(keys[key])
+            given[keys[key]] = flag.read(key, value, text) if flag and value is not None else value
         elif command.settings:
-            keywords.setdefault("overrides", []).append(override)
+            given.setdefault("overrides", []).append(override)
         else:
             raise UsageError(f"gym {name} has no key '{key}'.{did_you_mean(key, keys) or f' See gym {name} --help.'}")
-    return keywords
+    return {key: value for key, value in given.items() if value is not None} | keywords
 
 
 def build_parser(name: str, command: Command) -> argparse.ArgumentParser:

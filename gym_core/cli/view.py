@@ -36,16 +36,15 @@ def run(call: Call) -> int:
         if not shelf.runs:
             raise UsageError(f"There is no run in or below {', '.join(map(str, paths))}. gym eval run makes one.")
         if html:
-            _report(shelf, Path(str(html)).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
+            _report(shelf, Path(html).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
         else:
             _serve(shelf, call)
     return 0
 
 
 def _paths(keywords: dict[str, Any]) -> list[Path]:
-    given = keywords.get("path", [])
-    names = [*(given if isinstance(given, list) else [given]), *filter(None, [keywords.get("rollouts")])]
-    paths = [Path(str(name)).expanduser() for name in names] or [Path("results" if Path("results").is_dir() else ".")]
+    names = [*keywords.get("path", ()), *filter(None, [keywords.get("rollouts")])]
+    paths = [Path(name).expanduser() for name in names] or [Path("results" if Path("results").is_dir() else ".")]
     for path in paths:
         if not path.exists():
             StoredRun(path)  # Raises, with a suggestion.
@@ -53,8 +52,8 @@ def _paths(keywords: dict[str, Any]) -> list[Path]:
 
 
 def _number(keywords: dict[str, Any], key: str, default: int, most: int = sys.maxsize) -> int:
-    number = keywords.get(key, default)
-    if type(number) is not int or not 0 <= number <= most:
+    number: int = keywords.get(key, default)
+    if not 0 <= number <= most:
         bound = "or more" if most == sys.maxsize else f"to {most}"
         raise UsageError(f"--{key.replace('_', '-')} takes a whole number, 0 {bound}, not {number}.")
     return number

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import gym_core
-from gym_core.cli.commands import COMMANDS
-from gym_core.cli.parser import parse
+from gym_core.cli.commands import COMMANDS, VERSION, all_commands
+from gym_core.cli.parser import build_parser, parse
+from gym_core.errors import UsageError
 
 
 def test_version(gym):
@@ -64,10 +65,64 @@ def test_overrides_stand_anywhere_and_values_stay_values():
     }
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_example_parses(name):
-    example = COMMANDS[name].example.removeprefix('eval "$(').removesuffix(')"')
-    assert parse(shlex.split(example)[1:]).command is COMMANDS[name]
+@pytest.mark.parametrize(
+    ("words", "keywords"),
+    [
+        ("dataset download +revision=1.10 +dataset_name=007", {"revision": "1.10", "name": "007"}),
+        (
+            "eval compare +output_dirpath=2024 +candidate_agent_names=[a,b]",
+            {"output_dir": "2024", "candidate_agents": ["a", "b"]},
+        ),
+        ("dev compare +tail=1 ++tail=2 +key=null +runs=a", {"tail": 2, "runs": ["a"]}),
+        ("dev compare +tail=1 --tail 3", {"tail": 3}),
+        ("env init +reward_range=[-1,1] +higher_is_better=false", {"reward_range": [-1, 1], "higher_is_better": False}),
+        ("eval run +search_dir=here +limit=1", {"search_dir": ["here"], "overrides": ["+limit=1"]}),
+    ],
+)
+def test_an_override_is_typed_as_its_flag_is(words, keywords):
+    assert parse(words.split()).keywords == keywords
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("eval show +repeat=first", "a whole number"),
+        ("eval profile +min_pass_rate=half", "a number"),
+        ("eval compare +report_format=pdf", "one of md, json, both"),
+        ("eval compare +fail_on_regression=no", "true or false"),
+        ("eval compare +output_dirpath=[a,b]", "a single value"),
+        ("env init +reward_range=1", "a list of 2"),
+    ],
+)
+def test_an_override_is_checked_as_its_flag_is(words, advice):
+    with pytest.raises(UsageError, match=advice):
+        parse(words.split())
+
+
+def test_each_help_has_an_example_that_parses():
+    for name, command in (all_commands() | {"--version": VERSION}).items():
+        assert command.example in build_parser(name, command).format_help()
+        words = shlex.split(command.example.removeprefix('eval "$(').removesuffix(')"'))
+        call = parse(words[1:])
+        assert words[0] == "gym" and (call.command.target, call.command.summary) == (command.target, command.summary)
+        assert call.command is COMMANDS.get(name, call.command)
+        if "run_flags" in call.keywords:
+            assert parse(["eval", "run", *call.keywords["run_flags"]]).keywords
+
+
+def test_a_short_flag_stands_for_one_thing_and_a_long_flag_has_one_short_form():
+    commands = all_commands().values()
+    named = {flag.names for one in commands for flag in one.flags if not flag.is_positional}
+    meanings = {(names[0], names[1].split("-")[2]) for names in named if not names[0].startswith("--")}
+    assert meanings == {
+        ("-a", "agent"),
+        ("-c", "config"),
+        ("-i", "input"),
+        ("-m", "model"),
+        ("-o", "output"),
+        ("-y", "yes"),
+    }
+    assert not named & {(f"--{word}",) for _, word in meanings}
 
 
 def test_a_traceback_needs_verbose(gym):

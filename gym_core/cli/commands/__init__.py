@@ -33,7 +33,9 @@ GROUPS = {
 _PARTS = (running, comparing, checking, exporting, viewing, finding, authoring, serving, datasets, storing, upkeep)
 COMMANDS = {name: command for part in _PARTS for name, command in part.COMMANDS.items()}
 
-VERSION = Command("gym_core.cli.version:run", "Print versions.", "gym --version", (flags.JSON,))
+VERSION = Command(
+    "gym_core.cli.version:run", "Print versions.", "gym --version", (flags.JSON,), keys={"json_format": "json"}
+)
 
 
 def all_commands(words: Sequence[str] = ()) -> dict[str, Command]:

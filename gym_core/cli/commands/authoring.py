@@ -23,18 +23,20 @@ COMMANDS = {
             *flags.SUBJECT,
             value("--task", "N", "The task's index. Default: 0.", type=int),
             *flags.TASKS,
+            *flags.SOURCE,
             *flags.SERVICES,
+            flags.CONFIG,
             flags.SEARCH_DIR,
         ),
         settings=True,
-        keys=_SUBJECT_KEYS,
+        keys=_SUBJECT_KEYS | {"task": "task"},
     ),
     "env validate": Command(
         "gym_core.cli.env_validate:run",
         "Check a component's manifest, options and every row; or, given a run's flags, that run.",
         "gym env validate demo",
         (
-            *flags.SUBJECT[:2],
+            *flags.NAMED,
             value("--manifest", "PATH", "Check every component in this gym.yaml, or a manifest.yaml of NeMo Gym's."),
             switch("--strict", "Treat warnings as errors."),
             switch("--sync", "Rewrite the fields of a manifest.yaml of NeMo Gym's that mirror its config."),
@@ -60,7 +62,8 @@ COMMANDS = {
             flags.JSON,
         ),
         settings=True,
-        keys=_SUBJECT_KEYS | {key: key for key in (*_TEST_KEYS, "update_expected", "delete_venvs_after_each_test")},
+        keys=_SUBJECT_KEYS
+        | {key: key for key in (*_TEST_KEYS, "all", "update_expected", "delete_venvs_after_each_test")},
     ),
     "env audit": Command(
         "gym_core.cli.env_audit:run",
@@ -93,7 +96,7 @@ COMMANDS = {
         (
             *flags.SUBJECT,
             switch("--outdated", "Only those with a newer version."),
-            flags.PLACEMENT[0],
+            flags.PLACEMENT,
             flags.SEARCH_DIR,
             flags.JSON,
         ),

@@ -1,7 +1,6 @@
 """The statistics of stored runs."""
 
 from gym_core.cli import flags
-from gym_core.cli.commands.checking import HEALTH_FLAGS
 from gym_core.cli.commands.command import Command
 from gym_core.cli.flags import argument, switch, value
 
@@ -16,7 +15,7 @@ COMMANDS = {
             switch("--lower-is-better", "Take a lower reward as the better one."),
             value("-o --output-dir", "DIR", "Where the reports go. Default: beside the first candidate."),
             value("--report-format", "FORMAT", "md, json or both, the default.", choices=("md", "json", "both")),
-            value("--agent", "NAME", "Compare only this agent or environment."),
+            value("-a --agent", "NAME", "Compare only this agent or environment."),
             value("--baseline-agent", "NAME", "The same, for the baseline alone."),
             value("--candidate-agents", "A,B", "The same, for each candidate."),
             value("--baseline", "RUN", "In place of the first argument."),
@@ -41,14 +40,13 @@ COMMANDS = {
         "Show which tasks of a run carry a learning signal, and write them as a training file.",
         "gym eval profile results/gsm8k --min-pass-rate 0.2 --max-pass-rate 0.8 --output train.jsonl",
         (
-            argument("run", "A run's folder or rollouts file."),
+            *flags.STORED_RUN,
             value("-o --output", "PATH", "Write a training file: the tasks in the band, or else all with a signal."),
             value("--min-pass-rate", "RATE", "The lowest mean reward of a task in it.", type=float),
             value("--max-pass-rate", "RATE", "The highest.", type=float),
             switch("--allow-partial-rollouts", "Accept a run in which some rollouts were never tried."),
             value("--output-dir", "DIR", "Where the profile's files go. Default: beside the rollouts."),
-            value("--rollouts", "PATH", "In place of RUN."),
-            value("--inputs", "PATH", "The materialized inputs, if not beside the rollouts."),
+            flags.INPUTS,
             flags.JSON,
         ),
         keys={"rollouts_jsonl_fpath": "rollouts", "materialized_inputs_jsonl_fpath": "inputs"},
@@ -62,7 +60,7 @@ COMMANDS = {
             value("-o --output", "PATH", "The joint run. Without it, a single run gets its metrics in place."),
             switch("--as-repeats", "Keep a task's rollouts from several shards, as further repeats."),
             value("-i --input-glob", "GLOB,GLOB", "In place of SHARDS."),
-            *HEALTH_FLAGS,
+            *flags.HEALTH,
             flags.CONFIG,
             flags.SEARCH_DIR,
             flags.JSON,

@@ -6,7 +6,6 @@ from gym_core.cli.flags import argument, repeated, switch, value
 
 _MODES = ("train_preparation", "example_validation")
 _SPLIT = value("--split", "SPLIT", "For an address such as hf://ORG/NAME: which of its splits.")
-_PROMPT = value("--prompt-config", "PATH", "A YAML file with the templates 'user' and 'system'.")
 
 COMMANDS = {
     "dataset validate": Command(
@@ -17,7 +16,7 @@ COMMANDS = {
             argument("target", "A task file, or a folder of tasks such as Harbor's."),
             *flags.SELECTORS,
             _SPLIT,
-            _PROMPT,
+            flags.PROMPT,
             flags.COLUMNS,
             repeated("--against", "BENCHMARK|FILE", "A test set, whose tasks should not be in the file."),
             *flags.SOURCE,
@@ -30,7 +29,7 @@ COMMANDS = {
             flags.JSON,
         ),
         settings=True,
-        keys={"target": "target", "strict": "strict"},
+        keys={key: key for key in ("target", "strict", "against", "skip_unloadable")},
     ),
     "dataset collate": Command(
         "gym_core.cli.dataset_collate:collate",
@@ -44,10 +43,10 @@ COMMANDS = {
                 "train_preparation for the train, validation and benchmark datasets; example_validation for examples.",
                 choices=_MODES,
             ),
-            value("--output-dir", "DIR", "Gets TYPE.jsonl and TYPE_metrics.json.", dest="output_dirpath"),
+            value("-o --output-dir", "DIR", "Gets TYPE.jsonl and TYPE_metrics.json.", dest="output_dirpath"),
             switch("--download", "Fetch the data that is not here yet.", dest="should_download"),
             *flags.SOURCE,
-            value("--model-type", "NAME", "Only for a config that builds on this model type's. No model is used."),
+            flags.UNUSED_MODEL_TYPE,
             flags.CONFIG,
             flags.SEARCH_DIR,
             flags.JSON,
@@ -61,7 +60,7 @@ COMMANDS = {
         (
             value("-i --input", "PATH", "A task file: JSON Lines, a JSON array, CSV, TSV or Parquet."),
             _SPLIT,
-            _PROMPT,
+            flags.PROMPT,
             value("-o --output", "PATH", "The new file, in JSON Lines."),
             flags.SEARCH_DIR,
             flags.JSON,

@@ -4,7 +4,7 @@ from gym_core.cli import flags
 from gym_core.cli.commands.command import Command
 from gym_core.cli.flags import argument, switch, value
 
-_PLAIN_KEYS = ("exporter", "format", "rollouts", "output", "overwrite")
+_PLAIN_KEYS = ("exporter", "format", "rollouts", "output", "overwrite", "session_id", "agent_version")
 
 COMMANDS = {
     "eval export": Command(
@@ -13,8 +13,7 @@ COMMANDS = {
         "gym eval export sft results/calculator +min_reward=0.5",
         (
             argument("exporter", "One of those in gym list exporters. Default: atif."),
-            argument("run", "The run's folder or rollouts file."),
-            value("--rollouts", "PATH", "In place of RUN."),
+            *flags.STORED_RUN,
             value("--format", "NAME", "In place of EXPORTER."),
             value("-o --output --output-dir", "PATH", "Where to write. Default: beside the run.", dest="output"),
             switch("--overwrite", "Replace an earlier export, or send the run to a tracker once more."),

@@ -1,12 +1,8 @@
 """The commands that plugins offer. Their manifests describe them, so help and completion import no plugin."""
 
-from typing import TYPE_CHECKING
-
 from gym_core.cli import flags
 from gym_core.cli.commands.command import Command
-
-if TYPE_CHECKING:
-    from gym_core.registry.entry import Entry
+from gym_core.registry.entry import Entry
 
 RUN_FLAGS = "run_flags"
 """The argument that takes what follows `--`, as flags of `gym eval run`."""
@@ -23,7 +19,7 @@ def offered_commands(search_dirs: list[str]) -> dict[str, Command]:
     return commands
 
 
-def _command(entry: "Entry") -> Command:
+def _command(entry: Entry) -> Command:
     described = entry.get("flags", {})
     own = [_flag(usage, help) for usage, help in described.items() if usage != "OVERRIDES"]
     return Command(

@@ -1,26 +1,16 @@
 """Collecting rollouts."""
 
 from gym_core.cli import flags
-from gym_core.cli.commands.checking import HEALTH_FLAGS
 from gym_core.cli.commands.command import Command
 
 _TARGET = flags.argument("target", "A Harbor task folder, a folder of them, or harbor:NAME.")
-_BUDGET = (
-    flags.value("--max-cost", "AMOUNT", "Start no episode once the run has cost this much. Needs prices.", type=float),
-    flags.value("--max-total-tokens", "N", "Start no episode once all its models have used this many.", type=int),
-)
-_SCALING = (
-    flags.value("--workers", "N", "Play the episodes in this many processes.", type=int),
-    flags.value("--executor", "NAME", "Where those run: processes on this machine (the default), or ray."),
-    flags.value("--shard", "I/N", "Run one of N parts of the tasks. gym eval aggregate joins the parts."),
-)
 
 COMMANDS = {
     "eval run": Command(
         "gym_core.cli.eval_run:run",
         "Put a model through tasks, score it, and store the rollouts.",
         "gym eval run --benchmark gsm8k --model-url http://localhost:8000/v1 --num-repeats 4",
-        (_TARGET, *flags.RUN, flags.SKIP_UNLOADABLE, *_BUDGET, *_SCALING, *HEALTH_FLAGS, flags.JSON),
+        (_TARGET, *flags.RUN, flags.JSON),
         settings=True,
     ),
     "eval prepare": Command(

@@ -10,11 +10,10 @@ COMMANDS = {
         "Print one rollout: its transcript, and its verdict or failure.",
         "gym eval show results/calculator --task 3",
         (
-            argument("run", "A run's folder or rollouts file."),
+            *flags.STORED_RUN,
             value("--task", "TASK", "A task's index or id. Default: the first."),
             value("--repeat", "N", "Which of the task's rollouts, from 0. Default: the first.", type=int),
             switch("--failed", "Choose among the failures only."),
-            value("--rollouts", "PATH", "In place of RUN."),
             flags.JSON,
         ),
         keys={"rollouts_jsonl_fpath": "rollouts"},
