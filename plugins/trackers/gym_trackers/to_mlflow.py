@@ -35,6 +35,7 @@ class Mlflow(Exporter):
             MLFLOW_DISABLE_TELEMETRY="true",
             MLFLOW_DISABLE_AGENT_HINT="true",
             MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
+            MLFLOW_TRACKING_URI=config.mlflow_tracking_uri,  # MLflow 3.0 sends files there, whatever the client's is.
             MLFLOW_TRACKING_TOKEN=config.mlflow_tracking_token,
             # With its own seven, a mistyped address takes four minutes to be reported.
             MLFLOW_HTTP_REQUEST_MAX_RETRIES=os.environ.get("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3"),
