@@ -244,7 +244,7 @@ def test_bad_input_is_one_clear_error(override, message):
         ({"run_flags": {"limit": 1}, "shards": "0"}, "--shards should be"),
         ({"run_flags": {"shard": "0/2"}}, "cannot set shard"),
         ({"run_flags": {"limit": 1}, "host": "login"}, "absolute path"),
-        ({"run_flags": {"environment": ["calculater"]}}, "Did you mean 'calculator'"),
+        pytest.param({"run_flags": {"environment": ["calculater"]}}, "mean 'calculator'", marks=pytest.mark.full),
     ],
 )
 def test_bad_flags_are_one_clear_error(keywords, message):
