@@ -161,7 +161,8 @@ class Episode:
                 return self._so_far(status="incomplete", incomplete_details={"reason": self._limit}), self._limit
         if not isinstance(response, Response):
             raise TypeError(f"An agent's run must return a Response, not {type(response).__name__}.")
-        response.usage = self._usage or response.usage
+        if self._usage:
+            response.usage = self._usage
         return response, self._limit or stop_reason_in(response, self._last)
 
     def _so_far(self, **fields: Any) -> Response:

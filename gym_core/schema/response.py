@@ -5,14 +5,15 @@ import time
 from collections.abc import Sequence
 from typing import Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, model_validator
 
 from gym_core.reasoning import split_reasoning
 from gym_core.schema import items, tokens
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.wire import Wire
 
-_NUMBERS = (int, float)
+_COUNTS = ("input_tokens", "output_tokens", "total_tokens")
+_NUMBERS = frozenset({int, float})
 
 
 class Usage(Wire):
@@ -26,10 +27,14 @@ class Usage(Wire):
     output_tokens_details: dict[str, Any] | None = None
     """Such as `reasoning_tokens`."""
 
-    @field_validator("input_tokens", "output_tokens", "total_tokens", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _null_is_zero(cls, count: Any) -> Any:
-        return count or 0
+    def _null_is_zero(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for name in _COUNTS:
+                if not given.get(name, 1):
+                    given = given | {name: 0}
+        return given
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**_sum(self.to_dict(), other.to_dict()))
@@ -42,7 +47,8 @@ def _sum(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
     """Add numbers, also inside dicts. A count that one side lacks is unknown in the sum."""
     total = dict.fromkeys(left)
     for name, one in left.items():
-        other = right.get(name)
+        if (other := right.get(name)) is None:
+            continue
         if type(one) in _NUMBERS and type(other) in _NUMBERS:
             total[name] = one + other
         elif isinstance(one, dict) and isinstance(other, dict):

@@ -84,9 +84,11 @@ class Replica:
             outcome = await self._send("POST", url, payload, parse)
         finally:
             del self._sent[ticket]
-        if route and isinstance(outcome, Fault) and outcome.status in (404, 405):
+        if not isinstance(outcome, Fault):
+            return outcome
+        if route and outcome.status in (404, 405):
             outcome.kind = Kind.BAD_REQUEST  # A server that lacks a side route is not the worse for it.
-        if isinstance(outcome, Fault) and outcome.unhealthy:
+        if outcome.unhealthy:
             self.failing, self.resting_until = True, time.monotonic() + _REST_SECONDS
         return outcome
 
@@ -110,8 +112,8 @@ class Replica:
             # A redirect is not followed: it would take the prompt and the headers to a host that nobody named.
             async with self._session.request(method, url, data=payload, allow_redirects=False) as reply:
                 chunks, size = [], 0
-                while chunk := await reply.content.readany():
-                    chunks.append(chunk)
+                while not reply.content.at_eof():
+                    chunks.append(chunk := await reply.content.readany())
                     if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                         return Fault(Kind.BAD_REQUEST, f"a reply of more than {MAX_REPLY_BYTES >> 20} MB")
         except TimeoutError:

@@ -43,3 +43,13 @@ def test_a_request_takes_text_and_chat_style_tools():
     }
     assert len(request.extended(request.input).input) == 2
     assert len(request.input) == 1
+
+
+def test_a_copy_of_a_request_is_its_own():
+    request = Request(input="Hi", top_p=0.5, user="one")
+    longer = request.extended([{"role": "assistant", "content": "Hello"}])
+    longer.user, longer.temperature = "another", 1
+    assert request == request.model_copy() == Request(input="Hi", top_p=0.5, user="one")
+    assert request.model_fields_set == {"input", "top_p", "user"}
+    assert (len(longer.input), longer.top_p, longer.model_extra) == (2, 0.5, {"user": "another"})
+    assert pickle.loads(pickle.dumps(longer)) == longer
