@@ -1,5 +1,6 @@
 """`gym eval status`. It asks no scheduler and takes no lock."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ def _of_path(path: Path) -> Iterator[dict[str, Any]]:
     folder = path.parent if stem else path / "artifacts" if (path / RUN_SCRIPT).is_file() else path
     runs = [run for run in read_runs(Host(), str(folder.absolute())).values() if stem in (None, run.stem)]
     if not runs:
+        if below := sorted(one.parent.name for one in path.glob(f"*/*{ENDING}")):
+            raise GymError(f"{path} is a folder of runs. Name one, such as {path / below[0]}.")
         raise GymError(
             f"{path} has no {stem or 'rollouts'}{ENDING}. A run of gym-core writes one once its model is up."
         )
@@ -56,12 +59,19 @@ def _describe(run: dict[str, Any]) -> Iterator[str]:
     if run["status"] == "silent":
         yield "  It has stopped writing its status, so it was probably killed."
     if run["agents"]:
-        yield "  " + "  ".join(f"{column:>9}" for column in _COLUMNS) + "  agent"
-    for agent, counts in run["agents"].items():
+        yield "  " + "  ".join(f"{column:>9}" for column in _COLUMNS) + "  environment"
+    for counts in run["agents"].values():
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts["failures"].items())
-        yield "  " + "  ".join(f"{counts[column]:>9,}" for column in _COLUMNS) + f"  {agent}{kinds and f' ({kinds})'}"
+        cells = [*(f"{counts[column]:>9,}" for column in _COLUMNS), counts["environment"]]
+        yield "  " + "  ".join(cells) + (kinds and f" ({kinds})")
     if shards := run["shards"]:
         joined = "joined" if shards["joined"] else "not joined"
         yield f"  shards    {shards['started']} of {shards['count']} started, {shards['complete']} complete, {joined}"
     facts = {"Slurm job": run["job_id"], "error": run["error"], "exports": ", ".join(run["exports"])}
-    yield from (f"  {label:<9} {fact}" for label, fact in (facts | {"rollouts": run["rollouts"]}).items() if fact)
+    facts["rollouts"] = None if shards and not shards["joined"] else run["rollouts"]
+    yield from (f"  {label:<9} {fact}" for label, fact in facts.items() if fact)
+    if shards and shards["started"] < shards["count"]:
+        yield "  The counts are of the shards that have started."
+    elif shards and shards["complete"] == shards["count"] and not (shards["joined"] or run["job_id"]):
+        folder = shlex.quote(str(Path(run["rollouts"]).parent))
+        yield f"  To join them: gym eval aggregate {folder}/shard-* --output {folder}"

@@ -58,6 +58,16 @@ def test_a_local_run_and_its_shards(gym, serve):
     assert f"(1 {next(iter(counts['failures']))})" in shown
 
 
+def test_shards_say_what_is_counted_and_what_comes_next():
+    write_status("results/e/shard-0-of-2", shard="0/2")
+    assert status("results/e")["message"].endswith("not joined\n  The counts are of the shards that have started.")
+    write_status("results/e/shard-1-of-2", shard="1/2")
+    assert status("results/e")["message"].endswith("gym eval aggregate results/e/shard-* --output results/e")
+    write_status("results/other")
+    with pytest.raises(GymError, match=r"folder of runs\. Name one, such as results/other"):
+        status("results")
+
+
 def test_a_run_that_has_stopped_writing_is_silent():
     write_status("run", "running", 1)
     assert status("run")["runs"][0]["status"] == "running"
