@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 # pip compiles an ordinary install but not an editable one, which matters where Python may not write bytecode.
-COMPILE := $(BIN)/python -m compileall -q gym_core plugins/*/gym_*
+COMPILE := @$(BIN)/python -m compileall -q gym_core plugins/*/gym_*
 EXTRAS := local,parquet,reasoning,gymnasium,mcp,ray,venv,mlflow,wandb,hf,trl,dev
 
 PEER := build/nemo-gym-venv
@@ -11,7 +11,7 @@ PEER := build/nemo-gym-venv
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
 WITH_PEERS := tests/exporting tests/scaling/test_ray.py plugins/command_agent/tests/test_library.py
 
-.PHONY: demo test test-full test-peer lint perf perf-peer docs constraints
+.PHONY: demo test test-full test-peer lint perf perf-peer docs promises constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/gym eval run --environment calculator --limit 8
@@ -22,8 +22,9 @@ test: $(VENV)/.dev
 test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents
 	$(INSTALL) "transformers[serving]" playwright schemathesis
 	$(BIN)/hf download --quiet ibm-granite/granite-4.0-350m
-	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS))
+	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) plugins/slurm)
 	$(OFFLINE) $(BIN)/pytest -m full $(WITH_PEERS)
+	$(OFFLINE) $(dir $(OFFLINE))with-slurm $(BIN)/pytest -m full plugins/slurm
 
 test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0
 	$(BIN)/pytest tests/peer -m "peer and not offline"
@@ -55,6 +56,10 @@ perf-peer: $(VENV)/.dev $(PEER) build/exports build/verifiers
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/generate_cli.py > docs/cli.md
+
+# Adds new public names to the list of those that every later release must keep.
+promises: $(VENV)/.dev
+	$(BIN)/python tests/promises/surface.py --record
 
 # Pins what is installed now. Upgrade the packages in the venv first.
 constraints: $(VENV)/.dev
