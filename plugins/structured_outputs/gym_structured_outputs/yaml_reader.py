@@ -29,7 +29,7 @@ class _Untyped(yaml.BaseLoader):
     def fetch_flow_collection_start(self, token: Any) -> None:
         if self.flow_level > DEEPEST:  # The scanner goes through all the open brackets at each token.
             raise ValueError(TOO_DEEP)
-        super().fetch_flow_collection_start(token)  # type: ignore[no-untyped-call]
+        super().fetch_flow_collection_start(token)
 
 
 def read_yaml(text: str) -> Any:
