@@ -14,7 +14,7 @@ TRAINING_FIELDS = (*tokens.FIELDS, "routed_experts")
 _SAME = ("temperature", "top_p", "parallel_tool_calls", "user", "service_tier", "store", "metadata")
 _TRANSLATED = """
     messages model n stream stream_options tools tool_choice max_tokens max_completion_tokens response_format
-    reasoning_effort verbosity logprobs top_logprobs chat_template_kwargs
+    reasoning_effort verbosity logprobs top_logprobs
 """.split()  # noqa: SIM905
 _FINISH = {"max_output_tokens": "length", "context_overflow": "length", "content_filter": "content_filter"}
 
@@ -38,8 +38,7 @@ def to_params(body: Json) -> tuple[Json, Json]:
         params["reasoning"] = {"effort": body["reasoning_effort"]}
     if body.get("logprobs"):
         params["top_logprobs"] = body.get("top_logprobs", 0)
-    rest = {name: value for name, value in body.items() if name not in (*_SAME, *_TRANSLATED)}
-    return params, rest | {name: body[name] for name in ("chat_template_kwargs",) if name in body}
+    return params, {name: value for name, value in body.items() if name not in (*_SAME, *_TRANSLATED)}
 
 
 def _tool(function: Json) -> Json:

@@ -96,9 +96,13 @@ def ask_head(settings: Settings, path: str) -> Any:
             raise ValueError
         return jsonio.loads(answer.body)
     except ValueError:
-        raise GymError(f"What answers at {url} is no head server. +head_server.port names another port.") from None
+        raise _no_head_server(url) from None
     finally:
         link.close()
+
+
+def _no_head_server(url: str) -> GymError:
+    return GymError(f"What answers at {url} is no head server. +head_server.port names another port.")
 
 
 def read_directory(settings: Settings) -> Directory:
@@ -111,7 +115,7 @@ def read_directory(settings: Settings) -> Directory:
     except yaml.YAMLError:
         tree = None
     if not isinstance(tree, dict):
-        raise GymError(f"What answers at {url} is no head server. +head_server.port names another port.")
+        raise _no_head_server(url)
     running = {name: one for name, one in instances_in(tree).items() if {"host", "port"} <= one.fields.keys()}
     routing = {key: tree[key] for key in ("agent_map", "environment_server_routes") if tree.get(key)}
     model = tree.get("policy_model_name")

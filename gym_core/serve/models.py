@@ -15,6 +15,7 @@ from gym_core.schema import tokens
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.serve import bodies, chat, dialect, messages, shapes
+from gym_core.serve.chat_bodies import ChatRequest
 from gym_core.serve.events import to_events
 from gym_core.serve.message_bodies import MessagesRequest
 from gym_core.serve.resources import cookie_name
@@ -37,7 +38,7 @@ class Models:
     def site(self) -> Site:
         routes = [
             Route("/v1/responses", self._responses, "The Responses API.", bodies.Params),
-            Route("/v1/chat/completions", self._completions, "The Chat Completions API.", bodies.ChatRequest),
+            Route("/v1/chat/completions", self._completions, "The Chat Completions API.", ChatRequest),
             Route(messages.PATH, self._messages, "Anthropic's Messages API.", MessagesRequest),
             Route("/v1/models", self._list, "The one model that is served."),
         ]
