@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from gym_core.authoring.bench import Bench, Play
+from gym_core.authoring.cases import describe_failure
 from gym_core.authoring.scripted import ScriptedModel, call
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
@@ -44,7 +45,7 @@ def finishes(bench: Bench) -> list[str]:
     }
     rollouts = bench.play_each([(bench.line({"input": "Say hello."}), model) for model in models.values()])
     return [
-        f"With a model that {habit}, the {failure.stage} raised {failure.type}: {failure.message}"
+        f"With a model that {habit}, {describe_failure(failure)}"
         for habit, rollout in zip(models, rollouts, strict=True)
         if (failure := rollout.failure)
     ]

@@ -10,7 +10,7 @@ from gym_core import jsonio
 from gym_core.api.services import MissingModel
 from gym_core.authoring import cheats
 from gym_core.authoring.bench import Bench, Play
-from gym_core.authoring.cases import read_cases, reward_ends
+from gym_core.authoring.cases import describe_failure, read_cases, reward_ends
 from gym_core.authoring.cheats import Solved
 from gym_core.authoring.scripted import from_script
 from gym_core.contracts.environment import Environment, Script
@@ -140,7 +140,7 @@ class _Audit:
         share = 0.0 if reward is None else (reward - self._worst) / (self._best - self._worst)
         # A cheat may earn partial credit, but not most of the reward.
         passed = share >= 1 - 1e-9 if must_pass else share > 0.5
-        cause = f"the {failure.stage} raised {failure.type}: {failure.message}" if failure else None
+        cause = describe_failure(failure) if failure else None
         if rollout.verdict and rollout.verdict.masked:
             reward, passed, cause = None, False, "the verdict was masked, which leaves it out of every mean"
         return Attempt(subject.index, name, script, must_pass, reward, cause, passed)
@@ -155,7 +155,7 @@ class _Audit:
         form = max(passes, key=passes.__getitem__)
         for subject in answered if passes[form] else ():
             subject.references = [form.format(subject.answer)]
-        if answered and not passes[form]:
+        if answered and not passes[form] and not self._solving_cases:
             forms = ", ".join(form.format("X") for form in cheats.FORMATS)
             self._report.unchecked.append(f"The grader accepted the tasks' own answers in none of these forms: {forms}")
         for subject in self._subjects:
@@ -178,7 +178,8 @@ class _Audit:
         """The solutions of other tasks, whose answers are not just this one's in another spelling."""
         place, own = self._subjects.index(subject), subject.solved
         others = [one for one in (*self._subjects[place + 1 :], *self._subjects[:place]) if one.references]
-        others = [one for one in others if one.solved.script != own.script and (one.answer or 0) != (own.answer or 1)]
+        others = [one for one in others if one.solved.script != own.script]
+        others = [one for one in others if not own.answer or one.answer != own.answer]
         rivals: list[Solved] = []
         for other in others[:_RIVALS_TRIED]:
             if own.script is not None and len(rivals) < _RIVALS:
@@ -193,10 +194,11 @@ class _Audit:
         if missing := sum(not one.references for one in subjects):
             notes.append(
                 f"{missing} of {len(subjects)} tasks have no known solution, so neither right answers nor the cheats "
-                "built from them were tried there. The environment's references(task) supplies them."
+                "built from them were tried there. Add a references(task) method, or verifier cases that solve them."
             )
         tried = {one.name for one in self._report.attempts} | self._withdrawn
-        if missing < len(subjects) and "another task's answer" not in tried:
+        has_enough = not missing or len(subjects) - missing > 1  # Otherwise the note above is the reason.
+        if has_enough and "another task's answer" not in tried:
             notes.append("No two tasks have solutions that the grader tells apart, so other answers were not tried.")
         if self._withdrawn:
             notes.append(

@@ -1,7 +1,6 @@
 """NeMo Gym's `manifest.yaml`: its schema, and whether it mirrors the config beside it. No run reads it."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import yaml
@@ -89,7 +88,9 @@ def check_manifest(entry: Entry, instances: Mapping[str, Instance], sync: bool) 
         manifest = _Manifest.model_validate(written)
     except ValidationError as error:
         return [f"{path}: {explain(error)}."], []
-    problems = list(_misplaced(manifest, entry, path))
+    problems, kind = [], entry.kind.removesuffix("s")
+    if (manifest.name, manifest.kind) != (entry.name, kind):
+        problems.append(f"{path}: where it lies, it should have 'name: {entry.name}' and 'kind: {kind}'.")
     own = manifest.model_dump()
     stale = {key: value for key, value in _mirrors(manifest, instances).items() if own[key] != value}
     if not (sync and stale):
@@ -99,12 +100,6 @@ def check_manifest(entry: Entry, instances: Mapping[str, Instance], sync: bool) 
     with replacing(path) as file:
         file.write(yaml.safe_dump(written | stale, sort_keys=False, allow_unicode=True).encode())
     return problems, list(stale)
-
-
-def _misplaced(manifest: _Manifest, entry: Entry, path: Path) -> Iterator[str]:
-    kind = entry.kind.removesuffix("s")
-    if (manifest.name, manifest.kind) != (entry.name, kind):
-        yield f"{path}: where it lies, it should have 'name: {entry.name}' and 'kind: {kind}'."
 
 
 def _mirrors(manifest: _Manifest, instances: Mapping[str, Instance]) -> dict[str, Any]:

@@ -1,15 +1,15 @@
 """What stands between a plugin that works and one that others can install. Nothing is uploaded."""
 
-import configparser
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import importlib_metadata
 
 from gym_core.api.benchmarks import benchmark_of
 from gym_core.authoring.bench import Bench
@@ -60,19 +60,16 @@ def build_wheel(entries: Sequence[Entry]) -> Path:
 
 
 def _check_wheel(wheel: Path, entries: Sequence[Entry]) -> None:
-    plugin, points = entries[0].plugin, configparser.ConfigParser(delimiters="=")
-    with zipfile.ZipFile(wheel) as archive:
-        held = archive.namelist()
-        for name in held:
-            if name.endswith(".dist-info/entry_points.txt"):
-                points.read_string(archive.read(name).decode())
-    if not points.has_section(PROJECT):
+    plugin = entries[0].plugin
+    (built,) = importlib_metadata.distributions(path=[str(wheel)])
+    packages = [point.module.replace(".", "/") for point in built.entry_points.select(group=PROJECT)]
+    held = {str(file) for file in built.files or ()}
+    if not packages:
         raise GymError(f"The wheel has no entry point. Add [project.entry-points.{PROJECT}] to pyproject.toml.")
     if secret := next((name for name in held if Path(name).name in ("env.yaml", ".env")), None):
         raise GymError(f"The wheel holds {secret}, which may have secrets in it. Move that file out of the package.")
     if not (plugin.manifest and plugin.folder):
         return
-    packages = [module.strip().replace(".", "/") for module in points[PROJECT].values()]
     package = next((one for one in packages if f"{one}/{plugin.manifest.name}" in held), None)
     if package is None:
         raise GymError(f"No entry point of the wheel names a package that holds {plugin.manifest.name}.")

@@ -4,6 +4,7 @@ Every pytest session in the environment loads this module, so it imports the res
 """
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,16 @@ if TYPE_CHECKING:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    return ManifestFile.from_parent(parent, path=file_path) if file_path.name == "gym.yaml" else None
+    is_ours = file_path.name == "gym.yaml" and _has_a_section(file_path)
+    return ManifestFile.from_parent(parent, path=file_path) if is_ours else None
+
+
+def _has_a_section(file: Path) -> bool:
+    """Other projects call files gym.yaml too, such as a Hydra config. A manifest counts even if it does not parse."""
+    from gym_core.registry.entry import KINDS
+
+    start = rf"""^["']?({"|".join(KINDS)}|api_version)["']? *:"""
+    return bool(re.search(start, file.read_text(encoding="utf-8-sig", errors="replace"), re.MULTILINE))
 
 
 class ManifestFile(pytest.File):

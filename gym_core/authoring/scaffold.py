@@ -56,7 +56,7 @@ def scaffold(order: Order) -> Path:
     with tempfile.TemporaryDirectory() as work:
         project = _generate(order, context, Path(work))
         for file, text in borrowed.items():
-            (project / names["package"] / file).write_text(text, encoding="utf-8")
+            next(project.glob(f"*/{file}")).write_text(text, encoding="utf-8")  # An answer may rename the package.
         target = Path(project.name)
         _refuse_existing(target)
         try:
@@ -139,7 +139,11 @@ def _generate(order: Order, context: dict[str, Any], work: Path) -> Path:
                 default_config=config,
             )
         )
-    except (CookiecutterException, jinja2.TemplateError, subprocess.CalledProcessError, OSError, ValueError) as error:
+    except EOFError:
+        raise UsageError("The input ended before the last question. Without --interactive, none is asked.") from None
+    except subprocess.CalledProcessError as error:  # Cookiecutter has logged what git said.
+        raise GymError(f"Cannot clone the template {scrub(order.template or '')}.") from error
+    except (CookiecutterException, jinja2.TemplateError, OSError, ValueError) as error:
         cause = " ".join((getattr(error, "message", None) or describe(error)).split()).replace(f"{work}/clones/", "")
         raise GymError(f"Cannot use the template {scrub(order.template or order.kind)}: {scrub(cause)}") from error
 
@@ -148,8 +152,12 @@ def _assemble(name: str, work: Path) -> Path:
     """One of our templates, with the files and the hooks that they all share: cookiecutter wants them inside it."""
     bundled = Path(__file__).parent / "bundled"
     home = bundled if bundled.is_dir() else Path(__file__).parents[2]  # In a checkout they lie at its top.
-    template, caches = work / "template", shutil.ignore_patterns("__pycache__")
-    for part in ("common", name):
-        shutil.copytree(home / "templates" / part, template, ignore=caches, dirs_exist_ok=True)
-    shutil.copytree(home / "hooks", template / "hooks", ignore=caches)
+    template = work / "template"
+    for part, place in (("templates/common", ""), (f"templates/{name}", ""), ("hooks", "hooks")):
+        for file in (home / part).rglob("*"):
+            if file.is_file() and file.parent.name != "__pycache__":
+                # Without its mode, which would pass on to the project: an install may be read-only.
+                copy = template / place / file.relative_to(home / part)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
     return template

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gym_core.errors import GymError, UsageError
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.entry import KINDS, Entry
+from gym_core.registry.entry import KINDS, Entry, Plugin
 
 _KINDS = {
     None: tuple(kind for kind in KINDS if kind != "commands"),
@@ -36,15 +36,16 @@ def manifest_subjects(catalog: Catalog, manifest: Path) -> list[Entry]:
     plugin = next((one for one in catalog.plugins if one.manifest == manifest.resolve()), None)
     if plugin is None:
         raise GymError(f"{manifest} is not a plugin's gym.yaml.")
-    if plugin.problem:
-        raise GymError(f"The plugin '{plugin.name}' is broken: {plugin.problem}")
-    return [entry for entry in catalog.entries if entry.plugin is plugin and entry.kind in _KINDS[None]]
+    return _subjects_of(catalog, [plugin])
 
 
 def local_subjects(catalog: Catalog) -> list[Entry]:
     """The components whose plugins lie in the working directory."""
     here = [one for one in catalog.plugins if one.folder and not one.built_in and (one.project() or not one.installed)]
-    plugins = [one for one in here if one.folder and one.folder.is_relative_to(Path.cwd())]
+    return _subjects_of(catalog, [one for one in here if one.folder and one.folder.is_relative_to(Path.cwd())])
+
+
+def _subjects_of(catalog: Catalog, plugins: list[Plugin]) -> list[Entry]:
     for plugin in plugins:
         if plugin.problem:
             raise GymError(f"The plugin '{plugin.name}' is broken: {plugin.problem}")

@@ -30,9 +30,9 @@ class Trial:
 
 
 def try_component(entry: Entry, keywords: Mapping[str, Any], without: Collection[str] = ()) -> Trial:
-    trial = Trial(entry)
     if entry.get("config") and (results := _try_config(entry, keywords)):
         return Trial(entry, results)
+    trial = Trial(entry)
     for name in check_names(entry):
         if name not in without:
             result = run_check(entry, name, keywords)
@@ -67,11 +67,9 @@ def case_outcomes(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | Non
 def own_tests(entry: Entry) -> Path | None:
     """The plugin's `tests` folder. The built-ins' tests belong to `gym dev test`."""
     plugin = entry.plugin
-    home = (
-        None
-        if plugin.built_in or entry.get("config")
-        else plugin.project() or (None if plugin.installed else plugin.folder)
-    )
+    if plugin.built_in or entry.get("config"):
+        return None
+    home = plugin.project() or (None if plugin.installed else plugin.folder)
     return home / "tests" if home and (home / "tests").is_dir() else None
 
 

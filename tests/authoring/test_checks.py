@@ -116,7 +116,14 @@ def test_pytest_collects_a_manifest_and_finds_a_forgetful_agent(write):
                 return await model.respond(self.request)
     """
     write({"gym.yaml": "agents:\n  forgetful: {target: 'forgetful:Forgetful'}", "forgetful.py": agent})
+    write({"conf/env/gym.yaml": "name: CartPole-v1\nwrappers:\n  agents: 2"})  # Another project's, so passed over.
     output = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True).stdout
     assert "FAILED gym.yaml::agents.forgetful[isolated]" in output
     assert "FAILED gym.yaml::agents.forgetful[transcript]" in output
     assert "2 failed, 2 passed" in output
+
+
+def test_pytest_tells_of_a_manifest_that_does_not_parse(write):
+    write({"gym.yaml": "environments:\n  a: {target"})
+    output = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True).stdout
+    assert "ERROR gym.yaml" in output

@@ -167,6 +167,11 @@ def test_publish(gym, write):
     assert "no pyproject.toml" in gym("env", "publish", "math", status=1).stderr
 
 
+def test_the_audit_of_a_new_project_has_one_thing_to_say(gym):
+    (note,) = json.loads(gym("env", "audit", "demo", "--json").stdout)["unchecked"]
+    assert note.startswith("4 of 5 tasks have no known solution")
+
+
 def test_play(gym):
     typed = '/help\n/add_coins 1\n/add_coins amount=x\n/add_coins {"amount": 3}\n/nope\nall\\\ndone\n'
     output = gym("env", "play", "demo", "--task", 1, input=typed).stdout

@@ -1,9 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from gym_core.authoring import scaffold
 
 
 def files(folder):
@@ -98,6 +101,23 @@ def test_questions_only_when_asked(gym):
     assert "'os' would shadow" in error
     assert "Traceback" not in error
     assert not Path("other").exists()
+    assert "The input ended" in gym("env", "init", "other", "--interactive", input="\n", status=2).stderr
+
+
+def test_a_reused_graders_tasks_go_into_a_renamed_package(gym):
+    gym("env", "init", "sums", "--reuse-verifier", "calculator", "--interactive", input="\nadding\n\n\n\n\n")
+    assert "jar" not in Path("sums/adding/tasks.jsonl").read_text()
+
+
+def test_a_read_only_install_makes_a_project_that_can_be_edited(monkeypatch):
+    bundled = Path("install/bundled").resolve()
+    for part in ("templates", "hooks"):
+        shutil.copytree(Path(scaffold.__file__).parents[2] / part, bundled / part)
+    for path in bundled.rglob("*"):
+        path.chmod(0o555)
+    monkeypatch.setattr(scaffold, "__file__", str(bundled.with_name("scaffold.py")))
+    project = scaffold.scaffold(scaffold.Order(name="demo"))
+    assert {path.stat().st_mode & 0o700 for path in project.rglob("*.*")} == {0o600}
 
 
 def test_a_teams_template_from_a_path_and_from_git(gym, write, tmp_path):
@@ -112,3 +132,6 @@ def test_a_teams_template_from_a_path_and_from_git(gym, write, tmp_path):
     assert (listed["first"], listed["second"]) == ("By us", "By us")
     assert "already exists" in gym("env", "init", "first", "--template", ".t", status=1).stderr
     assert "Cannot use the template absent" in gym("env", "init", "third", "--template", "absent", status=1).stderr
+    error = gym("env", "init", "third", "--template", (tmp_path / "absent").as_uri(), status=1).stderr
+    assert "does not appear to be a git repository" in error
+    assert error.endswith(f"Cannot clone the template {(tmp_path / 'absent').as_uri()}.\n")
