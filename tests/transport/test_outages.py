@@ -10,6 +10,7 @@ import pytest
 
 import gym_core
 from gym_core import RunStopped, read_rollouts
+from gym_core.transport import replica
 
 pytestmark = pytest.mark.usefixtures("hurried")
 
@@ -94,7 +95,9 @@ def test_a_long_outage_stops_the_run_and_it_resumes(server, run):
     assert sorted(one.task_index for one in read_rollouts(summary.output)) == list(range(40))
 
 
-def test_the_others_take_over_from_a_server_that_dies(server, serve, run, yes, caplog):
+def test_the_others_take_over_from_a_server_that_dies(server, serve, run, yes, caplog, monkeypatch):
+    # An older request's success can hide the first failures. The server must then be tried again before the run ends.
+    monkeypatch.setattr(replica, "_REST_SECONDS", 0.15)
     other = serve(lambda _: time.sleep(0.1) or yes)
     summary = run([server.url, other.url], 60, environment=server.tasks_that_break_it(), concurrency=8)
     assert (summary.scored, summary.failed) == (60, 0)
