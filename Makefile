@@ -19,7 +19,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents
+test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents build/coding-agents
 	$(INSTALL) "transformers[serving]" playwright schemathesis
 	$(BIN)/hf download --quiet ibm-granite/granite-4.0-350m
 	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) plugins/slurm)
@@ -105,6 +105,9 @@ build/verifiers: | build/python $(VENV)/.dev
 build/agents: | $(VENV)/.dev
 	$(BIN)/uv venv --python $(BIN)/python $@
 	$(BIN)/uv pip install --python $@/bin/python openai-agents==0.28.0
+
+build/coding-agents:
+	npm install --prefix $@ @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 
 build/openenv: | $(VENV)/.dev
 	$(BIN)/uv venv --python $(BIN)/python $@

@@ -77,9 +77,15 @@ def test_a_run_that_has_stopped_writing_is_silent():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("absent", "no folder, no file and no job"), (".", "has no rollouts_batch"), ("new", "newer"), ("bad", "damaged")],
+    [
+        ("absent", "no folder, no file and no job"),
+        ("empty", "has no rollouts_batch"),
+        ("new", "newer"),
+        ("bad", "damaged"),
+    ],
 )
 def test_what_has_no_status(name, message):
+    Path("empty").mkdir()
     write_status("new", format_version=2)
     write_status("bad", agents=[])
     with pytest.raises(GymError, match=message):
