@@ -60,7 +60,8 @@ def _with_defaults(path: Path, choices: list[str]) -> Tree:
         with initialize_config_dir(str(path.resolve().parent), version_base=None):
             return from_omegaconf(compose(path.resolve().name, choices))
     except (HydraException, OmegaConfBaseException, ValueError) as error:
-        raise GymError(f"{path}: cannot follow its defaults: {str(error).splitlines()[0]}") from None
+        reason = str(error).partition("\n")[0] or "they should be a list of config files."
+        raise GymError(f"{path}: cannot follow its defaults: {reason}") from None
 
 
 def _check_scratch(override: str, tree: Tree) -> None:

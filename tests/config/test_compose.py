@@ -55,8 +55,9 @@ def test_an_override_reaches_into_a_list_and_removes_only_what_is_there():
     assert (found.model, found.model_options) == ("m", {"stop": ["b", {"c": 2}]})
 
 
-def test_a_plugins_file_with_bad_defaults_is_one_message():
-    write(a="defaults: {}")
+@pytest.mark.parametrize("defaults", ["{}", "${oc.dict.values:model}"])
+def test_a_plugins_file_with_bad_defaults_is_one_message(defaults):
+    write(a=f"defaults: {defaults}")
     with pytest.raises(GymError, match=r"a\.yaml: cannot follow its defaults"):
         Configuration("a.yaml")
 
