@@ -41,6 +41,11 @@ def check_reference(databases: Sequence[str], reference: str) -> None:
 @contextlib.contextmanager
 def _connect(database: str) -> Iterator[sqlite3.Connection]:
     path = file_of(database)
+    if path and (log := Path(f"{path.resolve()}-wal")).is_file() and log.stat().st_size:
+        raise ValueError(
+            f"'database' {path} has changes in {log.name}, which queries would not see. "
+            "Close what has it open, or run PRAGMA wal_checkpoint(TRUNCATE) on it"
+        )
     try:
         connection = (
             sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True) if path else build(database)

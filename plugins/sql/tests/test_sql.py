@@ -73,6 +73,15 @@ def test_a_file_is_asked_about_by_its_schema_and_left_unchanged(play, outcome):
     assert rollout.verdict.details["extracted_answer"] is None
 
 
+def test_a_file_is_refused_while_its_log_has_changes(outcome):
+    with contextlib.closing(sqlite3.connect("live.db")) as connection:
+        connection.executescript(f"{DATABASE} PRAGMA journal_mode = WAL; INSERT INTO t VALUES ('e', 9);")
+        with pytest.raises(GymError, match=r"has changes in live\.db-wal"):
+            outcome("SELECT 9", "SELECT max(n) FROM t", "live.db")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        assert outcome("SELECT 9", "SELECT max(n) FROM t", "live.db") == "passed"
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
