@@ -10,6 +10,8 @@ from gym_local.checkpoint import Checkpoint
 if TYPE_CHECKING:
     from gym_local.prompt import Prompt
 
+_REASONING_MARKS = ("<think>", "</think>", "[THINK]", "[/THINK]", "<seed:think>", "</seed:think>")
+
 
 class Decoder:
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -56,7 +58,7 @@ class Decoder:
 
 def hidden_tokens(tokenizer: Any) -> frozenset[int]:
     """The special tokens, but for the markers of calls and of reasoning, which some tokenizers count among them."""
-    kept = {*MARKERS, "<think>", "</think>"}
+    kept = {*MARKERS, *_REASONING_MARKS}
     added = tokenizer.added_tokens_decoder.items()
     return frozenset(number for number, token in added if token.special and token.content not in kept)
 

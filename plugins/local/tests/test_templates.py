@@ -88,6 +88,13 @@ def test_special_tokens_are_dropped_unless_they_mark_a_call():
     assert read(checkpoint, "So<|im_start|>[TOOL_CALLS]weather[ARGS]{}") == ("", "So", [("weather", "{}")])
 
 
+@pytest.mark.parametrize("marks", [("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<seed:think>", "</seed:think>")])
+def test_reasoning_between_special_tokens_is_no_part_of_the_answer(marks):
+    checkpoint = weightless()
+    checkpoint.tokenizer.add_tokens(list(marks), special_tokens=True)
+    assert read(checkpoint, "Warm?".join(marks) + "Cold.") == ("Warm?", "Cold.", [])
+
+
 def test_a_tokenizer_may_bring_its_own_format():
     call = {"open": "<do>", "close": "</do>", "repeats": True, "content": "json"}
     fields = {"thinking": {"open": "<hm>", "close": "</hm>"}, "tool_calls": call, "content": {"close": "<|im_end|>"}}
