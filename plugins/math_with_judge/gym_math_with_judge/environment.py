@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from gym_core import Environment, Metrics, Request, Response, Task, Verdict, WorkerKilled, operational, run_killable
+from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, operational, run_killable
 from gym_judge import ask_judge
+from gym_judge.asking import check_params
 
 _LABELS = ("A=B", "A!=B")
 _SCORES = ("symbolic_accuracy", "judge_accuracy")
@@ -33,19 +34,13 @@ class MathWithJudge(Environment):
     class Config(BaseModel):
         should_use_judge: bool = Field(default=False, description="Ask a judge about answers that math-verify rejects.")
         judge_model_server: Any = operational(None, description="Accepted. The judge is the run's judge model.")
-        judge_responses_create_params: dict[str, Any] = Field(
+        judge_responses_create_params: Annotated[dict[str, Any], AfterValidator(check_params)] = Field(
             default={}, description="Parameters of the judge's requests."
         )
         library_verifier_timeout_seconds: float = Field(
             default=10.0, gt=0, le=3600, description="An answer that math-verify needs longer for is rejected."
         )
         library_verifier_max_concurrency: int = operational(32, description="Accepted. It has no effect.")
-
-        @field_validator("judge_responses_create_params")
-        @classmethod
-        def _sendable(cls, params: dict[str, Any]) -> dict[str, Any]:
-            Request.model_validate(params | {"input": ""})
-            return params
 
     class TaskData(BaseModel):
         model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
