@@ -60,9 +60,12 @@ def call_output(call: ToolCall, output: str) -> Item:
     return {"type": "function_call_output", "call_id": call.call_id, "output": output}
 
 
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+
+
 def from_model(item: Item) -> bool:
     """Whether the model wrote this item, as opposed to a tool or a user."""
-    return item.get("role", "assistant") == "assistant" and item.get("type") != "function_call_output"
+    return item.get("role", "assistant") == "assistant" and item.get("type") not in _RESULTS
 
 
 def text_of(content: Any) -> str:

@@ -39,6 +39,20 @@ def stored(rows):
     return StoredRun("made.jsonl")
 
 
+def test_what_a_custom_tool_returns_is_not_the_models(tmp_path):
+    call = {"type": "custom_tool_call", "call_id": "c", "name": "patch", "input": "x"}
+    result = {"type": "custom_tool_call_output", "call_id": "c", "output": "patched"}
+    run = stored([(0, "", 1, {"response": {"output": [call, result, {"role": "assistant", "content": "Done."}]}})])
+    (folder := tmp_path / "atif").mkdir()
+    Atif().export(run, folder)
+    steps = json.loads((folder / "0-0.json").read_text())["steps"]
+    assert [step["observation"]["results"] for step in steps if "observation" in step] == [[{"content": "patched"}]]
+    InspectLog().export(run, tmp_path / "log.eval")
+    with zipfile.ZipFile(tmp_path / "log.eval") as log:
+        sample = json.loads(log.read(next(name for name in log.namelist() if name.startswith("samples/"))))
+    assert [one["content"] for one in sample["messages"] if one["role"] == "tool"] == ["patched"]
+
+
 def test_atif(run, export):
     receipt = export("atif", run, "--session-id", "s", "--agent-version", "1.10")
     folder = Path(receipt["output"])

@@ -31,7 +31,7 @@ def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
         if from_model(item):
             steps.append(_turn(group, metrics))
             callers |= {call["tool_call_id"]: steps[-1] for call in steps[-1].get("tool_calls", ())}
-        elif item.get("type") == "function_call_output":
+        elif "output" in item:
             result = {"content": _content(item.get("output"), folder)}
             if caller := callers.get(item.get("call_id", "")):
                 result["source_call_id"] = item.get("call_id", "")

@@ -92,7 +92,7 @@ def _messages(items: list[Item]) -> Iterator[dict[str, Any]]:
             yield _assistant(turn)
             continue
         for item in group:
-            if item.get("type") == "function_call_output":
+            if "output" in item:
                 call, content = str(item.get("call_id")), _content(item.get("output"))
                 yield {"role": "tool", "content": content, "tool_call_id": call, "function": names.get(call)}
             else:
