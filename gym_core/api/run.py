@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from gym_core.api.budget import OUTSIDE_ROWS
@@ -15,7 +16,7 @@ from gym_core.api.stops import RunStopped
 from gym_core.api.tally import Tally
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
-from gym_core.errors import GymError
+from gym_core.errors import GymError, describe
 from gym_core.masking import scrub
 from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
@@ -91,7 +92,8 @@ class Run:
         writer = Writer(
             plan.files, tally.requested, plan.secrets, {name: one.names for name, one in plan.workloads.items()}
         )
-        await for_each(writer.begin(record, plan.settings.resume, tally.budget.add_row), tally.add)
+        earlier = writer.begin(record, plan.settings.resume, partial(self._take_over, tally.budget.add_row))
+        await for_each(earlier, partial(self._take_over, tally.add))
         plan.write_beside()
         tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
         tally.start()
@@ -114,6 +116,18 @@ class Run:
             self._end(record, tally.summary("interrupted", False))
             raise
         return self._end(record, tally.summary("finished", with_metrics))
+
+    def _take_over(self, add: Callable[[Row], None], row: Row) -> None:
+        """Count a row of an earlier start. Damage may have left it JSON, but without a field."""
+        try:
+            add(row)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            files = self.plan.files
+            raise GymError(
+                f"Cannot resume {files.rollouts}: a row for rollout {row['_ng_rollout_index']} of task "
+                f"{row['_ng_task_index']}, there or in {files.failures.name}, is damaged ({describe(error)}). "
+                "Remove its line."
+            ) from error
 
     async def _schedule(self, writer: Writer, tally: Tally, record: Record, deliver: Deliver | None) -> None:
         plan, settings = self.plan, self.plan.settings

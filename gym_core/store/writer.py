@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gym_core import jsonio
 from gym_core.datasets.read import Row
@@ -108,8 +110,10 @@ class Writer:
         return True
 
     def _recover(self, on_failure: Callable[[Row], None]) -> Iterator[Row]:
+        with self._files.draft.open("rb") as lines:
+            identities = array("q", map(_identity, map(jsonio.loads, lines)))
         for row in recover(self._files.rollouts, self._files.unreadable):
-            position = self._position(row)
+            position = self._position(row, identities, self._files.rollouts)
             if self._scored[position]:
                 raise GymError(
                     f"{self._files.rollouts} holds rollout {row['_ng_rollout_index']} of task {row['_ng_task_index']} "
@@ -118,14 +122,23 @@ class Writer:
             self._scored[position] = True
             yield row
         for row in recover(self._files.failures, self._files.unreadable):
-            self._attempts[self._position(row)] += 1
+            self._attempts[self._position(row, identities, self._files.failures)] += 1
             on_failure(row)
 
-    def _position(self, row: Row) -> int:
-        position = meta.get("position") if isinstance(meta := row.get(META), dict) else None
-        if not isinstance(position, int) or not 0 <= position < len(self._scored):
-            raise GymError(f"Cannot resume {self._files.rollouts}: it holds a row that this run did not write.")
-        return position
+    def _position(self, row: Row, identities: Sequence[int], file: Path) -> int:
+        """A row in another's position would have its own rollout played again, and the other never."""
+        with contextlib.suppress(LookupError, TypeError):
+            position: int = row[META]["position"]
+            if position >= 0 and identities[position] == _identity(row):
+                return position
+        raise GymError(
+            f"Cannot resume {self._files.rollouts}: {file.name} holds a row that this run did not write, or a damaged "
+            f"one. Remove the line for task {row.get('_ng_task_index')!r:.20}, which will then be played again."
+        )
+
+
+def _identity(row: Row) -> int:
+    return hash((row[META]["environment"], row["_ng_task_index"], row["_ng_rollout_index"]))
 
 
 def _inherit(record: Record, earlier: Record) -> None:
