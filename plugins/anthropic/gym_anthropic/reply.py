@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from gym_core import Response, ToolCall, Usage
@@ -17,18 +19,19 @@ _CUT_SHORT = {
 def to_response(message: dict[str, Any]) -> Response:
     """Raises what `Endpoint.post` takes for a garbled reply."""
     output: list[dict[str, Any]] = []
-    for block in message["content"]:
+    for block in _joined(message["content"]):
         match block["type"]:
             case "text":
                 if not output or output[-1]["type"] != "message":
                     output += Response.of().output
-                output[-1]["content"][0]["text"] += block["text"]  # A citation breaks a sentence into blocks.
+                output[-1]["content"][0]["text"] += block["text"]
             case "thinking":
-                output.append(_reasoning([{"type": "summary_text", "text": block["thinking"]}], block.get("signature")))
+                summary = {"type": "summary_text", "text": str(block["thinking"] or "")}
+                output.append(_reasoning([summary], block.get("signature")))
             case "redacted_thinking":
                 output.append(_reasoning([], block["data"]))
             case "tool_use":
-                call = ToolCall(block["name"], json.dumps(block["input"], ensure_ascii=False), block["id"])
+                call = ToolCall(str(block["name"]), json.dumps(block["input"], ensure_ascii=False), block["id"])
                 output += Response.of(tool_calls=[call]).output
     stop = message.get("stop_reason")
     response = Response.of(
@@ -38,6 +41,13 @@ def to_response(message: dict[str, Any]) -> Response:
     )
     response.output = output or response.output
     return response
+
+
+def _joined(blocks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Adjacent texts as one, since each citation breaks a sentence into blocks."""
+    for is_text, run in groupby(blocks, lambda block: block["type"] == "text"):
+        alike = list(run)
+        yield from [{"type": "text", "text": "".join(block["text"] for block in alike)}] if is_text else alike
 
 
 def _reasoning(summary: list[dict[str, str]], sealed: str | None) -> dict[str, Any]:

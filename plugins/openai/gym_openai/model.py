@@ -10,7 +10,7 @@ from pydantic import Field
 
 from gym_chat.history import Histories, Items
 from gym_chat.tokens import TOKEN_FIELDS
-from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall
+from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall, text_of
 
 _DEFAULT_URL = "https://api.openai.com/v1"
 _OURS = ("extra_body", "chat_template_kwargs")
@@ -84,6 +84,10 @@ def _to_response(body: dict[str, Any]) -> Response:
     if not (response.incomplete_details or {}).get("reason"):
         response.incomplete_details = {"reason": "incomplete"} if response.status == "incomplete" else None
     for item in response.output:
-        if item.get("type") == "function_call" and not isinstance(item.get("arguments"), str | None):
-            item["arguments"] = json.dumps(item["arguments"])
+        if item.get("type") == "function_call":
+            item["name"] = str(item.get("name") or "")
+            if not isinstance(item.get("arguments"), str | None):
+                item["arguments"] = json.dumps(item["arguments"])
+        elif "role" in item or item.get("type") == "reasoning":
+            text_of(item.get("content") or item.get("summary"))  # If garbled, it raises here and not in the grader.
     return response
