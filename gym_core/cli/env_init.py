@@ -36,7 +36,8 @@ def _steps(entry: Entry) -> list[str]:
     else:
         flag = "--agent" if entry.kind == "agents" else "--model-type"
         tried = [f"gym eval run --environment calculator --limit 4 {flag} {entry.name}"]
-    return [*tried, f"gym env test {entry.name}"]
+    checks = ("test", "audit") if entry.kind in SELECTORS else ("test",)
+    return [*tried, *(f"gym env {check} {entry.name}" for check in checks)]
 
 
 def _order(keywords: dict[str, Any]) -> Order:

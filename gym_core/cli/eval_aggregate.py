@@ -37,7 +37,7 @@ def run(call: Call) -> int:
     if call.json:
         show_json(summary.to_dict() | report)
     else:
-        show("\n".join([*_describe(report), "", describe_summary(summary)]))
+        show("\n".join([*_describe(report), "", describe_summary(summary, "Joined")]))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from gym_core.api.export import Export
@@ -23,7 +24,8 @@ def run(call: Call) -> int:
     if call.json:
         show_json(receipt)
         return 0
-    show(f"Exported {receipt['rollouts']} to {receipt['output'] or receipt['exporter']}")
+    output = str(receipt["output"] or "").removeprefix(f"{Path.cwd()}{os.sep}")
+    show(f"Wrote {output}" if output else f"Sent to {receipt['exporter']}")
     for fact, value in receipt["result"].items():
         text = ", ".join(f"{one} {key}" for key, one in value.items()) if isinstance(value, dict) else str(value)
         if text:

@@ -71,5 +71,6 @@ def _indented(text: str) -> list[str]:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_FIELD else f"{line[: _LONGEST_FIELD - 3]}..."
+    """The end is kept too, since that is where a traceback gives its cause."""
+    line, half = " ".join(text.split()), _LONGEST_FIELD // 2 - 3
+    return line if len(line) <= _LONGEST_FIELD else f"{line[:half]} ... {line[-half:]}"

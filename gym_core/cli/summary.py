@@ -7,14 +7,15 @@ from gym_core.results.spending import RoleUsage, money
 from gym_core.results.summary import EnvironmentSummary, Summary
 
 
-def describe_summary(summary: Summary) -> str:
+def describe_summary(summary: Summary, ending: str | None = None) -> str:
+    """`ending` is the word for it in place of the status."""
     lines = [line for name, part in summary.environments.items() for line in _environment(name, part)]
     if summary.failure_causes:
         lines += ["Failures", *(f"  {count:,} x {cause}" for cause, count in summary.failure_causes.items())]
     lines += _usage(summary)
     lines += describe_health(summary.health) if summary.health else ()
     retries = f", with {summary.retries:,} retries" if summary.retries else ""
-    lines.append(f"{summary.status.capitalize()} after {summary.seconds:,.1f} s{retries}")
+    lines.append(f"{ending or summary.status.capitalize()} after {summary.seconds:,.1f} s{retries}")
     files = {"rollouts": summary.output, "failures": summary.failed and summary.failures_file}
     lines += [f"  {name:<12} {path}" for name, path in (files | {"metrics": summary.metrics_file}).items() if path]
     return "\n".join([*lines, *summary.notes])

@@ -29,7 +29,7 @@ commands:
       TARGET: harbor:NAME[@VERSION], a git repository as URL[#REF[:FOLDER]], or a dataset that names its source.
       --registry FILE|URL: "The registry.json for harbor:NAME. Default: GYM_HARBOR_REGISTRY, or Harbor's own."
       --name NAME: "The folder under environments/harbor/. Default: the dataset's name."
-      --force: Replace an earlier pull, with any changes made to it.
+      --overwrite: Replace an earlier pull, with any changes made to it.
   dataset publish:
     target: gym_harbor.publish:publish
     description: Write a dataset as plain Harbor task folders. Nothing is uploaded.

@@ -32,18 +32,22 @@ class Pulled:
     is_new: bool
 
 
-def pull(target: str, registry: str | None = None, name: str | None = None, force: bool = False) -> dict[str, Any]:
-    pulled = fetch(target, registry, name, force)
+def pull(target: str, registry: str | None = None, name: str | None = None, overwrite: bool = False) -> dict[str, Any]:
+    pulled = fetch(target, registry, name, overwrite)
     tasks = pulled.manifest["tasks"]
     commits = sorted({one["commit"] for one in tasks.values()})
     pinned = f"commit {commits[0]}" if len(commits) == 1 else f"{len(commits)} commits"
-    state = f"Pulled into {pulled.folder}" if pulled.is_new else f"{pulled.folder} is here already (--force pulls anew)"
+    state = (
+        f"Pulled into {pulled.folder}" if pulled.is_new else f"{pulled.folder} is here already (--overwrite pulls anew)"
+    )
     short = pulled.folder.name if pulled.folder.parent == HOME else pulled.folder
-    message = f"{state}: {len(tasks):,} task folder{'s' * (len(tasks) != 1)}, at {pinned}.\nNext: gym eval run {short}"
+    message = (
+        f"{state}: {len(tasks):,} task folder{'s' * (len(tasks) != 1)}, at {pinned}.\n\nNext:\n  gym eval run {short}"
+    )
     return {"folder": str(pulled.folder), **pulled.manifest, "message": message}
 
 
-def fetch(target: str, registry: str | None = None, name: str | None = None, force: bool = False) -> Pulled:
+def fetch(target: str, registry: str | None = None, name: str | None = None, overwrite: bool = False) -> Pulled:
     places = [Path(target), *[HOME / target] * bool(NAME.fullmatch(target))]
     if entry := next(filter(is_entry, places), None):
         folder, source = entry, str(read_settings(entry).source)
@@ -53,9 +57,9 @@ def fetch(target: str, registry: str | None = None, name: str | None = None, for
         source = _absolute(target, Path())
         folder = HOME / _checked(name or _name_of(source), "--name gives another.")
     earlier = _read_manifest(folder)
-    if earlier and not force:
+    if earlier and not overwrite:
         if earlier["source"] != source:
-            advice = f"Run: gym dataset pull {folder} --force" if entry else "Give another --name, or --force."
+            advice = f"Run: gym dataset pull {folder} --overwrite" if entry else "Give another --name, or --overwrite."
             raise GymError(f"{folder} was pulled from {earlier['source']}. {advice}")
         return Pulled(folder, earlier, is_new=False)
     if not earlier and not entry and folder.exists():

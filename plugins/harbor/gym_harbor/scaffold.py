@@ -87,5 +87,5 @@ def init(name: str, root: str = ".", image: str = "python:3.12-slim", parameteri
             if path.endswith(".sh"):
                 file.chmod(0o755)
     listing = "".join(f"\n  {path}" for path in sorted(files))
-    message = f"Made {folder}/:{listing}\nNext: gym dataset validate {folder}"
+    message = f"Created {folder}/{listing}\n\nNext:\n  gym dataset validate {folder}"
     return {"folder": str(folder), "files": sorted(files), "message": message}

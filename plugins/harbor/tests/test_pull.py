@@ -77,13 +77,13 @@ def test_nothing_is_replaced_unasked(commits, make_task):
         pull("repo", name="box")
     assert "is here already" in pull("repo#v1", name="box")["message"]
     with pytest.raises(GymError, match="Cannot fetch"):
-        pull("repo#nothing", name="box", force=True)
+        pull("repo#nothing", name="box", overwrite=True)
     assert instructions("box") == {"one": "old"}
-    pull("repo", name="box", force=True)
+    pull("repo", name="box", overwrite=True)
     assert instructions("box") == {"one": "new"}
     make_task(HOME / "mine/task")
     with pytest.raises(GymError, match="files that were not pulled"):
-        pull("repo", name="mine", force=True)
+        pull("repo", name="mine", overwrite=True)
 
 
 def test_a_registrys_dataset_is_pulled_on_first_use(commits):
@@ -115,7 +115,7 @@ def test_a_dataset_can_name_its_source(commits, write):
     write({HOME / "entry/dataset.toml": settings.replace("#v1", "")})
     with pytest.raises(GymError, match="was pulled from"):
         instructions("entry")
-    pull("entry", force=True)
+    pull("entry", overwrite=True)
     assert (instructions("entry"), (HOME / "entry/README.md").read_text()) == ({"one": "new"}, "Mine.")
 
 
