@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from gym_core import Environment, Verdict, evaluate
+from gym_core.testing import ScriptedModel
+
 
 def test_a_transcript(gym, runs):
     title, text = gym("eval", "show", runs / "old", "--task", 7, "--repeat", 1).stdout.split("\n", 1)
@@ -65,3 +68,13 @@ def test_nemo_gyms_runs(gym, shared):
 )
 def test_mistakes(gym, runs, words, status, message):
     assert message in gym("eval", "show", runs / "old", *words, status=status).stderr
+
+
+def test_a_long_detail_keeps_its_end(gym):
+    class Wordy(Environment):
+        def verify(self, task, response):
+            return Verdict(0, details={"log": "Traceback " + "frame " * 200 + "KeyError: cause"})
+
+    evaluate(environment=Wordy, model=ScriptedModel("a"), input=[{"input": "a"}], output="wordy")
+    shown = gym("eval", "show", "wordy", "--task", "0").stdout
+    assert "Traceback frame" in shown and "KeyError: cause" in shown and shown.count("frame") < 60
