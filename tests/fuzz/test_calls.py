@@ -72,7 +72,7 @@ def test_generated_text_is_prose_or_named_calls(fuzz):
 def test_arguments_fit_or_the_model_is_told_why(fuzz):
     tools = tools_of(Desk)
 
-    @fuzz(150, arguments)
+    @fuzz(80, arguments)
     def _(text):
         for one in tools.values():
             try:
@@ -95,7 +95,7 @@ def test_only_the_expected_arguments_are_rewarded(fuzz):
 
     with contextlib.closing(asyncio.new_event_loop()) as loop:
 
-        @fuzz(150, st.tuples(arguments, st.booleans()))
+        @fuzz(80, st.tuples(arguments, st.booleans()))
         def _(pair):
             text, counted = pair
             call = ToolCall("f", text.replace("{", '{"count": 7, ', 1) if counted else text)

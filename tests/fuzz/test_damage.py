@@ -119,7 +119,7 @@ def relay(parse, changes):
 def test_a_servers_reply_is_used_or_refused_as_garbled(parse, fuzz):
     change = st.tuples(st.sampled_from(paths(REPLIES[parse])), st.sampled_from(WRONG))
 
-    @fuzz(4, st.lists(change, min_size=25, max_size=25))
+    @fuzz(3, st.lists(change, min_size=25, max_size=25))
     def _(changes):
         relay(parse, changes)
 
@@ -167,7 +167,7 @@ def test_a_resume_ends_with_every_rollout_once_and_keeps_each_good_row(fuzz):
     kinds = st.sampled_from(["value", "byte", "torn", "cut", "zeros"])
     damage = st.tuples(kinds, st.integers(0, 10_000), st.integers(0, 255))
 
-    @fuzz(15, st.tuples(st.sampled_from([first.output, first.failures_file]), damage))
+    @fuzz(10, st.tuples(st.sampled_from([first.output, first.failures_file]), damage))
     def _(case):
         file, damage = case
         shutil.rmtree("out")

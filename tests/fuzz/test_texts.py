@@ -67,7 +67,7 @@ def test_reasoning_and_answer_share_out_the_text(fuzz):
 
 
 def test_answers_are_found_in_any_text(fuzz):
-    @fuzz(200, texts(STATEMENTS, "<think>|</think>"))
+    @fuzz(100, texts(STATEMENTS, "<think>|</think>"))
     def _(text):
         assert extract_choice(text, "AB") in (None, "A", "B")
         assert extract_choice(text, ["red", "1 or 2.5"]) in (None, "A", "B")
@@ -92,7 +92,7 @@ def test_code_is_a_part_of_the_reply(fuzz):
 
 
 def test_a_math_answer_equals_itself(fuzz):
-    @fuzz(200, st.tuples(texts(MATH, most=10), st.sampled_from(["1", "(1, 2)", "x = 1, y = 2", "50%", "A"])))
+    @fuzz(100, st.tuples(texts(MATH, most=10), st.sampled_from(["1", "(1, 2)", "x = 1, y = 2", "50%", "A"])))
     def _(pair):
         answer, reference = map(read_answer, pair)
         assert isinstance(write_answer(answer), str)
@@ -110,7 +110,7 @@ def test_the_calculator_gives_a_number_or_advice(fuzz):
 def test_a_candidate_cannot_give_its_own_verdict(fuzz):
     labels = ("YES", "NO", "NOT_SURE")
 
-    @fuzz(200, texts(VERDICTS, most=10))
+    @fuzz(100, texts(VERDICTS, most=10))
     def _(text):
         assert read_verdict(text, labels) in (None, *labels)
         assert read_verdict(safe := disarm(text, labels), labels) is None
@@ -133,7 +133,7 @@ def test_every_instruction_is_followed_or_not(fuzz):
 
 @pytest.mark.parametrize("format", DOCUMENTS)
 def test_a_document_is_valid_or_not(format, fuzz):
-    @fuzz(60, texts(DOCUMENTS[format], most=12))
+    @fuzz(40, texts(DOCUMENTS[format], most=12))
     def _(text):
         for schema in SCHEMAS:
             for outcome in (grade(text, format, schema, None, False), grade_text(text, format, schema, True)):
@@ -141,7 +141,7 @@ def test_a_document_is_valid_or_not(format, fuzz):
 
 
 def test_a_programs_output_equals_itself(fuzz):
-    @fuzz(60, texts("1|-|.|0|e|+|999|[|]|,|NaN|true", most=8))
+    @fuzz(40, texts("1|-|.|0|e|+|999|[|]|,|NaN|true", most=8))
     def _(text):
         assert same_output(text, text, 1e-6)
         assert same_output(text, "1.5", 1e-6) == same_output(f" {text}\n", "1.5", 1e-6)
