@@ -41,6 +41,9 @@ perf: $(VENV)/.dev
 	$(COMPILE)
 	$(BIN)/python perf/reference.py
 	$(BIN)/python perf/workers.py
+	$(BIN)/python perf/million.py
+	$(BIN)/python perf/turns.py
+	$(BIN)/python perf/parsers.py
 	$(BIN)/python perf/tokens.py
 	$(BIN)/python perf/catalog.py
 	$(BIN)/python perf/math_grading.py
