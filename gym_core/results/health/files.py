@@ -1,7 +1,10 @@
 """The two health files, in NeMo Gym's form."""
 
 import contextlib
+import heapq
 import json
+from array import array
+from collections import defaultdict
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from gym_core import jsonio
@@ -31,8 +34,8 @@ class HealthFiles:
         self._stack = contextlib.ExitStack()
         self._lines: BinaryIO | None = None
         self._entries: dict[TaskEntry, int] = {}
-        self._numbered: list[bytes] = []
-        """Each task's index and its place in `_entries`, in one object that sorts as the index's text does."""
+        self._numbered: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+        """Each task's index and then its place in `_entries`. Indices with as many digits sort as their texts do."""
         self._named: dict[str, int] = {}
 
     def __enter__(self) -> Self:
@@ -56,13 +59,14 @@ class HealthFiles:
             self._lines.write(jsonio.dump_line({**line, "verdict": verdict, **lists}))
 
     def add_task(self, task: int | str, entry: TaskEntry) -> None:
+        """Numbered tasks must come in order."""
         if self._files is None:
             return
         place = self._entries.setdefault(entry, len(self._entries))
         if isinstance(task, str):
             self._named[task] = place
         else:
-            self._numbered.append(b"%d %d" % (task, place))
+            self._numbered[len(str(task))].extend((task, place))
 
     def write_summary(self, run: Row) -> None:
         """As `json.dump` with an indent would, but without holding the text of every task."""
@@ -71,10 +75,10 @@ class HealthFiles:
         file = self._stack.enter_context(replacing(self._files.quality))
         file.write(b'{\n  "run": %s,\n  "tasks": {' % _indented(run, 1))
         texts = [_indented(entry._asdict(), 2) for entry in self._entries]
-        self._numbered.sort()
+        by_digits = (zip(map(b"%d".__mod__, one[::2]), one[1::2], strict=True) for one in self._numbered.values())
         separator = b""
-        for index, place in map(bytes.split, self._numbered):
-            file.write(b'%s\n    "%s": %s' % (separator, index, texts[int(place)]))
+        for index, place in heapq.merge(*by_digits):
+            file.write(b'%s\n    "%s": %s' % (separator, index, texts[place]))
             separator = b","
         for name, number in sorted(self._named.items()):
             file.write(b"%s\n    %s: %s" % (separator, jsonio.dumps(name), texts[number]))
