@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 _Z = 1.959963984540054  # The normal distribution's 97.5th percentile.
@@ -88,7 +88,7 @@ def clustered_mean(sums: Sequence[float], counts: Sequence[int], binary: bool) -
     mean = math.fsum(sums) / rollouts
     if tasks < 2:
         return Estimate(mean, None, None)
-    spread = math.hypot(*map(operator.sub, sums, map(operator.mul, itertools.repeat(mean), counts))) / rollouts
+    spread = _length(map(operator.sub, sums, map(operator.mul, itertools.repeat(mean), counts))) / rollouts
     error = spread * math.sqrt(tasks / (tasks - 1))
     if not binary:
         margin = t_critical(tasks - 1) * error
@@ -102,3 +102,11 @@ def clustered_mean(sums: Sequence[float], counts: Sequence[int], binary: bool) -
     centre = (mean + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * (mean * (1 - mean) + weight / 4)) / (1 + weight)
     return Estimate(mean, error, (max(0.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin))))
+
+
+def _length(vector: Iterator[float]) -> float:
+    """`math.hypot`, a part at a time, since as its arguments a million numbers take 50 MB."""
+    length = 0.0
+    while part := tuple(itertools.islice(vector, 2**16)):
+        length = math.hypot(length, math.hypot(*part))
+    return length

@@ -85,3 +85,9 @@ def test_the_interval_covers_the_true_mean_95_times_in_100(binary, tasks, fewest
         low, high = clustered_mean(sums.tolist(), counts.tolist(), binary).interval
         covered += low <= 0.3 <= high
     assert 0.93 <= covered / trials <= 0.97
+
+
+def test_the_standard_error_of_very_many_tasks():
+    tasks = 150_000
+    estimate = clustered_mean([0.0, 1.0] * (tasks // 2), [1] * tasks, binary=True)
+    assert estimate.error == pytest.approx(0.5 / (tasks - 1) ** 0.5)
