@@ -35,6 +35,7 @@ from gym_core.run.wire import Wire
 from gym_core.store.rows import to_row
 
 _REPORT_SECONDS = 0.5
+_EXIT_SECONDS = 5
 
 
 class _Lineup(Lineup):
@@ -69,6 +70,7 @@ class _Player:
         self._threads = threads
         self._playing: dict[asyncio.Task[None], Episode] = {}
         self._cancelled: set[asyncio.Task[None] | None] = set()
+        self._is_stopping = False
 
     def begin(self, line: bytes, position: int, attempt: int) -> None:
         lineup = self._lineup
@@ -79,6 +81,7 @@ class _Player:
 
     async def stop(self) -> None:
         """An episode that has only to clean up is finished."""
+        self._is_stopping = True
         for task, episode in self._playing.items():
             if not episode.closing:
                 self._cancelled.add(task)
@@ -94,6 +97,10 @@ class _Player:
                 names = self._lineup.workloads[rollout.environment].names
                 row = to_row(rollout, position, attempt, self._secrets, names)
                 self._wire.post("finished", position, jsonio.dump_line(row))
+        except asyncio.CancelledError:
+            if not self._is_stopping:  # Or the run would wait for it for ever.
+                self._wire.post("problem", "A plugin has cancelled the task that plays its episode.")
+            raise
         except Exception as error:
             self._wire.post("problem", _text_of(error))
 
@@ -179,6 +186,7 @@ async def _main() -> None:
                 loop.add_signal_handler(signal.SIGTERM, lambda: None)  # It is stopping already.
     await asyncio.sleep(0)
     await wire.flush()
+    signal.alarm(_EXIT_SECONDS)  # Python waits for every thread, and the run may be past ending us.
 
 
 if __name__ == "__main__":

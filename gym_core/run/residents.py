@@ -1,14 +1,20 @@
 """Models that stay in the run's own process, and how a worker's calls reach them."""
 
 import asyncio
+import contextlib
 import itertools
+import pickle
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
+import cloudpickle
+
 from gym_core.contracts.context import EPISODE, STOPWATCH, EpisodeId, Stopwatch, waiting
 from gym_core.contracts.model import Model
+from gym_core.errors import describe
 from gym_core.run.pooled import portable
+from gym_core.run.seat import is_from_outside
 from gym_core.run.threads import Threads
 from gym_core.run.wire import Wire
 from gym_core.schema.request import Request
@@ -44,9 +50,21 @@ class Host:
         STOPWATCH.set(stopwatch := Stopwatch())
         try:
             response = await self._threads.call(self._models[name].respond, request)
+            if not isinstance(response, Response):
+                raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
             wire.post("answer", number, response, stopwatch.read()[0])
-        except Exception as error:
-            wire.post("answer", number, portable(error), stopwatch.read()[0])
+        except BaseException as error:
+            if is_from_outside(error):
+                raise
+            wire.post("answer", number, _pickled(error), stopwatch.read()[0])
+
+
+def _pickled(error: BaseException) -> bytes:
+    """With its class, if that is of a script, which a worker cannot import."""
+    if isinstance(error, Exception):
+        with contextlib.suppress(Exception):
+            return bytes(cloudpickle.dumps(portable(error)))
+    return pickle.dumps(RuntimeError(describe(error)))
 
 
 class Guest:
@@ -74,8 +92,8 @@ class Guest:
             del self._open[number]
         if stopwatch := STOPWATCH.get():
             stopwatch.discount(-worked)
-        if isinstance(outcome, Exception):
-            raise outcome
+        if isinstance(outcome, bytes):
+            raise pickle.loads(outcome)
         response: Response = outcome
         return response
 

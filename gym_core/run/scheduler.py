@@ -79,6 +79,8 @@ class Scheduler:
         try:
             while waiting_for:
                 task = await ended.get()
+                if task.cancelled():
+                    raise GymError("A plugin has cancelled the task that plays its episode.")
                 task.result()
                 waiting_for.discard(task)
         finally:

@@ -12,7 +12,7 @@ PLUGIN = {
     "plugins/dice/gym.yaml": "environments:\n  dice: {target: 'dice:Dice', description: Guess a die}\n",
     "plugins/dice/sides.txt": "6",
     "plugins/dice/dice.py": """
-        import asyncio, logging, os, random
+        import asyncio, logging, os, random, threading
         from pathlib import Path
         from gym_core import Environment, tool
 
@@ -21,6 +21,10 @@ PLUGIN = {
                 self.random = random.Random(task.number)
                 if task.get("deadly"):
                     os._exit(1)
+                if task.get("cancels"):
+                    asyncio.current_task().cancel()
+                if task.get("hangs"):
+                    threading.Thread(target=threading.Event().wait).start()
                 if task.get("loud"):
                     print("printed by the environment")
                     logging.getLogger("gym_dice").warning("logged by the environment")

@@ -2,6 +2,8 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -190,3 +192,69 @@ def test_the_embedded_model_is_loaded_once_and_says_what_it_says_inline(gym):
     gym(*words, "--output", "spread", "--executor", "processes")
     inline, spread = ([one.response.text for one in gym_core.read_rollouts(run)] for run in ("inline", "spread"))
     assert inline == spread and all(inline)
+
+
+SCRIPT = """
+    import asyncio, sys, gym_core
+
+    class Refusal(Exception):
+        pass
+
+    class Moody(gym_core.Model):
+        async def respond(self, request):
+            errors = {"own": Refusal("no"), "cancelled": asyncio.CancelledError(), "exit": SystemExit(3)}
+            if error := errors.get(request.input[-1]["content"]):
+                raise error
+            return gym_core.Response.of("yes")
+
+    class Any(gym_core.Environment):
+        async def verify(self, task, response):
+            return 1
+
+    rows = [{"input": word} for word in (sys.argv[1], "fine")]
+    rollouts = gym_core.stream(environment=Any, model=Moody(), input=rows, executor="processes", workers=1)
+    bad, fine = sorted(rollouts, key=lambda one: one.task_index)
+    print(bad.failure.stage, bad.reward, fine.reward, bad.failure.type, bad.failure.message)
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("word", "cause"), [("own", "Refusal"), ("cancelled", "CancelledError"), ("exit", "SystemExit")]
+)
+def test_whatever_a_model_of_the_run_raises_fails_one_rollout(write, word, cause):
+    write({"script.py": SCRIPT})
+    done = subprocess.run([sys.executable, "script.py", word], capture_output=True, text=True, timeout=60)
+    assert done.stdout.startswith("model None 1.0") and cause in done.stdout, done.stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("executor", [(), ("--executor", "processes")])
+def test_an_episode_that_cancels_itself_stops_the_run(dice, executor):
+    dice.write_tasks(cancels=[5])
+    run = dice.start("out", *executor, "--workers", "1")
+    said = run.communicate(timeout=60)[0]
+    assert run.returncode == 1 and "has cancelled" in said and "--resume" in said and "Traceback" not in said, said
+
+
+@pytest.mark.full
+def test_a_thread_that_hangs_keeps_no_worker_of_a_killed_run(dice):
+    dice.write_tasks(gate=range(12), hangs=[0])
+    run = dice.start("out", "--executor", "processes", "--workers", "1")
+    (worker,) = dice.held_workers(1)
+    run.kill()
+    try:
+        run.communicate(timeout=60)  # It has the run's standard error.
+    except subprocess.TimeoutExpired:
+        os.kill(worker, signal.SIGKILL)
+        pytest.fail("the worker lives on")
+
+
+@pytest.mark.full
+def test_a_worker_that_cannot_start_shows_no_key(dice):
+    with Path("plugins/dice/dice.py").open("a") as file:
+        file.write("import sys\nassert 'worker' not in sys.argv[0], 'refused sk-0123456789'\n")
+    said = dice.start(
+        "out", "--executor", "processes", "--workers", "1", "--model-api-key", "sk-0123456789"
+    ).communicate()[0]
+    assert "refused ****" in said and "sk-0123456789" not in said, said
