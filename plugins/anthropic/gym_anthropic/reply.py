@@ -18,6 +18,8 @@ _CUT_SHORT = {
 
 def to_response(message: dict[str, Any]) -> Response:
     """Raises what `Endpoint.post` takes for a garbled reply."""
+    if (stop := message.get("stop_reason")) == "schema_enforcement_failed":  # The API says to discard it.
+        raise ValueError("the server did not hold the model to the schema")
     output: list[dict[str, Any]] = []
     for block in _joined(message["content"]):
         match block["type"]:
@@ -33,7 +35,6 @@ def to_response(message: dict[str, Any]) -> Response:
             case "tool_use":
                 call = ToolCall(str(block["name"]), json.dumps(block["input"], ensure_ascii=False), block["id"])
                 output += Response.of(tool_calls=[call]).output
-    stop = message.get("stop_reason")
     response = Response.of(
         incomplete=None if stop in _FINISHED else _CUT_SHORT.get(str(stop), stop),
         model=message.get("model") or "",

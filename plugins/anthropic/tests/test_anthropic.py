@@ -187,6 +187,7 @@ def test_what_the_api_lacks_is_not_dropped_in_silence(exchange, params):
         (error(400, "invalid_request_error", "max_tokens: 99999 > 64000"), "failed", 1),
         (error(529, "overloaded_error", "Overloaded"), "completed", 2),
         ({"content": "garbled"}, "completed", 2),
+        (message(text("{"), stop="schema_enforcement_failed"), "completed", 2),
     ],
 )
 def test_how_a_call_ends(exchange, reply, reason, requests):
