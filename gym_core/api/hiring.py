@@ -18,6 +18,7 @@ from gym_core.api.selection import load_class
 from gym_core.contracts.executor import Executor
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError, describe
+from gym_core.masking import scrub
 from gym_core.registry import shipping
 from gym_core.run.crew import Crew
 from gym_core.run.residents import Host
@@ -119,7 +120,7 @@ async def _hire(executor: Executor, orders: dict[str, Any], plan: Plan, threads:
                     results = [plan.settings.results_dir.resolve(), plan.files.rollouts.resolve().parent]
                     wire.post("folder", await threads.call(shipping.pack, folder, results))
                 case "problem", text:
-                    raise GymError(f"A worker cannot start. {text}")
+                    raise GymError(f"A worker cannot start. {scrub(text, plan.secrets)}")
         raise GymError("A worker ended before it was ready. Its own output, above or in the executor's logs, says why.")
     except BaseException:
         await wire.close()
