@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections import Counter, defaultdict, deque
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,6 @@ from gym_core.results.shards import Shard, absent_parts, check_alike, find_shard
 from gym_core.results.summary import Summary
 from gym_core.results.totals import Totals
 from gym_core.store.layout import RunFiles
-from gym_core.store.rows import environment_of
 from gym_core.store.status import Standing, write_status
 
 log = logging.getLogger(__name__)
@@ -68,8 +67,6 @@ class Aggregation:
         absent = None if in_place else absent_parts(shards)
         self._absent = absent or []
         self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=absent is not None)
-        self._classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        """The failures of each environment."""
         health = None if order.health.disable_health_check else Health(order.health)
         self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
 
@@ -95,7 +92,7 @@ class Aggregation:
     def _write_status(self, summary: Summary) -> None:
         standings = {
             self._totals.agent_of(name): Standing(
-                environment=name, expected=part.requested, completed=part.scored, failures=self._classes[name]
+                environment=name, expected=part.requested, completed=part.scored, failures=self._totals.classes[name]
             )
             for name, part in summary.environments.items()
         }
@@ -129,7 +126,6 @@ class Aggregation:
         for row, is_news in self._joiner.failures():
             if is_news:
                 self._totals.add(row)
-                self._classes[environment_of(row)][row["_ng_failure_class"]] += 1
             if file:
                 file.write(jsonio.dump_line(row))
         if not self._totals.scored:

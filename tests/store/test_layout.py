@@ -5,7 +5,14 @@ import pytest
 
 from gym_core import GymError, __version__
 
-ENDINGS = [".jsonl", "_aggregate_metrics.json", "_failures.jsonl", "_materialized_inputs.jsonl", "_run.json"]
+ENDINGS = [
+    ".jsonl",
+    "_batch_status.json",
+    "_aggregate_metrics.json",
+    "_failures.jsonl",
+    "_materialized_inputs.jsonl",
+    "_run.json",
+]
 
 
 @pytest.mark.parametrize(
