@@ -91,6 +91,7 @@ class _Player:
 
     async def _play(self, episode: Episode, position: int, attempt: int) -> None:
         POSITION.set(position)
+        self._wire.post("begun")
         try:
             rollout = await episode.play()
             if asyncio.current_task() not in self._cancelled:  # Or a plugin has swallowed the cancellation.

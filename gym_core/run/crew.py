@@ -142,6 +142,8 @@ class Crew:
 
     def _take(self, message: Message, wire: Wire, hand: Hand) -> None:
         match message:
+            case ("begun",):
+                self._dealer.note_begun(hand)
             case "finished", position, line:
                 _settle(self._dealer.finish(hand, position), Finished(jsonio.loads(line), line))
             case "ask", number, position, name, request, identity:

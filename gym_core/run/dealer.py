@@ -10,6 +10,8 @@ from gym_core.run.scheduler import Outcome
 from gym_core.store.writer import Job
 
 _PARTS = 4
+AHEAD = 16
+"""How many episodes a worker is given before it has begun them."""
 
 
 @dataclass(eq=False, slots=True)
@@ -30,11 +32,19 @@ class Hand:
     give: Callable[[Job], None]
     errands: dict[int, Errand] = field(default_factory=dict)
     """By position."""
+    unbegun: int = 0
     has_suspects: bool = False
+
+    @property
+    def has_room(self) -> bool:
+        return self.unbegun < AHEAD and not self.has_suspects
 
 
 class Dealer:
-    """An episode goes to the worker that has the fewest.
+    """An episode goes to the worker that has the fewest, of those that keep up.
+
+    A worker whose core is full is slow to begin what it has been given. The rest then wait here, where any worker can
+    still get them, and not in one that would be at them long after the others are done.
 
     Those of a dead worker are dealt again. If they are lost a second time, one of them may be the cause, so they are
     played apart from all others, in ever smaller groups, until it is alone.
@@ -51,6 +61,10 @@ class Dealer:
 
     def join(self, hand: Hand) -> None:
         self.hands.append(hand)
+        self._deal()
+
+    def note_begun(self, hand: Hand) -> None:
+        hand.unbegun -= 1
         self._deal()
 
     def finish(self, hand: Hand, position: int) -> Errand:
@@ -85,11 +99,11 @@ class Dealer:
             idle.has_suspects = True
             for errand in self._suspects.popleft():
                 _give(idle, errand)
-        usable = [one for one in self.hands if not one.has_suspects]
-        while self._waiting and usable:
+        while self._waiting and (usable := [one for one in self.hands if one.has_room]):
             _give(min(usable, key=lambda hand: len(hand.errands)), self._waiting.popleft())
 
 
 def _give(hand: Hand, errand: Errand) -> None:
     hand.errands[errand.job.position] = errand
+    hand.unbegun += 1
     hand.give(errand.job)
