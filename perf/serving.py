@@ -43,7 +43,7 @@ def family(root):
     members = {root}
     while more := {pid for pid, parent in parents.items() if parent in members} - members:
         members |= more
-    return {pid: seconds[pid] for pid in members}
+    return {pid: seconds[pid] for pid in members & seconds.keys()}
 
 
 def megabytes(pids):
@@ -80,10 +80,9 @@ def served(gym, url, folder, *more):
     command = [gym, "env", "start", "--resources-server", NAME, *model, *more]
     log, began = Path(folder, "log"), time.perf_counter()
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    variables |= {"PYTHONUNBUFFERED": "1", "RAY_TMPDIR": str(folder)}  # Or Ray joins the last cluster that it saw.
     with log.open("w") as out:
-        process = subprocess.Popen(
-            command, cwd=folder, stdout=out, stderr=out, env=variables | {"PYTHONUNBUFFERED": "1"}
-        )
+        process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=out, env=variables)
     try:
         while "servers ready!" not in log.read_text():
             assert process.poll() is None, log.read_text()
