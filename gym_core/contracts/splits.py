@@ -38,7 +38,7 @@ def splits_by_name(files: Iterable[str], folder: str | None = None) -> dict[str,
 
 
 def _mentioned(text: str) -> list[str]:
-    words = set(re.split(r"[-._ 0-9/]", text))
+    words = set(re.split(r"[-._ 0-9/]", text.lower()))
     return [split for split, known in _WORDS.items() if words & known]
 
 

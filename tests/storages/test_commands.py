@@ -147,6 +147,7 @@ def test_a_storage_of_one_method(cli, write):
     [
         (["a.jsonl", "b.jsonl", "a_metrics.json", "README.md"], {"train": ["a.jsonl", "b.jsonl"]}),
         (["train.csv", "train.parquet", "my_dev1.csv"], {"train": ["train.parquet"], "validation": ["my_dev1.csv"]}),
+        (["Train.csv", "TEST.CSV"], {"train": ["Train.csv"], "test": ["TEST.CSV"]}),
         (["test/train.json", "contest.json"], {"test": ["test/train.json"]}),
         (["data/hard-00000-of-00001.parquet", "train.csv"], {"hard": ["data/hard-00000-of-00001.parquet"]}),
     ],
