@@ -1,10 +1,9 @@
 // The tasks on which two runs differ.
-import { link, pick } from "./address.js";
+import { PAGE, link, pick } from "./address.js";
 import { h } from "./dom.js";
 import { count, counted, fixed, interval, short, signed } from "./format.js";
 import { empty, keyLink, select, stat, table } from "./parts.js";
 
-const PAGE = 50;
 const COLUMNS = [
   ["Task", "number"],
   ["Change"],

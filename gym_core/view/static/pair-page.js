@@ -1,12 +1,10 @@
 // One flipped task, with a rollout of each run side by side.
-import { isNamed, link, pick } from "./address.js";
+import { PAGE, isNamed, link, pick } from "./address.js";
 import { pairLink, wayBadge } from "./compare-page.js";
 import { conversation, repeats, verdict } from "./conversation.js";
 import { h } from "./dom.js";
 import { count, counted, short } from "./format.js";
 import { empty, keyLink } from "./parts.js";
-
-const PAGE = 50;
 
 /** Unless the address names a rollout, it is the one that shows the flip best. */
 async function side(source, values, flip, name) {

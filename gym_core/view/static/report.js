@@ -1,9 +1,8 @@
 // The data of a report, which is in the page. It answers as the server does, from the transcripts that it has.
-import { isNamed } from "./address.js";
+import { PAGE, isNamed } from "./address.js";
 import { count } from "./format.js";
 import { matcher } from "./words.js";
 
-const PAGE = 50;
 const FACETS = ["environment", "outcome", "stop_reason", "cause"];
 
 function order(first, second) {
