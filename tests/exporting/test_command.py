@@ -89,7 +89,7 @@ def test_the_receipt_says_what_went_where_and_holds_no_secret(run, export, write
     ],
 )
 def test_spellings(run, gym, words, made):
-    assert "Exported" in gym("eval", "export", *words.split()).stdout
+    assert "Wrote" in gym("eval", "export", *words.split()).stdout
     assert Path(made).is_file()
 
 
