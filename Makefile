@@ -9,7 +9,7 @@ EXTRAS := local,parquet,reasoning,gymnasium,mcp,ray,venv,mlflow,wandb,hf,trl,dev
 PEER := build/nemo-gym-venv
 # NeMo Gym starts Ray, and trackers report home, so they run where only loopback exists.
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
-WITH_PEERS := tests/exporting tests/scaling/test_ray.py plugins/command_agent/tests/test_library.py
+WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/test_ray.py plugins/command_agent/tests/test_library.py
 
 .PHONY: demo test test-full test-peer lint perf perf-peer docs promises constraints
 
