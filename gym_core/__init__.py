@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from gym_core.contracts.task_source import TaskSet, TaskSource
     from gym_core.contracts.tools import tool
     from gym_core.datasets.read import read_rows
-    from gym_core.errors import ContextOverflow, GymError, JudgeFailed, ModelError, ToolError, WorkerKilled
+    from gym_core.errors import ContextOverflow, GymError, JudgeFailed, ModelError, ToolError, Unavailable, WorkerKilled
     from gym_core.hookspecs import hookimpl
     from gym_core.results.summary import Summary
     from gym_core.run.pool import run_killable
@@ -67,7 +67,7 @@ _MODULES = {
     "contracts.task_source": ("TaskSet", "TaskSource"),
     "contracts.tools": ("tool",),
     "datasets.read": ("read_rows",),
-    "errors": ("ContextOverflow", "GymError", "JudgeFailed", "ModelError", "ToolError", "WorkerKilled"),
+    "errors": ("ContextOverflow", "GymError", "JudgeFailed", "ModelError", "ToolError", "Unavailable", "WorkerKilled"),
     "hookspecs": ("hookimpl",),
     "results.summary": ("Summary",),
     "run.pool": ("run_killable",),
@@ -131,6 +131,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "TrainingSequence",
+    "Unavailable",
     "Usage",
     "Verdict",
     "WorkerKilled",

@@ -31,6 +31,20 @@ class ContextOverflow(ModelError):
     """The conversation no longer fits the model. The episode is scored as it stands and counted as truncated."""
 
 
+class ReplyTimeout(ModelError):
+    """A model server that is up did not finish a reply in time.
+
+    The request is not sent again, by a retry or by a resume, because that would favour short replies.
+    """
+
+
+class Unavailable(Exception):
+    """Something outside the episode is broken, such as a service that a tool depends on.
+
+    The model is not to blame, so the rollout is a failure and stays out of the mean.
+    """
+
+
 class ToolError(Exception):
     """Raised by a tool when the model used it wrongly. The message goes back to the model and the episode goes on."""
 
