@@ -22,7 +22,7 @@ class Group:
     def advantages(self, scale: bool = True) -> list[float | None]:
         """How much better each rollout is than the group's mean: with `scale`, in sample standard deviations.
 
-        A failed or a masked rollout gets None, and is in neither the mean nor the deviation.
+        A rollout with no `training_reward` gets None, and is in neither the mean nor the deviation.
         """
         rewards = self._rewards()
         if not self.has_signal:
@@ -33,4 +33,4 @@ class Group:
         return [None if reward is None else sign * (reward - mean) / unit for reward in rewards]
 
     def _rewards(self) -> list[float | None]:
-        return [one.verdict.reward if one.verdict and not one.verdict.masked else None for one in self.rollouts]
+        return [one.training_reward for one in self.rollouts]

@@ -12,8 +12,10 @@ TRUNCATIONS = frozenset(
         "max_output_tokens",
         "context_overflow",
         "content_filter",
+        "request_refused",
         "max_steps",
         "max_episode_seconds",
+        "max_tool_seconds",
         "max_episode_tokens",
         "incomplete",
     }
@@ -46,11 +48,30 @@ class ModelCall:
     """The part of the output that was reasoning, if any was."""
     http_status: int | None = None
     """Of a refusal."""
+    cache_write_tokens: int | None = None
+    """The part of the input that the server wrote to its cache at a higher price, if any was."""
+    refusal: str | None = None
+    """The server's words, for a refusal that ended the episode and left it to be scored."""
+    model: str | None = None
+    """The model that answered, for a role other than the policy. The policy's name is in the response."""
+    replayed: bool = False
+    """True if the row of an earlier, failed attempt holds this call too. It was made, and is paid for, once."""
+
+
+@dataclass(slots=True, frozen=True)
+class ToolErrorRecord:
+    """An exception that a tool raised on the model's call, and that the model was shown."""
+
+    tool: str
+    type: str
+    """The name of the exception's class."""
+    place: str
+    """The file and line in the tool, as `path:line`."""
 
 
 @dataclass(slots=True, kw_only=True)
 class Failure:
-    """Why an episode has no reward, through no doing of the model's."""
+    """Why an episode has no reward."""
 
     stage: str
     """What failed: `setup`, `model`, `tool`, `reply`, `agent`, `grader` or `worker`."""
@@ -60,6 +81,10 @@ class Failure:
     traceback: str | None = None
     http_status: int | None = None
     response_body: str | None = None
+    recurred: bool = False
+    """True if the same turns of the policy were tried again and failed in the same way."""
+    penalty: float | None = None
+    """The reward that a failure which recurred takes in training: the worst in its group."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -97,11 +122,22 @@ class Rollout:
     timing: Timing = field(default_factory=Timing)
     calls: list[ModelCall] = field(default_factory=list)
     """Of every model, in the order in which they ended. Empty for a row that does not record them."""
+    tool_errors: list[ToolErrorRecord] = field(default_factory=list)
+    """The exceptions that tools raised, other than `ToolError`."""
+    restarts: int = 0
+    """How often turns of the policy were discarded and sampled again, because a replay gave other observations."""
 
     @property
     def reward(self) -> float | None:
         """None for a failure."""
         return self.verdict.reward if self.verdict else None
+
+    @property
+    def training_reward(self) -> float | None:
+        """The reward to train on, or a failure's penalty. A rollout that stays out of the baseline gives None."""
+        if self.verdict:
+            return None if self.verdict.masked else self.verdict.reward
+        return self.failure.penalty if self.failure else None
 
     @property
     def truncated(self) -> bool:

@@ -27,14 +27,13 @@ class TrainingSequence:
 
 
 def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
-    """One sequence, or several if the history was rewritten on the way. None for a failed or a masked rollout.
+    """Return one sequence, or several if the history was rewritten. A rollout with no `training_reward` gives none.
 
     Raises `GymError` unless every answer of the policy's has sound token ids.
     """
-    if not rollout.verdict or rollout.verdict.masked:
+    if (reward := rollout.training_reward) is None:
         return []
     _check(rollout)
-    reward = rollout.verdict.reward
     sequences: list[TrainingSequence] = []
     for call, cause in calls_in(rollout.response.output):
         prompt, generation, log_probs = (call[name] for name in tokens.FIELDS)
