@@ -28,7 +28,7 @@ class ModelError(Exception):
 
 
 class ContextOverflow(ModelError):
-    """The conversation no longer fits the model. The episode is scored as it stands and counted as truncated."""
+    """The conversation does not fit the model. If the model has had a turn, the episode is scored as it stands."""
 
 
 class ReplyTimeout(ModelError):
@@ -43,6 +43,15 @@ class Unavailable(Exception):
 
     The model is not to blame, so the rollout is a failure and stays out of the mean.
     """
+
+
+class ServerFailed(Unavailable):
+    """The connection to an environment's server broke, or its reply is not what the route gives."""
+
+    def __init__(self, message: str, status: int | None = None, body: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = body
 
 
 class ToolError(Exception):

@@ -1,5 +1,6 @@
 """What a run has spent, at the prices in its settings, and whether it may go on."""
 
+import asyncio
 import functools
 import logging
 from typing import Any
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 OUTSIDE_ROWS = "usage_outside_rows"
 """The field of the run record that has the calls which no row holds."""
+_UNKNOWN_EPISODE_TOKENS = 100_000
+"""What an episode is taken to use before any has finished."""
 
 
 class BudgetSpent(GymError):
@@ -29,6 +32,10 @@ class Budget:
         self.outside = Spending()
         """The calls that no row holds. They are in the totals too."""
         self._spending = Spending()
+        self._share = self._largest_share = 0.0
+        """The part of the budget that was spent when the last row came, and the most that one row has added."""
+        self._finished = self._in_flight = 0
+        self._changed: asyncio.Future[None] | None = None
         self._plan = plan
         self._settings = plan.settings
         self._price_of = functools.cache(self._find_price)
@@ -52,6 +59,50 @@ class Budget:
 
     def add_row(self, row: Row) -> None:
         self._spending.add_row(row)
+        if self.is_limited:
+            before, self._share = self._share, self._spent_share()
+            self._largest_share = max(self._largest_share, self._share - before)
+            self._finished += 1
+
+    def add_open_call(self, environment: str, call: ModelCall) -> None:
+        """Count a stored turn of an episode that was stopped. A resume will count it with that episode's row."""
+        self._spending.add_calls(environment, [stored_call(call)])
+
+    def reserve(self) -> "asyncio.Future[None] | None":
+        """Count an episode as started, or return what to wait for before asking again. Raises the `objection`.
+
+        Episodes start only while the budget would also cover those in flight, so a run overspends by about one.
+        """
+        if objection := self.objection():
+            raise objection
+        left, unknown = 1 - self._spent_share(), self._share_of_unknown_episode()
+        # The first episodes to finish are the short ones, so their size is trusted only step by step.
+        each = self._largest_share if self._in_flight <= self._finished else max(self._largest_share, unknown)
+        if self._in_flight * each < left:
+            self._in_flight += 1
+            return None
+        self._changed = self._changed or asyncio.get_running_loop().create_future()
+        return self._changed
+
+    def release(self) -> None:
+        """Note that a reserved episode has ended, and that its row has been added."""
+        self._in_flight -= 1
+        changed, self._changed = self._changed, None
+        if changed and not changed.done():
+            changed.set_result(None)
+
+    def _spent_share(self) -> float:
+        usage = self.usage().values()
+        tokens = sum(one.input_tokens + one.output_tokens for one in usage)
+        return self._share_of(tokens, sum(one.cost or 0 for one in usage))
+
+    def _share_of_unknown_episode(self) -> float:
+        price = max((one.output for one in self._settings.prices.values()), default=0)
+        return self._share_of(_UNKNOWN_EPISODE_TOKENS, _UNKNOWN_EPISODE_TOKENS * price / 1e6)
+
+    def _share_of(self, tokens: int, cost: float) -> float:
+        most_tokens, most_cost = self._settings.max_total_tokens, self._settings.max_cost
+        return max(tokens / most_tokens if most_tokens else 0, cost / most_cost if most_cost else 0)
 
     def add_stray(self, environment: str, call: ModelCall) -> None:
         for spending in (self._spending, self.outside):

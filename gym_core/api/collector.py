@@ -3,12 +3,14 @@
 import asyncio
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self
 
 from gym_core import jsonio
 from gym_core.api.background import Background
+from gym_core.api.budget import Budget
 from gym_core.api.sources import given_source
 from gym_core.api.starting import make_plan, running
 from gym_core.contracts.model import Model
@@ -16,10 +18,15 @@ from gym_core.datasets.materialize import Materializer, add_seed
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS
 from gym_core.errors import GymError, UsageError
+from gym_core.run.attempts import Attempts
+from gym_core.run.calls import STRAYS
 from gym_core.run.episode import Episode
+from gym_core.run.outcomes import penalize
 from gym_core.run.scheduler import make_room_for
 from gym_core.run.threads import Threads
 from gym_core.schema.rollout import Rollout
+from gym_core.store.rows import to_row
+from gym_core.store.writer import Job
 
 Rows = Iterable[Mapping[str, Any]]
 
@@ -43,6 +50,7 @@ class Collector:
         if self._plan.settings.chosen_executor:
             raise UsageError("A Collector plays in this process, so it has no workers. stream_groups has.")
         self._threads = Threads()
+        self._observe = self._plan.catalog.observer()
         self._background: Background[None] | None = None
         self._playing: set[asyncio.Task[Any]] = set()
 
@@ -84,6 +92,7 @@ class Collector:
         """One rollout, scored or failed, for each row and in their order. Give a row several times for a group.
 
         A row is one of `tasks`, or any that a task file could hold. `model` takes the policy's place in this call.
+        Raises `GymError` once `max_cost` or `max_total_tokens`, which cover all calls of `play`, has been spent.
         """
         future = self._submit(rows, model)
         try:
@@ -130,6 +139,8 @@ class Collector:
         plan = self._plan
         async with running(plan, self._threads) as start:
             await start()
+            self._budget = Budget(plan)
+            STRAYS.set(self._budget.add_stray)
             make_room_for(plan.settings.concurrency, required=False)
             self._context, self._seats = contextvars.copy_context(), asyncio.Semaphore(plan.settings.concurrency)
             ready.set_result(None)
@@ -142,18 +153,45 @@ class Collector:
         tasks = [asyncio.create_task(self._play(line, model), context=self._context.copy()) for line in lines]
         self._playing.update(tasks)
         try:
-            return await asyncio.gather(*tasks)
+            rollouts = await asyncio.gather(*tasks)
         finally:
             await _end(tasks)
             self._playing.difference_update(tasks)
+        if refusal := next((one for one in rollouts if isinstance(one, GymError)), None):
+            raise refusal
+        played = [one for one in rollouts if isinstance(one, Rollout)]
+        penalize(played, {one.name: one.higher_is_better for one in self._plan.selections})
+        return played
 
-    async def _play(self, line: bytes, model: Model | None) -> Rollout:
-        plan = self._plan
+    async def _play(self, line: bytes, model: Model | None) -> Rollout | GymError:
+        """Return the budget's refusal in place of raising it, so that the episodes in flight are not cancelled."""
+        budget = self._budget
         async with self._seats:
-            if model is None:
-                return await plan.episode(line, self._threads).play()
+            if not budget.is_limited:
+                return await self._play_observed(line, model)
+            try:
+                while room := budget.reserve():
+                    await asyncio.shield(room)
+            except GymError as refusal:
+                return refusal
+            try:
+                rollout = await self._play_observed(line, model)
+                budget.add_row(to_row(rollout, 0, 0, (), self._plan.workloads[rollout.environment].names))
+                return rollout
+            finally:
+                budget.release()
+
+    async def _play_observed(self, line: bytes, model: Model | None) -> Rollout:
+        plan, job = self._plan, Job(line, -1, 0)
+        if model is None:
+            rollout = await plan.episode(job, self._threads, None, retry=True).play()
+        else:
             workloads = {name: dataclasses.replace(one, policy=model) for name, one in plan.workloads.items()}
-            return await Episode(line, workloads, model, plan.settings, self._threads).play()
+            new_episode = functools.partial(Episode, line, workloads, model, plan.settings, self._threads)
+            rollout = await Attempts(job, new_episode, None, retry=True).play()
+        if self._observe:
+            self._observe(rollout)
+        return rollout
 
 
 async def _end(tasks: Iterable["asyncio.Task[Any]"]) -> None:

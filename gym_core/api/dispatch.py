@@ -9,12 +9,13 @@ from gym_core.config.servers import AGENTS
 from gym_core.config.settings import Settings
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, flat_row
-from gym_core.errors import GymError, did_you_mean
+from gym_core.errors import GymError, ServerFailed, did_you_mean
+from gym_core.run.outcomes import failure_of
 from gym_core.run.scheduler import make_room_for
 from gym_core.serve.collecting import post_row
 from gym_core.serve.head import read_directory
-from gym_core.serve.link import Link, Origin, ServerFailed
-from gym_core.store.rows import Names
+from gym_core.serve.link import Link, Origin
+from gym_core.store.rows import Names, failure_fields
 
 Result = tuple[Row, Row]
 
@@ -86,7 +87,8 @@ class Dispatcher:
                 async with semaphore or contextlib.nullcontext():
                     finished.put_nowait((row, await post_row(self._links[names.agent], names.relay_type, sent)))
             except ServerFailed as error:
-                finished.put_nowait((row, _failure(error)) if tolerant else GymError(f"A rollout failed: {error}"))
+                failure = failure_fields(failure_of("agent", error), ())
+                finished.put_nowait((row, failure) if tolerant else GymError(f"A rollout failed: {error}"))
             except Exception as error:
                 finished.put_nowait(error)
 
@@ -98,14 +100,3 @@ class Dispatcher:
                 )
                 await stack.enter_async_context(link.running())
             await asyncio.gather(*(post(row, names) for row, names in routed))
-
-
-def _failure(error: ServerFailed) -> Row:
-    unreached = error.status in (None, 502, 503, 504)
-    return {
-        "_ng_failure_class": "agent_request_failed" if unreached else "agent_run_error",
-        "_ng_failure_type": type(error).__name__,
-        "_ng_failure_message": str(error),
-        "_ng_failure_http_status": error.status,
-        "_ng_failure_response_body": error.body,
-    }

@@ -35,15 +35,17 @@ def evaluate(*, on_progress: OnProgress = None, **settings: Any) -> Summary:
     return complete(Run(settings, on_progress))
 
 
-def complete(run: Run) -> Summary:
-    background = Background(run.execute())
-    try:
-        return background.outcome.result()
-    except KeyboardInterrupt:
-        background.stop()
-        if run.summary:
-            raise Interrupted(run.summary) from None
-        raise
+def complete(run: Run, role: str = "library") -> Summary:
+    """Run to the end. With the role `command`, the process is ours to kill if a plugin freezes it after Ctrl-C."""
+    with run.watched(role):
+        background = Background(run.execute())
+        try:
+            return background.outcome.result()
+        except KeyboardInterrupt:
+            background.stop()
+            if run.summary:
+                raise Interrupted(run.summary) from None
+            raise
 
 
 async def evaluate_async(*, on_progress: OnProgress = None, **settings: Any) -> Summary:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gym_core.api.run import Run
 from gym_core.api.tally import Tally
 from gym_core.datasets.read import read_rows
+from gym_core.run.outcomes import penalize
 from gym_core.run.probes import TaskKey, key_of
 from gym_core.schema.group import Group
 from gym_core.schema.rollout import Rollout
@@ -14,6 +15,7 @@ from gym_core.store.writer import Job, Writer
 
 
 class GroupedRun(Run):
+    is_training = True
     _open: dict[TaskKey, list[Rollout]]
 
     def complete(self, rollout: Rollout) -> Group | None:
@@ -24,6 +26,7 @@ class GroupedRun(Run):
             return None
         rollouts = sorted(self._open.pop(key), key=lambda one: one.rollout_index)
         selection = next(one for one in self.plan.selections if one.name == rollout.environment)
+        penalize(rollouts, {selection.name: selection.higher_is_better})
         return Group(rollouts=rollouts, higher_is_better=selection.higher_is_better)
 
     async def _jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:

@@ -42,13 +42,16 @@ def build_executor(plan: Plan, name: str) -> Executor:
 
 
 @contextlib.asynccontextmanager
-async def crew_of(plan: Plan, executor: Executor, most: int, threads: Threads) -> AsyncIterator[Crew]:
-    """The plan's own components are running. `most` is the number of episodes at once."""
+async def crew_of(plan: Plan, executor: Executor, most: int, threads: Threads, retry: bool) -> AsyncIterator[Crew]:
+    """The plan's own components are running. `most` is the number of episodes at once. See `Attempts` for `retry`."""
     setup = _pickled_setup(plan)
     try:
         size = min(await executor.start(plan.settings.workers), most)
-        hire = functools.partial(_hire, executor, _orders(plan, executor.cores, setup), plan, threads)
-        async with Crew(size, hire, plan.workloads, Host(plan.residents, threads)) as crew:
+        hire = functools.partial(
+            _hire, executor, _orders(plan, executor.cores, setup) | {"retry": retry}, plan, threads
+        )
+        patience = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
+        async with Crew(size, hire, plan.workloads, Host(plan.residents, threads), patience) as crew:
             yield crew
     finally:
         try:
@@ -79,6 +82,7 @@ def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
         "addressees": plan.addressed,
         "residents": list(plan.residents),
         "secrets": plan.secrets,
+        "stalls": str(plan.files.stalls.absolute()),
         "cores": cores,
         "log_level": logging.getLogger("gym_core").getEffectiveLevel(),
         "setup": setup,
@@ -119,7 +123,7 @@ async def _hire(executor: Executor, orders: dict[str, Any], plan: Plan, threads:
                 case "lacks", folder:
                     results = [plan.settings.results_dir.resolve(), plan.files.rollouts.resolve().parent]
                     wire.post("folder", await threads.call(shipping.pack, folder, results))
-                case "problem", text:
+                case "problem", text, *_:
                     raise GymError(f"A worker cannot start. {scrub(text, plan.secrets)}")
         raise GymError("A worker ended before it was ready. Its own output, above or in the executor's logs, says why.")
     except BaseException:

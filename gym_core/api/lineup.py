@@ -169,7 +169,8 @@ class Lineup:
     async def running(self, services: Services, threads: Threads) -> AsyncIterator[None]:
         """Start the services, and connect to the servers that `place` has started."""
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(running(services, threads))
+            secrets = self.secrets if services is vars(self).get("services") else ()  # A check has built its own.
+            await stack.enter_async_context(running(dataclasses.replace(services, secrets=secrets), threads))
             for placed in self._placed.values():
                 await stack.enter_async_context(placed.running(services.cast_of(placed.name), threads))
             yield

@@ -19,12 +19,14 @@ from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
 from gym_core.masking import masked
+from gym_core.run.attempts import Attempts, SaveTurn
 from gym_core.run.episode import Episode
 from gym_core.run.scheduler import Local
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
 from gym_core.store.layout import RunFiles
 from gym_core.store.record import Record, now
+from gym_core.store.writer import Job
 from gym_core.version import __version__
 
 
@@ -78,8 +80,9 @@ class Plan(Lineup):
             )
         ]
 
-    def episode(self, line: bytes, threads: Threads) -> Local:
-        return Episode(line, self.workloads, self.model, self.settings, threads)
+    def episode(self, job: Job, threads: Threads, save: SaveTurn | None, retry: bool) -> Local:
+        new_episode = functools.partial(Episode, job.line, self.workloads, self.model, self.settings, threads)
+        return Attempts(job, new_episode, save, retry)
 
     def write_beside(self) -> None:
         """Write any further files, now that the run's own are in place."""

@@ -2,30 +2,38 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from gym_core.api.budget import OUTSIDE_ROWS
+from gym_core.api.code_changes import StoredRegrading, changed_environments, code_checksum
 from gym_core.api.hiring import build_executor, crew_of
 from gym_core.api.plan import Plan
+from gym_core.api.served_models import ServedModels
 from gym_core.api.starting import make_plan, running
 from gym_core.api.stops import RunStopped
 from gym_core.api.tally import Tally
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
 from gym_core.errors import GymError, describe
 from gym_core.masking import scrub
 from gym_core.results.aggregate import write_aggregate
+from gym_core.results.incidents import Incidents
 from gym_core.results.summary import Summary
+from gym_core.run import outcomes
 from gym_core.run.breaker import Breaker
 from gym_core.run.calls import STRAYS
 from gym_core.run.crew import Crew
 from gym_core.run.probes import Turn
 from gym_core.run.progress import Progress
 from gym_core.run.scheduler import Outcome, Playable, Scheduler, make_room_for
+from gym_core.run.stalls import Watchdog
 from gym_core.run.threads import Threads
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now
@@ -45,6 +53,9 @@ _SYNC_SECONDS = 5.0
 class Run:
     """Making one checks the settings and loads the plugins. `execute` does the rest, in a task of its own."""
 
+    is_training = False
+    """In a training stream the weights change, and a failure is tried once more to learn whether it recurs."""
+
     def __init__(self, keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None = None) -> None:
         self.plan = self._make_plan(keywords)
         self.summary: Summary | None = None
@@ -54,8 +65,25 @@ class Run:
         self._traffic = Traffic()
         self._tally: Tally | None = None
         self._crew: Crew | None = None
+        self._watchdog: Watchdog | None = None
+        self._code = {one.name: code_checksum(self.plan, one) for one in self.plan.selections}
+        self._incidents = Incidents()
+        self._notes: list[str] = []
         name = self.plan.settings.chosen_executor
         self._executor = build_executor(self.plan, name) if name else None
+
+    @contextlib.contextmanager
+    def watched(self, role: str) -> Iterator[None]:
+        """Have a watchdog name any plugin that freezes this process. See `Watchdog.started` for the `role`."""
+        plan = self.plan
+        is_inline = (
+            plan.plays_episodes and not self._executor and any(one.placement == "inline" for one in plan.selections)
+        )
+        if not is_inline or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        with Watchdog.started(plan.files.stalls, plan.settings.tool_timeout_seconds, role) as self._watchdog:
+            yield
 
     async def execute(self, deliver: Deliver | None = None) -> Summary:
         plan = self.plan
@@ -69,7 +97,8 @@ class Run:
                     make_room_for(most, required=not self._executor)
                     await start()
                     if self._executor and most:
-                        self._crew = await stack.enter_async_context(crew_of(plan, self._executor, most, self._threads))
+                        crew = crew_of(plan, self._executor, most, self._threads, self.is_training)
+                        self._crew = await stack.enter_async_context(crew)
                     return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
@@ -88,12 +117,14 @@ class Run:
 
     async def _collect(self, deliver: Deliver | None) -> Summary:
         plan, record = self.plan, self.plan.record()
+        record.code = self._code
         tally = self._tally = Tally(plan, self._traffic)
-        writer = Writer(
+        writer = self._writer = Writer(
             plan.files, tally.requested, plan.secrets, {name: one.names for name, one in plan.workloads.items()}
         )
-        earlier = writer.begin(record, plan.settings.resume, partial(self._take_over, tally.budget.add_row))
-        await for_each(earlier, partial(self._take_over, tally.add))
+        may_change = self.is_training or plan.settings.allow_model_change
+        self._served = ServedModels(plan, record, partial(self._save_record, record), may_change)
+        await self._begin(writer, tally, record)
         plan.write_beside()
         tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
         tally.start()
@@ -102,7 +133,12 @@ class Run:
             log.info("Resuming %s: %d of %d rollouts are done", plan.files.rollouts, tally.scored, tally.requested)
         try:
             with contextlib.closing(writer):
-                await self._schedule(writer, tally, record, deliver)
+                try:
+                    await self._schedule(writer, tally, record, deliver)
+                finally:
+                    self._count_open_turns(writer, tally)
+                    writer.tidy()
+            self._check_tools(outcomes.BROKEN_TOOL_TASKS_AT_END)
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
             if with_metrics:
                 await self._threads.call(
@@ -116,6 +152,57 @@ class Run:
             self._end(record, tally.summary("interrupted", False))
             raise
         return self._end(record, tally.summary("finished", with_metrics))
+
+    async def _begin(self, writer: Writer, tally: Tally, record: Record) -> None:
+        """Put the run's files in place. A resume takes over the stored rows, and regrades them if the code is new."""
+        plan = self.plan
+        earlier = writer.resumable(record) if plan.settings.resume else None
+        if earlier and (changed := changed_environments(plan, record, earlier)):
+            if note := await StoredRegrading(plan, writer, self._threads, changed).run(record, earlier):
+                self._notes.append(note)
+            plan.files.stalls.unlink(missing_ok=True)
+
+        def add(row: Row) -> None:
+            self._count(tally, row)
+            if earlier and earlier.format_version == 1:
+                self._served.add_unrecorded(row)
+
+        rows = writer.begin(record, earlier, partial(self._take_over, tally.budget.add_row))
+        await for_each(rows, partial(self._take_over, add))
+
+    def _count(self, tally: Tally, row: Row) -> None:
+        tally.add(row)
+        if "_ng_failure_class" not in row:
+            self._incidents.add(row)
+            self._incidents.add_tool_calls(row)
+
+    def _count_open_turns(self, writer: Writer, tally: Tally) -> None:
+        """Count what stopped episodes have spent. Their turns are stored, and a resume carries on from them."""
+        stopped = set()
+        for turn in writer.open_turns():
+            tally.budget.add_open_call(turn.environment, turn.call)
+            stopped.add(turn.position)
+        if stopped:
+            self._notes.append(f"{len(stopped):,} unfinished rollout(s) keep their turns, and a resume carries on.")
+
+    def _check_tools(self, tasks: int) -> None:
+        is_checked = self.plan.plays_policy and self.plan.settings.max_failure_rate
+        if is_checked and (problem := self._incidents.broken_tool(tasks)):
+            raise GymError(
+                f"{problem} That is most likely a bug in the tool, so these rewards measure nothing. Fix it, or raise "
+                "ToolError if the calls are wrong. +max_failure_rate=null runs on regardless."
+            )
+
+    def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
+        self._served.check_policy(environment, model)
+        try:
+            self._writer.store_turn(position, line)
+        except OSError as error:
+            raise GymError(self._disk_problem(error)) from error
+
+    def _save_record(self, record: Record) -> None:
+        if self.plan.files.is_claimed:
+            record.write(self.plan.files.record)
 
     def _take_over(self, add: Callable[[Row], None], row: Row) -> None:
         """Count a row of an earlier start. Damage may have left it JSON, but without a field."""
@@ -132,16 +219,26 @@ class Run:
     async def _schedule(self, writer: Writer, tally: Tally, record: Record, deliver: Deliver | None) -> None:
         plan, settings = self.plan, self.plan.settings
         observe = plan.catalog.observer()
+        is_limited = tally.budget.is_limited
         objection: GymError | None = None
 
-        async def finish(job: Job, outcome: Outcome) -> None:
+        def keep(job: Job, outcome: Outcome) -> Row:
             row, line = (
                 (outcome.row, outcome.line)
                 if isinstance(outcome, Finished)
                 else (self._row_of(writer, job, outcome), None)
             )
+            self._served.check_row(row)
             writer.store(row, line)
-            tally.add(row)
+            self._count(tally, row)
+            return row
+
+        async def finish(job: Job, outcome: Outcome) -> None:
+            row = keep(job, outcome)
+            if is_limited:
+                tally.budget.release()
+            if "tool_errors" in row[META]:
+                self._check_tools(outcomes.BROKEN_TOOL_TASKS)
             if not (observe or deliver):
                 return
             rollout = from_row(row) if isinstance(outcome, Finished) else outcome
@@ -153,17 +250,22 @@ class Run:
         def affordable(jobs: Iterator[Turn]) -> Iterator[Turn]:
             nonlocal objection
             for job in jobs:
-                if objection := tally.budget.objection():
+                try:
+                    while isinstance(job, Job) and (room := tally.budget.reserve()):
+                        yield room
+                except GymError as error:
+                    objection = error
                     return
                 yield job
 
         with contextlib.closing(writer.jobs()) as stored:
             missing = await self._jobs(stored, writer, tally)
             jobs = tally.probes.turns(missing) if tally.probes else missing
-            jobs = affordable(jobs) if tally.budget.is_limited else jobs
-            scheduler = Scheduler(jobs, self._episode, finish, Breaker(settings.max_failure_rate))
+            jobs = affordable(jobs) if is_limited else jobs
+            scheduler = Scheduler(jobs, self._episode, finish, Breaker(settings.max_failure_rate), keep)
             chores = [self._report(tally, scheduler), self._sync(writer, record)]
-            chores += [self._crew.watch()] if self._crew else []
+            chores += [self._crew.watch(self._save_turn, writer.refresh)] if self._crew else []
+            chores += [self._watchdog.beat()] if self._watchdog else []
             await scheduler.run(min(settings.concurrency, tally.requested - tally.scored), chores)
         if self._on_progress:
             self._on_progress(tally.progress(0))
@@ -171,7 +273,9 @@ class Run:
             raise objection
 
     def _episode(self, job: Job) -> Playable:
-        return self._crew.episode(job) if self._crew else self.plan.episode(job.line, self._threads)
+        if self._crew:
+            return self._crew.episode(job)
+        return self.plan.episode(job, self._threads, self._save_turn, self.is_training)
 
     async def _jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
         """Which of the rollouts that are not yet scored are to be played."""
@@ -196,10 +300,11 @@ class Run:
             await asyncio.sleep(_PROGRESS_SECONDS)
 
     async def _sync(self, writer: Writer, record: Record) -> None:
-        """Bound what a power cut can take."""
+        """Bound what a power cut can take, and look after the files."""
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             await self._threads.call(writer.sync)
+            writer.tidy()
             if self._note_strays(record):  # Not in a thread, which might write it after the run's last word.
                 record.write(self.plan.files.record)
             self._write_status("running")
@@ -216,7 +321,8 @@ class Run:
         return is_new
 
     def _end(self, record: Record, summary: Summary) -> Summary:
-        self.summary = summary
+        notes = [*self._notes, *self._served.notes(), *self._incidents.notes(), *summary.notes]
+        summary = self.summary = dataclasses.replace(summary, notes=notes)
         self._note_strays(record)
         ended = {"status": summary.status, "ended_at": now(), "summary": summary.to_dict()}
         with contextlib.suppress(OSError):  # On a full disk the record stays as it was, which is all a resume needs.

@@ -16,6 +16,7 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Destination
+from gym_core.run.attempts import SaveTurn
 from gym_core.run.services import Services
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
@@ -23,6 +24,7 @@ from gym_core.serve.collecting import ServedEpisode
 from gym_core.serve.elsewhere import Elsewhere
 from gym_core.serve.head import read_directory
 from gym_core.serve.link import Link, Origin
+from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +63,8 @@ class ServedPlan(Plan):
                 await stack.enter_async_context(link.running())
             yield
 
-    def episode(self, line: bytes, threads: Threads) -> ServedEpisode:
-        return ServedEpisode(line, self.workloads, self._links)
+    def episode(self, job: Job, threads: Threads, save: SaveTurn | None, retry: bool) -> ServedEpisode:
+        return ServedEpisode(job, self.workloads, self._links)
 
     def _instances(self) -> Mapping[str, Instance]:
         return self._directory.instances

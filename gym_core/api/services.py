@@ -9,6 +9,7 @@ from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Sandbox
 from gym_core.errors import GymError, UsageError, describe
+from gym_core.run.calls import in_terms_of
 from gym_core.run.services import SANDBOX, SERVICES, Services
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
@@ -59,8 +60,7 @@ async def running(services: Services, threads: Threads) -> AsyncIterator[None]:
                 await threads.call(part.start)
             except Exception as error:
                 cause = str(error) if isinstance(error, GymError) else describe(error)
-                flags = cause.replace("--model-url", "--judge-url").replace("--model-api-key", "--judge-api-key")
-                cause = flags.replace("--model.", "--judge-model.") if need == "judge" else cause
+                cause = cause if need == SANDBOX else in_terms_of(need, cause)
                 raise GymError(f"Cannot start the {need}. {cause}") from error
         SERVICES.set(services)
         yield

@@ -25,14 +25,18 @@ from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import CORES
 from gym_core.errors import GymError, describe
 from gym_core.registry import shipping
+from gym_core.run.attempts import Attempts
 from gym_core.run.calls import STRAYS
 from gym_core.run.episode import Episode
 from gym_core.run.residents import POSITION, Guest, Resident
 from gym_core.run.scheduler import GRACE_SECONDS, make_room_for
+from gym_core.run.stalls import Watchdog
 from gym_core.run.stdio import Stdio
 from gym_core.run.threads import Threads
 from gym_core.run.wire import Wire
+from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import to_row
+from gym_core.store.writer import Job
 
 _REPORT_SECONDS = 0.5
 _EXIT_SECONDS = 5
@@ -63,19 +67,25 @@ class _Forwarder(logging.Handler):
 
 
 class _Player:
-    def __init__(self, wire: Wire, lineup: Lineup, secrets: Collection[str], threads: Threads) -> None:
+    def __init__(self, wire: Wire, lineup: Lineup, secrets: Collection[str], threads: Threads, retry: bool) -> None:
         self._wire = wire
         self._lineup = lineup
         self._secrets = secrets
         self._threads = threads
-        self._playing: dict[asyncio.Task[None], Episode] = {}
+        self._retry = retry
+        self.grading_error: GymError | None = None
+        """Set when a grader has stopped the run. The episodes that are being graded then keep their transcripts."""
+        self._playing: dict[asyncio.Task[None], Attempts] = {}
         self._cancelled: set[asyncio.Task[None] | None] = set()
         self._is_stopping = False
 
-    def begin(self, line: bytes, position: int, attempt: int) -> None:
+    def begin(self, job: Job) -> None:
         lineup = self._lineup
-        episode = Episode(line, lineup.workloads, lineup.model, lineup.settings, self._threads)
-        task = asyncio.create_task(self._play(episode, position, attempt))
+        new_episode = functools.partial(
+            Episode, job.line, lineup.workloads, lineup.model, lineup.settings, self._threads
+        )
+        episode = Attempts(job, new_episode, self._save_turn, self._retry)
+        task = asyncio.create_task(self._play(episode, job))
         self._playing[task] = episode
         task.add_done_callback(self._playing.pop)
 
@@ -89,21 +99,35 @@ class _Player:
         if self._playing:
             await asyncio.wait(self._playing, timeout=GRACE_SECONDS)
 
-    async def _play(self, episode: Episode, position: int, attempt: int) -> None:
-        POSITION.set(position)
+    async def _play(self, episode: Attempts, job: Job) -> None:
+        POSITION.set(job.position)
         self._wire.post("begun")
         try:
             rollout = await episode.play()
             if asyncio.current_task() not in self._cancelled:  # Or a plugin has swallowed the cancellation.
-                names = self._lineup.workloads[rollout.environment].names
-                row = to_row(rollout, position, attempt, self._secrets, names)
-                self._wire.post("finished", position, jsonio.dump_line(row))
+                self._post(job, rollout)
         except asyncio.CancelledError:
+            if self.grading_error and (kept := episode.as_failure(self.grading_error)):
+                self._post(job, kept)
             if not self._is_stopping:  # Or the run would wait for it for ever.
-                self._wire.post("problem", "A plugin has cancelled the task that plays its episode.")
+                self._wire.post("problem", "A plugin has cancelled the task that plays its episode.", False)
             raise
         except Exception as error:
-            self._wire.post("problem", _text_of(error))
+            kept = episode.as_failure(error) if isinstance(error, GymError) else None
+            self._wire.post("problem", _text_of(error), bool(kept))
+            if kept:
+                self._post(job, kept)
+
+    def _post(self, job: Job, rollout: Rollout) -> None:
+        row = to_row(
+            rollout, job.position, job.attempt, self._secrets, self._lineup.workloads[rollout.environment].names
+        )
+        self._wire.post("finished", job.position, jsonio.dump_line(row))
+
+    async def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
+        """The turn leaves this process before its tool calls run, since one of them may take the process down."""
+        self._wire.post("turn", position, environment, model, line)
+        await self._wire.flush()
 
 
 async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
@@ -123,12 +147,17 @@ async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
     logging.basicConfig(level=orders["log_level"], handlers=[_Forwarder(wire)], force=True)
     stack.callback(asyncio.create_task(_report(traffic, wire)).cancel)
     stack.callback(_post_retries, traffic, wire)
-    player = _Player(wire, lineup, orders["secrets"], threads)
+    player = _Player(wire, lineup, orders["secrets"], threads, orders["retry"])
     stack.push_async_callback(player.stop)
+    seconds = lineup.settings.tool_timeout_seconds
+    watchdog = stack.enter_context(Watchdog.started(Path(orders["stalls"]), seconds, "worker"))
+    stack.callback(asyncio.create_task(watchdog.beat()).cancel)
     gc.freeze()
     wire.post("ready")
     while (message := await wire.receive()) and message[0] != "stop":
         (player.begin if message[0] == "play" else guest.settle)(*message[1:])
+    if message and message[1]:
+        player.grading_error = GymError(message[1])
 
 
 def _check_versions(wanted: Mapping[str, str]) -> None:
@@ -159,6 +188,7 @@ async def _settle_in(orders: Mapping[str, Any], wire: Wire, scratch: Path) -> li
 async def _report(traffic: Traffic, wire: Wire) -> None:
     while True:
         await asyncio.sleep(_REPORT_SECONDS)
+        wire.post("alive")
         _post_retries(traffic, wire)
 
 
@@ -182,7 +212,7 @@ async def _main() -> None:
             try:
                 await _work(wire, stack)
             except Exception as error:
-                wire.post("problem", _text_of(error))
+                wire.post("problem", _text_of(error), False)
             finally:
                 loop.add_signal_handler(signal.SIGTERM, lambda: None)  # It is stopping already.
     await asyncio.sleep(0)

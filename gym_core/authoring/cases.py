@@ -20,7 +20,7 @@ from gym_core.errors import GymError, did_you_mean, explain
 from gym_core.files import replacing
 from gym_core.schema.items import from_model
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure
+from gym_core.schema.rollout import Failure, Rollout
 
 
 class Case(BaseModel):
@@ -99,11 +99,19 @@ def play_cases(bench: Bench) -> list[Outcome]:
     rollouts = bench.play_each([(line, outcome.case.model()) for outcome, line in playable]) if playable else []
     for (outcome, _), rollout in zip(playable, rollouts, strict=True):
         outcome.reward = rollout.reward
-        if failure := rollout.failure:
-            outcome.error = describe_failure(failure)
+        if cause := describe_trouble(rollout):
+            outcome.reward, outcome.error = None, cause
         else:
             outcome.slip = _slip(outcome.case, rollout.steps, bench.workload.tools)
     return outcomes
+
+
+def describe_trouble(rollout: Rollout) -> str | None:
+    """Describe a tool's exception, which a run survives but which may be a bug, or else the failure, if any."""
+    if rollout.tool_errors:
+        error = rollout.tool_errors[0]
+        return "the tool {} raised {} ({}, line {})".format(error.tool, error.type, *error.place.rpartition(":")[::2])
+    return describe_failure(rollout.failure) if rollout.failure else None
 
 
 def describe_failure(failure: Failure) -> str:

@@ -49,9 +49,9 @@ def rewards(bench: Bench) -> list[str]:
     low, high = sorted(cases.reward_ends(bench.selection))
     chosen, problems, causes = _probes(bench), [], set()
     for probe, rollout in zip(chosen, bench.play_each([(one.line, one.model) for one in chosen]), strict=True):
-        if failure := rollout.failure:
-            advice = " For a mistake of the model's, raise ToolError." if failure.stage == "tool" else ""
-            if (cause := cases.describe_failure(failure)) not in causes:
+        if cause := cases.describe_trouble(rollout):
+            advice = " For a mistake of the model's, raise ToolError." if rollout.tool_errors else ""
+            if cause not in causes:
                 causes.add(cause)
                 problems.append(f"With {probe.what}, {cause}.{advice}")
         elif rollout.reward is not None and not low <= rollout.reward <= high:

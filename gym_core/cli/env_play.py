@@ -68,7 +68,7 @@ def run(call: Call) -> int:
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 (importing it gives `input` editing and history)
-    bench, person = Bench(entry, keywords | {"max_episode_seconds": None}), Person()
+    bench, person = Bench(entry, keywords | {"max_tool_seconds": None}), Person()
     line = bench.line(task)
     try:
         rollout = asyncio.run(bench.session(lambda play: play(line, person)))

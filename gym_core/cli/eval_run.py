@@ -25,7 +25,7 @@ def run(call: Call) -> int:
         keep_secret(secrets)
         gc.freeze()  # What is loaded by now stays, so no collection need look at it.
         try:
-            summary = complete(evaluation)
+            summary = complete(evaluation, "command")
         except (RunStopped, Interrupted) as error:
             summary, stop = error.summary, error
     if call.json:

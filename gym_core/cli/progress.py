@@ -1,6 +1,7 @@
 """Showing progress: a live bar on a terminal, and an occasional plain line anywhere else."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from gym_core.cli.terminal import tell
 from gym_core.run.progress import Progress
 
 _FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 10.0, 60.0
+_IDLE_SECONDS = 5.0
 
 
 @contextlib.contextmanager
@@ -18,25 +20,37 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
         yield _Bar(stack) if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown") else _Lines()
 
 
-def _counts(progress: Progress) -> str:
-    reward = "-" if progress.mean_reward is None else f"{progress.mean_reward:.3f}"
-    done = progress.scored + progress.failed
-    text = f"{done:,}/{progress.requested:,}  reward {reward}  failed {progress.failed:,}  retries {progress.retries:,}"
-    text += f"  {timedelta(seconds=int(progress.seconds))}"
-    if progress.resumed < done < progress.requested:
-        left = (progress.requested - done) * progress.seconds / (done - progress.resumed)
-        text += f", {timedelta(seconds=int(left))} left"
-    return text
+class _Counts:
+    """Words for a run's progress. While nothing finishes, they say so in place of an estimate."""
+
+    def __init__(self) -> None:
+        self._done, self._changed_at = 0, 0.0
+
+    def __call__(self, progress: Progress) -> str:
+        reward = "-" if progress.mean_reward is None else f"{progress.mean_reward:.3f}"
+        done = progress.scored + progress.failed
+        if done != self._done:
+            self._done, self._changed_at = done, progress.seconds
+        text = f"{done:,}/{progress.requested:,}  reward {reward}  failed {progress.failed:,}"
+        text += f"  retries {progress.retries:,}  {timedelta(seconds=int(progress.seconds))}"
+        idle, left = progress.seconds - self._changed_at, 0.0
+        if progress.resumed < done < progress.requested:
+            left = (progress.requested - done) * progress.seconds / (done - progress.resumed)
+        if progress.in_flight and idle >= _IDLE_SECONDS:
+            return f"{text}, waiting for {progress.in_flight:,} (none finished in {timedelta(seconds=int(idle))})"
+        return f"{text}, {timedelta(seconds=math.ceil(left))} left" if left else text
 
 
 class _Lines:
     def __init__(self) -> None:
         self._due = _FIRST_LINE_SECONDS
+        self._counts = _Counts()
 
     def __call__(self, progress: Progress) -> None:
+        counts = self._counts(progress)
         if progress.seconds >= self._due:
             self._due = progress.seconds + min(progress.seconds, _MOST_SECONDS_BETWEEN_LINES)
-            tell(_counts(progress))
+            tell(counts)
 
 
 class _Bar:
@@ -47,6 +61,7 @@ class _Bar:
         from rich.live import Live
 
         self._stack = stack
+        self._counts = _Counts()
         self._live = Live(console=Console(stderr=True, soft_wrap=True), auto_refresh=False, transient=True)
 
     def __call__(self, progress: Progress) -> None:
@@ -57,7 +72,7 @@ class _Bar:
         if not self._live.is_started:
             self._stack.enter_context(self._live)
             self._live.console.show_cursor()  # Or a kill, or a second Ctrl-C, would leave the shell without one.
-        counts = _counts(progress)
+        counts = self._counts(progress)
         width = max(5, min(40, self._live.console.width - len(counts) - 2))
         line = Table.grid(padding=(0, 1))
         line.add_row(ProgressBar(progress.requested, progress.scored + progress.failed, width), Text(counts))

@@ -15,7 +15,8 @@ from gym_core.errors import UsageError, did_you_mean, explain
 log = logging.getLogger(__name__)
 
 _KNOWN = (*Settings.model_fields, *RENAMED, *SAMPLING, "config_paths")
-_NULLABLE = ("max_steps", "max_episode_seconds", "max_failure_rate")  # For the others, null asks for the default.
+_NULLABLE = ("max_steps", "max_tool_seconds", "max_calls_per_turn", "max_failure_rate")
+"""For the other settings, null asks for the default."""
 
 
 def to_settings(composed: Composed) -> Settings:

@@ -47,12 +47,14 @@ class Price(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     input: float = Field(ge=0)
+    cache_write: float | None = Field(None, ge=0)
+    """For input that the server reports as written to its cache. Default: 1.25 times `input`, as at Anthropic."""
     cached_input: float | None = Field(None, ge=0)
     """Default: that of any other input."""
     output: float = Field(ge=0)
 
 
-EPISODE_LIMITS = ("max_steps", "max_episode_seconds", "max_episode_tokens")
+EPISODE_LIMITS = ("max_steps", "max_episode_seconds", "max_tool_seconds", "max_episode_tokens", "max_calls_per_turn")
 """The limits on the model, which decide what a rollout means."""
 
 
@@ -146,10 +148,14 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
 
     # Limits on the model. An episode that reaches one is graded as it stands.
     max_steps: Count | None = Field(50, description="Model calls per episode.")
-    max_episode_seconds: Seconds | None = Field(3600, description="Model and tool time per episode, without waiting.")
+    max_episode_seconds: Seconds | None = Field(
+        None, description="Model and tool time per episode. It includes a model server's own queue."
+    )
+    max_tool_seconds: Seconds | None = Field(3600, description="Tool time per episode, if the limit above is not set.")
     max_episode_tokens: Count | None = Field(None, description="Generated tokens per episode.")
+    max_calls_per_turn: Count | None = Field(128, description="Tool calls in one turn. Further ones give an error.")
 
-    # Limits on everything else. An episode that reaches one is a failure.
+    # Limits on everything else. A tool that reaches one gives the model an error. Anything else is a failure.
     tool_timeout_seconds: Seconds = Field(
         120, description="For a tool, `setup`, `reply`, `close`, and the agent's code."
     )
@@ -160,7 +166,8 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
 
     # What the run may spend. One that reaches a budget starts no further episode, and can be resumed.
     prices: dict[str, Price] = Field(
-        {}, description="By role or model name: `input`, `cached_input` and `output`, per million tokens."
+        {},
+        description="By role or model name: `input`, `cached_input`, `cache_write` and `output`, per million tokens.",
     )
     max_cost: float | None = Field(
         None, gt=0, allow_inf_nan=False, description="The budget of the run, at those prices."
@@ -172,6 +179,8 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     output: Path | None = Field(None, description="The rollouts file. Default: `<results_dir>/<name>/rollouts.jsonl`.")
     results_dir: Path = Field(Path("results"), description="Where the default output goes.")
     resume: bool = Field(False, description="Keep the stored rollouts, and run those that are missing or failed.")
+    resample_timeouts: bool = Field(False, description="On a resume, ask again for replies that took too long.")
+    allow_model_change: bool = Field(False, description="Go on when a server answers as another model.")
     disable_aggregation: bool = Field(False, description="Write no aggregate metrics file.")
     per_task_metrics: bool | None = Field(None, description="Write each task's metrics. Default: up to 10,000 tasks.")
     subsets: Names = Field([], description="Task fields whose values each get their own pass@k.")

@@ -9,8 +9,17 @@ from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.schema.rollout import POLICY, UNANSWERED
 
-_COUNTS = ("calls", "uncounted_calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+_COUNTS = (
+    "calls",
+    "uncounted_calls",
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "reasoning_tokens",
+    "cache_write_tokens",
+)
 _PER = 1_000_000
+_CACHE_WRITE_MULTIPLE = 1.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +34,8 @@ class RoleUsage:
     """A part of the input."""
     reasoning_tokens: int
     """A part of the output."""
+    cache_write_tokens: int = 0
+    """A part of the input."""
     cost: float | None
     """None without a price."""
 
@@ -48,7 +59,7 @@ class Spending:
     def add_calls(self, environment: str, calls: Iterable[Mapping[str, Any]]) -> None:
         """`calls` are in their stored form."""
         for call in calls:
-            if call["ended"] not in UNANSWERED:
+            if call["ended"] not in UNANSWERED and "replayed" not in call:
                 counts = self._counts.get((environment, call["role"])) or self._account(environment, call["role"])
                 counts[0] += 1
                 given, made = call.get("input_tokens", 0), call.get("output_tokens", 0)
@@ -58,6 +69,8 @@ class Spending:
                     if "cached_tokens" in call or "reasoning_tokens" in call:
                         counts[4] += call.get("cached_tokens", 0)
                         counts[5] += call.get("reasoning_tokens", 0)
+                    if "cache_write_tokens" in call:
+                        counts[6] += call["cache_write_tokens"]
                 else:
                     counts[1] += 1
 
@@ -107,7 +120,10 @@ def money(amount: float) -> str:
 
 
 def _cost(counts: list[int], price: Price) -> float:
-    _, _, tokens_in, tokens_out, cached, _ = counts
+    _, _, tokens_in, tokens_out, cached, _, written = counts
     cached = min(cached, tokens_in)
+    written = min(written, tokens_in - cached)
     cached_price = price.input if price.cached_input is None else price.cached_input
-    return ((tokens_in - cached) * price.input + cached * cached_price + tokens_out * price.output) / _PER
+    write_price = _CACHE_WRITE_MULTIPLE * price.input if price.cache_write is None else price.cache_write
+    for_input = (tokens_in - cached - written) * price.input + cached * cached_price + written * write_price
+    return (for_input + tokens_out * price.output) / _PER

@@ -2,13 +2,15 @@
 
 import asyncio
 import inspect
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from gym_core.contracts.context import STOPWATCH, Stopwatch, waiting
 from gym_core.contracts.model import Model
-from gym_core.errors import ContextOverflow, ModelError
+from gym_core.errors import ContextOverflow, GymError, ModelError
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import POLICY, ModelCall
@@ -28,11 +30,30 @@ def answered(role: str, started: float, response: Response) -> ModelCall:
         call.input_tokens, call.output_tokens = usage.input_tokens, usage.output_tokens
         if (details := usage.input_tokens_details) and (count := details.get("cached_tokens")):
             call.cached_tokens = _count(count)
+        if details and (count := details.get("cache_write_tokens")):
+            call.cache_write_tokens = _count(count)
         if (details := usage.output_tokens_details) and (count := details.get("reasoning_tokens")):
             call.reasoning_tokens = _count(count)
     if role == POLICY:
         call.items = len(response.output)
+    else:
+        call.model = served_name(response.to_dict()) or None
     return call
+
+
+def served_name(response: Mapping[str, Any]) -> str:
+    """Return what a server says that it has answered with: the model's name, and its weights if those are named."""
+    name, weights = response.get("model") or "", response.get("weights")
+    return f"{name} ({weights})" if weights else name
+
+
+def in_terms_of(role: str, message: str) -> str:
+    """Return a model type's message with the flags of this role in place of the policy's."""
+    if role == "judge":
+        message = re.sub(r"--model-(url|api-key)", r"--judge-\1", message)
+        message = re.sub(r"--model\b(?!-)", "--judge-model", message)
+    message = re.sub(r"--model(-[a-z-]+)?\b", lambda flag: f"+model{(flag[1] or '').replace('-', '_')}", message)
+    return re.sub(r"\+model(?!s\.)", f"+models.{role}.model", message)
 
 
 def unanswered(role: str, started: float, error: BaseException) -> ModelCall:
@@ -62,6 +83,16 @@ class Recorded(Model):
         return getattr(self._model, name)
 
     async def respond(self, request: Request) -> Response:
+        if getattr(STOPWATCH.get(), "account", None) != "tools":
+            return await self._respond(request)
+        with waiting():  # A tool's deadline is scored, so it must not count the time of a model server.
+            outer = STOPWATCH.set(Stopwatch())
+            try:
+                return await self._respond(request)
+            finally:
+                STOPWATCH.reset(outer)
+
+    async def _respond(self, request: Request) -> Response:
         respond: Callable[[Request], Any] = self._model.respond
         started = time.monotonic()
         try:
@@ -73,6 +104,8 @@ class Recorded(Model):
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
         except BaseException as error:
             self._note(unanswered(self._role, started, error))
+            if isinstance(error, GymError):
+                raise GymError(f"The {self._role} cannot go on. {in_terms_of(self._role, str(error))}") from error
             raise
         self._note(answered(self._role, started, response))
         return response

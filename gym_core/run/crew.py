@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
 from gym_core import jsonio
 from gym_core.contracts.context import TRAFFIC
-from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.errors import GymError, describe
+from gym_core.run.attempts import SaveTurn
 from gym_core.run.calls import abandon
 from gym_core.run.dealer import Dealer, Errand, Hand
 from gym_core.run.residents import Host
@@ -26,15 +27,31 @@ from gym_core.store.writer import Finished, Job
 log = logging.getLogger(__name__)
 
 _STRAGGLER_SECONDS = 10.0
+_SILENCE_SECONDS = 10
 _RETRY_SECONDS = (2.0, 10.0)
 """Between the attempts to replace a worker."""
 
 
 class Crew:
     def __init__(
-        self, size: int, hire: Callable[[], Awaitable[Wire]], workloads: Mapping[str, Workload], host: Host
+        self,
+        size: int,
+        hire: Callable[[], Awaitable[Wire]],
+        workloads: Mapping[str, Workload],
+        host: Host,
+        patience: float,
     ) -> None:
-        """`hire` gives a worker that is ready, or raises `GymError`."""
+        """`hire` gives a worker that is ready, or raises `GymError`.
+
+        A worker that stays silent for longer than `patience`, the longest deadline of any call, is replaced.
+        """
+        self._patience = patience
+        self._silent_seconds: dict[Wire, int] = {}
+        self._save_turn: SaveTurn = lambda *turn: None
+        self._refresh: Callable[[Job], None] = lambda job: None
+        self._grading_error: str | None = None
+        self._refused: set[int] = set()
+        """The positions of the episodes with a turn that the run would not store."""
         self._size = self._places = size
         self._hire = hire
         self._workloads = workloads
@@ -72,8 +89,12 @@ class Crew:
     def episode(self, job: Job) -> "Remote":
         return Remote(job, self._dealer)
 
-    async def watch(self) -> None:
-        """Raises what stops the run. Cancelling it stops the workers' episodes."""
+    async def watch(self, save_turn: SaveTurn, refresh: Callable[[Job], None]) -> None:
+        """Raises what stops the run. Cancelling it stops the workers' episodes.
+
+        `refresh` gives a dead worker's job the turns that were stored of it.
+        """
+        self._save_turn, self._refresh = save_turn, refresh
         try:
             await self._until(lambda: False)
         finally:
@@ -99,7 +120,7 @@ class Crew:
             errand.outcome.cancel()
         for keeper in self._keepers:
             if wire := self._wires.get(keeper):
-                wire.post("stop")
+                wire.post("stop", self._grading_error)
             else:
                 keeper.cancel()
 
@@ -125,14 +146,22 @@ class Crew:
         return await self._hire()
 
     async def _employ(self, wire: Wire) -> None:
-        hand = Hand(lambda job: wire.post("play", job.line, job.position, job.attempt))
+        hand = Hand(lambda job: wire.post("play", job))
         self._wires[asyncio.current_task()] = wire
         self._changed.set()
         self._dealer.join(hand)
+        self._silent_seconds[wire] = 0
+        hanging_up = asyncio.timeout(None)
+        listener = asyncio.create_task(self._notice_silence(wire, hanging_up))
         try:
-            while message := await wire.receive():
-                self._take(message, wire, hand)
+            with contextlib.suppress(TimeoutError):
+                async with hanging_up:
+                    while message := await wire.receive():
+                        self._silent_seconds[wire] = 0
+                        self._take(message, wire, hand)
         finally:
+            listener.cancel()
+            del self._silent_seconds[wire]
             self._host.forget(wire)
             self._bury(hand)
             try:
@@ -140,11 +169,27 @@ class Crew:
             finally:
                 del self._wires[asyncio.current_task()]
 
+    async def _notice_silence(self, wire: Wire, hanging_up: asyncio.Timeout) -> None:
+        """Seconds are counted one by one, so the time for which this process itself was suspended adds none."""
+        most = _SILENCE_SECONDS + self._patience
+        while self._silent_seconds[wire] < most:
+            await asyncio.sleep(1)
+            self._silent_seconds[wire] += 1
+            if self._silent_seconds[wire] == _SILENCE_SECONDS:
+                log.warning("A worker has been silent for %d s. It is replaced after %d s.", _SILENCE_SECONDS, most)
+        hanging_up.reschedule(0)
+
     def _take(self, message: Message, wire: Wire, hand: Hand) -> None:
         match message:
             case ("begun",):
                 self._dealer.note_begun(hand)
-            case "finished", position, line:
+            case "turn", position, environment, model, line if position not in self._refused:
+                try:
+                    self._save_turn(position, environment, model, line)
+                except GymError as problem:
+                    self._refused.add(position)
+                    self._fail(problem)
+            case "finished", position, line if position not in self._refused:
                 _settle(self._dealer.finish(hand, position), Finished(jsonio.loads(line), line))
             case "ask", number, position, name, request, identity:
                 if errand := hand.errands.get(position):
@@ -158,7 +203,8 @@ class Crew:
                 traffic.retries += count
             case "log", name, level, text:
                 logging.getLogger(name).log(level, "%s", text)
-            case "problem", text:
+            case "problem", text, in_grading:
+                self._grading_error = self._grading_error or (text if in_grading else None)
                 self._fail(GymError(text))
 
     def _bury(self, hand: Hand) -> None:
@@ -167,9 +213,11 @@ class Crew:
             for errand in hand.errands.values():
                 errand.outcome.cancel()
             return
-        log.warning("A worker has died. Its episodes are played again, and another takes its place.")
+        log.warning("A worker has died. Its episodes carry on from their stored turns, and another takes its place.")
+        for errand in hand.errands.values():
+            self._refresh(errand.job)
         if killer := self._dealer.lose(hand):
-            _settle(killer, _as_failed(jsonio.loads(killer.job.line), self._workloads))
+            _settle(killer, _as_failed(killer.job, self._workloads))
 
 
 class Remote:
@@ -183,13 +231,17 @@ class Remote:
         self._job = job
         self._dealer = dealer
 
+    def as_failure(self, cause: BaseException) -> None:
+        """The worker sends such a failure as it would any other."""
+
     async def play(self) -> Outcome:
         errand = Errand(self._job, asyncio.get_running_loop().create_future())
         self._dealer.add(errand)
         return await errand.outcome
 
 
-def _as_failed(row: Row, workloads: Mapping[str, Workload]) -> Rollout:
+def _as_failed(job: Job, workloads: Mapping[str, Workload]) -> Rollout:
+    row, turns = jsonio.loads(job.line), job.earlier.turns().values() if job.earlier else ()
     message = "Workers kept dying with this episode, the last time with no other. It may crash or run out of memory."
     return Rollout(
         environment=row[META]["environment"],
@@ -199,8 +251,10 @@ def _as_failed(row: Row, workloads: Mapping[str, Workload]) -> Rollout:
         task_index=row["_ng_task_index"],
         rollout_index=row["_ng_rollout_index"],
         request=Request.model_validate(row[PARAMS]),
-        response=Response(output=[]),
-        failure=Failure(stage="worker", type="WorkerDied", message=message),
+        response=Response(output=[item for turn in turns for item in turn.response.output]),
+        steps=len(turns),
+        calls=[dataclasses.replace(turn.call, replayed=turn.attempt < job.attempt) for turn in turns],
+        failure=Failure(stage="worker", type="WorkerDied", message=message, recurred=bool(turns)),
         stop_reason="failed",
     )
 

@@ -1,9 +1,7 @@
-"""One episode: set up, let the agent play, grade, close. Whatever goes wrong is attributed here."""
+"""One episode: set up, let the agent play, grade, close. `outcomes` says what a mishap means."""
 
 import asyncio
-import dataclasses
 import time
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,32 +10,25 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.datasets.rows import META, PARAMS, fields_of
-from gym_core.errors import ContextOverflow, GymError, ModelError, describe
+from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, describe
+from gym_core.run import outcomes
 from gym_core.run.calls import CALLS, abandon, answered, unanswered
 from gym_core.run.clock import Stage
-from gym_core.run.seat import Seat, is_from_outside, names_in
+from gym_core.run.history import History
+from gym_core.run.outcomes import LimitReached
+from gym_core.run.seat import NOT_RUN, Seat, names_in
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
 from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response, Usage
-from gym_core.schema.rollout import POLICY, TRUNCATIONS, Failure, ModelCall, Rollout
+from gym_core.schema.rollout import POLICY, UNANSWERED, Failure, ModelCall, Rollout
 from gym_core.schema.task import Task
+from gym_core.schema.verdict import Verdict
+from gym_core.store.turns import checksum, checksum_of_news
 
-_LONGEST_MESSAGE = 4000
-
-
-class LimitReached(Exception):
-    """The model has spent a limit. The argument is the limit's setting."""
-
-
-class Relayed(Exception):
-    """A failure in another process, to be stored as it happened there."""
-
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(f"{failure.type}: {failure.message}")
-        self.failure = failure
+_LONGEST_REFUSAL = 400
 
 
 class Episode:
@@ -50,10 +41,11 @@ class Episode:
         model: Model,
         settings: Settings,
         threads: Threads,
+        history: History | None = None,
         borrowed: Seat | None = None,
     ) -> None:
         """`model` is the policy, unless the workload has its own. A `borrowed` seat is played in and no more: its
-        owner sets it up, grades it and closes it.
+        owner sets it up, grades it and closes it. The `history` has the turns of earlier attempts, and takes new ones.
         """
         self.closing = False
         self._line = line
@@ -63,15 +55,21 @@ class Episode:
         self._model = self._workload.policy or model
         self._settings = settings
         self._threads = threads
+        self._history = history
         self._is_borrowed = borrowed is not None
         self._seat = borrowed or Seat(self._workload, settings, threads)
+        if history:
+            self._seat.position, self._seat.stalled_calls = history.position, history.earlier.stalled_calls
         self._request = Request.model_validate(self._row[PARAMS])
         self._timing = self._seat.timing
         self._transcript: list[Item] = []
         self._calls: list[ModelCall] = []
         self._last: Response | None = None
         self._usage: Usage | None = None
-        self._steps = 0
+        self._response: Response | None = None
+        self._steps = self._calls_in_turn = self._turn_start = self._observed = 0
+        self._replaying, self._overlaps = 0, False
+        self._refusal: ModelError | None = None
         self._limit: str | None = None
         """What has cut the model short. It holds whatever an agent makes of the exception."""
         self._crash: tuple[str, BaseException] | None = None
@@ -82,45 +80,62 @@ class Episode:
         try:
             return await self._play()
         except BaseException:
-            abandon(self._workload.name, self._calls)
+            abandon(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
             raise
+
+    def as_failure(self, cause: BaseException) -> Rollout | None:
+        """After `play` has raised: return a failure with the whole transcript, if only the grading was left to do."""
+        if not self._response or (self._history and self._history.has_diverged):
+            return None
+        self._calls = [call for call in self._calls if call.items is not None]  # A judge's have been counted.
+        return self._rollout(None, Failure(stage="grader", type="GradingStopped", message=str(cause)), "failed")
+
+    def _is_stored(self, call: ModelCall) -> bool:
+        return (
+            bool(self._history and self._history.is_saved) and call.items is not None and call.ended not in UNANSWERED
+        )
 
     async def _play(self) -> Rollout:
         row, workload = self._row, self._workload
-        identity = EpisodeId(workload.name, row[META]["task_id"], self.task_index, row["_ng_rollout_index"])
-        EPISODE.set(identity)
+        EPISODE.set(EpisodeId(workload.name, row[META]["task_id"], self.task_index, row["_ng_rollout_index"]))
         verdict, failure, reason = None, None, "failed"
-        response: Response | None = None
         try:
             task = await self._guarded("setup", self._set_up)
-            response, reason = await self._guarded("agent", self._converse)
+            self._response, reason = await self._guarded("agent", self._converse)
             if not self._is_borrowed:
-                verdict = workload.fixed_verdict() or await self._guarded("grader", self._seat.grade, task, response)
+                grade = self._seat.grade
+                verdict = workload.fixed_verdict() or await self._guarded("grader", grade, task, self._response)
         except Exception:
             if not self._crash:
                 raise
             if isinstance(self._crash[1], GymError):
                 raise self._crash[1] from None
-            failure, reason = failure_of(*self._crash), "failed"
+            failure, reason = outcomes.failure_of(*self._crash), "failed"
         finally:
             self.closing = True
             if not self._is_borrowed:
                 await self._seat.close()
+        return self._rollout(verdict, failure, reason)
+
+    def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
+        row = self._row
         return Rollout(
-            environment=workload.name,
-            agent=workload.agent_name,
+            environment=self._workload.name,
+            agent=self._workload.agent_name,
             task=Task(**fields_of(row)),
-            task_id=identity.task_id,
-            task_index=identity.task_index,
-            rollout_index=identity.rollout_index,
+            task_id=row[META]["task_id"],
+            task_index=self.task_index,
+            rollout_index=row["_ng_rollout_index"],
             request=self._request,
-            response=response or self._so_far(),
+            response=self._response or self._so_far(),
             verdict=verdict,
             failure=failure,
-            stop_reason=reason,
+            stop_reason=stop_reason,
             steps=self._steps,
             timing=self._timing,
             calls=self._calls,
+            tool_errors=self._seat.tool_errors,
+            restarts=self._history.restarts if self._history else 0,
         )
 
     async def _guarded(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Any:
@@ -132,7 +147,8 @@ class Episode:
                     return result
             await asyncio.sleep(0)
         except BaseException as error:
-            if is_from_outside(error) or (stage == "model" and isinstance(error, LimitReached | ContextOverflow)):
+            is_limit = stage == "model" and isinstance(error, LimitReached | ContextOverflow)
+            if is_limit or outcomes.is_interruption(error):
                 raise
             self._crash = self._crash or (stage, error)
             if isinstance(error, Exception):
@@ -147,6 +163,7 @@ class Episode:
             self._request.input.extend(await self._seat.set_up(task))
         if self._request.tools is None and self._seat.tools:
             self._request.tools = self._seat.tools
+        self._observe(self._request.input)
         return task
 
     async def _converse(self) -> tuple[Response, str]:
@@ -158,33 +175,76 @@ class Episode:
                 # An agent that has seen no answer from the model may have spent its steps on trying again.
                 if not self._limit or (isinstance(error, ModelError) and not isinstance(error, ContextOverflow)):
                     raise
-                return self._so_far(status="incomplete", incomplete_details={"reason": self._limit}), self._limit
+                response = self._so_far(status="incomplete", incomplete_details={"reason": self._limit})
+        if self._refusal and not self._last:  # The policy never ran, so there is nothing to score.
+            self._crash = self._crash or ("model", self._refusal)
+            raise self._refusal
         if not isinstance(response, Response):
             raise TypeError(f"An agent's run must return a Response, not {type(response).__name__}.")
         if self._usage:
             response.usage = self._usage
-        return response, self._limit or stop_reason_in(response, self._last)
+        return response, self._limit or outcomes.stop_reason_in(response, self._last)
 
     def _so_far(self, **fields: Any) -> Response:
         fields |= {"output": self._transcript, "usage": self._usage}
         return self._last.model_copy(update=fields) if self._last else Response(**fields)
 
     def _spent_limit(self) -> str | None:
-        settings, timing = self._settings, self._timing
+        settings = self._settings
+        if self._limit == "request_refused":
+            return self._limit
         if (most := self._workload.max_steps or settings.max_steps) and self._steps >= most:
             return "max_steps"
-        if self._steps and (seconds := self._seat.max_episode_seconds) and timing.model + timing.tools >= seconds:
-            return "max_episode_seconds"
         if settings.max_episode_tokens and self._usage and self._usage.output_tokens >= settings.max_episode_tokens:
             return "max_episode_tokens"
-        return None
+        return self._spent_time()
+
+    def _spent_time(self) -> str | None:
+        """Return the time limit that is spent. The model server's time counts only under a limit that someone set."""
+        if not self._steps or (self._history and self._history.has_turns_after(self._steps)):
+            return None
+        timing, tool_seconds = self._timing, self._settings.max_tool_seconds
+        if seconds := self._seat.max_episode_seconds:
+            return "max_episode_seconds" if timing.model + timing.tools >= seconds else None
+        return "max_tool_seconds" if tool_seconds and timing.tools >= tool_seconds else None
 
     async def _respond(self, request: Request) -> Response:
-        self._limit = self._spent_limit()
-        if self._limit:
+        history, step, observed = self._history, self._steps + 1, self._observed
+        asked = checksum_of_news(request.input) if history else 0
+        try:
+            if limit := self._spent_limit():
+                raise LimitReached(limit)
+            stored = history and history.recall(self._workload.name, step, asked, observed, self._overlaps)
+        except LimitReached as reached:
+            self._limit = str(reached)
             await asyncio.sleep(0)  # An agent that catches this and tries again must not keep the loop to itself.
-            raise LimitReached(self._limit)
-        self._steps += 1
+            raise
+        self._limit, self._steps = None, step
+        if stored:
+            self._timing.model += stored.seconds
+            self._replaying += 1
+            await asyncio.sleep(0)  # Calls that the agent makes side by side take turns, as they did before.
+            self._overlaps |= self._replaying > 1
+            self._replaying -= 1
+            return self._take(stored.call, stored.response)
+        before = self._timing.model
+        call, response = await self._ask(request)
+        self._take(call, response)
+        seconds = self._timing.model - before
+        if history and (saving := history.keep(self._workload.name, step, asked, observed, seconds, call, response)):
+            await saving
+        return response
+
+    async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
+        earlier = self._history.earlier if self._history else None
+        if earlier and outcomes.is_censored(earlier.stage, earlier.type):
+            if not self._settings.resample_timeouts:
+                raise ReplyTimeout(
+                    "The model's reply took too long, and asking again would favour short replies. If the server had "
+                    "lost the request, resume with +resample_timeouts=true."
+                )
+            assert self._history
+            self._history.restarts, earlier.type = self._history.restarts + 1, ""
         started = time.monotonic()
         try:
             with Stage(self._timing, "model"):
@@ -192,25 +252,54 @@ class Episode:
             if not isinstance(response, Response):
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
         except BaseException as error:
-            self._calls.append(unanswered(POLICY, started, error))
-            if isinstance(error, ContextOverflow):
-                self._limit = "context_overflow"  # Until the agent tries again, with less.
+            self._calls.append(call := unanswered(POLICY, started, error))
+            if isinstance(error, ModelError):
+                self._note_refusal(call, error)
             raise
-        self._calls.append(answered(POLICY, started, response))
-        self._last = response
+        return answered(POLICY, started, response), response
+
+    def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
+        """Note the limit that a refused call has reached, if any. This raises where the agent can do nothing more."""
+        if not self._last and (stop := outcomes.refused_setting(error, self._settings.responses_create_params)):
+            raise stop from error
+        reason = outcomes.stop_reason_for(error, self._transcript[self._turn_start :] if self._last else None)
+        if reason:
+            call.refusal = str(error)[:_LONGEST_REFUSAL]
+        if isinstance(error, ContextOverflow):  # This holds until the agent tries again, with less.
+            self._limit, self._refusal = "context_overflow", error
+        elif reason:
+            self._limit = reason
+            raise LimitReached(reason) from error
+
+    def _take(self, call: ModelCall, response: Response) -> Response:
+        self._calls.append(call)
+        self._last, self._turn_start, self._calls_in_turn = response, len(self._transcript), 0
         self._transcript += response.output
         if usage := response.usage:
             self._usage = self._usage + usage if self._usage else usage
         return response
 
+    def _observe(self, said: list[Item]) -> None:
+        if self._history:
+            self._observed = checksum(said, self._observed)
+
     async def _call(self, call: ToolCall) -> Item:
-        output = items.call_output(call, await self._seat.observe(call, names_in(self._request.tools)))
-        self._transcript.append(output)
+        self._calls_in_turn += 1
+        most = self._settings.max_calls_per_turn
+        if self._spent_time():
+            result = NOT_RUN["time"]
+        elif most and self._calls_in_turn > most and self._last and len(self._last.output) > most:
+            result = NOT_RUN["calls"]
+        else:
+            result = await self._seat.observe(call, names_in(self._request.tools), by_model=bool(self._last))
+        self._transcript.append(output := items.call_output(call, result))
+        self._observe([output])
         return output
 
     async def _reply(self, response: Response) -> list[Item]:
         added = await self._seat.reply(response)
         self._transcript += added
+        self._observe(added)
         return added
 
 
@@ -237,26 +326,3 @@ class _Session:
 
     async def solve(self) -> None:
         await self._episode._guarded("tool", self._episode._seat.solve)
-
-
-def stop_reason_in(response: Response, last_turn: Response | None) -> str:
-    if response.incomplete_details or response.status == "incomplete":
-        reason = (response.incomplete_details or {}).get("reason")
-        return reason if isinstance(reason, str) and reason in TRUNCATIONS else "incomplete"
-    if not response.output or (last_turn and not last_turn.output):
-        return "empty_output"
-    last = response.output[-1]
-    if last.get("type") == "reasoning":
-        return "incomplete_reasoning"
-    return "empty_output" if last.get("role") == "assistant" and not response.text.strip() else "completed"
-
-
-def failure_of(stage: str, error: BaseException) -> Failure:
-    if isinstance(error, Relayed):
-        return dataclasses.replace(error.failure, stage=stage)
-    failure = Failure(stage=stage, type=type(error).__name__, message=str(error)[:_LONGEST_MESSAGE])
-    if isinstance(error, ModelError):
-        failure.http_status, failure.response_body = error.status, error.body
-    else:
-        failure.traceback = "".join(traceback.format_exception(error))[-4 * _LONGEST_MESSAGE :]
-    return failure

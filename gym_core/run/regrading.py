@@ -8,9 +8,9 @@ from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.datasets.rows import PARAMS
 from gym_core.errors import GymError
 from gym_core.run.calls import CALLS
-from gym_core.run.episode import failure_of
+from gym_core.run.outcomes import failure_of, is_interruption
 from gym_core.run.replaying import Divergence, replay, said_in
-from gym_core.run.seat import Seat, is_from_outside, names_in
+from gym_core.run.seat import Seat, names_in
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
 from gym_core.schema.rollout import Failure, Rollout
@@ -34,6 +34,9 @@ class Regrade:
         self._seat = Seat(workload, settings, threads)
         self._stage = "setup"
 
+    def as_failure(self, cause: BaseException) -> None:
+        """A regrading that is stopped has nothing to keep, since its transcript is stored already."""
+
     async def play(self) -> Rollout:
         saved = self._saved
         EPISODE.set(EpisodeId(self._workload.name, saved.task_id, saved.task_index, saved.rollout_index))
@@ -42,7 +45,7 @@ class Regrade:
         try:
             outcome = await self._grade()
         except BaseException as error:
-            if is_from_outside(error) or isinstance(error, GymError):
+            if is_interruption(error) or isinstance(error, GymError):
                 raise
             outcome = failure_of(self._stage, error)
         finally:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass
 
 from gym_core import jsonio
-from gym_core.run.seat import Seat
+from gym_core.run.seat import NOT_RUN, Seat
 from gym_core.schema.items import Item, from_model, text_of
 from gym_core.schema.response import Response
 
@@ -53,8 +53,8 @@ async def _divergences(seat: Seat, response: Response, offered: Collection[str])
         for call in turn.tool_calls:
             if output := next((one for one in outputs if one.get("call_id") == call.call_id), None):
                 outputs.remove(output)
-                stored, now = text_of(output.get("output")), await seat.observe(call, offered)
-                if not _alike(stored, now):
+                stored = text_of(output.get("output"))
+                if stored not in NOT_RUN.values() and not _alike(stored, now := await seat.observe(call, offered)):
                     yield Divergence(number, call.name, stored, now)
         was_cut_off = not answers[0] and response.incomplete_details
         if not (turn.tool_calls or was_cut_off):

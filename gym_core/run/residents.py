@@ -13,8 +13,8 @@ import cloudpickle
 from gym_core.contracts.context import EPISODE, STOPWATCH, EpisodeId, Stopwatch, waiting
 from gym_core.contracts.model import Model
 from gym_core.errors import describe
+from gym_core.run.outcomes import is_interruption
 from gym_core.run.pooled import portable
-from gym_core.run.seat import is_from_outside
 from gym_core.run.threads import Threads
 from gym_core.run.wire import Wire
 from gym_core.schema.request import Request
@@ -54,7 +54,7 @@ class Host:
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
             wire.post("answer", number, response, stopwatch.read()[0])
         except BaseException as error:
-            if is_from_outside(error):
+            if is_interruption(error):
                 raise
             wire.post("answer", number, _pickled(error), stopwatch.read()[0])
 

@@ -36,10 +36,15 @@ def make_room_for(concurrency: int, required: bool = True) -> None:
 
 class Playable(Protocol):
     task_index: int
-    closing: bool
-    """It has only to clean up, so a stop lets it finish."""
+
+    @property
+    def closing(self) -> bool:
+        """True if it has only to clean up, so that a stop lets it finish."""
 
     async def play(self) -> Outcome: ...
+
+    def as_failure(self, cause: BaseException) -> Rollout | None:
+        """After `play` has raised: return a failure with the whole transcript, if only the grading was left to do."""
 
 
 class Local(Playable, Protocol):
@@ -55,7 +60,9 @@ class Scheduler:
         new_episode: Callable[[Job], Playable],
         finish: Callable[[Job, Outcome], Awaitable[None]],
         breaker: Breaker,
+        keep: Callable[[Job, Outcome], object] | None = None,
     ) -> None:
+        """When a grader stops the run, `keep` is given a failure for each episode that was being graded."""
         self.playing: dict[int, Playable] = {}
         self._jobs = jobs
         self._new_episode = new_episode
@@ -64,6 +71,8 @@ class Scheduler:
         self._players: list[asyncio.Task[None]] = []
         self._cancelled: set[int] = set()
         self._stopping = False
+        self._keep = keep
+        self._grading_error: GymError | None = None
 
     async def run(self, concurrency: int, chores: Iterable[Coroutine[Any, Any, None]] = ()) -> None:
         """Play every job, with `chores` running alongside.
@@ -89,13 +98,16 @@ class Scheduler:
     async def _play(self, seat: int) -> None:
         while not self._stopping and (job := next(self._jobs, None)):
             if not isinstance(job, Job):
-                await job
+                await asyncio.shield(job)  # Others wait for it too.
                 continue
             episode = self.playing[seat] = self._new_episode(job)
             # Earlier failures come first in a resumed run. Counting them would stop it at the same place for ever.
             block = None if job.attempt else self._breaker.admit(episode.task_index)
             try:
                 rollout = await episode.play()
+            except (GymError, asyncio.CancelledError) as error:
+                self._keep_transcript(job, episode, error)
+                raise
             finally:
                 del self.playing[seat]
             if seat in self._cancelled:  # A plugin has swallowed the cancellation, so its result means nothing.
@@ -109,6 +121,12 @@ class Scheduler:
                     "+max_failure_rate=null runs on regardless."
                 )
             await asyncio.sleep(0)  # An episode that never waits must not keep the loop to itself.
+
+    def _keep_transcript(self, job: Job, episode: Playable, error: BaseException) -> None:
+        cause = error if isinstance(error, GymError) else self._grading_error
+        if self._keep and cause and (rollout := episode.as_failure(cause)):
+            self._grading_error = cause
+            self._keep(job, rollout)
 
     async def _stop(self, tasks: list["asyncio.Task[None]"]) -> None:
         self._stopping = True

@@ -1,28 +1,35 @@
 """One episode's instance of an environment, with the deadline and the checks around each of its methods."""
 
-import asyncio
 import dataclasses
 import logging
-import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment, Turn
 from gym_core.errors import GymError, ToolError, describe
-from gym_core.run.clock import Stage
+from gym_core.run.clock import Stage, timeout_error
+from gym_core.run.outcomes import ToolRaised, is_interruption, tool_error_for
+from gym_core.run.services import known_secrets
+from gym_core.run.stalls import labelled
 from gym_core.run.threads import Lane, Threads
 from gym_core.run.workload import Workload
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Timing
+from gym_core.schema.rollout import Timing, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import RESERVED
 
 log = logging.getLogger(__name__)
+
+NOT_RUN = {
+    "time": '{"error":"This call was not run, because the episode is out of time."}',
+    "calls": '{"error":"This call was not run, because its turn has too many calls."}',
+}
+"""What the model is shown for a call that is past a limit."""
 
 
 class Seat:
@@ -33,6 +40,12 @@ class Seat:
         self.tools = [one.spec for one in workload.tools.values()]
         """All that the environment has, once it is set up."""
         self.has_replied = False
+        self.tool_errors: list[ToolErrorRecord] = []
+        self.position = -1
+        """The episode's line in the run's inputs. With the number of a call, it names that call to the watchdog."""
+        self.stalled_calls: Collection[int] = ()
+        """The calls that have frozen a process until their deadline before. They are not run again."""
+        self._calls = 0
         self._workload = workload
         self._settings = settings
         self._lane = Lane(threads)
@@ -51,28 +64,51 @@ class Seat:
         if workload.defines("list_tools"):
             listed = [dict(spec) for spec in await self._timed(environment.list_tools)]
             checked = Request(input=[], tools=listed).tools or ()
+            for spec in checked:
+                if spec["type"] == "function":
+                    spec.setdefault("strict", False)  # OpenAI's default makes every argument required.
             self.tools += [spec for spec in checked if spec.get("name") not in workload.tools]
         return _items(opening)
 
-    async def call(self, call: ToolCall, offered: Collection[str]) -> Any:
-        """The tool's result. Raises `ToolError` for a wrong call, and so for any tool that is not `offered`."""
+    async def call(
+        self, call: ToolCall, offered: Collection[str], render: Callable[[Any], Any], by_model: bool = True
+    ) -> Any:
+        """Return `render` of the tool's result. Raises `ToolError` with what the model is shown for a wrong call.
+
+        A tool that is not `offered` is a wrong call, and so is one that raises for a cause inside the episode.
+        """
         assert self._environment is not None
-        methods = self._workload.tools
-        if call.name in offered and (tool := methods.get(call.name)):
-            return await self._timed(getattr(self._environment, tool.attribute), **tool.check(call))
+        tools, method = self._workload.tools, self._environment.call_tool
         if not self._workload.defines("call_tool"):
-            offered = [name for name in offered if name in methods]
+            offered = [name for name in offered if name in tools]
         if call.name not in offered:
             raise ToolError(f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(offered) or 'none'}.")
-        return await self._timed(self._environment.call_tool, call)
-
-    async def observe(self, call: ToolCall, offered: Collection[str]) -> str:
-        """What the model is shown for a call, right or wrong."""
+        self._calls += 1
         try:
-            result = await self.call(call, offered)
+            if tool := tools.get(call.name):
+                method = getattr(self._environment, tool.attribute)
+            if self._calls in self.stalled_calls:
+                raise timeout_error(self._settings.tool_timeout_seconds, "tool_timeout_seconds")
+            named = labelled(method, self.position, self._calls, call.name)
+            return render(await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call)))
+        except ToolRaised as error:  # The environment's server has decided.
+            self.tool_errors.append(error.record)
+            raise
+        except ToolError:
+            raise
+        except BaseException as error:
+            if not (by_model and (mistake := tool_error_for(error, call.name, method, known_secrets()))):
+                raise
+            self.tool_errors.append(mistake.record)
+            raise mistake from error
+
+    async def observe(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> str:
+        """Return what the model is shown for a call, right or wrong."""
+        try:
+            result: str = await self.call(call, offered, shown, by_model)
         except ToolError as error:
-            result = {"error": str(error)}
-        return shown(result)
+            return shown({"error": str(error)})
+        return result
 
     async def reply(self, response: Response) -> list[Item]:
         assert self._environment is not None
@@ -92,7 +128,8 @@ class Seat:
 
     async def grade(self, task: Task, response: Response) -> Verdict:
         assert self._environment is not None
-        with Stage(self.timing, "grader", self._settings.grader_timeout_seconds, "grader_timeout_seconds"):
+        seconds = self._settings.grader_timeout_seconds
+        with Stage(self.timing, "grader", seconds, "grader_timeout_seconds", self._lane):
             result = await self._lane.call(self._environment.verify, task, response)
         verdict = dataclasses.replace(result) if isinstance(result, Verdict) else Verdict(result)  # Checked anew.
         if verdict.details:
@@ -106,17 +143,17 @@ class Seat:
         environment, self._environment = self._environment, None
         try:
             if environment is not None and self._workload.defines("close"):
-                with Stage(self.timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
+                with Stage(self.timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
                     await self._lane.call(environment.close)
         except BaseException as error:
-            if is_from_outside(error):
+            if is_interruption(error):
                 raise
             log.warning("close() of %s failed: %s", self._workload.name, describe(error))
         finally:
             self._lane.release()
 
     async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
+        with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
             return await self._lane.call(method, *arguments, **keywords)
 
 
@@ -127,15 +164,6 @@ def shown(result: Any) -> str:
 
 def names_in(tools: list[dict[str, Any]] | None) -> list[str]:
     return [spec["name"] for spec in tools or () if "name" in spec]
-
-
-def is_from_outside(error: BaseException) -> bool:
-    """Whether an exception comes from outside the episode, and not from a plugin's own code."""
-    if isinstance(error, asyncio.CancelledError):
-        task = asyncio.current_task()
-        return bool(task and task.cancelling())
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    return isinstance(error, GeneratorExit) or (isinstance(error, KeyboardInterrupt) and on_main_thread)
 
 
 def _items(turn: Turn) -> list[Item]:

@@ -1,7 +1,7 @@
 """What an environment's `needs` give it during an episode: other models, and a sandbox."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -22,6 +22,8 @@ class Services:
     sandbox: Sandbox | None = None
     casts: Mapping[str, Mapping[str, Model]] = field(default_factory=dict)
     """For an environment whose config names its models itself: the one in each role."""
+    secrets: Collection[str] = ()
+    """The run's secrets, which are masked in a tool's exception before the model sees it."""
 
     def cast_of(self, environment: str) -> Mapping[str, Model]:
         """The model in each role. Its calls are recorded."""
@@ -30,6 +32,11 @@ class Services:
 
 
 SERVICES: ContextVar[Services | None] = ContextVar("services", default=None)
+
+
+def known_secrets() -> Collection[str]:
+    services = SERVICES.get()
+    return services.secrets if services else ()
 
 
 def model_for(role: str) -> Model:

@@ -6,12 +6,24 @@ import contextvars
 import functools
 import inspect
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
 from typing import Any, TypeGuard
 
+from gym_core.errors import Unavailable
+
 _Outcome = tuple[Any, BaseException | None]
-_Inbox = SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[_Outcome]"] | None]
+
+
+class _Overdue(BaseException):
+    """Raised inside a call that has passed its deadline. A loop that catches `Exception` does not swallow it."""
+
+
+class _Inbox(SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[_Outcome]"] | None]):
+    """The calls for one thread."""
+
+    thread: threading.Thread
 
 
 class Threads:
@@ -24,8 +36,12 @@ class Threads:
     def take(self) -> _Inbox:
         if self._idle:
             return self._idle.pop()
-        inbox: _Inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="gym-episode", daemon=True).start()
+        inbox = _Inbox()
+        inbox.thread = threading.Thread(target=_work, args=(inbox,), name="gym-episode", daemon=True)
+        try:
+            inbox.thread.start()
+        except RuntimeError as error:
+            raise Unavailable(f"This process cannot start another thread ({error}). Lower --concurrency.") from None
         return inbox
 
     def give_back(self, inbox: _Inbox) -> None:
@@ -53,11 +69,13 @@ class Threads:
 class Lane:
     """Runs a series of calls, the blocking ones all in one thread: an SQLite connection, for one, insists on that."""
 
-    __slots__ = ("_inbox", "_threads")
+    __slots__ = ("_inbox", "_running", "_threads")
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
         self._inbox: _Inbox | None = None
+        self._running: threading.Thread | None = None
+        """The thread of a blocking call that has not returned."""
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
         if is_async(function):
@@ -69,16 +87,33 @@ class Lane:
             self._threads.give_back(self._inbox)
             self._inbox = None
 
+    def cpu_seconds(self) -> float | None:
+        """Return the processor time of the thread whose call is running, where the system tells it."""
+        thread = self._running
+        if not (thread and thread.ident and thread.is_alive() and hasattr(time, "pthread_getcpuclockid")):
+            return None
+        return time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+
+    def interrupt(self) -> None:
+        """End an abandoned call at its next line of Python, so that it does not spin for the rest of the run."""
+        thread, self._running = self._running, None
+        if thread and thread.ident and thread.is_alive():
+            import ctypes
+
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(_Overdue))
+
     async def _in_thread(self, call: Callable[[], Any]) -> Any:
         inbox = self._inbox = self._inbox or self._threads.take()
         outcome: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
         inbox.put((functools.partial(contextvars.copy_context().run, call), outcome))
+        self._running = inbox.thread
         try:
             value, error = await outcome
         except asyncio.CancelledError:
             inbox.put(None)  # The thread ends if the call ever does. Later calls get another.
             self._inbox = None
             raise
+        self._running = None
         if error is not None:
             raise error
         return await value if inspect.isawaitable(value) else value
@@ -91,9 +126,10 @@ def is_async(function: Callable[..., Any]) -> TypeGuard[Callable[..., Coroutine[
 
 
 def _work(inbox: _Inbox) -> None:
-    while job := inbox.get():
-        _run(*job)
-        del job
+    with contextlib.suppress(_Overdue):  # It may arrive just after the call has returned.
+        while job := inbox.get():
+            _run(*job)
+            del job
 
 
 def _run(call: Callable[[], Any], future: "asyncio.Future[_Outcome]") -> None:

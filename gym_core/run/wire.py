@@ -27,7 +27,7 @@ class Wire:
 
     async def flush(self) -> None:
         if self._sender:
-            await self._sender
+            await asyncio.shield(self._sender)
 
     async def receive(self) -> Message | None:
         """None once the other end is gone."""

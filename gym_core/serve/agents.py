@@ -1,5 +1,6 @@
 """An agent and its environment behind the routes of NeMo Gym's agent servers and environment servers."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -9,7 +10,9 @@ from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, flat_row, task_id
 from gym_core.errors import GymError
 from gym_core.masking import scrub
+from gym_core.run.attempts import Attempts
 from gym_core.run.episode import Episode
+from gym_core.run.outcomes import failure_of
 from gym_core.run.seat import Seat
 from gym_core.run.workload import Workload
 from gym_core.schema.rollout import Failure, Rollout
@@ -20,8 +23,18 @@ from gym_core.serve.resources import MCP_HEADER, Resources, judge_failure
 from gym_core.serve.sessions import Recent, new_key
 from gym_core.serve.site import NO_SESSION, Call, Crash, Refusal, Route, check
 from gym_core.store.rows import is_judge_failure, response_on_the_wire, to_row
+from gym_core.store.turns import Earlier
+from gym_core.store.writer import Job
 
 _STAGES = {"setup": "seed", "grader": "verification"}
+
+
+class _Stopped(Crash):
+    """An episode has met an error that stops a run. `rollout` has its transcript, if only the grading was left."""
+
+    def __init__(self, error: GymError, rollout: Rollout | None) -> None:
+        super().__init__(failure_of("run", error), stops_the_run=True)
+        self.rollout = rollout
 
 
 class Agents:
@@ -58,9 +71,10 @@ class Agents:
     async def _run(self, call: Call) -> Row:
         try:
             rollout = await self._rollout(call.json)
-        except Crash as crash:
-            if crash.stops_the_run and META in call.json:
-                return {META: {"stop": scrub(crash.failure.message, self._secrets)}}
+        except _Stopped as crash:
+            if META in call.json:
+                kept = crash.rollout and to_row(crash.rollout, 0, 0, self._secrets, self._workload.names)
+                return {META: {"stop": scrub(crash.failure.message, self._secrets), "kept": kept}}
             raise
         if META in call.json:  # One of our own runs asks, and stores all that we know.
             return to_row(rollout, 0, 0, self._secrets, self._workload.names)
@@ -87,21 +101,31 @@ class Agents:
     async def _rollout(self, body: Row) -> Rollout:
         row = await self._resources.materialize(body)
         with self._sessions.place():
-            rollout = await self._play(row, task_id(body), None)
+            rollout = await self._play(row, task_id(body), None, body.get(META))
         name = self._workload.names.agent
         self._meters.rollouts.labels(name, "failed" if rollout.failure else "scored").inc()
         if rollout.verdict and not rollout.verdict.masked:
             self._meters.rewards.labels(name).inc(rollout.verdict.reward)
         return rollout
 
-    async def _play(self, row: Row, identity: str, seat: Seat | None) -> Rollout:
+    async def _play(self, row: Row, identity: str, seat: Seat | None, meta: Any = None) -> Rollout:
+        """`meta` comes from a run of ours, and has what earlier attempts at the rollout have left."""
         workload, sessions = self._workload, self._sessions
         line = jsonio.dumps(row | {META: {"task_id": identity, "environment": workload.name}})
-        episode = Episode(line, {workload.name: workload}, self._policy, sessions.settings, sessions.threads, seat)
+        arguments = (line, {workload.name: workload}, self._policy, sessions.settings, sessions.threads)
+        episode: Episode | Attempts
+        if isinstance(meta, dict):
+            try:
+                job = Job(line, -1, int(meta.get("attempt", 0)), Earlier.from_dict(meta.get("earlier") or {}))
+            except (ValueError, TypeError, LookupError, AttributeError):
+                raise Refusal.invalid(f"The turns under {META}.earlier are not those that a run stores.") from None
+            episode = Attempts(job, functools.partial(Episode, *arguments), None)
+        else:
+            episode = Episode(*arguments, borrowed=seat)
         try:
             return await episode.play()
         except GymError as error:
-            raise Crash.of("run", error) from None
+            raise _Stopped(error, episode.as_failure(error)) from None
 
     def _echo(self, rollout: Rollout) -> Row:
         params = shapes.full_params(rollout.request.to_dict())

@@ -10,16 +10,18 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.datasets.read import Row, read_rows
 from gym_core.datasets.rows import META, PARAMS, fields_of
-from gym_core.errors import GymError, JudgeFailed
+from gym_core.errors import GymError, JudgeFailed, ServerFailed
+from gym_core.run.outcomes import failure_of
 from gym_core.run.workload import Workload
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure, Rollout
+from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
 from gym_core.serve import shapes
-from gym_core.serve.link import Link, ServerFailed, Visit
+from gym_core.serve.link import Link, Visit
 from gym_core.serve.remote import verdict_in
 from gym_core.store.rows import RESERVED, from_row, stop_reason_of
+from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +74,16 @@ class ServedEpisode:
 
     closing = False
 
-    def __init__(self, line: bytes, workloads: Mapping[str, Workload], links: Mapping[str, Link]) -> None:
-        self._row = jsonio.loads(line)
+    def __init__(self, job: Job, workloads: Mapping[str, Workload], links: Mapping[str, Link]) -> None:
+        self._job = job
+        self._stopped: Rollout | None = None
+        self._row = jsonio.loads(job.line)
         self.task_index: int = self._row["_ng_task_index"]
         self._workload = workloads[self._row[META]["environment"]]
         self._link = links[self._workload.name]
+
+    def as_failure(self, cause: BaseException) -> Rollout | None:
+        return self._stopped
 
     async def play(self) -> Rollout:
         row, workload = self._row, self._workload
@@ -91,8 +98,12 @@ class ServedEpisode:
         rollout = Rollout(agent=workload.agent_name, request=request, response=nothing, **ours)
         try:
             sent = row | {PARAMS: shapes.acceptable_params(row[PARAMS])}
+            if earlier := self._job.earlier:  # A server of ours carries on from these turns. NeMo Gym's cannot.
+                sent[META] = row[META] | {"attempt": self._job.attempt, "earlier": earlier.to_dict()}
+                rollout.restarts = int(bool(earlier.lines))
             reply = await post_row(self._link, workload.names.relay_type, sent)
             if "stop" in reply.get(META, ()):
+                self._stopped = reply[META].get("kept") and dataclasses.replace(from_row(reply[META]["kept"]), **ours)
                 raise GymError(f"The servers cannot go on. {reply[META]['stop']}")
             if "stop_reason" in reply.get(META, ()):  # NeMo Gym may only echo ours, which has none.
                 return dataclasses.replace(from_row(reply), **ours)
@@ -104,13 +115,6 @@ class ServedEpisode:
         except GymError:
             raise
         except Exception as error:
-            status, body = (error.status, error.body) if isinstance(error, ServerFailed) else (None, None)
             rollout.stop_reason = "failed"
-            rollout.failure = Failure(
-                stage="grader" if isinstance(error, JudgeFailed) else "agent",
-                type=type(error).__name__,
-                message=str(error)[:4000],
-                http_status=status,
-                response_body=body,
-            )
+            rollout.failure = failure_of("grader" if isinstance(error, JudgeFailed) else "agent", error)
         return rollout

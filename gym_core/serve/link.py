@@ -13,7 +13,7 @@ import aiohttp
 
 from gym_core import jsonio
 from gym_core.contracts.context import waiting
-from gym_core.errors import GymError, describe
+from gym_core.errors import GymError, ServerFailed, describe
 from gym_core.masking import scrub
 from gym_core.transport.replica import MAX_REPLY_BYTES
 
@@ -45,15 +45,6 @@ class Origin:
 
 class Unreachable(GymError):
     """Nothing answers at the address."""
-
-
-class ServerFailed(Exception):
-    """The connection broke, or the reply is not what the route gives."""
-
-    def __init__(self, message: str, status: int | None = None, body: str | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        self.body = body
 
 
 @dataclass(slots=True)

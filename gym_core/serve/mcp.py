@@ -47,12 +47,12 @@ class McpTools:
             if not (session := self._session(context)):
                 raise Refusal(409, f"Post the task to /seed_session, and send the header {MCP_HEADER} that it gives.")
             async with self._sessions.use(session, "tool"):
-                result = await session.seat.call(_tool_call(params), names_in(session.seat.tools))
+                result = await session.seat.call(_tool_call(params), names_in(session.seat.tools), shown)
         except (ToolError, Refusal) as error:
             return _result(str(error), is_error=True)
         except Crash:  # The session remembers it, and /verify reports it.
             return _result("The environment has failed.", is_error=True)
-        return _result(shown(result), is_error=False)
+        return _result(result, is_error=False)
 
 
 async def answer_once(

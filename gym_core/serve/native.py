@@ -8,6 +8,7 @@ from typing import Any
 from gym_core.datasets.rows import PARAMS, fields_of
 from gym_core.errors import ToolError
 from gym_core.masking import masked
+from gym_core.run.outcomes import ToolRaised
 from gym_core.run.seat import names_in, shown
 from gym_core.schema.items import ToolCall
 from gym_core.serve import bodies, shapes
@@ -78,13 +79,15 @@ class Native:
         finally:
             call.seconds = timing.tools + timing.grader - before
 
-    async def _call(self, call: Call) -> dict[str, str]:
+    async def _call(self, call: Call) -> dict[str, Any]:
         """The caller has checked that the model was offered the tool."""
         made = ToolCall(*(call.json[key] for key in ("name", "arguments", "call_id")))
         try:
             async with self._session(call, "tool") as session:
                 offered = dict.fromkeys([*names_in(session.seat.tools), made.name])
-                return {"output": shown(await session.seat.call(made, offered))}
+                return {"output": await session.seat.call(made, offered, shown)}
+        except ToolRaised as error:
+            return {"error": str(error), "raised": dataclasses.asdict(error.record)}
         except ToolError as error:
             return {"error": str(error)}
 

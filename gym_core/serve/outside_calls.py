@@ -13,7 +13,7 @@ from gym_core.contracts.agent import Session
 from gym_core.contracts.context import STOPWATCH
 from gym_core.contracts.model import Model
 from gym_core.errors import ContextOverflow, GymError, ModelError
-from gym_core.run.episode import LimitReached
+from gym_core.run.outcomes import LimitReached
 from gym_core.schema.items import ToolCall, text_of
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from gym_core.run.episode import stop_reason_in
+from gym_core.run.outcomes import stop_reason_in
 from gym_core.run.seat import names_in
 from gym_core.schema.items import Item, ToolCall, from_model
 from gym_core.schema.request import Request

@@ -13,17 +13,17 @@ from gym_core.contracts.context import STOPWATCH, waiting
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.rows import META, PARAMS, fields_of
-from gym_core.errors import GymError, JudgeFailed, ToolError
-from gym_core.run.episode import Relayed
+from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
+from gym_core.run.outcomes import Relayed, ToolRaised
 from gym_core.schema.items import Item, ToolCall, user_message
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure
+from gym_core.schema.rollout import Failure, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.serve import shapes
 from gym_core.serve.elsewhere import Elsewhere, Traits
-from gym_core.serve.link import Answer, Link, ServerFailed, Visit
+from gym_core.serve.link import Answer, Link, Visit
 from gym_core.store.rows import RESERVED
 
 _TOOL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -83,6 +83,8 @@ class _Ours(Elsewhere):
 
     async def call_tool(self, call: ToolCall) -> Any:
         result = await self._send("call", name=call.name, arguments=call.arguments, call_id=call.call_id)
+        if "raised" in result:
+            raise ToolRaised(result["error"], ToolErrorRecord(**result["raised"]))
         if "error" in result:
             raise ToolError(result["error"])
         return result["output"]

@@ -174,11 +174,9 @@ class Resources:
             raise Refusal(404, "Not Found")
         try:
             async with self.sessions.use(session, "tool"):
-                result = await session.seat.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered)
+                return await session.seat.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered, _as_body)
         except ToolError as error:
             return Text(jsonio.dumps({"error": scrub(str(error), self._secrets)}), 422, media_type="application/json")
-        # The body is what the model is shown, so a text is sent bare.
-        return Text(result.encode(errors="replace"), media_type="text/plain") if isinstance(result, str) else result
 
     async def _verify(self, call: Call) -> Row:
         body, response = call.json, shapes.response_in(call.json)
@@ -257,6 +255,13 @@ def judge_failure(echo: Row, message: str) -> Row:
     flags = {"reward": 0.0, "mask_sample": True, "instance_config": {"mask_sample": True}}
     kind = {"failure_kind": "judge_failed", "_ng_failure_class": "judge_failed"}
     return echo | flags | kind | {"failure_reason": message, "_ng_failure_judge_error": message}
+
+
+def _as_body(result: Any) -> Text:
+    """The body is what the model is shown, so a text is sent bare."""
+    if isinstance(result, str):
+        return Text(result.encode(errors="replace"), media_type="text/plain")
+    return Text(jsonio.dumps(result), media_type="application/json")
 
 
 def _fingerprint(row: Mapping[str, Any]) -> dict[str, int]:

@@ -13,7 +13,8 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.datasets.rows import META, PARAMS, task_id
 from gym_core.errors import ToolError
-from gym_core.run.seat import Seat, is_from_outside, names_in
+from gym_core.run.outcomes import is_interruption
+from gym_core.run.seat import Seat, names_in
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
 from gym_core.schema.items import Item
@@ -159,7 +160,7 @@ class Sessions:
             except BaseException as error:
                 if isinstance(error, Refusal) or (stage == "tool" and isinstance(error, ToolError)):
                     raise
-                if is_from_outside(error):  # Stopped halfway, its state is unknown.
+                if is_interruption(error):  # Stopped halfway, its state is unknown.
                     self._begin_closing(session)
                     raise
                 session.crash = error if isinstance(error, Crash) else Crash.of(stage, error)

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp
 
 from gym_core.errors import GymError
-from gym_core.run.episode import failure_of
+from gym_core.run.outcomes import failure_of
 from gym_core.schema.rollout import Failure
 from gym_core.schema.task import NO_SUCH_FIELD
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gym_core.datasets.rows import PARAMS
+from gym_core.run.seat import NOT_RUN
 from gym_core.schema import items
 from gym_core.serve import bodies, shapes
 from gym_core.serve.resources import Resources
@@ -36,7 +37,9 @@ class Stepping:
         try:
             async with self._sessions.use(session, "reply"):
                 calls = () if turn.incomplete_details else turn.tool_calls
-                outputs = [items.call_output(one, await seat.observe(one, session.offers(one.name))) for one in calls]
+                allowed = calls[: self._sessions.settings.max_calls_per_turn]
+                outputs = [items.call_output(one, await seat.observe(one, session.offers(one.name))) for one in allowed]
+                outputs += [items.call_output(one, NOT_RUN["calls"]) for one in calls[len(allowed) :]]
                 said = [] if outputs or turn.incomplete_details else await seat.reply(turn)
                 session.transcript += [*turn.output, *outputs, *said]
                 if outputs or said:

@@ -18,8 +18,9 @@ class Journal:
     """A row is handed to the operating system before `append` returns, so killing the process cannot lose it."""
 
     def __init__(self, path: Path) -> None:
-        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        self._size = os.fstat(self._file).st_size
+        self.path = path
+        self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        self.size = os.fstat(self._file).st_size
 
     def append(self, line: bytes) -> None:
         try:
@@ -28,16 +29,41 @@ class Journal:
                 written += os.write(self._file, line[written:])
         except OSError:
             with contextlib.suppress(OSError):  # On a full disk, leave no half row behind.
-                os.ftruncate(self._file, self._size)
+                os.ftruncate(self._file, self.size)
             raise
-        self._size += written
+        self.size += written
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._file, length, offset)
+
+    @property
+    def is_intact(self) -> bool:
+        """False if another program has cut the open file short, or added to it."""
+        return os.fstat(self._file).st_size == self.size
+
+    @property
+    def is_in_place(self) -> bool:
+        """False if the path has been removed, or now leads to another file."""
+        try:
+            return os.path.samestat(os.fstat(self._file), self.path.stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def continue_at(self, path: Path) -> None:
+        """Copy the open file to this path, and append there from now on."""
+        with replacing(path) as copy:
+            while chunk := self.read(copy.tell(), 2**20):
+                copy.write(chunk)
+        old, self._file, self.path = self._file, os.open(path, os.O_RDWR | os.O_APPEND), path
+        os.close(old)
 
     def sync(self) -> None:
         os.fsync(self._file)
 
-    def close(self) -> None:
+    def close(self, durably: bool = True) -> None:
         try:
-            self.sync()
+            if durably:
+                self.sync()
         finally:
             os.close(self._file)
 

@@ -1,6 +1,7 @@
 """Which files a run has, who may write them, and what happens to those of an earlier run."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,10 @@ class RunFiles:
     """For the output `D/S.jsonl`, the files `D/S_*`. A folder stands for the `rollouts.jsonl` in it."""
 
     def __init__(self, output: Path) -> None:
+        self._lock: tuple[Path, os.stat_result] | None = None
+        self.point_at(output)
+
+    def point_at(self, output: Path) -> None:
         output = output.expanduser()
         # The dot in `results/gpt-4.1` starts no extension.
         is_folder = output.is_dir() or not (output.suffix[1:].isalpha() or output.exists())
@@ -25,6 +30,8 @@ class RunFiles:
         self.metrics = self._beside("_aggregate_metrics.json")
         self.record = self._beside("_run.json")
         self.status = self._beside("_batch_status.json")
+        self.turns = self._beside("_open_turns.log")
+        self.stalls = self._beside("_stalled_calls.log")
         self.unreadable = self._beside("_unreadable.txt")
         self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
         self.draft = self.rollouts.with_name(f".{self.inputs.name}.partial")
@@ -50,11 +57,21 @@ class RunFiles:
             lock.acquire()
         except filelock.Timeout:
             raise GymError(f"Another run is writing {self.rollouts}. Wait for it, or give another --output.") from None
+        self._lock = Path(lock.lock_file), Path(lock.lock_file).stat()
         try:
             yield
         finally:
-            self.draft.unlink(missing_ok=True)
+            if self.is_claimed:
+                self.draft.unlink(missing_ok=True)
             lock.release()
+
+    @property
+    def is_claimed(self) -> bool:
+        """False once the folder has been removed or replaced, after which another run may own these names."""
+        try:
+            return self._lock is not None and os.path.samestat(self._lock[1], self._lock[0].stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def link_health(self) -> None:
         """Let NeMo Gym's names lead to this run's health files, unless they are another run's."""
@@ -74,17 +91,21 @@ class RunFiles:
     def move_aside(self) -> Path | None:
         """Move an earlier run's files into a new folder, and return it."""
         # The record goes last: until then, an interrupted move still leaves a run that can be resumed.
-        files = (self.metrics, self.status, self.unreadable, self.failures, self.rollouts, self.inputs, self.record)
-        existing = [file for file in files if file.exists()]
+        minor = (self.metrics, self.status, self.unreadable, self.turns, self.stalls)
+        existing = [file for file in (*minor, self.failures, self.rollouts, self.inputs, self.record) if file.exists()]
         if not existing:
             return None
-        existing[:0] = self.health_files()
+        folder = self.new_previous_folder()
+        for file in (*self.health_files(), *existing):
+            file.rename(folder / file.name)
+        return folder
+
+    def new_previous_folder(self) -> Path:
+        """Make a folder for files that are being replaced."""
         stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
         folder, count = self._beside("_previous") / stamp, 1
         while folder.exists():
             count += 1
             folder = folder.with_name(f"{stamp}_{count}")
         folder.mkdir(parents=True)
-        for file in existing:
-            file.rename(folder / file.name)
         return folder

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from gym_core import jsonio
 from gym_core.errors import GymError
 from gym_core.files import write_json
+from gym_core.masking import MASK
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of the record, and with it of the `_gym` block in the run's rows."""
 _SHOWN = 80
 
@@ -31,6 +32,12 @@ class Record(BaseModel):
     """All that decides what a rollout means. A resume must match it."""
     environments: dict[str, dict[str, Any]]
     """For each: how many rollouts were requested, and what metrics it asks for."""
+    code: dict[str, str] = {}
+    """A checksum of the code that has graded each environment's rollouts."""
+    regrades: list[dict[str, Any]] = []
+    """Each time that a resume found other code: the versions before, and how many verdicts moved."""
+    served_models: dict[str, list[str]] = {}
+    """For each role, the models that have answered in it, in order. An evaluation has one."""
     summary: dict[str, Any] | None = None
 
     @classmethod
@@ -43,8 +50,41 @@ class Record(BaseModel):
         except (ValueError, KeyError, TypeError, ValidationError):
             raise GymError(f"{path} is not a run record, or is damaged.") from None
 
+    def differences_from(self, earlier: "Record") -> list[str]:
+        """Return the reasons why this run cannot continue an earlier one."""
+        before = earlier.fingerprint
+        if earlier.format_version == 1:
+            before = _from_version_1(before, self.fingerprint)
+        if "regraded" not in self.fingerprint:  # The output of a regrading can be completed like any other run.
+            before = {key: value for key, value in before.items() if key != "regraded"}
+        return list(differences(before, self.fingerprint))
+
+    def inherit(self, earlier: "Record") -> None:
+        """Take over what the starts of a run add up to."""
+        self.regrades, self.served_models = [*earlier.regrades, *self.regrades], earlier.served_models
+        for name, value in (earlier.model_extra or {}).items():
+            setattr(self, name, getattr(self, name, value))
+
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump())
+
+
+def _from_version_1(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """Return a fingerprint of format 1 in today's terms.
+
+    That format had fewer limits, an hour as the default of `max_episode_seconds`, and a mask for any option whose name
+    looked secret.
+    """
+
+    def unmasked(old: Any, new: Any) -> Any:
+        if isinstance(old, dict) and isinstance(new, dict):
+            return {key: unmasked(value, new.get(key)) for key, value in old.items()}
+        return new if isinstance(old, str) and MASK in old else old
+
+    limits, today = dict(before.get("limits") or {}), now.get("limits") or {}
+    if limits.get("max_episode_seconds") == 3600 and today.get("max_episode_seconds") is None:
+        limits["max_episode_seconds"] = None
+    return dict(unmasked(before, now)) | {"limits": today | limits}
 
 
 def now() -> str:

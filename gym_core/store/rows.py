@@ -1,18 +1,19 @@
 """A rollout as a line on disk: NeMo Gym's fields, the task's, the verdict's, and our own under `_gym`."""
 
+import operator
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from gym_core.datasets.read import Row, read_placed
 from gym_core.datasets.rows import META, PARAMS, fields_of, task_id
-from gym_core.errors import GymError, describe
+from gym_core.errors import GymError, ServerFailed, describe
 from gym_core.masking import scrub, without
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing
+from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.layout import RunFiles
@@ -39,8 +40,19 @@ _WIRE_REASONS = {
     "max_output_tokens": "max_output_tokens",
     "content_filter": "content_filter",
 }
+_JUDGE_FAILURES = ("JudgeFailed", "ModelError", "ContextOverflow", "ReplyTimeout", "GradingStopped")
 _FAILURE_FIELDS = ("stage", "type", "message", "traceback", "http_status", "response_body")
 _CALL_FIELDS = frozenset(ModelCall.__slots__)
+_RARE_CALL_FIELDS = (
+    "cached_tokens",
+    "reasoning_tokens",
+    "http_status",
+    "cache_write_tokens",
+    "refusal",
+    "model",
+    "replayed",
+)
+_rare_fields = operator.attrgetter(*_RARE_CALL_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,13 @@ def to_row(rollout: Rollout, position: int, attempt: int, secrets: Collection[st
     }
     if rollout.calls:
         meta["calls"] = list(map(stored_call, rollout.calls))
+        for call in meta["calls"]:
+            if "refusal" in call:
+                call["refusal"] = scrub(call["refusal"], secrets)
+    if rollout.tool_errors:
+        meta["tool_errors"] = list(map(asdict, rollout.tool_errors))
+    if rollout.restarts:
+        meta["restarts"] = rollout.restarts
     if verdict:
         row["reward"], row["mask_sample"] = verdict.reward, verdict.masked
         row["failure_kind"] = row["failure_reason"] = None
@@ -92,7 +111,9 @@ def to_row(rollout: Rollout, position: int, attempt: int, secrets: Collection[st
         meta["details"] = list(verdict.details)
     else:
         assert rollout.failure
-        row |= _failure(rollout.failure, secrets)
+        row |= failure_fields(rollout.failure, secrets)
+        if rollout.failure.recurred:
+            meta["recurred"] = True
     for name, value in rollout.task:
         if name in row or name in RESERVED:
             meta.setdefault("displaced_task_fields", {})[name] = value
@@ -117,9 +138,8 @@ def stored_call(call: ModelCall) -> Row:
         stored["output_tokens"] = call.output_tokens
     if call.items is not None:
         stored["items"] = call.items
-    if call.cached_tokens or call.reasoning_tokens or call.http_status:
-        rare = ("cached_tokens", "reasoning_tokens", "http_status")
-        stored |= {name: value for name in rare if (value := getattr(call, name))}
+    if any(rare := _rare_fields(call)):
+        stored |= {name: value for name, value in zip(_RARE_CALL_FIELDS, rare, strict=True) if value}
     return stored
 
 
@@ -161,11 +181,13 @@ def response_as_graded(rollout: Rollout) -> Response:
 
 def is_judge_failure(failure: Failure) -> bool:
     """A grader has no model to call but a judge."""
-    return failure.stage == "grader" and failure.type in ("JudgeFailed", "ModelError", "ContextOverflow")
+    return failure.stage == "grader" and failure.type in _JUDGE_FAILURES
 
 
-def _failure(failure: Failure, secrets: Collection[str]) -> Row:
-    unreached = failure.stage == "model" and failure.http_status in (None, 429, 502, 503, 504)
+def failure_fields(failure: Failure, secrets: Collection[str]) -> Row:
+    """Return a failure in NeMo Gym's fields. Its class says whether a server gave no answer at all."""
+    is_request = failure.stage == "model" or failure.type == ServerFailed.__name__
+    unreached = is_request and failure.http_status in (None, 429, 502, 503, 504)
     kind = "agent_request_failed" if unreached else "agent_run_error"
     row: Row = {"_ng_failure_class": "judge_failed" if is_judge_failure(failure) else kind}
     for name in _FAILURE_FIELDS:
@@ -200,10 +222,13 @@ def from_row(row: Mapping[str, Any]) -> Rollout:
         steps=meta.get("steps", 0),
         timing=Timing(**meta.get("seconds", {})),
         calls=[ModelCall(**{name: one[name] for name in one.keys() & _CALL_FIELDS}) for one in meta.get("calls", ())],
+        tool_errors=[ToolErrorRecord(**one) for one in meta.get("tool_errors", ())],
+        restarts=meta.get("restarts", 0),
     )
     if "_ng_failure_class" in row:
         failure = {name: row[key] for name in _FAILURE_FIELDS if (key := f"_ng_failure_{name}") in row}
         rollout.failure = Failure(**{"stage": "agent", "type": row["_ng_failure_class"], "message": ""} | failure)
+        rollout.failure.recurred = meta.get("recurred", False)
     else:
         components, masked = row.get("reward_components") or {}, bool(row.get("mask_sample"))
         rollout.verdict = Verdict(row["reward"], components=components, details=details, masked=masked)

@@ -1,11 +1,15 @@
 """The one writer of a run: what is already stored, what is still to do, and storing each result."""
 
 import contextlib
+import functools
 import logging
+import os
+import re
+import time
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gym_core import jsonio
@@ -15,10 +19,13 @@ from gym_core.errors import GymError
 from gym_core.schema.rollout import Rollout
 from gym_core.store.journal import Journal, recover
 from gym_core.store.layout import RunFiles
-from gym_core.store.record import Record, differences
+from gym_core.store.record import Record
 from gym_core.store.rows import Names, to_row
+from gym_core.store.turns import Earlier, StoredTurn, TurnLog, turns_in
 
 log = logging.getLogger(__name__)
+
+AFRESH = "Without --resume, the old files are moved aside and the run starts again."
 
 
 @dataclass(slots=True)
@@ -30,6 +37,7 @@ class Job:
     position: int
     attempt: int
     """How often it has failed before."""
+    earlier: Earlier | None = None
 
 
 @dataclass(slots=True)
@@ -51,15 +59,23 @@ class Writer:
         self._secrets = secrets
         self._scored = bytearray(requested)
         self._attempts: Counter[int] = Counter()
+        self._failed: dict[int, Earlier] = {}
+        """How the latest attempt ended, for each rollout that has failed and is not scored."""
         self._journals: list[Journal] = []
+        """The rollouts, the failures and the inputs. The last is held open only so that it can be put back."""
+        self._turns: TurnLog | None = None
+        self._is_rescued = False
+        self._stalled: dict[int, list[int]] = {}
 
-    def begin(self, record: Record, resume: bool, on_failure: Callable[[Row], None]) -> Iterator[Row]:
+    def begin(self, record: Record, earlier: Record | None, on_failure: Callable[[Row], None]) -> Iterator[Row]:
         """Put the drafted inputs and the record in place, and yield the scored rows that a resumed run keeps.
 
-        Its earlier failed attempts go to `on_failure`, and `record` takes over the extra fields of its earlier record.
+        `earlier` comes from `resumable`. The earlier failed attempts go to `on_failure`.
         """
         files = self._files
-        if resume and self._check_resumable(record):
+        if earlier:
+            record.started_at = earlier.started_at
+            record.inherit(earlier)
             yield from self._recover(on_failure)
             for stale in (files.metrics, *files.health_files()):
                 stale.unlink(missing_ok=True)
@@ -67,53 +83,126 @@ class Writer:
             log.info("Moved the files of the previous run to %s", folder)
         record.write(files.record)
         files.draft.replace(files.inputs)
-        self._journals = [Journal(files.rollouts), Journal(files.failures)]
+        self._journals = [Journal(files.rollouts), Journal(files.failures), Journal(files.inputs)]
+        self._turns = self._turns or TurnLog(files.turns, self._scored)
+        self._stalled = self._read_stalls()
 
     def jobs(self) -> Generator[Job, None, None]:
         with self._files.inputs.open("rb") as lines:
             for position, line in enumerate(lines):
                 if not self._scored[position]:
-                    yield Job(line, position, self._attempts.get(position, 0))
+                    yield Job(line, position, self._attempts.get(position, 0), self._earlier(position))
+
+    def refresh(self, job: Job) -> None:
+        """Bring a job up to date with what was stored of it, after its worker has died."""
+        self._stalled = self._read_stalls()
+        job.earlier = self._earlier(job.position)
 
     def row_of(self, job: Job, rollout: Rollout) -> Row:
         return to_row(rollout, job.position, job.attempt, self._secrets, self._names[rollout.environment])
 
     def store(self, row: Row, line: bytes | None = None) -> None:
         """`line` is the row as JSON, where that is at hand."""
-        self._journals["_ng_failure_class" in row].append(line or jsonio.dump_line(row))
+        position, has_failed = row[META]["position"], "_ng_failure_class" in row
+        self._journals[has_failed].append(line or jsonio.dump_line(row))
+        if has_failed:
+            self._attempts[position] += 1
+        elif self._turns:
+            self._turns.forget(position)
+
+    def store_turn(self, position: int, line: bytes) -> None:
+        assert self._turns
+        self._turns.add(position, line)
+
+    def open_turns(self) -> Iterator[StoredTurn]:
+        """Yield the turns that no row holds, because their episodes were stopped."""
+        assert self._turns
+        for position in self._turns:
+            turns = Earlier(self._turns.lines_of(position)).turns().values()
+            yield from (turn for turn in turns if turn.attempt == self._attempts[position])
 
     def sync(self) -> None:
-        for journal in self._journals:
+        for journal in self._journals[:2]:
             journal.sync()
 
-    def close(self) -> None:
-        while self._journals:
-            self._journals.pop().close()
+    def tidy(self) -> None:
+        """Put back files that were removed or replaced, and drop the turns of scored rollouts once they take room.
 
-    def _check_resumable(self, record: Record) -> bool:
-        """Whether there is anything to resume. Raises if there is, but it is another run."""
+        Raises `GymError` if rows were lost, or if the folder is no longer this run's. The files then have a new folder.
+        """
+        assert self._turns
+        files, journals = self._files, [*self._journals, self._turns.journal]
+        if self._is_rescued:
+            return
+        if not files.is_claimed:
+            self._is_rescued = True
+            folder = files.rollouts.absolute().parent
+            rescue = folder.with_name(f"{folder.name}-rescued-{time.strftime('%Y-%m-%d_%H-%M-%S')}-{os.getpid()}")
+            rescue.mkdir(parents=True)
+            for journal in journals:
+                journal.continue_at(rescue / journal.path.name)
+            files.point_at(rescue / files.rollouts.name)
+            raise GymError(
+                f"{folder} was removed or replaced during the run. Its rollouts are now in {rescue}, "
+                "so give that as --output."
+            )
+        for journal in journals:
+            if not journal.is_intact:
+                raise GymError(f"Another program has changed {journal.path} during the run, so it may lack rows.")
+            if not journal.is_in_place:
+                kept = journal.path.exists() and journal.path.rename(files.new_previous_folder() / journal.path.name)
+                journal.continue_at(journal.path)
+                fate = f"replaced during the run. That file is now {kept}" if kept else "removed during the run"
+                log.warning("%s was %s. The run's own has been put back whole.", journal.path, fate)
+        if self._turns.is_due_for_compaction:
+            self._turns.compact()
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            if turns := self._turns:
+                stack.callback(turns.close)
+                if turns.is_empty:
+                    stack.callback(self._files.stalls.unlink, missing_ok=True)
+            while self._journals:
+                stack.callback(self._journals.pop().close)
+
+    def resumable(self, record: Record) -> Record | None:
+        """Return the record of the run to resume, or None if it has stored nothing. Raises if that is another run."""
         files = self._files
         if not any(file.exists() and file.stat().st_size for file in (files.rollouts, files.failures)):
+            with contextlib.suppress(OSError, GymError):  # It may still have turns, and have spent something.
+                if not record.differences_from(earlier := Record.read(files.record)):
+                    if files.turns.exists():
+                        return earlier
+                    record.inherit(earlier)
+                    record.served_models = {}
             log.info("Nothing to resume at %s, so the run starts from the beginning", files.rollouts)
-            with contextlib.suppress(OSError, GymError):  # A start that stored nothing may still have spent something.
-                if not any(differences((earlier := Record.read(files.record)).fingerprint, record.fingerprint)):
-                    _inherit(record, earlier)
-            return False
-        afresh = "Without --resume, the old files are moved aside and the run starts again."
+            return None
         if not files.record.exists():
-            raise GymError(f"Cannot resume {files.rollouts}: {files.record.name} is not there to check it. {afresh}")
+            raise GymError(f"Cannot resume {files.rollouts}: {files.record.name} is not there to check it. {AFRESH}")
         earlier = Record.read(files.record)
-        if changes := list(differences(earlier.fingerprint, record.fingerprint)):
-            raise GymError(f"Cannot resume {files.rollouts}: {'; '.join(changes)}. {afresh}")
-        record.started_at = earlier.started_at
-        _inherit(record, earlier)
-        return True
+        if changes := record.differences_from(earlier):
+            raise GymError(f"Cannot resume {files.rollouts}: {'; '.join(changes)}. {AFRESH}")
+        return earlier
+
+    def _earlier(self, position: int) -> Earlier | None:
+        assert self._turns
+        if position not in self._turns and position not in self._failed:
+            return None
+        lines, stalled = self._turns.lines_of(position), self._stalled.get(position, [])
+        return replace(self._failed.get(position) or Earlier(), lines=lines, stalled_calls=stalled)
+
+    def _read_stalls(self) -> dict[int, list[int]]:
+        """Read the file in which the watchdog writes a position and the number of a call on each line."""
+        stalled: dict[int, list[int]] = {}
+        with contextlib.suppress(FileNotFoundError):
+            for position, number in re.findall(r"^(\d+) (\d+)$", self._files.stalls.read_text(), re.MULTILINE):
+                stalled.setdefault(int(position), []).append(int(number))
+        return stalled
 
     def _recover(self, on_failure: Callable[[Row], None]) -> Iterator[Row]:
-        with self._files.draft.open("rb") as lines:
-            identities = array("q", map(_identity, map(jsonio.loads, lines)))
         for row in recover(self._files.rollouts, self._files.unreadable):
-            position = self._position(row, identities, self._files.rollouts)
+            position = self.position_of(row, self._files.rollouts)
             if self._scored[position]:
                 raise GymError(
                     f"{self._files.rollouts} holds rollout {row['_ng_rollout_index']} of task {row['_ng_task_index']} "
@@ -121,15 +210,29 @@ class Writer:
                 )
             self._scored[position] = True
             yield row
+        turns = self._turns = TurnLog(self._files.turns, self._scored)
+        rebuilt: dict[int, list[bytes]] = {}
         for row in recover(self._files.failures, self._files.unreadable):
-            self._attempts[self._position(row, identities, self._files.failures)] += 1
+            self._attempts[position := self.position_of(row, self._files.failures)] += 1
             on_failure(row)
+            if not self._scored[position]:
+                self._failed[position] = Earlier.of_failure(row)
+                if position not in turns and (lines := [turn.to_line() for turn in turns_in(row)]):
+                    rebuilt[position] = lines
+        for position, lines in rebuilt.items():
+            for line in lines:
+                turns.add(position, line)
 
-    def _position(self, row: Row, identities: Sequence[int], file: Path) -> int:
-        """A row in another's position would have its own rollout played again, and the other never."""
+    @functools.cached_property
+    def _identities(self) -> Sequence[int]:
+        with self._files.draft.open("rb") as lines:
+            return array("q", map(_identity, map(jsonio.loads, lines)))
+
+    def position_of(self, row: Row, file: Path) -> int:
+        """Return a stored row's position. A wrong one would have one rollout played twice and another never."""
         with contextlib.suppress(LookupError, TypeError):
             position: int = row[META]["position"]
-            if position >= 0 and identities[position] == _identity(row):
+            if position >= 0 and self._identities[position] == _identity(row):
                 return position
         raise GymError(
             f"Cannot resume {self._files.rollouts}: {file.name} holds a row that this run did not write, or a damaged "
@@ -139,8 +242,3 @@ class Writer:
 
 def _identity(row: Row) -> int:
     return hash((row[META]["environment"], row["_ng_task_index"], row["_ng_rollout_index"]))
-
-
-def _inherit(record: Record, earlier: Record) -> None:
-    for name, value in (earlier.model_extra or {}).items():
-        setattr(record, name, getattr(record, name, value))

@@ -19,7 +19,8 @@ from gym_core.datasets.materialize import Materializer
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of, flat_row, task_id
 from gym_core.errors import GymError, UsageError
-from gym_core.run.episode import stop_reason_in
+from gym_core.run.attempts import SaveTurn
+from gym_core.run.outcomes import stop_reason_in
 from gym_core.run.regrading import Regrade
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
@@ -31,6 +32,7 @@ from gym_core.store.layout import RunFiles
 from gym_core.store.record import Record, differences
 from gym_core.store.rows import response_as_graded
 from gym_core.store.stored import place_of
+from gym_core.store.writer import Job
 
 
 class RegradePlan(Plan):
@@ -89,10 +91,10 @@ class RegradePlan(Plan):
             rollout.stop_reason = stop_reason_in(rollout.response, None)
         return rollout, row
 
-    def episode(self, line: bytes, threads: Threads) -> Regrade:
-        rollout, row = self.stored_rollout(line)
-        episode = Regrade(line, rollout, self.workloads[rollout.environment], self.settings, threads, self._force)
-        self.playing[jsonio.loads(line)[META]["position"]] = episode, row
+    def episode(self, job: Job, threads: Threads, save: SaveTurn | None, retry: bool) -> Regrade:
+        rollout, row = self.stored_rollout(job.line)
+        episode = Regrade(job.line, rollout, self.workloads[rollout.environment], self.settings, threads, self._force)
+        self.playing[job.position] = episode, row
         return episode
 
     def record(self) -> Record:

@@ -1,0 +1,207 @@
+"""Keeping one grader in one run: noticing on a resume that an environment's code has changed, and regrading."""
+
+import asyncio
+import contextlib
+import hashlib
+import inspect
+import itertools
+import os
+import re
+import shlex
+import shutil
+import sys
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import BinaryIO
+
+from gym_core import jsonio
+from gym_core.api.plan import Plan
+from gym_core.api.selection import Selection
+from gym_core.contracts.environment import Environment
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
+from gym_core.errors import GymError, describe
+from gym_core.files import replacing
+from gym_core.run.breaker import Breaker
+from gym_core.run.regrading import Regrade
+from gym_core.run.scheduler import Outcome, Scheduler
+from gym_core.run.threads import Threads
+from gym_core.schema.rollout import Rollout
+from gym_core.store.journal import Journal, recover
+from gym_core.store.record import Record, now
+from gym_core.store.rows import from_row, response_as_graded
+from gym_core.store.writer import AFRESH, Job, Writer
+
+_IMPORT = re.compile(rb"^[ \t]*(?:from (\w+)(\.answers)?|import (\w[\w, ]*))", re.MULTILINE)
+_CORE = Path(__file__).parent.parent
+
+
+def code_checksum(plan: Plan, selection: Selection) -> str:
+    """Return a checksum of an environment's own code. It does not depend on where that code lies."""
+    digest, roots = hashlib.sha256(), set[Path]()
+    for base in selection.environment.__mro__:
+        if issubclass(base, Environment) and not base.__module__.startswith("gym_core."):
+            module = sys.modules.get(base.__module__.partition(".")[0])
+            if selection.entries and (file := getattr(module, "__file__", None)):
+                roots.add(Path(file).parent if Path(file).stem == "__init__" else Path(file))
+            else:  # The script or notebook of a class that was given in Python holds much else besides.
+                digest.update(repr(list(_compiled(vars(base).values(), set()))).encode())
+    for entry in selection.entries:
+        if (folder := entry.plugin.folder) and selection.placement == "venv" and entry.get("target"):
+            top = re.split(r"[.:]", entry.get("target"))[0]
+            roots |= {folder} if folder.name == top else set(_found(top, folder))
+    if selection.placement == "hosted" and (folder := getattr(plan.workloads[selection.name].config, "folder", None)):
+        roots |= set(Path(folder).glob("*.py"))
+    for content in sorted(_sources(roots)):
+        digest.update(content)
+    return digest.hexdigest()[:16]
+
+
+def _found(name: str, folder: Path) -> Iterator[Path]:
+    return (
+        path for path in (folder / f"{name}.py", folder / name) if path.is_file() or (path / "__init__.py").exists()
+    )
+
+
+def _sources(roots: Collection[Path]) -> Iterator[bytes]:
+    """Yield the Python files of these modules and packages, and of the neighbours and plugins that they import."""
+    waiting, seen = list(roots), set(roots)
+    while waiting:
+        root = waiting.pop()
+        for file in _python_files(root):
+            yield (content := file.read_bytes())
+            imported = set[Path]()
+            for package, answers, listed in _IMPORT.findall(content):
+                for name in re.findall(r"\w+", (package or listed).decode()):
+                    if name == "gym_core":
+                        imported |= {_CORE / "answers"} if answers else set()
+                    elif name.startswith("gym_") and (path := getattr(sys.modules.get(name), "__path__", None)):
+                        imported.add(Path(path[0]))
+                    elif not root.parent.name.endswith("-packages"):
+                        imported |= set(_found(name, root.parent))
+            waiting += imported - seen
+            seen |= imported
+
+
+def _python_files(root: Path) -> Iterator[Path]:
+    if root.is_file():
+        yield root
+    for folder, below, files in os.walk(root):
+        below[:] = [name for name in below if name != "tests" and Path(folder, name, "__init__.py").exists()]
+        yield from (Path(folder, name) for name in files if name.endswith(".py") and not name.startswith("test_"))
+
+
+def _compiled(values: Iterable[object], seen: set[int]) -> Iterator[object]:
+    """Yield what these functions do, and the functions and constants of their own module that they use."""
+    for value in values:
+        value = inspect.unwrap(value) if callable(value) and not isinstance(value, type) else value
+        if isinstance(value, str | int | float | bytes):
+            yield value
+        elif isinstance(value, tuple | frozenset):
+            yield sorted(map(repr, _compiled(value, seen)))
+        elif isinstance(value, CodeType):
+            yield from (value.co_code, value.co_names, *_compiled(value.co_consts, seen))
+        elif isinstance(value, FunctionType) and id(value) not in seen:
+            seen.add(id(value))
+            used = [value.__globals__.get(name) for name in value.__code__.co_names]
+            own = [one for one in used if getattr(one, "__module__", None) == value.__module__]
+            constants = [value.__globals__.get(name) for name in value.__code__.co_names if name.isupper()]
+            yield from _compiled([value.__code__, *own, *constants], seen)
+
+
+def changed_environments(plan: Plan, record: Record, earlier: Record) -> list[str]:
+    """Return the environments whose code is not what graded the stored rollouts."""
+    changed = []
+    for selection in plan.selections:
+        plugins = {entry.plugin.origin for entry in selection.entries if not entry.plugin.built_in}
+        is_upgraded = any(earlier.versions.get(name) != record.versions.get(name) for name in plugins)
+        checksum = record.code.get(selection.name)
+        if is_upgraded or earlier.code.get(selection.name, checksum) != checksum:
+            changed.append(selection.name)
+    return changed
+
+
+class StoredRegrading:
+    """Grades a run's stored rollouts again, in place. The files change only once every rollout has been regraded."""
+
+    def __init__(self, plan: Plan, writer: Writer, threads: Threads, changed: Collection[str]) -> None:
+        self._plan, self._writer, self._threads, self._changed = plan, writer, threads, changed
+        self._files = plan.files
+        self._rows: dict[int, Row] = {}
+        """The stored rows that are being regraded, by position."""
+        self._failures: list[bytes] = []
+        self._regraded = self._moved = 0
+
+    async def run(self, record: Record, earlier: Record) -> str | None:
+        """Regrade, note it in `record`, and return a sentence that says what moved. Raises `GymError` to refuse."""
+        files, names = self._files, ", ".join(f"'{name}'" for name in self._changed)
+        if not (files.rollouts.exists() and files.rollouts.stat().st_size):
+            return None
+        with replacing(files.rollouts) as output, files.draft.open("rb") as inputs:
+
+            async def finish(job: Job, outcome: Outcome) -> None:
+                assert isinstance(outcome, Rollout)
+                self._store(job, outcome, output)
+
+            scheduler = Scheduler(self._jobs(inputs, output.write), self._episode, finish, Breaker(None))
+            await scheduler.run(min(self._plan.settings.concurrency, self._plan.materializer.requested.total()))
+            if self._moved:
+                kept = files.new_previous_folder() / files.rollouts.name
+                await asyncio.to_thread(shutil.copyfile, files.rollouts, kept)
+            with contextlib.closing(Journal(files.failures)) as failures:
+                for line in self._failures:
+                    failures.append(line)
+        counts = {"regraded": self._regraded, "moved": self._moved}
+        record.regrades.append({"at": now(), "versions_before": earlier.versions, "code_before": earlier.code} | counts)
+        where = f" The earlier rows are in {kept}." if self._moved else ""
+        return (
+            f"The code of {names} had changed, so {self._regraded:,} stored rollouts were graded again, "
+            f"and {self._moved:,} verdicts moved.{where}"
+        )
+
+    def _jobs(self, inputs: BinaryIO, keep: Callable[[bytes], object]) -> Iterator[Job]:
+        offsets = array("q", itertools.accumulate(map(len, inputs), initial=0))
+        for row in recover(self._files.rollouts, self._files.unreadable):
+            position = self._writer.position_of(row, self._files.rollouts)
+            if (name := row[META]["environment"]) not in self._changed:
+                keep(jsonio.dump_line(row))
+                continue
+            if not self._plan.plays_episodes:
+                raise GymError(f"Cannot resume {self._files.rollouts}: the code of '{name}' has changed. {AFRESH}")
+            if roles := list(self._plan.services.casts.get(name, ())):
+                raise self._refusal(name, f"would call the {roles[0]} model")
+            self._rows[position] = row
+            inputs.seek(offsets[position])
+            yield Job(inputs.readline(), position, row.get("_ng_attempt_index", 0))
+
+    def _episode(self, job: Job) -> Regrade:
+        try:
+            saved = from_row(self._rows[job.position])
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise GymError(f"Cannot resume {self._files.rollouts}: a row is damaged ({describe(error)}).") from None
+        saved.response = response_as_graded(saved)
+        workload = self._plan.workloads[saved.environment]
+        return Regrade(job.line, saved, workload, self._plan.settings, self._threads, force=False)
+
+    def _store(self, job: Job, rollout: Rollout, output: BinaryIO) -> None:
+        stored = self._rows.pop(job.position)
+        if rollout.failure and rollout.failure.type == "Diverged":
+            raise self._refusal(rollout.environment, f"is not possible here, since {rollout.failure.message}")
+        row = self._writer.row_of(job, rollout)
+        self._regraded += 1
+        self._moved += any(row.get(key) != stored.get(key) for key in ("reward", "mask_sample"))
+        if rollout.failure:  # The resume that follows grades it once more, from these turns.
+            self._failures.append(jsonio.dump_line(row))
+        else:
+            output.write(jsonio.dump_line(row))
+
+    def _refusal(self, environment: str, reason: str) -> GymError:
+        run = self._files.rollouts
+        regraded = run.with_name("reverified" if run.stem == "rollouts" else f"{run.stem}_reverified")
+        return GymError(
+            f"Cannot resume {run}: the code of '{environment}' has changed, and grading the stored rollouts again "
+            f"{reason}. To regrade them, run:\n  gym eval reverify {shlex.quote(str(run))}\n"
+            f"Then resume with --output {shlex.quote(str(regraded))}. {AFRESH}"
+        )

@@ -1,0 +1,91 @@
+"""Playing a rollout without ever sampling again what the policy has already done.
+
+A further attempt runs the agent from the start on a fresh environment, and answers its model calls from the stored
+turns for as long as the observations are the same.
+"""
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+
+from gym_core.run import outcomes
+from gym_core.run.calls import abandon, served_name
+from gym_core.run.episode import Episode
+from gym_core.run.history import History
+from gym_core.schema.rollout import POLICY, Rollout
+from gym_core.store.turns import Earlier, StoredTurn
+from gym_core.store.writer import Job
+
+SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
+"""Takes a position, its environment, the name of the model that has answered, and the line of a new turn."""
+
+_GRADING_STAGES = ("reply", "grader")
+
+
+class Attempts:
+    """One job, as the scheduler sees it. Most jobs take a single episode."""
+
+    def __init__(
+        self, job: Job, new_episode: Callable[[History], Episode], save: SaveTurn | None, retry: bool = False
+    ) -> None:
+        """With `retry`, a failure after the policy has acted is tried once more, to learn whether it recurs."""
+        self._job = job
+        self._new_episode = new_episode
+        self._save = save
+        self._retry = retry
+        self._earlier = job.earlier or Earlier()
+        self._begin(insist=self._earlier.stage in _GRADING_STAGES)
+        self.task_index = self._episode.task_index
+
+    @property
+    def closing(self) -> bool:
+        return self._episode.closing
+
+    def as_failure(self, cause: BaseException) -> Rollout | None:
+        return self._episode.as_failure(cause)
+
+    async def play(self) -> Rollout:
+        rollout = await self._attempt()
+        failure = rollout.failure
+        if failure and self._retry and not failure.recurred and outcomes.may_be_the_policys(rollout):
+            reason = (rollout.response.incomplete_details or {}).get("reason")
+            self._earlier = dataclasses.replace(
+                self._earlier, stage=failure.stage, type=failure.type, cut_short_by=reason
+            )
+            self._discard(rollout)
+            self._begin(insist=failure.stage in _GRADING_STAGES)
+            rollout = await self._attempt()
+        return rollout
+
+    async def _attempt(self) -> Rollout:
+        """An episode whose grading failed first goes through its stored turns, whatever the observations are now.
+
+        If it fails in the same way, those turns are the cause, and sampling new ones would hide the policy's mistake.
+        """
+        rollout = await self._play()
+        if self._history.has_diverged and not rollout.failure:
+            self._discard(rollout)
+            self._begin(insist=False)
+            rollout = await self._play()
+        return rollout
+
+    async def _play(self) -> Rollout:
+        rollout, earlier = await self._episode.play(), self._earlier
+        if (failure := rollout.failure) and (failure.stage, failure.type) == (earlier.stage, earlier.type):
+            failure.recurred = outcomes.may_be_the_policys(rollout) and not self._history.has_new_turns
+        return rollout
+
+    def _begin(self, insist: bool) -> None:
+        self._history = History(self._job, self._earlier, self._keep, insist, bool(self._save))
+        self._episode = self._new_episode(self._history)
+
+    def _keep(self, turn: StoredTurn) -> Awaitable[None] | None:
+        line = turn.to_line()
+        if self._retry:
+            self._earlier.lines.append(line)
+        if not self._save:
+            return None
+        return self._save(turn.position, turn.environment, served_name(turn.response.to_dict()), line)
+
+    def _discard(self, rollout: Rollout) -> None:
+        """Have a judge's calls paid for. The policy's calls will be in the next attempt's row."""
+        abandon(rollout.environment, [call for call in rollout.calls if call.role != POLICY])

@@ -1,0 +1,83 @@
+"""The stored turns of one episode: which of them still answer its model calls, and where new ones go."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+
+from gym_core.run.calls import abandon
+from gym_core.run.outcomes import LimitReached
+from gym_core.schema.response import Response
+from gym_core.schema.rollout import ModelCall
+from gym_core.store.turns import Earlier, StoredTurn
+from gym_core.store.writer import Job
+
+
+class History:
+    def __init__(
+        self,
+        job: Job,
+        earlier: Earlier,
+        keep: Callable[[StoredTurn], Awaitable[None] | None],
+        insist: bool,
+        is_saved: bool,
+    ) -> None:
+        """With `insist`, the stored turns are given whatever the episode has observed, and `has_diverged` tells."""
+        self.position = job.position
+        self.earlier = earlier
+        self.is_saved = is_saved
+        """Whether the turns outlast the episode, and are counted from where they are stored."""
+        self.has_diverged = self.has_new_turns = False
+        self._attempt = job.attempt
+        self._keep = keep
+        self._insist = insist
+        self._turns = earlier.turns() if earlier.lines else {}
+        self._last_step = max(self._turns, default=0)
+        self.restarts = max((turn.restarts for turn in self._turns.values()), default=0)
+
+    def has_turns_after(self, step: int) -> bool:
+        return self._last_step > step
+
+    def recall(self, environment: str, step: int, asked: int, observed: int, overlaps: bool) -> StoredTurn | None:
+        """Return the stored answer to this call, or None if the model is to be asked.
+
+        Calls that overlap may come in another order than before, so for them the request must always be the same.
+        """
+        turn = self._turns.get(step)
+        if turn is None:
+            if self._insist and self._last_step and step > self._last_step:
+                self._end_as_before()
+            return None
+        if self._insist:
+            self.has_diverged |= turn.observed != observed or (overlaps and turn.asked != asked)
+        elif (turn.asked, turn.observed) != (asked, observed):
+            self._restart(environment, step)
+            return None
+        if turn.attempt < self._attempt:
+            turn.call = dataclasses.replace(turn.call, replayed=True)
+        return turn
+
+    def keep(
+        self,
+        environment: str,
+        step: int,
+        asked: int,
+        observed: int,
+        seconds: float,
+        call: ModelCall,
+        response: Response,
+    ) -> Awaitable[None] | None:
+        self.has_new_turns = True
+        counts = (self.position, self._attempt, step, asked, observed, seconds, self.restarts)
+        return self._keep(StoredTurn(environment, *counts, call, response))
+
+    def _end_as_before(self) -> None:
+        """Give no further turn to a conversation that had been cut short, or that has gone another way."""
+        if self.earlier.stage == "grader" and self.earlier.cut_short_by:
+            raise LimitReached(self.earlier.cut_short_by)
+        if self.has_diverged:
+            raise LimitReached("incomplete")
+
+    def _restart(self, environment: str, step: int) -> None:
+        dropped = [self._turns.pop(later) for later in list(self._turns) if later >= step]
+        abandon(environment, [turn.call for turn in dropped if turn.attempt == self._attempt])
+        self._last_step = max(self._turns, default=0)
+        self.restarts += 1
