@@ -3,15 +3,18 @@
 import asyncio
 import functools
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from gym_core.api.plan import Plan
 from gym_core.config.settings import Price, Settings
 from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
 from gym_core.errors import GymError, UsageError
 from gym_core.results.spending import RoleUsage, Spending, money
 from gym_core.schema.rollout import POLICY, ModelCall
 from gym_core.store.rows import stored_call
+from gym_core.store.turns import StoredTurn
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ class Budget:
         self._spending = Spending()
         self._share = self._largest_share = 0.0
         """The part of the budget that was spent when the last row came, and the most that one row has added."""
+        self._open: dict[int, Spending] = {}
         self._finished = self._in_flight = 0
         self._changed: asyncio.Future[None] | None = None
         self._plan = plan
@@ -59,14 +63,27 @@ class Budget:
 
     def add_row(self, row: Row) -> None:
         self._spending.add_row(row)
+        if self._open:
+            self._close(row[META]["position"])
         if self.is_limited:
             before, self._share = self._share, self._spent_share()
             self._largest_share = max(self._largest_share, self._share - before)
             self._finished += 1
 
-    def add_open_call(self, environment: str, call: ModelCall) -> None:
-        """Count a stored turn of an episode that was stopped. A resume will count it with that episode's row."""
-        self._spending.add_calls(environment, [stored_call(call)])
+    def count_open_turns(self, turns: Iterable[StoredTurn]) -> int:
+        """Count the stored turns of stopped episodes until rows hold them, and return the number of those episodes."""
+        for position in list(self._open):
+            self._close(position)
+        for turn in turns:
+            self._open.setdefault(turn.position, Spending()).add_calls(turn.environment, [stored_call(turn.call)])
+        for spending in self._open.values():
+            self._spending.add_entries(spending.entries())
+        self._share = self._spent_share()
+        return len(self._open)
+
+    def _close(self, position: int) -> None:
+        if spending := self._open.pop(position, None):
+            self._spending.add_entries(spending.entries(), sign=-1)
 
     def reserve(self) -> "asyncio.Future[None] | None":
         """Count an episode as started, or return what to wait for before asking again. Raises the `objection`.

@@ -127,6 +127,7 @@ class Run:
         await self._begin(writer, tally, record)
         plan.write_beside()
         tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
+        tally.budget.count_open_turns(writer.open_turns())
         tally.start()
         self._write_status("running")
         if tally.scored:
@@ -136,7 +137,8 @@ class Run:
                 try:
                     await self._schedule(writer, tally, record, deliver)
                 finally:
-                    self._count_open_turns(writer, tally)
+                    if stopped := tally.budget.count_open_turns(writer.open_turns()):
+                        self._notes.append(f"{stopped:,} unfinished rollout(s) keep their turns for a resume.")
                     writer.tidy()
             self._check_tools(outcomes.BROKEN_TOOL_TASKS_AT_END)
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
@@ -175,15 +177,6 @@ class Run:
         if "_ng_failure_class" not in row:
             self._incidents.add(row)
             self._incidents.add_tool_calls(row)
-
-    def _count_open_turns(self, writer: Writer, tally: Tally) -> None:
-        """Count what stopped episodes have spent. Their turns are stored, and a resume carries on from them."""
-        stopped = set()
-        for turn in writer.open_turns():
-            tally.budget.add_open_call(turn.environment, turn.call)
-            stopped.add(turn.position)
-        if stopped:
-            self._notes.append(f"{len(stopped):,} unfinished rollout(s) keep their turns, and a resume carries on.")
 
     def _check_tools(self, tasks: int) -> None:
         is_checked = self.plan.plays_policy and self.plan.settings.max_failure_rate

@@ -74,10 +74,11 @@ class Spending:
                 else:
                     counts[1] += 1
 
-    def add_entries(self, entries: Iterable[Mapping[str, Any]]) -> None:
+    def add_entries(self, entries: Iterable[Mapping[str, Any]], sign: int = 1) -> None:
+        """Add what `entries` has returned, or with a `sign` of -1 take it away again."""
         for entry in entries:
             counts = self._account(entry["environment"], entry["role"])
-            counts[:] = (count + entry.get(name, 0) for count, name in zip(counts, _COUNTS, strict=True))
+            counts[:] = (count + sign * entry.get(name, 0) for count, name in zip(counts, _COUNTS, strict=True))
 
     def entries(self) -> list[Row]:
         """The counts, as JSON values."""

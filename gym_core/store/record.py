@@ -46,15 +46,18 @@ class Record(BaseModel):
             fields = jsonio.loads(path.read_bytes())
             if fields["format_version"] > FORMAT_VERSION:
                 raise GymError(f"{path} was written by a newer gym-core. Upgrade to use this run.")
-            return cls(**fields)
-        except (ValueError, KeyError, TypeError, ValidationError):
+            record = cls(**fields)
+            if record.format_version == 1 and "limits" in record.fingerprint:
+                _migrate_limits(record.fingerprint["limits"])
+            return record
+        except (ValueError, KeyError, TypeError, AttributeError, ValidationError):
             raise GymError(f"{path} is not a run record, or is damaged.") from None
 
     def differences_from(self, earlier: "Record") -> list[str]:
         """Return the reasons why this run cannot continue an earlier one."""
         before = earlier.fingerprint
         if earlier.format_version == 1:
-            before = _from_version_1(before, self.fingerprint)
+            before = _unmasked(before, self.fingerprint)
         if "regraded" not in self.fingerprint:  # The output of a regrading can be completed like any other run.
             before = {key: value for key, value in before.items() if key != "regraded"}
         return list(differences(before, self.fingerprint))
@@ -69,22 +72,18 @@ class Record(BaseModel):
         write_json(path, self.model_dump())
 
 
-def _from_version_1(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """Return a fingerprint of format 1 in today's terms.
-
-    That format had fewer limits, an hour as the default of `max_episode_seconds`, and a mask for any option whose name
-    looked secret.
-    """
-
-    def unmasked(old: Any, new: Any) -> Any:
-        if isinstance(old, dict) and isinstance(new, dict):
-            return {key: unmasked(value, new.get(key)) for key, value in old.items()}
-        return new if isinstance(old, str) and MASK in old else old
-
-    limits, today = dict(before.get("limits") or {}), now.get("limits") or {}
-    if limits.get("max_episode_seconds") == 3600 and today.get("max_episode_seconds") is None:
+def _migrate_limits(limits: dict[str, Any]) -> None:
+    """Format 1 had two limits fewer, and its default hour was for the model and the tools together."""
+    if limits.get("max_episode_seconds") == 3600:
         limits["max_episode_seconds"] = None
-    return dict(unmasked(before, now)) | {"limits": today | limits}
+    limits |= {"max_tool_seconds": 3600, "max_calls_per_turn": 128}
+
+
+def _unmasked(before: Any, now: Any) -> Any:
+    """Format 1 masked every option whose name looked secret, so there a mask stands for any value."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        return {key: _unmasked(value, now.get(key)) for key, value in before.items()}
+    return now if isinstance(before, str) and MASK in before else before
 
 
 def now() -> str:

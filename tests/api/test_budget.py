@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from gym_core import (
+    Collector,
     Environment,
     GymError,
     Model,
@@ -81,18 +82,60 @@ def test_a_budget_stops_a_run_that_then_resumes(key, each):
         budget = {key: type(each)(each * episodes)}
         return evaluate(**settings("crash", *range(9), prices=PRICES, concurrency=1, resume=True, **budget))
 
-    for episodes, scored in [(2.5, 2), (2.5, 2), (5.5, 4)]:  # The failed attempts, one in each start that runs, count.
+    for episodes, scored in [(2.5, 2), (2.5, 2), (5.5, 5)]:  # The judge's call in each failed attempt counts.
         with pytest.raises(RunStopped, match=key.replace("_", "-")) as stop:
             start(episodes)
         assert (stop.value.summary.status, stop.value.summary.scored) == ("stopped", scored)
-    summary = start(11.5)  # The last episode passes it, but none is left.
-    assert (summary.status, summary.scored, summary.usage["policy"].calls) == ("finished", 9, 12)
+    summary = start(9.5)  # The last episode passes it, but none is left.
+    assert (summary.status, summary.scored, summary.usage["policy"].calls) == ("finished", 9, 10)
 
 
-def test_episodes_in_flight_finish_and_are_the_only_overshoot():
+@pytest.mark.parametrize(("budget", "episodes"), [(1, 1), (100, 1), (11_000, 10), (230_000, 199)])
+def test_a_run_overspends_by_no_more_than_one_episode(budget, episodes):
     with pytest.raises(RunStopped) as stop:
-        evaluate(**settings(*range(50), max_total_tokens=1, concurrency=8))
-    assert stop.value.summary.scored == stop.value.summary.usage["policy"].calls == 8
+        evaluate(**settings(*range(400), max_total_tokens=budget))
+    assert stop.value.summary.scored == stop.value.summary.usage["policy"].calls == episodes
+
+
+def test_a_large_budget_leaves_the_concurrency_whole():
+    everyone = asyncio.Barrier(40)
+
+    class Meeting(Counting):
+        async def respond(self, request):
+            await everyone.wait()
+            return await super().respond(request)
+
+    assert evaluate(**settings(*range(40), model=Meeting(), max_total_tokens=10**8)).scored == 40
+
+
+def test_a_collector_keeps_its_budget_across_calls_and_shows_rollouts_to_plugins(write):
+    write(
+        {
+            "gym.yaml": "hooks: budget_spy",
+            "budget_spy.py": """
+                from gym_core import hookimpl
+                @hookimpl
+                def gym_rollout_finished(rollout):
+                    open("seen", "a").write(f"{rollout.reward}\\n")
+            """,
+        }
+    )
+    with Collector(**settings(*range(3), max_total_tokens=5000)) as collector:
+        assert len(collector.play(collector.tasks())) == 3
+        with pytest.raises(GymError, match="has used 5,800 tokens"):
+            collector.play(collector.tasks() * 50)
+    assert Path("seen").read_text().split() == ["1.0"] * 5
+
+
+def test_input_that_is_written_to_the_cache_has_its_own_price():
+    class Caching(Counting):
+        async def respond(self, request):
+            usage = {"input_tokens": 1000, "output_tokens": 0, "input_tokens_details": {"cache_write_tokens": 800}}
+            return Response.of("yes", usage=usage)
+
+    for price, cost in [({}, 200 * 2 + 800 * 2.5), ({"cache_write": 4}, 200 * 2 + 800 * 4)]:
+        summary = evaluate(**settings(1, model=Caching(), prices={"big": PRICES["big"] | price}))
+        assert summary.usage["policy"].cost == pytest.approx(cost / 1e6)
 
 
 def test_what_an_interrupted_episode_spent_counts_after_a_resume():

@@ -60,10 +60,11 @@ def closing_into(closed):
 
 
 @pytest.mark.parametrize("interleave", [False, True])
-def test_groups_come_whole_and_failures_stay_out_of_the_baseline(interleave):
-    groups = stream_groups(**settings([1, "fail", 0, "mask"], [1, 1, 1, 1], interleave_repeats=interleave))
+def test_groups_come_whole_and_a_failure_that_recurs_takes_the_worst_reward(interleave):
+    rewards = [1, "fail", 0.25, "mask"], [1, 1, 1, 1], ["fail"] * 4
+    groups = stream_groups(**settings(*rewards, interleave_repeats=interleave))
     found = {group.rollouts[0].task_index: group.advantages(scale=False) for group in groups}
-    assert found == {0: [0.5, None, -0.5, None], 1: [0, 0, 0, 0]}
+    assert found == {0: [0.5, -0.25, -0.25, None], 1: [0, 0, 0, 0], 2: [None] * 4}
 
 
 def test_a_slow_reader_holds_up_the_run_and_leaving_stops_it():
@@ -121,8 +122,8 @@ def test_probed_groups_are_whole_and_a_resume_adds_nothing():
     given = settings([1, 1, 0], ["fail", 1, 1], probe_repeats=2)
     assert {one.rollouts[0].task_index: len(one.rollouts) for one in stream_groups(**given)} == {0: 2, 1: 3}
     given["model"].requests.clear()
-    evaluate(**given, resume=True)
-    assert [request.input[0]["content"] for request in given["model"].requests] == ["Task 1"]
+    summary = evaluate(**given, resume=True)
+    assert (summary.scored, summary.failed, given["model"].requests) == (4, 1, [])
 
 
 def test_a_resume_without_probes_runs_what_they_skipped():

@@ -1,14 +1,27 @@
-"""A plugin that raises, exits or hangs fails one rollout, with its cause and its transcript."""
+"""A plugin that raises, exits or hangs by itself fails one rollout, with its cause and its transcript."""
 
 import asyncio
+import itertools
 import math
 import threading
 
 import pytest
 
-from gym_core import Agent, ContextOverflow, Environment, GymError, Model, RunStopped, ToolCall, Verdict, tool
+from gym_core import (
+    Agent,
+    ContextOverflow,
+    Environment,
+    GymError,
+    Model,
+    RunStopped,
+    ToolCall,
+    Unavailable,
+    Verdict,
+    tool,
+)
 
 ERRORS = [ValueError, SystemExit, KeyboardInterrupt, asyncio.CancelledError, ContextOverflow]
+OUTSIDE_CAUSES = [Unavailable, ConnectionResetError, ImportError, ContextOverflow]
 TRANSCRIPT = ["function_call", "function_call_output", "message"]
 SO_FAR = {"setup": 0, "tool": 1, "reply": 3, "grader": 3}
 
@@ -42,8 +55,10 @@ def raising(kind):
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
-@pytest.mark.parametrize("stage", SO_FAR)
-@pytest.mark.parametrize("kind", ERRORS)
+@pytest.mark.parametrize(
+    "kind, stage",
+    [*itertools.product(ERRORS, ["setup", "reply", "grader"]), *itertools.product(OUTSIDE_CAUSES, ["tool"])],
+)
 def test_an_exception_fails_that_rollout_alone(play, kind, stage, asynchronous):
     environment = environment_with(raising(kind), stage, asynchronous)
     rollouts = play(environment, ToolCall("look"), "done", tasks=3, concurrency=1)
@@ -64,7 +79,7 @@ def test_a_hang_is_abandoned_at_its_deadline(play, stage, asynchronous):
     rollouts = play(environment, ToolCall("look"), "done", tasks=3, **{setting: 0.7})
     released.set()
     assert sorted(environment.closed) == [0, 1, 2]
-    assert [one.reward for one in rollouts] == [1, 1 if stage == "close" else None, 1]
+    assert [one.reward for one in rollouts] == [1, 1 if stage in ("tool", "close") else None, 1]
     if failure := rollouts[1].failure:
         assert (failure.stage, failure.message) == (stage, f"no result within 0.7 s; +{setting} sets the limit")
 
@@ -127,7 +142,7 @@ def test_an_environment_may_be_falsy(play):
 class Passes(Environment):
     @tool
     async def leave(self):
-        raise SystemExit(3)
+        raise Unavailable("The service is down.")
 
     async def verify(self, task, response):
         return 1
@@ -178,7 +193,7 @@ def test_an_agent_cannot_hide_a_crash(play):
     assert (rollout.reward, rollout.failure.stage, rollout.failure.type, rollout.steps) == (
         None,
         "tool",
-        "SystemExit",
+        "Unavailable",
         1,
     )
 

@@ -104,7 +104,7 @@ def test_a_long_prompt_is_shown_where_it_differs(run):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda: RECORD.write_text('{"format_version": 2}'), "written by a newer gym-core"),
+        (lambda: RECORD.write_text('{"format_version": 99}'), "written by a newer gym-core"),
         (lambda: RECORD.write_text('{"format_version": 1'), "is not a run record, or is damaged"),
         (RECORD.unlink, "rollouts_run.json is not there"),
         (lambda: ROLLOUTS.write_bytes(ROLLOUTS.read_bytes() * 2), "holds rollout 0 of task 0 twice"),

@@ -37,11 +37,11 @@ ENDINGS = {
 class Actor(Model):
     async def respond(self, request):
         part = request.input[0]["content"]
-        if part == "overflow":
+        if part == "overflow" and len(request.input) > 1:
             raise ContextOverflow("too long")
         if part == "refused":
             raise ModelError("no", status=400, body="{}")
-        if part == "loop" or (part == "tool" and len(request.input) == 1):
+        if part == "loop" or (part in ("tool", "overflow") and len(request.input) == 1):
             return Response.of(tool_calls=[ToolCall("look")], usage=USAGE)
         incomplete = "max_output_tokens" if part == "cut" else None
         return Response.of("" if part == "silent" else "<think>Hm</think>Yes", incomplete=incomplete, usage=USAGE)
