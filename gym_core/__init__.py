@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gym_core.errors import ContextOverflow, GymError, JudgeFailed, ModelError, ToolError, Unavailable, WorkerKilled
     from gym_core.hookspecs import hookimpl
     from gym_core.results.summary import Summary
+    from gym_core.results.totals import summarize_run
     from gym_core.run.pool import run_killable
     from gym_core.run.progress import Progress
     from gym_core.run.services import model_for, open_workspace
@@ -70,6 +71,7 @@ _MODULES = {
     "errors": ("ContextOverflow", "GymError", "JudgeFailed", "ModelError", "ToolError", "Unavailable", "WorkerKilled"),
     "hookspecs": ("hookimpl",),
     "results.summary": ("Summary",),
+    "results.totals": ("summarize_run",),
     "run.pool": ("run_killable",),
     "run.progress": ("Progress",),
     "run.services": ("model_for", "open_workspace"),
@@ -154,6 +156,7 @@ __all__ = [
     "stream_async",
     "stream_groups",
     "stream_groups_async",
+    "summarize_run",
     "text_of",
     "tool",
     "training_sequences",

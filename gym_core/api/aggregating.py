@@ -4,8 +4,8 @@ import contextlib
 import functools
 import logging
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,8 +20,18 @@ from gym_core.results.damage import blaming
 from gym_core.results.health import Health, HealthSummary, check_run
 from gym_core.results.joining import Joiner
 from gym_core.results.ordering import Sorter
-from gym_core.results.shards import Shard, absent_parts, check_alike, find_shards, joint_record, joint_usage
-from gym_core.results.summary import Summary
+from gym_core.results.shards import (
+    Shard,
+    absent_parts,
+    check_alike,
+    find_shards,
+    joint_record,
+    joint_scale,
+    joint_usage,
+    recorded_requests,
+    whole_requests,
+)
+from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.totals import Totals
 from gym_core.store.layout import RunFiles
 from gym_core.store.status import Standing, write_status
@@ -61,12 +71,14 @@ class Aggregation:
         if not in_place and self.files.rollouts.resolve() in [file for one in shards for file in _sidecars(one)]:
             raise UsageError(f"{self.files.rollouts} is a file of one of the shards. Give another --output.")
         check_alike(shards)
+        for shard in shards:
+            shard._roots = order.roots
         self._merges = order.merge and not in_place
         self._has_run = self._merges or in_place
         """Whether the output's rollouts are those that its metrics are of."""
         absent = None if in_place else absent_parts(shards)
-        self._absent = absent or []
-        self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=absent is not None)
+        self._absent, self._is_one_list = absent or [], absent is not None
+        self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=self._is_one_list)
         health = None if order.health.disable_health_check else Health(order.health)
         self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
 
@@ -75,9 +87,11 @@ class Aggregation:
         try:
             with self.files.claim(), blaming(self._shards):
                 self._merge() if self._merges else self._count()
-                write_aggregate(self.files.metrics, self._totals.aggregates(self._order.per_task))
+                listed = self._joiner.requested()
+                parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
+                write_aggregate(self.files.metrics, self._totals.aggregates(self._order.per_task, parts))
                 report = self._joiner.report() | {"absent_shards": self._absent}
-                summary = self._summary(report)
+                summary = self._summary(report, parts, listed.total())
                 requested = {name: part.requested for name, part in summary.environments.items()}
                 if self._merges and (record := joint_record(self._shards, self._joiner.tasks, requested)):
                     ended = {"status": summary.status, "summary": summary.to_dict()}
@@ -88,6 +102,20 @@ class Aggregation:
                 f"Cannot join the shards: {error.filename or self.files.rollouts}: {error.strerror}."
             ) from error
         return summary, report
+
+    @property
+    def tolerates_failures(self) -> bool:
+        """Whether each shard's own run would exit with 0 despite failures, as those of NeMo Gym that have any do."""
+        settings = [shard._record.settings for shard in self._shards if shard._record]
+        return all(one.get("route_failures_to_sidecar") and not one.get("require_complete") for one in settings)
+
+    def _recorded(self) -> Counter[str]:
+        """Return the rollouts that the records request, which are more than the inputs list if a shard is absent."""
+        if self._is_one_list:
+            requested = whole_requests(self._shards, self._absent)
+        else:  # Several runs may have tasks in common, so their counts cannot be added.
+            requested = recorded_requests(self._shards if len(self._shards) == 1 else ())
+        return requested - sum((skips.rollouts for skips in self._joiner.skips), Counter[str]())
 
     def _write_status(self, summary: Summary) -> None:
         standings = {
@@ -138,14 +166,13 @@ class Aggregation:
         # Duplicates that stay in the file are findings, and were kept from the totals.
         return check_run(self._shards[0], self._order.health) if duplicates and self._in_place else found
 
-    def _summary(self, report: dict[str, Any]) -> Summary:
-        parts = self._totals.summaries(self._joiner.requested())
+    def _summary(self, report: Mapping[str, Any], parts: dict[str, EnvironmentSummary], listed: int) -> Summary:
         means = [(one.mean_reward, one.scored - one.masked) for one in parts.values() if one.mean_reward is not None]
         counts = {name: sum(getattr(one, name) for one in parts.values()) for name in _COUNTS}
         usage = joint_usage(self._shards)
         costs = [one.cost for one in usage.values()]
         return Summary(
-            status="stopped" if report["missing"] or self._absent else "finished",
+            status="stopped" if report["missing"] or self._absent or counts["requested"] > listed else "finished",
             output=self.files.rollouts,
             failures_file=self.files.failures,
             metrics_file=self.files.metrics,
@@ -156,6 +183,7 @@ class Aggregation:
             mean_reward=sum(mean * count for mean, count in means) / sum(count for _, count in means)
             if means
             else None,
+            mean_bounds=overall_bounds(parts.values()),
             retries=sum(((one.record or {}).get("summary") or {}).get("retries", 0) for one in self._shards),
             seconds=round(time.monotonic() - self._started, 3),
             environments=parts,
@@ -163,7 +191,7 @@ class Aggregation:
             notes=self._notes(),
             usage=usage,
             cost=sum(cost or 0 for cost in costs) if costs and None not in costs else None,
-            health=self._health(counts["requested"], report["duplicates"]),
+            health=self._health(listed, report["duplicates"]),
         )
 
     def _notes(self) -> list[str]:

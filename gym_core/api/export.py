@@ -35,7 +35,7 @@ class Export:
     """An exporter whose options have been checked. Lowest first, they are its manifest's, `env.yaml`'s, and these."""
 
     def __init__(self, catalog: Catalog, name: str, given: Mapping[str, Any], overrides: Sequence[str]) -> None:
-        self._entry = catalog.find(name, "exporters")
+        self._entry, self._roots = catalog.find(name, "exporters"), catalog.roots
         kind = load_class(self._entry, Exporter)
         if inspect.iscoroutinefunction(kind.export) or inspect.isgeneratorfunction(kind.export):
             raise GymError(f"The export method of {self._entry.label} must be a plain def that does not yield.")
@@ -46,6 +46,7 @@ class Export:
     def perform(self, path: str, output: str | None, overwrite: bool) -> dict[str, Any]:
         """Export the run at `path`, and return the receipt."""
         run, suffix = StoredRun(path), self._exporter.suffix
+        run._roots = self._roots
         _check_finished(run)
         with blaming([run]):
             deque(run._distinct_rows(), maxlen=0)  # So that no exporter need look out for duplicates.

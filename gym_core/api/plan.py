@@ -14,7 +14,7 @@ from gym_core.api.lineup import Lineup
 from gym_core.api.routing import addressees
 from gym_core.config.settings import EPISODE_LIMITS, Settings
 from gym_core.contracts.component import Component, decisive_options
-from gym_core.contracts.metrics import Metrics
+from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
@@ -58,6 +58,10 @@ class Plan(Lineup):
         return {one.name: one.metrics(self.settings) for one in self.selections}
 
     @property
+    def reward_scales(self) -> dict[str, RewardScale]:
+        return {one.name: RewardScale.of(one.get("reward", {})) for one in self.selections}
+
+    @property
     def destinations(self) -> list[Destination]:
         return [sources.destination(one, self.workloads[one.name]) for one in self.selections]
 
@@ -93,6 +97,7 @@ class Plan(Lineup):
                 "requested": self.materializer.requested[one.name],
                 "metrics": dataclasses.asdict(one.metrics(self.settings)),
                 "higher_is_better": one.higher_is_better,
+                "reward_range": self.reward_scales[one.name].range,
             }
             for one in self.selections
         }

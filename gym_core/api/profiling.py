@@ -25,7 +25,7 @@ def profile_run(run: StoredRun, *, partial: bool, folder: str | None, training: 
         raise GymError(f"{run.path} has no scored rollout: all {profile.failed:,} failed.")
     chosen = sum(band.holds(task) for one in profile.environments.values() for task in one.tasks.values())
     if training and not chosen:
-        why = "has rewards that differ" if band == Band(None, None) else "has a mean reward inside that band"
+        why = "has rewards that differ" if band == Band(None, None) else "has a pass rate inside that band"
         raise GymError(f"No task of {run.path} {why}, so {training} was not written.")
     files = write_reports(profile_files(profile), folder, run.path.parent)
     if training:

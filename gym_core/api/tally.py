@@ -1,5 +1,6 @@
 """The running totals of a run, from which its progress, summary and metrics come."""
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from gym_core.datasets.read import Row
 from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
 from gym_core.results.probing import probe_note
-from gym_core.results.summary import Summary, summarize
+from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds, summarize, with_summary_metrics
 from gym_core.results.table import Table
 from gym_core.results.totals import Totals
 from gym_core.run.probes import Probes
@@ -101,12 +102,20 @@ class Tally:
                 }
                 ours = self.probes.metrics(name) if self.probes else {}
                 ours |= self._totals.splits.metrics(name)
-                yield entry | {"agent_metrics": entry["agent_metrics"] | ours} if ours else entry
+                yield with_summary_metrics(entry | {"agent_metrics": entry["agent_metrics"] | ours}, self._parts[name])
+
+    @functools.cached_property
+    def _parts(self) -> dict[str, EnvironmentSummary]:
+        """The summary of each environment. No row can be added once it has been read."""
+        requested, scales = self._plan.materializer.requested, self._plan.reward_scales
+        skipped = self.probes.skipped if self.probes else Counter[str]()
+        return {
+            name: summarize(one, requested[name], scales[name], skipped[name]) for name, one in self._tables.items()
+        }
 
     def summary(self, status: str, with_metrics: bool) -> Summary:
         self.conclude_health(with_files=False)
-        plan, progress = self._plan, self.progress(0)
-        parts = {name: summarize(table, plan.materializer.requested[name]) for name, table in self._tables.items()}
+        plan, progress, parts = self._plan, self.progress(0), self._parts
         notes = [*plan.notes, *self._training_notes()]
         if with_metrics and plan.settings.per_task_metrics is None and self._totals.is_large:
             notes.append(
@@ -126,6 +135,7 @@ class Tally:
             failed=self.failed,
             truncated=sum(part.truncated for part in parts.values()),
             mean_reward=progress.mean_reward,
+            mean_bounds=overall_bounds(parts.values()),
             retries=progress.retries,
             seconds=round(progress.seconds, 3),
             environments=parts,

@@ -12,6 +12,7 @@ from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.config.health import HealthSettings
 from gym_core.config.keys import REFUSED
 from gym_core.errors import UsageError
+from gym_core.results.summary import Summary
 from gym_core.roots import as_list, find_file, search_roots
 
 _MOST_SHARDS, _MOST_EXAMPLES = 20, 3
@@ -33,12 +34,13 @@ def run(call: Call) -> int:
         health=HealthSettings.among(given),
     )
     with stdout_to_stderr():
-        summary, report = Aggregation(order).execute()
+        aggregation = Aggregation(order)
+        summary, report = aggregation.execute()
     if call.json:
         show_json(summary.to_dict() | report)
     else:
-        show("\n".join([*_describe(report), "", describe_summary(summary, "Joined")]))
-    return 0
+        show("\n".join([*_describe(report, summary), "", describe_summary(summary, "Joined")]))
+    return 1 if summary.status != "finished" or (summary.failed and not aggregation.tolerates_failures) else 0
 
 
 def _from_configs(call: Call, roots: list[Path]) -> dict[str, Any]:
@@ -53,7 +55,7 @@ def _from_configs(call: Call, roots: list[Path]) -> dict[str, Any]:
     return values
 
 
-def _describe(report: Mapping[str, Any]) -> Iterator[str]:
+def _describe(report: Mapping[str, Any], summary: Summary) -> Iterator[str]:
     counts, shards = ("scored", "duplicates", "failed", "missing"), report["shards"]
     shown = shards if len(shards) <= _MOST_SHARDS else [one for one in shards if any(map(one.get, counts[1:]))]
     if shown:
@@ -69,7 +71,9 @@ def _describe(report: Mapping[str, Any]) -> Iterator[str]:
     if absent := report["absent_shards"]:
         named = ", ".join(absent[:_MOST_SHARDS]) + ", ..." * (len(absent) > _MOST_SHARDS)
         yield f"Gaps: the tasks of {len(absent):,} shard(s) are in no mean. Run --shard {named}, and aggregate again."
-    if not (report["duplicates"] or gaps or absent):
+    elif unlisted := summary.requested - summary.scored - gaps:
+        yield f"Gaps: {unlisted:,} rollout(s) that the run record requests are in none of these files, and in no mean."
+    elif not (report["duplicates"] or gaps):
         yield "No duplicates and no gaps."
 
 

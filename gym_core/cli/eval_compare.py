@@ -39,6 +39,9 @@ def run(call: Call) -> int:
     if given.get("fail_on_regression") and report["regression"]:
         tell("A candidate is significantly worse than the baseline.")
         return 1
+    if given.get("fail_on_regression") and report["inconclusive"]:
+        tell("A comparison is inconclusive, because missing rollouts could change its verdict. Resume the runs.")
+        return 1
     return 0
 
 

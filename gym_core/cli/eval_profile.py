@@ -10,7 +10,8 @@ from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json
 from gym_core.errors import UsageError
-from gym_core.results.comparison_text import number, probability
+from gym_core.results.bounds import RewardRange
+from gym_core.results.comparison_text import number, probability, span
 from gym_core.results.profile_files import Band
 from gym_core.store.stored import StoredRun
 
@@ -46,7 +47,8 @@ def _band(given: Mapping[str, Any]) -> Band:
 def _describe(report: Mapping[str, Any]) -> Iterator[str]:
     for name, part in report["environments"].items():
         masked = f", and {part['masked']:,} masked" if part["masked"] else ""
-        yield f"{name}: {part['tasks']:,} tasks, {part['rollouts']:,} rollouts{masked}"
+        direction = "" if part["higher_is_better"] else "; lower is better"
+        yield f"{name}: {part['tasks']:,} tasks, {part['rollouts']:,} rollouts{masked}{direction}"
         if part["tasks"]:
             yield indent("\n".join([*_spread(part), "", *_signal(part)]), "  ")
         yield ""
@@ -61,6 +63,10 @@ def _describe(report: Mapping[str, Any]) -> Iterator[str]:
 
 def _spread(part: Mapping[str, Any]) -> Iterator[str]:
     yield "Reward per task: " + ", ".join(f"{name} {number(value)}" for name, value in part["task_reward"].items())
+    if part["mean_bounds"]:
+        low, high = part["reward_range"]
+        rewards = RewardRange(low, high, part["reward_range_source"])
+        yield f"With the missing rollouts, the mean is {span(part['mean_bounds'])}, for rewards of {rewards}"
     most = max(one["tasks"] for one in part["histogram"])
     rows = [
         (
@@ -94,6 +100,6 @@ def _signal(part: Mapping[str, Any]) -> Iterator[str]:
             constant.append(trait.replace("_", " "))
     if rows:
         yield ""
-        yield format_table(("Within a task", "higher reward", "lower reward", "correlation", "p"), rows)
+        yield format_table(("Within a task", "better reward", "worse reward", "correlation", "p"), rows)
     if constant and signal["no_signal_tasks"] < signal["repeated_tasks"]:
         yield f"Unknown, or the same whatever the reward: {', '.join(constant)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gym_core.results.bounds import RewardRange
 from gym_core.results.health import HealthSummary
 from gym_core.results.spending import RoleUsage, money
 from gym_core.results.summary import EnvironmentSummary, Summary
@@ -63,7 +64,15 @@ def _environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
         interval = (
             f"  (95% interval {part.ci95[0]:.3f} to {part.ci95[1]:.3f}, {part.tasks:,} tasks)" if part.ci95 else ""
         )
-        yield f"  mean reward  {part.mean_reward:.3f}{interval}"
-        yield f"  pass@k       {'  '.join(f'@{k} {value:.3f}' for k, value in part.pass_at_k.items())}"
+        yield f"  mean reward  {part.mean_reward:.3f}{interval}{'' if part.higher_is_better else ', lower is better'}"
+    elif part.requested:
+        yield "  mean reward  none, because no rollout has a reward"
+    if part.mean_bounds and part.mean_reward is not None:
+        low, high = part.mean_bounds
+        rewards = RewardRange(*part.reward_range, part.reward_range_source)
+        yield f"  bounds       {low:.3f} to {high:.3f} with the {part.missing:,} missing, for rewards of {rewards}"
+    for label, curve in (("pass@k", part.pass_at_k), ("best of k", part.best_of_k)):
+        if curve:
+            yield f"  {label:<12} {'  '.join(f'@{k} {value:.3f}' for k, value in curve.items())}"
     if part.stop_reasons.keys() - {"completed"}:
         yield f"  ended by     {', '.join(f'{count:,} {reason}' for reason, count in part.stop_reasons.items())}"

@@ -1,6 +1,6 @@
 """A baseline against its candidates, as the report that NeMo Gym's readers know, with `paired` added."""
 
-import math
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,18 @@ from gym_core.errors import GymError
 from gym_core.results.aggregate import Values
 from gym_core.results.identity import question_of
 from gym_core.results.metric_rows import metric_rows, read_aggregate
-from gym_core.results.pairing import Outcomes, Pairing, counterparts, is_binary, measured, pair_within
-from gym_core.results.probing import Skips, probe_repeats_of
-from gym_core.results.significance import LEVEL, holm, paired_difference
+from gym_core.results.pairing import (
+    Outcomes,
+    Pairing,
+    common_scale,
+    counterparts,
+    differ,
+    is_binary,
+    measured,
+    pair_within,
+)
+from gym_core.results.probing import probe_repeats_of
+from gym_core.results.significance import LEVEL, Difference, holm, paired_difference
 from gym_core.store.record import differences
 from gym_core.store.rows import environment_of
 from gym_core.store.stored import StoredRun
@@ -20,6 +29,7 @@ from gym_core.store.stored import StoredRun
 FLIPS_SHOWN = 10
 """Each way, in a terminal and in Markdown. Only these have their rewards and their question in the JSON."""
 _MOST_CHANGES = 4
+INCONCLUSIVE = "inconclusive"
 
 
 class Side:
@@ -28,13 +38,12 @@ class Side:
     def __init__(self, run: StoredRun, label: str, agent: str | None = None, metrics: Path | None = None) -> None:
         """`agent` picks one environment. `metrics` is its aggregate file, if that does not lie beside it."""
         self.run, self.label = run, label
-        self.outcomes = Outcomes(run)
+        self.outcomes = Outcomes(run).add_missing()
         if not any(measured(tasks.values()) for tasks in self.outcomes.tasks.values()):
             raise GymError(f"{run.path} has no reward to compare: its rollouts all failed, or are masked.")
         self.chosen = self.outcomes.environment(agent) if agent else None
         self.metrics_file = metrics or (run._files.metrics if run._files.metrics.is_file() else None)
         self.metrics = read_aggregate(self.metrics_file) if self.metrics_file else {}
-        self.failed = Counter(map(environment_of, run.failure_rows()))
 
     def describe(self, role: str, index: int) -> Values:
         return {
@@ -51,12 +60,11 @@ class Side:
 
     def missing(self) -> int:
         """The rollouts that were requested, and never tried."""
-        skips, tasks = Skips(self.run), self.outcomes.tasks.values()
-        scored = sum(one.rollouts + one.masked for outcomes in tasks for one in outcomes.values())
-        return max(0, sum(not skips.holds(row) for row in self.run.inputs()) - scored - self.failed.total())
+        outcomes = self.outcomes
+        return sum(one.missing for tasks in outcomes.tasks.values() for one in tasks.values()) - outcomes.failed
 
     def repeats(self, environment: str) -> int:
-        return max(one.rollouts + one.masked for one in self.outcomes.tasks[environment].values())
+        return max((one.rollouts + one.masked for one in self.outcomes.tasks[environment].values()), default=0)
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,7 @@ class _Match:
     side: Side
     environment: str
     pairing: Pairing
+    higher_is_better: bool
 
     @property
     def binary(self) -> bool:
@@ -74,16 +83,14 @@ class _Match:
 
 def compare(baseline: Side, candidates: Sequence[Side], lower_is_better: bool = False) -> Values:
     """Raises `GymError` for a candidate that has no task in common with the baseline."""
-    found = [_matches(baseline, candidate) for candidate in candidates]
+    found = [_matches(baseline, candidate, lower_is_better) for candidate in candidates]
     tests = sum(map(len, found))
     comparisons = [
-        _comparison(baseline, name, [one.get(name) for one in found], tests, lower_is_better)
+        _comparison(baseline, name, [one.get(name) for one in found], tests)
         for name in sorted({name for one in found for name in one})
     ]
     results = [one for comparison in comparisons for one in comparison["paired"] if one]
-    for result, p_value in zip(results, holm([one["p_value"] for one in results]), strict=True):
-        verdict = "better" if (result["difference"] > 0) == result["higher_is_better"] else "worse"
-        result |= {"p_corrected": p_value, "verdict": verdict if p_value < LEVEL else "no significant difference"}
+    decide(results)
     used = [{name for one in found for name in one}, *({match.environment for match in one.values()} for one in found)]
     skipped = {
         side.label: sorted(agent for name, agent in side.outcomes.agents.items() if name not in names)
@@ -95,12 +102,77 @@ def compare(baseline: Side, candidates: Sequence[Side], lower_is_better: bool = 
         "comparisons": comparisons,
         "tests": tests,
         "regression": any(result["verdict"] == "worse" for result in results),
+        "inconclusive": any(result["verdict"] == INCONCLUSIVE for result in results),
         "skipped_agents": {label: agents for label, agents in skipped.items() if agents},
         "warnings": [warning for side in (baseline, *candidates) for warning in _warnings(side, skipped[side.label])],
     }
 
 
-def _matches(baseline: Side, candidate: Side) -> dict[str, _Match]:
+def paired_result(pairing: Pairing, higher_is_better: bool, tests: int = 1) -> Values:
+    """Return the test on the tasks with a reward in both runs, and its bounds if rollouts are missing.
+
+    `decide` adds the verdict.
+    """
+    tasks = pairing.tasks
+    binary = is_binary(outcome for task in tasks for outcome in (task.baseline, task.candidate))
+    means = [(task.baseline.mean, task.candidate.mean) for task in tasks]
+    result = _tested(means, binary, tests) if tasks else None
+    return {
+        "tasks": len(tasks),
+        "baseline_mean": statistics.fmean(old for old, _ in means) if tasks else None,
+        "candidate_mean": statistics.fmean(new for _, new in means) if tasks else None,
+        "difference": result and result.mean,
+        "ci95": list(result.interval) if result and result.interval else None,
+        "p_value": result.p_value if result else 1.0,
+        "method": result and result.method,
+        "detectable_difference": result and result.detectable,
+        "higher_is_better": higher_is_better,
+        "bounds": _bounds(pairing, binary) if any(pairing.missing) else None,
+    }
+
+
+def decide(results: Sequence[Values]) -> None:
+    """Give each `paired_result` its corrected p-value and its verdict.
+
+    The verdict is inconclusive unless it is the same with the missing rollouts at either extreme.
+    """
+    p_values = [one["p_value"] for one in results]
+    for at, (result, corrected) in enumerate(zip(results, holm(p_values), strict=True)):
+        verdicts = {_verdict(result, result["difference"], corrected) if result["tasks"] else INCONCLUSIVE}
+        if bounds := result["bounds"]:
+            for difference, p_value in zip(bounds["difference"], bounds["p_values"], strict=True):
+                verdicts.add(_verdict(result, difference, holm([*p_values[:at], p_value, *p_values[at + 1 :]])[at]))
+        result |= {"p_corrected": corrected, "verdict": verdicts.pop() if len(verdicts) == 1 else INCONCLUSIVE}
+
+
+def _verdict(result: Values, difference: float, p_value: float) -> str:
+    if p_value >= LEVEL:
+        return "no significant difference"
+    return "better" if (difference > 0) == result["higher_is_better"] else "worse"
+
+
+def _tested(means: Sequence[tuple[float, float]], binary: bool, tests: int = 1) -> Difference:
+    return paired_difference([new - old if differ(old, new) else 0.0 for old, new in means], binary, tests)
+
+
+def _bounds(pairing: Pairing, binary: bool) -> Values:
+    """The difference is lowest where the baseline's missing rollouts get the most and the candidate's the least."""
+    lowest = _tested([(old[1], new[0]) for old, new in pairing.bounds], binary)
+    highest = _tested([(old[0], new[1]) for old, new in pairing.bounds], binary)
+    return {
+        "tasks": len(pairing.bounds),
+        "baseline_missing": pairing.missing[0],
+        "candidate_missing": pairing.missing[1],
+        "baseline_mean": [statistics.fmean(old[end] for old, _ in pairing.bounds) for end in (0, 1)],
+        "candidate_mean": [statistics.fmean(new[end] for _, new in pairing.bounds) for end in (0, 1)],
+        "difference": [lowest.mean, highest.mean],
+        "p_values": [lowest.p_value, highest.p_value],
+        "reward_range": pairing.reward_range and [pairing.reward_range.low, pairing.reward_range.high],
+        "reward_range_source": pairing.reward_range and pairing.reward_range.source,
+    }
+
+
+def _matches(baseline: Side, candidate: Side, lower_is_better: bool) -> dict[str, _Match]:
     names = counterparts(baseline.outcomes, candidate.outcomes)
     if baseline.chosen or candidate.chosen:
         ours = [baseline.chosen] if baseline.chosen else list(baseline.outcomes.tasks)
@@ -111,12 +183,15 @@ def _matches(baseline: Side, candidate: Side) -> dict[str, _Match]:
     if not any(pairing.tasks for pairing in pairings.values()):
         fix = "Run both on the same tasks" if names else "Name an agent of each: --baseline-agent, --candidate-agents"
         raise GymError(f"{baseline.run.path} and {candidate.run.path} have no scored task in common. {fix}.")
-    return {name: _Match(candidate, names[name], pairing) for name, pairing in pairings.items() if pairing.tasks}
+    matches = {}
+    for name, pairing in pairings.items():
+        if pairing.bounds:
+            scale = common_scale(baseline.run.reward_scale(name), candidate.run.reward_scale(names[name]))
+            matches[name] = _Match(candidate, names[name], pairing, scale.higher_is_better and not lower_is_better)
+    return matches
 
 
-def _comparison(baseline: Side, name: str, matches: Sequence[_Match | None], tests: int, lower: bool) -> Values:
-    recorded = baseline.run._record.environments.get(name, {}) if baseline.run._record else {}
-    higher = not lower and recorded.get("higher_is_better", True)
+def _comparison(baseline: Side, name: str, matches: Sequence[_Match | None], tests: int) -> Values:
     flips = [_flips(index, match) for index, match in enumerate(matches)]
     _add_questions(baseline.run, name, [flip for one in flips for flip in one["flips"] if flip["baseline_rewards"]])
     metrics = [match.side.metrics.get(match.environment) if match else None for match in matches]
@@ -128,26 +203,10 @@ def _comparison(baseline: Side, name: str, matches: Sequence[_Match | None], tes
         "candidate_task_counts": [match.side.tasks(match.environment) if match else 0 for match in matches],
         "baseline_repeat_count": baseline.repeats(name),
         "candidate_repeat_counts": [match and match.side.repeats(match.environment) for match in matches],
-        "paired": [match and _paired(match, tests, higher) for match in matches],
+        "paired": [match and paired_result(match.pairing, match.higher_is_better, tests) for match in matches],
         "metrics": list(metric_rows(baseline.metrics.get(name), metrics)),
         "flips": flips,
         "notes": [note for match in matches if match for note in _notes(baseline, name, match)],
-    }
-
-
-def _paired(match: _Match, tests: int, higher_is_better: bool) -> Values:
-    tasks = match.pairing.tasks
-    result = paired_difference([task.difference if task.changed else 0.0 for task in tasks], match.binary, tests)
-    return {
-        "tasks": len(tasks),
-        "baseline_mean": math.fsum(task.baseline.mean for task in tasks) / len(tasks),
-        "candidate_mean": math.fsum(task.candidate.mean for task in tasks) / len(tasks),
-        "difference": result.mean,
-        "ci95": result.interval and list(result.interval),
-        "p_value": result.p_value,
-        "method": result.method,
-        "detectable_difference": result.detectable,
-        "higher_is_better": higher_is_better,
     }
 
 
@@ -157,7 +216,8 @@ def _flips(index: int, match: _Match | None) -> Values:
         return {"candidate_index": index, "mode": "unavailable", "reason": reason, "field": "reward", "flips": []}
     pairing, binary = match.pairing, match.binary
     flipped = [task for task in pairing.tasks if task.flip]
-    flipped.sort(key=lambda task: (binary and task.flip == "up", -abs(task.difference)))
+    better, worse = ("up", "down") if match.higher_is_better else ("down", "up")
+    flipped.sort(key=lambda task: (binary and task.flip == better, -abs(task.difference)))
     ways: Counter[str | None] = Counter()
     flips = []
     for task in flipped:
@@ -171,20 +231,21 @@ def _flips(index: int, match: _Match | None) -> Values:
                 "baseline_score": task.baseline.mean,
                 "candidate_score": task.candidate.mean,
                 "delta": task.difference,
-                "direction": ("fail_to_pass" if task.flip == "up" else "pass_to_fail") if binary else "changed",
+                "direction": ("fail_to_pass" if task.flip == better else "pass_to_fail") if binary else "changed",
                 "baseline_rewards": task.baseline.rewards if shown else None,
                 "candidate_rewards": task.candidate.rewards if shown else None,
                 "question": None,
             }
         )
     tied = sum(0.5 in (task.baseline.mean, task.candidate.mean) for task in pairing.tasks) if binary else 0
-    counts = {"pass_to_fail_count": ways["down"], "fail_to_pass_count": ways["up"], "tied_count": tied}
-    counts["net"] = ways["up"] - ways["down"]
+    counts = {"pass_to_fail_count": ways[worse], "fail_to_pass_count": ways[better], "tied_count": tied}
+    counts["net"] = ways[better] - ways[worse]
     return {
         "candidate_index": index,
         "mode": "binary" if binary else "continuous",
         "reason": None,
         "field": "reward",
+        "higher_is_better": match.higher_is_better,
         "common_task_count": len(pairing.tasks),
         "baseline_only_task_count": pairing.baseline_only,
         "candidate_only_task_count": pairing.candidate_only,
@@ -212,6 +273,11 @@ def _notes(baseline: Side, name: str, match: _Match) -> Iterator[str]:
             f"Left out: {pairing.baseline_only:,} task(s) with a reward only in {baseline.label}, "
             f"and {pairing.candidate_only:,} only in {label}."
         )
+    if any(pairing.missing):
+        yield (
+            f"Missing: {pairing.missing[0]:,} rollout(s) in {baseline.label} and {pairing.missing[1]:,} in {label}. "
+            f"The bounds allow them any reward of {pairing.reward_range}."
+        )
     if match.environment != name:
         yield f"{label} ran these tasks in '{match.environment}', whose grader may be another."
     if (old := baseline.run._record) and (new := match.side.run._record):
@@ -227,7 +293,7 @@ def _setup(fingerprint: Mapping[str, Values], environment: str) -> Values:
 
 
 def _warnings(side: Side, skipped: Sequence[str]) -> Iterator[str]:
-    if failed := side.failed.total():
+    if failed := side.outcomes.failed:
         yield f"{failed:,} rollout(s) of {side.label} failed and are left out, which may bias its mean."
     if side.run._record and side.run._record.status != "finished":
         yield f"{side.label} has not finished: it is {side.run._record.status}."

@@ -19,6 +19,10 @@ def number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign}.2g}" if 0 < abs(value) < 0.001 else f"{value:{sign},.3f}"
 
 
+def span(ends: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(number(end, sign) for end in ends or ()) or "-"
+
+
 def probability(p_value: float) -> str:
     return "<0.0001" if p_value < 0.0001 else f"{p_value:.4f}"
 
@@ -35,27 +39,32 @@ def verdicts(report: Values, comparison: Values) -> Cells:
                     number(result["baseline_mean"]),
                     number(result["candidate_mean"]),
                     number(result["difference"], "+"),
-                    " to ".join(number(end, "+") for end in result["ci95"] or ()) or "-",
+                    span(result["ci95"], "+"),
                     probability(result["p_corrected"]),
                     number(result["detectable_difference"]),
                     result["verdict"],
                 ]
             )
+            if bounds := result["bounds"]:
+                means = span(bounds["baseline_mean"]), span(bounds["candidate_mean"]), span(bounds["difference"], "+")
+                cells.append(["(bounds)", f"{bounds['tasks']:,}", *means, "", "", "", ""])
     return cells
 
 
 def flip_counts(summary: Values) -> str:
     down = sum(flip["delta"] < 0 for flip in summary["flips"])
     up, tied = len(summary["flips"]) - down, summary["tied_count"]
-    ways = ("pass to fail", "fail to pass") if summary["mode"] == "binary" else ("down", "up")
+    ways = ("down", "up")
+    if summary["mode"] == "binary":
+        down, up, ways = summary["pass_to_fail_count"], summary["fail_to_pass_count"], ("pass to fail", "fail to pass")
     halves = f", {tied:,} at exactly one half" if tied else ""
     return f"{down:,} {ways[0]}, {up:,} {ways[1]}{halves}, {summary['unchanged_count']:,} unchanged"
 
 
 def flip_list(summary: Values, most: int = FLIPS_SHOWN) -> Cells:
-    """The largest moves each way, those downwards first."""
+    """The largest moves each way, those for the worse first."""
     cells = [["task", "id", "baseline", "candidate", "question"]]
-    for down in (True, False):
+    for down in (True, False) if summary["higher_is_better"] else (False, True):
         for flip in [one for one in summary["flips"] if (one["delta"] < 0) == down][:most]:
             scores = number(flip["baseline_score"]), number(flip["candidate_score"])
             cells.append([str(flip["task_index"]), flip["task_id"], *scores, flip["question"] or ""])

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gym_core.contracts.metrics import RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.errors import UsageError
+from gym_core.results.bounds import Bounds, RewardRange
 from gym_core.results.identity import Marks, marks_of_input, marks_of_rollout
+from gym_core.results.probing import Skips
 from gym_core.store.rows import environment_of
-from gym_core.store.stored import StoredRun
+from gym_core.store.stored import StoredRun, owner_of
 
 Flip = Literal["up", "down"]
 
@@ -26,6 +29,8 @@ class Outcome:
     rewards: list[float] = field(default_factory=list)
     """Those of its scored rollouts that are not masked."""
     masked: int = 0
+    missing: int = 0
+    """Its rollouts that failed or were never run, once `Outcomes.add_missing` has counted them."""
 
     @property
     def rollouts(self) -> int:
@@ -34,6 +39,9 @@ class Outcome:
     @property
     def mean(self) -> float:
         return math.fsum(self.rewards) / len(self.rewards)
+
+    def bounds(self, reward_range: RewardRange) -> Bounds:
+        return reward_range.bounds(math.fsum(self.rewards), len(self.rewards), self.missing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +59,6 @@ class PairedTask:
     def difference(self) -> float:
         return self.candidate.mean - self.baseline.mean
 
-    @property
-    def changed(self) -> bool:
-        return differ(self.baseline.mean, self.candidate.mean)
-
 
 @dataclass(frozen=True)
 class Pairing:
@@ -63,6 +67,12 @@ class Pairing:
     baseline_only: int
     """The number of tasks that have a reward in the baseline alone."""
     candidate_only: int
+    bounds: list[tuple[Bounds, Bounds]]
+    """The bounds of the mean in each run, for every task that both would have a reward for if nothing were missing."""
+    missing: tuple[int, int]
+    """The rollouts of those tasks that failed or were never run, in the baseline and in the candidate."""
+    reward_range: RewardRange | None
+    """The range that the bounds rest on. None for a pairing of several environments."""
 
 
 class Outcomes:
@@ -76,19 +86,56 @@ class Outcomes:
         """NeMo Gym's name for the agent of each environment."""
         self.exact = True
         """Whether its ids are free of the run's settings."""
-        named = dict(ids or {})
+        self.partial: set[str] = set()
+        """The environments that may have had more tasks than the run's files name. `add_missing` finds them."""
+        self.failed = 0
+        self._named = dict(ids or {})
         for row in run._distinct_rows():
-            environment, index = environment_of(row), row["_ng_task_index"]
-            if index not in named and META not in row:
-                self.exact, named[index] = False, run.task_id(row)
-            identity = named.get(index) or run.task_id(row)
-            if not (outcome := self.tasks[environment].get(identity)):
-                outcome = self.tasks[environment][identity] = Outcome(identity, index)
-                self.agents.setdefault(environment, (row.get("agent_ref") or {}).get("name") or environment)
+            outcome = self._outcome(environment_of(row), row)
             if row.get("mask_sample"):
                 outcome.masked += 1
             else:
                 outcome.rewards.append(float(row["reward"]))
+
+    def add_missing(self) -> "Outcomes":
+        """Count the rollouts that failed or were never run, and add the tasks that have no others."""
+        run = self.run
+        for row in run.failure_rows():
+            self._outcome(self._environment_of(row), row).missing += 1
+            self.failed += 1
+        skips, asked = Skips(run), Counter[tuple[str, str]]()
+        for row in run.inputs():
+            if not skips.strike(row) and (environment := self._environment_of(row)):
+                asked[environment, self._outcome(environment, row).task_id] += 1
+        for (environment, identity), count in asked.items():
+            outcome = self.tasks[environment][identity]
+            outcome.missing = max(outcome.missing, count - outcome.rollouts - outcome.masked)
+        for name, recorded in run._record.environments.items() if run._record else ():
+            known = sum(one.rollouts + one.masked + one.missing for one in self.tasks.get(name, {}).values())
+            if recorded.get("requested", 0) > known + skips.rollouts[name]:
+                self.partial.add(name)
+                self.agents.setdefault(name, name)
+                self.tasks.setdefault(name, {})
+        if not (run._record or asked):
+            self.partial.update(self.tasks)
+        return self
+
+    def _environment_of(self, row: Row) -> str:
+        """NeMo Gym's inputs and failures may name only their agent, or not even that."""
+        if META in row:
+            return environment_of(row)
+        by_agent = (name for name, agent in self.agents.items() if agent == owner_of(row))
+        return next(by_agent, None) or environment_of(row) or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+
+    def _outcome(self, environment: str, row: Row) -> Outcome:
+        index = row["_ng_task_index"]
+        if index not in self._named and META not in row:
+            self.exact, self._named[index] = False, self.run.task_id(row)
+        identity = self._named.get(index) or self.run.task_id(row)
+        if not (outcome := self.tasks[environment].get(identity)):
+            outcome = self.tasks[environment][identity] = Outcome(identity, index)
+            self.agents.setdefault(environment, (row.get("agent_ref") or {}).get("name") or environment)
+        return outcome
 
     def environment(self, name: str) -> str:
         """The environment that has this name, or whose agent has."""
@@ -117,10 +164,18 @@ def first_of_each_task(rows: Iterable[Row]) -> Iterator[Row]:
 
 def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
     """Its `tasks` are empty if the runs have none in common. Failed and masked rollouts are left out."""
-    old, new = Outcomes(baseline), Outcomes(candidate)
-    tasks = [task for names in counterparts(old, new).items() for task in pair_within(old, new, *names).tasks]
+    old, new = Outcomes(baseline).add_missing(), Outcomes(candidate).add_missing()
+    parts = [pair_within(old, new, *names) for names in counterparts(old, new).items()]
+    tasks = [task for part in parts for task in part.tasks]
     ours, theirs = (sum(measured(one.values()) for one in side.tasks.values()) for side in (old, new))
-    return Pairing(tasks, ours - len(tasks), theirs - len(tasks))
+    return Pairing(
+        tasks,
+        ours - len(tasks),
+        theirs - len(tasks),
+        [task for part in parts for task in part.bounds],
+        (sum(part.missing[0] for part in parts), sum(part.missing[1] for part in parts)),
+        parts[0].reward_range if len(parts) == 1 else None,
+    )
 
 
 def counterparts(baseline: Outcomes, candidate: Outcomes) -> dict[str, str]:
@@ -132,11 +187,42 @@ def counterparts(baseline: Outcomes, candidate: Outcomes) -> dict[str, str]:
 
 def pair_within(baseline: Outcomes, candidate: Outcomes, ours: str, theirs: str) -> Pairing:
     """Pair one environment of the baseline with one of the candidate."""
-    both = [(old, new) for old, new in match(baseline, candidate, ours, theirs) if old.rewards and new.rewards]
+    matched = match(baseline, candidate, ours, theirs)
+    both = [(old, new) for old, new in matched if old.rewards and new.rewards]
     binary = is_binary(outcome for two in both for outcome in two)
     tasks = [PairedTask(ours, old.task_id, old, new, _flip(old.mean, new.mean, binary)) for old, new in both]
     counts = measured(baseline.tasks[ours].values()), measured(candidate.tasks[theirs].values())
-    return Pairing(tasks, counts[0] - len(tasks), counts[1] - len(tasks))
+    if theirs in candidate.partial:
+        matched += [(one, _never_run(one)) for one in _others(baseline.tasks[ours], (old for old, _ in matched))]
+    if ours in baseline.partial:
+        matched += [(_never_run(one), one) for one in _others(candidate.tasks[theirs], (new for _, new in matched))]
+    matched = [two for two in matched if all(one.rewards or one.missing for one in two)]
+    scale = common_scale(baseline.run.reward_scale(ours), candidate.run.reward_scale(theirs))
+    seen = RewardRange.of(scale, [reward for two in matched for one in two for reward in one.rewards])
+    return Pairing(
+        tasks,
+        counts[0] - len(tasks),
+        counts[1] - len(tasks),
+        [(old.bounds(seen), new.bounds(seen)) for old, new in matched],
+        (sum(old.missing for old, _ in matched), sum(new.missing for _, new in matched)),
+        seen,
+    )
+
+
+def common_scale(ours: RewardScale, theirs: RewardScale) -> RewardScale:
+    """Return a scale that holds both. A run that knows of a range or of a reversed direction decides for the other."""
+    ends = [end for scale in (ours, theirs) for end in scale.range or ()]
+    return RewardScale((min(ends), max(ends)) if ends else None, ours.higher_is_better and theirs.higher_is_better)
+
+
+def _others(tasks: Mapping[str, Outcome], taken: Iterable[Outcome]) -> list[Outcome]:
+    identities = {one.task_id for one in taken}
+    return [one for one in tasks.values() if one.task_id not in identities]
+
+
+def _never_run(other: Outcome) -> Outcome:
+    """Return the outcome of a task that only the other run names, in a run that may have lost it."""
+    return Outcome(other.task_id, other.task_index, missing=other.rollouts + other.masked + other.missing)
 
 
 def match(baseline: Outcomes, candidate: Outcomes, ours: str, theirs: str) -> list[tuple[Outcome, Outcome]]:

@@ -93,10 +93,16 @@ def _joined(old: Outcomes, new: Outcomes) -> Iterator[Values]:
     for environment in sorted(old.tasks):
         pairs = match(old, new, environment, names[environment]) if environment in names else []
         others = {ours.task_id: theirs for ours, theirs in pairs}
+        higher_is_better = old.run.reward_scale(environment).higher_is_better
         taken |= {id(theirs) for _, theirs in pairs}
         for ours in sorted(old.tasks[environment].values(), key=lambda one: one.task_index):
             theirs = others.get(ours.task_id)
-            yield _task(ours.task_id, _side(environment, ours), _side(names[environment], theirs) if theirs else None)
+            yield _task(
+                ours.task_id,
+                _side(environment, ours),
+                _side(names[environment], theirs) if theirs else None,
+                higher_is_better,
+            )
     for environment, tasks in new.tasks.items():
         yield from (_task(one.task_id, None, _side(environment, one)) for one in tasks.values() if id(one) not in taken)
 
@@ -111,12 +117,12 @@ def _side(environment: str, outcome: Outcome) -> Values:
     }
 
 
-def _task(identity: str, old: Values | None, new: Values | None) -> Values:
+def _task(identity: str, old: Values | None, new: Values | None, higher_is_better: bool = True) -> Values:
     status, loser = "missing", None
     if old and new:
         status = "masked" if None in (old["reward"], new["reward"]) else "identical"
         if status == "identical" and differ(old["reward"], new["reward"]):
-            status, loser = "flipped", "old" if old["reward"] < new["reward"] else "new"
+            status, loser = "flipped", "old" if (old["reward"] < new["reward"]) == higher_is_better else "new"
     return {"task_id": identity, "status": status, "old": old, "new": new, "loser": loser, "verifier_output": None}
 
 
@@ -136,6 +142,7 @@ def _add_output(run: StoredRun, side: str, lost: Sequence[dict[str, Any]], outpu
     lowest: dict[tuple[str, int], float] = {}
     for row in run.rows() if wanted else ():
         place = environment_of(row), row["_ng_task_index"]
-        if place in wanted and not row.get("mask_sample") and row["reward"] < lowest.get(place, float("inf")):
-            lowest[place] = row["reward"]
+        merit = row["reward"] if run.reward_scale(place[0]).higher_is_better else -row["reward"]
+        if place in wanted and not row.get("mask_sample") and merit < lowest.get(place, float("inf")):
+            lowest[place] = merit
             wanted[place]["verifier_output"] = output.of(row, wanted[place]["task_id"], side)

@@ -1,9 +1,9 @@
-"""pass@k, the mean of the first k, and majority@k, for every k in time linear in the rollouts."""
+"""The expected best of k, and NeMo Gym's pass@k, mean of the first k and majority@k, for every k in linear time."""
 
 import itertools
 import math
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gym_core.results.table import NO_ANSWER
@@ -13,6 +13,33 @@ Attempts = tuple[tuple[float, ...], tuple[int, ...]]
 _BINARY = frozenset((0.0, 1.0))
 _MOST_HELD = 2**20
 """Scores in memory at once, at about 40 bytes each. Holding a task costs as much as eight more."""
+
+
+def expected_best(tasks: Iterable[Sequence[float]], ks: Iterable[int], higher_is_better: bool) -> dict[int, float]:
+    """For each k, return the best of k rewards, averaged over every choice of k from a task, and then over the tasks.
+
+    This is an unbiased estimate of the best of k new rollouts. Tasks with fewer than k rewards are left out.
+    """
+    ranked: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
+    for rewards in tasks:
+        ranked[len(rewards)].extend(sorted(rewards, reverse=higher_is_better))
+    # The estimate is linear in a task's ranked rewards, so the tasks of one size are summed rank by rank.
+    sums = {size: [math.fsum(values[rank::size]) for rank in range(size)] for size, values in ranked.items()}
+    found = {}
+    for k in ks:
+        if sizes := [size for size in sums if size >= k]:
+            count = sum(len(ranked[size]) // size for size in sizes)
+            found[k] = math.fsum(_best_of(sums[size], k) for size in sizes) / count
+    return found
+
+
+def _best_of(ranked: Sequence[float], k: int) -> float:
+    """`ranked` has the best reward first. Each step down counts by the chance that k draws miss all that is above."""
+    size, best, missed = len(ranked), ranked[0], 1.0
+    for rank in range(1, size - k + 1):
+        missed *= (size - rank + 1 - k) / (size - rank + 1)
+        best += missed * (ranked[rank] - ranked[rank - 1])
+    return best
 
 
 def pass_at(scores: Sequence[float]) -> Iterator[float]:

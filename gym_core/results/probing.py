@@ -49,6 +49,12 @@ class Skips:
         return is_skipped
 
 
+def skipped_in(run: StoredRun) -> Counter[str]:
+    """Return the number of rollouts that `--probe-repeats` skipped in each environment."""
+    skips = Skips(run)
+    return Counter(map(owner_of, filter(skips.holds, run.inputs() if skips.size else ())))
+
+
 def probe_metrics(environment: str, table: Table, parts: Iterable[Skips]) -> dict[str, Any]:
     """As a run writes them, for the runs that make up `table`. Empty if none has skipped anything."""
     if not (parts := [one for one in parts if one.rollouts[environment]]):

@@ -1,16 +1,18 @@
-"""What a run's tasks could teach: how their rewards spread, and what goes with a higher reward on one task."""
+"""What a run's tasks could teach: how their rewards spread, and what goes with a better reward on one task."""
 
 import itertools
 import math
+import statistics
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gym_core.contracts.metrics import Metrics
+from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.read import Row
 from gym_core.errors import GymError
 from gym_core.results.aggregate import Values
+from gym_core.results.bounds import RewardRange
 from gym_core.results.probing import Skips
 from gym_core.results.significance import paired_difference
 from gym_core.results.stats import Sample
@@ -28,6 +30,8 @@ class TaskProfile:
     rows: slice
     """Where its rollouts are in the table."""
     mean: float
+    pass_rate: float
+    """The mean. Where lower is better it is mirrored within the range, so that an easy task has a high one."""
     has_signal: bool
     """Whether its rewards differ. If not, every advantage within its group is 0."""
 
@@ -35,7 +39,8 @@ class TaskProfile:
 class Profile:
     """One environment's."""
 
-    def __init__(self, metrics: Metrics, first: Row) -> None:
+    def __init__(self, metrics: Metrics, scale: RewardScale, first: Row) -> None:
+        self.scale = scale
         self.agent = (first.get("agent_ref") or {}).get("name") or environment_of(first)
         self.table = Table(metrics)
         self.expected: Counter[int] = Counter()
@@ -51,23 +56,43 @@ class Profile:
     def finish(self) -> None:
         for task, rows in self.table.by_task():
             rewards = self.table.columns["reward"][rows]
-            self.tasks[task] = TaskProfile(rows, math.fsum(rewards) / len(rewards), min(rewards) != max(rewards))
+            mean = math.fsum(rewards) / len(rewards)
+            pass_rate = mean if self.scale.higher_is_better else sum(self.scale.ends) - mean
+            self.tasks[task] = TaskProfile(rows, mean, pass_rate, min(rewards) != max(rewards))
 
     def summary(self) -> Values:
-        counts = {"tasks": len(self.tasks), "rollouts": len(self.table), "masked": self.table.masked.total()}
+        seen = RewardRange.of(self.scale, self.table.columns.get("reward", ()))
+        counts = {
+            "tasks": len(self.tasks),
+            "rollouts": len(self.table),
+            "masked": self.table.masked.total(),
+            "higher_is_better": self.scale.higher_is_better,
+            "reward_range": [seen.low, seen.high],
+            "reward_range_source": seen.source,
+            "mean_bounds": self._mean_bounds(seen),
+        }
         if not self.tasks:
             return counts | {"task_reward": None, "histogram": [], "signal": None, "within_task": {}}
         means = Sample([task.mean for task in self.tasks.values()])
         quantiles = {"min": 0, "p25": 0.25, "median": 0.5, "p75": 0.75, "max": 1}
         spread = {name: means.quantile(share) for name, share in quantiles.items()}
-        rewards = self.table.columns["reward"]
-        low, high = min(0.0, min(rewards)), max(rewards) if max(rewards) > 1 or min(rewards) < 0 else 1.0
         return counts | {
             "task_reward": {"mean": means.mean, "std": means.std, **spread},
-            "histogram": _histogram(means.ordered, low, high),
-            "signal": self._signal(low, high),
+            "histogram": _histogram(means.ordered, seen.low, seen.high),
+            "signal": self._signal(seen.low, seen.high),
             "within_task": {name: self._within_task(name) for name in TRAITS},
         }
+
+    def _mean_bounds(self, reward_range: RewardRange) -> list[float] | None:
+        """Return the bounds of the mean over the tasks, or None if no rollout is missing."""
+        bounds, is_whole = [], True
+        for index, expected in self.expected.items():
+            rewards = self.table.columns["reward"][self.tasks[index].rows] if index in self.tasks else array("d")
+            missing = expected - self.table.masked[index] - len(rewards)
+            is_whole &= not missing
+            if rewards or missing:
+                bounds.append(reward_range.bounds(math.fsum(rewards), len(rewards), missing))
+        return None if is_whole else [statistics.fmean(ends) for ends in zip(*bounds, strict=True)]
 
     def _signal(self, low: float, high: float) -> Values:
         """A task with one rollout cannot show whether it has any."""
@@ -84,12 +109,15 @@ class Profile:
     def _within_task(self, trait: str) -> Values | None:
         """None where the trait never varies among the rollouts of a task with signal."""
         better, worse, moments = array("d"), array("d"), [0.0, 0.0, 0.0]
+        sign = 1 if self.scale.higher_is_better else -1
         for rewards, values in self._groups(trait):
             reward, value = math.fsum(rewards) / len(rewards), math.fsum(values) / len(values)
             xs, ys = [one - reward for one in rewards], [one - value for one in values]
             for at, (first, second) in enumerate(((xs, ys), (xs, xs), (ys, ys))):
                 moments[at] += math.fsum(a * b for a, b in zip(first, second, strict=True))
-            above, rest = ([y for x, y in zip(xs, values, strict=True) if (x > 0) == side] for side in (True, False))
+            above, rest = (
+                [y for x, y in zip(xs, values, strict=True) if (sign * x > 0) == side] for side in (True, False)
+            )
             if above and rest:
                 better.append(math.fsum(above) / len(above))
                 worse.append(math.fsum(rest) / len(rest))
@@ -130,7 +158,9 @@ class RunProfile:
         for row in run._distinct_rows():
             self._strike(row, waiting)
             if (name := environment_of(row)) not in self.environments:
-                self.environments[name] = self._by_owner[owner_of(row)] = Profile(run.metrics(name), row)
+                self.environments[name] = self._by_owner[owner_of(row)] = Profile(
+                    run.metrics(name), run.reward_scale(name), row
+                )
             self.environments[name].add(row)
             self.scored += 1
         for row in run.failure_rows():

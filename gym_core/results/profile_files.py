@@ -16,7 +16,7 @@ from gym_core.results.task_entries import TaskEntries
 
 @dataclass(frozen=True)
 class Band:
-    """Bounds on a task's mean reward, both included. With neither, it holds the tasks whose rewards differ."""
+    """Bounds on a task's pass rate, both included. With neither, it holds the tasks whose rewards differ."""
 
     low: float | None
     high: float | None
@@ -24,8 +24,8 @@ class Band:
     def holds(self, task: TaskProfile) -> bool:
         if self.low is None and self.high is None:
             return task.has_signal
-        mean = round(task.mean, 12)
-        return (self.low is None or self.low <= mean) and (self.high is None or mean <= self.high)
+        rate = round(task.pass_rate, 12)
+        return (self.low is None or self.low <= rate) and (self.high is None or rate <= self.high)
 
 
 def profile_files(profile: RunProfile) -> dict[str, Iterator[bytes]]:

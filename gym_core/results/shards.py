@@ -4,12 +4,14 @@ import dataclasses
 import glob
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
 from gym_core.config.scaling import parts_of_shard
+from gym_core.contracts.metrics import RewardScale
 from gym_core.errors import GymError, UsageError
 from gym_core.results.probing import probe_repeats_of
 from gym_core.results.spending import RoleUsage
@@ -66,6 +68,36 @@ def absent_parts(shards: Sequence[Shard]) -> list[str] | None:
     count, present = whole[1], {cut["shard"] for cut in cuts}
     with_tasks = (f"{index}/{count}" for index in range(min(count, cuts[0]["count"])))
     return [part for part in with_tasks if part not in present]
+
+
+def recorded_requests(shards: Sequence[Shard]) -> Counter[str]:
+    """Return the number of rollouts that the shards' records request of each environment."""
+    requested: Counter[str] = Counter()
+    for record in filter(None, (shard._record for shard in shards)):
+        requested.update({name: one.get("requested", 0) for name, one in record.environments.items()})
+    return requested
+
+
+def whole_requests(shards: Sequence[Shard], absent: Sequence[str]) -> Counter[str]:
+    """Return the rollouts of each environment in the whole run that `--shard` has cut these shards from.
+
+    Where no record has that number, each task of an absent shard is taken to have as many rollouts as the others.
+    """
+    records = [shard._record for shard in shards if shard._record]
+    for record in records:
+        if all("requested_in_all_shards" in one for one in record.environments.values()):
+            return Counter({name: one["requested_in_all_shards"] for name, one in record.environments.items()})
+    by_part = {record.fingerprint["tasks"]["shard"]: shard for record, shard in zip(records, shards, strict=True)}
+    tasks, present = records[0].fingerprint["tasks"]["count"], recorded_requests(list(by_part.values()))
+    lacking = sum(len(range(index, tasks, count)) for index, count in map(parts_of_shard, absent))
+    return Counter({name: round(one * tasks / (tasks - lacking)) for name, one in (+present).items()})
+
+
+def joint_scale(shards: Sequence[Shard], environment: str) -> RewardScale:
+    """Return the scale of an environment's rewards, from the first shard that has stored it if any has."""
+    stored = next(filter(None, (shard._stored_scale(environment) for shard in shards)), None)
+    recorded = (shard for shard in shards if shard._record and environment in shard._record.environments)
+    return stored or next(recorded, shards[0]).reward_scale(environment)
 
 
 def check_alike(shards: Sequence[Shard]) -> None:

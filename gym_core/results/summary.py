@@ -1,13 +1,17 @@
 """What a run came to."""
 
 import math
+import statistics
 from array import array
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gym_core.contracts.metrics import RewardScale
+from gym_core.results.bounds import Bounds, RewardRange, Source
 from gym_core.results.health import HealthSummary
-from gym_core.results.passk import Curves
+from gym_core.results.passk import expected_best
 from gym_core.results.spending import RoleUsage
 from gym_core.results.stats import clustered_mean
 from gym_core.results.table import NO_ANSWER, Table
@@ -25,20 +29,37 @@ class EnvironmentSummary:
     """Scored rollouts that a limit cut short."""
     masked: int
     """Scored rollouts whose verdict was masked."""
+    missing: int
+    """Rollouts that failed or were never run. Those that `--probe-repeats` skipped are not among them."""
     no_answer: int | None
     """Rollouts in which the grader found no answer, if it reports that."""
     tasks: int
     """Tasks with a reward."""
     mean_reward: float | None
+    mean_bounds: Bounds | None
+    """The mean if every missing rollout got the low end of `reward_range`, and the high end. None with none missing."""
+    reward_range: Bounds
+    reward_range_source: Source
+    """`declared` by the environment, `assumed` to be 0 to 1, or `observed` if a reward outside of it has widened it."""
+    higher_is_better: bool
     standard_error: float | None
     ci95: tuple[float, float] | None
     """The 95% interval of the mean, clustered by task. None for fewer than two tasks."""
     pass_at_k: dict[int, float]
-    """For k = 1, 2, 4, ... and the highest.
+    """For k = 1, 2, 4, ... and the number of rewards that at least half of the tasks have.
 
-    It is of the reward if that is 0 or 1, else of the environment's first such score, else the best of the first k.
+    It is of the reward if that is 0 or 1, or else of the environment's first such score. Empty if there is none.
     """
+    best_of_k: dict[int, float]
+    """The expected best reward among k rollouts, for the same k. Empty where that is `pass_at_k`."""
     stop_reasons: dict[str, int]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary as JSON values."""
+        fields = {name: list(one) if isinstance(one, tuple) else one for name, one in asdict(self).items()}
+        return fields | {
+            name: {str(k): one for k, one in getattr(self, name).items()} for name in ("pass_at_k", "best_of_k")
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +76,8 @@ class Summary:
     failed: int
     truncated: int
     mean_reward: float | None
+    mean_bounds: Bounds | None = None
+    """The bounds of that mean, from those of the environments. None if no rollout is missing."""
     retries: int
     seconds: float
     environments: dict[str, EnvironmentSummary]
@@ -70,39 +93,86 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """The summary as JSON values."""
         fields = {name: str(one) if isinstance(one, Path) else one for name, one in asdict(self).items()}
-        for environment in fields["environments"].values():  # type: ignore[union-attr]
-            environment["pass_at_k"] = {str(k): value for k, value in environment["pass_at_k"].items()}
-            environment["ci95"] = environment["ci95"] and list(environment["ci95"])
-        return fields
+        return fields | {
+            "mean_bounds": self.mean_bounds and list(self.mean_bounds),
+            "environments": {name: part.to_dict() for name, part in self.environments.items()},
+        }
+
+
+def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0) -> EnvironmentSummary:
+    """`skipped` is the number of the requested rollouts that `--probe-repeats` left out on purpose."""
+    counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
+    rewards = table.columns.get("reward", array("d"))
+    missing, reward_range = max(failed, requested - skipped - scored), RewardRange.of(scale, rewards)
+    estimate = None
+    if counts:
+        sums = array("d", map(math.fsum, map(rewards.__getitem__, table.slices())))
+        estimate = clustered_mean(sums, counts, binary=_is_binary(rewards))
+    pass_at_k, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {})
+    return EnvironmentSummary(
+        requested=max(requested, scored + failed),
+        scored=scored,
+        failed=failed,
+        truncated=sum(count for reason, count in table.stop_reasons.items() if reason in TRUNCATIONS),
+        masked=table.masked.total(),
+        missing=missing,
+        no_answer=table.answers.count(NO_ANSWER) if table.has_answers else None,
+        tasks=len(counts),
+        mean_reward=estimate.mean if estimate else None,
+        mean_bounds=reward_range.bounds(math.fsum(rewards), len(rewards), missing) if missing else None,
+        reward_range=(reward_range.low, reward_range.high),
+        reward_range_source=reward_range.source,
+        higher_is_better=scale.higher_is_better,
+        standard_error=estimate.error if estimate else None,
+        ci95=estimate.interval if estimate else None,
+        pass_at_k=pass_at_k,
+        best_of_k=best_of_k,
+        stop_reasons=dict(table.stop_reasons.most_common()),
+    )
+
+
+def overall_bounds(parts: Collection[EnvironmentSummary]) -> Bounds | None:
+    """Return the bounds of the mean over the rollouts of all these environments, or None if none is missing."""
+    if not any(part.missing for part in parts):
+        return None
+    ends = [part.mean_bounds or (part.mean_reward or 0.0,) * 2 for part in parts]
+    counts = [part.scored - part.masked + part.missing for part in parts]
+    low, high = (statistics.fmean(end, counts) for end in zip(*ends, strict=True))
+    return low, high
+
+
+def with_summary_metrics(entry: dict[str, Any], part: EnvironmentSummary) -> dict[str, Any]:
+    """Return an entry of the metrics file with the bounds and the expected best of k, which NeMo Gym lacks."""
+    added: dict[str, Any] = {f"best_of_{k}/reward": one for k, one in part.best_of_k.items()}
+    headline = {}
+    if part.mean_bounds:
+        headline = {"bounds/mean_reward_low": part.mean_bounds[0], "bounds/mean_reward_high": part.mean_bounds[1]}
+        added |= headline | {
+            "bounds/missing_rollouts": part.missing,
+            "bounds/lowest_reward": part.reward_range[0],
+            "bounds/highest_reward": part.reward_range[1],
+            "bounds/range_is_declared": int(part.reward_range_source == "declared"),
+        }
+    return entry | {"agent_metrics": entry["agent_metrics"] | added, "key_metrics": entry["key_metrics"] | headline}
+
+
+def _curves(table: Table, scale: RewardScale, highest: int) -> tuple[dict[int, float], dict[int, float]]:
+    """Return pass@k and the expected best of k."""
+    ks = sorted({*(2**power for power in range(highest.bit_length())), highest})
+
+    def best_of(column: "array[float]", higher_is_better: bool = True) -> dict[int, float]:
+        return expected_best(map(column.__getitem__, table.slices()), ks, higher_is_better)
+
+    rewards = table.columns["reward"]
+    best = best_of(rewards, scale.higher_is_better)
+    if _is_binary(rewards) and scale.best == (1 if scale.higher_is_better else 0):
+        return (best, {}) if scale.higher_is_better else ({k: 1 - one for k, one in best.items()}, best)
+    scores = (
+        table.columns[name] for name in table.metrics.scores.values() if name in table.columns.keys() - {"reward"}
+    )
+    passes = next(filter(_is_binary, scores), None)
+    return best_of(passes) if passes else {}, best
 
 
 def _is_binary(column: "array[float]") -> bool:
     return frozenset((0.0, 1.0)).issuperset(column)
-
-
-def summarize(table: Table, requested: int) -> EnvironmentSummary:
-    counts = table.sizes()
-    estimate, pass_at_k = None, {}
-    if counts:
-        rewards = table.columns["reward"]
-        sums = array("d", map(math.fsum, map(rewards.__getitem__, table.slices())))
-        estimate = clustered_mean(sums, counts, binary=_is_binary(rewards))
-        scores = (table.columns[name] for name in table.metrics.scores.values() if name in table.columns)
-        passes = next(filter(_is_binary, (rewards, *scores)), rewards)
-        curves = Curves(((tuple(passes[rows]), ()) for rows in table.slices()), max(counts))
-        for k in sorted({*(2**power for power in range(curves.highest.bit_length())), curves.highest}):
-            pass_at_k[k] = (curves.passed.percent(k) or 0.0) / 100
-    return EnvironmentSummary(
-        requested=requested,
-        scored=table.stop_reasons.total(),
-        failed=table.failed.total(),
-        truncated=sum(count for reason, count in table.stop_reasons.items() if reason in TRUNCATIONS),
-        masked=table.masked.total(),
-        no_answer=table.answers.count(NO_ANSWER) if table.has_answers else None,
-        tasks=len(counts),
-        mean_reward=estimate.mean if estimate else None,
-        standard_error=estimate.error if estimate else None,
-        ci95=estimate.interval if estimate else None,
-        pass_at_k=pass_at_k,
-        stop_reasons=dict(table.stop_reasons.most_common()),
-    )

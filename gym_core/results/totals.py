@@ -1,19 +1,20 @@
 """What rows add up to, by environment: those of a run as it goes, or stored ones."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from gym_core.contracts.metrics import Metrics
+from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
 from gym_core.results.health import Health
-from gym_core.results.probing import Skips, probe_metrics, probe_note
+from gym_core.results.probing import Skips, probe_metrics, probe_note, skipped_in
 from gym_core.results.splits import Splits
-from gym_core.results.summary import EnvironmentSummary, summarize
+from gym_core.results.summary import EnvironmentSummary, summarize, with_summary_metrics
 from gym_core.results.table import Table
 from gym_core.store.rows import environment_of
-from gym_core.store.stored import owner_of
+from gym_core.store.stored import StoredRun, owner_of
 
 _MOST_CAUSES = 1000
 
@@ -70,12 +71,12 @@ class Totals:
         sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self.tables.values())
         return any(size > MOST_ENTRIES for size in sizes)
 
-    def aggregates(self, per_task: bool | None) -> Iterator[Values]:
+    def aggregates(self, per_task: bool | None, parts: Mapping[str, EnvironmentSummary]) -> Iterator[Values]:
         for name, table in self.tables.items():
             if table.stop_reasons:
                 entry = self._stamps[name] | aggregate(table, per_task)
                 entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self.splits.metrics(name)
-                yield entry
+                yield with_summary_metrics(entry, parts[name])
 
     def notes(self) -> Iterator[str]:
         for name, table in self.tables.items():
@@ -83,11 +84,29 @@ class Totals:
                 yield probe_note(name, metrics)
         yield from self.splits.notes()
 
-    def summaries(self, requested: Mapping[str, int]) -> dict[str, EnvironmentSummary]:
-        """`requested` counts by `owner_of`."""
+    def summaries(
+        self, requested: Mapping[str, int], scale_of: Callable[[str], RewardScale]
+    ) -> dict[str, EnvironmentSummary]:
+        """`requested` counts by `owner_of`, without the rollouts that `--probe-repeats` skipped."""
         counts: Counter[str] = Counter()
         for owner, count in requested.items():
             counts[self._environments.get(owner) or owner or next(iter(self.tables))] += count
         return {
-            name: summarize(self.tables.get(name, Table(Metrics())), counts[name]) for name in {**self.tables, **counts}
+            name: summarize(self.tables.get(name, Table(Metrics())), counts[name], scale_of(name))
+            for name in {**self.tables, **counts}
         }
+
+
+def summarize_run(run: StoredRun) -> dict[str, EnvironmentSummary]:
+    """Return the summary of each environment of a stored run, counted from its rows.
+
+    It works for runs whose record has no summary too, such as NeMo Gym's and those that were killed.
+    """
+    totals = Totals(run.metrics, None)
+    for row in itertools.chain(run._distinct_rows(), run.failure_rows()):
+        totals.add(row)
+    if run._record:
+        requested = Counter({name: one.get("requested", 0) for name, one in run._record.environments.items()})
+    else:
+        requested = Counter(map(owner_of, run.inputs()))
+    return totals.summaries(requested - skipped_in(run), run.reward_scale)

@@ -1,20 +1,22 @@
 """A run on disk, ours or NeMo Gym's, for reading. Everything is streamed, and nothing is changed."""
 
 import functools
+import itertools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from gym_core import jsonio
-from gym_core.contracts.metrics import Metrics
+from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, task_id
 from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
+from gym_core.roots import search_roots
 from gym_core.schema.rollout import Rollout
 from gym_core.store.layout import RunFiles
 from gym_core.store.record import Record
@@ -52,6 +54,9 @@ class StoredRun:
             raise UsageError(f"The materialized inputs {self._inputs} do not exist.")
         self._record = Record.read(self._files.record) if self._files.record.is_file() else None
         self._warned: set[Path] = set()
+        self._scales: dict[str, RewardScale] = {}
+        self._roots: Sequence[Path] | None = None
+        """Where `reward_scale` looks for manifests, if not in the usual places."""
         self._check_stored()
 
     @property
@@ -94,6 +99,39 @@ class StoredRun:
         """What an environment asked of its metrics when it was run."""
         asked = self._record.environments.get(environment, {}).get("metrics", {}) if self._record else {}
         return Metrics(**asked)
+
+    def reward_scale(self, environment: str) -> RewardScale:
+        """Return the range and the direction of an environment's rewards.
+
+        They come from the run record, or else from the rows, or else from the manifest that has that name here.
+        """
+        if environment not in self._scales:
+            self._scales[environment] = self._stored_scale(environment) or self._found_scale(environment)
+        return self._scales[environment]
+
+    def _stored_scale(self, environment: str) -> RewardScale | None:
+        if self._record:
+            recorded = self._record.environments.get(environment, {})
+            if "reward_range" not in recorded:
+                return None
+            return RewardScale.of({"range": recorded["reward_range"], **recorded})
+        rows = itertools.chain(self.rows(), (row for _, row in self._attempts()))
+        first = next((row for row in rows if environment_of(row) == environment), {})
+        return RewardScale.of(declared) if (declared := first.get(META, {}).get("reward")) else None
+
+    def _found_scale(self, environment: str) -> RewardScale:
+        """A record that has a direction but no range still decides the direction."""
+        from gym_core.registry.catalog import Catalog
+        from gym_core.registry.entry import WORKLOADS
+
+        try:
+            catalog = Catalog(self._roots or search_roots(), with_configs=False)
+            entries = catalog.lineage(catalog.find(environment, *WORKLOADS))
+        except GymError as error:
+            log.debug("No manifest declares the rewards of '%s': %s", environment, error)
+            entries = []
+        declared: Row = next((one.get("reward") for one in entries if "reward" in one.fields), {})
+        return RewardScale.of({**declared, **(self._record.environments.get(environment, {}) if self._record else {})})
 
     def _check_stored(self) -> None:
         first = _first_line(self.path)

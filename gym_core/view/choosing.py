@@ -28,7 +28,7 @@ def choose(run: StoredRun, task: str | None, repeat: int | None, failed: bool) -
         index, number = key_of(row)
         if task in (None, str(index)) or (task and len(task) >= _SHORTEST_ID and run.task_id(row).startswith(task)):
             outcome = outcome_of(row)
-            repeats.setdefault(index, {})[number] = row["reward"] if outcome == "scored" else outcome
+            repeats.setdefault(index, {}).setdefault(number, row["reward"] if outcome == "scored" else outcome)
             fits = repeat in (None, number) and (outcome == "failed" or not failed)
             if fits and (best is None or key_of(row) < key_of(best)):
                 best = row

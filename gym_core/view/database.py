@@ -17,7 +17,7 @@ from gym_core.errors import GymError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Also of what is kept in it: `words.tokens_of`, `transcript.heading` and the overview."""
 
 REPEAT_BITS, PLACE_BITS = 20, 44
@@ -35,6 +35,7 @@ CREATE TABLE IF NOT EXISTS rollouts (
 );
 CREATE TABLE IF NOT EXISTS lines (place INTEGER PRIMARY KEY, line BLOB);
 CREATE TABLE IF NOT EXISTS unread (key INTEGER PRIMARY KEY);  -- The rollouts that are not in `words` yet.
+CREATE TABLE IF NOT EXISTS copies (start INTEGER PRIMARY KEY);  -- The rows that repeat an earlier scored rollout.
 CREATE INDEX IF NOT EXISTS by_name ON rollouts (name);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, content='', columnsize=0, tokenize="ascii tokenchars '_'");
 """
@@ -73,7 +74,7 @@ def writing(database: sqlite3.Connection) -> Iterator[None]:
 
 
 def clear(database: sqlite3.Connection) -> None:
-    for table in ("notes", "kinds", "rollouts", "lines", "unread"):
+    for table in ("notes", "kinds", "rollouts", "lines", "unread", "copies"):
         database.execute(f"DELETE FROM {table}")
     database.execute("INSERT INTO words (words) VALUES ('delete-all')")
 

@@ -1,16 +1,13 @@
 """The tasks on which two runs differ, for reading side by side."""
 
-import statistics
-from dataclasses import asdict
 from typing import Any
 
 from gym_core.errors import UsageError
-from gym_core.results.pairing import Outcome, PairedTask, Pairing, is_binary, pair
-from gym_core.results.significance import paired_difference
+from gym_core.results.comparison import INCONCLUSIVE, decide, paired_result
+from gym_core.results.pairing import Outcome, PairedTask, Pairing, pair
 from gym_core.store.stored import StoredRun
 from gym_core.view.listing import Filter, entries, lines
 from gym_core.view.shelf import Shown
-from gym_core.view.transcript import higher_is_better
 
 
 def paired(baseline: Shown, candidate: Shown) -> Pairing:
@@ -27,17 +24,16 @@ def flipped(pairing: Pairing, way: str | None = None) -> list[PairedTask]:
 
 def totals(pairing: Pairing) -> dict[str, Any]:
     """The means are over the tasks in common, each of which counts once. Several environments get no test."""
-    tasks, test = pairing.tasks, None
-    if len({task.environment for task in tasks}) == 1:
-        binary = is_binary(outcome for task in tasks for outcome in (task.baseline, task.candidate))
-        test = asdict(paired_difference([task.difference if task.changed else 0.0 for task in tasks], binary))
+    result, test = paired_result(pairing, higher_is_better=True), None  # The page names no side as the better one.
+    if len({task.environment for task in pairing.tasks}) == 1:
+        decide([result])
+        is_inconclusive = result["verdict"] == INCONCLUSIVE
+        test = {"interval": result["ci95"], "p_value": result["p_value"], "inconclusive": is_inconclusive}
     return {
         "test": test,
-        "tasks": len(pairing.tasks),
+        **{name: result[name] for name in ("tasks", "baseline_mean", "candidate_mean", "bounds")},
         "baseline_only": pairing.baseline_only,
         "candidate_only": pairing.candidate_only,
-        "baseline_mean": statistics.fmean(task.baseline.mean for task in pairing.tasks),
-        "candidate_mean": statistics.fmean(task.candidate.mean for task in pairing.tasks),
         "down": len(flipped(pairing, "down")),
         "up": len(flipped(pairing, "up")),
     }
@@ -52,7 +48,7 @@ def describe(baseline: Shown, tasks: list[PairedTask]) -> list[dict[str, Any]]:
                 {
                     "way": task.flip,
                     "environment": task.environment,
-                    "higher_is_better": higher_is_better(index.run, task.environment),
+                    "higher_is_better": index.run.reward_scale(task.environment).higher_is_better,
                     "question": lines(index, [first])[0]["question"] if first else "",
                     "baseline": _side(task.baseline),
                     "candidate": _side(task.candidate),

@@ -11,6 +11,7 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import environment_of, stop_reason_of
 from gym_core.store.stored import StoredRun, key_of, owner_of
@@ -69,6 +70,10 @@ class Index:
     def tails(self) -> list[Tail]:
         return [Tail(**fields) for fields in self.note("tails") or ()] or [Tail(), Tail()]
 
+    def copies(self) -> set[int]:
+        """Return the offsets of the duplicate rows. As in `gym eval aggregate`, only the first of each counts."""
+        return {start for (start,) in self.database.execute("SELECT start FROM copies")}
+
     def row(self, failed: bool, start: int) -> Row:
         return row_at(self.files[failed], start)
 
@@ -103,8 +108,8 @@ class Index:
         return True
 
     def _add(self, row: Row, failed: bool, start: int) -> None:
-        name = _storable(f"{key_of(row)} {owner_of(row)}")
-        place = self._claim(row, name, failed)
+        name = _storable(f"{key_of(row)} {owner_of(row)} {row.get(META, {}).get('task_id')}")
+        place = self._claim(row, name, failed, start)
         if place is None:
             return
         reward = Verdict(row["reward"]).reward if outcome_of(row) == "scored" else None
@@ -128,16 +133,15 @@ class Index:
         except DAMAGE as error:
             raise self.run._damaged(row, error) from None
 
-    def _claim(self, row: Row, name: str, failed: bool) -> int | None:
-        """A free place for the row. None for a failed attempt at a rollout that was scored later."""
+    def _claim(self, row: Row, name: str, failed: bool, start: int) -> int | None:
+        """Return a free place for the row, or None if its rollout has been scored by another row."""
         if same := self.database.execute("SELECT key, failed, start FROM rollouts WHERE name = ?", (name,)).fetchone():
-            key, was_failure, start = same
-            if was_failure:
-                self._remove(key, self.row(True, start))
-            elif failed:
+            key, was_failure, earlier = same
+            if not was_failure:
+                if not failed:
+                    self.database.execute("INSERT INTO copies VALUES (?)", (start,))
                 return None
-            else:
-                self.keep("copies", (self.note("copies") or 0) + 1)
+            self._remove(key, self.row(True, earlier))
         place = place_for(*key_of(row))
         if not self.database.execute("SELECT 1 FROM rollouts WHERE place = ?", (place,)).fetchone():
             return place

@@ -6,12 +6,12 @@ import statistics
 import time
 from array import array
 from collections import Counter
-from dataclasses import asdict
 from typing import Any
 
-from gym_core.contracts.metrics import Metrics
+from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
+from gym_core.results.probing import skipped_in
 from gym_core.results.summary import summarize
 from gym_core.results.table import Table
 from gym_core.store.rows import environment_of
@@ -35,9 +35,11 @@ class Sums:
         self.seconds: Counter[str] = Counter()
         self.timed = 0
         self.owners: set[str] = set()
+        self._tasks: dict[int, int] = {}
 
     def add(self, row: Row) -> None:
-        self.table.add(row)
+        task = hash((row["_ng_task_index"], row.get(META, {}).get("task_id")))  # Shards in one file share indices.
+        self.table.add(row | {"_ng_task_index": self._tasks.setdefault(task, len(self._tasks))})
         self.owners.add(owner_of(row))
         usage = (row.get("response") or {}).get("usage") or {}
         if usage.get("input_tokens") or usage.get("output_tokens"):
@@ -47,9 +49,8 @@ class Sums:
             self.seconds.update(seconds)
             self.timed += 1
 
-    def describe(self, requested: int) -> dict[str, Any]:
-        summary = asdict(summarize(self.table, requested))
-        summary["pass_at_k"] = {str(k): value for k, value in summary["pass_at_k"].items()}
+    def describe(self, requested: int, scale: RewardScale, skipped: int) -> dict[str, Any]:
+        summary = summarize(self.table, requested, scale, skipped).to_dict()
         tokens = self.output_tokens and {
             "input": self.input_tokens,
             "output": math.fsum(self.output_tokens),
@@ -80,9 +81,11 @@ class Overview:
             return 1.0
         if self._tail.is_stale(run.path):
             self._tail, self._sums = Tail(), {}
-        end = self._index.tails()[0].offset
+        end, copies = self._index.tails()[0].offset, self._index.copies()
         with contextlib.closing(self._tail.rows(run, run.path, end)) as rows:
-            for _, row in rows:
+            for start, row in rows:
+                if start in copies:
+                    continue
                 try:
                     self._of(environment_of(row)).add(row)
                 except DAMAGE as error:
@@ -109,13 +112,14 @@ class Overview:
         failed = dict(self._index.database.execute(counts))
         names = list(planned | failed)
         inputs = Counter(() if planned else map(owner_of, run.inputs()))
+        skipped = skipped_in(run)
         for name in names:
             sums = self._of(name)
             sums.table.failed = Counter({0: failed.get(name, 0)})
             asked = sum(count for owner, count in inputs.items() if len(names) == 1 or owner in sums.owners)
             requested = planned.get(name, {}).get("requested", asked)
-            stored = sums.table.stop_reasons.total() + failed.get(name, 0)
-            parts.append({"name": name, **sums.describe(max(requested, stored)), "failures": self._causes(name)})
+            described = sums.describe(requested, run.reward_scale(name), skipped[name])
+            parts.append({"name": name, **described, "failures": self._causes(name)})
         return parts
 
     def _causes(self, environment: str) -> list[dict[str, Any]]:

@@ -47,17 +47,18 @@ class Shown:
         return " ".join(map(stamp, (self.files.rollouts, self.files.failures, self.files.record)))
 
     def about(self) -> dict[str, Any]:
-        """What is known without reading a rollout. `summaries` is None unless the record has them."""
+        """What is known without reading a rollout. `summaries` is None unless the record has them, with bounds."""
         about: dict[str, Any] = {"name": self.name, "error": None, "summaries": None}
         try:
             record = StoredRun(self.files.rollouts).record or {}
             model = record.get("fingerprint", {}).get("model") or {}
+            summary = record.get("summary") or {}
             return about | {
                 "status": record.get("status"),
                 "model": model.get("model") or record.get("settings", {}).get("model") or model.get("type"),
                 "started_at": record.get("started_at"),
                 "changed_at": max(file.stat().st_mtime for file in self._journals()),
-                "summaries": (record.get("summary") or {}).get("environments"),
+                "summaries": summary.get("environments") if "mean_bounds" in summary else None,
             }
         except (GymError, OSError) as error:
             return about | {"error": str(error)}
@@ -152,10 +153,10 @@ def _warnings(index: Index, is_live: bool) -> Iterator[str]:
     """What is wrong with a run's files."""
     if not is_live and any(tail.offset < size_of(file) for tail, file in zip(index.tails(), index.files, strict=True)):
         yield "The last line of this run is torn, and is left out."
-    if copies := index.note("copies"):
+    if copies := len(index.copies()):
         yield (
-            f"This run holds {copies:,} duplicate rollout(s), which count in its numbers. "
-            "gym eval aggregate with an --output keeps the first of each."
+            f"This run holds {copies:,} duplicate rollout(s), which are left out: the first of each stands. "
+            "gym eval aggregate with an --output writes the run without them."
         )
 
 

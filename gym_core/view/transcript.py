@@ -30,16 +30,12 @@ def cause_of(row: Row) -> str:
     return f"{stage}: {row.get('_ng_failure_type') or ''}".removesuffix(": ")
 
 
-def higher_is_better(run: StoredRun, environment: str) -> bool:
-    return not run._record or bool(run._record.environments.get(environment, {}).get("higher_is_better", True))
-
-
 def heading(run: StoredRun, row: Row) -> dict[str, Any]:
     """What a list shows of a rollout. Only one that was scored and not masked has a reward."""
     try:
         environment, outcome, stop = environment_of(row), outcome_of(row), stop_reason_of(row)
         details = details_of(row)
-        answer = run.metrics(environment).answer
+        answer, scale = run.metrics(environment).answer, run.reward_scale(environment)
         extracted, expected = details.get(answer), _expected(row)
         asked = [step.text for step in steps_of({PARAMS: row.get(PARAMS)}) if step.kind == "user"]
         asked = asked[-1:] or [step.text for step in steps_of(row) if step.kind == "user"]
@@ -49,7 +45,8 @@ def heading(run: StoredRun, row: Row) -> dict[str, Any]:
             "environment": environment,
             "outcome": outcome,
             "reward": row["reward"] if outcome == "scored" else None,
-            "higher_is_better": higher_is_better(run, environment),
+            "higher_is_better": scale.higher_is_better,
+            "reward_range": list(scale.ends),
             "cause": cause_of(row),
             "stop_reason": stop,
             "truncated": stop in TRUNCATIONS,

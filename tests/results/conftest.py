@@ -1,10 +1,13 @@
+import inspect
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
 
 from gym_core import Environment, Model, ModelError, Response, Verdict, evaluate
+from gym_core.cli.parser import parse
 
 
 class Scripted(Model):
@@ -30,11 +33,11 @@ class Said(Environment):
 def make_run():
     """`make_run("out", {"question": [1, 0]})` makes a real run in which each task's repeats get these rewards."""
 
-    def make(output, rewards, fields=lambda question: {}, **settings):
+    def make(output, rewards, fields=lambda question: {}, environment=Said, **settings):
         tasks = [{"input": question, **fields(question)} for question in rewards]
         repeats = len(next(iter(rewards.values())))
         settings = {"num_repeats": repeats, "concurrency": 1, "max_failure_rate": None, **settings}
-        evaluate(environment=Said, model=Scripted(rewards), input=tasks, output=output, **settings)
+        evaluate(environment=environment, model=Scripted(rewards), input=tasks, output=output, **settings)
         return output
 
     return make
@@ -62,3 +65,27 @@ def read():
 def rewrite(read):
     """`rewrite(path, change)` puts `change(rows)` in the place of a file's rows."""
     return lambda path, change: Path(path).write_text("".join(json.dumps(row) + "\n" for row in change(read(path))))
+
+
+@pytest.fixture
+def declare(write):
+    """`declare("{range: [0, 10]}")` offers `Said` under a manifest with this `reward`, and returns its name."""
+
+    def offer(reward):
+        manifest = f"environments: {{scaled: {{target: 'scaled:Said', description: Scaled, reward: {reward}}}}}"
+        write({"gym.yaml": manifest, "scaled.py": f"from gym_core import *\n{inspect.getsource(Said)}"})
+        return "scaled"
+
+    return offer
+
+
+@pytest.fixture
+def command(capsys):
+    """`command("eval aggregate a")` runs it in this process, and returns its exit status and what it printed."""
+
+    def run(line):
+        capsys.readouterr()
+        call = parse(line.split())
+        return pkgutil.resolve_name(call.command.target)(call), capsys.readouterr().out
+
+    return run

@@ -50,7 +50,7 @@ def test_duplicates_and_gaps_are_reported(gym, make_run, read, rewrite):
     make_run("c", {"v": [1, 1]})
     Path("c/rollouts.jsonl").write_text("")
     Path("b/rollouts.jsonl").write_bytes(Path("b/rollouts.jsonl").read_bytes()[:-30])
-    done = gym("eval", "aggregate", "a", "b", "c", "-o", "all", "--no-health-check")
+    done = gym("eval", "aggregate", "a", "b", "c", "-o", "all", "--no-health-check", status=1)
     assert "The last line of b/rollouts.jsonl is torn" in done.stderr
     assert [line.split() for line in done.stdout.splitlines()[1:4]] == [
         ["3", "0", "0", "0", "a/rollouts.jsonl"],
@@ -77,6 +77,9 @@ def test_nemo_gyms_runs_get_the_metrics_that_it_gave_them(name, recorded):
     rollouts = Path(name, "rollouts.jsonl").read_bytes()
     join(name, output=None)
     (ours,) = loaded(f"{name}/{METRICS}")
+    for part in (ours["key_metrics"], ours["agent_metrics"]):
+        bounds = [part.pop(key) for key in list(part) if key.startswith("bounds/")]
+        assert bounds[:2] == ([0.5, 0.75] if name == "mcqa_one_failure" else [])
     assert ours["key_metrics"] == pytest.approx(theirs["key_metrics"])
     assert (ours["agent_ref"], ours["agent_metrics"].keys()) == (theirs["agent_ref"], theirs["agent_metrics"].keys())
     assert Path(name, "rollouts.jsonl").read_bytes() == rollouts

@@ -56,9 +56,15 @@ def test_the_summary_counts_every_kind_of_rollout():
         "failed": 1,
         "truncated": 3,
         "masked": 3,
+        "missing": 1,
         "no_answer": None,
         "tasks": 3,
         "mean_reward": 3 / 8,
+        "mean_bounds": [3 / 9, 4 / 9],
+        "reward_range": [0, 1],
+        "reward_range_source": "assumed",
+        "higher_is_better": True,
+        "best_of_k": {},
         "stop_reasons": {"completed": 8, "max_output_tokens": 3},
     }
     entry = metrics_of(summary)

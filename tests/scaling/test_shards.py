@@ -37,7 +37,7 @@ def test_joined_shards_are_the_whole_run(gym, dice):
 def test_a_shard_that_was_never_run_is_a_gap(gym):
     for index in (0, 2):
         assert run(shard=f"{index}/3").output == Path(f"results/Any/shard-{index}-of-3/rollouts.jsonl")
-    done = gym("eval", "aggregate", "results/Any/shard-*", "--output", "joined")
+    done = gym("eval", "aggregate", "results/Any/shard-*", "--output", "joined", status=1)
     assert "Run --shard 1/3" in done.stdout
 
 

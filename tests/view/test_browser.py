@@ -110,6 +110,14 @@ def test_from_a_plot_to_its_rollouts(page, visit, expect):
     expect(page.locator("tbody .badge")).to_have_text(["failed", "failed"])
 
 
+def test_a_mean_comes_with_its_bounds(page, visit, expect):
+    for address, place in (("runs", "tr:has-text('old')"), ("overview?run=old", ".environment .notice")):
+        visit(address)
+        expect(page.locator(place)).to_contain_text("0.769 to 0.795")
+    visit("compare?baseline=old&candidate=new")
+    expect(page.locator(".notice")).to_contain_text("0.026 to 0.077 for the difference")
+
+
 def test_by_keyboard_alone(page, visit, expect):
     visit("overview?run=old")
     page.keyboard.press("l")

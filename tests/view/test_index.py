@@ -170,13 +170,13 @@ def test_a_bad_line_is_named_until_it_is_removed(shown, bad, message):
     assert summary(run)["scored"] == 2
 
 
-def test_rollouts_with_the_same_numbers_are_all_shown(shown):
+def test_a_duplicate_is_left_out_and_other_rollouts_with_the_same_numbers_are_shown(shown):
     append(ROLLOUTS, line(0), line(0, reward=0.0), line(2**40, reward=0.5))
     append(FAILURES, line(0, reward=None), line(0, reward=None, agent="b"))
     run = shown()
-    assert [reward for _, reward in listed(run)] == [1, 0, 0.5, None]
+    assert [reward for _, reward in listed(run)] == [1, 0.5, None]
     with run.index() as index:
-        assert facets(index)["environment"] == {"a": 3, "b": 1}
+        assert facets(index)["environment"] == {"a": 2, "b": 1}
     assert "holds 1 duplicate rollout(s)" in run.overview()["warnings"][0]
     ROLLOUTS.write_text(line(0) + line(0, agent="b"))
     assert run.overview()["warnings"] == []

@@ -69,5 +69,5 @@ def test_what_is_wrong_with_a_run_is_told_in_the_terminal_and_in_the_report(gym,
     assert "2 duplicate rollout(s)" in warning
     for words in (f"twice: {warning}", "broken is left out", "twice is not compared with good"):
         assert words in told
-    gym("eval", "aggregate", "twice", "--output", "once")
+    gym("eval", "aggregate", "twice", "--output", "once", status=1)
     assert gym("view", "once", "--html", "r.html").stderr == ""

@@ -77,7 +77,7 @@ def test_flips_pair_tasks_by_content(viewer):
     found = viewer.api("flips", baseline="old", candidate="new")
     expected = [("down", n, 39 - n) for n in (10, 20, 30)] + [("up", n, 39 - n) for n in (7, 14, 21, 28, 35)]
     assert [(one["way"], one["baseline"]["task"], one["candidate"]["task"]) for one in found["flips"]] == expected
-    assert (found["tasks"], found["test"]["mean"]) == (38, pytest.approx(2 / 38))
+    assert (found["tasks"], found["candidate_mean"] - found["baseline_mean"]) == (38, pytest.approx(2 / 38))
     around = viewer.api("flips", baseline="old", candidate="new", way="up", task=21)
     assert [one["baseline"]["task"] for one in around["flips"]] == [14, 21, 28]
 

@@ -1,7 +1,7 @@
 // The tasks on which two runs differ.
 import { PAGE, link, pick } from "./address.js";
 import { h } from "./dom.js";
-import { count, counted, fixed, interval, short, signed } from "./format.js";
+import { count, counted, fixed, interval, rewardRange, short, signed } from "./format.js";
 import { empty, keyLink, select, stat, table } from "./parts.js";
 
 const COLUMNS = [
@@ -22,6 +22,7 @@ export function pairLink(values, flip) {
 
 function tested(test) {
   if (!test) return "gym eval compare tests each environment";
+  if (test.inconclusive) return "inconclusive";
   const p = test.p_value < 0.001 ? "p < 0.001" : `p = ${fixed(test.p_value)}`;
   return test.interval ? `95%: ${interval(test.interval)}, ${p}` : p;
 }
@@ -60,6 +61,18 @@ function stats(found, runs) {
   );
 }
 
+function boundsNotice({ bounds, test }) {
+  if (!bounds) return null;
+  return h(
+    "p.notice",
+    test?.inconclusive && h("b", "Inconclusive: the missing rollouts could change the verdict. "),
+    `The baseline lacks ${counted(bounds.baseline_missing, "rollout")} and the candidate `,
+    `${count(bounds.candidate_missing)}. For rewards of ${rewardRange(bounds)}, the bounds over `,
+    `${counted(bounds.tasks, "task")} are ${interval(bounds.baseline_mean)} for the baseline, `,
+    `${interval(bounds.candidate_mean)} for the candidate, and ${interval(bounds.difference)} for the difference.`,
+  );
+}
+
 function results(found, values) {
   const runs = pick(values, ["baseline", "candidate"]);
   const kept = pick(values, ["baseline", "candidate", "way"]);
@@ -78,7 +91,8 @@ function results(found, values) {
   );
   const range = total > PAGE ? `${count(start + 1)} to ${count(start + flips.length)} of ` : "";
   const above = h("div.bar-above", h("span.quiet", range + counted(total, "flipped task")), total > PAGE && paging);
-  return [stats(found, runs), flips.length ? [above, table(COLUMNS, flips.map(row))] : empty("No task flipped")];
+  const list = flips.length ? [above, table(COLUMNS, flips.map(row))] : empty("No task flipped");
+  return [stats(found, runs), boundsNotice(found), list];
 }
 
 export async function comparePage({ source, values, show }) {

@@ -11,6 +11,16 @@ export const short = (value) => (value == null ? DASH : minus(String(Number(valu
 export const compact = (value) => value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
 export const interval = (bounds) => (bounds ? `${fixed(bounds[0])} to ${fixed(bounds[1])}` : DASH);
 
+const RANGE_SOURCES = {
+  declared: "the declared range",
+  assumed: "assumed, as no range is declared",
+  observed: "widened to the rewards seen",
+};
+
+/** The rewards that the bounds allow a missing rollout. */
+export const rewardRange = ({ reward_range: ends, reward_range_source: source }) =>
+  ends ? `${short(ends[0])} to ${short(ends[1])} (${RANGE_SOURCES[source]})` : "its environment's range";
+
 /** Prices have no currency, so neither has this. */
 export function money(amount) {
   if (amount == null) return DASH;

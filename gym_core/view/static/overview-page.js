@@ -2,24 +2,46 @@
 import { link } from "./address.js";
 import { curve, histogram, meters } from "./charts.js";
 import { h } from "./dom.js";
-import { count, counted, duration, fixed, interval, moment, money, percent } from "./format.js";
+import { count, counted, duration, fixed, interval, moment, money, percent, rewardRange } from "./format.js";
 import { card, empty, facts, stat, statusBadge, table } from "./parts.js";
 
 const PHASES = { queued: "Queued", model: "Model", tools: "Tools", grader: "Grader" };
 
+/** The name and the points of pass@k, or of the expected best of k where there are no passes. */
+function curveOf({ pass_at_k: passes, best_of_k: best }) {
+  const isBest = !Object.keys(passes).length && Object.keys(best).length > 0;
+  const points = Object.entries(isBest ? best : passes).map(([k, value]) => [Number(k), value]);
+  return [(k) => (isBest ? `Expected best of ${k}` : `pass@${k}`), points];
+}
+
+function meanNote({ mean_reward: mean, ci95 }) {
+  if (mean == null) return "no rollout has a reward";
+  return ci95 ? `95% interval ${interval(ci95)}` : "no interval under two tasks";
+}
+
+function boundsNotice({ summary }) {
+  if (!summary.mean_bounds || summary.mean_reward == null) return null;
+  return h(
+    "p.notice",
+    `With the ${counted(summary.missing, "missing rollout")}, the bounds of the mean are `,
+    h("b", interval(summary.mean_bounds)),
+    `, for rewards of ${rewardRange(summary)}.`,
+  );
+}
+
 function stats({ summary }, list) {
   const { requested, scored, failed, masked, truncated } = summary;
-  const [k, passed] = Object.entries(summary.pass_at_k).at(-1) ?? [1, null];
+  const [nameAt, points] = curveOf(summary);
+  const [k, passed] = points.at(-1) ?? [1, null];
+  const title = summary.higher_is_better ? "Mean reward" : "Mean reward (lower is better)";
+  const isEven = k === 1 || scored - masked === k * summary.tasks;
+  const over = isEven ? `over ${counted(summary.tasks, "task")}` : `over the tasks with ${k} rewards or more`;
   const waiting = requested - scored - failed;
   const extra = [waiting > 0 && `${count(waiting)} not run`, masked > 0 && `${count(masked)} masked`].filter(Boolean);
   return h(
     "div.stats",
-    stat(
-      "Mean reward",
-      fixed(summary.mean_reward),
-      summary.ci95 ? `95% interval ${interval(summary.ci95)}` : "no interval under two tasks",
-    ),
-    stat(`pass@${k}`, fixed(passed), `over ${counted(summary.tasks, "task")}`),
+    stat(title, fixed(summary.mean_reward), meanNote(summary)),
+    stat(nameAt(k), fixed(passed), over),
     stat("Scored", count(scored), [`of ${count(requested)} requested`, ...extra].join(", "), list({})),
     stat("Truncated", count(truncated), "cut short, and scored"),
     stat(
@@ -40,12 +62,12 @@ function rewardCard({ rewards, summary }, list) {
 }
 
 function passCard({ summary }) {
-  const points = Object.entries(summary.pass_at_k).map(([k, value]) => [Number(k), value]);
+  const [nameAt, points] = curveOf(summary);
   const plot =
     points.length > 1
-      ? curve(points, "Attempts (k)", "pass@k")
+      ? curve(points, "Attempts (k)", nameAt("k"))
       : empty(points.length ? "One attempt per task" : "No rewards", "A curve needs --num-repeats of 2 or more.");
-  return card("pass@k", null, plot);
+  return card(nameAt("k"), null, plot);
 }
 
 function tokenCard({ tokens }) {
@@ -95,7 +117,8 @@ function environment(run, part) {
   const several = run.environments.length > 1;
   const list = (filter) => link("rollouts", { run: run.name, environment: several ? part.name : null, ...filter });
   const cards = [rewardCard, passCard, tokenCard, timeCard, stopCard, failureCard].map((one) => one(part, list));
-  return h("section.environment", several && h("h2", part.name), stats(part, list), h("div.cards", cards));
+  const title = several && h("h2", part.name);
+  return h("section.environment", title, stats(part, list), boundsNotice(part), h("div.cards", cards));
 }
 
 function usageCard({ usage, cost }) {

@@ -28,9 +28,9 @@ export function statusBadge(status) {
 }
 
 /** A reward, or why there is none. */
-export function rewardBadge({ outcome, reward, higher_is_better: isUsual }) {
+export function rewardBadge({ outcome, reward, higher_is_better: isUsual, reward_range: [low, high] }) {
   if (outcome !== "scored") return h(`span.badge.${outcome === "failed" ? "warn" : "plain"}`, outcome);
-  const tone = !isUsual || (reward > 0 && reward < 1) ? "live" : reward > 0 ? "good" : "bad";
+  const tone = reward > low && reward < high ? "live" : reward >= high === isUsual ? "good" : "bad";
   return h(`span.badge.number.${tone}`, short(reward));
 }
 

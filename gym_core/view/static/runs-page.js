@@ -30,7 +30,10 @@ function rowsOf(run) {
     at ? h("a.open.quiet", { href: link("overview", { run: run.name }) }, run.name) : name,
     environment,
     h("span", { title: run.model }, run.model ?? "–"),
-    h("b", fixed(part.mean_reward)),
+    [
+      h("b", fixed(part.mean_reward)),
+      part.mean_bounds && part.mean_reward != null && h("div.warning", `bounds ${interval(part.mean_bounds)}`),
+    ],
     h("span.quiet", interval(part.ci95)),
     h("span.quiet", count(part.requested)),
     count(part.scored),

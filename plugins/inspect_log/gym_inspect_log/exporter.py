@@ -4,17 +4,15 @@ import hashlib
 import itertools
 import json
 import shutil
-import statistics
 import tempfile
 import zipfile
-from array import array
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gym_core import Exporter, GymError, Rollout, StoredRun
+from gym_core import Exporter, GymError, Rollout, StoredRun, summarize_run
 from gym_inspect_log.sample import sample_of, summary_of
 
 
@@ -57,7 +55,6 @@ class _Totals:
     def __init__(self) -> None:
         self.samples = self.errors = self.epochs = 0
         self.tasks: set[Any] = set()
-        self.rewards: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self.usage: defaultdict[str, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         self.model = ""
 
@@ -67,18 +64,17 @@ class _Totals:
         self.epochs = max(self.epochs, sample["epoch"])
         self.tasks.add(sample["id"])
         self.model = self.model or rollout.response.model
-        self.rewards[rollout.environment].extend(score["value"] for score in sample["scores"].values())
         for model, counts in sample["model_usage"].items():
             for name, count in counts.items():
                 self.usage[model][name] += count
 
 
 def _header(run: StoredRun, totals: _Totals) -> dict[str, Any]:
-    record, task = run.record or {}, "+".join(totals.rewards) or run.name
+    record, parts = run.record or {}, summarize_run(run)
+    task = "+".join(parts) or run.name
     written = datetime.fromtimestamp(run.path.stat().st_mtime, UTC).isoformat(timespec="seconds")
     started = record.get("started_at", written)
     identity = hashlib.sha256(_encoded([str(run.path.resolve()), started])).hexdigest()[:22]
-    summaries = (record.get("summary") or {}).get("environments", {})
     return {
         "version": 2,
         "status": "success" if record.get("status", "finished") == "finished" else "cancelled",
@@ -96,7 +92,7 @@ def _header(run: StoredRun, totals: _Totals) -> dict[str, Any]:
         "results": {
             "total_samples": totals.samples,
             "completed_samples": totals.samples - totals.errors,
-            "scores": [_score(name, one, summaries.get(name, {})) for name, one in totals.rewards.items() if one],
+            "scores": [_score(name, part.to_dict()) for name, part in parts.items() if part.mean_reward is not None],
         },
         "stats": {
             "started_at": started,
@@ -106,10 +102,12 @@ def _header(run: StoredRun, totals: _Totals) -> dict[str, Any]:
     }
 
 
-def _score(environment: str, rewards: "array[float]", summary: dict[str, Any]) -> dict[str, Any]:
-    values = {"mean": statistics.fmean(rewards), "stderr": summary.get("standard_error")}
+def _score(environment: str, summary: dict[str, Any]) -> dict[str, Any]:
+    values = {"mean": summary["mean_reward"], "stderr": summary["standard_error"]}
+    values |= zip(("mean_low", "mean_high"), summary["mean_bounds"] or (), strict=False)
     metrics = {name: {"name": name, "value": value} for name, value in values.items() if value is not None}
-    return {"name": environment, "scorer": environment, "scored_samples": len(rewards), "metrics": metrics}
+    scored = summary["scored"] - summary["masked"]
+    return {"name": environment, "scorer": environment, "scored_samples": scored, "metrics": metrics}
 
 
 def _encoded(value: Any) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gym_core import GymError, StoredRun
+from gym_core import GymError, StoredRun, summarize_run
 
 _METRICS = "_aggregate_metrics.json"
+_NUMBERS = ("requested", "scored", "failed", "masked", "truncated", "missing", "mean_reward", "standard_error")
 
 
 class Options(BaseModel):
@@ -30,6 +31,7 @@ class Contents:
 
 
 def contents_of(run: StoredRun, options: Options) -> Contents:
+    deque(run.rollouts(failures=True), maxlen=0)  # This raises for a damaged row.
     record = run.record or {}
     parameters = {"rollouts": run.path.name, **record.get("fingerprint", {}), "versions": record.get("versions", {})}
     files = [_beside(run, "_run.json"), _beside(run, _METRICS)]
@@ -51,25 +53,12 @@ def flattened(tree: Mapping[str, Any], separator: str) -> Iterator[tuple[str, An
 
 
 def _summaries(run: StoredRun) -> dict[str, Any]:
-    """Counted from the rows, since NeMo Gym's runs and those that were killed have no summary."""
-    counts: defaultdict[str, Counter[str]] = defaultdict(lambda: Counter(scored=0, failed=0, masked=0, truncated=0))
-    totals: defaultdict[str, float] = defaultdict(float)
-    for rollout in run.rollouts(failures=True):
-        verdict, count = rollout.verdict, counts[rollout.environment]
-        count["scored" if verdict else "failed"] += 1
-        count["truncated"] += rollout.truncated
-        if verdict:
-            count["masked"] += verdict.masked
-            totals[rollout.environment] += 0 if verdict.masked else verdict.reward
-    stored = ((run.record or {}).get("summary") or {}).get("environments", {})
     summaries = {}
-    for name, count in counts.items():
-        measured, summary = count["scored"] - count["masked"], stored.get(name, {})
-        summaries[name] = {
-            **count,
-            "mean_reward": totals[name] / measured if measured else None,
-            "standard_error": summary.get("standard_error"),
-            **dict(zip(("ci95_low", "ci95_high"), summary.get("ci95") or (), strict=False)),
+    for environment, part in summarize_run(run).items():
+        summaries[environment] = {
+            **{name: getattr(part, name) for name in _NUMBERS},
+            **dict(zip(("ci95_low", "ci95_high"), part.ci95 or (), strict=False)),
+            **dict(zip(("mean_reward_low", "mean_reward_high"), part.mean_bounds or (), strict=False)),
         }
     return {"summary": summaries}
 

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 from pydantic import Field
 
 from gym_core import Exporter, StoredRun
-from gym_training_data.examples import Options, examples_in, where_lower_is_better
+from gym_training_data.examples import Options, examples_in
 from gym_training_data.lines import encoded, write_rows
 
 
@@ -30,7 +30,7 @@ class Dpo(Exporter):
     suffix = ".jsonl"
 
     class Config(Options):
-        lower_is_better: bool | None = Field(None, description="Choose the lowest reward. Default: as the run records.")
+        lower_is_better: bool | None = Field(None, description="Choose the lowest reward. Default: as declared.")
 
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
         left_out: Counter[str] = Counter()
@@ -40,10 +40,10 @@ class Dpo(Exporter):
     def _ends(self, run: StoredRun, spool: IO[bytes], left_out: Counter[str]) -> list[tuple[_Candidate, _Candidate]]:
         """The best and the worst of each task. Rollouts that began with different prompts are not compared."""
         ends: dict[bytes, tuple[_Candidate, _Candidate]] = {}
-        told, recorded = self.config.lower_is_better, where_lower_is_better(run)
+        told = self.config.lower_is_better
         for example in examples_in(run, self.config, left_out):
             rollout, common = example.rollout, {"prompt": example.prompt, **example.labels()}
-            is_reversed = rollout.environment in recorded if told is None else told
+            is_reversed = not run.reward_scale(rollout.environment).higher_is_better if told is None else told
             merit = -example.reward if is_reversed else example.reward
             new = _Candidate(merit, rollout.task_index, rollout.rollout_index, spool.seek(0, os.SEEK_END))
             key = hashlib.sha256(encoded(common)).digest()

@@ -38,12 +38,6 @@ class _Unfit(Exception):
     """The message is the reason under which the rollout is counted."""
 
 
-def where_lower_is_better(run: StoredRun) -> set[str]:
-    """The environments of which the run's record says so."""
-    environments = (run.record or {}).get("environments", {})
-    return {name for name, one in environments.items() if not one.get("higher_is_better", True)}
-
-
 def examples_in(run: StoredRun, options: Options, left_out: Counter[str]) -> Iterator[Example]:
     for rollout in run.rollouts(failures=True):
         try:
