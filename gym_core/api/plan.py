@@ -101,6 +101,11 @@ class Plan(Lineup):
             }
             for one in self.selections
         }
+        if self.settings.shard:
+            for name, one in environments.items():
+                one["requested_in_all_shards"] = (
+                    self.materializer.requested[name] + self.materializer.requested_elsewhere[name]
+                )
         return Record(
             started_at=now(),
             versions=versions | {plugin.origin: plugin.version for plugin in plugins if plugin.version},

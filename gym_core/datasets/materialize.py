@@ -61,6 +61,8 @@ class Materializer:
     def __init__(self, settings: Settings, prompt: Prompt | None) -> None:
         self.requested: Counter[str] = Counter()
         """The number of rollouts, by environment."""
+        self.requested_elsewhere: Counter[str] = Counter()
+        """The same for the tasks of the other shards."""
         self._settings = settings
         self._prompt = prompt
         self._overlay = {name: one for name, one in settings.responses_create_params.items() if one is not None}
@@ -130,6 +132,7 @@ class Materializer:
                 ordinal = ordinals[key]
                 self._digest.update(f"{identity}{index}{destination.name}".encode())
                 if ordinal % self._shards != self._shard:
+                    self.requested_elsewhere[destination.name] += (repeats or destination.repeats) * source.repeats
                     continue
                 checked = self.materialize(row, destination)
             except ValueError as error:

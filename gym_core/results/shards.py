@@ -150,7 +150,8 @@ def joint_record(shards: Sequence[Shard], tasks: int, requested: Mapping[str, in
         | {"probe_repeats": min(filter(None, map(probe_repeats_of, shards)), default=None)},
         fingerprint=fingerprint | {"tasks": {"count": tasks, "content_hash": f"shards-{digest[:16]}"}},
         environments={
-            name: environment | {"requested": requested.get(name, 0)}
+            name: {key: one for key, one in environment.items() if key != "requested_in_all_shards"}
+            | {"requested": requested.get(name, 0)}
             for record in records
             for name, environment in record.environments.items()
         },

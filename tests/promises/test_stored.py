@@ -45,6 +45,8 @@ def test_a_run_resumes_and_its_receipt_holds_until_then(gym):
 
 
 def test_a_shard_joins_a_new_one(gym):
+    alone = json.loads(gym("eval", "aggregate", "shard", "--output", "alone", "--json", status=1).stdout)
+    assert (alone["requested"], alone["absent_shards"]) == (6, ["1/2"])
     gym(*RUN, "--environment", "echo", "--shard", "1/2", "--output", "other")
     joined = json.loads(gym("eval", "aggregate", "shard", "other", "--output", "joined", "--json").stdout)
     assert (joined["status"], joined["scored"], joined["absent_shards"]) == ("finished", 6, [])

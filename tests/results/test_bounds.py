@@ -201,6 +201,12 @@ def test_two_of_four_shards_report_the_whole_run(make_run, command):
     assert command("eval compare whole joined --fail-on-regression")[0] == 1
 
 
+def test_an_absent_shard_counts_with_its_own_number_of_rollouts(command):
+    rows = [{"input": question, "answer": "x"} for question in "abbb"]
+    evaluate(environment="exact_match", model=ScriptedModel("x"), input=rows, shard="0/2", output="first")
+    assert "4 requested, 1 scored" in command("eval aggregate first --output joined")[1]
+
+
 def test_a_join_tolerates_the_failures_that_its_shards_did(make_run, command):
     make_run("a", tasks(1, None), route_failures_to_sidecar=True)
     assert command("eval aggregate a")[0] == 0
