@@ -11,6 +11,7 @@ from gym_core.api.selection import Kind, Selection, checked, load_class
 from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import configure, decisive_options
+from gym_core.contracts.metrics import RewardScale
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Sandbox
 from gym_core.contracts.tools import tools_of
@@ -48,6 +49,7 @@ def build_workload(catalog: Catalog, settings: Settings, selection: Selection, a
         agent=agent,
         max_steps=wiring.max_steps if wiring and "max_steps" not in settings.model_fields_set else None,
         fixed_reward=wiring.fixed_reward if wiring else skipped,
+        reward_scale=RewardScale.of(selection.get("reward", {})),
     )
 
 

@@ -89,9 +89,8 @@ class Run:
     async def _collect(self, deliver: Deliver | None) -> Summary:
         plan, record = self.plan, self.plan.record()
         tally = self._tally = Tally(plan, self._traffic)
-        writer = Writer(
-            plan.files, tally.requested, plan.secrets, {name: one.names for name, one in plan.workloads.items()}
-        )
+        names = {name: one.names for name, one in plan.workloads.items()}
+        writer = Writer(plan.files, tally.requested, plan.secrets, names, plan.reward_scales)
         earlier = writer.begin(record, plan.settings.resume, partial(self._take_over, tally.budget.add_row))
         await for_each(earlier, partial(self._take_over, tally.add))
         plan.write_beside()

@@ -95,8 +95,8 @@ class _Player:
         try:
             rollout = await episode.play()
             if asyncio.current_task() not in self._cancelled:  # Or a plugin has swallowed the cancellation.
-                names = self._lineup.workloads[rollout.environment].names
-                row = to_row(rollout, position, attempt, self._secrets, names)
+                workload = self._lineup.workloads[rollout.environment]
+                row = to_row(rollout, position, attempt, self._secrets, workload.names, workload.reward_scale)
                 self._wire.post("finished", position, jsonio.dump_line(row))
         except asyncio.CancelledError:
             if not self._is_stopping:  # Or the run would wait for it for ever.

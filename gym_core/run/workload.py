@@ -1,13 +1,14 @@
 """An environment and an agent, configured and ready to play episodes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
 
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.environment import Environment
+from gym_core.contracts.metrics import RewardScale
 from gym_core.contracts.model import Model
 from gym_core.contracts.tools import Tool
 from gym_core.datasets.rows import task_of
@@ -33,6 +34,7 @@ class Workload:
     fixed_reward: float | None = None
     """Given to every episode, in place of a verdict."""
     is_remote: bool = False
+    reward_scale: RewardScale = field(default_factory=RewardScale)
 
     def defines(self, method: str) -> bool:
         return getattr(self.environment, method) is not getattr(Environment, method)

@@ -63,7 +63,7 @@ class Agents:
                 return {META: {"stop": scrub(crash.failure.message, self._secrets)}}
             raise
         if META in call.json:  # One of our own runs asks, and stores all that we know.
-            return to_row(rollout, 0, 0, self._secrets, self._workload.names)
+            return to_row(rollout, 0, 0, self._secrets, self._workload.names, self._workload.reward_scale)
         if rollout.failure and not is_judge_failure(rollout.failure):
             raise _blamed(rollout.failure)
         return self._result(rollout)

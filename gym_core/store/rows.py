@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gym_core.contracts.metrics import RewardScale
 from gym_core.datasets.read import Row, read_placed
 from gym_core.datasets.rows import META, PARAMS, fields_of, task_id
 from gym_core.errors import GymError, describe
@@ -62,7 +63,9 @@ class Names:
         return cls(environment, f"{environment}_{agent}_agent", environment + RELAY_ENDING)
 
 
-def to_row(rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: Names) -> Row:
+def to_row(
+    rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: Names, scale: RewardScale
+) -> Row:
     """`position` is the rollout's line in the materialized inputs, and `attempt` how often it has failed before."""
     params, verdict, timing = rollout.request.to_dict(), rollout.verdict, rollout.timing
     row: Row = {PARAMS: params, "response": response_on_the_wire(rollout, params)}
@@ -80,6 +83,8 @@ def to_row(rollout: Rollout, position: int, attempt: int, secrets: Collection[st
             "grader": round(timing.grader * 1e6) / 1e6,
         },
     }
+    if not scale.higher_is_better or scale.ends != (0, 1):  # A copy of the file has no run record to say so.
+        meta["reward"] = {"range": scale.range and list(scale.range), "higher_is_better": scale.higher_is_better}
     if rollout.calls:
         meta["calls"] = list(map(stored_call, rollout.calls))
     if verdict:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gym_core import jsonio
+from gym_core.contracts.metrics import RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.errors import GymError
@@ -45,8 +46,15 @@ class Finished:
 
 
 class Writer:
-    def __init__(self, files: RunFiles, requested: int, secrets: Collection[str], names: Mapping[str, Names]) -> None:
-        self._names = names
+    def __init__(
+        self,
+        files: RunFiles,
+        requested: int,
+        secrets: Collection[str],
+        names: Mapping[str, Names],
+        scales: Mapping[str, RewardScale],
+    ) -> None:
+        self._names, self._scales = names, scales
         self._files = files
         self._secrets = secrets
         self._scored = bytearray(requested)
@@ -76,7 +84,8 @@ class Writer:
                     yield Job(line, position, self._attempts.get(position, 0))
 
     def row_of(self, job: Job, rollout: Rollout) -> Row:
-        return to_row(rollout, job.position, job.attempt, self._secrets, self._names[rollout.environment])
+        name = rollout.environment
+        return to_row(rollout, job.position, job.attempt, self._secrets, self._names[name], self._scales[name])
 
     def store(self, row: Row, line: bytes | None = None) -> None:
         """`line` is the row as JSON, where that is at hand."""

@@ -92,12 +92,14 @@ def test_the_loser_of_a_flip_follows_the_direction(declare, make_run, command):
 
 
 @pytest.mark.parametrize(("reward", "best", "worst"), [(LOWER, 2, 10), ("{range: [0, 10]}", 10, 2)])
-@pytest.mark.parametrize("kept", ["record", "manifest"])
+@pytest.mark.parametrize("kept", ["record", "manifest", "rows"])
 def test_training_data_takes_the_best_reward(reward, best, worst, kept, declare, make_run, command, read, rewrite):
     make_run("out", {"a": [5, 2, 10]}, environment=declare(reward))
     for name, file in {"record": "out/rollouts_run.json", "manifest": "gym.yaml"}.items():
         if name != kept:
             Path(file).unlink()
+    if kept != "rows":
+        rewrite("out/rollouts.jsonl", lambda rows: [row for row in rows if row["_gym"].pop("reward")])
     command("eval export sft out"), command("eval export dpo out")
     assert [row["reward"] for row in read("out/rollouts_sft.jsonl")] == [best]
     assert [(row["chosen_reward"], row["rejected_reward"]) for row in read("out/rollouts_dpo.jsonl")] == [(best, worst)]
