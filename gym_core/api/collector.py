@@ -176,7 +176,8 @@ class Collector:
                 return refusal
             try:
                 rollout = await self._play_observed(line, model)
-                budget.add_row(to_row(rollout, 0, 0, (), self._plan.workloads[rollout.environment].names))
+                workload = self._plan.workloads[rollout.environment]
+                budget.add_row(to_row(rollout, 0, 0, (), workload.names, workload.reward_scale))
                 return rollout
             finally:
                 budget.release()

@@ -24,7 +24,6 @@ from gym_core.datasets.rows import META
 from gym_core.errors import GymError, describe
 from gym_core.masking import scrub
 from gym_core.results.aggregate import write_aggregate
-from gym_core.results.incidents import Incidents
 from gym_core.results.summary import Summary
 from gym_core.run import outcomes
 from gym_core.run.breaker import Breaker
@@ -67,7 +66,6 @@ class Run:
         self._crew: Crew | None = None
         self._watchdog: Watchdog | None = None
         self._code = {one.name: code_checksum(self.plan, one) for one in self.plan.selections}
-        self._incidents = Incidents()
         self._notes: list[str] = []
         name = self.plan.settings.chosen_executor
         self._executor = build_executor(self.plan, name) if name else None
@@ -119,9 +117,8 @@ class Run:
         plan, record = self.plan, self.plan.record()
         record.code = self._code
         tally = self._tally = Tally(plan, self._traffic)
-        writer = self._writer = Writer(
-            plan.files, tally.requested, plan.secrets, {name: one.names for name, one in plan.workloads.items()}
-        )
+        names = {name: one.names for name, one in plan.workloads.items()}
+        writer = self._writer = Writer(plan.files, tally.requested, plan.secrets, names, plan.reward_scales)
         may_change = self.is_training or plan.settings.allow_model_change
         self._served = ServedModels(plan, record, partial(self._save_record, record), may_change)
         await self._begin(writer, tally, record)
@@ -140,7 +137,7 @@ class Run:
                     if stopped := tally.budget.count_open_turns(writer.open_turns()):
                         self._notes.append(f"{stopped:,} unfinished rollout(s) keep their turns for a resume.")
                     writer.tidy()
-            self._check_tools(outcomes.BROKEN_TOOL_TASKS_AT_END)
+            self._check_tools(tally, outcomes.BROKEN_TOOL_TASKS_AT_END)
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
             if with_metrics:
                 await self._threads.call(
@@ -165,22 +162,16 @@ class Run:
             plan.files.stalls.unlink(missing_ok=True)
 
         def add(row: Row) -> None:
-            self._count(tally, row)
+            tally.add(row)
             if earlier and earlier.format_version == 1:
                 self._served.add_unrecorded(row)
 
         rows = writer.begin(record, earlier, partial(self._take_over, tally.budget.add_row))
         await for_each(rows, partial(self._take_over, add))
 
-    def _count(self, tally: Tally, row: Row) -> None:
-        tally.add(row)
-        if "_ng_failure_class" not in row:
-            self._incidents.add(row)
-            self._incidents.add_tool_calls(row)
-
-    def _check_tools(self, tasks: int) -> None:
+    def _check_tools(self, tally: Tally, tasks: int) -> None:
         is_checked = self.plan.plays_policy and self.plan.settings.max_failure_rate
-        if is_checked and (problem := self._incidents.broken_tool(tasks)):
+        if is_checked and (problem := tally.incidents.broken_tool(tasks)):
             raise GymError(
                 f"{problem} That is most likely a bug in the tool, so these rewards measure nothing. Fix it, or raise "
                 "ToolError if the calls are wrong. +max_failure_rate=null runs on regardless."
@@ -223,7 +214,7 @@ class Run:
             )
             self._served.check_row(row)
             writer.store(row, line)
-            self._count(tally, row)
+            tally.add(row)
             return row
 
         async def finish(job: Job, outcome: Outcome) -> None:
@@ -231,7 +222,7 @@ class Run:
             if is_limited:
                 tally.budget.release()
             if "tool_errors" in row[META]:
-                self._check_tools(outcomes.BROKEN_TOOL_TASKS)
+                self._check_tools(tally, outcomes.BROKEN_TOOL_TASKS)
             if not (observe or deliver):
                 return
             rollout = from_row(row) if isinstance(outcome, Finished) else outcome
@@ -314,7 +305,7 @@ class Run:
         return is_new
 
     def _end(self, record: Record, summary: Summary) -> Summary:
-        notes = [*self._notes, *self._served.notes(), *self._incidents.notes(), *summary.notes]
+        notes = [*self._notes, *self._served.notes(), *summary.notes]
         summary = self.summary = dataclasses.replace(summary, notes=notes)
         self._note_strays(record)
         ended = {"status": summary.status, "ended_at": now(), "summary": summary.to_dict()}

@@ -119,9 +119,8 @@ class _Player:
                 self._post(job, kept)
 
     def _post(self, job: Job, rollout: Rollout) -> None:
-        row = to_row(
-            rollout, job.position, job.attempt, self._secrets, self._lineup.workloads[rollout.environment].names
-        )
+        workload = self._lineup.workloads[rollout.environment]
+        row = to_row(rollout, job.position, job.attempt, self._secrets, workload.names, workload.reward_scale)
         self._wire.post("finished", job.position, jsonio.dump_line(row))
 
     async def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:

@@ -45,6 +45,8 @@ def _describe(result: Reverified, forced: bool) -> Iterator[str]:
         yield f"  mean reward  {found.mean_was:.3f} before, {found.mean_now:.3f} now"
     elif summary.mean_reward is not None:
         yield f"  mean reward  {summary.mean_reward:.3f}"
+    if summary.mean_bounds and summary.mean_reward is not None:
+        yield "  bounds       {:.3f} to {:.3f} with the missing rollouts".format(*summary.mean_bounds)
     if found.changes:
         yield f"\n{format_table(('task', 'repeat', 'was', 'now', 'note'), list(map(_row, found.changes[:_MOST_ROWS])))}"
         if len(found.changes) > _MOST_ROWS:

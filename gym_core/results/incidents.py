@@ -43,7 +43,7 @@ class Incidents:
     def add_tool_calls(self, row: Row) -> None:
         """Note which tools have worked in a scored row of a run, and which have raised."""
         meta, names = row[META], {}
-        for item in row["response"]["output"]:
+        for item in row["response"]["output"] if meta.get("steps") else ():
             if (kind := item.get("type")) == "function_call":
                 names[item.get("call_id")] = item.get("name") or ""
             elif kind == "function_call_output" and not str(item.get("output")).startswith('{"error":'):

@@ -73,14 +73,17 @@ class Agents:
             rollout = await self._rollout(call.json)
         except _Stopped as crash:
             if META in call.json:
-                kept = crash.rollout and to_row(crash.rollout, 0, 0, self._secrets, self._workload.names)
+                kept = crash.rollout and self._row(crash.rollout)
                 return {META: {"stop": scrub(crash.failure.message, self._secrets), "kept": kept}}
             raise
         if META in call.json:  # One of our own runs asks, and stores all that we know.
-            return to_row(rollout, 0, 0, self._secrets, self._workload.names)
+            return self._row(rollout)
         if rollout.failure and not is_judge_failure(rollout.failure):
             raise _blamed(rollout.failure)
         return self._result(rollout)
+
+    def _row(self, rollout: Rollout) -> Row:
+        return to_row(rollout, 0, 0, self._secrets, self._workload.names, self._workload.reward_scale)
 
     async def _run_typed(self, call: Call) -> Row:
         ids = {"episode_id": call.json["episode_id"], "task_id": call.json["task"]["task_id"]}

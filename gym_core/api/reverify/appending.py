@@ -14,7 +14,17 @@ from gym_core.store.journal import Journal, recover
 from gym_core.store.rows import RESERVED
 from gym_core.store.stored import StoredRun
 
-_TOTALS = ("scored", "failed", "truncated", "mean_reward", "environments", "failure_causes", "health")
+_TOTALS = (
+    "scored",
+    "failed",
+    "truncated",
+    "mean_reward",
+    "mean_bounds",
+    "tool_errors",
+    "environments",
+    "failure_causes",
+    "health",
+)
 
 
 def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: Settings) -> None:
