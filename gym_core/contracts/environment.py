@@ -23,8 +23,8 @@ class Environment(Component):
     """Tools for the model, and a grader. Each episode has its own instance, so state is plain attributes.
 
     Only `verify` is required. The methods of an episode (`setup`, tools, `reply`, `verify`, `close`) may be `async
-    def`. Plain ones all run in one thread of the episode's own, so they may block. An exception, or a hang, makes the
-    rollout a failure: never a reward of 0.
+    def`. Plain ones all run in one thread of the episode's own, so they may block. A tool's exception or timeout is
+    shown to the model. One in any other method, or `Unavailable`, makes the rollout a failure: never a reward of 0.
     """
 
     TaskData: ClassVar[type[BaseModel] | None] = None

@@ -22,7 +22,7 @@ class Model(Component):
         """One turn of the model. A plain `def` works too, and runs in a thread.
 
         Raise `ContextOverflow` when the request is too long, and `GymError` when no request can succeed, which stops
-        the run. Any other exception fails this rollout alone.
+        the run. Any other exception ends this rollout alone.
         """
         raise NotImplementedError
 

@@ -30,7 +30,8 @@ def tool(method: Any = None, /, *, name: str | None = None) -> Any:
     """Offer a method of an environment to the model, under its own name or as `@tool(name=...)`.
 
     The docstring describes the tool, and its `Args:` section the arguments. A string result goes to the model as it
-    is and any other as JSON. Raise `ToolError` to tell the model that its call was wrong.
+    is and any other as JSON. Raise `ToolError` to tell the model that its call was wrong, and
+    `Unavailable` when something outside the episode is broken. The model is shown any other exception too.
     """
 
     def mark(method: Method) -> Method:

@@ -106,7 +106,7 @@ def check_alike(shards: Sequence[Shard]) -> None:
     for shard in shards:
         changes: list[str] = []
         other = shard
-        for name, value in _meaning(shard._record.fingerprint) if shard._record else ():
+        for name, value in _meaning(shard._record) if shard._record else ():
             owner, theirs = first.setdefault(name, (shard, value))
             if found := list(differences(theirs, value, name)):
                 changes, other = changes + found, owner
@@ -117,9 +117,12 @@ def check_alike(shards: Sequence[Shard]) -> None:
             )
 
 
-def _meaning(fingerprint: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
     """Shards may differ in their tasks and repeats, and in which environments and so which judges they have."""
-    for part, value in fingerprint.items():
+    yield from ((f"the checksum of the code of {name}", one) for name, one in record.code.items())
+    if not record.settings.get("allow_model_change"):
+        yield from ((f"the model that answered as the {role}", one) for role, one in record.served_models.items())
+    for part, value in record.fingerprint.items():
         if part == "environments":
             for name, rules in value.items():
                 yield from ((f"{part}.{name}.{key}", one) for key, one in rules.get("datasets", {}).items())
@@ -146,6 +149,8 @@ def joint_record(shards: Sequence[Shard], tasks: int, requested: Mapping[str, in
         started_at=min(record.started_at for record in records),
         ended_at=max(record.ended_at or record.started_at for record in records),
         versions={name: version for record in records for name, version in record.versions.items()},
+        code={name: one for record in records for name, one in record.code.items()},
+        served_models={role: one for record in records for role, one in record.served_models.items()},
         settings=records[0].settings
         | {"probe_repeats": min(filter(None, map(probe_repeats_of, shards)), default=None)},
         fingerprint=fingerprint | {"tasks": {"count": tasks, "content_hash": f"shards-{digest[:16]}"}},

@@ -75,6 +75,6 @@ def test_a_tool_that_holds_the_gil_is_named_and_the_run_stops_and_resumes(powers
 
 
 def test_a_worker_that_is_frozen_or_suspended_is_replaced(powers, gym):
-    said = gym(*powers(2, 9**9, 0, 3), "--workers", "1").stderr
+    said = gym(*powers(2, 9**9, 0, 3), "--workers", "2").stderr
     assert "the tool 'power'" in said and "has been suspended" in said
     assert (rewards(), len(powers.server.requests)) == ([1, 0, 1, 1], 8)

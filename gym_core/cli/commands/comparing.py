@@ -11,7 +11,10 @@ COMMANDS = {
         "gym eval compare results/base results/step-500 results/step-1000 --fail-on-regression",
         (
             argument("runs", "The baseline and then the candidates: folders or rollouts files.", nargs="*"),
-            switch("--fail-on-regression", "Exit with 1 if a candidate is significantly worse."),
+            switch(
+                "--fail-on-regression",
+                "Exit with 1 if a candidate is significantly worse, or a verdict is inconclusive.",
+            ),
             switch("--lower-is-better", "Take a lower reward as the better one."),
             value("-o --output-dir", "DIR", "Where the reports go. Default: beside the first candidate."),
             value("--report-format", "FORMAT", "md, json or both, the default.", choices=("md", "json", "both")),
@@ -42,7 +45,12 @@ COMMANDS = {
         (
             *flags.STORED_RUN,
             value("-o --output", "PATH", "Write a training file: the tasks in the band, or else all with a signal."),
-            value("--min-pass-rate", "RATE", "The lowest mean reward of a task in it.", type=float),
+            value(
+                "--min-pass-rate",
+                "RATE",
+                "The lowest pass rate of a task in it: its mean reward, mirrored where lower is better.",
+                type=float,
+            ),
             value("--max-pass-rate", "RATE", "The highest.", type=float),
             switch("--allow-partial-rollouts", "Accept a run in which some rollouts were never tried."),
             value("--output-dir", "DIR", "Where the profile's files go. Default: beside the rollouts."),
