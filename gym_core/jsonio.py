@@ -55,11 +55,14 @@ def dump_line(value: Any) -> bytes:
 
 
 def _converted(value: Any) -> Any:
-    """The value as orjson would see it, for the standard library."""
+    """The value as orjson would see it, for the standard library.
+
+    It takes one frame for each level, where a comprehension would take two, so it goes about as deep as `loads`.
+    """
     if isinstance(value, dict):
-        return {_key(key): _converted(child) for key, child in value.items()}
+        return dict(zip(map(_key, value), map(_converted, value.values()), strict=True))
     if isinstance(value, list | tuple):
-        return [_converted(child) for child in value]
+        return list(map(_converted, value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, str | int | None) else _converted(_plain(value))

@@ -10,17 +10,20 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from gym_core import jsonio
 from gym_core.contracts.context import EPISODE, STOPWATCH, TRAFFIC, EpisodeId, waiting
-from gym_core.errors import ContextOverflow, GymError, ModelError, UsageError, did_you_mean
+from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, UsageError, did_you_mean
+from gym_core.schema.response import Response
+from gym_core.transport.bodies import Reply
 from gym_core.transport.faults import Fault, Kind
-from gym_core.transport.health import Health, wait_until_ready
+from gym_core.transport.health import TIMEOUTS_OF_SILENCE, Health, wait_until_ready
+from gym_core.transport.limits import LimitSearch, limit_field, longest_output, with_limit
 from gym_core.transport.options import EndpointConfig
-from gym_core.transport.replica import Replica, Reply
+from gym_core.transport.replica import Replica
 from gym_core.transport.throttle import Throttle
+from gym_core.transport.tool_parser import TURN_ON_THE_PARSER, ParserCheck, rejected_turn
 
 log = logging.getLogger(__name__)
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 8.0
-_MOST_TIMEOUTS = 3
 _TRIES_AT_HOME = 5
 _MOST_PARDONS = 3  # A request that is there whenever the server goes down may be the cause.
 _STRAIN = {Kind.RATE_LIMITED: 1.0, Kind.OVERLOADED: 1.0, Kind.BROKEN: 0.5}
@@ -42,7 +45,10 @@ class Endpoint:
         """The episodes that have had an answer."""
         self._throttle = Throttle()
         self._health = Health(replicas, jsonio.dumps(ping), config, self._throttle.lift)
-        self._has_overflowed = False
+        self._limit_field = limit_field(ping)
+        self._longest_output: int | None = None
+        self._parser_check = ParserCheck()
+        self._reported_model = ""
         self._fatal: str | None = None
         self._dice = random.Random()
         self._watcher = asyncio.create_task(self._watch())
@@ -75,7 +81,8 @@ class Endpoint:
                     if isinstance(outcome, BaseException):
                         raise outcome
                     if not isinstance(outcome, Fault):
-                        served += [name for name in outcome if name not in served]
+                        served += [name for name in outcome.names if name not in served]
+                        replica.listing, replica.may_have_changed = outcome, False
                     elif outcome.kind is Kind.DENIED and not model:  # A key may be good for all but the list.
                         raise _denied(config, replica, outcome)
             if not model and len(served) != 1:
@@ -86,32 +93,102 @@ class Endpoint:
             raise
         return cls(config, replicas, served, {**ping, "model": model or served[0]})
 
+    async def respond(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
+        """Get one turn of the model, as `post` does.
+
+        Malformed output that the server reports as an error is returned as the turn, so that it is scored. Raises
+        `GymError` if the server returns tool calls as plain text.
+        """
+        if self._parser_check.has_passed or not (body.get("tools") and self._config.require_tool_parser):
+            return await self._turn(body, parse)
+        if response := await self._parser_check.watch(self._turn(body, parse), body):
+            return response
+        raise GymError(
+            f"The model server at {self._replicas[0].name} returned a well-formed tool call as plain text, and has "
+            f"parsed none. {TURN_ON_THE_PARSER} If the parser is on and the model is at fault, add "
+            "+model_options.require_tool_parser=false."
+        )
+
     async def post(self, body: Mapping[str, Any], parse: Callable[[Any], Reply], *, route: str | None = None) -> Reply:
-        """Send a JSON body and return `parse` of the JSON reply.
+        """Send a JSON body and return `parse` of the JSON reply, or of the list of a stream's events.
 
         A reply that `parse` cannot read (`ValueError`, `LookupError`, `TypeError` or `AttributeError`) is retried
-        like a server error. Raises `ContextOverflow`, `ModelError` when this request cannot succeed, and `GymError`
-        when none can. `route` names another route of the same server, beside `/v1`, such as `tokenize`.
+        like a server error. An output limit that does not fit the server is lowered. Raises `ContextOverflow` when the
+        prompt does not fit, `ModelError` when this request cannot succeed, and `GymError` when none can. `route` names
+        another route of the same server, beside `/v1`, such as `tokenize`.
         """
+        replica, outcome = await (self._send(body, parse, route) if route else self._send_fitted(body, parse))
+        if isinstance(outcome, Fault):
+            self._refuse(replica, outcome)
+        if isinstance(outcome, Response):
+            await self._note_weights(replica, outcome)
+        return outcome
+
+    async def _turn(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
+        replica, outcome = await self._send_fitted(body, parse)
+        if isinstance(outcome, Fault):
+            if outcome.kind is not Kind.REJECTED_OUTPUT:
+                self._refuse(replica, outcome)
+            self._parser_check.has_passed = True
+            outcome = rejected_turn(outcome.words, self._reported_model)
+        self._reported_model = outcome.model
+        await self._note_weights(replica, outcome)
+        return outcome
+
+    async def _note_weights(self, replica: Replica, response: Response) -> None:
+        if replica.may_have_changed:
+            await replica.refresh_listing()
+        if replica.listing and (weights := replica.listing.weights(self.model, response.model)):
+            response.weights = weights  # type: ignore[attr-defined]
+
+    async def _send_fitted(
+        self, body: Mapping[str, Any], parse: Callable[[Any], Reply]
+    ) -> tuple[Replica, Reply | Fault]:
+        """Send a request, and send it again with a lower output limit for as long as that may help."""
+        if self._longest_output and (field := limit_field(body)) and body[field] > self._longest_output:
+            body = with_limit(body, field, self._longest_output)
+        replica, outcome = await self._send(body, parse)
+        if not isinstance(outcome, Fault) or not (field := limit_field(body) or self._limit_field):
+            return replica, outcome
+        asked = body[field] if limit_field(body) else None
+        if asked and (longest := longest_output(outcome)) and longest < asked:
+            if longest != self._longest_output:
+                log.info("%s takes an output limit of at most %d tokens, so that is asked for.", replica.name, longest)
+            self._longest_output = longest
+            return await self._send_fitted(body, parse)
+        if outcome.kind is not Kind.OVERFLOW:
+            return replica, outcome
+        search = LimitSearch(asked, outcome)
+        for limit in search:
+            replica, outcome = await self._send(with_limit(body, field, limit), parse)
+            if not (isinstance(outcome, Fault) and search.is_about_limit(outcome)):
+                return replica, outcome
+        return replica, search.overflow
+
+    async def _send(
+        self, body: Mapping[str, Any], parse: Callable[[Any], Reply], route: str | None = None
+    ) -> tuple[Replica, Reply | Fault]:
+        """Return the reply, or a fault that sending the same request again cannot cure."""
         payload, began = jsonio.dumps(body), time.monotonic()
-        tries = counted = timeouts = pardons = 0
+        tries = counted = pardons = 0
         limited_since = limited_for = 0.0
         while True:
-            replica, outcome = await self._attempt(payload, parse, route, tries)
-            if not isinstance(outcome, Fault):
-                return outcome
-            if outcome.kind not in _STRAIN:
-                self._refuse(replica, outcome)
+            replica, outcome, sent = await self._attempt(payload, parse, route, tries)
+            if not isinstance(outcome, Fault) or outcome.kind not in _STRAIN:
+                return replica, outcome
             tries += 1
             if outcome.kind is Kind.RATE_LIMITED:
                 limited_since = limited_since or time.monotonic()
                 self._check_rate_limit(replica, outcome, limited_since, limited_for)
                 limited_for += await self._back_off(replica, outcome, tries)
                 continue
+            with waiting():
+                waited = time.monotonic() - sent
+                if await self._health.was_too_long(replica, outcome, sent):
+                    raise _too_long(replica, outcome, waited)
             if replica.is_available:  # An outage costs a request none of its attempts.
                 counted += 1
-                timeouts += outcome.timed_out
-                if counted >= self._config.max_attempts or timeouts >= _MOST_TIMEOUTS:
+                if counted >= self._config.max_attempts:
                     with waiting():
                         pardoned = pardons < _MOST_PARDONS and await self._health.is_to_blame(replica, began)
                     if not pardoned:
@@ -126,7 +203,7 @@ class Endpoint:
 
     async def _attempt(
         self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, tries: int
-    ) -> tuple[Replica, Reply | Fault]:
+    ) -> tuple[Replica, Reply | Fault, float]:
         await self._throttle.acquire()
         strain = 0.0
         try:
@@ -136,13 +213,15 @@ class Endpoint:
             outcome = await replica.post(payload, parse, route)
             if isinstance(outcome, Fault):
                 strain = _STRAIN.get(outcome.kind, 0.0)
+                if outcome.kind is Kind.REJECTED_OUTPUT:
+                    self._health.succeeded(replica, sent)
             elif not route:  # A server whose engine has died may still tokenize.
                 self._health.succeeded(replica, sent)
                 if len(self._replicas) > 1 and (episode := EPISODE.get()):
                     self._settled.add(episode)
             if (strain or replica.back_at > sent) and (stopwatch := STOPWATCH.get()):  # Wasted, or sat out an outage.
                 stopwatch.discount(time.monotonic() - sent)
-            return replica, outcome
+            return replica, outcome, sent
         finally:
             self._throttle.release(strain, id(payload))
 
@@ -193,15 +272,27 @@ class Endpoint:
             raise GymError(f"{where} has no model '{self.model}' ({fault.message}). Check --model.{hint}")
         if fault.kind is Kind.NOT_FOUND:
             raise GymError(f"{where} has no such route ({fault.message}). Check --model-url and --model-type.")
-        if fault.kind is Kind.OVERFLOW and not self._has_overflowed:
-            self._has_overflowed = True  # Once, since only the server's words tell which limit to change.
-            log.warning("Episodes that overflow the context are scored as they stand. The first: %s", fault.message)
+        if fault.kind is Kind.NO_TOOL_PARSER:
+            raise GymError(f"{where} takes no tools ({fault.message}). {TURN_ON_THE_PARSER}")
         error = ContextOverflow if fault.kind is Kind.OVERFLOW else ModelError
         raise error(f"{replica.name} failed{how_often}: {fault.message}", status=fault.status, body=fault.body)
 
     async def _watch(self) -> None:
         self._fatal = await self._health.watch()
         await asyncio.gather(*(replica.close() for replica in self._replicas))  # Ends the requests that hang.
+
+
+def _too_long(replica: Replica, fault: Fault, waited: float) -> ReplyTimeout:
+    if fault.timed_out:
+        cause = f"The run gave up, at {TIMEOUTS_OF_SILENCE} times +model_options.timeout_seconds. Raise that"
+    else:
+        cause = f"A gateway seems to have cut it off ({fault.message}). Raise the gateway's time limit"
+    return ReplyTimeout(
+        f"The model server at {replica.name} is up, but had not finished a reply after {waited:.0f} s. {cause}, or "
+        "lower --max-output-tokens. The request is not sent again, because that would favour short replies.",
+        status=fault.status,
+        body=fault.body,
+    )
 
 
 def _denied(config: EndpointConfig, replica: Replica, fault: Fault) -> GymError:

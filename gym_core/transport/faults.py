@@ -1,5 +1,6 @@
 """What a failed HTTP reply means: whose fault it is, and whether another attempt can help."""
 
+import contextlib
 import re
 import time
 from collections.abc import Mapping
@@ -8,9 +9,9 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
 
-from gym_core import jsonio
+from pydantic_core import from_json
 
-# The wordings of vLLM, SGLang, llama.cpp, TGI, transformers, OpenAI, Anthropic and Gemini. Naming `max_tokens` is not
+# The wordings of vLLM, SGLang, llama.cpp, TGI, transformers and the hosted services. Naming `max_tokens` is not
 # enough. Nor is llama.cpp's "Context size has been exceeded", which it says when all its slots together are too full.
 _OVERFLOW = re.compile(
     r"maximum context length|context[ _]length[ _]exceeded|exceed_context_size"
@@ -19,9 +20,30 @@ _OVERFLOW = re.compile(
     r"|tokens\)? exceeds the maximum allowed length|is too long to fit into the model"
     r"|context length is only|prompt is too long|input is too long"
     r"|`inputs` tokens \+ `max_new_tokens` must be|input token count [^.]{0,30}exceeds"
-    r"|max_tokens must be at least 1, got (0|-\d+)\.",
+    r"|max_tokens must be at least 1, got (0|-\d+)\."
+    r"|maximum prompt length is|reduce the length of the messages|exceeded model token limit"
+    r"|range of input length should be|context window exceeds limit|prompt exceeds max length"
+    r"|input tokens exceed the configured limit",
     re.IGNORECASE,
 )
+_SHORT_OF_MEMORY = re.compile(r"out of memory|\bOOM\b|\bKV[ _-]?(cache|pool)|\bbatch\b", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|enforced_spend_limit_reached|credit balance is too low"
+    r"|reached your specified [\w ]{0,30}usage limits"
+)
+_NO_TOOL_PARSER = re.compile(
+    r"--enable-auto-tool-choice|requires (--tool-call-parser|--jinja)|Unsupported param: tools|does not support tools"
+)
+# How Ollama and llama.cpp say, with status 500, that they could not parse what the model wrote. Some quote it.
+_UNPARSED_OUTPUT = re.compile(
+    r"error parsing tool call: (?:raw='(.*)', err=)?|Failed to parse input at pos \d+: ?(.*)"
+    r"|XML syntax error|failed to parse (?:JSON|XML): |empty function name|incomplete GLM tool call"
+    r"|tool '[^']*' not found",
+    re.DOTALL,
+)
+_UNPARSED_CODES = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
+_LONGEST_WORDS = 8000
+_KEPT_BODY = 4000
 _WRONG_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such) model\b|not a valid model|server is pinned to"
     r"|DeploymentNotFound|not_found_error model:"
@@ -41,6 +63,9 @@ class Kind(Enum):
     DENIED = auto()
     NOT_FOUND = auto()
     WRONG_MODEL = auto()
+    NO_TOOL_PARSER = auto()
+    REJECTED_OUTPUT = auto()
+    """The model has answered, and the server reports its malformed output as an error."""
 
 
 @dataclass(slots=True)
@@ -50,7 +75,10 @@ class Fault:
     status: int | None = None
     body: str | None = None
     retry_after: float = 0.0
+    words: str = ""
+    """All that the server said of the error. With `REJECTED_OUTPUT`, it is what the server quotes of the output."""
     timed_out: bool = False
+    """True if it was we who stopped waiting."""
 
     @property
     def unhealthy(self) -> bool:
@@ -58,24 +86,41 @@ class Fault:
         return self.kind in (Kind.OVERLOADED, Kind.BROKEN)
 
 
-def classify(status: int, body: str, headers: Mapping[str, str], proven: bool) -> Fault:
-    """The fault in a reply. `proven` says that the server has already answered this run's requests."""
+def classify(status: int, body: str, headers: Mapping[str, str], proven: bool, flaw: str = "") -> Fault:
+    """The fault in a reply. `proven` says that the server has already answered this run's requests.
+
+    `flaw` says why a reply with status 200 could not be used.
+    """
     error = _error_in(body)
+    shown = str(error.get("message") or (f"{flaw}: {body}" if flaw and body else body) or "an empty body")
+    message, kept = f"HTTP {status}: {' '.join(shown[:_LONGEST_WORDS].split())[:300]}", body[:_KEPT_BODY]
+    if (output := _rejected_output(status, error)) is not None:
+        return Fault(Kind.REJECTED_OUTPUT, message, status, kept, words=output)
     # Only the server's own words count: the rest of a body may hold the prompt, or half an answer.
-    said = " ".join(map(str, error.values())) if error else body if status != 200 else ""
+    said = (" ".join(map(str, error.values())) if error else body if status != 200 else "")[:_LONGEST_WORDS]
     code = error.get("code")
     # Gateways send 200 first, and report the upstream's status in the body.
     effective = code if status == 200 and isinstance(code, int) and 400 <= code < 600 else status
-    words = " ".join(str(error.get("message") or body or "an empty body").split())[:300]
-    return Fault(_kind(effective, said, proven), f"HTTP {status}: {words}", status, body, _retry_after(headers))
+    return Fault(_kind(effective, said, proven), message, status, kept, _retry_after(headers), said)
+
+
+def _rejected_output(status: int, error: dict[str, Any]) -> str | None:
+    if "failed_generation" in error or error.get("code") in _UNPARSED_CODES:  # Groq.
+        return str(error.get("failed_generation") or "")
+    if status == 500 and (found := _UNPARSED_OUTPUT.match(str(error.get("message")))):
+        return found[1] or found[2] or ""
+    return None
 
 
 def _kind(status: int, body: str, proven: bool) -> Kind:
-    if status in (401, 402) or "insufficient_quota" in body or (status == 400 and "credit balance is too low" in body):
+    if status in (401, 402) or _NO_CREDIT.search(body):
         return Kind.DENIED
     if status == 429:
         return Kind.RATE_LIMITED
-    if status in (200, 400, 413, 422, 500) and _OVERFLOW.search(body):
+    if status in (400, 422, 500) and _NO_TOOL_PARSER.search(body):
+        return Kind.NO_TOOL_PARSER
+    is_about_request = status in (400, 413, 422) or (status in (200, 500) and not _SHORT_OF_MEMORY.search(body))
+    if is_about_request and _OVERFLOW.search(body):
         return Kind.OVERFLOW
     if status in (408, 502, 503, 504, 529):
         return Kind.OVERLOADED
@@ -93,9 +138,11 @@ def _kind(status: int, body: str, proven: bool) -> Kind:
 
 def _error_in(body: str) -> dict[str, Any]:
     try:
-        parsed = jsonio.loads(body)
+        parsed = from_json(body)  # It refuses deep nesting, which `str` could not follow.
     except ValueError:
         return {}
+    if isinstance(parsed, list) and len(parsed) == 1:  # Gemini wraps its error in a list.
+        parsed = parsed[0]
     error = parsed
     if isinstance(parsed, dict):
         error = parsed.get("error") or parsed.get("detail") or (parsed if "message" in parsed else {})
@@ -105,6 +152,8 @@ def _error_in(body: str) -> dict[str, Any]:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
+    with contextlib.suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
     value = headers.get("Retry-After", "0")
     try:
         date = parsedate_tz(value)

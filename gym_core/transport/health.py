@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from gym_core.errors import GymError
 from gym_core.transport.faults import Fault, Kind
+from gym_core.transport.listing import Listing
 from gym_core.transport.options import EndpointConfig
 from gym_core.transport.replica import Replica
 
@@ -15,11 +16,17 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 1.0
 _SILENCE_SECONDS = 30.0
 _PROBE_SECONDS = 10.0
+_WARNING_SECONDS = 60.0
+_BETWEEN_WARNINGS = 300.0
+_GATEWAY_SECONDS = 25.0  # The shortest limit of a common gateway is 29 s.
+_GATEWAY_TIMEOUTS = (408, 504, 524)
+_SAME_WAIT = 0.05  # The share by which two waits may differ.
+TIMEOUTS_OF_SILENCE = 3
 _FROZEN = "no reply"
 _WAIT_LONGER = "To wait for a server that is starting, add +model_endpoint_readiness_timeout_seconds=600."
 
 
-async def wait_until_ready(replica: Replica, seconds: float) -> list[str] | Fault:
+async def wait_until_ready(replica: Replica, seconds: float) -> Listing | Fault:
     """The models that a server lists, or why it does not, once it answers. Any reply counts but "unavailable"."""
     cause = "no reply"
     announced = False
@@ -54,11 +61,56 @@ class Health:
         self._ping = ping
         self._config = config
         self._on_return = on_return
+        self._next_warning = 0.0
+        self._last_cuts: dict[Replica, tuple[float, float]] = {}
+        """After how long a wait a request to each server last broke, and when that wait was first seen."""
 
     def succeeded(self, replica: Replica, sent: float) -> None:
         replica.proven, replica.vouched_at = True, max(replica.vouched_at, sent)
         self._alive(replica)
-        self.last_success = replica.last_sign
+        self.last_success = replica.last_reply = replica.last_sign
+        replica.last_answered = max(replica.last_answered, sent)
+        replica.longest_wait = max(replica.longest_wait, replica.last_reply - max(sent, replica.back_at))
+
+    async def was_too_long(self, replica: Replica, fault: Fault, sent: float) -> bool:
+        """Return True if a request failed only because a working server took too long over its reply.
+
+        Raises `GymError` if we gave up on a server that turns out to generate nothing at all.
+        """
+        if replica.down or replica.back_at > sent or not (fault.timed_out or self._is_cut_off(replica, fault, sent)):
+            return False
+        began = time.monotonic()
+        seconds = max(_PROBE_SECONDS, min(self._config.outage_seconds, self._config.timeout_seconds))
+        try:
+            async with asyncio.timeout(seconds):
+                return not await replica.ping(self._ping) and not replica.down and replica.back_at < sent
+        except TimeoutError:
+            if replica.last_reply > began:  # The ping is in a queue.
+                return True
+            if fault.timed_out and not replica.down:
+                raise GymError(
+                    f"The model server at {replica.name} has finished no request for {began - sent:.0f} s, and does "
+                    "not answer a trivial one. Restart it. If it is only slow, raise +model_options.timeout_seconds."
+                ) from None
+            return False
+
+    def _is_cut_off(self, replica: Replica, fault: Fault, sent: float) -> bool:
+        """Return True if it seems that a gateway's time limit ended a request while the model was working on it."""
+        now = time.monotonic()
+        waited = now - sent
+        if waited < max(min(_GATEWAY_SECONDS, self._config.timeout_seconds), 0.95 * replica.longest_wait):
+            return False
+        halfway = sent + waited / 2
+        if replica.last_answered < halfway < replica.last_reply:
+            return False  # The server is still working through older requests, so this one spent its time in a queue.
+        if fault.status in _GATEWAY_TIMEOUTS:
+            return True
+        # Other gateways hang up, or say 502. Unlike a crash, that comes after the same wait at different times.
+        wait, first_seen = self._last_cuts.get(replica, (0.0, now))
+        if abs(waited - wait) > _SAME_WAIT * waited:
+            self._last_cuts[replica] = waited, now
+            return False
+        return now - first_seen > 0.1 * waited
 
     async def is_to_blame(self, replica: Replica, since: float) -> bool:
         """Whether a request has been failing `since` then because its server was down or full. It may take a ping."""
@@ -75,11 +127,33 @@ class Health:
             await asyncio.gather(*map(self._examine, self._replicas))
             if self._all_down() and (message := self._last_words()):
                 return message
+            for replica in self._replicas:
+                if replica.in_flight and not replica.down:
+                    self._check_wait(replica)
+
+    def _check_wait(self, replica: Replica) -> None:
+        """Warn of an unusually long wait, and give up on requests to a server that has long finished none."""
+        now, timeout = time.monotonic(), self._config.timeout_seconds
+        waited = now - max(replica.busy_since, replica.back_at)
+        silence = min(waited, now - replica.last_reply)
+        is_unusual = max(silence, waited / 5) > replica.longest_wait and waited > min(_WARNING_SECONDS, timeout)
+        if is_unusual and now > self._next_warning:
+            self._next_warning = now + max(_BETWEEN_WARNINGS, waited)
+            log.warning(
+                "The model server at %s has not answered a request for %.0f s. The run waits for it until the server "
+                "has finished nothing for %g s, which is %d times +model_options.timeout_seconds.",
+                replica.name,
+                waited,
+                TIMEOUTS_OF_SILENCE * timeout,
+                TIMEOUTS_OF_SILENCE,
+            )
+        if silence > TIMEOUTS_OF_SILENCE * timeout:
+            replica.abandon(sent_before=now - TIMEOUTS_OF_SILENCE * timeout)
 
     async def _examine(self, replica: Replica) -> None:
         began = time.monotonic()
         silence = began - replica.last_sign
-        stalled = replica.in_flight and silence > _SILENCE_SECONDS
+        stalled = replica.in_flight and silence > min(_SILENCE_SECONDS, self._config.timeout_seconds)
         if replica.is_available and not stalled and not (replica.failing and silence > _TICK_SECONDS):
             return
         fault = await self._probe(replica)
@@ -107,7 +181,7 @@ class Health:
         replica.last_sign = time.monotonic()
         replica.failing = replica.full = False
         if replica.down:
-            replica.down, replica.back_at = None, replica.last_sign
+            replica.down, replica.back_at, replica.may_have_changed = None, replica.last_sign, True
             seconds = replica.back_at - replica.down_since
             log.warning("The model server at %s is back after %.0f s.", replica.name, seconds)
             self._on_return()
@@ -138,9 +212,7 @@ class Health:
         if replica.failing:
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):
-                    reply = await replica.post(self._ping, _any_reply)
-                if not (isinstance(reply, Fault) and reply.timed_out):
-                    return reply if isinstance(reply, Fault) and reply.unhealthy else None
+                    return await replica.ping(self._ping)
             except TimeoutError:
                 pass  # The ping may be queued behind long generations. The list of models never is.
         try:
@@ -148,11 +220,4 @@ class Health:
                 models = await replica.list_models()
         except TimeoutError:
             return Fault(Kind.BROKEN, _FROZEN)
-        if not (isinstance(models, Fault) and _is_absent(models)):
-            return None
-        return Fault(Kind.BROKEN, _FROZEN) if models.timed_out else models
-
-
-def _any_reply(body: dict[str, object]) -> None:
-    if body.get("error") or not body:
-        raise ValueError("not a reply")
+        return models if isinstance(models, Fault) and _is_absent(models) else None

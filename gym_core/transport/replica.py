@@ -1,28 +1,33 @@
 """One server, and single attempts at it."""
 
+import asyncio
 import contextlib
 import functools
 import math
+import socket
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
-import orjson
 from yarl import URL
 
-from gym_core import jsonio
+from gym_core.contracts.context import waiting
 from gym_core.errors import describe
 from gym_core.masking import scrub, secrets_in
+from gym_core.transport.bodies import Reply, events_in, parsed
 from gym_core.transport.faults import Fault, Kind, classify
+from gym_core.transport.listing import Listing
 from gym_core.transport.options import EndpointConfig
 
-Reply = TypeVar("Reply")
-
 MAX_REPLY_BYTES = 256 * 2**20
-_KEPT_BODY = 4000
+_LONGEST_ERROR = 2**20
 _REST_SECONDS = 2.0
+_LISTING_SECONDS = 10.0
+_RESTART_SECONDS = 1.0  # No server loads another model sooner.
+# A dead connection is found within two minutes. macOS has TCP_KEEPALIVE in place of TCP_KEEPIDLE.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 
 
 class Replica:
@@ -42,7 +47,17 @@ class Replica:
         self.vouched_at = 0.0
         """When the latest request that it has answered was sent. An old one may still succeed during an outage."""
         self.down_since = self.back_at = self.resting_until = 0.0
-        self._sent: dict[object, float] = {}
+        self.last_reply = self.last_sign
+        """When it last finished a request of the run's."""
+        self.last_answered = 0.0
+        """When the latest of those requests was sent."""
+        self.longest_wait = 0.0
+        self.listing: Listing | None = None
+        self.may_have_changed = True
+        """True if it may have been restarted since `listing` was read."""
+        self._listed_at = 0.0
+        self._listing_lock = asyncio.Lock()
+        self._sent: dict[asyncio.Timeout, float] = {}
         self._route = base.with_path(prefix + path, keep_query=True)
         self._models = base.with_path(prefix + "/models", keep_query=True)
         self._root = base.with_path(prefix.removesuffix("/v1") or "/", keep_query=True)
@@ -58,7 +73,7 @@ class Replica:
             aiohttp.ClientSession,
             headers=headers | config.default_headers,
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=config.timeout_seconds, sock_connect=30),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
             proxy=None if direct else urllib.request.getproxies().get(base.scheme),
         )
         self._connect()
@@ -78,22 +93,56 @@ class Replica:
 
     async def post(self, payload: bytes, parse: Callable[[Any], Reply], route: str | None = None) -> Reply | Fault:
         url = self._root.joinpath(route).with_query(self._root.query) if route else self._route
-        ticket = object()
-        self._sent[ticket] = time.monotonic()
+        now = time.monotonic()
+        if not self._sent and now - self.last_reply > _RESTART_SECONDS and self.listing and self.listing.only:
+            self.may_have_changed = True  # A restart between two requests breaks neither.
         try:
-            outcome = await self._send("POST", url, payload, parse)
+            async with asyncio.timeout(None) as deadline:  # Only `abandon` sets it.
+                self._sent[deadline] = now
+                outcome = await self._send("POST", url, payload, parse)
+        except TimeoutError:
+            outcome = Fault(Kind.OVERLOADED, "no reply in time", timed_out=True)
         finally:
-            del self._sent[ticket]
+            del self._sent[deadline]
         if not isinstance(outcome, Fault):
             return outcome
         if route and outcome.status in (404, 405):
             outcome.kind = Kind.BAD_REQUEST  # A server that lacks a side route is not the worse for it.
         if outcome.unhealthy:
             self.failing, self.resting_until = True, time.monotonic() + _REST_SECONDS
+            if self.listing and outcome.status not in (200, 500):  # Those two come from a server that is running.
+                self.may_have_changed = True
         return outcome
 
-    async def list_models(self) -> list[str] | Fault:
-        return await self._send("GET", self._models, None, lambda body: [str(one["id"]) for one in body["data"]])
+    async def ping(self, payload: bytes) -> Fault | None:
+        """Send a trivial request, and return its fault if that shows the server to be down or full."""
+        reply = await self._send("POST", self._route, payload, _any_reply)
+        return reply if isinstance(reply, Fault) and reply.unhealthy else None
+
+    async def list_models(self) -> Listing | Fault:
+        return await self._send("GET", self._models, None, Listing)
+
+    async def refresh_listing(self) -> None:
+        """Read the list of models again. Callers that wait at the same time share one request."""
+        asked = time.monotonic()
+        with waiting():
+            async with self._listing_lock:
+                if not self.may_have_changed or self._listed_at > asked:
+                    return
+                self._listed_at, listing = time.monotonic(), None
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LISTING_SECONDS):
+                        listing = await self.list_models()
+                if isinstance(listing, Listing):
+                    self.listing = listing
+                # A server that has never listed its models is not asked for them with every reply.
+                self.may_have_changed = bool(self.listing) and self.listing is not listing
+
+    def abandon(self, sent_before: float) -> None:
+        """Stop waiting for the requests that were sent before a time."""
+        for deadline, sent in self._sent.items():
+            if sent < sent_before and deadline.when() is None:
+                deadline.reschedule(0)
 
     async def hang_up(self) -> None:
         """Make the requests in flight fail, so that they are sent elsewhere."""
@@ -105,7 +154,7 @@ class Replica:
         await self._session.close()
 
     def _connect(self) -> None:
-        self._session = self._new_session(connector=aiohttp.TCPConnector(limit=0))
+        self._session = self._new_session(connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive))
 
     async def _send(self, method: str, url: URL, payload: bytes | None, parse: Callable[[Any], Reply]) -> Reply | Fault:
         try:
@@ -117,28 +166,35 @@ class Replica:
                     if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                         return Fault(Kind.BAD_REQUEST, f"a reply of more than {MAX_REPLY_BYTES >> 20} MB")
         except TimeoutError:
-            return Fault(Kind.OVERLOADED, "no reply in time", timed_out=True)
+            return Fault(Kind.OVERLOADED, "no connection in time")
         except (aiohttp.ClientError, OSError) as error:
             return Fault(Kind.BROKEN, scrub(describe(error), self._secrets))
-        body = b"".join(chunks)
+        body, flaw = b"".join(chunks), ""
+        is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:
             try:
-                return parse(_decoded(body))
-            except (ValueError, LookupError, TypeError, AttributeError):
-                pass
-        return self._fault(reply.status, body, reply.headers)
+                return parsed(body, is_stream, parse)
+            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+                flaw = str(error) if type(error) is ValueError else "an unreadable reply"
+        if is_stream:  # A stream reports an error in its last event.
+            body = (events_in(body) or [body])[-1]
+        return self._fault(reply.status, body, reply.headers, flaw)
 
-    def _fault(self, status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
-        text = scrub(body[: 2 * _KEPT_BODY].decode(errors="replace"), self._secrets)[:_KEPT_BODY]
-        return classify(status, text, headers, self.proven)
+    def _fault(self, status: int, body: bytes, headers: Mapping[str, str], flaw: str) -> Fault:
+        text = scrub(body[:_LONGEST_ERROR].decode(errors="replace"), self._secrets)
+        return classify(status, text, headers, self.proven, scrub(flaw, self._secrets))
 
 
-def _decoded(body: bytes) -> Any:
-    """A reply with an entry for each token is large, and orjson reads it a third sooner.
+def _any_reply(body: dict[str, object]) -> None:
+    if body.get("error") or not body:
+        raise ValueError("not a reply")
 
-    orjson rounds integers past 64 bits, but in such a reply all that the model wrote is in strings.
-    """
-    if b'"token":"token_id:' in body:
-        with contextlib.suppress(ValueError):
-            return orjson.loads(body)
-    return jsonio.loads(body)
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Return a socket with TCP keep-alive, without which a router drops the connection during a long reply."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        with contextlib.suppress(AttributeError, OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return connection

@@ -7,13 +7,21 @@ import time
 
 import pytest
 
-from gym_core import GymError, RunStopped, read_rollouts
+from gym_core import Environment, GymError, RunStopped, read_rollouts
 
 pytestmark = pytest.mark.usefixtures("hurried")
 
 
 def error(message, **fields):
     return {"error": {"message": message, **fields}}
+
+
+class AsksAgain(Environment):
+    async def reply(self, response):
+        return "Again."
+
+    async def verify(self, task, response):
+        return 0
 
 
 def first_then(first, then):
@@ -40,6 +48,28 @@ def first_then(first, then):
             {"choices": [{"finish_reason": "abort", "message": {"content": "insufficient_quota: prompt is too long"}}]},
         ),
         (500, error("Context size has been exceeded.")),
+        (500, error("Decode out of memory: batch exceeds the available context size, try again")),
+        *(
+            (200, {"choices": [{"finish_reason": reason, "message": {"content": "half"}}]})
+            for reason in ("insufficient_system_resource", "network_error", "cancelled", "", None, 3)
+        ),
+        (200, {"choices": [{"finish_reason": "stop", "message": {"content": ""}}], **error("died", code=502)}),
+        (200, {"choices": [{"message": {}}]}),
+        (200, {"choices": [{"finish_reason": "stop", "message": {}}]}),
+        (200, {"choices": [{"message": {"role": "assistant", "content": None}}]}),
+        *(
+            (200, {"choices": [{"message": {"content": "no"}}], "usage": usage})
+            for usage in (
+                {"completion_tokens": 10**400},
+                {"prompt_tokens": -5},
+                {"prompt_tokens_details": {"cached_tokens": 10**400}},
+            )
+        ),
+        *(
+            (200, b'{"choices": [{"message": {"content": "no", "reasoning_details": %s}}]}' % (b"[" * n + b"]" * n))
+            for n in (150, 600, 100_000)
+        ),
+        (500, b'{"error": {"message": %s}}' % (b"[" * 900 + b"]" * 900)),
         *((429, error("wait"), {"Retry-After": value}) for value in ("soon", "-5", "nan", "", "1 Jan 99999999999 0:0")),
     ],
     ids=lambda fault: str(fault)[:60],
@@ -100,10 +130,19 @@ def test_a_request_that_always_fails_has_bounded_attempts_and_is_no_outage(serve
     assert "is down" not in caplog.text
 
 
-def test_a_request_that_always_times_out_gets_three_attempts(serve, run, yes):
-    server = serve(lambda body: time.sleep(5) if body["messages"][0]["content"] == "0" else yes)
-    [failed] = read_rollouts(run(server.url, model_options={"timeout_seconds": 0.7}).failures_file)
-    assert failed.failure.message.endswith("on each of 3 attempts: no reply in time")
+def test_retry_after_in_milliseconds_wins_over_the_one_in_seconds(serve, run, yes):
+    server = serve(first_then((429, error("wait"), {"retry-after-ms": 300, "Retry-After": 86400}), yes))
+    [rollout] = read_rollouts(run(server.url).output)
+    assert rollout.reward == 1
+    assert rollout.timing.queued >= 0.29
+
+
+def test_a_reply_that_can_never_be_stored_fails_only_its_rollout(serve, run, yes):
+    deep = b'{"choices": [{"message": {"content": "yes", "reasoning_details": %s}}]}' % (b"[" * 600 + b"]" * 600)
+    odd = {"0": deep, "1": yes | {"usage": {"completion_tokens": 10**400}}}
+    server = serve(lambda body: odd.get(body["messages"][0]["content"], yes))
+    summary = run(server.url, 4, model_options={"max_attempts": 2})
+    assert (summary.status, summary.scored, summary.failed, summary.mean_reward) == ("finished", 2, 2, 1)
 
 
 @pytest.mark.parametrize(
@@ -123,15 +162,20 @@ def test_a_request_that_always_times_out_gets_three_attempts(serve, run, yes):
         (400, error("Too much.", code="context_length_exceeded")),
         (200, error("Too much.", code="context_length_exceeded")),
         (400, error("Provider returned error", metadata={"raw": "prompt is too long: 5000 tokens > 4096"})),
+        (400, {"error": "This model's maximum prompt length is 4096 but the request contains 5000 tokens."}),
+        (400, error("Please reduce the length of the messages or completion.")),
+        (400, error("Invalid request: Your request exceeded model token limit: 4096")),
+        (400, error("Range of input length should be [1, 4096]")),
+        (400, error("invalid params, context window exceeds limit (2013)")),
+        (400, error("Prompt exceeds max length")),
+        (400, [error("The input token count (5000) exceeds the maximum number of tokens allowed (4096).")]),
     ],
     ids=lambda value: str(value)[:70],
 )
-def test_a_context_overflow_is_a_truncation(serve, run, caplog, status, body):
-    server = serve(lambda _: (status, body))
-    summary = run(server.url, 2)
-    assert (summary.scored, summary.truncated, summary.mean_reward, len(server.requests)) == (2, 2, 0, 2)
-    assert [one.stop_reason for one in read_rollouts(summary.output)] == ["context_overflow"] * 2
-    assert caplog.text.count("overflow the context") == 1
+def test_a_context_overflow_is_a_truncation(serve, run, yes, status, body):
+    server = serve(lambda request: (status, body) if len(request["messages"]) > 1 else yes)
+    [rollout] = read_rollouts(run(server.url, environment=AsksAgain).output)
+    assert (rollout.stop_reason, len(server.requests)) == ("context_overflow", 2)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +202,8 @@ def test_any_other_bad_request_is_a_failure_and_is_not_retried(serve, run, statu
         (401, error("Incorrect API key provided: sk-wrong-key"), "refused the API key"),
         (403, b"Forbidden", "refused the API key"),
         (429, error("Out of credit.", code="insufficient_quota"), "refused the API key"),
+        (400, error("You have reached your specified workspace API usage limits."), "refused the API key"),
+        (429, error("Wait.", details={"error_code": "enforced_spend_limit_reached"}), "refused the API key"),
         (404, error("The model `qwen` does not exist."), "has no model 'qwen' .* Did you mean 'qwen3'"),
         (400, {"detail": "Server is pinned to 'qwen3'; requested 'qwen'."}, "has no model 'qwen'"),
         (404, b"", "has no model 'qwen'"),
@@ -229,14 +275,15 @@ def test_the_reported_replies(serve, run, yes, cases):
     for case in cases("model_reply"):
         expected, times = case["expected"], []
         reply = first_then((case["http_status"], case["body"], case.get("headers", {})), yes)
+        if expected["outcome"] == "context_overflow":  # It is scored only once the model has had a turn.
+            server = serve(first_then(yes, (case["http_status"], case["body"])))
+            [rollout] = read_rollouts(run(server.url, environment=AsksAgain).output)
+            assert (rollout.stop_reason, len(server.requests)) == ("context_overflow", 2)
+            continue
         server = serve(lambda body, reply=reply, times=times: times.append(time.monotonic()) or reply(body))
         summary = run(server.url, model_type={"chat": "chat", "responses": "openai"}[case["api"]])
         [rollout] = read_rollouts(summary.output if summary.scored else summary.failures_file)
-        stop_reason = {
-            "truncated": "max_output_tokens",
-            "context_overflow": "context_overflow",
-            "bad_request": "failed",
-        }.get(expected["outcome"], "completed")
+        stop_reason = {"truncated": "max_output_tokens", "bad_request": "failed"}.get(expected["outcome"], "completed")
         assert (rollout.stop_reason, summary.retries) == (stop_reason, expected.get("retryable", 0)), case["id"]
         assert times[-1] - times[0] >= expected.get("min_wait_s", 0)
         assert rollout.response.text == expected.get("text", rollout.response.text)

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from gym_core import ModelError, ToolCall, from_model, text_of
+from gym_chat.messages import sendable_arguments
+from gym_core import ModelError, from_model, text_of
 
 Block = dict[str, Any]
 
@@ -42,7 +43,8 @@ def _blocks(item: dict[str, Any]) -> list[Block]:
         case "reasoning":
             return _thinking(item)
         case "function_call":
-            return [{"type": "tool_use", "id": _id(item), "name": item["name"], "input": _arguments(item)}]
+            arguments = sendable_arguments(item.get("arguments") or "")
+            return [{"type": "tool_use", "id": _id(item), "name": item["name"], "input": arguments}]
         case "function_call_output":
             content = _content(item["output"])
             return [{"type": "tool_result", "tool_use_id": _id(item), **({"content": content} if content else {})}]
@@ -60,13 +62,6 @@ def _thinking(item: dict[str, Any]) -> list[Block]:
 
 def _id(item: dict[str, Any]) -> str:
     return _NOT_IN_AN_ID.sub("_", item["call_id"])
-
-
-def _arguments(item: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return ToolCall("", item.get("arguments") or "").parse()
-    except ValueError:
-        return {}
 
 
 def _content(content: str | list[dict[str, Any]]) -> list[Block]:

@@ -1,7 +1,6 @@
 """The model type: its options, its server, and where it asks for caching."""
 
 import functools
-import logging
 import os
 from typing import Any
 
@@ -14,11 +13,11 @@ from gym_anthropic.reply import to_response
 from gym_chat.history import Histories
 from gym_core import Endpoint, EndpointConfig, Model, Request, Response, operational
 
-log = logging.getLogger(__name__)
-
 _DEFAULT_URL = "https://api.anthropic.com"
-_VERSION = {"anthropic-version": "2023-06-01"}  # Every gateway knows it, and `extra_body` can still set a temperature.
-_REQUIRED = {"max_tokens": 16384}
+_VERSION = {"anthropic-version": "2023-06-01"}
+# The API needs a limit. This is the highest of any Claude, and the endpoint lowers it to that of the model at hand.
+# A reply that is not streamed may be cut off after ten minutes.
+_DEFAULTS = {"max_tokens": 128_000, "stream": True}
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -30,7 +29,6 @@ class Anthropic(Model):
 
     config: Config
     _endpoint: Endpoint | None = None
-    _has_warned = False
 
     async def start(self) -> None:
         given = self.config
@@ -48,13 +46,7 @@ class Anthropic(Model):
 
     async def respond(self, request: Request) -> Response:
         assert self._endpoint, "start() comes first"
-        if (request.temperature is not None or request.top_p is not None) and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "temperature and top_p are not sent, since Anthropic has removed them. For an older model that "
-                "takes them, give +model_options.extra_body.temperature=VALUE."
-            )
-        return await self._endpoint.post(self._body(request), to_response)
+        return await self._endpoint.respond(self._body(request), to_response)
 
     async def close(self) -> None:
         if self._endpoint:
@@ -67,7 +59,7 @@ class Anthropic(Model):
     def _body(self, request: Request) -> dict[str, Any]:
         messages = self._histories.converted(request.input)
         system = take_system(messages, request.instructions)
-        body = to_parameters(request.to_dict(), _REQUIRED | self.config.extra_body)
+        body = to_parameters(request.to_dict(), _DEFAULTS | self.config.extra_body)
         body |= {"model": self.config.model, "messages": messages} | ({"system": system} if system else {})
         return _cached(body) if self.config.prompt_caching and "cache_control" not in body else body
 

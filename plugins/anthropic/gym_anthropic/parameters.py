@@ -12,7 +12,7 @@ def to_parameters(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str,
     """All of a body but its model and its conversation. What `params` sets wins over `defaults`."""
     if named := [name for name in _STATEFUL if params.get(name)]:
         raise unsupported(f"'{named[0]}'")
-    body = dict(defaults)
+    body = defaults | {name: params[name] for name in ("temperature", "top_p") if name in params}
     if limit := params.get("max_output_tokens"):
         body["max_tokens"] = limit
     if user := params.get("safety_identifier") or params.get("user"):

@@ -1,9 +1,11 @@
 """What `anthropic` sends and reads. Every request and reply is checked against the official client's types."""
 
+import json
+
 import pytest
 from anthropic import Anthropic
-from anthropic.types import Message
-from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
+from anthropic.types import Message, RawMessageStreamEvent
+from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from pydantic import TypeAdapter
 
 import gym_core
@@ -39,6 +41,36 @@ def error(status, kind, words):
     return status, {"type": "error", "error": {"type": kind, "message": words}}
 
 
+def events_of(reply):
+    """The events in which the API streams a message, with each text in pieces."""
+    begun = reply | {"content": [], "stop_reason": None, "usage": reply["usage"] | {"output_tokens": 1}}
+    events = [{"type": "message_start", "message": begun}]
+    for index, block in enumerate(reply["content"]):
+        whole = {name: block[name] for name in ("text", "thinking") if name in block}
+        empty = dict.fromkeys(whole, "") | ({"signature": ""} if "signature" in block else {})
+        deltas = [
+            {"type": f"{name}_delta", name: one} for name, words in whole.items() for one in (words[:3], words[3:])
+        ]
+        if "signature" in block:
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        if "input" in block:
+            empty, written = {"input": {}}, json.dumps(block["input"])
+            deltas += [{"type": "input_json_delta", "partial_json": one} for one in ("", written[:3], written[3:])]
+        events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
+        events += [{"type": "content_block_delta", "index": index, "delta": one} for one in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    usage = {"output_tokens": reply["usage"]["output_tokens"], "input_tokens": None}
+    events.append({"type": "message_delta", "delta": {"stop_reason": reply["stop_reason"]}, "usage": usage})
+    return [*events, {"type": "message_stop"}]
+
+
+def stream(events):
+    lines = (
+        f"event: {one['type']}\ndata: {json.dumps(one)}\n\n" for one in [*events[:1], {"type": "ping"}, *events[1:]]
+    )
+    return 200, "".join(lines).encode(), {"Content-Type": "text/event-stream; charset=utf-8"}
+
+
 def spelt_out(value):
     """Pydantic checks the iterables in the client's types only as they are read."""
     if isinstance(value, dict):
@@ -48,7 +80,7 @@ def spelt_out(value):
 
 @pytest.fixture(scope="module")
 def parameters():
-    return TypeAdapter(MessageCreateParamsNonStreaming)
+    return TypeAdapter(MessageCreateParamsStreaming)
 
 
 @pytest.fixture
@@ -57,13 +89,17 @@ def exchange(serve, monkeypatch, parameters):
 
     def run(*replies, params=(), path="", **settings):
         queue = [*replies, message(text("5"))]
+        queue = [stream(events_of(one)) if "stop_reason" in one else one for one in queue]
         server = serve(lambda _: queue.pop(0))
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url.removesuffix("/v1") + path)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-from-the-shell")
         row = {"responses_create_params": {"input": "2+3?", **dict(params)}}
         [rollout] = gym_core.stream(environment=Adder, input=[row], model_type="anthropic", **settings)
         for body in server.requests:
-            assert spelt_out(parameters.validate_python(body)) == body  # An unknown key would be dropped.
+            known = {
+                name: one for name, one in body.items() if name not in ("temperature", "top_p")
+            }  # Of older models.
+            assert spelt_out(parameters.validate_python(known)) == known  # An unknown key would be dropped.
         return server, rollout
 
     return run
@@ -84,9 +120,39 @@ def test_thinking_and_calls_go_back_as_they_came(exchange):
     assert (rollout.reward, rollout.response.reasoning) == (1, "Add them.")
 
 
+def test_the_official_client_reads_the_streams_of_these_tests(serve):
+    reply = message(THINKING, text("Let me see."), *HIDDEN, USE, stop="tool_use", cache_read_input_tokens=100)
+    for event in events_of(reply):
+        TypeAdapter(RawMessageStreamEvent).validate_python(event)
+    url = serve(lambda _: stream(events_of(reply))).url.removesuffix("/v1")
+    asked = {"model": "m", "max_tokens": 128_000, "messages": [{"role": "user", "content": "Hi."}]}
+    with Anthropic(base_url=url, api_key="k") as client, client.messages.stream(**asked) as events:
+        assert events.get_final_message().model_dump(exclude_none=True) == reply
+
+
+def test_arguments_are_kept_as_the_model_wrote_them(exchange):
+    events = events_of(message(USE, stop="tool_use"))
+    events[4]["delta"]["partial_json"] = '": ' + "[" * 5000
+    server, rollout = exchange(stream(events))
+    assert rollout.response.tool_calls[0].arguments == '{"a": ' + "[" * 5000
+    assert (server.requests[1]["messages"][1]["content"], rollout.reward) == ([USE | {"input": {}}], 1)
+
+
+def test_the_default_limit_is_the_models_own(exchange):
+    refusal = error(400, "invalid_request_error", "max_tokens: 128000 > 64000, which is the maximum allowed")
+    server, rollout = exchange(refusal, message(USE, stop="tool_use"))
+    assert ([one["max_tokens"] for one in server.requests], rollout.reward) == ([128_000, 64_000, 64_000], 1)
+
+
+def test_a_prompt_that_is_too_long_is_not_sent_again(exchange):
+    refusal = error(400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum")
+    server, rollout = exchange(message(USE, stop="tool_use"), refusal)
+    assert (rollout.stop_reason, len(server.requests)) == ("context_overflow", 2)
+
+
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/messages"])
 def test_the_route_is_the_official_clients(exchange, path):
-    server, _ = exchange(message(text("5")), path=path)
+    server, _ = exchange((200, message(text("5"))), (200, message()), path=path)
     with Anthropic(base_url=server.url.removesuffix("/v1"), api_key="sk-from-the-shell") as client:
         client.messages.create(model="m", max_tokens=1, messages=[{"role": "user", "content": "Hi."}])
     assert server.paths[0] == server.paths[1]
@@ -141,6 +207,7 @@ def test_usage_counts_the_cache_as_input(exchange):
     "params, sent",
     [
         ({"max_output_tokens": 9, "user": "u"}, {"max_tokens": 9, "metadata": {"user_id": "u"}}),
+        ({"temperature": 0, "top_p": 0.5}, {"temperature": 0, "top_p": 0.5}),
         ({"reasoning": {"effort": "none"}}, {"thinking": {"type": "disabled"}}),
         ({"reasoning": {"effort": "minimal"}}, {"output_config": {"effort": "low"}}),
         ({"tool_choice": {"type": "function", "name": "add"}}, {"tool_choice": {"type": "tool", "name": "add"}}),
@@ -159,11 +226,11 @@ def test_settings_are_translated(exchange, params, sent):
     assert exchange(params=params)[0].requests[0].items() >= sent.items()
 
 
-def test_a_thinking_budget_comes_from_the_options_and_a_temperature_gets_a_warning(exchange, caplog):
+def test_a_thinking_budget_comes_from_the_options(exchange):
     budget = {"thinking": {"type": "enabled", "budget_tokens": 2048}}
-    [body] = exchange(temperature=0, model_options={"extra_body": budget})[0].requests
+    [body] = exchange(model_options={"extra_body": budget})[0].requests
     assert body["thinking"] == budget["thinking"]
-    assert "extra_body.temperature" in caplog.text
+    assert "temperature" not in body
 
 
 @pytest.mark.parametrize(
@@ -183,11 +250,16 @@ def test_what_the_api_lacks_is_not_dropped_in_silence(exchange, params):
         (message(stop="refusal"), "content_filter", 1),
         (message(), "empty_output", 1),
         (message(text("4"), stop="model_context_window_exceeded"), "context_overflow", 1),
-        (error(400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum"), "context_overflow", 1),
-        (error(400, "invalid_request_error", "max_tokens: 99999 > 64000"), "failed", 1),
+        (error(400, "invalid_request_error", "messages: roles must alternate"), "failed", 1),
+        (stream(events_of(message(text("4")))[:-2]), "completed", 2),
+        (stream([*events_of(message(text("4")))[:3], error(0, "overloaded_error", "Overloaded")[1]]), "completed", 2),
+        (message(text("4"), stop=None), "completed", 2),
+        (message(text("4")) | {"stop_reason": "network_error"}, "completed", 2),
+        ((200, message(text("4"))), "completed", 1),
+        ({"content": []}, "completed", 2),
         (error(529, "overloaded_error", "Overloaded"), "completed", 2),
         ({"content": "garbled"}, "completed", 2),
-        (message(text("{"), stop="schema_enforcement_failed"), "completed", 2),
+        (message(USE, stop="schema_enforcement_failed"), "incomplete", 1),
     ],
 )
 def test_how_a_call_ends(exchange, reply, reason, requests):
@@ -200,6 +272,7 @@ def test_how_a_call_ends(exchange, reply, reason, requests):
     [
         (error(401, "authentication_error", "invalid x-api-key"), "refused the API key"),
         (error(400, "invalid_request_error", "Your credit balance is too low."), "its account"),
+        (error(400, "invalid_request_error", "You have reached your specified API usage limits."), "its account"),
         (error(404, "not_found_error", "model: m"), "has no model 'm'"),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 from gym_chat.messages import Message
 from gym_chat.reply import to_response
-from gym_chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, Turn, turn_in
+from gym_chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, turn_in
 from gym_core import Endpoint, ModelError, Request, Response
 
 log = logging.getLogger(__name__)
@@ -57,10 +57,19 @@ class Capture:
             handed = (body.get("kv_transfer_params") or {}) | {PROMPT: exact}
             messages = [_without(one, TOKEN_FIELDS) for one in body["messages"]]
             body |= {"messages": messages, "kv_transfer_params": handed, "return_token_ids": True}
+        completion: Body = {}
+
+        def read(reply: Body) -> Response:
+            nonlocal completion
+            completion = reply
+            return to_response(reply, with_logprobs=False)
+
+        # A garbled reply is retried. One with bad tokens is not, since another attempt would be no better.
+        response = await self._endpoint.respond(body, read)
         try:
-            response, turn = await self._endpoint.post(body, _read)
-            if isinstance(turn, ValueError):
-                raise turn
+            if not completion.get("choices"):
+                raise ValueError("It rejected the model's output.")
+            turn = turn_in(completion)
             prompt = await self._rendered_prompt(body, response) if turn.prompt is None else turn.prompt
             response.with_tokens(prompt, turn.generation, turn.log_probs)
         except ValueError as error:
@@ -128,15 +137,6 @@ class Capture:
         if not self._has_warned:
             self._has_warned = True
             log.warning("%s. Where history is tokenized differently, a rollout becomes several sequences.", cause)
-
-
-def _read(completion: Body) -> tuple[Response, Turn | ValueError]:
-    """A garbled reply raises, and is retried. One with bad tokens is not: another attempt would be no better."""
-    response = to_response(completion, with_logprobs=False)
-    try:
-        return response, turn_in(completion)
-    except ValueError as error:
-        return response, error
 
 
 def _with_last_tokens(messages: list[Message]) -> list[Message]:

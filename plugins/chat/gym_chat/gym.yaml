@@ -9,7 +9,7 @@ model_types:
         aliases: [vllm_model/vllm_model_for_training, vllm_model_for_training]
         options: {return_token_id_information: true}
   ollama:
-    target: gym_chat.model:Chat
+    target: gym_chat.ollama:Ollama
     description: Ollama on this machine
     options:
       base_url: http://localhost:11434/v1
@@ -23,7 +23,7 @@ model_types:
       key_variables: [LLAMA_API_KEY]
       reasoning_field: reasoning_content
   openrouter:
-    target: gym_chat.model:Chat
+    target: gym_chat.model:OpenRouter
     description: Any model on OpenRouter
     aliases: [inference_provider/openrouter]
     options:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic_core import from_json
+
+from gym_chat.reply import EXTRA_CONTENT
 from gym_core import ModelError, Request
 
 Message = dict[str, Any]
@@ -36,7 +39,20 @@ def add_items(
             _fold(messages[-1], kind, item, reasoning_fields)
             for name in carried:
                 if name in item:
-                    messages[-1][name] = item[name]
+                    is_the_calls = name == EXTRA_CONTENT and kind == "function_call"
+                    (messages[-1]["tool_calls"][-1] if is_the_calls else messages[-1])[name] = item[name]
+
+
+def sendable_arguments(arguments: str) -> dict[str, Any]:
+    """Return a call's arguments, or an empty dict if they are malformed or nested hundreds deep.
+
+    Servers parse the calls in a conversation, and refuse all of it if the model has written one badly.
+    """
+    try:
+        parsed = from_json(arguments.encode(), allow_inf_nan=False)
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def instructed(messages: list[Message], instructions: str | None) -> list[Message]:

@@ -1,10 +1,9 @@
 """The model type: its options, and the body that it sends."""
 
+import asyncio
 import functools
 import json
-import logging
 import os
-import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -12,14 +11,14 @@ from pydantic import Field
 
 from gym_chat.capture import Capture
 from gym_chat.history import Histories, Items
-from gym_chat.messages import Message, add_items, instructed, to_tools
-from gym_chat.reply import REASONING_DETAILS, to_response
+from gym_chat.messages import Message, add_items, instructed, sendable_arguments, to_tools
+from gym_chat.reply import EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS, THINKING_PARTS, to_response
 from gym_chat.tokens import TOKEN_FIELDS
-from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall, operational
+from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, operational, waiting
 
-log = logging.getLogger(__name__)
+ReasoningField = Literal["auto", "both", "reasoning_content", "reasoning", "none"]
 
-_CALL_AS_TEXT = re.compile(r"<\|?tool_call|\[TOOL_CALLS]|<\|python_tag\|>|<function=")
+_BOTH = ("reasoning_content", "reasoning")
 _SAME = ("user", "service_tier", "store", "prompt_cache_key", "safety_identifier")
 _RESPONSES_ONLY = (
     "background",
@@ -39,8 +38,8 @@ class Chat(Model):
         sampling_overrides: dict[str, Any] = Field({}, description="Sent with every request, over its own values.")
         chat_template_kwargs: dict[str, Any] = Field({}, description="For the server's chat template.")
         replace_developer_role_with_system: bool = Field(True, description="Most chat templates know only `system`.")
-        reasoning_field: Literal["both", "reasoning_content", "reasoning", "none"] = Field(
-            "both", description="Where the model's earlier reasoning goes when it is sent back."
+        reasoning_field: ReasoningField = Field(
+            "auto", description="Where the model's earlier reasoning is sent back. `auto` is where it came in."
         )
         max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = Field(
             "max_tokens", description="The name of the output limit. OpenAI's reasoning models need the second."
@@ -52,11 +51,12 @@ class Chat(Model):
         request_prompt_and_generation_token_ids: bool = operational(
             True, description="Ask for those ids in the reply, which saves a call to /tokenize."
         )
+        num_concurrent_requests: int | None = operational(None, ge=1, description="The most requests at once.")
 
     config: Config
     _endpoint: Endpoint | None = None
     _capture: Capture | None = None
-    _check_parser = True
+    _places: asyncio.Semaphore | None = None
 
     async def start(self) -> None:
         config = self.config
@@ -67,23 +67,24 @@ class Chat(Model):
         self.config = config.model_copy(update={"model": self._endpoint.model})
         if config.return_token_id_information:
             self._capture = Capture(self._endpoint, config.request_prompt_and_generation_token_ids)
+        if config.num_concurrent_requests:
+            self._places = asyncio.Semaphore(config.num_concurrent_requests)
 
     async def respond(self, request: Request) -> Response:
+        if not self._places:
+            return await self._complete(self._body(request))
+        with waiting():
+            await self._places.acquire()
+        try:
+            return await self._complete(self._body(request))
+        finally:
+            self._places.release()
+
+    async def _complete(self, body: dict[str, Any]) -> Response:
         assert self._endpoint, "start() comes first"
         if self._capture:
-            response = await self._capture.complete(self._body(request), self._messages)
-        else:
-            response = await self._endpoint.post(self._body(request), to_response)
-        if self._check_parser and request.tools and not response.incomplete_details:
-            if response.tool_calls:
-                self._check_parser = False
-            elif _CALL_AS_TEXT.search(response.text):  # Left alone, this looks like a model that scores 0.
-                self._check_parser = False
-                log.warning(
-                    "A tool call came back as plain text, so it was not run. If all do, turn on the server's tool "
-                    "parser for this model, such as --tool-call-parser in vLLM and SGLang or --jinja in llama.cpp."
-                )
-        return response
+            return await self._capture.complete(body, self._messages)
+        return await self._endpoint.respond(body, to_response)
 
     async def close(self) -> None:
         if self._endpoint:
@@ -95,11 +96,13 @@ class Chat(Model):
     @functools.cached_property
     def _histories(self) -> Histories:
         config = self.config
-        named = {"both": ("reasoning_content", "reasoning"), "none": ()}
-        reasoning = named.get(config.reasoning_field, (config.reasoning_field,))
-        carried = (*(TOKEN_FIELDS if self._capture else ()), *([REASONING_DETAILS] if reasoning else ()))
+        # Tokens are recorded from vLLM, which takes both fields. Its versions differ in which one they read.
+        field = "both" if self._capture and config.reasoning_field == "auto" else config.reasoning_field
+        carried = [EXTRA_CONTENT, *(TOKEN_FIELDS if self._capture else ())]
+        if field != "none":
+            carried += REASONING_DETAILS, REASONING_FIELDS
         developer = "system" if config.replace_developer_role_with_system else "developer"
-        return Histories(functools.partial(_add_acceptably, reasoning, carried, developer))
+        return Histories(functools.partial(_add_acceptably, field, carried, developer))
 
     def _messages(self, request: Request) -> list[Message]:
         return instructed(self._histories.converted(request.input), request.instructions)
@@ -128,24 +131,39 @@ class Chat(Model):
         return body
 
 
+class OpenRouter(Chat):
+    def _body(self, request: Request) -> dict[str, Any]:
+        # Otherwise OpenRouter drops the middle of a prompt that is too long for a model with a small context.
+        return {"transforms": []} | super()._body(request)
+
+
 def _add_acceptably(
-    reasoning: Sequence[str], carried: Sequence[str], developer: str, messages: list[Message], items: Items
+    field: ReasoningField, carried: Sequence[str], developer: str, messages: list[Message], items: Items
 ) -> None:
-    first = len(messages) - 1 if messages else 0
-    add_items(messages, items, reasoning, carried)
+    first = len(messages)  # `Histories` never ends a step within a turn, so the earlier messages are complete.
+    add_items(messages, items, () if field == "none" else ("reasoning",), carried)
     for message in messages[first:]:
         if message["role"] == "developer":
             message["role"] = developer
+        if "reasoning" in message or REASONING_FIELDS in message:
+            _place_reasoning(message, field)
         for call in message.get("tool_calls", ()):
-            call["function"]["arguments"] = _acceptable(call["function"]["arguments"])
+            if not sendable_arguments(call["function"]["arguments"]):
+                call["function"]["arguments"] = "{}"
 
 
-def _acceptable(arguments: str) -> str:
-    """Servers parse the calls in a conversation, and refuse all of it if the model has written one badly."""
-    try:
-        return arguments if ToolCall("", arguments, "").parse() else "{}"
-    except ValueError:
-        return "{}"
+def _place_reasoning(turn: Message, field: ReasoningField) -> None:
+    """Move a turn's reasoning to where the server takes it. Some servers refuse any field but their own."""
+    reasoning, came_in = turn.pop("reasoning", ""), turn.pop(REASONING_FIELDS, ())
+    if field != "auto":
+        turn.update(dict.fromkeys(_BOTH if field == "both" else (field,), reasoning))
+    elif THINKING_PARTS in came_in:
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+        turn["content"] = [thinking, *([{"type": "text", "text": turn["content"]}] if turn["content"] else [])]
+    elif came_in:
+        turn.update({name: reasoning for name in _BOTH if name in came_in})
+    elif reasoning:  # It came in the text, or from a task's history. Every server takes it there.
+        turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content'] or ''}"
 
 
 def _from_metadata(request: Request, name: str) -> dict[str, Any]:

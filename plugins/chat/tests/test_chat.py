@@ -111,18 +111,72 @@ def test_a_request_has_the_shapes_of_openais_client(exchange, choice, sent):
 @pytest.mark.parametrize(
     "message",
     [
-        {"content": "", "reasoning_content": "Hm."},
+        {"content": None, "reasoning_content": "Hm."},
+        {"content": None, "reasoning_content": ""},
         {"content": None, "reasoning": "Hm."},
-        {"content": "<think>Hm.</think>"},
+        {"content": None, "reasoning": "Hm.", "reasoning_content": "Hm."},
+        {"content": "<think>\nHm.\n</think>\n\nI add."},
         {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}]},
+        {"content": "I add.", "extra_content": {"google": {"thought_signature": "of the text"}}},
     ],
 )
-def test_reasoning_is_kept_and_sent_back(exchange, message):
-    server, rollout = exchange(completion(**message, tool_calls=[call({"a": 2, "b": 3})]), completion(content="5"))
+def test_a_turn_goes_back_in_the_fields_that_it_came_in(exchange, message):
+    signed = call('{"a": 2, "b": 3}', id="c1", extra_content={"google": {"thought_signature": "of the call"}})
+    turn = {"role": "assistant", **message, "tool_calls": [signed, call('{"a": 1, "b": 1}', id="c2")]}
+    server, rollout = exchange(*[completion(**turn)] * 4, completion(content="5"))
+    assert [one for one in server.requests[-1]["messages"] if one["role"] == "assistant"] == [turn] * 4
+    assert (rollout.response.reasoning[:3], rollout.reward) == ("Hm." if "Hm." in str(message) else "", 1)
+
+
+@pytest.mark.parametrize(
+    "field, sent", [("both", ["reasoning_content", "reasoning"]), ("reasoning", ["reasoning"]), ("none", [])]
+)
+def test_the_reasoning_field_can_be_chosen(exchange, field, sent):
+    asks = completion(reasoning_content="Hm.", tool_calls=[call({"a": 2, "b": 3})])
+    server, _ = exchange(asks, completion(content="5"), model_options={"reasoning_field": field})
     *_, turn, result = server.requests[1]["messages"]
-    assert (rollout.response.reasoning, rollout.reward) == ("Hm.", 1)
-    assert (turn["reasoning_content"], turn["reasoning"], turn["content"]) == ("Hm.", "Hm.", None)
+    assert {key: one for key, one in turn.items() if "reasoning" in key} == dict.fromkeys(sent, "Hm.")
     assert result == {"role": "tool", "tool_call_id": turn["tool_calls"][0]["id"], "content": "5"}
+
+
+@pytest.mark.parametrize(
+    "finish, message, reason",
+    [
+        *((name, {"content": "5"}, "completed") for name in ("eos", "eos_token", "stop_sequence", "end_turn", "STOP")),
+        ("stop", {"role": "assistant", "content": ""}, "empty_output"),
+        ("function_call_filter: MALFORMED_FUNCTION_CALL", {"role": "assistant"}, "empty_output"),
+        ("MAX_TOKENS", None, "max_output_tokens"),
+        ("model_context_window_exceeded", {"content": "5"}, "context_overflow"),
+        ("content_filter: PROHIBITED_CONTENT", None, "content_filter"),
+        ("repetition", {"content": "5 5 5"}, "incomplete"),
+    ],
+)
+def test_a_reply_that_ends_for_a_known_reason_is_scored(exchange, finish, message, reason):
+    server, rollout = exchange({"choices": [{"finish_reason": finish, "message": message}]})
+    assert (rollout.stop_reason, len(server.requests)) == (reason, 1)
+
+
+def test_a_call_in_the_old_form_is_run(exchange):
+    message = {"function_call": {"name": "add", "arguments": '{"a": 2, "b": 3}'}}
+    server, _ = exchange({"choices": [{"finish_reason": "function_call", "message": message}]}, completion(content="5"))
+    assert server.requests[1]["messages"][-1]["content"] == "5"
+
+
+@pytest.mark.parametrize("depth", [300, 600, 5000])
+def test_deeply_nested_arguments_are_the_models_mistake(exchange, depth):
+    written = '{"a": ' + "[" * depth + "]" * depth + "}"
+    server, rollout = exchange(completion(tool_calls=[call(written)]), completion(content="4"))
+    assert server.requests[1]["messages"][1]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert (rollout.response.tool_calls[0].arguments, rollout.reward) == (written, 0)
+
+
+def test_reasoning_that_only_the_total_counts_is_output(exchange):
+    usage = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 110}
+    assert exchange(completion(usage, content="5"))[1].response.usage.output_tokens == 103
+
+
+def test_openrouter_is_told_not_to_shorten_the_prompt(exchange):
+    assert exchange(model_type="openrouter")[0].requests[0]["transforms"] == []
 
 
 def test_usage_is_summed_and_logprobs_are_kept(exchange):
@@ -151,13 +205,6 @@ def test_a_malformed_call_is_stored_as_written_and_sent_back_as_servers_accept_i
         assert turn["tool_calls"][0]["function"]["arguments"] == "{}"
         assert written in json.loads(result["content"])["error"]
         assert (rollout.response.tool_calls[0].arguments, rollout.reward) == (written, 1)
-
-
-def test_a_server_that_parses_no_calls_gets_a_warning(exchange, caplog):
-    exchange()
-    assert caplog.text == ""
-    exchange(completion(content='<tool_call>{"name": "add", "arguments": {"a": 2, "b": 3}}</tool_call>'))
-    assert "turn on the server's tool parser" in caplog.text
 
 
 def test_options_lie_under_and_over_the_request(exchange):
@@ -209,7 +256,6 @@ def test_the_key_may_come_from_the_environment(exchange, monkeypatch, variables,
 @pytest.mark.parametrize(
     "preset, variable, field",
     [
-        ("ollama", "OLLAMA_API_KEY", "reasoning"),
         ("llama_cpp", "LLAMA_API_KEY", "reasoning_content"),
         ("openrouter", "OPENROUTER_API_KEY", "reasoning"),
     ],

@@ -10,8 +10,8 @@ from gym_core.contracts.context import EPISODE, EpisodeId
 
 REPLIES = {
     "chat": {"choices": [{"message": {"content": "ok"}}]},
-    "openai": {"output": []},
-    "anthropic": {"content": []},
+    "openai": {"status": "completed", "output": []},
+    "anthropic": {"stop_reason": "end_turn", "content": []},
 }
 
 

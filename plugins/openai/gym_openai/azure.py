@@ -1,33 +1,22 @@
 """Azure OpenAI: Chat Completions with the deployment in the path, and the key in a header of its own."""
 
-import asyncio
 import os
-import sys
 from typing import Any, Literal
 
 from yarl import URL
 
-from gym_chat.model import Chat
-from gym_core import Endpoint, GymError, Request, Response, operational, waiting
+from gym_chat.model import Chat, ReasoningField
+from gym_core import Endpoint, GymError, operational
 
 
 class Azure(Chat):
     class Config(Chat.Config):
         default_query: dict[str, str] = operational({}, description="Added to the URL, such as `api-version`.")
-        num_concurrent_requests: int | None = operational(None, ge=1, description="The most requests at once.")
         key_variables: list[str] = operational(["AZURE_OPENAI_API_KEY"], description="Where to look for a key.")
         max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_completion_tokens"
-        reasoning_field: Literal["both", "reasoning_content", "reasoning", "none"] = "none"
+        reasoning_field: ReasoningField = "none"
 
     config: Config
-
-    async def respond(self, request: Request) -> Response:
-        with waiting():
-            await self._places.acquire()
-        try:
-            return await super().respond(request)
-        finally:
-            self._places.release()
 
     async def _open(self, config: Chat.Config, ping: dict[str, Any]) -> Endpoint:
         resources = config.base_url or os.environ.get("AZURE_OPENAI_ENDPOINT", "").split()
@@ -38,7 +27,6 @@ class Azure(Chat):
             )
         urls = [_base_url(URL(one).update_query(self.config.default_query), config.model) for one in resources]
         config = self.Config.model_validate(dict(config) | {"base_url": urls})
-        self._places = asyncio.Semaphore(self.config.num_concurrent_requests or sys.maxsize)
         return await Endpoint.open(config, "/chat/completions", model=config.model, ping=ping, key_header="api-key")
 
 

@@ -1,6 +1,5 @@
 """The model type. Requests and replies are already in this API's shapes, so they pass through."""
 
-import contextlib
 import functools
 import json
 import os
@@ -9,12 +8,14 @@ from typing import Any
 from pydantic import Field
 
 from gym_chat.history import Histories, Items
+from gym_chat.messages import sendable_arguments
+from gym_chat.reply import EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS, cut_short_by
 from gym_chat.tokens import TOKEN_FIELDS
-from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, ToolCall, text_of
+from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, text_of
 
 _DEFAULT_URL = "https://api.openai.com/v1"
 _OURS = ("extra_body", "chat_template_kwargs")
-_FOR_TRAINERS = frozenset((*TOKEN_FIELDS, "routed_experts"))
+_FOREIGN = frozenset((*TOKEN_FIELDS, "routed_experts", EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS))
 
 
 class OpenAI(Model):
@@ -38,7 +39,7 @@ class OpenAI(Model):
 
     async def respond(self, request: Request) -> Response:
         assert self._endpoint, "start() comes first"
-        return await self._endpoint.post(self._body(request), _to_response)
+        return await self._endpoint.respond(self._body(request), _to_response)
 
     async def close(self) -> None:
         if self._endpoint:
@@ -63,26 +64,35 @@ class OpenAI(Model):
                 f"metadata.{' and '.join(_OURS)} should be strings that hold a JSON object.", status=400
             ) from None
         params["input"] = self._histories.converted(request.input)
+        if request.tools:
+            params["tools"] = list(map(_not_strict, request.tools))
         optional = {name: one for name, one in (("metadata", metadata), ("chat_template_kwargs", template)) if one}
         return self.config.extra_body | extra | params | optional | {"model": self.config.model}
 
 
+def _not_strict(tool: dict[str, Any]) -> dict[str, Any]:
+    """This API takes a function without `strict` for a strict one, and then makes the model give every argument."""
+    return tool | {"strict": False} if tool.get("type") == "function" and tool.get("strict") is None else tool
+
+
 def _acceptable(item: dict[str, Any]) -> dict[str, Any]:
-    """Servers parse the calls in a conversation, and refuse all of it if the model has written one badly."""
-    if not _FOR_TRAINERS.isdisjoint(item):  # The history is another model's. OpenAI refuses unknown fields.
-        item = {name: value for name, value in item.items() if name not in _FOR_TRAINERS}
-    with contextlib.suppress(ValueError):
-        if item.get("type") != "function_call" or ToolCall("", item.get("arguments") or "", "").parse():
-            return item
+    if not _FOREIGN.isdisjoint(item):  # The history is another model's. OpenAI refuses unknown fields.
+        item = {name: value for name, value in item.items() if name not in _FOREIGN}
+    if item.get("type") != "function_call" or sendable_arguments(item.get("arguments") or ""):
+        return item
     return item | {"arguments": "{}"}
 
 
 def _to_response(body: dict[str, Any]) -> Response:
-    if body.get("error") or body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+    status = body.get("status")  # NeMo Gym's model servers leave it out.
+    if body.get("error") or status not in ("completed", "incomplete", None) or not (status or body["output"]):
         raise ValueError("the server gave no finished response")
     response = Response.model_validate({name: value for name, value in body.items() if value is not None})
-    if not (response.incomplete_details or {}).get("reason"):
-        response.incomplete_details = {"reason": "incomplete"} if response.status == "incomplete" else None
+    details = response.incomplete_details or {}
+    if details.get("reason") in (None, "", "incomplete"):
+        response.incomplete_details = {"reason": "incomplete"} if status == "incomplete" else None
+    else:
+        response.incomplete_details = details | {"reason": cut_short_by(details["reason"]) or "incomplete"}
     for item in response.output:
         if item.get("type") == "function_call":
             item["name"] = str(item.get("name") or "")

@@ -67,6 +67,17 @@ def test_reasoning_may_be_dropped_and_a_malformed_call_is_not_sent_back(exchange
     assert (rollout.response.output[:2], rollout.reward) == ([THOUGHT, broken], 1)
 
 
+def test_a_tool_is_strict_only_if_it_says_so(exchange):
+    tools = [{"name": "a"}, {"name": "b", "strict": None}, {"name": "c", "strict": True}, {"type": "web_search"}]
+    server, _ = exchange(params={"tools": tools})
+    assert [one.get("strict") for one in server.requests[0]["tools"]] == [False, False, True, None]
+
+
+def test_an_overflow_in_a_failed_response_is_a_truncation(exchange):
+    failed = {"status": "failed", "output": [], "error": {"code": "context_length_exceeded", "message": "."}}
+    assert exchange({"output": [CALL]}, failed)[1].stop_reason == "context_overflow"
+
+
 def test_extra_parameters_come_from_the_options_and_the_metadata(exchange):
     metadata = {"extra_body": '{"top_k": 2}', "team": "rl"}
     options = {"extra_body": {"top_k": 1, "min_p": 0.1}}
@@ -79,7 +90,12 @@ def test_extra_parameters_come_from_the_options_and_the_metadata(exchange):
     [
         ({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}, "max_output_tokens", 1),
         ({"status": "incomplete"}, "incomplete", 1),
-        ({"status": "failed", "error": {"code": "context_length_exceeded", "message": "."}}, "context_overflow", 1),
+        ({"status": "incomplete", "incomplete_details": {"reason": "max_tokens"}}, "max_output_tokens", 1),
+        ({"status": "incomplete", "incomplete_details": {"reason": "network_error"}}, "completed", 2),
+        ({"status": "completed", "output": []}, "empty_output", 1),
+        ({"output": []}, "completed", 2),
+        ({"status": "aborted"}, "completed", 2),
+        ({"status": "completed", "usage": {"output_tokens": 10**400}}, "completed", 2),
         ({"status": "failed", "error": {"code": "server_error", "message": "."}}, "completed", 2),
         ({"status": "in_progress"}, "completed", 2),
     ],

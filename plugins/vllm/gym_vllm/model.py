@@ -20,6 +20,10 @@ _NOT_FOR_THE_USER = {
     "hf-token": "set HF_TOKEN",
     "config": "give that file's keys here",
 }
+_PARSER_OPTIONS = (
+    "This run starts vLLM, so give "
+    "'+model_options.vllm_serve_kwargs={enable_auto_tool_choice:true,tool_call_parser:NAME}'."
+)
 
 
 class Vllm(Chat):
@@ -51,7 +55,14 @@ class Vllm(Chat):
 
     async def respond(self, request: Request) -> Response:
         answer = super().respond(request)
-        return await (self._server.while_alive(answer) if self._server else answer)
+        if not self._server:
+            return await answer
+        try:
+            return await self._server.while_alive(answer)
+        except GymError as error:
+            if "--tool-call-parser NAME" not in str(error):
+                raise
+            raise GymError(f"{error} {_PARSER_OPTIONS}") from None
 
     async def close(self) -> None:
         try:
@@ -72,7 +83,9 @@ class Vllm(Chat):
             raise GymError(f"There is no checkpoint at {model}. Check --model.")
         home = {"HF_HOME": str(own.hf_home.expanduser())} if own.hf_home else {}
         variables = dict(os.environ) | home | own.vllm_serve_env_vars
-        server = self._server = Server(model, own.vllm_serve_kwargs, variables)
+        # A trainer needs the probabilities that tokens were sampled with. vLLM's default ignores the temperature.
+        flags = {"logprobs-mode": "processed_logprobs"} if own.return_token_id_information else {}
+        server = self._server = Server(model, flags | own.vllm_serve_kwargs, variables)
         log.info("Starting vLLM for %s, which may take minutes. -v shows its output.", own.model)
         await server.wait_until_listening(own.readiness_timeout_seconds)
         ours = {"model": model, "base_url": [server.url], "api_key": SecretStr(server.key)}

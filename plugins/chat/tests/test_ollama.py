@@ -1,0 +1,106 @@
+"""What `ollama` sends to Ollama's own API, and what it makes of replies."""
+
+import threading
+import time
+
+import pytest
+
+import gym_core
+
+CALL = {"id": "c1", "function": {"name": "add", "arguments": {"a": 2, "b": 3}}}
+
+
+class Adder(gym_core.Environment):
+    @gym_core.tool
+    def add(self, a: int, b: int):
+        """Add two numbers."""
+        return a + b
+
+    def verify(self, task, response):
+        return response.text == "5"
+
+
+def reply(content="", **message):
+    ending = {"done": True, "done_reason": "stop", "prompt_eval_count": 7, "eval_count": 3}
+    return {"model": "m", "message": {"role": "assistant", "content": content, **message}, **ending}
+
+
+@pytest.fixture
+def exchange(serve):
+    def run(*replies, params=(), path="/v1", **settings):
+        queue = [*replies, reply("5")]
+        server = serve(lambda _: queue.pop(0))
+        row = {"responses_create_params": {"input": "2+3?", **dict(params)}}
+        url = server.url.removesuffix("/v1") + path
+        [rollout] = gym_core.stream(environment=Adder, input=[row], model_type="ollama", model_url=url, **settings)
+        return server, rollout
+
+    return run
+
+
+def test_a_conversation_is_sent_whole_and_may_not_be_shortened(exchange):
+    parts = [{"type": "input_text", "text": "Add."}, {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
+    params = {
+        "input": [{"role": "user", "content": parts}],
+        "max_output_tokens": 9,
+        "temperature": 0,
+        "reasoning": {"effort": "none"},
+        "text": {"format": {"type": "json_schema", "name": "sum", "schema": {"type": "integer"}}},
+    }
+    options = {"extra_body": {"top_k": 20, "stop": "END"}}
+    server, rollout = exchange(reply(thinking="Hm.", tool_calls=[CALL]), params=params, model_options=options)
+    body = server.requests[1]
+    assert body.pop("tools")[0]["function"]["name"] == "add"
+    assert body == {
+        "model": "m",
+        "messages": [
+            {"role": "user", "content": "Add.", "images": ["AAAA"]},
+            {"role": "assistant", "content": "", "thinking": "Hm.", "tool_calls": [CALL]},
+            {"role": "tool", "content": "5", "tool_call_id": "c1", "tool_name": "add"},
+        ],
+        "options": {"num_ctx": 32768, "num_predict": 9, "temperature": 0, "top_p": 1, "top_k": 20, "stop": ["END"]},
+        "think": False,
+        "format": {"type": "integer"},
+        "stream": False,
+        "truncate": False,
+        "shift": False,
+    }
+    assert (rollout.reward, rollout.response.reasoning, rollout.response.usage.total_tokens) == (1, "Hm.", 20)
+
+
+@pytest.mark.parametrize("path", ["", "/v1", "/v1/chat/completions", "/api/chat"])
+def test_any_of_its_urls_leads_to_its_own_route_with_its_own_key(exchange, monkeypatch, path):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai-alone")
+    monkeypatch.setenv("OLLAMA_API_KEY", "own")
+    server, _ = exchange(path=path)
+    assert (server.paths, server.headers[0]["Authorization"]) == (["/api/chat"], "Bearer own")
+
+
+@pytest.mark.parametrize(
+    "second, reason, requests",
+    [
+        ((400, {"error": "request (40000 tokens) exceeds the available context size"}), "context_overflow", 2),
+        (reply("4") | {"done_reason": "length"}, "max_output_tokens", 2),
+        ({"message": {"content": "4 4 4 4"}, "done": False}, "incomplete", 2),
+        (reply("4") | {"done_reason": ""}, "completed", 3),
+        ((500, {"error": "XML syntax error on line 3: unexpected EOF"}), "empty_output", 2),
+    ],
+)
+def test_how_a_call_ends(exchange, second, reason, requests):
+    server, rollout = exchange(reply(tool_calls=[CALL]), second)
+    assert (rollout.stop_reason, len(server.requests)) == (reason, requests)
+
+
+def test_one_request_is_sent_at_a_time(serve):
+    slot = threading.Lock()
+
+    def handler(body):
+        if not slot.acquire(blocking=False):
+            return reply("two at once")
+        time.sleep(0.02)
+        slot.release()
+        return reply("5")
+
+    rows = [{"input": str(number)} for number in range(8)]
+    summary = gym_core.evaluate(environment=Adder, input=rows, model_type="ollama", model_url=serve(handler).url)
+    assert (summary.scored, summary.mean_reward) == (8, 1)
