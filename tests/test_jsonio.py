@@ -63,6 +63,12 @@ def test_what_cannot_be_json_is_a_value_error():
         jsonio.loads("9" * 5000)
 
 
+@pytest.mark.parametrize("opening, end", [("[", "]"), ('{"a":', "}")])
+def test_a_value_that_is_nested_hundreds_deep_is_written_as_it_was_read(opening, end):
+    text = (opening * 700 + "1" + end * 700).encode()
+    assert jsonio.dumps(jsonio.loads(text)) == text
+
+
 @pytest.mark.parametrize("char", "\x85\u2028\u2029")
 def test_a_unicode_line_break_is_escaped(char):
     assert jsonio.dump_line(char) == json.dumps(char).encode() + b"\n"

@@ -79,6 +79,8 @@ class Fault:
     """All that the server said of the error. With `REJECTED_OUTPUT`, it is what the server quotes of the output."""
     timed_out: bool = False
     """True if it was we who stopped waiting."""
+    unreachable: bool = False
+    """True if the connection could not be made, or was found dead."""
 
     @property
     def unhealthy(self) -> bool:

@@ -98,7 +98,8 @@ class Health:
         """Return True if it seems that a gateway's time limit ended a request while the model was working on it."""
         now = time.monotonic()
         waited = now - sent
-        if waited < max(min(_GATEWAY_SECONDS, self._config.timeout_seconds), 0.95 * replica.longest_wait):
+        shortest_limit = min(_GATEWAY_SECONDS, self._config.timeout_seconds)
+        if fault.unreachable or waited < max(shortest_limit, (1 - _SAME_WAIT) * replica.longest_wait):
             return False
         halfway = sent + waited / 2
         if replica.last_answered < halfway < replica.last_reply:

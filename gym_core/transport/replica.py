@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import functools
 import math
 import socket
@@ -166,9 +167,10 @@ class Replica:
                     if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                         return Fault(Kind.BAD_REQUEST, f"a reply of more than {MAX_REPLY_BYTES >> 20} MB")
         except TimeoutError:
-            return Fault(Kind.OVERLOADED, "no connection in time")
+            return Fault(Kind.OVERLOADED, "no connection in time", unreachable=True)
         except (aiohttp.ClientError, OSError) as error:
-            return Fault(Kind.BROKEN, scrub(describe(error), self._secrets))
+            is_dead = getattr(error, "errno", None) in (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
+            return Fault(Kind.BROKEN, scrub(describe(error), self._secrets), unreachable=is_dead)
         body, flaw = b"".join(chunks), ""
         is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:

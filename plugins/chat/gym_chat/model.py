@@ -12,7 +12,7 @@ from pydantic import Field
 from gym_chat.capture import Capture
 from gym_chat.history import Histories, Items
 from gym_chat.messages import Message, add_items, instructed, sendable_arguments, to_tools
-from gym_chat.reply import EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS, THINKING_PARTS, to_response
+from gym_chat.reply import EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS, THINK_TAGS, THINKING_PARTS, to_response
 from gym_chat.tokens import TOKEN_FIELDS
 from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, operational, waiting
 
@@ -57,6 +57,8 @@ class Chat(Model):
     _endpoint: Endpoint | None = None
     _capture: Capture | None = None
     _places: asyncio.Semaphore | None = None
+    _usual_fields: Sequence[str] = ()
+    """Where the server last put reasoning. It stands in for a turn that has lost its own record of that."""
 
     async def start(self) -> None:
         config = self.config
@@ -84,7 +86,9 @@ class Chat(Model):
         assert self._endpoint, "start() comes first"
         if self._capture:
             return await self._capture.complete(body, self._messages)
-        return await self._endpoint.respond(body, to_response)
+        response = await self._endpoint.respond(body, to_response)
+        self._usual_fields = response.output[0].get(REASONING_FIELDS, self._usual_fields)
+        return response
 
     async def close(self) -> None:
         if self._endpoint:
@@ -102,7 +106,21 @@ class Chat(Model):
         if field != "none":
             carried += REASONING_DETAILS, REASONING_FIELDS
         developer = "system" if config.replace_developer_role_with_system else "developer"
-        return Histories(functools.partial(_add_acceptably, field, carried, developer))
+        return Histories(functools.partial(self._add_acceptably, field, carried, developer))
+
+    def _add_acceptably(
+        self, field: ReasoningField, carried: Sequence[str], developer: str, messages: list[Message], items: Items
+    ) -> None:
+        first = len(messages)  # `Histories` never ends a step within a turn, so the earlier messages are complete.
+        add_items(messages, items, () if field == "none" else ("reasoning",), carried)
+        for message in messages[first:]:
+            if message["role"] == "developer":
+                message["role"] = developer
+            elif message["role"] == "assistant" and field != "none":
+                _place_reasoning(message, field, self._usual_fields)
+            for call in message.get("tool_calls", ()):
+                if not sendable_arguments(call["function"]["arguments"]):
+                    call["function"]["arguments"] = "{}"
 
     def _messages(self, request: Request) -> list[Message]:
         return instructed(self._histories.converted(request.input), request.instructions)
@@ -137,33 +155,21 @@ class OpenRouter(Chat):
         return {"transforms": []} | super()._body(request)
 
 
-def _add_acceptably(
-    field: ReasoningField, carried: Sequence[str], developer: str, messages: list[Message], items: Items
-) -> None:
-    first = len(messages)  # `Histories` never ends a step within a turn, so the earlier messages are complete.
-    add_items(messages, items, () if field == "none" else ("reasoning",), carried)
-    for message in messages[first:]:
-        if message["role"] == "developer":
-            message["role"] = developer
-        if "reasoning" in message or REASONING_FIELDS in message:
-            _place_reasoning(message, field)
-        for call in message.get("tool_calls", ()):
-            if not sendable_arguments(call["function"]["arguments"]):
-                call["function"]["arguments"] = "{}"
-
-
-def _place_reasoning(turn: Message, field: ReasoningField) -> None:
+def _place_reasoning(turn: Message, field: ReasoningField, usual: Sequence[str]) -> None:
     """Move a turn's reasoning to where the server takes it. Some servers refuse any field but their own."""
-    reasoning, came_in = turn.pop("reasoning", ""), turn.pop(REASONING_FIELDS, ())
-    if field != "auto":
-        turn.update(dict.fromkeys(_BOTH if field == "both" else (field,), reasoning))
-    elif THINKING_PARTS in came_in:
+    reasoning, fields = turn.pop("reasoning", ""), turn.pop(REASONING_FIELDS, ())
+    if not (reasoning or fields):
+        if field == "auto" and "reasoning_content" in usual and "tool_calls" in turn:
+            turn["reasoning_content"] = ""  # DeepSeek refuses a call without it.
+        return
+    fields = {"auto": fields or usual or _BOTH, "both": _BOTH}.get(field, (field,))
+    if THINKING_PARTS in fields:
         thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
         turn["content"] = [thinking, *([{"type": "text", "text": turn["content"]}] if turn["content"] else [])]
-    elif came_in:
-        turn.update({name: reasoning for name in _BOTH if name in came_in})
-    elif reasoning:  # It came in the text, or from a task's history. Every server takes it there.
+    elif THINK_TAGS in fields:
         turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content'] or ''}"
+    else:
+        turn.update({name: reasoning for name in _BOTH if name in fields})
 
 
 def _from_metadata(request: Request, name: str) -> dict[str, Any]:

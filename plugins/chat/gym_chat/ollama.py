@@ -27,6 +27,7 @@ class Ollama(Chat):
         num_concurrent_requests: int | None = operational(
             1, ge=1, description="The most requests at once. Ollama serves one, unless OLLAMA_NUM_PARALLEL is set."
         )
+        require_tool_parser: bool = operational(False, description="Ollama refuses tools that it cannot parse.")
 
     config: Config
 
@@ -46,7 +47,7 @@ class Ollama(Chat):
         options = _SAMPLING | ({"num_ctx": self.config.num_ctx} if self.config.num_ctx else {})
         options |= {_RENAMED.get(name, name): value for name, value in body.items() if name not in _NOT_OPTIONS}
         if isinstance(stop := options.get("stop"), str):
-            options["stop"] = [stop]  # type: ignore[assignment]
+            options["stop"] = [stop]
         native = {name: body[name] for name in _SAME if name in body}
         if effort := body.get("reasoning_effort"):
             native["think"] = _THINK.get(effort, effort)

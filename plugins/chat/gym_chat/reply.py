@@ -11,8 +11,8 @@ EXTRA_CONTENT = "extra_content"
 """Gemini's thought signature, on a call or a message. It refuses a conversation whose calls lack theirs."""
 REASONING_FIELDS = "reasoning_fields"
 """On a turn's first item: the fields of the server's message that held its reasoning, even if that was empty."""
-THINKING_PARTS = "thinking"
-"""In `REASONING_FIELDS`: the reasoning was in parts of the content, as Mistral sends it."""
+THINKING_PARTS, THINK_TAGS = "thinking", "content"
+"""In `REASONING_FIELDS`: the reasoning was in parts of the content, as Mistral sends it, or in the text itself."""
 
 _ENDED = ("stop", "eos", "eos_token", "end", "end_turn", "stop_sequence", "complete", "completed")
 _CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
@@ -72,8 +72,8 @@ def to_response(completion: dict[str, Any], with_logprobs: bool = True) -> Respo
     first = response.output[0]
     if details := message.get(REASONING_DETAILS):
         first[REASONING_DETAILS] = details
-    if fields:
-        first[REASONING_FIELDS] = fields
+    if fields or first["type"] == "reasoning":
+        first[REASONING_FIELDS] = fields or [THINK_TAGS]
     for item, call in zip(reversed(response.output), reversed(calls), strict=False):
         if call.get(EXTRA_CONTENT):
             item[EXTRA_CONTENT] = call[EXTRA_CONTENT]

@@ -128,6 +128,19 @@ def test_a_turn_goes_back_in_the_fields_that_it_came_in(exchange, message):
     assert (rollout.response.reasoning[:3], rollout.reward) == ("Hm." if "Hm." in str(message) else "", 1)
 
 
+@pytest.mark.parametrize("field, text", [("reasoning", "Hm."), ("reasoning_content", "Hm."), ("reasoning_content", "")])
+def test_a_turn_that_an_agent_has_rebuilt_goes_back_as_the_server_usually_sends_it(exchange, field, text):
+    class Rebuilds(gym_core.Agent):
+        async def run(self, request, env, model):
+            turn = await model.respond(request)
+            rebuilt = gym_core.Response.of(reasoning=turn.reasoning, tool_calls=turn.tool_calls)
+            return await model.respond(request.extended([*rebuilt.output, await env.call(turn.tool_calls[0])]))
+
+    asks = completion(**{field: text}, tool_calls=[call("{}")])
+    turn = exchange(asks, completion(content="5"), agent=Rebuilds())[0].requests[1]["messages"][1]
+    assert {key: one for key, one in turn.items() if "reasoning" in key} == {field: text}
+
+
 @pytest.mark.parametrize(
     "field, sent", [("both", ["reasoning_content", "reasoning"]), ("reasoning", ["reasoning"]), ("none", [])]
 )

@@ -30,6 +30,9 @@ class Handler(BaseHTTPRequestHandler):
             os._exit(3)
         if given.model == "hangs":
             time.sleep(600)
+        if given.model == "no-parser":
+            self.answer({"error": {"message": "tool choice requires --enable-auto-tool-choice", "code": 400}})
+            return
         self.answer({"choices": [{"message": {"content": "5"}, "finish_reason": "stop"}]})
 
     def answer(self, body):

@@ -63,6 +63,16 @@ def stopped():
     return started
 
 
+def test_log_probabilities_are_those_that_the_tokens_were_sampled_with():
+    run(model_type="vllm", model="org/name", model_options={"return_token_id_information": True})
+    assert yaml.safe_load(stopped()["options"]) == {"logprobs-mode": "processed_logprobs"}
+
+
+def test_a_missing_tool_parser_stops_the_run_with_the_option_that_adds_it():
+    with pytest.raises(gym_core.RunStopped, match=r"vllm_serve_kwargs=\{enable_auto_tool_choice:true"):
+        run(model_type="vllm", model="no-parser")
+
+
 def test_it_is_started_in_private_and_stopped():
     summary = run(model_type="vllm", model="org/name")
     started = stopped()
