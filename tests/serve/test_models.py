@@ -59,7 +59,7 @@ def test_a_stream_as_codex_asks_for_it_and_reads_it(client, model):
 
 
 def test_a_chat_tool_is_strict_only_if_it_says_so(start, serve):
-    upstream = serve(lambda body: {"output": []})
+    upstream = serve(lambda body: {"status": "completed", "output": []})
     running = start(environment="calculator", model_type="openai", model="m", model_url=upstream.url)
     tools = [{"type": "function", "function": TOOL | more} for more in ({}, {"name": "other", "strict": True})]
     body = {"messages": [{"role": "user", "content": "?"}], "tools": tools}
