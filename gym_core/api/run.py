@@ -185,7 +185,7 @@ class Run:
             raise GymError(self._disk_problem(error)) from error
 
     def _save_record(self, record: Record) -> None:
-        if self.plan.files.is_claimed:
+        if self.plan.files.is_claimed and not self.summary:
             record.write(self.plan.files.record)
 
     def _take_over(self, add: Callable[[Row], None], row: Row) -> None:

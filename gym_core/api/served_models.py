@@ -20,6 +20,7 @@ class ServedModels:
     def __init__(self, plan: Plan, record: Record, save: Callable[[], None], may_change: bool) -> None:
         """`save` writes the record, and is called before the first answer of each new model is stored."""
         self._plan, self._record, self._save, self._may_change = plan, record, save, may_change
+        self._unrecorded: set[str] = set()
 
     def check_policy(self, environment: str, name: str) -> None:
         self._check(self._policy_role(environment), name)
@@ -36,7 +37,8 @@ class ServedModels:
     def add_unrecorded(self, row: Row) -> None:
         """Take the policy's name from a row of a record of format 1, which lists no models."""
         if name := _name_in(row):
-            self._record.served_models.setdefault(self._policy_role(row[META]["environment"]), [name])
+            self._unrecorded.add(role := self._policy_role(row[META]["environment"]))
+            self._record.served_models.setdefault(role, [name])
 
     def notes(self) -> list[str]:
         changed = {role: names for role, names in self._record.served_models.items() if len(names) > 1}
@@ -48,6 +50,9 @@ class ServedModels:
     def _check(self, role: str, name: str) -> None:
         if not name or name in (known := self._record.served_models.setdefault(role, [])):
             return
+        if role in self._unrecorded and name.startswith(f"{known[0]} ("):  # Format 1 stored no weights.
+            self._unrecorded.remove(role)
+            known.clear()
         if known and not self._may_change:
             raise GymError(
                 f"The {role} has answered as '{known[-1]}' so far, and now answers as '{name}'. One run measures one "

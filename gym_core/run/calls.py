@@ -44,7 +44,7 @@ def answered(role: str, started: float, response: Response) -> ModelCall:
 def served_name(response: Mapping[str, Any]) -> str:
     """Return what a server says that it has answered with: the model's name, and its weights if those are named."""
     name, weights = response.get("model") or "", response.get("weights")
-    return f"{name} ({weights})" if weights else name
+    return f"{name} ({weights})" if name and weights else name or weights or ""
 
 
 def in_terms_of(role: str, message: str) -> str:

@@ -47,8 +47,8 @@ class Record(BaseModel):
             if fields["format_version"] > FORMAT_VERSION:
                 raise GymError(f"{path} was written by a newer gym-core. Upgrade to use this run.")
             record = cls(**fields)
-            if record.format_version == 1 and "limits" in record.fingerprint:
-                _migrate_limits(record.fingerprint["limits"])
+            if record.format_version == 1:
+                _migrate(record.fingerprint)
             return record
         except (ValueError, KeyError, TypeError, AttributeError, ValidationError):
             raise GymError(f"{path} is not a run record, or is damaged.") from None
@@ -72,11 +72,15 @@ class Record(BaseModel):
         write_json(path, self.model_dump())
 
 
-def _migrate_limits(limits: dict[str, Any]) -> None:
-    """Format 1 had two limits fewer, and its default hour was for the model and the tools together."""
-    if limits.get("max_episode_seconds") == 3600:
-        limits["max_episode_seconds"] = None
-    limits |= {"max_tool_seconds": 3600, "max_calls_per_turn": 128}
+def _migrate(fingerprint: dict[str, Any]) -> None:
+    """Bring a fingerprint of format 1 up to date. What was a default then becomes today's default."""
+    if limits := fingerprint.get("limits"):
+        if limits.get("max_episode_seconds") == 3600:
+            limits["max_episode_seconds"] = None
+        limits |= {"max_tool_seconds": 3600, "max_calls_per_turn": 128}
+    for options in (fingerprint.get("model") or {}, *(fingerprint.get("models") or {}).values()):
+        if options.get("reasoning_field") == "both":
+            options["reasoning_field"] = "auto"
 
 
 def _unmasked(before: Any, now: Any) -> Any:

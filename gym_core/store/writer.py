@@ -120,8 +120,8 @@ class Writer:
             self._turns.forget(position)
 
     def store_turn(self, position: int, line: bytes) -> None:
-        assert self._turns
-        self._turns.add(position, line)
+        if self._turns:  # A worker that is slow to stop may send one after the files are closed.
+            self._turns.add(position, line)
 
     def open_turns(self) -> Iterator[StoredTurn]:
         """Yield the turns that no row holds, because their episodes were stopped."""
@@ -168,7 +168,8 @@ class Writer:
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
-            if turns := self._turns:
+            turns, self._turns = self._turns, None
+            if turns:
                 stack.callback(turns.close)
                 if turns.is_empty:
                     stack.callback(self._files.stalls.unlink, missing_ok=True)

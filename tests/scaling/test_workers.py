@@ -46,7 +46,7 @@ def test_a_signal_ends_the_workers_and_the_run_resumes_without_them(gym, dice, n
     dice.gate.touch()
     usage = json.loads(gym(*dice.words("out", "--resume", "--json")).stdout)["usage"]["policy"]
     assert [one[:2] for one in dice.rollouts("out")] == [(task, repeat) for task in range(12) for repeat in range(2)]
-    assert usage["calls"] > 48  # Those of the stopped episodes are paid for too.
+    assert usage["calls"] == 48  # The stopped episodes have carried on from their turns.
 
 
 @pytest.mark.full
