@@ -1,5 +1,6 @@
-"""One question to the judge: asking again for a missing verdict, and deciding whose fault an overflow is."""
+"""One question to the judge: asking again for a missing verdict, and finding out why none comes."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,21 +11,51 @@ from gym_judge.fencing import disarm, fence
 from gym_judge.verdicts import read_verdict
 
 _TRIES = 3
+_CONTROLS = 8
+"""A candidate is blamed after 3 + 8 requests without a verdict, beside 8 controls that each got one. A judge that
+misses at random with probability p does that with probability p**11 * (1 - p)**8, which is below 3e-6 for every p.
+"""
+_REFUSALS = (400, 403, 422, 451)
+"""The statuses with which a provider refuses what a request holds."""
 _LEAST_ROOM = 256
-"""A reply that is cut off in fewer tokens than this, and than it was allowed, has met the end of the context."""
-_STAND_IN = "(none)"
+_STAND_IN = "I do not know."
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdict: str | None
-    """One of the labels. None if the candidate was blank or too long for the judge: give that the worst reward."""
+    """One of the labels. None if the candidate is blank or cannot be judged: give that the worst reward."""
     calls: list[tuple[Request, Response]] = field(default_factory=list)
+    unjudgeable: bool = False
+    """The judge refuses this candidate or gives it no verdict, although it has room for it and judges the control."""
 
     @property
     def explanation(self) -> str:
         """The reply that gave the verdict."""
         return self.calls[-1][1].text if self.verdict else ""
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    request: Request
+    reply: Response | None = None
+    verdict: str | None = None
+    refusal: ModelError | None = None
+
+    @property
+    def overflowed(self) -> bool:
+        return isinstance(self.refusal, ContextOverflow) or (self.refusal is not None and self.refusal.status == 413)
+
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether the judge was still writing when its reply ended. A content filter is a refusal instead."""
+        details = self.reply and self.reply.incomplete_details
+        return bool(details and details.get("reason") != "content_filter")
+
+    def __str__(self) -> str:
+        if self.reply is None:
+            return f"was refused: {self.refusal}"
+        return f"{'was cut short after' if self.reply.incomplete_details else 'ended with'} {self.reply.text[-300:]!r}"
 
 
 async def ask_judge(
@@ -34,16 +65,19 @@ async def ask_judge(
     *,
     params: Mapping[str, Any] | None = None,
     read: Callable[[Response], str | None] | None = None,
+    control: str | None = None,
 ) -> Judgement:
     """Have the run's judge give one of `labels` to `candidate`, a text that the policy wrote.
 
     `prompt` gets the candidate, disarmed and fenced, and returns the message, which should ask for a label in double
     brackets at the end. `params` are those of the request, such as `temperature`. `read` replaces the rule that the
-    last verdict of a finished reply counts. Raises `JudgeFailed` if three replies hold no verdict, or none comes.
+    last verdict of a finished reply counts. `control` is a good response, which is judged in the candidate's place to
+    find out why the candidate gets no verdict. Raises `JudgeFailed` if the judge is the cause.
     """
     return await consult(
         lambda text: prompt(fence(text)),
         disarm(candidate, labels),
+        disarm(control or _STAND_IN, labels),
         [f"[[{label}]]" for label in labels],
         read or partial(_last_verdict, labels),
         params or {},
@@ -53,6 +87,7 @@ async def ask_judge(
 async def consult(
     prompt: Callable[[str], str],
     candidate: str,
+    control: str,
     choices: Sequence[str],
     read: Callable[[Response], str | None],
     params: Mapping[str, Any],
@@ -62,27 +97,40 @@ async def consult(
     if not candidate.strip():
         return Judgement(None)
 
-    def request(text: str, again: bool) -> Request:
-        reminder = f"\n\nDo not explain. Reply with exactly one of: {', '.join(choices)}" if again else ""
+    async def ask(text: str, number: int) -> _Attempt:
+        # The number makes each request a new draw, also for a judge that is greedy or behind a cache.
+        reminder = f"\n\nThis is attempt {number + 1}. Do not explain. Reply with exactly one of: {', '.join(choices)}"
         opening = [{"role": "system", "content": system}] if system else []
-        return Request(**{**params, "input": [*opening, {"role": "user", "content": prompt(text) + reminder}]})
+        message = {"role": "user", "content": prompt(text) + (reminder if number else "")}
+        return await _send(Request(**{**params, "input": [*opening, message]}), read)
 
-    calls: list[tuple[Request, Response]] = []
-    for attempt in range(_TRIES):
-        sent = request(candidate, attempt > 0)
-        if reply := await _send(sent):
-            calls.append((sent, reply))
-            if verdict := read(reply):
-                return Judgement(verdict, calls)
-        if reply is None or _crowded_out(sent, reply):
-            # The candidate is to blame only if the judge has room for the rest.
-            control = request(_STAND_IN, attempt > 0)
-            if (outcome := await _send(control)) is None or _crowded_out(control, outcome):
-                raise JudgeFailed("The judge has no room for this task even without the answer. Give it more context.")
-            return Judgement(None, calls)
-    last = calls[-1][1]
-    ending = "was cut short after" if last.incomplete_details else "ended with"
-    raise JudgeFailed(f"The judge gave no verdict in {_TRIES} replies. The last {ending} {last.text[-300:]!r}.")
+    attempts: list[_Attempt] = []
+    for number in range(_TRIES):
+        attempts.append(last := await ask(candidate, number))
+        if last.verdict:
+            return _judgement(attempts)
+        if last.overflowed or _is_crowded_out(attempts):
+            for again in range(_TRIES):
+                if (check := await ask(control, again)).verdict:
+                    return _judgement(attempts)
+                if check.overflowed:
+                    break
+            raise JudgeFailed(f"The judge has no room for this task even without the answer: its request {check}.")
+    if not any(one.was_cut_off for one in attempts) and (await ask(control, _TRIES)).verdict:
+        # These are sent together, so that a bad spell of the judge's meets the controls too.
+        numbers = range(_TRIES, _TRIES + _CONTROLS)
+        asked = [*(ask(candidate, one) for one in numbers), *(ask(control, one) for one in numbers[1:])]
+        outcomes = await asyncio.gather(*asked, return_exceptions=True)
+        done = [one for one in outcomes if isinstance(one, _Attempt)]
+        for one in outcomes[:_CONTROLS]:
+            if isinstance(one, _Attempt) and one.verdict:
+                return _judgement([*attempts, one])
+        for one in outcomes:
+            if isinstance(one, BaseException):
+                raise one
+        if all(one.verdict for one in done[_CONTROLS:]) and not any(one.was_cut_off for one in done[:_CONTROLS]):
+            return _judgement(attempts, unjudgeable=True)
+    raise JudgeFailed(f"The judge gave no verdict in {_TRIES} requests. The last {last}.")
 
 
 def check_params(params: dict[str, Any]) -> dict[str, Any]:
@@ -96,17 +144,27 @@ def _last_verdict(labels: Sequence[str], reply: Response) -> str | None:
     return None if reply.incomplete_details else read_verdict(reply.text, labels)
 
 
-async def _send(request: Request) -> Response | None:
-    """None if the request is too long."""
+async def _send(request: Request, read: Callable[[Response], str | None]) -> _Attempt:
+    """Raises `JudgeFailed` for an error that cannot be about what the request holds."""
     try:
-        return await model_for("judge").respond(request)
+        reply = await model_for("judge").respond(request)
     except ModelError as error:
-        if isinstance(error, ContextOverflow) or error.status == 413:
-            return None
+        attempt = _Attempt(request, refusal=error)
+        if attempt.overflowed or error.status in _REFUSALS:
+            return attempt
         raise JudgeFailed(f"The judge did not answer: {error}") from error
+    return _Attempt(request, reply, read(reply))
 
 
-def _crowded_out(request: Request, reply: Response) -> bool:
-    if (reply.incomplete_details or {}).get("reason") != "max_output_tokens" or reply.usage is None:
-        return False
-    return reply.usage.output_tokens < min(_LEAST_ROOM, request.max_output_tokens or _LEAST_ROOM)
+def _judgement(attempts: Sequence[_Attempt], unjudgeable: bool = False) -> Judgement:
+    return Judgement(attempts[-1].verdict, [(one.request, one.reply) for one in attempts if one.reply], unjudgeable)
+
+
+def _is_crowded_out(attempts: Sequence[_Attempt]) -> bool:
+    """Return True if the end of the context has cut off the first two replies, and not a limit on output.
+
+    The second request is the longer one, so only the end of the context cuts its reply off sooner.
+    """
+    usages = [one.reply.usage for one in attempts[:2] if one.reply and one.was_cut_off]
+    counts = [usage.output_tokens for usage in usages if usage]
+    return len(counts) == 2 and counts[1] < counts[0] < _LEAST_ROOM

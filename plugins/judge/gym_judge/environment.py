@@ -32,11 +32,15 @@ class Judge(Environment):
             text = ""
         # Judging only the start of a long reply would miss what its end takes back.
         judgements = await self._judge(task, text) if len(text) <= self.config.max_answer_chars else []
+        unjudgeable = any(one.unjudgeable for one in judgements)
+        if not all(one.verdict for one in judgements):  # Or a reply could avoid a penalty by being unjudgeable on it.
+            judgements = []
         verdicts = [one.verdict for one in judgements]
         attempted = bool(text) and verdicts != ["NOT_ATTEMPTED"]
         details = {
             "extracted_answer": text[:_SHOWN_CHARS] if attempted else None,
-            "answer_too_long": bool(text) and not judgements,
+            "answer_too_long": bool(text) and not judgements and not unjudgeable,
+            "answer_unjudgeable": unjudgeable,
             "judgements": [{"verdict": one.verdict, "explanation": one.explanation} for one in judgements],
         }
         if task.rubric:
@@ -47,7 +51,7 @@ class Judge(Environment):
         return Verdict(correct, details=details | {"correct_given_attempted": correct if attempted else None})
 
     async def _judge(self, task: Task, text: str) -> list[Judgement]:
-        """Empty unless the whole of the text could be judged on every count, penalties included."""
+        """Return a judgement for each criterion, unless one of them has no verdict, which decides the reward."""
         params = self.config.judge_params
         questions = [
             judge_criterion(task.question, one.criterion, text, reference=task.answer, params=params)
@@ -56,7 +60,7 @@ class Judge(Environment):
         outcomes = await asyncio.gather(*questions, return_exceptions=True)
         judgements = [one for one in outcomes if isinstance(one, Judgement)]
         if any(one.verdict is None for one in judgements):
-            return []
+            return judgements
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome

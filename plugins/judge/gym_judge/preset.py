@@ -39,6 +39,7 @@ class EquivalenceJudge(Environment):
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         self._evaluations: list[dict[str, Any]] = []
+        self._unjudgeable = False
         text = response.text.strip()
         reward, answer = 0.0, None
         if 0 < len(text) <= (self.config.max_answer_chars or len(text)):
@@ -48,6 +49,7 @@ class EquivalenceJudge(Environment):
             "expected_answer": task.expected_answer,
             "extracted_answer": answer and answer[:200],
             "judge_evaluations": self._evaluations,
+            "answer_unjudgeable": self._unjudgeable,
             "judgement_parsing_issue_rate": issues if self._evaluations else None,
         }
         return Verdict(reward, details=details)
@@ -84,9 +86,11 @@ class EquivalenceJudge(Environment):
                 question=question, expected_answer=first, generated_answer=second, equal=equal, not_equal=not_equal
             )
 
+        bare = [label.strip("[]") or label for label in labels]
         judgement = await consult(
             prompt,
-            disarm(answer, [label.strip("[]") or label for label in labels]),
+            disarm(answer, bare),
+            disarm(task.expected_answer, bare),
             labels,
             lambda reply: next(reversed(_labels_in(reply, labels)), None),
             config.judge_responses_create_params,
@@ -95,6 +99,7 @@ class EquivalenceJudge(Environment):
         for request, reply in judgement.calls:
             record = {"responses_create_params": request.to_dict(), "response": reply.to_dict()}
             self._evaluations.append(record | _reading(reply, labels))
+        self._unjudgeable |= judgement.unjudgeable
         return judgement.verdict == equal
 
 

@@ -55,7 +55,9 @@ async def judge_answer(
     def prompt(response: str) -> str:
         return _ANSWER.format(question=question, reference=reference, response=response, warning=_WARNING)
 
-    return await ask_judge(prompt, candidate, ("CORRECT", "INCORRECT", "NOT_ATTEMPTED"), params=params)
+    return await ask_judge(
+        prompt, candidate, ("CORRECT", "INCORRECT", "NOT_ATTEMPTED"), params=params, control=reference
+    )
 
 
 async def judge_criterion(
@@ -73,4 +75,4 @@ async def judge_criterion(
         fields = {"question": question, "reference": example, "criterion": criterion}
         return _CRITERION.format(**fields, response=response, warning=_WARNING)
 
-    return await ask_judge(prompt, candidate, ("YES", "NO"), params=params)
+    return await ask_judge(prompt, candidate, ("YES", "NO"), params=params, control=reference)

@@ -1,9 +1,10 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
 
-from gym_core import ContextOverflow, GymError, ModelError, Response, Usage
+from gym_core import ContextOverflow, GymError, Model, ModelError, Response, Usage, evaluate
 from gym_core.testing import ScriptedModel
 
 RUBRIC = {"input": "Hi", "rubric": [{"criterion": "Greets", "weight": 3}, "Asks", {"criterion": "Rude", "weight": -2}]}
@@ -12,6 +13,10 @@ RUBRIC = {"input": "Hi", "rubric": [{"criterion": "Greets", "weight": 3}, "Asks"
 def judged(play, reply, *verdicts, **settings):
     judge = ScriptedModel(*verdicts)
     return play("judge", reply, models={"judge": judge}, **settings), judge.requests
+
+
+def cut_off(tokens):
+    return Response.of("The", incomplete="max_output_tokens", usage=Usage(output_tokens=tokens))
 
 
 def completion(text):
@@ -27,7 +32,9 @@ def test_the_judge_sees_the_task_and_the_answer_but_no_reasoning(play):
     assert rollout.verdict.details["judgements"] == [{"verdict": "CORRECT", "explanation": "Same. [[CORRECT]]"}]
 
 
-@pytest.mark.parametrize("verdicts", [["", "", ""], [ModelError("down", status=500)], [ContextOverflow("long")] * 2])
+@pytest.mark.parametrize(
+    "verdicts", [["", "", "", ""], [ModelError("down", status=500)], [ContextOverflow("long")] * 2]
+)
 def test_a_judge_that_cannot_grade_is_a_failure(play, verdicts):
     rollout, requests = judged(play, "N2", *verdicts)
     assert (rollout.reward, rollout.failure.type, len(requests)) == (None, "JudgeFailed", len(verdicts))
@@ -43,15 +50,16 @@ def test_a_verdict_in_a_reply_that_was_cut_short_is_asked_for_again(play):
 @pytest.mark.parametrize(
     "overflow",
     [
-        ContextOverflow("too long"),
-        ModelError("too large", status=413),
-        Response.of("The", incomplete="max_output_tokens", usage=Usage(output_tokens=1)),
+        [ContextOverflow("too long")],
+        [ModelError("too large", status=413)],
+        [cut_off(30), cut_off(4)],
+        [cut_off(4), ContextOverflow("too long")],
     ],
 )
 def test_an_answer_that_overflows_the_judge_is_wrong(play, overflow):
-    rollout, requests = judged(play, "word " * 5000, overflow, "[[CORRECT]]")
+    rollout, requests = judged(play, "word " * 5000, *overflow, "[[CORRECT]]")
     assert (rollout.reward, rollout.verdict.details["answer_too_long"]) == (0, True)
-    assert "word word" not in requests[1].input[0]["content"]
+    assert "word word" not in requests[-1].input[0]["content"]
 
 
 @pytest.mark.parametrize(
@@ -114,3 +122,58 @@ def test_simpleqa_reports_its_metrics(gym, serve):
     names = ("correct", "incorrect", "not_attempted", "correct_given_attempted")
     assert [metrics[f"mean/{name}"] for name in names] == pytest.approx([0.5, 0.25, 0.25, 2 / 3])
     assert metrics["Art/pass@1/accuracy"] == 50
+
+
+def test_replies_that_cannot_be_judged_stay_in_the_mean(serve):
+    def policy(body):
+        return completion(body["messages"][-1]["content"].removeprefix("Say "))
+
+    def judge(body):
+        shown = body["messages"][0]["content"].split("\n</")[0].rpartition("\n")[2]
+        if shown in ("rude", "long"):
+            return 400, {"error": {"message": {"rude": "The content filter was triggered.", "long": "Too big."}[shown]}}
+        if shown == "filtered":
+            return {"choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "content_filter"}]}
+        return completion("I cannot evaluate this." if shown == "zzqx" else "[[CORRECT]]")
+
+    rows = [
+        {"input": f"Say {word}", "answer": "Danube"} for word in ["Danube"] * 4 + ["rude", "long", "filtered", "zzqx"]
+    ]
+    urls = {"model_url": serve(policy).url, "judge_url": serve(judge).url, "judge_model": "m"}
+    summary = evaluate(environment="judge", input=rows, output="out.jsonl", **urls)
+    metrics = json.loads(Path("out_aggregate_metrics.json").read_text())[0]["agent_metrics"]
+    assert (summary.failed, summary.mean_reward) == (0, 0.5)
+    assert (metrics["mean/answer_unjudgeable"], metrics["mean/answer_too_long"]) == (0.5, 0)
+
+
+class Flaky(Model):
+    """Misses a share of its verdicts. The same prompt always gets the same reply, as from a greedy judge."""
+
+    def __init__(self, miss, share):
+        super().__init__()
+        self.miss, self.share = miss, share
+
+    async def respond(self, request):
+        if random.Random(request.input[0]["content"]).random() >= self.share:
+            return Response.of("[[CORRECT]]")
+        if isinstance(self.miss, Exception):
+            raise self.miss
+        return self.miss
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
+@pytest.mark.parametrize("miss", [Response.of("Hm."), ModelError("no", status=400), cut_off(99)], ids=range(3))
+def test_a_judge_that_misses_at_random_never_gives_a_zero(miss, share):
+    rows = [{"input": f"Question {number}?", "answer": "Danube"} for number in range(100)]
+    models = {"model": ScriptedModel("The Danube"), "models": {"judge": Flaky(miss, share)}}
+    summary = evaluate(environment="judge", input=rows, max_failure_rate=None, **models)
+    assert summary.mean_reward == 1
+
+
+@pytest.mark.parametrize("miss", [cut_off(99), cut_off(4096), ModelError("slow down", status=429)], ids=range(3))
+def test_a_judge_that_lacks_tokens_or_quota_for_one_reply_is_a_failure(play, miss):
+    class Short(Model):
+        async def respond(self, request):
+            return await Flaky(miss, float("at length" in request.input[0]["content"])).respond(request)
+
+    assert play("judge", "Nitrogen, at length", models={"judge": Short()}).failure.type == "JudgeFailed"

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, operational, run_killable
-from gym_judge import ask_judge
+from gym_judge import Judgement, ask_judge
 from gym_judge.asking import check_params
 
 _LABELS = ("A=B", "A!=B")
@@ -73,10 +73,17 @@ class MathWithJudge(Environment):
         }
         if equal or not box or not self.config.should_use_judge:
             return Verdict(equal, details=details)
-        evaluations: list[dict[str, Any]] = []
-        equal = await self._ask_judge(task, box, False, evaluations)
-        equal = equal and await self._ask_judge(task, box, True, evaluations)
-        return Verdict(equal, details=details | {"judge_evaluations": evaluations, "judge_reward": float(equal)})
+        judgements = [await self._ask_judge(task, box, swapped=False)]
+        if judgements[0].verdict == "A=B":
+            judgements.append(await self._ask_judge(task, box, swapped=True))
+        equal = judgements[-1].verdict == "A=B"
+        evaluations = [
+            {"responses_create_params": request.to_dict(), "response": reply.to_dict()}
+            for judgement in judgements
+            for request, reply in judgement.calls
+        ]
+        details |= {"judge_reward": float(equal), "answer_unjudgeable": judgements[-1].unjudgeable}
+        return Verdict(equal, details=details | {"judge_evaluations": evaluations})
 
     def references(self, task: Task) -> Iterator[str]:
         box = rf"\boxed{{{_without_delimiters(task.expected_answer)}}}"
@@ -91,16 +98,13 @@ class MathWithJudge(Environment):
             return False, None
         return equal, answer
 
-    async def _ask_judge(self, task: Task, box: str, swapped: bool, evaluations: list[dict[str, Any]]) -> bool:
+    async def _ask_judge(self, task: Task, box: str, *, swapped: bool) -> Judgement:
         def prompt(candidate: str) -> str:
             first, second = (candidate, task.expected_answer) if swapped else (task.expected_answer, candidate)
             return _PROMPT.format(question=task.question, first=first, second=second)
 
         params = self.config.judge_responses_create_params
-        judgement = await ask_judge(prompt, box, _LABELS, params=params, read=_first_label)
-        for request, reply in judgement.calls:
-            evaluations.append({"responses_create_params": request.to_dict(), "response": reply.to_dict()})
-        return judgement.verdict == "A=B"
+        return await ask_judge(prompt, box, _LABELS, params=params, read=_first_label, control=task.expected_answer)
 
 
 def last_box(text: str) -> str | None:

@@ -77,7 +77,8 @@ def test_an_answer_that_hangs_is_wrong(play):
         ("400", [], 0),
         (r"\boxed{\text{four hundred}}", ["[[A=B]]", "[[A=B]], not [[A!=B]]"], 1),
         (r"\boxed{\text{four hundred}}", ["[[A=B]]", "[[A!=B]]"], 0),
-        (r"\boxed{399}", ["", "", ""], None),
+        (r"\boxed{399}", ["", "", "", ""], None),
+        (r"\boxed{399}", [*[""] * 3, "[[A=B]]", *[""] * 8, *["[[A=B]]"] * 7], 0),
     ],
 )
 def test_the_judge_must_agree_in_both_orders(play, reply, verdicts, reward):
