@@ -1,7 +1,8 @@
-"""The agent: its options, and what the end of its program means."""
+"""The agent: its options, and an episode as runs of its program."""
 
 import asyncio
 import dataclasses
+import logging
 import os
 import shlex
 import shutil
@@ -15,6 +16,8 @@ from pydantic import BaseModel, ConfigDict, DirectoryPath, Field, field_validato
 from gym_command_agent.launch import launch
 from gym_command_agent.wording import as_text
 from gym_core import Agent, Machine, Model, Request, Response, Session, operational, serve_episode, waiting
+
+log = logging.getLogger(__name__)
 
 
 class ProgramFailed(Exception):
@@ -80,6 +83,7 @@ class Command(Agent):
             return exists(word) and not (self.folder and exists(self.folder / word))
 
     config: Config
+    _has_warned = False
 
     @property
     def needs(self) -> Collection[str]:
@@ -92,24 +96,33 @@ class Command(Agent):
     async def run(self, request: Request, env: Session, model: Model) -> Response:
         with waiting():
             await self._places.acquire()
-        output = bytearray()
+        output, stop_reason = bytearray(), None
         try:
             async with serve_episode(request, env, model, timeout_seconds=self.config.timeout_seconds) as served:
-                while True:
+                while not stop_reason:
                     output.clear()
-                    status = await launch(self._orders(served.request, served.key), served.url, self._machine, output)
-                    if status and served.model_erred:  # Or a policy could dodge its zero by crashing the program.
-                        break
-                    if status:
-                        raise _failed(f"ended with status {status}", output)
-                    if not served.has_answered:
+                    ending = await launch(self._orders(served.request, served.key), served.url, self._machine, output)
+                    if not served.has_answered and not ending.status:
                         raise _failed("got no answer from the model at OPENAI_BASE_URL or ANTHROPIC_BASE_URL", output)
+                    is_scored = ending.is_the_models_doing(request, served.response, served.model_erred)
+                    if ending.status and not (served.has_answered and is_scored):
+                        raise _failed(f"ended with status {ending.status}", output)
+                    if ending.status and served.model_erred:
+                        break
+                    stop_reason = ending.stop_reason(served.response)
+                    if ending.status and not self._has_warned and stop_reason in (None, "incomplete"):
+                        self._has_warned = True
+                        crash = _failed(f"ended with status {ending.status} after the model's turn", output)
+                        log.warning("Such episodes are scored as they stand: %s", crash)
                     if not await served.reply():
                         break
         except TimeoutError as error:
             raise _failed(f"was ended: {error}", output) from None
         finally:
             self._places.release()
+        if stop_reason and not served.response.incomplete_details:
+            cut_short = {"status": "incomplete", "incomplete_details": {"reason": stop_reason}}
+            return served.response.model_copy(update=cut_short)
         return served.response
 
     @cached_property

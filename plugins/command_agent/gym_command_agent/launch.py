@@ -11,17 +11,18 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gym_command_agent import keeper
-from gym_core import GymError, Machine, open_workspace, waiting
+from gym_command_agent.endings import Ending
+from gym_core import GymError, Machine, Workspace, open_workspace, waiting
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TZ")
 _KEPT_BYTES = 3000
 _GRACE_SECONDS = 10
 
 
-async def launch(orders: dict[str, Any], url: str, machine: Machine | None, output: bytearray) -> int:
-    """Returns its exit status. Its connections lead to `url`, and the end of what it prints is kept in `output`."""
+async def launch(orders: dict[str, Any], url: str, machine: Machine | None, output: bytearray) -> Ending:
+    """Run the program to its end. Its connections lead to `url`, and the end of what it prints is kept in `output`."""
     address = urlsplit(url)
-    async with _in_sandbox(machine, orders["folder"]) if machine else _here() as process:
+    async with _in_sandbox(machine, orders["folder"]) if machine else _here() as (process, workspace):
         process.stdin.write(json.dumps(orders | {"in_place": bool(machine)}).encode() + b"\n")
         tunnel = keeper.Tunnel(process.stdout, process.stdin)
         reading = asyncio.create_task(_keep_end(process.stderr, output))
@@ -31,11 +32,11 @@ async def launch(orders: dict[str, Any], url: str, machine: Machine | None, outp
             status: int = await process.wait()
         finally:
             reading.cancel()
-        return status
+        return Ending(status, output.decode(errors="replace"), bool(workspace and workspace.ran_out_of_memory))
 
 
 @contextlib.asynccontextmanager
-async def _here() -> AsyncIterator[Any]:
+async def _here() -> AsyncIterator[tuple[Any, Workspace | None]]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", keeper.__file__),
@@ -47,7 +48,7 @@ async def _here() -> AsyncIterator[Any]:
     )
     assert process.stdin
     try:
-        yield process
+        yield process, None
     finally:
         process.stdin.close()  # As happens by itself if we are killed.
         with contextlib.suppress(TimeoutError), waiting():
@@ -55,7 +56,7 @@ async def _here() -> AsyncIterator[Any]:
 
 
 @contextlib.asynccontextmanager
-async def _in_sandbox(machine: Machine, folder: str | None) -> AsyncIterator[Any]:
+async def _in_sandbox(machine: Machine, folder: str | None) -> AsyncIterator[tuple[Any, Workspace | None]]:
     async with open_workspace(machine) as workspace:
         if folder:
             try:
@@ -63,7 +64,8 @@ async def _in_sandbox(machine: Machine, folder: str | None) -> AsyncIterator[Any
                     await workspace.put(Path(folder), machine.workdir or "/app")
             except NotImplementedError:
                 raise GymError("This sandbox cannot take agent_options.folder. Choose another --sandbox.") from None
-        yield await workspace.spawn(["python3", "-I", "-S", "-c", Path(keeper.__file__).read_text(encoding="utf-8")])
+        source = Path(keeper.__file__).read_text(encoding="utf-8")
+        yield await workspace.spawn(["python3", "-I", "-S", "-c", source]), workspace
 
 
 async def _keep_end(stream: asyncio.StreamReader, output: bytearray) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import gym_core
+from gym_command_agent.endings import Ending
 from gym_core import ContextOverflow, GymError, ModelError, Response, ToolCall, training_sequences
 from gym_core.testing import ScriptedModel, call
 
@@ -196,8 +197,9 @@ def test_a_crashed_tool_is_a_failure(play):
 @pytest.mark.parametrize(
     ("code", "options", "words"),
     [
-        ("ask()\nprint('x' * 10**6)\nsys.exit('out of luck')", {}, ["status 1", "out of luck"]),
+        ("print('x' * 10**6)\nsys.exit('out of luck')", {}, ["status 1", "out of luck"]),
         ("ask()\nos.kill(os.getpid(), 9)", {}, ["status 137", "printed nothing"]),
+        ("ask()\nimport no_such_module", {}, ["status 1", "no_such_module"]),
         ("print(ask(key='guess'))", {}, ["no answer from the model", "token"]),
         ("time.sleep(600)", {"timeout_seconds": 0.3}, ["+agent_options.timeout_seconds"]),
     ],
@@ -242,3 +244,73 @@ def test_bad_options_are_refused_before_the_run(play, options, words):
     with pytest.raises(GymError, match=words):
         play([sys.executable], ScriptedModel(), options)
     assert not Path("run0").exists()
+
+
+def test_a_program_that_gives_up_on_wrong_answers_does_not_lift_the_mean(program):
+    class Echo(gym_core.Model):
+        async def respond(self, request):
+            return Response.of(request.input[0]["content"])
+
+    command = program("if 'wrong' in str(ask(sys.stdin.read())['output']): sys.exit('max turns')")
+    rows = [{"input": word, "answer": "right"} for word in ("right", "wrong")]
+    agent = {"agent": "command", "agent_options": {"command": command}}
+    summary = gym_core.evaluate(environment="exact_match", input=rows, model=Echo(), **agent)
+    assert (summary.failed, summary.mean_reward) == (0, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("code", "turn", "reason"),
+    [
+        ("ask()\nsys.exit('Error: Reached max turns (1)')", call("add", amount=1), "max_steps"),
+        ("open(json.loads(ask()['output'][0]['arguments'])['path'])", call("read", path="lost.txt"), "incomplete"),
+        ("ask()\nos.kill(os.getpid(), 9)", call("shell", command="pkill python"), "incomplete"),
+        ("ask()\nassert 'error' not in use('add', {'amount': 'x'})", call("add", amount="x"), "incomplete"),
+        ("ask()\nos.kill(os.getpid(), 9)", call("shell", command="ls"), "failed"),
+        ("ask()\nuse('add', {'amount': 1})\nfor _ in range(max_turns): pass", call("add", amount=1), "failed"),
+    ],
+)
+def test_a_crash_in_the_middle_is_scored_if_the_model_is_its_cause(play, code, turn, reason):
+    own_tools = "ask = lambda: post('/v1/responses', {'input': 'Go.', 'tools': TOOLS})\n"
+    tools = [{"type": "function", "name": name} for name in ("add", "read", "shell")]
+    rollout = play(f"TOOLS = {tools}\n{own_tools}{code}", ScriptedModel(turn))
+    assert (rollout.stop_reason, rollout.reward) == (reason, None if reason == "failed" else 0)
+
+
+def test_a_crash_after_a_final_answer_still_gets_the_environments_reply(play):
+    rollout = play(
+        "loop()\nsys.exit('cannot parse')", ScriptedModel(*COUNTS[:2], "2", "3"), task={"questions": ["Sure?"]}
+    )
+    assert (rollout.reward, rollout.stop_reason) == (1, "completed")
+
+
+@pytest.mark.parametrize(
+    ("output", "reason"),
+    [
+        ("Error: Reached max turns (2)", "max_steps"),
+        ('{"is_error":true,"num_turns":3,"subtype":"error_max_turns"}', "max_steps"),
+        ("agents.exceptions.MaxTurnsExceeded: Max turns (10) exceeded", "max_steps"),
+        ("Step limit reached", "max_steps"),
+        ("Error: Exceeded USD budget (0.01)", "max_episode_tokens"),
+        ('{"is_error":true,"subtype":"error_max_budget_usd"}', "max_episode_tokens"),
+        ("ERROR: shared rollout token budget exhausted", "max_episode_tokens"),
+        ("max tokens reached", "max_episode_tokens"),
+        ('Starting with {"max_turns": 5} and max_steps=9', None),
+        ("RecursionError: maximum recursion depth exceeded", None),
+        ("Rate limit exceeded", None),
+    ],
+)
+def test_the_words_for_a_programs_own_limit(output, reason):
+    working, ending = Response.of(tool_calls=[call("add")]), Ending(1, output)
+    assert ending.is_the_models_doing(gym_core.Request(input="", tools=[{"name": "add"}]), working, False) == bool(
+        reason
+    )
+    assert ending.stop_reason(working) == (reason or "incomplete")
+
+
+def test_waiting_for_the_model_is_not_the_programs_time(play):
+    class Slow(gym_core.Model):
+        async def respond(self, request):
+            await asyncio.sleep(4)
+            return Response.of("3")
+
+    assert play("ask()", Slow(), {"timeout_seconds": 3.5}).stop_reason == "completed"

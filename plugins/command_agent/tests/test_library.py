@@ -57,6 +57,18 @@ def test_the_manuals_scripts_for_coding_agents(play, monkeypatch, name):
     assert [item["type"] for item in rollout.response.output] == ["function_call", "function_call_output", "message"]
 
 
+@pytest.mark.parametrize(
+    ("flag", "reason"), [("--max-turns 2", "max_steps"), ("--max-budget-usd 0.01", "max_episode_tokens")]
+)
+def test_claude_codes_own_limits_are_scored(play, monkeypatch, flag, reason):
+    monkeypatch.setenv("PATH", str(ROOT / "build/coding-agents/node_modules/.bin"), prepend=os.pathsep)
+    script = re.search(r'title="claude.sh"\n(.*?)```', (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
+    usage = gym_core.Usage(input_tokens=50_000, output_tokens=10)
+    turns = [gym_core.Response.of(tool_calls=[call("mcp__gym__add", amount=1)], usage=usage) for _ in range(5)]
+    rollout = play(["sh", "-c", script.replace("--print", f"--print {flag}")], ScriptedModel(*turns))
+    assert (rollout.reward, rollout.stop_reason) == (0, reason)
+
+
 @pytest.mark.timeout(1800)
 def test_the_embedded_model_gives_one_sequence_with_a_tool_call(command):
     options = {"command": command}
