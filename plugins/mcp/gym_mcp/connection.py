@@ -9,15 +9,29 @@ import anyio
 import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION, Tool
+from mcp.types import (
+    CONNECTION_CLOSED,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    Tool,
+)
 
-from gym_core import GymError, ToolError
+from gym_core import GymError, ToolError, Unavailable, waiting
 from gym_mcp.content import shown
 from gym_mcp.options import Server
 from gym_mcp.stdio import stdio_transport
 
 _LONGEST_EVENT = 64 << 20
 _STDERR_SHOWN = 1500
+_LONGEST_PAUSE_SECONDS = 10.0
+_SILENCE_SECONDS = 300.0
+
+
+class ToolFailed(Exception):
+    """A server that is up has answered a call with an error of its own, as when its tool raises an exception."""
 
 
 class Connection:
@@ -48,22 +62,56 @@ class Connection:
             if not page.next_cursor:
                 return tools
             if page.next_cursor in cursors:
-                raise ConnectionError(f"{self.label} lists the same page of tools again and again.")
+                raise Unavailable(f"{self.label} lists the same page of tools again and again.")
             cursors.append(page.next_cursor)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """Raises `ToolError` if the server finds fault with the call, and `ConnectionError` for all else."""
+        """Raises `ToolError` for a wrong call, `ToolFailed` for a broken tool, and `Unavailable` otherwise."""
         client = await self._connected()
+        # The client's own method may send a call again.
+        calling = asyncio.create_task(client.session.call_tool(name, arguments))
         try:
-            result = await client.session.call_tool(name, arguments)  # The client's own method may send a call again.
+            pause = 1.0
+            while self._server.url and not (await asyncio.wait([calling], timeout=pause))[0]:
+                await self._check_alive(client, calling)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            result = await calling
+        except Unavailable:
+            raise
         except Exception as error:
             if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
                 raise ToolError(self._server.mask(error.message)) from None
+            if self._is_from_the_tool(error):
+                raise ToolFailed(self._server.mask(str(error))) from None
             raise self._failure(f"gave no result for '{name}'", error) from None
+        finally:
+            calling.cancel()
+            await asyncio.gather(calling, return_exceptions=True)
         text = self._server.mask(shown(result))
         if result.is_error:
             raise ToolError(text or "The tool reported an error.")
         return text
+
+    async def _check_alive(self, client: Client, calling: "asyncio.Task[Any]") -> None:
+        """Stop the tool's clock until a shared server gives a sign of life, as it may be dead or busy with others."""
+        ping = asyncio.create_task(client.session.send_ping())
+        try:
+            with waiting():
+                signs = [ping, calling]
+                done, _ = await asyncio.wait(signs, timeout=_SILENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            ping.cancel()
+            await asyncio.gather(ping, return_exceptions=True)
+        if not done:
+            raise self._failure(f"has answered nothing for {_SILENCE_SECONDS:g} s", None)
+
+    def _is_from_the_tool(self, error: Exception) -> bool:
+        """Return True if the server has answered the call, with an error or a result that breaks its schema."""
+        if self._client is None or self._status:
+            return False
+        if type(error) is MCPError:  # The SDK gives its subclasses, and these codes, to faults of the connection.
+            return error.code not in (CONNECTION_CLOSED, INVALID_REQUEST, PARSE_ERROR)
+        return type(error) is RuntimeError and "structured content" in str(error)
 
     def close(self) -> "asyncio.Task[None]":
         """Starts to end the session. The task ends when that is done, and must not be cancelled."""
@@ -116,14 +164,14 @@ class Connection:
         ):
             yield streams
 
-    def _failure(self, what: str, error: BaseException | None) -> ConnectionError:
+    def _failure(self, what: str, error: BaseException | None) -> Unavailable:
         message = f"{self.label} {what}"
         for cause in (self._error or error, error and error.__cause__):
             message += f": {str(cause) or type(cause).__name__}" if cause else ""
         message += f" (HTTP {self._status})" if self._status else ""
         if said := self._server.mask(self._stderr.decode(errors="replace")).strip():
             message += f"\nThe end of its stderr:\n{said[-_STDERR_SHOWN:]}"
-        return ConnectionError(self._server.mask(message))
+        return Unavailable(self._server.mask(message))
 
 
 def _innermost(error: BaseException) -> BaseException:
