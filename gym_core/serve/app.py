@@ -153,6 +153,8 @@ class App:
 
     def _table(self, site: Site) -> dict[str, Route]:
         async def health(call: Call) -> Response:
+            if call.path == "/readyz" and (shortage := site.shortage()):
+                return _json({"status": "full", "detail": shortage}, 503)
             is_up = site.is_ready() or call.path in ("/", "/livez")
             return _json({"status": "ok" if is_up else "starting"}, 200 if is_up else 503)
 

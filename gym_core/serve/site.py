@@ -84,6 +84,8 @@ class Site:
     """Takes a POST to any path that no route has."""
     mounts: dict[str, ASGIApp] = field(default_factory=dict)
     is_ready: Callable[[], bool] = lambda: True
+    shortage: Callable[[], str | None] = lambda: None
+    """Says why a new episode would have to wait, for `/readyz`."""
 
 
 def check(model: type[Checked], value: Any) -> Checked:
