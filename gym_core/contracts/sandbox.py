@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +16,8 @@ from pydantic import BaseModel
 
 from gym_core.contracts.component import Component, operational
 from gym_core.contracts.context import STOPWATCH, EpisodeId, current_episode, waiting
-from gym_core.errors import GymError
+from gym_core.contracts.places import Places
+from gym_core.errors import GymError, Unavailable, describe
 
 _TICK = 0.05
 _SLACK = 20
@@ -80,10 +82,12 @@ class Process(Protocol):
 class Workspace:
     """A private folder, in which commands run. It sees no network, and none of the host's files or environment.
 
-    A provider implements `spawn` and `close`, and `clock` if it can. If the sandbox itself breaks, they raise: that
-    must never look like a program that failed, or it would be scored as the model's mistake.
+    A provider implements `spawn` and `close`, and `clock` if it can. If the sandbox itself breaks, they raise
+    `Unavailable`. That must never look like a program that failed, or it would be scored as the model's mistake.
     """
 
+    ran_out_of_memory: bool = False
+    """A provider sets this once it has killed programs for using more than `memory_mb`."""
     _turns: asyncio.Semaphore | None = None
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
@@ -162,7 +166,7 @@ class Workspace:
                     exit_code = await process.wait()
         except TimeoutError:
             if process is None:
-                raise RuntimeError("The sandbox did not start a command in time.") from None
+                raise Unavailable("The sandbox did not start a command in time.") from None
             timed_out = True
         finally:
             if process:
@@ -232,7 +236,7 @@ def usable_cores() -> int:
 class _Admission:
     def __init__(self, config: Sandbox.Config) -> None:
         self.turns = asyncio.Semaphore(config.max_running or 2 * usable_cores())
-        self.places = asyncio.Semaphore(config.max_open)
+        self.places = Places(config.max_open, "sandbox_options.max_open")
         self.holders: list[EpisodeId | None] = []
 
 
@@ -241,17 +245,41 @@ async def admitted(sandbox: Sandbox, limits: Limits) -> AsyncIterator[Workspace]
     """A workspace, once the sandbox has room for it."""
     admission, episode = sandbox._admission, current_episode()
     # An episode's second workspace does not queue: those that hold every place would wait for each other.
-    async with _holding(None if episode and episode in admission.holders else admission.places):
+    async with contextlib.nullcontext() if episode and episode in admission.holders else admission.places.held():
         async with _holding(admission.turns):
-            with waiting():
+            with waiting(), _blaming_the_sandbox():
                 workspace = await sandbox.open(limits)
         workspace._turns = admission.turns
+        _guard(workspace)
         admission.holders.append(episode)
         try:
             yield workspace
         finally:
             admission.holders.remove(episode)
             await workspace.close()
+
+
+def _guard(workspace: Workspace) -> None:
+    """Make any provider's faults `Unavailable`, since a tool's other exceptions are taken for the model's mistakes."""
+    spawn, clock = workspace.spawn, workspace.clock
+
+    async def guarded_spawn(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
+        with _blaming_the_sandbox():
+            return await spawn(command, env=env)
+
+    vars(workspace).update(spawn=guarded_spawn, clock=_blaming_the_sandbox()(clock))
+
+
+@contextlib.contextmanager
+def _blaming_the_sandbox() -> Iterator[None]:
+    try:
+        yield
+    except (GymError, Unavailable, ValueError, TypeError):  # The last two refuse an argument, which the model may give.
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.E2BIG:
+            raise ValueError("The command is too long.") from None
+        raise Unavailable(f"The sandbox is broken: {describe(error)}") from error
 
 
 @contextlib.asynccontextmanager

@@ -34,8 +34,11 @@ class Code(Environment):
     async def verify(self, task: Task, response: Response) -> Verdict:
         outcome = Outcome("no_code")
         if code := extract_code(response.text):
-            async with open_workspace(Limits(memory_mb=self.config.memory_mb)) as workspace:
-                outcome = await self._run(workspace, code, task)
+            for _ in range(2):  # If the code is why a process ended, it ends again.
+                async with open_workspace(Limits(memory_mb=self.config.memory_mb)) as workspace:
+                    outcome = await self._run(workspace, code, task)
+                if not outcome.ended_early or workspace.ran_out_of_memory:
+                    break
         details = {"extracted_answer": code and code[:_LONGEST_SHOWN], "outcome": outcome.status}
         return Verdict(float(outcome.status == "passed"), details=details | {"outcome_message": outcome.message})
 

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gym_code.launch import command
 from gym_code.outcome import Outcome
-from gym_core import Workspace
+from gym_core import Unavailable, Workspace, open_workspace
 
 _SPARE_OUTPUT = 1 << 20
+_KILLED = (129, 137, 143)
+"""The exit statuses for SIGHUP, SIGKILL and SIGTERM."""
+_NOT_STARTED = (126, 127)
 
 
 async def run_io_tests(
@@ -28,8 +31,14 @@ async def run_io_tests(
     line, passed, spent = [*command("program"), function or "", *flags], 0, 0.0
     for given, expected in tests:
         most = _SPARE_OUTPUT + 4 * len(expected)
-        ran = await workspace.run(line, stdin=given.encode(errors="replace"), timeout=timeout, max_output_bytes=most)
-        spent += ran.seconds
+        stdin = given.encode(errors="replace")
+        for _ in range(2):  # A kill may have come from outside. If the code is its cause, it comes again.
+            ran = await workspace.run(line, stdin=stdin, timeout=timeout, max_output_bytes=most)
+            spent += ran.seconds
+            if ran.exit_code not in _KILLED or workspace.ran_out_of_memory:
+                break
+        if ran.exit_code in _NOT_STARTED:
+            await _check_python()
         where, actual = f"Test {passed + 1}", ran.stdout.decode(errors="replace")
         if ran.timed_out:
             return Outcome("timeout", f"{where} took more than {timeout:g} s.", passed)
@@ -44,3 +53,11 @@ async def run_io_tests(
             return Outcome("wrong_answer", f"{where} gave {actual[:100]!r}, not {expected[:100]!r}.", passed)
         passed += 1
     return Outcome("passed", tests_passed=passed)
+
+
+async def _check_python() -> None:
+    """Raise `Unavailable` unless Python starts in a workspace that the code has not touched."""
+    async with open_workspace() as workspace:
+        ran = await workspace.run(["python3", "-c", ""], timeout=60)
+    if ran.exit_code != 0:
+        raise Unavailable(f"Python did not start in the sandbox: {ran.stderr.decode(errors='replace').strip()[-500:]}")

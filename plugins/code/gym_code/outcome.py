@@ -10,3 +10,5 @@ class Outcome:
     message: str = ""
     tests_passed: int = 0
     """Of tests that are an input and an output: how many passed before the first that did not."""
+    ended_early: bool = False
+    """A process of the unit tests ended without a result, as it does when it is killed from outside."""

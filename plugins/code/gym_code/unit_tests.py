@@ -9,7 +9,7 @@ from typing import Any
 from gym_code.launch import command
 from gym_code.outcome import Outcome
 from gym_code.suite import read_suite
-from gym_core import Workspace
+from gym_core import Unavailable, Workspace
 
 _LONGEST_LINE = 64 << 20
 _START_SECONDS = 1
@@ -59,7 +59,7 @@ async def run_unit_tests(
             return await _relay(solution, tests)
     except TimeoutError:
         if solution is None:
-            raise RuntimeError("The time was up before the model's code could start.") from None
+            raise Unavailable("The time was up before the model's code could start.") from None
         return Outcome("timeout", f"The tests took more than {timeout:g} s.")
 
 
@@ -68,7 +68,7 @@ async def _start(workspace: Workspace, *modules: str) -> _Line:
     line = _Line(process.stdout, process.stdin)
     if await line.read() != b'>"ready"\n':
         cause = (await process.stderr.read(4000)).decode(errors="replace").strip()
-        raise RuntimeError(f"Python did not start in the sandbox: {cause[-500:]}")
+        raise Unavailable(f"Python did not start in the sandbox: {cause[-500:]}")
     return line
 
 
@@ -78,11 +78,11 @@ async def _relay(solution: _Line, tests: _Line) -> Outcome:
         await tests.write(line)
         line = await tests.read()
         if not line:
-            return Outcome("error", "The tests ran out of memory, or could not handle a result.")
+            return Outcome("error", "The tests ran out of memory, or could not handle a result.", ended_early=True)
         if line.startswith(b"="):
             status, message = json.loads(line[1:])
             if status == "ungradable":
                 raise RuntimeError(message)
             return Outcome(status, message.encode(errors="replace").decode())
         await solution.write(line)
-    return Outcome("error", "The code exited, or was killed, before the tests ended.")
+    return Outcome("error", "The code exited, or was killed, before the tests ended.", ended_early=True)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -213,3 +215,27 @@ def test_results():
 @pytest.mark.full
 def test_the_audit_finds_nothing(gym):
     assert "false accepts: 0" in gym("env", "audit", "code").stdout
+
+
+@pytest.mark.parametrize(
+    "tests", [{"tests": [{"input": "", "output": "1"}]}, {"entry_point": "f", "test": "assert f()"}]
+)
+@pytest.mark.parametrize(("kills", "reward"), [(1, 1), (9, 0)], ids=["from outside", "by the code"])
+def test_a_kill_costs_the_reward_only_if_it_comes_again(play, tmp_path, tests, kills, reward):
+    code = f"""
+import os
+with open({str(tmp_path / "runs")!r}, "ab") as runs:
+    if runs.tell() < {kills}:
+        os.write(runs.fileno(), b"x")
+        os.kill(os.getpid(), 9)
+def f(): return 1
+print(1)
+"""
+    assert play("code", f"```python{code}```", task={"input": "Go.", **tests}, sandbox="local").reward == reward
+
+
+def test_a_sandbox_without_python_is_a_failure_and_the_codes_own_127_is_not(play, monkeypatch):
+    task = {"input": "Go.", "tests": [{"input": "", "output": "1"}]}
+    assert play("code", "```python\nraise SystemExit(127)\n```", task=task, sandbox="local").reward == 0
+    monkeypatch.setattr(sys, "executable", "/no/python")
+    assert play("code", "```python\nprint(1)\n```", task=task, sandbox="local").failure.type == "Unavailable"

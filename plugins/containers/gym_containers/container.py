@@ -21,7 +21,7 @@ from typing import IO, Self
 from gym_containers.command import WRAPPER, Client, setup_line
 from gym_containers.engine import Engine
 from gym_containers.images import Image
-from gym_core import GymError, Process, Workspace, waiting
+from gym_core import GymError, Process, Unavailable, Workspace, waiting
 from gym_sandboxes.child import Child
 from gym_sandboxes.folders import absolute, entries
 
@@ -93,7 +93,7 @@ class Container(Workspace):
         line += [*design.arguments, "--user", "0", "--workdir", "/", "--entrypoint", "/bin/sh", design.image.id]
         try:
             holder = await Child.start([*line, "-c", _HOLDER, "sh", design.workdir], os.environ, cwd=str(folder))
-        except RuntimeError:
+        except Unavailable:
             await _remove(engine, name)
             raise
         return cls(engine, design, folder, name, holder)
@@ -105,7 +105,7 @@ class Container(Workspace):
 
     async def _insist(self, command: Sequence[str], user: str, setup: bytes) -> Process:
         """If earlier programs are why this one cannot start, that must not pass for a broken sandbox."""
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(Unavailable):
             return await self._spawn(command, user, setup)
         with self.overhead():
             await self.end_processes()  # They may have used up the processes or the memory.
@@ -122,7 +122,7 @@ class Container(Workspace):
                 await self._order()  # Behind any order to kill everything.
                 client = await Client.start([*line, *command], os.environ, cwd=str(self._folder))
                 if not (group := (await client.stdout.readline()).strip()).isdigit():
-                    raise RuntimeError("The sandbox could not start a program: its shell ended at once.")
+                    raise Unavailable("The sandbox could not start a program: its shell ended at once.")
         except BaseException:
             self._users.remove(user)
             if client:
@@ -133,7 +133,7 @@ class Container(Workspace):
         return started
 
     async def _order(self, order: str = "") -> bytes:
-        """The first process's answer. Raises `RuntimeError` if there is none."""
+        """The first process's answer. Raises `Unavailable` if there is none."""
         async with self._ordering:
             self.clock()
             number, answer = b"%d " % next(self._orders), b""
@@ -179,7 +179,7 @@ class Container(Workspace):
         if self._holder.stdout.at_eof() or self._holder.stdin.is_closing():
             self.fail("it has stopped")
         if self._fault:
-            raise RuntimeError(f"The {self._engine.name} container is broken: {self._fault}.")
+            raise Unavailable(f"The {self._engine.name} container is broken: {self._fault}.")
         self._advance()
         if self._read_at > self._nudged_at + 0.5:
             self._nudged_at = self._read_at
@@ -193,8 +193,12 @@ class Container(Workspace):
         place = absolute(path, self._design.workdir)
         if not place.name:
             raise GymError("A machine's whole root cannot be replaced.")
-        with waiting(), tempfile.TemporaryFile() as archive:
-            packed = await asyncio.to_thread(_pack, folder, archive)
+        with waiting(), contextlib.ExitStack() as stack:
+            try:
+                archive = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+                packed = await asyncio.to_thread(_pack, folder, archive)
+            except OSError as error:  # Callers take that for a machine that programs have wrecked.
+                raise Unavailable(f"Cannot pack {folder} in this machine's temporary folder: {error}") from None
             setup = setup_line("/", {"at": "", "PATH": "/usr/bin:/bin:/usr/local/bin"})
             command = await self._insist(["/bin/sh", "-c", _EMPTY, "sh", *place.parts[1:]], "0", setup)
             try:
@@ -203,7 +207,7 @@ class Container(Workspace):
                     if await command.wait():
                         raise OSError(f"Cannot empty {place} in the container: {complaint[-500:]}")
             except TimeoutError:
-                raise RuntimeError(f"Cannot empty {place} in the container in {_ANSWER_SECONDS} s.") from None
+                raise Unavailable(f"Cannot empty {place} in the container in {_ANSWER_SECONDS} s.") from None
             finally:
                 await command.close()
             if packed:
@@ -243,7 +247,7 @@ class Command:
         await stdout.ended.wait()
         await stderr.ended.wait()
         code = None if stdout.exit_code is None else stderr.exit_code
-        with container.overhead(), contextlib.suppress(RuntimeError):  # `clock` raises it again.
+        with container.overhead(), contextlib.suppress(Unavailable):  # `clock` raises it again.
             await self._client.close()
             # With no word from the wrapper, either a program has killed it or the engine has lost it.
             if code is None and not self._closed and await container.lives(self):

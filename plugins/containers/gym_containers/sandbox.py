@@ -14,7 +14,7 @@ from gym_containers.container import Container, Design
 from gym_containers.engine import Engine
 from gym_containers.images import REFERENCE, Image, Images
 from gym_containers.lease import Lease
-from gym_core import GymError, Limits, Machine, Sandbox, Workspace, operational
+from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace, operational
 from gym_sandboxes.child import base_environment
 from gym_sandboxes.dockerfile import DEFAULT_WORKDIR
 from gym_sandboxes.folders import absolute, inside
@@ -100,7 +100,7 @@ class Containers(Sandbox):
         try:
             return await asyncio.shield(starting)
         except asyncio.CancelledError:  # A client that is killed halfway can leave what no listing shows.
-            with contextlib.suppress(RuntimeError):
+            with contextlib.suppress(Unavailable):
                 await (await starting).close()
             raise
 

@@ -17,7 +17,7 @@ import pytest
 
 import gym_core
 from gym_containers.sandbox import Docker, Podman
-from gym_core import GymError, Limits, Machine
+from gym_core import GymError, Limits, Machine, Unavailable
 from plugins.containers.tests.engines import docker, docker_socket, podman, podman_store  # noqa: F401
 
 pytestmark = pytest.mark.full
@@ -278,7 +278,7 @@ def test_an_image_that_cannot_be_pulled_is_named(engine, serve):
 @pytest.mark.parametrize("victim", ["container", "client"])
 def test_a_broken_engine_is_never_an_exit_code(engine, victim):
     async def use(workspace):
-        with pytest.raises(RuntimeError, match="container is broken"):
+        with pytest.raises(Unavailable, match="container is broken"):
             async with workspace.deadline(60):
                 process = await workspace.spawn(["sh", "-c", "echo up; sleep 60"])
                 await process.stdout.readline()
@@ -287,21 +287,21 @@ def test_a_broken_engine_is_never_an_exit_code(engine, victim):
                 else:
                     await asyncio.to_thread(engine, "kill", *engine.containers())
                 await process.stdout.read()
-        with pytest.raises(RuntimeError, match="container is broken"):
+        with pytest.raises(Unavailable, match="container is broken"):
             await workspace.run(["true"])
 
     within(engine, Machine(), use)
 
 
 def test_a_container_that_cannot_start_or_a_missing_user_raises(podman):  # noqa: F811
-    with pytest.raises(RuntimeError, match="unknown flag: --no-such"):
+    with pytest.raises(Unavailable, match="unknown flag: --no-such"):
         within(podman, Machine(), None, run_arguments=["--no-such"])
-    with pytest.raises(RuntimeError, match="PID namespace of its own, and no --init"):
+    with pytest.raises(Unavailable, match="PID namespace of its own, and no --init"):
         within(podman, Machine(), None, run_arguments=[*podman.options["run_arguments"], "--init"])
 
     async def use(workspace):
         workspace.become("stranger")
-        with pytest.raises(RuntimeError, match="stranger"):
+        with pytest.raises(Unavailable, match="stranger"):
             await workspace.run(["true"])
 
     within(podman, Machine(), use)

@@ -1,16 +1,15 @@
 """Carrying the agent's work to a verifier that has a machine of its own."""
 
-import asyncio
 import contextlib
 import io
 import tarfile
-import tempfile
 from pathlib import Path
 
 from gym_core import GymError, Workspace
 from gym_harbor.config import Artifact
 from gym_harbor.contents import MOST_FILES
 from gym_harbor.reward import NoReward
+from gym_harbor.staging import put_staged
 from gym_harbor.unpacking import Escape, Unpacker
 
 MOST_BYTES = 256 << 20
@@ -34,9 +33,7 @@ async def carry(artifact: Artifact, source: Workspace, target: Workspace) -> Non
             cause = packed.stderr.decode(errors="replace").strip()[-300:] or "it took too long"
             raise ValueError(f"it is larger than {MOST_BYTES >> 20} MB" if packed.overflowed else cause)
         if kind == b"d":
-            with tempfile.TemporaryDirectory(prefix="gym-artifact-") as scratch:
-                await asyncio.to_thread(unpack, content, Path(scratch, "files"))
-                await target.put(Path(scratch, "files"), artifact.source)
+            await put_staged(target, lambda scratch: unpack(content, scratch / "files"), artifact.source)
         elif kind:
             await target.write(artifact.source, content)
             if kind == b"x":
@@ -45,8 +42,8 @@ async def carry(artifact: Artifact, source: Workspace, target: Workspace) -> Non
         raise NoReward(f"the artifact {artifact.source} could not be copied: {error}") from None
 
 
-def unpack(archive: bytes, folder: Path) -> None:
-    """As in Harbor, special files and links that lead out are dropped."""
+def unpack(archive: bytes, folder: Path) -> Path:
+    """Return the folder. As in Harbor, special files and links that lead out are dropped."""
     unpacker, size = Unpacker(folder), 0
     with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
         for count, member in enumerate(tar):
@@ -65,3 +62,4 @@ def unpack(archive: bytes, folder: Path) -> None:
             if count > MOST_FILES or size > MOST_BYTES or member.size < 0:
                 raise ValueError(f"it has more than {MOST_FILES:,} files or {MOST_BYTES >> 20} MB")
     unpacker.finish()
+    return folder

@@ -81,7 +81,7 @@ class MachineTable(Table):
 
 class AgentTable(Table):
     timeout_sec: Amount = 3600
-    """Harbor's default is no limit. Ours is that of any other run."""
+    """Harbor's default is no limit. Ours counts only the time of commands."""
     user: Text | None = None
     network_mode: Network | None = None
     allowed_hosts: Any = None

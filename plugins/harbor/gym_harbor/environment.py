@@ -8,7 +8,19 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from gym_core import Environment, GymError, Request, Response, Task, ToolError, Verdict, operational, tool, waiting
+from gym_core import (
+    Environment,
+    GymError,
+    Request,
+    Response,
+    Task,
+    ToolError,
+    Unavailable,
+    Verdict,
+    operational,
+    tool,
+    waiting,
+)
 from gym_harbor.config import read_config
 from gym_harbor.contents import CONFIG
 from gym_harbor.reward import NoReward
@@ -66,7 +78,9 @@ class Harbor(Environment):
         self._resources = contextlib.AsyncExitStack()
         with waiting():
             loaded = await asyncio.to_thread(self._load, task)
-        self.max_episode_seconds = self._seconds_left = loaded.seconds(loaded.config.agent.timeout_sec)
+        self._seconds_left = loaded.seconds(loaded.config.agent.timeout_sec)
+        if "timeout_sec" in loaded.config.agent.model_fields_set:  # The default must not count a model server's time.
+            self.max_episode_seconds = self._seconds_left
         self._trial = Trial(loaded, self.config.pass_env)
         self._workspace = await self._resources.enter_async_context(self._trial.open())
         self._shell = Shell(self._workspace)
@@ -92,7 +106,9 @@ class Harbor(Environment):
             started = self._workspace.clock()
             result = await self._shell.run(command, seconds, self.config.max_output_bytes)
             self._seconds_left -= self._workspace.clock() - started
-        if result.problem:
+        if result.problem and self._seconds_left <= 0:  # It names no time, which would differ in a replay.
+            ending = "[The command was stopped, because the task's time is up.]"
+        elif result.problem:
             ending = f"[The command {result.problem}. The next gets a new shell, without these variables and jobs.]"
         else:
             ending = f"[exit code {result.status}]" if result.status else ""
@@ -144,7 +160,7 @@ class Harbor(Environment):
         if not self._is_touched:
             result = await self._shell.run(":", 60, 1000)
             if result.problem:
-                raise RuntimeError(f"No shell runs in the task's machine: it {result.problem}. {result.output}")
+                raise Unavailable(f"No shell runs in the task's machine: it {result.problem}. {result.output}")
             self._is_touched = True
 
     async def _find(self, path: str) -> str:

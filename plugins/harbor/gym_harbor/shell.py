@@ -33,7 +33,7 @@ class Shell:
 
     async def run(self, command: str, seconds: float, most: int) -> Result:
         """Raises only if the sandbox is broken."""
-        output = Output(most)
+        output, status = Output(most), None
         try:
             async with self._workspace.deadline(seconds):
                 process = self._process = self._process or await self._start()
@@ -42,9 +42,10 @@ class Shell:
                 problem = _FLOODED if output.size > FLOOD_BYTES else f"ended the shell, with {await process.wait()}"
         except TimeoutError:
             problem = f"was stopped after {seconds:.0f} s"
-        if self._process:
-            await self._process.close()
-        self._process = None
+        finally:
+            if status is None and self._process:  # Also at the run's deadline, or the next command would wait for this.
+                ended, self._process = self._process, None
+                await ended.close()
         return Result(str(output), problem=problem)
 
     async def _start(self) -> Process:

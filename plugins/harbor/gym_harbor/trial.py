@@ -1,9 +1,7 @@
 """A task's machines: furnishing one, running the solution in it, and testing what was done there."""
 
-import asyncio
 import contextlib
 import dataclasses
-import tempfile
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +11,7 @@ from gym_harbor.artifacts import carry
 from gym_harbor.config import Artifact
 from gym_harbor.reward import NoReward
 from gym_harbor.shell import Result, run_script
+from gym_harbor.staging import put_staged
 from gym_harbor.task import SOLVE, TEST, HarborTask
 from gym_harbor.variables import hidden, resolve
 
@@ -57,8 +56,7 @@ class Trial:
             raise OSError(f"Cannot copy environment/ into the machine: {done.stderr.decode(errors='replace')[-300:]}")
 
     async def _put(self, workspace: Workspace, part: str, path: str) -> None:
-        with tempfile.TemporaryDirectory(prefix="gym-task-") as scratch:
-            await workspace.put(await asyncio.to_thread(self._task.copy, part, Path(scratch)), path)
+        await put_staged(workspace, lambda scratch: self._task.copy(part, scratch), path)
 
     async def solve(self, workspace: Workspace) -> str:
         task = self._task
@@ -111,8 +109,10 @@ class Trial:
 
 
 async def _put_empty(workspace: Workspace, path: str, *folders: str) -> None:
-    with tempfile.TemporaryDirectory(prefix="gym-task-") as scratch:
-        for folder in [Path(scratch, "empty"), *(Path(scratch, "empty", name) for name in folders)]:
+    def fill(scratch: Path) -> Path:
+        for folder in [scratch / "empty", *(scratch / "empty" / name for name in folders)]:
             folder.mkdir()
             folder.chmod(0o777)
-        await workspace.put(Path(scratch, "empty"), path)
+        return scratch / "empty"
+
+    await put_staged(workspace, fill, path)

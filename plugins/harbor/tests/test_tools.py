@@ -1,12 +1,18 @@
 """The shell and the editor."""
 
+import asyncio
+import errno
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gym_core import stream
+from gym_core.testing import ScriptedModel, call
 from gym_harbor.output import Output
+from gym_harbor.task import HarborTask
 
 
 def edit(path, old, new):
@@ -89,3 +95,32 @@ def test_work_is_graded_as_it_stands_when_the_tasks_time_is_up(play):
     config = '[agent]\ntimeout_sec = 2\n[environment]\nnetwork_mode = "no-network"\n'
     rollout, shown = play("touch done; sleep 100", "rm done", files={"task.toml": config})
     assert (rollout.reward, rollout.stop_reason, len(shown)) == (1, "max_episode_seconds", 1)
+
+
+def test_a_slow_model_uses_up_no_time_unless_the_task_sets_a_limit(make_task):
+    class Slow(ScriptedModel):
+        async def respond(self, request):
+            await asyncio.sleep(0 if self.requests else 3.1)
+            return await super().respond(request)
+
+    make_task("set/task")
+    Path("set/dataset.toml").write_text("[gym.defaults]\ntimeout_multiplier = 0.000833")  # 3 s for an hour.
+    toml = Path("set/task/task.toml")
+    toml.write_text(toml.read_text() + "[verifier]\ntimeout_sec = 36000")
+    (rollout,) = stream(
+        target="set", model=Slow(call("bash", command="true"), call("bash", command="touch done"), "Done.")
+    )
+    assert (rollout.reward, rollout.stop_reason) == (1, "completed")
+
+
+def test_a_full_disk_of_the_hosts_is_not_blamed_on_the_model(play, monkeypatch):
+    copy, errors = HarborTask.copy, [OSError(errno.ENOSPC, "No space left on device")]
+
+    def fail_once(*arguments):
+        if errors:
+            raise errors.pop()
+        return copy(*arguments)
+
+    monkeypatch.setattr(HarborTask, "copy", fail_once)
+    rollout, _ = play("touch done")
+    assert (rollout.reward, rollout.failure.type) == (None, "Unavailable")

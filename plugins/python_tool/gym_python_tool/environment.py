@@ -37,11 +37,10 @@ class PythonTool(Math):
         config = self.config
         async with self._one_call:
             if self._interpreter is None:
-                opening = open_workspace(Limits(memory_mb=config.memory_mb))
-                self._interpreter = Interpreter(await self._resources.enter_async_context(opening))
-            return await self._interpreter.run(
-                code, timeout=config.code_timeout, max_characters=config.max_output_characters
-            )
+                limits = Limits(memory_mb=config.memory_mb)
+                workspace = await self._resources.enter_async_context(open_workspace(limits))
+                self._interpreter = Interpreter(workspace, limits, config.code_timeout)
+            return await self._interpreter.run(code, max_characters=config.max_output_characters)
 
     async def close(self) -> None:
         await self._resources.aclose()

@@ -7,7 +7,7 @@ import sys
 
 from pydantic import Field
 
-from gym_core import GymError, Limits, Machine, Sandbox, Workspace
+from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace
 from gym_sandboxes.machine import Layout, WholeMachine, plan_machine
 from gym_sandboxes.namespaces import Namespaces, Recipe
 from gym_sandboxes.syscalls import seccomp_filter
@@ -43,7 +43,7 @@ class Bubblewrap(Sandbox):
                 await workspace.close()
             if trial.exit_code != 0:
                 raise GymError(f"Python does not run in it: {trial.stderr.decode(errors='replace').strip()[-500:]}")
-        except (GymError, OSError, RuntimeError) as error:
+        except (GymError, OSError, Unavailable) as error:
             raise GymError(f"bubblewrap is not usable here: {str(error).rstrip('.')}. {_ADVICE}") from error
 
     def check(self, machine: Machine) -> list[str]:

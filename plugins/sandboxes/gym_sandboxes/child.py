@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, Self
 
-from gym_core import waiting
+from gym_core import Unavailable, waiting
 
 _START_SECONDS = 120
 
@@ -64,11 +64,11 @@ class Child:
                     if (first := await child.stdout.read(1)) != b".":
                         said = await child.stderr.read(2000) or first + await child.stdout.read(2000)
                         cause = said.decode(errors="replace").strip()
-                        raise RuntimeError(f"The sandbox could not start a program: {cause or 'no reason given'}")
+                        raise Unavailable(f"The sandbox could not start a program: {cause or 'no reason given'}")
         except BaseException as error:
             await child.close()
             if isinstance(error, TimeoutError):  # Which callers take for a program that was too slow.
-                raise RuntimeError(f"The sandbox did not start a program in {_START_SECONDS} s.") from None
+                raise Unavailable(f"The sandbox did not start a program in {_START_SECONDS} s.") from None
             raise
         return child
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from gym_core import GymError, Machine
+from gym_core import GymError, Machine, Unavailable
 from gym_sandboxes import kernel, view
 from gym_sandboxes.child import base_environment
 from gym_sandboxes.dockerfile import Blueprint, read_blueprint
@@ -200,7 +200,7 @@ class WholeMachine(Namespaces):
         end = time.monotonic() + 60
         while self._kill_all():
             if time.monotonic() > end:
-                raise RuntimeError("The sandbox's programs did not end within a minute of being killed.")
+                raise Unavailable("The sandbox's programs did not end within a minute of being killed.")
             await asyncio.sleep(0.002)
 
     def _kill_all(self) -> bool:

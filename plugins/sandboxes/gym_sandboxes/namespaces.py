@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from gym_core import Limits, Workspace
+from gym_core import Limits, Unavailable, Workspace
 from gym_sandboxes import kernel, view
 from gym_sandboxes.child import Child, base_environment
 from gym_sandboxes.meter import Meter
@@ -70,7 +70,7 @@ class Namespaces(Workspace):
                 return cls(recipe, limits, holder, facts["child-pid"], Root(facts["child-pid"], facts["pid-namespace"]))
             except OSError as error:
                 await holder.close()
-                raise RuntimeError(f"The sandbox's workspace is gone: {error}") from None
+                raise Unavailable(f"The sandbox's workspace is gone: {error}") from None
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
         variables = self._variables() | dict(env or {})
@@ -119,15 +119,16 @@ class Namespaces(Workspace):
             self._root.check()
             self._meter.sample(starting=self._starting > 0)
             if not self._starting and self._meter.exceeds(self._limits.memory_mb * MB):
+                self.ran_out_of_memory = True
                 for child in self._children:
                     child.kill()
         except OSError as error:
-            raise RuntimeError(f"The sandbox's workspace is gone: {error}") from None
+            raise Unavailable(f"The sandbox's workspace is gone: {error}") from None
         return self._meter.seconds
 
     async def _keep_sampling(self) -> None:
         """For programs that live on between deadlines."""
-        with contextlib.suppress(RuntimeError):  # The next use of the workspace raises it again.
+        with contextlib.suppress(Unavailable):  # The next use of the workspace raises it again.
             while True:
                 await asyncio.sleep(0.1 if self._meter.busy else 0.5)
                 if not all(child.closed for child in self._children):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core import GymError, Machine
+from gym_core import GymError, Machine, Unavailable
 from gym_sandboxes import kernel
 from gym_sandboxes.bubblewrap import Bubblewrap
 from gym_sandboxes.local import Local
@@ -147,9 +147,9 @@ def test_a_workspace_that_is_gone_signals_nothing_whoever_has_its_numbers(monkey
         else:
             await workspace.close()
         workspace._pid, hosts = os.getpid(), [os.open("/", os.O_PATH) for _ in range(20)]
-        with pytest.raises(RuntimeError, match="gone"):
+        with pytest.raises(Unavailable, match="gone"):
             await workspace.end_processes()
-        with pytest.raises(RuntimeError, match="gone"):
+        with pytest.raises(Unavailable, match="gone"):
             await workspace.put(Path(), "/tests")
         for descriptor in hosts:
             os.close(descriptor)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import gym_core
-from gym_core import GymError, Limits
+from gym_core import GymError, Limits, Unavailable
 from gym_sandboxes.bubblewrap import Bubblewrap
 from gym_sandboxes.meter import Meter
 
@@ -177,9 +177,9 @@ def test_a_process_in_a_new_session_ends_with_its_command():
 def test_a_workspace_that_is_destroyed_raises():
     async def use(workspace):
         asyncio.get_running_loop().call_later(0.5, os.kill, workspace._pid, signal.SIGKILL)
-        with pytest.raises(RuntimeError):
+        with pytest.raises(Unavailable):
             await workspace.run(["sleep", "30"], timeout=60)
-        with pytest.raises(RuntimeError, match="gone"):
+        with pytest.raises(Unavailable, match="gone"):
             await workspace.run(["true"])
 
     within(use)
