@@ -56,6 +56,8 @@ class Counter(Environment):
         """Add to the count."""
         if not amount:
             raise RuntimeError("broken")
+        if amount < 0:
+            raise gym_core.Unavailable("down")
         self.count += amount
         return self.count
 
@@ -112,9 +114,8 @@ def play(program):
             input=[{"input": "Count to 3.", **dict(task)}],
             agent="command",
             agent_options={"command": command, **dict(options)},
-            output=f"run{next(runs)}",
             **({"model": model} if model else {}),
-            **settings,
+            **{"output": f"run{next(runs)}", **settings},
         )
         return rollout
 

@@ -136,12 +136,17 @@ def test_a_spent_limit_is_scored_whatever_the_program_would_do_next(play):
         (ToolCall("add", "{not json"), "completed"),
         (Response.of("Well", incomplete="max_output_tokens"), "max_output_tokens"),
         ("", "empty_output"),
-        (ContextOverflow("too long"), "context_overflow"),
     ],
 )
 def test_a_crash_on_the_models_mistake_is_scored(play, turn, reason):
     rollout = play("loop()\nsys.exit(1)", ScriptedModel(turn))
     assert (rollout.reward, rollout.stop_reason) == (0, reason)
+
+
+def test_a_crash_on_an_overflow_is_scored_once_the_model_has_had_a_turn(play):
+    overflow = ContextOverflow("too long")
+    assert play("loop()", ScriptedModel(COUNTS[0], overflow)).stop_reason == "context_overflow"
+    assert play("loop()", ScriptedModel(overflow)).failure.type == "ContextOverflow"
 
 
 def test_a_program_may_recover_from_an_overflow(play):
@@ -189,9 +194,34 @@ def test_a_dead_endpoint_stops_the_run(play, serve):
     assert stopped.value.summary.scored == 0
 
 
-def test_a_crashed_tool_is_a_failure(play):
+def test_a_tools_exception_is_shown_and_an_unavailable_tool_is_a_failure(play):
     rollout = play("loop()", ScriptedModel(call("add", amount=0), *COUNTS))
-    assert (rollout.failure.stage, rollout.failure.message) == ("tool", "broken")
+    assert (rollout.reward, rollout.response.output[1]["output"]) == (1, '{"error":"RuntimeError: broken"}')
+    failure = play("loop()", ScriptedModel(call("add", amount=-1), *COUNTS)).failure
+    assert (failure.stage, failure.message) == ("tool", "down")
+
+
+@pytest.mark.parametrize("fault", ["model", "program"])
+def test_a_resume_makes_no_finished_call_twice(play, tmp_path, fault):
+    class Counting(gym_core.Model):
+        async def respond(self, request):
+            turn = sum(item.get("type") == "function_call_output" for item in request.input)
+            if turn == 2 and fault == "model" and broken.exists():
+                raise ModelError("gone", status=502)
+            answered.append(turn)
+            return Response.of("3") if turn == 2 else Response.of(tool_calls=[call("add", amount=turn + 1)])
+
+    answered, broken = [], tmp_path / "broken"
+    broken.touch()
+    code = f"""
+    loop()
+    if os.path.exists({str(broken)!r}):
+        os.kill(os.getpid(), 9)
+    """
+    assert play(code, Counting(), output="run").failure
+    broken.unlink()
+    rollout = play(code, Counting(), output="run", resume=True)
+    assert (rollout.reward, rollout.restarts, answered) == (1, 0, [0, 1, 2])
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,9 @@ class Folders(TaskSource):
                 "environment_options": {"folder": str(dataset.root)},
                 "agent": "terminal",
                 "max_steps": _STEPS,
-                # Each task's own limits hold. The run's deadlines make failures, so they must come later.
+                # Each task's own limits hold. The run's must come later.
                 "max_episode_seconds": None,
+                "max_tool_seconds": working,
                 "tool_timeout_seconds": working + _SPARE_SECONDS,
                 "grader_timeout_seconds": 2 * testing + _SPARE_SECONDS,  # The tests may run twice.
             },

@@ -85,8 +85,7 @@ class Connection:
                 raise ToolFailed(self._server.mask(str(error))) from None
             raise self._failure(f"gave no result for '{name}'", error) from None
         finally:
-            calling.cancel()
-            await asyncio.gather(calling, return_exceptions=True)
+            await _cancel(calling)
         text = self._server.mask(shown(result))
         if result.is_error:
             raise ToolError(text or "The tool reported an error.")
@@ -100,8 +99,7 @@ class Connection:
                 signs = [ping, calling]
                 done, _ = await asyncio.wait(signs, timeout=_SILENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            ping.cancel()
-            await asyncio.gather(ping, return_exceptions=True)
+            await _cancel(ping)
         if not done:
             raise self._failure(f"has answered nothing for {_SILENCE_SECONDS:g} s", None)
 
@@ -172,6 +170,12 @@ class Connection:
         if said := self._server.mask(self._stderr.decode(errors="replace")).strip():
             message += f"\nThe end of its stderr:\n{said[-_STDERR_SHOWN:]}"
         return Unavailable(self._server.mask(message))
+
+
+async def _cancel(request: "asyncio.Task[Any]") -> None:
+    request.cancel()
+    with waiting():  # The SDK tells the server, which takes seconds if that is dead.
+        await asyncio.gather(request, return_exceptions=True)
 
 
 def _innermost(error: BaseException) -> BaseException:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import socket
 import sys
 from collections import defaultdict
@@ -33,6 +34,8 @@ async def call_tool(context, params):
     if "log" in arguments:
         with Path(arguments["log"]).open("a") as log:
             log.write("called\n")
+    if "freeze" in arguments:
+        os.kill(os.getpid(), signal.SIGSTOP)
     match params.name:
         case "add":
             mine.append(arguments["note"])

@@ -90,6 +90,22 @@ def test_the_tools_of_a_real_server(play, options):
     ]
 
 
+def test_a_tool_that_breaks_or_hangs_on_a_live_server_is_shown_to_the_model(play, options):
+    turns = call("broken"), call("hang"), call("add", note="milk"), "Done."
+    seconds = 8 if "command" in options else 1.5  # The start of a stdio server has this deadline too.
+    rollout = play(Notes, *turns, task=TASK, environment_options=options, tool_timeout_seconds=seconds)
+    assert (rollout.reward, [one.type for one in rollout.tool_errors]) == (1, ["ToolFailed", "TimeoutError"])
+    assert "the database refused ****" in outputs(rollout)[0]
+
+
+def test_an_http_server_that_has_frozen_is_a_failure_and_no_passed_deadline(play, monkeypatch):
+    monkeypatch.setattr("gym_mcp.connection._SILENCE_SECONDS", 2)
+    with http_server() as address:
+        settings = {"environment_options": {"url": address}, "tool_timeout_seconds": 2}
+        failure = play("mcp", call("hang", freeze=True), "done", task=TASK, **settings).failure
+    assert (failure.type, "answered nothing" in failure.message) == ("Unavailable", True)
+
+
 def test_each_episode_has_its_own_session(url):
     model = ScriptedModel(call("add", note="milk"), "Done.")
     evaluate(environment=Notes, environment_options={"url": url}, input=[TASK] * 6, model=model, output="r.jsonl")
@@ -145,7 +161,7 @@ def test_arguments_are_refused_or_can_be_sent(text):
 def test_a_stdio_server_that_dies_is_a_failure_with_its_last_words(play):
     options = {"command": SDK, "env": {"TEAM": SECRET}}
     rollout = play("mcp", call("die", log=str(Path("log").resolve())), "done", task=TASK, environment_options=options)
-    assert (rollout.reward, rollout.failure.stage) == (None, "tool")
+    assert (rollout.failure.type, rollout.failure.stage) == ("Unavailable", "tool")
     assert "last words of ****" in rollout.failure.message
     assert Path("log").read_text() == "called\n"
 

@@ -72,9 +72,9 @@ def test_a_tasks_own_system_prompt_stands_alone():
     assert model.seen[0].instructions is None
 
 
-def test_a_task_that_never_fits_is_scored_as_cut_short():
-    rollout = play(Worker(1))
-    assert (rollout.reward, rollout.stop_reason) == (0, "context_overflow")
+def test_a_task_that_never_fits_is_a_failure():
+    summary = evaluate(environment=Shell, agent="terminal", model=Worker(1), input=[{"input": "Do it."}])
+    assert (summary.scored, next(read_rollouts(summary.failures_file)).failure.type) == (0, "ContextOverflow")
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 3000)), min_size=1, max_size=3), max_size=12))
