@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gym_core import GymError, TaskSet, TaskSource
+from gym_harbor.config import AgentTable
 from gym_harbor.dataset import NAME, SETTINGS, read_dataset, task_folders
 from gym_harbor.pull import HOME, fetch, is_entry
 from gym_harbor.registry import PREFIX
@@ -39,6 +40,8 @@ class Folders(TaskSource):
         dataset = read_dataset(folder, is_wanted)
         tasks = dataset.tasks
         working = max((one.seconds(one.config.agent.timeout_sec) for one in tasks), default=0)
+        defaulted = [one for one in tasks if "timeout_sec" not in one.config.agent.model_fields_set]
+        tool_seconds = max((one.seconds(one.config.agent.timeout_sec) for one in defaulted), default=0)
         testing = max((one.seconds(one.config.verifier.timeout_sec) for one in tasks), default=0)
         return TaskSet(
             name=f"harbor/{folder.name}",
@@ -53,7 +56,7 @@ class Folders(TaskSource):
                 "max_steps": _STEPS,
                 # Each task's own limits hold. The run's must come later.
                 "max_episode_seconds": None,
-                "max_tool_seconds": working,
+                **({"max_tool_seconds": tool_seconds} if tool_seconds > AgentTable().timeout_sec else {}),
                 "tool_timeout_seconds": working + _SPARE_SECONDS,
                 "grader_timeout_seconds": 2 * testing + _SPARE_SECONDS,  # The tests may run twice.
             },
