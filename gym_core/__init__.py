@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gym_core.contracts.hosted import HostedEnvironment, Program
     from gym_core.contracts.metrics import Metrics
     from gym_core.contracts.model import Model
+    from gym_core.contracts.places import Places
     from gym_core.contracts.sandbox import Execution, Limits, Machine, Process, Sandbox, Workspace
     from gym_core.contracts.storage import Storage
     from gym_core.contracts.task_source import TaskSet, TaskSource
@@ -63,6 +64,7 @@ _MODULES = {
     "contracts.hosted": ("HostedEnvironment", "Program"),
     "contracts.metrics": ("Metrics",),
     "contracts.model": ("Model",),
+    "contracts.places": ("Places",),
     "contracts.sandbox": ("Execution", "Limits", "Machine", "Process", "Sandbox", "Workspace"),
     "contracts.storage": ("Storage",),
     "contracts.task_source": ("TaskSet", "TaskSource"),
@@ -115,6 +117,7 @@ __all__ = [
     "Model",
     "ModelCall",
     "ModelError",
+    "Places",
     "Process",
     "Program",
     "Progress",

@@ -158,12 +158,13 @@ class Servers:
                         hidden,
                     )
             agent = agents[names.agent] = Agents(workload, lineup.model, served[names.resources], meters, self.secrets)
-            sites[names.agent] = Site(names.agent, agent.agent_routes(), cookie_name("Agent", names.agent))
+            cookie, shortage = cookie_name("Agent", names.agent), sites[names.resources].shortage
+            sites[names.agent] = Site(names.agent, agent.agent_routes(), cookie, shortage=shortage)
         for name, instance in self.instances.items():
             if instance.type == RELAYS:
                 typed = instance.implementation == TYPED_RELAY
                 behind = instance.ref("agent_server") or ""
-                sites[name] = Site(name, agents[behind].relay_routes(typed), sites[behind].cookie)
+                sites[name] = dataclasses.replace(sites[behind], name=name, routes=agents[behind].relay_routes(typed))
             elif instance.type == MODELS:
                 strict = bool(instance.fields.get("propagate_context_overflow_errors"))
                 sites[name] = Models(name, lineup.model_named(name), self._threads, strict).site()

@@ -55,7 +55,7 @@ async def resources_site(
     # Tools come first, so that one with the name of a route does not take its place.
     routes = [*resources.tool_routes(), *resources.routes(), *Stepping(resources).routes()]
     routes += Native(resources, generate).routes()
-    site = Site(resources.name, routes, resources.cookie, resources.other_tools())
+    site = Site(resources.name, routes, resources.cookie, resources.other_tools(), shortage=sessions.shortage)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(sessions.running())
         if resources.has_mcp:

@@ -6,6 +6,7 @@ file is removed once every rollout that it mentions has been scored.
 
 import contextlib
 import itertools
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -22,6 +23,8 @@ from gym_core.store.journal import Journal
 from gym_core.store.rows import stored_call
 
 _COMPACT_ABOVE = 64 * 2**20
+_INCIDENTAL = re.compile(rb"gym-agent-\w+|Wall time: [\d.]+|Chunk ID: \w+|<current_date>[\d-]+")
+"""What an agent's program says differently each time: its temporary folder, the date, and Codex's note on each call."""
 
 
 @dataclass(slots=True)
@@ -105,13 +108,13 @@ class Earlier:
         return turns
 
 
-def checksum(items: Iterable[Item], start: int = 0) -> int:
+def checksum(items: Iterable[Item], start: int = 0, ignored: re.Pattern[bytes] | None = None) -> int:
     """Return a checksum of what these items say. System prompts are left out, since they often hold a date."""
     for item in items:
         if item.get("role") not in ("system", "developer"):
             said = item.get("content", item.get("output"))
             data = said.encode(errors="surrogatepass") if isinstance(said, str) else jsonio.dumps(said)
-            start = zlib.crc32(data + b"\0", start)
+            start = zlib.crc32(b"\0", zlib.crc32(ignored.sub(b"", data) if ignored else data, start))
     return start
 
 
@@ -120,7 +123,7 @@ def checksum_of_news(conversation: Sequence[Item]) -> int:
     start = len(conversation)
     while start and not from_model(conversation[start - 1]):
         start -= 1
-    return checksum(conversation[start:])
+    return checksum(conversation[start:], ignored=_INCIDENTAL)
 
 
 def turns_in(row: Row) -> Iterator[StoredTurn]:

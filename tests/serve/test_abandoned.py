@@ -59,3 +59,24 @@ def test_a_session_is_not_taken_for_abandoned_while_its_model_may_be_slow(idle, 
     now = time.monotonic()
     holders = {sessions.Session(None, None, None, None, used_at=now - one, lock=asyncio.Lock()): one for one in idle}
     assert [holders[one] for one in table._abandoned(holders, 2)] == abandoned
+
+
+def test_readyz_says_when_a_new_episode_would_wait(start, model):
+    running = start(environment="python_tool", model_url=model.url, sandbox_options={"max_open": 1})
+    probes = [running.client(f"python_tool{ending}") for ending in ("", "_simple_agent", "_environment_server")]
+    client = holder(running)
+    for probe in probes:
+        reply = probe.get("/readyz")
+        assert (reply.status_code, "+sandbox_options.max_open" in reply.text) == (503, True)
+        assert probe.get("/health").status_code == 200
+    client.post("/close", json={})
+    assert [probe.get("/readyz").status_code for probe in probes] == [200] * 3
+
+
+def test_an_abandoned_session_gives_up_its_mcp_server(start, monkeypatch):
+    pytest.importorskip("mcp")
+    monkeypatch.setattr(sessions, "_LEAST_PATIENCE_SECONDS", 0.2)
+    running = start(environment="mcp", environment_options={"max_processes": 1}, session_idle_seconds=90)
+    first, second = running.client("mcp"), running.client("mcp")
+    assert [one.post("/seed_session", json=ROW).status_code for one in (first, second)] == [200, 200]
+    assert "max_processes" in first.post("/list_parts", json={}).text

@@ -214,6 +214,7 @@ def test_a_resume_makes_no_finished_call_twice(play, tmp_path, fault):
     answered, broken = [], tmp_path / "broken"
     broken.touch()
     code = f"""
+    request["input"].append({{"role": "user", "content": f"You are in {{os.getcwd()}}. Wall time: {{time.time()}}"}})
     loop()
     if os.path.exists({str(broken)!r}):
         os.kill(os.getpid(), 9)

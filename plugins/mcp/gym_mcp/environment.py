@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from typing import Any
 
 from mcp.types import Tool
 
-from gym_core import Environment, GymError, Task, ToolCall, ToolError, waiting
+from gym_core import Environment, GymError, Task, ToolCall, ToolError
 from gym_mcp.connection import Connection
 from gym_mcp.content import arguments_of
 from gym_mcp.options import Options
@@ -23,15 +24,13 @@ class McpEnvironment(Environment):
 
     config: Config
     __connections: tuple[Connection, ...] = ()
-    __places: asyncio.Semaphore | None = None
+    __give_back: Callable[[], None] | None = None
 
     async def setup(self, task: Task) -> str | list[dict[str, Any]] | None:
         servers = self.config.labelled()
         if any(server.command for server in servers.values()):
-            places = self.config.places()
-            with waiting():
-                await places.acquire()  # One for all its servers, or episodes could each hold what another needs.
-            self.__places = places
+            # One place for all its servers, or episodes could each hold what another needs.
+            self.__give_back = await self.config.places().take()
         self.__connections = tuple(Connection(label, server) for label, server in servers.items())
         self.__listed: dict[str, tuple[Connection, Tool]] = {}
         for connection in self.__connections:
@@ -65,9 +64,9 @@ class McpEnvironment(Environment):
 
     async def close(self) -> None:
         closing = asyncio.gather(*(connection.close() for connection in self.__connections), return_exceptions=True)
-        if places := self.__places:
-            self.__places = None
-            closing.add_done_callback(lambda _: places.release())
+        if give_back := self.__give_back:
+            self.__give_back = None
+            closing.add_done_callback(lambda _: give_back())
         await asyncio.shield(closing)
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, field_validator, model_validator
 
-from gym_core import operational
+from gym_core import Places, operational
 
 _SHORTEST_SECRET = 8  # Masking a value such as "debug" wherever it occurs would garble results.
 
@@ -57,7 +57,7 @@ class Options(Server):
     tools: list[str] | None = Field(default=None, description="The only tools that the model may call. Default: all.")
     max_processes: int = operational(16, ge=1, description="How many copies of each stdio server may run at once.")
 
-    _places: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = PrivateAttr(default=None)
+    _places: tuple[asyncio.AbstractEventLoop, Places] | None = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _check_servers(self) -> Self:
@@ -73,11 +73,11 @@ class Options(Server):
         first: dict[str, Server] = {"The MCP server": self} if self.command or self.url else {}
         return first | {f"The MCP server '{name}'": server for name, server in self.servers.items()}
 
-    def places(self) -> asyncio.Semaphore:
+    def places(self) -> Places:
         """Kept here because the options are the one object that a run's episodes share."""
         loop = asyncio.get_running_loop()
         if self._places is None or self._places[0] is not loop:
-            self._places = (loop, asyncio.Semaphore(self.max_processes))
+            self._places = (loop, Places(self.max_processes, "environment_options.max_processes"))
         return self._places[1]
 
 
