@@ -6,15 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gym_core.config.compose import ENV_FILE, OVERRIDE, Composed
-from gym_core.config.keys import PASSED_ON, REFUSED, RENAMED, SAMPLING, is_inert
+from gym_core.config.compose import ENV_FILE, KNOWN, OVERRIDE, Composed, is_setting
+from gym_core.config.keys import PASSED_ON, REFUSED, RENAMED, is_inert
 from gym_core.config.servers import TYPES, complete_instances, is_block
 from gym_core.config.settings import Settings
 from gym_core.errors import UsageError, did_you_mean, explain
 
 log = logging.getLogger(__name__)
 
-_KNOWN = (*Settings.model_fields, *RENAMED, *SAMPLING, "config_paths")
 _NULLABLE = ("max_steps", "max_episode_seconds", "max_failure_rate")  # For the others, null asks for the default.
 
 
@@ -30,7 +29,7 @@ def to_settings(composed: Composed) -> Settings:
     for key, value in composed.values.items():
         if is_block(value) and key not in complete and composed.origins.get(key) != ENV_FILE:
             log.warning("'%s' is passed over, since it has no entrypoint. To use it, add: entrypoint: app.py", key)
-    values = {RENAMED.get(key, key): value for key, value in composed.values.items() if _is_setting(key, value)}
+    values = {RENAMED.get(key, key): value for key, value in composed.values.items() if is_setting(key, value)}
     try:
         return Settings(**{key: one for key, one in values.items() if one is not None or key in _NULLABLE})
     except ValidationError as error:
@@ -57,9 +56,9 @@ def key_problems(composed: Composed) -> Iterator[tuple[str, str]]:
             yield key, f"Cannot use '{key}'{where}: {REFUSED[key]}."
         elif key == "token_id_capture" and _sends_tokens_away(composed.values[key]):
             yield key, f"Cannot use the sink or external_staging of '{key}'{where}: tokens are kept in each rollout."
-        elif key not in _KNOWN and not is_inert(key):
+        elif key not in KNOWN and not is_inert(key):
             is_free = has_servers or origin == ENV_FILE
-            if (hint := did_you_mean(key, _KNOWN, closeness=0.9 if is_free else 0.65)) or not is_free:
+            if (hint := did_you_mean(key, KNOWN, closeness=0.9 if is_free else 0.65)) or not is_free:
                 yield key, f"Unknown setting '{key}'{where}.{hint}"
 
 
@@ -75,13 +74,8 @@ def _misspelt_type(value: Any) -> str:
     return next(filter(None, hints), "")
 
 
-def _is_setting(key: str, value: Any) -> bool:
-    """NeMo Gym's configs have blocks of their own under two of our names."""
-    return key in _KNOWN and not is_block(value) and not (key in ("sandbox", "agent") and isinstance(value, dict))
-
-
 def _unread(composed: Composed) -> Iterator[str]:
     for key, value in composed.values.items():
-        is_read = _is_setting(key, value) or is_block(value) or key in composed.variables or key in PASSED_ON
+        is_read = is_setting(key, value) or is_block(value) or key in composed.variables or key in PASSED_ON
         if not (is_read or key.startswith("_") or (key in REFUSED and not value)):
             yield key

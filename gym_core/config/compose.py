@@ -1,16 +1,20 @@
-"""Merging the layers of a configuration. Lowest first: config files, `env.yaml`, overrides, flags or keywords."""
+"""Merging the layers of a configuration. Lowest first: config files, `env.yaml`, overrides, flags or keywords.
+
+That is NeMo Gym's order. For our own settings, a config file that the user named wins over `env.yaml`.
+"""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gym_core.config.directives import apply_directives
 from gym_core.config.interpolation import resolve, variables_in
-from gym_core.config.keys import SAMPLING, TWINS
+from gym_core.config.keys import RENAMED, SAMPLING, TWINS
 from gym_core.config.overrides import parse_overrides
-from gym_core.config.servers import follow_heirs, swap_agents
+from gym_core.config.servers import follow_heirs, is_block, swap_agents
+from gym_core.config.settings import Settings
 from gym_core.config.trees import DELETE, MISSING, Tree, from_omegaconf, merge
 from gym_core.errors import GymError
 from gym_core.roots import StrPath, find_file, first_with
@@ -18,6 +22,7 @@ from gym_core.yamlio import LOAD_ERRORS, checked_text, yaml_error
 
 ENV_FILE = "env.yaml"
 OVERRIDE = "an override"
+KNOWN = (*Settings.model_fields, *RENAMED, *SAMPLING, "config_paths")
 
 Config = StrPath | Tree
 """A file, or what one would hold."""
@@ -65,27 +70,53 @@ def compose(
     env_file = env_file or find_env_file(roots)
     env = read_config(env_file) if env_file else {}
     from_env, from_overrides = _paths(env), [path for _, layer in typed for path in _paths(layer)]
-    upper = [(ENV_FILE, env), *typed, ("", _plain(given))]
+    named = list(_with_includes([*files, *from_overrides], roots, library, set()))
+    own = _own_settings(layer for _, layer in named)
 
-    def merged(configs: Sequence[Config]) -> tuple[Tree, dict[str, str]]:
-        tree: Tree = {}
+    def merged(configs: Iterable[tuple[str, Tree]]) -> tuple[Tree, dict[str, str]]:
         origins: dict[str, str] = {}
-        for origin, layer in [*_with_includes(configs or from_env, roots, library, set()), *upper]:
-            respelt = _respell(layer, tree, origin)
-            origins |= dict.fromkeys(respelt, origin)
-            tree = merge(tree, respelt)
-        return tree, origins
 
-    tree, origins = merged([*files, *from_overrides])
+        def lay(tree: Tree, layers: Iterable[tuple[str, Tree]]) -> Tree:
+            for origin, layer in layers:
+                respelt = _respell(layer, tree, origin)
+                origins.update(dict.fromkeys(respelt, origin))
+                tree = merge(tree, respelt)
+            return tree
+
+        tree = lay({}, configs)
+        kept = [(origins[key], {key: value}) for key, value in tree.items() if RENAMED.get(key, key) in own]
+        return lay(tree, [(ENV_FILE, env), *kept, *typed, ("", _plain(given))]), origins
+
+    tree, origins = merged(named or _with_includes(from_env, roots, library, set()))
     configs, spent = library.selected(tree)
     if configs:
-        tree, origins = merged([*files, *configs, *from_overrides])
+        tree, origins = merged(_with_includes([*files, *configs, *from_overrides], roots, library, set()))
     tree, heirs = apply_directives({key: value for key, value in tree.items() if key not in spent})
     follow_heirs(tree, heirs)
     tree = swap_agents(tree)
     literal = {key: value for key, value in given.items() if key not in spent}
     resolved = resolve(tree)
     return Composed(merge(resolved, _respell(literal, resolved, "")), origins, variables_in(tree))
+
+
+def _own_settings(layers: Iterable[Tree]) -> set[str]:
+    """Return the settings that these files last gave by our name for them, and not as a variable of NeMo Gym's."""
+    is_own: dict[str, bool] = {}
+    for layer in layers:
+        has_servers = any(map(is_block, layer.values()))
+        for key, value in layer.items():
+            name = "responses_create_params" if key in SAMPLING else RENAMED.get(key, key)
+            # A value such as `model_url: ${policy_base_url}` asks for what env.yaml has under the other name.
+            is_variable = key in RENAMED or TWINS.get(key) in variables_in({key: value})
+            is_variable |= has_servers and key in ("judge_model", "judge_api_key")
+            is_own[name] = is_setting(name, value) and not is_variable
+    return {name for name, own in is_own.items() if own}
+
+
+def is_setting(key: str, value: Any) -> bool:
+    """Return True for one of our settings. NeMo Gym's configs have blocks of their own under two of our names."""
+    is_theirs = is_block(value) or (key in ("sandbox", "agent") and isinstance(value, dict))
+    return key in KNOWN and not is_theirs
 
 
 def find_env_file(roots: Sequence[Path]) -> Path | None:

@@ -31,16 +31,11 @@ def settings(*overrides, config="", search=(), **given):
 
 
 def test_each_layer_wins_over_those_below():
-    write(a="{limit: 1, num_repeats: 1, max_steps: 1, concurrency: 1, max_episode_tokens: 1}")
-    write(b="{limit: 2, num_repeats: 2, max_steps: 2, concurrency: 2}", env="{limit: 3, num_repeats: 3, max_steps: 3}")
+    write(env="{limit: 1, num_repeats: 1, max_steps: 1, concurrency: 1, max_episode_tokens: 1}")
+    write(a="{limit: 2, num_repeats: 2, max_steps: 2, concurrency: 2}", b="{limit: 3, num_repeats: 3, max_steps: 3}")
     found = settings("+limit=4", "+num_repeats=4", config="ab", limit=5)
-    assert [found.max_episode_tokens, found.concurrency, found.max_steps, found.num_repeats, found.limit] == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]
+    values = [found.max_episode_tokens, found.concurrency, found.max_steps, found.num_repeats, found.limit]
+    assert values == [1, 2, 3, 4, 5]
 
 
 def test_mappings_merge_and_lists_are_replaced():
@@ -222,3 +217,28 @@ def test_env_resolve_prints_the_merged_settings(gym):
     assert yaml.safe_load(done.stdout) == expected
     assert "Did you mean 'limit'" in done.stderr
     assert json.loads(gym("env", "resolve", "--json", "--config", "a.yaml", "+max_steps=2").stdout) == expected
+
+
+def test_a_named_file_wins_over_env_yaml_for_our_settings():
+    write(env="{policy_model_name: env, limit: 1, max_steps: 1, top_p: 0.1, model_options: {a: 1, b: 1}, shard: 0/2}")
+    write(a="{config_paths: b.yaml, model: file, limit: 2, top_p: 0.2, model_options: {a: 2}, shard: '???'}")
+    write(b="max_steps: 2")
+    for found in (settings(config="a"), settings("+config_paths=[a.yaml]")):
+        assert (found.model, found.limit, found.max_steps, found.shard) == ("file", 2, 2, "0/2")
+        assert (found.responses_create_params, found.model_options) == ({"top_p": 0.2}, {"a": 2, "b": 1})
+    assert settings("+limit=3", config="a").limit == 3
+
+
+def test_env_yaml_wins_for_nemo_gyms_variables():
+    write(env="{policy_model_name: env, policy_base_url: 'http://env', judge_model: env, steps: 7}")
+    block = "judge: {responses_api_models: {vllm_model: {entrypoint: app.py, model: '${judge_model}'}}}"
+    write(a=f"policy_model_name: file\nmodel_url: ${{policy_base_url}}\njudge_model: file\n{block}")
+    write(b="{steps: 1, max_steps: '${steps}'}", c="judge_model: file")
+    found = settings(config="ab")
+    assert (found.model, found.model_url, found.judge_model, found.max_steps) == ("env", ["http://env"], "env", 7)
+    assert settings(config="c").judge_model == "file"
+
+
+def test_env_yaml_wins_over_the_files_that_it_names():
+    write(a="limit: 1", env="{config_paths: [a.yaml], limit: 2}")
+    assert settings().limit == 2
