@@ -12,7 +12,13 @@ from gym_core.masking import masked, scrub, secrets_in
     Authorization default_headers credentials""".split(),  # noqa: SIM905
 )
 def test_a_value_under_a_secret_name_is_masked(name):
-    assert masked({"options": [{name: "abc"}]}) == {"options": [{name: "****"}]}
+    assert masked({"options": [{name: "abc"}]}, guess=True) == {"options": [{name: "****"}]}
+    assert masked({"options": [{name: "sk-0123456789abcdef"}]}) == {"options": [{name: "****"}]}
+
+
+@pytest.mark.parametrize("name", ["api_key", "x-api-key", "judge_api_key_2", "token", "db_password", "extra_headers"])
+def test_an_option_with_a_listed_name_is_masked_whatever_it_holds(name):
+    assert masked({name: "abc"}) == {name: "****"}
 
 
 @pytest.mark.parametrize(
@@ -20,6 +26,13 @@ def test_a_value_under_a_secret_name_is_masked(name):
     [
         {"max_output_tokens": 100000, "tokenizer": "gpt2", "author": "Ann", "monkey": "rhesus"},
         {"answer_key": "solution", "prompt": "Give the solution", "eos_token": "<|end|>", "prompt_cache_key": "a"},
+        {
+            "secret_word": "Llanfairpwllgwyngyll",
+            "secret": "banana",
+            "door_key": "red",
+            "think_token": "<|begin_think|>",
+        },
+        {"keys": {"red": "cellar"}, "table_headers": ["Name", "Age"], "secret_number": 123456},
         {"num_keys": 3, "use_auth": True, "api_key": None, "headers": {}},
         {"DoorKey": {"size": "medium"}, "guess_the_secret": {"requested": 8}},
         {"url": "http://localhost:8000/@team/v1?version=2", "contact": "ann@example.org"},
@@ -30,7 +43,7 @@ def test_what_only_looks_like_a_secret_stays(tree):
 
 
 def test_a_secret_is_masked_wherever_it_was_copied():
-    tree = {"headers": {"X": "Bearer sk-1234"}, "pin_token": 87654321, "a": SecretStr("hush-hush")}
+    tree = {"headers": {"X": "Bearer sk-1234"}, "token": 87654321, "a": SecretStr("hush-hush")}
     assert masked(tree | {"note": "sk-1234 87654321 hush-hush"}) == {
         **dict.fromkeys(tree, "****"),
         "note": "**** **** ****",

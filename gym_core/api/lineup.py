@@ -9,15 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel
+
 from gym_core.api import components
 from gym_core.api.choosing import Addressees, choose
 from gym_core.api.instances import Translator
-from gym_core.api.selection import HOSTED, Selection
+from gym_core.api.selection import HOSTED, Selection, load_class
 from gym_core.api.services import MissingModel, declared_needs, listed, parts_of, role_settings, running
-from gym_core.config.servers import POLICY, Instance, complete_instances
+from gym_core.config.servers import POLICY, Instance, complete_instances, is_block
 from gym_core.config.settings import ModelSettings, Settings
+from gym_core.contracts.component import configure
+from gym_core.contracts.executor import Executor
 from gym_core.contracts.model import Model
-from gym_core.masking import secrets_in
+from gym_core.masking import leaves, secrets_in
 from gym_core.registry.catalog import Catalog
 from gym_core.run.services import SANDBOX, Services
 from gym_core.run.threads import Threads
@@ -112,10 +116,28 @@ class Lineup:
 
     @functools.cached_property
     def secrets(self) -> set[str]:
-        parts = [self.model, *parts_of(self.services).values(), *self.workloads.values()]
+        """The texts to keep out of files and logs.
+
+        A free variable has no type, so its name decides. One that only passes a value to a plain option is no secret.
+        """
+        free = {key: one for key, one in self.variables.items() if not (key in Settings.model_fields or is_block(one))}
+        options = [{**one, "variables": None} for one in self.checked_options]  # A hosted server gets them all.
+        guessed = set(secrets_in(free, guess=True)) - {str(value) for _, value in leaves(options)}
+        return guessed | set(secrets_in([self.variables, self.settings_tree(), self.checked_options]))
+
+    @functools.cached_property
+    def checked_options(self) -> list[dict[str, Any]]:
+        """The options of every component, with the types that it declares."""
+        workloads = self.workloads.values()
+        policies = [self.model, *(one.policy for one in workloads)]
+        parts = [*policies, *parts_of(self.services).values(), *workloads, *(one.agent for one in workloads)]
         # An instance made by the caller may have skipped our __init__, and so have no config.
-        options = [config.model_dump() for part in parts if (config := getattr(part, "config", None))]
-        return set(secrets_in([self.variables, self.settings_tree(), *options]))
+        configs = [getattr(part, "config", None) for part in parts]
+        if self.settings.chosen_executor and self.settings.executor_options:
+            entry = self.catalog.find(self.settings.chosen_executor, "executors")
+            options = entry.get("options") | self.settings.executor_options
+            configs.append(configure(load_class(entry, Executor), options, entry.label))
+        return [config.model_dump(by_alias=True) for config in configs if isinstance(config, BaseModel)]
 
     def settings_tree(self) -> dict[str, Any]:
         tree = dict(self.settings) | {"head_server": dict(self.settings.head_server)}

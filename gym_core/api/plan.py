@@ -99,7 +99,7 @@ class Plan(Lineup):
         return Record(
             started_at=now(),
             versions=versions | {plugin.origin: plugin.version for plugin in plugins if plugin.version},
-            settings=_as_json(masked(self.settings_tree(), self.secrets)),
+            settings=_as_json(masked(self.settings_tree(), self.secrets, checked=self.checked_options)),
             fingerprint=_as_json(self._fingerprint()),
             environments=_as_json(environments),
         )

@@ -41,8 +41,9 @@ class Configuration:
     def secrets(self) -> set[str]:
         """The values under secret names, the logins in URLs, and what it repeats of this process's secret variables."""
         texts = [value for _, value in walk(self.values) if isinstance(value, str)]
-        repeated = {one for one in secrets_in(os.environ) if any(one in text for text in texts) and scrub(one) == MASK}
-        return {*secrets_in(self.values), *repeated}
+        exported = secrets_in(os.environ, guess=True)
+        repeated = {one for one in exported if any(one in text for text in texts) and scrub(one) == MASK}
+        return {*secrets_in(self.values, guess=True), *repeated}
 
 
 def _is_choice(override: str, folder: Path) -> bool:

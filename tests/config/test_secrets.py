@@ -3,8 +3,10 @@ import os
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, SecretStr
 
-from gym_core import Environment, GymError, Model, Response, evaluate
+from gym_core import Environment, GymError, Model, Response, Verdict, evaluate, read_rollouts
+from gym_core.testing import ScriptedModel
 
 SECRET = "s3cr3tS3CR3Tvalue"
 LOGIN = base64.b64encode(f"ann:{SECRET}".encode()).decode()
@@ -93,3 +95,72 @@ def test_a_secret_that_cannot_be_read_is_not_quoted(value, overrides):
         evaluate(overrides=overrides)
     assert "--environment" not in str(caught.value)
     assert SECRET not in str(caught.value)
+
+
+class Guess(Environment):
+    class Config(BaseModel):
+        class Login(BaseModel):
+            pins: list[SecretStr] = []
+
+        secret_word: str = ""
+        search_key: str = ""
+        login: Login = Login()
+
+    def verify(self, task, response):
+        config = self.config
+        note = " ".join([config.search_key, *(one.get_secret_value() for one in config.login.pins[1:])])
+        return Verdict(float(response.text == config.secret_word), details={"answer": response.text, "note": note})
+
+
+def guess(**settings):
+    return evaluate(environment=Guess, model=ScriptedModel("banana"), input=[{"input": "?"}], output="out", **settings)
+
+
+@pytest.mark.parametrize("config", ["environment_options: {{secret_word: {}}}", "secret_word: {}"])
+def test_an_option_that_only_sounds_secret_is_stored_and_decides_a_resume(config):
+    passed_on = ["+environment_options.secret_word=${secret_word}"] * config.startswith("secret_word")
+    Path("run.yaml").write_text(config.format("banana"))
+    assert guess(config="run.yaml", overrides=passed_on).mean_reward == 1
+    assert next(read_rollouts("out")).verdict.details["answer"] == "banana"
+    Path("run.yaml").write_text(config.format("cherry"))
+    with pytest.raises(GymError, match='secret_word was "banana" and is now "cherry"'):
+        guess(config="run.yaml", overrides=passed_on, resume=True)
+
+
+def test_declared_secrets_and_keys_reach_no_file_and_may_change_in_a_resume():
+    guess(environment_options={"search_key": SECRET, "login": {"pins": ["x7q", "open sesame"]}})
+    assert next(read_rollouts("out")).verdict.details["note"] == "**** ****"
+    assert not [text for text in (SECRET, "x7q", "open sesame") if text in everything_written()]
+    assert guess(environment_options={"search_key": f"{SECRET}2", "login": {"pins": ["a", "b"]}}, resume=True).scored
+
+
+def test_the_declared_secrets_of_an_agent_and_an_executor_reach_no_file(write, gym, serve):
+    code = """
+        from pydantic import BaseModel, SecretStr
+        from gym_core import Agent
+        from gym_processes.executor import Processes
+
+        class Keyed(Agent):
+            class Config(BaseModel):
+                licence: SecretStr
+
+            async def run(self, request, model, environment):
+                raise RuntimeError(self.config.licence.get_secret_value())
+
+        class Cluster(Processes):
+            class Config(Processes.Config):
+                ticket: SecretStr
+    """
+    manifest = "{agents: {keyed: {target: 'keyed:Keyed'}}, executors: {cluster: {target: 'keyed:Cluster'}}}"
+    write({"keyed.py": code, "gym.yaml": manifest})
+    words = [
+        "--agent=keyed",
+        "+agent_options.licence=open-sesame",
+        "+executor=cluster",
+        "+executor_options.ticket=abra",
+    ]
+    gym("eval", "run", "--environment=calculator", "--limit=1", "--model-url", serve(None).url, *words, status=1)
+    assert "RuntimeError: ****" in everything_written()
+    assert not [
+        text for text in ("open-sesame", "abra") if text in Path("results/calculator/rollouts_run.json").read_text()
+    ]
