@@ -5,7 +5,6 @@ import hashlib
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,6 +17,7 @@ from gym_core.contracts.splits import data_format
 from gym_core.datasets.cache import cache_folder
 from gym_core.datasets.read import format_suffix, read_rows
 from gym_core.errors import GymError, UsageError, did_you_mean
+from gym_core.files import nearest_folder, scratch_folder
 from gym_core.registry.catalog import Catalog
 
 log = logging.getLogger(__name__)
@@ -120,8 +120,7 @@ def _save(remote: Remote, place: Place, wanted: Mapping[Path, Sequence[str]]) ->
     for target in filter(Path.is_dir, wanted):
         raise UsageError(f"{target} is a folder, and cannot be replaced by a file.")
     try:
-        nearest = next(one for one in (folder, *folder.parents) if one.exists())
-        with tempfile.TemporaryDirectory(".partial", ".download.", nearest) as scratch:
+        with scratch_folder(nearest_folder(folder)) as scratch:
             drafts = {target: Path(scratch, str(number)) for number, target in enumerate(wanted)}
             for target, draft in drafts.items():
                 if place.file and not _needs_converting(place.file, target):

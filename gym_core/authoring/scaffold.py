@@ -18,6 +18,7 @@ from cookiecutter.main import cookiecutter
 
 from gym_core.authoring.names import derive_names
 from gym_core.errors import GymError, UsageError, describe
+from gym_core.files import scratch_folder
 from gym_core.masking import scrub
 from gym_core.registry.catalog import open_catalog
 from gym_core.registry.entry import PROFILES
@@ -60,7 +61,7 @@ def scaffold(order: Order) -> Path:
         target = Path(project.name)
         _refuse_existing(target)
         try:
-            with tempfile.TemporaryDirectory(prefix=".gym-init-", dir=".") as beside:
+            with scratch_folder(Path()) as beside:
                 shutil.copytree(project, Path(beside, "project"), symlinks=True).rename(target)
         except OSError as error:
             raise GymError(f"Cannot create {target}: {error.strerror}.") from None
