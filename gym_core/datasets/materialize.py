@@ -1,7 +1,10 @@
 """Checking every task before a run, and expanding the tasks into the rows of its materialized inputs."""
 
 import hashlib
+import itertools
 import json
+import os
+import shutil
 import tempfile
 from array import array
 from collections import Counter, defaultdict
@@ -20,9 +23,17 @@ from gym_core.datasets.prompt import Prompt
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS
 from gym_core.errors import GymError, UsageError
+from gym_core.files import nearest_folder
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
 
+MAX_ROLLOUTS = 10_000_000
+"""For one run, or for one shard of it."""
+
+Order = Callable[[Iterable[tuple[int, range]]], Iterable[tuple[int, Iterable[int]]]]
+"""Takes the offset and the rollout indices of each spooled row, and gives them in the order in which they start."""
+
+_STAMP_BYTES = 40  # A line's rollout index and position.
 _MAPPINGS = (dict, Mapping)  # The first is much the quicker to ask about.
 
 
@@ -64,7 +75,9 @@ class Materializer:
         self._settings = settings
         self._prompt = prompt
         self._overlay = {name: one for name, one in settings.responses_create_params.items() if one is not None}
+        self._rollouts = 0
         self._rollouts_of = array("q")
+        self._tasks_of: Counter[str] = Counter()
         self._repeats_by_index: dict[tuple[str, int], int] = {}
         """Of the tasks that bring an index other than the one they would get."""
         is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
@@ -94,9 +107,8 @@ class Materializer:
     def lines(self, sources: Sequence[Source]) -> Iterator[bytes]:
         """One line for each rollout, in the order in which they will start."""
         tasks = (task for source in sources for task in self._check(source))
-        expand = _interleaved if self._settings.interleave_repeats else _adjacent
         adds_seed = self._settings.num_repeats_add_seed
-        for position, (row, rollout_index) in enumerate(expand(tasks)):
+        for position, (row, rollout_index) in enumerate(self._expand(tasks)):
             row["_ng_rollout_index"] = rollout_index
             row[META]["position"] = position
             if adds_seed:
@@ -106,8 +118,41 @@ class Materializer:
         if self._picker and not self._is_cut:
             self._picker.conclude()
 
+    def _expand(self, tasks: Iterator[tuple[Row, range]]) -> Iterator[tuple[Row, int]]:
+        """Yield each row once for each of its rollouts. No row is repeated until the run's size is known to fit."""
+        if self._settings.interleave_repeats:
+            yield from self._spooled(tasks, _interleaved)
+            return
+        for row, indices in tasks:
+            if len(indices) > 1:
+                yield from self._spooled(itertools.chain([(row, indices)], tasks), iter)
+                return
+            yield row, indices[0]
+
+    def _spooled(self, tasks: Iterable[tuple[Row, range]], order: Order) -> Iterator[tuple[Row, int]]:
+        """The rows wait on the output's disk, since the usual place for temporary files may be memory."""
+        folder = nearest_folder((self._settings.output or self._settings.results_dir).expanduser())
+        offsets, starts, stops, size = array("q"), array("q"), array("q"), 0
+        with tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as spool:
+            for row, indices in tasks:
+                offsets.append(spool.tell())
+                starts.append(indices.start)
+                stops.append(indices.stop)
+                size += (spool.write(jsonio.dump_line(row)) + _STAMP_BYTES) * len(indices)
+            disk = shutil.disk_usage(folder)
+            if disk.total and size > disk.free:  # Some network file systems report no size.
+                raise GymError(
+                    f"The inputs of {self._rollouts:,} rollouts take {size / 1e9:,.1f} GB, and {folder} has "
+                    f"{disk.free / 1e9:,.1f} GB free. Lower --num-repeats, give a --limit, or give another --output."
+                )
+            for offset, indices in order(zip(offsets, map(range, starts, stops), strict=True)):
+                spool.seek(offset)
+                row = jsonio.loads(spool.readline())
+                yield from ((row, index) for index in indices)
+
     def _check(self, source: Source) -> Iterator[tuple[Row, range]]:
         ordinals: dict[int, int] = {}
+        earlier = self._tasks_of.copy()  # An environment's limit covers all of its datasets.
         indexed, is_empty = None, True
         limit, repeats = self._settings.limit, self._settings.num_repeats
         for place, row in source.rows:
@@ -122,11 +167,12 @@ class Materializer:
                     continue
                 key = hash((destination.name, int(identity, 16) if index is None else index))
                 if key not in ordinals:
-                    if len(ordinals) == limit:
+                    if limit and len(ordinals) + earlier[destination.name] >= limit:
                         self._is_cut = True
                         return
                     ordinals[key] = len(self._rollouts_of)
                     self._rollouts_of.append(0)
+                    self._tasks_of[destination.name] += 1
                 ordinal = ordinals[key]
                 self._digest.update(f"{identity}{index}{destination.name}".encode())
                 if ordinal % self._shards != self._shard:
@@ -136,8 +182,14 @@ class Materializer:
                 raise GymError(f"{source.name}, {place}: {_sentence(error)}") from None
             checked["_ng_task_index"] = ordinal if index is None else index
             checked[META] = {"task_id": identity, "environment": destination.name}
-            first = self._rollouts_of[ordinal]
-            self._rollouts_of[ordinal] += (repeats or destination.repeats) * source.repeats
+            first, count = self._rollouts_of[ordinal], (repeats or destination.repeats) * source.repeats
+            self._rollouts += count
+            if self._rollouts > MAX_ROLLOUTS:
+                raise UsageError(
+                    f"The run has more than {MAX_ROLLOUTS:,} rollouts, which is the limit. Lower --num-repeats, give "
+                    "a --limit, or divide the run with --shard."
+                )
+            self._rollouts_of[ordinal] += count
             if indexed and index != ordinal:
                 self._repeats_by_index[destination.name, checked["_ng_task_index"]] = self._rollouts_of[ordinal]
             yield checked, range(first, self._rollouts_of[ordinal])
@@ -151,7 +203,8 @@ class Materializer:
 
     def materialize(self, row: Row, destination: Destination) -> Row:
         """One row, with its first request. Raises `ValueError` if it does not fit."""
-        rows.check_depth(row)
+        if not rows.is_stamped(row):  # Writing a row may have put its fields a few levels deeper.
+            rows.check_depth(row)
         prompt = self._prompt or (None if rows.has_input(row) else destination.prompt)
         params = rows.request_of(
             row, prompt, self._overlay, optional=bool(destination.prepare or destination.is_prepared_later)
@@ -199,20 +252,10 @@ def add_seed(params: Row, seed: int) -> None:
     params["metadata"] = metadata | {"extra_body": json.dumps(extra_body)}
 
 
-def _adjacent(tasks: Iterable[tuple[Row, range]]) -> Iterator[tuple[Row, int]]:
-    return ((row, index) for row, indices in tasks for index in indices)
-
-
-def _interleaved(tasks: Iterable[tuple[Row, range]]) -> Iterator[tuple[Row, int]]:
-    """Sorted by rollout index. The rows wait on disk."""
+def _interleaved(rows: Iterable[tuple[int, range]]) -> Iterator[tuple[int, list[int]]]:
+    """Sort by rollout index."""
     offsets: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
-    with tempfile.TemporaryFile() as spool:
-        for row, indices in tasks:
-            offset = spool.tell()
-            spool.write(jsonio.dump_line(row))
-            for index in indices:
-                offsets[index].append(offset)
-        for index in sorted(offsets):
-            for offset in offsets[index]:
-                spool.seek(offset)
-                yield jsonio.loads(spool.readline()), index
+    for offset, indices in rows:
+        for index in indices:
+            offsets[index].append(offset)
+    return ((offset, [index]) for index in sorted(offsets) for offset in offsets[index])

@@ -41,6 +41,11 @@ def is_typed(row: Mapping[str, Any]) -> bool:
     return isinstance(row.get("task_id"), dict) and isinstance(row.get("task_input"), dict)
 
 
+def is_stamped(row: Mapping[str, Any]) -> bool:
+    """Return True for a row that a run, a collation or a rendering wrote. No limit applies to it."""
+    return META in row or "task_source" in row or "prompt_config_used" in row or "_ng_task_id" in row or is_typed(row)
+
+
 def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
     """NeMo Gym's typed row, `{task_id, task_input}`, as a flat one. Any other is returned as it is."""
     if not is_typed(row):

@@ -47,6 +47,14 @@ def declare(write):
     return make
 
 
+@pytest.mark.parametrize(("limit", "expected"), [(2, "ab"), (3, "abc"), (4, "abcd"), (9, "abcdef")])
+def test_a_limit_covers_all_the_datasets_of_an_environment(limit, expected, declare, parrot):
+    files = {"a.jsonl": jsonl(*map(task, "abc")), "b.jsonl": jsonl(*map(task, "def"))}
+    declare(files, {}, {"name": "b", "jsonl_fpath": "b.jsonl"})
+    evaluate(config="quiz.json", model=parrot, limit=limit, concurrency=1)
+    assert "".join(one.input[0]["content"] for one in parrot.requests) == expected
+
+
 def test_rows_get_a_request_and_an_agent_and_can_be_run(declare, cli, parrot):
     files = {"a.jsonl": jsonl(task("one", level=1, agent_ref={"name": "stale"}), task("two words", level=4))}
     files |= {"more/b.csv": "Q;Answer\nthree;three?\n", "prompt.yaml": "user: '{Q}?'"}

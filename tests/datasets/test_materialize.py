@@ -1,6 +1,8 @@
 import hashlib
 import itertools
 import json
+import shutil
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
@@ -129,3 +131,28 @@ def test_a_bad_row_stops_the_run_before_it_starts(row, message, run, parrot):
     with pytest.raises(GymError, match=f"^The input, row 2: .*{message}"):
         run([{"input": "a"}, row])
     assert not parrot.requests
+
+
+@pytest.mark.parametrize("interleave", [False, True])
+@pytest.mark.parametrize(("count", "repeats"), [(1, 10**9), (1, 10**30), (101, 10**5)])
+def test_too_many_rollouts_are_refused_before_any_is_written(count, repeats, interleave):
+    lines = materialized(range(count), num_repeats=repeats, interleave_repeats=interleave)
+    with pytest.raises(GymError, match="more than 10,000,000 rollouts"):
+        next(lines)
+
+
+def test_the_limit_on_rollouts_is_that_of_a_shard():
+    assert next(materialized(range(200), num_repeats=10**5, shard="0/2"))
+
+
+def test_inputs_that_cannot_fit_on_the_disk_are_refused_before_any_is_written(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(total=10**10, free=10**9))
+    assert next(materialized("a", num_repeats=10**6))
+    with pytest.raises(GymError, match=r"The inputs of 2,000,000 rollouts take 2\.\d GB, and .* has 1\.0 GB free"):
+        next(materialized(["a", "b" * 1000], num_repeats=10**6))
+
+
+def materialized(texts, **settings):
+    target = Destination(name="any", agent_ref="any", schema=None, prompt=None, repeats=1)
+    rows = [("row", {"input": str(text)}) for text in texts]
+    return Materializer(Settings(**settings), None).lines([Source("The input", rows, lambda row: target)])
