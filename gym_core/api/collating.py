@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from gym_core import jsonio
 from gym_core.api.configuration import gather
 from gym_core.api.inputs import input_file
 from gym_core.api.owners import Owners
@@ -17,6 +16,7 @@ from gym_core.config.compose import OVERRIDE
 from gym_core.datasets import rows
 from gym_core.datasets.collate import Collated, Collation
 from gym_core.datasets.faults import Faults
+from gym_core.datasets.json_rows import task_line
 from gym_core.datasets.read import format_suffix, read_placed
 from gym_core.errors import GymError, UsageError, explain
 from gym_core.files import replacing
@@ -79,7 +79,7 @@ def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:
         with replacing(output) as file:
             for place, row in read_placed(path, prompt.fields):
                 try:
-                    file.write(jsonio.dump_line(row | {rows.PARAMS: rows.request_of(row, prompt, {})} | stamp))
+                    file.write(task_line(row | {rows.PARAMS: rows.request_of(row, prompt, {})} | stamp))
                 except ValueError as error:
                     raise GymError(Faults.sentence(path, place, error)) from None
                 count += 1

@@ -109,9 +109,9 @@ def dataset_source(
 ) -> Source:
     own = dataclasses.replace(target, prompt=_dataset_prompt(dataset, catalog) or target.prompt)
     path = task_file(dataset, catalog, settings)
-    return Source(
-        str(path), read_placed(path, expected_columns([own], prompt, settings)), lambda row: own, dataset.num_repeats
-    )
+    is_limited = not (dataset.prepare_script or dataset.type == "benchmark")
+    rows = read_placed(path, expected_columns([own], prompt, settings), is_limited=is_limited)
+    return Source(str(path), rows, lambda row: own, dataset.num_repeats)
 
 
 def chosen_datasets(selection: Selection, catalog: Catalog, settings: Settings) -> list[Dataset]:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gym_core import jsonio
 from gym_core.config.datasets import Dataset
 from gym_core.config.servers import AGENTS
 from gym_core.datasets import rows
 from gym_core.datasets.faults import Faults
+from gym_core.datasets.json_rows import task_line
 from gym_core.datasets.materialize import Destination, Source
 from gym_core.datasets.measures import Fields, Requests, sizes_of
 from gym_core.datasets.metrics_file import MetricsFile, declaration
@@ -114,7 +114,7 @@ class Collation:
         requests, repeats = Requests(), part.repeats
         with contextlib.closing(Fields()) as fields:
             for row in self._rows(part):
-                line = jsonio.dump_line(_routed(row, part, result.tasks))
+                line = task_line(_routed(row, part, result.tasks))
                 for file in files:
                     file.writelines(itertools.repeat(line, repeats))
                 result.tasks += 1

@@ -7,9 +7,21 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.datasets.lines import MAX_ROW_CHARS, Lines
+from gym_core.datasets.rows import PARAMS, is_stamped
 
 _CHUNK = 2**16
 _SPACE = re.compile(r"\s*")
+_FIRST_FIELDS = (PARAMS, "task_id")
+_OUR_BEGINNINGS = tuple(f'{{"{name}":' for name in _FIRST_FIELDS)
+"""How the long rows that we write begin. Only such a line is read past the limit, to look for our stamp on it."""
+
+
+def task_line(row: dict[str, Any]) -> bytes:
+    """Return a stamped row as a line that `read_json` takes at any length."""
+    line = jsonio.dump_line(row)
+    if len(line) <= MAX_ROW_CHARS:
+        return line
+    return jsonio.dump_line({name: row[name] for name in _FIRST_FIELDS if name in row} | row)
 
 
 def read_json(lines: Lines) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -24,13 +36,17 @@ def read_json(lines: Lines) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _one_per_line(lines: Lines, start: str) -> Iterator[tuple[int, Any]]:
-    for number, line in lines.whole(start):
+    for number, line in lines.whole(start, _OUR_BEGINNINGS):
         # Files that were joined with `cat` have a byte-order mark at the start of each.
         if text := line.lstrip("\ufeff").strip():
             try:
-                yield number, jsonio.loads(text)
+                value = jsonio.loads(text)
             except ValueError as error:
                 lines.reject(number, _diagnose(text, error, line.index(text[0])))
+                continue
+            if len(line) > lines.limit and not is_stamped(value):
+                raise lines.too_long(number)
+            yield number, value
 
 
 def _diagnose(text: str, error: ValueError, offset: int = 0) -> str:
@@ -97,7 +113,7 @@ class _Array:
                 raise self._lines.error(number, _diagnose(error.doc[error.pos :][:80], error, offset)) from None
             except (RecursionError, ValueError):
                 raise self._lines.error(self._line, "the JSON is nested too deeply, or has a huge number.") from None
-            if end - self._at > MAX_ROW_CHARS:
+            if end - self._at > self._lines.limit:
                 raise self._lines.too_long(self._line)
             self._advance(end)
             return value
@@ -109,7 +125,7 @@ class _Array:
     def _read_more(self) -> bool:
         """Double the unread text, so that a long element is parsed only a few times."""
         unread = len(self._text) - self._at
-        if unread > MAX_ROW_CHARS:
+        if unread > self._lines.limit:
             raise self._lines.too_long(self._line)
         wanted = max(_CHUNK, unread)
         chunks = []

@@ -48,7 +48,7 @@ class Prepared:
         return (
             (f"{name} {place}".lstrip(), row)
             for name, one in self.copies.items()
-            for place, row in read_placed(one.file)
+            for place, row in read_placed(one.file, is_limited=False)
         )
 
 

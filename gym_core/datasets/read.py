@@ -20,17 +20,18 @@ Placed = tuple[str, Row]
 def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """Stream the rows of a JSON Lines, JSON array, CSV, TSV or Parquet file. All but Parquet may be gzipped.
 
-    A fault raises `GymError`, which names the file and the line.
+    A row may have any size. A fault raises `GymError`, which names the file and the line.
     """
-    return (row for _, row in read_placed(Path(path)))
+    return (row for _, row in read_placed(Path(path), is_limited=False))
 
 
 def read_placed(
-    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None
+    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None, *, is_limited: bool = True
 ) -> Iterator[Placed]:
     """`columns` are names that a table is expected to have: they find its header, and fix their spelling in it.
 
     With `on_fault`, a row that cannot be read is reported to it and passed over, where the next can still be found.
+    `is_limited` applies the size limit of a user's task file.
     """
     suffix = format_suffix(path.name).removesuffix(".gz")
     try:
@@ -42,7 +43,7 @@ def read_placed(
         if suffix in (".7z", ".bz2", ".tar", ".tgz", ".xz", ".zip", ".zst"):
             raise GymError(f"{path} is an archive. Unpack it, or compress the task file with gzip.")
         with _open_text(path) as file:
-            lines = Lines(file, path, on_fault)
+            lines = Lines(file, path, on_fault, is_limited)
             yield from read_table(lines, columns) if suffix in (".csv", ".tsv") else read_json(lines)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise GymError(f"{path} is not a whole gzip file ({error}). Fetch it again, or drop the .gz.") from None

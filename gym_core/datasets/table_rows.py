@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator
 
-from gym_core.datasets.lines import MAX_ROW_CHARS, Lines
+from gym_core.datasets.lines import Lines
 
 _SEPARATORS = ",\t;|"
 _LINES_TO_SEARCH = 30
@@ -14,7 +14,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def read_table(lines: Lines, columns: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))  # The default, 128 KB, is less than some prompts.
+    csv.field_size_limit(max(csv.field_size_limit(), lines.limit))  # The default, 128 KB, is less than some prompts.
     spellings = {name.casefold(): name for name in ("input", "answer", *columns)}
     texts = (text for _, text in lines.whole())
     top = list(itertools.islice(texts, _LINES_TO_SEARCH))

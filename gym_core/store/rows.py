@@ -226,7 +226,7 @@ def stop_reason_of(row: Mapping[str, Any]) -> str:
 def read_rollouts(path: str | os.PathLike[str]) -> Iterator[Rollout]:
     """Stream the rollouts in a rollouts or failures file, ours or NeMo Gym's. A folder means its `rollouts.jsonl`."""
     file = RunFiles(Path(path)).rollouts
-    for place, row in read_placed(file):
+    for place, row in read_placed(file, is_limited=False):
         try:
             yield from_row(row)
         except (KeyError, ValueError, TypeError, AttributeError) as error:

@@ -110,11 +110,11 @@ def test_an_empty_file_is_an_error(text, run):
         run(write(text))
 
 
-@pytest.mark.parametrize("opening", ["", "["])
-def test_a_row_has_a_size_limit(opening):
-    write(f'\n{opening}{{"input": "{"x" * (MAX_ROW_CHARS + 2**17)}"}}')
+@pytest.mark.parametrize("opening", ['{"input"', '[{"input"', '{"responses_create_params":{},"input"'])
+def test_a_users_row_has_a_size_limit(opening, run):
+    write(f'\n{opening}: "{"x" * (MAX_ROW_CHARS + 2**17)}"}}')
     with pytest.raises(GymError, match="line 2: the row is longer than the limit of 64 MB"):
-        list(read_rows("t.jsonl"))
+        run("t.jsonl")
     Path("t.jsonl").unlink()
 
 
