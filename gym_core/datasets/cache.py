@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gym_core.contracts.benchmark import SourceFile
+from gym_core.contracts.benchmark import Benchmark
 from gym_core.datasets.fetch import checksum
 from gym_core.datasets.read import format_suffix
 from gym_core.errors import GymError
@@ -38,10 +38,15 @@ def cache_folder(given: Path | None) -> Path:
 class Slot:
     """The place of one source file. A benchmark's flavors share it."""
 
-    def __init__(self, cache: Path, benchmark: str, wanted: SourceFile) -> None:
-        pin = wanted.sha256 or hashlib.sha256(wanted.url.encode()).hexdigest()
-        self._benchmark = benchmark
-        self._folder = cache / "benchmarks" / f"{benchmark.partition('/')[0]}-{pin[:12]}"
+    def __init__(self, cache: Path, benchmark: Benchmark, name: str) -> None:
+        """The folder is named for the file's checksum, or for its URL if no checksum tells it from the others."""
+        wanted, family = benchmark.files[name], benchmark.name.partition("/")[0]
+        self._benchmark, self._pin = benchmark.name, wanted.sha256
+        self._folder = cache / "benchmarks" / f"{family}-{hashlib.sha256(wanted.url.encode()).hexdigest()[:12]}"
+        is_unique = [file.sha256 for file in benchmark.files.values()].count(wanted.sha256) == 1
+        # A copy that was fetched before its file had a checksum stays in use.
+        if self._pin and is_unique and not any(self._folder.glob(f"source-{self._pin[:12]}*")):
+            self._folder = self._folder.with_name(f"{family}-{self._pin[:12]}")
 
     def holds(self, pinned: bool) -> bool:
         return (self._folder / _RECORDS[pinned]).exists()
@@ -54,6 +59,8 @@ class Slot:
             if record["format_version"] > FORMAT_VERSION:
                 raise GymError(f"{self._folder} was prepared by a newer gym-core. Upgrade, or delete that folder.")
             file = self._folder / record["file"]
+            if pinned and self._pin not in (None, record["sha256"]):
+                return None
             if checksum(file) == record["sha256"]:
                 return Copy(file, record["sha256"], record["source"], pinned)
         except (ValueError, KeyError, TypeError, FileNotFoundError):
@@ -68,3 +75,7 @@ class Slot:
         record = {"format_version": FORMAT_VERSION, "file": file.name, "sha256": copy.sha256, "source": copy.source}
         write_json(self._folder / _RECORDS[copy.pinned], record)
         return replace(copy, file=file)
+
+    def forget(self, copy: Copy) -> None:
+        """Drop the record of a copy, so that it is fetched again."""
+        (self._folder / _RECORDS[copy.pinned]).unlink(missing_ok=True)

@@ -1,7 +1,6 @@
 """Preparing a benchmark: getting its source files into the cache, checked against their pinned checksums."""
 
 import logging
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,9 @@ from urllib.parse import urlsplit
 from gym_core.contracts.benchmark import Benchmark, SourceFile
 from gym_core.datasets.cache import Copy, Slot
 from gym_core.datasets.fetch import DownloadFailed, checksum, fetch, is_url, local_path
-from gym_core.datasets.read import format_suffix, read_placed
+from gym_core.datasets.read import format_suffix, read_placed, require_reader
 from gym_core.errors import GymError, describe
+from gym_core.files import scratch_folder
 from gym_core.masking import scrub
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Prepared:
 
 def is_at_hand(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
     """Whether `prepare` needs no download."""
-    slots = [Slot(cache, benchmark.name, file) for file in benchmark.files.values() if is_url(file.url)]
+    slots = [Slot(cache, benchmark, name) for name, file in benchmark.files.items() if is_url(file.url)]
     if allow_unpinned and any(slot.holds(True) or slot.holds(False) for slot in slots):
         return True
     return all(slot.holds(True) for slot in slots)
@@ -66,9 +66,10 @@ def prepare(benchmark: Benchmark, cache: Path, source: str | None = None, allow_
         copies = {} if source else _at_hand(benchmark, cache, allow_unpinned)
         if source:
             wanted = _locate(benchmark, source, allow_unpinned)
-        else:  # With --allow-unpinned, a part of the files is a copy too.
+        elif allow_unpinned and any(one.source != scrub(benchmark.files[name].url) for name, one in copies.items()):
+            wanted = {}  # The user gave these with --source, and a part of the files is a copy too.
+        else:
             wanted = {name: file.url for name, file in benchmark.files.items() if name not in copies}
-            wanted = {} if allow_unpinned and copies else wanted
         copies |= _fetch(benchmark, cache, wanted, copies, allow_unpinned) if wanted else {}
     except OSError as error:
         raise GymError(f"Cannot prepare {benchmark.name}: {error}. GYM_CACHE_DIR moves the cache.") from None
@@ -96,7 +97,7 @@ def _warn(prepared: Prepared) -> None:
 def _at_hand(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> dict[str, Copy]:
     copies, passed_over = {}, False
     for name, file in benchmark.files.items():
-        slot = Slot(cache, benchmark.name, file)
+        slot = Slot(cache, benchmark, name)
         if not is_url(file.url):
             copies[name] = _verified(benchmark, file, local_path(file.url), file.url, allow_unpinned)
         elif copy := (slot.read(False) if allow_unpinned else None) or slot.read(True):
@@ -129,27 +130,40 @@ def _locate(benchmark: Benchmark, source: str, allow_unpinned: bool) -> dict[str
 def _fetch(
     benchmark: Benchmark, cache: Path, wanted: Mapping[str, str], at_hand: Mapping[str, Copy], allow_unpinned: bool
 ) -> dict[str, Copy]:
-    """Nothing enters the cache until every file has come and their rows have been read."""
+    """Put the wanted files into the cache, if the benchmark's rows can be read from them.
+
+    Each download from a file's own URL, but the last, is kept at once, so that a later failure does not lose it.
+    """
+    suffixes = {name: format_suffix(urlsplit(one).path if "://" in one else one) for name, one in wanted.items()}
+    if not benchmark.loader:
+        for suffix in suffixes.values():
+            require_reader(f"{benchmark.name}{suffix}")
     cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        fetched = {}
-        for number, (name, source) in enumerate(wanted.items()):
-            file = Path(scratch, f"{number}{format_suffix(urlsplit(source).path if '://' in source else source)}")
+    kept: dict[str, Copy] = {}
+    waiting: dict[str, Copy] = {}
+    with scratch_folder(cache) as scratch:
+        for number, (name, source) in enumerate(wanted.items(), 1):
+            file, original = scratch / f"{number}{suffixes[name]}", benchmark.files[name]
             try:
                 fetch(source, file)
             except DownloadFailed as error:
                 raise GymError(f"{error} {_advice(benchmark)}") from None
-            fetched[name] = _verified(benchmark, benchmark.files[name], file, source, allow_unpinned)
+            copy = _verified(benchmark, original, file, source, allow_unpinned)
+            if source == original.url and number < len(wanted):
+                kept[name] = Slot(cache, benchmark, name).keep(copy)
+            else:
+                waiting[name] = copy
         try:
-            tasks = sum(1 for _ in _in_order(benchmark, {**at_hand, **fetched}).rows())
+            if not sum(1 for _ in _in_order(benchmark, {**at_hand, **kept, **waiting}).rows()):
+                raise GymError(f"{scrub(next(iter(wanted.values())))} holds no tasks.")
         except GymError as error:
             message = str(error)
-            for copy in fetched.values():  # The scratch files are gone by the time someone reads this.
-                message = message.replace(str(copy.file), copy.source)
+            for name, copy in {**at_hand, **kept, **waiting}.items():
+                message = message.replace(str(copy.file), copy.source)  # The scratch files are about to go.
+                if name not in waiting and not (copy.pinned and benchmark.files[name].sha256):
+                    Slot(cache, benchmark, name).forget(copy)  # Nothing vouches for it, so it may be the broken one.
             raise GymError(message) from error.__cause__
-        if not tasks:
-            raise GymError(f"{scrub(next(iter(wanted.values())))} holds no tasks.")
-        return {name: Slot(cache, benchmark.name, benchmark.files[name]).keep(copy) for name, copy in fetched.items()}
+        return kept | {name: Slot(cache, benchmark, name).keep(copy) for name, copy in waiting.items()}
 
 
 def _advice(benchmark: Benchmark) -> str:

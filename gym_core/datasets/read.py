@@ -1,6 +1,7 @@
 """Reading a file of rows, one at a time."""
 
 import gzip
+import importlib.util
 import os
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -57,6 +58,12 @@ def format_suffix(name: str) -> str:
     return Path(plain).suffix + name.lower().removeprefix(plain)
 
 
+def require_reader(name: str) -> None:
+    """Raise `GymError` if a file with this name needs a package that is not installed."""
+    if format_suffix(name).removesuffix(".gz") == ".parquet" and not importlib.util.find_spec("pyarrow"):
+        raise GymError(f'Reading {name} needs pyarrow. Install it with: pip install "gym-core[parquet]"')
+
+
 def _open_text(path: Path) -> TextIO:
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding="utf-8-sig")
@@ -64,11 +71,10 @@ def _open_text(path: Path) -> TextIO:
 
 
 def _read_parquet(path: Path) -> Iterator[Placed]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ModuleNotFoundError:
-        raise GymError(f'Reading {path} needs pyarrow. Install it with: pip install "gym-core[parquet]"') from None
+    require_reader(str(path))
+    import pyarrow
+    import pyarrow.parquet
+
     try:
         batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=256)
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):

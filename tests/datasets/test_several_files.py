@@ -21,7 +21,7 @@ def load(files):
 
 
 @pytest.fixture
-def run(write, serve):
+def run(write, serve, waits):
     closed = serve(lambda body: None)
     closed.stop()
     files = {

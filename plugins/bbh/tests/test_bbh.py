@@ -1,8 +1,10 @@
 import gzip
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import yaml
 
 import gym_core
 from gym_bbh import loading
@@ -51,3 +53,10 @@ def test_a_task_needs_its_prompt(tmp_path):
 
 def test_the_audit_finds_nothing(gym, shared):
     gym("env", "audit", "bbh", "--source", shared / "data/bbh", "--allow-unpinned")
+
+
+def test_every_file_is_pinned(shared):
+    listed = map(str.split, (shared / "data/bbh/all-files.sha256").read_text().splitlines())
+    manifest = yaml.safe_load(Path(loading.__file__).with_name("gym.yaml").read_text())
+    files = manifest["benchmarks"]["bbh"]["source"]["files"]
+    assert {name: file["sha256"] for name, file in files.items()} == {name: sha256 for sha256, name in listed}

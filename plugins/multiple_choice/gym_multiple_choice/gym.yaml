@@ -61,7 +61,7 @@ benchmarks:
     environment: multiple_choice
     source:
       url: https://huggingface.co/datasets/Idavidrein/gpqa/resolve/633f5ee89ab8ad4522a9f850766b73f62147ffdd/gpqa_diamond.csv
-      access: Accept the terms at https://huggingface.co/datasets/Idavidrein/gpqa and set HF_TOKEN to a token of that account.
+      access: Accept the terms at https://huggingface.co/datasets/Idavidrein/gpqa and log in to that account with hf auth login, or set HF_TOKEN.
     mapping: gym_multiple_choice.mappings:gpqa
     prompt: *think
     repeats: 8
