@@ -1,5 +1,6 @@
 """`gym dataset collate` and `gym dataset render`."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,8 +15,9 @@ from gym_core.api.sources import run_prompt
 from gym_core.config.check import to_settings
 from gym_core.config.compose import OVERRIDE
 from gym_core.datasets import rows
-from gym_core.datasets.collate import Collated, Collation
+from gym_core.datasets.collate import Collated, Collation, Part
 from gym_core.datasets.faults import Faults
+from gym_core.datasets.held_out import HELD_OUT, checked, splits_by_id
 from gym_core.datasets.json_rows import task_line
 from gym_core.datasets.read import format_suffix, read_placed
 from gym_core.errors import GymError, UsageError, explain
@@ -54,7 +56,20 @@ def collate(keywords: Mapping[str, Any]) -> list[Collated]:
     usual = "error" if options.mode == "example_validation" else "warn"
     validation = usual if options.task_data_validation == "auto" else options.task_data_validation or "off"
     folder = options.output_dirpath.expanduser()
-    return Collation(parts, folder, validation, options.overwrite_metrics_conflicts).run()
+    return Collation(_noting_overlap(parts), folder, validation, options.overwrite_metrics_conflicts).run()
+
+
+def _noting_overlap(parts: list[Part]) -> list[Part]:
+    """Warn of rows that a config declares both for training and as held out. They stay, as they do in NeMo Gym."""
+    held_out: dict[str, str] = {}
+    for part in (one for one in parts if one.dataset and one.type in HELD_OUT):
+        held_out |= splits_by_id({part.type: read_placed(Path(part.source.name), is_limited=False)})
+    return [
+        dataclasses.replace(one, source=checked(one.source, "train", held_out, leave_out=False))
+        if one.type == "train"
+        else one
+        for one in parts
+    ]
 
 
 def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:

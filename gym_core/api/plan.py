@@ -64,8 +64,10 @@ class Plan(Lineup):
     def sources(self, split: str | None = None) -> list[Source]:
         """This may download a benchmark or a dataset. A `split` takes the place of the settings' input and split."""
         if self._input is not None and split is None:
-            given = sources.given_source(self._input, self.destinations, self.prompt, self.settings)
             address = self.settings.input
+            if self.settings.split and not isinstance(address, str):
+                raise UsageError("The input has no splits, so every --split would give the same rows. Leave it out.")
+            given = sources.given_source(self._input, self.destinations, self.prompt, self.settings)
             return [dataclasses.replace(given, name=address) if isinstance(address, str) else given]
         settings = self.settings.model_copy(update={"split": split or self.settings.split})
         for one in self.selections:

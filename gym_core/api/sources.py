@@ -14,11 +14,13 @@ from gym_core.api.selection import Selection
 from gym_core.config.datasets import Dataset
 from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment
+from gym_core.datasets.held_out import Rows, kept_apart
 from gym_core.datasets.materialize import Destination, Source
 from gym_core.datasets.prompt import Prompt
 from gym_core.datasets.read import Row, read_placed
 from gym_core.errors import GymError, UsageError, describe, did_you_mean
 from gym_core.registry.catalog import Catalog
+from gym_core.registry.entry import Entry
 from gym_core.roots import find_file
 from gym_core.run.workload import Workload
 from gym_core.schema.request import Request
@@ -26,6 +28,9 @@ from gym_core.schema.task import Task
 
 SPLITS = ("validation", "benchmark", "test", "example", "train")
 """In the order in which one is taken by default."""
+_OF_A_BENCHMARK = ("benchmark", "test")
+_MOST_COMPARED = 1000
+"""The rows of each generated split that are compared with other splits. A generator may be slow, or endless."""
 _ADDRESSEE = "_ng_addressee"
 
 
@@ -99,9 +104,47 @@ def own_sources(
     settings: Settings,
     prompt: Prompt | None,
 ) -> list[Source]:
-    datasets = chosen_datasets(selection, catalog, settings)
-    sources = [dataset_source(dataset, target, catalog, settings, prompt) for dataset in datasets]
-    return sources or [_own_source(selection, workload, target, settings, prompt)]
+    """Return the sources of the settings' split. One that was named is kept apart from the others."""
+    name, wanted = selection.name, settings.split
+    if selection.wiring and (datasets := selection.wiring.datasets):
+        chosen = chosen_datasets(selection, catalog, settings)
+        own = [dataset_source(dataset, target, catalog, settings, prompt) for dataset in chosen]
+        at_hand = [one for one in datasets if located(one, catalog.roots)]
+        offered: Sequence[str] = [one.type for one in at_hand]
+
+        def rows_of(split: str) -> Rows:
+            for dataset in (one for one in at_hand if one.type == split):
+                yield from dataset_source(dataset, target, catalog, settings, prompt).rows
+
+    elif entry := selection.holder("source"):
+        _choose_split(wanted, _OF_A_BENCHMARK, name)
+        return [Source(f"The source of {entry.name}", prepare_benchmark(entry, settings).rows(), lambda row: target)]
+    elif entry := selection.holder("data"):
+        files, columns = _data_files(entry), expected_columns([target], prompt, settings)
+        offered, path = list(files), files[_choose_split(wanted, list(files), name)]
+        own = [Source(str(path), read_placed(path, columns), lambda row: target)]
+
+        def rows_of(split: str) -> Rows:
+            return read_placed(files[split], columns)
+
+    elif selection.environment.tasks is not Environment.tasks:
+        offered, rows = SPLITS, generated(workload, _choose_split(wanted, SPLITS, name))
+        own = [Source(f"The tasks of {name}", rows, lambda row: target)]
+
+        def rows_of(split: str) -> Rows:
+            return itertools.islice(generated(workload, split), _MOST_COMPARED)
+
+    else:
+        raise UsageError(f"'{name}' has no tasks of its own. Give a task file with --input.")
+    return kept_apart(name, wanted, own, offered, rows_of) if wanted else own
+
+
+def _data_files(entry: Entry) -> dict[str, Path]:
+    """Return the file of each split. A lone file stands for all of them, which leaves an environment none held out."""
+    data = entry.get("data")
+    splits = (*_OF_A_BENCHMARK, "example") if entry.kind == "benchmarks" else SPLITS
+    files = data if isinstance(data, dict) else dict.fromkeys(splits, data)
+    return {split: entry.path(str(file)) for split, file in files.items()}
 
 
 def dataset_source(
@@ -134,23 +177,6 @@ def dataset_rules(dataset: Dataset, catalog: Catalog) -> dict[str, Any]:
 
 def _dataset_prompt(dataset: Dataset, catalog: Catalog) -> Prompt | None:
     return Prompt(find_file(dataset.prompt_config, catalog.roots, "prompt config")) if dataset.prompt_config else None
-
-
-def _own_source(
-    selection: Selection, workload: Workload, target: Destination, settings: Settings, prompt: Prompt | None
-) -> Source:
-    if entry := selection.holder("source"):
-        _choose_split(settings.split, ("benchmark", "test"), selection.name)
-        return Source(f"The source of {entry.name}", prepare_benchmark(entry, settings).rows(), lambda row: target)
-    if entry := selection.holder("data"):
-        data = entry.get("data")
-        files = data if isinstance(data, dict) else dict.fromkeys(SPLITS, data)
-        path = entry.path(str(files[_choose_split(settings.split, list(files), selection.name)]))
-        return Source(str(path), read_placed(path, expected_columns([target], prompt, settings)), lambda row: target)
-    if selection.environment.tasks is Environment.tasks:
-        raise UsageError(f"'{selection.name}' has no tasks of its own. Give a task file with --input.")
-    split = _choose_split(settings.split, SPLITS, selection.name)
-    return Source(f"The tasks of {selection.name}", generated(workload, split), lambda row: target)
 
 
 def _choose_split(wanted: str | None, offered: Sequence[str], name: str) -> str:

@@ -15,7 +15,7 @@ from gym_core.config.datasets import Dataset
 from gym_core.config.settings import Settings
 from gym_core.contracts.splits import data_format
 from gym_core.datasets.cache import cache_folder
-from gym_core.datasets.read import format_suffix, read_rows
+from gym_core.datasets.read import format_suffix, read_rows, require_reader
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.files import nearest_folder, scratch_folder
 from gym_core.registry.catalog import Catalog
@@ -34,7 +34,9 @@ def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: M
     """
     remote = open_remote(catalog, address.partition("://")[0], variables)
     place = remote.parse(address)
-    key = _digest([remote.address(place), None if place.file else settings.split, remote.options])
+    if place.file and settings.split:
+        raise UsageError(f"{remote.address(place)} is one file, which has no splits. Leave out --split.")
+    key = _digest([remote.address(place), settings.split, remote.options])
     label = re.sub(r"[^\w.-]+", "-", f"{remote.name}-{place.dataset}")[:100]
     folder = cache_folder(settings.cache_dir) / "datasets" / f"v{CACHE_VERSION}" / f"{label}-{key}"
     try:
@@ -48,6 +50,7 @@ def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: M
 
 def _refresh(remote: Remote, place: Place, split: str | None, folder: Path) -> Path:
     if place.file:
+        require_reader(place.file)
         files, suffix = [place.file], format_suffix(place.file)
     else:
         splits = remote.splits(place)
@@ -111,6 +114,9 @@ def _files_of(split: str, splits: Mapping[str, list[str]], address: str) -> list
     if split not in splits:
         hint = did_you_mean(split, splits) or f" It has: {', '.join(splits)}."
         raise UsageError(f"{address} has no split '{split}'.{hint}")
+    for other, files in splits.items():
+        if other != split and (shared := sorted({*files} & {*splits[split]})):
+            log.warning("In %s, %s is in both '%s' and '%s'.", address, shared[0], split, other)
     return splits[split]
 
 
@@ -144,6 +150,8 @@ def _needs_converting(file: str, target: Path) -> bool:
 
 def _join(remote: Remote, place: Place, files: Sequence[str], draft: Path) -> None:
     """Holds one shard on disk, and one batch of rows in memory."""
+    for file in files:
+        require_reader(file)
     with draft.open("wb") as joined:
         for file in files:
             shard = remote.download(place, file, draft.with_name(f"shard{format_suffix(file)}"))

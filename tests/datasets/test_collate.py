@@ -55,6 +55,13 @@ def test_a_limit_covers_all_the_datasets_of_an_environment(limit, expected, decl
     assert "".join(one.input[0]["content"] for one in parrot.requests) == expected
 
 
+def test_a_training_row_that_is_also_held_out_is_named(declare, cli):
+    files = {"a.jsonl": jsonl(*map(task, "ab")), "b.jsonl": jsonl(*map(task, "cb"))}
+    declare(files, {}, {"name": "b", "type": "validation", "jsonl_fpath": "b.jsonl"})
+    assert "a.jsonl, line 2 is in both 'train' and 'validation'" in cli(COLLATE).stderr
+    assert len(rows("out/train.jsonl")) == 2
+
+
 def test_rows_get_a_request_and_an_agent_and_can_be_run(declare, cli, parrot):
     files = {"a.jsonl": jsonl(task("one", level=1, agent_ref={"name": "stale"}), task("two words", level=4))}
     files |= {"more/b.csv": "Q;Answer\nthree;three?\n", "prompt.yaml": "user: '{Q}?'"}

@@ -11,5 +11,12 @@ api_version: {{ cookiecutter._api_version }}
     domain: {{ {"tools": "agent", "single-turn": "knowledge", "multi-turn": "games"}[cookiecutter._style] }}
 {%- endif %}
     tags: []
-    data: tasks.jsonl
+    data:
+      validation: tasks.jsonl  # An evaluation runs these, unless --split names another.
+      example: tasks.jsonl
+{%- if cookiecutter._base %}
+      # To train on it, add other tasks as  train: train.jsonl
+{%- else %}
+      train: train.jsonl
+{%- endif %}
 {% include "graded.yaml.jinja" -%}
