@@ -95,7 +95,7 @@ def _over_http(url: str, file: Path) -> None:
 
 
 def _from_hub(url: str, parts: re.Match[str], file: Path) -> None:
-    """The Hub's client knows the user's login and mirror, and itself retries a connection that breaks."""
+    """Download with the Hub's client, which knows the user's login and mirror."""
     import huggingface_hub
     import huggingface_hub.constants
 
@@ -115,7 +115,9 @@ def _from_hub(url: str, parts: re.Match[str], file: Path) -> None:
         for cause in (error, error.__cause__):
             if (reply := getattr(cause, "response", None)) is not None:
                 raise _refusal(url, reply.status_code, reply.headers) from None
-        raise DownloadFailed(url, describe(error.__cause__ or error).splitlines()[0]) from None
+        # With these two, the client has refused the name, or has given up on reaching the Hub.
+        retry_after = None if isinstance(error, ValueError | FileNotFoundError) else 0
+        raise DownloadFailed(url, describe(error.__cause__ or error).splitlines()[0], retry_after) from None
     Path(saved).replace(file)
 
 

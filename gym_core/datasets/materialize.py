@@ -77,7 +77,6 @@ class Materializer:
         self._overlay = {name: one for name, one in settings.responses_create_params.items() if one is not None}
         self._rollouts = 0
         self._rollouts_of = array("q")
-        self._tasks_of: Counter[str] = Counter()
         self._repeats_by_index: dict[tuple[str, int], int] = {}
         """Of the tasks that bring an index other than the one they would get."""
         is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
@@ -106,7 +105,8 @@ class Materializer:
 
     def lines(self, sources: Sequence[Source]) -> Iterator[bytes]:
         """One line for each rollout, in the order in which they will start."""
-        tasks = (task for source in sources for task in self._check(source))
+        taken: Counter[str] = Counter()
+        tasks = (task for source in sources for task in self._check(source, taken))
         adds_seed = self._settings.num_repeats_add_seed
         for position, (row, rollout_index) in enumerate(self._expand(tasks)):
             row["_ng_rollout_index"] = rollout_index
@@ -150,9 +150,10 @@ class Materializer:
                 row = jsonio.loads(spool.readline())
                 yield from ((row, index) for index in indices)
 
-    def _check(self, source: Source) -> Iterator[tuple[Row, range]]:
+    def _check(self, source: Source, taken: Counter[str]) -> Iterator[tuple[Row, range]]:
+        """`taken` counts each environment's tasks across sources, since its limit covers all of its datasets."""
         ordinals: dict[int, int] = {}
-        earlier = self._tasks_of.copy()  # An environment's limit covers all of its datasets.
+        earlier = taken.copy()
         indexed, is_empty = None, True
         limit, repeats = self._settings.limit, self._settings.num_repeats
         for place, row in source.rows:
@@ -172,7 +173,7 @@ class Materializer:
                         return
                     ordinals[key] = len(self._rollouts_of)
                     self._rollouts_of.append(0)
-                    self._tasks_of[destination.name] += 1
+                    taken[destination.name] += 1
                 ordinal = ordinals[key]
                 self._digest.update(f"{identity}{index}{destination.name}".encode())
                 if ordinal % self._shards != self._shard:
