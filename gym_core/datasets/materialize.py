@@ -145,10 +145,10 @@ class Materializer:
                     f"The inputs of {self._rollouts:,} rollouts take {size / 1e9:,.1f} GB, and {folder} has "
                     f"{disk.free / 1e9:,.1f} GB free. Lower --num-repeats, give a --limit, or give another --output."
                 )
-            for offset, indices in order(zip(offsets, map(range, starts, stops), strict=True)):
+            for offset, due in order(zip(offsets, map(range, starts, stops), strict=True)):
                 spool.seek(offset)
                 row = jsonio.loads(spool.readline())
-                yield from ((row, index) for index in indices)
+                yield from ((row, index) for index in due)
 
     def _check(self, source: Source, taken: Counter[str]) -> Iterator[tuple[Row, range]]:
         """`taken` counts each environment's tasks across sources, since its limit covers all of its datasets."""
