@@ -1,6 +1,7 @@
 """Reading a file of rows, one at a time."""
 
 import gzip
+import importlib.util
 import os
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -20,17 +21,18 @@ Placed = tuple[str, Row]
 def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """Stream the rows of a JSON Lines, JSON array, CSV, TSV or Parquet file. All but Parquet may be gzipped.
 
-    A fault raises `GymError`, which names the file and the line.
+    A row may have any size. A fault raises `GymError`, which names the file and the line.
     """
-    return (row for _, row in read_placed(Path(path)))
+    return (row for _, row in read_placed(Path(path), is_limited=False))
 
 
 def read_placed(
-    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None
+    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None, *, is_limited: bool = True
 ) -> Iterator[Placed]:
     """`columns` are names that a table is expected to have: they find its header, and fix their spelling in it.
 
     With `on_fault`, a row that cannot be read is reported to it and passed over, where the next can still be found.
+    `is_limited` applies the size limit of a user's task file.
     """
     suffix = format_suffix(path.name).removesuffix(".gz")
     try:
@@ -42,7 +44,7 @@ def read_placed(
         if suffix in (".7z", ".bz2", ".tar", ".tgz", ".xz", ".zip", ".zst"):
             raise GymError(f"{path} is an archive. Unpack it, or compress the task file with gzip.")
         with _open_text(path) as file:
-            lines = Lines(file, path, on_fault)
+            lines = Lines(file, path, on_fault, is_limited)
             yield from read_table(lines, columns) if suffix in (".csv", ".tsv") else read_json(lines)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise GymError(f"{path} is not a whole gzip file ({error}). Fetch it again, or drop the .gz.") from None
@@ -56,6 +58,12 @@ def format_suffix(name: str) -> str:
     return Path(plain).suffix + name.lower().removeprefix(plain)
 
 
+def require_reader(name: str) -> None:
+    """Raise `GymError` if a file with this name needs a package that is not installed."""
+    if format_suffix(name).removesuffix(".gz") == ".parquet" and not importlib.util.find_spec("pyarrow"):
+        raise GymError(f'Reading {name} needs pyarrow. Install it with: pip install "gym-core[parquet]"')
+
+
 def _open_text(path: Path) -> TextIO:
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding="utf-8-sig")
@@ -63,11 +71,10 @@ def _open_text(path: Path) -> TextIO:
 
 
 def _read_parquet(path: Path) -> Iterator[Placed]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ModuleNotFoundError:
-        raise GymError(f'Reading {path} needs pyarrow. Install it with: pip install "gym-core[parquet]"') from None
+    require_reader(str(path))
+    import pyarrow
+    import pyarrow.parquet
+
     try:
         batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=256)
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
