@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gym_core.contracts.tools import tool
     from gym_core.datasets.read import read_rows
     from gym_core.errors import ContextOverflow, GymError, JudgeFailed, ModelError, ToolError, Unavailable, WorkerKilled
+    from gym_core.files import scratch_folder
     from gym_core.hookspecs import hookimpl
     from gym_core.results.summary import Summary
     from gym_core.results.totals import summarize_run
@@ -71,6 +72,7 @@ _MODULES = {
     "contracts.tools": ("tool",),
     "datasets.read": ("read_rows",),
     "errors": ("ContextOverflow", "GymError", "JudgeFailed", "ModelError", "ToolError", "Unavailable", "WorkerKilled"),
+    "files": ("scratch_folder",),
     "hookspecs": ("hookimpl",),
     "results.summary": ("Summary",),
     "results.totals": ("summarize_run",),
@@ -154,6 +156,7 @@ __all__ = [
     "read_rollouts",
     "read_rows",
     "run_killable",
+    "scratch_folder",
     "serve_episode",
     "stream",
     "stream_async",

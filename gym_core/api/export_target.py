@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from gym_core.errors import GymError, UsageError
+from gym_core.files import nearest_folder, scratch_folder
 from gym_core.store.stored import StoredRun
 
 
@@ -43,9 +43,8 @@ def check_target(target: Path, run: StoredRun, is_folder: bool, overwrite: bool,
 @contextlib.contextmanager
 def drafting(target: Path, is_folder: bool) -> Iterator[Path]:
     """A path that takes the place of `target` once the block has ended well. Until then no folder is made for it."""
-    nearest = next(folder for folder in target.parents if folder.exists())
     try:
-        with tempfile.TemporaryDirectory(".partial", f".{target.name}.", nearest) as stage:
+        with scratch_folder(nearest_folder(target.parent)) as stage:
             draft, old = Path(stage, target.name), Path(stage, f"{target.name}.old")
             if is_folder:
                 draft.mkdir()

@@ -116,7 +116,8 @@ class _Check:
             for place, given in read_placed(self._path, columns, self._unreadable):
                 try:
                     row = self._materializer.fields(given)
-                    rows.check_depth(row)
+                    if not rows.is_stamped(row):
+                        rows.check_depth(row)
                 except ValueError as error:
                     self._unreadable(Faults.sentence(self._name, place, error))
                     continue

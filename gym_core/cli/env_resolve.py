@@ -17,7 +17,7 @@ def run(call: Call) -> int:
     composed, _ = gather(call.keywords)
     for _, problem in key_problems(composed):
         log.warning("%s", problem)
-    values = masked(composed.values)
+    values = masked(composed.values, guess=True)
     if call.json:
         show_json(values)
     else:

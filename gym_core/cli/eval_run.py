@@ -12,7 +12,7 @@ from gym_core.cli.parser import Call
 from gym_core.cli.progress import progress_display
 from gym_core.cli.summary import describe_summary
 from gym_core.cli.terminal import keep_secret, show, show_json, stdout_to_stderr, tell
-from gym_core.masking import MASK, is_secret, scrub
+from gym_core.masking import MASK, holds_secret, scrub
 
 _KEY_FLAGS = ("--model-a", "--judge-a")  # As far as they can be shortened.
 
@@ -50,10 +50,12 @@ def run(call: Call) -> int:
 def resume_command(words: Sequence[str], secrets: Collection[str]) -> str:
     shown = []
     for before, word in zip(["", *words], words, strict=False):
-        name, equals, _ = word.partition("=")
+        name, equals, value = word.partition("=")
         if word in secrets and before.startswith(_KEY_FLAGS):
             word = MASK
-        elif equals and (name.startswith(_KEY_FLAGS) or any(map(is_secret, name.split(".")))):
+        elif equals and (
+            name.startswith(_KEY_FLAGS) or any(holds_secret(part, value) for part in name.lstrip("+").split("."))
+        ):
             word = f"{name}={MASK}"
         shown.append(scrub(word, secrets))
     command = shlex.join(["gym", *shown, *([] if "--resume" in words else ["--resume"])])

@@ -127,7 +127,7 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     only_tasks: Globs = Field([], description="Run only the tasks whose id matches one of these globs.")
     exclude_tasks: Globs = Field([], description="Leave out those whose id matches one of these.")
     skip_unloadable: bool = Field(False, description="Go on without those of a target's tasks that cannot be run.")
-    limit: Count | None = Field(None, description="The most tasks to run from each source, before repeats.")
+    limit: Count | None = Field(None, description="The most tasks of each environment or benchmark, before repeats.")
     num_repeats: Count | None = Field(None, description="Rollouts per task. Default: the benchmark's number, or 1.")
     probe_repeats: Count | None = Field(
         None, ge=2, description="Give a task no further repeats if this many first ones get the same reward."

@@ -9,6 +9,7 @@ from pathlib import Path
 import filelock
 
 from gym_core.errors import GymError, UsageError
+from gym_core.files import Draft
 
 _QUALITY, _VERDICTS = "quality_summary.json", "rollout_verdicts.jsonl"
 
@@ -34,7 +35,7 @@ class RunFiles:
         self.stalls = self._beside("_stalled_calls.log")
         self.unreadable = self._beside("_unreadable.txt")
         self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
-        self.draft = self.rollouts.with_name(f".{self.inputs.name}.partial")
+        self.draft = Draft(self.inputs)
         """The materialized inputs, until they are known to be good."""
 
     def sibling(self, name: str) -> Path:
@@ -61,8 +62,7 @@ class RunFiles:
         try:
             yield
         finally:
-            if self.is_claimed:
-                self.draft.unlink(missing_ok=True)
+            self.draft.discard()
             lock.release()
 
     @property

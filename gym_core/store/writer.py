@@ -90,7 +90,7 @@ class Writer:
         elif folder := files.move_aside():
             log.info("Moved the files of the previous run to %s", folder)
         record.write(files.record)
-        files.draft.replace(files.inputs)
+        files.draft.commit()
         self._journals = [Journal(files.rollouts), Journal(files.failures), Journal(files.inputs)]
         self._turns = self._turns or TurnLog(files.turns, self._scored)
         self._stalled = self._read_stalls()

@@ -58,7 +58,7 @@ def write_report(shelf: Shelf, target: Path, most: int) -> Written:
 
 
 def _check_target(target: Path, runs: list[Shown]) -> None:
-    inputs = {file.resolve() for run in runs for file in vars(run.files).values()}
+    inputs = {file.resolve() for run in runs for file in vars(run.files).values() if isinstance(file, Path)}
     if target.resolve() in inputs or target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise UsageError(f"--html needs the name of a file that ends in .html and is no part of a run, not {target}.")
 

@@ -20,6 +20,7 @@ from gym_core.api.stops import Interrupted, RunStopped
 from gym_core.config.check import to_settings
 from gym_core.config.settings import Settings
 from gym_core.errors import GymError, UsageError
+from gym_core.files import scratch_folder
 from gym_core.results.changes import Changes, changes_in
 from gym_core.results.damage import blaming
 from gym_core.results.summary import Summary
@@ -121,8 +122,7 @@ class Reverification:
         if options.append:
             self._target = StoredRun(settings.output or run.path, run._inputs)
             self._stack.enter_context(self._target._files.claim())
-            folder = tempfile.TemporaryDirectory(prefix=".reverify-", dir=self._target.path.parent)
-            return Path(self._stack.enter_context(folder)) / "rollouts.jsonl"
+            return self._stack.enter_context(scratch_folder(self._target.path.parent)) / "rollouts.jsonl"
         source = options.atif_manifest.expanduser() if options.atif_manifest else run.path
         name = "reverified" if source.stem in ("rollouts", "manifest") else f"{source.stem}_reverified"
         files, old = RunFiles(settings.output or source.parent / name / "rollouts.jsonl"), run._files

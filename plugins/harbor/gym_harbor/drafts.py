@@ -1,11 +1,10 @@
 """Making a folder that appears whole or not at all."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gym_core import GymError
+from gym_core import GymError, scratch_folder
 
 
 @contextlib.contextmanager
@@ -13,7 +12,7 @@ def drafting(folder: Path) -> Iterator[Path]:
     """A path at which to make it, with room beside it for scratch files. Afterwards it replaces what is there."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        with scratch_folder(folder.parent) as scratch:
             yield (draft := Path(scratch, "draft"))
             if folder.exists():
                 folder.rename(Path(scratch, "replaced"))

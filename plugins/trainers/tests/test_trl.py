@@ -159,7 +159,7 @@ def test_trl_sends_no_telemetry(train, monkeypatch):
 def test_the_training_split_is_the_default():
     class Splits(Environment):
         def tasks(self, split):
-            return [{"input": f"Task {number}"} for number in range(3 if split == "train" else 2)]
+            return [{"input": f"{split} {number}"} for number in range(3 if split == "train" else 2)]
 
         def verify(self, task, response):
             return 1
