@@ -11,6 +11,7 @@ from transformers import LogitsProcessorList
 from gym_core import ModelError
 from gym_local.checkpoint import Checkpoint
 from gym_local.jobs import Halt, Job
+from gym_local.parameters import Parameters
 from gym_local.prompt import Prompt
 from gym_local.sampling import Sampler
 
@@ -21,6 +22,7 @@ class Row:
 
     job: Job
     prompt: Prompt
+    parameters: Parameters
     sampler: Sampler
     limit: int
     generated: list[int] = field(default_factory=list)

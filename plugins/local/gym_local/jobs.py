@@ -15,8 +15,9 @@ class Halt(BaseException):
 class Job:
     """One request. It is made and awaited on the event loop; the model's thread reports on it."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, repeated: bool) -> None:
         self.request = request
+        self.repeated = repeated
         self.over = False
         """It has its result, or nobody waits for one any more."""
         self._loop = asyncio.get_running_loop()

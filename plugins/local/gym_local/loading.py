@@ -131,10 +131,11 @@ def _template(options: Options, own: Any) -> Any:
 
 
 def _recommended(settings: Any) -> dict[str, Any]:
-    if not settings.do_sample:
-        return {}
-    named = {name: getattr(settings, name) for name in ("temperature", "top_p", "top_k")}
-    return {"temperature": 1.0} | {name: value for name, value in named.items() if value is not None}
+    sampling = ("temperature", "top_p", "top_k", "min_p") if settings.do_sample else ()
+    named = {
+        name: value for name in (*sampling, "repetition_penalty") if (value := getattr(settings, name)) is not None
+    }
+    return {"temperature": 1.0} | named if sampling else named
 
 
 def _reason(error: Exception, source: str) -> str:

@@ -16,6 +16,7 @@ class Local(Model):
 
     Config = Options
     resident = True
+    repeated = False
     _worker: Worker | None = None
 
     async def start(self) -> None:
@@ -25,7 +26,7 @@ class Local(Model):
     async def respond(self, request: Request) -> Response:
         if self._worker is None:
             raise RuntimeError("Await start() before the first request.")
-        return await self._worker.respond(request)
+        return await self._worker.respond(request, self.repeated)
 
     async def close(self) -> None:
         worker, self._worker = self._worker, None

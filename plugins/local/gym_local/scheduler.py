@@ -47,7 +47,7 @@ class Scheduler:
                 break
             try:
                 if not job.over:
-                    self._rows.append(self._row(job, self._reader.read(job.request)))
+                    self._rows.append(self._row(job, self._reader.read(job.request, job.repeated)))
             except Exception as error:
                 job.finish(error)
         size = len(self._rows)
@@ -60,7 +60,7 @@ class Scheduler:
     def _row(self, job: Job, parameters: Parameters) -> Row:
         prompt = self._prompter.encode(job.request, parameters.chat_template_kwargs)
         limit = min(parameters.max_output_tokens, self._checkpoint.context_length - len(prompt.tokens))
-        return Row(job, prompt, Sampler(parameters, self._checkpoint.model.device), limit)
+        return Row(job, prompt, parameters, Sampler(parameters, self._checkpoint.model.device, prompt.tokens), limit)
 
     def _places(self, rows: list[Row]) -> int:
         """How many rows as long as these fit in a batch, with room to grow for long enough to be worth starting."""
@@ -97,8 +97,8 @@ class Scheduler:
 
     def _answer_if_complete(self, row: Row) -> None:
         stopped = row.generated[-1] in self._checkpoint.stop_tokens
-        if stopped or not row.remaining:
-            row.job.finish(self._decoder.response(row.prompt, row.generated, row.log_probs, stopped))
+        if stopped or not row.remaining or self._decoder.reaches_stop(row.generated, row.parameters.stop):
+            row.job.finish(self._decoder.response(row.prompt, row.parameters, row.generated, row.log_probs, stopped))
 
 
 def _explained(error: Exception, rows: int) -> Exception:

@@ -40,8 +40,8 @@ class Worker:
     async def loaded(self) -> None:
         await asyncio.wrap_future(self._loaded)
 
-    async def respond(self, request: Request) -> Response:
-        job = Job(request)
+    async def respond(self, request: Request, repeated: bool = False) -> Response:
+        job = Job(request, repeated)
         self._unanswered.add(job)
         try:
             if self._inbox.closed:

@@ -3,10 +3,15 @@ import json
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 from gym_core import ContextOverflow, GymError, ModelError, Request
+from gym_local.checkpoint import in_training
 from gym_local.model import Local
-from gym_local.parameters import Parameters
+from gym_local.options import Options
+from gym_local.parameters import Parameters, Reader
+from gym_local.prompt import Prompt
+from gym_local.reply import Decoder
 from gym_local.sampling import Sampler
 
 FRANCE = "What is the capital of France?"
@@ -72,12 +77,82 @@ def test_only_a_seed_makes_samples_repeat(small):
         ({"temperature": 1, "top_p": 0.75}, {1, 3}),
         ({"temperature": 1, "top_p": 1e-9}, {1}),
         ({"temperature": 1, "top_k": 3}, {0, 1, 3}),
+        ({"temperature": 1, "min_p": 0.5}, {1, 3}),
         ({"temperature": 1e-40}, {1}),
     ],
 )
 def test_which_tokens_can_be_drawn(settings, tokens):
     sampler = Sampler(Parameters(max_output_tokens=1, seed=-1, **settings), torch.device("cpu"))
     assert {sampler.pick(torch.tensor([0.15, 0.5, 0.05, 0.3]).log()) for _ in range(300)} == tokens
+
+
+@pytest.mark.parametrize(
+    ("settings", "tokens"),
+    [
+        ({}, [0, 0, 0, 0]),
+        ({"presence_penalty": 1.5}, [0, 1, 0, 0]),
+        ({"frequency_penalty": 0.7}, [0, 0, 1, 0]),
+        ({"repetition_penalty": 3}, [1, 2, 0, 0]),  # Token 0 is in the prompt.
+    ],
+)
+def test_penalties(settings, tokens):
+    sampler = Sampler(Parameters(max_output_tokens=1, **settings), torch.device("cpu"), prompt=[0])
+    logits = torch.tensor([4.0, 3.0, 2.0, -1.0])
+    assert [sampler.pick(logits) for _ in tokens] == tokens
+    assert logits.tolist() == [4, 3, 2, -1]  # The logprobs are taken from these.
+
+
+@pytest.mark.parametrize(
+    ("given", "repeated", "temperature"),
+    [
+        ({}, False, 0),
+        ({}, True, 1),
+        ({"temperature": 0}, True, 0),
+        ({"top_p": 0.9}, False, 1),
+        ({"metadata": seeded(3)}, False, 1),
+        ({"temperature": 0.5, "metadata": seeded(3, temperature=2)}, False, 0.5),
+    ],
+)
+def test_the_temperature_of_a_request(given, repeated, temperature):
+    assert Reader(Options(), {}).read(Request(input="a", **given), repeated).temperature == temperature
+
+
+@pytest.mark.parametrize(
+    ("stop", "text", "tokens"),
+    [
+        (" is", "The capital of France", 5),
+        (["Paris", "al of Fr"], "The capit", 4),
+        ("Rome", "The capital of France is Paris.", 8),
+    ],
+)
+def test_a_reply_ends_before_its_first_stop_string(ask, stop, text, tokens):
+    for given in ({"stop": stop}, {"metadata": {"extra_body": json.dumps({"stop": stop})}}):
+        response = ask(FRANCE, max_output_tokens=tokens, **given)
+        assert (response.text, response.status) == (text, "completed")
+    assert len(ask(FRANCE, stop=stop).output[-1]["generation_token_ids"]) == tokens
+
+
+@pytest.mark.parametrize(
+    ("given", "calls"), [({}, 2), ({"parallel_tool_calls": False}, 1), ({"tool_choice": "none"}, 0)]
+)
+def test_a_request_limits_the_calls_in_a_reply(toy, tmp_path, given, calls):
+    tokenizer = AutoTokenizer.from_pretrained(toy.save(tmp_path / "toy"))
+    decoder, tokens = Decoder(in_training("toy", None, tokenizer, 99, frozenset())), tokenizer.encode(toy.CALL * 2)
+    prompt, parameters = Prompt("a", [1], [{"function": {"name": "peek"}}]), Parameters(max_output_tokens=9, **given)
+    assert len(decoder.response(prompt, parameters, tokens, [0.0, 0.0], stopped=False).tool_calls) == calls
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"text": {"format": {"type": "json_object"}}}, "text.format"),
+        ({"metadata": seeded(1, logit_bias={"5": -100})}, "logit_bias"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(ask, given, name):
+    with pytest.raises(ModelError, match=f"cannot honour the request's '{name}'"):
+        ask(FRANCE, **given)
 
 
 def test_broken_scores_are_a_failure_and_not_a_reply():
@@ -88,7 +163,7 @@ def test_broken_scores_are_a_failure_and_not_a_reply():
 def test_the_context_bounds_prompt_and_reply(ask):
     with pytest.raises(ContextOverflow, match="has 430 tokens, and the model's context holds 400"):
         ask(" fox" * 400)
-    response = ask(" fox" * 368)
+    response = ask(" fox" * 368, max_output_tokens=10**6)
     assert (response.usage.total_tokens, response.status) == (400, "incomplete")
 
 
@@ -106,8 +181,8 @@ def test_a_bad_request_fails_alone(ask, body, message):
 
 def test_a_parameter_without_effect_is_reported_once(ask, caplog):
     for _ in range(2):
-        ask(FRANCE, max_output_tokens=1, metadata=seeded(1, min_p=0.1))
-    assert caplog.text.count("ignores 'min_p'") == 1
+        ask(FRANCE, max_output_tokens=1, metadata=seeded(1, mirostat=1))
+    assert caplog.text.count("ignores 'mirostat'") == 1
 
 
 def test_cancelling_and_closing(checkpoint):

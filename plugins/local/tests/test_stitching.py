@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 
 from gym_core import Request
 from gym_local.checkpoint import TEXT_ONLY, Checkpoint
+from gym_local.parameters import Parameters
 from gym_local.prompt import Prompter
 from gym_local.reply import Decoder
 
@@ -52,7 +53,9 @@ class Chat:
         prompt = self.prompt()
         generated = self.spell(text) + ([self.tokenizer.eos_token_id] if end is None else end)
         stopped = generated[-1] in self.checkpoint.stop_tokens
-        turn = Decoder(self.checkpoint).response(prompt, generated, [-1.0] * len(generated), stopped)
+        turn = Decoder(self.checkpoint).response(
+            prompt, Parameters(max_output_tokens=1), generated, [-1.0] * len(generated), stopped
+        )
         results = [
             {"type": "function_call_output", "call_id": one.call_id, "output": "cold"} for one in turn.tool_calls
         ]

@@ -3,6 +3,7 @@ from transformers import AutoTokenizer
 
 from gym_core import ModelError, Request, Response, ToolCall
 from gym_local.checkpoint import Checkpoint
+from gym_local.parameters import Parameters
 from gym_local.prompt import Prompter
 from gym_local.reply import Decoder
 
@@ -37,7 +38,9 @@ def history(*arguments):
 def read(checkpoint, text, stopped=True):
     prompt = Prompter(checkpoint).encode(Request(input="Oslo?", tools=TOOLS), {})
     tokens = checkpoint.tokenizer.encode(text) + [checkpoint.tokenizer.eos_token_id] * stopped
-    response = Decoder(checkpoint).response(prompt, tokens, [0.0] * len(tokens), stopped)
+    response = Decoder(checkpoint).response(
+        prompt, Parameters(max_output_tokens=1), tokens, [0.0] * len(tokens), stopped
+    )
     return response.reasoning, response.text, [(call.name, call.arguments) for call in response.tool_calls]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from gym_core import GymError, Model, Request, Response, current_episode
 from gym_local.borrowed import Borrowed
 from gym_local.model import Local
+from gym_local.parameters import from_metadata
 from gym_local.worker import Worker
 
 _OPTIONS = ("context_length", "max_batch_size", "max_batch_tokens")
@@ -44,7 +45,8 @@ class TrainerPolicy(Model):
         seed = random.Random(f"{self._seed} {episode} {len(request.input)}").getrandbits(63)
         limit = min(filter(None, (request.max_output_tokens, config.max_completion_length)), default=None)
         sampling = {"temperature": config.temperature, "top_p": config.top_p, "max_output_tokens": limit}
-        metadata = (request.metadata or {}) | {"extra_body": {"top_k": config.top_k, "seed": seed}}
+        extra = {"top_k": config.top_k, "seed": seed, "stop": from_metadata(request, "extra_body").get("stop")}
+        metadata = (request.metadata or {}) | {"extra_body": extra}
         return await self._worker.respond(request.model_copy(update=sampling | {"metadata": metadata}))
 
     def _borrow(self, trainer: Any) -> Borrowed:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from gym_core import ContextOverflow, Model, ModelError, Request, Response
 from gym_local.checkpoint import Checkpoint, in_training
+from gym_local.options import Options
+from gym_local.parameters import Reader
 from gym_local.prompt import Prompter
 from gym_local.reply import Decoder, hidden_tokens
 
@@ -15,6 +17,7 @@ class Codec(NamedTuple):
     checkpoint: Checkpoint
     prompter: Prompter
     decoder: Decoder
+    reader: Reader
 
 
 @functools.cache
@@ -22,7 +25,7 @@ def codec(tokenizer: Any, *lengths: int | None) -> Codec:
     # A loop is not told which tokens its server stops at. They are among those that are no part of a reply's text.
     stops = hidden_tokens(tokenizer) | {tokenizer.eos_token_id}
     checkpoint = in_training(tokenizer.name_or_path, None, tokenizer, min(filter(None, lengths)), stops)
-    return Codec(checkpoint, Prompter(checkpoint), Decoder(checkpoint))
+    return Codec(checkpoint, Prompter(checkpoint), Decoder(checkpoint), Reader(Options(), {}))
 
 
 class ServerPolicy(Model):
@@ -50,8 +53,9 @@ class ServerPolicy(Model):
         return {"min_global_steps": min(versions, default=None), "max_global_steps": max(versions, default=None)}
 
     async def respond(self, request: Request) -> Response:
-        checkpoint, prompter, decoder = self._codec
-        prompt = prompter.encode(request, self._variables)
+        checkpoint, prompter, decoder, reader = self._codec
+        parameters = reader.read(request)  # The sampling is verl's, but the request says how its reply is read.
+        prompt = prompter.encode(request, self._variables | parameters.chat_template_kwargs)
         if not self._tokens or prompt.tokens[: len(self._tokens)] != self._tokens:
             self._prompt_length = len(prompt.tokens)
         room = min(checkpoint.context_length, self._prompt_length + self._response_length) - len(prompt.tokens)
@@ -64,6 +68,11 @@ class ServerPolicy(Model):
             raise ModelError("verl's server broke off the reply.")
         steps = (output.extra_fields.get(name) for name in self.weight_versions)
         self._versions += [step for step in steps if step is not None]
-        self._tokens = prompt.tokens + output.token_ids
-        stopped = output.token_ids[-1] in checkpoint.stop_tokens
-        return decoder.response(prompt, output.token_ids, output.log_probs or [], stopped)
+        tokens: list[int] = []
+        for token in output.token_ids:  # A server that works on token ids may have no tokenizer to find a stop string.
+            tokens.append(token)
+            if decoder.reaches_stop(tokens, parameters.stop):
+                break
+        self._tokens = prompt.tokens + tokens
+        log_probs, stopped = (output.log_probs or [])[: len(tokens)], tokens[-1] in checkpoint.stop_tokens
+        return decoder.response(prompt, parameters, tokens, log_probs, stopped)

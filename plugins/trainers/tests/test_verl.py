@@ -86,7 +86,9 @@ def tokenizer():
 def play(adapter, tokenizer):
     """`play(*replies)` returns the loop's outputs and the server's calls."""
 
-    async def run(replies, settings=CALCULATOR, response_length=400, use_v1=True, tokenizer=tokenizer, columns=None):
+    async def run(
+        replies, settings=CALCULATOR, response_length=400, use_v1=True, tokenizer=tokenizer, columns=None, **params
+    ):
         rollout = {"prompt_length": 400, "response_length": response_length, "max_model_len": None}
         data = {"apply_chat_template_kwargs": {"note": "abab"}}
         config = OmegaConf.create(
@@ -107,7 +109,8 @@ def play(adapter, tokenizer):
             tools=None,
         )
         if columns is None:
-            adapter.write_tasks("train.jsonl", **settings, input=[{"input": "6 * 7?", "answer": 42}])
+            row = {"responses_create_params": {"input": "6 * 7?", **params}, "answer": 42}
+            adapter.write_tasks("train.jsonl", **settings, input=[row])
             columns = json.loads(Path("train.jsonl").read_text())
             assert columns["prompt"][-1] == {"role": "user", "content": "6 * 7?"}
         return await loop.run(dict(SAMPLING), uid="u", session_id=0, **columns), client.calls
@@ -136,6 +139,11 @@ def test_a_tool_rollout_is_the_tokens_that_the_server_saw_and_sampled(play, toke
 def test_an_episode_ends_at_the_response_length_and_is_graded(play, length, calls):
     (output,), made = play(CALL, "Hm. " * 50 + "42", response_length=length)
     assert len(output.response_ids) <= length and len(made) == calls and output.reward_score == 0
+
+
+def test_a_reply_ends_at_the_tasks_stop_string(play, tokenizer):
+    (output,), _ = play("42 Q: 43", metadata={"extra_body": '{"stop": "Q:"}'})
+    assert (tokenizer.decode(output.response_ids), output.reward_score) == ("42 Q:", 1)
 
 
 def test_a_split_rollout_gives_an_output_for_each_segment(play, toy, tmp_path):
