@@ -40,10 +40,10 @@ class Replay(Model):
         episode = current_episode()
         if episode is None:
             return recording.as_response(self._find(request, "", 0, 0), 0)
-        found, step = self._playing.get(episode) or (
-            self._find(request, episode.task_id, episode.task_index, episode.rollout_index),
-            0,
-        )
+        if episode not in self._playing:
+            found = self._find(request, episode.task_id, episode.task_index, episode.rollout_index)
+            self._playing[episode] = (found, recording.turns_played(found, request.input))
+        found, step = self._playing[episode]
         if step >= len(found.turns):
             raise ModelError(f"The recording of this episode ends after {step} model calls.")
         self._playing[episode] = (found, step + 1)

@@ -8,7 +8,9 @@ from gym_core import GymError, Response, Usage, from_model
 
 Item = dict[str, Any]
 
-_ANSWER_FIELDS = ("response", "output", "completion", "generated_text", "prediction", "solution")
+_MODELS_FIELDS = ("response", "model_response", "model_output", "generated_text", "generation", "prediction")
+_AMBIGUOUS_FIELDS = ("output", "completion", "solution", "answer")
+"""Data sets keep their reference answers under these names. Replaying those would give a perfect score."""
 _NOT_CUT_SHORT = ("empty_output", "incomplete_reasoning")
 _PROMPT_FIELDS = ("input", "prompt", "question", "problem")
 
@@ -24,6 +26,12 @@ class Recording:
 
 def turns_in(items: list[Item]) -> list[list[Item]]:
     return [list(turn) for is_model, turn in itertools.groupby(items, from_model) if is_model]
+
+
+def turns_played(recording: Recording, conversation: list[Item]) -> int:
+    """Count the recorded turns that a conversation already has. A resumed episode has some before its first call."""
+    said = turns_in(conversation)
+    return next((count for count in range(len(said), 0, -1) if said[-count:] == recording.turns[:count]), 0)
 
 
 def prompt_text(prompt: Any) -> str:
@@ -52,15 +60,26 @@ def of_rollout(row: dict[str, Any]) -> Recording:
 
 def of_answers(row: dict[str, Any], field: str | None) -> list[Recording]:
     """One recording for each sample in a row. The field holds a text, or a list with one for each repeat."""
-    field = field or next((name for name in _ANSWER_FIELDS if name in row), None)
-    if field is None:
-        raise GymError(f"name the field with the model's text in +model_options.field. The row has: {', '.join(row)}")
+    field = field or _models_field(row)
     value = lookup(row, field)
     samples = value if isinstance(value, list) else [value]
     if not samples or not all(isinstance(sample, str | int | float) for sample in samples):
         inside = f" It has: {', '.join(f'{field}.{key}' for key in value)}" if isinstance(value, dict) else ""
         raise GymError(f"'{field}' should hold text, or a list of texts.{inside}")
-    return [Recording([Response.of(str(sample)).output]) for sample in samples]
+    turns = (Response.of(str(sample)).output for sample in samples)
+    # The ids are the same each time that the file is read, so that `turns_played` finds them after a resume.
+    return [Recording([[item | {"id": f"replay_{at}"} for at, item in enumerate(turn)]]) for turn in turns]
+
+
+def _models_field(row: dict[str, Any]) -> str:
+    found = [name for name in _MODELS_FIELDS if name in row]
+    if len(found) == 1:
+        return found[0]
+    doubtful = [] if found else [name for name in _AMBIGUOUS_FIELDS if name in row]
+    reason = f" ('{doubtful[0]}' may be the reference answer, so it is not taken by default)" if doubtful else ""
+    raise GymError(
+        f"name the field with the model's text in +model_options.field{reason}. The row has: {', '.join(row)}"
+    )
 
 
 def prompt_of(row: dict[str, Any], field: str | None) -> str:

@@ -78,6 +78,33 @@ def test_a_saved_run_plays_again_as_it_was(ending, limits, reason):
     assert gist(run(model="without_ids.jsonl", **tasks)) == gist(first)
 
 
+def recorded(**settings):
+    player = Player()
+    player.ending = Response.of("Done.")
+    return run(model=player, model_type=None, output="first", **settings)
+
+
+def test_a_file_of_several_models_plays_as_one():
+    tasks = [{"input": "Play.", "level": level} for level in range(3)]
+    first = recorded(input=tasks)
+    rows = list(gym_core.read_rows("first/rollouts.jsonl"))
+    for number, row in enumerate(rows):
+        row["response"] |= {"model": f"model-{number}", "weights": str(number)}
+    Path("mixed.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    again = run(model="mixed.jsonl", input=tasks)
+    assert gist(again) == gist(first)
+    assert {(one.response.model, one.response.to_dict().get("weights")) for one in again} == {("replay", None)}
+
+
+def test_an_episode_that_already_has_turns_goes_on_from_there():
+    class Resumed(gym_core.Agent):
+        async def run(self, request, session, model):
+            return await model.respond(request.extended(first.response.output[:3]))
+
+    (first,) = recorded(input=[{"input": "Play."}])
+    assert run(model="first", input=[{"input": "Play."}], agent=Resumed())[0].response.text == "More?"
+
+
 @pytest.mark.parametrize("name, repeats", [("mcqa", 2), ("mcqa_one_failure", 1)])
 def test_nemo_gyms_runs(shared, name, repeats):
     folder = shared / "nemo-gym/recorded" / name
@@ -96,15 +123,15 @@ def answers(rows, prompts, repeats=1, **options):
 
 def test_a_task_finds_the_last_question_in_its_prompt():
     rows = [
-        {"question": "2+2", "solution": 4},
-        {"question": "What is a gnu?", "solution": "<think>Hm.</think>A beast."},
+        {"question": "2+2", "prediction": 4, "solution": 5},
+        {"question": "What is a gnu?", "response": "<think>Hm.</think>A beast."},
     ]
     prompts = ["2+2", "Q: 2+2\nA: 4\nQ: What is  a gnu?\nA:", "12+25", "Solve (2+2)."]
     assert answers(rows, prompts) == ["4", "A beast.", None, "4"]
 
 
 def test_no_sample_is_used_twice():
-    rows = [{"prompt": "a", "output": ["1", "2"]}, {"prompt": "b", "output": "3"}, {"prompt": "b", "output": "4"}]
+    rows = [{"prompt": prompt, "response": said} for prompt, said in [("a", ["1", "2"]), ("b", "3"), ("b", "4")]]
     assert answers(rows, "ab", repeats=3) == ["1", "2", None, "3", "4", None]
 
 
@@ -115,7 +142,7 @@ def test_fields_may_be_named_and_rows_matched_by_order():
 
 
 def test_answers_may_be_a_table():
-    Path("answers.csv").write_text('problem,completion\na,"one, two"\n')
+    Path("answers.csv").write_text('problem,response\na,"one, two"\n')
     assert run(model="answers.csv", input=[{"input": "a"}])[0].response.text == "one, two"
 
 
@@ -123,7 +150,12 @@ def test_answers_may_be_a_table():
     "row, options, words",
     [
         ({"prompt": "a", "text": "1"}, {}, "row 1: name the field with the model's text .* The row has: prompt, text"),
-        ({"output": "1"}, {}, "name the field with the question"),
+        ({"response": "1"}, {}, "name the field with the question"),
+        ({"prompt": "a", "response": "1", "prediction": "2"}, {}, "name the field with the model's text"),
+        *(
+            ({"prompt": "a", name: "1"}, {}, f"'{name}' may be the reference answer")
+            for name in ("solution", "output", "completion", "answer")
+        ),
         ({"prompt": "a", "v": {"text": "1"}}, {"field": "v"}, "It has: v.text"),
         ({"prompt": "a"}, {"field": "v"}, "there is no field 'v'"),
     ],
