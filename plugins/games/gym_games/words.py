@@ -2,10 +2,12 @@
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 from random import Random
 
 _HELD_OUT = 100
+_EXAMPLES = 20
 
 
 @functools.cache
@@ -21,9 +23,13 @@ def for_seed(seed: int) -> str:
 def of_split(split: str, seed: int) -> list[str]:
     """The seed decides only the order, so that no seed trains on a word that another tests on."""
     words = everything()
-    validation, test, train = words[:_HELD_OUT], words[_HELD_OUT : 2 * _HELD_OUT], words[2 * _HELD_OUT :]
-    chosen = {"validation": validation, "test": test, "benchmark": test}.get(split, train)
-    return sorted(chosen, key=lambda word: _digest(f"{seed}/{word}"))
+    validation, test, rest = words[:_HELD_OUT], words[_HELD_OUT : 2 * _HELD_OUT], _shuffled(words[2 * _HELD_OUT :], 0)
+    others = {"validation": validation, "test": test, "benchmark": test, "example": rest[-_EXAMPLES:]}
+    return _shuffled(others.get(split, rest[:-_EXAMPLES]), seed)
+
+
+def _shuffled(words: Sequence[str], seed: int) -> list[str]:
+    return sorted(words, key=lambda word: _digest(f"{seed}/{word}"))
 
 
 def _digest(text: str) -> bytes:

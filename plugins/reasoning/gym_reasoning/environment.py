@@ -38,7 +38,7 @@ class ReasoningGym(Environment):
             default={}, description="The generator's own options, which set its difficulty."
         )
         seed: int = Field(default=0, description="Another seed gives other tasks.")
-        size: int = Field(default=200, ge=1, description="The number of tasks in each split.")
+        size: int = Field(default=200, ge=1, description="The most tasks in each split.")
         timeout: float = Field(
             default=10.0, gt=0, le=3600, description="Seconds for scoring one answer. One that needs more is wrong."
         )
@@ -60,7 +60,7 @@ class ReasoningGym(Environment):
     def tasks(self, split: str) -> Iterator[dict[str, Any]]:
         config = self.config
         names = [config.generator] if config.generator else [one for one in generators() if one not in _ONLY_BY_NAME]
-        return generate(names, config.generator_options, f"{config.seed}/{split}", config.size)
+        return generate(names, config.generator_options, config.seed, split, config.size)
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         marked = extract_tag(response.text) or extract_boxed(response.text)

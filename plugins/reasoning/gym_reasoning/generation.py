@@ -12,9 +12,11 @@ from typing import Any
 from gym_core import GymError
 
 
-def generate(generators: Sequence[str], options: Mapping[str, Any], seed: str, size: int) -> Iterator[dict[str, Any]]:
-    """`size` rows, from each generator in turn. A larger size gives the same rows and then more."""
-    order = json.dumps({"generators": generators, "options": options, "seed": seed, "size": size})
+def generate(
+    generators: Sequence[str], options: Mapping[str, Any], seed: int, split: str, size: int
+) -> Iterator[dict[str, Any]]:
+    """Yield up to `size` rows, from each generator in turn. A larger size gives the same rows and then more."""
+    order = json.dumps({"generators": generators, "options": options, "seed": seed, "split": split, "size": size})
     # Some generators iterate over sets of strings, whose order follows the hash seed.
     paths = os.pathsep.join(str(Path(one).resolve()) for one in sys.path)
     variables = os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": paths}

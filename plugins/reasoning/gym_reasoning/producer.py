@@ -7,6 +7,7 @@ import json
 import os
 import random
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,12 +20,39 @@ from gym_reasoning.entries import Entry, generator_of, solution_of
 
 _INSTRUCTION = "End your reply with the final answer, and nothing else, between <answer> and </answer>."
 _MOST_SKIPPED = 200
+_MOST_MISSES = 300
+"""After this many entries in a row that are repeats or belong to other splits, a split has no more questions."""
+_OWNERS = ("train", "train", "train", "validation", "validation", "test", "benchmark", "example")
 _BATCH = 20
 """Some generators make all their entries at once, and differently for each size of dataset."""
 
 
-def rows(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[dict[str, Any]]:
-    """A generator's usable entries, as task rows."""
+def split_of(question: str) -> str:
+    """Return the one split that may ask a question. Neither the seed nor the size has a say in it."""
+    return _OWNERS[hashlib.sha256(question.encode()).digest()[0] % len(_OWNERS)]
+
+
+def rows(generator: str, options: Mapping[str, Any], seed: int, split: str) -> Iterator[dict[str, Any]]:
+    """Yield a split's questions as task rows, each once, until the generator has no more."""
+    seen: set[str] = set()
+    misses = 0
+    for entry in _entries(generator, options, f"{seed}/{split}"):
+        question = entry["question"].rstrip()
+        if question not in seen and split_of(question) == split:
+            seen.add(question)
+            misses = 0
+            yield {"input": f"{question}\n\n{_INSTRUCTION}", **entry, "generator": generator}
+        elif (misses := misses + 1) == _MOST_MISSES:
+            break
+    if not seen:
+        raise SystemExit(
+            f"'{generator}' has so few questions with these options that none belongs to the split '{split}'. "
+            "Widen generator_options, or choose another --split."
+        )
+
+
+def _entries(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[Entry]:
+    """Yield a generator's usable entries, without end."""
     known = [one.name for one in dataclasses.fields(DATASETS[generator][1]) if one.name not in ("seed", "size")]
     if unknown := sorted(options.keys() - set(known)):
         raise SystemExit(f"'{generator}' has no option '{unknown[0]}'. It has: {', '.join(known) or 'none'}.")
@@ -45,8 +73,8 @@ def rows(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[dict
                 raise SystemExit(f"'{generator}' made no usable task in {skipped} tries. {reason}") from None
             continue
         skipped = 0
-        entry["metadata"]["source_index"] = index  # Also keeps equal questions from counting as repeats of one task.
-        yield {"input": f"{entry['question'].rstrip()}\n\n{_INSTRUCTION}", **entry, "generator": generator}
+        entry["metadata"]["source_index"] = index
+        yield entry
 
 
 def _plain(value: Any) -> Any:
@@ -66,13 +94,22 @@ def _check(entry: Entry, options: Mapping[str, Any]) -> None:
         raise ValueError("The entry's own solution is not accepted.")
 
 
+def _in_turn(sources: list[Iterator[dict[str, Any]]]) -> Iterator[dict[str, Any]]:
+    queue = deque(sources)
+    while queue:
+        source = queue.popleft()
+        if row := next(source, None):
+            yield row
+            queue.append(source)
+
+
 def main() -> None:
     order = json.loads(sys.argv[1])
     with os.fdopen(os.dup(1), "w") as output:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Some generators print their progress.
-        sources = [rows(name, order["options"], order["seed"]) for name in order["generators"]]
-        for source in itertools.islice(itertools.cycle(sources), order["size"]):
-            print(json.dumps(next(source)), file=output, flush=True)
+        sources = [rows(name, order["options"], order["seed"], order["split"]) for name in order["generators"]]
+        for row in itertools.islice(_in_turn(sources), order["size"]):
+            print(json.dumps(row), file=output, flush=True)
 
 
 if __name__ == "__main__":

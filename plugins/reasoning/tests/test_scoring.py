@@ -49,9 +49,19 @@ def test_every_module_that_evaluates_text_has_been_read():
     }
 
 
+def test_a_generator_with_few_questions_asks_each_once_and_in_one_split():
+    splits, options = ("train", "validation", "test", "benchmark", "example"), {"min_value": 2, "max_value": 41}
+    rows = [
+        row for seed, split in enumerate(splits) for row in producer.rows("prime_factorization", options, seed, split)
+    ]
+    assert sorted(row["metadata"]["number"] for row in rows) == list(range(2, 42))
+    with pytest.raises(SystemExit, match="none belongs to the split 'test'"):
+        next(producer.rows("prime_factorization", {"min_value": 2, "max_value": 2}, 0, "test"))
+
+
 @pytest.mark.parametrize("generator", generators())
 def test_the_solution_passes_and_junk_does_not(generator):
-    (row,) = itertools.islice(producer.rows(generator, {}, "test"), 1)
+    (row,) = itertools.islice(producer.rows(generator, {}, 0, "train"), 1)
     if generator not in ("boxnet", "rush_hour"):
         assert solves(solution_of(row), row)
     for junk in ("", "zq zq", "nan", "[" * 3000, "\ud800", PAYLOAD, row["question"]):
