@@ -3,13 +3,12 @@
 import json
 from typing import Any
 
-from gym_core import GymError, ToolCall, ToolError
+from gym_core import GymError, ToolCall, ToolError, Unavailable
 
 STEP = "step"
 
 _LARGEST_ACTION = 1 << 20
 _DEEPEST_ACTION = 64
-_FAULTS_OF_THE_SERVER = ("transport_error", "timeout")
 
 
 def fields_of(schema: dict[str, Any]) -> dict[str, Any]:
@@ -83,8 +82,8 @@ def tool_result(observation: dict[str, Any]) -> str:
     """What an MCP-style call gave. Raises `ToolError` if that is an error of the model's making."""
     if error := observation.get("error"):
         error = error if isinstance(error, dict) else {"message": error}
-        if error.get("error_type") in _FAULTS_OF_THE_SERVER:
-            raise ConnectionError(f"A tool of the OpenEnv server gave no result: {error.get('message')}")
+        if error.get("error_type") == "transport_error":
+            raise Unavailable(f"A tool of the OpenEnv server gave no result: {error.get('message')}")
         raise ToolError(str(error.get("message")))
     if "result" not in observation:
         return shown(observation)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from gym_core import waiting
+from gym_core import Unavailable, waiting
 from gym_openenv.connection import Connection
 
 
@@ -42,7 +42,7 @@ class Admission:
             if await connection.open():
                 return
             if not self._holders and time.monotonic() - max(arrived, self._last_left) >= patience:
-                raise ConnectionError(
+                raise Unavailable(
                     f"The OpenEnv server has been full for {patience:g} s with others' sessions. "
                     "Raise its max_concurrent_envs, or the option max_wait_seconds."
                 )

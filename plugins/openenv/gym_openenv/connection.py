@@ -8,7 +8,10 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from gym_core import Unavailable
+
 _LONGEST_MESSAGE = 100 << 20
+_SCHEMA_TIMEOUT = aiohttp.ClientTimeout(total=60)
 _NO_SESSION = ("FACTORY_ERROR", "SESSION_ERROR")
 
 
@@ -37,17 +40,19 @@ class Connection:
 
     async def action_schema(self) -> dict[str, Any]:
         try:
-            async with self._http.get(self._route("schema"), raise_for_status=True) as response:
+            async with self._http.get(
+                self._route("schema"), raise_for_status=True, timeout=_SCHEMA_TIMEOUT
+            ) as response:
                 return dict((await response.json())["action"])
-        except (aiohttp.ClientError, ValueError, KeyError, TypeError) as error:
-            raise ConnectionError(f"No OpenEnv server gives its /schema at {self._url}: {error}") from None
+        except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
+            raise Unavailable(f"No OpenEnv server gives its /schema at {self._url}: {error}") from None
 
     async def open(self) -> bool:
         """Ask for a session. False if the server is full, and then it may be called again."""
         try:
             self._socket = await self._http.ws_connect(self._route("ws"), max_msg_size=_LONGEST_MESSAGE)
         except aiohttp.ClientError as error:
-            raise ConnectionError(f"Cannot open /ws of the OpenEnv server at {self._url}: {error}") from None
+            raise Unavailable(f"Cannot open /ws of the OpenEnv server at {self._url}: {error}") from None
         self._replies, self._in_step = asyncio.Queue(), True
         self._reader = asyncio.create_task(_read(self._socket, self._replies))
         try:
@@ -61,20 +66,24 @@ class Connection:
         return True
 
     async def ask(self, message: dict[str, Any]) -> dict[str, Any]:
-        """The `data` of the reply. Raises `Refused` or `ConnectionError`."""
+        """The `data` of the reply. Raises `Refused` or `Unavailable`."""
         async with self._turn:
             if self._socket is None or not self._in_step:
-                raise ConnectionError("The OpenEnv session is lost, since an earlier message got no reply.")
+                raise Unavailable("The OpenEnv session is lost, since an earlier message got no reply.")
             self._in_step = False
             with contextlib.suppress(ConnectionError):  # A server that hangs up may first have said why.
                 await self._socket.send_str(json.dumps(message, ensure_ascii=False))
             if (text := await self._replies.get()) is None:
-                raise ConnectionError(f"The OpenEnv server closed the connection (code {self._socket.close_code}).")
+                raise Unavailable(f"The OpenEnv server closed the connection (code {self._socket.close_code}).")
             self._in_step = True
-        reply = json.loads(text)
-        if reply["type"] == "error":
-            raise Refused(reply["data"])
-        return dict(reply["data"])
+        try:
+            reply = json.loads(text)
+            is_error, data = reply["type"] == "error", dict(reply["data"])
+        except (ValueError, KeyError, TypeError):
+            raise Unavailable(f"The OpenEnv server's reply is no OpenEnv message: {text[:200]}") from None
+        if is_error:
+            raise Refused(data)
+        return data
 
     async def close(self) -> None:
         try:

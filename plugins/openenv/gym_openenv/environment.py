@@ -7,12 +7,29 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, field_validator
 from yarl import URL
 
-from gym_core import Environment, GymError, Metrics, Request, Response, Task, ToolCall, ToolError, Verdict, operational
+from gym_core import (
+    Environment,
+    GymError,
+    Metrics,
+    Request,
+    Response,
+    Task,
+    ToolCall,
+    ToolError,
+    Unavailable,
+    Verdict,
+    operational,
+)
 from gym_openenv import actions
 from gym_openenv.admission import Admission
 from gym_openenv.connection import Connection, Refused
 
 _OVER = "The episode is over. Take no more actions."
+_OUTSIDE_CAUSE = re.compile(
+    r"\[Errno -?\d+\] (Connect|No route to host|Name or service|Temporary failure)|No module named "
+    r"|HTTPS?ConnectionPool\(|All connection attempts failed|Connection error\."
+)
+"""How Python, requests, httpx and openai begin a message about a missing service. A server sends only the message."""
 
 
 class OpenEnv(Environment):
@@ -26,7 +43,7 @@ class OpenEnv(Environment):
         )
         reward: Literal["sum", "last"] = Field(default="sum", description="The sum of the steps' rewards, or the last.")
         step_errors: Literal["failure", "mistake"] = Field(
-            default="failure", description="What an exception in the server's step is. Some raise for an illegal move."
+            default="mistake", description="What an exception in the server's step is. Some raise for an illegal move."
         )
         max_wait_seconds: float = operational(
             60.0, ge=0, description="How long to wait for a server that is full of others' sessions."
@@ -55,6 +72,8 @@ class OpenEnv(Environment):
 
     config: Config
     _connection: Connection | None = None
+    _last_step: asyncio.Task[dict[str, Any]] | None = None
+    """It outlives a call that passes its deadline, so that the session stays usable and a late reward counts."""
 
     def prepare(self, task: Task, request: Request) -> Request | None:
         self._url()
@@ -67,7 +86,7 @@ class OpenEnv(Environment):
     async def setup(self, task: Task) -> str | None:
         self._rewards: list[float] = []
         self._steps = self._mistakes = 0
-        self._done = False
+        self._done = self._was_hung_up_on = False
         self._turn = asyncio.Lock()
         headers = {name: value.get_secret_value().strip() for name, value in self.config.headers.items()}
         connection = self._connection = Connection(self._url(), headers)
@@ -76,7 +95,8 @@ class OpenEnv(Environment):
         await self.config.admission().enter(connection, self.config.max_wait_seconds)
         seed = {} if task.seed is None else {"seed": task.seed}
         first = await connection.ask({"type": "reset", "data": seed | task.reset})
-        self._done = bool(first.get("done"))
+        if first.get("done"):
+            raise Unavailable("The OpenEnv server ended the episode in its reset, before the model could act.")
         self._tools = [] if self._field else await self._tools_of(connection)
         return actions.shown(first["observation"]) or None
 
@@ -85,6 +105,8 @@ class OpenEnv(Environment):
 
     async def call_tool(self, call: ToolCall) -> str:
         async with self._turn:  # Of calls made at once, those after the one that ends the episode must not count.
+            if self._last_step:
+                await asyncio.wait([self._last_step])
             if self._done:
                 raise ToolError(_OVER)
             try:
@@ -92,6 +114,9 @@ class OpenEnv(Environment):
             except ToolError as error:
                 self._mistakes += 1
                 raise ToolError(self._ended(str(error))) from None
+            except Refused:  # The run counts these, and stops if a broken server raises on every call.
+                self._mistakes += 1
+                raise
             return self._ended(text)
 
     async def reply(self, response: Response) -> str | None:
@@ -99,16 +124,27 @@ class OpenEnv(Environment):
             return None
         try:
             text = actions.shown(await self._step({self._field: response.text.strip()}))
-        except ToolError as error:
+        except (ToolError, Refused) as error:
             self._mistakes += 1
             text = str(error)
         return None if self._done else text or "Go on."
 
     async def verify(self, task: Task, response: Response) -> Verdict:
+        assert self._connection
+        if step := self._last_step:
+            if not step.done():
+                await self._connection.action_schema()  # If the server still answers, the model's action was slow.
+            elif isinstance(error := step.exception(), Unavailable):
+                raise error
+        if self._done and not (self._rewards or self._was_hung_up_on):
+            raise ValueError("The OpenEnv server ended the episode, and gave a reward for none of its steps.")
         reward = sum(self._rewards if self.config.reward == "sum" else self._rewards[-1:], 0.0)
-        return Verdict(reward, details={"done": self._done, "actions": self._steps, "invalid_actions": self._mistakes})
+        counts = {"actions": self._steps, "invalid_actions": self._mistakes}
+        return Verdict(reward, details={"done": self._done, "rewarded": bool(self._rewards), **counts})
 
     async def close(self) -> None:
+        if self._last_step:
+            self._last_step.cancel()
         if connection := self._connection:
             try:
                 await connection.close()
@@ -128,7 +164,7 @@ class OpenEnv(Environment):
             return [actions.step_tool(self._schema)]
         listing = (await connection.ask({"type": "step", "data": {"type": "list_tools"}}))["observation"]
         if not listing.get("tools"):
-            raise ConnectionError(f"The OpenEnv server lists no tools: {listing.get('metadata')}")
+            raise Unavailable(f"The OpenEnv server lists no tools: {listing.get('metadata')}")
         return [actions.mcp_tool(one) for one in listing["tools"]]
 
     async def _act(self, call: ToolCall) -> str:
@@ -141,20 +177,31 @@ class OpenEnv(Environment):
         return actions.shown(await self._step({name: one for name, one in arguments.items() if name != "metadata"}))
 
     async def _step(self, action: dict[str, Any]) -> dict[str, Any]:
-        """The observation. Raises `ToolError` for an invalid action."""
-        assert self._connection
+        """The observation. Raises `ToolError` for an invalid action, and `Refused` if the server's step raised."""
         actions.check_sendable(action)
+        self._last_step = asyncio.create_task(self._send(action))
+        self._last_step.add_done_callback(lambda step: step.cancelled() or step.exception())  # Or asyncio logs it.
+        return await asyncio.shield(self._last_step)
+
+    async def _send(self, action: dict[str, Any]) -> dict[str, Any]:
+        assert self._connection
         try:
             result = await self._connection.ask({"type": "step", "data": action})
         except Refused as refusal:
-            if (mistake := self._mistake(refusal, action)) is None:
+            is_ordinary = refusal.code == "EXECUTION_ERROR" and not _OUTSIDE_CAUSE.match(refusal.reason)
+            if is_ordinary and self.config.step_errors == "mistake":
                 raise
+            if (mistake := self._mistake(refusal, action)) is None:
+                raise Unavailable(str(refusal)) from None
             raise ToolError(f"Invalid action: {mistake}") from None
         self._steps += 1
         self._done = bool(result.get("done"))
-        if result.get("reward") is not None:
-            self._rewards.append(float(result["reward"]))
-        return dict(result["observation"])
+        try:
+            if result.get("reward") is not None:
+                self._rewards.append(float(result["reward"]))
+            return dict(result["observation"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise Unavailable(f"The OpenEnv server's step has no usable observation or reward: {error!r}") from None
 
     def _mistake(self, refusal: Refused, action: dict[str, Any]) -> str | None:
         """What the model did wrong. None if the fault is the server's."""
@@ -168,8 +215,6 @@ class OpenEnv(Environment):
             return "; ".join(notes) or refusal.reason
         if refusal.code == "SESSION_ERROR" and re.search(r"Unable to serialize .*Error'>", refusal.reason):
             # When an action's own validator raises, OpenEnv 0.10 cannot write the error as JSON, and hangs up.
-            self._done = True
+            self._done = self._was_hung_up_on = True
             return "the server refused it."
-        if refusal.code == "EXECUTION_ERROR" and self.config.step_errors == "mistake":
-            return refusal.reason
         return None

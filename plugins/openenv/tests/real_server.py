@@ -39,6 +39,10 @@ class Words(Environment):
     def step(self, action, **more):
         if action.word == "raise":
             raise RuntimeError("illegal move")
+        if action.word == "offline":
+            raise ConnectionRefusedError(111, "Connection refused")
+        if action.word in ("hush", "end"):
+            return Heard(text="", done=action.word == "end")
         if action.word == "die":
             os._exit(1)
         won = action.word == self.goal

@@ -39,6 +39,10 @@ def say(action, goal):
             return error("EXECUTION_ERROR", "illegal move")
         case "bug":
             return invalid("text", "Input should be a valid string")
+        case "offline":
+            return error("EXECUTION_ERROR", "[Errno 111] Connection refused")
+        case "hush" | "end":
+            return observed(None, action["word"] == "end", text="")
         case "die":
             os._exit(1)
         case word:

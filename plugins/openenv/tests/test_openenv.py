@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gym_core import GymError, Task, ToolCall, ToolError, evaluate, read_rollouts
+from gym_core import GymError, Task, ToolCall, ToolError, Unavailable, evaluate, read_rollouts
 from gym_core.testing import ScriptedModel, call
 from gym_openenv.actions import arguments_of, check_sendable, shown
 from gym_openenv.environment import OpenEnv
@@ -70,7 +70,10 @@ def test_an_episode_by_tool_calls(episode):
     (tool,) = rollout.request.tools
     assert (tool["name"], list(tool["parameters"]["properties"])) == ("step", ["word"])
     assert outputs(rollout) == ["Heard hi.", f"Heard stop.\n{OVER}", *[f'{{"error":"{OVER}"}}'] * 2]
-    assert (rollout.reward, rollout.verdict.details) == (1.25, {"done": True, "actions": 2, "invalid_actions": 0})
+    assert (rollout.reward, rollout.verdict.details) == (
+        1.25,
+        {"done": True, "rewarded": True, "actions": 2, "invalid_actions": 0},
+    )
 
 
 def test_reset_arguments_and_the_last_reward(episode):
@@ -105,12 +108,32 @@ def test_an_invalid_action_is_the_models_mistake(episode):
 
 def test_an_action_that_makes_the_server_hang_up_is_scored(episode):
     assert episode(say("hi"), say("rude"), say("stop"), "Done.").reward == 0.25
+    assert episode(say("rude"), "Done.").reward == 0
+
+
+def test_a_missing_reward_is_a_failure_only_if_the_server_ended_the_episode(episode):
+    ended = episode(say("hush"), say("end"), "Done.")
+    assert ended.reward is None and "gave a reward for none of its steps" in ended.failure.message
+    assert episode(say("hi"), say("end"), "Done.").reward == 0.25
+    for turns in ([], [say("hush")], [call("step"), call("step")]):
+        rollout = episode(*turns, "I give up.")
+        assert (rollout.reward, rollout.verdict.details["rewarded"]) == (0, False)
+
+
+def test_a_step_that_raises_is_the_models_mistake(episode):
+    for rollout in (episode("raise", "stop", actions="text"), episode(say("raise"), say("stop"), "Done.")):
+        assert (rollout.reward, rollout.verdict.details["invalid_actions"]) == (1, 1)
+        assert "illegal move" in json.dumps(rollout.response.output[1])
 
 
 def test_a_fault_of_the_server_is_a_failure(episode):
-    assert "illegal move" in episode(say("raise"), "Done.").failure.message
-    assert "valid string" in episode(say("bug"), "Done.").failure.message
-    assert episode(say("raise"), say("stop"), "Done.", step_errors="mistake").reward == 1
+    for word, options, words in [
+        ("raise", {"step_errors": "failure"}, "illegal move"),
+        ("bug", {}, "valid string"),
+        ("offline", {}, "Connection refused"),
+    ]:
+        failure = episode(say(word), "Done.", **options).failure
+        assert failure.type == "Unavailable" and words in failure.message
 
 
 def test_a_dead_server_is_a_failure(play, kind):
@@ -118,6 +141,23 @@ def test_a_dead_server_is_a_failure(play, kind):
         settings = {"task": {"seed": 1}, "environment_options": {"url": f"{address}/words"}}
         during, after = (play("openenv", say("hi"), say("die"), "Done.", **settings) for _ in range(2))
     assert [(one.reward, one.failure.stage) for one in (during, after)] == [(None, "tool"), (None, "setup")]
+    assert during.failure.type == after.failure.type == "Unavailable"
+
+
+def test_a_server_that_dies_behind_a_passed_deadline_is_a_failure(kind):
+    async def steps(environment):
+        try:
+            await environment.setup(TASK)
+            cut = asyncio.create_task(environment.call_tool(say("die")))
+            await asyncio.sleep(0)
+            cut.cancel()
+            await asyncio.wait([environment._last_step])
+            await environment.verify(TASK, None)
+        finally:
+            await environment.close()
+
+    with started(kind) as address, pytest.raises(Unavailable, match="closed the connection"):
+        asyncio.run(steps(OpenEnv(url=f"{address}/words")))
 
 
 def test_episodes_queue_for_a_full_server(url):
@@ -138,7 +178,7 @@ def test_a_server_full_of_others_is_a_failure(url):
         finally:
             await asyncio.gather(*(environment.close() for environment in environments))
 
-    with pytest.raises(ConnectionError, match=r"has been full for 0\.2 s"):
+    with pytest.raises(Unavailable, match=r"has been full for 0\.2 s"):
         asyncio.run(crowd())
 
 
@@ -149,10 +189,11 @@ def test_steps_in_different_tasks_with_a_slow_model_and_a_cancelled_call(url):
         await asyncio.sleep(3.5)  # Longer than the server waits for the answer to a ping.
         assert await asyncio.create_task(environment.call_tool(say("hi"))) == "Heard hi."
         cut = asyncio.create_task(environment.call_tool(say("one")))
-        await asyncio.sleep(0)
+        while environment._last_step.done():
+            await asyncio.sleep(0)
         cut.cancel()
-        with pytest.raises(ConnectionError, match="session is lost"):  # Its reply must not pass for the next one's.
-            await environment.call_tool(say("two"))
+        assert await environment.call_tool(say("two")) == "Heard two."
+        assert (await environment.verify(TASK, None)).reward == 0.75
         await asyncio.create_task(environment.close())
 
     asyncio.run(steps())
