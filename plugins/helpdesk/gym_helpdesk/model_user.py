@@ -49,8 +49,10 @@ class ModelUser:
         self._messages.append({"role": "user", "content": text.strip()[:_LONGEST_MESSAGE] or "(silence)"})
         try:
             said = (await model_for(ROLE).respond(Request(input=self._messages))).text.strip()
-        except ContextOverflow:  # Were this a failure, a policy could dodge its zero by talking on.
-            return None
+        except ContextOverflow as error:
+            if self._turns == 1:
+                raise ModelError(f"The user model has no room for even one message from the desk. {error}") from None
+            return None  # Were this a failure, a policy could dodge its zero by talking on.
         if not said:
             raise ModelError("The user model said nothing.")
         self._messages.append({"role": "assistant", "content": said})

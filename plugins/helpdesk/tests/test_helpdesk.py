@@ -188,14 +188,14 @@ def test_a_model_plays_the_customer_and_knows_no_more_than_one():
 
 
 @pytest.mark.parametrize(
-    ("turns", "steps"), [(["[END]"], 1), ([ContextOverflow("full")], 1), (["Go on."] * 30, 16)], ids=range(3)
+    ("turns", "steps"), [(["[END]"], 1), (["Go on.", ContextOverflow("full")], 2), (["Go on."] * 30, 16)], ids=range(3)
 )
 def test_a_conversation_with_a_model_ends_and_is_scored(turns, steps):
     rollout = with_user(ScriptedModel(*turns), *["Hello."] * 30)
     assert (rollout.reward, rollout.steps) == (0, steps)
 
 
-@pytest.mark.parametrize("turn", ["", RuntimeError("down")])
+@pytest.mark.parametrize("turn", ["", RuntimeError("down"), ContextOverflow("full")])
 def test_a_broken_user_model_is_a_failure(turn):
     rollout = with_user(ScriptedModel(turn), "Hello.")
     assert (rollout.reward, rollout.failure.stage) == (None, "reply")
