@@ -1,6 +1,6 @@
 """The rules that hold under every trainer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gym_core import Collector, GymError, Rollout
@@ -22,9 +22,19 @@ def for_training(settings: Mapping[str, Any], owner: str) -> dict[str, Any]:
 
 def reward_of(rollout: Rollout, collector: Collector) -> float | None:
     """What to maximize. None for a rollout that must stay out of the baseline."""
-    if not rollout.verdict or rollout.verdict.masked:
+    if (reward := rollout.training_reward) is None:
         return None
-    return rollout.verdict.reward * (1 if collector.higher_is_better(rollout.environment) else -1)
+    return reward if collector.higher_is_better(rollout.environment) else -reward
+
+
+def penalize(rollout: Rollout, group: Iterable[float | None], collector: Collector) -> None:
+    """Give a failure that recurred the worst of its group's rewards, which are those of `Rollout.training_reward`.
+
+    `Collector.play` does this within one call, but a trainer may spread a group over several.
+    """
+    if rollout.failure and rollout.failure.recurred:
+        worst = min if collector.higher_is_better(rollout.environment) else max
+        rollout.failure.penalty = worst((reward for reward in group if reward is not None), default=None)
 
 
 def cause_of(rollout: Rollout) -> str | None:

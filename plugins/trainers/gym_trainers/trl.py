@@ -8,9 +8,10 @@ from typing import Any
 import datasets
 import huggingface_hub.constants
 import torch
+from accelerate.utils import gather_object
 
 from gym_core import Collector, GymError, TrainingSequence, training_sequences
-from gym_trainers.rollouts import FailureStreak, cause_of, for_training, reward_of
+from gym_trainers.rollouts import FailureStreak, cause_of, for_training, penalize, reward_of
 from gym_trainers.trl_policy import TrainerPolicy
 
 __all__ = ["grpo_arguments"]
@@ -56,8 +57,11 @@ class _Batches:
         seed = int(torch.randint(2**62, ()))  # The trainer seeds torch for each process, and restores it on resuming.
         with self._policy.of(trainer, seed):
             rollouts = self._collector.play([self.tasks[prompt] for prompt in prompts], model=self._policy)
-        for rollout in rollouts:
+        played = list(zip(prompts, rollouts, strict=True))
+        everywhere = gather_object([(prompt, one.training_reward) for prompt, one in played])  # Of all processes.
+        for prompt, rollout in played:
             self._streak.add(rollout)
+            penalize(rollout, (reward for task, reward in everywhere if task == prompt), self._collector)
         sequences = list(map(training_sequences, rollouts))
         for rollout, segments in zip(rollouts, sequences, strict=True):
             trainer._log_metric("gym/failed", float(rollout.failure is not None))

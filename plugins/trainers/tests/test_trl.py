@@ -84,9 +84,12 @@ def test_two_steps_on_tool_rollouts_score_the_sampled_tokens_and_move_the_weight
 
 def test_failed_and_masked_rollouts_stay_out_of_the_baseline_and_the_loss(train):
     class Scripted(Environment):
+        def setup(self, task):
+            assert current_episode().rollout_index != 1, "broken before the model has acted"
+
         def verify(self, task, response):
             index = current_episode().rollout_index
-            assert index != 1 and task.sound, "broken"
+            assert task.sound, "broken"
             return [5, None, 7, Verdict(90, masked=True)][index]
 
     rows = [{"input": "a", "sound": True}, {"input": "b", "sound": False}]
@@ -96,6 +99,17 @@ def test_failed_and_masked_rollouts_stay_out_of_the_baseline_and_the_loss(train)
     assert batch["trained"].any(dim=1).tolist() == [True, False, True] + [False] * 5
     assert [logged(trainer, name)[0] for name in ("reward", "gym/failed", "gym/masked")] == [6, 5 / 8, 1 / 8]
     assert all(one.isfinite().all() for one in trainer.model.parameters())
+
+
+def test_a_rollout_that_breaks_the_grader_gets_the_worst_reward_of_all_processes(train, monkeypatch):
+    class Fragile(Environment):
+        def verify(self, task, response):
+            return [5, None, 7, 6][current_episode().rollout_index] + 0
+
+    monkeypatch.setattr("gym_trainers.trl.gather_object", lambda own: [*own, ("task 0", 2)])
+    batch = train(environment=Fragile, config={"scale_rewards": "none", "shuffle_dataset": False}).batches[0]
+    assert batch["advantages"].tolist() == [0, -3, 2, 1, -0.75, -0.75, 1.25, 0.25]
+    assert batch["trained"].any(dim=1).all()
 
 
 def test_a_reward_of_which_less_is_better_is_negated(train, write):

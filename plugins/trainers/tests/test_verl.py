@@ -83,16 +83,16 @@ def tokenizer():
 
 
 @pytest.fixture
-def play(adapter, tokenizer):
-    """`play(*replies)` returns the loop's outputs and the server's calls."""
+def start(adapter, tokenizer):
+    """`await start(replies)` runs one loop, and returns its outputs and the server's calls."""
 
-    async def run(
-        replies, settings=CALCULATOR, response_length=400, use_v1=True, tokenizer=tokenizer, columns=None, **params
-    ):
+    async def run(replies, settings=CALCULATOR, response_length=400, use_v1=True, tokenizer=tokenizer, **more):
         rollout = {"prompt_length": 400, "response_length": response_length, "max_model_len": None}
         data = {"apply_chat_template_kwargs": {"note": "abab"}}
+        dapo = {"enable": "metric" in more, "metric": more.get("metric", "acc")}
         config = OmegaConf.create(
             {"trainer": {"use_v1": use_v1}, "actor_rollout_ref": {"rollout": rollout}, "data": data}
+            | {"algorithm": {"filter_groups": dapo}}
         )
         client = Client(tokenizer, replies)
         loop = hydra.utils.instantiate(
@@ -108,14 +108,31 @@ def play(adapter, tokenizer):
             data_config=SimpleNamespace(config=config.data),
             tools=None,
         )
-        if columns is None:
-            row = {"responses_create_params": {"input": "6 * 7?", **params}, "answer": 42}
+        if (columns := more.get("columns")) is None:
+            row = {"responses_create_params": {"input": "6 * 7?", "metadata": more.get("metadata")}, "answer": 42}
             adapter.write_tasks("train.jsonl", **settings, input=[row])
             columns = json.loads(Path("train.jsonl").read_text())
             assert columns["prompt"][-1] == {"role": "user", "content": "6 * 7?"}
         return await loop.run(dict(SAMPLING), uid="u", session_id=0, **columns), client.calls
 
-    return lambda *replies, **options: asyncio.run(run(replies, **options))
+    return run
+
+
+@pytest.fixture
+def play(start):
+    """`play(*replies)` plays a group of one."""
+    return lambda *replies, **options: asyncio.run(start(replies, **options))
+
+
+@pytest.fixture
+def group(start):
+    """`group(*replies)` plays a group as verl does, and returns each rollout's rewards or its exception's type."""
+
+    async def run(replies, options):
+        results = await asyncio.gather(*(start([one], **options) for one in replies), return_exceptions=True)
+        return [type(one) if isinstance(one, Exception) else [each.reward_score for each in one[0]] for one in results]
+
+    return lambda *replies, **options: asyncio.run(run(replies, options))
 
 
 def sampled(output):
@@ -130,7 +147,7 @@ def test_a_tool_rollout_is_the_tokens_that_the_server_saw_and_sampled(play, toke
     assert "<tool_response>\n42\n" in tokenizer.decode(second.prompt)
     assert output.response_logprobs == [-0.5 * mask for mask in output.response_mask]
     assert (output.reward_score, output.num_turns) == (1, 4)
-    assert output.extra_fields == {"reward_extra_info": {}, "min_global_steps": 0, "max_global_steps": 1}
+    assert output.extra_fields == {"reward_extra_info": {"score": 1}, "min_global_steps": 0, "max_global_steps": 1}
     assert first.id == second.id != play("41")[1][0].id
     assert first.sampling == second.sampling == SAMPLING | {"logprobs": True}
 
@@ -158,8 +175,8 @@ def own(name):
     Path("gym.yaml").write_text(f"environments: {{{name.lower()}: {{target: 'for_verl:{name}', description: A}}}}")
     Path("for_verl.py").write_text("""
 from gym_core import Environment, Verdict
-class Masked(Environment):
-    def verify(self, task, response): return Verdict(1, masked=True)
+class Numbers(Environment):
+    def verify(self, task, response): return Verdict(9, masked=True) if response.text == "mask" else int(response.text)
 class Broken(Environment):
     def verify(self, task, response): raise OSError("no disk")
 class Asking(Environment):
@@ -169,8 +186,30 @@ class Asking(Environment):
     return {"environment": name.lower()}
 
 
-def test_a_masked_or_failed_rollout_gives_verl_no_reward(play):
-    assert play("42", settings=own("Masked"))[0] == []
+@pytest.mark.parametrize(
+    ("replies", "rewards"),
+    [
+        (["breaks the grader", "5", "3", "mask"], [[3], [5], [3], []]),
+        (["5", None], [[5], RuntimeError]),
+        (["mask", "mask"], [RuntimeError, RuntimeError]),
+    ],
+)
+def test_breaking_the_grader_gets_the_worst_reward_and_a_fault_gets_none(group, replies, rewards):
+    assert group(*replies, settings=own("Numbers")) == rewards
+
+
+@pytest.mark.parametrize(
+    ("split", "metric", "names"),
+    [("train", "acc", {"score", "acc"}), ("train", "reward", {"score"}), ("validation", "acc", {"score"})],
+)
+def test_dapos_filter_finds_its_metric(adapter, play, split, metric, names):
+    adapter.write_tasks("tasks.jsonl", **CALCULATOR, split=split, limit=1)
+    columns = json.loads(Path("tasks.jsonl").read_text())
+    (output,), _ = play(str(json.loads(columns["gym_task"])["row"]["answer"]), columns=columns, metric=metric)
+    assert output.extra_fields["reward_extra_info"] == dict.fromkeys(names, 1)
+
+
+def test_a_failure_in_a_group_with_no_reward_names_its_cause(play):
     with pytest.raises(RuntimeError, match="OSError at the stage 'grader': no disk"):
         play("42", settings=own("Broken"))
     with pytest.raises(RuntimeError, match="broke off the reply"):
