@@ -12,8 +12,6 @@ from gym_slurm.steps import Code, Step, run
 from gym_slurm.vault import Vault
 
 _OUTPUT = f"{shell.variable('GYM_OUTPUT')}/rollouts.jsonl"
-_FAILURES = f"{shell.variable('GYM_OUTPUT')}/rollouts_failures.jsonl"
-_STATUS = f"{shell.variable('GYM_OUTPUT')}/rollouts_batch_status.json"
 
 _INSTALL = """checkout=$(mktemp -d)
 git clone --quiet -- {} "$checkout"
@@ -22,14 +20,6 @@ git checkout --quiet {}
 python3 -m venv .venv
 source .venv/bin/activate
 pip install --quiet ."""
-
-# A resume would ask the policy again. So if the judge still fails and nothing else is left, the attempt ends here.
-# With a trap, bash waits for its command, which has got the same SIGTERM and is storing what it has.
-_JUDGE_AGAIN = """trap 'exit 143' TERM
-if grep -qs '"_ng_failure_class":"judge_failed"' {}; then
-  others=$(awk '/"remaining":/ {{ n += $2 }} /"judge_failed":/ {{ n -= $2 }} END {{ print n }}' {})
-  {} || ((others))
-fi"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +42,7 @@ class Driving:
             exports = (f"NEMO_GYM_{key.upper()}={value}" for key, value in told.items())
             return self._step(folder, [*lines, run("export", *exports), run("eval", benchmark.command)])
         words = [*self._settings(benchmark), "+require_complete=true", "--output", _OUTPUT]
-        again = ["gym", "eval", "reverify", _OUTPUT, "--judge-failed-only", "--append", *words, "+limit=null"]
         shard = ["--shard", f"{shell.variable('SLURM_ARRAY_TASK_ID')}/{shards}"] if shards else []
-        lines.append(Code(_JUDGE_AGAIN, [[_FAILURES], [_STATUS], again]))
         return self._step(folder, [*lines, run("exec", "gym", "eval", "run", *words, *shard, "--resume")])
 
     def join(self, folder: str) -> Step:
