@@ -8,7 +8,7 @@ from typing import Any
 import datasets
 import huggingface_hub.constants
 import torch
-from accelerate.utils import gather_object
+from accelerate.utils import gather_object  # type: ignore[import-untyped]
 
 from gym_core import Collector, GymError, TrainingSequence, training_sequences
 from gym_trainers.rollouts import FailureStreak, cause_of, for_training, penalize, reward_of
