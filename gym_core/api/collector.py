@@ -138,6 +138,7 @@ class Collector:
     async def _stay(self, ready: Future[None]) -> None:
         plan = self._plan
         async with running(plan, self._threads) as start:
+            plan.expect_repeats()
             await start()
             self._budget = Budget(plan)
             STRAYS.set(self._budget.add_stray)

@@ -20,6 +20,13 @@ from gym_core.store.rows import Names, failure_fields
 Result = tuple[Row, Row]
 
 
+class RolloutFailed(GymError):
+    """NeMo RL prints `response_content`, and chooses from `status` how often to try the rollout again."""
+
+    status = 503
+    response_content = ""
+
+
 class Dispatcher:
     def __init__(self, settings: Settings, only: str | None) -> None:
         """`only` names the one server that gets every row."""
@@ -88,7 +95,9 @@ class Dispatcher:
                     finished.put_nowait((row, await post_row(self._links[names.agent], names.relay_type, sent)))
             except ServerFailed as error:
                 failure = failure_fields(failure_of("agent", error), ())
-                finished.put_nowait((row, failure) if tolerant else GymError(f"A rollout failed: {error}"))
+                finished.put_nowait((row, failure) if tolerant else _for_trainer(error))
+            except GymError as error:
+                finished.put_nowait(_for_trainer(error))
             except Exception as error:
                 finished.put_nowait(error)
 
@@ -100,3 +109,12 @@ class Dispatcher:
                 )
                 await stack.enter_async_context(link.running())
             await asyncio.gather(*(post(row, names) for row, names in routed))
+
+
+def _for_trainer(cause: ServerFailed | GymError) -> RolloutFailed:
+    """A server that is gone, or that gave no usable reply, has the status 503."""
+    error = RolloutFailed(f"A rollout failed: {cause}")
+    error.response_content = str(cause)
+    if isinstance(cause, ServerFailed) and cause.status and cause.status >= 400:
+        error.status, error.response_content = cause.status, cause.body or ""
+    return error

@@ -68,6 +68,11 @@ class Lineup:
     def model(self) -> Model:
         return self._policy[1]
 
+    def expect_repeats(self) -> None:
+        """Tell each policy that a task may be played several times. A judge is not told."""
+        for model in (self.model, *(one.policy for one in self.workloads.values() if one.policy)):
+            model.repeated = True
+
     @property
     def plays_policy(self) -> bool:
         return any(one.agent.uses_model for one in self.workloads.values())

@@ -91,6 +91,8 @@ class Run:
             with plan.files.claim():
                 async with running(plan, self._threads) as start, contextlib.AsyncExitStack() as stack:
                     await self._materialize()
+                    if plan.materializer.has_repeats:
+                        plan.expect_repeats()
                     most = min(plan.settings.concurrency, plan.materializer.requested.total())
                     make_room_for(most, required=not self._executor)
                     await start()

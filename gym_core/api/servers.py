@@ -126,6 +126,7 @@ class Servers:
             stack.push_async_callback(threads.call, lineup.close)
             await threads.call(lineup.place)
             stack.push_async_callback(lineup.model.close)
+            lineup.expect_repeats()
             await lineup.model.start()
             await stack.enter_async_context(lineup.running(lineup.services, threads))
             await self._serve(stack, await self._sites(stack, meters), meters)

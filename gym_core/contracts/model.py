@@ -15,6 +15,9 @@ class Model(Component):
     resident: bool = False
     """True if it holds weights or starts a server. Workers then call the run's instance, and start no other."""
 
+    repeated: bool = False
+    """Set on the policy when a task may be played several times. A model that is greedy by default should sample."""
+
     async def start(self) -> None:
         """Load or connect, before the first request. Raise `GymError` to refuse the run."""
 

@@ -101,6 +101,10 @@ class Materializer:
         """A hash of the tasks, in their order."""
         return self._digest.hexdigest()[:16]
 
+    @property
+    def has_repeats(self) -> bool:
+        return max(self._rollouts_of, default=0) > 1
+
     def repeats_of(self, task: tuple[str, int]) -> int:
         """The rollouts of a task, by its environment and its index."""
         return self._repeats_by_index.get(task) or self._rollouts_of[task[1]]

@@ -32,6 +32,7 @@ class Standby(Model):
 
     async def respond(self, request: Request) -> Response:
         start = await self._started()
+        self._model.repeated = self.repeated
         try:
             response: Response = await self._threads.call(self._model.respond, request)
         except GymError:

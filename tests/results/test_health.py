@@ -233,7 +233,7 @@ def test_the_summary_of_a_run_shows_findings(gym, saying):
 
 
 def test_a_replay_owes_no_token_counts():
-    tasks = [{"input": "tool", "output": "yes"}]
+    tasks = [{"input": "tool", "response": "yes"}]
     store(tasks, "answers.jsonl")
     bare = evaluate(environment=Room, model_type="replay", model="answers.jsonl", input=tasks, output="bare").health
     run("tool", output="first")

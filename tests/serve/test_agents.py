@@ -146,8 +146,9 @@ def test_the_helpers_work_as_nemo_rl_calls_them(shop, model, capsys):
             "counter_simple_agent (responses_api_agents/simple_agent): http://127.0.0.1:21" in capsys.readouterr().out
         )
         assert {index: one["reward"] for index, one in asyncio.run(collect(rows[:2])).items()} == {0: 1, 1: 0}
-        with pytest.raises(GymError, match="scripted fault"):
+        with pytest.raises(GymError, match="scripted fault") as raised:
             asyncio.run(collect(rows))
+        assert raised.value.status == 500 and "scripted fault" in raised.value.response_content
         failed = asyncio.run(collect(rows, route_failures_to_sidecar=True))[2]
         assert failed["_ng_failure_class"] == "agent_run_error" and "reward" not in failed
     finally:

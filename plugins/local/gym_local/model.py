@@ -16,7 +16,6 @@ class Local(Model):
 
     Config = Options
     resident = True
-    repeated = False
     _worker: Worker | None = None
 
     async def start(self) -> None:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gym_core import evaluate, read_rollouts
+from gym_core import Collector, evaluate, read_rollouts, stream, training_sequences
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RUN = ["eval", "run", "--environment", "calculator", "--model", SMALL]
@@ -40,3 +40,21 @@ def test_ctrl_c_exits_cleanly():
     assert process.returncode == 130, rest
     assert "--resume" in rest
     assert "Traceback" not in rest
+
+
+def test_repeats_differ_and_a_single_rollout_is_greedy(toy, tmp_path):
+    settings = {
+        "environment": toy.Peeking,
+        "model": toy.save(tmp_path / "toy"),
+        "max_output_tokens": 20,
+        "max_steps": 1,
+    }
+    rows = [{"input": "ab", "number": number} for number in range(8)]
+
+    def replies(rollouts):
+        return {tuple(training_sequences(one)[0].token_ids) for one in rollouts}
+
+    assert len(replies(stream(**settings, input=rows))) == 1
+    assert len(replies(stream(**settings, input=rows[:1], num_repeats=8))) > 2
+    with Collector(**settings, input=rows) as collector:
+        assert len(replies(collector.play(rows[:1] * 8))) > 2

@@ -9,7 +9,7 @@ def test_math_500s_own_solutions_pass(gym, shared, tmp_path):
     source = shared / "data/math500/test.jsonl.gz"
     gym(
         *("eval", "run", "--benchmark", "math-500", "--source", source, "--output", "out.jsonl"),
-        *("--model-type", "replay", "--model", source),
+        *("--model-type", "replay", "--model", source, "+model_options.field=solution"),
     )
     assert [rollout.reward for rollout in gym_core.read_rollouts("out.jsonl")] == [1] * 500
     metrics = json.loads((tmp_path / "out_aggregate_metrics.json").read_text())[0]["agent_metrics"]
