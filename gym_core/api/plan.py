@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -28,6 +29,8 @@ from gym_core.store.layout import RunFiles
 from gym_core.store.record import Record, now
 from gym_core.store.writer import Job
 from gym_core.version import __version__
+
+log = logging.getLogger(__name__)
 
 
 class Plan(Lineup):
@@ -72,7 +75,10 @@ class Plan(Lineup):
         if self._input is not None and split is None:
             address = self.settings.input
             if self.settings.split and not isinstance(address, str):
-                raise UsageError("The input has no splits, so every --split would give the same rows. Leave it out.")
+                problem = "The input has no splits, so every --split gives the same rows. Leave it out."
+                if not self.settings.no_serve:
+                    raise UsageError(problem)
+                log.warning(problem)  # NeMo Gym's collector may share a config with a command that needs the split.
             given = sources.given_source(self._input, self.destinations, self.prompt, self.settings)
             return [dataclasses.replace(given, name=address) if isinstance(address, str) else given]
         settings = self.settings.model_copy(update={"split": split or self.settings.split})

@@ -21,7 +21,7 @@ def run(call: Call) -> int:
     stop: BaseException | None = None
     with stdout_to_stderr(), progress_display() as on_progress:
         evaluation = Run(call.keywords, on_progress)
-        secrets = evaluation.plan.secrets
+        secrets, output = evaluation.plan.secrets, evaluation.plan.files.rollouts
         keep_secret(secrets)
         gc.freeze()  # What is loaded by now stays, so no collection need look at it.
         try:
@@ -36,7 +36,8 @@ def run(call: Call) -> int:
         what = "Interrupted. To go on" if isinstance(stop, Interrupted) else "To go on" if stop else "To retry them"
         if stop and isinstance(stop.__cause__, BudgetSpent):
             what = "To go on, with a higher budget in its place"
-        advice = f"{what}, run:\n  {resume_command(call.words, secrets)}"
+        moved = [] if summary.output == output else ["--output", str(summary.output)]
+        advice = f"{what}, run:\n  {resume_command([*call.words, *moved], secrets)}"
         if isinstance(stop, RunStopped):
             raise RunStopped(f"{stop}\n{advice}", summary) from stop
         tell(advice if stop else f"{summary.failed:,} of {summary.requested:,} rollouts failed. {advice}")

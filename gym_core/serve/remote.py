@@ -27,6 +27,7 @@ from gym_core.serve.link import Answer, Link, Visit
 from gym_core.store.rows import RESERVED
 
 _TOOL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_NOT_REACHED = (429, 502, 503, 504)
 _NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics reset step close mcp".split())  # noqa: SIM905
 
 
@@ -128,14 +129,17 @@ class _Seeded(Elsewhere):
             answer.json()
 
     async def call_tool(self, call: ToolCall) -> str:
-        """As in NeMo Gym, the model sees the reply whatever its status: these servers give 500 for a wrong call."""
+        """As in NeMo Gym, the model sees an error's reply too, since these servers give 500 for a wrong call."""
         if call.name in _NOT_TOOLS or not _TOOL_NAME.fullmatch(call.name):
             raise ToolError(f"Unknown tool {call.name[:100]!r}.")
         try:
             arguments = call.parse()
         except ValueError as error:
             raise ToolError(f"Invalid tool call arguments: {error}. You sent: {call.arguments[:500]}") from None
-        return (await self.link.post(self._visit, f"/{call.name}", arguments)).body.decode(errors="replace")
+        answer = await self.link.post(self._visit, f"/{call.name}", arguments)
+        if answer.status in _NOT_REACHED:
+            answer.json()  # This raises `ServerFailed`.
+        return answer.body.decode(errors="replace")
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         body = self._row | {"response": shapes.full_response(response.to_dict(), self._row[PARAMS])}

@@ -43,7 +43,9 @@ class Counter(Environment):
         with open("calls", "a") as calls:
             calls.write(what + "\\n")
         if what == "crash":
-            raise RuntimeError(f"broken with {self.config.api_key}")
+            raise ConnectionError(f"broken with {self.config.api_key}")
+        if what == "raise":
+            raise KeyError(f"no city for {self.config.api_key}")
         if what == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         if what == "hang":

@@ -43,10 +43,12 @@ def test_a_wrong_call_is_the_models_and_a_crash_never_ends_in_a_reward(counter, 
     assert (reply := client.post("/add", json={"amount": -1})).json() == {"error": "Only upwards."}
     assert reply.status_code == client.post("/add", json={"amount": "many"}).status_code == 422
     assert client.post("/special", json={"what": "pid"}).text.isdigit()
+    raised = client.post("/special", json={"what": "raise"})
+    assert (raised.status_code, raised.json()) == (422, {"error": "KeyError: 'no city for ****'"})
     crashed = client.post("/special", json={"what": "crash"})
     graded = client.post("/verify", json=ROW | {"response": said("")})
     assert crashed.status_code == graded.status_code == 500
-    assert graded.json() == "counter failed in tool: RuntimeError: broken with ****"
+    assert graded.json() == "counter failed in tool: ConnectionError: broken with ****"
     assert closings() == 1
     client.post("/close")
     assert client.post("/verify", json=ROW | {"response": said("")}).status_code == 410
