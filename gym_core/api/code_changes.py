@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import inspect
 import itertools
+import linecache
 import os
 import re
 import shlex
@@ -35,6 +36,7 @@ from gym_core.store.rows import from_row, response_as_graded
 from gym_core.store.writer import AFRESH, Job, Writer
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from (\w+)(\.answers)?|import (\w[\w, ]*))", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"(?: {4})?(\w+)(?::[^=]+)? = ")
 _CORE = Path(__file__).parent.parent
 
 
@@ -94,21 +96,29 @@ def _python_files(root: Path) -> Iterator[Path]:
 
 
 def _compiled(values: Iterable[object], seen: set[int]) -> Iterator[object]:
-    """Yield what these functions do, and the functions and constants of their own module that they use."""
+    """Yield the code of these functions, of those that they call in their module, and of the constants that they use.
+
+    A constant counts as it is written, since a program may change its value between two starts without being edited.
+    """
     for value in values:
-        value = inspect.unwrap(value) if callable(value) and not isinstance(value, type) else value
-        if isinstance(value, str | int | float | bytes):
-            yield value
-        elif isinstance(value, tuple | frozenset):
-            yield sorted(map(repr, _compiled(value, seen)))
-        elif isinstance(value, CodeType):
-            yield from (value.co_code, value.co_names, *_compiled(value.co_consts, seen))
-        elif isinstance(value, FunctionType) and id(value) not in seen:
-            seen.add(id(value))
-            used = [value.__globals__.get(name) for name in value.__code__.co_names]
-            own = [one for one in used if getattr(one, "__module__", None) == value.__module__]
-            constants = [value.__globals__.get(name) for name in value.__code__.co_names if name.isupper()]
-            yield from _compiled([value.__code__, *own, *constants], seen)
+        function = inspect.unwrap(value) if isinstance(value, FunctionType) else None
+        if isinstance(function, FunctionType) and id(function) not in seen:
+            seen.add(id(function))
+            code, names = function.__code__, set(function.__code__.co_names)
+            yield from _instructions(code)
+            lines = linecache.getlines(code.co_filename)
+            yield [line.strip() for line in lines if (found := _ASSIGNMENT.match(line)) and found[1] in names]
+            used = [function.__globals__.get(name) for name in code.co_names]
+            yield from _compiled([one for one in used if getattr(one, "__module__", None) == function.__module__], seen)
+
+
+def _instructions(code: CodeType) -> Iterator[object]:
+    yield code.co_code, code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+        else:  # The order of a set differs between processes.
+            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
 def changed_environments(plan: Plan, record: Record, earlier: Record) -> list[str]:

@@ -163,6 +163,9 @@ class Run:
                 self._notes.append(note)
             plan.files.stalls.unlink(missing_ok=True)
 
+        if earlier and earlier.status == "running" and plan.files.turns.exists() and not self._executor:
+            log.info("The last start was killed. If a stored tool call crashes this one too, add --workers 2.")
+
         def add(row: Row) -> None:
             tally.add(row)
             if earlier and earlier.format_version == 1:

@@ -62,7 +62,7 @@ class Attempts:
         If it fails in the same way, those turns are the cause, and sampling new ones would hide the policy's mistake.
         """
         rollout = await self._play()
-        if self._history.has_diverged and not rollout.failure:
+        if self._history.has_diverged and not (rollout.failure and rollout.failure.recurred):
             self._discard(rollout)
             self._begin(insist=False)
             rollout = await self._play()

@@ -200,7 +200,9 @@ class Writer:
         if position not in self._turns and position not in self._failed:
             return None
         lines, stalled = self._turns.lines_of(position), self._stalled.get(position, [])
-        return replace(self._failed.get(position) or Earlier(), lines=lines, stalled_calls=stalled)
+        is_past_failure = lines and StoredTurn.from_line(lines[-1]).attempt == self._attempts[position]
+        failed = None if is_past_failure else self._failed.get(position)
+        return replace(failed or Earlier(), lines=lines, stalled_calls=stalled)
 
     def _read_stalls(self) -> dict[int, list[int]]:
         """Read the file in which the watchdog writes a position and the number of a call on each line."""

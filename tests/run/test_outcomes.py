@@ -327,6 +327,13 @@ def test_an_answer_that_breaks_the_grader_is_not_sampled_away_even_if_the_tools_
     assert [one.failure.recurred for one in read_rollouts("out/rollouts_failures.jsonl")] == [False, True, True]
 
 
+def test_turns_that_fail_only_because_the_tools_vary_are_sampled_again():
+    model, clock, errors = Counter(), itertools.count(), iter([Unavailable(), KeyError()])
+    environment = world(look=lambda: next(clock), verify=lambda text: raising(next(errors))() if text == "3" else 1)
+    assert [start(environment, model).failed for _ in range(2)] == [1, 0]
+    assert next(read_rollouts("out")).restarts == 1
+
+
 def test_a_conversation_that_a_limit_has_ended_gets_no_further_turn():
     model, pauses = Counter(), iter([0.3, 0])
     environment = world(look=lambda: time.sleep(next(pauses)), verify=once(ValueError(), 1))

@@ -157,6 +157,18 @@ def test_a_class_that_is_given_in_python_is_known_by_its_code():
     assert evaluate(**settings(Swapped("m"), resume=True, environment=Strict)).mean_reward == 0
 
 
+def test_a_class_that_counts_its_calls_has_not_changed():
+    class Counts(Judged):
+        calls = 0
+
+        async def verify(self, task, response):
+            Counts.calls += 1
+            return 1 / (Counts.calls != 2)
+
+    given = settings(Swapped("m"), environment=Counts, models={"judge": Swapped("j")}, resume=True)
+    assert ([evaluate(**given).failed for _ in range(2)], Counts.calls) == ([1, 0], 7)
+
+
 def meddling(act):
     class Meddled(Environment):
         def verify(self, task, response):
