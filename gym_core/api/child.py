@@ -20,6 +20,7 @@ from gym_core.contracts.model import Model
 from gym_core.errors import GymError
 from gym_core.run.pool import POOL, Pool
 from gym_core.run.scheduler import make_room_for
+from gym_core.run.stalls import Watchdog
 from gym_core.run.threads import Threads
 from gym_core.serve.app import App
 from gym_core.serve.guard import Guard
@@ -70,4 +71,5 @@ async def _serve(orders: dict[str, Any]) -> None:
         )
         listener = stack.enter_context(listen(LOOPBACK, orders["port"], "the environment"))
         await stack.enter_async_context(serving(app, [listener]))
-        await asyncio.Future()
+        seconds = lineup.settings.tool_timeout_seconds
+        await stack.enter_context(Watchdog.started(None, seconds, "worker")).beat()

@@ -1,8 +1,11 @@
 """Keeping one grader in one run: noticing on a resume that an environment's code has changed, and regrading."""
 
+import ast
 import asyncio
 import contextlib
+import functools
 import hashlib
+import importlib.util
 import inspect
 import itertools
 import linecache
@@ -14,7 +17,7 @@ import sys
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import BinaryIO
 
 from gym_core import jsonio
@@ -23,20 +26,21 @@ from gym_core.api.selection import Selection
 from gym_core.contracts.environment import Environment
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
-from gym_core.errors import GymError, describe
+from gym_core.errors import GymError
 from gym_core.files import replacing
 from gym_core.run.breaker import Breaker
 from gym_core.run.regrading import Regrade
 from gym_core.run.scheduler import Outcome, Scheduler
+from gym_core.run.stalls import Watchdog
 from gym_core.run.threads import Threads
 from gym_core.schema.rollout import Rollout
 from gym_core.store.journal import Journal, recover
 from gym_core.store.record import Record, now
 from gym_core.store.rows import from_row, response_as_graded
-from gym_core.store.writer import AFRESH, Job, Writer
+from gym_core.store.writer import AFRESH, Job, Writer, damaged_row
 
-_IMPORT = re.compile(rb"^[ \t]*(?:from (\w+)(\.answers)?|import (\w[\w, ]*))", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"(?: {4})?(\w+)(?::[^=]+)? = ")
+_IMPORT = re.compile(rb"^[ \t]*(?:from (\w[\w.]*)|import (\w[\w., ]*))", re.MULTILINE)
+_TEST = re.compile(rb"^(?:async )?def test_|^import pytest", re.MULTILINE)
 _CORE = Path(__file__).parent.parent
 
 
@@ -45,15 +49,14 @@ def code_checksum(plan: Plan, selection: Selection) -> str:
     digest, roots = hashlib.sha256(), set[Path]()
     for base in selection.environment.__mro__:
         if issubclass(base, Environment) and not base.__module__.startswith("gym_core."):
-            module = sys.modules.get(base.__module__.partition(".")[0])
-            if selection.entries and (file := getattr(module, "__file__", None)):
-                roots.add(Path(file).parent if Path(file).stem == "__init__" else Path(file))
+            if selection.entries and (places := _places(base.__module__)):
+                roots |= places
             else:  # The script or notebook of a class that was given in Python holds much else besides.
-                digest.update(repr(list(_compiled(vars(base).values(), set()))).encode())
+                digest.update(repr(list(_compiled(vars(base).values(), set(), roots))).encode())
     for entry in selection.entries:
         if (folder := entry.plugin.folder) and selection.placement == "venv" and entry.get("target"):
             top = re.split(r"[.:]", entry.get("target"))[0]
-            roots |= {folder} if folder.name == top else set(_found(top, folder))
+            roots |= {folder} if folder.name == top else set(filter(Path.exists, (folder / top, folder / f"{top}.py")))
     if selection.placement == "hosted" and (folder := getattr(plan.workloads[selection.name].config, "folder", None)):
         roots |= set(Path(folder).glob("*.py"))
     for content in sorted(_sources(roots)):
@@ -61,55 +64,92 @@ def code_checksum(plan: Plan, selection: Selection) -> str:
     return digest.hexdigest()[:16]
 
 
-def _found(name: str, folder: Path) -> Iterator[Path]:
+def _places(module: str) -> set[Path]:
+    """Return the file or the folders of the top-level package of a module, without importing it."""
+    try:
+        spec = importlib.util.find_spec(module.partition(".")[0])
+    except (ImportError, ValueError):
+        return set()
+    if spec is None:
+        return set()
+    return set(
+        map(Path, spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))
+    )
+
+
+def _own_places(module: str, neighbours: Path) -> set[Path]:
+    """Return the places of a module if it is a plugin, or lies in this folder and that is no site-packages."""
+    if module.startswith("gym_core"):
+        return {_CORE / "answers"} if module.startswith("gym_core.answers") else set()
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        return set()
+    if module.startswith("gym_"):
+        return _places(module)
     return (
-        path for path in (folder / f"{name}.py", folder / name) if path.is_file() or (path / "__init__.py").exists()
+        set() if neighbours.name.endswith("-packages") else {one for one in _places(module) if one.parent == neighbours}
     )
 
 
 def _sources(roots: Collection[Path]) -> Iterator[bytes]:
     """Yield the Python files of these modules and packages, and of the neighbours and plugins that they import."""
-    waiting, seen = list(roots), set(roots)
+    waiting, seen, asked = list(roots), set(roots), set[tuple[str, Path]]()
     while waiting:
         root = waiting.pop()
         for file in _python_files(root):
-            yield (content := file.read_bytes())
-            imported = set[Path]()
-            for package, answers, listed in _IMPORT.findall(content):
-                for name in re.findall(r"\w+", (package or listed).decode()):
-                    if name == "gym_core":
-                        imported |= {_CORE / "answers"} if answers else set()
-                    elif name.startswith("gym_") and (path := getattr(sys.modules.get(name), "__path__", None)):
-                        imported.add(Path(path[0]))
-                    elif not root.parent.name.endswith("-packages"):
-                        imported |= set(_found(name, root.parent))
-            waiting += imported - seen
-            seen |= imported
+            if _TEST.search(content := file.read_bytes()) and file.name.startswith(("test_", "conftest")):
+                continue
+            yield content
+            for package, listed in _IMPORT.findall(content):
+                for name in re.findall(r"\w[\w.]*", (package or listed).decode()):
+                    if (name, root.parent) not in asked:
+                        asked.add((name, root.parent))
+                        waiting += (imported := _own_places(name, root.parent) - seen)
+                        seen |= imported
 
 
 def _python_files(root: Path) -> Iterator[Path]:
-    if root.is_file():
+    if root.suffix == ".py":
         yield root
     for folder, below, files in os.walk(root):
-        below[:] = [name for name in below if name != "tests" and Path(folder, name, "__init__.py").exists()]
-        yield from (Path(folder, name) for name in files if name.endswith(".py") and not name.startswith("test_"))
+        below[:] = [name for name in below if name.isidentifier() and not Path(folder, name, "pyvenv.cfg").exists()]
+        yield from (Path(folder, name) for name in files if name.endswith(".py"))
 
 
-def _compiled(values: Iterable[object], seen: set[int]) -> Iterator[object]:
+def _compiled(values: Iterable[object], seen: set[int], roots: set[Path]) -> Iterator[object]:
     """Yield the code of these functions, of those that they call in their module, and of the constants that they use.
 
     A constant counts as it is written, since a program may change its value between two starts without being edited.
+    The neighbouring modules that they use are added to `roots`.
     """
     for value in values:
         function = inspect.unwrap(value) if isinstance(value, FunctionType) else None
         if isinstance(function, FunctionType) and id(function) not in seen:
             seen.add(id(function))
-            code, names = function.__code__, set(function.__code__.co_names)
+            code = function.__code__
             yield from _instructions(code)
-            lines = linecache.getlines(code.co_filename)
-            yield [line.strip() for line in lines if (found := _ASSIGNMENT.match(line)) and found[1] in names]
-            used = [function.__globals__.get(name) for name in code.co_names]
-            yield from _compiled([one for one in used if getattr(one, "__module__", None) == function.__module__], seen)
+            written = _assignments("".join(linecache.getlines(code.co_filename)))
+            yield [written.get(name) for name in code.co_names]
+            for used in map(function.__globals__.get, code.co_names):
+                module = used.__name__ if isinstance(used, ModuleType) else getattr(used, "__module__", None)
+                if module == function.__module__:
+                    yield from _compiled(vars(used).values() if isinstance(used, type) else [used], seen, roots)
+                elif isinstance(module, str):
+                    roots |= _own_places(module, Path(code.co_filename).absolute().parent)
+
+
+@functools.lru_cache(maxsize=4)
+def _assignments(source: str) -> dict[str, str]:
+    """Return what is written for each name that a module assigns at its top level, or in a class there."""
+    try:
+        top = ast.parse(source).body
+    except SyntaxError:
+        return {}
+    written = {}
+    for node in (inner for one in top for inner in (one.body if isinstance(one, ast.ClassDef) else [one])):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                written[ast.unparse(target)] = ast.unparse(node.value)
+    return written
 
 
 def _instructions(code: CodeType) -> Iterator[object]:
@@ -144,7 +184,7 @@ class StoredRegrading:
         self._failures: list[bytes] = []
         self._regraded = self._moved = 0
 
-    async def run(self, record: Record, earlier: Record) -> str | None:
+    async def run(self, record: Record, earlier: Record, watchdog: Watchdog | None) -> str | None:
         """Regrade, note it in `record`, and return a sentence that says what moved. Raises `GymError` to refuse."""
         files, names = self._files, ", ".join(f"'{name}'" for name in self._changed)
         if not (files.rollouts.exists() and files.rollouts.stat().st_size):
@@ -156,7 +196,8 @@ class StoredRegrading:
                 self._store(job, outcome, output)
 
             scheduler = Scheduler(self._jobs(inputs, output.write), self._episode, finish, Breaker(None))
-            await scheduler.run(min(self._plan.settings.concurrency, self._plan.materializer.requested.total()))
+            most = min(self._plan.settings.concurrency, self._plan.materializer.requested.total())
+            await scheduler.run(most, [watchdog.beat()] if watchdog else [])
             if self._moved:
                 kept = files.new_previous_folder() / files.rollouts.name
                 await asyncio.to_thread(shutil.copyfile, files.rollouts, kept)
@@ -190,15 +231,22 @@ class StoredRegrading:
         try:
             saved = from_row(self._rows[job.position])
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise GymError(f"Cannot resume {self._files.rollouts}: a row is damaged ({describe(error)}).") from None
+            raise damaged_row(self._files, self._rows[job.position], error) from error
         saved.response = response_as_graded(saved)
         workload = self._plan.workloads[saved.environment]
-        return Regrade(job.line, saved, workload, self._plan.settings, self._threads, force=False)
+        return Regrade(job.line, saved, workload, self._plan.settings, self._threads, force=False, same_prompt=True)
 
     def _store(self, job: Job, rollout: Rollout, output: BinaryIO) -> None:
         stored = self._rows.pop(job.position)
         if rollout.failure and rollout.failure.type == "Diverged":
-            raise self._refusal(rollout.environment, f"is not possible here, since {rollout.failure.message}")
+            if rollout.failure.stage == "setup":
+                raise GymError(
+                    f"Cannot resume {self._files.rollouts}: the code of '{rollout.environment}' has changed, and it "
+                    f"now gives the model another opening or other tools. To regrade the stored rollouts all the same, "
+                    f"run gym eval reverify on them. {AFRESH}"
+                )
+            advice = " Rollouts that diverge are then played again from there. --force grades them as they are."
+            raise self._refusal(rollout.environment, f"is not possible here, since {rollout.failure.message}", advice)
         row = self._writer.row_of(job, rollout)
         self._regraded += 1
         self._moved += any(row.get(key) != stored.get(key) for key in ("reward", "mask_sample"))
@@ -207,11 +255,11 @@ class StoredRegrading:
         else:
             output.write(jsonio.dump_line(row))
 
-    def _refusal(self, environment: str, reason: str) -> GymError:
+    def _refusal(self, environment: str, reason: str, advice: str = "") -> GymError:
         run = self._files.rollouts
         regraded = run.with_name("reverified" if run.stem == "rollouts" else f"{run.stem}_reverified")
         return GymError(
             f"Cannot resume {run}: the code of '{environment}' has changed, and grading the stored rollouts again "
             f"{reason}. To regrade them, run:\n  gym eval reverify {shlex.quote(str(run))}\n"
-            f"Then resume with --output {shlex.quote(str(regraded))}. {AFRESH}"
+            f"Then resume with --output {shlex.quote(str(regraded))}.{advice} {AFRESH}"
         )

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from gym_core.api.broken_tools import BrokenTool, check_tools, withdraw_rewards
 from gym_core.api.budget import OUTSIDE_ROWS
 from gym_core.api.code_changes import StoredRegrading, changed_environments, code_checksum
 from gym_core.api.hiring import build_executor, crew_of
@@ -21,7 +22,7 @@ from gym_core.api.tally import Tally
 from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
-from gym_core.errors import GymError, describe
+from gym_core.errors import GymError
 from gym_core.masking import scrub
 from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
@@ -38,7 +39,7 @@ from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now
 from gym_core.store.rows import from_row
 from gym_core.store.status import write_status
-from gym_core.store.writer import Finished, Job, Writer
+from gym_core.store.writer import Finished, Job, Writer, damaged_row
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +75,9 @@ class Run:
     def watched(self, role: str) -> Iterator[None]:
         """Have a watchdog name any plugin that freezes this process. See `Watchdog.started` for the `role`."""
         plan = self.plan
-        is_inline = (
-            plan.plays_episodes and not self._executor and any(one.placement == "inline" for one in plan.selections)
-        )
-        if not is_inline or threading.current_thread() is not threading.main_thread():
+        is_inline = any(one.placement == "inline" for one in plan.selections)
+        plays_here = is_inline and not (self._executor or plan.settings.no_serve)
+        if not plays_here or threading.current_thread() is not threading.main_thread():
             yield
             return
         with Watchdog.started(plan.files.stalls, plan.settings.tool_timeout_seconds, role) as self._watchdog:
@@ -139,7 +139,7 @@ class Run:
                     if stopped := tally.budget.count_open_turns(writer.open_turns()):
                         self._notes.append(f"{stopped:,} unfinished rollout(s) keep their turns for a resume.")
                     writer.tidy()
-            self._check_tools(tally, outcomes.BROKEN_TOOL_TASKS_AT_END)
+            check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS_AT_END)
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
             if with_metrics:
                 await self._threads.call(
@@ -147,6 +147,8 @@ class Run:
                 )
             await self._threads.call(tally.conclude_health, not plan.settings.disable_aggregation)
         except (GymError, OSError) as error:
+            if isinstance(error, BrokenTool):
+                tally = self._tally = await self._threads.call(withdraw_rewards, error, plan, tally)
             message = self._disk_problem(error) if isinstance(error, OSError) else scrub(str(error), plan.secrets)
             raise RunStopped(message, self._end(record, tally.summary("stopped", False))) from error
         except asyncio.CancelledError:
@@ -159,7 +161,8 @@ class Run:
         plan = self.plan
         earlier = writer.resumable(record) if plan.settings.resume else None
         if earlier and (changed := changed_environments(plan, record, earlier)):
-            if note := await StoredRegrading(plan, writer, self._threads, changed).run(record, earlier):
+            regrading = StoredRegrading(plan, writer, self._threads, changed)
+            if note := await regrading.run(record, earlier, self._watchdog):
                 self._notes.append(note)
             plan.files.stalls.unlink(missing_ok=True)
 
@@ -174,14 +177,6 @@ class Run:
         rows = writer.begin(record, earlier, partial(self._take_over, tally.budget.add_row))
         await for_each(rows, partial(self._take_over, add))
 
-    def _check_tools(self, tally: Tally, tasks: int) -> None:
-        is_checked = self.plan.plays_policy and self.plan.settings.max_failure_rate
-        if is_checked and (problem := tally.incidents.broken_tool(tasks)):
-            raise GymError(
-                f"{problem} That is most likely a bug in the tool, so these rewards measure nothing. Fix it, or raise "
-                "ToolError if the calls are wrong. +max_failure_rate=null runs on regardless."
-            )
-
     def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         self._served.check_policy(environment, model)
         try:
@@ -194,16 +189,11 @@ class Run:
             record.write(self.plan.files.record)
 
     def _take_over(self, add: Callable[[Row], None], row: Row) -> None:
-        """Count a row of an earlier start. Damage may have left it JSON, but without a field."""
+        """Count a row of an earlier start."""
         try:
             add(row)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            files = self.plan.files
-            raise GymError(
-                f"Cannot resume {files.rollouts}: a row for rollout {row['_ng_rollout_index']} of task "
-                f"{row['_ng_task_index']}, there or in {files.failures.name}, is damaged ({describe(error)}). "
-                "Remove its line."
-            ) from error
+            raise damaged_row(self.plan.files, row, error) from error
 
     async def _schedule(self, writer: Writer, tally: Tally, record: Record, deliver: Deliver | None) -> None:
         plan, settings = self.plan, self.plan.settings
@@ -227,7 +217,7 @@ class Run:
             if is_limited:
                 tally.budget.release()
             if "tool_errors" in row[META]:
-                self._check_tools(tally, outcomes.BROKEN_TOOL_TASKS)
+                check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
             if not (observe or deliver):
                 return
             rollout = from_row(row) if isinstance(outcome, Finished) else outcome

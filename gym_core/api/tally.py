@@ -44,6 +44,10 @@ class Tally:
         self._resumed = self.scored
         self._started = time.monotonic()
 
+    def take_over(self, earlier: "Tally") -> None:
+        """Keep the spending, the retries and the clock of an earlier count of this run."""
+        self.budget, self._traffic, self._started = earlier.budget, earlier._traffic, earlier._started
+
     def add(self, row: Row) -> None:
         self._totals.add(row)
         self.budget.add_row(row)

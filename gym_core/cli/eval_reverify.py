@@ -42,7 +42,8 @@ def _describe(result: Reverified, forced: bool) -> Iterator[str]:
     kept = f" {found.kept:,} more kept as they were." if found.kept else ""
     yield f"{found.regraded:,} rollouts graded again: {len(found.changes):,} changed{parts and f' ({parts})'}.{kept}"
     if found.mean_was is not None and found.mean_now is not None:
-        yield f"  mean reward  {found.mean_was:.3f} before, {found.mean_now:.3f} now"
+        among = ", among the rollouts that were scored both times" if found.failed else ""
+        yield f"  mean reward  {found.mean_was:.3f} before, {found.mean_now:.3f} now{among}"
     elif summary.mean_reward is not None:
         yield f"  mean reward  {summary.mean_reward:.3f}"
     if summary.mean_bounds and summary.mean_reward is not None:

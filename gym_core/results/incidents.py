@@ -54,13 +54,15 @@ class Incidents:
             if (key := (meta["environment"], error["tool"])) not in self._working:
                 self._raised_in[key].add(row["_ng_task_index"])
 
-    def broken_tool(self, tasks: int) -> str | None:
-        """Describe a tool that has raised in at least this many tasks and has never worked, if there is one."""
+    def broken_tool(self, tasks: int) -> tuple[str, str, int, str] | None:
+        """Find a tool that has never worked, and has raised in at least this many tasks.
+
+        Returns its environment, its name, the number of those tasks, and its commonest exception with the place.
+        """
         for key, raised_in in self._raised_in.items():
             if len(raised_in) >= tasks and key not in self._working:
                 kind = next((one for one, _ in self.tool_errors.most_common() if one.startswith(f"{key[1]}: ")), "")
-                cause = kind.partition(": ")[2]
-                return f"The tool '{key[1]}' has raised on every call, in {len(raised_in):,} tasks ({cause})."
+                return *key, len(raised_in), kind.partition(": ")[2]
         return None
 
     def notes(self) -> Iterator[str]:

@@ -16,6 +16,7 @@ from gym_core.errors import GymError, UsageError
 from gym_core.results.probing import probe_repeats_of
 from gym_core.results.spending import RoleUsage
 from gym_core.store.record import Record, differences
+from gym_core.store.rows import environment_of
 from gym_core.store.stored import SIDECARS, StoredRun, runs_in
 
 _BESIDE = re.compile(rf"(({'|'.join(SIDECARS)})\.jsonl|\.json|\.md|\.txt|\.log|_previous|_export_done)$")
@@ -106,7 +107,7 @@ def check_alike(shards: Sequence[Shard]) -> None:
     for shard in shards:
         changes: list[str] = []
         other = shard
-        for name, value in _meaning(shard._record) if shard._record else ():
+        for name, value in [*_models(shard, shard._record), *_meaning(shard._record)] if shard._record else ():
             owner, theirs = first.setdefault(name, (shard, value))
             if found := list(differences(theirs, value, name)):
                 changes, other = changes + found, owner
@@ -117,11 +118,20 @@ def check_alike(shards: Sequence[Shard]) -> None:
             )
 
 
+def _models(shard: Shard, record: Record) -> Iterator[tuple[str, Any]]:
+    """Yield the models that have answered. A record of format 1 lists none, so the policy's name comes from a row."""
+    if record.settings.get("allow_model_change"):
+        return
+    for role, names in record.served_models.items():
+        yield f"the model that answered as the {role}", names
+    first = next(shard.rows(), {})
+    if name := (first.get("response") or {}).get("model"):
+        yield f"the name of the policy of {environment_of(first)}", name
+
+
 def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
     """Shards may differ in their tasks and repeats, and in which environments and so which judges they have."""
     yield from ((f"the checksum of the code of {name}", one) for name, one in record.code.items())
-    if not record.settings.get("allow_model_change"):
-        yield from ((f"the model that answered as the {role}", one) for role, one in record.served_models.items())
     for part, value in record.fingerprint.items():
         if part == "environments":
             for name, rules in value.items():

@@ -4,6 +4,7 @@ A further attempt runs the agent from the start on a fresh environment, and answ
 turns for as long as the observations are the same.
 """
 
+import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
 
@@ -18,7 +19,8 @@ from gym_core.store.writer import Job
 SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
 """Takes a position, its environment, the name of the model that has answered, and the line of a new turn."""
 
-_GRADING_STAGES = ("reply", "grader")
+_AFTER_A_TURN = ("tool", "reply", "agent", "grader")
+"""The stages that can fail on what the policy has written, and be tried without asking it again."""
 
 
 class Attempts:
@@ -27,13 +29,13 @@ class Attempts:
     def __init__(
         self, job: Job, new_episode: Callable[[History], Episode], save: SaveTurn | None, retry: bool = False
     ) -> None:
-        """With `retry`, a failure after the policy has acted is tried once more, to learn whether it recurs."""
+        """With `retry`, a failure after the policy has acted is tried again, to learn whether it recurs."""
         self._job = job
         self._new_episode = new_episode
         self._save = save
         self._retry = retry
         self._earlier = job.earlier or Earlier()
-        self._begin(insist=self._earlier.stage in _GRADING_STAGES)
+        self._begin(insist=True)
         self.task_index = self._episode.task_index
 
     @property
@@ -45,19 +47,23 @@ class Attempts:
 
     async def play(self) -> Rollout:
         rollout = await self._attempt()
-        failure = rollout.failure
-        if failure and self._retry and not failure.recurred and outcomes.may_be_the_policys(rollout):
+        if not (self._retry and rollout.failure and outcomes.may_be_the_policys(rollout)):
+            return rollout
+        for seconds in outcomes.pauses_before_retries(rollout.failure):
+            if not (failure := rollout.failure):
+                break
             reason = (rollout.response.incomplete_details or {}).get("reason")
             self._earlier = dataclasses.replace(
                 self._earlier, stage=failure.stage, type=failure.type, cut_short_by=reason
             )
             self._discard(rollout)
-            self._begin(insist=failure.stage in _GRADING_STAGES)
+            self._begin(insist=True)
+            await asyncio.sleep(seconds)
             rollout = await self._attempt()
         return rollout
 
     async def _attempt(self) -> Rollout:
-        """An episode whose grading failed first goes through its stored turns, whatever the observations are now.
+        """An episode that failed after a turn first goes through its stored turns, whatever the observations are now.
 
         If it fails in the same way, those turns are the cause, and sampling new ones would hide the policy's mistake.
         """
@@ -75,6 +81,7 @@ class Attempts:
         return rollout
 
     def _begin(self, insist: bool) -> None:
+        insist = insist and self._earlier.stage in _AFTER_A_TURN
         self._history = History(self._job, self._earlier, self._keep, insist, bool(self._save))
         self._episode = self._new_episode(self._history)
 
@@ -84,7 +91,8 @@ class Attempts:
             self._earlier.lines.append(line)
         if not self._save:
             return None
-        return self._save(turn.position, turn.environment, served_name(turn.response.to_dict()), line)
+        model = served_name(turn.response.to_dict()) if turn.call.role == POLICY else ""
+        return self._save(turn.position, turn.environment, model, line)
 
     def _discard(self, rollout: Rollout) -> None:
         """Have a judge's calls paid for. The policy's calls will be in the next attempt's row."""

@@ -4,10 +4,13 @@ import asyncio
 import inspect
 import re
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
+from gym_core import jsonio
 from gym_core.contracts.context import STOPWATCH, Stopwatch, waiting
 from gym_core.contracts.model import Model
 from gym_core.errors import ContextOverflow, GymError, ModelError
@@ -19,6 +22,21 @@ CALLS: ContextVar[list[ModelCall] | None] = ContextVar("calls", default=None)
 """Those of the running episode."""
 STRAYS: ContextVar[Callable[[str, ModelCall], object] | None] = ContextVar("strays", default=None)
 """Takes an environment's name and a call that no row will hold: one from another process, or of a stopped episode."""
+
+
+@dataclass(slots=True)
+class OtherAnswers:
+    """The answers of the models that an environment asks during an episode, such as a simulated user.
+
+    A replay gets the same ones again, so that the policy's stored turns still fit.
+    """
+
+    stored: dict[int, list[tuple[ModelCall, Response]]] = field(default_factory=dict)
+    """By the checksum of the role and the request."""
+    new: list[tuple[int, ModelCall, Response]] = field(default_factory=list)
+
+
+OTHER_ANSWERS: ContextVar[OtherAnswers | None] = ContextVar("other_answers", default=None)
 
 
 def answered(role: str, started: float, response: Response) -> ModelCall:
@@ -84,15 +102,24 @@ class Recorded(Model):
 
     async def respond(self, request: Request) -> Response:
         if getattr(STOPWATCH.get(), "account", None) != "tools":
-            return await self._respond(request)
+            return (await self._respond(request))[1]
+        answers = OTHER_ANSWERS.get() or OtherAnswers()
+        said = [item.get("content", item.get("output")) for item in request.input]
+        key = zlib.crc32(jsonio.dumps([self._role, request.instructions, said]))
+        if answers.stored.get(key):
+            call, response = answers.stored[key].pop(0)
+            self._note(call)
+            return response
         with waiting():  # A tool's deadline is scored, so it must not count the time of a model server.
             outer = STOPWATCH.set(Stopwatch())
             try:
-                return await self._respond(request)
+                call, response = await self._respond(request)
             finally:
                 STOPWATCH.reset(outer)
+        answers.new.append((key, call, response.model_copy(deep=True)))
+        return response
 
-    async def _respond(self, request: Request) -> Response:
+    async def _respond(self, request: Request) -> tuple[ModelCall, Response]:
         respond: Callable[[Request], Any] = self._model.respond
         started = time.monotonic()
         try:
@@ -107,8 +134,8 @@ class Recorded(Model):
             if isinstance(error, GymError):
                 raise GymError(f"The {self._role} cannot go on. {in_terms_of(self._role, str(error))}") from error
             raise
-        self._note(answered(self._role, started, response))
-        return response
+        self._note(call := answered(self._role, started, response))
+        return call, response
 
     def _note(self, call: ModelCall) -> None:
         call.items = None  # Whatever the role is called, its output is not in the transcript.

@@ -10,9 +10,9 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.datasets.rows import META, PARAMS, fields_of
-from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, describe
+from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, ServerFailed, describe
 from gym_core.run import outcomes
-from gym_core.run.calls import CALLS, abandon, answered, unanswered
+from gym_core.run.calls import CALLS, OTHER_ANSWERS, abandon, answered, unanswered
 from gym_core.run.clock import Stage
 from gym_core.run.history import History
 from gym_core.run.outcomes import LimitReached
@@ -69,6 +69,7 @@ class Episode:
         self._response: Response | None = None
         self._steps = self._calls_in_turn = self._turn_start = self._observed = 0
         self._replaying, self._overlaps = 0, False
+        self._is_alone = False
         self._refusal: ModelError | None = None
         self._limit: str | None = None
         """What has cut the model short. It holds whatever an agent makes of the exception."""
@@ -77,11 +78,22 @@ class Episode:
     async def play(self) -> Rollout:
         """Raises only `GymError`, which stops the run, and cancellation."""
         CALLS.set(self._calls)
+        OTHER_ANSWERS.set(self._history.others if self._history else None)
         try:
+            if self._history and self._history.earlier.type == ServerFailed.__name__:
+                await self._workload.one_replay.acquire()
+                self._is_alone = True
             return await self._play()
         except BaseException:
             abandon(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
             raise
+        finally:
+            self._let_others_replay()
+
+    def _let_others_replay(self) -> None:
+        if self._is_alone:
+            self._is_alone = False
+            self._workload.one_replay.release()
 
     def as_failure(self, cause: BaseException) -> Rollout | None:
         """After `play` has raised: return a failure with the whole transcript, if only the grading was left to do."""
@@ -163,7 +175,7 @@ class Episode:
             self._request.input.extend(await self._seat.set_up(task))
         if self._request.tools is None and self._seat.tools:
             self._request.tools = self._seat.tools
-        self._observe(self._request.input)
+        await self._observe(self._request.input)
         return task
 
     async def _converse(self) -> tuple[Response, str]:
@@ -245,6 +257,7 @@ class Episode:
                 )
             assert self._history
             self._history.restarts, earlier.type = self._history.restarts + 1, ""
+        self._let_others_replay()
         started = time.monotonic()
         try:
             with Stage(self._timing, "model"):
@@ -279,9 +292,11 @@ class Episode:
             self._usage = self._usage + usage if self._usage else usage
         return response
 
-    def _observe(self, said: list[Item]) -> None:
-        if self._history:
+    async def _observe(self, said: list[Item]) -> None:
+        if history := self._history:
             self._observed = checksum(said, self._observed)
+            if history.others.new:
+                await history.keep_others(self._workload.name)
 
     async def _call(self, call: ToolCall) -> Item:
         self._calls_in_turn += 1
@@ -293,13 +308,13 @@ class Episode:
         else:
             result = await self._seat.observe(call, names_in(self._request.tools), by_model=bool(self._last))
         self._transcript.append(output := items.call_output(call, result))
-        self._observe([output])
+        await self._observe([output])
         return output
 
     async def _reply(self, response: Response) -> list[Item]:
         added = await self._seat.reply(response)
         self._transcript += added
-        self._observe(added)
+        await self._observe(added)
         return added
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Awaitable, Callable
 
-from gym_core.run.calls import abandon
+from gym_core.run.calls import OtherAnswers, abandon
 from gym_core.run.outcomes import LimitReached
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import ModelCall
@@ -32,6 +32,10 @@ class History:
         self._turns = earlier.turns() if earlier.lines else {}
         self._last_step = max(self._turns, default=0)
         self.restarts = max((turn.restarts for turn in self._turns.values()), default=0)
+        self.others = OtherAnswers()
+        for turn in earlier.other_answers() if earlier.lines else ():
+            call = dataclasses.replace(turn.call, replayed=True)
+            self.others.stored.setdefault(turn.asked, []).append((call, turn.response))
 
     def has_turns_after(self, step: int) -> bool:
         return self._last_step > step
@@ -47,7 +51,8 @@ class History:
                 self._end_as_before()
             return None
         if self._insist:
-            self.has_diverged |= turn.observed != observed or (overlaps and turn.asked != asked)
+            is_whole = self.earlier.stage == "grader" and not overlaps  # Then only the environment's state matters.
+            self.has_diverged |= turn.observed != observed or (turn.asked != asked and not is_whole)
         elif (turn.asked, turn.observed) != (asked, observed):
             self._restart(environment, step)
             return None
@@ -68,6 +73,14 @@ class History:
         self.has_new_turns = True
         counts = (self.position, self._attempt, step, asked, observed, seconds, self.restarts)
         return self._keep(StoredTurn(environment, *counts, call, response))
+
+    async def keep_others(self, environment: str) -> None:
+        """Store the new answers of the environment's own models."""
+        while self.others.new:
+            asked, call, response = self.others.new.pop(0)
+            turn = StoredTurn(environment, self.position, self._attempt, 0, asked, 0, 0, self.restarts, call, response)
+            if saving := self._keep(turn):
+                await saving
 
     def _end_as_before(self) -> None:
         """Give no further turn to a conversation that had been cut short, or that has gone another way."""

@@ -43,8 +43,10 @@ _OUTSIDE_TYPES = (Unavailable, GymError, ModelError, JudgeFailed, ImportError)
 # matched by name, so that none of those packages need be imported.
 _NETWORK_ERRORS = re.compile(
     r"\w*Connect(ion)?(Error|Timeout)|gaierror|URLError|SSLError|ProxyError|NetworkError|MaxRetryError"
-    r"|TimeoutException|ReadTimeout|RemoteProtocolError"
+    r"|TimeoutException|ReadTimeout|\w*ProtocolError|IncompleteRead|ClientPayloadError|ChunkedEncodingError"
 )
+_NETWORK_MODULES = frozenset({"socket", "ssl", "http", "aiohttp", "websockets"})
+"""These raise the built-in `TimeoutError`."""
 _MACHINE_ERRNOS = frozenset(
     getattr(errno, name)
     for name in ("ENOSPC", "EDQUOT", "EMFILE", "ENFILE", "EIO", "ESTALE", "ENETDOWN", "ENETUNREACH", "EHOSTUNREACH")
@@ -112,6 +114,10 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 def _is_outside_cause(error: BaseException) -> bool:
     if isinstance(error, _OUTSIDE_TYPES) or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS):
         return True
+    if isinstance(error, TimeoutError):
+        modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+        if any(name.partition(".")[0] in _NETWORK_MODULES for name in modules):
+            return True
     response = getattr(error, "response", None)
     for status in (getattr(error, "status", None), getattr(response, "status_code", None)):
         if isinstance(status, int) and 400 <= status < 600:  # A 404 or a 400 answers what the model asked for.
@@ -198,6 +204,12 @@ def may_be_the_policys(rollout: Rollout) -> bool:
     if not failure or is_censored(failure.stage, failure.type):
         return False
     return any(map(from_model, rollout.response.output))
+
+
+def pauses_before_retries(failure: Failure) -> tuple[float, ...]:
+    """Return the seconds to wait before each retry in training. A short outage must not pass for a lasting fault."""
+    outside = (Unavailable.__name__, ServerFailed.__name__, JudgeFailed.__name__)
+    return (1, 4) if failure.stage == "tool" or failure.type in outside or _NETWORK_ERRORS.match(failure.type) else (0,)
 
 
 def penalize(rollouts: Iterable[Rollout], higher_is_better: Mapping[str, bool]) -> None:

@@ -1,6 +1,7 @@
 """Grading a stored episode again, with no call of the policy."""
 
 import dataclasses
+from typing import Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
@@ -21,9 +22,20 @@ class Regrade:
     """Plays the part of an `Episode` for the scheduler."""
 
     def __init__(
-        self, line: bytes, saved: Rollout, workload: Workload, settings: Settings, threads: Threads, force: bool
+        self,
+        line: bytes,
+        saved: Rollout,
+        workload: Workload,
+        settings: Settings,
+        threads: Threads,
+        force: bool,
+        same_prompt: bool = False,
     ) -> None:
-        """`line` is the materialized input. An episode that diverges is a failure, unless `force` has it graded."""
+        """`line` is the materialized input. An episode that diverges is a failure, unless `force` has it graded.
+
+        With `same_prompt`, a new opening and a changed description of a tool are divergences too.
+        """
+        self._same_prompt = same_prompt
         self.closing = False
         self.task_index = saved.task_index
         self.divergence: Divergence | None = None
@@ -65,8 +77,11 @@ class Regrade:
         task = self._workload.task(row)
         opening = said_in(await seat.set_up(task))
         # A request that is no longer than its task's says nothing of an opening: not every source keeps one.
-        if len(request.input) > prompt_length and (stored := said_in(request.input[prompt_length:])) != opening:
+        is_known = self._same_prompt or len(request.input) > prompt_length
+        if is_known and (stored := said_in(request.input[prompt_length:])) != opening:
             self.divergence = Divergence(0, "setup", stored, opening)
+        if self._same_prompt and "tools" not in row[PARAMS] and _described(request.tools) != _described(seat.tools):
+            self.divergence = Divergence(0, "setup", None, None)
         response = self._saved.response.model_copy(deep=True)  # So that no grader can change what is stored.
         if self._force or not self.divergence:
             self._stage = "tool"
@@ -80,3 +95,7 @@ class Regrade:
             return Failure(stage=stage, type="Diverged", message=f"{first.source} now gives something else")
         self._stage = "grader"
         return self._workload.fixed_verdict() or await seat.grade(task, response)
+
+
+def _described(tools: list[dict[str, Any]] | None) -> bytes:
+    return jsonio.dumps([[tool.get(key) for key in ("name", "description", "parameters")] for tool in tools or ()])

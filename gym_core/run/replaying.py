@@ -54,13 +54,18 @@ async def _divergences(seat: Seat, response: Response, offered: Collection[str])
             if output := next((one for one in outputs if one.get("call_id") == call.call_id), None):
                 outputs.remove(output)
                 stored = text_of(output.get("output"))
-                if stored not in NOT_RUN.values() and not _alike(stored, now := await seat.observe(call, offered)):
+                if _gave_a_result(stored) and not _alike(stored, now := await seat.observe(call, offered)):
                     yield Divergence(number, call.name, stored, now)
         was_cut_off = not answers[0] and response.incomplete_details
         if not (turn.tool_calls or was_cut_off):
             reply = await seat.reply(turn.model_copy(update={"incomplete_details": None}))
             if (said := said_in(answers[0])) != (says := said_in(reply)):
                 yield Divergence(number, "reply", said, says)
+
+
+def _gave_a_result(stored: str) -> bool:
+    """Return False for a call that was not run, or that passed its deadline and may freeze the process if it is."""
+    return stored not in NOT_RUN.values() and not stored.startswith('{"error":"TimeoutError: no result within ')
 
 
 def _alike(stored: str, now: str) -> bool:

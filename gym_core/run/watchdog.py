@@ -74,9 +74,9 @@ class Watcher:
         if self._is_named and not (is_overdue or must_stop):
             return
         culprit, call = self._culprit()
-        if not self._silent:  # It has woken up meanwhile.
+        if not self._silent or not (culprit or must_stop):  # It has woken up, or is busy with its own files.
             return
-        if not self._is_named:
+        if culprit and not self._is_named:
             self._is_named = True
             _tell(f"Warning: {culprit} has frozen the run for {self._silent} s. {_FIX}")
         if is_overdue:
@@ -88,18 +88,20 @@ class Watcher:
 
     def _note_overdue(self, call: str) -> None:
         """Record the call, so that the next attempt shows the model a timeout in place of running it again."""
-        if self._record:
+        if self._record and not call.startswith("-"):
             with contextlib.suppress(OSError), Path(self._record).open("a") as file:
                 file.write(call + "\n")
         if self._role == "worker":
-            self._kill("That call has passed its deadline, so its worker is replaced.")
+            self._kill("That call has passed its deadline, so its process is replaced.")
+        if call.startswith("-"):  # A regrading has no position, and no way past the call.
+            return
         how = "with Ctrl-C" if self._role == "command" else f"with kill -9 {self._pid}"
         _tell(
             f"That call has passed its deadline. Stop the run {how} and resume it: the model is then shown a timeout."
         )
 
-    def _culprit(self) -> tuple[str, str | None]:
-        """Return words for the code that is running, and the position and number of its call if it is a tool."""
+    def _culprit(self) -> tuple[str | None, str | None]:
+        """Return words for the plugin's code that is running, and for a tool the position and number of its call."""
         before = _thread_states(self._pid)
         self._listen(0.2)
         used = {tid: ticks - before[tid][1] for tid, (_, ticks) in _thread_states(self._pid).items() if tid in before}
@@ -111,9 +113,10 @@ class Watcher:
         frames = _FRAME.findall(self._listen(0.3))  # The innermost comes first.
         label = next(filter(None, (_LABEL.fullmatch(name) for _, _, name in frames)), None)
         own = [one for one in frames if "-packages" in one[0] or not one[0].startswith(_NOT_PLUGINS)]
-        own = [one for one in own if not one[0].startswith(_NOT_PLUGINS[0])]
+        own = [one for one in own if not one[0].startswith(_NOT_PLUGINS[0]) and "/uvloop/" not in one[0]]
         if not own:
-            return "a plugin's code", None
+            is_ours = bool(frames) and frames[0][0].startswith(_NOT_PLUGINS[0]) and "background" not in frames[0][0]
+            return None if is_ours else "a plugin's code", None
         file, line, function = own[-1] if label else own[0]
         if label:
             return f"the tool '{label[3]}' ({file}, line {line})", f"{label[2]} {label[1]}"

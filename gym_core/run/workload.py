@@ -1,5 +1,6 @@
 """An environment and an agent, configured and ready to play episodes."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,8 @@ class Workload:
     fixed_reward: float | None = None
     """Given to every episode, in place of a verdict."""
     is_remote: bool = False
+    one_replay: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Episodes whose server died are replayed one at a time, so that one which kills it again fails alone."""
     reward_scale: RewardScale = field(default_factory=RewardScale)
 
     def defines(self, method: str) -> bool:

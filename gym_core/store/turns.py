@@ -35,7 +35,7 @@ class StoredTurn:
     position: int
     attempt: int
     step: int
-    """The number of the call in its episode, from 1."""
+    """The number of the call in its episode, from 1. It is 0 for the answer of a model that the environment asked."""
     asked: int
     """The checksum of what was new in the request."""
     observed: int
@@ -97,11 +97,16 @@ class Earlier:
         earlier.turns()
         return earlier
 
+    def other_answers(self) -> list[StoredTurn]:
+        return [turn for turn in map(StoredTurn.from_line, self.lines) if not turn.step]
+
     def turns(self) -> dict[int, StoredTurn]:
-        """Return the turns that no later one has replaced, by step."""
+        """Return the policy's turns that no later one has replaced, by step."""
         turns: dict[int, StoredTurn] = {}
         restarts = 0
         for turn in map(StoredTurn.from_line, self.lines):
+            if not turn.step:
+                continue
             if turn.restarts > restarts:
                 turns, restarts = {step: one for step, one in turns.items() if step < turn.step}, turn.restarts
             turns[turn.step] = turn

@@ -16,7 +16,7 @@ from gym_core import jsonio
 from gym_core.contracts.metrics import RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
-from gym_core.errors import GymError
+from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import Rollout
 from gym_core.store.journal import Journal, recover
 from gym_core.store.layout import RunFiles
@@ -200,7 +200,7 @@ class Writer:
         if position not in self._turns and position not in self._failed:
             return None
         lines, stalled = self._turns.lines_of(position), self._stalled.get(position, [])
-        is_past_failure = lines and StoredTurn.from_line(lines[-1]).attempt == self._attempts[position]
+        is_past_failure = any(turn.attempt == self._attempts[position] for turn in Earlier(lines).turns().values())
         failed = None if is_past_failure else self._failed.get(position)
         return replace(failed or Earlier(), lines=lines, stalled_calls=stalled)
 
@@ -227,10 +227,14 @@ class Writer:
         for row in recover(self._files.failures, self._files.unreadable):
             self._attempts[position := self.position_of(row, self._files.failures)] += 1
             on_failure(row)
-            if not self._scored[position]:
+            if self._scored[position]:
+                continue
+            try:
                 self._failed[position] = Earlier.of_failure(row)
                 if position not in turns and (lines := [turn.to_line() for turn in turns_in(row)]):
                     rebuilt[position] = lines
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise damaged_row(self._files, row, error) from error
         for position, lines in rebuilt.items():
             for line in lines:
                 turns.add(position, line)
@@ -254,3 +258,11 @@ class Writer:
 
 def _identity(row: Row) -> int:
     return hash((row[META]["environment"], row["_ng_task_index"], row["_ng_rollout_index"]))
+
+
+def damaged_row(files: RunFiles, row: Row, error: Exception) -> GymError:
+    """Return the error for a row of an earlier start that is still JSON, but lacks a field."""
+    return GymError(
+        f"Cannot resume {files.rollouts}: a row for rollout {row['_ng_rollout_index']} of task "
+        f"{row['_ng_task_index']}, there or in {files.failures.name}, is damaged ({describe(error)}). Remove its line."
+    )

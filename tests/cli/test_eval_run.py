@@ -171,7 +171,7 @@ def test_failures_exit_with_1_and_the_printed_command_retries_them(gym, server):
     assert (numbers("my run.jsonl"), numbers("my run_failures.jsonl")) == ([0, 1], [2, 3])
     Path("broken").unlink()
     assert "4 scored, 0 failed" in gym(*advised(done.stderr)).stdout
-    assert (numbers("my run.jsonl"), len(server.requests)) == ([0, 1, 2, 3], 6)
+    assert (numbers("my run.jsonl"), len(server.requests)) == ([0, 1, 2, 3], 4)
 
 
 @pytest.mark.parametrize("more, status", [([], 0), (["+require_complete=true"], 1), (["-i", "all_fail.jsonl"], 1)])
@@ -254,7 +254,9 @@ def test_a_terminal_gets_a_live_bar_and_keeps_its_cursor(server):
 def test_a_log_gets_plain_lines(server):
     with held_run(server) as process:
         line = process.stderr.readline()
-    assert re.fullmatch(r"2/4  reward 0\.500  failed 0  retries 0  [\d:]+, [\d:]+ left\n", line)
+    assert re.fullmatch(
+        r"2/4  reward 0\.500  failed 0  retries 0  [\d:]+, waiting for 2 \(none finished in [\d:]+\)\n", line
+    )
 
 
 @pytest.mark.parametrize("status", [200, 400, 401])

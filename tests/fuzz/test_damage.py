@@ -109,7 +109,8 @@ def relay(parse, changes):
     reply, model = REPLIES[parse], Relay()
     model.parse = parse
     rows = [{"input": json.dumps(one)} for one in (reply, *(changed(reply, *one) for one in changes))]
-    summary = evaluate(environment=Reader, model=model, input=rows, output="out", max_failure_rate=1)
+    lenient = {"max_failure_rate": 1, "allow_model_change": True}  # A change may be to the model's name.
+    summary = evaluate(environment=Reader, model=model, input=rows, output="out", **lenient)
     assert len(list(read_rollouts(summary.output))) == summary.scored == len(rows) - summary.failed
     assert {one.failure.message for one in read_rollouts(summary.failures_file)} <= {"garbled"}
     return summary

@@ -137,6 +137,26 @@ def test_a_tool_that_has_never_worked_stops_the_run(play):
     assert len(play(looking(lambda: 1 / (next(calls) == 3)), LOOK, "done", tasks=80, concurrency=1)) == 80
 
 
+def test_the_rewards_of_a_broken_tool_are_taken_back():
+    model, rows = Counter(), [{"input": str(number)} for number in range(30)]
+    environment = world(look=Path("data").read_text, verify=lambda text: Path("data").exists() / 2)
+    given = {"environment": environment, "model": model, "input": rows, "output": "out", "resume": True}
+    with pytest.raises(RunStopped) as stop:
+        evaluate(**given)
+    assert (stop.value.summary.failed, stop.value.summary.mean_bounds) == (30, (0, 1))
+    Path("data").write_text("mended")
+    summary = evaluate(**given)
+    assert (summary.mean_reward, summary.tool_errors, summary.usage["policy"].calls) == (1, {}, model.answered)
+
+
+def test_a_network_timeout_is_a_failure(play):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = "http://{}:{}".format(*silent.getsockname())
+        [rollout] = play(looking(lambda: direct.open(url, timeout=0.1)), LOOK, "done")
+    assert (rollout.failure.stage, rollout.failure.type) == ("tool", "TimeoutError")
+
+
 def test_a_call_that_spins_past_its_deadline_is_ended(play):
     ended = threading.Event()
 
@@ -325,6 +345,40 @@ def test_an_answer_that_breaks_the_grader_is_not_sampled_away_even_if_the_tools_
     assert [start(environment, model).failed for _ in range(3)] == [1, 1, 1]
     assert model.answered == 3
     assert [one.failure.recurred for one in read_rollouts("out/rollouts_failures.jsonl")] == [False, True, True]
+
+
+def test_a_call_that_fails_its_tool_is_not_sampled_away_even_if_the_tools_vary():
+    model, clock = Counter(), itertools.count()
+    environment = world(look=lambda: next(clock) if not next(calls) % 2 else raising(ImportError())())
+    calls = itertools.count()
+    assert ([start(environment, model).failed for _ in range(3)], model.answered) == ([1, 1, 1], 2)
+
+
+def test_a_simulated_user_says_the_same_again_on_a_resume():
+    class Talker(Model):
+        answered = 0
+
+        async def respond(self, request):
+            self.answered += 1
+            return Response.of(str(self.answered), usage={"input_tokens": 1})
+
+    grade = once(ValueError(), 1)
+
+    class Chat(Environment):
+        needs, turns = ("user",), 0
+
+        async def reply(self, response):
+            self.turns += 1
+            said = await model_for("user").respond(Request(input=response.text))
+            return said.text if self.turns < 3 else None
+
+        async def verify(self, task, response):
+            return grade()
+
+    policy, user = Talker(), Talker()
+    summary = [start(Chat, policy, models={"user": user}) for _ in range(2)][-1]
+    assert (summary.scored, summary.restarts, policy.answered, user.answered) == (1, 0, 3, 3)
+    assert {role: used.calls for role, used in summary.usage.items()} == {"policy": 3, "user": 3}
 
 
 def test_turns_that_fail_only_because_the_tools_vary_are_sampled_again():

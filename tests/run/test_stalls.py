@@ -72,9 +72,17 @@ def test_a_tool_that_holds_the_gil_is_named_and_the_run_stops_and_resumes(powers
     assert "run_killable" in said and "--resume" in said
     gym(*words, "--resume")
     assert (rewards(), len(powers.server.requests)) == ([1, 0, 1], 6)
+    assert "0 changed" in gym("eval", "reverify", "out").stdout
 
 
 def test_a_worker_that_is_frozen_or_suspended_is_replaced(powers, gym):
     said = gym(*powers(2, 9**9, 0, 3), "--workers", "2").stderr
     assert "the tool 'power'" in said and "has been suspended" in said
     assert (rewards(), len(powers.server.requests)) == ([1, 0, 1, 1], 8)
+
+
+def test_a_frozen_call_in_an_environments_own_process_is_named_and_fails_alone(powers, gym):
+    words = [*powers(9**9, 2, 3), "+placement=process", "--concurrency", "3", "--resume"]
+    assert "the tool 'power'" in gym(*words, status=1).stderr
+    gym(*words, status=1)
+    assert rewards() == [1, 1]

@@ -38,7 +38,7 @@ def test_every_placement_gives_the_same_rollouts(shop, model, start, closings):
     common = {"environment": "counter", "model_url": model.url, "input": ROWS}
     options = {"environment_options": {"step": 2}}
     inline = stored(evaluate(**common, **options))
-    assert inline[0][2].reward == 1 and inline[2][3][:2] == ("tool", "RuntimeError")
+    assert inline[0][2].reward == 1 and inline[2][3][:2] == ("tool", "ConnectionError")
     assert stored(evaluate(**common, **options, placement="process")) == inline
     url = start(environment="counter", **options).urls["counter"]
     assert stored(evaluate(**common | {"environment": "any_name"}, environment_url=url)) == inline

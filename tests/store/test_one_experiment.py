@@ -75,7 +75,7 @@ def test_a_training_stream_records_the_change():
 GRADER = """
     import os
     from gym_core import Environment, Request, model_for, tool
-    import rules
+    from shared_code import rules
 
     class Graded(Environment):
         needs = rules.NEEDS
@@ -108,7 +108,7 @@ def changing(gym, serve, write, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
     def start(reward, seen="dark", needs=(), broken="", output="out", status=0):
-        write({"rules.py": f"NEEDS = {needs}\nSEEN = {seen!r}\nreward = lambda number: {reward}\n"})
+        write({"shared_code/rules.py": f"NEEDS = {needs}\nSEEN = {seen!r}\nreward = lambda number: {reward}\n"})
         monkeypatch.setenv("BROKEN", broken)
         words = ["--input", "tasks.jsonl", "--model-url", start.policy.url, "--judge-url", start.judge.url]
         return gym("eval", "run", "--environment", "graded", *words, "--output", output, "--resume", status=status)
@@ -144,6 +144,13 @@ def test_a_regrading_that_is_not_free_is_left_to_a_command_that_works(changing, 
     gym("eval", "reverify", "out/rollouts.jsonl", status=int("seen" in after))
     changing("0", output="out/reverified", **after)
     assert (rewards("out/reverified"), len(changing.policy.requests)) == ([0] * 6, 18 if "seen" in after else 12)
+
+
+def test_a_resume_with_another_description_of_a_tool_is_refused(changing):
+    changing("1", broken="1", status=1)
+    code = Path("graded.py").read_text()
+    Path("graded.py").write_text(code.replace("def look(self):", 'def look(self):\n        "The answer is a."'))
+    assert "another opening or other tools" in changing("1", status=1).stderr
 
 
 def test_a_class_that_is_given_in_python_is_known_by_its_code():

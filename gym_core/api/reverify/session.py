@@ -72,7 +72,7 @@ class Reverification:
         """Raises as `evaluate` does."""
         try:
             with blaming([] if self.options.atif_manifest else [self.plan.saved.run]):
-                summary = complete(RegradeRun(self.plan, on_progress))
+                summary = complete(RegradeRun(self.plan, on_progress), "command")
         except (RunStopped, Interrupted) as stop:
             if stop.summary.scored:
                 self._deliver(stop.summary)  # What a judge has been paid for is kept.
