@@ -45,9 +45,9 @@ class Incidents:
         meta, names = row[META], {}
         for item in row["response"]["output"] if meta.get("steps") else ():
             if (kind := item.get("type")) == "function_call":
-                names[item.get("call_id")] = item.get("name") or ""
+                names[str(item.get("call_id"))] = item.get("name")
             elif kind == "function_call_output" and not str(item.get("output")).startswith('{"error":'):
-                key = meta["environment"], item.get("name") or names.get(item.get("call_id"), "")
+                key = meta["environment"], str(item.get("name") or names.get(str(item.get("call_id"))))
                 self._working.add(key)
                 self._working.add((key[0], key[1].rpartition("__")[2]))  # MCP clients put a prefix on the name.
         for error in meta.get("tool_errors", ()):
