@@ -20,8 +20,9 @@ from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
 from gym_core.masking import masked
-from gym_core.run.attempts import Attempts, SaveTurn
+from gym_core.run.attempts import Attempts
 from gym_core.run.episode import Episode
+from gym_core.run.history import SaveTurn
 from gym_core.run.scheduler import Local
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload

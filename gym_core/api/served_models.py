@@ -20,10 +20,13 @@ class ServedModels:
     def __init__(self, plan: Plan, record: Record, save: Callable[[], None], may_change: bool) -> None:
         """`save` writes the record, and is called before the first answer of each new model is stored."""
         self._plan, self._record, self._save, self._may_change = plan, record, save, may_change
+        self._last_checked = "", ""
         self._unrecorded: set[str] = set()
 
     def check_policy(self, environment: str, name: str) -> None:
-        self._check(self._policy_role(environment), name)
+        if (environment, name) != self._last_checked:
+            self._check(self._policy_role(environment), name)
+            self._last_checked = environment, name
 
     def check_row(self, row: Row) -> None:
         """Check a judge's calls. The policy's have been checked turn by turn, unless a server has played them."""
@@ -66,4 +69,5 @@ class ServedModels:
 
 
 def _name_in(row: Row) -> str:
-    return served_name(row.get("response") or {})
+    response = row.get("response") or {}
+    return served_name(response.get("model") or "", response)

@@ -16,7 +16,7 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Destination
-from gym_core.run.attempts import SaveTurn
+from gym_core.run.history import SaveTurn
 from gym_core.run.services import Services
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload

@@ -6,18 +6,15 @@ turns for as long as the observations are the same.
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from gym_core.run import outcomes
-from gym_core.run.calls import abandon, served_name
+from gym_core.run.calls import abandon
 from gym_core.run.episode import Episode
-from gym_core.run.history import History
+from gym_core.run.history import History, SaveTurn
 from gym_core.schema.rollout import POLICY, Rollout
-from gym_core.store.turns import Earlier, StoredTurn
+from gym_core.store.turns import Earlier
 from gym_core.store.writer import Job
-
-SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
-"""Takes a position, its environment, the name of the model that has answered, and the line of a new turn."""
 
 _AFTER_A_TURN = ("tool", "reply", "agent", "grader")
 """The stages that can fail on what the policy has written, and be tried without asking it again."""
@@ -82,17 +79,8 @@ class Attempts:
 
     def _begin(self, insist: bool) -> None:
         insist = insist and self._earlier.stage in _AFTER_A_TURN
-        self._history = History(self._job, self._earlier, self._keep, insist, bool(self._save))
+        self._history = History(self._job, self._earlier, self._save, insist, self._retry)
         self._episode = self._new_episode(self._history)
-
-    def _keep(self, turn: StoredTurn) -> Awaitable[None] | None:
-        line = turn.to_line()
-        if self._retry:
-            self._earlier.lines.append(line)
-        if not self._save:
-            return None
-        model = served_name(turn.response.to_dict()) if turn.call.role == POLICY else ""
-        return self._save(turn.position, turn.environment, model, line)
 
     def _discard(self, rollout: Rollout) -> None:
         """Have a judge's calls paid for. The policy's calls will be in the next attempt's row."""

@@ -55,14 +55,15 @@ def answered(role: str, started: float, response: Response) -> ModelCall:
     if role == POLICY:
         call.items = len(response.output)
     else:
-        call.model = served_name(response.to_dict()) or None
+        call.model = served_name(response.model, response.__pydantic_extra__) or None
     return call
 
 
-def served_name(response: Mapping[str, Any]) -> str:
-    """Return what a server says that it has answered with: the model's name, and its weights if those are named."""
-    name, weights = response.get("model") or "", response.get("weights")
-    return f"{name} ({weights})" if name and weights else name or weights or ""
+def served_name(name: str, fields: Mapping[str, Any] | None) -> str:
+    """Return what a server has answered with: a response's model, and the `weights` among its other fields if any."""
+    if not (fields and (weights := fields.get("weights"))):
+        return name
+    return f"{name} ({weights})" if name else str(weights)
 
 
 def in_terms_of(role: str, message: str) -> str:

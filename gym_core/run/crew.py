@@ -11,9 +11,9 @@ from gym_core import jsonio
 from gym_core.contracts.context import TRAFFIC
 from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.errors import GymError, describe
-from gym_core.run.attempts import SaveTurn
 from gym_core.run.calls import abandon
 from gym_core.run.dealer import Dealer, Errand, Hand
+from gym_core.run.history import SaveTurn
 from gym_core.run.residents import Host
 from gym_core.run.scheduler import GRACE_SECONDS, Outcome
 from gym_core.run.wire import Message, Wire

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from gym_core import jsonio
@@ -175,7 +175,8 @@ class Episode:
             self._request.input.extend(await self._seat.set_up(task))
         if self._request.tools is None and self._seat.tools:
             self._request.tools = self._seat.tools
-        await self._observe(self._request.input)
+        if saving := self._observe(self._request.input):
+            await saving
         return task
 
     async def _converse(self) -> tuple[Response, str]:
@@ -292,11 +293,12 @@ class Episode:
             self._usage = self._usage + usage if self._usage else usage
         return response
 
-    async def _observe(self, said: list[Item]) -> None:
-        if history := self._history:
-            self._observed = checksum(said, self._observed)
-            if history.others.new:
-                await history.keep_others(self._workload.name)
+    def _observe(self, said: list[Item]) -> Awaitable[None] | None:
+        """Note what the environment has said. If it has asked a model for that, return the storing of the answer."""
+        if not (history := self._history):
+            return None
+        self._observed = checksum(said, self._observed)
+        return history.keep_others(self._workload.name) if history.others.new else None
 
     async def _call(self, call: ToolCall) -> Item:
         self._calls_in_turn += 1
@@ -308,13 +310,15 @@ class Episode:
         else:
             result = await self._seat.observe(call, names_in(self._request.tools), by_model=bool(self._last))
         self._transcript.append(output := items.call_output(call, result))
-        await self._observe([output])
+        if saving := self._observe([output]):
+            await saving
         return output
 
     async def _reply(self, response: Response) -> list[Item]:
         added = await self._seat.reply(response)
         self._transcript += added
-        await self._observe(added)
+        if saving := self._observe(added):
+            await saving
         return added
 
 

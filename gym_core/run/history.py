@@ -3,39 +3,59 @@
 import dataclasses
 from collections.abc import Awaitable, Callable
 
-from gym_core.run.calls import OtherAnswers, abandon
+from gym_core.run.calls import OtherAnswers, abandon, served_name
 from gym_core.run.outcomes import LimitReached
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import ModelCall
 from gym_core.store.turns import Earlier, StoredTurn
 from gym_core.store.writer import Job
 
+SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
+"""Takes a position, its environment, the name of the model that has answered, and the line of a new turn."""
+
 
 class History:
-    def __init__(
-        self,
-        job: Job,
-        earlier: Earlier,
-        keep: Callable[[StoredTurn], Awaitable[None] | None],
-        insist: bool,
-        is_saved: bool,
-    ) -> None:
-        """With `insist`, the stored turns are given whatever the episode has observed, and `has_diverged` tells."""
+    __slots__ = (
+        "_attempt",
+        "_insist",
+        "_last_step",
+        "_may_retry",
+        "_save",
+        "_turns",
+        "earlier",
+        "has_diverged",
+        "has_new_turns",
+        "others",
+        "position",
+        "restarts",
+    )
+
+    def __init__(self, job: Job, earlier: Earlier, save: SaveTurn | None, insist: bool, may_retry: bool) -> None:
+        """With `insist`, the stored turns are given whatever the episode has observed, and `has_diverged` tells.
+
+        With `may_retry`, new turns are added to `earlier` too, for a further attempt in this process.
+        """
         self.position = job.position
         self.earlier = earlier
-        self.is_saved = is_saved
-        """Whether the turns outlast the episode, and are counted from where they are stored."""
         self.has_diverged = self.has_new_turns = False
         self._attempt = job.attempt
-        self._keep = keep
+        self._save, self._may_retry = save, may_retry
         self._insist = insist
-        self._turns = earlier.turns() if earlier.lines else {}
-        self._last_step = max(self._turns, default=0)
-        self.restarts = max((turn.restarts for turn in self._turns.values()), default=0)
+        self._turns: dict[int, StoredTurn] = {}
+        self._last_step = self.restarts = 0
         self.others = OtherAnswers()
-        for turn in earlier.other_answers() if earlier.lines else ():
-            call = dataclasses.replace(turn.call, replayed=True)
-            self.others.stored.setdefault(turn.asked, []).append((call, turn.response))
+        if earlier.lines:
+            self._turns = earlier.turns()
+            self._last_step = max(self._turns, default=0)
+            self.restarts = max((turn.restarts for turn in self._turns.values()), default=0)
+            for turn in earlier.other_answers():
+                call = dataclasses.replace(turn.call, replayed=True)
+                self.others.stored.setdefault(turn.asked, []).append((call, turn.response))
+
+    @property
+    def is_saved(self) -> bool:
+        """True if the turns outlast the episode, and are counted from where they are stored."""
+        return self._save is not None
 
     def has_turns_after(self, step: int) -> bool:
         return self._last_step > step
@@ -81,6 +101,15 @@ class History:
             turn = StoredTurn(environment, self.position, self._attempt, 0, asked, 0, 0, self.restarts, call, response)
             if saving := self._keep(turn):
                 await saving
+
+    def _keep(self, turn: StoredTurn) -> Awaitable[None] | None:
+        line = turn.to_line()
+        if self._may_retry:
+            self.earlier.lines.append(line)
+        if not self._save:
+            return None
+        model = served_name(turn.response.model, turn.response.__pydantic_extra__) if turn.step else ""
+        return self._save(turn.position, turn.environment, model, line)
 
     def _end_as_before(self) -> None:
         """Give no further turn to a conversation that had been cut short, or that has gone another way."""

@@ -52,14 +52,23 @@ def _decoded(body: bytes) -> Any:
 
 
 def _check_usage(usage: Usage) -> None:
-    if min(usage.input_tokens, usage.output_tokens, usage.total_tokens) < 0:
+    counts = usage.input_tokens, usage.output_tokens, usage.total_tokens
+    if min(counts) < 0:
         raise ValueError("its usage has a negative count")
-    values = list(usage.to_dict().values())
-    for value in values:
-        if type(value) is dict:
-            values += value.values()
-        elif type(value) in (int, float) and not abs(value) <= _MOST_TOKENS:
-            raise ValueError("its usage has an impossible count")
+    if max(counts) > _MOST_TOKENS or not all(
+        map(_is_possible, (usage.input_tokens_details, usage.output_tokens_details, usage.__pydantic_extra__))
+    ):
+        raise ValueError("its usage has an impossible count")
+
+
+def _is_possible(counts: dict[str, Any] | None) -> bool:
+    for count in counts.values() if counts else ():
+        if type(count) is dict:
+            if not _is_possible(count):
+                return False
+        elif count and isinstance(count, int | float) and not abs(count) <= _MOST_TOKENS:
+            return False
+    return True
 
 
 def _check_depth(value: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from gym_core.datasets.materialize import Materializer
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of, flat_row, task_id
 from gym_core.errors import GymError, UsageError
-from gym_core.run.attempts import SaveTurn
+from gym_core.run.history import SaveTurn
 from gym_core.run.outcomes import stop_reason_in
 from gym_core.run.regrading import Regrade
 from gym_core.run.threads import Threads
