@@ -6,7 +6,8 @@ turns for as long as the observations are the same.
 
 import asyncio
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from gym_core.run import outcomes
 from gym_core.run.calls import abandon
@@ -42,7 +43,11 @@ class Attempts:
     def as_failure(self, cause: BaseException) -> Rollout | None:
         return self._episode.as_failure(cause)
 
-    async def play(self) -> Rollout:
+    def play(self) -> Coroutine[Any, Any, Rollout]:
+        is_single = not (self._retry or self._earlier.stage)  # Each layer of coroutines costs time at every wake-up.
+        return self._episode.play() if is_single else self._play_and_retry()
+
+    async def _play_and_retry(self) -> Rollout:
         rollout = await self._attempt()
         if not (self._retry and rollout.failure and outcomes.may_be_the_policys(rollout)):
             return rollout

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -93,14 +93,17 @@ class Endpoint:
             raise
         return cls(config, replicas, served, {**ping, "model": model or served[0]})
 
-    async def respond(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
+    def respond(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Coroutine[Any, Any, Response]:
         """Get one turn of the model, as `post` does.
 
         Malformed output that the server reports as an error is returned as the turn, so that it is scored. Raises
         `GymError` if the server returns tool calls as plain text.
         """
         if self._parser_check.has_passed or not (body.get("tools") and self._config.require_tool_parser):
-            return await self._turn(body, parse)
+            return self._turn(body, parse)
+        return self._checked_turn(body, parse)
+
+    async def _checked_turn(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
         if response := await self._parser_check.watch(self._turn(body, parse), body):
             return response
         raise GymError(
@@ -121,7 +124,9 @@ class Endpoint:
         if isinstance(outcome, Fault):
             self._refuse(replica, outcome)
         if isinstance(outcome, Response):
-            await self._note_weights(replica, outcome)
+            if replica.may_have_changed:
+                await replica.refresh_listing()
+            self._note_weights(replica, outcome)
         return outcome
 
     async def _turn(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
@@ -132,12 +137,12 @@ class Endpoint:
             self._parser_check.has_passed = True
             outcome = rejected_turn(outcome.words, self._reported_model)
         self._reported_model = outcome.model
-        await self._note_weights(replica, outcome)
-        return outcome
-
-    async def _note_weights(self, replica: Replica, response: Response) -> None:
         if replica.may_have_changed:
             await replica.refresh_listing()
+        self._note_weights(replica, outcome)
+        return outcome
+
+    def _note_weights(self, replica: Replica, response: Response) -> None:
         if replica.listing and (weights := replica.listing.weights(self.model, response.model)):
             response.weights = weights  # type: ignore[attr-defined]
 

@@ -158,9 +158,13 @@ class Replica:
         self._session = self._new_session(connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive))
 
     async def _send(self, method: str, url: URL, payload: bytes | None, parse: Callable[[Any], Reply]) -> Reply | Fault:
+        # The two yields in this method let the episodes that woke together send together, and later parse together.
+        # That keeps each stretch of code in the processor's cache, which makes a busy run cheaper.
+        await asyncio.sleep(0)
+        data = None if payload is None else aiohttp.BytesPayload(payload, content_type="application/json")
         try:
             # A redirect is not followed: it would take the prompt and the headers to a host that nobody named.
-            async with self._session.request(method, url, data=payload, allow_redirects=False) as reply:
+            async with self._session.request(method, url, data=data, allow_redirects=False) as reply:
                 chunks, size = [], 0
                 while not reply.content.at_eof():
                     chunks.append(chunk := await reply.content.readany())
@@ -171,6 +175,7 @@ class Replica:
         except (aiohttp.ClientError, OSError) as error:
             is_dead = getattr(error, "errno", None) in (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
             return Fault(Kind.BROKEN, scrub(describe(error), self._secrets), unreachable=is_dead)
+        await asyncio.sleep(0)
         body, flaw = b"".join(chunks), ""
         is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:
