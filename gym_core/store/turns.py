@@ -119,7 +119,7 @@ def checksum(items: Iterable[Item], start: int = 0, ignored: re.Pattern[bytes] |
         if item.get("role") not in ("system", "developer"):
             said = item.get("content", item.get("output"))
             data = said.encode(errors="surrogatepass") if isinstance(said, str) else jsonio.dumps(said)
-            start = zlib.crc32(b"\0", zlib.crc32(ignored.sub(b"", data) if ignored else data, start))
+            start = zlib.crc32(ignored.sub(b"", data) if ignored else data, start + 1)  # Empty items count too.
     return start
 
 

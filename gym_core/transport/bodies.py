@@ -52,11 +52,13 @@ def _decoded(body: bytes) -> Any:
 
 
 def _check_usage(usage: Usage) -> None:
-    counts = usage.input_tokens, usage.output_tokens, usage.total_tokens
-    if min(counts) < 0:
+    given, made, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
+    if given < 0 or made < 0 or total < 0:
         raise ValueError("its usage has a negative count")
-    if max(counts) > _MOST_TOKENS or not all(
-        map(_is_possible, (usage.input_tokens_details, usage.output_tokens_details, usage.__pydantic_extra__))
+    if given + made + total > 2 * _MOST_TOKENS or not (
+        _is_possible(usage.input_tokens_details)
+        and _is_possible(usage.output_tokens_details)
+        and _is_possible(usage.__pydantic_extra__)
     ):
         raise ValueError("its usage has an impossible count")
 

@@ -158,7 +158,7 @@ class Replica:
         self._session = self._new_session(connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive))
 
     async def _send(self, method: str, url: URL, payload: bytes | None, parse: Callable[[Any], Reply]) -> Reply | Fault:
-        # The two yields in this method let the episodes that woke together send together, and later parse together.
+        # The yields in this method let the episodes that woke together send together, and later parse together.
         # That keeps each stretch of code in the processor's cache, which makes a busy run cheaper.
         await asyncio.sleep(0)
         data = None if payload is None else aiohttp.BytesPayload(payload, content_type="application/json")
@@ -180,9 +180,12 @@ class Replica:
         is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:
             try:
-                return parsed(body, is_stream, parse)
+                outcome = parsed(body, is_stream, parse)
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
                 flaw = str(error) if type(error) is ValueError else "an unreadable reply"
+            else:
+                await asyncio.sleep(0)
+                return outcome
         if is_stream:  # A stream reports an error in its last event.
             body = (events_in(body) or [body])[-1]
         return self._fault(reply.status, body, reply.headers, flaw)
