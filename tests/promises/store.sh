@@ -11,6 +11,7 @@ export GYM_CACHE_DIR=cache
 run=(--environment echo --model-type parrot --num-repeats 2)
 
 AWAY=1 gym eval run "${run[@]}" --output run || test $? = 1
+UNGRADED=1 gym eval run "${run[@]}" --output ungraded || test $? = 1
 gym eval export counter run
 gym eval run "${run[@]}" --shard 0/2 --output shard
 gym eval prepare --benchmark echoes --source plugin/tasks.jsonl
@@ -29,7 +30,7 @@ gym eval submit --output-path jobs -- "${run[@]}"
 while squeue --noheader | grep -q .; do sleep 1; done
 mv jobs/* job
 sed -i -E 's/"(submitted_by|cluster)": ".*"/"\1": "sample"/' job/gym-job.json
-sed -i "s|$(dirname "$(dirname "$here")")|/gym-core|g" run/rollouts_failures.jsonl
+sed -i "s|$(dirname "$(dirname "$here")")|/gym-core|g" {run,ungraded}/rollouts_failures.jsonl
 
 rm -rf plugin repository jobs cache/jobs job/*/logs job/*/job.sh
 find . -name '*.lock' -delete

@@ -44,6 +44,15 @@ def test_a_run_resumes_and_its_receipt_holds_until_then(gym):
     assert Path("run/rollouts.jsonl").read_bytes().startswith(before)
 
 
+def test_stored_turns_are_graded_without_the_model(gym, monkeypatch):
+    if not Path("ungraded").exists():
+        pytest.skip("format 1 stored no turns")
+    monkeypatch.setenv("AWAY", "1")
+    assert len(Path("ungraded/rollouts_open_turns.log").read_bytes().splitlines()) == 12
+    summary = json.loads(gym(*RUN, "--environment", "echo", "--output", "ungraded", "--resume").stdout)
+    assert (summary["scored"], summary["restarts"], summary["usage"]["policy"]["input_tokens"]) == (6, 0, 60)
+
+
 def test_a_shard_joins_a_new_one(gym):
     alone = json.loads(gym("eval", "aggregate", "shard", "--output", "alone", "--json", status=1).stdout)
     assert (alone["requested"], alone["absent_shards"]) == (6, ["1/2"])

@@ -1,4 +1,7 @@
-"""The plugin that the stored samples were made with. With AWAY set, its model and its storage are partly down."""
+"""The plugin that the stored samples were made with.
+
+With AWAY set, its model and its storage are partly down. With UNGRADED set, its grader is.
+"""
 
 import os
 import shutil
@@ -14,6 +17,8 @@ class Echo(Environment):
         return "the same"
 
     def verify(self, task, response):
+        if "UNGRADED" in os.environ:
+            raise ConnectionError("away")
         return Verdict(response.text == task.answer, components={"short": 1}, details={"said": response.text})
 
 
