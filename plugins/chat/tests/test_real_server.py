@@ -65,11 +65,11 @@ def url(checkpoint):
 
 @pytest.fixture
 def play(url, model_type):
-    def play(prompt, **settings):
+    def play(prompt, fails=False, **settings):
         settings = {"temperature": 0, "max_output_tokens": 60, **settings}
         settings |= {"model_url": url, "model_type": model_type, "model_endpoint_readiness_timeout_seconds": 500}
         [rollout] = gym_core.stream(environment=Weather, input=[{"input": prompt}], **settings)
-        assert rollout.failure is None
+        assert bool(rollout.failure) == fails, rollout.failure
         return rollout
 
     return play
@@ -91,8 +91,8 @@ def test_a_conversation_with_a_malformed_call_is_accepted(play):
     assert play(conversation, max_output_tokens=3).response.usage.output_tokens == 3
 
 
-def test_a_long_prompt_is_a_truncation(play):
-    assert play("word " * 2000).stop_reason == "context_overflow"
+def test_a_prompt_that_does_not_fit_is_never_scored(play):
+    assert play("word " * 2000, fails=True).failure.type == "ContextOverflow"
 
 
 def test_a_wrong_model_stops_the_run(play, checkpoint):
