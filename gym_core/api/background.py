@@ -5,7 +5,7 @@ import atexit
 import contextlib
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
 import uvloop
@@ -15,6 +15,16 @@ Result = TypeVar("Result")
 
 # Two uvloops cannot start subprocesses at once: one fails, and may then hang. So a second run gets the standard loop.
 _UVLOOP = threading.Lock()
+
+
+def result_of(future: Future[Result]) -> Result:
+    """Wait for a future, and stay open to Ctrl-C.
+
+    The system may hand a signal to any thread. Python then runs its handler only once the main thread wakes up.
+    """
+    while not wait([future], timeout=0.2).done:
+        pass
+    return future.result()
 
 
 class Background(Generic[Value]):

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self
 
 from gym_core import jsonio
-from gym_core.api.background import Background
+from gym_core.api.background import Background, result_of
 from gym_core.api.budget import Budget
 from gym_core.api.sources import given_source
 from gym_core.api.starting import make_plan, running
@@ -96,7 +96,7 @@ class Collector:
         """
         future = self._submit(rows, model)
         try:
-            return future.result()
+            return result_of(future)
         finally:
             future.cancel()
 

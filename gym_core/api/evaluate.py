@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from gym_core.api.background import Background
+from gym_core.api.background import Background, result_of
 from gym_core.api.groups import GroupedRun
 from gym_core.api.run import Run
 from gym_core.api.stops import Interrupted
@@ -40,7 +40,7 @@ def complete(run: Run, role: str = "library") -> Summary:
     with run.watched(role):
         background = Background(run.execute())
         try:
-            return background.outcome.result()
+            return result_of(background.outcome)
         except KeyboardInterrupt:
             background.stop()
             if run.summary:

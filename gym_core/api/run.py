@@ -54,7 +54,7 @@ class Run:
     """Making one checks the settings and loads the plugins. `execute` does the rest, in a task of its own."""
 
     is_training = False
-    """In a training stream the weights change, and a failure is tried once more to learn whether it recurs."""
+    """In a training stream the weights change, and a failure is tried again to learn whether it recurs."""
 
     def __init__(self, keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None = None) -> None:
         self.plan = self._make_plan(keywords)

@@ -125,7 +125,7 @@ def _models(shard: Shard, record: Record) -> Iterator[tuple[str, Any]]:
     for role, names in record.served_models.items():
         yield f"the model that answered as the {role}", names
     first = next(shard.rows(), {})
-    if name := (first.get("response") or {}).get("model"):
+    if isinstance(response := first.get("response"), dict) and (name := response.get("model")):
         yield f"the name of the policy of {environment_of(first)}", name
 
 

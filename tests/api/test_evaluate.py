@@ -5,8 +5,11 @@ import contextlib
 import itertools
 import json
 import pickle
+import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -216,3 +219,18 @@ def every_way():
 print(every_way() - every_way())
 """
     assert script(code) == "0\n"
+
+
+def test_ctrl_c_that_reaches_another_thread_still_stops_the_run():
+    class Signals(gym_core.Environment):
+        def verify(self, task, response):
+            time.sleep(0.1)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            released.wait(60)
+            return 1
+
+    released = threading.Event()
+    with pytest.raises(gym_core.Interrupted) as stop:
+        gym_core.evaluate(environment=Signals, model=Echo(), input=[{"input": "Go."}])
+    released.set()
+    assert stop.value.summary.scored == 0
