@@ -235,6 +235,7 @@ class Writer:
                     rebuilt[position] = lines
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 raise damaged_row(self._files, row, error) from error
+        vars(self).pop("_identities", None)  # It takes 8 MB for a million rollouts.
         for position, lines in rebuilt.items():
             for line in lines:
                 turns.add(position, line)
