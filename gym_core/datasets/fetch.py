@@ -1,6 +1,5 @@
 """Getting a copy of one file, from a URL or a path."""
 
-import contextlib
 import gzip
 import hashlib
 import logging
@@ -10,13 +9,13 @@ import shutil
 import time
 import zlib
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from gym_core.errors import GymError, describe
 from gym_core.masking import scrub
+from gym_core.transport.faults import requested_wait
 
 log = logging.getLogger(__name__)
 
@@ -124,8 +123,6 @@ def _from_hub(url: str, parts: re.Match[str], file: Path) -> None:
 def _refusal(url: str, status: int, headers: Mapping[str, str]) -> DownloadFailed:
     if status not in (408, 429) and status < 500:
         return DownloadFailed(url, f"HTTP {status}")
-    asked, seconds = headers.get("Retry-After", ""), 0.0
-    with contextlib.suppress(ValueError, OverflowError):
-        seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(asked)) else float(int(asked))
+    seconds = requested_wait(headers)
     wait = f", and the server asks for a wait of {seconds:,.0f} s" if seconds > _LONGEST_PAUSE else ""
     return DownloadFailed(url, f"HTTP {status}{wait}", seconds)

@@ -103,7 +103,7 @@ def classify(status: int, body: str, headers: Mapping[str, str], proven: bool, f
     code = error.get("code")
     # Gateways send 200 first, and report the upstream's status in the body.
     effective = code if status == 200 and isinstance(code, int) and 400 <= code < 600 else status
-    return Fault(_kind(effective, said, proven), message, status, kept, _retry_after(headers), said)
+    return Fault(_kind(effective, said, proven), message, status, kept, requested_wait(headers), said)
 
 
 def _rejected_output(status: int, error: dict[str, Any]) -> str | None:
@@ -153,7 +153,8 @@ def _error_in(body: str) -> dict[str, Any]:
     return error if isinstance(error, dict) else {"message": error}
 
 
-def _retry_after(headers: Mapping[str, str]) -> float:
+def requested_wait(headers: Mapping[str, str]) -> float:
+    """Return the seconds that a reply asks its client to wait before another attempt, or 0."""
     with contextlib.suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     value = headers.get("Retry-After", "0")
