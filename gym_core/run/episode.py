@@ -249,15 +249,15 @@ class Episode:
         return response
 
     async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
-        earlier = self._history.earlier if self._history else None
-        if earlier and outcomes.is_censored(earlier.stage, earlier.type):
+        history = self._history
+        if history and outcomes.is_censored(history.earlier.stage, history.earlier.type):
             if not self._settings.resample_timeouts:
                 raise ReplyTimeout(
                     "The model's reply took too long, and asking again would favour short replies. If the server had "
                     "lost the request, resume with +resample_timeouts=true."
                 )
-            assert self._history
-            self._history.restarts, earlier.type = self._history.restarts + 1, ""
+            history.restarts += 1
+            history.earlier.type = ""
         self._let_others_replay()
         started = time.monotonic()
         try:
