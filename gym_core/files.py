@@ -37,7 +37,7 @@ class Draft:
         return os.fdopen(os.dup(self._descriptor), mode)
 
     def commit(self) -> None:
-        """Put the draft in the place of its target."""
+        """Replace the target file with what has been written to this draft."""
         if self._name is None:
             self._name = _draft_name(self._target.parent)
             try:  # Python follows the link in /proc only when it is given a descriptor, which an absolute path ignores.

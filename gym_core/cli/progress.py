@@ -21,7 +21,7 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
 
 class _Counts:
-    """Words for a run's progress. While nothing finishes, they say so in place of an estimate."""
+    """Formats a run's progress line. If no rollout has finished for a while, that replaces the time left."""
 
     def __init__(self) -> None:
         self._done, self._changed_at = 0, 0.0

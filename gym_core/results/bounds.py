@@ -1,4 +1,4 @@
-"""What a mean would be if every rollout without a reward got the lowest one, or the highest."""
+"""Bounds on a run's mean: its value if every unscored rollout got the lowest possible reward, and the highest."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple

@@ -62,7 +62,7 @@ def flip_counts(summary: Values) -> str:
 
 
 def flip_list(summary: Values, most: int = FLIPS_SHOWN) -> Cells:
-    """The largest moves each way, those for the worse first."""
+    """Return a table of the `most` tasks whose scores worsened the most, then of those that improved the most."""
     cells = [["task", "id", "baseline", "candidate", "question"]]
     for down in (True, False) if summary["higher_is_better"] else (False, True):
         for flip in [one for one in summary["flips"] if (one["delta"] < 0) == down][:most]:

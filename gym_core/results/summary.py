@@ -40,7 +40,10 @@ class EnvironmentSummary:
     """The mean if every missing rollout got the low end of `reward_range`, and the high end. None with none missing."""
     reward_range: Bounds
     reward_range_source: Source
-    """`declared` by the environment, `assumed` to be 0 to 1, or `observed` if a reward outside of it has widened it."""
+    """Where `reward_range` comes from.
+
+    It is `declared` by the environment, `assumed` to be 0 to 1, or `observed` if a reward outside it has widened it.
+    """
     higher_is_better: bool
     standard_error: float | None
     ci95: tuple[float, float] | None

@@ -65,8 +65,9 @@ class Attempts:
         return rollout
 
     async def _attempt(self) -> Rollout:
-        """An episode that failed after a turn first goes through its stored turns, whatever the observations are now.
+        """Play the episode, and play it once more if its stored turns no longer fit and its failure did not recur.
 
+        An episode that failed after a turn first goes through its stored turns, whatever the observations are now.
         If it fails in the same way, those turns are the cause, and sampling new ones would hide the policy's mistake.
         """
         rollout = await self._play()

@@ -170,7 +170,7 @@ def refused_setting(error: BaseException, sampling: Mapping[str, Any]) -> GymErr
 
 
 def stop_reason_in(response: Response, last_turn: Response | None) -> str:
-    """Return the stop reason of an episode that its agent has ended."""
+    """Return the rollout's `stop_reason`, given the response that the agent returned and the model's last reply."""
     if response.incomplete_details or response.status == "incomplete":
         reason = (response.incomplete_details or {}).get("reason")
         return reason if isinstance(reason, str) and reason in TRUNCATIONS else "incomplete"
@@ -199,7 +199,10 @@ def is_censored(stage: str, kind: str) -> bool:
 
 
 def may_be_the_policys(rollout: Rollout) -> bool:
-    """Return True if a rollout failed after the policy had acted, so that trying it again tells who is to blame."""
+    """Return True if the policy's output may have caused this rollout's failure.
+
+    Replaying the same output decides it: a failure that recurs is the policy's, and one that does not was a fault.
+    """
     failure = rollout.failure
     if not failure or is_censored(failure.stage, failure.type):
         return False

@@ -42,7 +42,10 @@ class StoredTurn:
     """The checksum of all that the environment had said."""
     seconds: float
     restarts: int
-    """How often the episode had started again. A turn that raises this replaces the stored turns from its step on."""
+    """How often the episode had been restarted before this turn.
+
+    A turn with a higher count than the stored ones replaces them, from its own step on.
+    """
     call: ModelCall
     response: Response
 

@@ -154,7 +154,7 @@ def _error_in(body: str) -> dict[str, Any]:
 
 
 def requested_wait(headers: Mapping[str, str]) -> float:
-    """Return the seconds that a reply asks its client to wait before another attempt, or 0."""
+    """Return the wait, in seconds, that a `retry-after-ms` or `Retry-After` header asks for, or 0 without one."""
     with contextlib.suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     value = headers.get("Retry-After", "0")

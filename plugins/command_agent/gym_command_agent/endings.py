@@ -1,4 +1,7 @@
-"""Whether the model is why a program ended as it did. If so the episode is scored, and otherwise it is a failure."""
+"""Deciding whether the model caused an agent program's exit.
+
+If it did, as by using up the program's turns, the episode is scored. Otherwise the episode is a failure.
+"""
 
 import contextlib
 import itertools

@@ -27,7 +27,10 @@ class Judgement:
     """One of the labels. None if the candidate is blank or cannot be judged: give that the worst reward."""
     calls: list[tuple[Request, Response]] = field(default_factory=list)
     unjudgeable: bool = False
-    """The judge refuses this candidate or gives it no verdict, although it has room for it and judges the control."""
+    """True if the candidate itself is why there is no verdict.
+
+    It fits the judge's context, and the judge gives a verdict on a control answer, but refuses or fails on this one.
+    """
 
     @property
     def explanation(self) -> str:

@@ -71,7 +71,10 @@ class OpenAI(Model):
 
 
 def _not_strict(tool: dict[str, Any]) -> dict[str, Any]:
-    """This API takes a function without `strict` for a strict one, and then makes the model give every argument."""
+    """Return the tool with `strict: false`, unless it sets `strict` itself.
+
+    The Responses API treats a function as strict by default, which makes the model give its optional arguments too.
+    """
     return tool | {"strict": False} if tool.get("type") == "function" and tool.get("strict") is None else tool
 
 
