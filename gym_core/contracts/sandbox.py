@@ -47,7 +47,10 @@ class Machine(Limits):
     env: Mapping[str, str] = field(default_factory=dict)
     cpus: float | None = None
     network: bool = False
+    """Programs may connect outwards. They never reach what listens on the host's loopback."""
     build_seconds: float = 600
+    host_paths: Sequence[Path] = ()
+    """Files and folders of the host that programs see, read-only, at the same paths."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +107,13 @@ class Workspace:
         Raises `OSError` if programs have wrecked the machine so far that it cannot, as by removing its `sh`.
         """
         raise NotImplementedError
+
+    async def protect(self, paths: Sequence[str]) -> None:
+        """For a machine: put these folders, and all later commands, out of reach of the programs that run now.
+
+        Those programs keep running, and later commands can still connect to them. The folders start empty. A provider
+        that cannot separate programs leaves this as it is.
+        """
 
     async def end_processes(self) -> None:
         """For a machine: end every program, however it has detached itself, and keep the files."""
@@ -210,6 +220,10 @@ class Sandbox(Component):
         Raise `GymError`, naming the cause, if it cannot be had at all. One that passes may be given to `open`.
         """
         raise GymError("it runs single programs, not a task's whole machine")
+
+    def replaces_image(self, machine: Machine) -> bool:
+        """Return True if the machine would get other programs, such as the host's, in place of its image's."""
+        return False
 
     async def open(self, limits: Limits) -> Workspace:
         raise NotImplementedError
