@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -62,17 +62,24 @@ class Endpoint:
         model: str | None,
         ping: Mapping[str, Any],
         key_header: str | None = None,
+        key_variables: Sequence[str] = (),
+        unix_socket: str | None = None,
     ) -> "Endpoint":
         """Wait for every replica to answer.
 
         `path` is the route below the base URL. `ping` is the cheapest request that the route takes, without its
         `model`; it is sent only while requests fail, to learn whether the server or the request is at fault.
         `key_header` is the header for the API key, where the server does not take it as a bearer token.
+        `key_variables` are the environment variables to look in if `config` has no key. A vendor's variable is sent
+        only to the replicas that are that vendor's. `unix_socket` is a path to connect to in place of the URL's host.
         """
         if not config.base_url:
             raise UsageError("This model type needs a server: give --model-url, such as http://localhost:8000/v1.")
-        replicas = [Replica(url, path, config, key_header) for url in config.base_url]
+        replicas: list[Replica] = []
         try:
+            replicas.extend(
+                Replica(url, path, config, key_header, key_variables, unix_socket) for url in config.base_url
+            )
             served: list[str] = []
             if seconds := config.readiness_timeout_seconds or (0 if model else 10):
                 checks = (wait_until_ready(replica, seconds) for replica in replicas)
@@ -84,7 +91,7 @@ class Endpoint:
                         served += [name for name in outcome.names if name not in served]
                         replica.listing, replica.may_have_changed = outcome, False
                     elif outcome.kind is Kind.DENIED and not model:  # A key may be good for all but the list.
-                        raise _denied(config, replica, outcome)
+                        raise _denied(replica, outcome)
             if not model and len(served) != 1:
                 listing = f"serves {', '.join(served[:10])}" if served else "did not list its models"
                 raise UsageError(f"Name the model with --model. The server at {replicas[0].name} {listing}.")
@@ -269,7 +276,7 @@ class Endpoint:
     def _refuse(self, replica: Replica, fault: Fault, how_often: str = "") -> NoReturn:
         where = f"The model server at {replica.name}"
         if fault.kind is Kind.DENIED:
-            raise _denied(self._config, replica, fault)
+            raise _denied(replica, fault)
         unlisted = bool(self._served) and self.model not in self._served
         if fault.kind is Kind.WRONG_MODEL or (fault.kind is Kind.NOT_FOUND and unlisted):
             listing = f" It serves: {', '.join(self._served[:10])}." if self._served else ""
@@ -300,8 +307,9 @@ def _too_long(replica: Replica, fault: Fault, waited: float) -> ReplyTimeout:
     )
 
 
-def _denied(config: EndpointConfig, replica: Replica, fault: Fault) -> GymError:
-    what = "the API key" if config.api_key else "a request without an API key"
-    return GymError(
-        f"The model server at {replica.name} refused {what} ({fault.message}). Check --model-api-key and its account."
-    )
+def _denied(replica: Replica, fault: Fault) -> GymError:
+    if replica.has_key:
+        what, fix = "the API key", "Check --model-api-key and its account."
+    else:
+        what, fix = "a request without an API key", "Give this server's key with --model-api-key."
+    return GymError(f"The model server at {replica.name} refused {what} ({fault.message}). {fix}{replica.key_note}")

@@ -8,7 +8,7 @@ import math
 import socket
 import time
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import aiohttp
@@ -19,6 +19,7 @@ from gym_core.errors import describe
 from gym_core.masking import scrub, secrets_in
 from gym_core.transport.bodies import Reply, events_in, parsed
 from gym_core.transport.faults import Fault, Kind, classify
+from gym_core.transport.keys import THIS_MACHINE, FoundKey, find_key
 from gym_core.transport.listing import Listing
 from gym_core.transport.options import EndpointConfig
 
@@ -32,11 +33,19 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TC
 
 
 class Replica:
-    def __init__(self, url: str, path: str, config: EndpointConfig, key_header: str | None) -> None:
+    def __init__(
+        self,
+        url: str,
+        path: str,
+        config: EndpointConfig,
+        key_header: str | None,
+        key_variables: Sequence[str],
+        unix_socket: str | None,
+    ) -> None:
         base = URL(url)
         # People paste the server's bare address, or the whole route, as often as the base URL.
         prefix = base.path.rstrip("/").removesuffix(path) if base.path != "/" else "/v1"
-        self.name = scrub(str(base.with_path(prefix, keep_query=True)))
+        self.name = unix_socket or scrub(str(base.with_path(prefix, keep_query=True)))
         self.proven = False
         """It has answered one of this run's requests."""
         self.failing = False
@@ -62,14 +71,18 @@ class Replica:
         self._route = base.with_path(prefix + path, keep_query=True)
         self._models = base.with_path(prefix + "/models", keep_query=True)
         self._root = base.with_path(prefix.removesuffix("/v1") or "/", keep_query=True)
-        self._secrets = [*secrets_in(config.model_dump()), base.password or ""]
+        self._unix_socket = unix_socket
+        given = config.api_key and FoundKey(config.api_key.get_secret_value())
+        found = given or find_key(str(self._route), key_variables)
+        self.has_key, self.key_note = bool(found.key), found.note
+        self._secrets = [*secrets_in(config.model_dump()), found.key or "", base.password or ""]
         headers = {"Content-Type": "application/json"}
-        if config.api_key and key_header:
-            headers[key_header] = config.api_key.get_secret_value()
-        elif config.api_key and not base.user:
-            headers["Authorization"] = f"Bearer {config.api_key.get_secret_value()}"
+        if found.key and key_header:
+            headers[key_header] = found.key
+        elif found.key and not base.user:
+            headers["Authorization"] = f"Bearer {found.key}"
         # Looked up once: aiohttp's `trust_env` would do it in a thread for every request.
-        direct = base.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(base.host or "")
+        direct = base.host in THIS_MACHINE or urllib.request.proxy_bypass(base.host or "")
         self._new_session = functools.partial(
             aiohttp.ClientSession,
             headers=headers | config.default_headers,
@@ -155,7 +168,11 @@ class Replica:
         await self._session.close()
 
     def _connect(self) -> None:
-        self._session = self._new_session(connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive))
+        self._session = self._new_session(
+            connector=aiohttp.UnixConnector(self._unix_socket, limit=0)
+            if self._unix_socket
+            else aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive)
+        )
 
     async def _send(self, method: str, url: URL, payload: bytes | None, parse: Callable[[Any], Reply]) -> Reply | Fault:
         # The yields in this method let the episodes that woke together send together, and later parse together.

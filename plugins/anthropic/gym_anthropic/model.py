@@ -31,16 +31,17 @@ class Anthropic(Model):
     _endpoint: Endpoint | None = None
 
     async def start(self) -> None:
-        given = self.config
-        found = {
-            "base_url": given.base_url or os.environ.get("ANTHROPIC_BASE_URL") or _DEFAULT_URL,
-            "api_key": given.api_key or os.environ.get("ANTHROPIC_API_KEY"),
-        }
-        config = self.Config.model_validate(dict(given) | found)
+        url = self.config.base_url or os.environ.get("ANTHROPIC_BASE_URL") or _DEFAULT_URL
+        config = self.Config.model_validate(dict(self.config) | {"base_url": url})
         wire = {"base_url": list(map(_with_v1, config.base_url)), "default_headers": _VERSION | config.default_headers}
         ping = {"messages": [{"role": "user", "content": "ping"}], "max_tokens": 1}
         self._endpoint = await Endpoint.open(
-            config.model_copy(update=wire), "/messages", model=config.model, ping=ping, key_header="x-api-key"
+            config.model_copy(update=wire),
+            "/messages",
+            model=config.model,
+            ping=ping,
+            key_header="x-api-key",
+            key_variables=["ANTHROPIC_API_KEY"],
         )
         self.config = config.model_copy(update={"model": self._endpoint.model})
 

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -45,7 +44,8 @@ class Chat(Model):
             "max_tokens", description="The name of the output limit. OpenAI's reasoning models need the second."
         )
         key_variables: list[str] = operational(
-            ["VLLM_API_KEY", "OPENAI_API_KEY"], description="Where to look for a key in the environment, in order."
+            ["VLLM_API_KEY", "OPENAI_API_KEY"],
+            description="Where to look for a key in the environment, in order. A vendor's goes only to that vendor.",
         )
         return_token_id_information: bool = Field(False, description="Record each call's token ids, for training.")
         request_prompt_and_generation_token_ids: bool = operational(
@@ -62,8 +62,6 @@ class Chat(Model):
 
     async def start(self) -> None:
         config = self.config
-        if not config.api_key and (key := next(filter(None, map(os.environ.get, config.key_variables)), None)):
-            config = self.Config.model_validate(dict(config) | {"api_key": key})
         ping = {"messages": [{"role": "user", "content": "ping"}], config.max_tokens_field: 1}
         self._endpoint = await self._open(config, ping)
         self.config = config.model_copy(update={"model": self._endpoint.model})
@@ -95,7 +93,9 @@ class Chat(Model):
             await self._endpoint.close()
 
     async def _open(self, config: Config, ping: dict[str, Any]) -> Endpoint:
-        return await Endpoint.open(config, "/chat/completions", model=config.model, ping=ping)
+        return await Endpoint.open(
+            config, "/chat/completions", model=config.model, ping=ping, key_variables=config.key_variables
+        )
 
     @functools.cached_property
     def _histories(self) -> Histories:

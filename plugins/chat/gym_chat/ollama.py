@@ -36,7 +36,9 @@ class Ollama(Chat):
             raise GymError("Ollama gives no token ids. Use --model-type vllm or local to record them.")
         config = config.model_copy(update={"base_url": list(map(_with_v1, config.base_url))})
         # The ping has the settings of any request, or Ollama would load the model again for it.
-        return await Endpoint.open(config, "/../api/chat", model=config.model, ping=self._native(ping))
+        return await Endpoint.open(
+            config, "/../api/chat", model=config.model, ping=self._native(ping), key_variables=config.key_variables
+        )
 
     async def _complete(self, body: dict[str, Any]) -> Response:
         assert self._endpoint, "start() comes first"

@@ -255,7 +255,7 @@ def test_what_only_the_responses_api_has_is_not_dropped_in_silence(exchange, par
     "variables, given, header",
     [
         ({}, None, None),
-        ({"OPENAI_API_KEY": "o\n"}, None, "Bearer o"),
+        ({"VLLM_API_KEY": "v\n"}, None, "Bearer v"),
         ({"OPENAI_API_KEY": "o", "VLLM_API_KEY": "v"}, None, "Bearer v"),
         ({"VLLM_API_KEY": "v"}, "given", "Bearer given"),
     ],
@@ -266,21 +266,10 @@ def test_the_key_may_come_from_the_environment(exchange, monkeypatch, variables,
     assert exchange(model_api_key=given)[0].headers[0]["Authorization"] == header
 
 
-@pytest.mark.parametrize(
-    "preset, variable, field",
-    [
-        ("llama_cpp", "LLAMA_API_KEY", "reasoning_content"),
-        ("openrouter", "OPENROUTER_API_KEY", "reasoning"),
-    ],
-)
-def test_a_preset_has_its_own_key_and_reasoning_field(exchange, monkeypatch, preset, variable, field):
-    monkeypatch.setenv("OPENAI_API_KEY", "for-openai-alone")
-    monkeypatch.delenv(variable, raising=False)
-    assert exchange(model_type=preset)[0].headers[0]["Authorization"] is None
-    monkeypatch.setenv(variable, "own")
+@pytest.mark.parametrize("preset, field", [("llama_cpp", "reasoning_content"), ("openrouter", "reasoning")])
+def test_a_preset_has_its_own_reasoning_field(exchange, preset, field):
     signed = [{"type": "reasoning.encrypted", "data": "opaque"}]
     asks = completion(reasoning="Hm.", reasoning_details=signed, tool_calls=[call("{}", id="c")])
     server, _ = exchange(asks, completion(content="5"), model_type=preset)
     turn = server.requests[1]["messages"][1]
-    assert server.headers[0]["Authorization"] == "Bearer own"
     assert {key: one for key, one in turn.items() if "reasoning" in key} == {field: "Hm.", "reasoning_details": signed}

@@ -69,11 +69,9 @@ def test_a_conversation_is_sent_whole_and_may_not_be_shortened(exchange):
 
 
 @pytest.mark.parametrize("path", ["", "/v1", "/v1/chat/completions", "/api/chat"])
-def test_any_of_its_urls_leads_to_its_own_route_with_its_own_key(exchange, monkeypatch, path):
-    monkeypatch.setenv("OPENAI_API_KEY", "for-openai-alone")
-    monkeypatch.setenv("OLLAMA_API_KEY", "own")
+def test_any_of_its_urls_leads_to_its_own_route(exchange, path):
     server, _ = exchange(path=path)
-    assert (server.paths, server.headers[0]["Authorization"]) == (["/api/chat"], "Bearer own")
+    assert server.paths == ["/api/chat"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,14 @@ class Azure(Chat):
             )
         urls = [_base_url(URL(one).update_query(self.config.default_query), config.model) for one in resources]
         config = self.Config.model_validate(dict(config) | {"base_url": urls})
-        return await Endpoint.open(config, "/chat/completions", model=config.model, ping=ping, key_header="api-key")
+        return await Endpoint.open(
+            config,
+            "/chat/completions",
+            model=config.model,
+            ping=ping,
+            key_header="api-key",
+            key_variables=config.key_variables,
+        )
 
 
 def _base_url(resource: URL, deployment: str) -> str:

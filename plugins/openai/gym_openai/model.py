@@ -28,13 +28,12 @@ class OpenAI(Model):
     _endpoint: Endpoint | None = None
 
     async def start(self) -> None:
-        found = {
-            "base_url": self.config.base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_URL,
-            "api_key": self.config.api_key or os.environ.get("OPENAI_API_KEY"),
-        }
-        config = self.Config.model_validate(dict(self.config) | found)
+        url = self.config.base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_URL
+        config = self.Config.model_validate(dict(self.config) | {"base_url": url})
         ping = {"input": "ping", "max_output_tokens": 16, "store": False}  # OpenAI accepts no lower limit.
-        self._endpoint = await Endpoint.open(config, "/responses", model=config.model, ping=ping)
+        self._endpoint = await Endpoint.open(
+            config, "/responses", model=config.model, ping=ping, key_variables=["OPENAI_API_KEY"]
+        )
         self.config = config.model_copy(update={"model": self._endpoint.model})
 
     async def respond(self, request: Request) -> Response:

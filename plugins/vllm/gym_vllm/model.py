@@ -88,5 +88,7 @@ class Vllm(Chat):
         server = self._server = Server(model, flags | own.vllm_serve_kwargs, variables)
         log.info("Starting vLLM for %s, which may take minutes. -v shows its output.", own.model)
         await server.wait_until_listening(own.readiness_timeout_seconds)
-        ours = {"model": model, "base_url": [server.url], "api_key": SecretStr(server.key)}
-        return await server.while_alive(super()._open(config.model_copy(update=ours), ping))
+        config = config.model_copy(update={"base_url": ["http://localhost/v1"], "api_key": SecretStr(server.key)})
+        return await server.while_alive(
+            Endpoint.open(config, "/chat/completions", model=model, ping=ping, unix_socket=server.socket)
+        )

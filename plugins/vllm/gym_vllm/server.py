@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _LOOPBACK = "127.0.0.1"
+_LONGEST_TEMP_PATH = 70  # The whole path of a Unix socket has about 100 bytes at most.
 _GRACE_SECONDS = 8  # vLLM frees its GPUs and shared memory on SIGTERM.
 # The watcher reads a pipe that closes however we end, and then ends the process group, with vLLM's workers in it.
 _LIFELINE = f"""
@@ -41,14 +42,16 @@ class Server:
         """Starts it, from within an event loop. `variables` is its environment."""
         program = _find_program(variables)
         self.key = secrets.token_urlsafe(24)
-        self._port = _free_port()
-        self.url = f"http://{_LOOPBACK}:{self._port}/v1"
+        # vLLM checks its key on some routes only, and answers /invocations for anyone who can reach its port.
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
+        self._folder = tempfile.TemporaryDirectory(prefix="gym-vllm-", dir=None if is_short else "/tmp")
+        self.socket = f"{self._folder.name}/socket"
+        """The path of its Unix socket, in a folder that only this user can enter."""
         self._tail: deque[str] = deque(maxlen=40)
         # From a file, vLLM itself turns lists, mappings and false into flags.
-        self._options = tempfile.NamedTemporaryFile("w", prefix="gym-vllm-", suffix=".yaml")  # noqa: SIM115
-        yaml.safe_dump(dict(options), self._options)
-        self._options.flush()
-        flags = ["--config", self._options.name, "--host", _LOOPBACK, "--port", str(self._port)]
+        options_file = Path(self._folder.name, "options.yaml")
+        options_file.write_text(yaml.safe_dump(dict(options)))
+        flags = ["--config", str(options_file), "--uds", self.socket]
         ours = {
             "VLLM_API_KEY": self.key,
             "PATH": f"{program.parent}{os.pathsep}{variables.get('PATH', os.defpath)}",  # It compiles with its `ninja`.
@@ -78,7 +81,6 @@ class Server:
                 f"vLLM was not ready within {seconds:g} s. To wait longer, raise "
                 f"+model_options.readiness_timeout_seconds.{self._last_words()}"
             ) from None
-        self._options.close()
 
     async def while_alive(self, work: Awaitable[Result]) -> Result:
         """The result of `work`. Raises `GymError`, with the server's last output, if the server ends first."""
@@ -104,7 +106,7 @@ class Server:
         self._signal(signal.SIGKILL)
         self._process.wait()
         self._process.stdin.close()
-        self._options.close()
+        self._folder.cleanup()
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -112,9 +114,8 @@ class Server:
 
     async def _listening(self) -> None:
         while True:
-            with socket.socket() as probe:
-                # A connection to a closed local port can be given that very port, and so reach itself.
-                if probe.connect_ex((_LOOPBACK, self._port)) == 0 and probe.getsockname()[1] != self._port:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(self.socket) == 0:
                     return
             await asyncio.sleep(0.1)
 
@@ -143,9 +144,3 @@ def _find_program(variables: Mapping[str, str]) -> Path:
         "There is no program 'vllm' on the PATH. Install it with: pip install vllm. It may be in another virtual "
         "environment, if that one's bin folder is on the PATH."
     )
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])

@@ -10,11 +10,12 @@ import signal
 import subprocess
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingUnixStreamServer
 
 parser = argparse.ArgumentParser()
-for name in ("command", "model", "--config", "--host", "--port"):
+for name in ("command", "model", "--config", "--uds"):
     parser.add_argument(name)
 given = parser.parse_args()
 
@@ -35,6 +36,9 @@ class Handler(BaseHTTPRequestHandler):
             return
         self.answer({"choices": [{"message": {"content": "5"}, "finish_reason": "stop"}]})
 
+    def address_string(self):
+        return given.uds
+
     def answer(self, body):
         self.send_response(200 if self.headers["Authorization"] == f"Bearer {os.environ['VLLM_API_KEY']}" else 401)
         self.end_headers()
@@ -44,9 +48,10 @@ class Handler(BaseHTTPRequestHandler):
 worker = subprocess.Popen(["sleep", "600"], preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN))
 variables = {name: one for name, one in os.environ.items() if name.startswith(("VLLM_", "DO_NOT", "HF_HOME"))}
 started = {"pids": [os.getpid(), worker.pid], "options": Path(given.config).read_text(), "variables": variables}
+started["mode"] = Path(given.uds).parent.stat().st_mode & 0o777
 Path("starting.json").write_text(json.dumps(vars(given) | started))
 Path("starting.json").rename("started.json")
 if given.model == "too-big":
     sys.exit(f"CUDA out of memory. Key: {os.environ['VLLM_API_KEY']}")
 time.sleep(600 if given.model == "slow" else 0.2)
-ThreadingHTTPServer((given.host, int(given.port)), Handler).serve_forever()
+ThreadingUnixStreamServer(given.uds, Handler).serve_forever()

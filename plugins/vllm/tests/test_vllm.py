@@ -78,11 +78,11 @@ def test_it_is_started_in_private_and_stopped():
     started = stopped()
     variables = started["variables"]
     assert [one.reward for one in gym_core.read_rollouts(summary.output)] == [1]
-    assert (started["command"], started["model"], started["host"]) == ("serve", "org/name", "127.0.0.1")
+    assert (started["command"], started["model"], started["mode"]) == ("serve", "org/name", 0o700)
     assert (variables["VLLM_NO_USAGE_STATS"], variables["DO_NOT_TRACK"]) == ("1", "1")
-    assert not Path(started["config"]).exists()
+    assert not Path(started["uds"]).parent.exists()
     assert all(variables["VLLM_API_KEY"] not in one.read_text() for one in summary.output.parent.glob("*.json*"))
-    assert run(model_type="vllm", model="org/name", resume=True).scored == 1  # The new port and key change nothing.
+    assert run(model_type="vllm", model="org/name", resume=True).scored == 1  # The new socket and key change nothing.
 
 
 def test_nemo_gyms_config_translates(write):
