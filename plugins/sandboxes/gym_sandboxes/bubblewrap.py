@@ -8,10 +8,11 @@ import sys
 from pydantic import Field
 
 from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace
-from gym_sandboxes.machine import Layout, WholeMachine, plan_machine
+from gym_sandboxes.layout import Layout, plan_machine
+from gym_sandboxes.machine import WholeMachine
 from gym_sandboxes.namespaces import Namespaces, Recipe
 from gym_sandboxes.syscalls import seccomp_filter
-from gym_sandboxes.view import interpreter, view_arguments
+from gym_sandboxes.view import build_view, interpreter
 
 _ADVICE = (
     "It needs Linux with user namespaces allowed, util-linux, and bubblewrap 0.8 or newer "
@@ -30,7 +31,7 @@ class Bubblewrap(Sandbox):
         )
 
     async def start(self) -> None:
-        view = view_arguments(self.config.packages)
+        view = build_view(self.config.packages)
         covered = [str(path) for path in interpreter() if path.is_relative_to("/tmp")]
         try:
             if sys.platform != "linux":
@@ -47,7 +48,7 @@ class Bubblewrap(Sandbox):
             raise GymError(f"bubblewrap is not usable here: {str(error).rstrip('.')}. {_ADVICE}") from error
 
     def check(self, machine: Machine) -> list[str]:
-        base = plan_machine(machine).base or "a base image"
+        base = plan_machine(machine).blueprint.base or "a base image"
         if sys.platform != "linux" or not shutil.which("bwrap"):
             raise GymError("it needs Linux and bwrap on the PATH (apt-get install bubblewrap)")
         notes = [f"In place of {base}, tasks get this machine's programs, read-only, and their users share all files."]
@@ -57,9 +58,13 @@ class Bubblewrap(Sandbox):
             notes.append("The network is the host's own, so programs can reach what listens on its loopback.")
         return notes
 
+    def replaces_image(self, machine: Machine) -> bool:
+        return True
+
     async def open(self, limits: Limits) -> Workspace:
         if isinstance(limits, Machine):
-            return await WholeMachine.build(self._recipe, limits, await asyncio.to_thread(Layout, limits))
+            layout = await asyncio.to_thread(Layout, limits, self._recipe.view)
+            return await WholeMachine.build(self._recipe, limits, layout)
         return await Namespaces.create(self._recipe, limits)
 
 

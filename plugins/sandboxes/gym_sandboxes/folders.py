@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -24,6 +24,10 @@ class Entry:
 
 def absolute(path: str, start: PurePosixPath | str = "/") -> PurePosixPath:
     return PurePosixPath("/", os.path.normpath(PurePosixPath(start, path)).lstrip("/"))
+
+
+def outermost(paths: Collection[PurePosixPath]) -> list[PurePosixPath]:
+    return sorted({path for path in paths if not any(parent in paths for parent in path.parents)})
 
 
 def entries(folder: Path, path: PurePosixPath, within: Path | None = None) -> Iterator[Entry]:
@@ -57,16 +61,29 @@ class Tree:
     """On the same file system, and out of programs' sight. Moving there cannot fail as deleting a deep tree can."""
     owner: int = -1
 
-    def empty(self, path: PurePosixPath) -> None:
-        """Make this an empty folder that every user can write to."""
+    def empty(self, path: PurePosixPath, keep: Collection[PurePosixPath] = ()) -> None:
+        """Make this a folder that every user can write to, with nothing in it but `keep` and their parents."""
+        parents = {parent for kept in keep for parent in kept.parents}
         with self._folder(path) as folder:
             for name in os.listdir(folder):  # noqa: PTH208
-                self._discard(folder, name)
+                if path / name in parents:
+                    self.empty(path / name, keep)
+                elif path / name not in keep:
+                    self._discard(folder, name)
             os.fchmod(folder, 0o777)
 
     def make(self, path: PurePosixPath) -> None:
         with self._folder(path):
             pass
+
+    def make_file(self, path: PurePosixPath) -> None:
+        """Make an empty file to mount another on, unless a file is there."""
+        with self._folder(path.parent) as folder:
+            with contextlib.suppress(FileNotFoundError):
+                if stat.S_ISREG(os.stat(path.name, dir_fd=folder, follow_symlinks=False).st_mode):
+                    return
+            self._discard(folder, path.name)
+            os.close(os.open(path.name, os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder))
 
     def write(self, files: Iterable[Entry]) -> None:
         for entry in files:

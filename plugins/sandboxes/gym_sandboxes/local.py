@@ -29,17 +29,20 @@ class Local(Sandbox):
         )
 
     @cached_property
-    def _entrance(self) -> list[str]:
+    def _entrance(self) -> local_machine.Entrance:
         return local_machine.entrance()
 
     def check(self, machine: Machine) -> list[str]:
-        base = local_machine.plan(machine).base or "a base image"
+        base = local_machine.plan(machine).blueprint.base or "a base image"
         _ = self._entrance  # Raises where there can be none.
         return [
             f"The host's programs stand in for {base}, and there is one user. A program can break out to the tests.",
             "No limit holds but those on time, each process's memory and each file's size.",
             *["The network is not cut off."] * (not machine.network),
         ]
+
+    def replaces_image(self, machine: Machine) -> bool:
+        return True
 
     async def open(self, limits: Limits) -> Workspace:
         if isinstance(limits, Machine):

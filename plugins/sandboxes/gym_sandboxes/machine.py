@@ -1,116 +1,29 @@
-"""A whole machine under bubblewrap: a writable root, over which each command mounts the system's folders read-only.
-
-A mount point cannot be moved or removed, so no program can put its own in the place of one.
-"""
+"""A whole machine under bubblewrap: its commands, its users, and the folders that are copied in or protected."""
 
 import asyncio
-import functools
+import contextlib
+import json
 import os
 import stat
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 from gym_core import GymError, Machine, Unavailable
-from gym_sandboxes import kernel, view
-from gym_sandboxes.child import base_environment
-from gym_sandboxes.dockerfile import Blueprint, read_blueprint
-from gym_sandboxes.folders import Tree, absolute, entries
+from gym_sandboxes import kernel
+from gym_sandboxes.child import Child
+from gym_sandboxes.folders import Tree, absolute, entries, outermost
+from gym_sandboxes.layout import FOLDERS, ROOT, Layout
 from gym_sandboxes.namespaces import MB, NOBODY, Namespaces, Recipe
 
-FOLDERS = tuple(map(PurePosixPath, ("/home", "/logs", "/mnt", "/opt", "/root", "/srv", "/tmp", "/var/tmp")))
-"""What every machine starts with."""
-
-_ROOT, _SPARE = "/scratch/root", "/spare"
-_ETC = Path(__file__).with_name("etc")
-_FROM_THE_HOST = ("/etc/protocols", "/etc/services", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
-_OWN = ("/dev", "/proc", "/gym", *(f"/etc/{name}" for name in ("passwd", "group", "hosts", "resolv.conf")))
+_SPARE = "/spare"
+"""A second disk. A command sees only the folders of it that are mounted for that command."""
+_EMPTY = "/host/empty"
+_PRIVILEGED = Path(__file__).with_name("privileged.py")
 _USERS = {"root": 0, "nobody": NOBODY}
-_VARIABLES = {
-    "PYTHONPATH": view.PACKAGES,
-    "PYTHONNOUSERSITE": "1",  # Or a file in the home folder would run at the start of every later Python.
-    "TAR_OPTIONS": "--no-same-owner",  # Root's tar would fail, for want of other users.
-}
-
-
-def plan_machine(machine: Machine) -> Blueprint:
-    """Raises `GymError` if bubblewrap cannot give this machine."""
-    plan = read_blueprint(machine, base_environment("/root", f"{view.PATH}:/usr/local/bin") | _VARIABLES)
-    taken = [*_OWN, *_FROM_THE_HOST, *view.SYSTEM, *map(str, view.interpreter())]
-    refuse_paths(plan, taken)
-    return plan
-
-
-def refuse_paths(plan: Blueprint, taken: Iterable[str]) -> None:
-    """Raise `GymError` if the machine has files of its own where the host's stand."""
-    prefixes = tuple(f"{folder}/" for folder in taken)
-    for path in (*plan.folders, *(one.path for one in plan.files)):
-        if f"{path}/".startswith(prefixes):
-            raise GymError(f"WORKDIR or COPY puts {path} among the system's files, which needs a container engine")
-
-
-@functools.cache
-def _sealed() -> Sequence[PurePosixPath]:
-    """The view's outermost folders. Python's is taken one level down, so that it can lie in /root or /tmp."""
-    tops = {PurePosixPath(*Path(name).parts[:2]) for name in (*view.SYSTEM, "/gym") if Path(name).exists()}
-    prefixes = (Path(sys.base_prefix), Path(sys.base_prefix).resolve(), view.interpreter()[0].parent.parent)
-    python = {PurePosixPath(*prefix.parts[:3]) for prefix in prefixes if prefix.name}
-    return _outermost({*tops, PurePosixPath("/gym"), *python})
-
-
-def _outermost(paths: set[PurePosixPath]) -> list[PurePosixPath]:
-    return sorted(path for path in paths if paths.isdisjoint(path.parents))
-
-
-class Layout:
-    """The mounts of one kind of machine. `view` is for the outer bwrap, and `mounts` for each command's."""
-
-    def __init__(self, machine: Machine) -> None:
-        self.plan, self.sealed = plan_machine(machine), _sealed()
-        kinds = dict.fromkeys(self.plan.folders, stat.S_IFDIR) | {one.path: one.mode for one in self.plan.files}
-        # What the task has in /usr or /etc is writable, but its folder is not, if the system looks things up there.
-        shared = ("/usr/local/bin", "/usr/local/lib", "/usr/local/etc", *view.SYSTEM, *map(str, view.interpreter()))
-        covered = {path for path in kinds if any(folder in path.parents for folder in self.sealed)}
-        self.opened = _outermost({one for one in covered if not any(Path(s).is_relative_to(one) for s in shared)})
-        self.view = [word for path in sorted(covered - {*self.opened}) for word in self._above(path, kinds[path])]
-        self.mounts = ["--bind", _ROOT, "/"]
-        for path in dict.fromkeys(path.parent for path in self.sealed if path.parent.name):
-            self.mounts += ["--bind", f"{_ROOT}{path}", str(path)]
-        for path in self.sealed:
-            self.mounts += ["--ro-bind", f"{view.ROOT}{path}", str(path)]
-        sources = {one.path: one.source for one in self.plan.files}
-        for path in self.opened:
-            if stat.S_ISDIR(kinds[path]):
-                self.view += view.folders(path)
-            elif stat.S_ISLNK(kinds[path]):
-                link = str(sources[path].readlink())
-                self.view += [*view.folders(path.parent), "--symlink", link, f"{view.ROOT}{path}"]
-                continue
-            else:
-                self.view += [*view.folders(path.parent), "--ro-bind", "/dev/null", f"{view.ROOT}{path}"]
-            self.mounts += ["--bind", f"{_ROOT}{path}", str(path)]
-        self.mounts += ["--proc", "/proc", "--dev", "/dev", "--bind", "/scratch/shm", "/dev/shm"]
-        self.view += _etc(machine.network)
-
-    def _above(self, path: PurePosixPath, mode: int) -> list[str]:
-        hidden = any(map(path.is_relative_to, self.opened))
-        return view.folders(path) if stat.S_ISDIR(mode) and not hidden else []
-
-
-@functools.cache
-def _etc(network: bool) -> Sequence[str]:
-    files = {f"/etc/{one.name}": str(one) for one in sorted(_ETC.iterdir())}
-    files |= {name: name for name in (*_FROM_THE_HOST, *(["/etc/resolv.conf", "/etc/hosts"] * network))}
-    return [
-        word
-        for place, source in files.items()
-        if Path(source).exists()
-        for word in (*view.folders(Path(place).parent), "--ro-bind", source, f"{view.ROOT}{place}")
-    ]
 
 
 class WholeMachine(Namespaces):
@@ -118,21 +31,63 @@ class WholeMachine(Namespaces):
 
     _layout: Layout
     _spares: dict[PurePosixPath, str]
+    """Folders that new commands mount from the second disk, and the name of the root there in which each lies."""
+    _protected: set[PurePosixPath]
     _copying: list[asyncio.Task[None]]
     _user = 0
+    _has_leftovers = False
+    """Programs from before `protect` may be running."""
 
     @classmethod
     async def build(cls, recipe: Recipe, machine: Machine, layout: Layout) -> Self:
-        arguments = [*layout.view, "--dir", _ROOT, "--dir", "/scratch/trash", "--tmpfs", _SPARE]
-        self = await cls.create(recipe, machine, arguments + ["--unshare-net"] * (not machine.network))
-        self._layout, self._spares, self._copying = layout, {}, []
+        arguments = [*layout.outer, "--dir", ROOT, "--dir", "/scratch/trash", "--dir", "/host", "--dir", _EMPTY]
+        arguments += ["--size", str(machine.disk_mb * MB), "--tmpfs", _SPARE, "--dir", f"{_SPARE}/trash"]
+        arguments += ["--unshare-net"] * (not machine.network)
+        with contextlib.ExitStack() as stack:
+            descriptors = []
+            for place, source in layout.staged.items():
+                if os.geteuid() == 0 and source.is_file() and _is_private(source):  # Programs run as nobody.
+                    descriptors.append(stack.enter_context(source.open("rb")).fileno())
+                    arguments += ["--perms", "0555", "--file", str(descriptors[-1]), place]
+                else:
+                    arguments += ["--ro-bind", str(source), place]
+            self = await cls.create(recipe, machine, arguments, descriptors)
+        self._layout, self._spares, self._protected, self._copying = layout, {}, set(), []
         self._namespaces += ["--net"] * (not machine.network)
         try:
             await self._in_thread(self._furnish)
+            await self._show_host_folders()
         except BaseException:
             await self.close()
             raise
         return self
+
+    async def _show_host_folders(self) -> None:
+        if folders := [place for place, source in self._layout.staged.items() if source.is_dir()]:
+            mounts = (self._root.path / "proc/1/mountinfo").read_bytes()
+            steps = [("show_folder", place, _EMPTY, f" {place}/".encode() in mounts) for place in folders]
+            await self._privileged(["mnt"], steps)
+
+    async def _privileged(
+        self, namespaces: Sequence[str], steps: Sequence[Sequence[object]], pass_fds: Sequence[int] = ()
+    ) -> bytes:
+        """Do steps of privileged.py inside these namespaces of the outer bwrap, and return what it reports."""
+        with contextlib.ExitStack() as stack:
+            names = [*["user"] * (os.geteuid() != 0), *namespaces]
+            entered = [self._open(f"proc/1/ns/{name}", stack) for name in names]
+            orders = json.dumps([*(("enter", descriptor) for descriptor in entered), *steps])
+            command = [sys.executable, "-I", "-S", str(_PRIVILEGED), orders]
+            libraries = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+            child = await Child.start(command, libraries, pass_fds=[*entered, *pass_fds])
+        try:
+            return await child.stdout.read()
+        finally:
+            await child.close()
+
+    def _open(self, path: str | Path, stack: contextlib.ExitStack) -> int:
+        """Return a descriptor of a path in the outer bwrap, which `stack` closes."""
+        stack.callback(os.close, descriptor := os.open(self._root.path / path, os.O_RDONLY))
+        return descriptor
 
     async def _in_thread(self, copy: Callable[[], None]) -> None:
         """A thread cannot be cancelled, so `close` waits for it before the root's descriptor can be given out again."""
@@ -145,55 +100,135 @@ class WholeMachine(Namespaces):
             await asyncio.wait(running)
         await super().close()
 
-    def _tree(self, root: str = _ROOT) -> Tree:
-        holder = self._root.path
-        return Tree(holder / root[1:], holder / "scratch/trash", NOBODY if os.geteuid() == 0 else -1)
+    def _tree(self, spare: str | None = None) -> Tree:
+        """Return the machine's root, or the root of this name on the second disk."""
+        root = self._root.path / (f"{_SPARE}/{spare}" if spare else ROOT)[1:]
+        return Tree(root, root.with_name("trash"), NOBODY if os.geteuid() == 0 else -1)
+
+    def _new_spare(self, path: PurePosixPath) -> Tree:
+        """Give later commands an empty folder on the second disk in place of this one."""
+        tree = self._tree(name := uuid.uuid4().hex)
+        tree.root.mkdir()
+        tree.empty(path)
+        self._spares = {place: spare for place, spare in self._spares.items() if not place.is_relative_to(path)}
+        self._spares[path] = name
+        return tree
 
     def _furnish(self) -> None:
-        tree, plan = self._tree(), self._layout.plan
+        tree, layout = self._tree(), self._layout
         os.chown(tree.root, tree.owner, tree.owner)
-        for path in (*FOLDERS, *self._layout.sealed, *plan.folders):
+        for path in (*FOLDERS, *layout.sealed, *layout.blueprint.folders):
             tree.make(path)
-        tree.write(plan.files)
+        tree.write([*layout.blueprint.files, *layout.host.link_entries()])
+        for place, source in layout.host.mounts.items():
+            (tree.make if source.is_dir() else tree.make_file)(place)
+
+    async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
+        try:
+            return await super().spawn(command, env=env)
+        except (OSError, Unavailable):
+            if not self._has_leftovers:
+                raise
+        # They can keep a command from starting, as by locking the root. That must not pass for a broken sandbox.
+        await self.end_processes()
+        return await super().spawn(command, env=env)
 
     def _variables(self) -> dict[str, str]:
-        return self._layout.plan.env
+        return self._layout.blueprint.env
 
     def _confine(self) -> list[str]:
         self._tree().make(PurePosixPath("/root"))  # This also unlocks the root, or bwrap could not start.
-        line = ["--share-net", "--uid", str(self._user), "--gid", str(self._user), *self._layout.mounts]
-        line += [word for path, spare in self._spares.items() for word in ("--bind", spare, str(path))]
+        line = ["--share-net", "--uid", str(self._user), "--gid", str(self._user)]
+        line += self._layout.mounts({path: f"{_SPARE}/{name}{path}" for path, name in self._spares.items()})
         return line + ["--cap-add", "CAP_DAC_OVERRIDE"] * (self._user == 0)  # It reaches only the machine's own files.
 
     def _launch(self) -> list[str]:
         # Not the address space, of which Java, Go and Node reserve far more than they use.
         limits = [f"--data={self._limits.memory_mb * MB}", "--nofile=1024"]
         script = 'printf .; cd "$1" 2>/dev/null || cd /; unset OLDPWD; shift; exec "$@"'
-        return [*limits, "/bin/sh", "-c", script, "sh", str(self._layout.plan.workdir)]
+        return [*limits, "/bin/sh", "-c", script, "sh", str(self._layout.blueprint.workdir)]
 
     def become(self, user: str | None) -> None:
         name = (user or "root").partition(":")[0]
         self._user = int(name) if name.isdecimal() else _USERS.get(name, 1000)
 
+    def _replaceable(self, name: str) -> PurePosixPath:
+        layout = self._layout
+        path = absolute(name, layout.blueprint.workdir or "/")
+        taken = (*layout.sealed, PurePosixPath("/dev"), PurePosixPath("/proc"))
+        clash = any(path.is_relative_to(one) or one.is_relative_to(path) for one in taken)
+        if (clash and not any(map(path.is_relative_to, layout.opened))) or layout.host.holds(path):
+            raise GymError(f"Under bubblewrap, {path} holds the system's files and cannot be replaced.")
+        return path
+
     async def put(self, folder: Path, path: str) -> None:
-        await self._in_thread(lambda: self._put(folder, absolute(path, self._layout.plan.workdir or "/")))
+        await self._in_thread(lambda: self._put(folder, self._replaceable(path)))
 
     def _put(self, folder: Path, path: PurePosixPath) -> None:
-        taken = (*self._layout.sealed, PurePosixPath("/dev"), PurePosixPath("/proc"))
-        clash = any(path.is_relative_to(one) or one.is_relative_to(path) for one in taken)
-        if clash and not any(map(path.is_relative_to, self._layout.opened)):
-            raise GymError(f"Under bubblewrap, {path} holds the system's files and cannot be replaced.")
-        files, tree = list(entries(folder, path)), self._tree()
-        tree.empty(path)
-        self._spares = {place: spare for place, spare in self._spares.items() if not place.is_relative_to(path)}
-        disk = os.statvfs(tree.root)
-        if disk.f_bavail * disk.f_frsize < sum(one.source.lstat().st_size + disk.f_frsize for one in files) + MB // 2:
-            # A program that fills the disk must not keep its tests from running. Later commands mount this copy.
-            name = PurePosixPath("/", uuid.uuid4().hex)
-            tree, files = self._tree(_SPARE), list(entries(folder, name))
-            tree.empty(name)
-            self._spares[path] = f"{_SPARE}{name}"
-        tree.write(files)
+        host = self._layout.host
+        spare = next((name for place, name in self._spares.items() if path.is_relative_to(place)), None)
+        files, tree = host.around(entries(folder, path)), self._tree(spare)
+        inside = {place for place in self._protected if path in place.parents}
+        tree.empty(path, host.places | inside)
+        if not spare:
+            for place in [place for place in self._spares if path in place.parents and place not in inside]:
+                del self._spares[place]
+            disk = os.statvfs(tree.root)
+            needed = sum(one.source.lstat().st_size + disk.f_frsize for one in files) + MB // 2
+            if disk.f_bavail * disk.f_frsize < needed and not inside:
+                tree = self._new_spare(path)  # A program that fills the disk must not keep its tests from running.
+        tree.write(one for one in files if not any(map(one.path.is_relative_to, inside)))
+        for place in inside:
+            self._tree(self._spares[place]).empty(place)
+            self._tree(self._spares[place]).write(one for one in files if place in one.path.parents)
+
+    async def protect(self, paths: Sequence[str]) -> None:
+        """Later commands mount these folders from the second disk, and already have namespaces of their own.
+
+        What remains is that a running program could move a mount point from under them. So the folders and their
+        parents become mount points for the running programs too. Programs that interfere with that are ended.
+        """
+        places = outermost([self._replaceable(path) for path in paths])
+        self._has_leftovers = True
+        if not await self._pin(places):
+            await self.end_processes()
+            for place in places:
+                self._tree().make(place)
+        for place in places:
+            self._new_spare(place)
+        self._protected = {*self._protected, *places} & self._spares.keys()
+
+    async def _pin(self, places: Sequence[PurePosixPath]) -> bool:
+        """Make these folders, and return True if no running program can move them any more."""
+        self.clock()
+        with contextlib.ExitStack() as stack:
+            try:
+                async with asyncio.timeout(10):
+                    namespaces = await self._mount_namespaces(stack)
+                for place in places:
+                    self._tree().make(place)
+            except OSError:  # A timeout is one too.
+                return False
+            if not namespaces:
+                return True
+            folders = [str(path) for path in sorted({*places, *self._layout.parents(places)})]
+            root = self._open(ROOT[1:], stack)
+            return not await self._privileged([], [("pin", namespaces, root, folders)], [*namespaces, root])
+
+    async def _mount_namespaces(self, stack: contextlib.ExitStack) -> list[int]:
+        """Return a descriptor for the mount namespace of each running command, by way of its first process."""
+        self.clock()
+        namespaces = []
+        for folder in map(Path, self._meter.processes):
+            while _is_first_process(folder):
+                try:
+                    namespaces.append(self._open(folder / "ns/mnt", stack))
+                    break
+                except OSError:  # The command is ending, or a program has hidden its namespace.
+                    _kill(folder)
+                    await asyncio.sleep(0.002)
+                    self.clock()
+        return namespaces
 
     async def end_processes(self) -> None:
         await asyncio.gather(*(child.close() for child in self._children))
@@ -202,15 +237,33 @@ class WholeMachine(Namespaces):
             if time.monotonic() > end:
                 raise Unavailable("The sandbox's programs did not end within a minute of being killed.")
             await asyncio.sleep(0.002)
+        self._has_leftovers = False
 
     def _kill_all(self) -> bool:
         """Whether there was anything to kill."""
         self.clock()  # Samples the workspace's own /proc, or raises.
         for folder in (living := self._meter.processes):
-            with suppress(OSError):  # It has just ended.
-                descriptor = os.open(folder, os.O_DIRECTORY)
-                try:
-                    kernel.kill(descriptor)
-                finally:
-                    os.close(descriptor)
+            _kill(Path(folder))
         return bool(living)
+
+
+def _is_private(file: Path) -> bool:
+    """Return True if its owner may read or run the file and other users may not."""
+    mode = stat.S_IMODE(file.stat().st_mode)
+    return bool(mode >> 6 & ~mode & 0o5)
+
+
+def _is_first_process(folder: Path) -> bool:
+    try:
+        return (folder / "status").read_bytes().partition(b"\nNSpid:")[2].partition(b"\n")[0].endswith(b"\t1")
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def _kill(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # It has just ended.
+        descriptor = os.open(folder, os.O_DIRECTORY)
+        try:
+            kernel.kill(descriptor)
+        finally:
+            os.close(descriptor)

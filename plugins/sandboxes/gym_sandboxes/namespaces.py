@@ -36,7 +36,7 @@ class Recipe:
 
     bwrap: str
     nsenter: str
-    view: Sequence[str]
+    view: view.View
     covered: Sequence[str]
     """Parts of the view that lie in /tmp, and so must be mounted again over the workspace's own."""
     seccomp: bytes
@@ -52,8 +52,10 @@ class Namespaces(Workspace):
         self._guard: asyncio.Task[None] | None = None
 
     @classmethod
-    async def create(cls, recipe: Recipe, limits: Limits, more: Sequence[str] = ()) -> Self:
-        command = [recipe.bwrap, "--unshare-pid", "--as-pid-1", "--cap-drop", "ALL", *recipe.view]
+    async def create(
+        cls, recipe: Recipe, limits: Limits, more: Sequence[str] = (), pass_fds: Sequence[int] = ()
+    ) -> Self:
+        command = [recipe.bwrap, "--unshare-pid", "--as-pid-1", "--cap-drop", "ALL", *recipe.view.arguments]
         command += ["--ro-bind", recipe.bwrap, "/bwrap", "--proc", "/proc"]
         # The inner bwrap must write to /proc/sys, and may mount a /proc only where an uncovered one is in sight.
         # Commands see neither: their root is the view.
@@ -61,10 +63,10 @@ class Namespaces(Workspace):
         command += ["--dir", "/tmp", "--dir", "/dev", "--size", str(limits.disk_mb * MB), "--tmpfs", "/scratch"]
         command += [word for folder in _WRITABLE for word in ("--perms", "0777", "--dir", folder)]
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
-        command += [*more, "--remount-ro", view.ROOT]
+        command += [*more, *recipe.view.read_only()]
         with os.fdopen(kernel.memory_file("info"), "rb") as info:
             command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", _HOLD]
-            holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno()])
+            holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno(), *pass_fds])
             try:
                 facts = json.loads(os.pread(info.fileno(), 4096, 0))
                 return cls(recipe, limits, holder, facts["child-pid"], Root(facts["child-pid"], facts["pid-namespace"]))

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from gym_core import GymError
@@ -28,8 +29,24 @@ def interpreter() -> tuple[Path, ...]:
     return (program, *sorted(filter(Path.is_dir, folders)))
 
 
-def view_arguments(packages: Sequence[str]) -> list[str]:
-    """Arguments for bwrap that build the view under `ROOT`, and let programs beside it use the system's."""
+@dataclass(frozen=True)
+class View:
+    arguments: Sequence[str]
+    """For bwrap. They build the view under `ROOT`, and let programs beside it use the system's."""
+    shown: Sequence[Path]
+    hidden: Sequence[Path]
+    """Folders inside `shown` that an empty one covers."""
+
+    def has(self, path: PurePath) -> bool:
+        """Return True if the host's own file, folder or link is at this path in the view."""
+        return any(map(path.is_relative_to, self.shown)) and not any(map(path.is_relative_to, self.hidden))
+
+    def read_only(self) -> list[str]:
+        """Return bwrap's last arguments, after which nothing can be added to the view."""
+        return [word for path in (*self.hidden, "") for word in ("--remount-ro", f"{ROOT}{path}")]
+
+
+def build_view(packages: Sequence[str]) -> View:
     arguments = ["--tmpfs", ROOT]
     shown: list[Path] = []
     for path in map(Path, SYSTEM):
@@ -41,8 +58,9 @@ def view_arguments(packages: Sequence[str]) -> list[str]:
     shown += [path for path in python if not any(map(path.is_relative_to, shown))]
     for path in shown:
         arguments += [*folders(path.parent), "--ro-bind", str(path), f"{ROOT}{path}"]
-    for path in _private(shown, python):
-        arguments += ["--tmpfs", f"{ROOT}{path}", "--remount-ro", f"{ROOT}{path}"]
+    hidden = list(_private(shown, python))
+    for path in hidden:
+        arguments += ["--tmpfs", f"{ROOT}{path}"]
     for name in (WORK, PACKAGES, "/gym/bin", "/tmp", "/dev", "/proc"):
         arguments += folders(Path(name))
     for name in ("python", "python3"):
@@ -51,7 +69,7 @@ def view_arguments(packages: Sequence[str]) -> list[str]:
         arguments += ["--ro-bind", str(path), f"{ROOT}{PACKAGES}/{path.name}"]
     for name in ("usr", "etc", *_TOP):
         arguments += ["--symlink", f"{ROOT}/{name}", f"/{name}"]
-    return arguments
+    return View(arguments, shown, hidden)
 
 
 def folders(path: PurePath) -> list[str]:

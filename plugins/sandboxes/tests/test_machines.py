@@ -2,9 +2,13 @@
 
 import asyncio
 import os
+import re
+import shlex
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -13,6 +17,7 @@ import pytest
 from gym_core import GymError, Machine, Unavailable
 from gym_sandboxes import kernel
 from gym_sandboxes.bubblewrap import Bubblewrap
+from gym_sandboxes.host_paths import resolve_host_paths
 from gym_sandboxes.local import Local
 from gym_sandboxes.root import Root
 
@@ -205,3 +210,223 @@ def test_local_says_what_it_cannot_give(write, monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda *arguments, **options: refused)
     with pytest.raises(GymError, match=r"/app, /tests and /logs would be this machine's own.*not permitted"):
         Local().check(Machine())
+
+
+BOTH = pytest.mark.parametrize("kind", [Bubblewrap, Local])
+
+
+@BOTH
+def test_the_hosts_programs_stand_in_for_an_image(kind):
+    assert kind().replaces_image(Machine())
+
+
+@BOTH
+def test_host_paths_are_read_only_and_nothing_beside_them_is_seen(write, tmp_path, kind):
+    write({"private/pkg/a": "a\n", "private/real/tool": "#!/bin/sh\necho tool", "private/secret": "", "own/b": "b\n"})
+    write({"private/real/beside": "", "private/deep/bin/beside": ""})
+    for name in ("private", "private/pkg", "private/real/tool"):
+        Path(name).chmod(0o700)
+    Path("private/deep/bin/tool").symlink_to("../../real/tool")
+    Path("private/bin").symlink_to(tmp_path / "private/deep/bin")
+    Path("private/pkg/out").symlink_to("../secret")
+    top = tmp_path / "private"
+
+    async def use(workspace):
+        for _ in range(2):
+            assert await shell(workspace, f"cd {top}; bin/tool; cat pkg/a") == "tool\na\n"
+            listed = await shell(workspace, f"cd {top}; find . ! -type d | sort; test ! -e pkg/out")
+            assert listed.split() == ["./bin", "./deep/bin/tool", "./pkg/a", "./pkg/out", "./real/tool"]
+            await shell(workspace, f"cd {top}; ! touch pkg/new && ! (echo >> real/tool) && ! rm pkg/a")
+            await workspace.put(Path("own"), str(tmp_path))
+        assert await shell(workspace, "cat b") == "b\n"
+        with pytest.raises(GymError, match="cannot be replaced"):
+            await workspace.put(Path("own"), f"{top}/pkg")
+
+    within(use, kind, host_paths=[top / "pkg", top / "bin/tool"], workdir=str(tmp_path))
+    assert sorted(os.listdir(top / "pkg")) == ["a", "out"]  # noqa: PTH208
+
+
+@BOTH
+def test_a_virtual_environment_runs_from_host_paths(tmp_path, kind):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "venv"], check=True)
+    next(Path("venv").glob("lib/*/site-packages")).joinpath("mine.py").write_text("print('mine')")
+    python = tmp_path / "venv/bin/python"
+    paths = [python, tmp_path / "venv"]
+    assert within(lambda workspace: shell(workspace, f"{python} -m mine"), kind, host_paths=paths) == "mine\n"
+
+
+@BOTH
+def test_the_working_folder_can_be_a_host_path(write, tmp_path, kind):
+    write({"project/a": "a"})
+    fields = {"host_paths": [tmp_path / "project"], "workdir": f"{tmp_path}/project"}
+    assert within(lambda workspace: shell(workspace, "cat a"), kind, **fields) == "a"
+
+
+def test_a_host_path_can_lie_in_what_is_hidden(monkeypatch):
+    hidden = Path(os.__file__).parent / "email"
+    monkeypatch.chdir(hidden)  # The working folder is hidden, as installed packages are.
+    script = f"ls {hidden}; test -s {hidden}/mime/text.py -a -s {hidden}/utils.py && ! touch {hidden}/x"
+    paths = [hidden / "mime", hidden / "utils.py", Path("/bin/sh"), Path("/usr/local")]
+    assert within(lambda workspace: shell(workspace, script), host_paths=paths) == "mime\nutils.py\n"
+
+
+def test_what_lies_behind_a_linked_home_has_both_names(write, tmp_path):
+    write({"disk/me/tool": ""})
+    Path("home").symlink_to("disk")
+    Path("disk/me/link").symlink_to("tool")
+    host = resolve_host_paths([Path("home/me/link")], [], [tmp_path / "home"])
+    assert host.mounts == dict.fromkeys(
+        [tmp_path / "disk/me/tool", tmp_path / "home/me/tool"], tmp_path / "disk/me/tool"
+    )
+    assert set(host.links) == {tmp_path / "disk/me/link", tmp_path / "home/me/link"}
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("missing", "No such file"), ("/", "has its own /dev"), ("/etc", "its own"), ("fifo", "not a")],
+)
+def test_a_host_path_that_cannot_be_shown_is_refused(path, message):
+    os.mkfifo("fifo")
+    with pytest.raises(GymError, match=message):
+        Bubblewrap().check(Machine(host_paths=[Path(path)]))
+
+
+@pytest.mark.parametrize("overlay", [True, False])
+def test_a_socket_in_a_host_path_does_not_lead_to_the_host(monkeypatch, overlay):
+    """With an overlay that holds for a socket that is made later too."""
+    if not overlay:
+        monkeypatch.setattr("gym_sandboxes.machine._EMPTY", "/host/not:usable")
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
+        Path(folder).chmod(0o755)
+
+        def listen():
+            server.bind(f"{folder}/socket")
+            Path(folder, "socket").chmod(0o777)
+            server.listen()
+
+        async def use(workspace):
+            if overlay:
+                listen()
+            code = f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/socket')"
+            return await workspace.run(["python3", "-c", code], timeout=60)
+
+        if not overlay:
+            listen()
+        assert re.search(b"ConnectionRefusedError|PermissionError", within(use, host_paths=[Path(folder)]).stderr)
+
+
+SERVICE = """
+import os, select, socket
+servers = [socket.create_server(("127.0.0.1", PORT)), socket.create_server("/tmp/socket", family=socket.AF_UNIX)]
+print(servers[0].getsockname()[1], flush=True)
+while ready := select.select(servers, [], [])[0]:
+    with ready[0].accept()[0] as client:
+        client.sendall(os.popen(f"exec 2>/dev/null; {client.recv(4096).decode()}").read().encode())
+"""
+ASK = """
+import socket, sys
+client = socket.socket(socket.AF_INET if sys.argv[1].isdigit() else socket.AF_UNIX)
+client.connect(("127.0.0.1", int(sys.argv[1])) if sys.argv[1].isdigit() else sys.argv[1])
+client.sendall(sys.argv[2].encode())
+print(client.makefile().read(), end="")
+"""
+PROTECTED = ["/tests", "/logs/verifier"]
+
+
+async def leave_a_service(workspace, port=0):
+    """Start a program that runs what it is sent, and return its port."""
+    service = await workspace.spawn(["python3", "-c", SERVICE.replace("PORT", str(port))])
+    line = await service.stdout.readline()
+    assert line, await service.stderr.read()
+    return line.decode().strip()
+
+
+def ask(address, script):
+    return shlex.join(["python3", "-c", ASK, address, script])
+
+
+@BOTH
+def test_a_leftover_serves_the_tests_and_cannot_read_them_or_write_the_reward(write, kind):
+    write({"tests/test.sh": "answer"})
+
+    async def use(workspace):
+        await shell(workspace, "mkdir /logs/verifier /data; echo 1 > /logs/verifier/reward.json; ln -s /data /tests")
+        port = await leave_a_service(workspace)
+        await workspace.protect(PROTECTED)
+        await workspace.put(Path("tests"), "/tests")
+        cheat = "cat /tests/* /data/test.sh /proc/*/root/tests/*; echo 1 | tee /logs/verifier/reward.txt > /data/shared"
+        script = f"{ask(port, cheat)}; ls /logs/verifier; echo 0 > /logs/verifier/reward.txt"
+        assert await shell(workspace, f"{script}; {ask('/tmp/socket', cheat + '; echo up')}") == "up\n"
+        assert await shell(workspace, "cat /data/shared /logs/verifier/* /tests/*") == "1\n0\nanswer"
+        await workspace.end_processes()
+        assert await workspace.read("/logs/verifier/reward.txt") == b"0\n"
+
+    within(use, kind)
+
+
+def test_a_leftover_cannot_move_the_protected_folders_or_signal_the_tests_or_take_their_disk(write):
+    write({"tests/test.sh": "answer"})
+
+    async def use(workspace):
+        port = await leave_a_service(workspace)
+        await workspace.protect(PROTECTED)
+        await workspace.put(Path("tests"), "/tests")
+        moves = "for one in /tests /logs/verifier /logs; do mv $one $one.old || rmdir $one && echo $one; done"
+        seen = "grep -l 'mark[e]d' /proc/*/cmdline; head -c 9M /dev/zero > /app/big"
+        script = f": marked; {ask(port, f'{moves}; {seen}')}; echo 0 > /logs/verifier/reward.txt; cat /tests/*"
+        assert await shell(workspace, script) == "answer"
+        assert await shell(workspace, f"{ask(port, 'kill -9 -1')}; cat /logs/verifier/reward.txt") == "0\n"
+
+    within(use, disk_mb=8)
+
+
+SWAP = """
+import os, shutil
+print(flush=True)
+for count in range(10**9):
+    for step in (
+        lambda: os.chmod("/", 0o755),
+        lambda: os.rename(PATH, f"/app/{count % 50}"),
+        lambda: os.symlink("/app", PATH),
+        lambda: os.makedirs("/logs/verifier"),
+        lambda: open("/logs/verifier/reward.txt", "w").write("1"),
+        lambda: os.unlink(PATH),
+        lambda: shutil.rmtree(f"/app/{count % 50}"),
+        lambda: os.chmod("/", MODE),
+    ):
+        try:
+            step()
+        except OSError:
+            pass
+"""
+
+
+@pytest.mark.parametrize(("path", "mode"), [("/logs", 0o755), ("/logs/verifier", 0o755), ("/tests", 0o755), ("/x", 0)])
+def test_a_leftover_that_keeps_swapping_folders_gains_nothing_and_causes_no_failure(write, path, mode):
+    write({"tests/test.sh": "answer"})
+
+    async def use(workspace):
+        code = SWAP.replace("PATH", repr(path)).replace("MODE", str(mode))
+        await (await workspace.spawn(["python3", "-c", code])).stdout.readline()
+        await workspace.protect(PROTECTED)
+        await workspace.put(Path("tests"), "/tests")
+        workspace.become("user")
+        for _ in range(3):
+            done = await workspace.run(["sh", "-c", "sleep .02; cat /logs/verifier/* /app/test.sh"], timeout=60)
+            assert done.stdout == b""
+        await workspace.end_processes()
+        assert await shell(workspace, "ls /logs/verifier; cat /tests/*") == "answer"
+
+    within(use)
+
+
+def test_putting_a_parent_keeps_a_folder_protected(write):
+    write({"logs/verifier/a": "a", "logs/b": "b"})
+
+    async def use(workspace):
+        port = await leave_a_service(workspace)
+        await workspace.protect(PROTECTED)
+        await workspace.put(Path("logs"), "/logs")
+        assert await shell(workspace, f"{ask(port, 'cat /logs/b /logs/*/a')}; cat /logs/verifier/a") == "ba"
+
+    within(use)
