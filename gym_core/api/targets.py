@@ -1,8 +1,9 @@
 """The plan of a run that is given a TARGET, such as a folder of tasks, in place of an environment and a task file."""
 
+import contextlib
 import logging
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,27 @@ from gym_core import jsonio
 from gym_core.api.components import build_sandbox, instantiate
 from gym_core.api.lineup import DEFAULT_SANDBOX
 from gym_core.api.plan import Plan, default_output
+from gym_core.api.references import References, run_in_background
 from gym_core.api.selection import load_class
 from gym_core.config.settings import Settings
-from gym_core.contracts.sandbox import Machine
+from gym_core.contracts.sandbox import Machine, Sandbox
 from gym_core.contracts.task_source import TaskSet, TaskSource
 from gym_core.datasets.picking import Picker
-from gym_core.errors import GymError, UsageError
+from gym_core.errors import GymError, Unavailable, UsageError
 from gym_core.files import replacing, write_json
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import SELECTORS
+from gym_core.roots import Roots
+from gym_core.store.layout import RunFiles
+from gym_core.store.record import Record
 
 log = logging.getLogger(__name__)
 
 SKIPPED_VERSION = 1
 _RIVALS = ("environment", "benchmark", "resources_server", "input", "split", "source", "no_serve")
 _MOST_SHOWN = 10
+_FOR_REFERENCES = ("environment_options", "sandbox_options", "cache_dir")
+"""The user's settings that also hold for the reference solutions. The limits on the model do not."""
 
 
 @dataclass
@@ -34,13 +41,18 @@ class Fit:
 
     sandbox: str | None
     refusals: dict[str, str] = field(default_factory=dict)
-    shortfalls: Counter[str] = field(default_factory=Counter)
+    notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each task, what will not hold."""
+    stand_ins: list[str] = field(default_factory=list)
+    """The tasks that would get other programs than their image's."""
+    passed_over: list[str] = field(default_factory=list)
+    """Why each container engine was not chosen."""
 
 
 class Target:
     """The tasks of `settings.target`, each found to load and to have a sandbox, or else set apart with the reason."""
 
-    def __init__(self, settings: Settings, roots: Sequence[Path]) -> None:
+    def __init__(self, settings: Settings, roots: Roots) -> None:
         for key in _RIVALS:
             if getattr(settings, key):
                 raise UsageError(f"The target {settings.target} has its own tasks. Drop --{key.replace('_', '-')}.")
@@ -48,9 +60,12 @@ class Target:
         if settings.sandbox:  # Before any download.
             build_sandbox(catalog, settings.sandbox, settings.sandbox_options)
         self.tasks = _load(catalog, settings)
-        self._fit = _best_fit(catalog, settings, self.tasks.machines)
-        self._given = settings
-        self.unloadable = {**self.tasks.unloadable, **self._fit.refusals}
+        self._given, self._roots, self._needs_an_engine = settings, roots, False
+        files = RunFiles(settings.output or default_output(settings, self.tasks.name))
+        self._resumed_sandbox, skipped = _earlier_start(catalog, files) if settings.resume else (None, {})
+        self._fit = _best_fit(catalog, settings, self.tasks.machines, settings.sandbox or self._resumed_sandbox)
+        skipped = {name: reason for name, reason in skipped.items() if name in self.tasks.rows}
+        self.unloadable = {**skipped, **self.tasks.unloadable, **self._fit.refusals}
         self.rows = {name: row for name, row in self.tasks.rows.items() if name not in self.unloadable}
 
     @property
@@ -58,12 +73,52 @@ class Target:
         """What the sandbox cannot give."""
         return [
             f"{self._fit.sandbox}, {count:,} of {len(self.rows):,} tasks: {sentence}"
-            for sentence, count in self._fit.shortfalls.items()
+            for sentence, count in Counter(one for name in self.rows for one in self._fit.notes.get(name, ())).items()
         ]
+
+    def set_apart_unproven(self) -> None:
+        """Set apart each task that gets stand-ins for its image's programs, unless its reference solution passes.
+
+        Such a task may be impossible here, and its 0 would be our fault. A user who names the sandbox accepts that. A
+        resumed run keeps the tasks that it began with.
+        """
+        if self._given.sandbox or self._resumed_sandbox:
+            return
+        given = {key: getattr(self._given, key) for key in _FOR_REFERENCES}
+        settings = self._spell_out(given | {"agent": "oracle", "num_repeats": 1})
+        unchecked = set(self._fit.stand_ins)
+        # A task that is set apart lets a later one come within the limit.
+        while names := [one for one in [*self.rows][: self._given.limit] if one in unchecked]:
+            unchecked.difference_update(names)
+            problems, groups = {}, defaultdict(list)
+            for name in names:
+                if name in self.tasks.unsolved:
+                    problems[name] = "it has no reference solution to show that it can be passed"
+                else:
+                    groups[repr(self.tasks.machines[name])].append(name)
+            failed = References(settings, self._roots, self.rows).problems(list(groups.values()))
+            problems |= {name: f"its reference solution {problem}" for name, problem in failed.items()}
+            for name, problem in sorted(problems.items()):
+                del self.rows[name]
+                self.unloadable[name] = (
+                    f"Under {self._fit.sandbox} this machine's programs stand in for its image, and {problem}."
+                )
+                self._needs_an_engine = True
+
+    @property
+    def advice(self) -> list[str]:
+        """What the user can do about the tasks that are set apart."""
+        lines = []
+        if self._needs_an_engine:
+            lines += [f"Docker or Podman would give a task its own image. {' '.join(self._fit.passed_over)}".strip()]
+            lines += [f"--sandbox {self._fit.sandbox} scores such a task anyway."]
+        return lines + ["--skip-unloadable runs the others."] * bool(self.rows)
 
     def settings(self) -> Settings:
         """Those of the same run, with its environment and its tasks spelt out."""
-        given = {key: getattr(self._given, key) for key in self._given.model_fields_set}
+        return self._spell_out({key: getattr(self._given, key) for key in self._given.model_fields_set})
+
+    def _spell_out(self, given: dict[str, Any]) -> Settings:
         for key, default in self.tasks.settings.items():
             given[key] = default | given.get(key, {}) if isinstance(default, dict) else given.get(key, default)
         given.setdefault("output", default_output(self._given, self.tasks.name))
@@ -73,11 +128,16 @@ class Target:
 
 class TargetPlan(Plan):
     def __init__(
-        self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any], target: Target | None = None
+        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], target: Target | None = None
     ) -> None:
-        self._target = target = target or Target(settings, roots)
+        """A `target` that is given has been checked by the caller, who may be about to run its solutions."""
+        if target is None:
+            target = Target(settings, roots)
+            if settings.skip_unloadable or not target.unloadable:
+                target.set_apart_unproven()
+        self._target = target
         if target.unloadable and not (settings.skip_unloadable and target.rows):
-            advice = "\n--skip-unloadable runs the others." if target.rows else ""
+            advice = "".join(f"\n{line}" for line in target.advice)
             raise GymError(f"{_count(target)} cannot be run:{_listing(target.unloadable)}{advice}")
         if not target.rows:
             raise GymError(f"{settings.target} holds no tasks.")
@@ -105,7 +165,8 @@ class TargetPlan(Plan):
 
 def _load(catalog: Catalog, settings: Settings) -> TaskSet:
     target, picker = str(settings.target), Picker(settings.only_tasks, settings.exclude_tasks)
-    for name in dict.fromkeys(one.name for one in catalog.entries if one.kind == "task_sources"):
+    named = catalog.candidates("task_sources", target.partition(":")[0]) if ":" in target else []
+    for name in dict.fromkeys(one.name for one in (*named, *catalog.trusted("task_sources"))):
         entry = catalog.choose("task_sources", name)
         if tasks := instantiate(load_class(entry, TaskSource), entry, entry.get("options")).load(target, picker.wants):
             picker.conclude()
@@ -117,31 +178,87 @@ def _load(catalog: Catalog, settings: Settings) -> TaskSet:
     raise UsageError(f"There are no tasks at '{target}'. {hint}")
 
 
-def _best_fit(catalog: Catalog, settings: Settings, machines: Mapping[str, Collection[Machine]]) -> Fit:
-    """That of the chosen sandbox. With none chosen: of the default or a container engine, whichever runs the most."""
+def _earlier_start(catalog: Catalog, files: RunFiles) -> tuple[str | None, dict[str, str]]:
+    """Return the sandbox of the run that is to be resumed, and the tasks that it skipped.
+
+    A stored run is only data, so it cannot select a sandbox that the user must ask for, such as `local`.
+    """
+    sandbox, skipped = None, {}
+    with contextlib.suppress(OSError, GymError, ValueError, LookupError, TypeError):  # The resume reports any damage.
+        if any(file.exists() and file.stat().st_size for file in (files.rollouts, files.failures, files.turns)):
+            stored = Record.read(files.record).fingerprint.get("sandbox")
+            sandbox = stored if stored in (DEFAULT_SANDBOX, *_engines(catalog)) else None
+            listed = jsonio.loads(files.sibling("skipped.json").read_bytes())["skipped"]
+            skipped = {one["task_id"]: one["reason"] for one in listed}
+    return sandbox, skipped
+
+
+def _engines(catalog: Catalog) -> list[str]:
+    return list(dict.fromkeys(one.name for one in catalog.trusted("sandboxes") if "container" in one.get("tags", ())))
+
+
+def _best_fit(
+    catalog: Catalog, settings: Settings, machines: Mapping[str, Collection[Machine]], chosen: str | None
+) -> Fit:
+    """Return the fit of the chosen sandbox, or else of the one that runs the most tasks.
+
+    A container engine that works here goes before the default sandbox, if that would replace a task's image.
+    """
     if not machines:
-        return Fit(settings.sandbox)
-    engines = [one.name for one in catalog.entries if one.kind == "sandboxes" and "container" in one.get("tags", ())]
+        return Fit(chosen)
+    first = _fit(catalog, chosen or DEFAULT_SANDBOX, settings, machines)
+    if chosen or not (first.refusals or first.stand_ins):
+        return first
+    # Tasks with the same notes have the same base image, so one of them shows whether an engine can get it.
+    trials = {first.notes[task]: next(iter(machines[task])) for task in reversed(first.stand_ins)}
     fits = []
-    for name in [settings.sandbox] if settings.sandbox else [DEFAULT_SANDBOX, *engines]:
-        fits.append(_fit(catalog, name, settings, machines))
+    for name in _engines(catalog):
+        fits.append(_fit(catalog, name, settings, machines, trials.values()))
         if not fits[-1].refusals:
             return fits[-1]
-    best = min(fits, key=lambda fit: len(fit.refusals))
+    first.passed_over = [fit.refusals[task] for fit in fits for task in first.stand_ins[:1] if task in fit.refusals]
+    best = min([*fits, first], key=lambda fit: (len(fit.refusals), bool(fit.stand_ins)))
     for task in best.refusals:
-        best.refusals[task] = " ".join(fit.refusals[task] for fit in fits if task in fit.refusals)
+        best.refusals[task] = " ".join(fit.refusals[task] for fit in (first, *fits) if task in fit.refusals)
     return best
 
 
-def _fit(catalog: Catalog, name: str, settings: Settings, machines: Mapping[str, Collection[Machine]]) -> Fit:
-    fit, sandbox = Fit(name), None
-    for task, asked in machines.items():
-        try:
-            sandbox = sandbox or build_sandbox(catalog, name, settings.sandbox_options)
-            fit.shortfalls.update({note: 1 for machine in asked for note in sandbox.check(machine)})
-        except GymError as error:
-            fit.refusals[task] = f"Not in {name}: {str(error).rstrip('.')}."
+def _fit(
+    catalog: Catalog,
+    name: str,
+    settings: Settings,
+    machines: Mapping[str, Collection[Machine]],
+    trials: Collection[Machine] = (),
+) -> Fit:
+    """A sandbox that cannot open one of `trials` refuses every task."""
+    fit = Fit(name)
+
+    def refusal(error: Exception) -> str:
+        return f"Not in {name}: {str(error).rstrip('.')}."
+
+    try:
+        sandbox = build_sandbox(catalog, name, settings.sandbox_options)
+        for task, asked in machines.items():
+            try:
+                fit.notes[task] = tuple(dict.fromkeys(note for machine in asked for note in sandbox.check(machine)))
+                fit.stand_ins += [task] * any(map(sandbox.replaces_image, asked))
+            except GymError as error:
+                fit.refusals[task] = refusal(error)
+        if trials and fit.notes:
+            run_in_background(_open_each(sandbox, name, trials))
+    except (GymError, Unavailable) as error:
+        return Fit(name, dict.fromkeys(machines, refusal(error)))
     return fit
+
+
+async def _open_each(sandbox: Sandbox, name: str, machines: Collection[Machine]) -> None:
+    log.info("Trying whether %s can start these tasks' images", name)
+    try:
+        await sandbox.start()
+        for machine in machines:
+            await (await sandbox.open(machine)).close()
+    finally:
+        await sandbox.close()
 
 
 def _count(target: Target) -> str:

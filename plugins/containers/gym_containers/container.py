@@ -33,28 +33,43 @@ _HOLDER = """
 [ $$ = 1 ] || { echo 'the container needs a PID namespace of its own, and no --init' >&2; exit 1; }
 trap '' HUP INT QUIT TERM
 [ -d "$1" ] || { mkdir -p "$1" && chmod 777 "$1"; } || exit
+list_users() { users=:; [ ! -f /etc/passwd ] || while IFS=: read -r name _; do users=$users$name:; done </etc/passwd; }
+list_users; first_users=$users
 printf .
 while read -r number verb target; do
   state=Z
   case $verb in
     kill) kill -9 "$target";;
     state) read -r _ _ state _ <"/proc/$target/stat";;
-    shell) [ "$(/bin/sh -c 'echo 1' </dev/null)" = 1 ] && state=S;;
+    others) kill -0 -1 && state=S;;
+    sleeper) for one in /proc/[0-9]*/cmdline; do read -r line <"$one"; [ "$line" = sleepinfinity ] && state=S; done;;
+    shell)
+      [ "$(/bin/sh -c 'echo 1' </dev/null)" = 1 ] && state=S
+      list_users
+      case $users in *":$target:"*) ;; *) case $first_users in *":$target:"*) state=Z;; esac;; esac;;
   esac
   jobs >/dev/null
   [ -z "$number" ] || echo "$number $state"
 done 2>/dev/null
 """
-_NO_SHELL = "printf .; echo 'The /bin/sh of this machine no longer runs.' >&2; exit 127"
+_NO_SHELL = "printf .; echo 'The /bin/sh of this machine no longer runs, or its user is gone.' >&2; exit 127"
 # Whatever is in the way of the folder goes, but for the links that systems come with. A mount point is only emptied.
 _EMPTY = """
-for name; do
-  at=$at/$name
-  case $at in /bin|/sbin|/lib|/lib64|/var/run|/var/lock) continue;; esac
-  if [ -L "$at" ] || [ ! -d "$at" ]; then rm -f "$at" && mkdir "$at" || exit; fi
+set -f
+for path; do
+  at= IFS=/
+  for name in ${path#/}; do
+    at=$at/$name
+    case $at in /bin|/sbin|/lib|/lib64|/var/run|/var/lock) continue;; esac
+    if [ -L "$at" ] || [ ! -d "$at" ]; then rm -f "$at" && mkdir "$at" || exit; fi
+  done
+  rm -rf "$at"; mkdir -p "$at" && chmod 777 "$at" || exit
+  set +f
+  for left in "$at"/* "$at"/.[!.]* "$at"/..?*; do
+    [ "$left" = /logs/verifier ] || { [ ! -e "$left" ] && [ ! -L "$left" ]; } || exit
+  done
+  set -f
 done
-rm -rf "$at"; mkdir -p "$at" && chmod 777 "$at" || exit
-for left in "$at"/* "$at"/.[!.]* "$at"/..?*; do [ ! -e "$left" ] && [ ! -L "$left" ] || exit; done
 """
 
 
@@ -65,6 +80,8 @@ class Design:
     image: Image
     arguments: Sequence[str]
     """For `run`."""
+    root: str | None = None
+    """For Podman: a folder that is the container's root, in place of a copy of the image."""
     workdir: str
     variables: Mapping[str, str]
     prelude: str = ""
@@ -74,8 +91,11 @@ class Design:
 
 
 class Container(Workspace):
+    neighbor: "Container | None" = None
+    """A container whose programs share this one's files or network. `end_processes` ends those too."""
+
     def __init__(self, engine: Engine, design: Design, folder: Path, name: str, holder: Child) -> None:
-        self._engine, self._design, self._folder, self._name, self._holder = engine, design, folder, name, holder
+        self._engine, self._design, self._folder, self.name, self._holder = engine, design, folder, name, holder
         self._user = design.user
         self._users: list[str] = []
         """That of each command that is starting or running."""
@@ -89,8 +109,9 @@ class Container(Workspace):
         """The engine's clients run in `folder`, since Podman's leave a file there when memory runs out."""
         name = f"gym-{uuid.uuid4().hex[:16]}"
         line = [*engine.line, "run", "--name", name, "--rm", "--interactive", "--pull", "never", "--init=false"]
-        line += ["--no-healthcheck", "--log-driver", "none", "--stop-timeout", "0", "--hostname", "sandbox"]
-        line += [*design.arguments, "--user", "0", "--workdir", "/", "--entrypoint", "/bin/sh", design.image.id]
+        line += ["--no-healthcheck", "--log-driver", "none", "--stop-timeout", "0"]
+        line += [*design.arguments, "--user", "0", "--workdir", "/", "--entrypoint", "/bin/sh"]
+        line += ["--rootfs", design.root] if design.root else [design.image.id]
         try:
             holder = await Child.start([*line, "-c", _HOLDER, "sh", design.workdir], os.environ, cwd=str(folder))
         except Unavailable:
@@ -105,16 +126,17 @@ class Container(Workspace):
 
     async def _insist(self, command: Sequence[str], user: str, setup: bytes) -> Process:
         """If earlier programs are why this one cannot start, that must not pass for a broken sandbox."""
-        with contextlib.suppress(Unavailable):
-            return await self._spawn(command, user, setup)
+        for _ in range(2):  # A passing fault of the engine's must not cost the machine its services.
+            with contextlib.suppress(Unavailable):
+                return await self._spawn(command, user, setup)
         with self.overhead():
             await self.end_processes()  # They may have used up the processes or the memory.
-            if await self._order("shell") == b"Z":
+            if await self._order(f"shell {''.join(user.partition(':')[0].split())}") == b"Z":
                 return await Child.start(["/bin/sh", "-c", _NO_SHELL], {})
         return await self._spawn(command, user, setup)
 
     async def _spawn(self, command: Sequence[str], user: str, setup: bytes) -> "Command":
-        line = [*self._engine.line, "exec", "--interactive", "--user", user, self._name, "/bin/sh", "-c", WRAPPER, "sh"]
+        line = [*self._engine.line, "exec", "--interactive", "--user", user, self.name, "/bin/sh", "-c", WRAPPER, "sh"]
         self._users.append(user)
         client = None
         try:
@@ -150,6 +172,14 @@ class Container(Workspace):
     async def lives(self, command: "Command") -> bool:
         return await self._order(f"state {command.group}") != b"Z"
 
+    async def runs_programs(self) -> bool:
+        await self._order()  # It collects those that have ended.
+        return await self._order("others") != b"Z"
+
+    async def sleeps_for_ever(self) -> bool:
+        """Return True if some program is `sleep infinity`."""
+        return await self._order("sleeper") != b"Z"
+
     async def end(self, command: "Command") -> None:
         """Kill its process group. What has left that group goes with the last command."""
         self._commands.remove(command)
@@ -176,14 +206,16 @@ class Container(Workspace):
         self._read_at = now
 
     def clock(self) -> float:
-        if self._holder.stdout.at_eof() or self._holder.stdin.is_closing():
+        holders = [self._holder, self.neighbor._holder] if self.neighbor else [self._holder]
+        if any(holder.stdout.at_eof() or holder.stdin.is_closing() for holder in holders):
             self.fail("it has stopped")
         if self._fault:
             raise Unavailable(f"The {self._engine.name} container is broken: {self._fault}.")
         self._advance()
         if self._read_at > self._nudged_at + 0.5:
             self._nudged_at = self._read_at
-            self._holder.stdin.write(b"\n")  # So that it collects orphans.
+            for holder in holders:
+                holder.stdin.write(b"\n")  # So that it collects orphans.
         return self._seconds
 
     def become(self, user: str | None) -> None:
@@ -199,23 +231,32 @@ class Container(Workspace):
                 packed = await asyncio.to_thread(_pack, folder, archive)
             except OSError as error:  # Callers take that for a machine that programs have wrecked.
                 raise Unavailable(f"Cannot pack {folder} in this machine's temporary folder: {error}") from None
-            setup = setup_line("/", {"at": "", "PATH": "/usr/bin:/bin:/usr/local/bin"})
-            command = await self._insist(["/bin/sh", "-c", _EMPTY, "sh", *place.parts[1:]], "0", setup)
-            try:
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    complaint = (await command.stderr.read()).decode(errors="replace").strip()
-                    if await command.wait():
-                        raise OSError(f"Cannot empty {place} in the container: {complaint[-500:]}")
-            except TimeoutError:
-                raise Unavailable(f"Cannot empty {place} in the container in {_ANSWER_SECONDS} s.") from None
-            finally:
-                await command.close()
+            await self.empty(str(place))
             if packed:
-                await self._engine.ask("cp", "-", f"{self._name}:{place}", stdin=archive)
+                await self._engine.ask("cp", "-", f"{self.name}:{place}", stdin=archive)
+
+    async def empty(self, *paths: str) -> None:
+        """Make each absolute path an empty folder. Raises `OSError` if programs have made that impossible."""
+        setup, places = setup_line("/", {"PATH": "/usr/bin:/bin:/usr/local/bin"}), " and ".join(paths)
+        command = await self._insist(["/bin/sh", "-c", _EMPTY, "sh", *paths], "0", setup)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                complaint = (await command.stderr.read()).decode(errors="replace").strip()
+                if await command.wait():
+                    raise OSError(f"Cannot empty {places} in the container: {complaint[-500:]}")
+        except TimeoutError:
+            raise Unavailable(f"Cannot empty {places} in the container in {_ANSWER_SECONDS} s.") from None
+        finally:
+            await command.close()
 
     async def end_processes(self) -> None:
         await asyncio.gather(*(command.close() for command in list(self._commands)))
         await self._order("kill -1")
+        if self.neighbor:
+            # Its programs can keep its first process from answering. That must not pass for a broken sandbox here.
+            with contextlib.suppress(TimeoutError, Unavailable), waiting():
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    await self.neighbor.end_processes()
 
     async def close(self) -> None:
         self.fail("it was closed")
@@ -226,7 +267,7 @@ class Container(Workspace):
                 async with asyncio.timeout(_GRACE_SECONDS):
                     if await self._holder.wait() == 0:
                         return
-            await _remove(self._engine, self._name)
+            await _remove(self._engine, self.name)
         finally:
             await self._holder.close()
 

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any
@@ -16,6 +19,9 @@ from gym_core import GymError
 
 _ANSWER_SECONDS = 120
 _GRACE_SECONDS = 20
+_REGISTRY_SECONDS = 15
+"""Docker waits as long for a registry's first answer. Podman would wait for minutes behind a firewall."""
+_ASKING_A_REGISTRY = re.compile(rb"^Trying to pull \S+\.\.\.\n(.*(level=warning|WARN).*\n)*\Z", re.MULTILINE)
 # When its input closes, as after kill -9 too, the job gets SIGHUP. On SIGTERM, Podman leaves a build's step running.
 _TETHER = """
 exec 3<&0
@@ -35,6 +41,9 @@ class Facts:
     processors: int
     limits: frozenset[str]
     """Those of cpu, memory and pids that it can set."""
+    is_podman: bool
+    network: str | None
+    """A network that does not lead to the host's loopback, whatever default is configured. None if it has none."""
 
 
 class Engine:
@@ -76,16 +85,29 @@ class Engine:
             job = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
             assert job.stdin
             try:
-                in_time = await _ends(job, seconds)
+                problem = await _follow(job, log, seconds)
             finally:
                 job.stdin.close()
                 if not await _ends(job, _GRACE_SECONDS):
                     os.killpg(job.pid, signal.SIGKILL)
                     job.wait()
-            if job.returncode or not in_time:
+            if problem:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
-                problem = "failed" if in_time else f"took more than {seconds:g} s"
                 raise GymError(f"`{self.name} {arguments[0]}` {problem}: {_tail(log.read())}")
+
+
+async def _follow(job: subprocess.Popen[bytes], log: IO[bytes], seconds: float) -> str | None:
+    """Wait for a job. Return what is wrong with it, or None if it has succeeded."""
+    started = answered = time.monotonic()
+    while not await _ends(job, min(1, seconds)):
+        size = os.fstat(log.fileno()).st_size
+        if not _ASKING_A_REGISTRY.search(os.pread(log.fileno(), 4000, max(0, size - 4000))):
+            answered = time.monotonic()
+        if time.monotonic() > answered + _REGISTRY_SECONDS:
+            return f"had no answer from the registry in {_REGISTRY_SECONDS} s"
+        if time.monotonic() > started + seconds:
+            return f"took more than {seconds:g} s"
+    return "failed" if job.returncode else None
 
 
 async def _ends(job: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -98,14 +120,21 @@ async def _ends(job: subprocess.Popen[bytes], seconds: float) -> bool:
 
 def _facts(info: dict[str, Any]) -> Facts:
     """By the answer's shape, since `docker` is often a name for Podman."""
+    # An engine in a desktop's virtual machine forwards one address of every network to the desktop's loopback.
+    is_desktop = sys.platform != "linux" or info.get("OperatingSystem") == "Docker Desktop"
     if host := info.get("host"):
-        place = f"{host['hostname']} {info['store']['graphRoot']}"
-        return Facts(place, host["cpus"], frozenset(host["cgroupControllers"] or ()))
+        place, limits = f"{host['hostname']} {info['store']['graphRoot']}", frozenset(host["cgroupControllers"] or ())
+        network = "bridge"
+        if host.get("security", {}).get("rootless"):
+            network = "pasta" if host.get("rootlessNetworkCmd") == "pasta" else "slirp4netns:allow_host_loopback=false"
+        return Facts(place, host["cpus"], limits, True, None if is_desktop else network)
     if errors := info.get("ServerErrors"):  # Older clients exit with 0.
         raise GymError(errors[0])
     keys = {"cpu": "CpuCfsQuota", "memory": "MemoryLimit", "pids": "PidsLimit"}
     limits = frozenset(limit for limit, key in keys.items() if info.get(key))
-    return Facts(f"{info['Name']} {info['DockerRootDir']}", info["NCPU"], limits)
+    return Facts(
+        f"{info['Name']} {info['DockerRootDir']}", info["NCPU"], limits, False, None if is_desktop else "bridge"
+    )
 
 
 def _tail(output: bytes) -> str:

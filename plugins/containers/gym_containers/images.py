@@ -26,6 +26,8 @@ class Image:
     id: str
     user: str
     workdir: str
+    env: Sequence[str]
+    entrypoint: Sequence[str]
 
 
 class Images:
@@ -53,7 +55,7 @@ class Images:
             command = ["build", "--force-rm", "--tag", name, "--file", str(source / "Dockerfile")]
             command += [*self._build_arguments, str(source)]
         else:
-            name, command = source, ["pull", "--quiet", _qualified(source)]
+            name, command = source, ["pull", _qualified(source)]
         async with self._locks.setdefault(name, asyncio.Lock()):  # Two folders may hold the same.
             try:
                 return await self._inspect(name)
@@ -68,7 +70,9 @@ class Images:
     async def _inspect(self, name: str) -> Image:
         facts = json.loads(await self._engine.ask("image", "inspect", name))[0]
         config = facts.get("Config") or {}
-        return Image(facts["Id"], config.get("User") or "0", config.get("WorkingDir") or "")
+        user, workdir = config.get("User") or "0", config.get("WorkingDir") or ""
+        entrypoint = words if any(words := config.get("Entrypoint") or ()) else ()  # `[""]` clears a base's.
+        return Image(facts["Id"], user, workdir, config.get("Env") or (), entrypoint)
 
 
 def _qualified(name: str) -> str:

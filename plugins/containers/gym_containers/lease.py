@@ -46,9 +46,11 @@ class Lease:
             await self._clear(self._path)
 
     async def _clear(self, path: Path) -> None:
-        listing = ("ps", "--all", "--quiet", "--filter", f"label={_LABEL}={path.stem}")
-        containers = (await self._engine.ask(*listing)).split()
+        labelled = ("--all", "--quiet", "--filter", f"label={_LABEL}={path.stem}")
+        containers = (await self._engine.ask("ps", *labelled)).split()
         with contextlib.suppress(GymError):  # One may be removing itself. The file stays, for the next run to see to.
             if containers:
                 await self._engine.ask("rm", "--force", "--volumes", *containers)
+            if snapshots := (await self._engine.ask("images", *labelled)).split():
+                await self._engine.ask("rmi", "--no-prune", *snapshots)
             path.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from gym_containers.container import Container, Design
 from gym_containers.engine import Engine
 from gym_containers.images import REFERENCE, Image, Images
 from gym_containers.lease import Lease
+from gym_containers.machine import WholeMachine
 from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace, operational
 from gym_sandboxes.child import base_environment
 from gym_sandboxes.dockerfile import DEFAULT_WORKDIR
@@ -35,7 +36,7 @@ class Containers(Sandbox):
             "python:3.12-slim", pattern=REFERENCE, description="For a workspace that has no image or Dockerfile."
         )
         network: str | None = Field(
-            None, description="The engine's network for builds, and for tasks that ask for one. Default: its own."
+            None, description="For builds, and for tasks that ask for one. Default: one without the host's loopback."
         )
         engine_arguments: list[str] = operational([], description="Go before each command: [--context, remote].")
         run_arguments: list[str] = Field([], description="More for `run`: [--ulimit, 'nofile=1024:1024'].")
@@ -60,7 +61,7 @@ class Containers(Sandbox):
     async def start(self) -> None:
         try:
             engine = await asyncio.to_thread(lambda: self._engine)
-            self._images = Images(engine, [*self._network(True), *self.config.build_arguments])
+            self._images = Images(engine, [*_network(self.config.network), *self.config.build_arguments])
             self._lease = Lease(engine)
             await self._lease.remove_leftovers()
         except GymError as error:
@@ -77,13 +78,21 @@ class Containers(Sandbox):
             notes.append(f"The engine has fewer processors than the task asks for: {self._engine.facts.processors}.")
         if machine.network and self.config.network == "none":
             notes.append("There is no network, though the task asks for one: sandbox_options.network is none.")
+        if machine.network and not (self.config.network or self._engine.facts.network):
+            raise GymError(
+                "it asks for a network, and through this engine's virtual machine its programs would reach your "
+                "loopback. To allow that, add +sandbox_options.network=bridge"
+            )
+        for path in machine.host_paths:
+            if not (path.is_absolute() and path.exists()) or re.search('[,"\n]', str(path)):
+                raise GymError(f"it cannot mount {path}: give an absolute path that exists, with no comma or quote")
         if odd := [name for name in machine.env if not VARIABLE.fullmatch(name)]:
             raise GymError(f"sh cannot set a variable named {odd[0]!r}")
         source = self._source(machine)
         if isinstance(source, str) and not re.fullmatch(REFERENCE, source):
             raise GymError(f"{source!r} is not the name of an image")
-        if isinstance(source, Path) and re.search(rb"(?im)^\s*ENTRYPOINT\s+(?!\[\s*\])", _dockerfile(source)):
-            notes.append("The Dockerfile's ENTRYPOINT is not run.")
+        if isinstance(source, Path) and not inside(source / "Dockerfile", source).is_file():
+            raise GymError(f"cannot read {source / 'Dockerfile'}: there is no such file")
         return notes
 
     def _source(self, limits: Limits) -> str | Path:
@@ -96,7 +105,10 @@ class Containers(Sandbox):
         if isinstance(limits, Machine):
             self.check(limits)
         image = await self._images.get(self._source(limits), getattr(limits, "build_seconds", Machine.build_seconds))
-        starting = asyncio.create_task(Container.start(self._engine, self._design(limits, image), self._lease.folder))
+        kind = WholeMachine if isinstance(limits, Machine) else Container
+        starting: asyncio.Task[Workspace] = asyncio.create_task(
+            kind.start(self._engine, self._design(limits, image), self._lease.folder)
+        )
         try:
             return await asyncio.shield(starting)
         except asyncio.CancelledError:  # A client that is killed halfway can leave what no listing shows.
@@ -106,14 +118,16 @@ class Containers(Sandbox):
 
     def _design(self, limits: Limits, image: Image) -> Design:
         if isinstance(limits, Machine):
+            more = _network((self.config.network or self._engine.facts.network) if limits.network else "none")
+            more += [f"--mount=type=bind,src={path},dst={path},readonly" for path in dict.fromkeys(limits.host_paths)]
             return Design(
                 image=image,
-                arguments=self._arguments(limits, self._network(limits.network), limits.cpus),
+                arguments=self._arguments(limits, more, limits.cpus),
                 workdir=str(absolute(limits.workdir or image.workdir or DEFAULT_WORKDIR)),
                 variables=limits.env,
                 user=image.user,
             )
-        sealed = [*self._network(False), "--read-only", "--security-opt", "no-new-privileges"]
+        sealed = [*_network("none"), "--read-only", "--security-opt", "no-new-privileges"]
         sealed += ["--cap-drop", "ALL", "--cap-add", "KILL", "--shm-size", f"{limits.disk_mb}m"]
         for folder in (_WORK, "/tmp"):
             sealed += ["--tmpfs", f"{folder}:rw,exec,mode=0777,size={limits.disk_mb}m"]
@@ -135,11 +149,8 @@ class Containers(Sandbox):
             "pids": ["--pids-limit", str(limits.processes + _SPARE_PROCESSES)],
         }
         held = [word for limit, words in flags.items() if limit in facts.limits for word in words]
-        return ["--label", self._lease.label, *held, *more, *self.own_arguments, *self.config.run_arguments]
-
-    def _network(self, wanted: bool) -> list[str]:
-        name = self.config.network if wanted else "none"
-        return ["--network", name] if name else []
+        named = ["--label", self._lease.label, "--hostname", "sandbox"]
+        return [*named, *held, *more, *self.own_arguments, *self.config.run_arguments]
 
     async def close(self) -> None:
         if lease := self._lease:
@@ -161,8 +172,5 @@ class Podman(Containers):
     own_arguments = ("--http-proxy=false",)  # Or it passes on the host's proxy variables, with their passwords.
 
 
-def _dockerfile(context: Path) -> bytes:
-    try:
-        return inside(context / "Dockerfile", context).read_bytes()
-    except OSError as error:
-        raise GymError(f"cannot read {context / 'Dockerfile'}: {error.strerror}") from None
+def _network(name: str | None) -> list[str]:
+    return ["--network", name] if name else []

@@ -45,12 +45,17 @@ class Engine:
     def __call__(self, *arguments):
         """Run the engine's own command, and return the words that it prints."""
         command = [self.name, *self.options["engine_arguments"], *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True, env=_local())
         assert done.returncode == 0, done.stderr
         return done.stdout.split()
 
     def containers(self):
         return self("ps", "--all", "--quiet")
+
+
+def _local():
+    """Return the environment without the variable by which other tests keep Podman from working."""
+    return {name: value for name, value in os.environ.items() if name != "CONTAINER_HOST"}
 
 
 def _root_file_system(root):
@@ -99,6 +104,7 @@ def podman(podman_store, tmp_path_factory, monkeypatch):
     state = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(state))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{state}/no-docker.sock")
+    monkeypatch.delenv("CONTAINER_HOST", raising=False)
     yield podman_store
     left = podman_store.containers()
     podman_store("rm", "--all", "--force", "--time", "0")
@@ -111,7 +117,8 @@ def docker_socket(podman_store):
         pytest.skip("needs Docker's client")
     arguments = podman_store.options["engine_arguments"]
     socket = Path(arguments[-1]).with_name("docker.sock")
-    with subprocess.Popen(["podman", *arguments, "system", "service", "--time", "0", f"unix://{socket}"]) as service:
+    command = ["podman", *arguments, "system", "service", "--time", "0", f"unix://{socket}"]
+    with subprocess.Popen(command, env=_local()) as service:
         while not socket.exists() and service.poll() is None:
             time.sleep(0.05)
         yield socket

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import tarfile
+from collections.abc import Collection
 from pathlib import Path
 
 from gym_core import GymError, Workspace
@@ -11,6 +12,7 @@ from gym_harbor.contents import MOST_FILES
 from gym_harbor.reward import NoReward
 from gym_harbor.staging import put_staged
 from gym_harbor.unpacking import Escape, Unpacker
+from gym_harbor.variables import hidden
 
 MOST_BYTES = 256 << 20
 
@@ -23,14 +25,14 @@ elif [ -f "$source" ]; then [ -x "$source" ] && printf x || printf f; exec cat <
 fi"""
 
 
-async def carry(artifact: Artifact, source: Workspace, target: Workspace) -> None:
+async def carry(artifact: Artifact, source: Workspace, target: Workspace, pass_env: Collection[str]) -> None:
     """One that does not exist is passed over. The model may have replaced `tar`, so its archive is not trusted."""
     command = ["sh", "-c", _PACK, "sh", artifact.source, *(f"--exclude={one}" for one in artifact.exclude)]
     packed = await source.run(command, timeout=_SECONDS, max_output_bytes=MOST_BYTES)
     kind, content = packed.stdout[:1], packed.stdout[1:]
     try:
         if packed.exit_code != 0:
-            cause = packed.stderr.decode(errors="replace").strip()[-300:] or "it took too long"
+            cause = hidden(packed.stderr, pass_env).decode(errors="replace").strip()[-3000:] or "it took too long"
             raise ValueError(f"it is larger than {MOST_BYTES >> 20} MB" if packed.overflowed else cause)
         if kind == b"d":
             await put_staged(target, lambda scratch: unpack(content, scratch / "files"), artifact.source)
@@ -39,7 +41,8 @@ async def carry(artifact: Artifact, source: Workspace, target: Workspace) -> Non
             if kind == b"x":
                 await target.run(["sh", "-c", 'chmod +x -- "$0"', artifact.source], timeout=_SECONDS)
     except (GymError, OSError, ValueError, RecursionError, tarfile.TarError) as error:
-        raise NoReward(f"the artifact {artifact.source} could not be copied: {error}") from None
+        cause = hidden(str(error).encode(errors="replace"), pass_env).decode()
+        raise NoReward(f"the artifact {artifact.source} could not be copied: {cause}") from None
 
 
 def unpack(archive: bytes, folder: Path) -> Path:

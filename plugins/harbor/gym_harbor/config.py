@@ -19,7 +19,6 @@ _UNSUPPORTED = {
     "tpu": "a TPU",
     "mcp_servers": "MCP servers",
     "skills_dir": "skills",
-    "healthcheck": "a health check",
     "allowed_hosts": "an allowlist of hosts",
 }
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
@@ -37,8 +36,18 @@ def _no_boolean(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_as_text), Field(pattern=r"^[^\x00]*$")]
 Amount = Annotated[float, BeforeValidator(_no_boolean), Field(gt=0, lt=1e9)]
+Seconds = Annotated[float, BeforeValidator(_no_boolean), Field(ge=0, lt=1e9)]
 Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Text]
 Network = Literal["public", "no-network", "allowlist"]
+
+
+class HealthcheckTable(Table):
+    command: Text
+    interval_sec: Seconds = 5
+    timeout_sec: Amount = 30
+    start_period_sec: Seconds = 0
+    start_interval_sec: Seconds = 5
+    retries: int = 3
 
 
 class MachineTable(Table):
@@ -58,7 +67,7 @@ class MachineTable(Table):
     tpu: Any = None
     mcp_servers: Any = None
     skills_dir: Any = None
-    healthcheck: Any = None
+    healthcheck: HealthcheckTable | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -24,17 +24,17 @@ from gym_core import (
 from gym_harbor.config import read_config
 from gym_harbor.contents import CONFIG
 from gym_harbor.reward import NoReward
-from gym_harbor.shell import Shell
 from gym_harbor.task import Folder, HarborTask, Scale
 from gym_harbor.trial import Trial
-from gym_harbor.variables import hidden, resolve
+from gym_harbor.variables import resolve
 
+_NO_TERMINAL = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
 _LONGEST_PATH = 4096
 _LONGEST_COMMAND = 1 << 20
 
 
 class Harbor(Environment):
-    """The machine is the agent's until it stops. Then its programs are ended, and the task's tests run."""
+    """The machine is the agent's until it stops. Then the task's tests run, and can use the services that it left."""
 
     needs = ("sandbox",)
 
@@ -43,6 +43,9 @@ class Harbor(Environment):
         command_seconds: float = Field(120, gt=0, description="For a command, unless the model asks for longer.")
         max_output_bytes: int = Field(8000, ge=100, description="Longer output of a command loses its middle.")
         pass_env: list[str] = Field([], description="This machine's variables that task.toml may read as ${NAME}.")
+        expose_tests: bool | None = Field(
+            None, description="Let the programs that the agent left running reach the tests and the reward file."
+        )
 
     class TaskData(BaseModel):
         task_name: str = Field(pattern=r"^[^/]*[^/.][^/]*$")
@@ -83,7 +86,7 @@ class Harbor(Environment):
             self.max_episode_seconds = self._seconds_left
         self._trial = Trial(loaded, self.config.pass_env)
         self._workspace = await self._resources.enter_async_context(self._trial.open())
-        self._shell = Shell(self._workspace)
+        self._shell = self._trial.shell(self._workspace, _NO_TERMINAL, self.config.max_output_bytes)
         self._one_call = asyncio.Lock()
         self._is_touched = False
         self._details: dict[str, Any] = {}
@@ -104,15 +107,15 @@ class Harbor(Environment):
             await self._begin()
             seconds = min(timeout if timeout and timeout > 0 else self.config.command_seconds, self._seconds_left)
             started = self._workspace.clock()
-            result = await self._shell.run(command, seconds, self.config.max_output_bytes)
+            result = await self._shell.run(command, seconds)
             self._seconds_left -= self._workspace.clock() - started
         if result.problem and self._seconds_left <= 0:  # It names no time, which would differ in a replay.
             ending = "[The command was stopped, because the task's time is up.]"
         elif result.problem:
-            ending = f"[The command {result.problem}. The next gets a new shell, without these variables and jobs.]"
+            ending = f"[The command {result.problem}. The next gets a new shell. Background jobs keep running.]"
         else:
             ending = f"[exit code {result.status}]" if result.status else ""
-        output = hidden(result.output, self.config.pass_env).removesuffix("\n")
+        output = result.output.removesuffix("\n")
         return "\n".join(filter(None, (output, ending))) or "(no output)"
 
     @tool
@@ -158,7 +161,7 @@ class Harbor(Environment):
         if self._seconds_left <= 0:
             raise ToolError("The task's time is up.")
         if not self._is_touched:
-            result = await self._shell.run(":", 60, 1000)
+            result = await self._shell.run(":", 60)
             if result.problem:
                 raise Unavailable(f"No shell runs in the task's machine: it {result.problem}. {result.output}")
             self._is_touched = True
@@ -181,7 +184,7 @@ class Harbor(Environment):
     async def verify(self, task: Task, response: Response) -> Verdict:
         await asyncio.to_thread(self._load, task)
         try:
-            verdict = await self._trial.test(self._workspace)
+            verdict = await self._trial.test(self._workspace, protects=not self.config.expose_tests)
         except NoReward as error:
             if not self._is_touched:
                 raise
@@ -193,8 +196,9 @@ class Harbor(Environment):
         """A failure is left out of the mean, so a model must not get one by wrecking its machine. If the tests do give
         a reward in an untouched machine, the model has kept them from it. If not, that is raised.
         """
-        async with self._trial.open() as untouched:
-            reward = (await self._trial.test(untouched)).reward
+        trial = Trial(self._trial.task, self.config.pass_env)
+        async with trial.open() as untouched:
+            reward = (await trial.test(untouched, protects=not self.config.expose_tests)).reward
         return Verdict(min(0.0, reward), details={"broke_verifier": True, "verifier_output": str(error)})
 
     async def close(self) -> None:

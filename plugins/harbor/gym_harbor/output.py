@@ -1,24 +1,51 @@
 """What a program printed, in bounded memory."""
 
+import re
+from collections.abc import Collection
+
+from gym_harbor.variables import placeholders
+
 FLOOD_BYTES = 256 << 20
 """A program that prints more is stopped."""
 
 
 class Output:
-    """Keeps the start and the end, which hold a command's first error and its conclusion."""
+    """Keeps the start and the end, which hold a command's first error and its conclusion.
 
-    def __init__(self, most: int) -> None:
+    The values of the variables in `pass_env` are replaced before anything is cut, so that no part of one is kept.
+    """
+
+    def __init__(self, most: int, pass_env: Collection[str] = ()) -> None:
         self.size = 0
         self._most = most
-        self._head = self._tail = b""
+        self._head = self._tail = self._held = b""
+        self._placeholders = placeholders(pass_env)
+        self._values = re.compile(b"|".join(map(re.escape, self._placeholders)))
 
     def add(self, chunk: bytes) -> None:
+        self._held += chunk
+        self._release(max(map(len, self._placeholders), default=0))
+
+    def _release(self, held: int) -> None:
+        """Keep all but the last `held` bytes, in which a value may have begun."""
+        data, start = self._held, 0
+        end = len(data) - held
+        for match in self._values.finditer(data) if self._placeholders else ():
+            if match.start() < end:
+                self._keep(data[start : match.start()] + self._placeholders[match[0]])
+                start = match.end()
+        end = max(start, end)
+        self._keep(data[start:end])
+        self._held = data[end:]
+
+    def _keep(self, chunk: bytes) -> None:
         self.size += len(chunk)
         room = self._most // 3 - len(self._head)
         self._head += chunk[:room]
         self._tail = (self._tail + chunk[room:])[self._most // 3 - self._most :]
 
     def __str__(self) -> str:
+        self._release(0)
         head, tail = self._head, self._tail
         if self.size > self._most:
             # Whole lines, unless that would lose half of what may be kept.

@@ -1,8 +1,10 @@
 """The reward file that a task's tests leave."""
 
 import json
+from collections.abc import Collection
 
 from gym_core import Verdict, Workspace
+from gym_harbor.variables import hidden
 
 FOLDER = "/logs/verifier"
 
@@ -17,9 +19,9 @@ class NoReward(Exception):
     """The tests did not come to a result."""
 
 
-async def read_reward(workspace: Workspace) -> Verdict:
+async def read_reward(workspace: Workspace, pass_env: Collection[str]) -> Verdict:
     done = await workspace.run(["sh", "-c", _READ], timeout=60, max_output_bytes=_LARGEST)
-    name, _, content = done.stdout.decode(errors="replace").partition("\n")
+    name, _, content = hidden(done.stdout, pass_env).decode(errors="replace").partition("\n")
     if done.exit_code != 0:
         raise NoReward(f"the reward file cannot be read, or is larger than {_LARGEST >> 10} KB")
     if not name:

@@ -24,9 +24,14 @@ def _value(written: str, allowed: Collection[str]) -> str:
     return value
 
 
-def hidden(text: str, allowed: Collection[str]) -> str:
-    """Without the values that were passed on, since a program's output is stored."""
-    for name in allowed:
-        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-            text = text.replace(value, f"${{{name}}}")
-    return text
+def placeholders(allowed: Collection[str]) -> dict[bytes, bytes]:
+    """Return each value that is passed on, longest first, with the text that is stored in its place."""
+    values = sorted(((os.environ.get(name, ""), name) for name in allowed), key=lambda pair: -len(pair[0]))
+    return {os.fsencode(value): os.fsencode(f"${{{name}}}") for value, name in values if len(value) >= _SHORTEST_SECRET}
+
+
+def hidden(data: bytes, allowed: Collection[str]) -> bytes:
+    """Return what a program wrote without the values that were passed on. Call this before cutting it."""
+    for value, placeholder in placeholders(allowed).items():
+        data = data.replace(value, placeholder)
+    return data

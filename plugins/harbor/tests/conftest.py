@@ -6,7 +6,7 @@ import pytest
 
 from gym_core import Model, Response, stream
 from gym_core.testing import call
-from plugins.containers.tests.engines import podman, podman_store  # noqa: F401
+from plugins.containers.tests.engines import docker, docker_socket, podman, podman_store  # noqa: F401
 
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 TEST = "#!/bin/sh\nif [ -f done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n"
@@ -17,6 +17,7 @@ def _nothing_outside(tmp_path, monkeypatch):
     """No test may reach a real registry, or an engine that it has not started."""
     monkeypatch.setenv("GYM_HARBOR_REGISTRY", str(tmp_path / "registry.json"))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/none.sock")
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ class Obedient(Model):
 
 @pytest.fixture(params=["bubblewrap", pytest.param("podman", marks=pytest.mark.full)])
 def sandbox(request):
-    options = request.getfixturevalue("podman").options if request.param == "podman" else {}
+    options = {} if request.param == "bubblewrap" else request.getfixturevalue(request.param).options
     return {"sandbox": request.param, "sandbox_options": options}
 
 

@@ -70,7 +70,7 @@ def test_plausible_mistakes_score_nothing():
             script = Path(shutil.copytree(TASKS / name, f"wrong/{name}-{number}"), "solution/solve.sh")
             assert right in script.read_text()
             script.write_text(script.read_text().replace(right, wrong))
-    rollouts = list(stream(target="wrong", agent="oracle"))
+    rollouts = list(stream(target="wrong", agent="oracle", sandbox="bubblewrap"))
     assert len(rollouts) == sum(map(len, MISTAKES.values()))
     assert [one.task.task_name for one in rollouts if one.reward or one.verdict.details["solution_output"]] == []
 

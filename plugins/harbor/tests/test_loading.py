@@ -72,7 +72,7 @@ def test_a_moved_dataset_resumes_and_an_edited_one_does_not(make_task):
         ('[environment]\nnetwork_mode = "allowlist"', 'network_mode = "allowlist"'),
         ('[agent]\nnetwork_mode = "no-network"', "between phases (agent.network_mode)"),
         ('[[environment.mcp_servers]]\nname = "a"', "MCP servers"),
-        ('[environment.healthcheck]\ncommand = "true"', "health check"),
+        ("[environment.healthcheck]\nretries = 1", "healthcheck.command: Field required"),
         ('[verifier.environment]\nskills_dir = "/s"', "verifier.environment.skills_dir"),
         ('[[verifier.collect]]\ncommand = "true"', "verifier.collect"),
         ('artifacts = [{source = "/a", service = "db"}]', "artifacts.service"),
@@ -124,7 +124,7 @@ def test_no_link_leads_out_of_a_task(make_task, link, target, message):
 def test_a_link_within_a_task_is_followed(make_task):
     make_task("task", {"environment/data": "0.5", "tests/test.sh": "cp /tests/data /logs/verifier/reward.txt"})
     Path("task/tests/data").symlink_to("../environment/data")
-    assert evaluate(target="task", agent="noop").mean_reward == 0.5
+    assert evaluate(target="task", agent="noop", sandbox="bubblewrap").mean_reward == 0.5
 
 
 @pytest.mark.parametrize(

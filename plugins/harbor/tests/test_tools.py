@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -73,6 +75,16 @@ def test_output_does_not_depend_on_how_it_arrives(chunks, most):
     assert (str(whole) == text) == (len(text) <= most)
 
 
+@given(st.lists(st.sampled_from(["0123456789", "012345678", "0123", "x\n"])), st.integers(1, 20), st.integers(6, 60))
+def test_a_value_that_was_passed_on_is_hidden_before_output_is_cut(pieces, size, most):
+    with mock.patch.dict(os.environ, PLAIN="0123456789"):
+        shown, expected, data = Output(most, ["PLAIN"]), Output(most), "".join(pieces).encode()
+    for start in range(0, len(data), size):
+        shown.add(data[start : start + size])
+    expected.add(data.replace(b"0123456789", b"${PLAIN}"))
+    assert str(shown) == str(expected)
+
+
 def test_files_are_written_and_edited_from_the_shells_folder(play):
     write = ["write_file", {"path": "new/a.txt", "content": "one\r\ntwo\r\naaa $HOME\r\n"}]
     _, shown = play(
@@ -107,9 +119,8 @@ def test_a_slow_model_uses_up_no_time_unless_the_task_sets_a_limit(make_task):
     Path("set/dataset.toml").write_text("[gym.defaults]\ntimeout_multiplier = 0.000833")  # 3 s for an hour.
     toml = Path("set/task/task.toml")
     toml.write_text(toml.read_text() + "[verifier]\ntimeout_sec = 36000")
-    (rollout,) = stream(
-        target="set", model=Slow(call("bash", command="true"), call("bash", command="touch done"), "Done.")
-    )
+    model = Slow(call("bash", command="true"), call("bash", command="touch done"), "Done.")
+    (rollout,) = stream(target="set", model=model, sandbox="bubblewrap")
     assert (rollout.reward, rollout.stop_reason) == (1, "completed")
 
 

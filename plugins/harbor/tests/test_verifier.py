@@ -96,7 +96,7 @@ def test_nor_by_wrecking_its_machine(play, wreck, config):
 
 def test_a_reference_solution_that_breaks_the_tests_is_a_failure(make_task):
     make_task("task", {"tests/test.sh": f"test -f done && echo PASS > {REWARD}.txt || echo 0 > {REWARD}.txt"})
-    (rollout,) = stream(target="task", agent="oracle", max_failure_rate=None)
+    (rollout,) = stream(target="task", agent="oracle", sandbox="bubblewrap", max_failure_rate=None)
     assert "not 'PASS" in rollout.failure.message
 
 
