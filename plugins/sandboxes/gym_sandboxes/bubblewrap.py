@@ -4,6 +4,8 @@ import asyncio
 import os
 import shutil
 import sys
+from functools import cached_property
+from typing import Literal
 
 from pydantic import Field
 
@@ -11,8 +13,9 @@ from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace
 from gym_sandboxes.layout import Layout, plan_machine
 from gym_sandboxes.machine import WholeMachine
 from gym_sandboxes.namespaces import Namespaces, Recipe
+from gym_sandboxes.network import Outbound, find_slirp4netns
 from gym_sandboxes.syscalls import seccomp_filter
-from gym_sandboxes.view import build_view, interpreter
+from gym_sandboxes.view import PATH, build_view, interpreter
 
 _ADVICE = (
     "It needs Linux with user namespaces allowed, util-linux, and bubblewrap 0.8 or newer "
@@ -29,6 +32,13 @@ class Bubblewrap(Sandbox):
         packages: list[str] = Field(
             [], description="Installed Python packages that programs may import, such as [sympy, mpmath]."
         )
+        network: Literal["outbound", "none", "host"] = Field(
+            "outbound", description="What a machine that asks for a network gets. `host` includes the host's loopback."
+        )
+
+    @cached_property
+    def _slirp4netns(self) -> str:
+        return find_slirp4netns()
 
     async def start(self) -> None:
         view = build_view(self.config.packages)
@@ -49,23 +59,29 @@ class Bubblewrap(Sandbox):
 
     def check(self, machine: Machine) -> list[str]:
         base = plan_machine(machine).blueprint.base or "a base image"
-        if sys.platform != "linux" or not shutil.which("bwrap"):
-            raise GymError("it needs Linux and bwrap on the PATH (apt-get install bubblewrap)")
+        if sys.platform != "linux" or not shutil.which("bwrap") or not shutil.which("bash", path=PATH):
+            raise GymError("it needs Linux, bash, and bwrap on the PATH (apt-get install bubblewrap)")
         notes = [f"In place of {base}, tasks get this machine's programs, read-only, and their users share all files."]
         if machine.cpus and machine.cpus < len(os.sched_getaffinity(0)):
             notes.append("The limit on processors does not hold: bubblewrap cannot set one.")
-        if machine.network:
+        if machine.network and self.config.network == "host":
             notes.append("The network is the host's own, so programs can reach what listens on its loopback.")
+        elif machine.network and self.config.network == "none":
+            notes.append("There is no network, though the task asks for one: sandbox_options.network is none.")
+        elif machine.network:
+            _ = self._slirp4netns  # Raises where there can be none.
         return notes
 
     def replaces_image(self, machine: Machine) -> bool:
         return True
 
     async def open(self, limits: Limits) -> Workspace:
-        if isinstance(limits, Machine):
-            layout = await asyncio.to_thread(Layout, limits, self._recipe.view)
-            return await WholeMachine.build(self._recipe, limits, layout)
-        return await Namespaces.create(self._recipe, limits)
+        if not isinstance(limits, Machine):
+            return await Namespaces.create(self._recipe, limits)
+        network = self.config.network if limits.network else "none"
+        layout = await asyncio.to_thread(Layout, limits, self._recipe.view, hosts_network=network == "host")
+        outbound = Outbound.of_this_host(self._slirp4netns) if network == "outbound" else None
+        return await WholeMachine.build(self._recipe, limits, layout, outbound)
 
 
 def _program(name: str) -> str:

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self
 
 from gym_core import Unavailable, waiting
@@ -37,12 +37,19 @@ class Child:
         self._readers: list[asyncio.ReadTransport] = []
         self._writer: asyncio.WriteTransport | None = None
         self._process: subprocess.Popen[bytes] | None = None
+        self._after_exit: Callable[[], None] | None = None
 
     @classmethod
     async def start(
-        cls, command: Sequence[str], env: Mapping[str, str], *, cwd: str = "/", pass_fds: Sequence[int] = ()
+        cls,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        cwd: str = "/",
+        pass_fds: Sequence[int] = (),
+        ready: bytes = b".",
     ) -> Self:
-        """Start a command that writes a full stop once it is set up. One that does not is a broken sandbox."""
+        """Start a command that writes the byte `ready` once it is set up. One that does not is a broken sandbox."""
         child = cls()
         try:
             with contextlib.ExitStack() as theirs, waiting():
@@ -61,7 +68,7 @@ class Child:
                 # If it dies, this ends whatever else holds its streams open.
                 theirs.callback(asyncio.create_task(child.wait()).cancel)
                 async with asyncio.timeout(_START_SECONDS):
-                    if (first := await child.stdout.read(1)) != b".":
+                    if (first := await child.stdout.read(1)) != ready:
                         said = await child.stderr.read(2000) or first + await child.stdout.read(2000)
                         cause = said.decode(errors="replace").strip()
                         raise Unavailable(f"The sandbox could not start a program: {cause or 'no reason given'}")
@@ -94,6 +101,25 @@ class Child:
     def closed(self) -> bool:
         return not self._readers
 
+    @property
+    def has_ended(self) -> bool:
+        assert self._process
+        if self._process.returncode is None and self._process.poll() is not None:
+            _kill_group(self._process.pid)
+            if self._after_exit:
+                self._after_exit()
+        return self._process.returncode is not None
+
+    def after_exit(self, call: Callable[[], None]) -> None:
+        """Call this once the program is found to have ended."""
+        if self.has_ended:
+            call()
+        self._after_exit = call
+
+    def discard_output(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+
     def kill(self) -> None:
         if self._process and self._process.returncode is None:
             _kill_group(self._process.pid)
@@ -101,11 +127,8 @@ class Child:
     async def wait(self) -> int:
         assert self._process
         pause = 0.001
-        while self._process.returncode is None:
-            if self._process.poll() is None:
-                await asyncio.sleep(pause := min(1.5 * pause, 0.01))
-            else:
-                _kill_group(self._process.pid)
+        while not self.has_ended:
+            await asyncio.sleep(pause := min(1.5 * pause, 0.01))
         code = self._process.returncode
         return code if code >= 0 else 128 - code
 
@@ -114,8 +137,7 @@ class Child:
         if self._writer and (self._writer.get_write_buffer_size() or not self._writer.is_closing()):
             self._writer.abort()
         self._writer = None
-        while self._readers:
-            self._readers.pop().close()
+        self.discard_output()
         if self._process:
             await self.wait()
 

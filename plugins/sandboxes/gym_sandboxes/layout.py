@@ -76,17 +76,17 @@ def _sealed() -> Sequence[PurePosixPath]:
 class Layout:
     """The mounts of one machine. `outer` has arguments for the outer bwrap, and `mounts` gives each command's."""
 
-    def __init__(self, machine: Machine, system: view.View) -> None:
+    def __init__(self, machine: Machine, system: view.View, *, hosts_network: bool) -> None:
         planned = plan_machine(machine)
         self.blueprint, self.host = planned.blueprint, planned.host
-        self.sealed = _sealed()
+        self.sealed, self.hosts_network = _sealed(), hosts_network
         self.outer: list[str] = []
         self.staged: dict[str, Path] = {}
         """Where the outer bwrap must have each of the host's paths."""
         self._mounts = {path: ("--ro-bind", f"{view.ROOT}{path}") for path in self.sealed if not self.host.holds(path)}
         self._open_task_files()
         self._show_host_paths(system)
-        self.outer += _etc()
+        self.outer += _etc(hosts_network)
 
     def _open_task_files(self) -> None:
         """What the task has in /usr or /etc is writable, but its folder is not, if the system looks things up there."""
@@ -151,8 +151,9 @@ def _mount_point(path: PurePosixPath, *, is_folder: bool) -> list[str]:
 
 
 @functools.cache
-def _etc() -> Sequence[str]:
-    files = {f"/etc/{one.name}": str(one) for one in sorted(_ETC.iterdir())} | {name: name for name in _FROM_THE_HOST}
+def _etc(hosts_network: bool) -> Sequence[str]:
+    files = {f"/etc/{one.name}": str(one) for one in sorted(_ETC.iterdir())}
+    files |= {name: name for name in (*_FROM_THE_HOST, *(["/etc/resolv.conf", "/etc/hosts"] * hosts_network))}
     return [
         word
         for place, source in files.items()

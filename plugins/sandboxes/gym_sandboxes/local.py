@@ -38,7 +38,7 @@ class Local(Sandbox):
         return [
             f"The host's programs stand in for {base}, and there is one user. A program can break out to the tests.",
             "No limit holds but those on time, each process's memory and each file's size.",
-            *["The network is not cut off."] * (not machine.network),
+            "The network is the host's own, so programs can reach what listens on its loopback.",
         ]
 
     def replaces_image(self, machine: Machine) -> bool:

@@ -2,27 +2,33 @@
 
 import asyncio
 import contextlib
+import errno
 import json
 import os
 import stat
 import sys
-import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 from gym_core import GymError, Machine, Unavailable
-from gym_sandboxes import kernel
+from gym_sandboxes import kernel, view
 from gym_sandboxes.child import Child
 from gym_sandboxes.folders import Tree, absolute, entries, outermost
 from gym_sandboxes.layout import FOLDERS, ROOT, Layout
-from gym_sandboxes.namespaces import MB, NOBODY, Namespaces, Recipe
+from gym_sandboxes.namespaces import MB, NOBODY, Namespaces, Recipe, in_memory
+from gym_sandboxes.network import Outbound
 
 _SPARE = "/spare"
 """A second disk. A command sees only the folders of it that are mounted for that command."""
 _EMPTY = "/host/empty"
 _PRIVILEGED = Path(__file__).with_name("privileged.py")
+# The machine's first process, which no command can kill. For each line that it reads, it kills all other processes at
+# once, which reaches even one that keeps forking. It is bash, because that reaps orphans while it reads.
+# The subshell takes the number 2, which the meter leaves out.
+_HOLD = """exec bash -c 'trap "" INT; (printf .); while read -r line; do kill -9 -1 2>&-; echo "$line"; done'"""
+_ALLOW_LOW_PORTS = "echo 0 2>/dev/null > /proc/sys/net/ipv4/ip_unprivileged_port_start"  # As in a container.
 _USERS = {"root": 0, "nobody": NOBODY}
 
 
@@ -34,15 +40,22 @@ class WholeMachine(Namespaces):
     """Folders that new commands mount from the second disk, and the name of the root there in which each lies."""
     _protected: set[PurePosixPath]
     _copying: list[asyncio.Task[None]]
+    _ending: asyncio.Lock
     _user = 0
+    _network: Child | None = None
     _has_leftovers = False
-    """Programs from before `protect` may be running."""
+    """Programs from before `protect` may be running. Later commands then run in the outer PID namespace, from which
+    they see those programs and are not seen by them."""
+    _watchers: list[Child]
+    """The commands in the outer PID namespace."""
 
     @classmethod
-    async def build(cls, recipe: Recipe, machine: Machine, layout: Layout) -> Self:
+    async def build(cls, recipe: Recipe, machine: Machine, layout: Layout, outbound: Outbound | None) -> Self:
         arguments = [*layout.outer, "--dir", ROOT, "--dir", "/scratch/trash", "--dir", "/host", "--dir", _EMPTY]
         arguments += ["--size", str(machine.disk_mb * MB), "--tmpfs", _SPARE, "--dir", f"{_SPARE}/trash"]
-        arguments += ["--unshare-net"] * (not machine.network)
+        arguments += ["--unshare-net"] * (not layout.hosts_network)
+        # For the first process only. Root's needs to kill nobody's programs, and a user's to allow low ports.
+        arguments += ["--cap-add", "CAP_KILL" if os.geteuid() == 0 else "CAP_NET_ADMIN"]
         with contextlib.ExitStack() as stack:
             descriptors = []
             for place, source in layout.staged.items():
@@ -51,22 +64,45 @@ class WholeMachine(Namespaces):
                     arguments += ["--perms", "0555", "--file", str(descriptors[-1]), place]
                 else:
                     arguments += ["--ro-bind", str(source), place]
-            self = await cls.create(recipe, machine, arguments, descriptors)
-        self._layout, self._spares, self._protected, self._copying = layout, {}, set(), []
-        self._namespaces += ["--net"] * (not machine.network)
+            for place, content in outbound.files.items() if outbound else ():
+                descriptors.append(stack.enter_context(in_memory(content)))
+                arguments += ["--perms", "0444", "--ro-bind-data", str(descriptors[-1]), f"{view.ROOT}{place}"]
+            hold = _HOLD if layout.hosts_network else f"{_ALLOW_LOW_PORTS}; {_HOLD}"
+            self = await cls.create(recipe, machine, arguments, descriptors, hold)
+        self._layout, self._spares, self._protected, self._copying, self._watchers = layout, {}, set(), [], []
+        self._ending = asyncio.Lock()
+        self._meter.disks.append(self._root.path / _SPARE[1:])
+        self._namespaces += ["--net"] * (not layout.hosts_network)
         try:
             await self._in_thread(self._furnish)
-            await self._show_host_folders()
+            await self._open_to_the_host(outbound)
         except BaseException:
             await self.close()
             raise
         return self
 
-    async def _show_host_folders(self) -> None:
+    async def _open_to_the_host(self, outbound: Outbound | None) -> None:
+        """Make the host's folders safe to show, and connect the network. No command has run yet."""
+        steps: list[Sequence[object]] = []
         if folders := [place for place, source in self._layout.staged.items() if source.is_dir()]:
             mounts = (self._root.path / "proc/1/mountinfo").read_bytes()
-            steps = [("show_folder", place, _EMPTY, f" {place}/".encode() in mounts) for place in folders]
-            await self._privileged(["mnt"], steps)
+            steps += [("show_folder", place, _EMPTY, f" {place}/".encode() in mounts) for place in folders]
+        if outbound:
+            user = self._namespace("user") if os.geteuid() != 0 else None
+            self._network = await outbound.start(self._namespace("net"), user)
+            steps.append(("reject", [(int(one.network_address), int(one.netmask)) for one in outbound.refused]))
+        if steps:
+            await self._privileged(["mnt", *["net"] * bool(outbound)], steps)
+
+    def _namespace(self, name: str) -> str:
+        """Return a path by which our child processes can open one of the outer bwrap's namespaces."""
+        self.clock()
+        return f"/proc/{os.getpid()}/fd/{self._root.path.name}/proc/1/ns/{name}"
+
+    def clock(self) -> float:
+        if self._network and self._network.has_ended:
+            raise Unavailable("The sandbox's network is gone: slirp4netns has ended.")
+        return super().clock()
 
     async def _privileged(
         self, namespaces: Sequence[str], steps: Sequence[Sequence[object]], pass_fds: Sequence[int] = ()
@@ -98,7 +134,7 @@ class WholeMachine(Namespaces):
     async def close(self) -> None:
         while running := [task for task in self._copying if not task.done()]:
             await asyncio.wait(running)
-        await super().close()
+        await asyncio.gather(super().close(), *([self._network.close()] if self._network else []))
 
     def _tree(self, spare: str | None = None) -> Tree:
         """Return the machine's root, or the root of this name on the second disk."""
@@ -124,21 +160,39 @@ class WholeMachine(Namespaces):
             (tree.make if source.is_dir() else tree.make_file)(place)
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
-        try:
+        if not self._has_leftovers:
             return await super().spawn(command, env=env)
-        except (OSError, Unavailable):
-            if not self._has_leftovers:
+        try:
+            child = await super().spawn(command, env=env)
+        except (OSError, Unavailable) as error:
+            if isinstance(error, OSError) and error.errno == errno.E2BIG:
                 raise
-        # They can keep a command from starting, as by locking the root. That must not pass for a broken sandbox.
-        await self.end_processes()
-        return await super().spawn(command, env=env)
+            # They can keep a command from starting, as by locking the root. That must not pass for a broken sandbox.
+            await self.end_processes()
+            return await super().spawn(command, env=env)
+        self._watchers.append(child)
+        child.after_exit(lambda: self._after_watcher(child))
+        return child
+
+    def _after_watcher(self, child: Child) -> None:
+        """Such a command has no PID namespace to end with it. What left its process group ends with the last one."""
+        self._watchers.remove(child)
+        if self._watchers or self._starting:
+            return
+        with contextlib.suppress(OSError, Unavailable):  # The next use of the machine raises it again.
+            self.clock()
+            outer = (self._root.path / "proc/1/ns/mnt").readlink()
+            for folder in map(Path, self._meter.processes):
+                with contextlib.suppress(OSError):  # It has just ended.
+                    if len(_process_ids(folder)) == 1 and (folder / "ns/mnt").readlink() != outer:
+                        _kill(folder)
 
     def _variables(self) -> dict[str, str]:
         return self._layout.blueprint.env
 
     def _confine(self) -> list[str]:
         self._tree().make(PurePosixPath("/root"))  # This also unlocks the root, or bwrap could not start.
-        line = ["--share-net", "--uid", str(self._user), "--gid", str(self._user)]
+        line = ["--uid", str(self._user), "--gid", str(self._user), *["--unshare-pid"] * (not self._has_leftovers)]
         line += self._layout.mounts({path: f"{_SPARE}/{name}{path}" for path, name in self._spares.items()})
         return line + ["--cap-add", "CAP_DAC_OVERRIDE"] * (self._user == 0)  # It reaches only the machine's own files.
 
@@ -189,7 +243,7 @@ class WholeMachine(Namespaces):
         parents become mount points for the running programs too. Programs that interfere with that are ended.
         """
         places = outermost([self._replaceable(path) for path in paths])
-        self._has_leftovers = True
+        await asyncio.gather(*(child.close() for child in self._watchers))  # They would see the later commands.
         if not await self._pin(places):
             await self.end_processes()
             for place in places:
@@ -211,6 +265,7 @@ class WholeMachine(Namespaces):
                 return False
             if not namespaces:
                 return True
+            self._has_leftovers = True
             folders = [str(path) for path in sorted({*places, *self._layout.parents(places)})]
             root = self._open(ROOT[1:], stack)
             return not await self._privileged([], [("pin", namespaces, root, folders)], [*namespaces, root])
@@ -220,7 +275,7 @@ class WholeMachine(Namespaces):
         self.clock()
         namespaces = []
         for folder in map(Path, self._meter.processes):
-            while _is_first_process(folder):
+            while _process_ids(folder)[1:] == [b"1"]:
                 try:
                     namespaces.append(self._open(folder / "ns/mnt", stack))
                     break
@@ -232,19 +287,19 @@ class WholeMachine(Namespaces):
 
     async def end_processes(self) -> None:
         await asyncio.gather(*(child.close() for child in self._children))
-        end = time.monotonic() + 60
-        while self._kill_all():
-            if time.monotonic() > end:
-                raise Unavailable("The sandbox's programs did not end within a minute of being killed.")
-            await asyncio.sleep(0.002)
+        try:
+            async with self._ending, asyncio.timeout(60):
+                self.clock()  # Samples the workspace's own /proc, or raises.
+                self._holder.stdin.write(order := f"{uuid.uuid4().hex}\n".encode())
+                while await self._holder.stdout.readline() not in (order, b""):  # A cancelled call leaves its answer.
+                    pass
+                self.clock()
+                while self._meter.processes:
+                    await asyncio.sleep(0.002)
+                    self.clock()
+        except TimeoutError:
+            raise Unavailable("The sandbox's programs did not end within a minute of being killed.") from None
         self._has_leftovers = False
-
-    def _kill_all(self) -> bool:
-        """Whether there was anything to kill."""
-        self.clock()  # Samples the workspace's own /proc, or raises.
-        for folder in (living := self._meter.processes):
-            _kill(Path(folder))
-        return bool(living)
 
 
 def _is_private(file: Path) -> bool:
@@ -253,11 +308,12 @@ def _is_private(file: Path) -> bool:
     return bool(mode >> 6 & ~mode & 0o5)
 
 
-def _is_first_process(folder: Path) -> bool:
+def _process_ids(folder: Path) -> list[bytes]:
+    """Return a process's id in the outer PID namespace and, if it has one, in its command's. An ended one has none."""
     try:
-        return (folder / "status").read_bytes().partition(b"\nNSpid:")[2].partition(b"\n")[0].endswith(b"\t1")
+        return (folder / "status").read_bytes().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return []
 
 
 def _kill(folder: Path) -> None:

@@ -15,10 +15,10 @@ _STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
 class Meter:
     """`seconds` runs with the wall while every process sleeps, and with their CPU time while one wants a processor."""
 
-    def __init__(self, proc: Path, scratch: Path) -> None:
+    def __init__(self, proc: Path, *disks: Path) -> None:
         self.seconds = 0.0
         self.busy = False
-        self._proc, self._scratch = proc, scratch
+        self._proc, self.disks = proc, list(disks)
         self._sampled_at = time.monotonic()
         self._ticks = 0
         self._resident: dict[str, int] = {}
@@ -47,8 +47,7 @@ class Meter:
 
     def exceeds(self, memory: int) -> bool:
         """Whether the last sample was over this many bytes. Empty files count here, as they take no disk."""
-        disk = os.statvfs(self._scratch)
-        left = memory - (disk.f_files - disk.f_ffree) * _INODE_BYTES
+        left = memory - sum(disk.f_files - disk.f_ffree for disk in map(os.statvfs, self.disks)) * _INODE_BYTES
         # The resident sizes count shared pages many times, but the exact figure is slow to read.
         return sum(self._resident.values()) > left and sum(map(self._share, self._resident)) > left
 

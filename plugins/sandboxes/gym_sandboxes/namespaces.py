@@ -53,7 +53,7 @@ class Namespaces(Workspace):
 
     @classmethod
     async def create(
-        cls, recipe: Recipe, limits: Limits, more: Sequence[str] = (), pass_fds: Sequence[int] = ()
+        cls, recipe: Recipe, limits: Limits, more: Sequence[str] = (), pass_fds: Sequence[int] = (), hold: str = _HOLD
     ) -> Self:
         command = [recipe.bwrap, "--unshare-pid", "--as-pid-1", "--cap-drop", "ALL", *recipe.view.arguments]
         command += ["--ro-bind", recipe.bwrap, "/bwrap", "--proc", "/proc"]
@@ -65,7 +65,7 @@ class Namespaces(Workspace):
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
         command += [*more, *recipe.view.read_only()]
         with os.fdopen(kernel.memory_file("info"), "rb") as info:
-            command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", _HOLD]
+            command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", hold]
             holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno(), *pass_fds])
             try:
                 facts = json.loads(os.pread(info.fileno(), 4096, 0))
@@ -78,15 +78,17 @@ class Namespaces(Workspace):
         variables = self._variables() | dict(env or {})
         if any("\0" in name + value for name, value in variables.items()):
             raise ValueError("An environment variable holds a null byte.")
-        settings = os.fsencode("".join(f"--setenv\0{name}\0{value}\0" for name, value in variables.items()))
         self.clock()
+        words = [*self._confine(), "--remount-ro", "/dev"]
+        words += [word for pair in variables.items() for word in ("--setenv", *pair)]
+        settings = os.fsencode("".join(f"{word}\0" for word in words))
         self._starting += 1
         try:
             # Variables may be secrets, so they stay off the command line.
-            with _in_memory(self._recipe.seccomp) as seccomp, _in_memory(settings) as arguments:
-                line = [*self._enter(), "/bwrap", "--unshare-all", "--unshare-user", "--disable-userns"]
+            with in_memory(self._recipe.seccomp) as seccomp, in_memory(settings) as arguments:
+                line = [*self._enter(), "/bwrap", "--unshare-user", "--disable-userns", "--unshare-ipc"]
+                line += ["--unshare-uts", "--unshare-cgroup-try", "--hostname", "sandbox"]
                 line += ["--die-with-parent", "--seccomp", str(seccomp), "--args", str(arguments)]
-                line += ["--hostname", "sandbox", *self._confine(), "--remount-ro", "/dev"]
                 line += ["/usr/bin/prlimit", "--core=0", f"--nproc={self._limits.processes + 1}"]  # 1 is bwrap's.
                 child = await Child.start([*line, *self._launch(), *command], {}, pass_fds=[seccomp, arguments])
             self._children = [*(one for one in self._children if not one.closed), child]
@@ -105,7 +107,7 @@ class Namespaces(Workspace):
         return base_environment(view.WORK, view.PATH) | {"PYTHONPATH": view.PACKAGES}
 
     def _confine(self) -> list[str]:
-        line = ["--bind", view.ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
+        line = ["--unshare-pid", "--unshare-net", "--bind", view.ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
         line += [word for folder, place in _WRITABLE.items() for word in ("--bind", folder, place)]
         for path in self._recipe.covered:
             line += ["--ro-bind", f"{view.ROOT}{path}", path]
@@ -144,7 +146,7 @@ class Namespaces(Workspace):
 
 
 @contextlib.contextmanager
-def _in_memory(data: bytes) -> Iterator[int]:
+def in_memory(data: bytes) -> Iterator[int]:
     with os.fdopen(kernel.memory_file("bwrap"), "rb") as file:
         os.pwrite(file.fileno(), data, 0)
         yield file.fileno()

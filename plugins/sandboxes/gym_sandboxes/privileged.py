@@ -11,7 +11,6 @@ import errno
 import fcntl
 import json
 import os
-import stat
 import struct
 import sys
 
@@ -38,11 +37,21 @@ def show_folder(folder: str, empty: str, has_mounts: bool) -> None:
     if not has_mounts:  # An overlay would leave them out.
         with contextlib.suppress(OSError):
             return _mount("overlay", folder, _READ_ONLY | _NO_SETUID | _NO_DEVICES, f"lowerdir={empty}:{folder}")
-    for parent, _, names in os.walk(folder):
-        for path in (f"{parent}/{name}" for name in names):
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                if stat.S_IFMT(os.lstat(path).st_mode) in (stat.S_IFSOCK, stat.S_IFIFO):
-                    _mount("/dev/null", path, _BIND)
+    folders = [folder]
+    while folders:
+        try:
+            entries = list(os.scandir(parent := folders.pop()))
+        except FileNotFoundError:
+            continue
+        except PermissionError:  # A program might still reach what is in it, by name.
+            _mount(empty, parent, _BIND)
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif not (entry.is_symlink() or entry.is_file()):
+                with contextlib.suppress(FileNotFoundError):
+                    _mount("/dev/null", entry.path, _BIND)
     return None
 
 
@@ -57,14 +66,17 @@ def reject(networks: list[tuple[int, int]]) -> None:
 def pin(namespaces: list[int], root: int, folders: list[str]) -> None:
     """Mount each folder on itself in each mount namespace, so that no program in one can move or remove it.
 
-    `root` is the folder that they all see as `/`. `folders` has the parents of each, and has them first.
+    `root` is the folder that they all see as `/`. `folders` has the parents that programs could move, and has them first.
     """
     pinned = set()
     try:
         for namespace in namespaces:
             enter(namespace)
+            opened = dict[str, int]()
             for path in folders:
-                folder = os.open(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+                parent, _, name = path.rpartition("/")
+                flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+                folder = opened[path] = os.open(name if parent in opened else path, flags, dir_fd=opened.get(parent))
                 tree = _call("syscall", _OPEN_TREE, folder, b"", _CLONE | _EMPTY_PATH | _RECURSIVE)
                 _call("syscall", _MOVE_MOUNT, tree, b"", folder, b"", _BOTH_PATHS_EMPTY)
                 pinned.add((path, os.fstat(folder).st_dev, os.fstat(folder).st_ino))

@@ -90,14 +90,6 @@ def test_a_full_disk_does_not_stop_put(write):
     within(use, disk_mb=8)
 
 
-@pytest.mark.parametrize("network", [False, True])
-def test_the_network_is_as_asked(serve, network):
-    port = serve(lambda body: {}).server_port
-    code = f"import socket; socket.create_connection(('localhost', {port}))"
-    done = within(lambda workspace: workspace.run(["python3", "-c", code], timeout=60), network=network)
-    assert (done.exit_code, b"ConnectionRefusedError" in done.stderr) == ((0, False) if network else (1, True))
-
-
 def test_commands_share_a_loopback():
     async def use(workspace):
         code = "import socket; s = socket.create_server(('localhost', 8123)); print(flush=True); input()"
@@ -114,7 +106,7 @@ def test_memory_is_limited():
 
 def test_check_says_what_will_not_hold(write):
     write({"env/Dockerfile": "FROM ubuntu:24.04"})
-    notes = Bubblewrap().check(Machine(context=Path("env"), cpus=0.5, network=True))
+    notes = Bubblewrap(network="host").check(Machine(context=Path("env"), cpus=0.5, network=True))
     for word, note in zip(["ubuntu:24.04", "processors", "loopback"], notes, strict=True):
         assert word in note
     assert len(Bubblewrap().check(Machine(cpus=os.cpu_count()))) == 1
@@ -156,6 +148,8 @@ def test_a_workspace_that_is_gone_signals_nothing_whoever_has_its_numbers(monkey
             await workspace.end_processes()
         with pytest.raises(Unavailable, match="gone"):
             await workspace.put(Path(), "/tests")
+        with pytest.raises(Unavailable, match="gone"):
+            await workspace.protect(["/tests"])
         for descriptor in hosts:
             os.close(descriptor)
 
@@ -203,7 +197,7 @@ def test_a_machine_has_users():
 
 def test_local_says_what_it_cannot_give(write, monkeypatch):
     write({"env/Dockerfile": "FROM debian\nWORKDIR /usr/src/app"})
-    assert Local().check(Machine())[-1] == "The network is not cut off."
+    assert "loopback" in Local().check(Machine())[-1]
     with pytest.raises(GymError, match="/usr/src/app among the system's files"):
         Local().check(Machine(context=Path("env")))
     refused = subprocess.CompletedProcess([], 1, "", "unshare failed: Operation not permitted")
@@ -430,3 +424,55 @@ def test_putting_a_parent_keeps_a_folder_protected(write):
         assert await shell(workspace, f"{ask(port, 'cat /logs/b /logs/*/a')}; cat /logs/verifier/a") == "ba"
 
     within(use)
+
+
+def test_the_tests_see_a_leftover_and_can_end_it_but_reach_no_files_through_proc():
+    async def use(workspace):
+        port = await leave_a_service(workspace, 80)
+        await workspace.protect(PROTECTED)
+        assert await shell(workspace, "grep -lx python3 /proc/*/comm | wc -l") == "1\n"
+        assert await shell(workspace, "ls -d /proc/*/root/{spare,scratch,host-proc} 2>/dev/null; true") == ""
+        await shell(workspace, "for number in {1..31}; do kill -$number 1; done 2>/dev/null; true")
+        assert await shell(workspace, ask(port, "echo up")) == "up\n"
+        await shell(workspace, "kill $(grep -lx python3 /proc/*/comm | cut -d/ -f3)")
+        await shell(workspace, "while grep -qx python3 /proc/*/comm; do sleep .01; done")
+
+    within(use)
+
+
+def test_what_the_tests_start_ends_with_them_even_if_it_keeps_forking():
+    forks = "import os, time\nend = time.time() + 30\nwhile time.time() < end and not os.fork():\n"
+    forks += "    os.setsid(); open('/logs/verifier/reward.txt', 'a').write('1')"
+
+    async def use(workspace):
+        await leave_a_service(workspace)
+        await workspace.protect(PROTECTED)
+        await shell(workspace, "setsid sh -c 'touch up; exec sleep 600' & until [ -e up ]; do sleep .01; done")
+        await shell(workspace, f"python3 -c {shlex.quote(forks)} &>/dev/null; sleep .1")
+        await workspace.end_processes()
+        await shell(workspace, "rm /logs/verifier/reward.txt; sleep .1; test ! -e /logs/verifier/reward.txt")
+
+    within(use)
+
+
+def test_a_leftover_that_fills_the_memory_ends_the_tests_too():
+    async def use(workspace):
+        port = await leave_a_service(workspace)
+        await workspace.protect(PROTECTED)
+        fill = "import os, time; os.fork(); os.fork(); data = b'x' * (60 << 20); time.sleep(30)"
+        script = f"{ask(port, shlex.join(['python3', '-c', fill]))}; sleep 30"
+        assert (await workspace.run(["bash", "-c", script], timeout=60)).exit_code == 137
+        await workspace.end_processes()
+        assert await shell(workspace, "ls /logs/verifier") == ""
+
+    within(use, memory_mb=128)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already ran as an ordinary user")
+def test_host_paths_and_protection_work_for_an_ordinary_user(python_for):
+    python, env = python_for(1234)
+    chosen = "nothing_beside or a_socket or leftover_serves or cannot_move or tests_see"
+    command = [*python, "-m", "pytest", "-p", "no:cacheprovider", "-W", "ignore", __file__, "-k", chosen]
+    env |= {"PATH": os.defpath, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CI": "true"}
+    done = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
