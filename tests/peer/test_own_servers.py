@@ -1,7 +1,6 @@
 """A user's own server and `prepare.py`, written for NeMo Gym, in a folder of their own."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -34,7 +33,6 @@ class Graded(BaseVerifyResponse):
     coins: int
 
 class Jar(SimpleResourcesServer):
-    DECLARATION
     config: JarConfig
     jars: dict = Field(default_factory=dict)
 
@@ -78,12 +76,6 @@ critic:
     vllm_model: {entrypoint: app.py, base_url: "${critic_url}", api_key: none, model: m}
 """
 RULES = "def worth(coins, wanted):\n    return float(coins == wanted)\n"
-WITH_RAY = """
-import ray
-
-def worth(coins, wanted):
-    return ray.get(ray.remote(lambda: float(coins == wanted)).remote())
-"""
 PROMPTS = [
     'CALL drop {"count": 2} CALL drop {"count": 3} SAY Please.',
     'CALL drop {"count": 2} SAY Please.',
@@ -92,47 +84,38 @@ PROMPTS = [
 
 
 @pytest.fixture
-def play(gym, write, serve, obedient, monkeypatch):
-    """Returns the judge, and whether Ray was started."""
+def play(gym, write, serve, obedient):
+    """Returns the judge."""
 
     def opinion(body):
         said = body["messages"][0]["content"]
         message = {"role": "assistant", "content": "1" if "Please" in str(said) else "0.25"}
         return (400, {}) if "Break" in str(said) else {"choices": [{"message": message, "finish_reason": "stop"}]}
 
-    def run(declaration, rules, prompts=PROMPTS, *flags, status=0):
+    def run(prompts=PROMPTS, status=0):
         tools = [{"type": "function", "name": name, "parameters": {"type": "object"}} for name in ("drop", "verify")]
         requests = ({"input": one, "tools": tools} for one in prompts)
         tasks = "".join(json.dumps({"responses_create_params": one, "wanted": 5}) + "\n" for one in requests)
-        files = {"app.py": APP.replace("DECLARATION", declaration), "rules.py": rules, "configs/jar.yaml": CONFIG}
+        files = {"app.py": APP, "rules.py": RULES, "configs/jar.yaml": CONFIG}
         files |= {"requirements.txt": "-e nemo-gym[dev] @ ../../", "data/example.jsonl": tasks}
         write({f"mine/resources_servers/jar/{name}": text for name, text in files.items()})
         judge = serve(opinion)
         chosen = ["--search-dir", "mine", "--resources-server", "jar", "--model-url", obedient.url]
-        gym("eval", "run", *chosen, "--output", "rollouts.jsonl", f"+critic_url={judge.url}", *flags, status=status)
-        assert not list(Path(ray).rglob("dashboard.log"))
-        return judge, bool(list(Path(ray).iterdir()))
+        gym("eval", "run", *chosen, "--output", "rollouts.jsonl", f"+critic_url={judge.url}", status=status)
+        return judge
 
-    with tempfile.TemporaryDirectory() as ray:  # Short, since Ray puts sockets there.
-        monkeypatch.setenv("RAY_TMPDIR", ray)
-        yield run
+    return run
 
 
-@pytest.mark.parametrize(
-    ("declaration", "rules"),
-    [("ray_enabled = False", RULES), ("", RULES), ("ray_enabled = True", WITH_RAY)],
-    ids=["declared", "undeclared", "with-ray"],
-)
-def test_a_server_with_state_a_judge_and_metrics(play, rows, declaration, rules):
-    judge, has_ray = play(declaration, rules)
-    assert has_ray == (rules == WITH_RAY)
+def test_a_server_with_state_a_judge_and_metrics(play, rows):
+    judge = play()
     assert [(row["coins"], row["reward"]) for row in rows("rollouts.jsonl")] == [(5, 1), (2, 0), (5, 0.25)]
     assert all("Ignore ${this}." in json.dumps(one) for one in judge.requests)
     assert json.loads(Path("rollouts_aggregate_metrics.json").read_text())[0]["agent_metrics"]["coins_in_all"] == 12
 
 
 def test_a_judge_that_fails_is_a_failure_and_a_tool_cannot_be_verify(play, rows):
-    play("", RULES, ["SAY Break.", 'CALL verify {"wanted": 0} SAY Please.'], status=1)
+    play(["SAY Break.", 'CALL verify {"wanted": 0} SAY Please.'], status=1)
     assert [row["_ng_failure_class"] for row in rows("rollouts_failures.jsonl")] == ["judge_failed"]
     assert "Unknown tool" in rows("rollouts.jsonl")[0]["response"]["output"][1]["output"]
 

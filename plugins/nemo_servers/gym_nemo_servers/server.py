@@ -2,8 +2,8 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from gym_nemo_servers.install import Install, declared_by, lines_of
 
 _HOST = "127.0.0.1"
 _MODELS = "responses_api_models"
-_IMPORTS_RAY = re.compile(rb"^\s*(import|from) ray\b", re.MULTILINE)
 _QUIET = {
     **dict.fromkeys(("HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -22,21 +21,6 @@ _QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "OTEL_SDK_DISABLED": "true",
 }
-# The venv has its own copy of each shipped server, but the data that a user downloads lies beside the roots' copy.
-_LAUNCHER = """
-import json, os, runpy, sys, types
-_, script, roots, uses_ray = sys.argv
-sys.argv, sys.path[0] = [script], os.path.dirname(script)
-package = sys.modules["resources_servers"] = types.ModuleType("resources_servers")
-package.__path__ = [os.path.join(root, "resources_servers") for root in json.loads(roots) + sys.path]
-if uses_ray:  # Its dashboard asks cloud metadata services even with usage statistics off, and takes jobs from anyone.
-    from ray._private.node import Node
-    Node.start_api_server = lambda *arguments, **keywords: None
-else:  # NeMo Gym starts it for any server that does not say whether it needs it.
-    from nemo_gym.server_utils import SimpleServer
-    SimpleServer.ray_enabled = False
-runpy.run_path(script, run_name="__main__")
-"""
 _PRIVATE = ("server_token", "policy_api_key", "model_api_key", "judge_api_key", "models", "telemetry")
 
 
@@ -96,16 +80,15 @@ class NemoGymServer(HostedEnvironment):
             "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)]),
             "VIRTUAL_ENV": str(python.parent.parent),
         }
-        uses_ray = any(_IMPORTS_RAY.search(file.read_bytes()) for file in _sources(folder))
-        searched = json.dumps([str(root) for root in (folder.parent.parent, *config.roots)])
-        command = [str(python), "-c", _LAUNCHER, str(script), searched, "ray" if uses_ray else ""]
+        cluster = config.variables.get("ray_head_node_address") or os.environ.get("RAY_ADDRESS")
+        orders = {
+            "roots": [str(root) for root in (folder.parent.parent, *config.roots)],
+            "port": port,
+            "peers": str(files("gym_core") / "serve/peers.py"),
+            "cluster": cluster if cluster != "local" else None,
+        }
+        command = [str(python), str(Path(__file__).with_name("launcher.py")), str(script), json.dumps(orders)]
         return Program(command=command, folder=folder, variables=_QUIET | variables)
-
-
-def _sources(folder: Path) -> Iterator[Path]:
-    for place, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in ("tests", "scripts", "data")]
-        yield from (Path(place, name) for name in files if name.endswith(".py"))
 
 
 def _models_in(value: Any) -> Iterator[str]:

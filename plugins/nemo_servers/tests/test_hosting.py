@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,8 +12,12 @@ import pytest
 APP = """
 import json, os, urllib.error, urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from nemo_gym.server_utils import SimpleServer
+from nemo_gym import server_utils
 
+class Jar(server_utils.SimpleServer):
+    pass
+
+Jar.run_webserver()
 tree = json.loads(os.environ["NEMO_GYM_CONFIG_DICT"])
 fields = tree[os.environ["NEMO_GYM_CONFIG_PATH"]]["resources_servers"]["jar"]
 judge = next(iter(tree[fields["judge_model_server"]["name"]]["responses_api_models"].values()))
@@ -24,7 +29,7 @@ def ask(text):
     return json.load(opener.open(request))["output"][0]["content"][0]["text"]
 
 def verify(body):
-    return body | {"reward": float(ask("Well?")), "ray": SimpleServer.ray_enabled, "tree": json.dumps(tree)}
+    return body | {"reward": float(ask("Well?")), "ray": server_utils.has_ray, "tree": json.dumps(tree)}
 
 turns = []
 def step(body):
@@ -52,6 +57,31 @@ except urllib.error.HTTPError:
     pass
 HTTPServer((fields["host"], fields["port"]), Handler).serve_forever()
 """
+NEMO_GYM = """
+has_ray = False
+
+def initialize_ray():
+    global has_ray
+    has_ray = True
+
+class SimpleServer:
+    @classmethod
+    def run_webserver(cls):
+        initialize_ray()  # NeMo Gym 0.5 does this for every server.
+"""
+ON_UVICORN = """
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+async def answer(request):
+    return JSONResponse(routes[request.url.path](await request.json()))
+
+open("port", "w").write(str(fields["port"]))
+app = Starlette(routes=[Route(path, answer, methods=["POST"]) for path in routes])
+uvicorn.run(app, host=fields["host"], port=fields["port"])
+"""
 CONFIG = """
 jar:
   resources_servers:
@@ -77,12 +107,11 @@ FOLDER = Path("resources_servers/jar")
 def run(gym, write, saying):
     files = {"app.py": APP, "configs/jar.yaml": CONFIG, "data/example.jsonl": '{"input": "Go."}'}
     write({FOLDER / name: text for name, text in files.items()})
-    write({"nemo_gym/server_utils.py": "class SimpleServer: ray_enabled = None"})
-    (FOLDER / ".venv/bin").mkdir(parents=True)
-    (FOLDER / ".venv/bin/python").symlink_to(sys.executable)
+    write({"nemo_gym/server_utils.py": NEMO_GYM})
+    (FOLDER / ".venv").symlink_to(sys.prefix)
 
-    def evaluate(*flags, name="jar", **options):
-        common = ["--resources-server", name, *saying("Yes."), "--output", "out.jsonl"]
+    def evaluate(*flags, name="jar", policy=(), **options):
+        common = ["--resources-server", name, *(policy or saying("Yes.")), "--output", "out.jsonl"]
         return gym("eval", "run", *common, *flags, "+skip_venv_if_present=true", **options)
 
     return evaluate
@@ -103,10 +132,26 @@ def test_it_runs_its_examples_with_our_judge_its_own_metrics_and_no_ray(run, jud
     assert json.loads(Path("out_aggregate_metrics.json").read_text())[0]["agent_metrics"]["seen"] == 1
 
 
-def test_a_server_that_imports_ray_is_left_to_start_it(run, judge, write):
-    write({FOLDER / "workers.py": "import ray", "ray/_private/node.py": "class Node: pass"})
+def test_a_server_that_declares_ray_is_left_to_start_it(run, judge, write):
+    write({FOLDER / "app.py": APP.replace("SimpleServer):\n    pass", "SimpleServer):\n    ray_enabled = True")})
     run(*judge)
-    assert rollout()["ray"] is None
+    assert rollout()["ray"] is True
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")
+def test_another_user_gets_no_answer(run, judge, serve, write):
+    write({FOLDER / "app.py": APP.rpartition("HTTPServer((")[0] + ON_UVICORN})
+    replies = {}
+
+    def policy(body):
+        ask = r'exec 3<>"/dev/tcp/127.0.0.1/$0" && printf "GET /verify HTTP/1.0\r\n\r\n" >&3 && head -c 12 <&3'
+        for user in (0, 65534):
+            command = ["bash", "-c", ask, (FOLDER / "port").read_text()]
+            replies[user] = subprocess.run(command, user=user, cwd="/", capture_output=True, text=True).stdout
+        return {"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}
+
+    run(*judge, policy=("--model-url", serve(policy).url))
+    assert (replies, rollout()["reward"]) == ({0: "HTTP/1.1 405", 65534: ""}, 0.5)
 
 
 def test_a_judge_flag_replaces_a_block_whose_variables_are_unset(run, judge, write):

@@ -1,0 +1,190 @@
+"""Runs a NeMo Gym server's script so that only this user can reach the server, and any Ray that it starts.
+
+This file runs as a script on the server's own Python, which does not have gym-core.
+"""
+
+import asyncio
+import functools
+import importlib
+import importlib.machinery
+import json
+import multiprocessing.spawn
+import os
+import runpy
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+_LONGEST_TEMP_PATH = 24  # Ray adds about 80 bytes to name a Unix socket, whose path has 107 at most.
+# The pipe closes however the server ends, even by kill -9. The pause lets Ray's processes end first.
+_REMOVE_AT_THE_END = 'read _; sleep 2; rm -rf -- "$0"'
+
+
+def prepare(orders: dict[str, Any]) -> None:
+    """Set up one process of the server, before any of the server's own code is imported."""
+    # The venv has its own copy of each shipped server, but the data that a user downloads lies beside the roots' copy.
+    package = sys.modules["resources_servers"] = types.ModuleType("resources_servers")
+    package.__path__ = [str(Path(root, "resources_servers")) for root in orders["roots"] + sys.path]
+    if not orders["cluster"]:
+        # Ray reads these when it is imported. The last one's name misleads: it makes a node listen on loopback.
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    sys.meta_path.insert(0, _RayFinder(orders["cluster"]))
+    _start_ray_only_if_used()
+    _refuse_other_users(orders["port"], orders["peers"])
+    _prepare_workers_too(orders)
+
+
+class _RayFinder:
+    """Replaces `ray.init` when Ray is imported. Ray calls it too, on the first use of a Ray that is not running."""
+
+    def __init__(self, cluster: str | None) -> None:
+        self._cluster = cluster
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name != "ray" or not (spec := importlib.machinery.PathFinder.find_spec(name)):
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_patch(ray: Any) -> None:
+            execute(ray)
+            ray.init = functools.partial(_init_ray, ray, ray.init, self._cluster)
+
+        loader.exec_module = execute_and_patch
+        return spec
+
+
+def _init_ray(ray: Any, init: Callable[..., Any], cluster: str | None, address: Any = None, **options: Any) -> Any:
+    address = address or cluster
+    if ray.is_initialized() or address not in (None, "local"):
+        return init(address, **options)
+    # Even with include_dashboard=False, Ray starts the dashboard's process, which asks cloud metadata services.
+    ray._private.node.Node.start_api_server = lambda *arguments, **keywords: None
+    options |= {"include_dashboard": False, "_temp_dir": str(_private_folder() / "ray")}  # Ray opens its own to all.
+    return _in_lasting_thread(functools.partial(init, "local", **options))
+
+
+def _private_folder() -> Path:
+    """Return a new folder that only this user can enter, and that is removed once this process has ended."""
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    is_usable = len(os.fsencode(parent)) <= _LONGEST_TEMP_PATH and Path(parent).is_dir()
+    folder = tempfile.mkdtemp(prefix="gym-", dir=parent if is_usable else "/tmp")
+    reading, _ = os.pipe()
+    subprocess.Popen(
+        ["/bin/sh", "-c", _REMOVE_AT_THE_END, folder],
+        stdin=reading,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    os.close(reading)
+    return Path(folder)
+
+
+def _in_lasting_thread(function: Callable[[], Any]) -> Any:
+    """Ray's processes die with the thread that has started them, so that thread must last as long as the server."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+        threading.Event().wait()
+
+    threading.Thread(target=run, name="gym-ray", daemon=True).start()
+    return outcome.result()
+
+
+def _start_ray_only_if_used() -> None:
+    """NeMo Gym 0.5 starts Ray for every server, and 0.7 for each that does not set `ray_enabled`."""
+    nemo: Any = importlib.import_module("nemo_gym.server_utils")
+    initialize, run = nemo.initialize_ray, nemo.SimpleServer.run_webserver.__func__
+
+    def run_webserver(cls: Any) -> Any:
+        # Ray would start on first use anyway, but then within the time limit of a tool or a grader.
+        if getattr(cls, "ray_enabled", None) is None:
+            cls.ray_enabled = _defines_ray_tasks()
+        nemo.initialize_ray = initialize if cls.ray_enabled else lambda: None
+        return run(cls)
+
+    nemo.SimpleServer.run_webserver = classmethod(run_webserver)
+
+
+def _defines_ray_tasks() -> bool:
+    """Return True if a module that is imported, and is not Ray's own, holds a remote function or an actor class."""
+    if not (ray := sys.modules.get("ray")):
+        return False
+    kinds = (ray.remote_function.RemoteFunction, ray.actor.ActorClass)
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "ray"]
+    values = [value for module in modules for value in list(getattr(module, "__dict__", {}).values())]
+    return any(issubclass(type(value), kinds) for value in values)
+
+
+def _refuse_other_users(port: int, peers_file: str) -> None:
+    """Have uvicorn close each connection to the server's port that is not this user's, before it reads anything."""
+    uvicorn: Any = importlib.import_module("uvicorn")
+    peer_uid, load = runpy.run_path(peers_file)["peer_uid"], uvicorn.Config.load
+
+    def checked(make_protocol: Callable[..., Any], **keywords: Any) -> Any:
+        protocol = make_protocol(**keywords)
+        accept = protocol.connection_made
+
+        def connection_made(transport: asyncio.Transport) -> None:
+            client, server = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
+            accept(transport)
+            if not client or peer_uid(client, server) != os.geteuid():
+                transport.abort()
+
+        protocol.connection_made = connection_made
+        return protocol
+
+    def load_with_check(config: Any) -> None:
+        load(config)
+        if config.port == port:
+            config.http_protocol_class = functools.partial(checked, config.http_protocol_class)
+
+    uvicorn.Config.load = load_with_check
+
+
+class _Preparation:
+    """Unpickling this runs `prepare`."""
+
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return runpy.run_path, (__file__, {"WORKER_ORDERS": self._orders})
+
+
+def _prepare_workers_too(orders: dict[str, Any]) -> None:
+    """With `num_workers`, uvicorn spawns new interpreters. Each unpickles this data before it imports the server."""
+    spawn: Any = multiprocessing.spawn
+    data_for = spawn.get_preparation_data
+
+    def data_with_preparation(name: str) -> Any:
+        is_worker = os.environ.get("IS_NEMO_GYM_FASTAPI_WORKER") == "1"
+        return data_for(name) | ({"gym_core": _Preparation(orders)} if is_worker else {})
+
+    spawn.get_preparation_data = data_with_preparation
+
+
+def main() -> None:
+    _, script, orders = sys.argv
+    sys.argv, sys.path[0] = [script], str(Path(script).parent)
+    prepare(json.loads(orders))
+    runpy.run_path(script, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
+elif "WORKER_ORDERS" in globals():
+    prepare(globals()["WORKER_ORDERS"])
