@@ -88,6 +88,10 @@ def _apply(plan: Blueprint, keyword: str, rest: str, context: Path) -> None:
         plan.env |= {name: _expand(value, plan.env) for name, value in pairs}
     elif keyword in ("COPY", "ADD"):
         _copy(plan, rest, context, unpacks=keyword == "ADD")
+    elif keyword == "ENTRYPOINT":
+        # Its services would be out of sight of the other commands, each of which has a PID namespace of its own.
+        if not re.fullmatch(r'\[\s*(""\s*)?\]', rest):  # An empty one only clears the base's.
+            raise GymError("it needs a container engine")
     elif keyword not in _INERT:
         raise GymError("it needs a container engine")
 

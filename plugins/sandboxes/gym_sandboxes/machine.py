@@ -165,7 +165,7 @@ class WholeMachine(Namespaces):
         try:
             child = await super().spawn(command, env=env)
         except (OSError, Unavailable) as error:
-            if isinstance(error, OSError) and error.errno == errno.E2BIG:
+            if _is_hosts_fault(error) or os.strerror(errno.E2BIG) in str(error):
                 raise
             # They can keep a command from starting, as by locking the root. That must not pass for a broken sandbox.
             await self.end_processes()
@@ -244,12 +244,17 @@ class WholeMachine(Namespaces):
         """
         places = outermost([self._replaceable(path) for path in paths])
         await asyncio.gather(*(child.close() for child in self._watchers))  # They would see the later commands.
-        if not await self._pin(places):
-            await self.end_processes()
+        try:
+            if not await self._pin(places):
+                await self.end_processes()
+                for place in places:
+                    self._tree().make(place)
             for place in places:
-                self._tree().make(place)
-        for place in places:
-            self._new_spare(place)
+                self._new_spare(place)
+        except OSError as error:  # Callers take that for a machine that programs have wrecked.
+            if _is_hosts_fault(error):
+                raise Unavailable(f"The sandbox could not protect a folder: {error}") from None
+            raise
         self._protected = {*self._protected, *places} & self._spares.keys()
 
     async def _pin(self, places: Sequence[PurePosixPath]) -> bool:
@@ -261,7 +266,9 @@ class WholeMachine(Namespaces):
                     namespaces = await self._mount_namespaces(stack)
                 for place in places:
                     self._tree().make(place)
-            except OSError:  # A timeout is one too.
+            except OSError as error:  # A timeout is one too.
+                if _is_hosts_fault(error):
+                    raise
                 return False
             if not namespaces:
                 return True
@@ -279,7 +286,8 @@ class WholeMachine(Namespaces):
                 try:
                     namespaces.append(self._open(folder / "ns/mnt", stack))
                     break
-                except OSError:  # The command is ending, or a program has hidden its namespace.
+                except (FileNotFoundError, PermissionError, ProcessLookupError):
+                    # The command is ending, or a program has hidden its namespace.
                     _kill(folder)
                     await asyncio.sleep(0.002)
                     self.clock()
@@ -300,6 +308,12 @@ class WholeMachine(Namespaces):
         except TimeoutError:
             raise Unavailable("The sandbox's programs did not end within a minute of being killed.") from None
         self._has_leftovers = False
+
+
+def _is_hosts_fault(error: Exception) -> bool:
+    """Return True if the host has run out of something. The error may quote bwrap, which names ENOSPC as such."""
+    causes = (*map(os.strerror, (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)), "(ENOSPC)")
+    return any(cause in str(error) for cause in causes)
 
 
 def _is_private(file: Path) -> bool:

@@ -66,7 +66,7 @@ def reject(networks: list[tuple[int, int]]) -> None:
 def pin(namespaces: list[int], root: int, folders: list[str]) -> None:
     """Mount each folder on itself in each mount namespace, so that no program in one can move or remove it.
 
-    `root` is the folder that they all see as `/`. `folders` has the parents that programs could move, and has them first.
+    `root` is the folder that they all see as `/`. `folders` lists their movable parents too, parents first.
     """
     pinned = set()
     try:

@@ -20,7 +20,6 @@ from gym_sandboxes.local_machine import LocalMachine
 from gym_sandboxes.machine import WholeMachine
 from gym_sandboxes.program_files import ProgramFiles, holds_private_folders, in_every_sandbox, is_private
 
-_LONGEST_LINE = 64 << 20
 _WRAPPERS = "/tmp/.programs"
 _MISSING = re.compile(r"No such file|not found|Cannot find|does not exist|ENOENT|Read-only file system|EROFS", re.I)
 _REFUSED = re.compile(
@@ -221,19 +220,6 @@ class SandboxedProgram:
             found += filter(None, (shutil.which("".join(name), path=self._variables.get("PATH")) for name in names))
         paths = (Path(os.path.abspath(word)) for word in found)  # noqa: PTH100
         return [path for path in paths if os.path.exists(path) and not self.sees(path)]  # noqa: PTH110
-
-
-async def read_line(stream: asyncio.StreamReader) -> bytes:
-    """Read a line that may be longer than the stream's buffer. At the stream's end the result is empty."""
-    line = bytearray()
-    while len(line) <= _LONGEST_LINE:
-        try:
-            return bytes(line + await stream.readuntil())
-        except asyncio.IncompleteReadError as error:
-            return bytes(line + error.partial)
-        except asyncio.LimitOverrunError as error:
-            line += await stream.readexactly(error.consumed)
-    raise ValueError(f"The program has written a line of over {_LONGEST_LINE >> 20} MiB.")
 
 
 def is_refusal(error: str) -> bool:

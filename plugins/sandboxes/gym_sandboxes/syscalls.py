@@ -24,7 +24,12 @@ _REFUSED = {
     "perf_event_open": (298, 241),
     "userfaultfd": (323, 282),
 }
-_SOCKET, _AF_VSOCK = (41, 198), 40  # A virtual machine's line to its host, which ignores network namespaces.
+_REFUSED_WITH_FIRST_ARGUMENT = {
+    # AF_VSOCK is a virtual machine's line to its host, which ignores network namespaces.
+    "socket": ((41, 198), 40),
+    # With low enough limits, the first process would end, and the sandbox with it.
+    "prlimit64": ((302, 261), 1),
+}
 _X32 = 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
@@ -40,5 +45,7 @@ def seccomp_filter() -> bytes:
     program += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32), refuse]
     for numbers in _REFUSED.values():
         program += [(_IF_EQUAL, 0, 1, numbers[column]), refuse]
-    program += [(_IF_EQUAL, 0, 3, _SOCKET[column]), (_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 0, 1, _AF_VSOCK)]
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in (*program, refuse, allow))
+    for numbers, argument in _REFUSED_WITH_FIRST_ARGUMENT.values():
+        program += [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, 3, numbers[column])]
+        program += [(_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 0, 1, argument), refuse]
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in (*program, allow))

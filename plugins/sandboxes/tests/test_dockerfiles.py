@@ -30,6 +30,7 @@ def read(write):
     "text",
     [
         CLEAN.replace("\n", "\r\n"),
+        CLEAN + "ENTRYPOINT []",
         "\ufeff" + CLEAN.rstrip(),
         b"# caf\xe9\n" + CLEAN.encode(),
         '# syntax=docker/dockerfile:1\n\n  from --platform=linux/amd64 debian:12 AS x\nworkdir\t"/srv/"\nENV A 1\n'
@@ -58,6 +59,7 @@ def test_where_files_go(read, copy, paths):
     ("line", "message"),
     [
         ("RUN true", "RUN on line 2 .* container engine"),
+        ('ENTRYPOINT ["/start.sh"]', "ENTRYPOINT on line 2 .* container engine"),
         ("USER me", "USER on line 2"),
         ("FROM debian", "a second stage"),
         ("COPY --from=x a b", "--from=x needs"),

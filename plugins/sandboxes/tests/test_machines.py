@@ -1,6 +1,7 @@
 """A whole machine, under bubblewrap and `local`. What all providers promise is in tests/contracts."""
 
 import asyncio
+import errno
 import os
 import re
 import shlex
@@ -17,6 +18,7 @@ import pytest
 from gym_core import GymError, Machine, Unavailable
 from gym_sandboxes import kernel
 from gym_sandboxes.bubblewrap import Bubblewrap
+from gym_sandboxes.folders import Tree
 from gym_sandboxes.host_paths import resolve_host_paths
 from gym_sandboxes.local import Local
 from gym_sandboxes.root import Root
@@ -433,6 +435,7 @@ def test_the_tests_see_a_leftover_and_can_end_it_but_reach_no_files_through_proc
         assert await shell(workspace, "grep -lx python3 /proc/*/comm | wc -l") == "1\n"
         assert await shell(workspace, "ls -d /proc/*/root/{spare,scratch,host-proc} 2>/dev/null; true") == ""
         await shell(workspace, "for number in {1..31}; do kill -$number 1; done 2>/dev/null; true")
+        await shell(workspace, "! prlimit --pid 1 --nofile=0")
         assert await shell(workspace, ask(port, "echo up")) == "up\n"
         await shell(workspace, "kill $(grep -lx python3 /proc/*/comm | cut -d/ -f3)")
         await shell(workspace, "while grep -qx python3 /proc/*/comm; do sleep .01; done")
@@ -476,3 +479,21 @@ def test_host_paths_and_protection_work_for_an_ordinary_user(python_for):
     env |= {"PATH": os.defpath, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CI": "true"}
     done = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_host_that_is_out_of_descriptors_is_a_fault_and_ends_no_service(monkeypatch):
+    def exhausted(*arguments):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    async def use(workspace):
+        port = await leave_a_service(workspace)
+        await workspace.protect(["/tests"])
+        with monkeypatch.context() as patch:
+            patch.setattr(Tree, "make", exhausted)
+            with pytest.raises(Unavailable, match="Too many open files"):
+                await workspace.protect(PROTECTED)
+            with pytest.raises(OSError, match="Too many open files"):  # The core makes this one `Unavailable`.
+                await workspace.spawn(["true"])
+        assert await shell(workspace, ask(port, "echo up")) == "up\n"
+
+    within(use)
