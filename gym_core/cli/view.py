@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import socket
 import sys
 import threading
@@ -76,15 +77,18 @@ def _serve(shelf: Shelf, call: Call) -> None:
     elif not others:
         Record.read(first.files.record)
     with _listener(call.keywords) as listener, contextlib.suppress(KeyboardInterrupt):
-        url = url_of(LOOPBACK, port_of(listener))
+        key = secrets.token_urlsafe(24) if call.keywords.get("share") else None
+        own = url_of(LOOPBACK, port_of(listener))
+        url = f"{own}/{key}/" if key else own
         if call.json:
             show_json({"url": url, "runs": list(shelf.runs)})
         else:
             show(url)
             tell(f"Showing {f'{len(shelf.runs):,} runs' if others else first.name}. Ctrl-C stops the viewer.")
         if not (call.json or call.keywords.get("no_browser")) and _has_desktop():
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-        serve(shelf, listener)
+            # Other users can read a browser's command line, so it gets no key.
+            threading.Thread(target=webbrowser.open, args=(own,), daemon=True).start()
+        serve(shelf, listener, key)
 
 
 def _listener(keywords: dict[str, Any]) -> socket.socket:

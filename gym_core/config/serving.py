@@ -33,7 +33,7 @@ class ServingSettings(BaseModel):
     server_token: SecretStr | None = Field(
         None, description="The bearer token that servers ask for and clients send. Default: `GYM_SERVER_TOKEN`."
     )
-    allow_unauthenticated: bool = Field(False, description="Serve other machines without a token.")
+    allow_unauthenticated: bool = Field(False, description="Serve other users and machines without a token.")
     expose_tools_over_mcp: bool = Field(False, description="Offer each served environment's tools at `/mcp`.")
     max_sessions: int = Field(16384, ge=1, description="Open sessions per served environment.")
     session_idle_seconds: float = Field(3600, gt=0, description="A session that is not used for so long is closed.")

@@ -1,9 +1,11 @@
 """The cache of benchmarks' source files. Each is kept byte for byte, in a folder with a record of what it is."""
 
+import contextlib
 import hashlib
 import json
 import logging
 import os
+import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from gym_core.files import write_json
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_PARTS = {"benchmarks", "datasets", "jobs", "servers", "venvs", "view"}
 _RECORDS = {True: "prepared.json", False: "unpinned.json"}
 """The pinned copy and any other have a record each, so that trying other data never replaces the pinned."""
 
@@ -30,9 +33,17 @@ class Copy:
 
 
 def cache_folder(given: Path | None) -> Path:
+    """Return the cache folder, closed to other users. If it has other files too, only our parts are closed."""
     import platformdirs
 
-    return Path(given or os.environ.get("GYM_CACHE_DIR") or platformdirs.user_cache_dir("gym-core")).expanduser()
+    folder = Path(given or os.environ.get("GYM_CACHE_DIR") or platformdirs.user_cache_dir("gym-core")).expanduser()
+    with contextlib.suppress(OSError):  # It may be read-only. Whoever must write there reports that.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        is_only_ours = not folder.stat().st_mode & stat.S_ISVTX and {one.name for one in folder.iterdir()} <= _PARTS
+        for private in [folder] if is_only_ours else [folder / part for part in _PARTS]:
+            private.mkdir(mode=0o700, exist_ok=True)
+            private.chmod(0o700)
+    return folder
 
 
 class Slot:

@@ -169,6 +169,8 @@ class Link:
     def _admitted(self, answer: Answer) -> Answer:
         if answer.status == 401:
             raise GymError(f"{scrub(answer.url)} needs its bearer token. Set GYM_SERVER_TOKEN to the server's.")
+        if answer.status == 403:
+            raise GymError(f"{scrub(answer.url)} refuses us: {answer.body.decode(errors='replace')[:300]}")
         return answer
 
     def _connect(self) -> aiohttp.ClientSession:

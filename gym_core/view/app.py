@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError, explain
+from gym_core.masking import environment_secrets, without
 from gym_core.results.pairing import PairedTask, Pairing
 from gym_core.serve.server import uvicorn_config
 from gym_core.view import flips, listing
@@ -87,23 +88,25 @@ class Api:
         return pairing, flips.totals(pairing)
 
 
-def build_app(shelf: Shelf) -> ASGIApp:
+def build_app(shelf: Shelf, key: str | None) -> ASGIApp:
     api = Api(shelf)
     answers = (api.runs, api.stamp, api.overview, api.rollouts, api.rollout, api.flips)
     routes = [Route(f"/api/{answer.__name__}", _as_json(answer)) for answer in answers]
     for name, text in assets().items():
         file = Response(text, media_type=_TYPES[name.rpartition(".")[2]])
         routes.append(Route("/" if name == "index.html" else f"/{name}", file))
-    return Guard(Starlette(routes=routes))
+    return Guard(Starlette(routes=routes), key)
 
 
-def serve(shelf: Shelf, listener: socket.socket) -> None:
+def serve(shelf: Shelf, listener: socket.socket, key: str | None) -> None:
     """Until a signal, which is then passed on to the handler that it had before."""
-    config = uvicorn_config(build_app(shelf), timeout_graceful_shutdown=2)
+    config = uvicorn_config(build_app(shelf, key), timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
 
 
 def _as_json(answer: Callable[[Query], Any]) -> Callable[[Request], Response]:
+    secrets = environment_secrets()  # A run of another tool, or of an earlier release, may hold them.
+
     def endpoint(request: Request) -> Response:
         try:
             status, body = 200, answer(request.query_params)
@@ -114,6 +117,6 @@ def _as_json(answer: Callable[[Query], Any]) -> Callable[[Request], Response]:
         except (GymError, OSError) as error:
             status = 404 if isinstance(error, Missing) else 400 if isinstance(error, UsageError) else 422
             body = {"error": str(error)}
-        return Response(jsonio.dumps(body), status, media_type="application/json")
+        return Response(jsonio.dumps(without(body, secrets)), status, media_type="application/json")
 
     return endpoint

@@ -1,14 +1,21 @@
-"""Who may read from the viewer: a browser or a program on this machine, and no other site's page."""
+"""Who may read from the viewer: its owner's programs and whoever has its shared address, but no other site's page."""
 
+import hmac
 import re
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gym_core.serve.server import is_from_owner
+
 POLICY = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
 """What the served page and a report share. With trusted types required, no string can be parsed as markup."""
 
+_NOT_THE_OWNER = (
+    "This connection does not come from the user who started the viewer. That user can run gym view --share, which "
+    "prints an address that works from any account or port forwarder."
+)
 _HEADERS = {
     "content-security-policy": f"{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "frame-ancestors 'none'",
@@ -21,8 +28,10 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, key: str | None) -> None:
+        """With a key, anyone may read below the path `/KEY/`."""
         self._app = app
+        self._key = key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -30,10 +39,16 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await (_refusal(scope) or self._app)(scope, receive, send_with_headers)
+        first, _, rest = scope["path"][1:].partition("/")
+        has_key = self._key is not None and hmac.compare_digest(first.encode(), self._key.encode())
+        if has_key:
+            scope = {**scope, "path": f"/{rest}"}
+        await (_refusal(scope, has_key) or self._app)(scope, receive, send_with_headers)
 
 
-def _refusal(scope: Scope) -> PlainTextResponse | None:
+def _refusal(scope: Scope, has_key: bool) -> PlainTextResponse | None:
+    if not (has_key or is_from_owner(scope)):
+        return PlainTextResponse(_NOT_THE_OWNER, 403)
     headers = Headers(scope=scope)
     host = headers.get("host", "").lower()
     if scope["method"] != "GET":

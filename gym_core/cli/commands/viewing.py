@@ -26,6 +26,7 @@ COMMANDS = {
             argument("path", "A run, or a folder with runs below it. Default: results, or else this folder.", "*"),
             value("--port", "N", "The port on 127.0.0.1. Default: 7575, or a free one if that is taken.", type=int),
             switch("--no-browser", "Only print the address."),
+            switch("--share", "Print an address with a random key, which other users of this machine can open too."),
             value("--html", "FILE", "Write a report that needs no server, and exit."),
             value("--max-transcripts", "N", "The most of each run in a report. Default: 1000.", type=int),
             value("--rollouts", "PATH", "In place of PATH."),
