@@ -13,14 +13,28 @@ log = logging.getLogger(__name__)
 StrPath = str | os.PathLike[str]
 
 
-def search_roots(search_dirs: Iterable[StrPath] = ()) -> list[Path]:
+class Roots(list[Path]):
+    """The search roots, strongest first. The user chose those that are `named`, and so trusts all their plugins."""
+
+    def __init__(self, named: Iterable[StrPath], unnamed: Iterable[StrPath] = ()) -> None:
+        self.named = list(dict.fromkeys(map(Path, named)))
+        self.unnamed = [root for root in map(Path, unnamed) if root not in self.named]
+        super().__init__([*self.named, *self.unnamed])
+
+    def importable(self) -> list[Path]:
+        """Return the roots that NeMo Gym's code may import from. An unnamed one must be laid out as its project."""
+        marks = ("nemo_gym", "resources_servers", "responses_api_agents", "benchmarks", "environments")
+        return [root for root in self if root in self.named or any((root / mark).is_dir() for mark in marks)]
+
+
+def search_roots(search_dirs: Iterable[StrPath] = ()) -> Roots:
     """The roots, strongest first: `search_dirs`, `NEMO_GYM_EXTRA_ROOTS`, the working directory."""
     given = [Path(folder).expanduser() for folder in search_dirs]
     for folder in given:
         if not folder.is_dir():
             raise UsageError(f"The search directory {folder} is not a folder.")
     extra = [Path(one).expanduser() for one in os.environ.get("NEMO_GYM_EXTRA_ROOTS", "").split(os.pathsep) if one]
-    return list(dict.fromkeys(_inside(root).resolve() for root in [*given, *extra, Path.cwd()]))
+    return Roots([_inside(root).resolve() for root in [*given, *extra]], [_inside(Path.cwd()).resolve()])
 
 
 def _inside(root: Path) -> Path:

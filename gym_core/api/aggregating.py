@@ -33,6 +33,7 @@ from gym_core.results.shards import (
 )
 from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.totals import Totals
+from gym_core.roots import Roots
 from gym_core.store.layout import RunFiles
 from gym_core.store.status import Standing, write_status
 
@@ -49,7 +50,7 @@ class Order:
     """If false, only the metrics are written."""
     as_repeats: bool
     per_task: bool | None
-    roots: Sequence[Path]
+    roots: Roots
     health: HealthSettings
 
 
@@ -218,8 +219,11 @@ def _sidecars(shard: Shard) -> list[Path]:
     ]
 
 
-def _metrics_of(shards: Sequence[Shard], roots: Sequence[Path], environment: str) -> Metrics:
-    """What a record says. NeMo Gym's runs have none, and get what our environment of that name asks for."""
+def _metrics_of(shards: Sequence[Shard], roots: Roots, environment: str) -> Metrics:
+    """What a record says. NeMo Gym's runs have none, and get what our environment of that name asks for.
+
+    The name comes from stored rows, so it selects no code that merely lies under the working directory.
+    """
     for shard in shards:
         if shard._record and environment in shard._record.environments:
             return shard.metrics(environment)
@@ -229,7 +233,7 @@ def _metrics_of(shards: Sequence[Shard], roots: Sequence[Path], environment: str
 
     try:
         return select(
-            Catalog(roots, with_configs=False), environment, *SELECTOR_KINDS["resources_server"]
+            Catalog(Roots(roots.named), with_configs=False), environment, *SELECTOR_KINDS["resources_server"]
         ).environment.metrics
     except GymError as error:
         log.debug("'%s' gets the default metrics: %s", environment, error)

@@ -9,10 +9,10 @@ from gym_core.api.library import StandIns
 from gym_core.config.check import to_settings
 from gym_core.config.compose import Composed, compose
 from gym_core.config.settings import Settings
-from gym_core.roots import as_list, search_roots
+from gym_core.roots import Roots, as_list, search_roots
 
 
-def gather(keywords: Mapping[str, Any], as_instances: bool = False) -> tuple[Composed, list[Path]]:
+def gather(keywords: Mapping[str, Any], as_instances: bool = False) -> tuple[Composed, Roots]:
     """Merge the settings in `keywords` over the files in its `config`, `env.yaml` and its `overrides`.
 
     With `as_instances`, what is selected becomes NeMo Gym's server blocks, as it does wherever there are any.
@@ -24,7 +24,7 @@ def gather(keywords: Mapping[str, Any], as_instances: bool = False) -> tuple[Com
     return compose(files, overrides, given, roots, StandIns(roots, as_instances)), roots
 
 
-def gather_tree(tree: Any, env_file: Path | None, with_argv: bool) -> tuple[Composed, list[Path]]:
+def gather_tree(tree: Any, env_file: Path | None, with_argv: bool) -> tuple[Composed, Roots]:
     """For a configuration that is handed over whole, and may hold interpolations and directives."""
     roots = search_roots()
     overrides = [word for word in sys.argv[1:] if with_argv and word.startswith(("+", "~"))]

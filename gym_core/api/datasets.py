@@ -67,7 +67,7 @@ def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
     script = find_file(name, roots, "prepare script").absolute()
     root = script.parent if name.is_absolute() or ".." in name.parts else script.parents[len(name.parts) - 1]
     module = ".".join(script.relative_to(root).with_suffix("").parts)
-    searched = list(dict.fromkeys([root, *roots]))
+    searched = list(dict.fromkeys([root, *roots.importable()]))
     # The packages beside an installed NeMo Gym belong to another Python.
     plain = [str(one) for one in searched if not (one / "nemo_gym").is_dir()]
     bare = [one for one in script.relative_to(root).parents[:-1] if not (root / one / "__init__.py").exists()]
@@ -108,5 +108,5 @@ def _run(python: str | Path, root: Path, orders: Mapping[str, Any]) -> tuple[int
 def _with_nemo_gym(dependencies: Sequence[str], catalog: Catalog, settings: Settings) -> Path:
     kind = load_class(catalog.find(NEMO_SERVER, "environments"), Environment)
     assert issubclass(kind, HostedEnvironment)
-    host = kind._create(configure(kind, {"roots": list(catalog.roots)}, NEMO_SERVER))
+    host = kind._create(configure(kind, {"roots": catalog.roots.importable()}, NEMO_SERVER))
     return host.python(cache_folder(settings.cache_dir).resolve(), dependencies)

@@ -69,7 +69,7 @@ def _test_tasks(name: str, owners: Owners, prompt: Prompt | None) -> Iterator[tu
         found = [(read_placed(_located(name, owners), prompt.fields if prompt else ()), prompt)]
     else:
         shared = {key: getattr(owners.settings, key) for key in ("source", "allow_unpinned", "cache_dir")}
-        benchmark = Owners({"benchmark": name, "search_dir": owners.catalog.roots, **shared})
+        benchmark = Owners({"benchmark": name, "search_dir": owners.catalog.roots.named, **shared})
         found = [(part.source.rows, part.destination.prompt) for part in benchmark.parts(["benchmark"], download=True)]
     count = 0
     for placed, own in found:

@@ -1,7 +1,7 @@
 """Finding the task files that a run names: on this machine, or else in a storage."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from gym_core.config.settings import Settings
 from gym_core.errors import GymError, UsageError
 from gym_core.masking import scrub
 from gym_core.registry.catalog import Catalog
-from gym_core.roots import StrPath, find_file
+from gym_core.roots import Roots, StrPath, find_file
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def is_address(name: str, catalog: Catalog) -> bool:
     return bool(separator and catalog.candidates("storages", scheme))
 
 
-def input_file(name: StrPath, roots: Sequence[Path], settings: Settings, variables: Mapping[str, Any]) -> Path:
+def input_file(name: StrPath, roots: Roots, settings: Settings, variables: Mapping[str, Any]) -> Path:
     """For an address, its cached copy. `variables` is the whole configuration, which has the storages' options."""
     if "://" not in str(name):
         # The working directory comes first: nearly every plugin under a search root has a tasks.jsonl too.

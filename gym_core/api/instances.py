@@ -226,7 +226,7 @@ class Translator:
         if JUDGE_FIELD in models and "judge" in self._replaced and models[JUDGE_FIELD] not in self._settings.models:
             fields[JUDGE_FIELD] = {"type": MODELS, "name": "judge"}
         selection = Selection(name, load_class(entry, Environment), [entry], HOSTED)
-        return selection, options | {"roots": list(self._catalog.roots)}, roles
+        return selection, options | {"roots": self._catalog.roots.importable()}, roles
 
     def _options(self, instance: Instance, component: type[Component], read: Collection[str] = ()) -> dict[str, Any]:
         """The fields that the component has as options. A near miss is passed on, to be refused with its hint."""

@@ -11,6 +11,7 @@ from gym_core.config.trees import MISSING, Tree, walk
 from gym_core.registry import layout
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import WORKLOADS, Entry
+from gym_core.roots import Roots
 from gym_core.store.rows import Names
 
 SELECTS = "_selects"
@@ -28,7 +29,7 @@ _PARTNER_KINDS = {"model_type": ("model_types",), "agent_type": ("agents",)}
 
 
 class StandIns(Library):
-    def __init__(self, roots: Sequence[Path], always: bool = False) -> None:
+    def __init__(self, roots: Roots, always: bool = False) -> None:
         """With `always`, as for serving, whatever is selected becomes instances."""
         self._roots = roots
         self._always = always

@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,6 +15,7 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Destination
+from gym_core.roots import Roots
 from gym_core.run.history import SaveTurn
 from gym_core.run.services import Services
 from gym_core.run.threads import Threads
@@ -41,7 +41,7 @@ class _Served(Model):
 class ServedPlan(Plan):
     plays_episodes = False
 
-    def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> None:
         for key in sorted(_THEIRS & settings.model_fields_set):
             log.warning("With --no-serve, '%s' is that of the running servers. Give it to gym env start.", key)
         self._directory = read_directory(settings)

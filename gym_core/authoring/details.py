@@ -79,7 +79,7 @@ def _of_config(entry: Entry, catalog: Catalog) -> dict[str, Any]:
     """A config of NeMo Gym's. None of its code is run."""
     facts = {"config": entry.get("config"), "manifest": entry.plugin.manifest}
     try:
-        lineup = lineup_of(entry, {"search_dir": catalog.roots})
+        lineup = lineup_of(entry, {"search_dir": catalog.roots.named})
     except GymError as error:
         return facts | {"problem": error}
     wirings = [one.wiring for one in lineup.selections if one.wiring]

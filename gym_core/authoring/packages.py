@@ -58,7 +58,7 @@ def latest_versions(python: Path | None = None) -> dict[str, str]:
     """The newest version of each outdated package, from the index that the user's installer is set up with."""
     target = str(python or sys.executable)
     if importlib.util.find_spec("pip"):
-        command = [sys.executable, "-m", "pip", "--python", target, "list"]
+        command = [sys.executable, "-P", "-m", "pip", "--python", target, "list"]
     elif uv := shutil.which("uv"):
         command = [uv, "pip", "list", "--python", target]
     else:

@@ -49,7 +49,7 @@ async def _served(bench: Bench, threads: Threads) -> AsyncIterator[Workload]:
     settings, meters, token = bench.plan.settings, Meters(), new_key()
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(listen(LOOPBACK, 0, "the check"))
-        site, _ = await stack.enter_async_context(resources_site(bench.plan, bench.selection, threads, meters, ()))
+        site, _ = await stack.enter_async_context(resources_site(bench.plan, bench.selection, threads, meters))
         app = App({port_of(listener): site}, Guard(token), meters, settings.max_body_bytes, ())
         await stack.enter_async_context(serving(app, [listener]))
         link = Link(Origin(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds)

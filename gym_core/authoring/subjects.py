@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gym_core.errors import GymError, UsageError
-from gym_core.registry.catalog import Catalog
+from gym_core.registry.catalog import Catalog, why_set_aside
 from gym_core.registry.entry import KINDS, Entry, Plugin
 
 _KINDS = {
@@ -49,4 +49,6 @@ def _subjects_of(catalog: Catalog, plugins: list[Plugin]) -> list[Entry]:
     for plugin in plugins:
         if plugin.problem:
             raise GymError(f"The plugin '{plugin.name}' is broken: {plugin.problem}")
+    if aside := next((one for one in catalog.set_aside if one.plugin in plugins), None):
+        raise UsageError(why_set_aside(aside))
     return [entry for entry in catalog.entries if entry.plugin in plugins and entry.kind in _KINDS[None]]

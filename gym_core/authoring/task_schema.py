@@ -31,7 +31,7 @@ def task_schema(entry: Entry, keywords: Mapping[str, Any]) -> dict[str, Any] | N
     if not (isinstance(folder, Path) and (folder / "task_data.py").is_file()):
         return None
     module = ".".join([*folder.parts[-2:], "task_data"])
-    command = [str(lineup.placed(selection).python()), "-c", _PRINT, str(_outside_installs(folder)), module]
+    command = [str(lineup.placed(selection).python()), "-P", "-c", _PRINT, str(_outside_installs(folder)), module]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise GymError(f"Cannot read {folder / 'task_data.py'}: {done.stderr.strip().splitlines()[-1]}")

@@ -15,6 +15,7 @@ from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import Outcome, cases_file, play_cases
 from gym_core.authoring.checks import Result, check_names, run_check
 from gym_core.authoring.validate import validate
+from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import WORKLOADS, Entry
 from gym_core.roots import is_install
 
@@ -53,7 +54,7 @@ def _try_config(entry: Entry, keywords: Mapping[str, Any]) -> list[Result]:
     if not tests.is_dir():
         return [Result("validate"), Result("pytest", skipped=f"There is no {tests}.")]
     python = bench.plan.placed(bench.selection).python(also=("pytest", "pytest-asyncio"))
-    roots = [root for root in bench.plan.catalog.roots if not is_install(root)]
+    roots = [root for root in bench.plan.catalog.roots.importable() if not is_install(root)]
     return [Result("validate"), run_pytest(tests, roots, python)]
 
 
@@ -71,6 +72,14 @@ def own_tests(entry: Entry) -> Path | None:
         return None
     home = plugin.project() or (None if plugin.installed else plugin.folder)
     return home / "tests" if home and (home / "tests").is_dir() else None
+
+
+def roots_for_tests(catalog: Catalog, entry: Entry) -> list[Path]:
+    """Return the named roots, and the folders of the plugins under the working directory that an entry is made of."""
+    entries = [entry] if entry.problem else catalog.lineage(entry)
+    agents = [agent for one in entries for agent in catalog.candidates("agents", one.get("agent", ""))]
+    local = [one.plugin.folder for one in (*entries, *agents) if one.plugin.is_unnamed and one.plugin.folder]
+    return [*catalog.roots.named, *local]
 
 
 def run_pytest(tests: Path, roots: Sequence[Path], python: Path | None = None) -> Result:

@@ -135,7 +135,7 @@ def manifest_problems(bench: Bench) -> list[str]:
     """What else an entry names: partners, flavors, and its plugin's hooks."""
     catalog, problems = bench.plan.catalog, []
     for key, kind in (("allowed_agents", "agents"), ("allowed_model_types", "model_types")):
-        known = {name for one in catalog.entries if one.kind == kind for name in (one.name, *one.get("aliases", ()))}
+        known = {name for one in catalog.entries if one.kind == kind for name in one.names}
         # One that resembles nothing may be in a plugin that is not installed here.
         near = ((name, did_you_mean(name, known, 0.8)) for name in bench.selection.get(key, ()) if name not in known)
         problems += [f"'{key}' has the unknown name '{name}'.{hint}" for name, hint in near if hint]

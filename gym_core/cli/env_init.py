@@ -7,7 +7,7 @@ from gym_core.authoring.scaffold import Order, scaffold
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show
 from gym_core.errors import UsageError
-from gym_core.registry.catalog import open_catalog
+from gym_core.registry.catalog import open_catalog, why_set_aside
 from gym_core.registry.entry import PROFILES, SELECTORS, Entry
 from gym_core.roots import as_list
 
@@ -20,12 +20,18 @@ def run(call: Call) -> int:
     files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     show("\n".join([f"Created {folder}/", *(f"  {file}" for file in files)]))
     catalog = open_catalog(call.keywords)
-    made = [one for one in catalog.entries if one.plugin.folder and one.plugin.folder.is_relative_to(folder.resolve())]
+    entries = [*catalog.entries, *catalog.set_aside]
+    made = [one for one in entries if one.plugin.folder and one.plugin.folder.is_relative_to(folder.resolve())]
     for entry in made:
+        if entry in catalog.set_aside:
+            show(f"Note: {why_set_aside(entry)}")
+            continue
         for other in catalog.candidates(entry.kind, entry.name):
             if other is not entry:
                 show(f"Note: {other.plugin.origin} also has {entry.label}. In this folder, yours is used.")
-    steps = [*(_steps(made[0]) if made else ()), f"pip install {shlex.quote(f'./{folder}')}"]
+    place = shlex.quote(f"./{folder}")
+    flag = f" --search-dir {place}" if made and made[0] in catalog.set_aside else ""
+    steps = [*(step + flag for step in (_steps(made[0]) if made else ())), f"pip install {place}"]
     show("\n".join(["\nNext:", *(f"  {step}" for step in steps)]))
     return 0
 

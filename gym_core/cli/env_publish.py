@@ -5,7 +5,7 @@ import shlex
 
 from gym_core.authoring.checks import Result
 from gym_core.authoring.publish import build_wheel, project_of, readiness_problems
-from gym_core.authoring.trial import case_outcomes, own_tests, run_pytest, try_component
+from gym_core.authoring.trial import case_outcomes, own_tests, roots_for_tests, run_pytest, try_component
 from gym_core.cli.env_test import describe_trial
 from gym_core.cli.parser import Call
 from gym_core.cli.subject import one_subject
@@ -30,7 +30,7 @@ def run(call: Call) -> int:
         if named.passed:
             named.results.append(Result("listing", readiness_problems(entry, keywords)))
         if tests := own_tests(entry):
-            named.results.append(run_pytest(tests, catalog.roots))
+            named.results.append(run_pytest(tests, roots_for_tests(catalog, entry)))
     (tell if call.json else show)("\n".join(map(describe_trial, trials)))
     if not all(trial.passed for trial in trials):
         raise GymError("No wheel was built, because a check failed.")

@@ -9,7 +9,7 @@ from gym_core.authoring.cases import update_expected
 from gym_core.authoring.checks import Result
 from gym_core.authoring.packages import venv_of
 from gym_core.authoring.subjects import local_subjects
-from gym_core.authoring.trial import Trial, case_outcomes, own_tests, run_pytest, try_component
+from gym_core.authoring.trial import Trial, case_outcomes, own_tests, roots_for_tests, run_pytest, try_component
 from gym_core.cli.parser import Call
 from gym_core.cli.subject import named_subject
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
@@ -41,7 +41,7 @@ def run(call: Call) -> int:
                 tell(f"Updated {change}")
             trial = try_component(entry, keywords, ["tasks"] if own["should_validate_data"] is False else [])
             if tests := own_tests(entry):
-                suites[tests] = suites.get(tests) or run_pytest(tests, catalog.roots)
+                suites[tests] = suites.get(tests) or run_pytest(tests, roots_for_tests(catalog, entry))
                 trial.results.append(suites[tests])
             elif own["fail_on_total_and_test_mismatch"] and entry.kind in WORKLOADS and not entry.get("cases"):
                 trial.results.append(Result("pytest", ["It has neither tests nor verifier cases."]))

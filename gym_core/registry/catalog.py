@@ -3,9 +3,10 @@
 import contextlib
 import inspect
 import logging
+import os
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -17,7 +18,7 @@ from gym_core.registry.discovery import discover
 from gym_core.registry.entry import KINDS, SELECTORS, WORKLOADS, Entry, Plugin, read_entries
 from gym_core.registry.importing import import_problem, import_target
 from gym_core.registry.manifest import Manifest
-from gym_core.roots import as_list, search_roots
+from gym_core.roots import Roots, as_list, search_roots
 
 if TYPE_CHECKING:
     from gym_core.schema.rollout import Rollout
@@ -31,20 +32,25 @@ _HOOK_ORDER = {f"gym_{kind}": place for place, kind in enumerate(KINDS)}
 class Catalog:
     """What the plugins offer. Each plugin's hooks are called on their own, so a broken one harms no other."""
 
-    def __init__(self, roots: Sequence[Path], with_configs: bool = True) -> None:
+    def __init__(self, roots: Roots, with_configs: bool = True) -> None:
         """Without configs, it finds only plugins' entries: for use after a configuration has been composed."""
         self.roots = roots
         self._config_roots = roots if with_configs else ()
         self.plugins: list[Plugin] = []
         self.entries: list[Entry] = []
         """Strongest plugin first, shadowed ones included."""
-        self._hook_modules: list[tuple[Plugin, str]] = []
+        self._reported: set[Entry] = set()
+        self._hook_modules: dict[Plugin, str] = {}
         self._observers: list[tuple[Plugin, pluggy.HookImpl]] = []
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         for plugin, open_hooks in sorted(discover(roots), key=lambda found: (found[0].rank, found[0].name)):
             self.plugins.append(plugin)
             self._add(plugin, open_hooks)
+        built_in = {key for one in self.entries if one.plugin.built_in for key in _keys(one)}
+        self.set_aside = [one for one in self.entries if one.plugin.is_unnamed and not built_in.isdisjoint(_keys(one))]
+        """Entries under the working directory that would replace a built-in, which they may only if they are named."""
+        self.entries = [one for one in self.entries if one not in self.set_aside]
 
     def warn_of_broken_plugins(self) -> None:
         for plugin in self.plugins:
@@ -53,7 +59,11 @@ class Catalog:
 
     def candidates(self, kind: str, name: str) -> list[Entry]:
         """The entries with this name or alias, the strongest first."""
-        return [one for one in self.entries if one.kind == kind and name in (one.name, *one.get("aliases", ()))]
+        return [one for one in self.entries if one.kind == kind and name in one.names]
+
+    def trusted(self, kind: str) -> list[Entry]:
+        """Return the entries whose code may run although nobody has selected them."""
+        return [one for one in self.entries if one.kind == kind and not one.plugin.is_unnamed]
 
     def find(self, name: str, *kinds: str) -> Entry:
         """The usable entry with this name, in the first of `kinds` that has one. It may be a config of NeMo Gym's."""
@@ -67,12 +77,19 @@ class Catalog:
         for plugin in self.plugins:
             if plugin.problem and plugin.name.replace("-", "_") == name.replace("-", "_"):
                 raise GymError(f"Cannot use '{name}': the plugin in {plugin.origin} is broken: {plugin.problem}")
+        if aside := next((one for one in self.set_aside if one.kind in kinds and name in one.names), None):
+            raise UsageError(why_set_aside(aside))
         noun = KINDS[kinds[0]] if set(kinds) <= set(WORKLOADS) or len(kinds) == 1 else "component"
         raise UsageError(f"Unknown {noun} '{name}'.{self._advice(name, kinds)}")
 
     def choose(self, kind: str, name: str) -> Entry:
         """The strongest of the `candidates`, of which there must be one."""
-        return _choose(name, self.candidates(kind, name))
+        chosen = _choose(name, self.candidates(kind, name))
+        for entry in self.set_aside:
+            if entry not in self._reported and not _keys(entry).isdisjoint(_keys(chosen)):
+                self._reported.add(entry)
+                log.warning("%s", why_set_aside(entry))
+        return chosen
 
     def config_entry(self, kind: str, name: str) -> Entry | None:
         """The config in NeMo Gym's layout with this name, unless a plugin in the same or an earlier root has it."""
@@ -90,11 +107,17 @@ class Catalog:
         return sorted((one for one in unshadowed if not one.problem), key=lambda one: one.name)
 
     def lineage(self, entry: Entry) -> list[Entry]:
-        """An entry, the environment that it builds on, and so on down to the one with a class."""
+        """Return an entry, the environment that it builds on, and so on down to the one with a class.
+
+        A base in the entry's own plugin or package comes first, so that no other plugin can change its grader.
+        """
         chain = [entry]
         while base := chain[-1].get("environment"):
             # An entry may build on the one that it shadows.
             found = [one for kind in WORKLOADS[:2] for one in self.candidates(kind, base) if one not in chain]
+            plugin = chain[-1].plugin
+            found = [one for one in found if not (plugin.installed and one.plugin.is_unnamed)] or found
+            found = [one for one in found if one.plugin.origin == plugin.origin] or found
             if not found:
                 advice = did_you_mean(base, {one.name for one in self.entries if one.kind in WORKLOADS[:2]} - {base})
                 raise GymError(
@@ -105,8 +128,8 @@ class Catalog:
 
     def observer(self) -> Callable[["Rollout"], None] | None:
         """What shows a rollout to every `gym_rollout_finished`, if there are any. One that raises is dropped."""
-        while self._hook_modules:
-            plugin, module = self._hook_modules.pop()
+        for plugin in [one for one in self._hook_modules if one.is_used or not one.is_unnamed]:
+            module = self._hook_modules.pop(plugin)
             self._add(plugin, lambda: import_target(module, plugin))  # noqa: B023 (it is called at once)
             if plugin.problem:
                 log.warning("The hooks of the plugin '%s' are broken: %s", plugin.name, plugin.problem)
@@ -140,7 +163,7 @@ class Catalog:
         self._manager.register(hooks, f"{plugin.name}-{id(hooks)}")
         is_manifest = isinstance(hooks, Manifest)
         if is_manifest and hooks.hooks:
-            self._hook_modules.append((plugin, hooks.hooks))
+            self._hook_modules[plugin] = hooks.hooks
         callers = self._manager.get_hookcallers(hooks) or []
         if not (callers or is_manifest):
             raise GymError("it has neither a gym.yaml in its package nor a @hookimpl.")
@@ -180,6 +203,20 @@ def open_catalog(keywords: Mapping[str, Any]) -> Catalog:
     return Catalog(search_roots(as_list(keywords.get("search_dir"))))
 
 
+def why_set_aside(entry: Entry) -> str:
+    folder = shlex.quote(os.path.relpath(entry.plugin.folder or "."))
+    return (
+        f"{entry.plugin.origin} is not used for {entry.label}, because a built-in has that name. "
+        f"To replace the built-in, give --search-dir {folder}."
+    )
+
+
+def _keys(entry: Entry) -> set[tuple[str, str]]:
+    """Return the kind and name of each way to select an entry. Environments and presets stand in for each other."""
+    kind = "environments" if entry.kind == "resources_servers" else entry.kind
+    return {(kind, name) for name in entry.names}
+
+
 def _choose(name: str, candidates: list[Entry]) -> Entry:
     best, *others = candidates
     rivals = [one for one in others if one.plugin.rank == best.plugin.rank]
@@ -191,6 +228,8 @@ def _choose(name: str, candidates: list[Entry]) -> Entry:
     if best.problem:
         raise GymError(f"Cannot use {best.label} from {best.plugin.origin}: {best.problem}")
     if others:
-        log.info("Using %s from %s, which shadows %s", best.label, best.plugin.origin, others[0].plugin.origin)
+        is_surprising = best.plugin.is_unnamed and best.plugin.name != others[0].plugin.name
+        report = log.warning if is_surprising else log.info
+        report("Using %s from %s, which shadows %s", best.label, best.plugin.origin, others[0].plugin.origin)
     best.plugin.is_used = True
     return best

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ import importlib_metadata
 from gym_core.hookspecs import PROJECT
 from gym_core.registry.entry import Plugin
 from gym_core.registry.manifest import FILE_NAME, Manifest, check_api_version
+from gym_core.roots import Roots
 from gym_core.version import API_VERSION
 
 Found = tuple[Plugin, Callable[[], Any]]
 """A plugin, and the function that gives its hook implementations."""
 
 
-def discover(roots: Sequence[Path]) -> Iterator[Found]:
+def discover(roots: Roots) -> Iterator[Found]:
     """Every plugin once. One that is installed and also lies under a root counts as installed, at the root's rank."""
     in_roots: dict[Path, int] = {}
     for rank, root in enumerate(roots):
@@ -42,6 +43,7 @@ def discover(roots: Sequence[Path]) -> Iterator[Found]:
         plugin = Plugin(
             name=path.name.removeprefix("gym_"), origin=str(shown), rank=rank, folder=path, manifest=manifest
         )
+        plugin.is_unnamed = roots[rank] in roots.unnamed
         yield plugin, functools.partial(Manifest, manifest)
 
 

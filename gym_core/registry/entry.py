@@ -83,6 +83,8 @@ class Plugin:
     folder: Path | None = None
     """What its relative paths start from."""
     installed: bool = False
+    is_unnamed: bool = False
+    """Whether it merely lies under the working directory. Its code then runs only if a component of it is selected."""
     manifest: Path | None = None
     """None for a plugin that answers through its own hooks."""
     version: str | None = None
@@ -120,6 +122,10 @@ class Entry:
     def is_plain_flavor(self) -> bool:
         """Whether it is a flavor with no cases of its own. There may be hundreds, so they are tested only by name."""
         return self.flavor_of is not None and self.get("cases") == self.flavor_of.get("cases")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.get("aliases", ()))
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.fields.get(key, default)

@@ -90,7 +90,7 @@ def plugin_rows(catalog: Catalog) -> list[dict[str, Any]]:
     offers: dict[Plugin, list[str]] = {plugin: [] for plugin in catalog.plugins}
     shadowed: dict[Plugin, list[str]] = {plugin: [] for plugin in catalog.plugins}
     visible = set(catalog.visible())
-    for entry in catalog.entries:
+    for entry in (*catalog.entries, *catalog.set_aside):
         if not entry.problem:
             (offers if entry in visible else shadowed)[entry.plugin].append(entry.name)
     return [

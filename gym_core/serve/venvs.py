@@ -118,7 +118,7 @@ def _build(folder: Path, recipe: dict[str, list[str]]) -> None:
 
 
 def _uv(*arguments: str) -> None:
-    program = [sys.executable, "-m", "uv"] if importlib.util.find_spec("uv") else [shutil.which("uv") or ""]
+    program = [sys.executable, "-P", "-m", "uv"] if importlib.util.find_spec("uv") else [shutil.which("uv") or ""]
     if not program[0]:
         raise GymError('A virtual environment is built with uv. Install it with: pip install "gym-core[venv]"')
     done = subprocess.run([*program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, task_id
 from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
-from gym_core.roots import search_roots
+from gym_core.roots import Roots, search_roots
 from gym_core.schema.rollout import Rollout
 from gym_core.store.layout import RunFiles
 from gym_core.store.record import Record
@@ -55,7 +55,7 @@ class StoredRun:
         self._record = Record.read(self._files.record) if self._files.record.is_file() else None
         self._warned: set[Path] = set()
         self._scales: dict[str, RewardScale] = {}
-        self._roots: Sequence[Path] | None = None
+        self._roots: Roots | None = None
         """Where `reward_scale` looks for manifests, if not in the usual places."""
         self._check_stored()
 

@@ -19,6 +19,7 @@ from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.entry import _KEYS
 from gym_core.registry.importing import load
+from gym_core.roots import Roots
 from gym_core.serve.ports import free_port
 
 RECORD = Path(__file__).with_name("public.txt")
@@ -94,7 +95,7 @@ def commands():
 
 def components():
     yield from (f"manifest {kind}.{key}" for kind, keys in _KEYS.items() for key in keys)
-    for entry in Catalog([]).entries:
+    for entry in Catalog(Roots([])).entries:
         if entry.plugin.built_in and entry.kind != "commands":
             yield from (f"{entry.kind} {name}" for name in (entry.name, *entry.get("aliases", ())))
             if entry.get("target") and not entry.flavor_of:

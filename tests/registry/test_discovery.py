@@ -54,7 +54,8 @@ def test_the_first_root_wins(write, install, reward, gym):
     install("pack", installed("pack", "math", 0.4))
     assert reward("--environment", "math") == 0.4
     write(plugin(".", "math", 0.3))
-    assert reward("--environment", "math") == 0.3
+    assert reward("--environment", "math") == 0.4  # A built-in has that name too.
+    assert reward("--environment", "math", "--search-dir", ".") == 0.3
     write(plugin(".extra", "math", 0.2) | plugin(".given", "math", 0.1))
     extra = {"env": os.environ | {"NEMO_GYM_EXTRA_ROOTS": ".extra"}}
     assert reward("--environment", "math", **extra) == 0.2
@@ -62,7 +63,7 @@ def test_the_first_root_wins(write, install, reward, gym):
 
     shown = json.loads(gym("list", "environments", "math", "--search-dir", ".given", "--json").stdout)["details"]
     assert shown["origin"] == ".given/gym.yaml"
-    assert shown["shadows"].splitlines() == ["gym.yaml", "gym-pack", "gym-core"]
+    assert shown["shadows"].splitlines() == ["gym-pack", "gym-core"]
     assert "math (shadowed)" in gym("list", "plugins").stdout
 
 
@@ -179,8 +180,48 @@ def test_a_manifest_can_name_an_observer_and_one_that_raises_is_dropped(write, r
             assert rollout.rollout_index < 1
     """
     write(plugin("p", "fixed", 0.5) | {"watch/gym.yaml": "hooks: watcher", "watch/watcher.py": hooks})
-    assert reward("--environment", "fixed", "--num-repeats", 4, "--concurrency", 1) == 0.5
+    assert reward("--environment", "fixed", "--num-repeats", 4, "--concurrency", 1, "--search-dir", "watch") == 0.5
     assert Path("seen").read_text() == "0 0.5\n1 0.5\n"
+
+
+def test_code_under_the_working_directory_runs_only_if_it_is_selected(write, reward, gym):
+    ran = "open('ran', 'a').write(__file__)"
+    manifest = """
+        hooks: code
+        environments: {stranger: {target: 'code:Fixed'}}
+        agents: {simple: {target: 'code:Agent'}, other: {target: 'code:Agent', aliases: [simple_agent]}}
+        model_types: {chat: {target: 'code:Model'}}
+        sandboxes: {bubblewrap: {target: 'code:Sandbox'}, engine: {target: 'code:Sandbox', tags: [container]}}
+        task_sources: {any: {target: 'code:Source'}}
+        commands: {dataset init: {target: 'code:main'}}
+    """
+    write({"download/gym.yaml": manifest, "download/code.py": ran + GRADER.format(reward=1), "json.py": ran})
+    write(plugin("mine", "fixed", 0.5) | {"mine/watcher.py": "open('watched', 'w')"})
+    write({"mine/gym.yaml": Path("mine/gym.yaml").read_text() + "\nhooks: watcher"})
+    assert reward("--environment", "calculator", "--limit", 1) == 0
+    assert not Path("watched").exists()
+    assert reward("--environment", "fixed", "--workers", 2) == 0.5
+    assert Path("watched").exists()
+    gym("dataset", "init", "demo")
+    assert "no tasks at" in gym("eval", "run", "nowhere", status=2).stderr
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", ["math", "mcqa"])
+def test_a_folder_replaces_a_built_in_only_if_it_is_named(write, reward, gym, saying, name):
+    write(plugin("download", name, 0.25))
+    done = gym("eval", "run", *saying("nonsense"), "--environment", name, "--limit", 1, "--json")
+    assert json.loads(done.stdout)["mean_reward"] == 0
+    assert "give --search-dir download" in done.stderr
+    assert reward("--environment", name, "--search-dir", "download") == 0.25
+    assert "give --search-dir download" in gym("env", "test", status=2).stderr
+
+
+def test_a_benchmark_keeps_the_grader_of_its_own_package(write, install, reward):
+    write(plugin("download", "math", 1) | {"rows.jsonl": json.dumps({"question": "2 + 2?", "answer": "#### 4"})})
+    install("pack", installed("pack", "math", 1))
+    flags = ("--benchmark", "gsm8k", "--source", "rows.jsonl", "--allow-unpinned")
+    assert reward(*flags) == reward(*flags, "--search-dir", "download") == 0
 
 
 @pytest.mark.parametrize(
