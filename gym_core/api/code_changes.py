@@ -186,6 +186,9 @@ class StoredRegrading:
 
     async def run(self, record: Record, earlier: Record, watchdog: Watchdog | None) -> str | None:
         """Regrade, note it in `record`, and return a sentence that says what moved. Raises `GymError` to refuse."""
+        # A record that holds only what the user has just given needs no consent.
+        is_as_given = record.settings | {"resume": True} == earlier.settings | {"resume": True}
+        self._trust = " --trust-run" if is_as_given else ""
         files, names = self._files, ", ".join(f"'{name}'" for name in self._changed)
         if not (files.rollouts.exists() and files.rollouts.stat().st_size):
             return None
@@ -260,6 +263,6 @@ class StoredRegrading:
         regraded = run.with_name("reverified" if run.stem == "rollouts" else f"{run.stem}_reverified")
         return GymError(
             f"Cannot resume {run}: the code of '{environment}' has changed, and grading the stored rollouts again "
-            f"{reason}. To regrade them, run:\n  gym eval reverify {shlex.quote(str(run))}\n"
+            f"{reason}. To regrade them, run:\n  gym eval reverify {shlex.quote(str(run))}{self._trust}\n"
             f"Then resume with --output {shlex.quote(str(regraded))}.{advice} {AFRESH}"
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,15 +12,20 @@ from gym_core.cli.eval_run import resume_command
 from gym_core.cli.parser import Call
 from gym_core.cli.progress import progress_display
 from gym_core.cli.table import format_table
-from gym_core.cli.terminal import keep_secret, show, show_json, stdout_to_stderr, tell
+from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
 from gym_core.results.changes import Change, Outcome
+from gym_core.streams import keep_secret
 
 _MOST_ROWS = 20
 _EXCERPT = 160
 
 
 def run(call: Call) -> int:
-    with stdout_to_stderr(), progress_display() as on_progress, Reverification(call.keywords) as reverification:
+    with (
+        stdout_to_stderr(),
+        Reverification(call.keywords, _confirm) as reverification,
+        progress_display() as on_progress,
+    ):
         options, secrets = reverification.options, reverification.plan.secrets
         keep_secret(secrets)
         try:
@@ -33,6 +39,13 @@ def run(call: Call) -> int:
     else:
         show("\n".join(_describe(result, options.force)))
     return 1 if found.failed or (options.fail_on_change and found.changes) else 0
+
+
+def _confirm(problem: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    tell(f"{problem}\nUse them? [y/N]")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _describe(result: Reverified, forced: bool) -> Iterator[str]:

@@ -289,12 +289,15 @@ def test_a_saved_run_is_a_regression_test(gym, serve, write):
         "run",
         *(f"+{k}={v}".replace("'", "") for k, v in settings.items()),
     )
-    shown = gym("eval", "reverify", "run", "--fail-on-change", "--placement", "process").stdout
+    assert judge.url in gym("eval", "reverify", "run", status=2).stderr
+    shown = gym("eval", "reverify", "run", "--trust-run", "--fail-on-change", "--placement", "process").stdout
     assert shown.startswith("1 rollouts graded again: 0 changed.")
     write({"shop.py": source.replace("coins", "coins\\x1b[2J, today")})
-    shown = gym("eval", "reverify", "run", "--force", "--fail-on-change", status=1).stdout
+    shown = gym("eval", "reverify", "run", "--judge-url", judge.url, "--force", "--fail-on-change", status=1).stdout
     assert "in turn 1, ask gave\n  then  '7 coins'\n  now   '7 coins\\x1b[2J, today'" in shown
-    report = json.loads(gym("eval", "reverify", "+rollouts_jsonl_fpath=run", "+force=true", "--json").stdout)
+    report = json.loads(
+        gym("eval", "reverify", "+rollouts_jsonl_fpath=run", "+force=true", "--trust-run", "--json").stdout
+    )
     assert (report["diverged"], report["changes"][0]["now"]) == (1, 1)
     assert (len(policy.requests), len(judge.requests)) == (2, 4)
 

@@ -141,7 +141,7 @@ def test_a_regrading_that_is_not_free_is_left_to_a_command_that_works(changing, 
     refusal = changing("0", status=1, **after).stderr
     assert reason in refusal and "gym eval reverify out/rollouts.jsonl" in refusal and "out/reverified" in refusal
     assert Path("out/rollouts.jsonl").read_bytes() == stored
-    gym("eval", "reverify", "out/rollouts.jsonl", status=int("seen" in after))
+    gym(*refusal.partition("  gym ")[2].splitlines()[0].split(), status=int("seen" in after))
     changing("0", output="out/reverified", **after)
     assert (rewards("out/reverified"), len(changing.policy.requests)) == ([0] * 6, 18 if "seen" in after else 12)
 

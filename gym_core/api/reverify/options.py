@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gym_core.config.servers import is_block
-from gym_core.config.trees import Tree, merge
+from gym_core.config.trees import Tree
 from gym_core.errors import UsageError, explain
 from gym_core.masking import MASK
 from gym_core.store.record import Record
@@ -43,6 +43,7 @@ class Options(BaseModel):
     overwrite: bool = False
     force: bool = False
     fail_on_change: bool = False
+    trust_run: bool = False
 
     @classmethod
     def taken_from(cls, values: Tree) -> Self:
@@ -71,13 +72,18 @@ class Options(BaseModel):
         return None
 
 
-def with_recorded(given: Tree, record: Record) -> Tree:
-    """The settings of the run that bear on grading, with those that were given laid over them."""
+def selected_in(given: Tree) -> set[str]:
+    """Return the names of the environments that the user has selected."""
+    return {getattr(one, "__name__", one) for key in _SELECTORS for one in _listed(given.get(key))}
+
+
+def recorded_settings(given: Tree, record: Record) -> Tree:
+    """Return the run's settings that bear on grading, less those of environments that are no longer selected."""
     recorded = {key: record.settings[key] for key in GRADING if record.settings.get(key)}
     if not any(key in recorded for key in _SELECTORS):  # A config of server blocks has held its options.
         options = {name: one.get("options") or {} for name, one in record.fingerprint.get("environments", {}).items()}
         recorded["environment_options"] = next(iter(options.values())) if len(options) == 1 else options
-    named = {getattr(one, "__name__", one) for key in _SELECTORS for one in _listed(given.get(key))}
+    named = selected_in(given)
     if named or any(map(is_block, given.values())):
         is_same = named and named == record.environments.keys()
         recorded = {
@@ -85,7 +91,7 @@ def with_recorded(given: Tree, record: Record) -> Tree:
         }
     if "num_samples_in_parallel" in given:
         recorded.pop("concurrency", None)
-    return merge(_without_secrets(recorded, given, ""), given)
+    return _without_secrets(recorded, given, "")
 
 
 def _listed(names: Any) -> list[Any]:

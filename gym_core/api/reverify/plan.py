@@ -2,8 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gym_core import jsonio
@@ -19,6 +18,8 @@ from gym_core.datasets.materialize import Materializer
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of, flat_row, task_id
 from gym_core.errors import GymError, UsageError
+from gym_core.masking import without
+from gym_core.roots import Roots
 from gym_core.run.history import SaveTurn
 from gym_core.run.outcomes import stop_reason_in
 from gym_core.run.regrading import Regrade
@@ -39,7 +40,7 @@ class RegradePlan(Plan):
     plays_episodes = False
 
     def __init__(
-        self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any], saved: Saved, force: bool
+        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], saved: Saved, force: bool
     ) -> None:
         self.saved = saved
         self.playing: dict[int, tuple[Regrade, Row]] = {}
@@ -79,7 +80,7 @@ class RegradePlan(Plan):
     def stored_rollout(self, line: bytes) -> tuple[Rollout, Row]:
         """The old run's rollout for a line of the inputs, as its grader saw it, and the row that it is stored in."""
         given = jsonio.loads(line)
-        row = self.saved.row(given[META]["position"])
+        row = without(self.saved.row(given[META]["position"]), self.secrets)
         readable = {"reward": 0, PARAMS: given[PARAMS]} | row
         if META not in row and isinstance(row.get("response"), dict):
             readable["response"] = shapes.plain_response({"output": []} | row["response"])

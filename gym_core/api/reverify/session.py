@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,13 +13,15 @@ from gym_core import jsonio
 from gym_core.api.configuration import gather
 from gym_core.api.evaluate import complete
 from gym_core.api.reverify.appending import append
-from gym_core.api.reverify.options import Options, with_recorded
+from gym_core.api.reverify.options import Options, recorded_settings, selected_in
 from gym_core.api.reverify.plan import RegradePlan
 from gym_core.api.reverify.run import RegradeRun
 from gym_core.api.reverify.saved import Saved
+from gym_core.api.reverify.trust import active_settings, plugins_beside
 from gym_core.api.stops import Interrupted, RunStopped
 from gym_core.config.check import to_settings
 from gym_core.config.settings import Settings
+from gym_core.config.trees import Tree, merge
 from gym_core.errors import GymError, UsageError
 from gym_core.files import scratch_folder
 from gym_core.results.changes import Changes, changes_in
@@ -42,7 +45,9 @@ class Reverified:
 class Reverification:
     """Entering its block checks the keywords and loads the plugins. `finish` does the rest."""
 
-    def __init__(self, keywords: Mapping[str, Any]) -> None:
+    def __init__(self, keywords: Mapping[str, Any], confirm: Callable[[str], bool] = lambda question: False) -> None:
+        """`confirm` asks the user whether the commands, paths and URLs in the run's record may be used."""
+        self._confirm = confirm
         self._composed, self._roots = gather(keywords)
         self.options = Options.taken_from(self._composed.values)
         self._stack = contextlib.ExitStack()
@@ -53,8 +58,10 @@ class Reverification:
         with self._stack as stack:
             options, composed = self.options, self._composed
             run = self._open_run()
-            if run._record:
-                composed.values = with_recorded(composed.values, run._record)
+            recorded = recorded_settings(composed.values, run._record) if run._record else {}
+            if not options.trust_run:
+                self._get_consent(run, recorded)
+            composed.values = merge(recorded, composed.values)
             settings = to_settings(composed)
             output = self._output(run, settings)
             scored = (self._target or run).path
@@ -86,6 +93,16 @@ class Reverification:
         files = self._target._files
         metrics = files.metrics if summary.metrics_file else None
         return dataclasses.replace(summary, output=files.rollouts, failures_file=files.failures, metrics_file=metrics)
+
+    def _get_consent(self, run: StoredRun, recorded: Tree) -> None:
+        given = self._composed.values
+        found = [f"{json.dumps(name)[1:-1]}: {json.dumps(one)}" for name, one in active_settings(recorded, given)]
+        if not selected_in(given):
+            found += [f"the plugin {json.dumps(manifest)}" for manifest in plugins_beside(run.path, self._roots)]
+        heading = "The run asks for things that could start a program, read your files or reach a server:"
+        problem = "\n  ".join([heading, *found])
+        if found and not self._confirm(problem):
+            raise UsageError(f"{problem}\nIf you trust the run, give --trust-run. Otherwise give each setting again.")
 
     def _plan(self, settings: Settings, saved: Saved) -> RegradePlan:
         try:

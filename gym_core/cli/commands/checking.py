@@ -29,6 +29,7 @@ COMMANDS = {
             switch("--judge-failed-only", "Keep the scored rollouts, and grade those on which the judge failed."),
             switch("--append", "With --judge-failed-only: add them to the run itself, or to an existing --output."),
             switch("--force", "Score a rollout even if the environment now answers one of its calls differently."),
+            switch("--trust-run", "Use the commands, paths and URLs in the run's record without asking."),
             value("-o --output", "PATH", "The new run. Default: the folder 'reverified' in the old one's."),
             switch("--overwrite", "Move an existing --output aside."),
             switch("--resume", "Go on with an output that was left unfinished."),
