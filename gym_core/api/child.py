@@ -7,7 +7,6 @@ import math
 import pkgutil
 import signal
 import sys
-from pathlib import Path
 from typing import Any
 
 import uvloop
@@ -18,6 +17,7 @@ from gym_core.api.sites import resources_site
 from gym_core.config.settings import Settings
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError
+from gym_core.roots import Roots
 from gym_core.run.pool import POOL, Pool
 from gym_core.run.scheduler import make_room_for
 from gym_core.run.stalls import Watchdog
@@ -50,7 +50,7 @@ def _lineup(orders: dict[str, Any]) -> Lineup:
     models = {role: ParentModel(role, port, orders["token"]) for role, port in orders["models"].items()}
     own = {"placement": "inline", "models": models, "model": Model(), "allow_unsupported_pairing": True}
     settings = Settings.model_validate({**orders["settings"], **chosen, **own, **_UNLIMITED})
-    return Lineup(settings, [Path(root) for root in orders["roots"]], {})
+    return Lineup(settings, Roots(*orders["roots"]), {})
 
 
 async def _serve(orders: dict[str, Any]) -> None:
@@ -63,9 +63,7 @@ async def _serve(orders: dict[str, Any]) -> None:
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pool.close)
         await stack.enter_async_context(lineup.running(lineup.services, threads))
-        site, _ = await stack.enter_async_context(
-            resources_site(lineup, lineup.selections[0], threads, meters, lineup.secrets)
-        )
+        site, _ = await stack.enter_async_context(resources_site(lineup, lineup.selections[0], threads, meters))
         app = App(
             {orders["port"]: site}, Guard(orders["token"]), meters, lineup.settings.max_body_bytes, lineup.secrets
         )

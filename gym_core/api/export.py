@@ -1,11 +1,12 @@
 """Running an exporter: its options, a result that is whole or absent, and the receipt."""
 
+import contextlib
 import inspect
 import logging
 import os
 import tempfile
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from gym_core.config.trees import Tree
 from gym_core.contracts.exporter import Exporter
 from gym_core.errors import GymError, UsageError
 from gym_core.files import sha256_of, write_json
-from gym_core.masking import masked, secrets_in
+from gym_core.masking import environment_secrets, line_without, masked, secrets_in, without
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.importing import import_problem
 from gym_core.results.damage import blaming
@@ -41,7 +42,7 @@ class Export:
             raise GymError(f"The export method of {self._entry.label} must be a plain def that does not yield.")
         options = {**self._entry.get("options"), **configured(option_names(kind), catalog.roots, overrides), **given}
         self._exporter = instantiate(kind, self._entry, options)
-        self.secrets = set(secrets_in(self._exporter.config.model_dump()))
+        self.secrets = environment_secrets().union(secrets_in(self._exporter.config.model_dump()))
 
     def perform(self, path: str, output: str | None, overwrite: bool) -> dict[str, Any]:
         """Export the run at `path`, and return the receipt."""
@@ -83,16 +84,41 @@ class Export:
 
     def _call(self, run: StoredRun, path: Path) -> Any:
         try:
-            with blaming([run]):
-                return self._shown(dict(self._exporter.export(run, path) or {}))
+            with blaming([run]), self._without_secrets(run) as safe:
+                return self._shown(dict(self._exporter.export(safe, path) or {}))
         except GymError:
             raise
         except (Exception, SystemExit) as error:
             problem = import_problem(error, self._entry.plugin, self._entry.get("extra"))
             raise GymError(f"The export with '{self._entry.name}' failed: {problem}") from error
 
+    @contextlib.contextmanager
+    def _without_secrets(self, run: StoredRun) -> Iterator[StoredRun]:
+        """Give the run itself, or a masked copy if it holds a secret, as one of another tool or release may."""
+        files = run._files
+        rows = [file for file in (files.rollouts, files.failures, files.inputs) if file.is_file()]
+        if all(line_without(line, self.secrets) is line for file in rows for line in _lines(file)):
+            yield run
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch, run.path.resolve().parent.name)).mkdir(exist_ok=True)
+            for file in rows:
+                with (folder / file.name).open("wb") as copy:
+                    copy.writelines(line_without(line, self.secrets) for line in _lines(file))
+            for file in filter(Path.is_file, (files.record, files.metrics, *files.health_files())):
+                text = file.read_text(encoding="utf-8")
+                (folder / file.name).write_text(without(text, self.secrets), encoding="utf-8")
+            masked_run = StoredRun(folder / run.path.name)
+            masked_run._roots = self._roots
+            yield masked_run
+
     def _shown(self, tree: Tree) -> Any:
         return masked(jsonio.loads(jsonio.dumps(masked(tree))), self.secrets)
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as lines:
+        yield from lines
 
 
 def _check_finished(run: StoredRun) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,11 +21,13 @@ from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.component import configure
 from gym_core.contracts.executor import Executor
 from gym_core.contracts.model import Model
-from gym_core.masking import leaves, secrets_in
+from gym_core.masking import environment_secrets, leaves, secrets_in
 from gym_core.registry.catalog import Catalog
+from gym_core.roots import Roots
 from gym_core.run.services import SANDBOX, Services
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
+from gym_core.streams import keep_secret
 
 if TYPE_CHECKING:
     from gym_core.api.placing import Placed
@@ -39,7 +41,7 @@ class Lineup:
     def __init__(
         self,
         settings: Settings,
-        roots: Sequence[Path],
+        roots: Roots,
         variables: Mapping[str, Any],
         named: Addressees | None = None,
     ) -> None:
@@ -120,15 +122,17 @@ class Lineup:
         return Services(models, components.build_sandbox(self.catalog, name, options), casts)
 
     @functools.cached_property
-    def secrets(self) -> set[str]:
-        """The texts to keep out of files and logs.
+    def secrets(self) -> frozenset[str]:
+        """The texts to keep out of files, logs, replies and what a model is sent.
 
         A free variable has no type, so its name decides. One that only passes a value to a plain option is no secret.
         """
         free = {key: one for key, one in self.variables.items() if not (key in Settings.model_fields or is_block(one))}
         options = [{**one, "variables": None} for one in self.checked_options]  # A hosted server gets them all.
         guessed = set(secrets_in(free, guess=True)) - {str(value) for _, value in leaves(options)}
-        return guessed | set(secrets_in([self.variables, self.settings_tree(), self.checked_options]))
+        variables = {**self.variables, "input": None}  # A task's field called `password` is a part of the task.
+        declared = [variables, self.settings_tree(), self.checked_options, {"token": self.settings.token}]
+        return environment_secrets().union(guessed, secrets_in(declared))
 
     @functools.cached_property
     def checked_options(self) -> list[dict[str, Any]]:
@@ -196,8 +200,14 @@ class Lineup:
     async def running(self, services: Services, threads: Threads) -> AsyncIterator[None]:
         """Start the services, and connect to the servers that `place` has started."""
         async with contextlib.AsyncExitStack() as stack:
-            secrets = self.secrets if services is vars(self).get("services") else ()  # A check has built its own.
-            await stack.enter_async_context(running(dataclasses.replace(services, secrets=secrets), threads))
+            if services is vars(self).get("services"):
+                secrets = self.secrets
+            else:  # A check has built services of its own, and may have no judge whose options could be read.
+                options = [one.config.model_dump() for one in self.workloads.values()]
+                secrets = environment_secrets().union(secrets_in([self.settings_tree(), options]))
+            keep_secret(secrets)
+            services = dataclasses.replace(services, secrets=secrets)
+            await stack.enter_async_context(running(services, threads))
             for placed in self._placed.values():
                 await stack.enter_async_context(placed.running(services.cast_of(placed.name), threads))
             yield

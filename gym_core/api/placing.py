@@ -21,7 +21,8 @@ from gym_core.contracts.hosted import HostedEnvironment, Program
 from gym_core.contracts.model import Model
 from gym_core.datasets.cache import cache_folder
 from gym_core.errors import UsageError
-from gym_core.masking import secrets_in
+from gym_core.roots import Roots
+from gym_core.run.services import known_secrets
 from gym_core.run.threads import Threads
 from gym_core.serve.child import Child
 from gym_core.serve.link import Link, Origin
@@ -51,7 +52,7 @@ class Placed:
         options: Mapping[str, Any],
         roles: Sequence[str],
         settings: Settings,
-        roots: Sequence[Path],
+        roots: Roots,
     ) -> None:
         self.name = selection.name
         self._selection = selection
@@ -114,11 +115,8 @@ class Placed:
                 from gym_core.serve.relay import relaying
 
                 models = {listener: (role, cast[role]) for role, listener in self._relays.items() if role in cast}
-                hidden = {
-                    *secrets_in([getattr(one, "config", None) and one.config.model_dump() for one in cast.values()])
-                }
                 await stack.enter_async_context(
-                    relaying(models, threads, self._token, self._settings.max_body_bytes, hidden)
+                    relaying(models, threads, self._token, self._settings.max_body_bytes, known_secrets())
                 )
             await stack.enter_async_context(self._link.running())
             yield
@@ -140,7 +138,8 @@ class Placed:
         if self._selection.placement == HOSTED:
             return self._hosted().program(self._python, port, models)
         settings = self._settings.model_dump(include=_PASSED_ON) | {"environment_options": self._options}
-        orders = {"port": port, "token": self._token, "models": models, "settings": settings, "roots": self._roots}
+        orders: dict[str, Any] = {"port": port, "token": self._token, "models": models, "settings": settings}
+        orders |= {"roots": [self._roots.named, self._roots.unnamed]}
         orders |= {"path": [folder or str(Path.cwd()) for folder in sys.path], **self._subject()}
         text = json.dumps(jsonio.loads(jsonio.dumps(orders)))
         return Program(command=[str(self._python), "-P", "-c", _BOOT], variables={ORDERS: text})

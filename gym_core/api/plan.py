@@ -19,7 +19,8 @@ from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
-from gym_core.masking import masked
+from gym_core.masking import environment_secrets, masked, secrets_in, without
+from gym_core.roots import Roots
 from gym_core.run.attempts import Attempts
 from gym_core.run.episode import Episode
 from gym_core.run.history import SaveTurn
@@ -42,7 +43,7 @@ class Plan(Lineup):
     addressed: Sequence[str] = ()
     """The names that the input's rows are sent to, if what to run has depended on them."""
 
-    def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> None:
         given = settings.input
         self._input: Path | Iterable[Any] | None = (
             input_file(given, roots, settings, variables) if isinstance(given, str | Path) else given
@@ -58,6 +59,12 @@ class Plan(Lineup):
             raise UsageError(f"{self._input} is both the input and the output. Give another --output.")
         if self.plays_policy:
             self.model_named(self.policy)
+        sampling = settings.responses_create_params
+        if without(sampling, {*secrets_in(sampling), *environment_secrets()}) is not sampling:
+            raise UsageError(
+                "responses_create_params holds a secret, but it is stored with every rollout. Give the secret to the "
+                "model instead, in +model_options.extra_body or +model_options.default_headers."
+            )
 
     @property
     def metrics(self) -> dict[str, Metrics]:

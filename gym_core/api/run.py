@@ -23,7 +23,7 @@ from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.errors import GymError
-from gym_core.masking import scrub
+from gym_core.masking import MASK, line_without, scrub, without
 from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
 from gym_core.run import outcomes
@@ -113,7 +113,15 @@ class Run:
     async def _materialize(self) -> None:
         sources = await self._threads.call(self.plan.sources)
         with self.plan.files.draft.open("wb") as draft:
-            await for_each(self.plan.materializer.lines(sources), draft.write)
+            await for_each(self._without_secrets(self.plan.materializer.lines(sources)), draft.write)
+
+    def _without_secrets(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        secrets, changed = self.plan.secrets, 0
+        for line in lines:
+            yield (masked := line_without(line, secrets))
+            changed += masked is not line
+        if changed:
+            self._notes.append(f"The tasks of {changed:,} rollout(s) hold a secret, and are played with {MASK} for it.")
 
     async def _collect(self, deliver: Deliver | None) -> Summary:
         plan, record = self.plan, self.plan.record()
@@ -270,7 +278,7 @@ class Run:
             if link := getattr(workload.environment, "metrics_link", None):
                 from gym_core.serve.collecting import metrics_from
 
-                found[name] = await metrics_from(link, self.plan.files.rollouts, name)
+                found[name] = without(await metrics_from(link, self.plan.files.rollouts, name), self.plan.secrets)
         return found
 
     async def _report(self, tally: Tally, scheduler: Scheduler) -> None:

@@ -5,8 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import socket
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -22,6 +21,7 @@ from gym_core.contracts.component import decisive_options
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError
 from gym_core.masking import masked
+from gym_core.roots import Roots
 from gym_core.run.pool import POOL, Pool
 from gym_core.run.scheduler import make_room_for
 from gym_core.run.threads import Threads
@@ -47,7 +47,7 @@ _READINESS_SECONDS = 600  # A model server is often started at the same moment.
 
 
 class _ServedLineup(Lineup):
-    def __init__(self, settings: Settings, roots: Sequence[Path], variables: Mapping[str, Any], threads: Threads):
+    def __init__(self, settings: Settings, roots: Roots, variables: Mapping[str, Any], threads: Threads):
         self._threads = threads
         super().__init__(settings, roots, variables)
         for name, instance in self.instances.items():
@@ -66,14 +66,14 @@ class _ServedLineup(Lineup):
 class Servers:
     """Making one checks everything but the ports. `bind` takes those, and `run` serves until it is cancelled."""
 
-    def __init__(self, composed: Composed, roots: Sequence[Path], *, only_this_machine: bool = False) -> None:
+    def __init__(self, composed: Composed, roots: Roots, *, only_this_machine: bool = False) -> None:
         """With `only_this_machine`, any address may be listened on without a token, but other machines are refused."""
         self.settings = settings = to_settings(composed)
         if settings.no_serve:
             raise UsageError("no_serve is a setting of gym eval run.")
         self._threads = Threads()
         self.lineup = _ServedLineup(settings, roots, composed.values, self._threads)
-        self.secrets = self.lineup.secrets | ({settings.token} if settings.token else set())
+        self.secrets = self.lineup.secrets
         self.instances = self._all_instances()
         self.head_host = settings.head_server.host or settings.host
         self.is_ready = False
@@ -150,7 +150,7 @@ class Servers:
             workload = lineup.workloads[selection.name]
             names = workload.names
             if names.resources not in served:
-                opened = resources_site(lineup, selection, self._threads, meters, self.secrets)
+                opened = resources_site(lineup, selection, self._threads, meters)
                 sites[names.resources], served[names.resources] = await stack.enter_async_context(opened)
                 if hidden := unreachable_tools(served[names.resources], sites[names.resources]):
                     log.warning(

@@ -9,6 +9,7 @@ from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Sandbox
 from gym_core.errors import GymError, UsageError, describe
+from gym_core.masking import scrub
 from gym_core.run.calls import in_terms_of
 from gym_core.run.services import SANDBOX, SERVICES, Services
 from gym_core.run.threads import Threads
@@ -55,19 +56,19 @@ async def running(services: Services, threads: Threads) -> AsyncIterator[None]:
     """Start the services, and offer them to the episodes that this task starts."""
     async with contextlib.AsyncExitStack() as stack:
         for need, part in parts_of(services).items():
-            stack.push_async_callback(_close, need, part, threads)
+            stack.push_async_callback(_close, need, part, threads, services.secrets)
             try:
                 await threads.call(part.start)
             except Exception as error:
                 cause = str(error) if isinstance(error, GymError) else describe(error)
                 cause = cause if need == SANDBOX else in_terms_of(need, cause)
-                raise GymError(f"Cannot start the {need}. {cause}") from error
+                raise GymError(f"Cannot start the {need}. {scrub(cause, services.secrets)}") from error
         SERVICES.set(services)
         yield
 
 
-async def _close(need: str, part: Model | Sandbox, threads: Threads) -> None:
+async def _close(need: str, part: Model | Sandbox, threads: Threads, secrets: Collection[str]) -> None:
     try:
         await threads.call(part.close)
     except Exception as error:
-        log.warning("close() of the %s failed: %s", need, describe(error))
+        log.warning("close() of the %s failed: %s", need, scrub(describe(error), secrets))

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from typing import Any
 
 from gym_core.api import sources
@@ -31,7 +31,7 @@ def wants_mcp(lineup: Lineup, selection: Selection) -> bool:
 
 @contextlib.asynccontextmanager
 async def resources_site(
-    lineup: Lineup, selection: Selection, threads: Threads, meters: Meters, secrets: Collection[str]
+    lineup: Lineup, selection: Selection, threads: Threads, meters: Meters
 ) -> AsyncIterator[tuple[Site, Resources]]:
     """Its sessions are closed at the end."""
     settings, workload = lineup.settings, lineup.workloads[selection.name]
@@ -49,7 +49,6 @@ async def resources_site(
         sessions,
         lambda row: materializer.materialize(row, destination),
         selection.metrics(settings),
-        secrets,
         wants_mcp(lineup, selection),
     )
     # Tools come first, so that one with the name of a route does not take its place.

@@ -25,6 +25,7 @@ from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import CORES
 from gym_core.errors import GymError, describe
 from gym_core.registry import shipping
+from gym_core.roots import Roots
 from gym_core.run.attempts import Attempts
 from gym_core.run.calls import STRAYS
 from gym_core.run.episode import Episode
@@ -37,15 +38,17 @@ from gym_core.run.wire import Wire
 from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import to_row
 from gym_core.store.writer import Job
+from gym_core.streams import MaskedStream, keep_secret
 
 _REPORT_SECONDS = 0.5
 _EXIT_SECONDS = 5
 
 
 class _Lineup(Lineup):
-    def __init__(self, orders: Mapping[str, Any], roots: list[Path], guest: Guest) -> None:
+    def __init__(self, orders: Mapping[str, Any], roots: Roots, guest: Guest) -> None:
         self._away = {name: Resident(name, guest) for name in orders["residents"]}
         settings, variables = pickle.loads(orders["setup"])
+        self.secrets = orders["secrets"]  # They include those of the models that stay in the main process.
         super().__init__(settings, roots, variables, lambda: list(orders["addressees"]))
 
     def _model(self, name: str) -> tuple[str, Model]:
@@ -139,6 +142,7 @@ async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
     CORES.set(orders["cores"])
     TRAFFIC.set(traffic)
     STRAYS.set(functools.partial(loop.call_soon_threadsafe, wire.post, "stray"))
+    keep_secret(orders["secrets"])
     lineup = _Lineup(orders, roots, guest)
     make_room_for(lineup.settings.concurrency, required=False)
     start = await stack.enter_async_context(running(lineup, threads))
@@ -167,21 +171,22 @@ def _check_versions(wanted: Mapping[str, str]) -> None:
             raise GymError(f"Its machine has {has}, and the run has {version}. Install the same on every node.")
 
 
-async def _settle_in(orders: Mapping[str, Any], wire: Wire, scratch: Path) -> list[Path]:
+async def _settle_in(orders: Mapping[str, Any], wire: Wire, scratch: Path) -> Roots:
     """Take the run's folder and import path, and fetch the plugins that this machine lacks. Returns the roots."""
     if Path(orders["folder"]).is_dir():
         os.chdir(orders["folder"])
-    copies, stale = [], set[str]()
+    (named, unnamed), stale = orders["roots"], set[str]()
     for number, folder in enumerate(shipping.lacking(orders["plugins"])):
         wire.post("lacks", folder)
         if not (answer := await wire.receive()):
             raise asyncio.CancelledError
-        copies.append(scratch / str(number) / Path(folder).name)
-        shipping.unpack(answer[1], copies[-1])
+        copy = scratch / str(number) / Path(folder).name
+        shipping.unpack(answer[1], copy)
+        (unnamed if folder in orders["unnamed_plugins"] else named).insert(0, copy)
         stale |= {folder, str(Path(folder).parent)}
     theirs = [folder for folder in orders["path"] if folder not in stale]
     sys.path[:] = dict.fromkeys([*theirs, *sys.path] if sys.prefix == orders["prefix"] else [*sys.path, *theirs])
-    return [*copies, *map(Path, orders["roots"])]
+    return Roots(named, unnamed)
 
 
 async def _report(traffic: Traffic, wire: Wire) -> None:
@@ -222,4 +227,5 @@ async def _main() -> None:
 if __name__ == "__main__":
     gc.set_threshold(50_000, 10, 10)
     logging.basicConfig(handlers=[logging.NullHandler()])  # What starting has to say, the run has said.
+    sys.stdout, sys.stderr = MaskedStream(sys.stdout), MaskedStream(sys.stderr)
     uvloop.run(_main())

@@ -11,8 +11,9 @@ from gym_core.api.stops import Interrupted, RunStopped
 from gym_core.cli.parser import Call
 from gym_core.cli.progress import progress_display
 from gym_core.cli.summary import describe_summary
-from gym_core.cli.terminal import keep_secret, show, show_json, stdout_to_stderr, tell
+from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
 from gym_core.masking import MASK, holds_secret, scrub
+from gym_core.streams import keep_secret
 
 _KEY_FLAGS = ("--model-a", "--judge-a")  # As far as they can be shortened.
 

@@ -1,5 +1,6 @@
 """The entry point: parse, dispatch, and turn every ending into a message and an exit status."""
 
+import contextlib
 import gc
 import io
 import logging
@@ -16,6 +17,7 @@ from gym_core.cli.parser import NoCommand, parse
 from gym_core.cli.terminal import Messages, show, tell
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.masking import scrub
+from gym_core.streams import MaskedStream, kept_secrets
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
@@ -34,7 +36,8 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
     try:
-        status = _dispatch(sys.argv[1:] if words is None else words)
+        with contextlib.redirect_stdout(MaskedStream(sys.stdout)), contextlib.redirect_stderr(MaskedStream(sys.stderr)):
+            status = _dispatch(sys.argv[1:] if words is None else words)
     except KeyboardInterrupt:
         status = 128 + (received[0] if received else signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
@@ -45,10 +48,11 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
 
 
 def _dispatch(words: Sequence[str]) -> int:
-    verbose, messages = False, None
+    verbose = False
     try:
         call = parse(words)
-        verbose, messages = call.verbose, Messages(call.verbose)
+        verbose = call.verbose
+        messages = Messages(verbose)
         logging.basicConfig(level=logging.DEBUG if verbose else logging.INFO, handlers=[messages], format="%(message)s")
         status: int = pkgutil.resolve_name(call.command.target)(call)
         return status
@@ -58,7 +62,7 @@ def _dispatch(words: Sequence[str]) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
-        secrets = messages.secrets if messages else ()
+        secrets = kept_secrets()
         if verbose:
             tell(scrub(traceback.format_exc(), secrets))
         unexpected = f"{describe(error)}{'' if verbose else ' (-v shows the traceback)'}"

@@ -6,10 +6,11 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from gym_core.masking import scrub
+from gym_core.streams import kept_secrets
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_REPEATS = 3
@@ -51,14 +52,13 @@ class Messages(logging.Handler):
 
     def __init__(self, verbose: bool) -> None:
         super().__init__()
-        self.secrets: Collection[str] = ()
         self._verbose = verbose
         self._seen: dict[str, int] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING and not record.name.startswith("gym_"):
             return
-        text = scrub(self.format(record) if self._verbose else record.getMessage(), self.secrets)
+        text = scrub(self.format(record) if self._verbose else record.getMessage(), kept_secrets())
         if record.levelno >= logging.WARNING and not self._verbose:
             if len(self._seen) > _MOST_REMEMBERED:  # A server may run for weeks.
                 self._seen.clear()
@@ -66,10 +66,3 @@ class Messages(logging.Handler):
             if self._seen[text] > _MOST_REPEATS and record.name != "gym_core.transport.health":
                 return
         tell(f"Warning: {text}" if record.levelno >= logging.WARNING else text)
-
-
-def keep_secret(secrets: Collection[str]) -> None:
-    """Mask these in every later message."""
-    for handler in logging.getLogger().handlers:
-        if isinstance(handler, Messages):
-            handler.secrets = secrets

@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
+import itertools
+import operator
 import re
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +16,8 @@ from gym_core import jsonio
 from gym_core.contracts.context import STOPWATCH, Stopwatch, waiting
 from gym_core.contracts.model import Model
 from gym_core.errors import ContextOverflow, GymError, ModelError
+from gym_core.masking import without
+from gym_core.schema.items import Item
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import POLICY, ModelCall
@@ -66,6 +70,24 @@ def served_name(name: str, fields: Mapping[str, Any] | None) -> str:
     return f"{name} ({weights})" if name else str(weights)
 
 
+def request_without(request: Request, secrets: Collection[str], checked: Sequence[Item] = ()) -> Request:
+    """Return a request with no secret in what its model reads. The `checked` items are known to hold none."""
+    if not secrets:
+        return request
+    known = sum(itertools.takewhile(bool, map(operator.is_, request.input, checked)))
+    fields = {"input": request.input[known:], "instructions": request.instructions, "tools": request.tools}
+    if (masked := without(fields, secrets)) is fields:
+        return request
+    return request.model_copy(update=masked | {"input": request.input[:known] + masked["input"]})
+
+
+def response_without(response: Response, secrets: Collection[str]) -> Response:
+    """Return a response with no secret in it, as when a server repeats the key that it was sent."""
+    if not secrets or (masked := without(fields := response.to_dict(), secrets)) is fields:
+        return response
+    return Response(**masked)
+
+
 def in_terms_of(role: str, message: str) -> str:
     """Return a model type's message with the flags of this role in place of the policy's."""
     if role == "judge":
@@ -93,7 +115,8 @@ def abandon(environment: str, calls: list[ModelCall]) -> None:
 class Recorded(Model):
     """A model in a role. In all but `respond` it is the model itself."""
 
-    def __init__(self, model: Model, role: str, environment: str) -> None:
+    def __init__(self, model: Model, role: str, environment: str, secrets: Collection[str]) -> None:
+        self._secrets = secrets
         self._model: Model = model._model if isinstance(model, Recorded) else model
         self._role = role
         self._environment = environment
@@ -122,7 +145,7 @@ class Recorded(Model):
 
     async def _respond(self, request: Request) -> tuple[ModelCall, Response]:
         respond: Callable[[Request], Any] = self._model.respond
-        started = time.monotonic()
+        request, started = request_without(request, self._secrets), time.monotonic()
         try:
             result = (
                 respond(request) if inspect.iscoroutinefunction(respond) else await asyncio.to_thread(respond, request)
@@ -135,6 +158,7 @@ class Recorded(Model):
             if isinstance(error, GymError):
                 raise GymError(f"The {self._role} cannot go on. {in_terms_of(self._role, str(error))}") from error
             raise
+        response = response_without(response, self._secrets)
         self._note(call := answered(self._role, started, response))
         return call, response
 

@@ -11,12 +11,14 @@ from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, ServerFailed, describe
+from gym_core.masking import scrub
 from gym_core.run import outcomes
-from gym_core.run.calls import CALLS, OTHER_ANSWERS, abandon, answered, unanswered
+from gym_core.run.calls import CALLS, OTHER_ANSWERS, abandon, answered, request_without, response_without, unanswered
 from gym_core.run.clock import Stage
 from gym_core.run.history import History
 from gym_core.run.outcomes import LimitReached
 from gym_core.run.seat import NOT_RUN, Seat, names_in
+from gym_core.run.services import known_secrets
 from gym_core.run.threads import Threads
 from gym_core.run.workload import Workload
 from gym_core.schema import items
@@ -63,6 +65,8 @@ class Episode:
         self._request = Request.model_validate(self._row[PARAMS])
         self._timing = self._seat.timing
         self._transcript: list[Item] = []
+        self._sent: list[Item] = []
+        """The conversation in the last request, which need not be searched for secrets again."""
         self._calls: list[ModelCall] = []
         self._last: Response | None = None
         self._usage: Usage | None = None
@@ -259,6 +263,9 @@ class Episode:
             history.restarts += 1
             history.earlier.type = ""
         self._let_others_replay()
+        if secrets := known_secrets():
+            request = request_without(request, secrets, self._sent)
+            self._sent = list(request.input)
         started = time.monotonic()
         try:
             with Stage(self._timing, "model"):
@@ -270,6 +277,7 @@ class Episode:
             if isinstance(error, ModelError):
                 self._note_refusal(call, error)
             raise
+        response = response_without(response, secrets)
         return answered(POLICY, started, response), response
 
     def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
@@ -278,7 +286,7 @@ class Episode:
             raise stop from error
         reason = outcomes.stop_reason_for(error, self._transcript[self._turn_start :] if self._last else None)
         if reason:
-            call.refusal = str(error)[:_LONGEST_REFUSAL]
+            call.refusal = scrub(str(error), known_secrets())[:_LONGEST_REFUSAL]
         if isinstance(error, ContextOverflow):  # This holds until the agent tries again, with less.
             self._limit, self._refusal = "context_overflow", error
         elif reason:

@@ -27,7 +27,8 @@ from gym_core.errors import (
     Unavailable,
     describe,
 )
-from gym_core.masking import scrub
+from gym_core.masking import scrub, without
+from gym_core.run.services import known_secrets
 from gym_core.schema.items import Item, ToolCall, from_model, text_of
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import TRUNCATIONS, Failure, Rollout, ToolErrorRecord
@@ -183,13 +184,15 @@ def stop_reason_in(response: Response, last_turn: Response | None) -> str:
 
 
 def failure_of(stage: str, error: BaseException) -> Failure:
+    """Return the failure that an exception stands for. Its texts are masked first and shortened afterwards."""
+    secrets = known_secrets()
     if isinstance(error, Relayed):
-        return dataclasses.replace(error.failure, stage=stage)
-    failure = Failure(stage=stage, type=type(error).__name__, message=str(error)[:_LONGEST_MESSAGE])
+        return Failure(**without(dataclasses.asdict(error.failure) | {"stage": stage}, secrets, is_message=True))
+    failure = Failure(stage=stage, type=type(error).__name__, message=scrub(str(error), secrets)[:_LONGEST_MESSAGE])
     if isinstance(error, ModelError | ServerFailed):
-        failure.http_status, failure.response_body = error.status, error.body
+        failure.http_status, failure.response_body = error.status, error.body and scrub(error.body, secrets)
     else:
-        failure.traceback = "".join(traceback.format_exception(error))[-4 * _LONGEST_MESSAGE :]
+        failure.traceback = scrub("".join(traceback.format_exception(error)), secrets)[-4 * _LONGEST_MESSAGE :]
     return failure
 
 

@@ -2,16 +2,17 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment, Turn
 from gym_core.errors import GymError, ToolError, describe
+from gym_core.masking import scrub, without
 from gym_core.run.clock import Stage, timeout_error
 from gym_core.run.outcomes import ToolRaised, is_interruption, tool_error_for
-from gym_core.run.services import known_secrets
+from gym_core.run.services import known_secrets, result_without_secrets
 from gym_core.run.stalls import labelled
 from gym_core.run.threads import Lane, Threads
 from gym_core.run.workload import Workload
@@ -33,7 +34,10 @@ NOT_RUN = {
 
 
 class Seat:
-    """An `Episode` drives one, and so does a served session. Its methods raise what the environment's raise."""
+    """An `Episode` drives one, and so does a served session. Its methods raise what the environment's raise.
+
+    The run's secrets are masked in all that it passes on from the environment.
+    """
 
     def __init__(self, workload: Workload, settings: Settings, threads: Threads) -> None:
         self.timing = Timing()
@@ -46,6 +50,7 @@ class Seat:
         self.stalled_calls: Collection[int] = ()
         """The calls that have frozen a process until their deadline before. They are not run again."""
         self._calls = 0
+        self._secrets = known_secrets()
         self._workload = workload
         self._settings = settings
         self._lane = Lane(threads)
@@ -68,14 +73,14 @@ class Seat:
                 if spec["type"] == "function":
                     spec.setdefault("strict", False)  # OpenAI's default makes every argument required.
             self.tools += [spec for spec in checked if spec.get("name") not in workload.tools]
-        return _items(opening)
+        self.tools = without(self.tools, self._secrets)
+        return self._items(opening)
 
-    async def call(
-        self, call: ToolCall, offered: Collection[str], render: Callable[[Any], Any], by_model: bool = True
-    ) -> Any:
-        """Return `render` of the tool's result. Raises `ToolError` with what the model is shown for a wrong call.
+    async def call(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> tuple[str, bool]:
+        """Return the tool's result as the model is shown it, and whether that is JSON.
 
-        A tool that is not `offered` is a wrong call, and so is one that raises for a cause inside the episode.
+        A wrong call raises `ToolError`, with the message for the model. A call of a tool that is not `offered` is
+        wrong, and so is one that raises for a cause inside the episode.
         """
         assert self._environment is not None
         tools, method = self._workload.tools, self._environment.call_tool
@@ -90,14 +95,15 @@ class Seat:
             if self._calls in self.stalled_calls:
                 raise timeout_error(self._settings.tool_timeout_seconds, "tool_timeout_seconds")
             named = labelled(method, self.position, self._calls, call.name)
-            return render(await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call)))
+            result = await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call))
+            return result_without_secrets(call.name, shown(result)), not isinstance(result, str)
         except ToolRaised as error:  # The environment's server has decided.
             self.tool_errors.append(error.record)
-            raise
-        except ToolError:
-            raise
+            raise ToolRaised(without(str(error), self._secrets), error.record) from None
+        except ToolError as error:
+            raise ToolError(scrub(str(error), self._secrets)) from None
         except BaseException as error:
-            if not (by_model and (mistake := tool_error_for(error, call.name, method, known_secrets()))):
+            if not (by_model and (mistake := tool_error_for(error, call.name, method, self._secrets))):
                 raise
             self.tool_errors.append(mistake.record)
             raise mistake from error
@@ -105,7 +111,7 @@ class Seat:
     async def observe(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> str:
         """Return what the model is shown for a call, right or wrong."""
         try:
-            result: str = await self.call(call, offered, shown, by_model)
+            result, _ = await self.call(call, offered, by_model)
         except ToolError as error:
             return shown({"error": str(error)})
         return result
@@ -113,7 +119,9 @@ class Seat:
     async def reply(self, response: Response) -> list[Item]:
         assert self._environment is not None
         self.has_replied = True
-        return _items(await self._timed(self._environment.reply, response)) if self._workload.defines("reply") else []
+        if not self._workload.defines("reply"):
+            return []
+        return self._items(await self._timed(self._environment.reply, response))
 
     async def solve(self) -> None:
         assert self._environment is not None
@@ -136,6 +144,8 @@ class Seat:
             if taken := [name for name in verdict.details if name in RESERVED or name.startswith("_ng_")]:
                 raise ValueError(f"A verdict's details cannot have the name '{taken[0]}', which rollouts use.")
             verdict.details = jsonio.loads(jsonio.dumps(verdict.details))  # As a resumed run will read them.
+            verdict.details = without(verdict.details, self._secrets, is_message=True)
+        verdict.components = without(verdict.components, self._secrets)
         return verdict
 
     async def close(self) -> None:
@@ -148,9 +158,12 @@ class Seat:
         except BaseException as error:
             if is_interruption(error):
                 raise
-            log.warning("close() of %s failed: %s", self._workload.name, describe(error))
+            log.warning("close() of %s failed: %s", self._workload.name, scrub(describe(error), self._secrets))
         finally:
             self._lane.release()
+
+    def _items(self, turn: Turn) -> list[Item]:
+        return [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
 
     async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
         with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
@@ -164,7 +177,3 @@ def shown(result: Any) -> str:
 
 def names_in(tools: list[dict[str, Any]] | None) -> list[str]:
     return [spec["name"] for spec in tools or () if "name" in spec]
-
-
-def _items(turn: Turn) -> list[Item]:
-    return [] if turn is None else Request.model_validate({"input": turn}).input

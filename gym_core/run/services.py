@@ -1,6 +1,7 @@
 """What an environment's `needs` give it during an episode: other models, and a sandbox."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -9,7 +10,10 @@ from gym_core.contracts.context import EPISODE
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import Limits, Sandbox, Workspace, admitted
 from gym_core.errors import GymError
+from gym_core.masking import MASK, without
 from gym_core.run.calls import Recorded
+
+log = logging.getLogger(__name__)
 
 SANDBOX = "sandbox"
 """The one need that is not a model's role."""
@@ -23,12 +27,15 @@ class Services:
     casts: Mapping[str, Mapping[str, Model]] = field(default_factory=dict)
     """For an environment whose config names its models itself: the one in each role."""
     secrets: Collection[str] = ()
-    """The run's secrets, which are masked in a tool's exception before the model sees it."""
+    """The run's secrets, which are masked in all that environments and models say."""
+
+    masked_tools: set[str] = field(default_factory=set)
+    """The tools of which the user has been told that they return a secret."""
 
     def cast_of(self, environment: str) -> Mapping[str, Model]:
         """The model in each role. Its calls are recorded."""
         models = {**self.models, **self.casts.get(environment, {})}
-        return {role: Recorded(model, role, environment) for role, model in models.items()}
+        return {role: Recorded(model, role, environment, self.secrets) for role, model in models.items()}
 
 
 SERVICES: ContextVar[Services | None] = ContextVar("services", default=None)
@@ -37,6 +44,16 @@ SERVICES: ContextVar[Services | None] = ContextVar("services", default=None)
 def known_secrets() -> Collection[str]:
     services = SERVICES.get()
     return services.secrets if services else ()
+
+
+def result_without_secrets(tool: str, result: str) -> str:
+    """Return a tool's result with the run's secrets masked. The user is told once, since a reward may depend on it."""
+    if not (services := SERVICES.get()) or (masked := without(result, services.secrets)) == result:
+        return result
+    if tool not in services.masked_tools:
+        services.masked_tools.add(tool)
+        log.warning("The tool '%s' has returned a secret of this run. The model is shown %s in its place.", tool, MASK)
+    return str(masked)
 
 
 def model_for(role: str) -> Model:

@@ -9,7 +9,6 @@ from gym_core.contracts.model import Model
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, flat_row, task_id
 from gym_core.errors import GymError
-from gym_core.masking import scrub
 from gym_core.run.attempts import Attempts
 from gym_core.run.episode import Episode
 from gym_core.run.outcomes import failure_of
@@ -74,7 +73,7 @@ class Agents:
         except _Stopped as crash:
             if META in call.json:
                 kept = crash.rollout and self._row(crash.rollout)
-                return {META: {"stop": scrub(crash.failure.message, self._secrets), "kept": kept}}
+                return {META: {"stop": crash.failure.message, "kept": kept}}
             raise
         if META in call.json:  # One of our own runs asks, and stores all that we know.
             return self._row(rollout)
@@ -93,7 +92,7 @@ class Agents:
         if not (failure := rollout.failure):
             return ids | {"result": self._result(rollout), "failure": None}
         report = {
-            "failure_reason": scrub(f"{failure.type}: {failure.message}", self._secrets)[:2000],
+            "failure_reason": f"{failure.type}: {failure.message}"[:2000],
             "terminal": False,
             "stage": _STAGES.get(failure.stage, "agent"),
             "partial_response": self._echo(rollout)["response"],
@@ -136,7 +135,7 @@ class Agents:
 
     def _result(self, rollout: Rollout) -> Row:
         if rollout.failure:
-            return judge_failure(self._echo(rollout), scrub(rollout.failure.message, self._secrets))
+            return judge_failure(self._echo(rollout), rollout.failure.message)
         assert rollout.verdict
         return self._echo(rollout) | self._resources.verdict_fields(rollout.verdict, dict(rollout.task))
 

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from gym_core import jsonio
 from gym_core.datasets.rows import check_depth
-from gym_core.masking import scrub
+from gym_core.masking import scrub, without
 from gym_core.serve import messages
 from gym_core.serve.guard import HEALTH_PATHS, Guard
 from gym_core.serve.meters import Meters
@@ -57,7 +57,8 @@ class App:
                 return await mount({**scope, "path": path}, receive, send)
             reply = await self._answer(site, route, call)
         except Refusal as refusal:
-            detail = scrub(refusal.detail, self._secrets) if isinstance(refusal.detail, str) else refusal.detail
+            detail = without(refusal.detail, self._secrets, is_message=True)
+            detail = scrub(detail) if isinstance(detail, str) else detail
             reply = _refused(path, refusal.status, detail, refusal.code)
         except ClientDisconnect:
             return None
@@ -96,7 +97,7 @@ class App:
             call.json = await self._read(request)
             check(route.body, call.json)
         result = await self._until_hung_up(route, call)
-        return result if isinstance(result, Response) else _json(result)
+        return result if isinstance(result, Response) else _json(without(result, self._secrets))
 
     async def _read(self, request: Request) -> Any:
         too_large = Refusal(413, f"The body is over {self._max_body_bytes:,} bytes; +max_body_bytes sets the limit.")
@@ -141,8 +142,7 @@ class App:
     def _failed(self, site: Site, path: str, crash: Crash) -> Response:
         message = scrub(str(crash), self._secrets)
         if path.startswith("/gym/"):
-            fields = dataclasses.asdict(crash.failure).items()
-            failure = {name: scrub(one, self._secrets) if isinstance(one, str) else one for name, one in fields}
+            failure = without(dataclasses.asdict(crash.failure), self._secrets, is_message=True)
             return _json({"failure": failure, "stops_the_run": crash.stops_the_run}, 500)
         if crash.is_bad_row:
             return _json({"detail": Refusal.invalid(crash.failure.message).detail}, 422)

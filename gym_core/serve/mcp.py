@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from gym_core import jsonio
 from gym_core.errors import ToolError
-from gym_core.run.seat import names_in, shown
+from gym_core.run.seat import names_in
 from gym_core.schema.items import ToolCall
 from gym_core.serve.resources import MCP_HEADER, Resources
 from gym_core.serve.sessions import Session
@@ -47,7 +47,7 @@ class McpTools:
             if not (session := self._session(context)):
                 raise Refusal(409, f"Post the task to /seed_session, and send the header {MCP_HEADER} that it gives.")
             async with self._sessions.use(session, "tool"):
-                result = await session.seat.call(_tool_call(params), names_in(session.seat.tools), shown)
+                result, _ = await session.seat.call(_tool_call(params), names_in(session.seat.tools))
         except (ToolError, Refusal) as error:
             return _result(str(error), is_error=True)
         except Crash:  # The session remembers it, and /verify reports it.

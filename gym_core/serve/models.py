@@ -10,6 +10,8 @@ from gym_core import jsonio
 from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.errors import ContextOverflow, ModelError
+from gym_core.run.calls import request_without, response_without
+from gym_core.run.services import known_secrets
 from gym_core.run.threads import Threads
 from gym_core.schema import tokens
 from gym_core.schema.request import Request
@@ -80,8 +82,9 @@ class Models:
             # A caller that keeps its cookie stays with one replica, which has its prefix cached.
             key = call.cookie = new_key() if call.cookie == NO_SESSION else call.cookie
             EPISODE.set(self._callers.put(key, self._callers.get(key) or EpisodeId(self._name, "", 0, 0)))
+        secrets = known_secrets()
         try:
-            response: Response = await self._threads.call(self._model.respond, request)
+            response: Response = await self._threads.call(self._model.respond, request_without(request, secrets))
         except ContextOverflow as error:
             if self._overflow_is_error:
                 # Each client looks for its own API's words.
@@ -93,7 +96,7 @@ class Models:
                 raise Refusal.invalid(error) from None
             raise Crash.of("model", error) from None
         response.model = response.model or self._model_name
-        return response
+        return response_without(response, secrets)
 
 
 def request_of(params: Mapping[str, Any]) -> Request:

@@ -9,7 +9,7 @@ from gym_core.datasets.rows import PARAMS, fields_of
 from gym_core.errors import ToolError
 from gym_core.masking import masked
 from gym_core.run.outcomes import ToolRaised
-from gym_core.run.seat import names_in, shown
+from gym_core.run.seat import names_in
 from gym_core.schema.items import ToolCall
 from gym_core.serve import bodies, shapes
 from gym_core.serve.resources import Resources
@@ -85,7 +85,8 @@ class Native:
         try:
             async with self._session(call, "tool") as session:
                 offered = dict.fromkeys([*names_in(session.seat.tools), made.name])
-                return {"output": await session.seat.call(made, offered, shown)}
+                output, _ = await session.seat.call(made, offered)
+                return {"output": output}
         except ToolRaised as error:
             return {"error": str(error), "raised": dataclasses.asdict(error.record)}
         except ToolError as error:
@@ -103,7 +104,7 @@ class Native:
                 if task is None:
                     raise Refusal.invalid("This session was opened without a row, so send that as 'row'.")
                 verdict = await session.seat.grade(task, shapes.response_in(call.json))
-                return dataclasses.asdict(verdict) | {"details": self._resources.details_of(verdict)}
+                return dataclasses.asdict(verdict)
         finally:
             await self._close(call)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import Any
 
@@ -13,7 +13,6 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META, PARAMS, fields_of, has_input
 from gym_core.errors import ToolError
-from gym_core.masking import scrub, without
 from gym_core.results.aggregate import aggregate
 from gym_core.results.table import Table
 from gym_core.run.replaying import replay
@@ -37,11 +36,8 @@ def cookie_name(class_name: str, instance: str) -> str:
 
 
 class Resources:
-    def __init__(
-        self, sessions: Sessions, intake: Intake, metrics: Metrics, secrets: Collection[str], has_mcp: bool
-    ) -> None:
+    def __init__(self, sessions: Sessions, intake: Intake, metrics: Metrics, has_mcp: bool) -> None:
         self.name = sessions.workload.names.resources
-        self._secrets = secrets
         self.sessions = sessions
         self.workload = sessions.workload
         self.metrics = metrics
@@ -174,9 +170,11 @@ class Resources:
             raise Refusal(404, "Not Found")
         try:
             async with self.sessions.use(session, "tool"):
-                return await session.seat.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered, _as_body)
+                text, is_json = await session.seat.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered)
         except ToolError as error:
-            return Text(jsonio.dumps({"error": scrub(str(error), self._secrets)}), 422, media_type="application/json")
+            return Text(jsonio.dumps({"error": str(error)}), 422, media_type="application/json")
+        # The body is what the model is shown, so a text is sent bare.
+        return Text(text.encode(errors="replace"), media_type="application/json" if is_json else "text/plain")
 
     async def _verify(self, call: Call) -> Row:
         body, response = call.json, shapes.response_in(call.json)
@@ -192,7 +190,7 @@ class Resources:
         except Crash as crash:
             if not is_judge_failure(crash.failure):
                 raise
-            return judge_failure(self._echo(body), scrub(crash.failure.message, self._secrets))
+            return judge_failure(self._echo(body), crash.failure.message)
         finally:
             await self.sessions.close(session)
         return self._echo(body) | self.verdict_fields(verdict, body)
@@ -244,10 +242,7 @@ class Resources:
             fields["reward_components"] = verdict.components
         if verdict.masked:
             fields["instance_config"] = {"mask_sample": True}  # NeMo RL looks only here.
-        return fields | self.details_of(verdict)
-
-    def details_of(self, verdict: Verdict) -> Row:
-        return dict(without(verdict.details, self._secrets))
+        return fields | verdict.details
 
 
 def judge_failure(echo: Row, message: str) -> Row:
@@ -255,13 +250,6 @@ def judge_failure(echo: Row, message: str) -> Row:
     flags = {"reward": 0.0, "mask_sample": True, "instance_config": {"mask_sample": True}}
     kind = {"failure_kind": "judge_failed", "_ng_failure_class": "judge_failed"}
     return echo | flags | kind | {"failure_reason": message, "_ng_failure_judge_error": message}
-
-
-def _as_body(result: Any) -> Text:
-    """The body is what the model is shown, so a text is sent bare."""
-    if isinstance(result, str):
-        return Text(result.encode(errors="replace"), media_type="text/plain")
-    return Text(jsonio.dumps(result), media_type="application/json")
 
 
 def _fingerprint(row: Mapping[str, Any]) -> dict[str, int]:

@@ -99,9 +99,6 @@ def to_row(
         meta["reward"] = {"range": scale.range and list(scale.range), "higher_is_better": scale.higher_is_better}
     if rollout.calls:
         meta["calls"] = list(map(stored_call, rollout.calls))
-        for call in meta["calls"]:
-            if "refusal" in call:
-                call["refusal"] = scrub(call["refusal"], secrets)
     if rollout.tool_errors:
         meta["tool_errors"] = list(map(asdict, rollout.tool_errors))
     if rollout.restarts:
@@ -111,8 +108,7 @@ def to_row(
         row["failure_kind"] = row["failure_reason"] = None
         if verdict.components:
             row["reward_components"] = verdict.components
-        if verdict.details:
-            row |= without(verdict.details, secrets)
+        row |= verdict.details
         meta["details"] = list(verdict.details)
     else:
         assert rollout.failure
@@ -131,7 +127,8 @@ def to_row(
     row["_ng_environment_server"] = names.relay
     row["_ng_result_type"] = names.relay_type
     row[META] = meta
-    return row
+    masked_row: Row = without(row, secrets)
+    return masked_row
 
 
 def stored_call(call: ModelCall) -> Row:

@@ -13,6 +13,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
+from gym_core.masking import environment_secrets, without
 from gym_core.view import flips, listing
 from gym_core.view.assets import assets, one_script
 from gym_core.view.guard import POLICY
@@ -125,7 +126,7 @@ def _page(data: dict[str, Any]) -> str:
     style = "".join(files[name] for name in re.findall(r'<link rel="stylesheet" href="(.+?)">', page))
     policy = f"{POLICY}; script-src '{_digest(script)}'; style-src '{_digest(style)}'"
     # With no `<` in it, nothing in the data can end its element or open a comment.
-    embedded = jsonio.dumps(data).decode().replace("<", "\\u003c")
+    embedded = jsonio.dumps(without(data, environment_secrets())).decode().replace("<", "\\u003c")
     head = (
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n<style>{style}</style>\n'
         f'<script type="application/json" id="report">{embedded}</script>\n<script type="module">{script}</script>\n'
