@@ -1,7 +1,6 @@
 """The agent: its options, and an episode as runs of its program."""
 
 import asyncio
-import dataclasses
 import logging
 import os
 import shlex
@@ -11,13 +10,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, DirectoryPath, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, DirectoryPath, Field, field_serializer, field_validator, model_validator
 
+from gym_command_agent.endings import Ending
 from gym_command_agent.launch import launch
 from gym_command_agent.wording import as_text
-from gym_core import Agent, Machine, Model, Request, Response, Session, operational, serve_episode, waiting
+from gym_core import Agent, GymError, Model, Request, Response, Session, from_model, operational, serve_episode, waiting
+from gym_sandboxes.program_files import holds_private_folders
+from gym_sandboxes.programs import SandboxedProgram, SandboxOptions, SandboxSwitch
 
 log = logging.getLogger(__name__)
+
+_NESTED_SANDBOX = "bwrap: Creating new namespace failed"
+_CODEX_SANDBOXES = {"--full-auto", "workspace-write", "read-only"}
 
 
 class ProgramFailed(Exception):
@@ -31,8 +36,9 @@ class Command(Agent):
         command: list[str] = Field(min_length=1, description="The program and its arguments. No shell reads them.")
         folder: DirectoryPath | None = Field(None, description="It starts in a copy of this. Default: an empty folder.")
         variables: list[str] = Field([], description="The names of your environment variables that it gets.")
-        sandbox: Machine | None = Field(
-            None, description="`true` runs it in the sandbox. So does a mapping such as {image: ..., memory_mb: ...}."
+        sandbox: SandboxSwitch = Field(
+            default_factory=SandboxOptions,
+            description="`false` runs it with your rights. A mapping sets `host_paths`, `network`, `image` or limits.",
         )
         timeout_seconds: float = operational(
             600, gt=0, allow_inf_nan=False, description="Its own time in an episode, without the model and the tools."
@@ -47,14 +53,16 @@ class Command(Agent):
         @field_validator("folder")
         @classmethod
         def _check_apart(cls, folder: Path | None) -> Path | None:
-            if folder and Path.cwd().is_relative_to(folder.resolve()):
-                raise ValueError("holds the run's own files, and so the answers; give the program a folder of its own")
+            if folder and holds_private_folders(folder):
+                raise ValueError("holds your keys or the answers; give the program a folder of its own")
             return folder
 
-        @field_validator("sandbox", mode="before")
-        @classmethod
-        def _from_switch(cls, sandbox: Any) -> Any:
-            return ({} if sandbox else None) if isinstance(sandbox, bool) else sandbox
+        @field_serializer("sandbox")
+        def _record_sandbox(self, sandbox: SandboxOptions | None) -> dict[str, Any] | None:
+            """A run records only a machine that the user has set up. So it can be resumed with more paths, or none."""
+            if not sandbox or "sandbox" not in self.model_fields_set or sandbox.model_fields_set == {"host_paths"}:
+                return None
+            return sandbox.as_requested()
 
         @field_validator("variables")
         @classmethod
@@ -68,13 +76,21 @@ class Command(Agent):
         @model_validator(mode="after")
         def _check_program(self) -> Self:
             name = self.command[0]
-            if not (self.sandbox or shutil.which(self.words()[0]) or (self.folder and (self.folder / name).is_file())):
+            is_here = shutil.which(self.words()[0]) or (self.folder and (self.folder / name).is_file())
+            if not (is_here or self.uses_run_sandbox):  # An image may have it.
                 raise ValueError(f"'{name}' is no program here, or on the PATH")
             return self
 
+        @property
+        def uses_run_sandbox(self) -> bool:
+            """Whether the user has asked for the run's sandbox: with an image, with `true`, or with a `folder` too."""
+            if not self.sandbox or "sandbox" not in self.model_fields_set:
+                return False
+            return bool(self.sandbox.has_image or self.folder or not self.sandbox.model_fields_set)
+
         def words(self) -> list[str]:
             """The command. It runs elsewhere, so a file that is here and not in `folder` gets its whole path."""
-            if self.sandbox:
+            if self.sandbox and self.sandbox.has_image:
                 return self.command
             return [str(Path(word).absolute()) if self._is_left_behind(word) else word for word in self.command]
 
@@ -87,13 +103,15 @@ class Command(Agent):
 
     @property
     def needs(self) -> Collection[str]:
-        return ("sandbox",) if self.config.sandbox else ()
+        return ("sandbox",) if self.config.uses_run_sandbox else ()
 
     @cached_property
     def _places(self) -> asyncio.Semaphore:
         return asyncio.Semaphore(self.config.max_running)
 
     async def run(self, request: Request, env: Session, model: Model) -> Response:
+        if self._sandboxed:
+            await self._sandboxed.prepare()
         with waiting():
             await self._places.acquire()
         output, stop_reason = bytearray(), None
@@ -101,39 +119,70 @@ class Command(Agent):
             async with serve_episode(request, env, model, timeout_seconds=self.config.timeout_seconds) as served:
                 while not stop_reason:
                     output.clear()
-                    ending = await launch(self._orders(served.request, served.key), served.url, self._machine, output)
+                    ending = await launch(self._orders(served.request, served.key), served.url, self._sandboxed, output)
                     if not served.has_answered and not ending.status:
-                        raise _failed("got no answer from the model at OPENAI_BASE_URL or ANTHROPIC_BASE_URL", output)
+                        raise self._failed(
+                            "got no answer from the model at OPENAI_BASE_URL or ANTHROPIC_BASE_URL", output
+                        )
+                    if ending.status and (path := self._missing_file(ending, served.response)):
+                        raise self._failed(f"ended with status {ending.status}, since it cannot see {path}", output)
                     is_scored = ending.is_the_models_doing(request, served.response, served.model_erred)
                     if ending.status and not (served.has_answered and is_scored):
-                        raise _failed(f"ended with status {ending.status}", output)
+                        raise self._failed(f"ended with status {ending.status}", output)
                     if ending.status and served.model_erred:
                         break
                     stop_reason = ending.stop_reason(served.response)
                     if ending.status and not self._has_warned and stop_reason in (None, "incomplete"):
                         self._has_warned = True
-                        crash = _failed(f"ended with status {ending.status} after the model's turn", output)
+                        crash = self._failed(f"ended with status {ending.status} after the model's turn", output)
                         log.warning("Such episodes are scored as they stand: %s", crash)
                     if not await served.reply():
                         break
         except TimeoutError as error:
-            raise _failed(f"was ended: {error}", output) from None
+            raise self._failed(f"was ended: {error}", output) from None
         finally:
             self._places.release()
+        self._check_no_inner_sandbox(served.response)
         if stop_reason and not served.response.incomplete_details:
             cut_short = {"status": "incomplete", "incomplete_details": {"reason": stop_reason}}
             return served.response.model_copy(update=cut_short)
         return served.response
 
     @cached_property
-    def _machine(self) -> Machine | None:
-        machine = self.config.sandbox
-        return machine and dataclasses.replace(machine, workdir=machine.workdir or "/app")
+    def _sandboxed(self) -> SandboxedProgram | None:
+        config = self.config
+        if not config.sandbox:
+            return None
+        variables = {name: os.environ[name] for name in config.variables}
+        return SandboxedProgram(
+            config.words(),
+            config.sandbox,
+            "agent_options.sandbox",
+            variables,
+            folder=config.folder,
+            in_run_sandbox=config.uses_run_sandbox,
+        )
+
+    def _check_no_inner_sandbox(self, response: Response) -> None:
+        """Raise if the command makes Codex start its own sandbox, so that each of the model's commands fails."""
+        names = self._sandboxed.files.names if self._sandboxed else ()
+        asks_for_one = any(name.rpartition("=")[2].strip("'\"") in _CODEX_SANDBOXES for name in names)
+        if asks_for_one and any(_NESTED_SANDBOX in str(item.get("output")) for item in response.output):
+            raise GymError(
+                "The program's own sandbox cannot start inside ours. Turn it off (for Codex: --sandbox "
+                "danger-full-access), or give the program your own rights with +agent_options.sandbox=false."
+            )
+
+    def _missing_file(self, ending: Ending, response: Response) -> Path | None:
+        """Return a file that the program crashed for lack of, if the sandbox hides it and the model never named it."""
+        written = str([item for item in response.output if from_model(item)])
+        hidden = self._sandboxed.hidden_paths(ending.message(response)) if self._sandboxed else []
+        return next((path for path in hidden if path.name not in written), None)
 
     def _orders(self, request: Request, key: str) -> dict[str, Any]:
         config = self.config
         return {
-            "command": config.words(),
+            "command": self._sandboxed.command() if self._sandboxed else config.words(),
             "folder": config.folder and str(config.folder.absolute()),
             "variables": {name: os.environ[name] for name in config.variables},
             "key": key,
@@ -141,7 +190,8 @@ class Command(Agent):
             "request": request.to_dict(),
         }
 
-
-def _failed(what: str, output: bytearray) -> ProgramFailed:
-    last = output.decode(errors="replace").strip()
-    return ProgramFailed(f"The program {what}. " + (f"Its last output:\n{last}" if last else "It printed nothing."))
+    def _failed(self, what: str, output: bytearray) -> ProgramFailed:
+        last = output.decode(errors="replace").strip()
+        advice = f"{self._sandboxed.advice} " if self._sandboxed else ""
+        said = f"Its last output:\n{last}" if last else "It printed nothing."
+        return ProgramFailed(f"The program {what}. {advice}{said}")

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 
 from gym_core import Request, Response, ToolCall, from_model, text_of
+from gym_sandboxes.programs import is_refusal
 
 _KILLED = (129, 130, 137, 143)
 """The exit statuses for SIGHUP, SIGINT, SIGKILL and SIGTERM."""
@@ -54,17 +55,18 @@ class Ending:
         own_calls = [call for call in calls if call.call_id not in results and not call.name.endswith(offered)]
         if self.status < 0 or self.status in _KILLED:
             return any(self.ran_out_of_memory or _SENDS_SIGNALS.search(call.arguments) for call in own_calls)
-        message = self._message(response)
+        message = self.message(response)
         if model_erred or _limit_in(message) or _MISBEHAVED.search(message):
             return True
         if _OUTSIDE_CAUSE.search(message):
             return False
         was_wrong = any(results.get(call.call_id, "").startswith('{"error":') for call in calls)
-        return not calls or was_wrong or any(_is_named(call, "\n".join(self._last_lines())) for call in own_calls)
+        is_named = any(_is_named(call, "\n".join(self._last_lines())) for call in own_calls)
+        return is_named or (not is_refusal(message) and (not calls or was_wrong))
 
     def stop_reason(self, response: Response) -> str | None:
         """Return the stop reason of an episode that the program has cut short, or None if the model had finished."""
-        limit, was_working = _limit_in(self._message(response)), bool(_last_calls(response))
+        limit, was_working = _limit_in(self.message(response)), bool(_last_calls(response))
         if self.status:
             return limit or ("incomplete" if was_working else None)
         return limit if was_working else None
@@ -73,7 +75,7 @@ class Ending:
         _, is_traceback, trace = self.output.rpartition("Traceback (most recent call last):")
         return trace.splitlines() if is_traceback else self.output.strip().splitlines()[-_LAST_LINES:]
 
-    def _message(self, response: Response) -> str:
+    def message(self, response: Response) -> str:
         """Return its last lines, without a traceback's source code and whatever only repeats the model's answer."""
         answer = response.text
         return "\n".join(line for line in self._last_lines() if not line.startswith("  ") and line not in answer)

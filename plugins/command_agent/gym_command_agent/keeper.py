@@ -127,10 +127,15 @@ def _start(orders: dict[str, Any], home: Path, url: str) -> subprocess.Popen[byt
     task, request, work = home / "task.txt", home / "request.json", None
     task.write_text(orders["task"], encoding="utf-8", errors="replace")
     request.write_text(json.dumps(orders["request"]), encoding="utf-8")
-    if not orders["in_place"]:
+    if not orders["in_sandbox"]:
         work = home / "work"
         shutil.copytree(orders["folder"], work, symlinks=True) if orders["folder"] else work.mkdir()
     variables = {**os.environ, "HOME": str(home), "PYTHONUNBUFFERED": "1", **orders["variables"]}
+    if orders["in_sandbox"]:
+        # Codex's own sandbox cannot start inside ours. Claude Code skips its permissions for root only in a sandbox.
+        (home / ".codex").mkdir()
+        (home / ".codex/config.toml").write_text('sandbox_mode = "danger-full-access"\n')
+        variables["IS_SANDBOX"] = "1"
     variables.update(dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GYM_MCP_TOKEN"), orders["key"]))
     variables.update(dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"))
     variables.update(ANTHROPIC_BASE_URL=url, GYM_MCP_URL=f"{url}/mcp", GYM_REQUEST_FILE=str(request))

@@ -12,18 +12,19 @@ from urllib.parse import urlsplit
 
 from gym_command_agent import keeper
 from gym_command_agent.endings import Ending
-from gym_core import GymError, Machine, Workspace, open_workspace, waiting
+from gym_core import GymError, Workspace, waiting
+from gym_sandboxes.programs import SandboxedProgram
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TZ")
 _KEPT_BYTES = 3000
 _GRACE_SECONDS = 10
 
 
-async def launch(orders: dict[str, Any], url: str, machine: Machine | None, output: bytearray) -> Ending:
+async def launch(orders: dict[str, Any], url: str, sandboxed: SandboxedProgram | None, output: bytearray) -> Ending:
     """Run the program to its end. Its connections lead to `url`, and the end of what it prints is kept in `output`."""
     address = urlsplit(url)
-    async with _in_sandbox(machine, orders["folder"]) if machine else _here() as (process, workspace):
-        process.stdin.write(json.dumps(orders | {"in_place": bool(machine)}).encode() + b"\n")
+    async with _in_sandbox(sandboxed, orders["folder"]) if sandboxed else _here() as (process, workspace):
+        process.stdin.write(json.dumps(orders | {"in_sandbox": bool(sandboxed)}).encode() + b"\n")
         tunnel = keeper.Tunnel(process.stdout, process.stdin)
         reading = asyncio.create_task(_keep_end(process.stderr, output))
         try:
@@ -56,12 +57,13 @@ async def _here() -> AsyncIterator[tuple[Any, Workspace | None]]:
 
 
 @contextlib.asynccontextmanager
-async def _in_sandbox(machine: Machine, folder: str | None) -> AsyncIterator[tuple[Any, Workspace | None]]:
-    async with open_workspace(machine) as workspace:
+async def _in_sandbox(program: SandboxedProgram, folder: str | None) -> AsyncIterator[tuple[Any, Workspace | None]]:
+    machine = program.machine("/gym-app" if program.shows_inside(Path("/app")) else "/app", with_named_files=True)
+    async with program.open(machine) as workspace:
         if folder:
             try:
                 with waiting():
-                    await workspace.put(Path(folder), machine.workdir or "/app")
+                    await workspace.put(Path(folder), str(machine.workdir))
             except NotImplementedError:
                 raise GymError("This sandbox cannot take agent_options.folder. Choose another --sandbox.") from None
         source = Path(keeper.__file__).read_text(encoding="utf-8")

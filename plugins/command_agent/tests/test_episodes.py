@@ -13,6 +13,8 @@ from gym_core import ContextOverflow, GymError, ModelError, Response, ToolCall, 
 from gym_core.testing import ScriptedModel, call
 
 COUNTS = (call("add", amount=1), call("add", amount=2), "3")
+OUTSIDE = {"sandbox": False}
+"""For a program that shares files with its test."""
 STUBBORN = """
 for _ in range(20):
     try:
@@ -173,12 +175,12 @@ def test_a_failed_model_call_is_a_failure_whatever_the_program_would_do_next(pla
 
 @pytest.mark.parametrize("max_steps", [3, 50])
 def test_giving_up_on_a_silent_model_is_a_failure_even_if_the_retries_spend_the_steps(play, max_steps):
-    rollout = play(IMPATIENT + "ask()\nfor _ in range(4): ask_and_hang_up()", Stalling(), max_steps=max_steps)
+    rollout = play(IMPATIENT + "ask()\nfor _ in range(4): ask_and_hang_up()", Stalling(), OUTSIDE, max_steps=max_steps)
     assert "stopped waiting for the model" in rollout.failure.message
 
 
 def test_a_retry_that_is_answered_is_scored(play):
-    assert play(IMPATIENT + "use('add', {'amount': 3})\nask_and_hang_up()\nask()", Stalling()).reward == 1
+    assert play(IMPATIENT + "use('add', {'amount': 3})\nask_and_hang_up()\nask()", Stalling(), OUTSIDE).reward == 1
 
 
 @pytest.mark.full
@@ -219,9 +221,9 @@ def test_a_resume_makes_no_finished_call_twice(play, tmp_path, fault):
     if os.path.exists({str(broken)!r}):
         os.kill(os.getpid(), 9)
     """
-    assert play(code, Counting(), output="run").failure
+    assert play(code, Counting(), OUTSIDE, output="run").failure
     broken.unlink()
-    rollout = play(code, Counting(), output="run", resume=True)
+    rollout = play(code, Counting(), OUTSIDE, output="run", resume=True)
     assert (rollout.reward, rollout.restarts, answered) == (1, 0, [0, 1, 2])
 
 
@@ -250,7 +252,7 @@ def test_the_program_is_given_neither_the_answer_nor_a_real_key(play, saying, mo
     seen = [dict(os.environ), sys.argv, sys.stdin.read(), os.listdir(), [open(one).read() for one in files], ask()]
     json.dump(seen, open({str(Path("seen").absolute())!r}, "w"))
     """
-    options = {"variables": ["COLOUR", "OPENAI_API_KEY"]}
+    options = {"variables": ["COLOUR", "OPENAI_API_KEY"]} | OUTSIDE
     rollout = play(code, None, options, {"answer": "hidden-answer"}, model_url=saying("3")[1])
     variables, _, task, folder, *_ = json.loads(seen := Path("seen").read_text())
     assert (rollout.failure, variables["COLOUR"], task, folder) == (None, "teal", "Count to 3.", [])
@@ -269,6 +271,8 @@ def test_the_program_is_given_neither_the_answer_nor_a_real_key(play, saying, mo
         ({"variables": ["UNSET_NAME"]}, "UNSET_NAME names no variable"),
         ({"variables": ["KEY=value"]}, "item 1 names no variable"),
         ({"sandbox": {"memory": 1}}, "sandbox.memory"),
+        ({"sandbox": {"host_paths": ["nowhere"]}}, "nowhere does not exist"),
+        ({"sandbox": {"host_paths": ["."]}}, "the run's answers"),
     ],
 )
 def test_bad_options_are_refused_before_the_run(play, options, words):

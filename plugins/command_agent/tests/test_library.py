@@ -57,15 +57,40 @@ def test_the_manuals_scripts_for_coding_agents(play, monkeypatch, name):
     assert [item["type"] for item in rollout.response.output] == ["function_call", "function_call_output", "message"]
 
 
+def with_flags(name, flags):
+    """Write the manual's script, with more flags for the program, and return the command that runs it."""
+    script = re.search(rf'title="{name}.sh"\n(.*?)```', (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
+    Path("agent.sh").write_text(re.sub("--print|--skip-git-repo-check", rf"\g<0> {flags}", script))
+    return ["sh", "agent.sh"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "tool", "argument"),
+    [("claude", "--dangerously-skip-permissions", "Bash", "command"), ("codex", "", "exec_command", "cmd")],
+)
+def test_a_coding_agents_shell_works_and_sees_no_key(play, monkeypatch, tmp_path, name, flags, tool, argument):
+    monkeypatch.setenv("PATH", str(ROOT / "build/coding-agents/node_modules/.bin"), prepend=os.pathsep)
+    Path("env.yaml").write_text("colour: teal")
+    line = f"echo $((6 * 7000)) > note; cat note {tmp_path}/env.yaml"
+    rollout = play(with_flags(name, flags), ScriptedModel(call(tool, **{argument: line}), "3"))
+    (result,) = [str(item["output"]) for item in rollout.response.output if "output" in item]
+    assert ("42000" in result, "teal" in result) == (True, False)
+
+
+def test_a_codex_whose_own_sandbox_cannot_start_stops_the_run(play, monkeypatch):
+    monkeypatch.setenv("PATH", str(ROOT / "build/coding-agents/node_modules/.bin"), prepend=os.pathsep)
+    with pytest.raises(gym_core.GymError, match="danger-full-access"):
+        play(with_flags("codex", "--sandbox workspace-write"), ScriptedModel(call("exec_command", cmd="ls"), "3"))
+
+
 @pytest.mark.parametrize(
     ("flag", "reason"), [("--max-turns 2", "max_steps"), ("--max-budget-usd 0.01", "max_episode_tokens")]
 )
 def test_claude_codes_own_limits_are_scored(play, monkeypatch, flag, reason):
     monkeypatch.setenv("PATH", str(ROOT / "build/coding-agents/node_modules/.bin"), prepend=os.pathsep)
-    script = re.search(r'title="claude.sh"\n(.*?)```', (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
     usage = gym_core.Usage(input_tokens=50_000, output_tokens=10)
     turns = [gym_core.Response.of(tool_calls=[call("mcp__gym__add", amount=1)], usage=usage) for _ in range(5)]
-    rollout = play(["sh", "-c", script.replace("--print", f"--print {flag}")], ScriptedModel(*turns))
+    rollout = play(with_flags("claude", flag), ScriptedModel(*turns))
     assert (rollout.reward, rollout.stop_reason) == (0, reason)
 
 

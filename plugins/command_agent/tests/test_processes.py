@@ -18,6 +18,7 @@ from gym_core.testing import ScriptedModel, call
 SPAWN = """
 subprocess.Popen(["sh", "-c", "sleep 600 & sleep 600"], start_new_session=True, env=os.environ | {{"MARK": "{mark}"}})
 """
+OUTSIDE = {"sandbox": False}
 IN_SANDBOX = {"sandbox": True, "folder": "program", "command": "python3 agent.py"}
 
 
@@ -36,19 +37,20 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.parametrize("options", [{}, OUTSIDE], ids=["default", "outside"])
 @pytest.mark.parametrize("ending", ["ask()", "while True: ask()"], ids=["exit", "limit"])
-def test_a_detached_process_ends_with_the_episode(play, ending):
+def test_a_detached_process_ends_with_the_episode(play, ending, options):
     mark = uuid.uuid4().hex
-    assert play(SPAWN.format(mark=mark) + ending, ScriptedModel("3"), max_steps=1).reward == 0
+    assert play(SPAWN.format(mark=mark) + ending, ScriptedModel("3"), options, max_steps=1).reward == 0
     assert marked(mark) == []
 
 
 @pytest.mark.parametrize(
     ("number", "options"),
     [
-        (signal.SIGKILL, {}),
-        pytest.param(signal.SIGINT, {}, marks=pytest.mark.full),
-        pytest.param(signal.SIGKILL, IN_SANDBOX, marks=pytest.mark.full),
+        (signal.SIGKILL, OUTSIDE),
+        pytest.param(signal.SIGINT, OUTSIDE, marks=pytest.mark.full),
+        pytest.param(signal.SIGKILL, {}, marks=pytest.mark.full),
         pytest.param(signal.SIGINT, IN_SANDBOX, marks=pytest.mark.full),
     ],
 )

@@ -23,6 +23,7 @@ from gym_core import GymError, ToolError, Unavailable, waiting
 from gym_mcp.content import shown
 from gym_mcp.options import Server
 from gym_mcp.stdio import stdio_transport
+from gym_sandboxes.programs import is_refusal
 
 _LONGEST_EVENT = 64 << 20
 _STDERR_SHOWN = 1500
@@ -39,10 +40,11 @@ class Connection:
     of the connection's own holds the client, and the methods may be called, and cancelled, from any other.
     """
 
-    def __init__(self, label: str, server: Server) -> None:
+    def __init__(self, name: str | None, server: Server) -> None:
         """Starts to connect. `close` must follow."""
-        self.label = label
+        self.label = f"The MCP server '{name}'" if name else "The MCP server"
         self._server = server
+        self._sandboxed = server.sandboxed(f"environment_options.{f'servers.{name}.' if name else ''}sandbox")
         self._client: Client | None = None
         self._error: BaseException | None = None
         self._status: int | None = None
@@ -82,14 +84,30 @@ class Connection:
             if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
                 raise ToolError(self._server.mask(error.message)) from None
             if self._is_from_the_tool(error):
+                self._blame_the_sandbox(name, self._server.mask(str(error)))
                 raise ToolFailed(self._server.mask(str(error))) from None
             raise self._failure(f"gave no result for '{name}'", error) from None
         finally:
             await _cancel(calling)
         text = self._server.mask(shown(result))
         if result.is_error:
+            self._blame_the_sandbox(name, text)
             raise ToolError(text or "The tool reported an error.")
         return text
+
+    def _blame_the_sandbox(self, tool: str, error: str) -> None:
+        """Raise if the sandbox has caused a tool's error.
+
+        A hidden file is a failure only if the server's own code names it, since the model can ask for any file. The
+        model can cause a refusal too, so that is counted as a tool error, and stops the run if it never ends.
+        """
+        if not (program := self._sandboxed):
+            return
+        for path in program.hidden_paths(error):
+            if path.name in program.files.names and path.is_file():
+                raise Unavailable(f"{self.label} cannot see {path}, which '{tool}' needs. {program.advice}")
+        if is_refusal(error):
+            raise ToolFailed(f"{error}\n{program.advice}")
 
     async def _check_alive(self, client: Client, calling: "asyncio.Task[Any]") -> None:
         """Stop the tool's clock until a shared server gives a sign of life, as it may be dead or busy with others."""
@@ -144,7 +162,9 @@ class Connection:
             self._settled.set()
 
     def _transport(self) -> contextlib.AbstractAsyncContextManager[Any]:
-        return self._http(self._server.url) if self._server.url else stdio_transport(self._server, self._stderr)
+        if self._server.url:
+            return self._http(self._server.url)
+        return stdio_transport(self._server, self._sandboxed, self._stderr)
 
     @contextlib.asynccontextmanager
     async def _http(self, url: str) -> AsyncIterator[Any]:
@@ -167,6 +187,7 @@ class Connection:
         for cause in (self._error or error, error and error.__cause__):
             message += f": {str(cause) or type(cause).__name__}" if cause else ""
         message += f" (HTTP {self._status})" if self._status else ""
+        message += f". {self._sandboxed.advice}" if self._sandboxed else ""
         if said := self._server.mask(self._stderr.decode(errors="replace")).strip():
             message += f"\nThe end of its stderr:\n{said[-_STDERR_SHOWN:]}"
         return Unavailable(self._server.mask(message))

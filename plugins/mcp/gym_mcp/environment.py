@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from mcp.types import Tool
@@ -26,12 +26,17 @@ class McpEnvironment(Environment):
     __connections: tuple[Connection, ...] = ()
     __give_back: Callable[[], None] | None = None
 
+    @property
+    def needs(self) -> Collection[str]:
+        servers = self.config.by_name().values()
+        return ("sandbox",) if any(one.sandbox and one.sandbox.has_image for one in servers) else ()
+
     async def setup(self, task: Task) -> str | list[dict[str, Any]] | None:
-        servers = self.config.labelled()
+        servers = self.config.by_name()
         if any(server.command for server in servers.values()):
             # One place for all its servers, or episodes could each hold what another needs.
             self.__give_back = await self.config.places().take()
-        self.__connections = tuple(Connection(label, server) for label, server in servers.items())
+        self.__connections = tuple(Connection(name, server) for name, server in servers.items())
         self.__listed: dict[str, tuple[Connection, Tool]] = {}
         for connection in self.__connections:
             for tool in await connection.list_tools():

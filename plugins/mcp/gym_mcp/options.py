@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import sys
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -9,8 +10,11 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, field_validator, model_validator
 
 from gym_core import Places, operational
+from gym_sandboxes.programs import SandboxedProgram, SandboxOptions, SandboxSwitch
 
 _SHORTEST_SECRET = 8  # Masking a value such as "debug" wherever it occurs would garble results.
+_FETCHERS = ("bunx", "npx", "pipx", "pnpx", "uvx")
+"""These download the server that they start."""
 
 
 class Server(BaseModel):
@@ -20,8 +24,15 @@ class Server(BaseModel):
         default=None, min_length=1, description="Starts a stdio server. A first word of `python` means our own Python."
     )
     env: dict[str, SecretStr] = Field(default={}, description="Variables for the command, all treated as secrets.")
+    sandbox: SandboxSwitch = operational(
+        SandboxOptions(),
+        exclude=True,  # Also from the record of each of `servers`.
+        description="`false` runs the command with your rights. A mapping sets `host_paths`, `network` or limits.",
+    )
     url: str | None = operational(None, description="The endpoint of a Streamable HTTP server.")
     headers: dict[str, SecretStr] = operational({}, description="Sent to the url, all treated as secrets.")
+
+    _sandboxed: SandboxedProgram | None = PrivateAttr(default=None)
 
     @field_validator("command", mode="before")
     @classmethod
@@ -38,7 +49,27 @@ class Server(BaseModel):
             raise ValueError("'env' needs 'command'")
         if self.headers and not self.url:
             raise ValueError("'headers' needs 'url'")
+        if self.sandbox and self.sandbox.model_fields_set and not self.command:
+            raise ValueError("'sandbox' needs 'command'; each of 'servers' has its own")
         return self
+
+    def words(self) -> list[str]:
+        """Return the command, with our own Python for a first word of `python`."""
+        assert self.command
+        program, *arguments = self.command
+        is_ours = program == "python" and not (self.sandbox and self.sandbox.has_image)
+        return [sys.executable if is_ours else program, *arguments]
+
+    def variables(self) -> dict[str, str]:
+        return {name: value.get_secret_value() for name, value in self.env.items()}
+
+    def sandboxed(self, option_name: str) -> SandboxedProgram | None:
+        """Return the command in its sandbox, or None if there is no command or the user has opted out."""
+        if self.command and (options := self.sandbox) and not self._sandboxed:
+            if "network" not in options.model_fields_set and Path(self.command[0]).name in _FETCHERS:
+                options = options.model_copy(update={"network": True})
+            self._sandboxed = SandboxedProgram(self.words(), options, option_name, self.variables())
+        return self._sandboxed
 
     def mask(self, text: str) -> str:
         """Text from the server, without the secrets that it was given."""
@@ -52,7 +83,8 @@ class Server(BaseModel):
 
 class Options(Server):
     servers: dict[str, Server] = Field(
-        default={}, description="More servers, by name, each with `command` and `env` or `url` and `headers`."
+        default={},
+        description="More servers, by name, each with `command`, `env` and `sandbox`, or `url` and `headers`.",
     )
     tools: list[str] | None = Field(default=None, description="The only tools that the model may call. Default: all.")
     max_processes: int = operational(16, ge=1, description="How many copies of each stdio server may run at once.")
@@ -68,10 +100,10 @@ class Options(Server):
                 raise ValueError(f"'servers.{name}' needs 'command' or 'url'")
         return self
 
-    def labelled(self) -> dict[str, Server]:
-        """Every server, under the words that messages use for it."""
-        first: dict[str, Server] = {"The MCP server": self} if self.command or self.url else {}
-        return first | {f"The MCP server '{name}'": server for name, server in self.servers.items()}
+    def by_name(self) -> dict[str | None, Server]:
+        """Return every server. The one outside `servers` has no name."""
+        first: dict[str | None, Server] = {None: self} if self.command or self.url else {}
+        return first | self.servers
 
     def places(self) -> Places:
         """Kept here because the options are the one object that a run's episodes share."""

@@ -20,7 +20,8 @@ class Questions(McpEnvironment):
         def _example(cls, options: Any) -> Any:
             if any(options.get(name) is not None for name in ("command", "url", "servers", "env", "headers")):
                 return options
-            return {**options, "command": ["python", "-m", "gym_mcp.example_server"]}
+            # The example only looks names up in a table, so it needs no sandbox.
+            return {"sandbox": False, **options, "command": ["python", "-m", "gym_mcp.example_server"]}
 
     class TaskData(BaseModel):
         model_config = ConfigDict(coerce_numbers_to_str=True)

@@ -132,6 +132,8 @@ def test_several_servers(play, url):
         ({"command": "x", "url": "http://127.0.0.1/mcp"}, "not both"),
         ({"url": "127.0.0.1:80"}, "should be like"),
         ({"headers": {"a": "b"}}, "'headers' needs 'url'"),
+        ({"servers": {"a": {"command": "x"}}, "sandbox": {"network": True}}, "each of 'servers' has its own"),
+        ({"command": "./no-such-server", "sandbox": False}, "Cannot start the MCP server './no-such-server'"),
         ({"servers": {"a": {}}}, "'servers.a' needs"),
         ({"command": "./no-such-server"}, "Cannot start the MCP server './no-such-server'"),
         ({"tools": ["look"]}, "There are: list_parts, look_up"),
@@ -159,7 +161,7 @@ def test_arguments_are_refused_or_can_be_sent(text):
 
 
 def test_a_stdio_server_that_dies_is_a_failure_with_its_last_words(play):
-    options = {"command": SDK, "env": {"TEAM": SECRET}}
+    options = {"command": SDK, "env": {"TEAM": SECRET}, "sandbox": False}
     rollout = play("mcp", call("die", log=str(Path("log").resolve())), "done", task=TASK, environment_options=options)
     assert (rollout.failure.type, rollout.failure.stage) == ("Unavailable", "tool")
     assert "last words of ****" in rollout.failure.message
@@ -236,7 +238,7 @@ def test_steps_in_different_tasks_and_a_cancelled_call(options):
 
 def test_a_cancelled_setup_and_a_cancelled_close_leave_no_process():
     async def episode():
-        environment = Notes(command=["sh", "-c", "trap '' TERM; sleep 600 & echo $$ $! > pids; wait"])
+        environment = Notes(command=["sh", "-c", "trap '' TERM; sleep 600 & echo $$ $! > pids; wait"], sandbox=False)
         starting = asyncio.create_task(environment.setup(Task()))
         await asyncio.to_thread(until, pids)
         starting.cancel()
@@ -250,7 +252,7 @@ def test_a_cancelled_setup_and_a_cancelled_close_leave_no_process():
 
 def test_only_so_many_servers_run_at_once():
     command = ["sh", "-c", f"echo a banner; echo 1 >> log; {EXAMPLE}; echo -1 >> log"]
-    options, model = {"command": command, "max_processes": 2}, ScriptedModel("A1")
+    options, model = {"command": command, "max_processes": 2, "sandbox": False}, ScriptedModel("A1")
     evaluate(environment="mcp", environment_options=options, model=model, concurrency=5, output="r.jsonl")
     changes = list(map(int, Path("log").read_text().split()))
     assert (len(changes), sum(changes)) == (10, 0)
@@ -269,7 +271,8 @@ def test_no_server_or_child_of_one_outlives_the_run(serve, write, ending):
         return {"choices": [{"message": {"role": "assistant", "content": "A1"}, "finish_reason": "stop"}]}
 
     command = [Path(sys.executable).with_name("gym"), "eval", "run", "--environment", "mcp", "--limit", "1"]
-    run = subprocess.Popen([*command, "--model-url", serve(answer).url, "+environment_options.command=[sh,server.sh]"])
+    settings = ["+environment_options.command=[sh,server.sh]", "+environment_options.sandbox=false"]
+    run = subprocess.Popen([*command, "--model-url", serve(answer).url, *settings])
     run.wait()
     assert len(pids()) == 2
     until(all_gone)

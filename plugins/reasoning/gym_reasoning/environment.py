@@ -7,13 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, run_killable
+from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, operational, run_killable
 from gym_core.answers import extract_boxed, extract_tag
 from gym_reasoning.entries import Entry, Row, check_generator, entry_of, generator_of, generators, solution_of
-from gym_reasoning.generation import generate
+from gym_reasoning.generation import RUNS_PROGRAMS, generate
 from gym_reasoning.rules import decide
 
-_ONLY_BY_NAME = ("codeio",)  # It runs programs that come with the library.
 _WRAPPED = re.compile(
     r"```\w*+\n(.*)```|`([^`]++)`|\*\*([^*]++)\*\*|\$([^$]++)\$|\\(?:boxed|text)\{((?>(?:[^{}]|\{[^{}]*+\})+))\}",
     re.DOTALL,
@@ -42,6 +41,7 @@ class ReasoningGym(Environment):
         timeout: float = Field(
             default=10.0, gt=0, le=3600, description="Seconds for scoring one answer. One that needs more is wrong."
         )
+        sandbox: bool = operational(True, description="`false` runs the programs of `codeio` with your rights.")
 
         @model_validator(mode="after")
         def _options_have_an_owner(self) -> Self:
@@ -59,8 +59,8 @@ class ReasoningGym(Environment):
 
     def tasks(self, split: str) -> Iterator[dict[str, Any]]:
         config = self.config
-        names = [config.generator] if config.generator else [one for one in generators() if one not in _ONLY_BY_NAME]
-        return generate(names, config.generator_options, config.seed, split, config.size)
+        names = [config.generator] if config.generator else [one for one in generators() if one not in RUNS_PROGRAMS]
+        return generate(names, config.generator_options, config.seed, split, config.size, config.sandbox)
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         marked = extract_tag(response.text) or extract_boxed(response.text)

@@ -30,6 +30,17 @@ def test_an_unknown_option_of_the_generator_is_named():
         questions("train", generator_options={"hard": True})
 
 
+def test_the_programs_of_codeio_run_in_the_sandbox(write, tmp_path, monkeypatch):
+    """Python imports `sitecustomize` at its start, and this one leaves a mark if it has the user's rights."""
+    code = f"import sys\nif 'gym_reasoning.producer' in sys.orig_argv: open({str(tmp_path / 'mark')!r}, 'w')"
+    write({"marking/sitecustomize.py": code})
+    monkeypatch.syspath_prepend(tmp_path / "marking")
+    inside = list(ReasoningGym(generator="codeio", size=2).tasks("train"))
+    assert (len(inside), Path("mark").exists()) == (2, False)
+    outside = list(ReasoningGym(generator="codeio", size=2, sandbox=False).tasks("train"))
+    assert (outside, Path("mark").exists()) == (inside, True)
+
+
 def test_a_flavor_takes_options(play):
     options = {"generator_options": {"min_value": 6, "max_value": 7, "min_numbers": 9, "max_numbers": 9}}
     rollout = play("reasoning_gym/lcm", "So it is \\boxed{42}.", environment_options=options)

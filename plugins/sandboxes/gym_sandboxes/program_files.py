@@ -65,7 +65,7 @@ class ProgramFiles:
         self.paths: set[Path] = set()
         """The programs, modules and packages to show."""
         self.programs: dict[str, Path] = {}
-        """For each word that names a program, its file. For a shim such as pyenv's, that is the Python that it starts."""
+        """For each word that names a program, its file. For pyenv's shim, that is the Python that it starts."""
         self.data: list[Path] = []
         """The other files and folders that the command names."""
         self.names: set[str] = set()
