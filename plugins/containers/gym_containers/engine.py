@@ -55,7 +55,7 @@ class Engine:
         self.name, self.line = name, [program, *arguments]
         answer = self._ask("info", "--format", "{{json .}}")
         try:
-            self.facts = _facts(json.loads(answer))
+            self.facts = read_facts(json.loads(answer))
         except (ValueError, LookupError, TypeError):
             raise GymError(f"`{name} info` did not describe an engine: {answer[:300].strip()}") from None
 
@@ -118,8 +118,8 @@ async def _ends(job: subprocess.Popen[bytes], seconds: float) -> bool:
     return job.returncode is not None
 
 
-def _facts(info: dict[str, Any]) -> Facts:
-    """By the answer's shape, since `docker` is often a name for Podman."""
+def read_facts(info: dict[str, Any]) -> Facts:
+    """Read the answer to `info` by its shape, since `docker` is often a name for Podman."""
     # An engine in a desktop's virtual machine forwards one address of every network to the desktop's loopback.
     is_desktop = sys.platform != "linux" or info.get("OperatingSystem") == "Docker Desktop"
     if host := info.get("host"):

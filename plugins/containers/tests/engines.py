@@ -6,6 +6,7 @@ Another plugin's tests get them with `from plugins.containers.tests.engines impo
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -126,9 +127,15 @@ def docker_socket(podman_store):
 
 
 @pytest.fixture
-def docker(podman, docker_socket, monkeypatch):
+def docker(podman, docker_socket, tmp_path_factory, monkeypatch):
     """An `Engine`: Docker's client, with Podman's service in the place of Docker's."""
     monkeypatch.setenv("DOCKER_BUILDKIT", "0")  # Podman has only the older builder's routes.
+    # Podman 4.3's service cannot read this client's request for `commit`, so Podman's own client sends that one.
+    own, real = shlex.join(["podman", *podman.options["engine_arguments"]]), shlex.quote(shutil.which("docker"))
+    script = tmp_path_factory.mktemp("bin") / "docker"
+    script.write_text(f'#!/bin/sh\nif [ "$3" = commit ]; then shift 2; exec {own} "$@"; fi\nexec {real} "$@"\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{script.parent}:{os.environ['PATH']}")
     # Podman's service refuses a build with --ulimit, so here a Dockerfile can have no RUN.
     options = {"engine_arguments": ["--host", f"unix://{docker_socket}"], "build_arguments": []}
     return Engine("docker", podman.options | options)

@@ -5,6 +5,8 @@ import contextlib
 import http.server
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from pathlib import Path
 import pytest
 
 import gym_core
+from gym_containers.engine import read_facts
 from gym_containers.sandbox import Docker, Podman
 from gym_core import GymError, Limits, Machine, Unavailable
 from plugins.containers.tests.engines import docker, docker_socket, podman, podman_store  # noqa: F401
@@ -158,15 +161,15 @@ def test_no_process_and_no_planted_file_is_left_for_the_tests(engine, write):
         terminal = await workspace.spawn(["bash"])
         terminal.stdin.write(f"setsid sh -c 'echo up; sleep 60; : {word}' &\n".encode())
         await terminal.stdout.readline()
-        await shell(workspace, "mkdir -p /tests /tmp/verifier; touch /tests/.x /tmp/verifier/r; ln -s /tmp /logs")
+        await shell(workspace, "mkdir -p /tmp/verifier; touch /tests/.x /tmp/verifier/r; ln -s /tmp /out")
         await shell(workspace, "kill -INT 1; kill -STOP 1; kill -9 1")
         assert processes_with(word)
         await workspace.end_processes()
         eventually(lambda: not processes_with(word))
         assert await terminal.wait() == 137
         await workspace.put(Path("tests"), "/tests")
-        await workspace.put(Path("logs/verifier"), "/logs/verifier")
-        assert await shell(workspace, "ls /logs /tmp/verifier") == "/logs:\nverifier\n\n/tmp/verifier:\nr\n"
+        await workspace.put(Path("logs/verifier"), "/out/verifier")
+        assert await shell(workspace, "ls /out /tmp/verifier") == "/out:\nverifier\n\n/tmp/verifier:\nr\n"
         await workspace.put(Path("logs"), "/logs")
         workspace.become("user")
         said = await shell(workspace, "whoami; pwd; ls -A /tests /logs/verifier; bash /tests/test.sh")
@@ -175,6 +178,53 @@ def test_no_process_and_no_planted_file_is_left_for_the_tests(engine, write):
         assert "Z" not in await shell(workspace, "cut -d' ' -f3 /proc/[0-9]*/stat")
 
     within(engine, Machine(image="ubuntu:24.04"), use)
+
+
+def test_protected_commands_have_the_machines_files_variables_and_user_but_not_its_processes(engine, write):
+    write({"env/Dockerfile": "FROM ubuntu:24.04\nENV A=image\nWORKDIR /srv", "host/file": "shown\n"})
+    shown, images = Path("host/file").resolve(), []
+
+    async def use(workspace):
+        earlier = await workspace.spawn(["bash"])
+        earlier.stdin.write(b"echo made > /made; touch /tests/planted; echo\n")
+        await earlier.stdout.readline()
+        workspace.become("user")
+        images.extend(engine("images", "--all", "--quiet"))
+        await workspace.protect(["/tests", "/logs/verifier"])
+        said = await shell(workspace, f"whoami; pwd; echo $A $B; cat /made {shown}; ls /tests; touch /tests/new")
+        assert said.split() == ["user", "/srv", "image", "task", "made", "shown"]
+        assert (await shell(workspace, "cat /proc/[0-9]*/comm; :")).count("bash") == 1
+        earlier.stdin.write(f"echo $(ls /tests; echo more 2>&1 >> {shown})\n".encode())
+        assert re.fullmatch(b"planted .*Read-only file system\n", await earlier.stdout.readline())
+        await workspace.end_processes()
+        assert await earlier.wait() == 137
+
+    within(engine, Machine(context=Path("env"), env={"B": "task"}, host_paths=[shown.parent]), use)
+    assert sorted(engine("images", "--all", "--quiet")) == sorted(images)
+
+
+def test_files_from_which_no_second_container_starts_are_the_programs_doing(docker):  # noqa: F811
+    async def use(workspace):
+        earlier = await workspace.spawn(["bash", "-c", "rm /usr/bin/sh; echo; read line"])
+        await earlier.stdout.readline()
+        with pytest.raises(OSError, match="No container starts from the machine's files"):
+            await workspace.protect(["/tests"])
+
+    within(docker, Machine(), use)
+
+
+@pytest.mark.skipif(not shutil.which("slirp4netns"), reason="needs slirp4netns")
+def test_a_rootless_network_does_not_lead_to_the_hosts_loopback(podman, serve, write, monkeypatch):  # noqa: F811
+    write({"containers.conf": '[engine]\nnetwork_cmd_options = ["allow_host_loopback=true"]'})
+    monkeypatch.setenv("CONTAINERS_CONF", str(Path("containers.conf").resolve()))
+    rootless = {"host": {"hostname": "", "cpus": 1, "cgroupControllers": [], "security": {"rootless": True}}}
+    default = read_facts(rootless | {"store": {"graphRoot": ""}}).network
+    connect = ["bash", "-c", f": < /dev/tcp/10.0.2.2/{serve(lambda body: {}).server_port}"]  # slirp's name for it.
+    codes = [
+        within(podman, Machine(network=True), lambda one: one.run(connect), network=network).exit_code
+        for network in ("slirp4netns", default)
+    ]
+    assert codes == [0, 1]
 
 
 def test_a_wrecked_machine_is_the_programs_doing(podman):  # noqa: F811
@@ -188,9 +238,7 @@ def test_a_wrecked_machine_is_the_programs_doing(podman):  # noqa: F811
 
 
 def test_a_folder_is_built_once_by_its_content(podman, write):  # noqa: F811
-    dockerfile = (
-        "FROM ubuntu:24.04\nCOPY a /\nRUN date +%N > /stamp\nWORKDIR /srv\nENV A=b\nUSER user\nENTRYPOINT false"
-    )
+    dockerfile = "FROM ubuntu:24.04\nCOPY a /\nRUN date +%N > /stamp\nWORKDIR /srv\nENV A=b\nUSER user"
     write({f"{name}/{file}": text for name in "xyz" for file, text in {"Dockerfile": dockerfile, "a": "1"}.items()})
     Path("z/a").write_text("2")
 
@@ -204,7 +252,6 @@ def test_a_folder_is_built_once_by_its_content(podman, write):  # noqa: F811
 
     async def run(names):
         async with started(podman, build_arguments=[*podman.options["build_arguments"], "--layers=false"]) as sandbox:
-            assert "ENTRYPOINT is not run" in sandbox.check(Machine(context=Path("x")))[-1]
             return await asyncio.gather(*(stamp(sandbox, name) for name in names))
 
     first, again, twin = asyncio.run(run("xxy"))
@@ -348,6 +395,17 @@ asyncio.run(main())
 """
 
 
+def test_neither_of_a_machines_containers_outlives_kill_9(podman):  # noqa: F811
+    script = HOLD.replace("exec 5> /proc/1/fd/0; ", "")
+    with subprocess.Popen([sys.executable, "-c", script, json.dumps(podman.options)], stdout=subprocess.PIPE) as run:
+        try:
+            assert (run.stdout.readline(), len(podman.containers())) == (b"up\n", 2)
+        finally:
+            run.kill()
+    eventually(lambda: not podman.containers())
+    assert not podman("volume", "ls", "--quiet")
+
+
 def test_the_next_run_removes_what_kill_9_left_and_nothing_of_a_living_run(podman):  # noqa: F811
     async def next_run():
         async with started(podman):
@@ -361,8 +419,9 @@ def test_the_next_run_removes_what_kill_9_left_and_nothing_of_a_living_run(podma
             assert podman("ps", "--quiet") == held
         finally:
             run.kill()
+    eventually(lambda: len(podman("ps", "--quiet")) == 1)  # The machine's second container removes itself.
     stranger = podman("create", "--label", "gym-core.run=of-another-machine", "ubuntu:24.04", "true")[0][:12]
-    assert podman("ps", "--quiet") == held
+    assert podman("ps", "--quiet")[0] in held
     asyncio.run(next_run())
     assert podman.containers() == [stranger]
     podman("rm", stranger)

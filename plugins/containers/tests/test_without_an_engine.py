@@ -42,6 +42,13 @@ def test_check_says_what_will_not_hold_and_asks_once(answering):
     assert [note.split()[3] for note in Podman().check(Machine(cpus=1))] == ["disk", "processors", "memory"]
 
 
+def test_a_desktop_engine_gives_a_network_only_when_asked(answering):
+    answering(f"echo '{json.dumps(DOCKER | {'OperatingSystem': 'Docker Desktop'})}'")
+    with pytest.raises(GymError, match=r"reach your loopback.*network=bridge"):
+        Docker().check(Machine(network=True))
+    assert Docker(network="bridge").check(Machine(network=True)) == Docker().check(Machine())
+
+
 @pytest.mark.parametrize(
     ("machine", "message"),
     [
@@ -49,6 +56,7 @@ def test_check_says_what_will_not_hold_and_asks_once(answering):
         (Machine(image="docker-archive:/a/b.tar"), "not the name of an image"),
         (Machine(context=Path("nowhere")), "cannot read .*Dockerfile"),
         (Machine(env={"a.b": "c"}), "variable named 'a.b'"),
+        (Machine(host_paths=[Path("/no/such/file")]), "cannot mount /no/such/file"),
     ],
 )
 def test_check_refuses_by_name(answering, machine, message):
