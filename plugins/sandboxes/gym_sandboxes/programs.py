@@ -39,12 +39,12 @@ class SandboxOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
-    host_paths: list[Path] = Field([], description="Further files and folders that it sees, read-only.")
-    network: bool = Field(False, description="It may connect outwards.")
-    memory_mb: int = Field(16384, ge=1)
+    host_paths: list[Path] = Field(default=[], description="Further files and folders that it sees, read-only.")
+    network: bool = Field(default=False, description="It may connect outwards.")
+    memory_mb: int = Field(default=16384, ge=1)
     processes: int = Field(default_factory=_most_processes, ge=1)
-    disk_mb: int = Field(8192, ge=1)
-    cpus: float | None = Field(None, gt=0)
+    disk_mb: int = Field(default=8192, ge=1)
+    cpus: float | None = Field(default=None, gt=0)
     image: str | None = None
     context: Path | None = None
     build_seconds: float = 600
