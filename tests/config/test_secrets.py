@@ -17,7 +17,7 @@ WAYS = {
     "override": {"words": [f"+policy_api_key={SECRET}"]},
     "header": {"words": [f"+model_options={{default_headers:{{X-Team:{SECRET}}}}}"]},
     "env.yaml": {"yaml": f"mine: {SECRET}\npolicy_api_key: ${{mine}}"},
-    "variable": {"variables": {"OPENAI_API_KEY": SECRET}},
+    "variable": {"variables": {"VLLM_API_KEY": SECRET}},
     "interpolated variable": {"variables": {"MINE": SECRET}, "yaml": "policy_api_key: ${oc.env:MINE}"},
     "login": {"url": lambda url: url.replace("//", f"//ann:{SECRET}@")},
     "query": {"url": lambda url: f"{url}?api-key={SECRET}"},
