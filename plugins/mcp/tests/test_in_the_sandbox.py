@@ -72,6 +72,20 @@ def test_a_command_that_names_keys_or_answers_stops_the_run(use, word):
         use(command=["python", "server.py", word])
 
 
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("npx"), reason="needs Node.js")
+@pytest.mark.parametrize("command", ["node start.js", "npx --offline start"])
+def test_a_node_server_finds_its_modules(use, write, command):
+    start = "require('child_process').spawnSync('python3', ['server.py'], {stdio: 'inherit'})"
+    write({"start.js": "require('./lib/start')", "lib/start.js": "require('start')", "package.json": "{}"})
+    write({"node_modules/start/index.js": f"#!/usr/bin/env node\n{start}"})
+    Path("node_modules/start/index.js").chmod(0o755)
+    Path("node_modules/.bin").mkdir()
+    Path("node_modules/.bin/start").symlink_to("../start/index.js")
+    rollout = use(call("shell", line="echo 1"), command=f"{command} server.py", sandbox={"network": False})
+    assert outputs(rollout) == ["1"]
+
+
 def test_a_long_result_arrives_whole(use):
     assert outputs(use(call("shell", line="printf %090000d 0"))) == ["0" * 90_000]
 

@@ -93,6 +93,8 @@ class ProgramFiles:
                 is_shell = program.name in _SHELLS
                 self.programs[word] = self._add_program(program, python)
                 python = self._pythons.get(program, python)
+                if program.name == "npx":  # It prefers a package that is installed here.
+                    self._add_node_packages(self._folder)
             elif path := self._named_path(word, script):
                 is_script = path.suffix in _SCRIPTS or before.rpartition("/")[2] in (*_SHELLS, "source", ".")
                 if is_script and path.is_file() and not is_private(path):
@@ -144,9 +146,12 @@ class ProgramFiles:
             self._add_words(_shell_words(_text(real)), real)
         return path
 
-    def _add_javascript(self, script: Path) -> None:
+    def _add_node_packages(self, folder: Path) -> None:
         for name in ("package.json", "node_modules"):
-            self.paths.update([one / name for one in script.parents if (one / name).exists()][:1])
+            self.paths.update([one / name for one in (folder, *folder.parents) if (one / name).exists()][:1])
+
+    def _add_javascript(self, script: Path) -> None:
+        self._add_node_packages(script.parent)
         strings = re.findall(r"""["'`]([\w./-]{1,200})["'`]""", _text(script))
         self.names.update(one.rpartition("/")[2] for one in strings)
         for stem in (script.parent / one for one in strings if one.startswith(("./", "../"))):
