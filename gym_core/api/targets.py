@@ -110,7 +110,8 @@ class Target:
         """What the user can do about the tasks that are set apart."""
         lines = []
         if self._needs_an_engine:
-            lines += [f"Docker or Podman would give a task its own image. {' '.join(self._fit.passed_over)}".strip()]
+            lines += ["Docker or Podman would give a task its own image."]
+            lines += [f"  {' '.join(reason.split())}" for reason in self._fit.passed_over]
             lines += [f"--sandbox {self._fit.sandbox} scores such a task anyway."]
         return lines + ["--skip-unloadable runs the others."] * bool(self.rows)
 
