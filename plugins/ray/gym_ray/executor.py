@@ -16,7 +16,7 @@ from gym_ray.connection import Connection
 
 log = logging.getLogger(__name__)
 
-_VARIABLES = ("GYM_*", "OPENAI_*", "AZURE_OPENAI_*", "ANTHROPIC_*", "VLLM_API_KEY", "HF_TOKEN")
+_VARIABLES = ("GYM_*", "OPENAI_*", "AZURE_OPENAI_*", "ANTHROPIC_*", "VLLM_API_KEY", "VLLM_BASE_URL", "HF_TOKEN")
 
 
 class Ray(Executor):
