@@ -34,3 +34,4 @@ commands:
       BENCHMARK: "Which of its benchmarks. Default: the only one."
       --recover: Keep the budgets of retries and wall time, and queue only what they allow.
       --inspect: Only report RUNNING, PLANNED, FAILED, UNVERIFIED or SUCCESS. Only the last exits with 0.
+      --trust-job: Run the scripts in a job's folder although you have not submitted it from this machine.

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RECORD, RUN_SCRIPT, JOIN_SCRIPT = "gym-job.json", "job.sh", "join.sh"
+GUARD_FOLDER, GUARD_MODULE = "python", "gym_guard"
 
 
 def folder_of_shard(index: int | str, count: int) -> str:
@@ -69,6 +71,12 @@ class Record(BaseModel):
         except (ValueError, KeyError, TypeError):
             raise GymError(f"{place} is not a job record of gym-core, or is damaged.") from None
 
+    def move_to(self, run_dir: str, hostname: str | None) -> None:
+        """Replace every place that the record names, since whoever could write the file has chosen those."""
+        self.run_dir, self.hostname = run_dir, hostname
+        for job in self.benchmarks:
+            job.job_dir = f"{run_dir}/{job.benchmark}"
+
     def saving(self) -> str:
         """A line of bash for the job's host."""
         return writing(f"{self.run_dir}/{RECORD}", self.model_dump_json(indent=2) + "\n")
@@ -76,7 +84,9 @@ class Record(BaseModel):
     def save(self, host: Host) -> None:
         """The jobs are queued by now, so their ids must be shown whatever happens here."""
         try:
-            _index().mkdir(parents=True, exist_ok=True)
+            _index().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _index().mkdir(exist_ok=True)
+            _index().chmod(0o700)
             (_index() / f"{self.gym_job_id}.json").write_text(self.model_dump_json(), encoding="utf-8")
         except OSError as error:
             log.warning("Cannot note the job in %s: %s. Name it by its folder.", _index(), error.strerror)
@@ -86,18 +96,50 @@ class Record(BaseModel):
             log.warning("%s", error)
 
 
-def find_job(name: str) -> tuple[Record, Host] | None:
-    """By its folder or its record, by its id, or by the id of one of its Slurm jobs."""
+@dataclass(frozen=True)
+class Found:
+    record: Record
+    """Its folders are those in which it was found."""
+    host: Host
+    is_own: bool
+    """True if this user's cache says that they have submitted the job, into this folder."""
+    is_copy: bool = False
+    """True if the job's scripts were written for another folder."""
+
+
+def find_job(name: str) -> Found | None:
+    """Find a job by its folder or its record, by its id, or by the id of one of its Slurm jobs."""
     if os.path.exists(name):  # noqa: PTH110 (never raises)
         file = Path(name) if Path(name).name == RECORD else Path(name, RECORD)
-        return (Record.parse(file.read_text(errors="replace"), str(file)), Host()) if file.is_file() else None
+        return _in_folder(file) if file.is_file() else None
     for file in sorted(_index().glob("*.json"), reverse=True):
         text = file.read_text(errors="replace")
         if f'"{name}"' in text and name in _ids(noted := Record.parse(text, str(file))):
             host = Host(noted.hostname)
             text = host.read(noted.run_dir, RECORD).get(RECORD, "")
-            return Record.parse(text, host.place(f"{noted.run_dir}/{RECORD}")), host
+            return _as_noted(Record.parse(text, host.place(f"{noted.run_dir}/{RECORD}")), noted, host)
     return None
+
+
+def _in_folder(file: Path) -> Found:
+    record, folder = Record.parse(file.read_text(errors="replace"), str(file)), file.parent.resolve()
+    if (note := _index() / f"{record.gym_job_id}.json").is_file():
+        noted = Record.parse(note.read_text(errors="replace"), str(note))
+        if _is_path_of(folder, noted.run_dir):
+            return _as_noted(record, noted, Host())
+    is_copy = not _is_path_of(folder, record.run_dir)
+    record.move_to(str(folder) if is_copy else record.run_dir, None)
+    return Found(record, Host(), is_own=False, is_copy=is_copy)
+
+
+def _is_path_of(folder: Path, path: str) -> bool:
+    return path.startswith("/") and "\0" not in path and os.path.realpath(path) == str(folder)
+
+
+def _as_noted(record: Record, noted: Record, host: Host) -> Found:
+    record.gym_job_id, record.variables = noted.gym_job_id, noted.variables
+    record.move_to(noted.run_dir, noted.hostname)
+    return Found(record, host, is_own=True)
 
 
 def _ids(record: Record) -> list[str | None]:

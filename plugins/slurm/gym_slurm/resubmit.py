@@ -10,10 +10,23 @@ from gym_slurm.recovery import Decision, decide
 from gym_slurm.vault import values_from
 
 
-def resubmit(job_id: str, benchmark: str | None = None, recover: bool = False, inspect: bool = False) -> dict[str, Any]:
+def resubmit(
+    job_id: str, benchmark: str | None = None, recover: bool = False, inspect: bool = False, trust_job: bool = False
+) -> dict[str, Any]:
     if not (found := find_job(str(job_id))):
         raise GymError(f"'{job_id}' is no job that was submitted from this machine, and no folder with a gym-job.json.")
-    record, host = found
+    record, host = found.record, found.host
+    if found.is_copy and not inspect:
+        raise GymError(
+            f"{record.run_dir} is a copy of a job, and its scripts work in the original's folder. "
+            "Resubmit the original, or submit a new job."
+        )
+    if not (found.is_own or trust_job or inspect):
+        given = f", with {', '.join(record.variables.values())} from this shell" if record.variables else ""
+        raise GymError(
+            f"You have not submitted {record.run_dir} from this machine, and a resubmit would run its scripts as "
+            f"you{given}. If you trust the folder and all who can write to it, add --trust-job."
+        )
     job, keep_budgets = _chosen(record, benchmark), recover or inspect
     if alive := living(host, job):
         decision = Decision("RUNNING", f"Slurm has {', '.join(alive[:5])}{', ...' * (len(alive) > 5)}.")

@@ -42,16 +42,31 @@ start() {
   services[$1]=$!
 }
 
+random_hex() { od -An -N"$1" -tx1 /dev/urandom | tr -d ' \n'; }
+
 # Whoever can reach a Ray cluster can run code on it. The token lives in the environment of this attempt alone.
 guard_ray() {
   export RAY_AUTH_MODE=${RAY_AUTH_MODE:-token}
-  export RAY_AUTH_TOKEN=${RAY_AUTH_TOKEN:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
+  export RAY_AUTH_TOKEN=${RAY_AUTH_TOKEN:-$(random_hex 32)}
+  export GYM_RAY_FOLDER=gym-$(random_hex 6)
 }
 
-# answers HOST PORT [PATH]
+# guard_models URL...: make a key for the model services, unless the job has one that is no placeholder.
+guard_models() {
+  local given=${VLLM_API_KEY-}
+  if ((${#given} < 6)); then VLLM_API_KEY=$(random_hex 32) VLLM_BASE_URL=''; fi
+  export VLLM_API_KEY GYM_SERVICE_API_KEY=$VLLM_API_KEY VLLM_BASE_URL="$* ${VLLM_BASE_URL-}"
+}
+
+# http_status HOST PORT PATH: prints 000 if there is no answer.
+http_status() {
+  curl --silent --globoff --noproxy '*' --max-time 10 --output /dev/null --write-out '%{http_code}' "http://$1:$2$3"
+}
+
+# answers HOST PORT [PATH]: vllm-router wants its key even for /health, but listens only once its servers are up.
 answers() {
   if [[ ${3-} ]]; then
-    curl --silent --fail --globoff --noproxy '*' --max-time 10 --output /dev/null "http://$1:$2$3"
+    [[ $(http_status "$@") == @(2??|3??|401) ]]
   else
     (exec 3<>"/dev/tcp/$1/$2") 2>/dev/null
   fi
@@ -70,6 +85,15 @@ await() {
     if ((SECONDS > deadline)); then finish failed "$1 was not healthy within $2 s. See logs/$1-$job.log."; fi
   done
   say "$1 is healthy."
+}
+
+# locked NAME HOST PORT: vLLM's own check does not cover this path, and the router answers it without asking a server.
+locked() {
+  local status
+  until status=$(http_status "$2" "$3" /liveness); do keep_watch; done
+  if [[ $status != 401 ]]; then
+    finish refused "$1 answers without its key. To let any user of the cluster call it, set its allow_unauthenticated."
+  fi
 }
 
 keep_watch() {

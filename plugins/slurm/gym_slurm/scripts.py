@@ -8,10 +8,11 @@ from gym_slurm import shell
 from gym_slurm.driving import Driving
 from gym_slurm.fields import seconds_in
 from gym_slurm.order import Budget, Order
-from gym_slurm.record import JOIN_SCRIPT, RUN_SCRIPT, folder_of_shard, state_file
-from gym_slurm.steps import Step
+from gym_slurm.record import GUARD_FOLDER, JOIN_SCRIPT, RUN_SCRIPT, folder_of_shard, state_file
+from gym_slurm.steps import Step, Words
 
 _MOST_GRACE = 120
+_BUILTINS = ("cd", "eval", "export")  # These start no process, so `ps` does not show their words.
 
 
 class Scripts:
@@ -33,7 +34,7 @@ class Scripts:
         lines = [
             *self._head(f"gym-{name}", folder, asked | pool.extra_args),
             *self._begin(output, state_file(task if shards else "run"), benchmark.budget, bool(benchmark.resumable)),
-            *self._services(),
+            *self._services(folder),
             *self._step("drive", self._driving.evaluate(benchmark, folder, shards), "driver"),
         ]
         scripts = {RUN_SCRIPT: lines}
@@ -68,10 +69,13 @@ class Scripts:
         yield self._join(["export", f"GYM_OUTPUT={output}"])
         yield self._join(["begin", state])
 
-    def _services(self) -> Iterator[str]:
+    def _services(self, folder: str) -> Iterator[str]:
         serving = self._serving
         if serving.uses_ray:
             yield "guard_ray"
+        if any(step.needs_key for step in serving.steps):
+            yield self._join(["guard_models", *serving.model_urls])
+            yield self._join(["export", f"GYM_GUARD={folder}/{GUARD_FOLDER}"])
         for pool in self._cluster.node_pools:
             nodes = ",".join(shell.variable(f"GYM_NODE_{node}") for node in self._cluster.nodes_of(pool))
             yield self._join(["export", f"GYM_POOL_{shell.as_variable_name(pool)}_NODES={nodes}"])
@@ -85,12 +89,18 @@ class Scripts:
             if probe := step.probe:
                 host = serving.host_of(step.node)
                 yield self._join(["await", step.label, str(probe.seconds), host, str(probe.port), probe.path])
+            if step.needs_key:
+                yield self._join(["locked", step.label, serving.host_of(step.node), str(step.port)])
 
     def _step(self, starter: str, step: Step, function: str) -> Iterator[str]:
         yield f"\n{function}() {{"
         if step.env:  # In the step, since with Pyxis an image's own variables win over those of srun.
-            yield "  " + self._join(["export", *(f"{name}={self._value(text)}" for name, text in step.env.items())])
+            exports = (f"{name}={self._vault.word_for(text)}" for name, text in step.env.items())
+            yield "  " + self._join(["export", *exports])
         for line in step.lines:
+            for words in line.parts:
+                if words[0] not in _BUILTINS:
+                    self._check_no_secret(step, words)
             yield "  " + line.text.replace("\n", "\n  ").format(*map(self._join, line.parts))
         yield "}"
         options = [f"--nodelist={shell.variable(f'GYM_NODE_{step.node}')}"]
@@ -98,8 +108,13 @@ class Scripts:
             options += [f"--container-image={step.container}", "--no-container-mount-home"]
         if mounts := [mount if ":" in mount else f"{mount}:{mount}" for mount in step.mounts]:
             options.append(f"--container-mounts={','.join(mounts)}")
+        self._check_no_secret(step, options)
         yield f"{starter} {function} {self._join(options)}"
 
-    def _value(self, text: str) -> str:
-        kind, _, rest = text.partition(":")
-        return rest if kind == "lit" else self._vault.from_host(rest) if kind == "host" else shell.variable(rest)
+    def _check_no_secret(self, step: Step, words: Words) -> None:
+        if shown := next((word for word in words if self._vault.hide(word) != word), None):
+            before = self._vault.masked(" ".join(["", *words][words.index(shown) :][:2]).strip())
+            raise GymError(
+                f"'{step.name}' would have a secret on a command line ({before}), where every user of its node "
+                "could read it. Give it in a variable under env, or in a file."
+            )

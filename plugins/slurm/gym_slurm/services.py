@@ -33,6 +33,8 @@ class Service(Block):
 class ModelService(Service):
     model: Line
     served_model_name: Line | None = None
+    allow_unauthenticated: bool = False
+    """If true, the job makes no key for the service, and any user of the cluster can call it."""
 
 
 class Vllm(ModelService):
@@ -67,7 +69,8 @@ class Disaggregated(ModelService):
     @classmethod
     def _hand_down(cls, given: Any) -> Any:
         port = str(given.get("port", 8000))
-        shared = {key: given[key] for key in ("container", "model", "served_model_name") if key in given}
+        keys = "container", "model", "served_model_name", "allow_unauthenticated"
+        shared = {key: given[key] for key in keys if key in given}
         for offset, tier in enumerate(("prefill", "decode"), 1):
             if isinstance(given.get(tier), dict) and port.isdecimal():
                 ports = {"port": int(port) + offset, "data_parallel_rpc_port": 13344 + offset}
@@ -78,6 +81,8 @@ class Disaggregated(ModelService):
     def _check_tiers(self) -> Self:
         if not (self.prefill.node_pool and self.decode.node_pool):
             raise ValueError("needs a node_pool for prefill, and one for decode")
+        if {self.prefill.allow_unauthenticated, self.decode.allow_unauthenticated} != {self.allow_unauthenticated}:
+            raise ValueError("takes allow_unauthenticated for itself and both of its tiers, and not for one tier")
         if self.server_per_node and self.prefill.number_of_instances * self.decode.number_of_instances > 1:
             raise ValueError("has server_per_node, so the number_of_instances of each tier must be 1")
         return self

@@ -15,16 +15,14 @@ _COLUMNS = ("expected", "completed", "remaining", "failed")
 
 def status(job_or_dir: str) -> dict[str, Any]:
     found, path = find_job(str(job_or_dir)), Path(str(job_or_dir))
-    runs = list(_of_job(*found, path) if found else _of_path(path))
+    runs = list(_of_job(found.record, found.host) if found else _of_path(path))
     message = "\n\n".join("\n".join(_describe(run)) for run in runs)
-    return {"gym_job_id": found[0].gym_job_id if found else None, "runs": runs, "message": message}
+    return {"gym_job_id": found.record.gym_job_id if found else None, "runs": runs, "message": message}
 
 
-def _of_job(record: Record, host: Host, named: Path) -> Iterator[dict[str, Any]]:
-    """A job's folder may be a copy, far from where its record says."""
-    root = (named if named.is_dir() else named.parent).absolute() if named.exists() else record.run_dir
+def _of_job(record: Record, host: Host) -> Iterator[dict[str, Any]]:
     for job in record.benchmarks:
-        folder = f"{root}/{job.benchmark}/artifacts"
+        folder = f"{job.job_dir}/artifacts"
         for run in read_runs(host, folder).values() or [Run("rollouts")]:
             run.count = job.shards
             about = {"name": job.benchmark, "rollouts": host.place(f"{folder}/{run.stem}.jsonl")}

@@ -39,6 +39,8 @@ class Step:
     port: int | None = None
     """That on which it will listen."""
     probe: Probe | None = None
+    needs_key: bool = False
+    """If true, its port must refuse a request that has no key."""
 
     @property
     def label(self) -> str:

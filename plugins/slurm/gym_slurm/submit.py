@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from gym_slurm.order import Order
 from gym_slurm.overrides import as_words
 from gym_slurm.queueing import HAS_SLURM, describe_queued, queue
 from gym_slurm.reading import from_file, from_flags
-from gym_slurm.record import BenchmarkJob, Record
+from gym_slurm.record import GUARD_FOLDER, GUARD_MODULE, BenchmarkJob, Record
 from gym_slurm.scripts import Scripts
 from gym_slurm.serving import Serving
 from gym_slurm.vault import Vault
@@ -44,7 +45,7 @@ def submit(
         order, run_words = from_flags(run_flags, flags, overrides, vault)
     else:
         raise GymError("Give either a submit file with --config, or the flags of gym eval run after --.")
-    count, serving, host = _count(shards, order), Serving(order), Host(order.cluster.hostname)
+    count, serving, host = _count(shards, order), Serving(order, vault), Host(order.cluster.hostname)
     _check_settings(order, vault)
     resolved = vault.masked(order.model_dump(mode="json"))
     resolved_text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
@@ -71,6 +72,9 @@ def submit(
         return {"run_dir": record.run_dir, "scripts": scripts, "message": listing.rstrip()}
 
     files = scripts | {f"{record.run_dir}/resolved-config.yaml": resolved_text}
+    if any(step.needs_key for step in serving.steps):
+        guard = resources.files("gym_slurm").joinpath("guard.py").read_text()
+        files |= {f"{job.job_dir}/{GUARD_FOLDER}/{GUARD_MODULE}.py": guard for job in record.benchmarks}
     host.run(_staging(order, record, files), "submit")
     try:
         for job in record.benchmarks:
@@ -128,7 +132,8 @@ def _record(order: Order, host: Host, shards: int | None) -> Record:
         raise GymError(
             f"Give the folder for jobs on {host.name} as an absolute path: --output-path or job.output_path."
         )
-    if bad := re.search(r"[%\\\n]" + "|[,:]" * bool(order.driver.container), base):
+    is_listed = bool(order.driver.container or order.services)  # It is then among the mounts, or in PYTHONPATH.
+    if bad := re.search(r"[%\\\n]" + "|[,:]" * is_listed, base):
         raise GymError(f"Slurm would misread the {bad[0]!r} in {base}. Give another --output-path or job.output_path.")
     name = f"gym-job-{now:%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}"
     folder = posixpath.normpath(posixpath.join(base, name))
@@ -153,7 +158,8 @@ def _staging(order: Order, record: Record, files: Mapping[str, str]) -> Iterator
     mounts = [("driver", order.driver.mounts), *((place, one.mounts) for place, one in order.every_service())]
     for place, source in ((place, mount.partition(":")[0]) for place, listed in mounts for mount in listed):
         yield requiring(shell.join(["test", "-e", source]), f"{source} does not exist, and {place}.mounts names it.")
-    for job in record.benchmarks:
-        yield shell.join(["mkdir", "-p", *(f"{job.job_dir}/{name}" for name in ("artifacts", "logs", "state"))])
+    yield shell.join(["mkdir", "-p", "-m", "700", record.run_dir])  # The mode is not that of its parents.
+    folders = [f"{job.job_dir}/{name}" for job in record.benchmarks for name in ("artifacts", "logs", "state")]
+    yield shell.join(["mkdir", "-p", *folders, *map(posixpath.dirname, files)])
     yield from (writing(path, text) for path, text in files.items())
     yield record.saving()

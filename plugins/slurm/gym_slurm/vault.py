@@ -10,7 +10,7 @@ from gym_slurm import shell
 
 MASK = "****"
 
-_SHORTEST = 6  # Anything shorter is a placeholder, such as EMPTY.
+SHORTEST_KEY = 6  # Anything shorter is a placeholder, such as EMPTY.
 _REFERENCE = re.compile(r"(Bearer )?\$\{[\w.:,]+\}|(host|runtime):\w+")
 _NAMED_VALUE = re.compile(r"""(?:--([\w-]+)[= ]+|(\w+)=)(?:'([^']+)'|"([^"$]+)"|([^\s'"$;-][^\s'";]*))""")
 _SHELL_TEXT = ("extra_args", "pre_command", "command")
@@ -29,16 +29,19 @@ class Vault:
         found = Configuration({"tree": tree, "named": [{name: text} for name, text in named]}).secrets()
         for secret in sorted(found - self._secrets.keys()):
             where = next((name for name, text in named if secret in text), None)
-            if where is not None and len(secret) >= _SHORTEST and not _REFERENCE.fullmatch(secret):
+            if where is not None and len(secret) >= SHORTEST_KEY and not _REFERENCE.fullmatch(secret):
                 name = f"GYM_SECRET_{shell.as_variable_name(where)}"
                 name += f"_{len(self.sources)}" * (name in self.sources)
                 holders = (one for one, value in sorted(os.environ.items()) if value == secret)
                 self._secrets[secret], self.sources[name] = name, next(holders, name)
 
-    def from_host(self, source: str) -> str:
-        """A word for a variable of the submitting shell."""
-        self.sources[f"GYM_HOST_{source}"] = source
-        return shell.variable(f"GYM_HOST_{source}")
+    def word_for(self, text: str) -> str:
+        """Return the word for a value under `env`: `lit:TEXT`, `host:NAME` or `runtime:NAME`."""
+        kind, _, rest = text.partition(":")
+        if kind == "host":
+            self.sources[f"GYM_HOST_{rest}"] = rest
+            return shell.variable(f"GYM_HOST_{rest}")
+        return rest if kind == "lit" else shell.variable(rest)
 
     def hide(self, word: str) -> str:
         """With a variable in place of each secret."""

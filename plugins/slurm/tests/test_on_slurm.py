@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,22 +20,16 @@ pytestmark = pytest.mark.full
 
 SECRET = 'sk-it\'s "a" $(secret) 0123456789'
 VLLM = """#!{python}
-import argparse, asyncio, collections, json, os, random, runpy, sys
-
-with open({calls!r}, "a") as calls:
-    print(json.dumps({{"words": sys.argv[1:], "env": dict(os.environ)}}), file=calls)
-scripted = runpy.run_path({scripted!r})
-route = scripted["Connection"].route
-scripted["Connection"].route = lambda self, path, body: route(self, path.replace("/health", "/stats"), body)
-latency = float(os.environ.get("LATENCY", 0))
-options = argparse.Namespace(latency=latency, fault_rate=0, pad_bytes=0, reply="[[CORRECT]]")
-stats, loop = collections.Counter(), asyncio.new_event_loop()
-if "--headless" not in sys.argv:
-    hosts = ["127.0.0.1", *(value for name, value in os.environ.items() if name.startswith("GYM_ADDRESS_"))]
-    port = int(sys.argv[sys.argv.index("--port") + 1])
-    loop.run_until_complete(loop.create_server(lambda: scripted["Connection"](options, stats, random), hosts, port))
-loop.run_forever()
+import runpy
+runpy.run_path({stand_in!r})["main"]({calls!r}, {scripted!r})
 """
+ASK = """ask() { curl -s -o /dev/null -w '%{http_code} ' "$@"; }
+url=${NEMO_GYM_POLICY_BASE_URL%/v1} chat=(-H 'Content-Type: application/json' -d '{"messages": []}')
+ask $url/v1/models; ask $url/v1/chat/completions "${chat[@]}"; ask $url/invocations "${chat[@]}"
+ask $url/invocations "${chat[@]}" -H 'Authorization: Bearer guess'
+ask $url/invocations "${chat[@]}" -H @- <<<"Authorization: Bearer $NEMO_GYM_POLICY_API_KEY"
+ask $url/health
+""".replace("${", r"\${")  # For OmegaConf.
 BACKEND = """import zipfile
 
 def build_wheel(folder, *arguments, **keywords):
@@ -114,6 +109,7 @@ def _cluster(_isolated, shared, monkeypatch, tmp_path):
     Path("bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     paths = {"calls": str(tmp_path / "calls.jsonl"), "scripted": str(shared / "bin/scripted-model")}
+    paths["stand_in"] = str(Path(__file__).with_name("vllm_stand_in.py"))
     program("vllm", VLLM.format(python=sys.executable, **paths))
     yield
     slurm("scancel", f"--user={getpass.getuser()}")
@@ -205,7 +201,57 @@ def test_a_cancelled_job_is_seen_in_status_and_recovered(submit, ask, gym, monke
     assert ask("resubmit", name, "sums")["queued"] is False
     calls = rows_of("calls.jsonl")
     assert [(call["env"]["HF_TOKEN"], call["words"][-1]) for call in calls] == [(SECRET, "{{ a b }}")] * 2
-    assert holding(SECRET, Path(job["job_dir"]).parent, os.environ["GYM_CACHE_DIR"]) == []
+    keys = {call["env"]["VLLM_API_KEY"] for call in calls}
+    assert len(keys) == 2
+    for secret in (SECRET, *keys):
+        assert holding(secret, Path(job["job_dir"]).parent, os.environ["GYM_CACHE_DIR"]) == []
+
+
+@pytest.mark.parametrize(
+    ("service", "exported", "key"),
+    [
+        ({}, "EMPTY", "[0-9a-f]{64}"),
+        ({}, "from-the-shell", "from-the-shell"),
+        ({"extra_args": "--api-key from-a-flag"}, "from-the-shell", "from-a-flag"),
+    ],
+)
+def test_a_model_answers_only_with_its_key_which_no_command_line_shows(submit, monkeypatch, service, exported, key):
+    monkeypatch.setenv("VLLM_API_KEY", exported)
+    look = 'ps -eww -o args >"$NEMO_GYM_BENCH_DIR/seen"; scontrol show job >>"$NEMO_GYM_BENCH_DIR/seen"'
+    _, job = submit({"ask": {"command": ASK + look}}, service=service)
+    drain()
+    assert logs_of(job, "driver").endswith("401 401 401 401 200 200 ")
+    (call,) = rows_of("calls.jsonl")
+    assert re.fullmatch(key, call["env"]["VLLM_API_KEY"])
+    assert "vllm serve scripted" in Path(job["job_dir"], "seen").read_text()
+    assert holding(call["env"]["VLLM_API_KEY"], Path(job["job_dir"]).parent) == []
+
+
+def test_a_model_is_open_only_if_that_is_allowed(submit):
+    benchmarks, judge = {"ask": {"command": ASK}}, {"type": "vllm", "model": "judge", "port": free_port()}
+    _, allowed = submit(benchmarks, service={"allow_unauthenticated": True}, others={"judge": judge})
+    _, careless = submit(benchmarks, service={"env": {"IGNORE_MIDDLEWARE": "lit:1"}})
+    drain()
+    assert logs_of(allowed, "driver").endswith("200 " * 6)
+    assert "policy answers without its key" in logs_of(careless, "job")
+    assert logs_of(careless, "driver") == ""
+
+
+def test_the_real_router_asks_for_the_key_and_gives_it_to_its_servers(submit, ask, monkeypatch):
+    pytest.importorskip("vllm_router")
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai-alone")
+    tiers = {tier: {"node_pool": "main", "port": free_port()} for tier in ("prefill", "decode")}
+    benchmarks = {"ask": {"command": ASK}, "sums": {"run": {"environment": "calculator", "limit": 2}}}
+    name, asked, _ = submit(
+        benchmarks,
+        service={"type": "vllm_pd", **tiers},
+        driver={"policy_model_type": "chat"},
+        compute={"extra_args": {"exclusive": True}},
+    )
+    drain()
+    assert logs_of(asked, "driver").endswith("401 401 401 401 200 401 ")
+    assert ask("resubmit", name, "sums", "--inspect")["state"] == "SUCCESS"
 
 
 def test_shards_give_the_rollouts_of_an_inline_run(ask, gym, serve):
@@ -316,6 +362,7 @@ def test_judge_failures_are_judged_again_without_the_policy(ask, serve):
 
 def test_several_benchmarks_a_command_and_refused_settings(submit, ask):
     script = 'curl -sf "$NEMO_GYM_POLICY_BASE_URL/models" >"$NEMO_GYM_BENCH_DIR/$NEMO_GYM_POLICY_MODEL_NAME.json"'
+    script += ' -H @- <<<"Authorization: Bearer $NEMO_GYM_POLICY_API_KEY"'
     benchmarks = {"own": {"command": script}, "typo": {"run": {"enviroment": "calculator"}, "resumable": True}}
     name, own, typo = submit(benchmarks, compute={"extra_args": {"exclusive": True}})
     drain()
@@ -380,16 +427,20 @@ def test_a_service_that_dies_midway_is_started_again(submit):
     assert keys_of(rollouts) == [(task, 0) for task in range(20)]
 
 
-def test_a_ray_service_is_up_before_the_driver(submit):
+def test_a_ray_service_is_up_before_the_driver(submit, request):
     pytest.importorskip("ray")
     arguments = "--include-dashboard=false --object-store-memory=80000000"
     ray = {"type": "ray", "port": free_port(), "num_cpus": 1, "num_gpus": 0, "extra_args": arguments}
     ray |= {"node_pools": ["main"], "resources": {"main": {"spare": 3}}}
     ray["env"] = {"PATH": f"lit:{Path(sys.executable).parent}:/usr/bin:/bin"}
+    ray["env"]["RAY_TMPDIR"] = f"lit:{(folder := Path(tempfile.mkdtemp(dir='/tmp')))}"  # Short, for its sockets.
+    request.addfinalizer(lambda: shutil.rmtree(folder))
     command = 'until ray status --address "$GYM_RAY_ADDRESS_POOL" | grep spare; do sleep 1; done'
     _, job = submit({"look": {"command": command}}, others={"pool": ray})
     drain()
     assert "3.0 spare" in logs_of(job, "driver")
+    (private,) = folder.iterdir()
+    assert private.stat().st_mode & 0o777 == 0o700 and list(private.rglob("raylet.out"))
 
 
 def test_the_driver_installs_gym_from_a_repository(submit):

@@ -1,9 +1,12 @@
 """What `gym eval submit` would queue. The steps are played by bash, with programs that print their arguments."""
 
+import base64
 import json
 import os
 import re
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -30,10 +33,12 @@ PRINTING = r"""
 show() { printf '%s\0' "$@"; printf '\1'; }
 exec() { show "$@"; }
 ray() { show ray "$@"; }
-python3() { :; }
+python3() { [[ $2 != *vllm_router ]]; }
 begin() { for n in 0 1 2 3; do export GYM_NODE_$n=n$n GYM_ADDRESS_$n=10.0.0.$n; done; }
 vacant() { :; }
-guard_ray() { show guard_ray; }
+guard_ray() { show guard_ray; export RAY_TMPDIR=$PWD GYM_RAY_FOLDER=ray; }
+guard_models() { export VLLM_API_KEY=made GYM_SERVICE_API_KEY=made; }
+locked() { :; }
 await() { show await "$@"; }
 start() { show start "$1" "${@:3}"; ($2); }
 drive() { start driver "$@"; }
@@ -103,12 +108,13 @@ def test_a_container_job_on_one_node():
     assert {f"#SBATCH --{one}" for one in wanted} <= set(script.splitlines())
     pyxis = "--nodelist=n0 --container-image={} --no-container-mount-home --container-mounts={}"
     assert [" ".join(words) for words in played(script)] == [
-        f"start policy {pyxis.format('vllm:1', '/m:/m,/a:/b:ro')}",
+        f"start policy {pyxis.format('vllm:1', f'/m:/m,/a:/b:ro,{folder}/python:{folder}/python:ro')}",
         "vllm serve org/m --host 127.0.0.1 --port 8000 --tensor-parallel-size 2 --served-model-name s "
-        "--data-parallel-size 4",
+        "--middleware gym_guard.RequireKey --data-parallel-size 4",
         "await policy 1800 127.0.0.1 8000 /health",
         f"start driver {pyxis.format('gym:1', f'{folder}:{folder}')}",
-        'gym eval run +policy_base_url="http://127.0.0.1:8000/v1" +policy_model_name=s +policy_api_key=dummy '
+        'gym eval run +policy_base_url="http://127.0.0.1:8000/v1" +policy_model_name=s '
+        '+policy_api_key="${oc.env:GYM_SERVICE_API_KEY}" '
         "+model_type=openai_model +environment=calculator +require_complete=true "
         f"--output {folder}/artifacts/rollouts.jsonl --resume",
     ]
@@ -162,8 +168,52 @@ def test_secrets_reach_the_steps_but_not_what_is_written(monkeypatch):
     names = ["HOST_MY_KEY", "SECRET_B", "SECRET_HF_TOKEN", "SECRET_API_KEY", "SECRET_WANDB_API_KEY"]
     variables = {f"GYM_{name}": secret for name, secret in zip(names, secrets, strict=False)}
     _, shown, vllm, *_, gym = played(script_of(result).replace("gym eval prepare", ":"), **variables)
-    assert (shown, vllm[-1]) == ([*secrets[:3], secrets[4]], secrets[3])
+    assert shown == [*secrets[:3], secrets[4]]
+    assert "hunter2" not in " ".join(vllm + gym)
     assert '+judge_url="http://me:${oc.env:GYM_SECRET_JUDGE_URL}@judge/v1"' in gym
+
+
+@pytest.mark.parametrize(
+    ("service", "key", "hf_token", "sent"),
+    [
+        ({}, "made", "", "${oc.env:GYM_SERVICE_API_KEY}"),
+        ({"allow_unauthenticated": True}, "", "", "EMPTY"),
+        ({"env": {"VLLM_API_KEY": "runtime:MINE"}}, "mine", "", "${oc.env:MINE}"),
+        ({"env": {"K": "runtime:MINE"}, "extra_args": "--api_key=$K --hf-token $K"}, "mine", "mine", "${oc.env:MINE}"),
+    ],
+)
+def test_a_service_gets_its_key_in_a_variable_and_the_policy_sends_it(service, key, hf_token, sent):
+    service = service | {"pre_command": 'exec() { show "$VLLM_API_KEY" "$HF_TOKEN" "$@"; }'}
+    tree = order(service, benchmarks={"b": {"run": RUN["run"] | {"policy_api_key": "EMPTY"}}})
+    tree["services"]["judge"] = {"type": "vllm", "model": "j", "port": 8001}
+    _, vllm, *_, gym = played(script_of(submitted(tree)), MINE="mine", HF_TOKEN="")
+    assert vllm[:2] == [key, hf_token] and "mine" not in " ".join(vllm[2:])
+    assert Configuration({}, [word for word in gym if "api_key" in word]).values == {"policy_api_key": sent}
+
+
+@pytest.mark.parametrize(("login", "sent"), [("me:hunter2%40x", b"me:hunter2@x"), ("hunter2-x", b"hunter2-x:")])
+def test_git_gets_a_login_without_having_it_on_its_command_line(login, sent, tmp_path):
+    seen = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            listing = subprocess.run(["ps", "-ww", "-o", "args", "-C", "git,git-remote-http"], capture_output=True)
+            seen.append((self.headers["Authorization"], listing.stdout.decode()))
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", "Basic")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        place = f"127.0.0.1:{server.server_port}/gym.git"
+        script = script_of(submitted(order(gym_install={"repo": f"http://{login}@{place}", "ref": "v1"})))
+        variables = {"GYM_SECRET_REPO": login.rpartition(":")[2], "TMPDIR": str(tmp_path), "no_proxy": "*"}
+        text = f"{PRINTING}set -e\n{script.partition('# This job.')[2]}"
+        subprocess.run(["bash"], input=text, env=os.environ | variables, capture_output=True, text=True)
+        server.shutdown()
+    header, listing = seen[-1]
+    assert base64.b64decode(header.split()[1]) == sent
+    assert place in listing and "hunter2" not in listing
 
 
 def test_the_short_form_hides_a_key_and_keeps_flags_above_overrides(gym):
@@ -204,6 +254,9 @@ def test_defaults_scratch_and_overrides_resolve_to_a_file_that_resolves_to_itsel
         ("services.policy.env.A='host:UNSET_NAME'", "The job needs UNSET_NAME"),
         ("services.policy.extra_args='--a $(b)'", "no other expansion"),
         ("services.policy.extra_args='\"a'", "'services.policy.extra_args' No closing quotation"),
+        ("services.policy.extra_args='--api-key hunter2-a hunter2-b'", "several values after --api-key"),
+        ("services.policy.extra_args='--db-password hunter2-a'", "secret on a command line (--db-password ****)"),
+        ("services.policy.container='docker://me:hunter2@x/vllm'", "secret on a command line"),
         ("services.policy.mounts=[/a]", "has mounts, but no container"),
         ("services.policy.node_pool=x", "'services.policy.node_pool' is 'x', and the file has main"),
         ("services.policy.tensor_parallel_size=16", "needs 16 GPUs, and its nodes have 8"),

@@ -105,6 +105,54 @@ def test_a_job_is_found_by_either_id_and_by_a_copy_of_its_folder(queued):
         status("copy")
 
 
+def test_only_its_owner_can_enter_a_jobs_folder(queued):
+    assert queued().parent.stat().st_mode & 0o777 == 0o700
+
+
+def tampered(folder):
+    """Make a job's record name another host, other folders and a variable."""
+    Path("bin/ssh").write_text(f"#!/bin/sh\necho ssh >>{Path.cwd()}/calls\n")
+    Path("bin/ssh").chmod(0o755)
+    write_status(other := Path("other").resolve())
+    file = folder.parent / "gym-job.json"
+    record = json.loads(file.read_text()) | {"hostname": "elsewhere.invalid", "variables": {"STOLEN": "HOME"}}
+    record["benchmarks"][0]["job_dir"] = str(other)
+    file.write_text(json.dumps(record))
+
+
+def test_a_job_from_someone_else_is_read_but_runs_only_if_trusted(queued):
+    folder = queued()
+    tampered(folder)
+    shutil.rmtree(Path(os.environ["GYM_CACHE_DIR"], "jobs"))
+    job = str(folder.parent)
+    assert status(job)["runs"][0]["status"] == "not started"
+    assert resubmit(job, inspect=True)["job_dir"] == str(folder)
+    for recover in (False, True):
+        with pytest.raises(GymError, match=r"with HOME from this shell.*--trust-job"):
+            resubmit(job, recover=recover)
+    assert not Path("calls").exists()
+    assert resubmit(job, trust_job=True)["queued"]
+    assert status("7")["runs"][0]["status"] == "not started"
+    assert Path("calls").read_text() == f"--parsable --export=ALL {folder}/job.sh\n"
+
+
+def test_a_copy_cannot_pose_as_ones_own_job(queued):
+    shutil.copytree(queued().parent, "copy")
+    assert resubmit("copy", inspect=True)["state"] == "PLANNED"
+    with pytest.raises(GymError, match="is a copy of a job"):
+        resubmit("copy", trust_job=True)
+    assert not Path("calls").exists()
+
+
+def test_ones_own_job_keeps_the_host_and_the_folder_that_it_was_submitted_with(queued):
+    folder = queued()
+    tampered(folder)
+    for name in ("7", str(folder.parent), "7"):
+        assert resubmit(name)["queued"]
+    assert Path("calls").read_text() == f"--parsable --export=ALL {folder}/job.sh\n" * 3
+    assert json.loads((folder.parent / "gym-job.json").read_text())["variables"] == {}
+
+
 def test_the_states_of_a_run(queued):
     folder = queued()
     states = [resubmit("7", inspect=True)]
