@@ -74,7 +74,8 @@ class References:
         return run_in_background(self._play(Plan(settings, self._roots, {}), names))
 
     async def _play(self, plan: Plan, names: Sequence[str]) -> dict[str, str]:
-        problems, threads = {}, Threads()
+        problems: dict[str, str] = {}
+        threads = Threads()
 
         async def play_some() -> None:
             for name, line in waiting:
