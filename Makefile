@@ -26,7 +26,7 @@ test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents 
 	$(OFFLINE) $(BIN)/pytest -m full $(WITH_PEERS)
 	$(OFFLINE) $(dir $(OFFLINE))with-slurm $(BIN)/pytest -m full plugins/slurm
 
-test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0
+test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0 build/nemo_gym-0.5.1
 	$(BIN)/pytest tests/peer -m "peer and not offline"
 	$(OFFLINE) $(BIN)/pytest tests/peer -m "peer and offline"
 
@@ -90,9 +90,9 @@ $(PEER): | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
 	$(BIN)/uv pip install --python $@/bin/python nemo-gym==0.7.0
 
-# Its source release, which is laid out as a checkout.
-build/nemo_gym-0.7.0: | build/python
-	build/python/bin/python -m pip download --quiet --no-deps --no-binary nemo-gym --dest build nemo-gym==0.7.0
+# Its source releases, which are laid out as checkouts.
+build/nemo_gym-0.7.0 build/nemo_gym-0.5.1: build/nemo_gym-%: | build/python
+	build/python/bin/python -m pip download --quiet --no-deps --no-binary nemo-gym --dest build nemo-gym==$*
 	tar --extract --directory build --file $@.tar.gz
 
 build/exports: | build/python $(VENV)/.dev

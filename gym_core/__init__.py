@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from gym_core.store.rows import read_rollouts
     from gym_core.store.stored import StoredRun
     from gym_core.transport.endpoint import Endpoint
+    from gym_core.transport.keys import find_key
     from gym_core.transport.options import EndpointConfig
 
 _MODULES = {
@@ -92,6 +93,7 @@ _MODULES = {
     "store.rows": ("read_rollouts",),
     "store.stored": ("StoredRun",),
     "transport.endpoint": ("Endpoint",),
+    "transport.keys": ("find_key",),
     "transport.options": ("EndpointConfig",),
 }
 
@@ -148,6 +150,7 @@ __all__ = [
     "current_episode",
     "evaluate",
     "evaluate_async",
+    "find_key",
     "from_model",
     "hookimpl",
     "model_for",

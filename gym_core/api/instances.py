@@ -14,6 +14,7 @@ from gym_core.api.services import role_settings
 from gym_core.config.datasets import Dataset, datasets_of
 from gym_core.config.servers import (
     AGENTS,
+    JUDGE,
     JUDGE_FIELD,
     MODELS,
     POLICY,
@@ -175,6 +176,10 @@ class Translator:
     def _of_type(self, kind: str) -> list[Instance]:
         return [one for one in self._instances.values() if one.type == kind]
 
+    def _defined(self, roles: Mapping[str, str]) -> dict[str, str]:
+        """Leave out a ref to the run's own judge, which the settings must then give."""
+        return {role: model for role, model in roles.items() if model != JUDGE or JUDGE in self._instances}
+
     def _agent_entry(self, agent: Instance) -> Entry:
         if not self._catalog.candidates("agents", agent.implementation):
             raise GymError(
@@ -208,6 +213,7 @@ class Translator:
             raise GymError(f"{server.path}: no search root has {script}, and there is no such environment here.{hint}")
         selection = select_entry(catalog, catalog.choose(kind, ours), name, self._settings)
         roles = {field.removesuffix("_server").removesuffix("_model"): model for field, model in models.items()}
+        roles = self._defined(roles)
         options = self._options(server, selection.environment, (*_OF_RESOURCES, *models))
         folders = [*([root / RESOURCES / server.implementation] if root else []), *catalog.roots]
         return selection, {key: _located(key, value, folders) for key, value in options.items()}, roles
@@ -222,7 +228,7 @@ class Translator:
         fields = {key: one for key, one in server.fields.items() if key not in ("host", "port", "datasets")}
         variables = {key: one for key, one in self._variables.items() if not is_block(one)}
         options = {"folder": folder, "instance": server.name, "fields": fields, "variables": variables}
-        roles = {model: model for model in models.values()}
+        roles = self._defined({model: model for model in models.values()})
         if JUDGE_FIELD in models and "judge" in self._replaced and models[JUDGE_FIELD] not in self._settings.models:
             fields[JUDGE_FIELD] = {"type": MODELS, "name": "judge"}
         selection = Selection(name, load_class(entry, Environment), [entry], HOSTED)

@@ -243,12 +243,6 @@ class Lineup:
             return self.model_named(named)
         if role in given:
             return self.model_named(role)
-        is_preset = selection.entries and selection.entries[0].kind == "resources_servers"
-        if role == "judge" and is_preset and (self.settings.model_url or POLICY in self.instances):
-            log.warning(
-                "No judge is given, so the policy judges '%s', as in NeMo Gym. See --judge-url.", selection.name
-            )
-            return self.model_named(self.policy)
         raise MissingModel.of(role, selection.name)
 
     def _model(self, name: str) -> tuple[str, Model]:

@@ -75,7 +75,11 @@ SELECTORS = (
 MODEL = (
     value("-m --model", "MODEL", "A model's name, Hub id or checkpoint folder. Default: the one that is served."),
     repeated("--model-url", "URL", "A model server's base URL. Without one, a model runs in this process."),
-    value("--model-api-key", "KEY", "The server's key. Default: OPENAI_API_KEY."),
+    value(
+        "--model-api-key",
+        "KEY",
+        "The server's key. A vendor's variable, such as OPENAI_API_KEY, goes only to that vendor.",
+    ),
     value("--model-type", "NAME", "Default: chat with a URL, local without."),
 )
 SANDBOX = value("--sandbox", "NAME", "Where a model's code runs. Default: bubblewrap, or what a target's tasks need.")

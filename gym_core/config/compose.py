@@ -11,9 +11,10 @@ from typing import Any
 
 from gym_core.config.directives import apply_directives
 from gym_core.config.interpolation import resolve, variables_in
+from gym_core.config.key_servers import without_stray_keys
 from gym_core.config.keys import RENAMED, SAMPLING, TWINS
 from gym_core.config.overrides import parse_overrides
-from gym_core.config.servers import follow_heirs, is_block, swap_agents
+from gym_core.config.servers import follow_heirs, is_block, swap_agents, without_policy_as_judge
 from gym_core.config.settings import Settings
 from gym_core.config.trees import DELETE, MISSING, Tree, from_omegaconf, merge
 from gym_core.errors import GymError
@@ -73,7 +74,7 @@ def compose(
     named = list(_with_includes([*files, *from_overrides], roots, library, set()))
     own = _own_settings(layer for _, layer in named)
 
-    def merged(configs: Iterable[tuple[str, Tree]]) -> tuple[Tree, dict[str, str]]:
+    def merged(configs: Sequence[tuple[str, Tree]]) -> tuple[Tree, dict[str, str]]:
         origins: dict[str, str] = {}
 
         def lay(tree: Tree, layers: Iterable[tuple[str, Tree]]) -> Tree:
@@ -87,16 +88,28 @@ def compose(
         kept = [(origins[key], {key: value}) for key, value in tree.items() if RENAMED.get(key, key) in own]
         return lay(tree, [(ENV_FILE, env), *kept, *typed, ("", _plain(given))]), origins
 
-    tree, origins = merged(named or _with_includes(from_env, roots, library, set()))
+    layers = named or list(_with_includes(from_env, roots, library, set()))
+    tree, origins = merged(layers)
     configs, spent = library.selected(tree)
     if configs:
-        tree, origins = merged(_with_includes([*files, *configs, *from_overrides], roots, library, set()))
+        passed = {Path(origin).resolve() for origin, _ in layers}
+        layers = [
+            (origin, without_policy_as_judge(layer) if _is_nemo_gyms(Path(origin), passed, roots) else layer)
+            for origin, layer in _with_includes([*files, *configs, *from_overrides], roots, library, set())
+        ]
+        tree, origins = merged(layers)
     tree, heirs = apply_directives({key: value for key, value in tree.items() if key not in spent})
     follow_heirs(tree, heirs)
-    tree = swap_agents(tree)
+    tree = without_stray_keys(swap_agents(tree), [*layers, (ENV_FILE, env), *typed, ("", _plain(given))])
     literal = {key: value for key, value in given.items() if key not in spent}
     resolved = resolve(tree)
     return Composed(merge(resolved, _respell(literal, resolved, "")), origins, variables_in(tree))
+
+
+def _is_nemo_gyms(file: Path, passed: set[Path], roots: Sequence[Path]) -> bool:
+    """Return True for a file in an install or a checkout of NeMo Gym, unless the user has passed it by its path."""
+    is_shipped = any(file.is_relative_to(root) and (root / "nemo_gym").is_dir() for root in roots)
+    return is_shipped and file.resolve() not in passed
 
 
 def _own_settings(layers: Iterable[Tree]) -> set[str]:

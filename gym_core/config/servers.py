@@ -1,5 +1,6 @@
 """NeMo Gym's server blocks: `<instance>.<server type>.<implementation>.<fields>`, and the refs between them."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +17,12 @@ RESOURCES, AGENTS, MODELS, RELAYS = TYPES = (
 POLICY = "policy_model"
 """The instance of the run's own model. It need not be declared."""
 JUDGE_FIELD = "judge_model_server"
+JUDGE = "judge"
+"""As the name in a judge's ref: the run's own judge. It need not be declared."""
 
 _CARRIED_OVER = ("resources_server", "model_server", "datasets")
-_REF_TYPES = {"resources_server": RESOURCES, "model_server": MODELS, "agent_server": AGENTS}
+_REF_TYPES = {"resources_server": RESOURCES, "model_server": MODELS, "agent_server": AGENTS, JUDGE_FIELD: MODELS}
+_ELSE_THE_POLICYS = re.compile(r"\$\{oc\.select:(judge_\w+), *\$\{policy_\w+\}\}")
 
 
 @dataclass(frozen=True)
@@ -90,13 +94,24 @@ def judges_in(instances: Mapping[str, Instance]) -> set[str]:
     return {name for _, name in refs} - {name for field, name in refs if field != JUDGE_FIELD} - {POLICY}
 
 
+def without_policy_as_judge(value: Any, key: str = "") -> Any:
+    """Return a config that asks for the run's judge wherever it has the policy stand in for one."""
+    if key == JUDGE_FIELD and isinstance(value, dict) and value.get("name") == POLICY:
+        return value | {"name": JUDGE}
+    if isinstance(value, dict):
+        return {name: without_policy_as_judge(child, name) for name, child in value.items()}
+    if isinstance(value, str) and (found := _ELSE_THE_POLICYS.fullmatch(value)):
+        return "${judge_base_url}" if found[1] == "judge_base_url" else f"${{oc.select:{found[1]},null}}"
+    return value
+
+
 def check_refs(instances: Mapping[str, Instance], models: Collection[str] = ()) -> None:
     """`models` are given by settings, and so need no block."""
     for one in instances.values():
         for field, kind, name in one.refs():
             known = [other.name for other in instances.values() if other.type == kind]
             known += [POLICY, *models] if kind == MODELS else []
-            if name not in known:
+            if name not in known and (field, name) != (JUDGE_FIELD, JUDGE):
                 flag = ", or give --judge-url" if field == JUDGE_FIELD else ""
                 hint = did_you_mean(name, known, 0.8) or f" Add the file that defines it with --config{flag}."
                 raise GymError(f"{one.path}.{field} names '{name}', but no such instance is under {kind}.{hint}")

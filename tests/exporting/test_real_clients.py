@@ -153,6 +153,26 @@ def test_mlflow_is_given_the_token_and_a_refusal_does_not_show_it(run, gym, serv
     assert "not Bearer ****" in gym("eval", "export", "mlflow", run, *options, status=1).stderr
 
 
+@pytest.mark.usefixtures("loopback_only")
+@pytest.mark.parametrize("variables", [["TOKEN"], ["USERNAME", "PASSWORD"]])
+def test_mlflows_variables_go_only_to_the_server_in_its_own_variable(run, gym, serve, monkeypatch, variables):
+    own, other, sent = serve(None), serve(None), {}
+
+    class Refusing(own.RequestHandlerClass):
+        def do_GET(self):
+            sent[self.server] = "Authorization" in self.headers
+            self.answer(401, b"Who are you?")
+
+    own.RequestHandlerClass = other.RequestHandlerClass = Refusing
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", own.url)
+    for name in variables:
+        monkeypatch.setenv(f"MLFLOW_TRACKING_{name}", "hunter2hunter2")
+    for server in (own, other):
+        refusal = gym("eval", "export", "mlflow", run, f"+mlflow_tracking_uri={server.url}", status=1).stderr
+        assert ("deliberately not sent" in refusal) == (server is other)
+    assert sent == {own: True, other: False}
+
+
 def wandb_records(file):
     """The file is a LevelDB log: blocks of 32 KB with fragments, of which types 1 and 4 end a record."""
     from wandb.proto.wandb_internal_pb2 import Record

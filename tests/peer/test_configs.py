@@ -16,6 +16,7 @@ from gym_core.config.compose import compose
 from gym_core.config.servers import is_block
 from gym_core.config.trees import walk
 from gym_core.registry import layout
+from gym_core.roots import Roots
 
 pytestmark = [pytest.mark.peer, pytest.mark.offline, pytest.mark.timeout(1800)]
 
@@ -58,7 +59,7 @@ def shipped(peer, monkeypatch):
 
 
 def composed(peer, given, **settings):
-    return compose([], [], settings, [peer.packages], StandIns([peer.packages]), initial=given)
+    return compose([], [], settings, Roots([peer.packages]), StandIns(Roots([peer.packages])), initial=given)
 
 
 def swapped(given):
@@ -89,7 +90,7 @@ def outcome(peer, given):
     """Where its environment would run, with a judge given by flag, or else why it cannot."""
     try:
         config = composed(peer, given, judge_url=URL)
-        lineup = Lineup(to_settings(config), [peer.packages], config.values, list)
+        lineup = Lineup(to_settings(config), Roots([peer.packages]), config.values, list)
         assert lineup.model
         lineup.build_services(without=["sandbox"])
     except GymError as error:

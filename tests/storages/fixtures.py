@@ -75,6 +75,7 @@ def gitlab(bucket, monkeypatch):
     """Its address is in env.yaml, and its token in the environment."""
     server = services.GitLab(bucket)
     configure(mlflow_tracking_uri=server.uri)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", server.TOKEN)
     yield server
     server.stop()

@@ -26,19 +26,21 @@ _TOKEN = "Set mlflow_tracking_token in env.yaml to an access token with the scop
 class Refused(GymError):
     """GitLab answered, and trying again would not help."""
 
-    def __init__(self, reply: httpx.Response) -> None:
+    def __init__(self, reply: httpx.Response, token_note: str) -> None:
         self.status, self.code, detail = reply.status_code, None, reply.reason_phrase
         with contextlib.suppress(ValueError, AttributeError):
             body = reply.json()
             self.code = body.get("error_code")
             detail = body.get("message") or body.get("error") or self.code or detail
-        advice = {401: _TOKEN, 403: _TOKEN, 404: f"Check the name and mlflow_tracking_uri. If it is private: {_TOKEN}"}
+        fix = _TOKEN + token_note
+        advice = {401: fix, 403: fix, 404: f"Check the name and mlflow_tracking_uri. If it is private: {fix}"}
         super().__init__(f"GitLab answered {self.status} ({str(detail)[:300]}). {advice.get(self.status, '')}".strip())
 
 
 class Client:
-    def __init__(self, project_url: str, token: str | None) -> None:
+    def __init__(self, project_url: str, token: str | None, token_note: str) -> None:
         self._url = project_url
+        self._token_note = token_note
         # httpx drops this header, unlike PRIVATE-TOKEN, when a download is redirected to object storage.
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._tls = httpx.create_ssl_context()
@@ -87,7 +89,7 @@ class Client:
                 reply.raise_for_status()
             if not reply.is_success:
                 reply.read()
-                raise Refused(reply)
+                raise Refused(reply, self._token_note)
             yield reply
 
     def _retrying(self, attempt: Callable[[], Result]) -> Result:

@@ -6,7 +6,6 @@ files in a package, and the package routes list them with their checksums, for a
 
 import contextlib
 import hashlib
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from urllib.parse import quote, unquote_plus
 
 from pydantic import BaseModel, SecretStr
 
-from gym_core import GymError, Storage
+from gym_core import GymError, Storage, find_key
 from gym_gitlab_storage.client import Client, Refused
 
 _MLFLOW = "ml/mlflow/api/2.0/mlflow"
@@ -28,7 +27,7 @@ class GitLab(Storage):
     class Config(BaseModel):
         mlflow_tracking_uri: str | None = None
         mlflow_tracking_token: SecretStr | None = None
-        """Default: `MLFLOW_TRACKING_TOKEN`."""
+        """Default: `MLFLOW_TRACKING_TOKEN`, if `MLFLOW_TRACKING_URI` names this registry."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -38,11 +37,12 @@ class GitLab(Storage):
                 "  mlflow_tracking_uri: https://HOST/api/v4/projects/PROJECT_ID/ml/mlflow"
             )
         given = self.config.mlflow_tracking_token
-        token = (given.get_secret_value() if given else os.environ.get("MLFLOW_TRACKING_TOKEN", "")).strip()
+        found = find_key(uri[0], [] if given else ["MLFLOW_TRACKING_TOKEN"])
+        token = given.get_secret_value().strip() if given else found.key or ""
         if not re.fullmatch(r"[!-~]*", token):
             raise GymError("The mlflow_tracking_token has a space or another character that no token has.")
         self._has_token = bool(token)
-        self._client = Client(uri[1], token)
+        self._client = Client(uri[1], token, found.note)
 
     def revisions(self, dataset: str) -> list[str]:
         versions = {one["version"] for one in self._packages("ml_model", dataset)}

@@ -47,6 +47,13 @@ def test_a_public_project_needs_no_token(gitlab, cli, monkeypatch):
     assert saved() == OLD
 
 
+def test_the_token_of_another_server_is_not_sent(gitlab, cli, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://mlflow.example")
+    gitlab.add("sums", "0.0.1", {"train.jsonl": OLD})
+    assert "MLFLOW_TRACKING_TOKEN is set, but was deliberately not sent" in cli(GET, 1).stderr
+    assert {one.headers["Authorization"] for one in gitlab.asked} == {None}
+
+
 def test_files_are_found_in_an_older_generic_package_and_where_packages_cannot_be_listed(gitlab, cli):
     gitlab.add("sums", "0.0.1", {"train.jsonl": OLD}, is_generic=True)
     cli("dataset download gitlab://sums/train.jsonl -o out.jsonl")

@@ -16,7 +16,14 @@ from gym_ray.connection import Connection
 
 log = logging.getLogger(__name__)
 
-_VARIABLES = ("GYM_*", "OPENAI_*", "AZURE_OPENAI_*", "ANTHROPIC_*", "VLLM_API_KEY", "VLLM_BASE_URL", "HF_TOKEN")
+_URL_OF_KEY = {
+    "ANTHROPIC_API_KEY": "ANTHROPIC_BASE_URL",
+    "AZURE_OPENAI_API_KEY": "AZURE_OPENAI_ENDPOINT",
+    "HF_TOKEN": "HF_ENDPOINT",
+    **{f"{name}_API_KEY": f"{name}_BASE_URL" for name in ("LLAMA", "OLLAMA", "OPENAI", "OPENROUTER", "VLLM")},
+}
+"""Each key, and the variable that says where it may be sent. A worker gets both from the run, or both from its node."""
+_VARIABLES = ("GYM_*", "OPENAI_*", "AZURE_OPENAI_*", "ANTHROPIC_*", *_URL_OF_KEY, *_URL_OF_KEY.values())
 
 
 class Ray(Executor):
@@ -68,7 +75,9 @@ class Relay:
     """The actor."""
 
     async def start(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
-        self._child = await Child.start(arguments, {**os.environ, **variables})
+        replaced = {name for pair in _URL_OF_KEY.items() if variables.keys() & pair for name in pair}
+        inherited = {name: one for name, one in os.environ.items() if name not in replaced}
+        self._child = await Child.start(arguments, {**inherited, **variables})
 
     async def send(self, data: bytes) -> None:
         await self._child.send(data)

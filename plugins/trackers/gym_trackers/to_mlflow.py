@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import Field, SecretStr
 
-from gym_core import Exporter, StoredRun
+from gym_core import Exporter, GymError, StoredRun, find_key
 from gym_trackers.contents import Contents, Options, contents_of, flattened
 from gym_trackers.variables import variables
 
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_NAME = 250
 _LONGEST_VALUE = 6000
+_CREDENTIALS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 
 
 class Mlflow(Exporter):
@@ -31,19 +32,30 @@ class Mlflow(Exporter):
 
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
         config, contents = self.config, contents_of(run, self.config)
+        found = {name: find_key(config.mlflow_tracking_uri, [name]) for name in _CREDENTIALS}
+        # MLflow would send these to any server, and takes an empty one for unset.
+        credentials: dict[str, str | SecretStr] = {name: one.key or "" for name, one in found.items()}
+        if config.mlflow_tracking_token:
+            credentials["MLFLOW_TRACKING_TOKEN"] = config.mlflow_tracking_token
         with variables(
             MLFLOW_DISABLE_TELEMETRY="true",
             MLFLOW_DISABLE_AGENT_HINT="true",
             MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
             MLFLOW_TRACKING_URI=config.mlflow_tracking_uri,  # MLflow 3.0 sends files there, whatever the client's is.
-            MLFLOW_TRACKING_TOKEN=config.mlflow_tracking_token,
+            **credentials,
             # With its own seven, a mistyped address takes four minutes to be reported.
             MLFLOW_HTTP_REQUEST_MAX_RETRIES=os.environ.get("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3"),
         ):
-            from mlflow import MlflowClient
+            from mlflow import MlflowClient, MlflowException
 
             client = MlflowClient(config.mlflow_tracking_uri)
-            experiment = _experiment(client, config.mlflow_experiment_name)
+            try:
+                experiment = _experiment(client, config.mlflow_experiment_name)
+            except MlflowException as error:
+                withheld = "".join(one.note for name, one in found.items() if not credentials[name])
+                if not withheld:
+                    raise
+                raise GymError(f"{error}{withheld} Give this server's own as mlflow_tracking_token.") from None
             run_id = client.create_run(experiment, run_name=config.mlflow_run_name or run.name).info.run_id
             try:
                 _send(client, run_id, contents)
