@@ -20,7 +20,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents build/coding-agents
-	$(INSTALL) "transformers[serving]" playwright schemathesis
+	$(INSTALL) "transformers[serving]" playwright schemathesis vllm-router==0.1.17
 	$(BIN)/hf download --quiet ibm-granite/granite-4.0-350m
 	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) plugins/slurm)
 	$(OFFLINE) $(BIN)/pytest -m full $(WITH_PEERS)

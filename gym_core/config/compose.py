@@ -108,7 +108,7 @@ def compose(
 
 def _is_nemo_gyms(file: Path, passed: set[Path], roots: Sequence[Path]) -> bool:
     """Return True for a file in an install or a checkout of NeMo Gym, unless the user has passed it by its path."""
-    is_shipped = any(file.is_relative_to(root) and (root / "nemo_gym").is_dir() for root in roots)
+    is_shipped = any(file.absolute().is_relative_to(root) and (root / "nemo_gym").is_dir() for root in roots)
     return is_shipped and file.resolve() not in passed
 
 

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from gym_core.contracts.hosted import Program
 from gym_core.errors import GymError
 from gym_core.serve.link import Origin
+from gym_core.serve.peers import listener_uid
 from gym_core.serve.ports import LOOPBACK, free_port, url_of
 
 log = logging.getLogger(__name__)
@@ -128,8 +129,10 @@ class Child(Origin):
 
 
 def _accepts(port: int) -> bool:
+    """Another user may take the port before the child does, and must then get neither its token nor its tasks."""
     with socket.socket() as probe:
-        return probe.connect_ex((LOOPBACK, port)) == 0 and probe.getsockname()[1] != port
+        is_open = probe.connect_ex((LOOPBACK, port)) == 0 and probe.getsockname()[1] != port
+    return is_open and listener_uid(LOOPBACK, port) in (None, 0, os.geteuid())  # A container engine listens as root.
 
 
 def _signal(process: "subprocess.Popen[str]", number: int) -> None:

@@ -25,28 +25,36 @@ _REPLY = struct.Struct("=xBxx48x12xII")
 def peer_uid(client: Address, server: Address) -> int | None:
     """Return the user who holds the client's end of a connection, or None if that cannot be told."""
     try:
-        return _ask_kernel(client, server)
+        state, uid, inode = _ask_kernel(client, server)
     except OSError:  # Only Linux has sock_diag.
         return os.geteuid() if _is_listed_by_lsof(client, server) else None
+    # A socket that its process has closed has no inode, and is reported as root's. If the client's socket is gone, the
+    # kernel reports one that listens on the same port.
+    return uid if inode and state != _TCP_LISTEN else None
 
 
-def _ask_kernel(client: Address, server: Address) -> int | None:
-    """Look up the one socket, which takes the same time however many connections the machine has."""
+def listener_uid(host: str, port: int) -> int | None:
+    """Return the user who listens at an IPv4 address, or None if that cannot be told."""
+    try:
+        return _ask_kernel((host, port), ("0.0.0.0", 0))[1]
+    except OSError:
+        return None
+
+
+def _ask_kernel(own: Address, other: Address) -> tuple[int, ...]:
+    """Return the state, user and inode of the socket with these two ends, without listing the machine's others."""
     if sys.platform != "linux":
         raise OSError("This is not Linux.")
-    family = socket.AF_INET6 if ":" in client[0] else socket.AF_INET
-    hosts = [socket.inet_pton(family, host.partition("%")[0]) for host in (client[0], server[0])]
-    ports = struct.pack("!HH", client[1], server[1])
+    family = socket.AF_INET6 if ":" in own[0] else socket.AF_INET
+    hosts = [socket.inet_pton(family, host.partition("%")[0]) for host in (own[0], other[0])]
+    ports = struct.pack("!HH", own[1], other[1])
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ALL, ports, *hosts, 0, _ALL, _ALL)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
         kernel.send(_HEADER.pack(_HEADER.size + _REQUEST.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0) + request)
         reply = kernel.recv(8192)
     if _HEADER.unpack_from(reply)[1] != _SOCK_DIAG_BY_FAMILY:  # The kernel knows no such socket, or cannot search.
         raise OSError("The kernel did not find the socket.")
-    state, uid, inode = _REPLY.unpack_from(reply, _HEADER.size)
-    # A socket that its process has closed has no inode, and is reported as root's. If the client's socket is gone, the
-    # kernel reports one that listens on the same port.
-    return int(uid) if inode and state != _TCP_LISTEN else None
+    return _REPLY.unpack_from(reply, _HEADER.size)
 
 
 def _is_listed_by_lsof(client: Address, server: Address) -> bool:

@@ -9,12 +9,15 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
 
+from gym_core import GymError, Program
 from gym_core.datasets.cache import cache_folder
 from gym_core.serve import peers
+from gym_core.serve.child import Child
 from gym_core.serve.ports import free_port
 
 GYM = Path(sys.executable).with_name("gym")
@@ -135,6 +138,17 @@ def test_an_ssh_tunnel_reaches_the_viewer(viewer, started, tmp_path):
     tunnel = ("-N", "-p", ssh_port, "-L", f"{local}:127.0.0.1:{url.port}", "-oUserKnownHostsFile=known")
     started("ssh", "-F", os.devnull, *tunnel, *(f"-o{one}" for one in client.split()), "127.0.0.1")
     assert answer_of(f"http://localhost:{local}/api/runs").json()[0]["name"] == "calculator"
+
+
+@as_root
+def test_a_port_that_another_user_has_taken_is_not_taken_for_a_childs():
+    with socket.socket() as theirs:
+        os.fchown(theirs.fileno(), NOBODY, NOBODY)
+        theirs.bind(("127.0.0.1", 0))
+        theirs.listen()
+        port = theirs.getsockname()[1]
+        with mock.patch("gym_core.serve.child.free_port", return_value=port), pytest.raises(GymError, match="ended"):
+            Child("mine", lambda port: Program(command=["sleep", "0.2"]), 60, talks=False).start()
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
