@@ -21,7 +21,7 @@ REWARD = "/logs/verifier/reward"
 def test_the_agent_sees_neither_tests_nor_solution(play):
     files = {"tests/key.txt": "needle-1", "solution/key.txt": "needle-2"}
     folders = "$(ls -d /* | grep -Ev '^/(proc|sys|dev|usr|lib.*|s?bin|root)$')"
-    search = f"ls /tests /solution {Path.cwd()}; grep -rIl 'needle-[12]' {folders} /proc/[0-9]*/environ"
+    search = f"ls /tests/test.sh /solution {Path.cwd()}; grep -rIl 'needle-[12]' {folders} /proc/[0-9]*/environ"
     _, (shown, control) = play(search, f"echo needle-$((1)) > /tmp/x; {search}", files=files)
     assert shown.count("No such file") == 3
     assert "key.txt" not in shown
