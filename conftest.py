@@ -26,8 +26,9 @@ def pytest_collection_modifyitems(items):
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if os.environ.get("CI") or (shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0):
         return
+    plugins = "sandboxes|code|python_tool|sql|command_agent|mcp"
     for item in items:
-        if re.search(r"^plugins/(sandboxes|code|python_tool|sql)/|harbor|sandboxes\.md|in_the_sandbox", item.nodeid):
+        if re.search(rf"^plugins/({plugins})/|harbor|(sandboxes|agents)\.md|in_the_sandbox", item.nodeid):
             item.add_marker(pytest.mark.skip(reason="needs bubblewrap: apt-get install bubblewrap"))
 
 
@@ -53,6 +54,7 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GYM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
+    monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/no-podman")
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "VLLM_API_KEY", "NEMO_GYM_EXTRA_ROOTS"):
         monkeypatch.delenv(name, raising=False)
 

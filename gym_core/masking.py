@@ -201,7 +201,7 @@ def _is_ordinary(secret: str) -> bool:
 def _spellings(secret: str) -> set[str]:
     """Return the secret as it is, and as it appears in a URL, in JSON, in HTML and in Python's `repr`."""
     raw = secret.encode(errors="replace")
-    quoted = {quote_plus(raw), quote(quote(raw, safe="")), *(quote(raw, safe) for safe in ("", "/", "/:@!$&'()*+,;="))}
+    quoted = {quote_plus(raw), quote(quote(raw, safe="")), *(quote(raw, safe) for safe in ("", "/", "/:@!$&'(),;=+*"))}
     quoted |= {re.sub("%..", lambda code: code[0].lower(), one) for one in quoted}
     escaped = {one.decode(errors="replace") for one in _in_json(secret)}
     escaped |= {one.replace("/", "\\/") for one in escaped}

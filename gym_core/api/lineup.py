@@ -119,7 +119,8 @@ class Lineup:
         if not any(SANDBOX in one for one in needs.values()):
             return Services(models, None, casts)
         name, options = self.settings.sandbox or DEFAULT_SANDBOX, self.settings.sandbox_options
-        return Services(models, components.build_sandbox(self.catalog, name, options), casts)
+        sandbox = components.build_sandbox(self.catalog, name, options)
+        return Services(models, sandbox, casts, is_sandbox_chosen=bool(self.settings.sandbox))
 
     @functools.cached_property
     def secrets(self) -> frozenset[str]:

@@ -20,7 +20,8 @@ from gym_core.contracts.task_source import TaskSet, TaskSource
 from gym_core.datasets.picking import Picker
 from gym_core.errors import GymError, Unavailable, UsageError
 from gym_core.files import replacing, write_json
-from gym_core.registry.catalog import Catalog
+from gym_core.masking import without
+from gym_core.registry.catalog import Catalog, naming_flag
 from gym_core.registry.entry import SELECTORS
 from gym_core.roots import Roots
 from gym_core.store.layout import RunFiles
@@ -77,16 +78,17 @@ class Target:
         ]
 
     def set_apart_unproven(self) -> None:
-        """Set apart each task that gets stand-ins for its image's programs, unless its reference solution passes.
+        """Set apart each task that may be impossible here, unless its reference solution passes.
 
-        Such a task may be impossible here, and its 0 would be our fault. A user who names the sandbox accepts that. A
-        resumed run keeps the tasks that it began with.
+        Its 0 would be our fault. A user who names the sandbox accepts its stand-ins for an image's programs. A resumed
+        run keeps the tasks that it began with.
         """
-        if self._given.sandbox or self._resumed_sandbox:
+        stand_ins = set() if self._given.sandbox else set(self._fit.stand_ins)
+        unchecked = stand_ins | self.tasks.doubts.keys()
+        if self._resumed_sandbox or not unchecked:
             return
         given = {key: getattr(self._given, key) for key in _FOR_REFERENCES}
         settings = self._spell_out(given | {"agent": "oracle", "num_repeats": 1})
-        unchecked = set(self._fit.stand_ins)
         # A task that is set apart lets a later one come within the limit.
         while names := [one for one in [*self.rows][: self._given.limit] if one in unchecked]:
             unchecked.difference_update(names)
@@ -100,10 +102,12 @@ class Target:
             problems |= {name: f"its reference solution {problem}" for name, problem in failed.items()}
             for name, problem in sorted(problems.items()):
                 del self.rows[name]
-                self.unloadable[name] = (
-                    f"Under {self._fit.sandbox} this machine's programs stand in for its image, and {problem}."
-                )
-                self._needs_an_engine = True
+                if name in stand_ins:
+                    doubt = f"Under {self._fit.sandbox} this machine's programs stand in for its image"
+                    self._needs_an_engine = True
+                else:
+                    doubt = self.tasks.doubts[name]
+                self.unloadable[name] = f"{doubt}, and {problem}."
 
     @property
     def advice(self) -> list[str]:
@@ -156,9 +160,9 @@ class TargetPlan(Plan):
 
     def write_beside(self) -> None:
         skipped = [{"task_id": name, "reason": reason} for name, reason in self._target.unloadable.items()]
-        write_json(self._skipped_file, {"format_version": SKIPPED_VERSION, "skipped": skipped})
+        write_json(self._skipped_file, {"format_version": SKIPPED_VERSION, "skipped": without(skipped, self.secrets)})
         with replacing(self._tasks_file) as file:
-            file.writelines(map(jsonio.dump_line, self._target.rows.values()))
+            file.writelines(jsonio.dump_line(without(row, self.secrets)) for row in self._target.rows.values())
 
     def _fingerprint(self) -> dict[str, Any]:
         return super()._fingerprint() | {"sandbox": self.settings.sandbox}
@@ -176,6 +180,8 @@ def _load(catalog: Catalog, settings: Settings) -> TaskSet:
         raise UsageError(f"{target} is a file. Give a task file as: --environment NAME --input {target}")
     flag = next((flag for kind, flag in SELECTORS.items() if catalog.candidates(kind, target)), None)
     hint = f"Did you mean {flag} {target}?" if flag else "gym list task-sources shows what a target can be."
+    if local := next((one for one in catalog.entries if one.kind == "task_sources" and one.plugin.is_unnamed), None):
+        hint += f" To ask {local.label} too, give {naming_flag(local.plugin)}."
     raise UsageError(f"There are no tasks at '{target}'. {hint}")
 
 

@@ -106,8 +106,8 @@ class Bench:
             cast = model.roles if isinstance(model, ScriptedModel) else {}
             if missing := [role for role in self.unmet if role not in cast]:
                 raise MissingModel.of(missing[0], self.selection.name)
-            context = contextvars.copy_context()
-            context.run(SERVICES.set, dataclasses.replace(services, casts={name: {**services.cast_of(name), **cast}}))
+            context, started = contextvars.copy_context(), SERVICES.get() or services  # The started ones know secrets.
+            context.run(SERVICES.set, dataclasses.replace(started, casts={name: {**started.cast_of(name), **cast}}))
             episodes.append(asyncio.create_task(episode.play(), context=context))
             episodes[-1].add_done_callback(episodes.remove)
             return episodes[-1]

@@ -51,6 +51,8 @@ class Machine(Limits):
     build_seconds: float = 600
     host_paths: Sequence[Path] = ()
     """Files and folders of the host that programs see, read-only, at the same paths."""
+    hidden_paths: Sequence[Path] = ()
+    """Files and folders inside `host_paths` that programs cannot read. Only bubblewrap hides them."""
 
 
 @dataclass(frozen=True, kw_only=True)

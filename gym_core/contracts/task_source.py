@@ -21,6 +21,8 @@ class TaskSet:
     """Why each of these has no row."""
     unsolved: Collection[str] = ()
     """Those that have no reference solution."""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """Why each of these may be impossible in any sandbox. It is scored only if its reference solution passes."""
     machines: Mapping[str, Collection[Machine]] = field(default_factory=dict)
     """What each will ask of the sandbox. The run checks them before it starts."""
     settings: Mapping[str, Any] = field(default_factory=dict)

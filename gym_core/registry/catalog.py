@@ -128,8 +128,12 @@ class Catalog:
 
     def observer(self) -> Callable[["Rollout"], None] | None:
         """What shows a rollout to every `gym_rollout_finished`, if there are any. One that raises is dropped."""
-        for plugin in [one for one in self._hook_modules if one.is_used or not one.is_unnamed]:
+        for plugin in list(self._hook_modules):
             module = self._hook_modules.pop(plugin)
+            if plugin.is_unnamed and not plugin.is_used:
+                if not any(one.plugin is plugin for one in self.entries):  # No selection could make them run.
+                    log.info("The hooks of %s run only with %s.", plugin.origin, naming_flag(plugin))
+                continue
             self._add(plugin, lambda: import_target(module, plugin))  # noqa: B023 (it is called at once)
             if plugin.problem:
                 log.warning("The hooks of the plugin '%s' are broken: %s", plugin.name, plugin.problem)
@@ -203,11 +207,16 @@ def open_catalog(keywords: Mapping[str, Any]) -> Catalog:
     return Catalog(search_roots(as_list(keywords.get("search_dir"))))
 
 
+def naming_flag(plugin: Plugin) -> str:
+    """Return the flag that names the folder of a plugin under the working directory."""
+    return f"--search-dir {shlex.quote(os.path.relpath(plugin.folder or '.'))}"
+
+
 def why_set_aside(entry: Entry) -> str:
-    folder = shlex.quote(os.path.relpath(entry.plugin.folder or "."))
+    """Return the message for an entry that is not used because a built-in has its name."""
     return (
         f"{entry.plugin.origin} is not used for {entry.label}, because a built-in has that name. "
-        f"To replace the built-in, give --search-dir {folder}."
+        f"To replace the built-in, give {naming_flag(entry.plugin)}."
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gym_core.contracts.context import EPISODE
 from gym_core.contracts.model import Model
-from gym_core.contracts.sandbox import Limits, Sandbox, Workspace, admitted
+from gym_core.contracts.sandbox import Limits, Machine, Sandbox, Workspace, admitted
 from gym_core.errors import GymError
 from gym_core.masking import MASK, without
 from gym_core.run.calls import Recorded
@@ -26,6 +26,8 @@ class Services:
     sandbox: Sandbox | None = None
     casts: Mapping[str, Mapping[str, Model]] = field(default_factory=dict)
     """For an environment whose config names its models itself: the one in each role."""
+    is_sandbox_chosen: bool = True
+    """False if it is the default, which neither the user nor a target's checks have chosen."""
     secrets: Collection[str] = ()
     """The run's secrets, which are masked in all that environments and models say."""
 
@@ -71,5 +73,11 @@ async def open_workspace(limits: Limits | None = None) -> AsyncIterator[Workspac
     services = SERVICES.get()
     if services is None or services.sandbox is None:
         raise GymError(f"There is no sandbox in this run. Give the environment: needs = ('{SANDBOX}',)")
+    has_dockerfile = isinstance(limits, Machine) and limits.context and services.sandbox.replaces_image(limits)
+    if has_dockerfile and not services.is_sandbox_chosen:
+        raise GymError(
+            "The default sandbox would replace this task's image with this machine's programs, and so could make it "
+            "impossible. Choose --sandbox docker or --sandbox podman, or accept that with --sandbox bubblewrap."
+        )
     async with admitted(services.sandbox, limits or Limits()) as workspace:
         yield workspace

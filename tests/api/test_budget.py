@@ -120,7 +120,7 @@ def test_a_collector_keeps_its_budget_across_calls_and_shows_rollouts_to_plugins
             """,
         }
     )
-    with Collector(**settings(*range(3), max_total_tokens=5000)) as collector:
+    with Collector(**settings(*range(3), max_total_tokens=5000), search_dir=".") as collector:
         assert len(collector.play(collector.tasks())) == 3
         with pytest.raises(GymError, match="has used 5,800 tokens"):
             collector.play(collector.tasks() * 50)

@@ -58,11 +58,18 @@ commands:
 
 
 @pytest.fixture(autouse=True)
-def _notes(write):
+def _notes(write, monkeypatch):
+    monkeypatch.setenv("NEMO_GYM_EXTRA_ROOTS", ".")
     notes = {"box/hall.txt": "Light it.", "box/dud.txt": "Light this.", "box/open.txt": "Try.", "box/blank.txt": ""}
     write({"notes_plugin.py": PLUGIN, "gym.yaml": MANIFEST, **notes})
     yield
     sys.modules.pop("notes_plugin", None)
+
+
+def test_a_source_that_only_lies_in_the_working_directory_is_not_asked(monkeypatch):
+    monkeypatch.delenv("NEMO_GYM_EXTRA_ROOTS")
+    with pytest.raises(GymError, match=r"To ask the task source 'notes' too, give --search-dir \.\."):
+        evaluate(target="box", agent="oracle")
 
 
 def rewards(summary):

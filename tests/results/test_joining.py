@@ -8,12 +8,13 @@ from gym_core import GymError, StoredRun
 from gym_core.api.aggregating import Aggregation, Order
 from gym_core.config.health import HealthSettings
 from gym_core.results import ordering
+from gym_core.roots import Roots
 
 METRICS, INPUTS = "rollouts_aggregate_metrics.json", "rollouts_materialized_inputs.jsonl"
 
 
 def join(*patterns, output="all", **options):
-    usual = {"merge": True, "as_repeats": False, "per_task": None, "roots": [], "health": HealthSettings()}
+    usual = {"merge": True, "as_repeats": False, "per_task": None, "roots": Roots([]), "health": HealthSettings()}
     return Aggregation(Order(patterns=patterns, output=output, **usual | options)).execute()
 
 

@@ -17,7 +17,7 @@ from plugins.containers.tests.engines import podman, podman_store  # noqa: F401
 ROOT = Path(__file__).parents[3]
 TELL_WHAT_EXISTS = """
 paths = json.loads(sys.stdin.read())
-ask(json.dumps([path for path in paths if os.path.exists(path)] + [os.environ.get("COLOUR")]))
+ask(json.dumps([path for path in paths if os.path.isfile(path) or os.path.isdir(path)] + [os.environ.get("COLOUR")]))
 """
 
 

@@ -14,6 +14,7 @@ from gym_harbor.task import SOLVE
 
 _STEPS = 200
 _SPARE_SECONDS = 600
+_HIDDEN_PROCESSES = "Its tests look for processes, which may be hidden (see +environment_options.expose_tests=true)"
 
 
 def locate(target: str) -> Path | None:
@@ -49,6 +50,9 @@ class Folders(TaskSource):
             rows={one.name: one.row() for one in tasks},
             unloadable=dataset.unloadable,
             unsolved={one.name for one in tasks if not one.folder.has(SOLVE)},
+            doubts={
+                one.name: _HIDDEN_PROCESSES for one in tasks if one.folder.has(SOLVE) and one.folder.looks_for_processes
+            },
             machines={one.name: one.machines() for one in tasks},
             settings={
                 "environment_options": {"folder": str(dataset.root)},

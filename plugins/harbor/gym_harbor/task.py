@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +24,8 @@ _CANARY = re.compile(r"\A(?:[ \t]*(?=<!--.*-->[ \t]*$|#)(?=.*canary).*(?:\n|\Z))
 _PLACEHOLDER = re.compile(r"\{\{ *(\w[\w -]*?) *\}\}")
 _COMPOSE = re.compile(r".*compose\.ya?ml")
 _PROCESSES = 1024
+_PROCESS_LOOKUP = re.compile(rb"\b(pgrep|pidof|pkill|psutil|kill -0|os\.kill|ps\W+(aux|-[Aaefp]))|/proc/")
+_LARGEST_TEST = 1 << 20
 _WRAPPER = ("test.sh", "call_verify.py")
 
 
@@ -67,6 +70,13 @@ class Folder:
         verifier = self.config.verifier
         has_image = verifier.environment and verifier.environment.docker_image
         return verifier.is_separate and bool(has_image or self.has("tests/Dockerfile"))
+
+    @cached_property
+    def looks_for_processes(self) -> bool:
+        """Whether its tests run in the agent's machine, and seem to look at the processes there."""
+        scripts = [one for one in (self.path / "tests").rglob("*") if one.suffix in (".py", ".sh") and one.is_file()]
+        texts = (one.read_bytes() for one in scripts if one.stat().st_size <= _LARGEST_TEST)
+        return not self.config.verifier.is_separate and any(map(_PROCESS_LOOKUP.search, texts))
 
     def _check(self) -> None:
         for part in ("environment", "tests") if self.config.verifier.is_separate else ("environment",):

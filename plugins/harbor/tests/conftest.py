@@ -17,7 +17,6 @@ def _nothing_outside(tmp_path, monkeypatch):
     """No test may reach a real registry, or an engine that it has not started."""
     monkeypatch.setenv("GYM_HARBOR_REGISTRY", str(tmp_path / "registry.json"))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
-    monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/none.sock")
 
 
 @pytest.fixture

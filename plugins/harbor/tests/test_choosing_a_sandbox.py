@@ -77,6 +77,15 @@ def test_a_chosen_sandbox_scores_every_task_and_a_resume_keeps_them(make_task, s
     assert (evaluate(target="task", agent="noop", resume=True).scored, solved) == (1, [])
 
 
+def test_rows_that_are_run_without_their_target_need_a_chosen_sandbox(make_task):
+    summary = evaluate(target=make_task("set/task"), agent="oracle", sandbox="bubblewrap")
+    run = {"environment": "harbor", "environment_options": {"folder": "set"}, "agent": "oracle"}
+    run["input"] = Path(summary.output).with_name("tasks.jsonl")
+    with pytest.raises(GymError, match="accept that with --sandbox bubblewrap"):
+        evaluate(**run)
+    assert evaluate(**run, sandbox="bubblewrap").mean_reward == 1
+
+
 def test_a_stored_run_cannot_turn_the_sandbox_off(make_task):
     summary = evaluate(target=make_task("task"), agent="noop", sandbox="bubblewrap")
     record = Path(summary.output).with_name("rollouts_run.json")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gym_core import evaluate, stream
+from gym_core import GymError, evaluate, stream
 
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 REWARD = "/logs/verifier/reward"
@@ -94,7 +94,10 @@ def test_a_leftover_reaches_neither_the_tests_nor_the_reward(play):
 @pytest.mark.parametrize("sandbox", ["podman"], indirect=True)
 def test_exposed_tests_see_the_agents_processes_as_in_harbor(play):
     files = {"tests/test.sh": f"#!/bin/sh\nif grep -qx sleep /proc/$(cat pid)/comm; then echo 1; fi > {REWARD}.txt"}
-    rollout, _ = play("sleep 100 & echo $! > pid", files=files, environment_options={"expose_tests": True})
+    files["solution/solve.sh"] = start = "sleep 100 & echo $! > pid"
+    with pytest.raises(GymError, match=r"look for processes.*expose_tests=true"):
+        play(start, files=files)
+    rollout, _ = play(start, files=files, environment_options={"expose_tests": True})
     assert rollout.reward == 1
 
 

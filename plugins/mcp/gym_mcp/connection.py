@@ -82,14 +82,14 @@ class Connection:
             raise
         except Exception as error:
             if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
-                raise ToolError(self._server.mask(error.message)) from None
+                raise ToolError(error.message) from None
             if self._is_from_the_tool(error):
-                self._blame_the_sandbox(name, self._server.mask(str(error)))
-                raise ToolFailed(self._server.mask(str(error))) from None
+                self._blame_the_sandbox(name, str(error))
+                raise ToolFailed(str(error)) from None
             raise self._failure(f"gave no result for '{name}'", error) from None
         finally:
             await _cancel(calling)
-        text = self._server.mask(shown(result))
+        text = shown(result)
         if result.is_error:
             self._blame_the_sandbox(name, text)
             raise ToolError(text or "The tool reported an error.")
@@ -188,9 +188,9 @@ class Connection:
             message += f": {str(cause) or type(cause).__name__}" if cause else ""
         message += f" (HTTP {self._status})" if self._status else ""
         message += f". {self._sandboxed.advice}" if self._sandboxed else ""
-        if said := self._server.mask(self._stderr.decode(errors="replace")).strip():
+        if said := self._stderr.decode(errors="replace").strip():
             message += f"\nThe end of its stderr:\n{said[-_STDERR_SHOWN:]}"
-        return Unavailable(self._server.mask(message))
+        return Unavailable(message)
 
 
 async def _cancel(request: "asyncio.Task[Any]") -> None:

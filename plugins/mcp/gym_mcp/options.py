@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, field
 from gym_core import Places, operational
 from gym_sandboxes.programs import SandboxedProgram, SandboxOptions, SandboxSwitch
 
-_SHORTEST_SECRET = 8  # Masking a value such as "debug" wherever it occurs would garble results.
 _FETCHERS = ("bunx", "npx", "pipx", "pnpx", "uvx")
 """These download the server that they start."""
 
@@ -71,15 +70,6 @@ class Server(BaseModel):
             self._sandboxed = SandboxedProgram(self.words(), options, option_name, self.variables())
         return self._sandboxed
 
-    def mask(self, text: str) -> str:
-        """Text from the server, without the secrets that it was given."""
-        values = [one.get_secret_value().strip() for one in (*self.env.values(), *self.headers.values())]
-        values += [one.get_secret_value().strip().rpartition(" ")[2] for one in self.headers.values()]  # Bearer ...
-        for value in sorted(values, key=len, reverse=True):
-            if len(value) >= _SHORTEST_SECRET and value in text and not _is_path(value):
-                text = text.replace(value, "****")
-        return text
-
 
 class Options(Server):
     servers: dict[str, Server] = Field(
@@ -111,10 +101,3 @@ class Options(Server):
         if self._places is None or self._places[0] is not loop:
             self._places = (loop, Places(self.max_processes, "environment_options.max_processes"))
         return self._places[1]
-
-
-def _is_path(value: str) -> bool:
-    try:
-        return value.startswith("/") and Path(value).exists()
-    except OSError:
-        return False

@@ -25,6 +25,11 @@ class HostPaths:
     def places(self) -> set[PurePosixPath]:
         return {*self.mounts, *self.links}
 
+    def places_of(self, path: Path) -> list[tuple[PurePosixPath, Path]]:
+        """Return each place at which a mount shows this real path of the host's, paired with the path."""
+        inside = ((place, source) for place, source in self.mounts.items() if path.is_relative_to(source))
+        return [(place / path.relative_to(source), path) for place, source in inside]
+
     def link_entries(self) -> list[Entry]:
         return [Entry(link, place, stat.S_IFLNK) for place, link in self.links.items()]
 

@@ -22,6 +22,7 @@ FOLDERS = tuple(map(PurePosixPath, ("/home", "/logs", "/mnt", "/opt", "/root", "
 """What every machine starts with."""
 ROOT = "/scratch/root"
 """The machine's writable root, as the outer bwrap sees it."""
+EMPTY = "/host/empty"
 
 _ETC = Path(__file__).with_name("etc")
 _FROM_THE_HOST = ("/etc/protocols", "/etc/services", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
@@ -86,6 +87,7 @@ class Layout:
         self._mounts = {path: ("--ro-bind", f"{view.ROOT}{path}") for path in self.sealed if not self.host.holds(path)}
         self._open_task_files()
         self._show_host_paths(system)
+        self._hidden = [one for path in machine.hidden_paths for one in self.host.places_of(path.resolve())]
         self.outer += _etc(hosts_network)
 
     def _open_task_files(self) -> None:
@@ -133,6 +135,8 @@ class Layout:
         line = ["--bind", ROOT, "/"]
         for path, mount in sorted(mounts.items()):
             line += [*mount, str(path)]
+        for place, source in self._hidden:
+            line += ["--ro-bind", EMPTY if source.is_dir() else os.devnull, str(place)]
         return [*line, "--proc", "/proc", "--dev", "/dev", "--bind", "/scratch/shm", "/dev/shm"]
 
     def parents(self, paths: Iterable[PurePosixPath]) -> set[PurePosixPath]:

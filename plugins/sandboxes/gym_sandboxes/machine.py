@@ -16,13 +16,12 @@ from gym_core import GymError, Machine, Unavailable
 from gym_sandboxes import kernel, view
 from gym_sandboxes.child import Child
 from gym_sandboxes.folders import Tree, absolute, entries, outermost
-from gym_sandboxes.layout import FOLDERS, ROOT, Layout
+from gym_sandboxes.layout import EMPTY, FOLDERS, ROOT, Layout
 from gym_sandboxes.namespaces import MB, NOBODY, Namespaces, Recipe, in_memory
 from gym_sandboxes.network import Outbound
 
 _SPARE = "/spare"
 """A second disk. A command sees only the folders of it that are mounted for that command."""
-_EMPTY = "/host/empty"
 _PRIVILEGED = Path(__file__).with_name("privileged.py")
 # The machine's first process, which no command can kill. For each line that it reads, it kills all other processes at
 # once, which reaches even one that keeps forking. It is bash, because that reaps orphans while it reads.
@@ -51,7 +50,7 @@ class WholeMachine(Namespaces):
 
     @classmethod
     async def build(cls, recipe: Recipe, machine: Machine, layout: Layout, outbound: Outbound | None) -> Self:
-        arguments = [*layout.outer, "--dir", ROOT, "--dir", "/scratch/trash", "--dir", "/host", "--dir", _EMPTY]
+        arguments = [*layout.outer, "--dir", ROOT, "--dir", "/scratch/trash", "--dir", "/host", "--dir", EMPTY]
         arguments += ["--size", str(machine.disk_mb * MB), "--tmpfs", _SPARE, "--dir", f"{_SPARE}/trash"]
         arguments += ["--unshare-net"] * (not layout.hosts_network)
         # For the first process only. Root's needs to kill nobody's programs, and a user's to allow low ports.
@@ -86,7 +85,7 @@ class WholeMachine(Namespaces):
         steps: list[Sequence[object]] = []
         if folders := [place for place, source in self._layout.staged.items() if source.is_dir()]:
             mounts = (self._root.path / "proc/1/mountinfo").read_bytes()
-            steps += [("show_folder", place, _EMPTY, f" {place}/".encode() in mounts) for place in folders]
+            steps += [("show_folder", place, EMPTY, f" {place}/".encode() in mounts) for place in folders]
         if outbound:
             user = self._namespace("user") if os.geteuid() != 0 else None
             self._network = await outbound.start(self._namespace("net"), user)

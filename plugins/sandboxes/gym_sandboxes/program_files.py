@@ -77,6 +77,12 @@ class ProgramFiles:
         self._plugins: set[Path] = set()
         self._add_words(command, None)
 
+    def unused_parts_of_plugins(self, listed: Sequence[Path]) -> list[Path]:
+        """Return what must be hidden among the installed packages. The user has `listed` these paths to be shown."""
+        used = {one.resolve() for one in (*self.paths, *listed)}
+        plugins = sorted({one.resolve() for one in self._plugins})
+        return [one for plugin in plugins for one in _unused(plugin, used)]
+
     def _add_words(self, words: Sequence[str], script: Path | None) -> None:
         """Add what a command names, or else the shell `script` that these words come from."""
         python, is_shell = None, False
@@ -177,8 +183,7 @@ class ProgramFiles:
         shown = [one for one in libraries if one.is_dir() and one not in view.interpreter() and base != "/usr"]
         for site in (*sites, *(site for one in shown for site in one.glob("python3*/site-packages"))):
             self._plugins.update(_plugins_in(site))
-        for folder in (*shown, *sites):
-            self.paths.update(_without(folder, self._plugins))
+        self.paths.update(shown, sites)
         sources = [one for one in folders if one in sites or not any(map(one.is_relative_to, libraries))]
         return self._pythons.setdefault(program, _Python(Path(executable), tuple(sources)))
 
@@ -268,14 +273,14 @@ def _plugins_in(site: Path) -> Iterator[Path]:
         yield from (site / name for name in _NEMO_GYM_DATA)
 
 
-def _without(path: Path, hidden: set[Path]) -> Iterator[Path]:
-    """Yield the fewest paths that cover all of `path` but the hidden ones."""
-    if path in hidden:
+def _unused(path: Path, used: set[Path]) -> Iterator[Path]:
+    """Yield the fewest paths that cover all of `path` but the used ones."""
+    if path in used or not (path.is_file() or path.is_dir()):
         return
-    if any(one.is_relative_to(path) for one in hidden):
+    if any(one.is_relative_to(path) for one in used):
         for child in path.iterdir():
-            yield from _without(child, hidden)
-    elif path.is_file() or path.is_dir():
+            yield from _unused(child, used)
+    else:
         yield path
 
 

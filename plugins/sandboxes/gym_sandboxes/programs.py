@@ -117,6 +117,7 @@ class SandboxedProgram:
         self._preparing: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
         self._files: ProgramFiles | None = None
         self._paths: list[Path] = []
+        self._hidden: list[Path] = []
 
     async def prepare(self) -> None:
         """Check the sandbox and work out what the program needs, the first time. This comes before other methods."""
@@ -129,6 +130,7 @@ class SandboxedProgram:
                     command, folder = [] if self.uses_image else self._command, self._folder or Path.cwd()
                     files = await asyncio.to_thread(ProgramFiles, command, folder, self._variables)
                     self._paths = _outermost([*self._less_the_folder(files.paths), *self.options.host_paths])
+                    self._hidden = files.unused_parts_of_plugins(self.options.host_paths)
                     self._files = files
 
     async def _check_sandbox(self) -> None:
@@ -172,7 +174,8 @@ class SandboxedProgram:
         """`with_named_files` adds the files that the command names, unless they hold keys or tasks."""
         named = [one for one in self.files.data if with_named_files and one.is_file() and not is_private(one)]
         paths = _outermost([*self._paths, *self._less_the_folder(named)])
-        return Machine(**{**dict(self.options), "workdir": self.options.workdir or workdir, "host_paths": paths})
+        changes = {"workdir": self.options.workdir or workdir, "host_paths": paths, "hidden_paths": self._hidden}
+        return Machine(**{**dict(self.options), **changes})
 
     @contextlib.asynccontextmanager
     async def open(self, machine: Machine) -> AsyncIterator[Workspace]:

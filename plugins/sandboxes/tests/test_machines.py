@@ -291,7 +291,7 @@ def test_a_host_path_that_cannot_be_shown_is_refused(path, message):
 def test_a_socket_in_a_host_path_does_not_lead_to_the_host(monkeypatch, overlay):
     """With an overlay that holds for a socket that is made later too."""
     if not overlay:
-        monkeypatch.setattr("gym_sandboxes.machine._EMPTY", "/host/not:usable")
+        monkeypatch.setattr("gym_sandboxes.machine.EMPTY", "/host/not:usable")
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
         Path(folder).chmod(0o755)
 
