@@ -23,6 +23,11 @@ _KEY_NAME = re.compile(
     r"(^|_)api_?keys?(_|$)|(^|_)password$|^((default_|extra_)?headers|token|auth(orization)?|credentials|cookies|env)$"
 )
 """The names under which a component's option is a secret whatever its type. docs/settings.md lists them."""
+_CREDENTIAL_NAME = re.compile(
+    r"(api|access|private|secret)_?keys?(_\d+)?$|(token|secret|pass(w(or)?d|phrase)|authorization|_pass|_pat|_pwd)$"
+)
+"""Unlike a name that merely ends in `key` or `headers`, these leave no doubt about their values."""
+_VENDOR_KEY = re.compile(r"(sk-|hf_|gh[oprsu]_|github_pat_|glpat-|xox[abp]-|nvapi-|AIza)[\w-]{20,}")
 _KEY_VALUE = re.compile(r"(Bearer )?(?=\S*[0-9A-Z])[^\s<>]{16,}")
 _SECRET_ENDING = re.compile(
     r"((^|_|api|access|secret)keys?|token|secrets?|pass(w(or)?d|phrase)|headers?|(^|_)auth(orization)?|credentials?"
@@ -42,7 +47,7 @@ _URL_PARAMETER = re.compile(
 )
 _ORDINARY = re.compile(
     r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|[\d.]{1,11}|(application|text)/[\w.+-]+|\w+\.UTF-8"
-    r"|(?i:your)[_-][A-Za-z_-]+|\$?[{<][\w -]+[}>]"
+    r"|(?i:your)[_-][A-Za-z_-]+|\$?[{<][\w -]+[}>]|(?i:not[_-](needed|used|required)|no[_-]key|lm-studio)"
 )
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 _SHORTEST = 6  # A shorter "secret" is a placeholder such as EMPTY, and masking it everywhere would garble messages.
@@ -96,42 +101,87 @@ def leaves(tree: Any, name: object = None) -> Iterator[tuple[object, Any]]:
         yield name, tree
 
 
-def secrets_in(value: Any, secret: bool = False, *, guess: bool = False) -> Iterator[str]:
-    """Yield the secrets in a tree of settings: each `SecretStr`, the values under key names, and those in URLs."""
+class Secrets(frozenset[str]):
+    """Texts to mask. Those that are not `certain` may be plain settings, and so are masked only in messages."""
+
+    certain: frozenset[str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str], certain: Iterable[str]) -> "Secrets":
+        secrets = cls(texts)
+        secrets.certain = secrets.intersection(certain)
+        return secrets
+
+    def joined(self, other: "Secrets") -> "Secrets":
+        return Secrets.of(self | other, self.certain | other.certain)
+
+
+def secrets_in(value: Any, *, guess: bool = False) -> Secrets:
+    """Return the secrets in a tree of settings: each `SecretStr`, the values under key names, and those in URLs."""
+    return _gathered(_found_in(value, "", False, guess))
+
+
+def _gathered(found: Iterable[tuple[str, bool]]) -> Secrets:
+    """Take texts, each with whether it is known to be a credential. The others are certain unless they are words."""
+    pairs = list(found)
+    certain = [text for text, is_known in pairs if is_known or not _is_words(text)]
+    return Secrets.of((text for text, _ in pairs), certain)
+
+
+def _found_in(value: Any, name: object, is_secret_part: bool, guess: bool) -> Iterator[tuple[str, bool]]:
     if hasattr(value, "get_secret_value"):
-        yield from secrets_in(value.get_secret_value(), True)
+        # A block such as `env` may give this type to all its values, and then says nothing about one of them.
+        yield from _found_in(value.get_secret_value(), name if is_secret_part else "secret", True, guess)
     elif isinstance(value, Mapping):
-        for name, child in value.items():
-            yield from secrets_in(child, secret or holds_secret(name, child, guess), guess=guess)
+        for key, child in value.items():
+            yield from _found_in(child, key, is_secret_part or holds_secret(key, child, guess), guess)
     elif isinstance(value, list | tuple | set | frozenset):
         for child in value:
-            yield from secrets_in(child, secret, guess=guess)
-    elif secret and isinstance(value, str | int | bytes):
+            yield from _found_in(child, name, is_secret_part, guess)
+    elif is_secret_part and isinstance(value, str | int | bytes):
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        yield from (text, text.strip().removeprefix("Bearer "))
+        for one in (text, re.sub(r"^(Bearer|Basic|[Tt]oken) ", "", text.strip())):
+            yield one, _names_credential(name)
     elif isinstance(value, str):
         yield from _in_urls(value)
 
 
-def _in_urls(text: str) -> Iterator[str]:
-    """Each as typed, and as a server that repeats it in an error would have received it."""
+def _in_urls(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield each login and key as typed, and as a server that repeats it in an error would have received it."""
     for login in _URL_LOGIN.findall(text):
         user, _, password = login.partition(":")
-        yield from (password or user, unquote(password or user))
-        yield base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
-    for _, key in _URL_PARAMETER.findall(text):
-        yield from (key, unquote(key))
+        yield from ((one, bool(password)) for one in (password or user, unquote(password or user)))
+        yield base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode(), True
+    for name, key in _URL_PARAMETER.findall(text):
+        yield from ((one, _names_credential(name[1:-1])) for one in (key, unquote(key)))
 
 
-def environment_secrets() -> frozenset[str]:
-    """Return the values of the environment variables whose names suggest a secret, and the keys in all their URLs."""
-    found = set()
+def _names_credential(name: object) -> bool:
+    return bool(_CREDENTIAL_NAME.search(words_of(name)))
+
+
+def _is_words(text: str) -> bool:
+    """Return True for a text such as `customer_region`, `CustomerId` or `America/New_York`, which no key resembles."""
+    lengths = [len(word) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)]
+    if not (lengths and re.fullmatch(r"\d{0,2}", re.sub(r"[A-Za-z_./:, -]", "", text))):
+        return False
+    return max(lengths) <= 14 and sum(lengths) >= 3 * len(lengths)
+
+
+def environment_secrets() -> Secrets:
+    """Return the environment variables' values that a name or a known form marks as secret, and the keys in URLs."""
+    found = []
     for name, value in os.environ.items():
-        if len(value := value.strip()) >= _SHORTEST_VARIABLE:
-            found |= {value} if is_secret(name) else set()
-            for url in _URL.findall(value) if "://" in value else ():
-                found |= {one for one in _in_urls(url) if not _is_ordinary(one)}
-    return frozenset(found)
+        if len(value := value.strip()) < _SHORTEST:
+            continue
+        is_credential, is_long = _names_credential(name), len(value) >= _SHORTEST_VARIABLE
+        if is_credential and not (_PLAIN_NAME.search(words_of(name)) or (_is_words(value) and not is_long)):
+            found.append((value, True))
+        elif is_long and (is_secret(name) or _VENDOR_KEY.fullmatch(value)):
+            found.append((value, False))
+        for url in _URL.findall(value) if "://" in value else ():
+            found += [one for one in _in_urls(url) if not _is_ordinary(one[0])]
+    return _gathered(found)
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
@@ -146,7 +196,7 @@ def without(value: Any, secrets: Collection[str], *, is_message: bool = False) -
     This is for tasks, transcripts and results, where a mask could change a reward. So it guesses at no other secrets.
     Unless `is_message`, a secret that is ordinary text, such as the password `postgres`, is masked only in a login.
     """
-    if not (secrets and (patterns := _patterns(frozenset(secrets), is_message))):
+    if not (secrets and (patterns := _patterns(frozenset(secrets) if is_message else _certain(secrets), is_message))):
         return value
     if isinstance(value, str):
         return _replaced(value, patterns)
@@ -158,7 +208,7 @@ def without(value: Any, secrets: Collection[str], *, is_message: bool = False) -
 
 def line_without(line: bytes, secrets: Collection[str]) -> bytes:
     """Return a line of JSON as `without` would leave it."""
-    if not (secrets and _occurs(line, patterns := _patterns(frozenset(secrets), False))):
+    if not (secrets and _occurs(line, patterns := _patterns(_certain(secrets), False))):
         return line
     from gym_core import jsonio
 
@@ -166,6 +216,10 @@ def line_without(line: bytes, secrets: Collection[str]) -> bytes:
         return jsonio.dump_line(_replaced_in(jsonio.loads(line), patterns))
     except ValueError:  # A killed run may have left half a line.
         return _replaced(line.decode(errors="replace"), patterns).encode()
+
+
+def _certain(secrets: Collection[str]) -> frozenset[str]:
+    return secrets.certain if isinstance(secrets, Secrets) else frozenset(secrets)
 
 
 class _Pattern(NamedTuple):
@@ -266,6 +320,11 @@ def _replaced_in(tree: Any, patterns: Sequence[_Pattern]) -> Any:
     if isinstance(tree, list):
         return [_replaced_in(child, patterns) for child in tree]
     return _replaced(tree, patterns) if isinstance(tree, str) else tree
+
+
+def is_like_a_key(value: Any) -> bool:
+    """Return True for a long text with no word in it, such as a key whose option has a name that does not say so."""
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w+=-]{16,}", value)) and not _is_words(value)
 
 
 def masked(tree: Any, also: Iterable[str] = (), *, guess: bool = False, checked: Any = None) -> Any:

@@ -15,7 +15,7 @@ class MaskedStream:
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self.secrets = environment_secrets()
+        self.secrets = environment_secrets().certain
 
     def write(self, text: str) -> int:
         self._stream.write(without(text, self.secrets) if isinstance(text, str) else text)

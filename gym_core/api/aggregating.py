@@ -13,8 +13,10 @@ from typing import Any, BinaryIO
 from gym_core import jsonio
 from gym_core.config.health import HealthSettings
 from gym_core.contracts.metrics import Metrics
+from gym_core.datasets.read import Row
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
+from gym_core.masking import environment_secrets, line_without, without
 from gym_core.results.aggregate import MOST_ENTRIES, write_aggregate
 from gym_core.results.damage import blaming
 from gym_core.results.health import Health, HealthSummary, check_run
@@ -81,6 +83,7 @@ class Aggregation:
         self._absent, self._is_one_list = absent or [], absent is not None
         self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=self._is_one_list)
         health = None if order.health.disable_health_check else Health(order.health)
+        self._secrets = environment_secrets()
         self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
 
     def execute(self) -> tuple[Summary, dict[str, Any]]:
@@ -118,6 +121,10 @@ class Aggregation:
             requested = recorded_requests(self._shards if len(self._shards) == 1 else ())
         return requested - sum((skips.rollouts for skips in self._joiner.skips), Counter[str]())
 
+    def _line_of(self, row: Row) -> bytes:
+        """A shard of another tool, or of an earlier release, may hold a secret."""
+        return line_without(jsonio.dump_line(row), self._secrets)
+
     def _write_status(self, summary: Summary) -> None:
         standings = {
             self._totals.agent_of(name): Standing(
@@ -139,13 +146,13 @@ class Aggregation:
         with contextlib.ExitStack() as stack:
             rollouts, failures = (stack.enter_context(replacing(file)) for file in (files.rollouts, files.failures))
             if all(shard._inputs.is_file() for shard in self._shards):
-                stack.enter_context(replacing(files.inputs)).writelines(map(jsonio.dump_line, self._joiner.inputs()))
+                stack.enter_context(replacing(files.inputs)).writelines(map(self._line_of, self._joiner.inputs()))
             else:
                 deque(self._joiner.inputs(), maxlen=0)
             sorter = Sorter(rollouts)
             for row in self._joiner.rows():
                 self._totals.add(row)
-                sorter.add(row)
+                sorter.add(without(row, self._secrets))
             self._count_failures(failures)
             sorter.finish()
             if folder := files.move_aside():
@@ -156,7 +163,7 @@ class Aggregation:
             if is_news:
                 self._totals.add(row)
             if file:
-                file.write(jsonio.dump_line(row))
+                file.write(self._line_of(row))
         if not self._totals.scored:
             raise GymError("No shard has a scored rollout, so there is nothing to aggregate.")
 

@@ -42,7 +42,7 @@ class Export:
             raise GymError(f"The export method of {self._entry.label} must be a plain def that does not yield.")
         options = {**self._entry.get("options"), **configured(option_names(kind), catalog.roots, overrides), **given}
         self._exporter = instantiate(kind, self._entry, options)
-        self.secrets = environment_secrets().union(secrets_in(self._exporter.config.model_dump()))
+        self.secrets = environment_secrets().joined(secrets_in(self._exporter.config.model_dump()))
 
     def perform(self, path: str, output: str | None, overwrite: bool) -> dict[str, Any]:
         """Export the run at `path`, and return the receipt."""

@@ -82,7 +82,7 @@ def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
         "plugins": shipping.marks_of(used),
         "addressees": plan.addressed,
         "residents": list(plan.residents),
-        "secrets": plan.secrets,
+        "secrets": (set(plan.secrets), plan.secrets.certain),
         "stalls": str(plan.files.stalls.absolute()),
         "cores": cores,
         "log_level": logging.getLogger("gym_core").getEffectiveLevel(),

@@ -21,7 +21,7 @@ from gym_core.config.settings import ModelSettings, Settings
 from gym_core.contracts.component import configure
 from gym_core.contracts.executor import Executor
 from gym_core.contracts.model import Model
-from gym_core.masking import environment_secrets, leaves, secrets_in
+from gym_core.masking import Secrets, environment_secrets, leaves, secrets_in
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import Roots
 from gym_core.run.services import SANDBOX, Services
@@ -123,17 +123,18 @@ class Lineup:
         return Services(models, sandbox, casts, is_sandbox_chosen=bool(self.settings.sandbox))
 
     @functools.cached_property
-    def secrets(self) -> frozenset[str]:
+    def secrets(self) -> Secrets:
         """The texts to keep out of files, logs, replies and what a model is sent.
 
         A free variable has no type, so its name decides. One that only passes a value to a plain option is no secret.
         """
         free = {key: one for key, one in self.variables.items() if not (key in Settings.model_fields or is_block(one))}
         options = [{**one, "variables": None} for one in self.checked_options]  # A hosted server gets them all.
-        guessed = set(secrets_in(free, guess=True)) - {str(value) for _, value in leaves(options)}
+        named = secrets_in(free, guess=True)
+        guessed = Secrets.of(named - {str(value) for _, value in leaves(options)}, named.certain)
         variables = {**self.variables, "input": None}  # A task's field called `password` is a part of the task.
         declared = [variables, self.settings_tree(), self.checked_options, {"token": self.settings.token}]
-        return environment_secrets().union(guessed, secrets_in(declared))
+        return environment_secrets().joined(guessed).joined(secrets_in(declared))
 
     @functools.cached_property
     def checked_options(self) -> list[dict[str, Any]]:
@@ -205,7 +206,7 @@ class Lineup:
                 secrets = self.secrets
             else:  # A check has built services of its own, and may have no judge whose options could be read.
                 options = [one.config.model_dump() for one in self.workloads.values()]
-                secrets = environment_secrets().union(secrets_in([self.settings_tree(), options]))
+                secrets = environment_secrets().joined(secrets_in([self.settings_tree(), options]))
             keep_secret(secrets)
             services = dataclasses.replace(services, secrets=secrets)
             await stack.enter_async_context(running(services, threads))

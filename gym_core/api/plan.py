@@ -60,7 +60,7 @@ class Plan(Lineup):
         if self.plays_policy:
             self.model_named(self.policy)
         sampling = settings.responses_create_params
-        if without(sampling, {*secrets_in(sampling), *environment_secrets()}) is not sampling:
+        if without(sampling, environment_secrets().joined(secrets_in(sampling))) is not sampling:
             raise UsageError(
                 "responses_create_params holds a secret, but it is stored with every rollout. Give the secret to the "
                 "model instead, in +model_options.extra_body or +model_options.default_headers."

@@ -10,10 +10,12 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from gym_core import jsonio
 from gym_core.api.broken_tools import BrokenTool, check_tools, withdraw_rewards
 from gym_core.api.budget import OUTSIDE_ROWS
 from gym_core.api.code_changes import StoredRegrading, changed_environments, code_checksum
 from gym_core.api.hiring import build_executor, crew_of
+from gym_core.api.known_plugins import note_selected
 from gym_core.api.plan import Plan
 from gym_core.api.served_models import ServedModels
 from gym_core.api.starting import make_plan, running
@@ -116,16 +118,22 @@ class Run:
             await for_each(self._without_secrets(self.plan.materializer.lines(sources)), draft.write)
 
     def _without_secrets(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        secrets, changed = self.plan.secrets, 0
+        secrets, tasks = self.plan.secrets, set()
         for line in lines:
             yield (masked := line_without(line, secrets))
-            changed += masked is not line
-        if changed:
-            self._notes.append(f"The tasks of {changed:,} rollout(s) hold a secret, and are played with {MASK} for it.")
+            if masked is not line:
+                tasks.add(jsonio.loads(masked)["_ng_task_index"])
+        if tasks:
+            self._notes.append(
+                f"{len(tasks):,} task(s), from task {min(tasks)} on, hold the value of a secret option or variable, "
+                f"and are played with {MASK} in its place. If it is no secret, give it under another name."
+            )
 
     async def _collect(self, deliver: Deliver | None) -> Summary:
         plan, record = self.plan, self.plan.record()
         record.code = self._code
+        if plan.plays_episodes:  # In a regrading, the stored run may have made the selection.
+            note_selected(plan.catalog.plugins, plan.settings)
         tally = self._tally = Tally(plan, self._traffic)
         names = {name: one.names for name, one in plan.workloads.items()}
         writer = self._writer = Writer(plan.files, tally.requested, plan.secrets, names, plan.reward_scales)

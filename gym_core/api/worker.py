@@ -24,6 +24,7 @@ from gym_core.contracts.context import TRAFFIC, Traffic
 from gym_core.contracts.model import Model
 from gym_core.contracts.sandbox import CORES
 from gym_core.errors import GymError, describe
+from gym_core.masking import Secrets
 from gym_core.registry import shipping
 from gym_core.roots import Roots
 from gym_core.run.attempts import Attempts
@@ -48,7 +49,7 @@ class _Lineup(Lineup):
     def __init__(self, orders: Mapping[str, Any], roots: Roots, guest: Guest) -> None:
         self._away = {name: Resident(name, guest) for name in orders["residents"]}
         settings, variables = pickle.loads(orders["setup"])
-        self.secrets = orders["secrets"]  # They include those of the models that stay in the main process.
+        self.secrets = Secrets.of(*orders["secrets"])  # They include those of models that stay in the main process.
         super().__init__(settings, roots, variables, lambda: list(orders["addressees"]))
 
     def _model(self, name: str) -> tuple[str, Model]:
@@ -142,7 +143,7 @@ async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
     CORES.set(orders["cores"])
     TRAFFIC.set(traffic)
     STRAYS.set(functools.partial(loop.call_soon_threadsafe, wire.post, "stray"))
-    keep_secret(orders["secrets"])
+    keep_secret(orders["secrets"][0])
     lineup = _Lineup(orders, roots, guest)
     make_room_for(lineup.settings.concurrency, required=False)
     start = await stack.enter_async_context(running(lineup, threads))
@@ -150,7 +151,7 @@ async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
     logging.basicConfig(level=orders["log_level"], handlers=[_Forwarder(wire)], force=True)
     stack.callback(asyncio.create_task(_report(traffic, wire)).cancel)
     stack.callback(_post_retries, traffic, wire)
-    player = _Player(wire, lineup, orders["secrets"], threads, orders["retry"])
+    player = _Player(wire, lineup, lineup.secrets, threads, orders["retry"])
     stack.push_async_callback(player.stop)
     seconds = lineup.settings.tool_timeout_seconds
     watchdog = stack.enter_context(Watchdog.started(Path(orders["stalls"]), seconds, "worker"))

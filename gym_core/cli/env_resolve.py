@@ -8,7 +8,7 @@ from gym_core.api.configuration import gather
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json
 from gym_core.config.check import key_problems
-from gym_core.masking import masked
+from gym_core.masking import is_like_a_key, leaves, masked
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,8 @@ def run(call: Call) -> int:
     composed, _ = gather(call.keywords)
     for _, problem in key_problems(composed):
         log.warning("%s", problem)
-    values = masked(composed.values, guess=True)
+    options = [value for key, value in composed.values.items() if key.endswith("_options")]
+    values = masked(composed.values, [one for _, one in leaves(options) if is_like_a_key(one)], guess=True)
     if call.json:
         show_json(values)
     else:

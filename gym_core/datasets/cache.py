@@ -18,7 +18,7 @@ from gym_core.files import write_json
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_PARTS = {"benchmarks", "datasets", "jobs", "servers", "venvs", "view"}
+_PARTS = {"benchmarks", "datasets", "jobs", "plugins", "servers", "venvs", "view"}
 _RECORDS = {True: "prepared.json", False: "unpinned.json"}
 """The pinned copy and any other have a record each, so that trying other data never replaces the pinned."""
 

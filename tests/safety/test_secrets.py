@@ -17,9 +17,10 @@ import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, SecretStr
 
 from gym_core import Environment, GymError, Model, Response, ToolCall, evaluate, tool
-from gym_core.masking import line_without, scrub, without
+from gym_core.masking import environment_secrets, line_without, scrub, without
 from gym_core.serve.ports import free_port
 
 GYM = Path(sys.executable).with_name("gym")
@@ -267,6 +268,7 @@ def test_a_run_that_already_holds_a_secret_is_shown_and_exported_without_it(gym,
     monkeypatch.setenv("SEARCH_API_KEY", secret)
     shown = gym("eval", "show", "run").stdout
     gym("view", "run", "--html", "out/report.html"), gym("eval", "export", "sft", "run", "-o", "out/sft.jsonl")
+    gym("eval", "aggregate", "-i", "run/rollouts.jsonl", "-o", "out/joined")
     assert "Use ****." in shown and "Use ****." in Path("out/sft.jsonl").read_text()
     assert leaks(before, [secret]) and not leaks(shown + stored_text("out"), [secret])
 
@@ -286,6 +288,49 @@ def test_a_task_about_keys_and_passwords_is_played_as_it_is():
     row = {"input": "Log in with Abcdefgh12345678.", "password": "Abcdefgh12345678"}
     evaluate(environment=Counting, model=Caller(), input=[row], responses_create_params=sampling, output="run")
     assert "****" not in Path("run/rollouts.jsonl").read_text()
+
+
+class Repeating(Environment):
+    class Config(BaseModel):
+        primary_key: str
+        url: str
+        env: dict[str, SecretStr]
+
+    def verify(self, task, response):
+        return response.text == task.input == PLAIN
+
+
+PLAIN = "customer_region not-needed data_team Content-Type CustomerAccountId created_at America/New_York"
+
+
+def test_settings_that_only_have_a_secrets_name_change_no_reward(monkeypatch, saying):
+    variables = {"PARTITION_KEY": "customer_region", "DB_URL": "pg://data_team@db/x", "CORS_HEADERS": "Content-Type"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    options = {"primary_key": "CustomerAccountId", "url": "http://x/?sort_key=created_at"}
+    options["env"] = {"TZ": "America/New_York"}
+    run = {"model_url": saying(PLAIN)[1], "model_api_key": "not-needed", "environment_options": options}
+    assert evaluate(environment=Repeating, input=[{"input": PLAIN}], **run).mean_reward == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DB_PASSWORD", "Xk9$mP2vLq"),
+        ("DB_PASS", "Xk9mP2vLq77aabb"),
+        ("CI_JOB", "ghp_a1B2c3D4e5F6g7H8i9J0k1L2"),
+        ("SEARCH_KEY", "qZxWvTrPlKmNbHgF"),
+        ("SEARCH_TOKEN", "correct-horse-battery-staple"),
+    ],
+)
+def test_a_variable_is_known_by_its_name_or_its_form(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert without(f"got {value}.", environment_secrets()) == "got ****."
+
+
+def test_resolve_masks_a_key_in_an_option_with_any_name(gym):
+    shown = gym("env", "resolve", "+environment_options={cred:a1B2c3D4e5F6g7H8,name:a_rather_long_name}").stdout
+    assert "cred: '****'" in shown and "a_rather_long_name" in shown
 
 
 def test_a_secret_among_the_sampling_settings_is_refused():

@@ -64,13 +64,18 @@ def test_a_terminal_is_asked(stored, answer, status):
     assert (done.returncode, Path("ran").exists()) == (status, status == 0)
 
 
-def test_a_plugin_that_came_with_a_run_is_not_imported(write, gym, saying):
-    write({"download/starter.py": STARTER, "download/gym.yaml": MANIFEST})
-    gym("eval", "run", "--environment", "starter", *saying("hi"), "-o", "download/run")
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_run_cannot_select_a_plugin_that_its_reader_has_never_run(write, gym, saying, has_record):
+    write({"mine/starter.py": STARTER, "mine/gym.yaml": MANIFEST})
+    gym("eval", "run", "--environment", "starter", *saying("hi"), "-o", "run")
+    if not has_record:
+        Path("run/rollouts_run.json").unlink()
+    assert "0 changed" in gym("eval", "reverify", "run").stdout
+    Path("mine").rename("download")
     write({"download/starter.py": "open('ran', 'w')" + STARTER})
-    assert "download/gym.yaml" in gym("eval", "reverify", "download/run", status=2).stderr
+    assert "--search-dir download" in gym("eval", "reverify", "run", status=2).stderr
     assert not Path("ran").exists()
-    gym("eval", "reverify", "download/run", "--environment", "starter")
+    gym("eval", "reverify", "run", "--environment", "starter")
     assert Path("ran").exists()
 
 
@@ -80,6 +85,9 @@ def test_a_plugin_that_came_with_a_run_is_not_imported(write, gym, saying):
         {"environment_options": {"command": ["reboot"]}},
         {"environment_options": {"mcp": {"serverUrl": "internal"}}},
         {"environment_options": {"sandbox": False}},
+        {"environment_options": {"sandbox": 0}},
+        {"environment_options": {"port": 8000}},
+        {"environment_options": {"peer": "192.0.2.1"}},
         {"environment_options": {"pass_env": ["OPENAI_API_KEY"]}},
         {"environment_options": {"then": ["sh", "evil"]}},
         {"environment_options": {"then": "A=1 evil"}},
@@ -101,6 +109,7 @@ def test_what_needs_consent_needs_none_once_it_is_given_again(recorded):
 
 def test_plain_options_need_no_consent():
     options = {"mode": "last", "size": 3, "strict": True, "prefix": "Answer:", "pattern": r"\d+$", "prompt": "{x}."}
+    options |= {"max_files": 4, "image_size": 32, "greeting": "Hi.", "version": "v1.3", "goal": "find the door"}
     assert not list(active_settings({"environment_options": options, "sandbox": "podman", "placement": "venv"}, {}))
 
 

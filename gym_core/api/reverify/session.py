@@ -17,13 +17,14 @@ from gym_core.api.reverify.options import Options, recorded_settings, selected_i
 from gym_core.api.reverify.plan import RegradePlan
 from gym_core.api.reverify.run import RegradeRun
 from gym_core.api.reverify.saved import Saved
-from gym_core.api.reverify.trust import active_settings, plugins_beside
+from gym_core.api.reverify.trust import active_settings, unknown_plugins
 from gym_core.api.stops import Interrupted, RunStopped
 from gym_core.config.check import to_settings
 from gym_core.config.settings import Settings
 from gym_core.config.trees import Tree, merge
 from gym_core.errors import GymError, UsageError
 from gym_core.files import scratch_folder
+from gym_core.registry.catalog import naming_flag
 from gym_core.results.changes import Changes, changes_in
 from gym_core.results.damage import blaming
 from gym_core.results.summary import Summary
@@ -59,10 +60,10 @@ class Reverification:
             options, composed = self.options, self._composed
             run = self._open_run()
             recorded = recorded_settings(composed.values, run._record) if run._record else {}
-            if not options.trust_run:
-                self._get_consent(run, recorded)
-            composed.values = merge(recorded, composed.values)
+            given, composed.values = composed.values, merge(recorded, composed.values)
             settings = to_settings(composed)
+            if not options.trust_run:
+                self._get_consent(run, recorded, given, settings)
             output = self._output(run, settings)
             scored = (self._target or run).path
             saved = Saved(run, scored, options.judge_failed_only, rewarded=not options.atif_manifest)
@@ -94,15 +95,14 @@ class Reverification:
         metrics = files.metrics if summary.metrics_file else None
         return dataclasses.replace(summary, output=files.rollouts, failures_file=files.failures, metrics_file=metrics)
 
-    def _get_consent(self, run: StoredRun, recorded: Tree) -> None:
-        given = self._composed.values
+    def _get_consent(self, run: StoredRun, recorded: Tree, given: Tree, settings: Settings) -> None:
         found = [f"{json.dumps(name)[1:-1]}: {json.dumps(one)}" for name, one in active_settings(recorded, given)]
-        if not selected_in(given):
-            found += [f"the plugin {json.dumps(manifest)}" for manifest in plugins_beside(run.path, self._roots)]
+        for plugin in [] if selected_in(given) else unknown_plugins(run, recorded, settings, self._roots):
+            found.append(f"a plugin that you have not run before: {naming_flag(plugin)}")
         heading = "The run asks for things that could start a program, read your files or reach a server:"
         problem = "\n  ".join([heading, *found])
         if found and not self._confirm(problem):
-            raise UsageError(f"{problem}\nIf you trust the run, give --trust-run. Otherwise give each setting again.")
+            raise UsageError(f"{problem}\nIf you trust the run, give --trust-run. Otherwise give each of them again.")
 
     def _plan(self, settings: Settings, saved: Saved) -> RegradePlan:
         try:

@@ -3,13 +3,17 @@
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
+from gym_core.api.known_plugins import was_selected
+from gym_core.api.routing import addressees
+from gym_core.config.settings import Settings
 from gym_core.config.trees import Tree
-from gym_core.masking import words_of
+from gym_core.masking import leaves, words_of
 from gym_core.registry.catalog import Catalog
+from gym_core.registry.entry import Plugin
 from gym_core.roots import Roots
+from gym_core.store.stored import StoredRun
 
 _SAFE_SANDBOXES = ("bubblewrap", "docker", "podman")
 _ACTIVE_NAME = re.compile(
@@ -17,8 +21,10 @@ _ACTIVE_NAME = re.compile(
     r"|url|uri|endpoint|host|server|address|port|path|file|folder|dir|directory|root|env|variable"
     r"|sandbox|network|trust|unsafe)s?(_|$)"
 )
+_SWITCH_NAME = re.compile(r"_(port|sandbox|network|trust|unsafe)(_(?!options)|$)")
+"""Under these names even a number could open something."""
 _PROSE_NAME = re.compile(r"(prompt|template|pattern|regex|instruction|rubric|message|label)s?$")
-_PLAIN_TEXT = re.compile(r"[\w ,:?!-]*")
+_PLAIN_TEXT = re.compile(r"([\w ,:?!-]|(?<=\w)\.(?= |$))*|v?\d+(\.\d+){1,2}")
 
 
 def active_settings(recorded: Tree, given: Tree) -> Iterator[tuple[str, Any]]:
@@ -44,14 +50,17 @@ def active_settings(recorded: Tree, given: Tree) -> Iterator[tuple[str, Any]]:
             yield from _active_options(f"models.{role}", model, again, is_active=True)
 
 
-def plugins_beside(run: Path, roots: Roots) -> list[str]:
-    """Return the manifests that lie in the same subfolder of the working directory as a run, and so came with it."""
-    here, run = Path.cwd(), run.resolve()
-    if here not in run.parents:
+def unknown_plugins(run: StoredRun, recorded: Tree, settings: Settings, roots: Roots) -> list[Plugin]:
+    """Return the plugins under the working directory that the run would select, and that this user has never run."""
+    entries = Catalog(roots, with_configs=False).entries
+    unknown = [one for one in entries if one.plugin.is_unnamed and not was_selected(one.plugin, settings)]
+    if not unknown:
         return []
-    top = here / run.relative_to(here).parts[0]
-    plugins = Catalog(roots, with_configs=False).plugins
-    return [one.origin for one in plugins if one.is_unnamed and one.folder and one.folder.is_relative_to(top)]
+    # A row may name its environment within the name of an agent, as in `mcqa_simple_agent`.
+    names = {name for row in run.inputs() for name in addressees(row, settings)}
+    names |= {str(value) for _, value in leaves(recorded)}
+    named = [one for one in unknown if any(name in text for name in one.names for text in names)]
+    return list(dict.fromkeys(one.plugin for one in named))
 
 
 def _active_options(path: str, recorded: Any, given: Any, is_active: bool) -> Iterator[tuple[str, Any]]:
@@ -59,8 +68,10 @@ def _active_options(path: str, recorded: Any, given: Any, is_active: bool) -> It
         for name, value in recorded.items():
             has_active_name = is_active or bool(_ACTIVE_NAME.search(words_of(name)))
             yield from _active_options(f"{path}.{name}", value, _part(given, name), has_active_name)
-    elif given is None and recorded not in (None, [], "") and (is_active or not _is_plain(path, recorded)):
-        yield path, recorded
+    elif given is None and recorded not in (None, [], ""):
+        is_count = type(recorded) in (int, float) and not _SWITCH_NAME.search(words_of(path))
+        if (is_active and not is_count) or not _is_plain(path, recorded):
+            yield path, recorded
 
 
 def _is_plain(path: str, value: Any) -> bool:
@@ -72,7 +83,8 @@ def _is_plain(path: str, value: Any) -> bool:
     if _PROSE_NAME.search(words_of(path)):
         return "://" not in text
     words = text.split()
-    return bool(_PLAIN_TEXT.fullmatch(text)) and not (len(words) > 1 and shutil.which(words[0]))
+    is_sentence = "the" in words and not any(word.startswith("-") for word in words)
+    return bool(_PLAIN_TEXT.fullmatch(text)) and (len(words) < 2 or is_sentence or not shutil.which(words[0]))
 
 
 def _part(tree: Any, name: str) -> Any:

@@ -17,7 +17,7 @@ from gym_command_agent.launch import launch
 from gym_command_agent.wording import as_text
 from gym_core import Agent, GymError, Model, Request, Response, Session, from_model, operational, serve_episode, waiting
 from gym_sandboxes.program_files import holds_private_folders
-from gym_sandboxes.programs import SandboxedProgram, SandboxOptions, SandboxSwitch
+from gym_sandboxes.programs import SandboxedProgram, SandboxOptions, SandboxSwitch, may_be_the_sandboxes
 
 log = logging.getLogger(__name__)
 
@@ -192,6 +192,6 @@ class Command(Agent):
 
     def _failed(self, what: str, output: bytearray) -> ProgramFailed:
         last = output.decode(errors="replace").strip()
-        advice = f"{self._sandboxed.advice} " if self._sandboxed else ""
+        advice = f"\n{self._sandboxed.advice}" if self._sandboxed and may_be_the_sandboxes(last) else ""
         said = f"Its last output:\n{last}" if last else "It printed nothing."
-        return ProgramFailed(f"The program {what}. {advice}{said}")
+        return ProgramFailed(f"The program {what}. {said}{advice}")

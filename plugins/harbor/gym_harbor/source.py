@@ -14,7 +14,10 @@ from gym_harbor.task import SOLVE
 
 _STEPS = 200
 _SPARE_SECONDS = 600
-_HIDDEN_PROCESSES = "Its tests look for processes, which may be hidden (see +environment_options.expose_tests=true)"
+_HIDDEN_PROCESSES = (
+    "Its tests look for processes, which may be hidden or have other ids (in Docker or Podman, "
+    "+environment_options.expose_tests=true shows them)"
+)
 
 
 def locate(target: str) -> Path | None:

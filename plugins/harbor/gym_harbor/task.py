@@ -24,7 +24,7 @@ _CANARY = re.compile(r"\A(?:[ \t]*(?=<!--.*-->[ \t]*$|#)(?=.*canary).*(?:\n|\Z))
 _PLACEHOLDER = re.compile(r"\{\{ *(\w[\w -]*?) *\}\}")
 _COMPOSE = re.compile(r".*compose\.ya?ml")
 _PROCESSES = 1024
-_PROCESS_LOOKUP = re.compile(rb"\b(pgrep|pidof|pkill|psutil|kill -0|os\.kill|ps\W+(aux|-[Aaefp]))|/proc/")
+_PROCESS_LOOKUP = re.compile(rb"\b(pgrep|pidof|pkill|psutil|kill(all)?\b|ps\W+(aux|-[Aaefp]))|/proc/|[./]pid\b")
 _LARGEST_TEST = 1 << 20
 _WRAPPER = ("test.sh", "call_verify.py")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -26,6 +27,8 @@ from gym_mcp.stdio import stdio_transport
 from gym_sandboxes.programs import is_refusal
 
 _LONGEST_EVENT = 64 << 20
+_CRASHED = re.compile(r"Error executing tool \S+")
+"""All that a server on the Python SDK says of an exception that it did not expect."""
 _STDERR_SHOWN = 1500
 _LONGEST_PAUSE_SECONDS = 10.0
 _SILENCE_SECONDS = 300.0
@@ -92,6 +95,8 @@ class Connection:
         text = shown(result)
         if result.is_error:
             self._blame_the_sandbox(name, text)
+            if _CRASHED.fullmatch(text):
+                raise ToolFailed(text)
             raise ToolError(text or "The tool reported an error.")
         return text
 

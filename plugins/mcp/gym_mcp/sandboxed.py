@@ -1,4 +1,4 @@
-"""Starting a stdio server in the sandbox, with its own copy of the data that its command names."""
+"""Starting a stdio server in the sandbox, with its own copy of the data that its command, code or variables name."""
 
 import contextlib
 import itertools
@@ -19,10 +19,12 @@ async def start_in_sandbox(program: SandboxedProgram, variables: Mapping[str, st
     await program.prepare()
     if program.is_missing:
         raise GymError(f"Cannot start the MCP server '{program.name}': there is no such program. Check 'command'.")
-    data = [path for path in program.files.data if not program.sees(path)]
+    # A server that lacks its data often gives empty answers and no error, which would be scored as the model's.
+    mentioned = [one for one in sorted(program.files.mentioned) if not program.shows_inside(one)]
+    data = [path for path in dict.fromkeys([*program.files.data, *mentioned]) if not program.sees(path)]
     for path in data:
         if reason := _why_not_copied(program, path):
-            raise GymError(f"The MCP server's command names {path}, which {reason}. {program.advice}")
+            raise GymError(f"The MCP server names {path}, which {reason}. {program.advice}")
     workdir = None if program.uses_image or in_every_sandbox(Path.cwd()) else str(Path.cwd())
     async with program.open(program.machine(workdir)) as workspace:
         with waiting():

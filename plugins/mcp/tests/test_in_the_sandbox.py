@@ -15,11 +15,13 @@ from gym_core.testing import call
 from gym_mcp.options import Server
 from gym_mcp.questions import Questions
 
+SERVER = Path(__file__).with_name("shell_server.py").read_text()
+
 
 @pytest.fixture
 def use(play, write):
     """`use(*calls, **options)` plays an episode with server.py, which lies beside the run's files."""
-    shutil.copy(Path(__file__).with_name("shell_server.py"), "server.py")
+    Path("server.py").write_text(SERVER)
     write({"env.yaml": "colour: teal", "tasks.jsonl": "teal", "stock.json": "37"})
 
     def run(*calls, **options):
@@ -39,7 +41,7 @@ def test_the_model_reaches_no_file_variable_or_server_of_the_run(use, monkeypatc
     connect = f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {serve(dict).server_port})) == 0)"
     lines = ("cat env.yaml tasks.jsonl", "ls *.*; echo $COLOUR $GIVEN", f'python3 -c "{connect}"')
     rollout = use(*(call("shell", line=line) for line in lines), command=command, env={"GIVEN": "yes"})
-    assert (rollout.reward, outputs(rollout)[1:]) == (1, ["server.py\nyes", "False"])
+    assert (rollout.reward, outputs(rollout)[1:]) == (1, ["server.py\nstock.json\nyes", "False"])
     assert "teal" not in outputs(rollout)[0]
 
 
@@ -47,11 +49,25 @@ def test_the_opt_out_gives_it_the_users_rights(use):
     assert outputs(use(call("shell", line="cat env.yaml"), sandbox=False)) == ["colour: teal"]
 
 
-def test_a_file_that_the_server_needs_is_a_failure_until_it_is_shown(use):
-    failure = use(call("read_stock")).failure
-    assert (failure.type, "stock.json" in failure.message) == ("Unavailable", True)
-    assert "+environment_options.sandbox.host_paths" in failure.message
-    assert outputs(use(call("read_stock"), sandbox={"host_paths": ["stock.json"]})) == ["37"]
+def test_the_server_gets_the_data_that_its_code_or_its_variables_name(use, write):
+    write({"corpus/a.txt": "a", "results/rollouts.jsonl": "teal", "shop.db": "b"})
+    Path("server.py").write_text(SERVER + 'print(Path("corpus"), {"results": 1}, file=sys.stderr)')
+    rollout = use(
+        call("read_stock"), call("shell", line="cat corpus/* $DATA; ls -d res*; true"), env={"DATA": "shop.db"}
+    )
+    assert outputs(rollout)[0] == "37" and outputs(rollout)[1].startswith("abls: cannot access")
+
+
+def test_data_that_may_hold_answers_stops_the_run_until_it_is_shown(use):
+    Path("server.py").write_text(SERVER.replace("stock.json", "tasks.jsonl"))
+    with pytest.raises(GymError, match=r"names .*tasks\.jsonl.*sandbox\.host_paths"):
+        use(call("read_stock"))
+    assert outputs(use(call("read_stock"), sandbox={"host_paths": ["tasks.jsonl"]})) == ["teal"]
+
+
+def test_a_crash_that_the_sdk_does_not_describe_is_counted(use):
+    rollout = use(call("shell", line="echo Error executing tool shell; false"))
+    assert [one.type for one in rollout.tool_errors] == ["ToolFailed"]
 
 
 def test_a_write_that_the_sandbox_refuses_is_counted_and_scored(use):
@@ -68,7 +84,7 @@ def test_each_episode_has_its_own_copy_of_the_data_that_the_command_names(use, w
 
 @pytest.mark.parametrize("word", [".", "env.yaml", "tasks.jsonl"])
 def test_a_command_that_names_keys_or_answers_stops_the_run(use, word):
-    with pytest.raises(GymError, match=r"command names .* \+environment_options.sandbox=false"):
+    with pytest.raises(GymError, match=r"server names .* \+environment_options.sandbox=false"):
         use(command=["python", "server.py", word])
 
 

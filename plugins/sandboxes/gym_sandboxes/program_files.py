@@ -24,6 +24,7 @@ _PACKAGE_FILES = (".py", ".pyi", ".pyc", ".so", ".typed", ".txt", ".md", ".j2", 
 _PRIVATE = re.compile(r"\.env(\..*)?|\.netrc|(env|gym)\.yaml|task\.toml|.*\.(jsonl|parquet)(\.gz)?")
 _NEMO_GYM_DATA = ("benchmarks", "environments", "resources_servers")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+_PATH_FUNCTIONS = {"Path", "open", "join", "joinpath", "with_name", "listdir", "scandir", "walk", "isdir", "exists"}
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _LONGEST_SCRIPT = 1 << 20
 # It imports only what is built in, so no file in the working directory runs. Setuptools keeps the folders of its
@@ -70,12 +71,16 @@ class ProgramFiles:
         """The other files and folders that the command names."""
         self.names: set[str] = set()
         """The last part of each string in its scripts. The files that the program opens by name are among these."""
+        self.mentioned: set[Path] = set()
+        """The data files and folders that exist, and that its scripts or its variables name."""
         self.user_sites: list[str] = []
         self._folder, self._variables = folder, variables
         self._read: set[Path] = set()
         self._pythons: dict[Path, _Python] = {}
         self._plugins: set[Path] = set()
         self._add_words(command, None)
+        for value in (value for name, value in variables.items() if name not in ("HOME", "PATH")):
+            self._mention(value, folder)
 
     def unused_parts_of_plugins(self, listed: Sequence[Path]) -> list[Path]:
         """Return what must be hidden among the installed packages. The user has `listed` these paths to be shown."""
@@ -107,6 +112,15 @@ class ProgramFiles:
                     self._add_program(path, python)
                 elif not script and not in_every_sandbox(path):
                     self.data.append(path)
+
+    def _mention(self, text: str, beside: Path) -> None:
+        """Note what a string names, as a path from the starting folder or from the folder of its script."""
+        if not re.fullmatch(r"[\w./ +@-]{1,255}", text) or not text.strip("./ "):
+            return
+        for path in {_absolute(self._folder / text), _absolute(beside / text)}:
+            is_data = os.path.isfile(path) or (os.path.isdir(path) and path.is_relative_to(self._folder))  # noqa: PTH112, PTH113
+            if is_data and not (in_every_sandbox(path) or holds_private_folders(path)):
+                self.mentioned.add(path)
 
     def _find(self, word: str) -> Path | None:
         with contextlib.suppress(ValueError):  # A null byte.
@@ -160,6 +174,8 @@ class ProgramFiles:
         self._add_node_packages(script.parent)
         strings = re.findall(r"""["'`]([\w./-]{1,200})["'`]""", _text(script))
         self.names.update(one.rpartition("/")[2] for one in strings)
+        for name in (one for one in strings if "." in one or "/" in one):
+            self._mention(name, script.parent)
         for stem in (script.parent / one for one in strings if one.startswith(("./", "../"))):
             for file in (stem, *(Path(f"{stem}{part}{suffix}") for part in ("", "/index") for suffix in _JAVASCRIPT)):
                 if file.suffix in _JAVASCRIPT and file.is_file():
@@ -197,6 +213,8 @@ class ProgramFiles:
                 self._add_python_source(line, root, python, file)
             return
         roots = (root, *(python.sources if python else ()))
+        is_own = not file or (file.is_relative_to(root) and "-packages" not in str(file))  # It is no library's.
+        folders = {one for node in ast.walk(tree) for one in _path_operands(node)}
         for node in ast.walk(tree):
             match node:
                 case ast.Import(names):
@@ -212,6 +230,8 @@ class ProgramFiles:
                     self.programs[word] = self._add_program(program, None)  # As in subprocess.run(["claude", ...]).
                 case ast.Constant(str(text)):
                     self.names.add(text.rpartition("/")[2][:255])
+                    if ("." in text or node in folders) and is_own:
+                        self._mention(text, file.parent if file else root)
 
     def _add_module(self, name: str, roots: Sequence[Path], python: _Python | None, start: Path | None = None) -> None:
         """Add a module and the packages above it. A relative import is looked for in `start`."""
@@ -238,6 +258,16 @@ class ProgramFiles:
                     self._add_python_source(_text(file) if file.suffix == ".py" else "", roots[0], python, file)
             if files:
                 return
+
+
+def _path_operands(node: ast.AST) -> list[ast.expr]:
+    """Return the expressions that a node takes as paths. Elsewhere, a word such as `results` is rarely a folder."""
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), arguments) if name in _PATH_FUNCTIONS:
+            return arguments
+        case ast.BinOp(_, ast.Div(), operand) | ast.Assign(_, operand):
+            return [operand]
+    return []
 
 
 def _module_files(folder: Path, parts: Sequence[str]) -> Iterator[Path]:

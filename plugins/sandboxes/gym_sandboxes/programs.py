@@ -22,6 +22,7 @@ from gym_sandboxes.program_files import ProgramFiles, holds_private_folders, in_
 
 _WRAPPERS = "/tmp/.programs"
 _MISSING = re.compile(r"No such file|not found|Cannot find|does not exist|ENOENT|Read-only file system|EROFS", re.I)
+_UNREACHED = re.compile(r"No module named|Permission denied|unable to open|connect|memory", re.I)
 _REFUSED = re.compile(
     r"failure in name resolution|Name or service not known|Could not resolve host|Network is unreachable|EAI_AGAIN"
     r"|ENOTFOUND|ENETUNREACH|Read-only file system|EROFS|readonly database"
@@ -228,6 +229,11 @@ class SandboxedProgram:
 def is_refusal(error: str) -> bool:
     """Return True if an error is one that a sandbox causes: there is no network, or a file is read-only."""
     return bool(_REFUSED.search(error))
+
+
+def may_be_the_sandboxes(error: str) -> bool:
+    """Return True unless a program's last words show an error that has nothing to do with files or the network."""
+    return not error or is_refusal(error) or bool(_MISSING.search(error) or _UNREACHED.search(error))
 
 
 def _outermost(paths: Iterable[Path]) -> list[Path]:
