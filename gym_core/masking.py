@@ -5,18 +5,14 @@ declare nothing. For those, `guess` masks every name that suggests a secret.
 """
 
 import base64
-import functools
-import html
-import itertools
-import json
-import math
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-from urllib.parse import quote, quote_plus, unquote
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
 
-MASK = "****"
+from gym_core.secret_search import MASK as MASK
+from gym_core.secret_search import SHORTEST, is_ordinary, search_for
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _KEY_NAME = re.compile(
@@ -45,12 +41,7 @@ _URL_LOGIN = re.compile(rf"(?<=://)(?:[^/\s]+|[^/\s:\[]+:(?!\d+/)\S{{1,200}})(?=
 _URL_PARAMETER = re.compile(
     r"([?&][\w-]{0,40}(?:key|token|secret|sig|signature|password|auth|credential)=)([^&\s'\"]+)", re.IGNORECASE
 )
-_ORDINARY = re.compile(
-    r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|[\d.]{1,11}|(application|text)/[\w.+-]+|\w+\.UTF-8"
-    r"|(?i:your)[_-][A-Za-z_-]+|\$?[{<][\w -]+[}>]|(?i:not[_-](needed|used|required)|no[_-]key|lm-studio)"
-)
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "array", "object")
-_SHORTEST = 6  # A shorter "secret" is a placeholder such as EMPTY, and masking it everywhere would garble messages.
 _SHORTEST_VARIABLE = 12  # Variables that have nothing to do with a run hold words, as in PASSWORD=postgres.
 
 
@@ -81,7 +72,7 @@ def _may_hold_secret(name: object, value: Any) -> bool:
         return bool(value) and not any(isinstance(one, Mapping | list) for one in value.values())
     if isinstance(value, Mapping):
         return bool(value and _SECRET_BLOCK.search(words_of(name))) and is_secret(name)
-    is_small = isinstance(value, int | float) and abs(value) < 10 ** (_SHORTEST - 1)
+    is_small = isinstance(value, int | float) and abs(value) < 10 ** (SHORTEST - 1)
     return value is not None and not is_small and is_secret(name)
 
 
@@ -172,7 +163,7 @@ def environment_secrets() -> Secrets:
     """Return the environment variables' values that a name or a known form marks as secret, and the keys in URLs."""
     found = []
     for name, value in os.environ.items():
-        if len(value := value.strip()) < _SHORTEST:
+        if len(value := value.strip()) < SHORTEST:
             continue
         is_credential, is_long = _names_credential(name), len(value) >= _SHORTEST_VARIABLE
         if is_credential and not (_PLAIN_NAME.search(words_of(name)) or (_is_words(value) and not is_long)):
@@ -180,13 +171,13 @@ def environment_secrets() -> Secrets:
         elif is_long and (is_secret(name) or _VENDOR_KEY.fullmatch(value)):
             found.append((value, False))
         for url in _URL.findall(value) if "://" in value else ():
-            found += [one for one in _in_urls(url) if not _is_ordinary(one[0])]
+            found += [one for one in _in_urls(url) if not is_ordinary(one[0])]
     return _gathered(found)
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """Return a message without these secrets, those in environment variables, and the logins and keys in its URLs."""
-    text = _replaced(text, _patterns(environment_secrets().union(secrets), is_message=True))
+    text = search_for(environment_secrets().union(secrets), True).masked(text)
     return _URL_PARAMETER.sub(rf"\1{MASK}", _URL_LOGIN.sub(MASK, text))
 
 
@@ -196,130 +187,31 @@ def without(value: Any, secrets: Collection[str], *, is_message: bool = False) -
     This is for tasks, transcripts and results, where a mask could change a reward. So it guesses at no other secrets.
     Unless `is_message`, a secret that is ordinary text, such as the password `postgres`, is masked only in a login.
     """
-    if not (secrets and (patterns := _patterns(frozenset(secrets) if is_message else _certain(secrets), is_message))):
+    if not secrets:
         return value
+    search = search_for(frozenset(secrets) if is_message else _certain(secrets), is_message)
     if isinstance(value, str):
-        return _replaced(value, patterns)
+        return search.masked(value)
     from gym_core import jsonio  # It loads pydantic, which listing commands do without.
 
     text = jsonio.dumps(value)
-    return _replaced_in(jsonio.loads(text), patterns) if _occurs(text, patterns) else value
+    return search.masked_tree(jsonio.loads(text)) if search.finds_in(text) else value
 
 
 def line_without(line: bytes, secrets: Collection[str]) -> bytes:
     """Return a line of JSON as `without` would leave it."""
-    if not (secrets and _occurs(line, patterns := _patterns(_certain(secrets), False))):
+    if not (secrets and (search := search_for(_certain(secrets), False)).finds_in(line)):
         return line
     from gym_core import jsonio
 
     try:
-        return jsonio.dump_line(_replaced_in(jsonio.loads(line), patterns))
+        return jsonio.dump_line(search.masked_tree(jsonio.loads(line)))
     except ValueError:  # A killed run may have left half a line.
-        return _replaced(line.decode(errors="replace"), patterns).encode()
+        return search.masked(line.decode(errors="replace")).encode()
 
 
 def _certain(secrets: Collection[str]) -> frozenset[str]:
     return secrets.certain if isinstance(secrets, Secrets) else frozenset(secrets)
-
-
-class _Pattern(NamedTuple):
-    """A piece of one spelling of a secret. Where it is found, as much of the spelling as surrounds it is masked too."""
-
-    piece: str
-    before: str
-    after: str
-    in_json: frozenset[bytes]
-
-
-@functools.lru_cache(maxsize=32)
-def _patterns(secrets: frozenset[str], is_message: bool) -> Sequence[_Pattern]:
-    """Return what to search for. The two ends of a secret are searched for apart, since a text may have been cut."""
-    found = set()
-    for secret in (one for one in secrets if len(one) >= _SHORTEST):
-        if _is_ordinary(secret):
-            uses = [secret] if is_message else [f":{secret}@", f"Bearer {secret}"]
-            found |= {(use, "", "") for use in uses}
-            continue
-        found |= {(encoded, "", "") for encoded in _encodings(secret)}
-        for whole in (*_spellings(secret), *(_encodings(secret) if is_message else ())):
-            head, tail = _telling_length(whole, is_message), _telling_length(whole[::-1], is_message)
-            found |= {(whole[:head], "", whole[head:]), (whole[-tail:], whole[:-tail], "")}
-    return [_Pattern(*one, frozenset(_in_json(one[0]))) for one in found]
-
-
-def _is_ordinary(secret: str) -> bool:
-    """Return True for a word, a number, a placeholder, a media type or a path, which any task may hold."""
-    return bool(_ORDINARY.fullmatch(secret)) or (secret.startswith("/") and os.path.exists(secret))  # noqa: PTH110
-
-
-def _spellings(secret: str) -> set[str]:
-    """Return the secret as it is, and as it appears in a URL, in JSON, in HTML and in Python's `repr`."""
-    raw = secret.encode(errors="replace")
-    quoted = {quote_plus(raw), quote(quote(raw, safe="")), *(quote(raw, safe) for safe in ("", "/", "/:@!$&'(),;=+*"))}
-    quoted |= {re.sub("%..", lambda code: code[0].lower(), one) for one in quoted}
-    escaped = {one.decode(errors="replace") for one in _in_json(secret)}
-    escaped |= {one.replace("/", "\\/") for one in escaped}
-    escaped |= {json.dumps(one)[1:-1] for one in escaped}
-    return {secret, *quoted, *escaped, html.escape(secret), repr(secret)[1:-1]}
-
-
-def _encodings(secret: str) -> Iterator[str]:
-    """Yield the secret in hexadecimal, and the part of its base64 that is the same whatever surrounds it."""
-    raw = secret.encode(errors="replace")
-    yield from (raw.hex(), raw.hex().upper())
-    for shift, encode in itertools.product(range(3), (base64.b64encode, base64.urlsafe_b64encode)):
-        yield encode(bytes(shift) + raw).decode()[math.ceil(shift * 4 / 3) : (shift + len(raw)) * 4 // 3]
-
-
-def _telling_length(secret: str, is_message: bool) -> int:
-    """Return how many of a secret's first characters tell it from other text.
-
-    In data it takes half of them, since all the keys, tokens or certificates of one kind begin alike, and all of
-    one that is made of words.
-    """
-    if not is_message:
-        return max(12, len(secret) // 2) if re.search("[0-9A-Z]", secret) else len(secret)
-    mixed = (length for length in range(8, 12) if re.match(r"(?=.*\d)(?=.*[A-Za-z])", secret[:length]))
-    return next(mixed, 12)
-
-
-def _in_json(text: str) -> Iterator[bytes]:
-    for as_ascii in (False, True):
-        yield json.dumps(text, ensure_ascii=as_ascii)[1:-1].encode(errors="replace")
-
-
-def _occurs(json_text: bytes, patterns: Sequence[_Pattern]) -> bool:
-    return any(piece in json_text for pattern in patterns for piece in pattern.in_json)
-
-
-def _replaced(text: str, patterns: Sequence[_Pattern]) -> str:
-    spans = []
-    for piece, before, after, _ in patterns:
-        start = -1
-        while (start := text.find(piece, start + 1)) >= 0:
-            end, earlier = start + len(piece), text[max(0, start - len(before)) : start]
-            spans.append(
-                (start - _alike(earlier[::-1], before[::-1]), end + _alike(text[end : end + len(after)], after))
-            )
-    parts, position = list[str](), 0
-    for start, end in sorted(spans):
-        if start > position or not parts:  # Secrets that overlap get one mask.
-            parts += [text[position:start], MASK]
-        position = max(position, end)
-    return "".join([*parts, text[position:]])
-
-
-def _alike(one: str, other: str) -> int:
-    """Return the length of the beginning that two texts share."""
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
-
-
-def _replaced_in(tree: Any, patterns: Sequence[_Pattern]) -> Any:
-    if isinstance(tree, dict):
-        return {_replaced(name, patterns): _replaced_in(child, patterns) for name, child in tree.items()}
-    if isinstance(tree, list):
-        return [_replaced_in(child, patterns) for child in tree]
-    return _replaced(tree, patterns) if isinstance(tree, str) else tree
 
 
 def is_like_a_key(value: Any) -> bool:

@@ -33,6 +33,9 @@ class Meter:
                     threads = [fields] if fields[_THREADS] == b"1" else list(map(_stat, Path(folder, "task").iterdir()))
                     ticks += sum(map(int, fields[_TIMES]))
                     runnable |= any(thread[_STATE] in b"RD" for thread in threads)
+                    # A killed command's first process is left to the host's init, which may reap it late or never.
+                    if all(thread[_STATE] in b"ZX" for thread in threads):
+                        continue
                     self._resident[folder] = max(int(one[_RESIDENT]) for one in threads) * os.sysconf("SC_PAGE_SIZE")
         now = time.monotonic()
         passed, worked = now - self._sampled_at, max(0, ticks - self._ticks) / os.sysconf("SC_CLK_TCK")
@@ -42,7 +45,7 @@ class Meter:
 
     @property
     def processes(self) -> list[str]:
-        """The folder in /proc of each one in the last sample."""
+        """The folder in /proc of each living process in the last sample."""
         return list(self._resident)
 
     def exceeds(self, memory: int) -> bool:

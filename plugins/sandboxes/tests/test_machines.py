@@ -497,3 +497,24 @@ def test_a_host_that_is_out_of_descriptors_is_a_fault_and_ends_no_service(monkey
         assert await shell(workspace, ask(port, "echo up")) == "up\n"
 
     within(use)
+
+
+def test_ending_programs_does_not_wait_for_an_init_that_never_reaps():
+    """Orphans go to the nearest subreaper, which here is a process that ignores them."""
+    script = """
+import asyncio, ctypes
+from gym_core import Machine
+from gym_sandboxes.bubblewrap import Bubblewrap
+
+async def main():
+    await (sandbox := Bubblewrap()).start()
+    workspace = await sandbox.open(Machine())
+    await workspace.spawn(["sleep", "600"])
+    await workspace.end_processes()
+    await workspace.close()
+
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
