@@ -104,6 +104,7 @@ class Secrets(frozenset[str]):
         return secrets
 
     def joined(self, other: "Secrets") -> "Secrets":
+        """Return the union of both, which unlike `|` remembers which texts are certain."""
         return Secrets.of(self | other, self.certain | other.certain)
 
 
@@ -113,7 +114,10 @@ def secrets_in(value: Any, *, guess: bool = False) -> Secrets:
 
 
 def _gathered(found: Iterable[tuple[str, bool]]) -> Secrets:
-    """Take texts, each with whether it is known to be a credential. The others are certain unless they are words."""
+    """Return the secrets for these pairs of a text and whether its name or type marks it as a credential.
+
+    A text that is not marked is still certain, unless it consists of plain words.
+    """
     pairs = list(found)
     certain = [text for text, is_known in pairs if is_known or not _is_words(text)]
     return Secrets.of((text for text, _ in pairs), certain)

@@ -116,6 +116,8 @@ class Catalog:
             # An entry may build on the one that it shadows.
             found = [one for kind in WORKLOADS[:2] for one in self.candidates(kind, base) if one not in chain]
             plugin = chain[-1].plugin
+            own = (one for one in self.set_aside if one.plugin is plugin and one.kind in WORKLOADS[:2])
+            found += [one for one in own if base in one.names and one not in chain]
             found = [one for one in found if not (plugin.installed and one.plugin.is_unnamed)] or found
             found = [one for one in found if one.plugin.origin == plugin.origin] or found
             if not found:

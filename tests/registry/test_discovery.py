@@ -217,6 +217,12 @@ def test_a_folder_replaces_a_built_in_only_if_it_is_named(write, reward, gym, sa
     assert "give --search-dir download" in gym("env", "test", status=2).stderr
 
 
+def test_a_folder_builds_on_its_own_environment_even_if_a_built_in_has_that_name(write, reward):
+    write(plugin("mine", "math", 0.25))
+    write({"mine/gym.yaml": Path("mine/gym.yaml").read_text() + "\n  harder: {environment: math}"})
+    assert reward("--environment", "harder") == 0.25
+
+
 def test_a_benchmark_keeps_the_grader_of_its_own_package(write, install, reward):
     write(plugin("download", "math", 1) | {"rows.jsonl": json.dumps({"question": "2 + 2?", "answer": "#### 4"})})
     install("pack", installed("pack", "math", 1))
