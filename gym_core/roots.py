@@ -22,7 +22,10 @@ class Roots(list[Path]):
         super().__init__([*self.named, *self.unnamed])
 
     def importable(self) -> list[Path]:
-        """Return the roots that NeMo Gym's code may import from. An unnamed one must be laid out as its project."""
+        """Return the roots that go on the import path of NeMo Gym's servers and scripts.
+
+        The working directory is among them only if the user has named it, or if it has NeMo Gym's folder layout.
+        """
         marks = ("nemo_gym", "resources_servers", "responses_api_agents", "benchmarks", "environments")
         return [root for root in self if root in self.named or any((root / mark).is_dir() for mark in marks)]
 

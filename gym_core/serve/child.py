@@ -129,7 +129,10 @@ class Child(Origin):
 
 
 def _accepts(port: int) -> bool:
-    """Another user may take the port before the child does, and must then get neither its token nor its tasks."""
+    """Return True if the port accepts connections, and its listener is not known to be another user's.
+
+    Another user could bind the port before the child does, and would then be sent the child's token and tasks.
+    """
     with socket.socket() as probe:
         is_open = probe.connect_ex((LOOPBACK, port)) == 0 and probe.getsockname()[1] != port
     return is_open and listener_uid(LOOPBACK, port) in (None, 0, os.geteuid())  # A container engine listens as root.

@@ -92,7 +92,7 @@ class Design:
 
 class Container(Workspace):
     neighbor: "Container | None" = None
-    """A container whose programs share this one's files or network. `end_processes` ends those too."""
+    """A second container that shares this one's files or network. `end_processes` also ends its programs."""
 
     def __init__(self, engine: Engine, design: Design, folder: Path, name: str, holder: Child) -> None:
         self._engine, self._design, self._folder, self.name, self._holder = engine, design, folder, name, holder

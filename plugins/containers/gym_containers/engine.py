@@ -20,7 +20,7 @@ from gym_core import GymError
 _ANSWER_SECONDS = 120
 _GRACE_SECONDS = 20
 _REGISTRY_SECONDS = 15
-"""Docker waits as long for a registry's first answer. Podman would wait for minutes behind a firewall."""
+"""The wait for a registry's first answer. It is Docker's own limit; Podman would wait minutes behind a firewall."""
 _ASKING_A_REGISTRY = re.compile(rb"^Trying to pull \S+\.\.\.\n(.*(level=warning|WARN).*\n)*\Z", re.MULTILINE)
 # When its input closes, as after kill -9 too, the job gets SIGHUP. On SIGTERM, Podman leaves a build's step running.
 _TETHER = """

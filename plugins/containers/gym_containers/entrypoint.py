@@ -30,7 +30,7 @@ class Entrypoint:
         return cls(container, await container.spawn(["/bin/sh", "-c", _RUN, image.workdir or "/", *command]))
 
     async def wait_until_started(self) -> None:
-        """Wait until it runs its command, or briefly if it is a server that never does.
+        """Wait until the ENTRYPOINT starts its command. The wait is short, since some entrypoints never do.
 
         Raises `Unavailable` if it ends first, since that stops the container in Harbor.
         """

@@ -1,4 +1,4 @@
-"""`[environment.healthcheck]`: waiting until a machine's services are ready."""
+"""Runs a task's `[environment.healthcheck]` command until the task's services are ready."""
 
 import asyncio
 import shlex

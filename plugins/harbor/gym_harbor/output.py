@@ -27,7 +27,7 @@ class Output:
         self._release(max(map(len, self._placeholders), default=0))
 
     def _release(self, held: int) -> None:
-        """Keep all but the last `held` bytes, in which a value may have begun."""
+        """Store the pending output, except its last `held` bytes, which may be the start of a secret."""
         data, start = self._held, 0
         end = len(data) - held
         for match in self._values.finditer(data) if self._placeholders else ():

@@ -25,13 +25,16 @@ def _value(written: str, allowed: Collection[str]) -> str:
 
 
 def placeholders(allowed: Collection[str]) -> dict[bytes, bytes]:
-    """Return each value that is passed on, longest first, with the text that is stored in its place."""
+    """Map the value of each host variable in `allowed` to its placeholder `${NAME}`, longest value first."""
     values = sorted(((os.environ.get(name, ""), name) for name in allowed), key=lambda pair: -len(pair[0]))
     return {os.fsencode(value): os.fsencode(f"${{{name}}}") for value, name in values if len(value) >= _SHORTEST_SECRET}
 
 
 def hidden(data: bytes, allowed: Collection[str]) -> bytes:
-    """Return what a program wrote without the values that were passed on. Call this before cutting it."""
+    """Return a program's output with `${NAME}` in place of the value of each variable in `allowed`.
+
+    Call this before shortening the output, so that no part of a value is left at the cut.
+    """
     for value, placeholder in placeholders(allowed).items():
         data = data.replace(value, placeholder)
     return data

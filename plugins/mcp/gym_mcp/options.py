@@ -13,7 +13,7 @@ from gym_core import Places, operational
 from gym_sandboxes.programs import SandboxedProgram, SandboxOptions, SandboxSwitch
 
 _FETCHERS = ("bunx", "npx", "pipx", "pnpx", "uvx")
-"""These download the server that they start."""
+"""These commands download the server that they start."""
 
 
 class Server(BaseModel):

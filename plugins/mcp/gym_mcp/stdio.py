@@ -35,7 +35,7 @@ class _Running(NamedTuple):
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
     end: Callable[[], Awaitable[None]]
-    """Gives it time to end by itself, once its stdin is closed."""
+    """Ends the server. Await it after closing `stdin`, since it first gives the server time to exit by itself."""
 
 
 @contextlib.asynccontextmanager

@@ -94,7 +94,7 @@ def _start(cores: int | None, folder: Path) -> None:
 
 
 def _reload_authentication() -> None:
-    """Have Ray read its mode and its token from the environment again. By itself it does so once in a process."""
+    """Make Ray read RAY_AUTH_MODE and RAY_AUTH_TOKEN again, since it caches both for the life of the process."""
     ray._raylet.Config.initialize("")
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 

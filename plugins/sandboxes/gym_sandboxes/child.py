@@ -111,7 +111,7 @@ class Child:
         return self._process.returncode is not None
 
     def after_exit(self, call: Callable[[], None]) -> None:
-        """Call this once the program is found to have ended."""
+        """Register a function that is called once the program is found to have ended."""
         if self.has_ended:
             call()
         self._after_exit = call

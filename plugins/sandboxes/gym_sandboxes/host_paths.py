@@ -13,9 +13,9 @@ from gym_sandboxes.folders import Entry, outermost
 @dataclass(frozen=True)
 class HostPaths:
     mounts: dict[PurePosixPath, Path] = field(default_factory=dict)
-    """Each place in the machine, and the host's file or folder that is mounted there. None is inside another."""
+    """Maps each mount point in the sandbox to the host path that is mounted there. Mount points do not nest."""
     links: dict[PurePosixPath, Path] = field(default_factory=dict)
-    """Each place in the machine, and the host's symbolic link that is copied there."""
+    """Maps each path in the sandbox to the host's symbolic link that is copied there."""
 
     def holds(self, path: PurePosixPath) -> bool:
         """Return True if the path is one of the mounts, or lies inside one."""

@@ -19,7 +19,7 @@ from gym_sandboxes.folders import outermost
 from gym_sandboxes.host_paths import HostPaths, resolve_host_paths
 
 FOLDERS = tuple(map(PurePosixPath, ("/home", "/logs", "/mnt", "/opt", "/root", "/srv", "/tmp", "/var/tmp")))
-"""What every machine starts with."""
+"""The folders that exist in every new machine."""
 ROOT = "/scratch/root"
 """The machine's writable root, as the outer bwrap sees it."""
 EMPTY = "/host/empty"
@@ -124,7 +124,7 @@ class Layout:
             self._mounts[place] = ("--ro-bind", staged)
 
     def is_writable(self, path: PurePosixPath) -> bool:
-        """Return True if the path lies in the machine's own root, and not among the system's folders."""
+        """Return True if programs in the sandbox can write at this path. The system's folders are read-only."""
         return any(map(path.is_relative_to, self.opened)) or not any(map(path.is_relative_to, self.sealed))
 
     def mounts(self, spares: Mapping[PurePosixPath, str]) -> list[str]:

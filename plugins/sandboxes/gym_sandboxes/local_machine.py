@@ -51,7 +51,7 @@ def plan(machine: Machine) -> Plan:
 
 @dataclass(frozen=True)
 class Entrance:
-    """The programs that make a root of the working folder."""
+    """The `unshare` and `chroot` commands with which a program gets the working folder as its root directory."""
 
     unshare: Sequence[str]
     chroot: str

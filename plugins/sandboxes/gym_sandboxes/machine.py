@@ -174,7 +174,7 @@ class WholeMachine(Namespaces):
         return child
 
     def _after_watcher(self, child: Child) -> None:
-        """Such a command has no PID namespace to end with it. What left its process group ends with the last one."""
+        """These commands have no PID namespace of their own, so their daemons are killed when the last one ends."""
         self._watchers.remove(child)
         if self._watchers or self._starting:
             return

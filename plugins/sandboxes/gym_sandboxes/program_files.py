@@ -55,22 +55,22 @@ def in_every_sandbox(path: Path) -> bool:
 class _Python:
     executable: Path
     sources: tuple[Path, ...]
-    """The folders on its import path that are not shown whole, such as those of editable installs."""
+    """The folders on this Python's import path that are not mounted whole, such as those of editable installs."""
 
 
 class ProgramFiles:
-    """What one command needs. Making it reads the command's scripts, and starts each Python that they name."""
+    """The host's files that one command needs. The constructor reads its scripts and runs each Python they name."""
 
     def __init__(self, command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> None:
         """Relative paths in the command start from `folder`. `variables` are the program's, with its `PATH`."""
         self.paths: set[Path] = set()
-        """The programs, modules and packages to show."""
+        """The programs, modules and packages that the sandbox must mount."""
         self.programs: dict[str, Path] = {}
         """For each word that names a program, its file. For pyenv's shim, that is the Python that it starts."""
         self.data: list[Path] = []
-        """The other files and folders that the command names."""
+        """The files and folders that the command names as arguments, and that are not programs."""
         self.names: set[str] = set()
-        """The last part of each string in its scripts. The files that the program opens by name are among these."""
+        """The last path component of each string in the command's scripts, since any may be a file that it opens."""
         self.mentioned: set[Path] = set()
         """The data files and folders that exist, and that its scripts or its variables name."""
         self.user_sites: list[str] = []

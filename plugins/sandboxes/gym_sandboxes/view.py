@@ -32,7 +32,7 @@ def interpreter() -> tuple[Path, ...]:
 @dataclass(frozen=True)
 class View:
     arguments: Sequence[str]
-    """For bwrap. They build the view under `ROOT`, and let programs beside it use the system's."""
+    """The bwrap arguments that build the view under `ROOT`, and give programs outside it the system's folders."""
     shown: Sequence[Path]
     hidden: Sequence[Path]
     """Folders inside `shown` that an empty one covers."""

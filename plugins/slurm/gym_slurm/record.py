@@ -99,7 +99,7 @@ class Record(BaseModel):
 @dataclass(frozen=True)
 class Found:
     record: Record
-    """Its folders are those in which it was found."""
+    """The job's record, with its paths replaced by those at which it was found."""
     host: Host
     is_own: bool
     """True if this user's cache says that they have submitted the job, into this folder."""
@@ -108,7 +108,7 @@ class Found:
 
 
 def find_job(name: str) -> Found | None:
-    """Find a job by its folder or its record, by its id, or by the id of one of its Slurm jobs."""
+    """Return the job that `name` refers to: its folder, its record file, its own id, or one of its Slurm job ids."""
     if os.path.exists(name):  # noqa: PTH110 (never raises)
         file = Path(name) if Path(name).name == RECORD else Path(name, RECORD)
         return _in_folder(file) if file.is_file() else None

@@ -24,7 +24,7 @@ mkdir -p -m 700 "$RAY_TMPDIR"
 
 _JOB_KEY = shell.variable("GYM_SERVICE_API_KEY")
 _GUARD = shell.variable("GYM_GUARD")
-"""The job's folder with the copy of guard.py."""
+"""This shell variable holds the folder that has the job's copy of guard.py, the middleware that checks the key."""
 _SECRET_FLAGS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
 """vLLM's flags that take a secret, and the variable that it reads in place of each."""
 _EITHER_ROUTER = "if python3 -c 'import vllm_router' 2>/dev/null; then {}; else {}; fi"

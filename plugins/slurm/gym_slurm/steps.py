@@ -40,7 +40,7 @@ class Step:
     """That on which it will listen."""
     probe: Probe | None = None
     needs_key: bool = False
-    """If true, its port must refuse a request that has no key."""
+    """If true, the service's port must refuse a request that has no key."""
 
     @property
     def label(self) -> str:
