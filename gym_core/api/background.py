@@ -62,3 +62,12 @@ class Background(Generic[Value]):
         except BaseException as error:
             self.outcome.set_exception(error)
         atexit.unregister(self.stop)
+
+
+def run_in_background(coroutine: Coroutine[Any, Any, Value]) -> Value:
+    """Run a coroutine to its end on a loop of its own, since the caller's thread may have one running."""
+    background = Background(coroutine)
+    try:
+        return result_of(background.outcome)
+    finally:
+        background.stop()

@@ -7,11 +7,11 @@ import json
 import logging
 import platform
 import sys
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from gym_core.api.background import Background, result_of
+from gym_core.api.background import run_in_background
 from gym_core.api.plan import Plan
 from gym_core.api.starting import running
 from gym_core.config.settings import Settings
@@ -24,18 +24,8 @@ from gym_core.version import __version__
 
 log = logging.getLogger(__name__)
 
-Value = TypeVar("Value")
 
 _AT_ONCE = 16
-
-
-def run_in_background(coroutine: Coroutine[Any, Any, Value]) -> Value:
-    """Run a coroutine to its end on a loop of its own, since the caller's thread may have one running."""
-    background = Background(coroutine)
-    try:
-        return result_of(background.outcome)
-    finally:
-        background.stop()
 
 
 class References:

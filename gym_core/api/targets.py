@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
+from gym_core.api.background import run_in_background
 from gym_core.api.components import build_sandbox, instantiate
 from gym_core.api.lineup import DEFAULT_SANDBOX
 from gym_core.api.plan import Plan, default_output
-from gym_core.api.references import References, run_in_background
+from gym_core.api.references import References
 from gym_core.api.selection import load_class
 from gym_core.config.settings import Settings
 from gym_core.contracts.sandbox import Machine, Sandbox
