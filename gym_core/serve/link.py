@@ -76,6 +76,7 @@ class Link:
     def __init__(self, origin: Origin, token: str | None, patience: float) -> None:
         """A server that answers nothing for `patience` seconds, not even a ping, is given up."""
         self.origin = origin
+        self._token = token
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._patience = patience
         self._session: aiohttp.ClientSession | None = None
@@ -170,7 +171,8 @@ class Link:
         if answer.status == 401:
             raise GymError(f"{scrub(answer.url)} needs its bearer token. Set GYM_SERVER_TOKEN to the server's.")
         if answer.status == 403:
-            raise GymError(f"{scrub(answer.url)} refuses us: {answer.body.decode(errors='replace')[:300]}")
+            reason = scrub(answer.body[:4000].decode(errors="replace"), [self._token or ""])
+            raise GymError(f"{scrub(answer.url)} refuses us: {reason[:300]}")
         return answer
 
     def _connect(self) -> aiohttp.ClientSession:
