@@ -40,7 +40,9 @@ def request(url, body=None):
 
 
 def status_for_nobody(url, body=None):
-    return int(as_nobody('exec 3<>/dev/tcp/127.0.0.1/$1; printf %s "$2" >&3; cat <&3', *request(url, body)).split()[1])
+    # dd sends it in one write. Bash writes line by line, and a body that follows the refusal resets the connection.
+    script = 'exec 3<>/dev/tcp/127.0.0.1/$1; printf %s "$2" | dd bs=64k iflag=fullblock status=none >&3; cat <&3'
+    return int(as_nobody(script, *request(url, body)).split()[1])
 
 
 @pytest.fixture
