@@ -3,13 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 # pip compiles an ordinary install but not an editable one, which matters where Python may not write bytecode.
-COMPILE := @$(BIN)/python -m compileall -q gym_core plugins/*/gym_*
+COMPILE := @$(BIN)/python -m compileall -q gym_core plugins
 EXTRAS := local,parquet,reasoning,gymnasium,mcp,ray,venv,mlflow,wandb,hf,trl,dev
 
 PEER := build/nemo-gym-venv
 # NeMo Gym starts Ray, and trackers report home, so they run where only loopback exists.
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
-WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/test_ray.py plugins/command_agent/tests/test_library.py
+WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/test_ray.py tests/plugins/command_agent/test_library.py
 
 .PHONY: demo test test-full test-peer lint perf perf-peer docs promises constraints
 
@@ -22,9 +22,9 @@ test: $(VENV)/.dev
 test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents build/coding-agents
 	$(INSTALL) "transformers[serving]" playwright schemathesis vllm-router==0.1.17
 	$(BIN)/hf download --quiet ibm-granite/granite-4.0-350m
-	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) plugins/slurm)
+	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) tests/plugins/slurm)
 	$(OFFLINE) $(BIN)/pytest -m full $(WITH_PEERS)
-	$(OFFLINE) $(dir $(OFFLINE))with-slurm $(BIN)/pytest -m full plugins/slurm
+	$(OFFLINE) $(dir $(OFFLINE))with-slurm $(BIN)/pytest -m full tests/plugins/slurm
 
 test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0 build/nemo_gym-0.5.1
 	$(BIN)/pytest tests/peer -m "peer and not offline"

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from gym_core.schema.rollout import Rollout
 
 PROJECT = "gym_core"
+API_VERSION = 1
+"""The version of the interface that plugins are written against."""
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)

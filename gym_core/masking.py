@@ -5,14 +5,124 @@ declare nothing. For those, `guess` masks every name that suggests a secret.
 """
 
 import base64
+import contextlib
+import functools
+import html
+import itertools
+import json
+import math
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
-from urllib.parse import unquote
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import quote, quote_plus, unquote
 
-from gym_core.secret_search import MASK as MASK
-from gym_core.secret_search import SHORTEST, is_ordinary, search_for
+MASK = "****"
+SHORTEST = 6  # A shorter "secret" is a placeholder such as EMPTY, and masking it everywhere would garble messages.
+
+_ORDINARY = re.compile(
+    r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|[\d.]{1,11}|(application|text)/[\w.+-]+|\w+\.UTF-8"
+    r"|(?i:your)[_-][A-Za-z_-]+|\$?[{<][\w -]+[}>]|(?i:not[_-](needed|used|required)|no[_-]key|lm-studio)"
+)
+
+
+class Search:
+    """Looks for pieces of secrets. Where it finds one, it also masks as much of the whole secret as surrounds it."""
+
+    def __init__(self, pieces: Collection[tuple[str, str, str]]) -> None:
+        """Each piece comes with what stands before it and after it in its secret."""
+        self._pieces = pieces
+        self._in_json = {escaped for piece, _, _ in pieces for escaped in _in_json(piece)}
+
+    def finds_in(self, json_text: bytes) -> bool:
+        return any(map(json_text.__contains__, self._in_json))
+
+    def masked(self, text: str) -> str:
+        spans = []
+        for piece, before, after in (one for one in self._pieces if one[0] in text):
+            start = -1
+            while (start := text.find(piece, start + 1)) >= 0:
+                end, earlier = start + len(piece), text[max(0, start - len(before)) : start]
+                later = text[end : end + len(after)]
+                spans.append((start - _alike(earlier[::-1], before[::-1]), end + _alike(later, after)))
+        parts, position = list[str](), 0
+        for start, end in sorted(spans):
+            if start > position or not parts:  # Secrets that overlap get one mask.
+                parts += [text[position:start], MASK]
+            position = max(position, end)
+        return "".join([*parts, text[position:]])
+
+    def masked_tree(self, tree: Any) -> Any:
+        if isinstance(tree, dict):
+            return {self.masked(name): self.masked_tree(child) for name, child in tree.items()}
+        if isinstance(tree, list):
+            return list(map(self.masked_tree, tree))
+        return self.masked(tree) if isinstance(tree, str) else tree
+
+
+@functools.lru_cache(maxsize=32)
+def search_for(secrets: frozenset[str], is_message: bool) -> Search:
+    """Return the search for these secrets. It looks for each end of one apart, since a text may have been cut."""
+    pieces = set()
+    for secret in (one for one in secrets if len(one) >= SHORTEST):
+        if is_ordinary(secret):
+            uses = [secret] if is_message else [f":{secret}@", f"Bearer {secret}"]
+            pieces |= {(use, "", "") for use in uses}
+            continue
+        pieces |= {(encoded, "", "") for encoded in _encodings(secret)}
+        for whole in (*_spellings(secret), *(_encodings(secret) if is_message else ())):
+            head, tail = _telling_length(whole, is_message), _telling_length(whole[::-1], is_message)
+            pieces |= {(whole[:head], "", whole[head:]), (whole[-tail:], whole[:-tail], "")}
+    return Search(pieces)
+
+
+def is_ordinary(secret: str) -> bool:
+    """Return True for a word, a number, a placeholder, a media type or a path, which any task may hold."""
+    return bool(_ORDINARY.fullmatch(secret)) or (secret.startswith("/") and os.path.exists(secret))  # noqa: PTH110
+
+
+def _spellings(secret: str) -> set[str]:
+    """Return the secret as it is, and as it appears in a URL, in JSON, in HTML and in Python's `repr`."""
+    raw = secret.encode(errors="replace")
+    quoted = {quote_plus(raw), quote(quote(raw, safe="")), *(quote(raw, safe) for safe in ("", "/", "/:@!$&'(),;=+*"))}
+    quoted |= {re.sub("%..", lambda code: code[0].lower(), one) for one in quoted}
+    escaped = {one.decode(errors="replace") for one in _in_json(secret)}
+    escaped |= {one.replace("/", "\\/") for one in escaped}
+    escaped |= {json.dumps(one)[1:-1] for one in escaped}
+    return {secret, *quoted, *escaped, html.escape(secret), repr(secret)[1:-1]}
+
+
+def _encodings(secret: str) -> Iterator[str]:
+    """Yield the secret in hexadecimal, and the part of its base64 that is the same whatever surrounds it."""
+    raw = secret.encode(errors="replace")
+    yield from (raw.hex(), raw.hex().upper())
+    for shift, encode in itertools.product(range(3), (base64.b64encode, base64.urlsafe_b64encode)):
+        yield encode(bytes(shift) + raw).decode()[math.ceil(shift * 4 / 3) : (shift + len(raw)) * 4 // 3]
+
+
+def _telling_length(secret: str, is_message: bool) -> int:
+    """Return how many of a secret's first characters tell it from other text.
+
+    In data it takes half of them, since all the keys, tokens or certificates of one kind begin alike, and all of
+    one that is made of words.
+    """
+    if not is_message:
+        return max(12, len(secret) // 2) if re.search("[0-9A-Z]", secret) else len(secret)
+    mixed = (length for length in range(8, 12) if re.match(r"(?=.*\d)(?=.*[A-Za-z])", secret[:length]))
+    return next(mixed, 12)
+
+
+def _in_json(text: str) -> Iterator[bytes]:
+    for as_ascii in (False, True):
+        yield json.dumps(text, ensure_ascii=as_ascii)[1:-1].encode(errors="replace")
+
+
+def _alike(one: str, other: str) -> int:
+    """Return the length of the beginning that two texts share."""
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
+
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _KEY_NAME = re.compile(
@@ -243,3 +353,46 @@ def masked(tree: Any, also: Iterable[str] = (), *, guess: bool = False, checked:
         return scrub(value, secrets) if isinstance(value, str) else value
 
     return walk(tree, None)
+
+
+class MaskedStream:
+    """Stands in for `sys.stdout` or `sys.stderr`, so that what a plugin prints holds no secret either."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.secrets = environment_secrets().certain
+
+    def write(self, text: str) -> int:
+        self._stream.write(without(text, self.secrets) if isinstance(text, str) else text)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def keep_secret(secrets: Iterable[str]) -> None:
+    """Have these secrets masked in all that a command prints from now on, and in its command line.
+
+    In a user's own program, whose streams are not ours, this does nothing.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, MaskedStream):
+            stream.secrets = stream.secrets.union(secrets)
+    if kept := kept_secrets():
+        _mask_command_line(kept)
+
+
+def kept_secrets() -> Collection[str]:
+    """Return the secrets that this command masks."""
+    return sys.stderr.secrets if isinstance(sys.stderr, MaskedStream) else ()
+
+
+def _mask_command_line(secrets: Collection[str]) -> None:
+    """Overwrite the memory from which Linux shows every user this process's arguments. `sys.argv` is a copy."""
+    with contextlib.suppress(OSError):
+        line = Path("/proc/self/cmdline").read_bytes()
+        words = [os.fsencode(scrub(os.fsdecode(word), secrets))[: len(word)] for word in line.split(b"\0")]
+        if (masked := b"\0".join(words)) != line:
+            start = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45])  # arg_start in proc(5).
+            with Path("/proc/self/mem").open("r+b", buffering=0) as memory:
+                os.pwrite(memory.fileno(), masked.ljust(len(line), b"\0"), start)

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import math_verify
 
-from gym_core.run.pool import POOL, Pool
-from gym_math.grading import grade
+from gym_core.episode.killable import POOL, Pool
+from gym_plugins.environments.math.grading import grade
 
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 LEAST_RATIO = 3

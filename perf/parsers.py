@@ -15,26 +15,26 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from gym_anthropic import reply as anthropic
-from gym_calculator.answers import final_number
-from gym_chat import reply as chat
-from gym_code.outputs import same_output
 from gym_core import ToolCall
 from gym_core.answers import extract_boxed, extract_choice, extract_code, extract_math, extract_tag
 from gym_core.reasoning import split_reasoning
-from gym_exact_match.extraction import readings_of
 from gym_games import InvalidMove, read_move
-from gym_helpdesk.rule_user import topics_asked
-from gym_instruction_following import ifeval, iftrain
 from gym_judge import read_verdict
 from gym_judge.fencing import disarm
-from gym_local.calls import split_calls
-from gym_math.answer import read_answer
-from gym_math_with_judge.environment import last_box
-from gym_multiple_choice import mcqa_rules
-from gym_reasoning.preset import find_answer
-from gym_reasoning.rules import decide
-from gym_structured_outputs.grading import grade
+from gym_plugins.environments.calculator.answers import final_number
+from gym_plugins.environments.code.outputs import same_output
+from gym_plugins.environments.exact_match.extraction import readings_of
+from gym_plugins.environments.helpdesk.rule_user import topics_asked
+from gym_plugins.environments.instruction_following import ifeval, iftrain
+from gym_plugins.environments.math.answer import read_answer
+from gym_plugins.environments.math_with_judge.environment import last_box
+from gym_plugins.environments.multiple_choice import mcqa_rules
+from gym_plugins.environments.reasoning.preset import find_answer
+from gym_plugins.environments.reasoning.rules import decide
+from gym_plugins.environments.structured_outputs.grading import grade
+from gym_plugins.models.anthropic import reply as anthropic
+from gym_plugins.models.chat import reply as chat
+from gym_plugins.models.local.calls import split_calls
 
 SIZE = 4_000
 MOST_RATIO = 20

@@ -21,9 +21,9 @@ from urllib.parse import urlencode
 from playwright.sync_api import sync_playwright
 
 from gym_core import Environment, Model, Response, Verdict, evaluate
-from gym_core.serve.ports import LOOPBACK, listen, port_of
+from gym_core.http.server import LOOPBACK, listen, port_of
 from gym_core.view.app import serve
-from gym_core.view.shelf import Shelf
+from gym_core.view.runs import Shelf
 
 SMALL, LARGE = 2_000, 200_000
 REPEATS, ROUNDS, TARGET = 4, 21, 3

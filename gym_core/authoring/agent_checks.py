@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from gym_core.authoring.bench import Bench, Play
 from gym_core.authoring.cases import describe_failure
+from gym_core.authoring.harness import Bench, Play
 from gym_core.authoring.scripted import ScriptedModel, call
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.api.services import MissingModel
 from gym_core.authoring import cheats
-from gym_core.authoring.bench import Bench, Play
 from gym_core.authoring.cases import describe_failure, read_cases, reward_ends
 from gym_core.authoring.cheats import Solved
+from gym_core.authoring.harness import Bench, Play
 from gym_core.authoring.scripted import from_script
 from gym_core.contracts.environment import Environment, Script
 from gym_core.datasets.rows import PARAMS, task_of
 from gym_core.errors import GymError, describe
+from gym_core.plan.services import MissingModel
 from gym_core.schema.items import text_of
 from gym_core.schema.task import Task
 

@@ -12,12 +12,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError, model_validator
 
-from gym_core.api.selection import Selection
-from gym_core.authoring.bench import Bench
+from gym_core.authoring.harness import Bench
 from gym_core.authoring.scripted import ScriptedModel, from_script
 from gym_core.datasets.read import read_placed
 from gym_core.errors import GymError, did_you_mean, explain
 from gym_core.files import replacing
+from gym_core.plan.environments import Selection
 from gym_core.schema.items import from_model
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout

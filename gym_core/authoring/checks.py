@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core.authoring import agent_checks, environment_checks, validate
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.environment_checks import Unchecked
+from gym_core.authoring.harness import Bench
 from gym_core.contracts.environment import Environment
 from gym_core.errors import GymError
-from gym_core.registry.entry import WORKLOADS, Entry
+from gym_core.registry.manifest import WORKLOADS, Entry
 
 Subject = Entry | type[Environment]
 

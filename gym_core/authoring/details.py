@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from gym_core.api.selection import HOSTED, Selection, load_class
-from gym_core.authoring.bench import lineup_of
+from gym_core.authoring.harness import lineup_of
 from gym_core.authoring.validate import component_class
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.tools import tools_of
 from gym_core.errors import GymError
 from gym_core.masking import masked
+from gym_core.plan.environments import HOSTED, Selection, load_class
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.entry import SELECTORS, WORKLOADS, Entry
+from gym_core.registry.manifest import SELECTORS, WORKLOADS, Entry
 
 
 def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:

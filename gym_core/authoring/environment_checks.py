@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gym_core.authoring import cases, validate
-from gym_core.authoring.bench import Bench, Play
+from gym_core.authoring.harness import Bench, Play
 from gym_core.authoring.probes import Probe, probes
 from gym_core.authoring.scripted import ScriptedModel
 from gym_core.errors import ModelError, describe

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.checks import Subject, check_names, run_check
+from gym_core.authoring.harness import Bench
 from gym_core.authoring.scripted import ScriptedModel, Turn
 from gym_core.authoring.subjects import find_subject
 from gym_core.contracts.environment import Environment
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import WORKLOADS
+from gym_core.registry.manifest import WORKLOADS
 from gym_core.schema.rollout import Rollout
 
 

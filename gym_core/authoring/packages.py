@@ -13,11 +13,11 @@ import importlib_metadata
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from gym_core.api.requirements import project_dependencies
-from gym_core.authoring.bench import lineup_of
+from gym_core.authoring.harness import lineup_of
 from gym_core.errors import GymError
 from gym_core.masking import scrub
-from gym_core.registry.entry import Entry
+from gym_core.placement.launch import project_dependencies
+from gym_core.registry.manifest import Entry
 
 
 def packages(entry: Entry | None) -> dict[str, str | None]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import read_cases
+from gym_core.authoring.harness import Bench
 from gym_core.authoring.scripted import ScriptedModel, Turn, call
 from gym_core.authoring.validate import why_no_tasks
 from gym_core.errors import GymError

@@ -11,13 +11,13 @@ from typing import Any
 
 import importlib_metadata
 
-from gym_core.api.benchmarks import benchmark_of
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import read_cases, reward_ends
+from gym_core.authoring.harness import Bench
 from gym_core.errors import GymError
 from gym_core.hookspecs import PROJECT
 from gym_core.masking import scrub
-from gym_core.registry.entry import WORKLOADS, Entry
+from gym_core.plan.sources import benchmark_of
+from gym_core.registry.manifest import WORKLOADS, Entry
 
 
 def project_of(entry: Entry) -> Path:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from gym_core.registry.entry import Entry
+    from gym_core.registry.manifest import Entry
     from gym_core.schema.rollout import Rollout
 
 
@@ -23,7 +23,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 def _has_a_section(file: Path) -> bool:
     """Other projects call files gym.yaml too, such as a Hydra config. A manifest counts even if it does not parse."""
-    from gym_core.registry.entry import KINDS
+    from gym_core.registry.manifest import KINDS
 
     start = rf"""^["']?({"|".join(KINDS)}|api_version)["']? *:"""
     return bool(re.search(start, file.read_text(encoding="utf-8-sig", errors="replace"), re.MULTILINE))

@@ -16,13 +16,14 @@ import jinja2
 from cookiecutter.exceptions import CookiecutterException
 from cookiecutter.main import cookiecutter
 
+from gym_core import __version__
 from gym_core.authoring.names import derive_names
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.files import scratch_folder
+from gym_core.hookspecs import API_VERSION
 from gym_core.masking import scrub
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import PROFILES
-from gym_core.version import API_VERSION, __version__
+from gym_core.registry.manifest import PROFILES
 
 _TEMPLATES = {"tools": "environment", "single-turn": "environment", "multi-turn": "environment"}
 _EXAMPLE_TASKS = 5
@@ -102,8 +103,8 @@ def _context(order: Order, reward: Mapping[str, Any]) -> dict[str, Any]:
 def _borrow(order: Order) -> tuple[Mapping[str, Any], dict[str, str]]:
     """The reward range of the environment whose grader is reused, and some of its tasks and cases to start from."""
     from gym_core import jsonio
-    from gym_core.authoring.bench import Bench
     from gym_core.authoring.cases import cases_file, read_cases
+    from gym_core.authoring.harness import Bench
     from gym_core.authoring.subjects import find_subject
     from gym_core.datasets.read import read_rows
 

@@ -5,23 +5,22 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Mapping, Sequence
 
-from gym_core.api.sites import resources_site
-from gym_core.authoring.bench import Bench, Play
+from gym_core.authoring.harness import Bench, Play
 from gym_core.authoring.probes import Probe
 from gym_core.contracts.model import Model
-from gym_core.run.episode import Episode
-from gym_core.run.services import SERVICES
-from gym_core.run.threads import Threads
-from gym_core.run.workload import Workload
+from gym_core.episode.episode import Episode
+from gym_core.episode.services import SERVICES
+from gym_core.episode.threads import Threads
+from gym_core.episode.workload import Workload
+from gym_core.http.app import App
+from gym_core.http.client import Link, Origin
+from gym_core.http.guard import Guard
+from gym_core.http.metrics import Meters
+from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
+from gym_core.placement.remote import connect
+from gym_core.placement.sessions import new_key
+from gym_core.placement.sites import resources_site
 from gym_core.schema.rollout import Rollout
-from gym_core.serve.app import App
-from gym_core.serve.guard import Guard
-from gym_core.serve.link import Link, Origin
-from gym_core.serve.meters import Meters
-from gym_core.serve.ports import LOOPBACK, listen, port_of, url_of
-from gym_core.serve.remote import connect
-from gym_core.serve.server import serving
-from gym_core.serve.sessions import new_key
 
 
 def inline_and_served(bench: Bench, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gym_core.errors import GymError, UsageError
 from gym_core.registry.catalog import Catalog, why_set_aside
-from gym_core.registry.entry import KINDS, Entry, Plugin
+from gym_core.registry.manifest import KINDS, Entry, Plugin
 
 _KINDS = {
     None: tuple(kind for kind in KINDS if kind != "commands"),

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gym_core.api.selection import HOSTED
-from gym_core.authoring.bench import lineup_of
+from gym_core.authoring.harness import lineup_of
 from gym_core.errors import GymError
-from gym_core.registry.entry import Entry
+from gym_core.plan.environments import HOSTED
+from gym_core.registry.manifest import Entry
 from gym_core.roots import is_install
 
 _PRINT = """

@@ -10,13 +10,13 @@ from typing import Any
 
 import pytest
 
-from gym_core.api.selection import HOSTED
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import Outcome, cases_file, play_cases
 from gym_core.authoring.checks import Result, check_names, run_check
+from gym_core.authoring.harness import Bench
 from gym_core.authoring.validate import validate
+from gym_core.plan.environments import HOSTED
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.entry import WORKLOADS, Entry
+from gym_core.registry.manifest import WORKLOADS, Entry
 from gym_core.roots import is_install
 
 

@@ -10,19 +10,9 @@ from typing import Any
 import jsonschema
 from pydantic import PydanticUserError
 
-from gym_core.api import sources
-from gym_core.api.benchmarks import is_prepared
-from gym_core.api.components import environment_config
-from gym_core.api.configuration import gather
-from gym_core.api.datasets import located
-from gym_core.api.plan import Plan
-from gym_core.api.selection import load_class, select
-from gym_core.api.services import MissingModel
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import read_cases, reward_ends
-from gym_core.authoring.nemo_manifest import check_manifest
+from gym_core.authoring.harness import Bench
 from gym_core.config.check import to_settings
-from gym_core.config.servers import POLICY, complete_instances
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
@@ -35,9 +25,18 @@ from gym_core.contracts.task_source import TaskSource
 from gym_core.contracts.tools import tools_of
 from gym_core.datasets.materialize import Materializer, Source
 from gym_core.errors import GymError, describe, did_you_mean
-from gym_core.registry.entry import WORKLOADS, Entry
-from gym_core.registry.importing import import_problem, import_target
-from gym_core.registry.manifest import Manifest
+from gym_core.nemo.blocks import POLICY, complete_instances
+from gym_core.nemo.datasets import located
+from gym_core.nemo.manifest import check_manifest
+from gym_core.plan import sources
+from gym_core.plan.building import environment_config
+from gym_core.plan.configuration import gather
+from gym_core.plan.environments import load_class, select
+from gym_core.plan.plan import Plan
+from gym_core.plan.services import MissingModel
+from gym_core.plan.sources import is_prepared
+from gym_core.registry.discovery import import_problem, import_target
+from gym_core.registry.manifest import WORKLOADS, Entry, Manifest
 from gym_core.roots import find_file
 
 _MOST_ERRORS = 20

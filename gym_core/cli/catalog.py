@@ -10,7 +10,7 @@ from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog, open_catalog
-from gym_core.registry.entry import Entry
+from gym_core.registry.manifest import Entry
 from gym_core.registry.search import search
 
 

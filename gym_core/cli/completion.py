@@ -12,7 +12,7 @@ from gym_core.cli.terminal import show
 from gym_core.errors import GymError, UsageError
 from gym_core.registry import listing
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import KINDS
+from gym_core.registry.manifest import KINDS
 
 _SCRIPTS = {
     "bash": """_gym() {

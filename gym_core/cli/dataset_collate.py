@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from gym_core.api import collating
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
+from gym_core.nemo import collate as collating
 
 
 def collate(call: Call) -> int:

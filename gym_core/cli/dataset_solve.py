@@ -4,10 +4,10 @@ import dataclasses
 import textwrap
 from collections import Counter
 
-from gym_core.api.solving import solve_tasks
 from gym_core.cli.parser import Call
 from gym_core.cli.progress import progress_display
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
+from gym_core.run.solving import solve_tasks
 
 _LAST_LINES = 10
 

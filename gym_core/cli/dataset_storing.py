@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gym_core.api import moving, storing
-from gym_core.api.configuration import gather
-from gym_core.api.storages import Place, Remote, open_remotes
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import harmless, show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
+from gym_core.masking import keep_secret
+from gym_core.operations import storage as moving
+from gym_core.operations import storage as storing
+from gym_core.operations.storage import Place, Remote, open_remotes
+from gym_core.plan.configuration import gather
 from gym_core.registry.catalog import open_catalog
 from gym_core.roots import find_file
-from gym_core.streams import keep_secret
 
 _HUB, _GITLAB = "hf", "gitlab"
 _NAME_IT = "Name the dataset with --name, or with --repo-id ORG/NAME."

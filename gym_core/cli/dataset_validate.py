@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from gym_core.api.file_check import Report, check_file, is_task_file
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
+from gym_core.operations.validate import Report, check_file, is_task_file
 from gym_core.registry.catalog import open_catalog
 
 _MOST_SHOWN = 5

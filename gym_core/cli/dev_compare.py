@@ -6,12 +6,12 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from gym_core.api.outputs import apart_from, write_whole
 from gym_core.cli.parser import Call, parse
 from gym_core.cli.terminal import show, show_json
 from gym_core.errors import GymError, UsageError
+from gym_core.operations.outputs import apart_from, write_whole
+from gym_core.results.compare.parity import parity
 from gym_core.results.damage import blaming
-from gym_core.results.parity import parity
 from gym_core.results.verifier_output import VerifierOutput
 from gym_core.store.stored import StoredRun
 

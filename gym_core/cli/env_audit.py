@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gym_core.authoring.audit import Attempt, Report, audit
-from gym_core.authoring.bench import Bench
+from gym_core.authoring.harness import Bench
 from gym_core.cli.parser import Call
 from gym_core.cli.subject import one_subject
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import WORKLOADS
+from gym_core.registry.manifest import WORKLOADS
 
 _LONGEST_EXAMPLE = 200
 

@@ -8,7 +8,7 @@ from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show
 from gym_core.errors import UsageError
 from gym_core.registry.catalog import open_catalog, why_set_aside
-from gym_core.registry.entry import PROFILES, SELECTORS, Entry
+from gym_core.registry.manifest import PROFILES, SELECTORS, Entry
 from gym_core.roots import as_list
 
 _NAMING = {"name": None, "environment": "tools", "benchmark": "benchmark", "entrypoint": "tools"}

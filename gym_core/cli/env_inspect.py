@@ -10,7 +10,7 @@ from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import GymError, UsageError
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import WORKLOADS
+from gym_core.registry.manifest import WORKLOADS
 
 
 def schema(call: Call) -> int:

@@ -8,15 +8,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.details import tool_line
+from gym_core.authoring.harness import Bench
 from gym_core.cli.parser import Call
 from gym_core.cli.subject import one_subject
 from gym_core.cli.terminal import show
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import WORKLOADS
+from gym_core.registry.manifest import WORKLOADS
 from gym_core.schema.items import Item, ToolCall, from_model, text_of
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response

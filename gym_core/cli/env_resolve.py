@@ -4,11 +4,11 @@ import logging
 
 import yaml
 
-from gym_core.api.configuration import gather
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json
 from gym_core.config.check import key_problems
 from gym_core.masking import is_like_a_key, leaves, masked
+from gym_core.plan.configuration import gather
 
 log = logging.getLogger(__name__)
 

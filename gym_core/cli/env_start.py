@@ -10,19 +10,18 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gym_core.api.background import Background
-from gym_core.api.configuration import gather
-from gym_core.api.lineup import Lineup
-from gym_core.api.servers import Servers
 from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, stdout_to_stderr, tell
 from gym_core.config.check import to_settings
-from gym_core.config.servers import Instance
 from gym_core.datasets.cache import cache_folder
-from gym_core.serve.head import address_of
-from gym_core.serve.register import Register
-from gym_core.streams import keep_secret
+from gym_core.masking import keep_secret
+from gym_core.nemo.blocks import Instance
+from gym_core.nemo.head import Register, address_of
+from gym_core.nemo.servers import Servers
+from gym_core.plan.components import Lineup
+from gym_core.plan.configuration import gather
+from gym_core.run.background import Background
 
 _READY = "GYM_READY_FD"
 """Set for a detached server: where it says that it is ready."""

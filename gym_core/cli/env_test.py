@@ -4,9 +4,9 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from gym_core.authoring.bench import Bench
 from gym_core.authoring.cases import update_expected
 from gym_core.authoring.checks import Result
+from gym_core.authoring.harness import Bench
 from gym_core.authoring.packages import venv_of
 from gym_core.authoring.subjects import local_subjects
 from gym_core.authoring.trial import Trial, case_outcomes, own_tests, roots_for_tests, run_pytest, try_component
@@ -16,7 +16,7 @@ from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
 from gym_core.errors import GymError, UsageError
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog, open_catalog
-from gym_core.registry.entry import WORKLOADS, Entry
+from gym_core.registry.manifest import WORKLOADS, Entry
 
 _MOST_PROBLEMS = 5
 

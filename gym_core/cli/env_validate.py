@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from gym_core.authoring.server_types import NotComposed, check_server_types
 from gym_core.authoring.subjects import local_subjects, manifest_subjects
 from gym_core.authoring.validate import Findings, validate, validate_run
 from gym_core.cli.parser import Call
@@ -11,9 +10,10 @@ from gym_core.cli.subject import named_subject
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.masking import scrub
+from gym_core.nemo.server_types import NotComposed, check_server_types
 from gym_core.registry import listing
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.entry import PROFILES, WORKLOADS, Entry
+from gym_core.registry.manifest import PROFILES, WORKLOADS, Entry
 from gym_core.roots import as_list
 
 _SELECTING = ("environment", "benchmark", "resources_server")

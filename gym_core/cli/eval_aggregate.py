@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gym_core.api.aggregating import Aggregation, Order
 from gym_core.cli.parser import Call
 from gym_core.cli.summary import describe_summary
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
-from gym_core.config.health import HealthSettings
 from gym_core.config.keys import REFUSED
+from gym_core.config.settings import HealthSettings
 from gym_core.errors import UsageError
+from gym_core.operations.aggregate import Aggregation, Order
 from gym_core.results.summary import Summary
 from gym_core.roots import as_list, find_file, search_roots
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import Any
 
-from gym_core.api.comparing import compare_runs, save_comparison
 from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json, tell
 from gym_core.errors import UsageError
-from gym_core.results.comparison_text import flip_counts, flip_list, verdicts
+from gym_core.operations.compare import compare_runs, save_comparison
+from gym_core.results.compare.text import flip_counts, flip_list, verdicts
 
 _FLIPS_SHOWN = 5
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gym_core.api.export import Export
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
+from gym_core.masking import keep_secret
+from gym_core.operations.export import Export
 from gym_core.registry.catalog import Catalog, open_catalog
-from gym_core.streams import keep_secret
 
 
 def run(call: Call) -> int:

@@ -6,7 +6,7 @@ from gym_core import jsonio
 from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json
-from gym_core.config.health import HealthSettings
+from gym_core.config.settings import HealthSettings
 from gym_core.errors import GymError, UsageError
 from gym_core.results.health import check_run
 from gym_core.store.stored import StoredRun

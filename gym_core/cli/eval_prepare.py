@@ -1,8 +1,8 @@
 """`gym eval prepare`."""
 
-from gym_core.api.preparing import prepare_all
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json
+from gym_core.operations.prepare import prepare_all
 
 
 def run(call: Call) -> int:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from textwrap import indent
 from typing import Any
 
-from gym_core.api.profiling import profile_run
 from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json
 from gym_core.errors import UsageError
-from gym_core.results.bounds import RewardRange
-from gym_core.results.comparison_text import number, probability, span
-from gym_core.results.profile_files import Band
+from gym_core.operations.profile import profile_run
+from gym_core.results.compare.text import number, probability, span
+from gym_core.results.profile import Band
+from gym_core.results.summary import RewardRange
 from gym_core.store.stored import StoredRun
 
 _BAR = 40

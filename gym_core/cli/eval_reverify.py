@@ -6,15 +6,15 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from gym_core.api.reverify import Reverification, Reverified
-from gym_core.api.stops import Interrupted, RunStopped
 from gym_core.cli.eval_run import resume_command
 from gym_core.cli.parser import Call
 from gym_core.cli.progress import progress_display
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
-from gym_core.results.changes import Change, Outcome
-from gym_core.streams import keep_secret
+from gym_core.masking import keep_secret
+from gym_core.reverify import Reverification, Reverified
+from gym_core.reverify.changes import Change, Outcome
+from gym_core.run.run import Interrupted, RunStopped
 
 _MOST_ROWS = 20
 _EXCERPT = 160

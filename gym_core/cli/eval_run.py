@@ -4,16 +4,14 @@ import gc
 import shlex
 from collections.abc import Collection, Sequence
 
-from gym_core.api.budget import BudgetSpent
-from gym_core.api.evaluate import complete
-from gym_core.api.run import Run
-from gym_core.api.stops import Interrupted, RunStopped
 from gym_core.cli.parser import Call
 from gym_core.cli.progress import progress_display
 from gym_core.cli.summary import describe_summary
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
-from gym_core.masking import MASK, holds_secret, scrub
-from gym_core.streams import keep_secret
+from gym_core.masking import MASK, holds_secret, keep_secret, scrub
+from gym_core.run.budget import BudgetSpent
+from gym_core.run.evaluate import complete
+from gym_core.run.run import Interrupted, Run, RunStopped
 
 _KEY_FLAGS = ("--model-a", "--judge-a")  # As far as they can be shortened.
 

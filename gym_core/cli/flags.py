@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gym_core.errors import UsageError
-from gym_core.registry.entry import PLACEMENTS, PROFILES
+from gym_core.registry.manifest import PLACEMENTS, PROFILES
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ HEALTH = (
     value("--health-check-ignore", "A,B", "Health checks to leave out.", dest="health_check_ignored_checks"),
     *FAILURE_LIMITS,
 )
-"""Their keys are the fields of `gym_core.config.health.HealthSettings`."""
+"""Their keys are the fields of `gym_core.config.settings.HealthSettings`."""
 RUN = (
     *SELECTORS,
     *MODEL,

@@ -16,8 +16,7 @@ from typing import NoReturn
 from gym_core.cli.parser import NoCommand, parse
 from gym_core.cli.terminal import Messages, show, tell
 from gym_core.errors import GymError, UsageError, describe
-from gym_core.masking import scrub
-from gym_core.streams import MaskedStream, kept_secrets
+from gym_core.masking import MaskedStream, kept_secrets, scrub
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:

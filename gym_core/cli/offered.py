@@ -6,7 +6,7 @@ from gym_core.cli.commands.offered import RUN_FLAGS
 from gym_core.cli.parser import Call, parse
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
-from gym_core.registry.importing import load
+from gym_core.registry.discovery import load
 
 
 def run(call: Call) -> int:

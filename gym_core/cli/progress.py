@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from gym_core.cli.terminal import tell
-from gym_core.run.progress import Progress
+from gym_core.run.tally import Progress
 
 _FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 10.0, 60.0
 _IDLE_SECONDS = 5.0

@@ -5,7 +5,7 @@ from typing import Any
 from gym_core.authoring.subjects import find_subject, local_subjects
 from gym_core.errors import UsageError
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.entry import Entry
+from gym_core.registry.manifest import Entry
 
 
 def named_subject(catalog: Catalog, keywords: dict[str, Any]) -> Entry | None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from gym_core.results.bounds import RewardRange
 from gym_core.results.health import HealthSummary
 from gym_core.results.spending import RoleUsage, money
-from gym_core.results.summary import EnvironmentSummary, Summary
+from gym_core.results.summary import EnvironmentSummary, RewardRange, Summary
 
 _MOST_TOOL_ERRORS = 5
 

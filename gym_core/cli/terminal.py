@@ -9,8 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from gym_core.masking import scrub
-from gym_core.streams import kept_secrets
+from gym_core.masking import kept_secrets, scrub
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_REPEATS = 3

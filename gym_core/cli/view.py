@@ -15,12 +15,12 @@ from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json, tell
 from gym_core.datasets.cache import cache_folder
 from gym_core.errors import GymError, UsageError
-from gym_core.serve.ports import LOOPBACK, listen, port_of, url_of
+from gym_core.http.server import LOOPBACK, listen, port_of, url_of
 from gym_core.store.record import Record
 from gym_core.store.stored import StoredRun
 from gym_core.view.app import serve
 from gym_core.view.report import write_report
-from gym_core.view.shelf import Shelf, Unready
+from gym_core.view.runs import Shelf, Unready
 
 _PORT = 7575
 _TRANSCRIPTS = 1000

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from gym_core.config.compose import ENV_FILE, KNOWN, OVERRIDE, Composed, is_setting
 from gym_core.config.keys import PASSED_ON, REFUSED, RENAMED, is_inert
-from gym_core.config.servers import TYPES, complete_instances, is_block
 from gym_core.config.settings import Settings
 from gym_core.errors import UsageError, did_you_mean, explain
+from gym_core.nemo.blocks import TYPES, complete_instances, is_block
 
 log = logging.getLogger(__name__)
 

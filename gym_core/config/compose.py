@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gym_core.config.directives import apply_directives
 from gym_core.config.interpolation import resolve, variables_in
 from gym_core.config.key_servers import without_stray_keys
 from gym_core.config.keys import RENAMED, SAMPLING, TWINS
 from gym_core.config.overrides import parse_overrides
-from gym_core.config.servers import follow_heirs, is_block, swap_agents, without_policy_as_judge
 from gym_core.config.settings import Settings
 from gym_core.config.trees import DELETE, MISSING, Tree, from_omegaconf, merge
 from gym_core.errors import GymError
+from gym_core.nemo.blocks import follow_heirs, is_block, swap_agents, without_policy_as_judge
+from gym_core.nemo.directives import apply_directives
 from gym_core.roots import StrPath, find_file, first_with
 from gym_core.yamlio import LOAD_ERRORS, checked_text, yaml_error
 

@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from gym_core.config.keys import JUDGE_KEYS, POLICY_KEYS, SAMPLING, TWINS
-from gym_core.config.servers import is_block
 from gym_core.config.settings import Settings
 from gym_core.config.trees import MISSING, Tree, from_omegaconf, walk
 from gym_core.errors import GymError
 from gym_core.masking import is_secret
+from gym_core.nemo.blocks import is_block
 
 _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?(\.*)([\w-][\w.\[\]-]*)")
 _MOST_READ = 100_000

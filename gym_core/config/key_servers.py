@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from gym_core.config.interpolation import resolve
-from gym_core.config.servers import MODELS, POLICY
 from gym_core.config.settings import ModelSettings
 from gym_core.config.trees import DELETE, Tree, merge, walk
 from gym_core.masking import scrub
+from gym_core.nemo.blocks import MODELS, POLICY
 
 log = logging.getLogger(__name__)
 

@@ -1,17 +1,165 @@
-"""The settings of a run."""
+"""The settings of a run: every key that a config file, an override or a keyword can set."""
 
+import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
-from gym_core.config.health import HealthSettings
-from gym_core.config.scaling import ScalingSettings
-from gym_core.config.serving import ServingSettings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
+from gym_core.errors import UsageError, did_you_mean, explain
+
+EXECUTION_ERROR, UNREADABLE, DUPLICATE = "check_execution_error", "record_unreadable", "rollout_duplicate_identity"
+ROLLOUT_CHECKS = (
+    EXECUTION_ERROR,
+    UNREADABLE,
+    DUPLICATE,
+    "rollout_missing_agent_turns",
+    "rollout_ended_on_failed_model_call",
+    "agent_turn_hollow",
+    "model_call_zero_completion_tokens",
+    "model_call_missing_token_counts",
+    "trajectory_capture_mismatch",
+    "model_call_failed",
+    "rollout_token_count_mismatch",
+    "model_call_runaway_generation",
+)
+TASK_CHECKS = ("task_consistently_unhealthy", "task_no_successful_model_calls")
+EXCESSIVE_FAILURES = "run_excessive_failures"
+CHECKS = (*ROLLOUT_CHECKS, *TASK_CHECKS, EXCESSIVE_FAILURES)
+
+
+def _none_as_text(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() == "none" else value
+
+
+Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_none_as_text)]
+
+
+class HealthSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    disable_health_check: bool = Field(False, description="Check no rollout's health, and write no health files.")
+    health_check_ignored_checks: list[str] = Field([], description="Health checks to leave out.")
+    health_check_max_final_failure_fraction: Share = Field(
+        None, description="Report the run if this share of its rollouts has failed three times, or for good."
+    )
+    health_check_max_not_final_failure_fraction: Share = Field(None, description="The same for its other failures.")
+    health_check_workers: int | None = Field(None, ge=1, description="Has no effect: the checks need no workers.")
+
+    @classmethod
+    def among(cls, keywords: Mapping[str, Any]) -> Self:
+        """From those of a command's keywords that are its fields. Raises `UsageError`."""
+        try:
+            return cls(**{key: value for key, value in keywords.items() if key in cls.model_fields})
+        except ValidationError as error:
+            raise UsageError(f"Bad settings: {explain(error)}.") from None
+
+    @property
+    def has_failure_limits(self) -> bool:
+        limits = (self.health_check_max_final_failure_fraction, self.health_check_max_not_final_failure_fraction)
+        return limits != (None, None)
+
+    @field_validator("health_check_ignored_checks", mode="before")
+    @classmethod
+    def _check_names(cls, given: Any) -> list[str]:
+        listed = given if isinstance(given, list | tuple) else [given or ""]
+        names = [name for one in listed for part in str(one).split(",") if (name := part.strip())]
+        for name in names:
+            if name not in CHECKS:
+                hint = did_you_mean(name, CHECKS) or f" There are: {', '.join(CHECKS)}"
+                raise ValueError(f"there is no check '{name}'.{hint}")
+        return names
+
+
+class ScalingSettings(BaseModel):
+    workers: int | None = Field(
+        None, ge=1, strict=True, description="Processes that play episodes. Default: one, or the executor's choice."
+    )
+    executor: str | None = Field(None, description="Where they run. Default: `processes`, for two workers or more.")
+    executor_options: dict[str, Any] = Field({}, description="The executor's options.")
+    shard: str | None = Field(None, description="`I/N` runs every Nth task, from task I on. `N/N` is `0/N`.")
+
+    @property
+    def chosen_executor(self) -> str | None:
+        """None if the run's own process plays the episodes."""
+        return self.executor or ("processes" if (self.workers or 1) > 1 else None)
+
+    @field_validator("shard", mode="before")
+    @classmethod
+    def _check_shard(cls, shard: Any) -> str | None:
+        if shard is None:
+            return None
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(shard))
+        index, count = map(int, match.groups()) if match else (0, 0)
+        if not count or index > count:
+            raise ValueError("should be I/N with I from 0 to N, such as 0/4")
+        return f"{index % count}/{count}"
+
+
+def parts_of_shard(shard: str | None) -> tuple[int, int]:
+    """Its index and the number of shards."""
+    index, count = (shard or "0/1").split("/")
+    return int(index), int(count)
+
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class HeadAddress(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    host: str | None = None
+    port: Port = 11000
+
+
+class ServingSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    placement: str | dict[str, str] | None = Field(
+        None, description="Where environments run: `inline`, `process`, `venv` or `url`; or `NAME: placement`."
+    )
+    environment_url: str | dict[str, str] | None = Field(
+        None, description="The server of an environment that is placed at a URL; or `NAME: URL`."
+    )
+    no_serve: bool = Field(False, description="Collect from running servers, found through the head server.")
+    head_server: HeadAddress = Field(HeadAddress(), description="Its `host` and `port`. Default: port 11000.")
+    default_host: str = Field("127.0.0.1", description="The address that servers listen on.")
+    use_absolute_ip: bool = Field(False, description="Listen on the address of this machine's name.")
+    port_range_low: Port = Field(10001, description="The lowest port for an instance that names none.")
+    port_range_high: Port = Field(20000, description="The highest.")
+    server_token: SecretStr | None = Field(
+        None, description="The bearer token that servers ask for and clients send. Default: `GYM_SERVER_TOKEN`."
+    )
+    allow_unauthenticated: bool = Field(False, description="Serve other users and machines without a token.")
+    expose_tools_over_mcp: bool = Field(False, description="Offer each served environment's tools at `/mcp`.")
+    max_sessions: int = Field(16384, ge=1, description="Open sessions per served environment.")
+    session_idle_seconds: float = Field(3600, gt=0, description="A session that is not used for so long is closed.")
+    max_body_bytes: int = Field(256 * 2**20, ge=1, description="The largest request that a server takes.")
+    server_spinup_timeout_seconds: float = Field(
+        600, ge=0, description="How long a child process may take to answer. 0 is no limit."
+    )
+    dry_run: bool = Field(False, description="For `gym env start`: check and build everything, and serve nothing.")
+
+    @property
+    def token(self) -> str | None:
+        given = self.server_token.get_secret_value() if self.server_token else os.environ.get("GYM_SERVER_TOKEN", "")
+        return given.strip() or None
+
+    @property
+    def host(self) -> str:
+        import socket
+
+        return socket.gethostbyname(socket.gethostname()) if self.use_absolute_ip else self.default_host
+
+
+def for_name(setting: Any, name: str) -> Any:
+    """The value of a setting that is one for all, or a mapping by name."""
+    return setting.get(name) if isinstance(setting, dict) else setting
 
 
 def _as_list(value: Any) -> Any:

@@ -15,8 +15,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from gym_core.contracts.component import Component, operational
-from gym_core.contracts.context import STOPWATCH, EpisodeId, current_episode, waiting
-from gym_core.contracts.places import Places
+from gym_core.contracts.context import STOPWATCH, EpisodeId, Places, current_episode, waiting
 from gym_core.errors import GymError, Unavailable, describe
 
 _TICK = 0.05

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from gym_core.contracts.benchmark import splits_by_name
 from gym_core.contracts.component import Component
-from gym_core.contracts.splits import splits_by_name
 
 
 class Storage(Component):

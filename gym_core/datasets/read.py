@@ -1,17 +1,202 @@
-"""Reading a file of rows, one at a time."""
+"""Reading a file of rows, one at a time. The content tells JSON Lines from one JSON array, whatever the file's name."""
 
 import gzip
 import importlib.util
+import json
 import os
+import re
+import sys
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from gym_core.datasets.json_rows import read_json
-from gym_core.datasets.lines import Lines
-from gym_core.datasets.table_rows import read_table
+from gym_core import jsonio
+from gym_core.datasets.rows import PARAMS, is_stamped
 from gym_core.errors import GymError
+
+MAX_ROW_CHARS = 64 * 2**20
+"""For a user's task file, where a longer row most likely means that the file is not what it seems."""
+
+
+class Lines:
+    """Lines end at LF, CRLF or CR only, never at U+2028 or U+0085."""
+
+    def __init__(self, file: TextIO, path: Path, on_fault: Callable[[str], None] | None, is_limited: bool) -> None:
+        self.path = path
+        self.limit = MAX_ROW_CHARS if is_limited else sys.maxsize - 1
+        self.number = 0
+        """How many whole lines have been read."""
+        self._file = file
+        self._on_fault = on_fault
+
+    def read(self, most: int | None = None) -> str:
+        """The rest of the line, or its next `most` characters. Empty at the end of the file."""
+        try:
+            text = self._file.readline(most or self.limit + 1)
+        except UnicodeDecodeError as error:
+            line = self.number + 1 + error.object[: error.start].count(b"\n")
+            raise self.error(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
+        self.number += text.endswith("\n")
+        return text
+
+    def whole(self, start: str = "", exempt: tuple[str, ...] = ()) -> Iterator[tuple[int, str]]:
+        """The remaining lines with their numbers. `start` is what the last `read` gave.
+
+        A line that begins with one of `exempt` may pass the limit.
+        """
+        number = self.number + (not start.endswith("\n"))
+        line = start if start.endswith("\n") else start + self.read()
+        while line:
+            if len(line) > self.limit:
+                if not line.startswith(exempt):
+                    raise self.too_long(number)
+                line += "" if line.endswith("\n") else self.read(sys.maxsize)
+            yield number, line
+            number, line = number + 1, self.read()
+
+    def error(self, number: int, problem: str) -> GymError:
+        return GymError(f"{self.path}, line {number}: {problem}")
+
+    def reject(self, number: int, problem: str) -> None:
+        """For a fault of one row, after which the others can still be read. Raises, unless there is an `on_fault`."""
+        if self._on_fault is None:
+            raise self.error(number, problem) from None
+        self._on_fault(str(self.error(number, problem)))
+
+    def too_long(self, number: int) -> GymError:
+        return self.error(number, f"the row is longer than the limit of {self.limit >> 20} MB.")
+
+
+_CHUNK = 2**16
+_SPACE = re.compile(r"\s*")
+_FIRST_FIELDS = (PARAMS, "task_id")
+_OUR_BEGINNINGS = tuple(f'{{"{name}":' for name in _FIRST_FIELDS)
+"""How the long rows that we write begin. Only such a line is read past the limit, to look for our stamp on it."""
+
+
+def task_line(row: dict[str, Any]) -> bytes:
+    """Return a stamped row as a line that `read_json` takes at any length."""
+    line = jsonio.dump_line(row)
+    if len(line) <= MAX_ROW_CHARS:
+        return line
+    return jsonio.dump_line({name: row[name] for name in _FIRST_FIELDS if name in row} | row)
+
+
+def read_json(lines: Lines) -> Iterator[tuple[str, dict[str, Any]]]:
+    while (start := lines.read(_CHUNK)).isspace():
+        pass
+    values = _Array(lines, start).values() if start.lstrip().startswith("[") else _one_per_line(lines, start)
+    for number, value in values:
+        if isinstance(value, dict):
+            yield f"line {number}", value
+        else:
+            lines.reject(number, 'a row should be a JSON object, such as {"input": "...", "answer": "..."}.')
+
+
+def _one_per_line(lines: Lines, start: str) -> Iterator[tuple[int, Any]]:
+    for number, line in lines.whole(start, _OUR_BEGINNINGS):
+        # Files that were joined with `cat` have a byte-order mark at the start of each.
+        if text := line.lstrip("\ufeff").strip():
+            try:
+                value = jsonio.loads(text)
+            except ValueError as error:
+                lines.reject(number, _diagnose(text, error, line.index(text[0])))
+                continue
+            if len(line) > lines.limit and not is_stamped(value):
+                raise lines.too_long(number)
+            yield number, value
+
+
+def _diagnose(text: str, error: ValueError, offset: int = 0) -> str:
+    if text.startswith("```"):
+        return "this is a Markdown code fence. Remove the lines with ```."
+    if text.startswith(("//", "#", "/*")):
+        return "JSON has no comments. Remove this one."
+    if text == "{":
+        return "an object is spread over several lines. Put each row on one line, or all rows in a JSON array."
+    if not isinstance(error, json.JSONDecodeError):
+        return f"{error}."
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    if after == "," or (before.endswith(",") and after.startswith(("}", "]"))):
+        return "JSON allows no comma after the last item. Remove it."
+    return f"not valid JSON: {error.msg.removesuffix(' at')} at column {offset + error.colno}."
+
+
+class _Array:
+    """Reads the elements of an array while holding little more than one of them."""
+
+    def __init__(self, lines: Lines, start: str) -> None:
+        self._lines = lines
+        self._text = start
+        self._at = 0
+        self._line = lines.number + (not start.endswith("\n"))
+        self._dropped = 0
+        """The characters before `_text` on its first line."""
+        self._decoder = json.JSONDecoder()
+
+    def values(self) -> Iterator[tuple[int, Any]]:
+        self._take("[")
+        while self._peek() != "]":
+            yield self._line, self._value()
+            if self._peek() != "]":
+                self._take(",")
+        self._take("]")
+        if self._peek():
+            raise self._lines.error(self._line, "there is more after the array. Each row should be a JSON object.")
+
+    def _take(self, char: str) -> None:
+        if (found := self._peek()) != char:
+            problem = "a comma or ] should come here." if found else "the file ends before its array does."
+            raise self._lines.error(self._line, f"not valid JSON: {problem}")
+        self._advance(self._at + 1)
+
+    def _peek(self) -> str:
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._advance(space.end() if space else self._at)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _value(self) -> Any:
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                # A value that is only cut off fails near the end of the text, or at the start of its last string.
+                cut_off = error.pos >= len(self._text) - 16 or error.msg.startswith("Unterminated")
+                if cut_off and self._read_more():
+                    continue
+                number = self._line + error.doc.count("\n", self._at, error.pos)
+                offset = self._dropped if error.lineno == 1 else 0
+                raise self._lines.error(number, _diagnose(error.doc[error.pos :][:80], error, offset)) from None
+            except (RecursionError, ValueError):
+                raise self._lines.error(self._line, "the JSON is nested too deeply, or has a huge number.") from None
+            if end - self._at > self._lines.limit:
+                raise self._lines.too_long(self._line)
+            self._advance(end)
+            return value
+
+    def _advance(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _read_more(self) -> bool:
+        """Double the unread text, so that a long element is parsed only a few times."""
+        unread = len(self._text) - self._at
+        if unread > self._lines.limit:
+            raise self._lines.too_long(self._line)
+        wanted = max(_CHUNK, unread)
+        chunks = []
+        while wanted > 0 and (chunk := self._lines.read(wanted)):
+            chunks.append(chunk)
+            wanted -= len(chunk)
+        if chunks:
+            newline = self._text.rfind("\n", 0, self._at)
+            self._dropped = self._dropped + self._at if newline < 0 else self._at - newline - 1
+            self._text, self._at = self._text[self._at :] + "".join(chunks), 0
+        return bool(chunks)
+
 
 Row = dict[str, Any]
 Placed = tuple[str, Row]
@@ -45,7 +230,12 @@ def read_placed(
             raise GymError(f"{path} is an archive. Unpack it, or compress the task file with gzip.")
         with _open_text(path) as file:
             lines = Lines(file, path, on_fault, is_limited)
-            yield from read_table(lines, columns) if suffix in (".csv", ".tsv") else read_json(lines)
+            if suffix in (".csv", ".tsv"):
+                from gym_core.datasets.table_rows import read_table
+
+                yield from read_table(lines, columns)
+            else:
+                yield from read_json(lines)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise GymError(f"{path} is not a whole gzip file ({error}). Fetch it again, or drop the .gz.") from None
     except OSError as error:

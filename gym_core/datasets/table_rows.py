@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator
 
-from gym_core.datasets.lines import Lines
+from gym_core.datasets.read import Lines
 
 _SEPARATORS = ",\t;|"
 _LINES_TO_SEARCH = 30

@@ -13,11 +13,9 @@ import pluggy
 
 from gym_core import hookspecs
 from gym_core.errors import GymError, UsageError, did_you_mean
-from gym_core.registry import layout
-from gym_core.registry.discovery import discover
-from gym_core.registry.entry import KINDS, SELECTORS, WORKLOADS, Entry, Plugin, read_entries
-from gym_core.registry.importing import import_problem, import_target
-from gym_core.registry.manifest import Manifest
+from gym_core.nemo import layout
+from gym_core.registry.discovery import discover, import_problem, import_target
+from gym_core.registry.manifest import KINDS, SELECTORS, WORKLOADS, Entry, Manifest, Plugin, read_entries
 from gym_core.roots import Roots, as_list, search_roots
 
 if TYPE_CHECKING:

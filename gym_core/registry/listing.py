@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.entry import KINDS, PROFILES, WORKLOADS, Entry, Plugin
+from gym_core.registry.manifest import KINDS, PROFILES, WORKLOADS, Entry, Plugin
 
 TYPES = {
     "environments": WORKLOADS,

@@ -1,13 +1,220 @@
-"""`gym.yaml`, and the hook implementation that answers from it."""
+"""`gym.yaml`: a plugin's description of its components.
 
+It is checked by hand, because importing pydantic would take longer than a listing does.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gym_core import __version__
 from gym_core.errors import GymError, did_you_mean
-from gym_core.hookspecs import hookimpl
-from gym_core.registry.entry import KINDS
-from gym_core.version import API_VERSION, __version__
+from gym_core.hookspecs import API_VERSION, hookimpl
 from gym_core.yamlio import read_yaml
+
+KINDS = {
+    "environments": "environment",
+    "resources_servers": "resources server",
+    "benchmarks": "benchmark",
+    "agents": "agent",
+    "model_types": "model type",
+    "sandboxes": "sandbox",
+    "executors": "executor",
+    "exporters": "exporter",
+    "storages": "storage",
+    "task_sources": "task source",
+    "commands": "command",
+}
+"""The sections of a manifest, each with its noun. A section's hook is `gym_<section>`."""
+
+SELECTORS = {"environments": "--environment", "resources_servers": "--resources-server", "benchmarks": "--benchmark"}
+WORKLOADS = tuple(SELECTORS)
+"""The kinds that have tasks and a grader. Each is selected by a flag of its own."""
+
+PROFILES = ("custom-gym-verifier", "custom-gym-agent-loop", "external-agent-loop", "external-rollout-driver")
+PLACEMENTS = ("inline", "process", "venv", "url")
+
+_Types = dict[str, tuple[type, ...]]
+_COMMON: _Types = {
+    **dict.fromkeys(("description", "domain", "license", "lifecycle"), (str,)),
+    **dict.fromkeys(("tags", "aliases"), (list,)),
+    **dict.fromkeys(("options", "flavors"), (dict,)),
+    "version": (str,),
+    "experimental": (bool,),
+}
+_CODE: _Types = {"target": (str,), "extra": (str,)}
+_WORKLOAD: _Types = {
+    **dict.fromkeys(("environment", "agent", "cases", "citation", "modality", "profile"), (str,)),
+    **dict.fromkeys(("subsets", "allowed_agents", "allowed_model_types"), (list,)),
+    "prompt": (dict, str),
+    "repeats": (int,),
+    "reward": (dict,),
+    "deterministic": (bool,),
+    "placement": (str,),
+    "requirements": (list,),
+}
+_ENVIRONMENT: _Types = _COMMON | _CODE | _WORKLOAD | {"data": (str, dict)}
+_KEYS: dict[str, _Types] = {
+    "environments": _ENVIRONMENT,
+    "resources_servers": _ENVIRONMENT | {"instances": (dict,)},
+    "benchmarks": _COMMON | _WORKLOAD | {"source": (dict, str), "mapping": (str,), "loader": (str,)},
+    "agents": _COMMON | _CODE,
+    "model_types": _COMMON | _CODE,
+    "sandboxes": _COMMON | _CODE,
+    "executors": _COMMON | _CODE,
+    "exporters": _COMMON | _CODE,
+    "storages": _COMMON | _CODE,
+    "task_sources": _COMMON | _CODE,
+    "commands": _CODE | {"description": (str,), "example": (str,), "flags": (dict,)},
+}
+_CHOICES = {"lifecycle": ("active", "deprecated"), "profile": PROFILES, "placement": PLACEMENTS[:-1]}
+_USAGE = r"[A-Z_]+|(-[a-z] )?--[a-z][a-z-]*( [A-Z][A-Z_|=]*)?"
+_COMMAND = r"\w[\w-]*( \w[\w-]*)*"
+_OUR_FLAGS = ("-h", "--help", "-v", "--verbose", "--json", "--search-dir")
+_WORDS = {str: "text", list: "a list", dict: "a mapping", int: "a whole number", bool: "true or false"}
+
+
+@dataclass(eq=False, kw_only=True)
+class Plugin:
+    """One source of components: an entry point, or a `gym.yaml` in a search root."""
+
+    name: str
+    origin: str
+    """For people: a distribution's name, or a manifest's path."""
+    rank: int
+    """The lower rank shadows the higher."""
+    folder: Path | None = None
+    """What its relative paths start from."""
+    installed: bool = False
+    is_unnamed: bool = False
+    """Whether it merely lies under the working directory. Its code then runs only if a component of it is selected."""
+    manifest: Path | None = None
+    """None for a plugin that answers through its own hooks."""
+    version: str | None = None
+    problem: str | None = None
+    """Why it, or one of its components, cannot be used."""
+    is_used: bool = False
+    """Whether one of its components has been chosen."""
+
+    @property
+    def built_in(self) -> bool:
+        return self.origin == "gym-core"
+
+    def project(self) -> Path | None:
+        """The folder with the `pyproject.toml` that builds it, when its source is at hand."""
+        if not self.folder or {"site-packages", "dist-packages"} & set(self.folder.parts):
+            return None
+        above = self.folder.parents[:2] if self.folder.parent.name == "src" else self.folder.parents[:1]
+        return next((one for one in (self.folder, *above) if (one / "pyproject.toml").is_file()), None)
+
+
+@dataclass(eq=False)
+class Entry:
+    kind: str
+    name: str
+    plugin: Plugin
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+    flavor_of: "Entry | None" = None
+
+    @property
+    def label(self) -> str:
+        return f"the {KINDS[self.kind]} '{self.name}'"
+
+    @property
+    def is_plain_flavor(self) -> bool:
+        """Whether it is a flavor with no cases of its own. There may be hundreds, so they are tested only by name."""
+        return self.flavor_of is not None and self.get("cases") == self.flavor_of.get("cases")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.get("aliases", ()))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.fields.get(key, default)
+
+    def path(self, relative: str) -> Path:
+        return (self.plugin.folder or Path()) / Path(relative).expanduser()
+
+
+def read_entries(kind: str, descriptions: Any, plugin: Plugin) -> Iterator[Entry]:
+    """The entries of one section. Each flavor is an entry `NAME/FLAVOR`; a faulty one carries its problem."""
+    if not isinstance(descriptions, Mapping):
+        raise ValueError(f"'{kind}' should map each name to its description")
+    for name, fields in descriptions.items():
+        entry = _entry(kind, str(name), plugin, {}, fields)
+        yield entry
+        base = {key: value for key, value in entry.fields.items() if key not in ("flavors", "aliases")}
+        for flavor, changes in entry.get("flavors", {}).items():
+            variant = _entry(kind, f"{name}/{flavor}", plugin, base, changes or {})
+            variant.flavor_of = entry
+            yield variant
+
+
+def _entry(kind: str, name: str, plugin: Plugin, base: dict[str, Any], fields: Any) -> Entry:
+    if not isinstance(fields, Mapping):
+        return Entry(
+            kind, name, plugin, problem=f"{kind}.{name} should be a mapping, such as {{target: 'module:Name'}}"
+        )
+    given = {key: list(one) if isinstance(one, tuple) else one for key, one in fields.items() if one is not None}
+    given |= {key: [one] for key, one in given.items() if _KEYS[kind].get(key) == (list,) and isinstance(one, str)}
+    if problem := _find_problem(kind, base | given) or (kind == "commands" and _command_problem(name, given)):
+        return Entry(kind, name, plugin, problem=f"{kind}.{name}: {problem}")
+    return Entry(kind, name, plugin, base | given | {"options": base.get("options", {}) | given.get("options", {})})
+
+
+def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
+    keys = _KEYS[kind]
+    for key, value in fields.items():
+        if key not in keys:
+            return f"unknown key '{key}'.{did_you_mean(str(key), keys) or ' Known keys: ' + ', '.join(keys)}"
+        if not isinstance(value, keys[key]):
+            quote = "; put it in quotes" if keys[key] == (str,) else ""
+            return f"'{key}' should be {' or '.join(_WORDS[one] for one in keys[key])}{quote}"
+        if isinstance(value, list) and not all(isinstance(one, str) for one in value):
+            return f"'{key}' should be a list of text values; quote each number"
+        if key in ("target", "mapping", "loader") and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", str(value)):
+            return f"'{key}' should have the form 'module:Name', with no .py"
+        if key in _CHOICES and value not in _CHOICES[key]:
+            return f"'{key}' should be one of {', '.join(_CHOICES[key])}"
+    if fields.get("repeats", 1) < 1:
+        return "'repeats' should be at least 1"
+    if not _is_reward(fields.get("reward", {})):
+        return "'reward' should be like {range: [0, 1], higher_is_better: true}, with the lower bound first"
+    if {"target", "environment"} <= fields.keys():
+        return "give 'target' for a class of its own or 'environment' to build on another, not both"
+    needed = ("environment", "source") if kind == "benchmarks" else () if "environment" in fields else ("target",)
+    return next((f"'{key}' is missing" for key in needed if key not in fields), None)
+
+
+def _command_problem(name: str, fields: dict[str, Any]) -> str | None:
+    """A manifest in the working directory may be anyone's, and bash inserts a completion unquoted."""
+    if not re.fullmatch(_COMMAND, name):
+        return "a command's name should be plain words, such as 'eval submit'"
+    taken = set(_OUR_FLAGS)
+    for usage, help in fields.get("flags", {}).items():
+        if not (re.fullmatch(_USAGE, str(usage)) and isinstance(help, str)):
+            return f"the flag '{usage}' should be like NAME, --force or -o --output PATH, with a line of help"
+        names = {word for word in usage.split() if word.startswith("-")}
+        if names & taken:
+            return f"the flag {min(names & taken)} is taken. Every command has {', '.join(_OUR_FLAGS)}"
+        taken |= names
+    return None
+
+
+def _is_reward(reward: dict[str, Any]) -> bool:
+    bounds = reward.get("range", [0, 1])
+    return (
+        reward.keys() <= {"range", "higher_is_better"}
+        and isinstance(reward.get("higher_is_better", True), bool)
+        and isinstance(bounds, list | tuple)
+        and [type(bound) in (int, float) and math.isfinite(bound) for bound in bounds] == [True, True]
+        and bounds[0] < bounds[1]
+    )
+
 
 FILE_NAME = "gym.yaml"
 

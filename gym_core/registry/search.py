@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 
-from gym_core.registry.entry import Entry
+from gym_core.registry.manifest import Entry
 
 _WEIGHTS = {"description": 1.0, "domain": 2.0, "tags": 2.0, "aliases": 3.0}
 _NAME_WEIGHT = 4.0

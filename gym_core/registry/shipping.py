@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gym_core.errors import GymError
 from gym_core.files import sha256_of
-from gym_core.registry.entry import Plugin
+from gym_core.registry.manifest import Plugin
 
 MOST_BYTES = 100 * 2**20
 

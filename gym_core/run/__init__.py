@@ -1,1 +1,1 @@
-"""Playing episodes: one at a time in `episode`, many at once in `scheduler`."""
+"""Playing many episodes: the scheduler, and the evaluation and the collector that use it."""

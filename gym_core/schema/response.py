@@ -8,9 +8,10 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from gym_core.reasoning import split_reasoning
-from gym_core.schema import items, tokens
+from gym_core.schema import items
+from gym_core.schema import items as tokens
 from gym_core.schema.items import Item, ToolCall
-from gym_core.schema.wire import Wire
+from gym_core.schema.request import Wire
 
 _COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 _NUMBERS = frozenset({int, float})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gym_core.errors import GymError
-from gym_core.schema import tokens
+from gym_core.schema import items as tokens
 from gym_core.schema.items import Item, from_model
 from gym_core.schema.rollout import POLICY, UNANSWERED, Rollout
 

@@ -1,7 +1,8 @@
-"""The run record: what was run, with what, and how far it got."""
+"""The run record, which says what was run and with what, and the status file, which says how far it has come."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -112,3 +113,27 @@ def _excerpt(text: str, start: int) -> str:
     if len(text) <= _SHOWN:
         return text
     return f"{'...' if start else ''}{text[start : start + _SHOWN]}{'...' if len(text) > start + _SHOWN else ''}"
+
+
+STATUS_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """That of one environment and its agent."""
+
+    environment: str
+    expected: int
+    completed: int
+    failures: Mapping[str, int]
+    """By class. These are among the remaining, since a resume tries them again."""
+
+
+def write_status(path: Path, status: str, shard: str | None, standings: Mapping[str, Standing]) -> None:
+    """`standings` are by agent."""
+    agents = {
+        name: vars(one) | {"remaining": one.expected - one.completed, "failed": sum(one.failures.values())}
+        for name, one in standings.items()
+    }
+    fields = {"format_version": STATUS_FORMAT_VERSION, "status": status, "updated_at": now(), "shard": shard}
+    write_json(path, fields | {"agents": agents}, durably=status != "running")

@@ -17,7 +17,7 @@ from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.layout import RunFiles
+from gym_core.store.files import RunFiles
 
 RESERVED = frozenset(
     {

@@ -18,7 +18,7 @@ from gym_core.datasets.rows import META, task_id
 from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
 from gym_core.roots import Roots, search_roots
 from gym_core.schema.rollout import Rollout
-from gym_core.store.layout import RunFiles
+from gym_core.store.files import RunFiles
 from gym_core.store.record import Record
 from gym_core.store.rows import environment_of, from_row
 
@@ -122,7 +122,7 @@ class StoredRun:
     def _found_scale(self, environment: str) -> RewardScale:
         """A record that has a direction but no range still decides the direction."""
         from gym_core.registry.catalog import Catalog
-        from gym_core.registry.entry import WORKLOADS
+        from gym_core.registry.manifest import WORKLOADS
 
         try:
             catalog = Catalog(self._roots or search_roots(), with_configs=False)

@@ -19,7 +19,7 @@ from gym_core.files import replacing
 from gym_core.schema.items import Item, from_model
 from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import POLICY, UNANSWERED, ModelCall
-from gym_core.store.journal import Journal
+from gym_core.store.files import Journal
 from gym_core.store.rows import stored_call
 
 _COMPACT_ABOVE = 64 * 2**20

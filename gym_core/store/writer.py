@@ -18,8 +18,7 @@ from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import Rollout
-from gym_core.store.journal import Journal, recover
-from gym_core.store.layout import RunFiles
+from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
 from gym_core.store.rows import Names, to_row
 from gym_core.store.turns import Earlier, StoredTurn, TurnLog, turns_in

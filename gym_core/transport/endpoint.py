@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, WeakSet
@@ -12,16 +14,87 @@ from gym_core import jsonio
 from gym_core.contracts.context import EPISODE, STOPWATCH, TRAFFIC, EpisodeId, waiting
 from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, UsageError, did_you_mean
 from gym_core.schema.response import Response
-from gym_core.transport.bodies import Reply
-from gym_core.transport.faults import Fault, Kind
+from gym_core.transport.faults import Fault, Kind, LimitSearch, limit_field, longest_output, with_limit
 from gym_core.transport.health import TIMEOUTS_OF_SILENCE, Health, wait_until_ready
-from gym_core.transport.limits import LimitSearch, limit_field, longest_output, with_limit
 from gym_core.transport.options import EndpointConfig
-from gym_core.transport.replica import Replica
-from gym_core.transport.throttle import Throttle
+from gym_core.transport.replica import Replica, Reply
 from gym_core.transport.tool_parser import TURN_ON_THE_PARSER, ParserCheck, rejected_turn
 
 log = logging.getLogger(__name__)
+
+_SMALLEST_WINDOW = 8
+_SHRINK_ABOVE = 0.25  # The share of refusals in a window. Scattered faults must not starve a healthy server.
+_GROW_BELOW = 0.1
+
+
+class Throttle:
+    """There is no limit until the server pushes back. It is then revised after each window of as many replies."""
+
+    def __init__(self) -> None:
+        self.limit = math.inf
+        self.in_flight = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._peak = self._replies = self._calm_windows = 0
+        self._strain = 0.0
+        self._refused: set[int] = set()
+
+    async def acquire(self) -> None:
+        if self.in_flight < self.limit and not self._queue:
+            self._admit()
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.append(turn)
+        try:
+            with waiting():
+                await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # It had already been admitted.
+                self.release()
+            raise
+
+    def release(self, strain: float = 0.0, request: int = 0) -> None:
+        """Free a place. `strain` is how surely the reply was a sign of overload, from 0 to 1.
+
+        A request counts once in a window, so that one that is always refused does not slow the others.
+        """
+        self.in_flight -= 1
+        if not strain:
+            self._replies += 1
+        elif request not in self._refused:
+            self._refused.add(request)
+            self._replies += 1
+            self._strain += strain
+        if self._replies >= _SMALLEST_WINDOW and (self._replies >= self.limit or self._replies >= self._peak):
+            self._revise(self._strain / self._replies)
+        if self._queue:
+            self._admit_queued()
+
+    def lift(self) -> None:
+        """Forget the limit. What an outage did to it says nothing of how much the server can take."""
+        self.limit, self._replies, self._strain = math.inf, 0, 0.0
+        self._admit_queued()
+
+    def _admit_queued(self) -> None:
+        while self._queue and self.in_flight < self.limit:
+            turn = self._queue.popleft()
+            if not turn.done():
+                self._admit()
+                turn.set_result(None)
+
+    def _admit(self) -> None:
+        self.in_flight += 1
+        if self.in_flight > self._peak:
+            self._peak = self.in_flight
+
+    def _revise(self, refused: float) -> None:
+        self._calm_windows = self._calm_windows + 1 if refused < _GROW_BELOW else 0
+        if refused > _SHRINK_ABOVE:
+            self.limit = max(1, int(min(self.limit, self._peak) * (1 - refused / 2)))
+        elif self._calm_windows and self.limit <= self._peak:  # Ever faster, since a window may take minutes.
+            self.limit = int(self.limit * (1 + min(self._calm_windows, 4) / 4)) + 1
+        self._peak, self._replies, self._strain = self.in_flight, 0, 0.0
+        self._refused.clear()
+
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 8.0
 _TRIES_AT_HOME = 5

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 
 from gym_core.errors import GymError
 from gym_core.transport.faults import Fault, Kind
-from gym_core.transport.listing import Listing
 from gym_core.transport.options import EndpointConfig
-from gym_core.transport.replica import Replica
+from gym_core.transport.replica import Listing, Replica
 
 log = logging.getLogger(__name__)
 

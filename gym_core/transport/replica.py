@@ -1,27 +1,120 @@
-"""One server, and single attempts at it."""
+"""One model server: single attempts at it, and reading its replies, which may be hostile."""
 
 import asyncio
 import contextlib
 import errno
 import functools
 import math
+import re
 import socket
 import time
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
+import orjson
 from yarl import URL
 
+from gym_core import jsonio
 from gym_core.contracts.context import waiting
 from gym_core.errors import describe
 from gym_core.masking import scrub, secrets_in
-from gym_core.transport.bodies import Reply, events_in, parsed
+from gym_core.schema.response import Response, Usage
 from gym_core.transport.faults import Fault, Kind, classify
-from gym_core.transport.keys import THIS_MACHINE, FoundKey, find_key
-from gym_core.transport.listing import Listing
-from gym_core.transport.options import EndpointConfig
+from gym_core.transport.options import THIS_MACHINE, EndpointConfig, FoundKey, find_key
+
+Reply = TypeVar("Reply")
+
+_DEEPEST = 100
+_MOST_TOKENS = 10**9
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+
+
+def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply:
+    """Return `parse` of a body's JSON, or of the list of a stream's events.
+
+    Raises `ValueError` for a response that a run could not add up or store.
+    """
+    reply = parse([jsonio.loads(data) for data in events_in(body)] if is_stream else _decoded(body))
+    if isinstance(reply, Response):
+        if reply.usage:
+            _check_usage(reply.usage)
+        if body.count(b"[") + body.count(b"{") > _DEEPEST:
+            _check_depth(reply.to_dict())
+    return reply
+
+
+def events_in(body: bytes) -> list[bytes]:
+    """Return the data of each event in a stream of server-sent events."""
+    events = (
+        b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        for event in _EVENT_END.split(body)
+    )
+    return [data for data in events if data not in (b"", b"[DONE]")]
+
+
+def _decoded(body: bytes) -> Any:
+    """A reply with an entry for each token is large, and orjson reads it a third sooner.
+
+    orjson rounds integers past 64 bits, but in such a reply all that the model wrote is in strings.
+    """
+    if b'"token":"token_id:' in body:
+        with contextlib.suppress(ValueError):
+            return orjson.loads(body)
+    return jsonio.loads(body)
+
+
+def _check_usage(usage: Usage) -> None:
+    given, made, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
+    if given < 0 or made < 0 or total < 0:
+        raise ValueError("its usage has a negative count")
+    if given + made + total > 2 * _MOST_TOKENS or not (
+        _is_possible(usage.input_tokens_details)
+        and _is_possible(usage.output_tokens_details)
+        and _is_possible(usage.__pydantic_extra__)
+    ):
+        raise ValueError("its usage has an impossible count")
+
+
+def _is_possible(counts: dict[str, Any] | None) -> bool:
+    for count in counts.values() if counts else ():
+        if type(count) is dict:
+            if not _is_possible(count):
+                return False
+        elif count and isinstance(count, int | float) and not abs(count) <= _MOST_TOKENS:
+            return False
+    return True
+
+
+def _check_depth(value: dict[str, Any]) -> None:
+    level: list[Any] = [value]
+    for _ in range(_DEEPEST):
+        members = (one for holder in level for one in (holder.values() if type(holder) is dict else holder))
+        if not (level := [one for one in members if type(one) in (dict, list)]):
+            return
+    raise ValueError("it is nested too deeply")
+
+
+class Listing:
+    """The reply of a server's `/models`."""
+
+    def __init__(self, body: Any) -> None:
+        self._roots = {str(one["id"]): str(one.get("root") or one["id"]) for one in body["data"]}
+        bases = [str(one["id"]) for one in body["data"] if not one.get("parent")]  # An adapter has a parent.
+        self.names = list(self._roots)
+        self.only = bases[0] if len(bases) == 1 else None
+        """The one model that the server has loaded. A service that offers many has none."""
+
+    def weights(self, asked: str, reported: str) -> str | None:
+        """Return what is behind the name that was `asked` for, unless the name that a reply `reported` says it all."""
+        if root := self._roots.get(asked):
+            return root if root != asked else None
+        # SGLang answers to any name, and repeats it in the reply. Ollama lists a name with its default tag.
+        if self.only and reported in (asked, "") and self.only != f"{asked}:latest":
+            return self._roots[self.only]
+        return None
+
 
 MAX_REPLY_BYTES = 256 * 2**20
 _LONGEST_ERROR = 2**20

@@ -16,13 +16,13 @@ from starlette.types import ASGIApp
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError, explain
+from gym_core.http.server import uvicorn_config
 from gym_core.masking import environment_secrets, without
-from gym_core.results.pairing import PairedTask, Pairing
-from gym_core.serve.server import uvicorn_config
+from gym_core.results.compare.pairing import PairedTask, Pairing
 from gym_core.view import flips, listing
 from gym_core.view.assets import assets
 from gym_core.view.guard import Guard
-from gym_core.view.shelf import Missing, Shelf, Shown, Unready
+from gym_core.view.runs import Missing, Shelf, Shown, Unready
 
 Query = Mapping[str, str]
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}

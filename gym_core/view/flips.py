@@ -3,11 +3,11 @@
 from typing import Any
 
 from gym_core.errors import UsageError
-from gym_core.results.comparison import INCONCLUSIVE, decide, paired_result
-from gym_core.results.pairing import Outcome, PairedTask, Pairing, pair
+from gym_core.results.compare.pairing import Outcome, PairedTask, Pairing, pair
+from gym_core.results.compare.report import INCONCLUSIVE, decide, paired_result
 from gym_core.store.stored import StoredRun
 from gym_core.view.listing import Filter, entries, lines
-from gym_core.view.shelf import Shown
+from gym_core.view.runs import Shown
 
 
 def paired(baseline: Shown, candidate: Shown) -> Pairing:

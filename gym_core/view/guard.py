@@ -7,7 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gym_core.serve.server import is_from_owner
+from gym_core.http.server import is_from_owner
 
 POLICY = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
 """What the served page and a report share. With trusted types required, no string can be parsed as markup."""

@@ -19,7 +19,7 @@ from gym_core.view.assets import assets, one_script
 from gym_core.view.guard import POLICY
 from gym_core.view.index import Index
 from gym_core.view.listing import Entry, Filter
-from gym_core.view.shelf import Shelf, Shown
+from gym_core.view.runs import Shelf, Shown
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from gym_core import jsonio
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import PARAMS
 from gym_core.reasoning import split_reasoning
-from gym_core.schema import tokens
+from gym_core.schema import items as tokens
 
 # No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")

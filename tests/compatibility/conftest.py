@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gym_core.cli import legacy
+from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
-from gym_core.serve.ports import free_port
+from gym_core.nemo import scripts as legacy
 from tests.compatibility.table import OF_COMMANDS, name_of_test
 from tests.storages.fixtures import *  # noqa: F403
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gym_core.http.server import free_port
 from gym_core.registry.catalog import open_catalog
-from gym_core.serve.ports import free_port
 
 SELECTED = "--benchmark sums --environment pairs --resources-server mcqa --search-dir root --config picky.yaml"
 PAIRED = f"{SELECTED} --agent-type simple_agent --allow-unsupported-pairing"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gym_core.cli.commands import all_commands
-from gym_core.cli.legacy import PREFIXES, REPLACEMENTS
+from gym_core.nemo.scripts import PREFIXES, REPLACEMENTS
 from tests.compatibility.table import NAMES, OF_COMMANDS, name_of_test
 
 LISTED = {word.lstrip("+") for one in NAMES for word in (one.command, *one.spellings, one.key or "")}

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from gym_core import Configuration, GymError
 from gym_core.config.check import to_settings
 from gym_core.config.compose import compose
-from gym_core.config.datasets import datasets_of
-from gym_core.config.servers import AGENTS, RELAYS, RESOURCES, TYPES, check_refs, instances_in, judges_in
+from gym_core.nemo.blocks import AGENTS, RELAYS, RESOURCES, TYPES, check_refs, datasets_of, instances_in, judges_in
 from gym_core.yamlio import read_yaml
 
 pytestmark = pytest.mark.full

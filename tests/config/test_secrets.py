@@ -138,7 +138,7 @@ def test_the_declared_secrets_of_an_agent_and_an_executor_reach_no_file(write, g
     code = """
         from pydantic import BaseModel, SecretStr
         from gym_core import Agent
-        from gym_processes.executor import Processes
+        from gym_plugins.executors.processes.executor import Processes
 
         class Keyed(Agent):
             class Config(BaseModel):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import evaluate, read_rollouts, read_rows
-from gym_core.datasets.measures import Fields, Spread
+from gym_core.nemo.dataset_metrics import Fields, Spread
 from tests.storages.fixtures import jsonl, on_disk
 
 COLLATE = "dataset collate --config quiz.json --mode train_preparation --output-dir out"

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import GymError, read_rows
-from gym_core.datasets import json_rows
-from gym_core.datasets.lines import MAX_ROW_CHARS
+from gym_core.datasets import read as json_rows
+from gym_core.datasets.read import MAX_ROW_CHARS
 
 ROWS = [
     {"input": "one\u2028two\x85 🎲", "answer": "one\u2028two\x85 🎲"},

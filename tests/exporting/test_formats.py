@@ -12,13 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gym_atif.exporter import Atif
 from gym_core import GymError, StoredRun, evaluate
-from gym_inspect_log.exporter import InspectLog
-from gym_tables.csv_file import Csv, inert
-from gym_tables.parquet_file import Parquet
-from gym_training_data.dpo import Dpo
-from gym_training_data.sft import Sft
+from gym_plugins.exporters.atif.exporter import Atif
+from gym_plugins.exporters.inspect_log.exporter import InspectLog
+from gym_plugins.exporters.tables.csv_file import Csv, inert
+from gym_plugins.exporters.tables.parquet_file import Parquet
+from gym_plugins.exporters.training_data.dpo import Dpo
+from gym_plugins.exporters.training_data.sft import Sft
 
 
 def lines(path):

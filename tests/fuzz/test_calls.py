@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from gym_core import Environment, Response, Task, ToolCall, ToolError, jsonio, tool
 from gym_core.contracts.tools import tools_of
-from gym_function_calling.comparison import Comparator
-from gym_function_calling.environment import FunctionCalling
-from gym_local.calls import split_calls
+from gym_plugins.environments.function_calling.comparison import Comparator
+from gym_plugins.environments.function_calling.environment import FunctionCalling
+from gym_plugins.models.local.calls import split_calls
 
 GENERATED = [
     *("<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|python_tag|>", "<function=f>"),

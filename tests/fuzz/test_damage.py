@@ -7,10 +7,10 @@ import shutil
 import pytest
 from hypothesis import strategies as st
 
-from gym_anthropic import reply as anthropic
-from gym_chat import reply as chat
 from gym_core import Environment, GymError, Model, ModelError, Response, evaluate, read_rollouts, read_rows, tool
-from gym_openai import model as openai
+from gym_plugins.models.anthropic import reply as anthropic
+from gym_plugins.models.chat import reply as chat
+from gym_plugins.models.openai import model as openai
 
 GONE = object()
 WRONG = [GONE, None, True, 0, -1, 2, 0.5, 10**30, "", "x", "\ud800", [], [1], [{}], {}, {"x": 1}]

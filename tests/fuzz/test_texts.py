@@ -7,26 +7,26 @@ import json
 import pytest
 from hypothesis import strategies as st
 
-from gym_calculator.answers import final_number
-from gym_calculator.arithmetic import evaluate
-from gym_code.outputs import same_output, same_result
 from gym_core import Response, ToolError
 from gym_core.answers import extract_boxed, extract_choice, extract_code, extract_math, extract_tag
 from gym_core.reasoning import split_reasoning
-from gym_exact_match.extraction import readings_of
-from gym_exact_match.words import words_of
 from gym_games import InvalidMove, read_move
-from gym_helpdesk.rule_user import topics_asked
-from gym_instruction_following import ifeval
-from gym_instruction_following.preset import CHECKERS
 from gym_judge import read_verdict
 from gym_judge.fencing import disarm, fence
-from gym_math.answer import read_answer, write_answer
-from gym_math.matching import matches
-from gym_math_with_judge.environment import last_box
-from gym_multiple_choice import mcqa_rules
-from gym_structured_outputs.grading import grade
-from gym_structured_outputs.preset_grading import grade_text
+from gym_plugins.environments.calculator.answers import final_number
+from gym_plugins.environments.calculator.arithmetic import evaluate
+from gym_plugins.environments.code.outputs import same_output, same_result
+from gym_plugins.environments.exact_match.extraction import readings_of
+from gym_plugins.environments.exact_match.words import words_of
+from gym_plugins.environments.helpdesk.rule_user import topics_asked
+from gym_plugins.environments.instruction_following import ifeval
+from gym_plugins.environments.instruction_following.preset import CHECKERS
+from gym_plugins.environments.math.answer import read_answer, write_answer
+from gym_plugins.environments.math.matching import matches
+from gym_plugins.environments.math_with_judge.environment import last_box
+from gym_plugins.environments.multiple_choice import mcqa_rules
+from gym_plugins.environments.structured_outputs.grading import grade
+from gym_plugins.environments.structured_outputs.preset_grading import grade_text
 
 ODD = ["\ud800", "\x00", "\r", "\u2028", "\u0130", "\xdf", "\ufdfa", "\u0663", "\xb2", "\xbd", "9" * 5000, "\n", " "]
 THOUGHTS = "<think>|</think>|[THINK]|[/THINK]|</THINK>|<seed:think>|<|>|/|think"
@@ -149,7 +149,7 @@ def test_a_programs_output_equals_itself(fuzz):
 
 
 def test_a_puzzles_answer_is_decided_or_left_to_the_library(fuzz):
-    rules = pytest.importorskip("gym_reasoning.rules")
+    rules = pytest.importorskip("gym_plugins.environments.reasoning.rules")
     entries = [
         {"answer": "24", "metadata": {"source_dataset": name, "numbers": [4, 6]}}
         for name in (*rules._RULES, *rules._SHAPES)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_nemo_servers.server import NemoGymServer
+from gym_plugins.hosts.nemo_servers.server import NemoGymServer
 
 pytestmark = pytest.mark.peer
 

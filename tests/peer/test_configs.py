@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError
-from gym_core.api.library import StandIns
-from gym_core.api.lineup import Lineup
 from gym_core.config.check import to_settings
 from gym_core.config.compose import compose
-from gym_core.config.servers import is_block
 from gym_core.config.trees import walk
-from gym_core.registry import layout
+from gym_core.nemo import layout
+from gym_core.nemo.blocks import is_block
+from gym_core.nemo.library import StandIns
+from gym_core.plan.components import Lineup
 from gym_core.roots import Roots
 
 pytestmark = [pytest.mark.peer, pytest.mark.offline, pytest.mark.timeout(1800)]

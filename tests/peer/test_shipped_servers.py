@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_replay.recording import prompt_text
+from gym_plugins.models.replay.recording import prompt_text
 
 pytestmark = pytest.mark.peer
 

@@ -15,12 +15,12 @@ from gym_core import hookspecs
 from gym_core.cli.commands import all_commands
 from gym_core.cli.parser import build_parser
 from gym_core.config.settings import Settings
+from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.entry import _KEYS
-from gym_core.registry.importing import load
+from gym_core.registry.discovery import load
+from gym_core.registry.manifest import _KEYS
 from gym_core.roots import Roots
-from gym_core.serve.ports import free_port
 
 RECORD = Path(__file__).with_name("public.txt")
 MODULES = (
@@ -36,7 +36,7 @@ HANDED_OUT = (
     "gym_core.results.summary:EnvironmentSummary",
     "gym_core.schema.rollout:Timing",
     "gym_core.contracts.context:EpisodeId",
-    "gym_core.serve.outside:Served",
+    "gym_core.gateway.external_agent:Served",
 )
 """Programs get instances of these, and never name them."""
 

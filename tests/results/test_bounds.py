@@ -14,16 +14,15 @@ from scipy import stats
 from gym_core import Environment, Metrics, Model, ModelError, Response, RunStopped, StoredRun, evaluate, summarize_run
 from gym_core.cli.summary import describe_summary
 from gym_core.contracts.metrics import RewardScale
-from gym_core.results.bounds import RewardRange
-from gym_core.results.comparison import decide, paired_result
-from gym_core.results.pairing import Outcome, PairedTask, Pairing
-from gym_core.results.summary import overall_bounds, summarize
+from gym_core.results.compare.pairing import Outcome, PairedTask, Pairing
+from gym_core.results.compare.report import decide, paired_result
+from gym_core.results.summary import RewardRange, overall_bounds, summarize
 from gym_core.results.table import Table
 from gym_core.testing import ScriptedModel
 from gym_core.view import flips
-from gym_core.view.shelf import Shelf
-from gym_inspect_log.exporter import InspectLog
-from gym_trackers.contents import Options, contents_of
+from gym_core.view.runs import Shelf
+from gym_plugins.exporters.inspect_log.exporter import InspectLog
+from gym_plugins.exporters.trackers.contents import Options, contents_of
 
 
 def loaded(path):

@@ -3,7 +3,7 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gym_core.results.columns import between, bounds_of, order_by, rearrange
+from gym_core.results.table import between, bounds_of, order_by, rearrange
 
 indices = st.integers(-3, 3) | st.sampled_from([-(2**63), 2**63 - 1])
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from gym_core import Environment, Model, Response, StoredRun, evaluate, read_rows
-from gym_core.results.comparison import Side, compare
+from gym_core.results.compare.report import Side, compare
 
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 

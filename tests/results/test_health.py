@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from gym_core import ContextOverflow, Environment, Model, ModelError, Response, StoredRun, ToolCall, evaluate, tool
-from gym_core.config.health import HealthSettings
+from gym_core.config.settings import HealthSettings
 from gym_core.errors import GymError
-from gym_core.results.health import check_run, checks, recorded
+from gym_core.results.health import check_run, checks
+from gym_core.results.health import checks as recorded
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 

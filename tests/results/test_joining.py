@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError, StoredRun
-from gym_core.api.aggregating import Aggregation, Order
-from gym_core.config.health import HealthSettings
+from gym_core.config.settings import HealthSettings
+from gym_core.operations.aggregate import Aggregation, Order
 from gym_core.results import ordering
 from gym_core.roots import Roots
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError, Model, Response, StoredRun, evaluate
-from gym_core.results.pairing import pair
+from gym_core.results.compare.pairing import pair
 
 ROLLOUTS, INPUTS = "rollouts.jsonl", "rollouts_materialized_inputs.jsonl"
 

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from gym_core import StoredRun
-from gym_core.results.parity import parity
+from gym_core.results.compare.parity import parity
 from gym_core.results.verifier_output import VerifierOutput
 
 OLD = {"same": [1], "broke": [1], "fixed": [0], "hidden": [1], "failed": [1], "gone": [0], "lost": [None]}

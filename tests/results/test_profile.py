@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 from gym_core import GymError, StoredRun
-from gym_core.api.profiling import profile_run
-from gym_core.results.pairing import pair
-from gym_core.results.profile_files import Band
+from gym_core.operations.profile import profile_run
+from gym_core.results.compare.pairing import pair
+from gym_core.results.profile import Band
 
 REWARDS = {"never": [0] * 4, "rare": [1, 0, 0, 0], "half": [1, 0, 1, 0], "often": [1, 1, 0, 1], "always": [1] * 4}
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from gym_core.results.distributions import coin_tails, t_bound, t_tails
-from gym_core.results.significance import holm, paired_difference, welch_interval
+from gym_core.results.compare.significance import holm, paired_difference, welch_interval
+from gym_core.results.stats import coin_tails, t_bound, t_tails
 
 TRIALS = 2000
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from gym_core import Environment, GymError, Response, StoredRun, ToolCall, current_episode, evaluate
-from gym_core.api.aggregating import Aggregation, Order
-from gym_core.api.comparing import compare_runs
-from gym_core.api.profiling import profile_run
-from gym_core.api.reverify import Reverification
-from gym_core.config.health import HealthSettings
+from gym_core.config.settings import HealthSettings
+from gym_core.operations.aggregate import Aggregation, Order
+from gym_core.operations.compare import compare_runs
+from gym_core.operations.profile import profile_run
 from gym_core.results.health import check_run
-from gym_core.results.profile_files import Band
+from gym_core.results.profile import Band
+from gym_core.reverify import Reverification
 from gym_core.testing import ScriptedModel
 
 FIRST = {"easy": [1, 1, 0, 0], "mixed": [1, 0, 1, 1], "unlucky": [None, 1, 1, 1]}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gym_core import Environment, GymError, Verdict, WorkerKilled, run_killable
-from gym_core.run import pool
+from gym_core.episode import killable as pool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

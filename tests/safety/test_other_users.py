@@ -16,9 +16,9 @@ import pytest
 
 from gym_core import GymError, Program
 from gym_core.datasets.cache import cache_folder
-from gym_core.serve import peers
-from gym_core.serve.child import Child
-from gym_core.serve.ports import free_port
+from gym_core.http import peers
+from gym_core.http.server import free_port
+from gym_core.placement.server_process import Child
 
 GYM = Path(sys.executable).with_name("gym")
 NOBODY = 65534
@@ -149,7 +149,10 @@ def test_a_port_that_another_user_has_taken_is_not_taken_for_a_childs():
         theirs.bind(("127.0.0.1", 0))
         theirs.listen()
         port = theirs.getsockname()[1]
-        with mock.patch("gym_core.serve.child.free_port", return_value=port), pytest.raises(GymError, match="ended"):
+        with (
+            mock.patch("gym_core.placement.server_process.free_port", return_value=port),
+            pytest.raises(GymError, match="ended"),
+        ):
             Child("mine", lambda port: Program(command=["sleep", "0.2"]), 60, talks=False).start()
 
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gym_core import GymError
-from gym_core.serve.link import Link, Origin
+from gym_core.http.client import Link, Origin
 
 TOKEN = "Zq7xK2mV9pL4wR8tN3bY6cD1"
 

@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
 
 from gym_core import Environment, GymError, Model, Response, ToolCall, evaluate, tool
+from gym_core.http.server import free_port
 from gym_core.masking import environment_secrets, line_without, scrub, without
-from gym_core.serve.ports import free_port
 
 GYM = Path(sys.executable).with_name("gym")
 ALPHABET = string.ascii_letters + string.digits + "+/=_-&"

@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gym_core.run.dealer import AHEAD, Dealer, Errand, Hand
 from gym_core.store.writer import Job
+from gym_core.workers.dispatch import AHEAD, Dealer, Errand, Hand
 
 
 def dealer_of(workers, episodes):

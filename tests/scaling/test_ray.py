@@ -106,7 +106,7 @@ def test_two_nodes_get_the_plugin_and_give_the_same_rollouts_though_one_dies(gym
     gym(*dice.words("inline"))
     assert dice.rollouts("spread") == dice.rollouts("inline")
     assert not [file for file in ray_folder.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
-    assert "gym_core.api.worker" not in processes("-p", ",".join(map(str, workers)))
+    assert "gym_core.workers.main" not in processes("-p", ",".join(map(str, workers)))
 
 
 def test_a_local_ray_keeps_to_loopback_runs_no_prober_and_ends_on_sigterm(gym, dice, ray_folder, monkeypatch):

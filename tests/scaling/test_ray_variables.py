@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gym_ray.executor import Relay
+from gym_plugins.executors.ray.executor import Relay
 
 
 def test_the_runs_key_is_not_paired_with_a_nodes_url(monkeypatch):

@@ -6,8 +6,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
-from gym_core.serve.ports import free_port
 
 SHOP = '''
 import os, signal, time

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gym_core.serve import sessions
+from gym_core.placement import sessions
 
 ROW = {"input": 'python {"code": "1+1"}; \\boxed{2}', "answer": "2"}
 ANSWER = {"output": [{"type": "message", "role": "assistant", "content": "\\boxed{2}"}]}

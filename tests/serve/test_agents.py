@@ -6,6 +6,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from gym_core import GymError, RunStopped, evaluate, read_rollouts
+from gym_core.http.server import free_port
 from gym_core.nemo import (
     HEAD_SERVER_KEY_NAME,
     BaseServerConfig,
@@ -13,7 +14,6 @@ from gym_core.nemo import (
     RolloutCollectionHelper,
     RunHelper,
 )
-from gym_core.serve.ports import free_port
 
 ADD = 'add {"amount": 2}; Done.'
 ROWS = [{"input": ADD, "target": 2}, {"input": ADD, "target": 5}, {"input": "refuse", "target": 1}]

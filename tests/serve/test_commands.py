@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gym_core.cli.legacy import PREFIXES, REPLACEMENTS
-from gym_core.serve.ports import free_port
+from gym_core.http.server import free_port
+from gym_core.nemo.scripts import PREFIXES, REPLACEMENTS
 
 BIN = Path(sys.executable).parent
 

@@ -11,8 +11,8 @@ from omegaconf import OmegaConf
 from starlette.requests import Request
 
 from gym_core import GymError, evaluate
-from gym_core.serve.guard import Guard
-from gym_core.serve.site import Refusal
+from gym_core.http.guard import Guard
+from gym_core.http.site import Refusal
 
 ROW = {"input": "x", "target": 0}
 KEYS = ("sk-policy-0123456789", "sk-judge-0123456789", "sk-option-0123456789", "free-variable-0123456789")

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import gym_core
-from gym_core.transport.keys import find_key
+from gym_core.transport.options import find_key
 
 KEY = "sk-from-the-shell"
 TASK = {"input": "2+3?", "answer": "5"}

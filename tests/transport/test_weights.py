@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from gym_chat.model import Chat
 from gym_core import Request
 from gym_core.transport import replica
+from gym_plugins.models.chat.model import Chat
 
 pytestmark = pytest.mark.usefixtures("hurried")
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from gym_core import GymError, StoredRun
 from gym_core.view.histogram import histogram
 from gym_core.view.listing import Filter, facets, find, page, whole
-from gym_core.view.shelf import Shelf, Unready
+from gym_core.view.runs import Shelf, Unready
 
 ROLLOUTS, FAILURES = Path("run/rollouts.jsonl"), Path("run/rollouts_failures.jsonl")
 

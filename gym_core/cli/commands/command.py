@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gym_core.cli.flags import Flag
-from gym_core.registry.entry import Entry
+from gym_core.registry.manifest import Entry
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from gym_core.cli import flags
 from gym_core.cli.commands.command import Command
-from gym_core.registry.entry import Entry
+from gym_core.registry.manifest import Entry
 
 RUN_FLAGS = "run_flags"
 """The argument that takes what follows `--`, as flags of `gym eval run`."""

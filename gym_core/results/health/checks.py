@@ -1,14 +1,191 @@
-"""The checks of one rollout. Each gives its findings, or None where the row cannot show."""
+"""The health checks of one rollout, and the evidence of its model calls that they read."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from gym_core.config.health import DUPLICATE, EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
+from gym_core.config.settings import DUPLICATE, EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
-from gym_core.results.health.evidence import Call, Evidence, transcript_tokens
-from gym_core.results.health.recorded import recorded_evidence
+from gym_core.schema.items import Item, from_model
+from gym_core.schema.rollout import UNANSWERED
+
+_OTHER_TEXTS = (
+    *("content", "output_text", "answer", "refusal"),
+    *("summary", "reasoning", "reasoning_content", "encrypted_content"),
+)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Call:
+    position: int
+    name: str | None = None
+    identity: str | None = None
+    """Two calls that share one are the same call, stored twice."""
+    model: str | None
+    started: float | None
+    status: int | None
+    error: str | None
+    failed: bool
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    owes_counts: bool = True
+    cut_off_by: str | None = None
+    """The reason given, if it ran out of tokens."""
+    has_content: bool | None = None
+    """None if its answer was not kept."""
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.failed and (self.status is None or self.status >= 200)
+
+
+class Turn(NamedTuple):
+    number: int
+    is_hollow: bool
+    called_a_model: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class Evidence:
+    """None stands for what the row cannot show."""
+
+    turns: Sequence[Turn] | None = None
+    turns_are_read: bool = True
+    """Whether it is known what each turn holds."""
+    calls: Sequence[Call] = ()
+    """Of any model."""
+    calls_are_all: bool = False
+    owned: Sequence[Call] = ()
+    """Those that the agent made."""
+    owned_are_all: bool = False
+    in_turns: Sequence[Call] = ()
+    """Those that the transcript came from."""
+    in_turns_are_all: bool = False
+    mismatches: Sequence[tuple[str | None, Row]] | None = None
+    """Where the transcript and the calls disagree: a call's name, and how."""
+
+
+def has_text(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    if isinstance(value, list):
+        return any(map(has_text, value))
+    if isinstance(value, dict):
+        return has_text(value.get("text")) or any(has_text(value[name]) for name in _OTHER_TEXTS if name in value)
+    return False
+
+
+def transcript_tokens(row: Row) -> tuple[int | None, int | None]:
+    """The input and output tokens that the row's response reports."""
+    response = row.get("response")
+    usage = response.get("usage") if isinstance(response, dict) else None
+    if not isinstance(usage, dict):
+        return None, None
+    prompt = usage.get("input_tokens", usage.get("prompt_tokens"))
+    completion = usage.get("output_tokens", usage.get("completion_tokens"))
+    return _count(prompt), _count(completion)
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value >= 0 else None
+
+
+def plain_tokens(row: Row) -> tuple[int, int, int, int] | None:
+    """For a row on which every check is sure to pass: its input and output tokens, then those of all its calls.
+
+    Nearly every row of a run is one, and this tells so without building its evidence.
+    """
+    meta, response = row[META], row["response"]
+    said = list(filter(from_model, response["output"]))
+    end = steps = prompt = completion = other_prompt = other_completion = 0
+    for call in meta["calls"]:
+        given, made = call.get("input_tokens"), call.get("output_tokens")
+        if call["ended"] != "completed" or not made or given is None:
+            return None
+        if items := call.get("items"):
+            end += items
+            if end > len(said) or not _is_answer(said[end - 1]):
+                return None
+            steps += 1
+            prompt += given
+            completion += made
+        elif items is None:
+            other_prompt += given
+            other_completion += made
+        else:
+            return None
+    usage = response.get("usage")
+    if not (usage and steps and steps == meta["steps"] and end == len(said)):
+        return None
+    if usage.get("input_tokens") != prompt or usage.get("output_tokens") != completion:
+        return None
+    return prompt, completion, prompt + other_prompt, completion + other_completion
+
+
+def recorded_evidence(row: Row) -> Evidence | None:
+    """None for a row that does not record the policy's calls."""
+    stored, steps = row[META].get("calls", ()), row[META]["steps"]
+    said = [item for item in row["response"]["output"] if from_model(item)]
+    made = [one["items"] for one in stored if "items" in one]
+    if not made:
+        return None if said or steps else Evidence(turns=())
+    is_split = sum(made) == len(said)  # Or the agent has returned something else than all that the model said.
+    is_replayed = row["response"].get("model") == "replay"  # No model was called, so none has counted tokens.
+    turns: list[Turn] = []
+    calls, owned, start = [], [], 0
+    for position, one in enumerate(stored):
+        if one["ended"] == "cancelled":  # Its caller had lost interest.
+            continue
+        call = _call(position, one)
+        call.owes_counts &= not ("items" in one and is_replayed)
+        calls.append(call)
+        if "items" in one:
+            owned.append(call)
+        if "items" in one and not call.failed:
+            output, start = said[start : start + one["items"]], start + one["items"]
+            call.has_content = any(map(_is_answer, output)) if is_split else None
+            turns.append(Turn(len(turns) + 1, is_split and not (call.has_content or has_text(output)), True))
+    miscount = {"kind": "missing_captured_call", "steps": steps, "calls": len(made)}
+    return Evidence(
+        turns=turns,
+        turns_are_read=is_split,
+        calls=calls,
+        calls_are_all=True,
+        owned=owned,
+        owned_are_all=True,
+        in_turns=[call for call in owned if not call.failed],
+        in_turns_are_all=True,
+        mismatches=[] if steps == len(made) else [(None, miscount)],
+    )
+
+
+def _call(position: int, stored: Row) -> Call:
+    ended = stored["ended"]
+    failed = ended in UNANSWERED
+    return Call(
+        position=position,
+        name=str(position),
+        model=stored["role"],
+        started=position,
+        status=stored.get("http_status"),
+        error=ended if failed else None,
+        failed=failed,
+        prompt_tokens=stored.get("input_tokens"),
+        completion_tokens=stored.get("output_tokens"),
+        owes_counts=not failed,
+        cut_off_by=ended if ended == "max_output_tokens" else None,
+    )
+
+
+def _is_answer(item: Item) -> bool:
+    """Text for the user, or a call of any kind."""
+    kind = item.get("type", "message")
+    if kind != "message":
+        return bool(kind != "reasoning")
+    return has_text(item.get("content"))
+
 
 Findings = list[Row] | None
 
@@ -72,7 +249,7 @@ def _evidence(row: Row) -> Evidence:
     ours = recorded_evidence(row) if "steps" in row.get(META, ()) else None
     if ours or row.get("ng_trajectory") is None:
         return ours or Evidence()
-    from gym_core.results.health.trajectory import trajectory_evidence  # Its models take a while to build.
+    from gym_core.nemo.trajectory import trajectory_evidence  # Its models take a while to build.
 
     return trajectory_evidence(row["ng_trajectory"])
 

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 
 from gym_core import jsonio
-from gym_core.config.health import HealthSettings
+from gym_core.config.settings import HealthSettings
 from gym_core.datasets.read import Row
 from gym_core.datasets.rows import META
 from gym_core.errors import GymError
-from gym_core.results.health.ledger import Health, HealthSummary
+from gym_core.results.health.report import Health, HealthSummary
 from gym_core.results.probing import Skips
 from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of
 

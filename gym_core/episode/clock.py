@@ -1,0 +1,109 @@
+"""Timing the stages of an episode, and their deadlines. Neither counts time spent waiting."""
+
+import asyncio
+import threading
+import time
+from types import TracebackType
+
+from gym_core.contracts.context import STOPWATCH, Stopwatch
+from gym_core.episode.threads import Lane
+from gym_core.schema.rollout import Timing
+
+_CHECKS = 4
+"""How often a stage is looked at before its deadline. Each look discounts the time that it could not work."""
+_LATE_SECONDS = 0.05
+
+
+def timeout_error(seconds: float, setting: str) -> TimeoutError:
+    return TimeoutError(f"no result within {seconds:g} s; +{setting} sets the limit")
+
+
+class Stage(Stopwatch):
+    """Adds the time of its block to `timing`, and raises `TimeoutError` once it has worked for `seconds`.
+
+    A stage inside another stops the outer one's clock. Nor does the deadline count time in which the process was
+    suspended or frozen, or in which other threads kept a blocking call from computing.
+    """
+
+    __slots__ = (
+        "_cancels",
+        "_due",
+        "_lane",
+        "_mark",
+        "_outer",
+        "_seconds",
+        "_setting",
+        "_task",
+        "_timer",
+        "_timing",
+        "account",
+    )
+
+    def __init__(
+        self,
+        timing: Timing,
+        account: str | None,
+        seconds: float | None = None,
+        setting: str = "",
+        lane: Lane | None = None,
+    ) -> None:
+        """`lane` runs the block's blocking call, which is interrupted at the deadline."""
+        self._timing = timing
+        self.account = account
+        self._seconds = seconds
+        self._setting = setting
+        self._lane = lane
+        self._mark: tuple[float, float, float] | None = None  # The time, and the CPU time of the call and the process.
+        self._cancels: int | None = None  # Once the time is up: how often others had cancelled the task by then.
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> None:
+        Stopwatch.__init__(self)
+        self._outer = outer = STOPWATCH.get()
+        if outer:
+            outer.pause()
+        STOPWATCH.set(self)
+        if self._seconds:
+            loop = asyncio.get_running_loop()
+            self._task = asyncio.current_task(loop)
+            self._due = self._started + self._seconds / _CHECKS
+            self._timer = loop.call_later(self._seconds / _CHECKS, self._check)
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None  # Its context holds this stage, and a cycle would wait for the collector.
+        STOPWATCH.set(self._outer)
+        if self._outer:
+            self._outer.resume()
+        if self.account:
+            worked, waited = self.read()
+            setattr(self._timing, self.account, getattr(self._timing, self.account) + worked)
+            self._timing.queued += waited
+        if self._cancels is not None and self._task and self._task.uncancel() <= self._cancels:
+            if self._lane:
+                self._lane.interrupt()
+            raise timeout_error(self._seconds or 0, self._setting) from None
+
+    def _check(self) -> None:
+        assert self._seconds and self._task
+        now = time.monotonic()
+        lost = max(now - self._due, self._crowded_out(now))
+        if lost > _LATE_SECONDS and not self._pauses:
+            self.discount(min(lost, self.read()[0]))
+        left = self._seconds - self.read()[0]
+        if left > 0:
+            delay = max(min(left, self._seconds / _CHECKS), 0.01)
+            self._due, self._timer = now + delay, asyncio.get_running_loop().call_later(delay, self._check)
+        else:
+            self._cancels = self._task.cancelling()
+            self._task.cancel()
+
+    def _crowded_out(self, now: float) -> float:
+        """Return how long, since the last check, a call that computes has waited for other threads of the process."""
+        own = self._lane.cpu_seconds() if self._lane else None
+        before, self._mark = self._mark, None if own is None else (now, own, time.process_time())
+        if not (before and self._mark):
+            return 0.0
+        elapsed, used, used_by_all = (late - early for late, early in zip(self._mark, before, strict=True))
+        return min(elapsed - used, used_by_all - used, used * threading.active_count())

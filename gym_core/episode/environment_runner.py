@@ -1,0 +1,179 @@
+"""One episode's instance of an environment, with the deadline and the checks around each of its methods."""
+
+import dataclasses
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings
+from gym_core.contracts.environment import Environment, Turn
+from gym_core.episode.clock import Stage, timeout_error
+from gym_core.episode.outcomes import ToolRaised, is_interruption, tool_error_for
+from gym_core.episode.services import known_secrets, result_without_secrets
+from gym_core.episode.stalls import labelled
+from gym_core.episode.threads import Lane, Threads
+from gym_core.episode.workload import Workload
+from gym_core.errors import GymError, ToolError, describe
+from gym_core.masking import scrub, without
+from gym_core.schema.items import Item, ToolCall
+from gym_core.schema.request import Request
+from gym_core.schema.response import Response
+from gym_core.schema.rollout import Timing, ToolErrorRecord
+from gym_core.schema.task import Task
+from gym_core.schema.verdict import Verdict
+from gym_core.store.rows import RESERVED
+
+log = logging.getLogger(__name__)
+
+NOT_RUN = {
+    "time": '{"error":"This call was not run, because the episode is out of time."}',
+    "calls": '{"error":"This call was not run, because its turn has too many calls."}',
+}
+"""What the model is shown for a call that is past a limit."""
+
+
+class Seat:
+    """An `Episode` drives one, and so does a served session. Its methods raise what the environment's raise.
+
+    The run's secrets are masked in all that it passes on from the environment.
+    """
+
+    def __init__(self, workload: Workload, settings: Settings, threads: Threads) -> None:
+        self.timing = Timing()
+        self.tools = [one.spec for one in workload.tools.values()]
+        """All that the environment has, once it is set up."""
+        self.has_replied = False
+        self.tool_errors: list[ToolErrorRecord] = []
+        self.position = -1
+        """The episode's line in the run's inputs. With the number of a call, it names that call to the watchdog."""
+        self.stalled_calls: Collection[int] = ()
+        """The calls that have frozen a process until their deadline before. They are not run again."""
+        self._calls = 0
+        self._secrets = known_secrets()
+        self._workload = workload
+        self._settings = settings
+        self._lane = Lane(threads)
+        self._environment: Environment | None = None
+
+    async def set_up(self, task: Task) -> list[Item]:
+        """Returns the environment's opening turn, if it has one."""
+        workload, opening = self._workload, None
+        if workload.defines("__init__"):
+            environment = await self._timed(workload.environment._create, workload.config)
+        else:
+            environment = workload.environment._create(workload.config)
+        self._environment = environment
+        if workload.defines("setup"):
+            opening = await self._timed(environment.setup, task)
+        if workload.defines("list_tools"):
+            listed = [dict(spec) for spec in await self._timed(environment.list_tools)]
+            checked = Request(input=[], tools=listed).tools or ()
+            for spec in checked:
+                if spec["type"] == "function":
+                    spec.setdefault("strict", False)  # OpenAI's default makes every argument required.
+            self.tools += [spec for spec in checked if spec.get("name") not in workload.tools]
+        self.tools = without(self.tools, self._secrets)
+        return self._items(opening)
+
+    async def call(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> tuple[str, bool]:
+        """Return the tool's result as the model is shown it, and whether that is JSON.
+
+        A wrong call raises `ToolError`, with the message for the model. A call of a tool that is not `offered` is
+        wrong, and so is one that raises for a cause inside the episode.
+        """
+        assert self._environment is not None
+        tools, method = self._workload.tools, self._environment.call_tool
+        if not self._workload.defines("call_tool"):
+            offered = [name for name in offered if name in tools]
+        if call.name not in offered:
+            raise ToolError(f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(offered) or 'none'}.")
+        self._calls += 1
+        try:
+            if tool := tools.get(call.name):
+                method = getattr(self._environment, tool.attribute)
+            if self._calls in self.stalled_calls:
+                raise timeout_error(self._settings.tool_timeout_seconds, "tool_timeout_seconds")
+            named = labelled(method, self.position, self._calls, call.name)
+            result = await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call))
+            return result_without_secrets(call.name, shown(result)), not isinstance(result, str)
+        except ToolRaised as error:  # The environment's server has decided.
+            self.tool_errors.append(error.record)
+            raise ToolRaised(without(str(error), self._secrets), error.record) from None
+        except ToolError as error:
+            raise ToolError(scrub(str(error), self._secrets)) from None
+        except BaseException as error:
+            if not (by_model and (mistake := tool_error_for(error, call.name, method, self._secrets))):
+                raise
+            self.tool_errors.append(mistake.record)
+            raise mistake from error
+
+    async def observe(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> str:
+        """Return what the model is shown for a call, right or wrong."""
+        try:
+            result, _ = await self.call(call, offered, by_model)
+        except ToolError as error:
+            return shown({"error": str(error)})
+        return result
+
+    async def reply(self, response: Response) -> list[Item]:
+        assert self._environment is not None
+        self.has_replied = True
+        if not self._workload.defines("reply"):
+            return []
+        return self._items(await self._timed(self._environment.reply, response))
+
+    async def solve(self) -> None:
+        assert self._environment is not None
+        if not self._workload.defines("solve"):
+            raise GymError(f"'{self._workload.name}' has no reference solution to run here. Choose another --agent.")
+        await self._timed(self._environment.solve)
+
+    @property
+    def max_episode_seconds(self) -> float | None:
+        ours, theirs = self._settings.max_episode_seconds, getattr(self._environment, "max_episode_seconds", None)
+        return min(ours, theirs) if ours and theirs else ours or theirs or None
+
+    async def grade(self, task: Task, response: Response) -> Verdict:
+        assert self._environment is not None
+        seconds = self._settings.grader_timeout_seconds
+        with Stage(self.timing, "grader", seconds, "grader_timeout_seconds", self._lane):
+            result = await self._lane.call(self._environment.verify, task, response)
+        verdict = dataclasses.replace(result) if isinstance(result, Verdict) else Verdict(result)  # Checked anew.
+        if verdict.details:
+            if taken := [name for name in verdict.details if name in RESERVED or name.startswith("_ng_")]:
+                raise ValueError(f"A verdict's details cannot have the name '{taken[0]}', which rollouts use.")
+            verdict.details = jsonio.loads(jsonio.dumps(verdict.details))  # As a resumed run will read them.
+            verdict.details = without(verdict.details, self._secrets, is_message=True)
+        verdict.components = without(verdict.components, self._secrets)
+        return verdict
+
+    async def close(self) -> None:
+        """Raises only what comes from outside the episode. A second call does nothing."""
+        environment, self._environment = self._environment, None
+        try:
+            if environment is not None and self._workload.defines("close"):
+                with Stage(self.timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
+                    await self._lane.call(environment.close)
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            log.warning("close() of %s failed: %s", self._workload.name, scrub(describe(error), self._secrets))
+        finally:
+            self._lane.release()
+
+    def _items(self, turn: Turn) -> list[Item]:
+        return [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
+
+    async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
+            return await self._lane.call(method, *arguments, **keywords)
+
+
+def shown(result: Any) -> str:
+    """A tool's result, as the model sees it."""
+    return result if isinstance(result, str) else jsonio.dumps(result).decode()
+
+
+def names_in(tools: list[dict[str, Any]] | None) -> list[str]:
+    return [spec["name"] for spec in tools or () if "name" in spec]

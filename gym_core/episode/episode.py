@@ -1,0 +1,363 @@
+"""One episode: set up, let the agent play, grade, close. `outcomes` says what a mishap means."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings
+from gym_core.contracts.context import EPISODE, EpisodeId
+from gym_core.contracts.model import Model
+from gym_core.datasets.rows import META, PARAMS, fields_of
+from gym_core.episode import outcomes
+from gym_core.episode.calls import (
+    CALLS,
+    OTHER_ANSWERS,
+    abandon,
+    answered,
+    request_without,
+    response_without,
+    unanswered,
+)
+from gym_core.episode.clock import Stage
+from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
+from gym_core.episode.history import History
+from gym_core.episode.outcomes import LimitReached
+from gym_core.episode.services import known_secrets
+from gym_core.episode.threads import Threads
+from gym_core.episode.workload import Workload
+from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, ServerFailed, describe
+from gym_core.masking import scrub
+from gym_core.schema import items
+from gym_core.schema.items import Item, ToolCall
+from gym_core.schema.request import Request
+from gym_core.schema.response import Response, Usage
+from gym_core.schema.rollout import POLICY, UNANSWERED, Failure, ModelCall, Rollout
+from gym_core.schema.task import Task
+from gym_core.schema.verdict import Verdict
+from gym_core.store.turns import checksum, checksum_of_news
+
+_LONGEST_REFUSAL = 400
+
+
+class Episode:
+    """Stands between the agent and both the model and the environment, so every agent gets limits and a record."""
+
+    def __init__(
+        self,
+        line: bytes,
+        workloads: Mapping[str, Workload],
+        model: Model,
+        settings: Settings,
+        threads: Threads,
+        history: History | None = None,
+        borrowed: Seat | None = None,
+    ) -> None:
+        """`model` is the policy, unless the workload has its own. A `borrowed` seat is played in and no more: its
+        owner sets it up, grades it and closes it. The `history` has the turns of earlier attempts, and takes new ones.
+        """
+        self.closing = False
+        self._line = line
+        self._row = jsonio.loads(line)
+        self.task_index: int = self._row["_ng_task_index"]
+        self._workload = workloads[self._row[META]["environment"]]
+        self._model = self._workload.policy or model
+        self._settings = settings
+        self._threads = threads
+        self._history = history
+        self._is_borrowed = borrowed is not None
+        self._seat = borrowed or Seat(self._workload, settings, threads)
+        if history:
+            self._seat.position, self._seat.stalled_calls = history.position, history.earlier.stalled_calls
+        self._request = Request.model_validate(self._row[PARAMS])
+        self._timing = self._seat.timing
+        self._transcript: list[Item] = []
+        self._sent: list[Item] = []
+        """The conversation in the last request, which need not be searched for secrets again."""
+        self._calls: list[ModelCall] = []
+        self._last: Response | None = None
+        self._usage: Usage | None = None
+        self._response: Response | None = None
+        self._steps = self._calls_in_turn = self._turn_start = self._observed = 0
+        self._replaying, self._overlaps = 0, False
+        self._is_alone = False
+        self._refusal: ModelError | None = None
+        self._limit: str | None = None
+        """What has cut the model short. It holds whatever an agent makes of the exception."""
+        self._crash: tuple[str, BaseException] | None = None
+
+    async def play(self) -> Rollout:
+        """Raises only `GymError`, which stops the run, and cancellation."""
+        CALLS.set(self._calls)
+        OTHER_ANSWERS.set(self._history.others if self._history else None)
+        try:
+            if self._history and self._history.earlier.type == ServerFailed.__name__:
+                await self._workload.one_replay.acquire()
+                self._is_alone = True
+            return await self._play()
+        except BaseException:
+            abandon(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
+            raise
+        finally:
+            self._let_others_replay()
+
+    def _let_others_replay(self) -> None:
+        if self._is_alone:
+            self._is_alone = False
+            self._workload.one_replay.release()
+
+    def as_failure(self, cause: BaseException) -> Rollout | None:
+        """After `play` has raised: return a failure with the whole transcript, if only the grading was left to do."""
+        if not self._response or (self._history and self._history.has_diverged):
+            return None
+        self._calls = [call for call in self._calls if call.items is not None]  # A judge's have been counted.
+        return self._rollout(None, Failure(stage="grader", type="GradingStopped", message=str(cause)), "failed")
+
+    def _is_stored(self, call: ModelCall) -> bool:
+        return (
+            bool(self._history and self._history.is_saved) and call.items is not None and call.ended not in UNANSWERED
+        )
+
+    async def _play(self) -> Rollout:
+        row, workload = self._row, self._workload
+        EPISODE.set(EpisodeId(workload.name, row[META]["task_id"], self.task_index, row["_ng_rollout_index"]))
+        verdict, failure, reason = None, None, "failed"
+        try:
+            task = await self._guarded("setup", self._set_up)
+            self._response, reason = await self._guarded("agent", self._converse)
+            if not self._is_borrowed:
+                grade = self._seat.grade
+                verdict = workload.fixed_verdict() or await self._guarded("grader", grade, task, self._response)
+        except Exception:
+            if not self._crash:
+                raise
+            if isinstance(self._crash[1], GymError):
+                raise self._crash[1] from None
+            failure, reason = outcomes.failure_of(*self._crash), "failed"
+        finally:
+            self.closing = True
+            if not self._is_borrowed:
+                await self._seat.close()
+        return self._rollout(verdict, failure, reason)
+
+    def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
+        row = self._row
+        return Rollout(
+            environment=self._workload.name,
+            agent=self._workload.agent_name,
+            task=Task(**fields_of(row)),
+            task_id=row[META]["task_id"],
+            task_index=self.task_index,
+            rollout_index=row["_ng_rollout_index"],
+            request=self._request,
+            response=self._response or self._so_far(),
+            verdict=verdict,
+            failure=failure,
+            stop_reason=stop_reason,
+            steps=self._steps,
+            timing=self._timing,
+            calls=self._calls,
+            tool_errors=self._seat.tool_errors,
+            restarts=self._history.restarts if self._history else 0,
+        )
+
+    async def _guarded(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Note the first crash and its stage. It counts even if an agent catches the exception."""
+        try:
+            if not self._crash:
+                result = await step(*arguments)
+                if not self._crash:
+                    return result
+            await asyncio.sleep(0)
+        except BaseException as error:
+            is_limit = stage == "model" and isinstance(error, LimitReached | ContextOverflow)
+            if is_limit or outcomes.is_interruption(error):
+                raise
+            self._crash = self._crash or (stage, error)
+            if isinstance(error, Exception):
+                raise
+        # Also in place of `SystemExit`, which would end the event loop if an agent has made the call in a task.
+        raise RuntimeError(f"The episode has failed: {describe(self._crash[1])}")
+
+    async def _set_up(self) -> Task:
+        # Parsed anew, so that an environment that changes its task cannot change what is stored.
+        task = Task() if self._is_borrowed else self._workload.task(jsonio.loads(self._line))
+        if not self._is_borrowed:
+            self._request.input.extend(await self._seat.set_up(task))
+        if self._request.tools is None and self._seat.tools:
+            self._request.tools = self._seat.tools
+        if saving := self._observe(self._request.input):
+            await saving
+        return task
+
+    async def _converse(self) -> tuple[Response, str]:
+        request, agent = self._request.extended(()), self._workload.agent
+        with Stage(self._timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
+            try:
+                response = await agent.run(request, _Session(self), _Model(self))
+            except Exception as error:
+                # An agent that has seen no answer from the model may have spent its steps on trying again.
+                if not self._limit or (isinstance(error, ModelError) and not isinstance(error, ContextOverflow)):
+                    raise
+                response = self._so_far(status="incomplete", incomplete_details={"reason": self._limit})
+        if self._refusal and not self._last:  # The policy never ran, so there is nothing to score.
+            self._crash = self._crash or ("model", self._refusal)
+            raise self._refusal
+        if not isinstance(response, Response):
+            raise TypeError(f"An agent's run must return a Response, not {type(response).__name__}.")
+        if self._usage:
+            response.usage = self._usage
+        return response, self._limit or outcomes.stop_reason_in(response, self._last)
+
+    def _so_far(self, **fields: Any) -> Response:
+        fields |= {"output": self._transcript, "usage": self._usage}
+        return self._last.model_copy(update=fields) if self._last else Response(**fields)
+
+    def _spent_limit(self) -> str | None:
+        settings = self._settings
+        if self._limit == "request_refused":
+            return self._limit
+        if (most := self._workload.max_steps or settings.max_steps) and self._steps >= most:
+            return "max_steps"
+        if settings.max_episode_tokens and self._usage and self._usage.output_tokens >= settings.max_episode_tokens:
+            return "max_episode_tokens"
+        return self._spent_time()
+
+    def _spent_time(self) -> str | None:
+        """Return the time limit that is spent. The model server's time counts only under a limit that someone set."""
+        if not self._steps or (self._history and self._history.has_turns_after(self._steps)):
+            return None
+        timing, tool_seconds = self._timing, self._settings.max_tool_seconds
+        if seconds := self._seat.max_episode_seconds:
+            return "max_episode_seconds" if timing.model + timing.tools >= seconds else None
+        return "max_tool_seconds" if tool_seconds and timing.tools >= tool_seconds else None
+
+    async def _respond(self, request: Request) -> Response:
+        history, step, observed = self._history, self._steps + 1, self._observed
+        asked = checksum_of_news(request.input) if history else 0
+        try:
+            if limit := self._spent_limit():
+                raise LimitReached(limit)
+            stored = history and history.recall(self._workload.name, step, asked, observed, self._overlaps)
+        except LimitReached as reached:
+            self._limit = str(reached)
+            await asyncio.sleep(0)  # An agent that catches this and tries again must not keep the loop to itself.
+            raise
+        self._limit, self._steps = None, step
+        if stored:
+            self._timing.model += stored.seconds
+            self._replaying += 1
+            await asyncio.sleep(0)  # Calls that the agent makes side by side take turns, as they did before.
+            self._overlaps |= self._replaying > 1
+            self._replaying -= 1
+            return self._take(stored.call, stored.response)
+        before = self._timing.model
+        call, response = await self._ask(request)
+        self._take(call, response)
+        seconds = self._timing.model - before
+        if history and (saving := history.keep(self._workload.name, step, asked, observed, seconds, call, response)):
+            await saving
+        return response
+
+    async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
+        history = self._history
+        if history and outcomes.is_censored(history.earlier.stage, history.earlier.type):
+            if not self._settings.resample_timeouts:
+                raise ReplyTimeout(
+                    "The model's reply took too long, and asking again would favour short replies. If the server had "
+                    "lost the request, resume with +resample_timeouts=true."
+                )
+            history.restarts += 1
+            history.earlier.type = ""
+        self._let_others_replay()
+        if secrets := known_secrets():
+            request = request_without(request, secrets, self._sent)
+            self._sent = list(request.input)
+        started = time.monotonic()
+        try:
+            with Stage(self._timing, "model"):
+                response = await self._threads.call(self._model.respond, request)
+            if not isinstance(response, Response):
+                raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
+        except BaseException as error:
+            self._calls.append(call := unanswered(POLICY, started, error))
+            if isinstance(error, ModelError):
+                self._note_refusal(call, error)
+            raise
+        response = response_without(response, secrets)
+        return answered(POLICY, started, response), response
+
+    def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
+        """Note the limit that a refused call has reached, if any. This raises where the agent can do nothing more."""
+        if not self._last and (stop := outcomes.refused_setting(error, self._settings.responses_create_params)):
+            raise stop from error
+        reason = outcomes.stop_reason_for(error, self._transcript[self._turn_start :] if self._last else None)
+        if reason:
+            call.refusal = scrub(str(error), known_secrets())[:_LONGEST_REFUSAL]
+        if isinstance(error, ContextOverflow):  # This holds until the agent tries again, with less.
+            self._limit, self._refusal = "context_overflow", error
+        elif reason:
+            self._limit = reason
+            raise LimitReached(reason) from error
+
+    def _take(self, call: ModelCall, response: Response) -> Response:
+        self._calls.append(call)
+        self._last, self._turn_start, self._calls_in_turn = response, len(self._transcript), 0
+        self._transcript += response.output
+        if usage := response.usage:
+            self._usage = self._usage + usage if self._usage else usage
+        return response
+
+    def _observe(self, said: list[Item]) -> Awaitable[None] | None:
+        """Note what the environment has said. If it has asked a model for that, return the storing of the answer."""
+        if not (history := self._history):
+            return None
+        self._observed = checksum(said, self._observed)
+        return history.keep_others(self._workload.name) if history.others.new else None
+
+    async def _call(self, call: ToolCall) -> Item:
+        self._calls_in_turn += 1
+        most = self._settings.max_calls_per_turn
+        if self._spent_time():
+            result = NOT_RUN["time"]
+        elif most and self._calls_in_turn > most and self._last and len(self._last.output) > most:
+            result = NOT_RUN["calls"]
+        else:
+            result = await self._seat.observe(call, names_in(self._request.tools), by_model=bool(self._last))
+        self._transcript.append(output := items.call_output(call, result))
+        if saving := self._observe([output]):
+            await saving
+        return output
+
+    async def _reply(self, response: Response) -> list[Item]:
+        added = await self._seat.reply(response)
+        self._transcript += added
+        if saving := self._observe(added):
+            await saving
+        return added
+
+
+class _Model(Model):
+    def __init__(self, episode: Episode) -> None:
+        self._episode = episode
+
+    async def respond(self, request: Request) -> Response:
+        response: Response = await self._episode._guarded("model", self._episode._respond, request)
+        return response
+
+
+class _Session:
+    def __init__(self, episode: Episode) -> None:
+        self._episode = episode
+
+    async def call(self, call: ToolCall) -> Item:
+        output: Item = await self._episode._guarded("tool", self._episode._call, call)
+        return output
+
+    async def reply(self, response: Response) -> list[Item]:
+        turn: list[Item] = await self._episode._guarded("reply", self._episode._reply, response)
+        return turn
+
+    async def solve(self) -> None:
+        await self._episode._guarded("tool", self._episode._seat.solve)

@@ -1,0 +1,195 @@
+"""Worker processes for pure functions that may hang, which a thread could only abandon."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import sys
+import time
+from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from gym_core.contracts.context import STOPWATCH, waiting
+from gym_core.contracts.sandbox import usable_cores
+from gym_core.episode import killable_main
+from gym_core.errors import GymError, WorkerKilled
+
+_SLOW_SECONDS = 0.5
+_MOST_PLACES = 16
+_IMPORT_SECONDS = 300
+_DISPLACED = "displaced"
+
+
+class _Places:
+    def __init__(self, count: int) -> None:
+        self.free = asyncio.Semaphore(min(count, _MOST_PLACES))
+        self.queued = 0
+
+
+class _Ticket:
+    """The one place that a call holds."""
+
+    def __init__(self) -> None:
+        self.places: _Places | None = None
+
+    async def move_to(self, places: _Places) -> None:
+        self.release()
+        places.queued += 1
+        try:
+            with waiting():
+                await places.free.acquire()
+        finally:
+            places.queued -= 1
+        self.places = places
+
+    def release(self) -> None:
+        if self.places:
+            self.places.free.release()
+            self.places = None
+
+
+@dataclass
+class _Worker:
+    process: Process
+    start_seconds: float = 0.0
+    """The longest that a call has waited for its imports, which is about what replacing it costs."""
+
+
+class Pool:
+    """Workers are started on demand and reused. There are never more of them than places.
+
+    A call begins in a quick place, and moves to a slow one after half a second. If the slow places are full and it is
+    in another call's way, it is killed, and run again once one is free. So any number of calls may be stuck.
+    """
+
+    def __init__(self) -> None:
+        self._quick = _Places(usable_cores())
+        self._slow = _Places(2 * usable_cores())  # More would slow each other past their deadlines.
+        self._idle: list[_Worker] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+        with contextlib.suppress(RuntimeError):
+            self._loop = asyncio.get_running_loop()
+
+    async def call(self, function: Callable[..., Any] | str, arguments: tuple[Any, ...], seconds: float) -> Any:
+        if self._loop and self._loop is not asyncio.get_running_loop():  # `asyncio.run` inside a plain method.
+            relayed = asyncio.run_coroutine_threadsafe(self.call(function, arguments, seconds), self._loop)
+            return await asyncio.wrap_future(relayed)
+        message = killable_main.frame((sys.path, pickle.dumps((function, arguments)), seconds))
+        ticket = _Ticket()
+        try:
+            await ticket.move_to(self._quick)
+            state, value = await self._exchange(message, seconds, ticket)
+            if state == _DISPLACED:
+                if stopwatch := STOPWATCH.get():
+                    stopwatch.discount(value)
+                await ticket.move_to(self._slow)
+                state, value = await self._exchange(message, seconds, ticket)
+        finally:
+            ticket.release()
+        if state == killable_main.RETURNED:
+            return value
+        if isinstance(value, MemoryError):
+            raise WorkerKilled(f"out of memory at {killable_main.MEMORY_BYTES >> 30} GB")
+        raise value
+
+    async def close(self) -> None:
+        await asyncio.gather(*(_kill(one.process) for one in self._idle))
+        self._idle.clear()
+
+    async def _exchange(self, message: bytes, seconds: float, ticket: _Ticket) -> tuple[str, Any]:
+        with waiting():
+            taken = await self._take()
+        process, sent = taken.process, time.monotonic()
+        try:
+            with waiting():  # Starting Python and importing the function are not the function's doing.
+                assert process.stdin and process.stdout
+                process.stdin.write(message)
+                async with asyncio.timeout(_IMPORT_SECONDS):
+                    outcome = await _receive(process.stdout, await process.stdout.readexactly(8))
+            taken.start_seconds = max(taken.start_seconds, time.monotonic() - sent)
+            if outcome[0] == killable_main.BEGUN:
+                outcome = await self._await_outcome(process.stdout, seconds, ticket, taken.start_seconds)
+        except BaseException as error:
+            await _kill(process)
+            if isinstance(error, asyncio.IncompleteReadError):
+                raise RuntimeError(f"A worker ended with status {process.returncode} before its call began.") from None
+            raise
+        if outcome[0] == _DISPLACED:
+            await _kill(process)
+        else:
+            self._idle.append(taken)
+        return outcome
+
+    async def _await_outcome(
+        self, stream: asyncio.StreamReader, seconds: float, ticket: _Ticket, start_seconds: float
+    ) -> tuple[str, Any]:
+        """The worker's outcome, or `_DISPLACED` and the seconds that the call has lost."""
+        begun = time.monotonic()
+        try:
+            async with asyncio.timeout(seconds):
+                while not (header := await _header_soon(stream)):
+                    if ticket.places is self._slow:
+                        continue
+                    if not self._slow.free.locked():
+                        await ticket.move_to(self._slow)
+                    # Any sooner, calls that are merely slow would spend most of their time replacing workers.
+                    elif self._quick.queued and (lost := time.monotonic() - begun) > start_seconds:
+                        return _DISPLACED, lost
+                return await _receive(stream, header)
+        except TimeoutError:
+            raise WorkerKilled(f"no result within {seconds:g} s") from None
+        except asyncio.IncompleteReadError:
+            raise WorkerKilled("the worker's process died") from None
+
+    async def _take(self) -> _Worker:
+        while self._idle:
+            if (idle := self._idle.pop()).process.returncode is None:
+                return idle
+        # Its own session keeps Ctrl-C from it, which would look like a death on the function's account.
+        command = (sys.executable, "-P", killable_main.__file__)
+        return _Worker(await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, start_new_session=True))
+
+
+async def _header_soon(stream: asyncio.StreamReader) -> bytes | None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_SLOW_SECONDS):
+            return await stream.readexactly(8)
+    return None
+
+
+async def _receive(stream: asyncio.StreamReader, header: bytes) -> tuple[str, Any]:
+    outcome: tuple[str, Any] = pickle.loads(await stream.readexactly(int.from_bytes(header)))
+    return outcome
+
+
+async def _kill(process: Process) -> None:
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # With whatever the function has started.
+    await process.wait()
+
+
+POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)
+
+
+async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, timeout: float) -> Any:
+    """Call a pure function in a worker process, and kill it after `timeout` seconds.
+
+    `function` must be importable. Name it as `"module:name"` to keep its imports out of the main process. Waiting
+    for a worker and importing do not count towards the timeout. Raises what the function raises, or `WorkerKilled`;
+    when the model's own answer was the input, catch that and score it as wrong. A slow call may be killed to make
+    room and run a second time, with its whole timeout.
+    """
+    if getattr(function, "__module__", None) == "__main__":
+        raise GymError("run_killable cannot import a function of a script or a notebook. Move it to a module.")
+    if pool := POOL.get():
+        return await pool.call(function, arguments, timeout)
+    pool = Pool()
+    try:
+        return await pool.call(function, arguments, timeout)
+    finally:
+        await pool.close()

@@ -1,0 +1,173 @@
+"""Grading a stored episode again, with no call of the policy, on a fresh instance that its calls are replayed on."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import AsyncGenerator, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings
+from gym_core.contracts.context import EPISODE, EpisodeId
+from gym_core.datasets.rows import PARAMS
+from gym_core.episode.calls import CALLS
+from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
+from gym_core.episode.outcomes import failure_of, is_interruption
+from gym_core.episode.threads import Threads
+from gym_core.episode.workload import Workload
+from gym_core.errors import GymError
+from gym_core.schema.items import Item, from_model, text_of
+from gym_core.schema.response import Response
+from gym_core.schema.rollout import Failure, Rollout
+from gym_core.schema.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """Something that the environment says differently now."""
+
+    turn: int
+    """The model's, from 1. The environment's opening is in turn 0."""
+    source: str
+    """A tool's name, `reply` or `setup`."""
+    stored: str | None
+    now: str | None
+    """None where the episode ends."""
+
+
+async def replay(seat: Seat, response: Response, offered: Collection[str], to_end: bool = False) -> Divergence | None:
+    """Send the stored tool calls and turns again, as the agent `simple` sent them. The seat must be set up.
+
+    Returns the first divergence. It stops there, unless `to_end`.
+    """
+    first = None
+    async with contextlib.aclosing(_divergences(seat, response, offered)) as divergences:
+        async for divergence in divergences:
+            first = first or divergence
+            if not to_end:
+                break
+    return first
+
+
+def said_in(items: list[Item]) -> str | None:
+    """A turn of the environment's, as text."""
+    return "\n".join(text_of(item.get("content", item.get("output"))) for item in items) if items else None
+
+
+async def _divergences(seat: Seat, response: Response, offered: Collection[str]) -> AsyncGenerator[Divergence, None]:
+    groups = [list(items) for _, items in itertools.groupby(response.output, from_model)]
+    turns = [index for index, group in enumerate(groups) if from_model(group[0])]
+    for number, index in enumerate(turns, 1):
+        turn, answers = response.model_copy(update={"output": groups[index]}), groups[index + 1 : index + 2] or [[]]
+        # In order, and not by id alone: some servers give every call the same one.
+        outputs = [one for one in answers[0] if one.get("type") == "function_call_output"]
+        for call in turn.tool_calls:
+            if output := next((one for one in outputs if one.get("call_id") == call.call_id), None):
+                outputs.remove(output)
+                stored = text_of(output.get("output"))
+                if _gave_a_result(stored) and not _alike(stored, now := await seat.observe(call, offered)):
+                    yield Divergence(number, call.name, stored, now)
+        was_cut_off = not answers[0] and response.incomplete_details
+        if not (turn.tool_calls or was_cut_off):
+            reply = await seat.reply(turn.model_copy(update={"incomplete_details": None}))
+            if (said := said_in(answers[0])) != (says := said_in(reply)):
+                yield Divergence(number, "reply", said, says)
+
+
+def _gave_a_result(stored: str) -> bool:
+    """Return False for a call that was not run, or that passed its deadline and may freeze the process if it is."""
+    return stored not in NOT_RUN.values() and not stored.startswith('{"error":"TimeoutError: no result within ')
+
+
+def _alike(stored: str, now: str) -> bool:
+    """The spacing of JSON and the order of its keys are those of whatever wrote it, and not the environment's."""
+    if stored == now or not stored.startswith(("{", "[")):
+        return stored == now
+    try:
+        return jsonio.dumps(jsonio.loads(stored), sort_keys=True) == jsonio.dumps(jsonio.loads(now), sort_keys=True)
+    except ValueError:
+        return False
+
+
+class Regrade:
+    """Plays the part of an `Episode` for the scheduler."""
+
+    def __init__(
+        self,
+        line: bytes,
+        saved: Rollout,
+        workload: Workload,
+        settings: Settings,
+        threads: Threads,
+        force: bool,
+        same_prompt: bool = False,
+    ) -> None:
+        """`line` is the materialized input. An episode that diverges is a failure, unless `force` has it graded.
+
+        With `same_prompt`, a new opening and a changed description of a tool are divergences too.
+        """
+        self._same_prompt = same_prompt
+        self.closing = False
+        self.task_index = saved.task_index
+        self.divergence: Divergence | None = None
+        self._line = line
+        self._saved = saved
+        self._workload = workload
+        self._force = force
+        self._seat = Seat(workload, settings, threads)
+        self._stage = "setup"
+
+    def as_failure(self, cause: BaseException) -> None:
+        """A regrading that is stopped has nothing to keep, since its transcript is stored already."""
+
+    async def play(self) -> Rollout:
+        saved = self._saved
+        EPISODE.set(EpisodeId(self._workload.name, saved.task_id, saved.task_index, saved.rollout_index))
+        calls = [call for call in saved.calls if call.items is not None]
+        CALLS.set(calls)
+        try:
+            outcome = await self._grade()
+        except BaseException as error:
+            if is_interruption(error) or isinstance(error, GymError):
+                raise
+            outcome = failure_of(self._stage, error)
+        finally:
+            self.closing = True
+            await self._seat.close()
+        timing = dataclasses.replace(saved.timing, grader=self._seat.timing.grader)
+        rollout = dataclasses.replace(saved, verdict=None, failure=None, calls=calls, timing=timing)
+        if isinstance(outcome, Failure):
+            rollout.failure, rollout.stop_reason = outcome, "failed"
+        else:
+            rollout.verdict = outcome
+        return rollout
+
+    async def _grade(self) -> Verdict | Failure:
+        seat, request, row = self._seat, self._saved.request, jsonio.loads(self._line)
+        prompt_length = len(row[PARAMS]["input"])
+        task = self._workload.task(row)
+        opening = said_in(await seat.set_up(task))
+        # A request that is no longer than its task's says nothing of an opening: not every source keeps one.
+        is_known = self._same_prompt or len(request.input) > prompt_length
+        if is_known and (stored := said_in(request.input[prompt_length:])) != opening:
+            self.divergence = Divergence(0, "setup", stored, opening)
+        if self._same_prompt and "tools" not in row[PARAMS] and _described(request.tools) != _described(seat.tools):
+            self.divergence = Divergence(0, "setup", None, None)
+        response = self._saved.response.model_copy(deep=True)  # So that no grader can change what is stored.
+        if self._force or not self.divergence:
+            self._stage = "tool"
+            if self._saved.agent == "oracle":  # What it did is in no transcript.
+                await seat.solve()
+            offered = names_in(seat.tools if request.tools is None else request.tools)
+            found = await replay(seat, response, offered, to_end=self._force)
+            self.divergence = self.divergence or found
+        if (first := self.divergence) and not self._force:
+            stage = first.source if first.source in ("setup", "reply") else "tool"
+            return Failure(stage=stage, type="Diverged", message=f"{first.source} now gives something else")
+        self._stage = "grader"
+        return self._workload.fixed_verdict() or await seat.grade(task, response)
+
+
+def _described(tools: list[dict[str, Any]] | None) -> bytes:
+    return jsonio.dumps([[tool.get(key) for key in ("name", "description", "parameters")] for tool in tools or ()])

@@ -1,0 +1,89 @@
+"""Noticing from outside that a plugin's code has frozen this process.
+
+A call that holds the GIL, such as `9 ** 9 ** 9`, or an `async` method that blocks, stops every deadline and signal
+handler in the process. So a small process of its own, `watchdog.py`, listens for the event loop's heartbeat.
+"""
+
+import asyncio
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from gym_core.episode.threads import is_async
+
+_BEAT_SECONDS = 0.5
+_DUMP_SIGNAL = signal.SIGURG  # Few programs use it, and by default it does nothing.
+
+
+def labelled(method: Callable[..., Any], position: int, number: int, tool: str) -> Callable[..., Any]:
+    """Wrap a tool so that its stack says which call it is. The stack is all that a frozen process can still give."""
+
+    def plain(*arguments: Any, **keywords: Any) -> Any:
+        return method(*arguments, **keywords)
+
+    async def awaitable(*arguments: Any, **keywords: Any) -> Any:
+        return await method(*arguments, **keywords)
+
+    wrapper = awaitable if is_async(method) else plain
+    code = wrapper.__code__.replace(co_name=f"call {number} at position {position} of the tool {tool}")
+    return types.FunctionType(code, {}, closure=wrapper.__closure__)
+
+
+class Watchdog:
+    """The watched process's end. There can be one at a time, so it is made on the main thread."""
+
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+
+    @classmethod
+    @contextlib.contextmanager
+    def started(cls, record: Path | None, deadline: float, role: str) -> Iterator["Watchdog"]:
+        """A tool call that freezes the process for `deadline` seconds is written to the file `record`.
+
+        The `role` says when the watchdog kills the frozen process: a `command` after Ctrl-C or SIGTERM, a `worker` at
+        that deadline, and a `library` never, since the process is someone else's program.
+        """
+        with contextlib.ExitStack() as stack:
+            incoming, pipe = os.pipe()
+            stack.callback(os.close, pipe)
+            os.set_blocking(pipe, False)
+            orders = {"pid": os.getpid(), "record": record and str(record.absolute()), "deadline": deadline}
+            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
+            try:
+                process = subprocess.Popen(
+                    [*command, json.dumps(orders | {"role": role, "signal": _DUMP_SIGNAL})],
+                    stdin=incoming,
+                    stdout=subprocess.DEVNULL,
+                    start_new_session=True,  # Ctrl-C must not reach it.
+                )
+            finally:
+                os.close(incoming)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            faulthandler.register(_DUMP_SIGNAL, pipe, all_threads=False)
+            stack.callback(faulthandler.unregister, _DUMP_SIGNAL)
+            if role == "command":  # The number of each signal is written to the pipe, without the GIL.
+                stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(pipe, warn_on_full_buffer=False))
+            yield cls(pipe)
+
+    async def beat(self) -> None:
+        """Tell the watchdog that the event loop is alive, and which thread it has, until cancelled."""
+        try:
+            while True:
+                self._say(b"\nbeat %d\n" % threading.get_native_id())
+                await asyncio.sleep(_BEAT_SECONDS)
+        finally:
+            self._say(b"\nrest\n")
+
+    def _say(self, words: bytes) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._pipe, words)

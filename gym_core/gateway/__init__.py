@@ -1,0 +1,1 @@
+"""Any model behind the Chat Completions, Messages and Responses APIs."""

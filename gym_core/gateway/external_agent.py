@@ -1,0 +1,325 @@
+"""One episode's model and tools behind HTTP, for an agent that is another program, and the transcript of its calls."""
+
+import asyncio
+import contextlib
+import contextvars
+import itertools
+from collections.abc import AsyncIterator
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from gym_core import jsonio
+from gym_core.contracts.agent import Session
+from gym_core.contracts.context import STOPWATCH
+from gym_core.contracts.model import Model
+from gym_core.episode.clock import Stage
+from gym_core.episode.environment_runner import names_in
+from gym_core.episode.outcomes import LimitReached, stop_reason_in
+from gym_core.episode.threads import Threads
+from gym_core.errors import ContextOverflow, GymError, ModelError
+from gym_core.gateway.history import History, without_tokens
+from gym_core.gateway.messages import arguments_of
+from gym_core.gateway.routes import Models
+from gym_core.http.app import App
+from gym_core.http.guard import Guard
+from gym_core.http.metrics import Meters
+from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
+from gym_core.http.site import Refusal
+from gym_core.placement.sessions import new_key
+from gym_core.schema.items import Item, ToolCall, from_model, text_of
+from gym_core.schema.request import Request
+from gym_core.schema.response import Response
+from gym_core.schema.rollout import Timing
+
+_RESULT = "function_call_output"
+
+
+class Recording:
+    """Every turn of the model, in the order in which they ended, each after the messages that it answered."""
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.last_turn: Response | None = None
+        self._unanswered: list[ToolCall] = []
+        self.is_opening = True
+        """The next prompt is the program's wording of the task, or of the environment's reply."""
+        self.ends_in_mistake = False
+
+    def conversation(self) -> list[Item]:
+        """Without the results of calls that the program made by itself, which no model server would take."""
+        return [item for item in self.items if not (item.get("type") == _RESULT and "name" in item)]
+
+    def awaits_other_than(self, tools: list[dict[str, Any]] | None) -> bool:
+        """Whether the model's last turn has called a tool that is none of these, and has no result yet."""
+        latest = self.last_turn.tool_calls if self.last_turn else ()
+        return any(one in self._unanswered and not one.name.endswith(tuple(names_in(tools))) for one in latest)
+
+    def add_results(self, prompt: list[Item]) -> None:
+        """Those of the program's own tools, which show only when it asks the model again."""
+        for item in _latest(prompt):
+            asked = (one for one in self._unanswered if one.call_id == item.get("call_id"))
+            if item.get("type") == _RESULT and (call := next(asked, None)):
+                self._unanswered.remove(call)
+                self.items.append(item)
+
+    def add_turn(self, request: Request, turn: Response) -> None:
+        if not self.is_opening:
+            latest = _latest(request.input)
+            self.items += [item for item in latest if item.get("type") != _RESULT]
+            if self.items and from_model(self.items[-1]):  # It has asked again. Two answers must not read as one.
+                self.items += latest
+        self.items += turn.output
+        self._unanswered += turn.tool_calls
+        self.last_turn, self.is_opening = turn, False
+        can_run = all(one.name in names_in(request.tools) and _parses(one) for one in turn.tool_calls)
+        self.ends_in_mistake = not can_run or stop_reason_in(turn, None) != "completed"
+
+    def add_reply(self, reply: list[Item]) -> None:
+        self.items += reply
+        self._unanswered, self.is_opening, self.ends_in_mistake = [], True, False
+
+    def claim(self, call: ToolCall) -> ToolCall | None:
+        """The model's call that the program is carrying out, if it is. Programs put a server's name before a tool's."""
+        named = [one for one in self._unanswered if one.name == call.name]
+        named = named or [one for one in self._unanswered if one.name.endswith(call.name)]
+        asked = next((one for one in named if arguments_of(one) == arguments_of(call)), None)
+        if asked:
+            self._unanswered.remove(asked)
+        return asked
+
+
+def _parses(call: ToolCall) -> bool:
+    try:
+        call.parse()
+    except ValueError:
+        return False
+    return True
+
+
+def _latest(prompt: list[Item]) -> list[Item]:
+    """What follows the model's last turn in a prompt."""
+    return list(itertools.takewhile(lambda item: not from_model(item), reversed(prompt)))[::-1]
+
+
+MAX_BODY_BYTES = 64 << 20
+_OVER = "The episode is over."
+_THE_PROGRAMS = ("input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text")
+"""What is asked of the model is the program's to say. How it is sampled is the run's."""
+
+
+class Calls(Model):
+    def __init__(self, task: Request, env: Session, model: Model) -> None:
+        self.task, self.env = task, env
+        self.recording = Recording()
+        self.limit: str | None = None
+        self.failure: Exception | None = None
+        self.has_overflowed = False
+        """Until the program tries again, with less."""
+        self.has_given_up = False
+        """The program has hung up on the model, which has not answered since that call began. It may be dead."""
+        self._model = model
+        self._history = History()
+        self._context = contextvars.copy_context()
+        self._answers = self._open = 0
+        self._one_tool = asyncio.Lock()
+        self._tool_calls: set[asyncio.Task[str]] = set()
+        self._block: asyncio.Timeout | None = None
+
+    @property
+    def cut_short_by(self) -> str | None:
+        return self.limit or ("context_overflow" if self.has_overflowed else None)
+
+    @contextlib.asynccontextmanager
+    async def taken(self) -> AsyncIterator[None]:
+        """Calls are taken during the block. One that ends the episode cancels it."""
+        block = self._block = asyncio.timeout(None)
+        try:
+            try:
+                async with block:
+                    yield
+            except TimeoutError:
+                if not block.expired():
+                    raise
+            self._block = None
+            if not self.failure:
+                await asyncio.gather(*self._tool_calls)  # The grader must not find a tool half done.
+        finally:
+            self._block = None
+            for task in self._tool_calls:
+                task.cancel()
+            await asyncio.gather(*self._tool_calls, return_exceptions=True)
+
+    async def respond(self, request: Request) -> Response:
+        if self._block and (turn := await self._ask(*self._history.restore(_sampled_as(self.task, request)))):
+            return turn.model_copy(update={"output": without_tokens(turn.output)})
+        # No reply comes, so that the program has no error to swallow and nothing to try again.
+        return await asyncio.Future[Response]()
+
+    async def _ask(self, request: Request, mark: bytes) -> Response | None:
+        """None if this call has ended the episode."""
+        self.recording.add_results(request.input)
+        answers = self._answers
+        self._open += 1
+        try:
+            turn = await self._model.respond(request)
+        except ContextOverflow:
+            self.has_overflowed, self.has_given_up = True, False
+            raise
+        except LimitReached as error:
+            self.limit = str(error)
+        except asyncio.CancelledError:
+            self.has_given_up |= self._answers == answers
+            raise
+        except Exception as error:
+            self._fail(error)
+        else:
+            self._answers += 1
+            self.has_overflowed = self.has_given_up = False
+            self._history.remember(mark, turn.output)
+            self.recording.add_turn(request, turn)
+            return turn
+        finally:
+            self._open -= 1
+            if self.limit and not self._open:  # Those that began within the limit may still answer, or fail.
+                self._end()
+        return None
+
+    async def answer_mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            from gym_core.placement.mcp import answer_once
+        except ImportError:
+            self._fail(GymError('The agent asks for tools over MCP. Install its SDK: pip install "gym-core[mcp]"'))
+            raise Refusal(503, _OVER) from None
+        specs = [spec for spec in self.task.tools or () if spec["type"] == "function"]
+        await answer_once(specs, self._call, MAX_BODY_BYTES, scope, receive, send)
+
+    async def _call(self, call: ToolCall) -> str:
+        """A tool that has begun runs to its end and is recorded, also if the program hangs up."""
+        if not self._block:
+            return _OVER
+        task = asyncio.create_task(self._run_tool(call), context=self._context.copy())
+        self._tool_calls.add(task)
+        task.add_done_callback(self._tool_calls.discard)
+        await asyncio.wait([task])
+        return _OVER if task.cancelled() else task.result()
+
+    async def _run_tool(self, call: ToolCall) -> str:
+        async with self._one_tool:
+            if not self._block:
+                return _OVER
+            if asked := self.recording.claim(call):
+                call, named = ToolCall(call.name, asked.arguments, asked.call_id), {}
+            else:
+                named = {"name": call.name, "arguments": call.arguments}
+                STOPWATCH.set(None)  # No limit on the model ends a loop of such calls, so the program's clock runs on.
+            try:
+                result = await self.env.call(call)
+            except Exception as error:
+                self._fail(error)
+                return _OVER
+            self.recording.items.append(result | named)
+            return text_of(result["output"])
+
+    def _fail(self, error: Exception) -> None:
+        self.failure = self.failure or error
+        self._end()
+
+    def _end(self) -> None:
+        block, self._block = self._block, None
+        if block:
+            block.reschedule(0)
+
+
+def _sampled_as(task: Request, request: Request) -> Request:
+    settings = {name: value for name, value in task.to_dict().items() if name not in _THE_PROGRAMS}
+    if task.max_output_tokens and request.max_output_tokens:
+        settings["max_output_tokens"] = min(task.max_output_tokens, request.max_output_tokens)
+    if task.metadata and request.metadata:
+        settings["metadata"] = request.metadata | task.metadata
+        if "extra_body" in task.metadata and "extra_body" in request.metadata:  # The run's seed, the program's stop.
+            merged = _object(request.metadata["extra_body"]) | _object(task.metadata["extra_body"])
+            settings["metadata"]["extra_body"] = jsonio.dumps(merged).decode()
+    return request.model_copy(update=settings)
+
+
+def _object(value: Any) -> dict[str, Any]:
+    try:
+        return dict(jsonio.loads(value) if isinstance(value, str) else value)
+    except (ValueError, TypeError):
+        raise ModelError("metadata.extra_body should be a string that holds a JSON object.", status=400) from None
+
+
+class Served:
+    """Where a program reaches one episode, and what it has done there."""
+
+    def __init__(self, url: str, calls: Calls) -> None:
+        self.url = url
+        """The base URL for Anthropic's clients. OpenAI's take it with `/v1`, and MCP's with `/mcp`."""
+        self.key = new_key()
+        """The API key, and the bearer token for MCP."""
+        self._calls = calls
+
+    @property
+    def request(self) -> Request:
+        """The task's request, followed by the conversation so far."""
+        return self._calls.task.extended(without_tokens(self._calls.recording.conversation()))
+
+    @property
+    def response(self) -> Response:
+        """The transcript so far, for the agent to return."""
+        recording, limit = self._calls.recording, self._calls.cut_short_by
+        cut_short: dict[str, Any] = {"status": "incomplete", "incomplete_details": {"reason": limit}} if limit else {}
+        last = recording.last_turn or Response(output=[])
+        return last.model_copy(update={"output": list(recording.items), **cut_short})
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether the model has had a turn since the task, or since the environment's last reply."""
+        return self._calls.has_overflowed or not self._calls.recording.is_opening
+
+    @property
+    def model_erred(self) -> bool:
+        """Whether its last turn overflowed, was empty or cut short, or called a tool in a way that cannot be run."""
+        return self._calls.has_overflowed or self._calls.recording.ends_in_mistake
+
+    async def reply(self) -> bool:
+        """Have the environment answer the model's last turn. If it has, `request` ends with its answer."""
+        calls, turn = self._calls, self._calls.recording.last_turn
+        if not turn or calls.cut_short_by or calls.has_given_up or turn.incomplete_details or turn.tool_calls:
+            return False
+        calls.recording.add_reply(reply := await calls.env.reply(turn))
+        return bool(reply)
+
+
+@contextlib.asynccontextmanager
+async def serve_episode(
+    request: Request, env: Session, model: Model, *, timeout_seconds: float = 600
+) -> AsyncIterator[Served]:
+    """In `Agent.run`: serve the model routes, and the environment's tools over MCP, on loopback for this episode alone.
+
+    A spent limit cancels the block and leaves it without an error. A failure of the model or of a tool cancels it and
+    is raised. In place of `tool_timeout_seconds`, the block has `timeout_seconds`, not counting the model's calls, the
+    tool calls that the model has asked for, or `waiting`. After that it raises `TimeoutError`, unless the program is
+    running a tool of its own for the model: then the model has spent the time, as it would a limit.
+    """
+    with listen(LOOPBACK, 0, "an outside agent") as listener:
+        try:
+            with Stage(Timing(), None, timeout_seconds, "agent_options.timeout_seconds"):
+                calls = Calls(request, env, model)
+                served = Served(url_of(LOOPBACK, port_of(listener)), calls)
+                site = Models("policy", calls, Threads(), overflow_is_error=True).site()
+                site.mounts["/mcp"] = calls.answer_mcp
+                app = App({port_of(listener): site}, Guard(served.key), Meters(), MAX_BODY_BYTES, ())
+                async with serving(app, [listener]), calls.taken():
+                    yield served
+        except TimeoutError:
+            if not calls.recording.awaits_other_than(request.tools):
+                raise
+            calls.limit = "max_episode_seconds"
+    if calls.failure:
+        raise calls.failure
+    if calls.has_given_up:
+        raise ModelError(
+            "The program stopped waiting for the model. If the model is slow, raise the program's timeout."
+        )

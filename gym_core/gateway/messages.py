@@ -1,0 +1,279 @@
+"""Anthropic's Messages API in front of any model: its request as ours, and our response as its reply or its events."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gym_core.http.bodies import Body, Typed
+from gym_core.schema import items
+from gym_core.schema.items import Item, ToolCall
+from gym_core.schema.response import Response, Usage
+
+
+def as_blocks(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class TextBlock(Body):
+    type: Literal["text"]
+    text: str
+
+
+class InlineImage(Body):
+    type: Literal["base64"]
+    media_type: str
+    data: str
+
+
+class LinkedImage(Body):
+    type: Literal["url"]
+    url: str
+
+
+class ImageBlock(Body):
+    type: Literal["image"]
+    source: InlineImage | LinkedImage = Field(discriminator="type")
+
+
+class ToolReferenceBlock(Body):
+    type: Literal["tool_reference"]
+    tool_name: str
+
+
+class ToolResultBlock(Body):
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: Annotated[
+        list[Annotated[TextBlock | ImageBlock | ToolReferenceBlock, Field(discriminator="type")]] | None,
+        BeforeValidator(as_blocks),
+    ] = None
+
+
+class ToolUseBlock(Body):
+    type: Literal["tool_use"]
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class ThinkingBlock(Body):
+    type: Literal["thinking"]
+    thinking: str
+    signature: str | None = None
+
+
+class RedactedThinkingBlock(Body):
+    type: Literal["redacted_thinking"]
+    data: str
+
+
+class UserTurn(Body):
+    role: Literal["user", "system"]
+    content: Annotated[
+        list[Annotated[TextBlock | ImageBlock | ToolResultBlock, Field(discriminator="type")]],
+        BeforeValidator(as_blocks),
+    ]
+
+
+class AssistantTurn(Body):
+    role: Literal["assistant"]
+    content: Annotated[
+        list[Annotated[TextBlock | ToolUseBlock | ThinkingBlock | RedactedThinkingBlock, Field(discriminator="type")]],
+        BeforeValidator(as_blocks),
+    ]
+
+
+class ClientTool(Body):
+    type: Literal["custom"] | None = None
+    name: str
+    description: str | None = None
+    input_schema: dict[str, Any]
+
+
+class ToolMode(Body):
+    type: Literal["auto", "any", "none"]
+
+
+class OneTool(Body):
+    type: Literal["tool"]
+    name: str
+
+
+class OutputFormat(Body):
+    type: Literal["json_schema"]
+    json_schema: dict[str, Any] = Field(alias="schema")
+
+
+class OutputConfig(Body):
+    effort: str | None = None
+    format: OutputFormat | None = None
+
+
+class MessagesRequest(Body):
+    """The parameters of Anthropic's Messages API."""
+
+    messages: list[Annotated[UserTurn | AssistantTurn, Field(discriminator="role")]] = Field(min_length=1)
+    max_tokens: int = Field(ge=1)
+    system: Annotated[list[TextBlock] | None, BeforeValidator(as_blocks)] = None
+    tools: list[ClientTool] | None = None
+    tool_choice: Annotated[ToolMode | OneTool, Field(discriminator="type")] | None = None
+    thinking: Typed | None = None
+    output_config: OutputConfig | None = None
+    stop_sequences: list[str] | None = None
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=0)
+    stream: bool | None = None
+
+
+Json = dict[str, Any]
+
+PATH = "/v1/messages"
+_BILLING = re.compile(r"x-anthropic-billing-header:.*\n*")
+"""A system block that Claude Code writes for Anthropic's servers, and that some versions change in each call."""
+_STOPS = {"context_overflow": "model_context_window_exceeded", "content_filter": "refusal"}
+_ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
+
+
+def to_params(body: Json) -> tuple[Json, Json]:
+    """The Responses parameters, and those that have no counterpart there, under their names in Chat Completions."""
+    body = {name: value for name, value in body.items() if value is not None}
+    params: Json = {name: body[name] for name in ("temperature", "top_p") if name in body}
+    params["input"] = [item for message in body["messages"] for item in _items(message)]
+    params["max_output_tokens"] = body["max_tokens"]
+    if system := [one for one in as_blocks(body.get("system") or []) if not _BILLING.fullmatch(one["text"])]:
+        params["instructions"] = _content(system)
+    if body.get("tools"):
+        params["tools"] = [_tool(one) for one in body["tools"]]
+    if choice := body.get("tool_choice"):
+        named = choice["type"] == "tool" and {"type": "function", "name": choice["name"]}
+        params["tool_choice"] = named or ("required" if choice["type"] == "any" else choice["type"])
+        if choice.get("disable_parallel_tool_use"):
+            params["parallel_tool_calls"] = False
+    output = body.get("output_config", {})
+    if output.get("effort"):
+        params["reasoning"] = {"effort": output["effort"]}
+    if output.get("format"):
+        params["text"] = {"format": {"type": "json_schema", "name": "output", "schema": output["format"]["schema"]}}
+    rest = {"stop": body.get("stop_sequences"), "top_k": body.get("top_k")}
+    return params, {name: value for name, value in rest.items() if value}
+
+
+def _tool(spec: Json) -> Json:
+    given = {name: spec[name] for name in ("name", "description") if spec.get(name) is not None}
+    # Left out, `strict` is on in the Responses API and off in this one.
+    return {"type": "function", **given, "parameters": spec["input_schema"], "strict": bool(spec.get("strict"))}
+
+
+def _items(message: Json) -> Iterator[Item]:
+    role, blocks = message["role"], as_blocks(message["content"] or "")
+    if role == "assistant":
+        yield from map(_said, blocks)
+        return
+    for are_results, run in itertools.groupby(blocks, lambda block: block["type"] == "tool_result"):
+        if not are_results:
+            yield {"type": "message", "role": role, "content": _content(list(run))}
+            continue
+        for block in run:
+            output = _content([_spelled_out(one) for one in as_blocks(block.get("content") or "")])
+            yield {"type": "function_call_output", "call_id": block["tool_use_id"], "output": output}
+
+
+def _spelled_out(block: Json) -> Json:
+    """A client's tool search answers with references. Their tools are among the request's, which the model sees."""
+    is_reference = block["type"] == "tool_reference"
+    return {"type": "text", "text": f"The tool {block['tool_name']} can now be called."} if is_reference else block
+
+
+def _said(block: Json) -> Item:
+    if block["type"] == "text":
+        return items.assistant_message(block["text"])
+    if block["type"] == "tool_use":
+        return items.call_item(ToolCall(block["name"], json.dumps(block["input"], ensure_ascii=False), block["id"]))
+    if block["type"] == "redacted_thinking":
+        return items.reasoning_item("") | {"summary": [], "encrypted_content": block["data"]}
+    sealed = {"encrypted_content": block["signature"]} if block.get("signature") else {}
+    return items.reasoning_item(block["thinking"]) | sealed
+
+
+def _content(blocks: list[Json]) -> str | list[Json]:
+    """Text alone becomes one string, which every chat template takes."""
+    if all(block["type"] == "text" for block in blocks):
+        return "\n\n".join(block["text"] for block in blocks)
+    return [_part(block) for block in blocks]
+
+
+def _part(block: Json) -> Json:
+    if block["type"] == "text":
+        return {"type": "input_text", "text": block["text"]}
+    source = block["source"]
+    url = source["url"] if source["type"] == "url" else f"data:{source['media_type']};base64,{source['data']}"
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+
+def to_message(response: Response, body: Json) -> Json:
+    """A client that has not asked for thinking takes the first block for the answer, and so gets none."""
+    thinks = (body.get("thinking") or {"type": "disabled"})["type"] != "disabled"
+    content = [_thought(item) for item in response.output if thinks and item.get("type") == "reasoning"]
+    content += [{"type": "text", "text": response.text}] if response.text else []
+    calls = response.tool_calls
+    content += [{"type": "tool_use", "id": one.call_id, "name": one.name, "input": arguments_of(one)} for one in calls]
+    cut_short = response.incomplete_details and _STOPS.get(str(response.incomplete_details.get("reason")), "max_tokens")
+    usage = response.usage or Usage()
+    cached = (usage.input_tokens_details or {}).get("cached_tokens") or 0
+    return {
+        "id": items.new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": response.model,
+        "content": content,
+        "stop_reason": cut_short or ("tool_use" if calls else "end_turn"),
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": usage.input_tokens - cached,
+            "cache_read_input_tokens": cached,
+            "output_tokens": usage.output_tokens,
+        },
+    }
+
+
+def arguments_of(call: ToolCall) -> Json:
+    """This API cannot carry arguments that are no JSON object, so they become none."""
+    try:
+        return call.parse()
+    except ValueError:
+        return {}
+
+
+def _thought(item: Item) -> Json:
+    parts, sealed = item.get("content") or item.get("summary"), item.get("encrypted_content")
+    if sealed and not parts:
+        return {"type": "redacted_thinking", "data": sealed}
+    return {"type": "thinking", "thinking": items.text_of(parts), "signature": sealed or ""}
+
+
+def to_events(message: Json) -> Iterator[Json]:
+    begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
+    yield {"type": "message_start", "message": message | begun}
+    for index, block in enumerate(message["content"]):
+        texts = [name for name in ("text", "thinking", "signature") if name in block]
+        blank: Json = dict.fromkeys(texts, "")
+        deltas = [{"type": f"{name}_delta", name: block[name]} for name in texts]
+        if block["type"] == "tool_use":
+            blank, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        yield {"type": "content_block_start", "index": index, "content_block": block | blank}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    ending = {name: message[name] for name in ("stop_reason", "stop_sequence")}
+    yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
+    yield {"type": "message_stop"}
+
+
+def to_error(status: int, message: str) -> tuple[Json, int]:
+    """The body and the status with which this API would refuse or fail."""
+    kind = "api_error" if status >= 500 else _ERRORS.get(status, "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status

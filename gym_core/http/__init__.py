@@ -1,0 +1,1 @@
+"""What every server of ours, and every client of one, shares."""

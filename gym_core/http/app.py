@@ -1,0 +1,196 @@
+"""One ASGI application for every site, which it tells apart by their ports."""
+
+import asyncio
+import contextvars
+import dataclasses
+import logging
+import re
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from gym_core import jsonio
+from gym_core.datasets.rows import check_depth
+from gym_core.gateway import messages
+from gym_core.http.guard import HEALTH_PATHS, Guard
+from gym_core.http.metrics import Meters
+from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, Site, check
+from gym_core.masking import scrub, without
+
+log = logging.getLogger(__name__)
+
+COMMON_PATHS = (*HEALTH_PATHS, "/metrics", "/openapi.json")
+_ROLLOUT_PREFIX = re.compile(r"/ng-rollout/[^/]+(/training-token-capture)?(?=/)")
+_COOKIE_VALUE = re.compile(r"[\w-]{1,100}", re.ASCII)
+
+
+class App:
+    def __init__(
+        self, sites: Mapping[int, Site], guard: Guard, meters: Meters, max_body_bytes: int, secrets: Collection[str]
+    ) -> None:
+        self._sites = {port: (site, self._table(site)) for port, site in sites.items()}
+        self._guard = guard
+        self._meters = meters
+        self._max_body_bytes = max_body_bytes
+        self._secrets = secrets
+        self._context = contextvars.copy_context()
+        self._busy: set[asyncio.Task[Any]] = set()
+        self._stopping = False
+        meters.in_flight.set_function(self._busy.__len__)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        for variable, value in self._context.items():  # uvicorn gives each request an empty context.
+            variable.set(value)
+        site, table = self._sites[scope["server"][1]]
+        path, began = scope["path"], time.monotonic()
+        if prefix := _ROLLOUT_PREFIX.match(path):
+            path = path[prefix.end() :]
+        call = Call(Request(scope, receive), path)
+        route = table.get(path) or (site.other_tools if scope["method"] == "POST" else None)
+        try:
+            self._guard.check(call.request, path)
+            if mount := site.mounts.get(path):
+                return await mount({**scope, "path": path}, receive, send)
+            reply = await self._answer(site, route, call)
+        except Refusal as refusal:
+            detail = without(refusal.detail, self._secrets, is_message=True)
+            detail = scrub(detail) if isinstance(detail, str) else detail
+            reply = _refused(path, refusal.status, detail, refusal.code)
+        except ClientDisconnect:
+            return None
+        except Exception as error:
+            reply = self._failed(site, path, error if isinstance(error, Crash) else Crash.of("server", error))
+        if site.cookie:
+            reply.raw_headers.append(
+                (b"set-cookie", f"{site.cookie}={call.cookie}; path=/; httponly; samesite=lax".encode())
+            )
+        if call.seconds:
+            reply.raw_headers.append((b"x-gym-seconds", b"%.6f" % call.seconds))
+        label = route.path if route else "other"
+        self._meters.requests.labels(site.name, label, reply.status_code).inc()
+        self._meters.seconds.labels(site.name, label).observe(time.monotonic() - began)
+        return await reply(scope, receive, send)
+
+    async def stop(self, seconds: float) -> None:
+        """Refuse new requests, and cancel those in hand, which closes their episodes."""
+        self._stopping = True
+        for task in self._busy:
+            task.cancel()
+        if self._busy:
+            await asyncio.wait(self._busy, timeout=seconds)
+
+    async def _answer(self, site: Site, route: Route | None, call: Call) -> Response:
+        request = call.request
+        if site.cookie and _COOKIE_VALUE.fullmatch(cookie := request.cookies.get(site.cookie, NO_SESSION)):
+            call.cookie = cookie
+        if route is None:
+            raise Refusal(404, "Not Found")
+        if request.method != (method := "POST" if route.body else "GET"):
+            reply = _refused(call.path, 405, "Method Not Allowed")
+            reply.headers["Allow"] = method
+            return reply
+        if route.body:
+            call.json = await self._read(request)
+            check(route.body, call.json)
+        result = await self._until_hung_up(route, call)
+        return result if isinstance(result, Response) else _json(without(result, self._secrets))
+
+    async def _read(self, request: Request) -> Any:
+        too_large = Refusal(413, f"The body is over {self._max_body_bytes:,} bytes; +max_body_bytes sets the limit.")
+        if int(request.headers.get("content-length", 0)) > self._max_body_bytes:
+            raise too_large
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > self._max_body_bytes:
+                raise too_large
+        try:
+            value = jsonio.loads(bytes(body) or b"{}")
+            if isinstance(value, dict) and body.count(b"{") + body.count(b"[") > 50:
+                check_depth(value)
+        except ValueError as error:
+            raise Refusal.invalid(f"The body is not usable JSON: {error}") from None
+        return value
+
+    async def _until_hung_up(self, route: Route, call: Call) -> Any:
+        """Work that nobody waits for is cancelled, so that it holds no session and no place at the model."""
+        task = asyncio.current_task()
+        assert task
+
+        async def watch() -> None:
+            while (await call.request.receive())["type"] != "http.disconnect":
+                pass
+            task.cancel()
+
+        if self._stopping:
+            raise Refusal(503, "The server is stopping.")
+        watcher = asyncio.create_task(watch())
+        self._busy.add(task)
+        try:
+            return await route.handler(call)
+        except asyncio.CancelledError:
+            task.uncancel()
+            raise Refusal(503, "The server is stopping, or the client has hung up.") from None
+        finally:
+            self._busy.discard(task)
+            watcher.cancel()
+
+    def _failed(self, site: Site, path: str, crash: Crash) -> Response:
+        message = scrub(str(crash), self._secrets)
+        if path.startswith("/gym/"):
+            failure = without(dataclasses.asdict(crash.failure), self._secrets, is_message=True)
+            return _json({"failure": failure, "stops_the_run": crash.stops_the_run}, 500)
+        if crash.is_bad_row:
+            return _json({"detail": Refusal.invalid(crash.failure.message).detail}, 422)
+        log.warning("%s failed in %s", site.name, message[:500])
+        log.debug("%s", crash.failure.traceback)
+        words = f"{site.name} failed in {message}"
+        return _json(*messages.to_error(500, words)) if path == messages.PATH else _json(words, 500)
+
+    def _table(self, site: Site) -> dict[str, Route]:
+        async def health(call: Call) -> Response:
+            if call.path == "/readyz" and (shortage := site.shortage()):
+                return _json({"status": "full", "detail": shortage}, 503)
+            is_up = site.is_ready() or call.path in ("/", "/livez")
+            return _json({"status": "ok" if is_up else "starting"}, 200 if is_up else 503)
+
+        async def metrics(call: Call) -> Response:
+            return self._meters.page()
+
+        async def description(call: Call) -> dict[str, Any]:
+            from gym_core.http.openapi import openapi
+
+            return openapi(site.name, table.values())
+
+        common = [
+            *(Route(path, health, "Whether the server is up.") for path in HEALTH_PATHS),
+            Route("/metrics", metrics, "Prometheus metrics of all the servers in this process."),
+            Route("/openapi.json", description, "This description."),
+        ]
+        table = {route.path: route for route in (*site.routes, *common)}
+        return table
+
+
+def _refused(path: str, status: int, detail: Any, code: str | None = None) -> Response:
+    """NeMo Gym's clients read `detail`, and OpenAI's `error`."""
+    if path.startswith(messages.PATH):
+        return _json(*messages.to_error(status, _in_words(detail)))
+    if not path.startswith("/v1/"):
+        return _json({"detail": detail}, status)
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    error = {"message": _in_words(detail), "type": kind, "param": None, "code": code}
+    return _json({"detail": detail, "error": error}, status)
+
+
+def _in_words(detail: Any) -> str:
+    if isinstance(detail, str):
+        return detail
+    return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in detail)
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(jsonio.dumps(value), status, media_type="application/json")

@@ -1,0 +1,96 @@
+"""What one port offers: a table of routes, and the ways in which a handler refuses or fails."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+from starlette.types import ASGIApp
+
+from gym_core.episode.outcomes import failure_of
+from gym_core.errors import GymError
+from gym_core.schema.rollout import Failure
+from gym_core.schema.task import NO_SUCH_FIELD
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+NO_SESSION = "none"
+"""The cookie of a client that has no session. NeMo Gym's clients expect one in every reply."""
+
+
+class Refusal(Exception):
+    """The request is at fault. The reply is `{"detail": ...}`."""
+
+    def __init__(self, status: int, detail: Any, code: str | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.detail = detail
+        self.code = code
+        """OpenAI's name for the cause."""
+
+    @classmethod
+    def invalid(cls, reason: object) -> "Refusal":
+        return cls(422, [{"type": "value_error", "loc": ["body"], "msg": str(reason)}])
+
+
+class Crash(Exception):
+    """An environment, a model or an agent is at fault."""
+
+    def __init__(self, failure: Failure, stops_the_run: bool = False) -> None:
+        super().__init__(f"{failure.stage}: {failure.type}: {failure.message}")
+        self.failure = failure
+        self.stops_the_run = stops_the_run
+
+    @classmethod
+    def of(cls, stage: str, error: BaseException) -> "Crash":
+        return cls(failure_of(stage, error), isinstance(error, GymError))
+
+    @property
+    def is_bad_row(self) -> bool:
+        """An environment with no task schema finds out only in play that a field is missing."""
+        return self.failure.type == "AttributeError" and self.failure.message.startswith(NO_SUCH_FIELD)
+
+
+@dataclass(slots=True)
+class Call:
+    request: Request
+    path: str
+    json: Any = None
+    cookie: str = NO_SESSION
+    """The value of the site's cookie. What a handler leaves here goes into the reply, also into a refusal."""
+    seconds: float = 0.0
+    """Work that the caller should not count as waiting."""
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    handler: Callable[[Call], Awaitable[Any]]
+    """Returns JSON values, or a Starlette response."""
+    summary: str
+    body: type[BaseModel] | None = None
+    """With one, the route takes POST, and without one GET."""
+    schema: dict[str, Any] | None = None
+    """For OpenAPI, where the handler checks more than `body` says."""
+
+
+@dataclass
+class Site:
+    name: str
+    routes: Sequence[Route]
+    cookie: str | None = None
+    other_tools: Route | None = None
+    """Takes a POST to any path that no route has."""
+    mounts: dict[str, ASGIApp] = field(default_factory=dict)
+    is_ready: Callable[[], bool] = lambda: True
+    shortage: Callable[[], str | None] = lambda: None
+    """Says why a new episode would have to wait, for `/readyz`."""
+
+
+def check(model: type[Checked], value: Any) -> Checked:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        findings = error.errors(include_url=False, include_context=False, include_input=False)[:20]
+        raise Refusal(422, [{**one, "loc": ["body", *one["loc"]]} for one in findings]) from None

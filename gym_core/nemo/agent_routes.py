@@ -1,0 +1,194 @@
+"""An agent and its environment behind the routes of NeMo Gym's agent servers and environment servers."""
+
+import functools
+from collections.abc import Collection
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.contracts.model import Model
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META, PARAMS, flat_row, task_id
+from gym_core.episode.attempts import Attempts
+from gym_core.episode.environment_runner import Seat
+from gym_core.episode.episode import Episode
+from gym_core.episode.outcomes import failure_of
+from gym_core.episode.workload import Workload
+from gym_core.errors import GymError
+from gym_core.gateway.routes import request_of
+from gym_core.http import bodies, shapes
+from gym_core.http.metrics import Meters
+from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
+from gym_core.nemo.resources_routes import MCP_HEADER, Resources, judge_failure
+from gym_core.placement.sessions import Recent, new_key
+from gym_core.schema.rollout import Failure, Rollout
+from gym_core.store.rows import is_judge_failure, response_on_the_wire, to_row
+from gym_core.store.turns import Earlier
+from gym_core.store.writer import Job
+
+_STAGES = {"setup": "seed", "grader": "verification"}
+
+
+class _Stopped(Crash):
+    """An episode has met an error that stops a run. `rollout` has its transcript, if only the grading was left."""
+
+    def __init__(self, error: GymError, rollout: Rollout | None) -> None:
+        super().__init__(failure_of("run", error), stops_the_run=True)
+        self.rollout = rollout
+
+
+class Agents:
+    def __init__(
+        self, workload: Workload, policy: Model, resources: Resources, meters: Meters, secrets: Collection[str]
+    ) -> None:
+        self._workload = workload
+        self._policy = policy
+        self._resources = resources
+        self._sessions = resources.sessions
+        self._meters = meters
+        self._secrets = secrets
+        size = self._sessions.settings.max_sessions
+        self._named: Recent[tuple[Any, str | None]] = Recent(size)
+        """By the id that a caller gave an agent session: its episode, and our cookie unless it was closed."""
+        self._granted: Recent[str] = Recent(size)
+        """By our cookie: the resources session that it may use."""
+
+    def agent_routes(self) -> list[Route]:
+        return [
+            *self.relay_routes(typed=False),
+            Route("/v1/responses", self._converse, "Play an episode, and do not grade it.", bodies.Params),
+            Route("/v1/agent_sessions", self._open, "Open a typed agent session.", bodies.OpenAgentSession),
+            Route("/v1/agent_sessions/close", self._close, "Close one.", bodies.CloseAgentSession),
+        ]
+
+    def relay_routes(self, typed: bool) -> list[Route]:
+        handler, body = (self._run_typed, bodies.TypedRun) if typed else (self._run, bodies.Row)
+        return [
+            Route("/run", handler, "Play and grade one episode.", body),
+            Route("/aggregate_metrics", self._resources.aggregate, "The metrics of graded rollouts.", bodies.Scores),
+        ]
+
+    async def _run(self, call: Call) -> Row:
+        try:
+            rollout = await self._rollout(call.json)
+        except _Stopped as crash:
+            if META in call.json:
+                kept = crash.rollout and self._row(crash.rollout)
+                return {META: {"stop": crash.failure.message, "kept": kept}}
+            raise
+        if META in call.json:  # One of our own runs asks, and stores all that we know.
+            return self._row(rollout)
+        if rollout.failure and not is_judge_failure(rollout.failure):
+            raise _blamed(rollout.failure)
+        return self._result(rollout)
+
+    def _row(self, rollout: Rollout) -> Row:
+        return to_row(rollout, 0, 0, self._secrets, self._workload.names, self._workload.reward_scale)
+
+    async def _run_typed(self, call: Call) -> Row:
+        ids = {"episode_id": call.json["episode_id"], "task_id": call.json["task"]["task_id"]}
+        row = dict(flat_row(call.json["task"]))
+        check(bodies.Row, row)
+        rollout = await self._rollout(row)
+        if not (failure := rollout.failure):
+            return ids | {"result": self._result(rollout), "failure": None}
+        report = {
+            "failure_reason": f"{failure.type}: {failure.message}"[:2000],
+            "terminal": False,
+            "stage": _STAGES.get(failure.stage, "agent"),
+            "partial_response": self._echo(rollout)["response"],
+        }
+        kind = {"failure_kind": "judge_failed"} if is_judge_failure(failure) else {}
+        return ids | {"result": None, "failure": report | kind}
+
+    async def _rollout(self, body: Row) -> Rollout:
+        row = await self._resources.materialize(body)
+        with self._sessions.place():
+            rollout = await self._play(row, task_id(body), None, body.get(META))
+        name = self._workload.names.agent
+        self._meters.rollouts.labels(name, "failed" if rollout.failure else "scored").inc()
+        if rollout.verdict and not rollout.verdict.masked:
+            self._meters.rewards.labels(name).inc(rollout.verdict.reward)
+        return rollout
+
+    async def _play(self, row: Row, identity: str, seat: Seat | None, meta: Any = None) -> Rollout:
+        """`meta` comes from a run of ours, and has what earlier attempts at the rollout have left."""
+        workload, sessions = self._workload, self._sessions
+        line = jsonio.dumps(row | {META: {"task_id": identity, "environment": workload.name}})
+        arguments = (line, {workload.name: workload}, self._policy, sessions.settings, sessions.threads)
+        episode: Episode | Attempts
+        if isinstance(meta, dict):
+            try:
+                job = Job(line, -1, int(meta.get("attempt", 0)), Earlier.from_dict(meta.get("earlier") or {}))
+            except (ValueError, TypeError, LookupError, AttributeError):
+                raise Refusal.invalid(f"The turns under {META}.earlier are not those that a run stores.") from None
+            episode = Attempts(job, functools.partial(Episode, *arguments), None)
+        else:
+            episode = Episode(*arguments, borrowed=seat)
+        try:
+            return await episode.play()
+        except GymError as error:
+            raise _Stopped(error, episode.as_failure(error)) from None
+
+    def _echo(self, rollout: Rollout) -> Row:
+        params = shapes.full_params(rollout.request.to_dict())
+        return {PARAMS: params, "response": shapes.full_response(response_on_the_wire(rollout, params), params)}
+
+    def _result(self, rollout: Rollout) -> Row:
+        if rollout.failure:
+            return judge_failure(self._echo(rollout), rollout.failure.message)
+        assert rollout.verdict
+        return self._echo(rollout) | self._resources.verdict_fields(rollout.verdict, dict(rollout.task))
+
+    async def _converse(self, call: Call) -> Any:
+        """In the resources session that the caller's cookies lead to, or else in one of its own."""
+        if call.json.get("stream"):
+            raise Refusal.invalid("An agent's reply cannot be streamed. The model server's can.")
+        key = self._granted.get(call.cookie) or call.request.cookies.get(self._resources.cookie, NO_SESSION)
+        row = {
+            PARAMS: request_of(shapes.plain_params(call.json)).to_dict(),
+            "_ng_task_index": 0,
+            "_ng_rollout_index": 0,
+        }
+        session = await self._sessions.open_bare() if key == NO_SESSION else self._sessions.get(key)
+        try:
+            async with self._sessions.use(session, "agent"):
+                rollout = await self._play(row, session.identity.task_id, session.seat)
+                if rollout.failure:
+                    raise _blamed(rollout.failure)
+        finally:
+            if key == NO_SESSION:
+                await self._sessions.close(session)
+        return self._echo(rollout)["response"]
+
+    async def _open(self, call: Call) -> dict[str, str]:
+        """Only this agent's own environment can be granted: no request makes us call an address of its choosing."""
+        asked = check(bodies.OpenAgentSession, call.json)
+        keys = [
+            one.connection.headers.get(MCP_HEADER) if one.connection else one.cookies.get(self._resources.cookie)
+            for one in asked.tool_accesses
+        ]
+        if not all(key and self._sessions.find(key) for key in keys):
+            raise Refusal.invalid(f"Each tool access must be to an open session of '{self._resources.name}'.")
+        name = asked.agent_session_id
+        episode, cookie = self._named.get(name) or self._named.put(name, (asked.episode_id, new_key()))
+        if cookie is None or episode != asked.episode_id:
+            raise Refusal(409, f"The session '{name}' was closed, or belongs to another episode.")
+        call.cookie = cookie
+        self._granted.put(cookie, next(filter(None, keys), NO_SESSION))
+        return {"agent_session_id": name}
+
+    async def _close(self, call: Call) -> dict[str, Any]:
+        asked = check(bodies.CloseAgentSession, call.json)
+        episode, cookie = self._named.get(asked.agent_session_id) or (asked.episode_id, None)
+        if episode != asked.episode_id:
+            raise Refusal(409, f"The session '{asked.agent_session_id}' belongs to another episode.")
+        self._named.put(asked.agent_session_id, (episode, None))
+        self._granted.forget(cookie or "")
+        call.cookie = NO_SESSION
+        return {"agent_session_id": asked.agent_session_id, "agent_observations": None, "resources_cookies": None}
+
+
+def _blamed(failure: Failure) -> Exception:
+    """A request that the model type refuses unsent is the caller's mistake."""
+    is_unsent = failure.stage == "model" and failure.http_status == 400 and failure.response_body is None
+    return Refusal.invalid(failure.message) if is_unsent else Crash(failure)

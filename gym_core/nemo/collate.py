@@ -1,0 +1,267 @@
+"""Collation: datasets become one file of each type, whose rows have a request and say where they go.
+
+An environment's `prepare` is not applied, since the run or the server that gets a row does that.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from gym_core.config.check import to_settings
+from gym_core.config.compose import OVERRIDE
+from gym_core.datasets import rows
+from gym_core.datasets.faults import Faults
+from gym_core.datasets.held_out import HELD_OUT, checked, splits_by_id
+from gym_core.datasets.read import Row, format_suffix, read_placed, task_line
+from gym_core.datasets.rows import PARAMS
+from gym_core.errors import GymError, UsageError, explain
+from gym_core.files import replacing
+from gym_core.nemo.blocks import AGENTS
+from gym_core.nemo.dataset_metrics import Fields, MetricsFile, Requests, sizes_of
+from gym_core.nemo.owners import Owners, Part
+from gym_core.plan.configuration import gather
+from gym_core.plan.sources import input_file, run_prompt
+
+log = logging.getLogger(__name__)
+
+_CAPTURE_KEYS = ("_ng_task_index", "_ng_rollout_index", "_ng_rollout_id", "_ng_attempt_index")
+
+
+@dataclass
+class Collated:
+    """The file of one type."""
+
+    type: str
+    path: Path
+    metrics_path: Path
+    datasets: list[dict[str, Any]] = field(default_factory=list)
+    tasks: int = 0
+    rows: int = 0
+
+
+class Collation:
+    """Every row is read once. No file is replaced until all of them have been read and no metrics conflict."""
+
+    def __init__(self, parts: Sequence[Part], folder: Path, validation: str, overwrite: bool) -> None:
+        """`validation` is what a row that its environment would refuse leads to: `off`, `warn` or `error`."""
+        self._parts, self._folder, self._validation, self._overwrite = parts, folder, validation, overwrite
+        self._drafts = contextlib.ExitStack()
+        self._opened: set[Path] = set()
+        self._sidecars: dict[Path, MetricsFile] = {}
+        self._totals: list[MetricsFile] = []
+
+    def run(self) -> list[Collated]:
+        try:
+            with self._drafts:
+                results = [self._collate(kind) for kind in dict.fromkeys(part.type for part in self._parts)]
+                self._write_metrics()
+        except OSError as error:
+            raise GymError(f"Cannot write {error.filename or self._folder}: {error.strerror}.") from None
+        return results
+
+    def _collate(self, kind: str) -> Collated:
+        result = Collated(kind, self._folder / f"{kind}.jsonl", self._folder / f"{kind}_metrics.json")
+        parts = [part for part in self._parts if part.type == kind]
+        output, total = self._open(result.path), Requests()
+        fields: dict[str, Any] = {}
+        for part in parts:
+            own = self._add(part, result, output, total)
+            fields |= own  # As in NeMo Gym, the last dataset that has a field speaks for it.
+        result.rows = total.count
+        self._totals.append(MetricsFile(result.metrics_path, parts[0].declaration(True) | total.report() | fields))
+        return result
+
+    def _add(self, part: Part, result: Collated, output: BinaryIO, total: Requests) -> dict[str, Any]:
+        """Returns the statistics of its fields."""
+        files = [output, self._open(self._prepare_path(part))] if part.dataset else [output]
+        requests, repeats = Requests(), part.repeats
+        with contextlib.closing(Fields()) as fields:
+            for row in self._rows(part):
+                line = task_line(_routed(row, part, result.tasks))
+                for file in files:
+                    file.writelines(itertools.repeat(line, repeats))
+                result.tasks += 1
+                sizes = sizes_of(row)
+                requests.add(row, sizes, repeats)
+                total.add(row, sizes, repeats)
+                fields.add(row, repeats)
+            described = fields.report()
+        if not requests.count:
+            raise GymError(f"{part.source.name} holds no tasks.")
+        result.datasets.append({"name": part.name, "task_source": part.task_source, "rows": requests.count})
+        if part.dataset:  # Of two declarations of one file, the first is recorded.
+            sidecar = MetricsFile(part.beside("_metrics.json"), part.declaration(False) | requests.report() | described)
+            self._sidecars.setdefault(sidecar.path.resolve(), sidecar)
+        return described
+
+    def _rows(self, part: Part) -> Iterator[Row]:
+        faults = Faults()
+        for place, row in part.source.rows:
+            try:
+                ready = _with_request(row, part)
+            except ValueError as error:
+                raise GymError(Faults.sentence(part.source.name, place, error)) from None
+            try:
+                if self._validation != "off":
+                    part.check(row, part.destination)
+            except ValueError as error:
+                faults.add(Faults.sentence(part.source.name, place, error))
+            yield ready
+        if faults.count:
+            report = "\n  ".join([f"{faults.count:,} row(s) do not fit '{part.destination.name}':", *faults.lines()])
+            if self._validation == "error":
+                raise GymError(f"{report}\nMend them, or collate them anyway with +task_data_validation=warn.")
+            log.warning("%s", report)
+
+    def _prepare_path(self, part: Part) -> Path:
+        """Each declaration of a file gets its own, since the rows name their declarer."""
+        both = f".{part.task_source}.{part.name}"
+        marks = itertools.chain(["", f".{part.task_source}", both], (f"{both}.{n}" for n in itertools.count(2)))
+        paths = (part.beside(f"_prepare{mark.replace('/', '_')}.jsonl") for mark in marks)
+        return next(path for path in paths if path.resolve() not in self._opened)
+
+    def _open(self, path: Path) -> BinaryIO:
+        if any(path.resolve() == Path(part.source.name).resolve() for part in self._parts):
+            raise UsageError(f"Collating would replace the dataset {path}. Give another --output-dir, or rename it.")
+        self._opened.add(path.resolve())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return self._drafts.enter_context(replacing(path))
+
+    def _write_metrics(self) -> None:
+        files = [*self._sidecars.values(), *self._totals]
+        conflicts = {one.path: found for one in files if (found := one.conflicts())}
+        listing = "".join(f"\n  {path}: {'; '.join(found[:3])}" for path, found in conflicts.items())
+        if conflicts and not self._overwrite:
+            for one in (one for one in files if one.path in conflicts):
+                one.write(one.conflict_path)
+            raise GymError(
+                f"The data no longer matches its metrics, so nothing was collated:{listing}\nThe new figures are in "
+                "*_metrics_conflict.json. If the change is meant, give +overwrite_metrics_conflicts=true."
+            )
+        if conflicts:
+            log.warning("These metrics have changed:%s", listing)
+        for one in files:
+            # A sidecar that agrees is left alone: it may be committed, or someone else's.
+            if one.path in conflicts or one in self._totals or not one.path.exists():
+                one.write(one.path)
+            one.conflict_path.unlink(missing_ok=True)
+
+
+def _with_request(row: Any, part: Part) -> Row:
+    """The row with `responses_create_params`, unless it is, or will be, a typed one that needs none."""
+    if not isinstance(row, dict):
+        raise ValueError("a row should be a dict")
+    if rows.is_typed(row):
+        if part.taskset:
+            raise ValueError("the row is already a typed one. Remove 'taskset' from its dataset")
+        return row
+    target, params = part.destination, row.get(PARAMS)
+    prompt = None if rows.has_input(row) else target.prompt
+    is_own = isinstance(params, dict) and (params.get("input") or row.get("input") is None)
+    if not prompt and (is_own or (part.taskset and row.get("input") is None)):
+        return row
+    return row | {PARAMS: rows.request_of(row, prompt, {}, optional=bool(target.prepare))}
+
+
+def _routed(row: Row, part: Part, index: int) -> Row:
+    """A typed row goes by its taskset. Any other gets the agent of its declaration, which wins over a stale one."""
+    fields = {name: value for name, value in row.items() if name != "agent_ref"}
+    if part.taskset:
+        ids = (row.get(key) for key in ("task_id", "problem_id", "instance_id", "_ng_task_index"))
+        identity = {"taskset": part.taskset, "task_id": str(next((one for one in ids if one is not None), index))}
+        task = {name: one for name, one in fields.items() if name not in ("task_source", "skills_ref")}
+        task = {name: one for name, one in task.items() if not name.startswith("_ng_")}
+        return {"task_id": identity, "task_input": task, **{key: row[key] for key in _CAPTURE_KEYS if key in row}}
+    fields["task_source"] = part.task_source
+    own = row["agent_ref"].get("name") if isinstance(row.get("agent_ref"), dict) else None
+    agents = [own] if own in part.agents else part.agents
+    if len(agents) == 1 and not rows.is_typed(row):
+        fields["agent_ref"] = {"type": AGENTS, "name": agents[0]}
+    return fields
+
+
+_TYPES = {"train_preparation": ("train", "validation", "benchmark"), "example_validation": ("example",)}
+_OF_A_RUN = ("input", "split", "limit", "num_repeats", "prompt_config", "only_tasks", "exclude_tasks", "columns")
+
+
+class _Options(BaseModel):
+    mode: Literal["train_preparation", "example_validation"]
+    output_dirpath: Path
+    should_download: bool = False
+    overwrite_metrics_conflicts: bool = False
+    task_data_validation: Literal["off", "warn", "error", "auto", False] = "auto"  # YAML reads `off` as false.
+
+
+def collate(keywords: Mapping[str, Any]) -> list[Collated]:
+    owners = Owners(keywords, _Options.model_fields)
+    if not owners.own.keys() >= {"mode", "output_dirpath"}:
+        raise UsageError(f"Give --output-dir DIR, and --mode {' or '.join(_TYPES)}.")
+    try:
+        options = _Options.model_validate(owners.own)
+    except ValidationError as error:
+        raise UsageError(f"Bad settings: {explain(error)}.") from None
+    for key in (key for key in _OF_A_RUN if owners.composed.origins.get(key) == OVERRIDE):
+        log.warning("'%s' is a setting of a run, and has no effect on a collation.", key)
+    types = _TYPES[options.mode]
+    if not (parts := owners.parts(types, options.should_download)):
+        raise UsageError(
+            f"There is no dataset of type {' or '.join(types)} to collate. Give another --mode, or select one with "
+            "--config, --environment or --benchmark."
+        )
+    usual = "error" if options.mode == "example_validation" else "warn"
+    validation = usual if options.task_data_validation == "auto" else options.task_data_validation or "off"
+    folder = options.output_dirpath.expanduser()
+    return Collation(_noting_overlap(parts), folder, validation, options.overwrite_metrics_conflicts).run()
+
+
+def _noting_overlap(parts: list[Part]) -> list[Part]:
+    """Warn of rows that a config declares both for training and as held out. They stay, as they do in NeMo Gym."""
+    held_out: dict[str, str] = {}
+    for part in (one for one in parts if one.dataset and one.type in HELD_OUT):
+        held_out |= splits_by_id({part.type: read_placed(Path(part.source.name), is_limited=False)})
+    return [
+        dataclasses.replace(one, source=checked(one.source, "train", held_out, leave_out=False))
+        if one.type == "train"
+        else one
+        for one in parts
+    ]
+
+
+def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:
+    """Give each row of a task file its request, from a prompt config. Returns the output and its number of rows."""
+    composed, roots = gather(keywords)
+    settings = to_settings(composed)
+    if not (isinstance(settings.input, str | Path) and settings.output and (prompt := run_prompt(settings, roots))):
+        raise UsageError("Give --input FILE, --prompt-config FILE and --output FILE.")
+    path, output = input_file(settings.input, roots, settings, composed.values), settings.output.expanduser()
+    if path.resolve() == output.resolve():
+        raise UsageError(f"{path} is both the input and the output. Give another --output.")
+    if (output.exists() and not output.is_file()) or format_suffix(output.name).endswith(
+        (".csv", ".tsv", ".parquet", ".gz")
+    ):
+        raise UsageError(
+            f"The output is a file of JSON Lines, which {output} cannot be. Give a name such as out.jsonl."
+        )
+    stamp = {"prompt_config_used": str(prompt.path.absolute()) if prompt.path else None}
+    count = 0
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(output) as file:
+            for place, row in read_placed(path, prompt.fields):
+                try:
+                    file.write(task_line(row | {rows.PARAMS: rows.request_of(row, prompt, {})} | stamp))
+                except ValueError as error:
+                    raise GymError(Faults.sentence(path, place, error)) from None
+                count += 1
+            if not count:
+                raise GymError(f"{path} holds no tasks.")
+    except OSError as error:
+        raise GymError(f"Cannot write {output}: {error.strerror}.") from None
+    return output, count

@@ -1,0 +1,120 @@
+"""Posting rows to running servers for a trainer, which keeps the results itself."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Iterator, Sequence
+
+from gym_core.config.settings import Settings
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META, flat_row
+from gym_core.episode.outcomes import failure_of
+from gym_core.errors import GymError, ServerFailed, did_you_mean
+from gym_core.http.client import Link, Origin
+from gym_core.nemo.blocks import AGENTS
+from gym_core.nemo.head import read_directory
+from gym_core.nemo.served_episode import post_row
+from gym_core.plan.routing import addressees, names_in
+from gym_core.run.scheduler import make_room_for
+from gym_core.store.rows import Names, failure_fields
+
+Result = tuple[Row, Row]
+
+
+class RolloutFailed(GymError):
+    """NeMo RL prints `response_content`, and chooses from `status` how often to try the rollout again."""
+
+    status = 503
+    response_content = ""
+
+
+class Dispatcher:
+    def __init__(self, settings: Settings, only: str | None) -> None:
+        """`only` names the one server that gets every row."""
+        self._directory = directory = read_directory(settings)
+        self._settings = settings.model_copy(update=directory.routing)
+        self._only = only
+        self._agents = [
+            names_in(one, directory.instances) for one in directory.instances.values() if one.type == AGENTS
+        ]
+        self._known = {name: names for names in reversed(self._agents) for name in names.all()}
+        self._links: dict[str, Link] = {}
+
+    def run(
+        self, rows: Sequence[Row], semaphore: asyncio.Semaphore | None, tolerant: bool
+    ) -> Iterator[Awaitable[Result]]:
+        """Rows are routed now, and posted once the iteration begins."""
+        routed = [(row, self._route(row)) for row in rows]
+        for row, names in routed:  # NeMo RL reads it from the very rows, before it awaits any.
+            row["agent_ref"] = row.get("agent_ref") or {"type": AGENTS, "name": names.agent}
+        make_room_for(len(routed), required=False)
+
+        def results() -> Iterator[Awaitable[Result]]:
+            finished: asyncio.Queue[Result | BaseException] = asyncio.Queue()
+            task = asyncio.create_task(self._post_all(routed, semaphore, tolerant, finished))
+            taken = 0
+
+            async def take() -> Result:
+                nonlocal taken
+                outcome = await finished.get()
+                if (taken := taken + 1) == len(routed):
+                    await task  # So that no connection outlives the last result.
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                return outcome
+
+            try:
+                yield from (take() for _ in routed)
+            except GeneratorExit:  # The reader has left early.
+                with contextlib.suppress(RuntimeError):
+                    task.cancel()
+                raise
+
+        return results()
+
+    def _route(self, row: Row) -> Names:
+        named = [self._only] if self._only else addressees(row, self._settings)
+        if not named and len(self._agents) == 1:
+            return self._agents[0]
+        if len(named) != 1 or named[0] not in self._known:
+            hint = did_you_mean(named[0], self._known) if named else ""
+            listing = f" There are: {', '.join(one.agent for one in self._agents)}."
+            raise GymError(f"A row's agent_ref must name one running agent, not {named or 'none'}.{hint or listing}")
+        return self._known[named[0]]
+
+    async def _post_all(
+        self,
+        routed: Sequence[tuple[Row, Names]],
+        semaphore: asyncio.Semaphore | None,
+        tolerant: bool,
+        finished: "asyncio.Queue[Result | BaseException]",
+    ) -> None:
+        async def post(row: Row, names: Names) -> None:
+            sent = {name: value for name, value in flat_row(row).items() if name != META}
+            try:
+                async with semaphore or contextlib.nullcontext():
+                    finished.put_nowait((row, await post_row(self._links[names.agent], names.relay_type, sent)))
+            except ServerFailed as error:
+                failure = failure_fields(failure_of("agent", error), ())
+                finished.put_nowait((row, failure) if tolerant else _for_trainer(error))
+            except GymError as error:
+                finished.put_nowait(_for_trainer(error))
+            except Exception as error:
+                finished.put_nowait(error)
+
+        async with contextlib.AsyncExitStack() as stack:
+            for names in {names for _, names in routed}:
+                origin = Origin(names.agent, self._directory.entrance(names))
+                link = self._links[names.agent] = Link(
+                    origin, self._settings.token, self._settings.grader_timeout_seconds
+                )
+                await stack.enter_async_context(link.running())
+            await asyncio.gather(*(post(row, names) for row, names in routed))
+
+
+def _for_trainer(cause: ServerFailed | GymError) -> RolloutFailed:
+    """A server that is gone, or that gave no usable reply, has the status 503."""
+    error = RolloutFailed(f"A rollout failed: {cause}")
+    error.response_content = str(cause)
+    if isinstance(cause, ServerFailed) and cause.status and cause.status >= 400:
+        error.status, error.response_content = cause.status, cause.body or ""
+    return error

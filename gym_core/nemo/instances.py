@@ -1,0 +1,277 @@
+"""From NeMo Gym's instances to our selections and models. An agent and its resources server become one selection."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from gym_core.config.settings import ModelSettings, Settings
+from gym_core.contracts.agent import Agent
+from gym_core.contracts.component import Component
+from gym_core.contracts.environment import Environment
+from gym_core.contracts.model import Model
+from gym_core.errors import GymError, did_you_mean, explain
+from gym_core.nemo.blocks import (
+    AGENTS,
+    JUDGE,
+    JUDGE_FIELD,
+    MODELS,
+    POLICY,
+    RESOURCES,
+    Dataset,
+    Instance,
+    check_refs,
+    datasets_of,
+    is_block,
+    judges_in,
+)
+from gym_core.nemo.library import SELECTS, TYPED_RELAYS, default_agent
+from gym_core.placement.remote_stub import Elsewhere
+from gym_core.plan.environments import HOSTED, Selection, Wiring, load_class, placement_of, select_entry
+from gym_core.plan.routing import names_in
+from gym_core.plan.services import role_settings
+from gym_core.registry.catalog import Catalog
+from gym_core.registry.manifest import WORKLOADS, Entry
+from gym_core.store.rows import Names
+
+NEMO_SERVER = "nemo_gym_server"
+"""The environment that starts a resources server written for NeMo Gym."""
+
+_ALLOWED = ("allowed_agents", "allowed_model_types")
+_OF_ANY_SERVER = (
+    "entrypoint",
+    "host",
+    "port",
+    "domain",
+    "description",
+    "value",
+    "verified",
+    "verified_url",
+    "datasets",
+)
+_OF_RESOURCES = (*_ALLOWED, SELECTS, "expose_tools_over_mcp")
+_MODEL_FIELDS = {"max_http_attempts": "max_attempts"}
+
+
+class _AgentFields(BaseModel):
+    resources_server: Any = None
+    model_server: Any = None
+    max_steps: int | None = Field(None, ge=1)
+    skip_verification: bool | None = None
+    skip_verification_reward: float | None = Field(None, allow_inf_nan=False)
+    execute_tools: bool = True
+
+
+class Translator:
+    def __init__(
+        self, catalog: Catalog, settings: Settings, instances: Mapping[str, Instance], variables: Mapping[str, Any]
+    ) -> None:
+        self._replaced: dict[str, ModelSettings | Model] = dict(settings.models)
+        """The models that settings give, in place of a config's instances."""
+        # NeMo Gym's configs have variables called judge_model and judge_api_key, so these alone replace nothing.
+        if settings.judge_url or "judge" in settings.models:
+            judges = dict.fromkeys(["judge", *judges_in(instances)], role_settings(settings)["judge"])
+            self._replaced = judges | {name: one for name, one in self._replaced.items() if name != "judge"}
+        if not settings.no_serve:
+            check_refs(instances, self._replaced)
+        self.unused: list[str] = []
+        """The fields that mean nothing here, as far as instances have been translated."""
+        self._catalog = catalog
+        self._settings = settings
+        self._instances = instances
+        self._variables = variables
+
+    def players(self) -> list[Instance]:
+        """The agents, and the resources servers that no agent uses, which get the default one."""
+        agents = self._of_type(AGENTS)
+        used = {one.ref("resources_server") for one in agents}
+        return agents + [one for one in self._of_type(RESOURCES) if one.name not in used]
+
+    def names(self, player: Instance) -> Names:
+        return names_in(player, self._instances)
+
+    def label(self, player: Instance, among: Sequence[Instance]) -> str:
+        """Its name as an environment: that of its resources server, unless that would not tell it apart."""
+        names = self.names(player)
+        is_own = names.resources and sum(self.names(one).resources == names.resources for one in among) == 1
+        return names.resources.removesuffix("_resources_server") if is_own else names.agent
+
+    def is_stand_in(self, player: Instance) -> bool:
+        resources = self._instances.get(self.names(player).resources)
+        return bool(resources and SELECTS in resources.fields)
+
+    def datasets(self, player: Instance) -> list[Dataset]:
+        resources = self._instances.get(self.names(player).resources)
+        shared = datasets_of(resources) if resources and resources is not player else []
+        return datasets_of(player) + [one for one in shared if one.agent in (None, player.name)]
+
+    def selection(self, player: Instance, among: Sequence[Instance]) -> Selection:
+        names = self.names(player)
+        agent = self._agent_entry(player) if player.type == AGENTS else None
+        if not names.resources:
+            raise GymError(f"{player.path} has no resources_server, and every agent here plays an environment.")
+        if names.relay_type not in ("legacy_agent", *TYPED_RELAYS):
+            raise GymError(f"The environment server '{names.relay_type}' of {names.relay} exists only in NeMo Gym.")
+        resources = self._instances[names.resources]
+        selection, options, roles = self._environment(resources, self.label(player, among))
+        fields = self._agent_fields(player if agent else None)
+        if agent and not fields.execute_tools:
+            agent = self._catalog.find("non_executing_simple_agent", "agents")
+        skips = self._settings.skip_verification if fields.skip_verification is None else fields.skip_verification
+        fixed = fields.skip_verification_reward
+        wiring = Wiring(
+            names=names,
+            options=options,
+            allowed={key: resources.fields[key] for key in _ALLOWED if resources.fields.get(key)},
+            agent=agent.name if agent else default_agent(selection.entries),
+            agent_options=self._options(player, load_class(agent, Agent), _AgentFields.model_fields) if agent else {},
+            policy=player.ref("model_server") or POLICY,
+            roles=roles,
+            max_steps=fields.max_steps or (10 if player.implementation == "gymnasium_agent" else None),
+            fixed_reward=(self._settings.skip_verification_reward if fixed is None else fixed) if skips else None,
+            datasets=self.datasets(player)
+            or _examples(options.get("folder") if selection.placement == HOSTED else None),
+            has_mcp=bool(resources.fields.get("expose_tools_over_mcp")),
+        )
+        return dataclasses.replace(selection, wiring=wiring)
+
+    def model(self, name: str) -> ModelSettings | Model:
+        """The policy's block is laid over the run's own model settings."""
+        if name != POLICY and name in self._replaced:
+            return self._replaced[name]
+        base = self._settings if name == POLICY else ModelSettings.model_construct()
+        instance = self._instances.get(name)
+        if instance is None or instance.implementation == "dummy_model":
+            return base
+        fields = {_MODEL_FIELDS.get(key, key.removeprefix("openai_")): one for key, one in instance.fields.items()}
+        kind = instance.implementation
+        if fields.get("use_completions_api"):
+            raise GymError(f"{instance.path}: cannot use use_completions_api, since every model here is sent a chat.")
+        if fields.pop("is_responses_native", False):
+            if kind == "local_vllm_model":  # The server that we start speaks both, and we use Chat Completions.
+                fields["extra_body"] = _for_chat(fields.get("extra_body"))
+            elif fields.get("return_token_id_information"):
+                raise GymError(f"{instance.path}: token ids need Chat Completions. Remove is_responses_native.")
+            else:
+                kind = "openai"
+        if not self._catalog.candidates("model_types", kind):
+            flag = "--judge-url URL" if name in judges_in(self._instances) else f"+models.{name}.model_url=URL"
+            fix = "make it a vllm_model or an openai_model" if name == POLICY else f"give {flag}"
+            raise GymError(f"{instance.path}: there is no model type '{kind}' here. Serve that model, and {fix}.")
+        if fields.pop("uses_interleaved_reasoning", True) is False:
+            fields["reasoning_field"] = "none"
+        fields.pop("uses_reasoning_parser", None)  # Reasoning is always set apart.
+        given = {"model": fields.pop("model", None), "model_url": fields.pop("base_url", None)}
+        given["model_api_key"] = fields.pop("api_key", None)
+        found = load_class(self._catalog.choose("model_types", kind), Model)
+        options = self._options(dataclasses.replace(instance, fields=fields), found)
+        chosen = {key: getattr(base, key) for key in ModelSettings.model_fields}
+        chosen |= {key: one for key, one in given.items() if one} | {"model_options": options | base.model_options}
+        try:
+            return ModelSettings.model_validate(chosen | {"model_type": kind})
+        except ValidationError as error:
+            raise GymError(f"Bad fields in {instance.path}: {explain(error)}.") from None
+
+    def _of_type(self, kind: str) -> list[Instance]:
+        return [one for one in self._instances.values() if one.type == kind]
+
+    def _defined(self, roles: Mapping[str, str]) -> dict[str, str]:
+        """Leave out a ref to the run's own judge, which the settings must then give."""
+        return {role: model for role, model in roles.items() if model != JUDGE or JUDGE in self._instances}
+
+    def _agent_entry(self, agent: Instance) -> Entry:
+        if not self._catalog.candidates("agents", agent.implementation):
+            raise GymError(
+                f"{agent.path}: the agent '{agent.implementation}' exists only in NeMo Gym. "
+                "To play its environment with the plain tool loop, give --agent-type simple_agent."
+            )
+        return self._catalog.choose("agents", agent.implementation)
+
+    def _agent_fields(self, agent: Instance | None) -> _AgentFields:
+        try:
+            return _AgentFields.model_validate(agent.fields if agent else {})
+        except ValidationError as error:
+            raise GymError(f"Bad fields in {agent and agent.path}: {explain(error)}.") from None
+
+    def _environment(self, server: Instance, name: str) -> tuple[Selection, dict[str, Any], dict[str, str]]:
+        """The selection, its options, and the model instance for each role."""
+        catalog, script = self._catalog, Path(RESOURCES, server.implementation, str(server.fields["entrypoint"]))
+        root = next((root for root in catalog.roots if (root / script).is_file()), None)
+        kind, ours = server.fields.get(SELECTS) or (None, server.implementation)
+        kinds = [kind] if kind else ["resources_servers"] if root else ["resources_servers", *WORKLOADS]
+        kind = next((one for one in kinds if catalog.candidates(one, ours)), None)
+        placement = placement_of(self._settings, name)
+        models = {field: model for field, kind, model in server.refs() if kind == MODELS}
+        if root and placement != "url" and SELECTS not in server.fields and (not kind or placement == "venv"):
+            return self._hosted(server, name, root / RESOURCES / server.implementation, models)
+        if placement == "url" and not kind:
+            return Selection(name, Elsewhere, placement="url"), {}, {}
+        if not kind:
+            known = {one.name for one in catalog.entries if one.kind in WORKLOADS}
+            hint = did_you_mean(ours, known, 0.8) or " Give NeMo Gym's install or checkout with --search-dir."
+            raise GymError(f"{server.path}: no search root has {script}, and there is no such environment here.{hint}")
+        selection = select_entry(catalog, catalog.choose(kind, ours), name, self._settings)
+        roles = {field.removesuffix("_server").removesuffix("_model"): model for field, model in models.items()}
+        roles = self._defined(roles)
+        options = self._options(server, selection.environment, (*_OF_RESOURCES, *models))
+        folders = [*([root / RESOURCES / server.implementation] if root else []), *catalog.roots]
+        return selection, {key: _located(key, value, folders) for key, value in options.items()}, roles
+
+    def _hosted(
+        self, server: Instance, name: str, folder: Path, models: Mapping[str, str]
+    ) -> tuple[Selection, dict[str, Any], dict[str, str]]:
+        for field, kind, other in server.refs():
+            if kind != MODELS:
+                raise GymError(f"{server.path}.{field} names '{other}', but here such a server can call only models.")
+        entry = self._catalog.find(NEMO_SERVER, "environments")
+        fields = {key: one for key, one in server.fields.items() if key not in ("host", "port", "datasets")}
+        variables = {key: one for key, one in self._variables.items() if not is_block(one)}
+        options = {"folder": folder, "instance": server.name, "fields": fields, "variables": variables}
+        roles = self._defined({model: model for model in models.values()})
+        if JUDGE_FIELD in models and "judge" in self._replaced and models[JUDGE_FIELD] not in self._settings.models:
+            fields[JUDGE_FIELD] = {"type": MODELS, "name": "judge"}
+        selection = Selection(name, load_class(entry, Environment), [entry], HOSTED)
+        return selection, options | {"roots": self._catalog.roots.importable()}, roles
+
+    def _options(self, instance: Instance, component: type[Component], read: Collection[str] = ()) -> dict[str, Any]:
+        """The fields that the component has as options. A near miss is passed on, to be refused with its hint."""
+        schema, options = component.Config, {}
+        for key, value in instance.fields.items():
+            if key in (*_OF_ANY_SERVER, *read) or (value is None and key not in schema.model_fields):
+                continue
+            if key in schema.model_fields and value is None and instance.type == MODELS:
+                continue
+            is_open = schema.model_config.get("extra") == "allow"
+            if is_open or key in schema.model_fields or did_you_mean(str(key), schema.model_fields, 0.9):
+                options[key] = value
+            elif value:
+                self.unused.append(f"{instance.name}.{key}")
+        return options
+
+
+def _for_chat(extra_body: Any) -> Any:
+    """Under their names in the Responses API, vLLM's chat route would ignore these in silence."""
+    if not isinstance(extra_body, dict):
+        return extra_body
+    body = dict(extra_body)
+    body["max_tokens"] = body.pop("max_output_tokens", None)
+    if isinstance(body.get("reasoning"), dict):
+        body["reasoning_effort"] = body.pop("reasoning").get("effort")
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def _examples(folder: Any) -> list[Dataset]:
+    """A server of NeMo Gym's has example tasks, whether or not its config names them."""
+    path = Path(folder, "data/example.jsonl") if folder else None
+    if not (path and path.is_file()):
+        return []
+    return [Dataset(name="example", type="example", jsonl_fpath=str(path), num_repeats=1)]
+
+
+def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
+    """A server of NeMo Gym's reads a relative path from its own folder, or from a root."""
+    if not (key.endswith("_fpath") and isinstance(value, str)):
+        return value
+    return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)

@@ -1,0 +1,121 @@
+"""NeMo Gym's `manifest.yaml`: its schema, and whether it mirrors the config beside it. No run reads it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+
+from gym_core.errors import GymError, explain
+from gym_core.files import replacing
+from gym_core.nemo.blocks import AGENTS, Instance, datasets_of
+from gym_core.registry.manifest import PROFILES, Entry
+from gym_core.yamlio import read_yaml
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class _Reward(_Strict):
+    range: tuple[FiniteFloat, FiniteFloat]
+    higher_is_better: bool
+
+
+class _Dataset(_Strict):
+    name: str
+    type: str
+    jsonl_fpath: str
+    prepare_script: str | None = None
+    prompt_config: str | None = None
+    num_repeats: int = 1
+
+
+class _Manifest(_Strict):
+    name: str
+    kind: Literal["environment", "benchmark"]
+    version: str
+    domain: str
+    description: str
+    modality: str
+    authors: list[str] = Field(min_length=1)
+    integration_profile: str
+    reward: _Reward
+    resources_server: str | None
+    agent_server: str
+    datasets: list[_Dataset]
+    model_server: str | None = None
+    rollout_driver: str | None = None
+    grading_mode: str | None = None
+    experimental: bool = True
+    lifecycle: Literal["active", "deprecated"] = "active"
+    licensing: str = "unknown"
+    determinism: Literal["seeded", "stochastic", "unknown"] = "unknown"
+    canonical_split: str | None = None
+    prompt_source: Literal["template", "prepared", "agent"] = "template"
+    standard_prompt_config: str | None = None
+    config_path: str = "config.yaml"
+    dataset_owner: str | None = None
+    session_model: Literal["episode", "step"] | None = None
+    state: Literal["none", "per_session"] | None = None
+    sandbox: Any = None
+    adopted_from: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        is_benchmark = self.kind == "benchmark"
+        rules = {
+            f"'integration_profile' should be one of {', '.join(PROFILES)}": self.integration_profile in PROFILES,
+            "'reward.range' should have its lower bound first": self.reward.range[0] < self.reward.range[1],
+            "'authors' should name nobody twice": len(set(self.authors)) == len(self.authors),
+            "a benchmark needs 'canonical_split'": self.canonical_split or not is_benchmark,
+            "a benchmark whose prompt_source is template needs 'standard_prompt_config'": (
+                self.standard_prompt_config or not is_benchmark or self.prompt_source != "template"
+            ),
+        }
+        for broken in (rule for rule, holds in rules.items() if not holds):
+            raise ValueError(broken)
+        return self
+
+
+def check_manifest(entry: Entry, instances: Mapping[str, Instance], sync: bool) -> tuple[list[str], list[str]]:
+    """Its problems, and the mirrors that `sync` has rewritten."""
+    path = entry.plugin.manifest
+    assert path
+    written = read_yaml(path)
+    try:
+        manifest = _Manifest.model_validate(written)
+    except ValidationError as error:
+        return [f"{path}: {explain(error)}."], []
+    problems, kind = [], entry.kind.removesuffix("s")
+    if (manifest.name, manifest.kind) != (entry.name, kind):
+        problems.append(f"{path}: where it lies, it should have 'name: {entry.name}' and 'kind: {kind}'.")
+    own = manifest.model_dump()
+    stale = {key: value for key, value in _mirrors(manifest, instances).items() if own[key] != value}
+    if not (sync and stale):
+        return problems + [f"{path}: '{key}' differs from the config. --sync rewrites it." for key in stale], []
+    if "datasets" in stale:
+        stale["datasets"] = [{key: one for key, one in dataset.items() if one} for dataset in stale["datasets"]]
+    with replacing(path) as file:
+        file.write(yaml.safe_dump(written | stale, sort_keys=False, allow_unicode=True).encode())
+    return problems, list(stale)
+
+
+def _mirrors(manifest: _Manifest, instances: Mapping[str, Instance]) -> dict[str, Any]:
+    owners = [one for one in instances.values() if datasets_of(one) and manifest.dataset_owner in (None, one.name)]
+    owners = [one for one in owners if any(dataset.type == "benchmark" for dataset in datasets_of(one))] or owners
+    if len(owners) != 1:
+        raise GymError(f"{len(owners)} instances have datasets. Name the manifest's in its 'dataset_owner'.")
+    (owner,) = owners
+    users = (one for one in instances.values() if one.type == AGENTS and one.ref("resources_server") == owner.name)
+    agent = owner if owner.type == AGENTS else next(users, None)
+    if agent is None:
+        raise GymError(f"No agent uses '{owner.name}', which has the datasets.")
+    resources = instances.get(agent.ref("resources_server") or "")
+    return {
+        "resources_server": resources and resources.implementation,
+        "agent_server": agent.implementation,
+        "model_server": agent.ref("model_server"),
+        "grading_mode": resources and resources.fields.get("grading_mode"),
+        "datasets": [one.model_dump(include=set(_Dataset.model_fields)) for one in datasets_of(owner)],
+    }

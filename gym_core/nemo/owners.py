@@ -1,0 +1,230 @@
+"""The environments of a configuration, as far as their rows are concerned. No model, agent or server is needed."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gym_core.config.check import to_settings
+from gym_core.config.keys import REFUSED
+from gym_core.contracts.environment import Environment
+from gym_core.datasets.materialize import Destination, Materializer, Source
+from gym_core.datasets.read import Row, format_suffix
+from gym_core.datasets.rows import flat_row
+from gym_core.episode.workload import Workload
+from gym_core.errors import GymError, UsageError
+from gym_core.nemo.blocks import AGENTS, RESOURCES, Dataset, Instance, complete_instances, datasets_of
+from gym_core.nemo.dataset_metrics import declaration
+from gym_core.nemo.datasets import located
+from gym_core.nemo.instances import Translator
+from gym_core.nemo.library import DEFAULT_AGENT
+from gym_core.nemo.task_data import TaskData
+from gym_core.plan import sources
+from gym_core.plan.building import build_workload
+from gym_core.plan.configuration import gather
+from gym_core.plan.environments import HOSTED, Selection
+from gym_core.plan.sources import download_missing, is_prepared
+from gym_core.registry.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Owner:
+    """A resources server, or an agent that has none."""
+
+    destination: Destination
+    agents: Sequence[str]
+    task_data: TaskData | None
+    ours: tuple[Selection, Workload] | None
+
+    def check(self, materializer: Materializer, row: Row, destination: Destination) -> None:
+        """Raises `ValueError` for a row that it would refuse."""
+        flat = dict(flat_row(row))
+        materializer.materialize(flat, destination)
+        if self.task_data:
+            self.task_data.check(flat)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """One dataset of a collation."""
+
+    name: str
+    type: str
+    source: Source
+    destination: Destination
+    task_source: str
+    agents: Sequence[str]
+    """Those that could play its rows."""
+    check: Callable[[Row, Destination], None]
+    """Raises `ValueError` for a row that its environment would refuse."""
+    dataset: Dataset | None = None
+    """Its entry in a config. With one, it gets files of its own."""
+
+    @property
+    def repeats(self) -> int:
+        return self.source.repeats * self.destination.repeats
+
+    @property
+    def taskset(self) -> str | None:
+        return getattr(self.dataset, "taskset", None)
+
+    def declaration(self, with_preparation: bool) -> dict[str, Any]:
+        own = {"name": self.name, "type": self.type, "num_repeats": self.repeats}
+        return declaration(self.dataset, with_preparation) if self.dataset else own
+
+    def beside(self, ending: str) -> Path:
+        """As in NeMo Gym, a relative path starts in the working directory, whichever root has the dataset."""
+        assert self.dataset
+        path = Path(self.dataset.jsonl_fpath).expanduser()
+        return path.with_name(path.name[: len(path.name) - len(format_suffix(path.name))] + ending)
+
+
+class Owners:
+    def __init__(self, keywords: Mapping[str, Any], own_keys: Collection[str] = ()) -> None:
+        """`own_keys` are the caller's, and no settings. Their values, from any layer, are put in `own`."""
+        # With a judge given, the variables of a config's own judge need not be set. Nothing is sent to it.
+        self.composed, roots = gather({**keywords, "judge_url": "unused"}, as_instances=True)
+        values = self.composed.values
+        self.own = {key: values.pop(key) for key in own_keys if key in values}
+        for key in REFUSED:  # They are about playing.
+            values.pop(key, None)
+        self.settings = to_settings(self.composed)
+        self.catalog = Catalog(roots, with_configs=False)
+        self.catalog.warn_of_broken_plugins()
+        self._instances = complete_instances(values)
+        unwired = self.settings.model_copy(update={"no_serve": True})  # So that a ref to a model may dangle.
+        self._translator = Translator(self.catalog, unwired, self._instances, values)
+        self._materializer = Materializer(self.settings, None)
+        self._owners: dict[str, Owner] = {}
+
+    def all(self) -> list[Owner]:
+        return [self._owner(one) for one in self._instances.values() if self._server_of(one) is one]
+
+    def parts(self, types: Collection[str], download: bool) -> list[Part]:
+        """The datasets of these types: those that configs declare, and the tasks of our own environments."""
+        declared = [(one, dataset) for one in self._instances.values() for dataset in datasets_of(one)]
+        wanted = [(one, dataset) for one, dataset in declared if dataset.type in types]
+        absent = [one for _, one in wanted if not located(one, self.catalog.roots)]
+        if absent and not (download and all(one.remotes or one.prepare_script for one in absent)):
+            raise GymError("These datasets have no file:" + "".join(f"\n  {_how_to_get(one)}" for one in absent))
+        served = [self._server_of(one) for one, _ in declared]
+        ours = [one for one in self._of_type(RESOURCES) if self._translator.is_stand_in(one) and one not in served]
+        benchmarks = [one for one in ours if (pair := self._owner(one).ours) and pair[0].holder("source")]
+        if self.settings.source and len(benchmarks) != 1:
+            raise UsageError("--source is a copy of one benchmark's data: name one benchmark, which has no prepare.py.")
+        download_missing(absent, self.catalog, self.composed.values)
+        parts = [self._declared(*pair) for pair in wanted]
+        return parts + [part for one in ours for part in self._own_tasks(one, types, download)]
+
+    def _declared(self, instance: Instance, dataset: Dataset) -> Part:
+        if not (server := self._server_of(instance)):
+            raise GymError(f"{instance.path} has datasets. Move them to a resources server or an agent.")
+        owner = self._owner(server)
+        agents = [instance.name] if instance.type == AGENTS else [dataset.agent] if dataset.agent else owner.agents
+        if instance.type == RESOURCES and not set(agents) <= set(owner.agents):
+            raise GymError(f"The agent of the dataset '{dataset.name}' should be one of: {', '.join(owner.agents)}.")
+        if len(agents) > 1:
+            log.warning(
+                "Several agents use '%s', so rows of '%s' that name none of them get no agent_ref. To choose, give "
+                "the dataset: agent: %s",
+                *(instance.name, dataset.name, agents[0]),
+            )
+        target = dataclasses.replace(owner.destination, repeats=1)
+        source = sources.dataset_source(dataset, target, self.catalog, self.settings, None)
+        return Part(
+            name=dataset.name,
+            type=dataset.type,
+            source=source,
+            destination=source.route({}),
+            task_source=instance.name,
+            agents=agents,
+            check=functools.partial(owner.check, self._materializer),
+            dataset=dataset,
+        )
+
+    def _own_tasks(self, server: Instance, types: Collection[str], download: bool) -> list[Part]:
+        owner = self._owner(server)
+        if not owner.ours:
+            return []
+        selection, workload = owner.ours
+        splits = {kind: split for kind, split in _splits(selection).items() if kind in types}
+        if splits and (entry := selection.holder("source")) and not (download or is_prepared(entry, self.settings)):
+            raise GymError(f"The data of '{entry.name}' is not here yet. Give --download, or a copy with --source.")
+        return [
+            Part(
+                name=selection.name,
+                type=kind,
+                source=source,
+                destination=owner.destination,
+                task_source=server.name,
+                agents=owner.agents[:1],
+                check=functools.partial(owner.check, self._materializer),
+            )
+            for kind, split in splits.items()
+            for source in sources.own_sources(
+                *(selection, workload, owner.destination, self.catalog),
+                *(self.settings.model_copy(update={"split": split}), None),
+            )
+        ]
+
+    def _of_type(self, kind: str) -> list[Instance]:
+        return [one for one in self._instances.values() if one.type == kind]
+
+    def _server_of(self, instance: Instance) -> Instance | None:
+        if instance.type == AGENTS:
+            return self._instances.get(self._translator.names(instance).resources, instance)
+        return instance if instance.type == RESOURCES else None
+
+    def _owner(self, server: Instance) -> Owner:
+        if server.name not in self._owners:
+            players = [one for one in self._of_type(AGENTS) if self._server_of(one) is server] or [server]
+            names = [self._translator.names(one) for one in players]
+            task_data = TaskData.find(Path(server.type, server.implementation), self.catalog.roots)
+            if ours := self._ours(server):
+                destination = sources.destination(*ours)
+            else:  # Its own code may build the first request.
+                destination = Destination(
+                    name=server.name, agent_ref="", schema=None, prompt=None, repeats=1, is_prepared_later=True
+                )
+            aliases = [name for one in names for name in one.all()]
+            destination = dataclasses.replace(destination, agent_ref=names[0].agent, aliases=aliases)
+            self._owners[server.name] = Owner(destination, [one.agent for one in names], task_data, ours)
+        return self._owners[server.name]
+
+    def _ours(self, server: Instance) -> tuple[Selection, Workload] | None:
+        """Nothing for a server that only NeMo Gym has."""
+        kinds = ("resources_servers", "environments", "benchmarks")
+        is_known = any(self.catalog.candidates(kind, server.implementation) for kind in kinds)
+        if server.type != RESOURCES or not (is_known or self._translator.is_stand_in(server)):
+            return None
+        selection = self._translator.selection(server, [server])
+        if selection.placement == HOSTED:
+            return None
+        plain: dict[str, Any]
+        plain = {"agent": None, "agent_type": DEFAULT_AGENT, "agent_options": {}, "allow_unsupported_pairing": True}
+        return selection, build_workload(self.catalog, self.settings.model_copy(update=plain), selection, [selection])
+
+
+def _splits(selection: Selection) -> dict[str, str]:
+    """For each type of dataset that one of our environments has, its split."""
+    if selection.holder("source"):
+        return {"benchmark": "benchmark"}
+    if isinstance(data := selection.get("data"), dict):
+        return {"benchmark" if split == "test" else split: split for split in data}
+    if data:  # One file must not be both what is trained on and what is validated on.
+        kind = selection.entries[0].kind
+        kinds = {"resources_servers": ["example"], "benchmarks": ["benchmark"]}.get(kind, ["train", "example"])
+        return {one: one for one in kinds}
+    is_generated = selection.environment.tasks is not Environment.tasks
+    return {one: one for one in ("train", "validation", "example") if is_generated}
+
+
+def _how_to_get(dataset: Dataset) -> str:
+    fetch = "Give --download." if dataset.remotes else "It has no source to download it from."
+    advice = "Run gym eval prepare with the same config." if dataset.prepare_script else fetch
+    return f"{dataset.name}: {dataset.jsonl_fpath}. {advice}"

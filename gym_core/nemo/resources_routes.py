@@ -1,0 +1,256 @@
+"""An environment behind the routes of a NeMo Gym resources server."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+from typing import Any
+
+from starlette.responses import Response as Text
+
+from gym_core import jsonio
+from gym_core.contracts.metrics import Metrics
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META, PARAMS, fields_of, has_input
+from gym_core.episode.regrading import replay
+from gym_core.errors import ToolError
+from gym_core.http import bodies, shapes
+from gym_core.http.client import Visit
+from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
+from gym_core.placement.sessions import Recent, Session, Sessions
+from gym_core.results.aggregate import aggregate
+from gym_core.results.table import Table
+from gym_core.schema.items import ToolCall, from_model
+from gym_core.schema.response import Response
+from gym_core.schema.verdict import Verdict
+from gym_core.store.rows import is_judge_failure
+
+MCP_HEADER = "X-NeMo-Gym-Session-Token"
+
+Intake = Callable[[Row], Row]
+"""Checks a task row and makes its first request, as a run does. Raises `ValueError`."""
+
+
+def cookie_name(class_name: str, instance: str) -> str:
+    return re.sub(r"[^\w.-]", "_", f"{class_name}___{instance}", flags=re.ASCII)
+
+
+class Resources:
+    def __init__(self, sessions: Sessions, intake: Intake, metrics: Metrics, has_mcp: bool) -> None:
+        self.name = sessions.workload.names.resources
+        self.sessions = sessions
+        self.workload = sessions.workload
+        self.metrics = metrics
+        self.cookie = cookie_name(self.workload.environment.__name__, self.name)
+        self._intake = intake
+        self.has_mcp = has_mcp
+        self.traits = sessions.traits
+        self._keeps_state = bool(self.traits.tools or self.traits.methods & {"setup", "call_tool", "reply"})
+        self._named: Recent[tuple[Any, asyncio.Future[Session] | None]] = Recent(sessions.settings.max_sessions)
+        """By the id that a caller gave a session: its episode, and the session unless it was closed."""
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/seed_session", self._seed, "Open a session for a task row, or a typed one.", bodies.Row),
+            Route("/verify", self._verify, "Grade a response, and close its session.", bodies.Played),
+            Route("/close_session", self._close_named, "Close a typed session.", bodies.CloseSession),
+            Route("/aggregate_metrics", self.aggregate, "The metrics of graded rollouts.", bodies.Scores),
+            Route("/reverify_mode", self._reverify_mode, "Whether grading needs no session."),
+        ]
+
+    def tool_routes(self) -> list[Route]:
+        return [
+            Route(f"/{spec['name']}", self._call, spec["description"], bodies.Body, spec["parameters"])
+            for spec in self.traits.tools
+        ]
+
+    def other_tools(self) -> Route | None:
+        return Route("/{tool}", self._call, "", bodies.Body) if "call_tool" in self.traits.methods else None
+
+    async def materialize(self, body: Mapping[str, Any], *, needs_input: bool = True) -> Row:
+        """A row as a run would give it to the environment."""
+        row = {name: value for name, value in body.items() if name not in ("response", META)}
+        row[PARAMS] = shapes.plain_params(row.get(PARAMS) or {})
+        if isinstance(row.get("input"), list):
+            check(bodies.Params, {"input": row["input"]})
+        try:
+            bare = not (needs_input or has_input(row))
+            if bare:
+                checked: Row = row | {PARAMS: {"input": []}}
+            elif self.workload.defines("prepare"):  # It may block.
+                checked = await self.sessions.threads.call(self._intake, row)
+            else:
+                checked = self._intake(row)
+        except ValueError as error:
+            raise Refusal.invalid(error) from None
+        return checked | {name: body.get(name, 0) for name in ("_ng_task_index", "_ng_rollout_index")}
+
+    async def aggregate(self, call: Call) -> Any:
+        if link := getattr(self.workload.environment, "metrics_link", None):
+            return (await link.begin(Visit(), "/aggregate_metrics", call.json)).json()
+        return await self.sessions.threads.call(self._aggregate, call.json["verify_responses"])
+
+    def _aggregate(self, rows: list[Row]) -> dict[str, Any]:
+        table = Table(self.metrics)
+        for row in rows:
+            table.add({name: value for name, value in row.items() if name != META})
+        metrics = aggregate(table)
+        for entry in (groups := list(metrics["group_level_metrics"])):
+            entry["rollout_infos"] = list(entry["rollout_infos"])
+        repeats = list(metrics["repeat_level_metrics"])
+        return metrics | {"group_level_metrics": groups, "repeat_level_metrics": repeats, "perf_summary": None}
+
+    async def _reverify_mode(self, call: Call) -> str:
+        return "unknown" if self._keeps_state else "stateless"
+
+    async def _open(self, body: Mapping[str, Any], *, needs_input: bool = False) -> Session:
+        is_empty = not (fields_of(body) or body.get(PARAMS) or needs_input or "setup" in self.traits.methods)
+        session = await self.sessions.open(None if is_empty else await self.materialize(body, needs_input=needs_input))
+        session.fingerprint = _fingerprint(body)
+        return session
+
+    async def open_for(self, call: Call, *, needs_input: bool = False) -> Session:
+        """Always a new session. The cookie's last one is not closed, since concurrent rollouts may share a jar."""
+        if earlier := self.sessions.find(call.cookie):
+            earlier.is_spare = True
+        session = await self._open(call.json, needs_input=needs_input)
+        call.cookie = session.id
+        return session
+
+    def session_of(self, call: Call) -> Session:
+        """For a route that grades. NeMo Gym's agent makes a path of any tool name, so a model can post there. But it
+        does not know the row.
+        """
+        session = self.sessions.get(call.cookie)
+        if not session.fingerprint.items() <= _fingerprint(call.json).items():
+            raise Refusal(409, "Send the row that the session was seeded with, and the response.")
+        return session
+
+    async def _seed(self, call: Call) -> dict[str, Any]:
+        if "resources_session_id" not in call.json:
+            await self.open_for(call)
+            return {"mcp": self._mcp_access(call.cookie)} if self.has_mcp else {}
+        seed = check(bodies.SeedSession, call.json)
+        key = seed.resources_session_id
+        episode, opening = self._named.get(key) or self._named.put(
+            key, (seed.episode_id, asyncio.ensure_future(self._open(call.json["task_data"])))
+        )
+        if opening is None or episode != seed.episode_id:
+            raise Refusal(409, f"The session '{key}' was closed, or belongs to another episode.")
+        try:
+            call.cookie = (await asyncio.shield(opening)).id
+        except Exception:
+            self._named.forget(key)
+            raise
+        tools = self._mcp_access(call.cookie) if self.has_mcp else None
+        return {"resources_session_id": key, "resources_tools": tools, "sandbox_access": None}
+
+    def _mcp_access(self, session: str) -> dict[str, Any]:
+        return {"server_name": self.name, "url_path": "/mcp", "transport": "http", "headers": {MCP_HEADER: session}}
+
+    async def _close_named(self, call: Call) -> dict[str, str]:
+        """An id that is closed stays so, even if its seed has yet to arrive."""
+        closing = check(bodies.CloseSession, call.json)
+        key = closing.resources_session_id
+        episode, opening = self._named.get(key) or (closing.episode_id, None)
+        if episode != closing.episode_id:
+            raise Refusal(409, f"The session '{key}' belongs to another episode.")
+        self._named.put(key, (episode, None))
+        for session in await asyncio.gather(*filter(None, [opening]), return_exceptions=True):
+            if isinstance(session, Session):
+                await self.sessions.close(session)
+        return {"resources_session_id": key}
+
+    async def _call(self, call: Call) -> Any:
+        if call.cookie == NO_SESSION:
+            call.cookie = (await self.sessions.open_bare()).id
+        session, name = self.sessions.get(call.cookie), call.path[1:]
+        offered = session.offers(name)
+        if name not in offered:
+            raise Refusal(404, "Not Found")
+        try:
+            async with self.sessions.use(session, "tool"):
+                text, is_json = await session.seat.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered)
+        except ToolError as error:
+            return Text(jsonio.dumps({"error": str(error)}), 422, media_type="application/json")
+        # The body is what the model is shown, so a text is sent bare.
+        return Text(text.encode(errors="replace"), media_type="application/json" if is_json else "text/plain")
+
+    async def _verify(self, call: Call) -> Row:
+        body, response = call.json, shapes.response_in(call.json)
+        for item in response.output if self.has_mcp else ():
+            if item.get("type") == "function_call":  # MCP clients record a tool under its server's name.
+                item["name"] = item["name"].removeprefix(f"mcp__{self.name}__")
+        is_new = call.cookie == NO_SESSION or not (self._keeps_state or self.sessions.find(call.cookie))
+        session = await self._open(body) if is_new else self.session_of(call)
+        try:
+            async with self.sessions.use(session, "grader"):
+                await (self._replay(session, response) if is_new else self._hand_over_last_turn(session, response))
+                verdict = await session.seat.grade(await self.task_of(session, body), response)
+        except Crash as crash:
+            if not is_judge_failure(crash.failure):
+                raise
+            return judge_failure(self._echo(body), crash.failure.message)
+        finally:
+            await self.sessions.close(session)
+        return self._echo(body) | self.verdict_fields(verdict, body)
+
+    async def _hand_over_last_turn(self, session: Session, response: Response) -> None:
+        """An agent that only seeds and verifies has never passed on the model's move, which `reply` takes."""
+        if "reply" not in self.traits.methods or session.seat.has_replied:
+            return
+        if any(item.get("role") == "user" for item in response.output):
+            raise Refusal(409, "This session has not seen the turns of that response. Play them through /step.")
+        turn = response.model_copy(update={"output": [*takewhile(from_model, reversed(response.output))][::-1]})
+        if turn.output and not (turn.tool_calls or turn.incomplete_details):
+            await session.seat.reply(turn)
+
+    async def _replay(self, session: Session, response: Response) -> None:
+        offered = session.offers(*(call.name for call in response.tool_calls))
+        if self._keeps_state and (found := await replay(session.seat, response, offered)):
+            raise Refusal(
+                409,
+                f"There is no session, and the episode cannot be replayed: in turn {found.turn}, {found.source} now "
+                "gives something else. Send the cookie from /seed_session.",
+            )
+
+    async def task_of(self, session: Session, body: Row) -> Any:
+        """The one that `setup` was given, as in a run, unless the row has only now been sent whole."""
+        if session.task is not None and session.fingerprint.keys() == fields_of(body).keys() - {"response"}:
+            if not session.task[PARAMS]["input"] and body.get(PARAMS):
+                vars(session.task)[PARAMS] = shapes.plain_params(body[PARAMS])
+            return session.task
+        try:
+            return self.workload.task(await self.materialize(body, needs_input=False))
+        except ValueError as error:
+            raise Refusal.invalid(error) from None
+
+    def _echo(self, body: Row) -> Row:
+        params = shapes.full_params(body.get(PARAMS) or {"input": body.get("input") if has_input(body) else []})
+        return {PARAMS: params, "response": shapes.full_response(body["response"], params)}
+
+    def verdict_fields(self, verdict: Verdict, row: Mapping[str, Any]) -> Row:
+        """With the row's subset fields, which `/aggregate_metrics` will need."""
+        fields: Row = {name: row[name] for name in self.metrics.subsets if name in row}
+        fields |= {
+            "reward": verdict.reward,
+            "mask_sample": verdict.masked,
+            "failure_kind": None,
+            "failure_reason": None,
+        }
+        if verdict.components:
+            fields["reward_components"] = verdict.components
+        if verdict.masked:
+            fields["instance_config"] = {"mask_sample": True}  # NeMo RL looks only here.
+        return fields | verdict.details
+
+
+def judge_failure(echo: Row, message: str) -> Row:
+    """NeMo Gym's form, which its collector keeps apart from the scored rollouts."""
+    flags = {"reward": 0.0, "mask_sample": True, "instance_config": {"mask_sample": True}}
+    kind = {"failure_kind": "judge_failed", "_ng_failure_class": "judge_failed"}
+    return echo | flags | kind | {"failure_reason": message, "_ng_failure_judge_error": message}
+
+
+def _fingerprint(row: Mapping[str, Any]) -> dict[str, int]:
+    return {name: hash(jsonio.dumps(one, sort_keys=True)) for name, one in fields_of(row).items() if name != "response"}

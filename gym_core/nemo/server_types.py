@@ -1,0 +1,72 @@
+"""`gym env validate --server-types`: each server block against the options of the component that would run it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from gym_core.config.check import to_settings
+from gym_core.config.settings import ModelSettings, Settings
+from gym_core.errors import GymError, explain
+from gym_core.nemo.blocks import MODELS, complete_instances
+from gym_core.nemo.instances import Translator
+from gym_core.plan import building as components
+from gym_core.plan.configuration import gather
+from gym_core.plan.environments import HOSTED, Selection
+from gym_core.registry.catalog import Catalog
+
+
+@dataclass(frozen=True)
+class Finding:
+    instance: str
+    message: str
+    is_error: bool = True
+
+
+class NotComposed(GymError):
+    """The configs cannot be merged and resolved, so no block was looked at."""
+
+
+def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> tuple[int, list[Finding]]:
+    """The number of instances, and the findings but those about a value that holds one of the `ignored` texts."""
+    try:
+        composed, roots = gather(keywords, as_instances=True)
+        settings, instances = to_settings(composed), complete_instances(composed.values)
+        catalog = Catalog(roots, with_configs=False)
+        translator = Translator(catalog, settings, instances, composed.values)
+    except GymError as error:
+        raise NotComposed(str(error)) from error
+    findings: list[Finding] = []
+    players = translator.players()
+    for instance in [*players, *(one for one in instances.values() if one.type == MODELS)]:
+        try:
+            if instance.type == MODELS:
+                chosen = translator.model(instance.name)
+                assert isinstance(chosen, ModelSettings)  # The command line gives no instance of Model.
+                components.build_model(components.model_entry(catalog, chosen), chosen)
+            else:
+                findings += _check_pair(catalog, settings, translator.selection(instance, players))
+        except GymError as error:
+            findings += (Finding(instance.name, message) for message in _messages(error, ignored))
+    findings += [Finding(name.partition(".")[0], f"{name} has no effect here.", False) for name in translator.unused]
+    return len(instances), findings
+
+
+def _check_pair(catalog: Catalog, settings: Settings, selection: Selection) -> Iterator[Finding]:
+    workload = components.build_workload(catalog, settings, selection, [selection])
+    if selection.placement in (HOSTED, "venv", "url"):
+        yield Finding(
+            workload.names.resources, "Its class is not imported here, so its fields were not checked.", False
+        )
+
+
+def _messages(error: GymError, ignored: Sequence[str]) -> Iterator[str]:
+    cause = error.__context__
+    if not isinstance(cause, ValidationError):
+        yield str(error)
+        return
+    subject = str(error).removesuffix(f"{explain(cause)}.")
+    for finding in cause.errors():
+        if finding["type"] == "missing" or not any(text in str(finding["input"]) for text in ignored):
+            yield f"{subject}'{'.'.join(map(str, finding['loc']))}': {finding['msg']}."

@@ -1,0 +1,138 @@
+"""The classes through which trainers such as NeMo RL start NeMo Gym and collect from it. Only the import changes."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from gym_core.errors import GymError
+from gym_core.nemo.dispatch import Dispatcher
+from gym_core.nemo.head import address_of, statuses
+from gym_core.nemo.servers import Servers
+from gym_core.plan.configuration import collector_settings, gather_tree
+from gym_core.run.background import Background
+
+HEAD_SERVER_KEY_NAME = "head_server"
+
+
+class BaseServerConfig(BaseModel):
+    host: str
+    port: int
+
+
+class GlobalConfigDictParserConfig(BaseModel):
+    dotenv_path: Path | None = None
+    """An `env.yaml`. If it is not there, that of a search root is read."""
+    initial_global_config_dict: Any = None
+    """A dict or an OmegaConf `DictConfig`, laid over the config files that its `config_paths` names."""
+    skip_load_from_cli: bool = False
+    """Unless this is set, the overrides in `sys.argv` are read too."""
+    skip_load_from_dotenv: bool = False
+
+    NO_MODEL_GLOBAL_CONFIG_DICT: ClassVar[Mapping[str, Any]] = {}
+
+
+class RunHelper:
+    """The servers of `gym env start`, in a thread of this process."""
+
+    _servers: Servers | None = None
+    _background: Background[None] | None = None
+
+    def start(self, global_config_dict_parser_config: GlobalConfigDictParserConfig | None = None) -> None:
+        """Returns once all are ready. With no token, they may listen anywhere, but answer only this machine."""
+        if self._background:
+            raise GymError("These servers are already running. Call shutdown() first.")
+        given = global_config_dict_parser_config or GlobalConfigDictParserConfig()
+        env_file = given.dotenv_path if given.dotenv_path and given.dotenv_path.is_file() else None
+        composed, roots = gather_tree(
+            given.initial_global_config_dict,
+            env_file=Path("/dev/null") if given.skip_load_from_dotenv else env_file,
+            with_argv=not given.skip_load_from_cli,
+        )
+        self._servers = Servers(composed, roots, only_this_machine=True)
+        if self._servers.settings.dry_run:
+            self.wait_for_dry_run_spinup()
+            return
+        self._servers.bind()
+        self._settled = threading.Event()
+        self._background = Background(self._servers.run(self._settled.set))
+        self._background.outcome.add_done_callback(lambda _: self._settled.set())
+        try:
+            self.wait_for_spinup()
+        except BaseException:
+            self.shutdown()
+            raise
+
+    def wait_for_spinup(self) -> None:
+        self._started()
+        self._settled.wait()
+        self.poll()
+
+    def wait_for_dry_run_spinup(self) -> None:
+        """Build the venvs."""
+        self._started().lineup.prefetch()
+
+    def poll(self) -> None:
+        """Raises `GymError` if the servers have stopped, or a child process could not be started again."""
+        if problem := self._started().lineup.problem():
+            raise GymError(problem)
+        if self._background and self._background.outcome.done():
+            error = self._background.outcome.exception()
+            raise error if isinstance(error, GymError) else GymError(f"The servers have stopped: {error!r}")
+
+    def check_http_server_statuses(self, successful_servers: Sequence[str] = ()) -> list[tuple[str, str]]:
+        """Each other instance's name, with `success`, `connection_error`, `timeout` or `unknown_error`."""
+        servers = self._started()
+        found = {one["process_name"]: one["status"] for one in statuses(servers.settings)}
+        others = (name for name in servers.instances if name not in successful_servers)
+        return [(name, found.get(name, "connection_error")) for name in others]
+
+    def display_server_instance_info(self) -> None:
+        for one in self._started().instances.values():
+            print(f"{one.name} ({one.type}/{one.implementation}): {address_of(one) if self._background else '-'}")
+
+    def run_forever(self) -> None:
+        """Until Ctrl-C, or until `poll` raises. Either way the servers are then shut down."""
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                while background := self._background:
+                    with contextlib.suppress(TimeoutError):
+                        background.outcome.exception(timeout=1)
+                    if self._background:
+                        self.poll()
+        finally:
+            self.shutdown()
+
+    def shutdown(self) -> None:
+        background, self._background = self._background, None
+        if background:
+            background.stop()
+
+    def _started(self) -> Servers:
+        if self._servers is None:
+            raise GymError("Call start() first.")
+        return self._servers
+
+
+class RolloutCollectionHelper:
+    def run_examples(
+        self,
+        examples: Sequence[dict[str, Any]],
+        head_server_config: BaseServerConfig | None = None,
+        semaphore: asyncio.Semaphore | None = None,
+        route_failures_to_sidecar: bool = False,
+        environment_server_name: str | None = None,
+    ) -> Iterator[Awaitable[tuple[dict[str, Any], dict[str, Any]]]]:
+        """Post each row to its agent. Iterate on a running event loop: each awaitable gives `(row, result)`, in the
+        order in which they finish, and `row` is the very object that was passed.
+
+        A failed rollout raises `GymError`. With `route_failures_to_sidecar`, its result has `_ng_failure_class` and
+        no reward instead.
+        """
+        head = {"head_server": dict(head_server_config)} if head_server_config else {}
+        dispatcher = Dispatcher(collector_settings(head), environment_server_name)
+        return dispatcher.run(examples, semaphore, tolerant=route_failures_to_sidecar)

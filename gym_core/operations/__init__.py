@@ -1,0 +1,1 @@
+"""What works on stored runs and task files: aggregating, comparing, exporting, storing and validating."""

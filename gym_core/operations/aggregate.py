@@ -1,0 +1,247 @@
+"""Joining shards into one run on disk."""
+
+import contextlib
+import functools
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from gym_core import jsonio
+from gym_core.config.settings import HealthSettings
+from gym_core.contracts.metrics import Metrics
+from gym_core.datasets.read import Row
+from gym_core.errors import GymError, UsageError
+from gym_core.files import replacing
+from gym_core.masking import environment_secrets, line_without, without
+from gym_core.results.aggregate import MOST_ENTRIES, write_aggregate
+from gym_core.results.damage import blaming
+from gym_core.results.health import Health, HealthSummary, check_run
+from gym_core.results.ordering import Sorter
+from gym_core.results.shards import (
+    Joiner,
+    Shard,
+    absent_parts,
+    check_alike,
+    find_shards,
+    joint_record,
+    joint_scale,
+    joint_usage,
+    recorded_requests,
+    whole_requests,
+)
+from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
+from gym_core.results.totals import Totals
+from gym_core.roots import Roots
+from gym_core.store.files import RunFiles
+from gym_core.store.record import Standing, write_status
+
+log = logging.getLogger(__name__)
+
+_COUNTS = ("requested", "scored", "failed", "truncated")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    patterns: Sequence[str]
+    output: str | None
+    merge: bool
+    """If false, only the metrics are written."""
+    as_repeats: bool
+    per_task: bool | None
+    roots: Roots
+    health: HealthSettings
+
+
+class Aggregation:
+    """Making one finds the shards and checks them. `execute` writes."""
+
+    def __init__(self, order: Order) -> None:
+        self._order, self._started = order, time.monotonic()
+        self._shards = shards = find_shards(order.patterns)
+        if not order.output and len(shards) > 1:
+            raise UsageError(f"Name the run that these {len(shards)} shards become, with --output.")
+        self.files = RunFiles(Path(order.output) if order.output else shards[0].path)
+        same = [one for one in shards if one.path.resolve() == self.files.rollouts.resolve()]
+        self._in_place = in_place = same == shards
+        if same and not in_place:
+            if not (same[0].record or {}).get("shards"):
+                raise UsageError(f"{self.files.rollouts} is both a shard and the output. Give another --output.")
+            shards.remove(same[0])  # The shards' glob has caught what an earlier join made of them.
+        if not in_place and self.files.rollouts.resolve() in [file for one in shards for file in _sidecars(one)]:
+            raise UsageError(f"{self.files.rollouts} is a file of one of the shards. Give another --output.")
+        check_alike(shards)
+        for shard in shards:
+            shard._roots = order.roots
+        self._merges = order.merge and not in_place
+        self._has_run = self._merges or in_place
+        """Whether the output's rollouts are those that its metrics are of."""
+        absent = None if in_place else absent_parts(shards)
+        self._absent, self._is_one_list = absent or [], absent is not None
+        self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=self._is_one_list)
+        health = None if order.health.disable_health_check else Health(order.health)
+        self._secrets = environment_secrets()
+        self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
+
+    def execute(self) -> tuple[Summary, dict[str, Any]]:
+        """The joint run's summary, and the report of duplicates and gaps."""
+        try:
+            with self.files.claim(), blaming(self._shards):
+                self._merge() if self._merges else self._count()
+                listed = self._joiner.requested()
+                parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
+                write_aggregate(self.files.metrics, self._totals.aggregates(self._order.per_task, parts))
+                report = self._joiner.report() | {"absent_shards": self._absent}
+                summary = self._summary(report, parts, listed.total())
+                requested = {name: part.requested for name, part in summary.environments.items()}
+                if self._merges and (record := joint_record(self._shards, self._joiner.tasks, requested)):
+                    ended = {"status": summary.status, "summary": summary.to_dict()}
+                    record.model_copy(update=ended).write(self.files.record)
+                    self._write_status(summary)
+        except OSError as error:
+            raise GymError(
+                f"Cannot join the shards: {error.filename or self.files.rollouts}: {error.strerror}."
+            ) from error
+        return summary, report
+
+    @property
+    def tolerates_failures(self) -> bool:
+        """Whether each shard's own run would exit with 0 despite failures, as those of NeMo Gym that have any do."""
+        settings = [shard._record.settings for shard in self._shards if shard._record]
+        return all(one.get("route_failures_to_sidecar") and not one.get("require_complete") for one in settings)
+
+    def _recorded(self) -> Counter[str]:
+        """Return the rollouts that the records request, which are more than the inputs list if a shard is absent."""
+        if self._is_one_list:
+            requested = whole_requests(self._shards, self._absent)
+        else:  # Several runs may have tasks in common, so their counts cannot be added.
+            requested = recorded_requests(self._shards if len(self._shards) == 1 else ())
+        return requested - sum((skips.rollouts for skips in self._joiner.skips), Counter[str]())
+
+    def _line_of(self, row: Row) -> bytes:
+        """A shard of another tool, or of an earlier release, may hold a secret."""
+        return line_without(jsonio.dump_line(row), self._secrets)
+
+    def _write_status(self, summary: Summary) -> None:
+        standings = {
+            self._totals.agent_of(name): Standing(
+                environment=name, expected=part.requested, completed=part.scored, failures=self._totals.classes[name]
+            )
+            for name, part in summary.environments.items()
+        }
+        write_status(self.files.status, summary.status, None, standings)
+
+    def _count(self) -> None:
+        deque(self._joiner.inputs(), maxlen=0)
+        for row in self._joiner.rows():
+            self._totals.add(row)
+        self._count_failures(None)
+
+    def _merge(self) -> None:
+        """Nothing appears until every shard has been read to its end."""
+        files = self.files
+        with contextlib.ExitStack() as stack:
+            rollouts, failures = (stack.enter_context(replacing(file)) for file in (files.rollouts, files.failures))
+            if all(shard._inputs.is_file() for shard in self._shards):
+                stack.enter_context(replacing(files.inputs)).writelines(map(self._line_of, self._joiner.inputs()))
+            else:
+                deque(self._joiner.inputs(), maxlen=0)
+            sorter = Sorter(rollouts)
+            for row in self._joiner.rows():
+                self._totals.add(row)
+                sorter.add(without(row, self._secrets))
+            self._count_failures(failures)
+            sorter.finish()
+            if folder := files.move_aside():
+                log.info("Moved the files of the previous run to %s", folder)
+
+    def _count_failures(self, file: BinaryIO | None) -> None:
+        for row, is_news in self._joiner.failures():
+            if is_news:
+                self._totals.add(row)
+            if file:
+                file.write(self._line_of(row))
+        if not self._totals.scored:
+            raise GymError("No shard has a scored rollout, so there is nothing to aggregate.")
+
+    def _health(self, requested: int, duplicates: int) -> HealthSummary | None:
+        if not (health := self._totals.health):
+            return None
+        found = health.conclude(requested, self.files if self._has_run else None)
+        # Duplicates that stay in the file are findings, and were kept from the totals.
+        return check_run(self._shards[0], self._order.health) if duplicates and self._in_place else found
+
+    def _summary(self, report: Mapping[str, Any], parts: dict[str, EnvironmentSummary], listed: int) -> Summary:
+        means = [(one.mean_reward, one.scored - one.masked) for one in parts.values() if one.mean_reward is not None]
+        counts = {name: sum(getattr(one, name) for one in parts.values()) for name in _COUNTS}
+        usage = joint_usage(self._shards)
+        costs = [one.cost for one in usage.values()]
+        return Summary(
+            status="stopped" if report["missing"] or self._absent or counts["requested"] > listed else "finished",
+            output=self.files.rollouts,
+            failures_file=self.files.failures,
+            metrics_file=self.files.metrics,
+            requested=counts["requested"],
+            scored=counts["scored"],
+            failed=counts["failed"],
+            truncated=counts["truncated"],
+            mean_reward=sum(mean * count for mean, count in means) / sum(count for _, count in means)
+            if means
+            else None,
+            mean_bounds=overall_bounds(parts.values()),
+            retries=sum(((one.record or {}).get("summary") or {}).get("retries", 0) for one in self._shards),
+            seconds=round(time.monotonic() - self._started, 3),
+            environments=parts,
+            failure_causes=dict(self._totals.causes.most_common(3)),
+            tool_errors=dict(self._totals.incidents.tool_errors.most_common()),
+            restarts=self._totals.incidents.restarts,
+            notes=self._notes(),
+            usage=usage,
+            cost=sum(cost or 0 for cost in costs) if costs and None not in costs else None,
+            health=self._health(listed, report["duplicates"]),
+        )
+
+    def _notes(self) -> list[str]:
+        notes = list(self._totals.notes())
+        if not self._has_run:
+            notes.append("With merge_shards=false, only the metrics file was written.")
+        if len(self._shards) > 1 and (bare := sum(not shard._record for shard in self._shards)):
+            notes.append(f"{bare} shard(s) have no run record, so nothing shows that model and sampling were the same.")
+        if lost := sum(not shard._inputs.is_file() for shard in self._shards):
+            notes.append(f"{lost} shard(s) have no materialized inputs, so rollouts that they never ran go unnoticed.")
+        if self._order.per_task is None and self._totals.is_large:
+            notes.append(
+                f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each. "
+                "+per_task_metrics=true adds them."
+            )
+        return notes
+
+
+def _sidecars(shard: Shard) -> list[Path]:
+    return [
+        file.resolve() for file in (shard._inputs, shard._files.failures, shard._files.record, shard._files.metrics)
+    ]
+
+
+def _metrics_of(shards: Sequence[Shard], roots: Roots, environment: str) -> Metrics:
+    """What a record says. NeMo Gym's runs have none, and get what our environment of that name asks for.
+
+    The name comes from stored rows, so it selects no code that merely lies under the working directory.
+    """
+    for shard in shards:
+        if shard._record and environment in shard._record.environments:
+            return shard.metrics(environment)
+    from gym_core.nemo.library import SELECTOR_KINDS
+    from gym_core.plan.environments import select
+    from gym_core.registry.catalog import Catalog
+
+    try:
+        return select(
+            Catalog(Roots(roots.named), with_configs=False), environment, *SELECTOR_KINDS["resources_server"]
+        ).environment.metrics
+    except GymError as error:
+        log.debug("'%s' gets the default metrics: %s", environment, error)
+        return Metrics()

@@ -1,0 +1,379 @@
+"""Moving datasets to and from storages: `gym dataset download`, `upload`, `rm` and `migrate`."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote, unquote
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings
+from gym_core.contracts.benchmark import data_format, splits_by_name
+from gym_core.contracts.storage import Storage
+from gym_core.datasets.cache import cache_folder
+from gym_core.datasets.read import format_suffix, read_placed, read_rows, require_reader
+from gym_core.errors import GymError, UsageError, did_you_mean
+from gym_core.files import nearest_folder, scratch_folder, sha256_of
+from gym_core.masking import masked, scrub, secrets_in
+from gym_core.nemo.blocks import Dataset
+from gym_core.operations.options import configured, option_names
+from gym_core.plan.building import instantiate
+from gym_core.plan.environments import load_class
+from gym_core.registry.catalog import Catalog
+from gym_core.registry.discovery import import_problem
+
+log = logging.getLogger(__name__)
+
+
+class Unreachable(GymError):
+    """The service did not answer."""
+
+
+class Unsupported(GymError):
+    """The plugin lacks an optional method."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A dataset, or a part of one."""
+
+    dataset: str
+    revision: str | None = None
+    file: str | None = None
+    subset: str | None = None
+
+
+class Remote:
+    def __init__(self, catalog: Catalog, name: str) -> None:
+        self._entry = catalog.find(name, "storages")
+        self._kind = load_class(self._entry, Storage)
+        self.name = self._entry.name
+        self.known = option_names(self._kind)
+
+    def open(self, options: Mapping[str, Any]) -> "Remote":
+        self.storage = instantiate(self._kind, self._entry, {**self._entry.get("options"), **options})
+        self.secrets = set(secrets_in(self.storage.config.model_dump()))
+        return self
+
+    @property
+    def options(self) -> Any:
+        """Without secrets."""
+        return masked(self.storage.config.model_dump())
+
+    def parse(self, address: str) -> Place:
+        form = rf"(?P<dataset>{self._kind.name_pattern})(@(?P<revision>[^/]+))?(/(?P<path>.*))?"
+        if not (parts := re.fullmatch(form, address.partition("://")[2])):
+            raise UsageError(
+                f"Cannot read the address {address}. Write {self.name}://DATASET[@REVISION][/FILE or /SUBSET], "
+                "with the dataset's whole name."
+            )
+        revision, path = (unquote(parts[name] or "").rstrip("/") or None for name in ("revision", "path"))
+        file = path if path and data_format(path) else None
+        return Place(parts["dataset"], revision, file, None if file else path)
+
+    def address(self, place: Place) -> str:
+        revision = f"@{quote(place.revision, safe='')}" if place.revision else ""
+        path = place.file or place.subset
+        return f"{self.name}://{place.dataset}{revision}{f'/{path}' if path else ''}"
+
+    @contextlib.contextmanager
+    def doing(self, action: str, place: Place) -> Iterator[Storage]:
+        """Wraps every call of the plugin."""
+        failed = f"Cannot {action} {self.address(place)}"
+        try:
+            yield self.storage
+        except NotImplementedError:
+            raise Unsupported(f"{failed}: the storage '{self.name}' does not offer that.") from None
+        except ConnectionError as error:
+            raise Unreachable(scrub(f"{failed}: {error}", self.secrets)) from None
+        except GymError as error:  # Not chained, since a service's reply may repeat the token.
+            raise GymError(scrub(f"{failed}: {error}", self.secrets)) from None
+        except (Exception, SystemExit) as error:
+            problem = import_problem(error, self._entry.plugin, self._entry.get("extra"))
+            raise GymError(scrub(f"{failed}: {problem}", self.secrets)) from error
+
+    def files(self, place: Place) -> dict[str, str]:
+        with self.doing("list", place) as storage:
+            return dict(storage.files(place.dataset, place.revision))
+
+    def splits(self, place: Place) -> dict[str, list[str]]:
+        with self.doing("list", place) as storage:
+            listed = storage.splits(place.dataset, place.revision, place.subset)
+            if not (splits := {split: list(files) for split, files in listed.items() if files}):
+                raise GymError("there is no Parquet, JSON, JSON Lines, CSV or TSV file there.")
+            for split in splits:
+                if not re.fullmatch(r"\w[\w.-]*", split):
+                    raise GymError(f"{split!r} cannot be the name of a split.")
+        return splits
+
+    def download(self, place: Place, file: str, target: Path) -> Path:
+        place = Place(place.dataset, place.revision, file)
+        with self.doing("download", place) as storage:
+            if {"", ".", ".."} & set(file.split("/")) or re.search(r"[\\\x00-\x1f]", file):
+                raise GymError(f"{file!r} is not a path inside a dataset.")
+            log.info("Downloading %s", self.address(place))
+            storage.download(place.dataset, place.revision, file, target)
+            if not target.is_file():
+                raise GymError("the storage wrote nothing.")
+        return target
+
+
+def open_remote(catalog: Catalog, name: str, variables: Mapping[str, Any]) -> Remote:
+    """With the options in a run's whole configuration."""
+    remote = Remote(catalog, name)
+    return remote.open({key: variables[key] for key in remote.known if variables.get(key) is not None})
+
+
+def open_remotes(
+    catalog: Catalog,
+    names: Sequence[str],
+    overrides: Sequence[str],
+    given: Mapping[str, Any],
+    variables: Mapping[str, Any],
+) -> list[Remote]:
+    """For a command. An option goes to each storage that has it, and the first refuses those that none has."""
+    first, *others = [Remote(catalog, name) for name in names]
+    theirs = {key for one in others for key in one.known}
+    known = first.known | theirs
+    filed = {key: variables[key] for key in known if variables.get(key) is not None}
+    options = {**filed, **configured(known, catalog.roots, overrides), **given}
+    return [
+        first.open({key: one for key, one in options.items() if key in first.known or key not in theirs}),
+        *(other.open({key: one for key, one in options.items() if key in other.known}) for other in others),
+    ]
+
+
+CACHE_VERSION = 1
+_DEFAULT_SPLITS = ("validation", "test", "train")
+_JSON_LINES = ".jsonl"
+
+
+def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: Mapping[str, Any]) -> Path:
+    """The task file for `STORAGE://DATASET[@REVISION][/FILE or /SUBSET]`.
+
+    The storage is asked whether its files have changed. If it cannot be reached, the last copy is used.
+    """
+    remote = open_remote(catalog, address.partition("://")[0], variables)
+    place = remote.parse(address)
+    if place.file and settings.split:
+        raise UsageError(f"{remote.address(place)} is one file, which has no splits. Leave out --split.")
+    key = _digest([remote.address(place), settings.split, remote.options])
+    label = re.sub(r"[^\w.-]+", "-", f"{remote.name}-{place.dataset}")[:100]
+    folder = cache_folder(settings.cache_dir) / "datasets" / f"v{CACHE_VERSION}" / f"{label}-{key}"
+    try:
+        return _refresh(remote, place, settings.split, folder)
+    except Unreachable as error:
+        if not (copies := list(folder.glob("tasks-*"))):
+            raise
+        log.warning("%s Using the cached copy.", error)
+        return max(copies, key=lambda copy: copy.stat().st_mtime_ns)
+
+
+def _refresh(remote: Remote, place: Place, split: str | None, folder: Path) -> Path:
+    if place.file:
+        require_reader(place.file)
+        files, suffix = [place.file], format_suffix(place.file)
+    else:
+        splits = remote.splits(place)
+        if split is None:
+            split = next(one for one in (*_DEFAULT_SPLITS, *splits) if one in splits)
+            if len(splits) > 1:
+                log.info("Using the split '%s'. --split chooses among: %s", split, ", ".join(splits))
+        files, suffix = _files_of(split, splits, remote.address(place)), _JSON_LINES
+    checksums: Mapping[str, str] = {}
+    with contextlib.suppress(Unsupported):
+        checksums = remote.files(place)
+    copy = folder / f"tasks-{_digest([(file, checksums.get(file)) for file in files])}{suffix}"
+    if copy.is_file() and all(checksums.get(file) for file in files):
+        with contextlib.suppress(OSError):  # A shared cache may be read-only.
+            copy.touch()
+    else:
+        _save(remote, place, {copy: files})
+    return copy
+
+
+def download(remote: Remote, place: Place, split: str | None, output: Path, is_folder: bool) -> list[Path]:
+    """One file, one split, or for a folder every split. Returns what was written."""
+    if place.file and split:
+        raise UsageError("Name either a file, with --artifact, or a --split.")
+    if not is_folder and output.is_dir():
+        raise UsageError(f"{output} is a folder. Name a file, or give it as --output-dir.")
+    if place.file:
+        wanted = {output / PurePosixPath(place.file).name if is_folder else output: [place.file]}
+    elif not is_folder and format_suffix(output.name) not in ("", _JSON_LINES, ".json", ".ndjson"):
+        raise UsageError(f"A split is saved as JSON Lines, so {output} should end in {_JSON_LINES}.")
+    else:
+        splits, address = remote.splits(place), remote.address(place)
+        if not (split or is_folder or len(splits) == 1):
+            raise UsageError(f"{address} has the splits {', '.join(splits)}. Give --split, or --output-dir for all.")
+        wanted = {
+            output / f"{one}{_JSON_LINES}" if is_folder else output: _files_of(one, splits, address)
+            for one in ([split] if split else splits)
+        }
+    _save(remote, place, wanted)
+    return list(wanted)
+
+
+def download_declared(dataset: Dataset, catalog: Catalog, variables: Mapping[str, Any]) -> Path:
+    """A config's dataset, to its `jsonl_fpath`: the file that its source names, or else the split of its type."""
+    source, *others = dataset.remotes
+    if others:
+        by_type = {one["type"]: one for one in dataset.remotes}
+        if (preferred := str(variables.get("data_source") or source["type"])) not in by_type:
+            raise UsageError(f"'data_source' should be {' or '.join(by_type)}.")
+        source = by_type[preferred]
+    text = {key: str(value) for key, value in source.items() if value is not None}
+    if not ("type" in text and (name := text.get("repo_id") or text.get("dataset_name"))):
+        raise GymError("Its source needs a 'type', and a 'repo_id' or a 'dataset_name'.")
+    file = text.get("artifact_fpath", "").lstrip("/") or None
+    place, path = Place(name, text.get("version"), file), Path(dataset.jsonl_fpath).expanduser()
+    download(open_remote(catalog, text["type"], variables), place, None if file else dataset.type, path, False)
+    return path
+
+
+def _files_of(split: str, splits: Mapping[str, list[str]], address: str) -> list[str]:
+    if split not in splits:
+        hint = did_you_mean(split, splits) or f" It has: {', '.join(splits)}."
+        raise UsageError(f"{address} has no split '{split}'.{hint}")
+    for other, files in splits.items():
+        if other != split and (shared := sorted({*files} & {*splits[split]})):
+            log.warning("In %s, %s is in both '%s' and '%s'.", address, shared[0], split, other)
+    return splits[split]
+
+
+def _save(remote: Remote, place: Place, wanted: Mapping[Path, Sequence[str]]) -> None:
+    """No target, and no folder for one, appears until all are complete. The targets share a folder."""
+    folder = next(iter(wanted)).absolute().parent
+    for target in filter(Path.is_dir, wanted):
+        raise UsageError(f"{target} is a folder, and cannot be replaced by a file.")
+    try:
+        with scratch_folder(nearest_folder(folder)) as scratch:
+            drafts = {target: Path(scratch, str(number)) for number, target in enumerate(wanted)}
+            for target, draft in drafts.items():
+                if place.file and not _needs_converting(place.file, target):
+                    remote.download(place, place.file, draft)
+                else:
+                    _join(remote, place, wanted[target], draft)
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+            folder.mkdir(parents=True, exist_ok=True)
+            for target, draft in drafts.items():
+                draft.replace(target)
+    except OSError as error:
+        raise GymError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def _needs_converting(file: str, target: Path) -> bool:
+    """Under that name, a table or a gzip file could not be read."""
+    is_other = data_format(file) in ("parquet", "csv", "tsv") or file.lower().endswith(".gz")
+    return is_other and format_suffix(target.name) == _JSON_LINES
+
+
+def _join(remote: Remote, place: Place, files: Sequence[str], draft: Path) -> None:
+    """Holds one shard on disk, and one batch of rows in memory."""
+    for file in files:
+        require_reader(file)
+    with draft.open("wb") as joined:
+        for file in files:
+            shard = remote.download(place, file, draft.with_name(f"shard{format_suffix(file)}"))
+            try:
+                joined.writelines(map(jsonio.dump_line, read_rows(shard)))
+            except GymError as error:
+                origin = remote.address(Place(place.dataset, place.revision, file))
+                raise GymError(str(error).replace(str(shard), origin)) from None
+            shard.unlink()
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(jsonio.dumps(value, sort_keys=True)).hexdigest()[:16]
+
+
+_OLDER = "__versions__"
+"""The Hub counts nothing in a folder that starts with two underscores towards a split."""
+
+
+def check_upload(file: Path, split: str | None) -> None:
+    """Every row must be readable, and for training must have a prompt."""
+    count = 0
+    for where, row in read_placed(file):
+        count += 1
+        if split == "train" and not row.keys() & {"responses_create_params", "input"}:
+            raise GymError(f"{file}, {where}: a row for training needs 'responses_create_params' or 'input'.")
+    if not count:
+        raise GymError(f"{file} has no rows.")
+    if split and split not in splits_by_name([file.name]):
+        log.warning("Files' names decide the splits, and %s will not be found as '%s'.", file.name, split)
+
+
+def upload(remote: Remote, place: Place, files: Mapping[str, Path]) -> dict[str, Any]:
+    """Returns the storage's facts, with the `dataset`, `revision` and `address` of the copy."""
+    log.info("Uploading %s", ", ".join(files))
+    with remote.doing("upload to", place) as storage:
+        facts = masked(dict(storage.upload(place.dataset, place.revision, files) or {}), remote.secrets)
+    copy = Place(facts.get("dataset", place.dataset), facts.get("revision", place.revision))
+    return {"address": remote.address(copy), "dataset": copy.dataset, "revision": copy.revision, "files": [*files]} | {
+        key: value for key, value in facts.items() if value is not None
+    }
+
+
+def remove(remote: Remote, dataset: str) -> None:
+    with remote.doing("delete", Place(dataset)) as storage:
+        storage.remove(dataset)
+
+
+def holdings(remote: Remote, dataset: str) -> dict[str, dict[str, str]]:
+    """The files of each revision, oldest first."""
+    with remote.doing("list", Place(dataset)) as storage:
+        revisions = list(storage.revisions(dataset))
+    return {revision: remote.files(Place(dataset, revision)) for revision in revisions}
+
+
+def copy_verified(
+    origin: Remote, dataset: str, held: Mapping[str, Mapping[str, str]], remote: Remote, to: Place, file: Path | None
+) -> dict[str, Any]:
+    """Upload `file`, or else all that is `held`. Raises unless every held file can then be read back, byte for byte."""
+    if not any(held.values()):
+        raise GymError(f"{origin.address(Place(dataset))} has no files to move.")
+    newest = next(revision for revision in reversed(list(held)) if held[revision])
+    with tempfile.TemporaryDirectory() as scratch:
+        originals: dict[str, tuple[Place, Path]] = {}
+        for revision, names in held.items():
+            for name in names:
+                place = Place(dataset, revision, name)
+                path = origin.download(place, name, Path(scratch, str(len(originals))))
+                originals[name if revision == newest else f"{_OLDER}/{revision}/{name}"] = place, path
+        sent = {file.name: file} if file else {name: path for name, (_, path) in originals.items()}
+        facts = upload(remote, to, sent)
+        copy, back = Place(facts["dataset"], facts["revision"]), Path(scratch, "back")
+        # With a file of the user's, the others may have been uploaded before.
+        earlier = originals.keys() & remote.files(copy).keys() if file and len(originals) > 1 else ()
+        log.info("Reading the copy back, to compare checksums")
+        verified = {}
+        for name in dict.fromkeys([*sent, *earlier]):
+            verified[name] = sha256_of(remote.download(copy, name, back))
+            back.unlink()
+        kept = f"Nothing was deleted from {origin.name}"
+        for name, path in sent.items():
+            if verified[name] != sha256_of(path):
+                raise GymError(f"The copy of {name} at {facts['address']} has another checksum. {kept}. Try again.")
+        if lost := [
+            origin.address(one) for one, path in originals.values() if sha256_of(path) not in verified.values()
+        ]:
+            raise GymError(
+                f"The upload to {facts['address']} worked. {kept}, since there is no copy of {', '.join(lost)}. "
+                "Migrate without --input to move every file, or delete them with gym dataset rm."
+            )
+    return facts | {"sha256": verified}
+
+
+def remove_unchanged(remote: Remote, dataset: str, held: Mapping[str, Mapping[str, str]]) -> None:
+    """Someone may have uploaded while the copy was made, or while the question waited."""
+    if holdings(remote, dataset) != held:
+        raise GymError(f"{remote.address(Place(dataset))} has changed since it was copied, so it is kept. Try again.")
+    remove(remote, dataset)

@@ -1,0 +1,161 @@
+"""`gym dataset validate FILE`: rows that a run would refuse, duplicates, and overlap with test sets."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gym_core.datasets import rows
+from gym_core.datasets.faults import Faults
+from gym_core.datasets.materialize import Destination, Materializer, Picker, check_index, own_id
+from gym_core.datasets.overlap import HeldOut, Words, wordings
+from gym_core.datasets.prompt import Prompt
+from gym_core.datasets.read import Row, format_suffix, read_placed
+from gym_core.errors import GymError, UsageError
+from gym_core.nemo.owners import Owner, Owners
+from gym_core.plan.routing import addressees
+from gym_core.plan.sources import expected_columns, input_file, is_address, run_prompt
+from gym_core.registry.catalog import Catalog
+from gym_core.roots import as_list
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_ANY = Owner(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
+
+
+@dataclass
+class Overlap:
+    against: str
+    tasks: int
+    exact: list[dict[str, Any]] = field(default_factory=list)
+    near: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Report:
+    path: str
+    environments: list[str]
+    rows: int = 0
+    faults: Faults = field(default_factory=Faults)
+    duplicates: list[dict[str, str]] = field(default_factory=list)
+    """Each with its `place`, that of the `first` like it, and what is the `same`: the `row` or its `input`."""
+    overlap: list[Overlap] = field(default_factory=list)
+
+
+def is_task_file(name: str, catalog: Catalog) -> bool:
+    """Whether the name means one, even if it is mistyped, under a search root or in a storage."""
+    path = Path(name).expanduser()
+    is_named_so = "://" not in name and format_suffix(name).removesuffix(".gz") in _SUFFIXES
+    return is_address(name, catalog) or (not path.is_dir() and (is_named_so or path.exists()))
+
+
+def check_file(name: str, keywords: Mapping[str, Any]) -> Report:
+    owners = Owners(keywords, ["against"])
+    check = _Check(name, owners)
+    names = list(dict.fromkeys(map(str, as_list(owners.own.get("against")))))
+    if owners.settings.source and sum(not is_task_file(one, owners.catalog) for one in names) != 1:
+        raise UsageError("--source is a copy of one benchmark's data: give one benchmark with --against.")
+    return check.run({one: HeldOut(_test_tasks(one, owners, check.prompt)) for one in names})
+
+
+def _located(name: str, owners: Owners) -> Path:
+    return input_file(name, owners.catalog.roots, owners.settings, owners.composed.values)
+
+
+def _test_tasks(name: str, owners: Owners, prompt: Prompt | None) -> Iterator[tuple[str, list[Words]]]:
+    found: list[tuple[Iterable[tuple[str, Row]], Prompt | None]]
+    if is_task_file(name, owners.catalog):
+        found = [(read_placed(_located(name, owners), prompt.fields if prompt else ()), prompt)]
+    else:
+        shared = {key: getattr(owners.settings, key) for key in ("source", "allow_unpinned", "cache_dir")}
+        benchmark = Owners({"benchmark": name, "search_dir": owners.catalog.roots.named, **shared})
+        found = [(part.source.rows, part.destination.prompt) for part in benchmark.parts(["benchmark"], download=True)]
+    count = 0
+    for placed, own in found:
+        for place, row in placed:
+            count += 1
+            yield place, wordings(rows.flat_row(row), own)
+    if not count:
+        raise GymError(f"{name} holds no tasks to compare with.")
+
+
+class _Check:
+    def __init__(self, name: str, owners: Owners) -> None:
+        self._path, self._settings = _located(name, owners), owners.settings
+        self._name = name if is_address(name, owners.catalog) else str(self._path)
+        self._owners = owners.all() or [_ANY]
+        self._given_prompt = run_prompt(self._settings, owners.catalog.roots)
+        self.prompt = self._given_prompt or self._owners[0].destination.prompt
+        self._materializer = Materializer(self._settings, self._given_prompt)
+        self._report = Report(self._name, [one.destination.name for one in owners.all()])
+        self._firsts: dict[int, str] = {}
+        self._indexed: bool | None = None
+
+    def run(self, tests: Mapping[str, HeldOut]) -> Report:
+        report = self._report
+        report.overlap = [Overlap(name, one.size) for name, one in tests.items()]
+        for place, row in self._rows():
+            prompt = self._check(place, row)
+            forms = wordings(row, prompt)
+            self._find_duplicate(place, row, forms[0])
+            for overlap in report.overlap:
+                if match := tests[overlap.against].match(forms):
+                    found = {"place": place, "test_place": match.place, "share": match.share}
+                    (overlap.exact if match.is_exact else overlap.near).append(found)
+        if not report.rows and not report.faults.count:
+            report.faults.add(f"{self._name} holds no tasks.")
+        return report
+
+    def _rows(self) -> Iterator[tuple[str, Row]]:
+        """Those that can be read and are chosen, as a run would see their fields."""
+        settings = self._settings
+        picker = Picker(settings.only_tasks, settings.exclude_tasks)
+        columns = expected_columns([one.destination for one in self._owners], self._given_prompt, settings)
+        try:
+            for place, given in read_placed(self._path, columns, self._unreadable):
+                try:
+                    row = self._materializer.fields(given)
+                    if not rows.is_stamped(row):
+                        rows.check_depth(row)
+                except ValueError as error:
+                    self._unreadable(Faults.sentence(self._name, place, error))
+                    continue
+                identity = rows.task_id(row)
+                if picker.wants(own_id(row) or identity, identity):
+                    self._report.rows += 1
+                    yield place, row
+        except GymError as error:
+            self._unreadable(f"{error} Nothing after that was checked." if self._report.rows else str(error))
+        else:
+            picker.conclude()
+
+    def _unreadable(self, message: str) -> None:
+        self._report.rows += 1
+        self._report.faults.add(message)
+
+    def _check(self, place: str, row: Row) -> Prompt | None:
+        """Returns the prompt that would be applied to the row."""
+        prompt = self.prompt
+        try:
+            self._indexed = check_index(row.get("_ng_task_index"), self._indexed)
+            for owner in self._route(row):
+                prompt = self._given_prompt or owner.destination.prompt
+                owner.check(self._materializer, row, owner.destination)
+        except ValueError as error:
+            self._report.faults.add(Faults.sentence(self._name, place, error))
+        return prompt
+
+    def _route(self, row: Row) -> list[Owner]:
+        if len(self._owners) == 1:
+            return self._owners
+        names = set(addressees(row, self._settings))
+        if found := [one for one in self._owners if names & {one.destination.name, *one.destination.aliases}]:
+            return found
+        known = ", ".join(self._report.environments)
+        raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {known}")
+
+    def _find_duplicate(self, place: str, row: Row, words: Words) -> None:
+        for same, key in (("row", hash(rows.task_id(row))), ("input", hash(words))):
+            if key in self._firsts:
+                self._report.duplicates.append({"place": place, "first": self._firsts[key], "same": same})
+                return
+            self._firsts[key] = place

@@ -1,0 +1,189 @@
+"""Starting the server of an environment that does not run inline, and the way back from it to the run's models."""
+
+import contextlib
+import importlib.metadata
+import json
+import secrets
+import socket
+import sys
+import tomllib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings, for_name
+from gym_core.contracts.component import configure
+from gym_core.contracts.environment import Environment, HostedEnvironment, Program
+from gym_core.contracts.model import Model
+from gym_core.datasets.cache import cache_folder
+from gym_core.episode.services import known_secrets
+from gym_core.episode.threads import Threads
+from gym_core.errors import GymError, UsageError
+from gym_core.http.client import Link, Origin
+from gym_core.http.server import LOOPBACK, listen, port_of
+from gym_core.placement.relay import answering
+from gym_core.placement.remote import connect
+from gym_core.placement.server_process import Child
+from gym_core.placement.venvs import cached_venv
+from gym_core.plan.environments import HOSTED, Selection
+from gym_core.roots import Roots
+
+
+def requirements_of(selection: Selection) -> tuple[list[str], Path]:
+    """Those in the manifest, or in a requirements.txt beside it, or its project's; and where their paths start."""
+    if not selection.entries:
+        raise UsageError(f"A venv is built from a plugin's requirements, and {selection.name} is a bare class.")
+    owner = selection.holder("requirements") or selection.entries[-1]
+    folder, project = owner.path(""), owner.plugin.project()
+    if "requirements" in owner.fields:
+        lines = owner.get("requirements")
+    elif (folder / "requirements.txt").is_file():
+        lines = (folder / "requirements.txt").read_text(encoding="utf-8-sig").splitlines()
+    elif owner.plugin.installed:
+        declared = map(Requirement, importlib.metadata.requires(owner.plugin.origin) or ())
+        extra = {"extra": owner.get("extra", "")}
+        wanted = [one for one in declared if (one.marker.evaluate(extra) if one.marker else not owner.plugin.built_in)]
+        lines = [str(one).partition(";")[0] for one in wanted]
+    else:
+        lines = project_dependencies(project) if project else []
+    return [line for line in lines if not _is_us(line)], folder
+
+
+def project_dependencies(project: Path) -> list[str]:
+    try:
+        declared = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise GymError(f"{project / 'pyproject.toml'} is not valid TOML: {error}.") from None
+    return list(declared.get("project", {}).get("dependencies", ()))
+
+
+def _is_us(line: str) -> bool:
+    try:
+        return Requirement(line).name.replace("_", "-").lower() == "gym-core"
+    except InvalidRequirement:
+        return False
+
+
+ORDERS = "GYM_CHILD"
+"""The environment variable that tells a child of ours what to serve."""
+
+# Our packages come after the venv's own. So gym-core need not be installed there, whatever it was installed from.
+_BOOT = f"""
+import json, os, sys
+orders = json.loads(os.environ.pop({ORDERS!r}))
+sys.path += [folder for folder in orders["path"] if folder not in sys.path]
+from gym_core.placement.main import main
+main(orders)
+"""
+_PASSED_ON = {"sandbox", "sandbox_options", "tool_timeout_seconds", "grader_timeout_seconds", "max_body_bytes"}
+
+
+class Placed:
+    def __init__(
+        self,
+        selection: Selection,
+        options: Mapping[str, Any],
+        roles: Sequence[str],
+        settings: Settings,
+        roots: Roots,
+    ) -> None:
+        self.name = selection.name
+        self._selection = selection
+        self._options = options
+        self._roles = roles
+        self._settings = settings
+        self._roots = roots
+        self._relays: dict[str, socket.socket] = {}
+        self._patience = max(settings.grader_timeout_seconds, settings.tool_timeout_seconds)
+        self._token = None if selection.placement == HOSTED else secrets.token_urlsafe(24)
+        if selection.placement == "url":
+            if (
+                options.keys() - {key for entry in selection.entries for key in entry.get("options")}
+                and not selection.wiring
+            ):
+                raise UsageError(f"The options of '{self.name}' are those of its server. Set them there.")
+            origin = Origin(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
+            self._link = Link(origin, settings.token, self._patience)
+        else:
+            spinup = settings.server_spinup_timeout_seconds
+            child = Child(self.name, self._program, spinup, talks=selection.placement != HOSTED)
+            self._link = Link(child, self._token, self._patience)
+        self.client: tuple[type[Environment], dict[str, Any] | None]
+        """Once started: the class that plays its episodes, and the options that its server reports."""
+
+    @property
+    def problem(self) -> str | None:
+        return self._link.origin.problem
+
+    def python(self, also: Sequence[str] = ()) -> Path:
+        """The interpreter that it runs on. This builds the venv if need be."""
+        cache = cache_folder(self._settings.cache_dir).resolve()
+        if self._selection.placement == HOSTED:
+            return self._hosted().python(cache, also)
+        if self._selection.placement != "venv":
+            return Path(sys.executable)
+        requirements, folder = requirements_of(self._selection)
+        ours = [one for one in importlib.metadata.requires("gym-core") or () if "extra ==" not in one]
+        return cached_venv(cache, [*requirements, *also], constraints=ours, folder=folder)
+
+    def start(self) -> None:
+        if isinstance(child := self._link.origin, Child):
+            self._python = self.python()
+            self._relays = {role: listen(LOOPBACK, 0, f"the {role} of '{self.name}'") for role in self._roles}
+            with answering(self._relays.values()):
+                child.start()
+        self.client = connect(self._link, self._selection.environment)
+        if self._selection.placement == "url" and self._selection.entries and self.client[1] is not None:
+            expected, found = self._selection.entries[-1].get("target").rpartition(":")[2], self.client[0].__name__
+            if found != expected.rpartition(".")[2]:
+                raise UsageError(
+                    f"That server has the environment {found}, not the {expected} of '{self.name}'. Check the URL, or "
+                    "select it under a name that is no environment here."
+                )
+
+    @contextlib.asynccontextmanager
+    async def running(self, cast: Mapping[str, Model], threads: Threads) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            if self._relays:
+                from gym_core.placement.relay import relaying
+
+                models = {listener: (role, cast[role]) for role, listener in self._relays.items() if role in cast}
+                await stack.enter_async_context(
+                    relaying(models, threads, self._token, self._settings.max_body_bytes, known_secrets())
+                )
+            await stack.enter_async_context(self._link.running())
+            yield
+
+    def stop(self) -> None:
+        self._link.close()
+        if isinstance(self._link.origin, Child):
+            self._link.origin.stop()
+        for listener in self._relays.values():
+            listener.close()
+
+    def _hosted(self) -> HostedEnvironment:
+        kind = self._selection.environment
+        assert issubclass(kind, HostedEnvironment)
+        return kind._create(configure(kind, self._options, f"the environment '{self.name}'"))
+
+    def _program(self, port: int) -> Program:
+        models = {role: port_of(listener) for role, listener in self._relays.items()}
+        if self._selection.placement == HOSTED:
+            return self._hosted().program(self._python, port, models)
+        settings = self._settings.model_dump(include=_PASSED_ON) | {"environment_options": self._options}
+        orders: dict[str, Any] = {"port": port, "token": self._token, "models": models, "settings": settings}
+        orders |= {"roots": [self._roots.named, self._roots.unnamed]}
+        orders |= {"path": [folder or str(Path.cwd()) for folder in sys.path], **self._subject()}
+        text = json.dumps(jsonio.loads(jsonio.dumps(orders)))
+        return Program(command=[str(self._python), "-P", "-c", _BOOT], variables={ORDERS: text})
+
+    def _subject(self) -> dict[str, Any]:
+        if entries := self._selection.entries:
+            return {"entry": [entries[0].kind, entries[0].name]}
+        kind = self._selection.environment
+        if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
+            raise UsageError(f"Another process cannot import {kind.__name__}. Define it at the top of a module.")
+        return {"target": f"{kind.__module__}:{kind.__qualname__}"}

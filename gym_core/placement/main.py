@@ -1,0 +1,72 @@
+"""The program of an environment that is placed in a process or a venv. It serves that one environment to its parent."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import pkgutil
+import signal
+import sys
+from typing import Any
+
+import uvloop
+
+from gym_core.config.settings import Settings
+from gym_core.contracts.model import Model
+from gym_core.episode.killable import POOL, Pool
+from gym_core.episode.stalls import Watchdog
+from gym_core.episode.threads import Threads
+from gym_core.errors import GymError
+from gym_core.http.app import App
+from gym_core.http.guard import Guard
+from gym_core.http.metrics import Meters
+from gym_core.http.server import LOOPBACK, listen, serving
+from gym_core.nemo.library import SELECTOR_KINDS
+from gym_core.placement.relay import ParentModel
+from gym_core.placement.sites import resources_site
+from gym_core.plan.components import Lineup
+from gym_core.roots import Roots
+from gym_core.run.scheduler import make_room_for
+
+_UNLIMITED = {"max_sessions": sys.maxsize, "session_idle_seconds": math.inf}  # The parent has its own limits.
+
+
+def main(orders: dict[str, Any]) -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            uvloop.run(_serve(orders))
+    except GymError as error:
+        sys.exit(str(error))
+
+
+def _lineup(orders: dict[str, Any]) -> Lineup:
+    if "target" in orders:
+        chosen = {"environment": pkgutil.resolve_name(orders["target"])}
+    else:
+        kind, name = orders["entry"]
+        chosen = {key: name for key, kinds in SELECTOR_KINDS.items() if kinds[0] == kind}
+    models = {role: ParentModel(role, port, orders["token"]) for role, port in orders["models"].items()}
+    own = {"placement": "inline", "models": models, "model": Model(), "allow_unsupported_pairing": True}
+    settings = Settings.model_validate({**orders["settings"], **chosen, **own, **_UNLIMITED})
+    return Lineup(settings, Roots(*orders["roots"]), {})
+
+
+async def _serve(orders: dict[str, Any]) -> None:
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: task.cancelling() or task.cancel())
+    lineup, threads, pool, meters = _lineup(orders), Threads(), Pool(), Meters()
+    POOL.set(pool)
+    make_room_for(2**16, required=False)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(pool.close)
+        await stack.enter_async_context(lineup.running(lineup.services, threads))
+        site, _ = await stack.enter_async_context(resources_site(lineup, lineup.selections[0], threads, meters))
+        app = App(
+            {orders["port"]: site}, Guard(orders["token"]), meters, lineup.settings.max_body_bytes, lineup.secrets
+        )
+        listener = stack.enter_context(listen(LOOPBACK, orders["port"], "the environment"))
+        await stack.enter_async_context(serving(app, [listener]))
+        seconds = lineup.settings.tool_timeout_seconds
+        await stack.enter_context(Watchdog.started(None, seconds, "worker")).beat()

@@ -1,0 +1,278 @@
+"""The plan of a run that is given a TARGET, such as a folder of tasks, in place of an environment and a task file."""
+
+import contextlib
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings
+from gym_core.contracts.sandbox import Machine, Sandbox
+from gym_core.contracts.task_source import TaskSet, TaskSource
+from gym_core.datasets.materialize import Picker
+from gym_core.errors import GymError, Unavailable, UsageError
+from gym_core.files import replacing, write_json
+from gym_core.masking import without
+from gym_core.plan.building import build_sandbox, instantiate
+from gym_core.plan.components import DEFAULT_SANDBOX
+from gym_core.plan.environments import load_class
+from gym_core.plan.plan import Plan, default_output
+from gym_core.registry.catalog import Catalog, naming_flag
+from gym_core.registry.manifest import SELECTORS
+from gym_core.roots import Roots
+from gym_core.run.background import run_in_background
+from gym_core.run.references import References
+from gym_core.store.files import RunFiles
+from gym_core.store.record import Record
+
+log = logging.getLogger(__name__)
+
+SKIPPED_VERSION = 1
+_RIVALS = ("environment", "benchmark", "resources_server", "input", "split", "source", "no_serve")
+_MOST_SHOWN = 10
+_FOR_REFERENCES = ("environment_options", "sandbox_options", "cache_dir")
+"""The user's settings that also hold for the reference solutions. The limits on the model do not."""
+
+
+@dataclass
+class Fit:
+    """How well one sandbox suits the machines that the tasks ask for."""
+
+    sandbox: str | None
+    refusals: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each task, what will not hold."""
+    stand_ins: list[str] = field(default_factory=list)
+    """The tasks that would get other programs than their image's."""
+    passed_over: list[str] = field(default_factory=list)
+    """Why each container engine was not chosen."""
+
+
+class Target:
+    """The tasks of `settings.target`, each found to load and to have a sandbox, or else set apart with the reason."""
+
+    def __init__(self, settings: Settings, roots: Roots) -> None:
+        for key in _RIVALS:
+            if getattr(settings, key):
+                raise UsageError(f"The target {settings.target} has its own tasks. Drop --{key.replace('_', '-')}.")
+        catalog = Catalog(roots, with_configs=False)
+        if settings.sandbox:  # Before any download.
+            build_sandbox(catalog, settings.sandbox, settings.sandbox_options)
+        self.tasks = _load(catalog, settings)
+        self._given, self._roots, self._needs_an_engine = settings, roots, False
+        files = RunFiles(settings.output or default_output(settings, self.tasks.name))
+        self._resumed_sandbox, skipped = _earlier_start(catalog, files) if settings.resume else (None, {})
+        self._fit = _best_fit(catalog, settings, self.tasks.machines, settings.sandbox or self._resumed_sandbox)
+        skipped = {name: reason for name, reason in skipped.items() if name in self.tasks.rows}
+        self.unloadable = {**skipped, **self.tasks.unloadable, **self._fit.refusals}
+        self.rows = {name: row for name, row in self.tasks.rows.items() if name not in self.unloadable}
+
+    @property
+    def notes(self) -> list[str]:
+        """What the sandbox cannot give."""
+        return [
+            f"{self._fit.sandbox}, {count:,} of {len(self.rows):,} tasks: {sentence}"
+            for sentence, count in Counter(one for name in self.rows for one in self._fit.notes.get(name, ())).items()
+        ]
+
+    def set_apart_unproven(self) -> None:
+        """Set apart each task that may be impossible here, unless its reference solution passes.
+
+        Its 0 would be our fault. A user who names the sandbox accepts its stand-ins for an image's programs. A resumed
+        run keeps the tasks that it began with.
+        """
+        stand_ins = set() if self._given.sandbox else set(self._fit.stand_ins)
+        unchecked = stand_ins | self.tasks.doubts.keys()
+        if self._resumed_sandbox or not unchecked:
+            return
+        given = {key: getattr(self._given, key) for key in _FOR_REFERENCES}
+        settings = self._spell_out(given | {"agent": "oracle", "num_repeats": 1})
+        # A task that is set apart lets a later one come within the limit.
+        while names := [one for one in [*self.rows][: self._given.limit] if one in unchecked]:
+            unchecked.difference_update(names)
+            problems, groups = {}, defaultdict(list)
+            for name in names:
+                if name in self.tasks.unsolved:
+                    problems[name] = "it has no reference solution to show that it can be passed"
+                else:
+                    groups[repr(self.tasks.machines[name])].append(name)
+            failed = References(settings, self._roots, self.rows).problems(list(groups.values()))
+            problems |= {name: f"its reference solution {problem}" for name, problem in failed.items()}
+            for name, problem in sorted(problems.items()):
+                del self.rows[name]
+                if name in stand_ins:
+                    doubt = f"Under {self._fit.sandbox} this machine's programs stand in for its image"
+                    self._needs_an_engine = True
+                else:
+                    doubt = self.tasks.doubts[name]
+                self.unloadable[name] = f"{doubt}, and {problem}."
+
+    @property
+    def advice(self) -> list[str]:
+        """What the user can do about the tasks that are set apart."""
+        lines = []
+        if self._needs_an_engine:
+            lines += ["Docker or Podman would give a task its own image."]
+            lines += [f"  {' '.join(reason.split())}" for reason in self._fit.passed_over]
+            lines += [f"--sandbox {self._fit.sandbox} scores such a task anyway."]
+        return lines + ["--skip-unloadable runs the others."] * bool(self.rows)
+
+    def settings(self) -> Settings:
+        """Those of the same run, with its environment and its tasks spelt out."""
+        return self._spell_out({key: getattr(self._given, key) for key in self._given.model_fields_set})
+
+    def _spell_out(self, given: dict[str, Any]) -> Settings:
+        for key, default in self.tasks.settings.items():
+            given[key] = default | given.get(key, {}) if isinstance(default, dict) else given.get(key, default)
+        given.setdefault("output", default_output(self._given, self.tasks.name))
+        spelt = {"environment": self.tasks.environment, "input": list(self.rows.values()), "sandbox": self._fit.sandbox}
+        return Settings.model_validate(given | spelt)
+
+
+class TargetPlan(Plan):
+    def __init__(
+        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], target: Target | None = None
+    ) -> None:
+        """A `target` that is given has been checked by the caller, who may be about to run its solutions."""
+        if target is None:
+            target = Target(settings, roots)
+            if settings.skip_unloadable or not target.unloadable:
+                target.set_apart_unproven()
+        self._target = target
+        if target.unloadable and not (settings.skip_unloadable and target.rows):
+            advice = "".join(f"\n{line}" for line in target.advice)
+            raise GymError(f"{_count(target)} cannot be run:{_listing(target.unloadable)}{advice}")
+        if not target.rows:
+            raise GymError(f"{settings.target} holds no tasks.")
+        super().__init__(target.settings(), roots, variables)
+        self._tasks_file, self._skipped_file = map(self.files.sibling, ("tasks.jsonl", "skipped.json"))
+        if self._tasks_file.exists() and not self._skipped_file.exists():
+            raise UsageError(f"The run would replace {self._tasks_file}, which no run wrote. Give another --output.")
+        if target.unloadable:
+            log.warning("%s are skipped:%s", _count(target), _listing(target.unloadable))
+        for note in target.notes:
+            log.warning("%s", note)
+        self.notes = target.notes + [f"{_count(target)} were skipped: see {self._skipped_file}"] * bool(
+            target.unloadable
+        )
+
+    def write_beside(self) -> None:
+        skipped = [{"task_id": name, "reason": reason} for name, reason in self._target.unloadable.items()]
+        write_json(self._skipped_file, {"format_version": SKIPPED_VERSION, "skipped": without(skipped, self.secrets)})
+        with replacing(self._tasks_file) as file:
+            file.writelines(jsonio.dump_line(without(row, self.secrets)) for row in self._target.rows.values())
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return super()._fingerprint() | {"sandbox": self.settings.sandbox}
+
+
+def _load(catalog: Catalog, settings: Settings) -> TaskSet:
+    target, picker = str(settings.target), Picker(settings.only_tasks, settings.exclude_tasks)
+    named = catalog.candidates("task_sources", target.partition(":")[0]) if ":" in target else []
+    for name in dict.fromkeys(one.name for one in (*named, *catalog.trusted("task_sources"))):
+        entry = catalog.choose("task_sources", name)
+        if tasks := instantiate(load_class(entry, TaskSource), entry, entry.get("options")).load(target, picker.wants):
+            picker.conclude()
+            return tasks
+    if Path(target).is_file():
+        raise UsageError(f"{target} is a file. Give a task file as: --environment NAME --input {target}")
+    flag = next((flag for kind, flag in SELECTORS.items() if catalog.candidates(kind, target)), None)
+    hint = f"Did you mean {flag} {target}?" if flag else "gym list task-sources shows what a target can be."
+    if local := next((one for one in catalog.entries if one.kind == "task_sources" and one.plugin.is_unnamed), None):
+        hint += f" To ask {local.label} too, give {naming_flag(local.plugin)}."
+    raise UsageError(f"There are no tasks at '{target}'. {hint}")
+
+
+def _earlier_start(catalog: Catalog, files: RunFiles) -> tuple[str | None, dict[str, str]]:
+    """Return the sandbox of the run that is to be resumed, and the tasks that it skipped.
+
+    A stored run is only data, so it cannot select a sandbox that the user must ask for, such as `local`.
+    """
+    sandbox, skipped = None, {}
+    with contextlib.suppress(OSError, GymError, ValueError, LookupError, TypeError):  # The resume reports any damage.
+        if any(file.exists() and file.stat().st_size for file in (files.rollouts, files.failures, files.turns)):
+            stored = Record.read(files.record).fingerprint.get("sandbox")
+            sandbox = stored if stored in (DEFAULT_SANDBOX, *_engines(catalog)) else None
+            listed = jsonio.loads(files.sibling("skipped.json").read_bytes())["skipped"]
+            skipped = {one["task_id"]: one["reason"] for one in listed}
+    return sandbox, skipped
+
+
+def _engines(catalog: Catalog) -> list[str]:
+    return list(dict.fromkeys(one.name for one in catalog.trusted("sandboxes") if "container" in one.get("tags", ())))
+
+
+def _best_fit(
+    catalog: Catalog, settings: Settings, machines: Mapping[str, Collection[Machine]], chosen: str | None
+) -> Fit:
+    """Return the fit of the chosen sandbox, or else of the one that runs the most tasks.
+
+    A container engine that works here goes before the default sandbox, if that would replace a task's image.
+    """
+    if not machines:
+        return Fit(chosen)
+    first = _fit(catalog, chosen or DEFAULT_SANDBOX, settings, machines)
+    if chosen or not (first.refusals or first.stand_ins):
+        return first
+    # Tasks with the same notes have the same base image, so one of them shows whether an engine can get it.
+    trials = {first.notes[task]: next(iter(machines[task])) for task in reversed(first.stand_ins)}
+    fits = []
+    for name in _engines(catalog):
+        fits.append(_fit(catalog, name, settings, machines, trials.values()))
+        if not fits[-1].refusals:
+            return fits[-1]
+    first.passed_over = [fit.refusals[task] for fit in fits for task in first.stand_ins[:1] if task in fit.refusals]
+    best = min([*fits, first], key=lambda fit: (len(fit.refusals), bool(fit.stand_ins)))
+    for task in best.refusals:
+        best.refusals[task] = " ".join(fit.refusals[task] for fit in (first, *fits) if task in fit.refusals)
+    return best
+
+
+def _fit(
+    catalog: Catalog,
+    name: str,
+    settings: Settings,
+    machines: Mapping[str, Collection[Machine]],
+    trials: Collection[Machine] = (),
+) -> Fit:
+    """A sandbox that cannot open one of `trials` refuses every task."""
+    fit = Fit(name)
+
+    def refusal(error: Exception) -> str:
+        return f"Not in {name}: {str(error).rstrip('.')}."
+
+    try:
+        sandbox = build_sandbox(catalog, name, settings.sandbox_options)
+        for task, asked in machines.items():
+            try:
+                fit.notes[task] = tuple(dict.fromkeys(note for machine in asked for note in sandbox.check(machine)))
+                fit.stand_ins += [task] * any(map(sandbox.replaces_image, asked))
+            except GymError as error:
+                fit.refusals[task] = refusal(error)
+        if trials and fit.notes:
+            run_in_background(_open_each(sandbox, name, trials))
+    except (GymError, Unavailable) as error:
+        return Fit(name, dict.fromkeys(machines, refusal(error)))
+    return fit
+
+
+async def _open_each(sandbox: Sandbox, name: str, machines: Collection[Machine]) -> None:
+    log.info("Trying whether %s can start these tasks' images", name)
+    try:
+        await sandbox.start()
+        for machine in machines:
+            await (await sandbox.open(machine)).close()
+    finally:
+        await sandbox.close()
+
+
+def _count(target: Target) -> str:
+    return f"{len(target.unloadable):,} of {len(target.unloadable) + len(target.rows):,} tasks"
+
+
+def _listing(reasons: Mapping[str, str]) -> str:
+    lines = [f"\n  {name}: {reason}" for name, reason in list(reasons.items())[:_MOST_SHOWN]]
+    return "".join(lines) + f"\n  and {len(reasons) - _MOST_SHOWN:,} more" * (len(reasons) > _MOST_SHOWN)

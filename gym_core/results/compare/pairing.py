@@ -1,0 +1,273 @@
+"""The tasks that two runs have in common, found by what the tasks are and never by where they stand."""
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gym_core.contracts.metrics import RewardScale
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
+from gym_core.errors import UsageError
+from gym_core.results.identity import Marks, marks_of_input, marks_of_rollout
+from gym_core.results.probing import Skips
+from gym_core.results.summary import Bounds, RewardRange
+from gym_core.store.rows import environment_of
+from gym_core.store.stored import StoredRun, owner_of
+
+Flip = Literal["up", "down"]
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How one run did on one task."""
+
+    task_id: str
+    task_index: int
+    rewards: list[float] = field(default_factory=list)
+    """Those of its scored rollouts that are not masked."""
+    masked: int = 0
+    missing: int = 0
+    """Its rollouts that failed or were never run, once `Outcomes.add_missing` has counted them."""
+
+    @property
+    def rollouts(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.rewards) / len(self.rewards)
+
+    def bounds(self, reward_range: RewardRange) -> Bounds:
+        return reward_range.bounds(math.fsum(self.rewards), len(self.rewards), self.missing)
+
+
+@dataclass(frozen=True, slots=True)
+class PairedTask:
+    environment: str
+    """As the baseline names it."""
+    task_id: str
+    """The baseline's. Where one run is NeMo Gym's, the candidate's may be another."""
+    baseline: Outcome
+    candidate: Outcome
+    flip: Flip | None
+    """Which way the mean reward went. With rewards of 0 and 1 it has to cross 0.5; with others, any change counts."""
+
+    @property
+    def difference(self) -> float:
+        return self.candidate.mean - self.baseline.mean
+
+
+@dataclass(frozen=True)
+class Pairing:
+    tasks: list[PairedTask]
+    """Those with a reward in both runs, in the baseline's order."""
+    baseline_only: int
+    """The number of tasks that have a reward in the baseline alone."""
+    candidate_only: int
+    bounds: list[tuple[Bounds, Bounds]]
+    """The bounds of the mean in each run, for every task that both would have a reward for if nothing were missing."""
+    missing: tuple[int, int]
+    """The rollouts of those tasks that failed or were never run, in the baseline and in the candidate."""
+    reward_range: RewardRange | None
+    """The range that the bounds rest on. None for a pairing of several environments."""
+
+
+class Outcomes:
+    """A run's rewards by environment and task, read in one pass."""
+
+    def __init__(self, run: StoredRun, ids: Mapping[int, str] | None = None) -> None:
+        """`ids` names each task index, in place of the tasks' own identities."""
+        self.run = run
+        self.tasks: defaultdict[str, dict[str, Outcome]] = defaultdict(dict)
+        self.agents: dict[str, str] = {}
+        """NeMo Gym's name for the agent of each environment."""
+        self.exact = True
+        """Whether its ids are free of the run's settings."""
+        self.partial: set[str] = set()
+        """The environments that may have had more tasks than the run's files name. `add_missing` finds them."""
+        self.failed = 0
+        self._named = dict(ids or {})
+        for row in run._distinct_rows():
+            outcome = self._outcome(environment_of(row), row)
+            if row.get("mask_sample"):
+                outcome.masked += 1
+            else:
+                outcome.rewards.append(float(row["reward"]))
+
+    def add_missing(self) -> "Outcomes":
+        """Count the rollouts that failed or were never run, and add the tasks that have no others."""
+        run = self.run
+        for row in run.failure_rows():
+            self._outcome(self._environment_of(row), row).missing += 1
+            self.failed += 1
+        skips, asked = Skips(run), Counter[tuple[str, str]]()
+        for row in run.inputs():
+            if not skips.strike(row) and (environment := self._environment_of(row)):
+                asked[environment, self._outcome(environment, row).task_id] += 1
+        for (environment, identity), count in asked.items():
+            outcome = self.tasks[environment][identity]
+            outcome.missing = max(outcome.missing, count - outcome.rollouts - outcome.masked)
+        for name, recorded in run._record.environments.items() if run._record else ():
+            known = sum(one.rollouts + one.masked + one.missing for one in self.tasks.get(name, {}).values())
+            if recorded.get("requested", 0) > known + skips.rollouts[name]:
+                self.partial.add(name)
+                self.agents.setdefault(name, name)
+                self.tasks.setdefault(name, {})
+        if not (run._record or asked):
+            self.partial.update(self.tasks)
+        return self
+
+    def _environment_of(self, row: Row) -> str:
+        """NeMo Gym's inputs and failures may name only their agent, or not even that."""
+        if META in row:
+            return environment_of(row)
+        by_agent = (name for name, agent in self.agents.items() if agent == owner_of(row))
+        return next(by_agent, None) or environment_of(row) or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+
+    def _outcome(self, environment: str, row: Row) -> Outcome:
+        index = row["_ng_task_index"]
+        if index not in self._named and META not in row:
+            self.exact, self._named[index] = False, self.run.task_id(row)
+        identity = self._named.get(index) or self.run.task_id(row)
+        if not (outcome := self.tasks[environment].get(identity)):
+            outcome = self.tasks[environment][identity] = Outcome(identity, index)
+            self.agents.setdefault(environment, (row.get("agent_ref") or {}).get("name") or environment)
+        return outcome
+
+    def environment(self, name: str) -> str:
+        """The environment that has this name, or whose agent has."""
+        for environment, agent in self.agents.items():
+            if name in (environment, agent):
+                return environment
+        raise UsageError(f"{self.run.path} has no agent or environment '{name}'. It has: {', '.join(self.agents)}.")
+
+    @functools.cached_property
+    def has_inputs(self) -> bool:
+        return next(self.run.inputs(), None) is not None
+
+    @functools.cached_property
+    def marks(self) -> dict[int, Marks]:
+        rows, mark = (self.run.inputs(), marks_of_input) if self.has_inputs else (self.run.rows(), marks_of_rollout)
+        return {row["_ng_task_index"]: mark(row) for row in first_of_each_task(rows)}
+
+
+def first_of_each_task(rows: Iterable[Row]) -> Iterator[Row]:
+    seen = set()
+    for row in rows:
+        if row["_ng_task_index"] not in seen:
+            seen.add(row["_ng_task_index"])
+            yield row
+
+
+def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
+    """Its `tasks` are empty if the runs have none in common. Failed and masked rollouts are left out."""
+    old, new = Outcomes(baseline).add_missing(), Outcomes(candidate).add_missing()
+    parts = [pair_within(old, new, *names) for names in counterparts(old, new).items()]
+    tasks = [task for part in parts for task in part.tasks]
+    ours, theirs = (sum(measured(one.values()) for one in side.tasks.values()) for side in (old, new))
+    return Pairing(
+        tasks,
+        ours - len(tasks),
+        theirs - len(tasks),
+        [task for part in parts for task in part.bounds],
+        (sum(part.missing[0] for part in parts), sum(part.missing[1] for part in parts)),
+        parts[0].reward_range if len(parts) == 1 else None,
+    )
+
+
+def counterparts(baseline: Outcomes, candidate: Outcomes) -> dict[str, str]:
+    """The candidate's environment for each of the baseline's: that of its name, or the only one left over."""
+    found = {name: name for name in sorted(baseline.tasks) if name in candidate.tasks}
+    ours, theirs = ([name for name in side.tasks if name not in found] for side in (baseline, candidate))
+    return found | ({ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else {})
+
+
+def pair_within(baseline: Outcomes, candidate: Outcomes, ours: str, theirs: str) -> Pairing:
+    """Pair one environment of the baseline with one of the candidate."""
+    matched = match(baseline, candidate, ours, theirs)
+    both = [(old, new) for old, new in matched if old.rewards and new.rewards]
+    binary = is_binary(outcome for two in both for outcome in two)
+    tasks = [PairedTask(ours, old.task_id, old, new, _flip(old.mean, new.mean, binary)) for old, new in both]
+    counts = measured(baseline.tasks[ours].values()), measured(candidate.tasks[theirs].values())
+    if theirs in candidate.partial:
+        matched += [(one, _never_run(one)) for one in _others(baseline.tasks[ours], (old for old, _ in matched))]
+    if ours in baseline.partial:
+        matched += [(_never_run(one), one) for one in _others(candidate.tasks[theirs], (new for _, new in matched))]
+    matched = [two for two in matched if all(one.rewards or one.missing for one in two)]
+    scale = common_scale(baseline.run.reward_scale(ours), candidate.run.reward_scale(theirs))
+    seen = RewardRange.of(scale, [reward for two in matched for one in two for reward in one.rewards])
+    return Pairing(
+        tasks,
+        counts[0] - len(tasks),
+        counts[1] - len(tasks),
+        [(old.bounds(seen), new.bounds(seen)) for old, new in matched],
+        (sum(old.missing for old, _ in matched), sum(new.missing for _, new in matched)),
+        seen,
+    )
+
+
+def common_scale(ours: RewardScale, theirs: RewardScale) -> RewardScale:
+    """Return a scale that holds both. A run that knows of a range or of a reversed direction decides for the other."""
+    ends = [end for scale in (ours, theirs) for end in scale.range or ()]
+    return RewardScale((min(ends), max(ends)) if ends else None, ours.higher_is_better and theirs.higher_is_better)
+
+
+def _others(tasks: Mapping[str, Outcome], taken: Iterable[Outcome]) -> list[Outcome]:
+    identities = {one.task_id for one in taken}
+    return [one for one in tasks.values() if one.task_id not in identities]
+
+
+def _never_run(other: Outcome) -> Outcome:
+    """Return the outcome of a task that only the other run names, in a run that may have lost it."""
+    return Outcome(other.task_id, other.task_index, missing=other.rollouts + other.masked + other.missing)
+
+
+def match(baseline: Outcomes, candidate: Outcomes, ours: str, theirs: str) -> list[tuple[Outcome, Outcome]]:
+    """The tasks that both runs have, with or without a reward, in the baseline's order."""
+    old, new = baseline.tasks[ours], candidate.tasks[theirs]
+    matched = {identity: identity for identity in old if identity in new}
+    for level in _levels(baseline, candidate):
+        if len(matched) < min(len(old), len(new)):
+            taken, others = set(matched.values()), _by_mark(candidate, theirs, level)
+            for mark, identity in _by_mark(baseline, ours, level).items():
+                if mark in others and others[mark] not in taken:
+                    matched.setdefault(identity, others[mark])
+    return sorted(((old[one], new[other]) for one, other in matched.items()), key=lambda two: two[0].task_index)
+
+
+def _levels(baseline: Outcomes, candidate: Outcomes) -> tuple[str, ...]:
+    """The marks to try where the ids differ."""
+    with_inputs = baseline.has_inputs and candidate.has_inputs
+    if baseline.exact and candidate.exact:  # A training file holds its tasks with their prompts applied.
+        return ("asked",) if with_inputs else ()
+    return ("unsampled", "asked", "fields") if with_inputs else ("messages",)
+
+
+def _by_mark(side: Outcomes, environment: str, level: str) -> dict[Any, str]:
+    """The id for each mark that a single task has. One that several tasks share identifies none of them."""
+    marks = {
+        one: getattr(side.marks.get(task.task_index), level, None) for one, task in side.tasks[environment].items()
+    }
+    counts = Counter(marks.values())
+    return {mark: identity for identity, mark in marks.items() if mark and counts[mark] == 1}
+
+
+def measured(outcomes: Iterable[Outcome]) -> int:
+    return sum(1 for outcome in outcomes if outcome.rewards)
+
+
+def is_binary(outcomes: Iterable[Outcome]) -> bool:
+    return all(reward in (0, 1) for outcome in outcomes for reward in outcome.rewards)
+
+
+def differ(old: float, new: float) -> bool:
+    """By more than the rounding of a mean."""
+    return not math.isclose(old, new, rel_tol=1e-12)
+
+
+def _flip(old: float, new: float, binary: bool) -> Flip | None:
+    moved = min(old, new) < 0.5 < max(old, new) if binary else differ(old, new)
+    return ("up" if new > old else "down") if moved else None

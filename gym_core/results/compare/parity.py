@@ -1,0 +1,148 @@
+"""Whether two runs of the same tasks came out the same, task by task, and what the loser's verifier said if not."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gym_core.datasets.read import Row
+from gym_core.errors import UsageError
+from gym_core.results.aggregate import Values
+from gym_core.results.compare.pairing import Outcome, Outcomes, counterparts, differ, first_of_each_task, match
+from gym_core.results.verifier_output import VerifierOutput
+from gym_core.store.rows import environment_of
+from gym_core.store.stored import StoredRun
+
+STATUSES = ("identical", "flipped", "masked", "missing")
+_ID_FIELDS = ("_ng_task_id", "task_id", "task_name", "instance_id", "problem_id", "uuid")
+
+Names = dict[int, str]
+"""The id of each task index."""
+
+
+def parity(old: StoredRun, new: StoredRun, key: str | None, output: VerifierOutput) -> Values:
+    """Tasks are joined by the field `key`, else by a usual id field, else by their content."""
+    key, names = _ids(old, new, key)
+    sides = Outcomes(old, names[0]), Outcomes(new, names[1])
+    tasks = list(_joined(*sides))
+    tasks += _only_failed(sides, names, tasks)
+    for name, run in (("old", old), ("new", new)):
+        _add_output(run, name, [task for task in tasks if task["loser"] == name], output)
+    counts = Counter(task["status"] for task in tasks)
+    return {
+        "format_version": 1,
+        "old": str(old.path),
+        "new": str(new.path),
+        "key": key,
+        "counts": {status: counts[status] for status in STATUSES},
+        "tasks": tasks,
+    }
+
+
+def _ids(old: StoredRun, new: StoredRun, key: str | None) -> tuple[str | None, Sequence[Names]]:
+    fields = (key,) if key else _ID_FIELDS
+    found = [_values(run, fields) for run in (old, new)]
+    for field in fields:
+        names = _without_prefix(*(values[field] for values, _ in found))
+        for run, one, (_, tasks) in zip((old, new), names, found, strict=True):
+            if key and len(one) < tasks:
+                raise UsageError(f"{tasks - len(one):,} of the {tasks:,} tasks of {run.path} have no field '{key}'.")
+        is_id = all(len(set(one.values())) == tasks for one, (_, tasks) in zip(names, found, strict=True))
+        if key or (is_id and set(names[0].values()) & set(names[1].values())):
+            return field, names
+    return None, ({}, {})
+
+
+def _values(run: StoredRun, fields: Sequence[str]) -> tuple[dict[str, Names], int]:
+    """Each field's values, and the number of tasks. NeMo Gym's rollouts have only some of their task's fields."""
+    values: dict[str, Names] = {field: {} for field in fields}
+    tasks = set()
+    for rows in (run.rows(), run.inputs(), (row for _, row in run._attempts())):
+        for row in first_of_each_task(rows):
+            tasks.add(index := row["_ng_task_index"])
+            for field in fields:
+                if (value := _field(row, field)) is not None:
+                    values[field].setdefault(index, value)
+    return values, len(tasks)
+
+
+def _field(row: Row, field: str) -> str | None:
+    for value in (row, row.get("verifier_metadata")):
+        for part in field.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        value = value.get("task_id") if isinstance(value, dict) else value
+        if isinstance(value, str | int) and value != "":
+            return str(value)
+    return None
+
+
+def _without_prefix(old: Names, new: Names) -> tuple[Names, Names]:
+    """A dataset's name before a slash, as in `terminal-bench/chess`, is dropped from the side that alone has it."""
+
+    def bare(names: Names, others: Mapping[int, str]) -> Names:
+        known = set(others.values())
+        short = {index: name.partition("/")[2] for index, name in names.items()}
+        if known.isdisjoint(names.values()) and not known.isdisjoint(short.values()):
+            return {index: short[index] or name for index, name in names.items()}
+        return names
+
+    return bare(old, new), bare(new, old)
+
+
+def _joined(old: Outcomes, new: Outcomes) -> Iterator[Values]:
+    names, taken = counterparts(old, new), set()
+    for environment in sorted(old.tasks):
+        pairs = match(old, new, environment, names[environment]) if environment in names else []
+        others = {ours.task_id: theirs for ours, theirs in pairs}
+        higher_is_better = old.run.reward_scale(environment).higher_is_better
+        taken |= {id(theirs) for _, theirs in pairs}
+        for ours in sorted(old.tasks[environment].values(), key=lambda one: one.task_index):
+            theirs = others.get(ours.task_id)
+            yield _task(
+                ours.task_id,
+                _side(environment, ours),
+                _side(names[environment], theirs) if theirs else None,
+                higher_is_better,
+            )
+    for environment, tasks in new.tasks.items():
+        yield from (_task(one.task_id, None, _side(environment, one)) for one in tasks.values() if id(one) not in taken)
+
+
+def _side(environment: str, outcome: Outcome) -> Values:
+    return {
+        "environment": environment,
+        "task_index": outcome.task_index,
+        "reward": outcome.mean if outcome.rewards else None,
+        "rollouts": outcome.rollouts,
+        "masked": outcome.masked,
+    }
+
+
+def _task(identity: str, old: Values | None, new: Values | None, higher_is_better: bool = True) -> Values:
+    status, loser = "missing", None
+    if old and new:
+        status = "masked" if None in (old["reward"], new["reward"]) else "identical"
+        if status == "identical" and differ(old["reward"], new["reward"]):
+            status, loser = "flipped", "old" if (old["reward"] < new["reward"]) == higher_is_better else "new"
+    return {"task_id": identity, "status": status, "old": old, "new": new, "loser": loser, "verifier_output": None}
+
+
+def _only_failed(sides: Sequence[Outcomes], names: Sequence[Names], tasks: Sequence[Values]) -> Iterator[Values]:
+    """The tasks that failed in both runs have no row in either, and are missing all the same."""
+    failed = [
+        dict.fromkeys(ids.get(row["_ng_task_index"]) or side.run.task_id(row) for row in side.run.failure_rows())
+        for side, ids in zip(sides, names, strict=True)
+    ]
+    listed = {task["task_id"] for task in tasks}
+    return iter([_task(one, None, None) for one in failed[0] if one in failed[1] and one not in listed])
+
+
+def _add_output(run: StoredRun, side: str, lost: Sequence[dict[str, Any]], output: VerifierOutput) -> None:
+    """That of each task's worst rollout."""
+    wanted = {(task[side]["environment"], task[side]["task_index"]): task for task in lost}
+    lowest: dict[tuple[str, int], float] = {}
+    for row in run.rows() if wanted else ():
+        place = environment_of(row), row["_ng_task_index"]
+        merit = row["reward"] if run.reward_scale(place[0]).higher_is_better else -row["reward"]
+        if place in wanted and not row.get("mask_sample") and merit < lowest.get(place, float("inf")):
+            lowest[place] = merit
+            wanted[place]["verifier_output"] = output.of(row, wanted[place]["task_id"], side)

@@ -1,0 +1,380 @@
+"""A baseline against its candidates, as the report that NeMo Gym's readers know."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.errors import GymError
+from gym_core.results.aggregate import Values
+from gym_core.results.compare.pairing import (
+    Outcomes,
+    Pairing,
+    common_scale,
+    counterparts,
+    differ,
+    is_binary,
+    measured,
+    pair_within,
+)
+from gym_core.results.compare.significance import LEVEL, Difference, holm, paired_difference, welch_interval
+from gym_core.results.identity import question_of
+from gym_core.results.probing import probe_repeats_of
+from gym_core.store.record import differences
+from gym_core.store.rows import environment_of
+from gym_core.store.stored import StoredRun
+
+_SPREAD = re.compile(r"^(max|min|median|std|sem|p25|p75|ci_\w+_95)/|_across_(repeats/|runs$)|_std_dev$|^num_repeats$")
+
+
+def read_aggregate(path: Path) -> dict[str, Values]:
+    """Each environment's entry, without the part that has every task."""
+    try:
+        return {
+            environment_of(entry): {
+                "metrics": {**entry.get("key_metrics", {}), **entry["agent_metrics"]},
+                "key": list(entry.get("key_metrics", ())),
+                "repeats": [dict(one) for one in entry.get("repeat_level_metrics") or ()],
+            }
+            for entry in jsonio.loads(path.read_bytes())
+        }
+    except OSError as error:
+        raise GymError(f"Cannot read the aggregate metrics {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise GymError(
+            f"{path} is not an aggregate metrics file, or is damaged. gym eval aggregate writes one."
+        ) from None
+
+
+def metric_rows(baseline: Values | None, candidates: Sequence[Values | None]) -> Iterator[Values]:
+    """A row for each point estimate that some run has. The runs are entries of `read_aggregate`."""
+    entries = [entry for entry in (baseline, *candidates) if entry]
+    names = (name for entry in entries for name, value in entry["metrics"].items() if _is_number(value))
+    roles = ("baseline", *(f"candidate[{index}]" for index in range(len(candidates))))
+    for name in dict.fromkeys(name for name in names if not _SPREAD.search(name)):
+        first, others = _reading(baseline, name), [_moved(baseline, entry, name) for entry in candidates]
+        yield {
+            "metric": name,
+            "is_key_metric": any(name in entry["key"] for entry in entries),
+            "present_in": [role for role, reading in zip(roles, (first, *others), strict=True) if reading],
+            "baseline": first,
+            "candidates": others,
+        }
+
+
+def _reading(entry: Values | None, name: str) -> Values | None:
+    if not (entry and _is_number(entry["metrics"].get(name))):
+        return None
+    keys = {
+        "value": name,
+        "ci_low": f"ci_low_95_across_repeats/{name}",
+        "ci_high": f"ci_high_95_across_repeats/{name}",
+        "se_across_repeats": f"se_across_repeats/{name}",
+        "mean_across_repeats": f"mean_across_repeats/{name}",
+        "std_err_across_runs": f"{name}/std_err_across_runs",
+    }
+    return {field: value if _is_number(value := entry["metrics"].get(key)) else None for field, key in keys.items()}
+
+
+def _moved(baseline: Values | None, candidate: Values | None, name: str) -> Values | None:
+    old, new = _reading(baseline, name), _reading(candidate, name)
+    change: Values = dict.fromkeys(("delta", "delta_pct", "delta_ci_low", "delta_ci_high"))
+    if baseline and candidate and old and new:
+        before, after = (
+            one["value"] if one["mean_across_repeats"] is None else one["mean_across_repeats"] for one in (old, new)
+        )
+        change |= {"delta": after - before, "delta_pct": 100 * (after - before) / abs(before) if before else None}
+        repeats = (
+            [one[name] for one in entry["repeats"] if _is_number(one.get(name))] for entry in (baseline, candidate)
+        )
+        change |= zip(("delta_ci_low", "delta_ci_high"), welch_interval(*repeats) or (), strict=False)
+    return new and new | change
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and value - value == 0
+
+
+FLIPS_SHOWN = 10
+"""Each way, in a terminal and in Markdown. Only these have their rewards and their question in the JSON."""
+_MOST_CHANGES = 4
+INCONCLUSIVE = "inconclusive"
+
+
+class Side:
+    """One run of a comparison."""
+
+    def __init__(self, run: StoredRun, label: str, agent: str | None = None, metrics: Path | None = None) -> None:
+        """`agent` picks one environment. `metrics` is its aggregate file, if that does not lie beside it."""
+        self.run, self.label = run, label
+        self.outcomes = Outcomes(run).add_missing()
+        if not any(measured(tasks.values()) for tasks in self.outcomes.tasks.values()):
+            raise GymError(f"{run.path} has no reward to compare: its rollouts all failed, or are masked.")
+        self.chosen = self.outcomes.environment(agent) if agent else None
+        self.metrics_file = metrics or (run._files.metrics if run._files.metrics.is_file() else None)
+        self.metrics = read_aggregate(self.metrics_file) if self.metrics_file else {}
+
+    def describe(self, role: str, index: int) -> Values:
+        return {
+            "role": role,
+            "index": index,
+            "label": self.label,
+            "rollouts_jsonl_fpath": str(self.run.path),
+            "aggregate_metrics_fpath": self.metrics_file and str(self.metrics_file),
+            "agent_names": sorted(self.outcomes.agents.values()),
+        }
+
+    def tasks(self, environment: str) -> int:
+        return measured(self.outcomes.tasks[environment].values())
+
+    def missing(self) -> int:
+        """The rollouts that were requested, and never tried."""
+        outcomes = self.outcomes
+        return sum(one.missing for tasks in outcomes.tasks.values() for one in tasks.values()) - outcomes.failed
+
+    def repeats(self, environment: str) -> int:
+        return max((one.rollouts + one.masked for one in self.outcomes.tasks[environment].values()), default=0)
+
+
+@dataclass(frozen=True)
+class _Match:
+    """A candidate's part in one environment of the baseline."""
+
+    side: Side
+    environment: str
+    pairing: Pairing
+    higher_is_better: bool
+
+    @property
+    def binary(self) -> bool:
+        return is_binary(outcome for task in self.pairing.tasks for outcome in (task.baseline, task.candidate))
+
+
+def compare(baseline: Side, candidates: Sequence[Side], lower_is_better: bool = False) -> Values:
+    """Raises `GymError` for a candidate that has no task in common with the baseline."""
+    found = [_matches(baseline, candidate, lower_is_better) for candidate in candidates]
+    tests = sum(map(len, found))
+    comparisons = [
+        _comparison(baseline, name, [one.get(name) for one in found], tests)
+        for name in sorted({name for one in found for name in one})
+    ]
+    results = [one for comparison in comparisons for one in comparison["paired"] if one]
+    decide(results)
+    used = [{name for one in found for name in one}, *({match.environment for match in one.values()} for one in found)]
+    skipped = {
+        side.label: sorted(agent for name, agent in side.outcomes.agents.items() if name not in names)
+        for side, names in zip((baseline, *candidates), used, strict=True)
+    }
+    return {
+        "baseline": baseline.describe("baseline", 0),
+        "candidates": [side.describe("candidate", index) for index, side in enumerate(candidates)],
+        "comparisons": comparisons,
+        "tests": tests,
+        "regression": any(result["verdict"] == "worse" for result in results),
+        "inconclusive": any(result["verdict"] == INCONCLUSIVE for result in results),
+        "skipped_agents": {label: agents for label, agents in skipped.items() if agents},
+        "warnings": [warning for side in (baseline, *candidates) for warning in _warnings(side, skipped[side.label])],
+    }
+
+
+def paired_result(pairing: Pairing, higher_is_better: bool, tests: int = 1) -> Values:
+    """Return the test on the tasks with a reward in both runs, and its bounds if rollouts are missing.
+
+    `decide` adds the verdict.
+    """
+    tasks = pairing.tasks
+    binary = is_binary(outcome for task in tasks for outcome in (task.baseline, task.candidate))
+    means = [(task.baseline.mean, task.candidate.mean) for task in tasks]
+    result = _tested(means, binary, tests) if tasks else None
+    return {
+        "tasks": len(tasks),
+        "baseline_mean": statistics.fmean(old for old, _ in means) if tasks else None,
+        "candidate_mean": statistics.fmean(new for _, new in means) if tasks else None,
+        "difference": result and result.mean,
+        "ci95": list(result.interval) if result and result.interval else None,
+        "p_value": result.p_value if result else 1.0,
+        "method": result and result.method,
+        "detectable_difference": result and result.detectable,
+        "higher_is_better": higher_is_better,
+        "bounds": _bounds(pairing, binary) if any(pairing.missing) else None,
+    }
+
+
+def decide(results: Sequence[Values]) -> None:
+    """Give each `paired_result` its corrected p-value and its verdict.
+
+    The verdict is inconclusive unless it is the same with the missing rollouts at either extreme.
+    """
+    p_values = [one["p_value"] for one in results]
+    for at, (result, corrected) in enumerate(zip(results, holm(p_values), strict=True)):
+        verdicts = {_verdict(result, result["difference"], corrected) if result["tasks"] else INCONCLUSIVE}
+        if bounds := result["bounds"]:
+            for difference, p_value in zip(bounds["difference"], bounds["p_values"], strict=True):
+                verdicts.add(_verdict(result, difference, holm([*p_values[:at], p_value, *p_values[at + 1 :]])[at]))
+        result |= {"p_corrected": corrected, "verdict": verdicts.pop() if len(verdicts) == 1 else INCONCLUSIVE}
+
+
+def _verdict(result: Values, difference: float, p_value: float) -> str:
+    if p_value >= LEVEL:
+        return "no significant difference"
+    return "better" if (difference > 0) == result["higher_is_better"] else "worse"
+
+
+def _tested(means: Sequence[tuple[float, float]], binary: bool, tests: int = 1) -> Difference:
+    return paired_difference([new - old if differ(old, new) else 0.0 for old, new in means], binary, tests)
+
+
+def _bounds(pairing: Pairing, binary: bool) -> Values:
+    """The difference is lowest where the baseline's missing rollouts get the most and the candidate's the least."""
+    lowest = _tested([(old[1], new[0]) for old, new in pairing.bounds], binary)
+    highest = _tested([(old[0], new[1]) for old, new in pairing.bounds], binary)
+    return {
+        "tasks": len(pairing.bounds),
+        "baseline_missing": pairing.missing[0],
+        "candidate_missing": pairing.missing[1],
+        "baseline_mean": [statistics.fmean(old[end] for old, _ in pairing.bounds) for end in (0, 1)],
+        "candidate_mean": [statistics.fmean(new[end] for _, new in pairing.bounds) for end in (0, 1)],
+        "difference": [lowest.mean, highest.mean],
+        "p_values": [lowest.p_value, highest.p_value],
+        "reward_range": pairing.reward_range and [pairing.reward_range.low, pairing.reward_range.high],
+        "reward_range_source": pairing.reward_range and pairing.reward_range.source,
+    }
+
+
+def _matches(baseline: Side, candidate: Side, lower_is_better: bool) -> dict[str, _Match]:
+    names = counterparts(baseline.outcomes, candidate.outcomes)
+    if baseline.chosen or candidate.chosen:
+        ours = [baseline.chosen] if baseline.chosen else list(baseline.outcomes.tasks)
+        theirs = [candidate.chosen] if candidate.chosen else list(candidate.outcomes.tasks)
+        kept = {one: other for one, other in names.items() if one in ours and other in theirs}
+        names = {ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else kept
+    pairings = {name: pair_within(baseline.outcomes, candidate.outcomes, name, other) for name, other in names.items()}
+    if not any(pairing.tasks for pairing in pairings.values()):
+        fix = "Run both on the same tasks" if names else "Name an agent of each: --baseline-agent, --candidate-agents"
+        raise GymError(f"{baseline.run.path} and {candidate.run.path} have no scored task in common. {fix}.")
+    matches = {}
+    for name, pairing in pairings.items():
+        if pairing.bounds:
+            scale = common_scale(baseline.run.reward_scale(name), candidate.run.reward_scale(names[name]))
+            matches[name] = _Match(candidate, names[name], pairing, scale.higher_is_better and not lower_is_better)
+    return matches
+
+
+def _comparison(baseline: Side, name: str, matches: Sequence[_Match | None], tests: int) -> Values:
+    flips = [_flips(index, match) for index, match in enumerate(matches)]
+    _add_questions(baseline.run, name, [flip for one in flips for flip in one["flips"] if flip["baseline_rewards"]])
+    metrics = [match.side.metrics.get(match.environment) if match else None for match in matches]
+    return {
+        "environment": name,
+        "baseline_agent": baseline.outcomes.agents[name],
+        "candidate_agents": [match and match.side.outcomes.agents[match.environment] for match in matches],
+        "baseline_task_count": baseline.tasks(name),
+        "candidate_task_counts": [match.side.tasks(match.environment) if match else 0 for match in matches],
+        "baseline_repeat_count": baseline.repeats(name),
+        "candidate_repeat_counts": [match and match.side.repeats(match.environment) for match in matches],
+        "paired": [match and paired_result(match.pairing, match.higher_is_better, tests) for match in matches],
+        "metrics": list(metric_rows(baseline.metrics.get(name), metrics)),
+        "flips": flips,
+        "notes": [note for match in matches if match for note in _notes(baseline, name, match)],
+    }
+
+
+def _flips(index: int, match: _Match | None) -> Values:
+    if match is None:
+        reason = "it has none of these tasks"
+        return {"candidate_index": index, "mode": "unavailable", "reason": reason, "field": "reward", "flips": []}
+    pairing, binary = match.pairing, match.binary
+    flipped = [task for task in pairing.tasks if task.flip]
+    better, worse = ("up", "down") if match.higher_is_better else ("down", "up")
+    flipped.sort(key=lambda task: (binary and task.flip == better, -abs(task.difference)))
+    ways: Counter[str | None] = Counter()
+    flips = []
+    for task in flipped:
+        ways[task.flip] += 1
+        shown = ways[task.flip] <= FLIPS_SHOWN
+        flips.append(
+            {
+                "task_id": task.task_id,
+                "task_index": task.baseline.task_index,
+                "candidate_task_index": task.candidate.task_index,
+                "baseline_score": task.baseline.mean,
+                "candidate_score": task.candidate.mean,
+                "delta": task.difference,
+                "direction": ("fail_to_pass" if task.flip == better else "pass_to_fail") if binary else "changed",
+                "baseline_rewards": task.baseline.rewards if shown else None,
+                "candidate_rewards": task.candidate.rewards if shown else None,
+                "question": None,
+            }
+        )
+    tied = sum(0.5 in (task.baseline.mean, task.candidate.mean) for task in pairing.tasks) if binary else 0
+    counts = {"pass_to_fail_count": ways[worse], "fail_to_pass_count": ways[better], "tied_count": tied}
+    counts["net"] = ways[better] - ways[worse]
+    return {
+        "candidate_index": index,
+        "mode": "binary" if binary else "continuous",
+        "reason": None,
+        "field": "reward",
+        "higher_is_better": match.higher_is_better,
+        "common_task_count": len(pairing.tasks),
+        "baseline_only_task_count": pairing.baseline_only,
+        "candidate_only_task_count": pairing.candidate_only,
+        **(counts if binary else dict.fromkeys(counts)),
+        "unchanged_count": len(pairing.tasks) - len(flips) - tied,
+        "flips": flips,
+    }
+
+
+def _add_questions(run: StoredRun, environment: str, flips: Sequence[Values]) -> None:
+    wanted, questions = {flip["task_index"] for flip in flips}, {}
+    for row in run.rows() if wanted else ():
+        if row["_ng_task_index"] in wanted and environment_of(row) == environment:
+            questions[row["_ng_task_index"]] = question_of(row)
+            if len(questions) == len(wanted):
+                break
+    for flip in flips:
+        flip["question"] = questions.get(flip["task_index"])
+
+
+def _notes(baseline: Side, name: str, match: _Match) -> Iterator[str]:
+    label, pairing = match.side.label, match.pairing
+    if pairing.baseline_only or pairing.candidate_only:
+        yield (
+            f"Left out: {pairing.baseline_only:,} task(s) with a reward only in {baseline.label}, "
+            f"and {pairing.candidate_only:,} only in {label}."
+        )
+    if any(pairing.missing):
+        yield (
+            f"Missing: {pairing.missing[0]:,} rollout(s) in {baseline.label} and {pairing.missing[1]:,} in {label}. "
+            f"The bounds allow them any reward of {pairing.reward_range}."
+        )
+    if match.environment != name:
+        yield f"{label} ran these tasks in '{match.environment}', whose grader may be another."
+    if (old := baseline.run._record) and (new := match.side.run._record):
+        changes = list(differences(_setup(old.fingerprint, name), _setup(new.fingerprint, match.environment)))
+        more = f"; and {len(changes) - _MOST_CHANGES} more" if len(changes) > _MOST_CHANGES else ""
+        if changes:
+            yield f"In {label}, {'; '.join(changes[:_MOST_CHANGES])}{more}."
+
+
+def _setup(fingerprint: Mapping[str, Values], environment: str) -> Values:
+    shared = {part: value for part, value in fingerprint.items() if part not in ("tasks", "environments")}
+    return shared | {"environment": fingerprint.get("environments", {}).get(environment)}
+
+
+def _warnings(side: Side, skipped: Sequence[str]) -> Iterator[str]:
+    if failed := side.outcomes.failed:
+        yield f"{failed:,} rollout(s) of {side.label} failed and are left out, which may bias its mean."
+    if side.run._record and side.run._record.status != "finished":
+        yield f"{side.label} has not finished: it is {side.run._record.status}."
+    elif missing := side.missing():
+        yield f"{missing:,} rollout(s) of {side.label} were never run, which may bias its mean."
+    if size := probe_repeats_of(side.run):
+        yield f"{side.label} ran with --probe-repeats {size}, which biases the means of its tasks."
+    if not (side.outcomes.exact or side.outcomes.has_inputs):
+        yield f"{side.label} has no materialized inputs, so its tasks are known by their messages alone."
+    if skipped and not side.chosen:
+        yield f"Not compared, since {side.label} alone has them: {', '.join(skipped)}."

@@ -1,0 +1,118 @@
+"""A comparison's report as tables of plain text, and as Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gym_core.results.aggregate import Values
+from gym_core.results.compare.report import FLIPS_SHOWN
+
+Cells = list[list[str]]
+"""A header, and then the rows."""
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{value:{sign}.2g}" if 0 < abs(value) < 0.001 else f"{value:{sign},.3f}"
+
+
+def span(ends: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(number(end, sign) for end in ends or ()) or "-"
+
+
+def probability(p_value: float) -> str:
+    return "<0.0001" if p_value < 0.0001 else f"{p_value:.4f}"
+
+
+def verdicts(report: Values, comparison: Values) -> Cells:
+    p_name = "p, corrected" if report["tests"] > 1 else "p"
+    cells = [["run", "tasks", "baseline", "candidate", "difference", "95% interval", p_name, "detectable", "verdict"]]
+    for run, result in zip(report["candidates"], comparison["paired"], strict=True):
+        if result:
+            cells.append(
+                [
+                    run["label"],
+                    f"{result['tasks']:,}",
+                    number(result["baseline_mean"]),
+                    number(result["candidate_mean"]),
+                    number(result["difference"], "+"),
+                    span(result["ci95"], "+"),
+                    probability(result["p_corrected"]),
+                    number(result["detectable_difference"]),
+                    result["verdict"],
+                ]
+            )
+            if bounds := result["bounds"]:
+                means = span(bounds["baseline_mean"]), span(bounds["candidate_mean"]), span(bounds["difference"], "+")
+                cells.append(["(bounds)", f"{bounds['tasks']:,}", *means, "", "", "", ""])
+    return cells
+
+
+def flip_counts(summary: Values) -> str:
+    down = sum(flip["delta"] < 0 for flip in summary["flips"])
+    up, tied = len(summary["flips"]) - down, summary["tied_count"]
+    ways = ("down", "up")
+    if summary["mode"] == "binary":
+        down, up, ways = summary["pass_to_fail_count"], summary["fail_to_pass_count"], ("pass to fail", "fail to pass")
+    halves = f", {tied:,} at exactly one half" if tied else ""
+    return f"{down:,} {ways[0]}, {up:,} {ways[1]}{halves}, {summary['unchanged_count']:,} unchanged"
+
+
+def flip_list(summary: Values, most: int = FLIPS_SHOWN) -> Cells:
+    """Return a table of the `most` tasks whose scores worsened the most, then of those that improved the most."""
+    cells = [["task", "id", "baseline", "candidate", "question"]]
+    for down in (True, False) if summary["higher_is_better"] else (False, True):
+        for flip in [one for one in summary["flips"] if (one["delta"] < 0) == down][:most]:
+            scores = number(flip["baseline_score"]), number(flip["candidate_score"])
+            cells.append([str(flip["task_index"]), flip["task_id"], *scores, flip["question"] or ""])
+    return cells
+
+
+def markdown(report: Values) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: Values) -> Iterator[str]:
+    yield f"# Comparison with {_text(report['baseline']['label'])}"
+    runs = (report["baseline"], *report["candidates"])
+    yield _table(
+        [["role", "run", "rollouts"], *([one["role"], one["label"], one["rollouts_jsonl_fpath"]] for one in runs)]
+    )
+    yield from (f"**Warning:** {_text(warning)}" for warning in report["warnings"])
+    for comparison in report["comparisons"]:
+        yield f"## {_text(comparison['environment'])}"
+        yield _table(verdicts(report, comparison))
+        yield "Mean reward over the tasks in common. *Detectable* is the true difference found four times in five."
+        yield from (f"- {_text(note)}" for note in comparison["notes"])
+        for run, summary in zip(report["candidates"], comparison["flips"], strict=True):
+            if summary["mode"] != "unavailable":
+                yield f"### Flips in {_text(run['label'])}"
+                cells = flip_list(summary)
+                rest = " The JSON report lists them all." if len(cells) <= len(summary["flips"]) else ""
+                yield f"{flip_counts(summary)}.{rest}"
+                yield from [_table(cells)] if summary["flips"] else []
+        if rows := [_metric(row) for row in comparison["metrics"] if row["is_key_metric"]]:
+            yield "### Key metrics, over the whole of each run"
+            yield _table([["metric", *(run["label"] for run in runs)], *rows])
+
+
+def _metric(row: Values) -> list[str]:
+    cells = [row["metric"]]
+    for reading in (row["baseline"], *row["candidates"]):
+        delta = f" ({number(reading['delta'], '+')})" if reading and reading.get("delta") is not None else ""
+        cells.append(number(reading and reading["value"]) + delta)
+    return cells
+
+
+def _table(cells: Sequence[Sequence[str]]) -> str:
+    header, *rows = (f"| {' | '.join(map(_text, row))} |" for row in cells)
+    return "\n".join([header, "|" + "---|" * len(cells[0]), *rows])
+
+
+def _text(text: str) -> str:
+    """On one line, and with nothing that Markdown or HTML would act on."""
+    plain = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
+    return _MARKUP.sub(lambda match: "&lt;" if match[0] == "<" else f"\\{match[0]}", plain)

@@ -1,0 +1,83 @@
+"""The rollouts to be graded again, each found by its place among the materialized inputs."""
+
+import contextlib
+import itertools
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from gym_core import jsonio
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
+from gym_core.errors import GymError
+from gym_core.results.probing import Skips
+from gym_core.reverify.changes import REGRADED
+from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of, place_of
+
+ABSENT, KEEP, REGRADE = range(3)
+"""What becomes of a requested rollout."""
+
+_JUDGE_FAILURES = ("judge_failed", "judge_invalid")
+
+
+class Saved:
+    def __init__(self, run: StoredRun, scored: Path, judge_failed_only: bool, rewarded: bool = True) -> None:
+        """The failures and inputs are those of `run`. The rows in `scored` need no reward unless `rewarded`."""
+        self.run = run
+        self.scored = scored
+        self.judge_failed_only = judge_failed_only
+        self.fates = bytearray()
+        """By position, once `inputs` has been read."""
+        self._fits: Callable[[Row], bool] = _is_scored if rewarded else _is_row
+        self._places = array("q")
+        """An offset in the scored file, or the complement of one in the failures file."""
+        self._stack = contextlib.ExitStack()
+        self._open: dict[Path, BinaryIO] = {}
+
+    def inputs(self, limit: int | None) -> Iterator[Row]:
+        """The inputs of the new run. A `limit` counts the rollouts that are graded."""
+        index, graded = self._index(), 0
+        skips = Skips(self.run, (row for _, row in self.run._scan(self.scored, self._fits)))
+        for row in itertools.filterfalse(skips.holds, self.run.inputs()):
+            place, fate = (index.get(owner_of(row)) or index[""]).pop(key_of(row), (0, ABSENT))
+            if fate == REGRADE and graded == limit:
+                if not self.judge_failed_only:
+                    return
+                fate = KEEP
+            graded += fate == REGRADE
+            self._places.append(place)
+            self.fates.append(fate)
+            yield row
+        for task, repeat in (key for left in index.values() for key in left):
+            raise GymError(f"{self.run._inputs} lacks rollout {repeat} of task {task}, so it is not this run's inputs.")
+
+    def row(self, position: int) -> Row:
+        place = self._places[position]
+        path = self.scored if place >= 0 else self.run._files.failures
+        file = self._open.get(path) or self._open.setdefault(path, self._stack.enter_context(path.open("rb")))
+        file.seek(place if place >= 0 else ~place)
+        return dict(jsonio.loads(file.readline()))
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _index(self) -> defaultdict[str, dict[Key, tuple[int, int]]]:
+        index: defaultdict[str, dict[Key, tuple[int, int]]] = defaultdict(dict)
+        for start, row in self.run._attempts():
+            index[owner_of(row)][key_of(row)] = ~start, REGRADE if self._reached_the_grader(row) else KEEP
+        for start, row in self.run._scan(self.scored, self._fits):
+            known = index[owner_of(row)]
+            if known.get(key_of(row), (-1,))[0] >= 0:
+                raise GymError(f"{self.scored} holds {place_of(row)} twice. Join shards with gym eval aggregate.")
+            if not (self.judge_failed_only or isinstance(row.get("response"), dict)):
+                raise GymError(f"{self.scored}: {place_of(row)} has no response to grade.")
+            known[key_of(row)] = start, KEEP if self.judge_failed_only else REGRADE
+        return index
+
+    def _reached_the_grader(self, failure: Row) -> bool:
+        """If so, its transcript is whole."""
+        is_whole = failure.get("_ng_failure_stage") == "grader" or REGRADED in failure.get(META, ())
+        is_wanted = failure.get("_ng_failure_class") in _JUDGE_FAILURES or (is_whole and not self.judge_failed_only)
+        return is_wanted and isinstance(failure.get("response"), dict)

@@ -1,0 +1,206 @@
+"""Rollouts on demand, for a trainer that chooses the tasks of each step and keeps the results itself."""
+
+import asyncio
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Self
+
+from gym_core import jsonio
+from gym_core.contracts.model import Model
+from gym_core.datasets.materialize import Materializer, add_seed
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META, PARAMS
+from gym_core.episode.attempts import Attempts
+from gym_core.episode.calls import STRAYS
+from gym_core.episode.episode import Episode
+from gym_core.episode.outcomes import penalize
+from gym_core.episode.threads import Threads
+from gym_core.errors import GymError, UsageError
+from gym_core.plan.sources import given_source
+from gym_core.plan.starting import make_plan, running
+from gym_core.run.background import Background, result_of
+from gym_core.run.budget import Budget
+from gym_core.run.scheduler import make_room_for
+from gym_core.schema.rollout import Rollout
+from gym_core.store.rows import to_row
+from gym_core.store.writer import Job
+
+Rows = Iterable[Mapping[str, Any]]
+
+_EACH_ROW_ONCE: dict[str, Any] = {
+    "num_repeats": 1,
+    "limit": None,
+    "interleave_repeats": False,
+    "only_tasks": [],
+    "exclude_tasks": [],
+}
+
+
+class Collector:
+    """Takes the settings of `evaluate`. In a `with` block its components are running, in a thread of their own.
+
+    It writes no file.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._plan = make_plan(settings)
+        if self._plan.settings.chosen_executor:
+            raise UsageError("A Collector plays in this process, so it has no workers. stream_groups has.")
+        self._threads = Threads()
+        self._observe = self._plan.catalog.observer()
+        self._background: Background[None] | None = None
+        self._playing: set[asyncio.Task[Any]] = set()
+
+    def __enter__(self) -> Self:
+        if self._background:
+            raise GymError("This Collector is already running.")
+        ready: Future[None] = Future()
+        self._background = Background(self._stay(ready))
+        try:
+            wait([ready, self._background.outcome], return_when=FIRST_COMPLETED)
+            if not ready.done():
+                self._background.outcome.result()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancel the open episodes, and stop the components."""
+        background, self._background = self._background, None
+        if background:
+            background.stop()
+
+    def tasks(self) -> list[Row]:
+        """The checked rows of the settings' tasks, one for each, with its first request and `_ng_task_index`."""
+        self._started()
+        plan = self._plan
+        rows = map(jsonio.loads, Materializer(plan.settings, plan.prompt).lines(plan.sources()))
+        return [row for row in rows if row["_ng_rollout_index"] == 0]
+
+    def higher_is_better(self, environment: str) -> bool:
+        """The direction of the rewards of that environment, named as in its rollouts."""
+        return all(one.higher_is_better for one in self._plan.selections if one.name == environment)
+
+    def play(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
+        """One rollout, scored or failed, for each row and in their order. Give a row several times for a group.
+
+        A row is one of `tasks`, or any that a task file could hold. `model` takes the policy's place in this call.
+        Raises `GymError` once `max_cost` or `max_total_tokens`, which cover all calls of `play`, has been spent.
+        """
+        future = self._submit(rows, model)
+        try:
+            return result_of(future)
+        finally:
+            future.cancel()
+
+    async def play_async(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
+        """`play`, from any event loop. Cancelling it cancels its episodes."""
+        return await asyncio.wrap_future(self._submit(rows, model))
+
+    def _started(self) -> Background[None]:
+        if self._background is None:
+            raise GymError("Use a Collector in a with block.")
+        return self._background
+
+    def _submit(self, rows: Rows, model: Model | None) -> Future[list[Rollout]]:
+        background = self._started()
+        return background.submit(self._play_all(self._lines(rows), model))
+
+    def _lines(self, rows: Rows) -> list[bytes]:
+        if isinstance(rows, Mapping | str):
+            raise UsageError("Give a list of rows.")
+        plan, given = self._plan, list(rows)
+        once = plan.settings.model_copy(update=_EACH_ROW_ONCE)
+        raw = [row for row in given if not (isinstance(row, Mapping) and META in row)]
+        source = given_source(
+            raw, [dataclasses.replace(one, repeats=1) for one in plan.destinations], plan.prompt, once
+        )
+        made = Materializer(once, plan.prompt).lines([source])
+        repeats: dict[str, int] = {}
+        lines = []
+        for row in given:
+            if not (isinstance(row, Mapping) and META in row):
+                row = jsonio.loads(next(made))
+            index = repeats[row[META]["task_id"]] = repeats.get(row[META]["task_id"], -1) + 1
+            params = dict(row[PARAMS])
+            if plan.settings.num_repeats_add_seed:
+                add_seed(params, index)
+            lines.append(jsonio.dumps({**row, PARAMS: params, "_ng_rollout_index": index}))
+        return lines
+
+    async def _stay(self, ready: Future[None]) -> None:
+        plan = self._plan
+        async with running(plan, self._threads) as start:
+            plan.expect_repeats()
+            await start()
+            self._budget = Budget(plan)
+            STRAYS.set(self._budget.add_stray)
+            make_room_for(plan.settings.concurrency, required=False)
+            self._context, self._seats = contextvars.copy_context(), asyncio.Semaphore(plan.settings.concurrency)
+            ready.set_result(None)
+            try:
+                await asyncio.Future()
+            finally:
+                await _end(self._playing)
+
+    async def _play_all(self, lines: list[bytes], model: Model | None) -> list[Rollout]:
+        tasks = [asyncio.create_task(self._play(line, model), context=self._context.copy()) for line in lines]
+        self._playing.update(tasks)
+        try:
+            rollouts = await asyncio.gather(*tasks)
+        finally:
+            await _end(tasks)
+            self._playing.difference_update(tasks)
+        if refusal := next((one for one in rollouts if isinstance(one, GymError)), None):
+            raise refusal
+        played = [one for one in rollouts if isinstance(one, Rollout)]
+        penalize(played, {one.name: one.higher_is_better for one in self._plan.selections})
+        return played
+
+    async def _play(self, line: bytes, model: Model | None) -> Rollout | GymError:
+        """Return the budget's refusal in place of raising it, so that the episodes in flight are not cancelled."""
+        budget = self._budget
+        async with self._seats:
+            if not budget.is_limited:
+                return await self._play_observed(line, model)
+            try:
+                while room := budget.reserve():
+                    await asyncio.shield(room)
+            except GymError as refusal:
+                return refusal
+            try:
+                rollout = await self._play_observed(line, model)
+                workload = self._plan.workloads[rollout.environment]
+                budget.add_row(to_row(rollout, 0, 0, (), workload.names, workload.reward_scale))
+                return rollout
+            finally:
+                budget.release()
+
+    async def _play_observed(self, line: bytes, model: Model | None) -> Rollout:
+        plan, job = self._plan, Job(line, -1, 0)
+        if model is None:
+            rollout = await plan.episode(job, self._threads, None, retry=True).play()
+        else:
+            workloads = {name: dataclasses.replace(one, policy=model) for name, one in plan.workloads.items()}
+            new_episode = functools.partial(Episode, line, workloads, model, plan.settings, self._threads)
+            rollout = await Attempts(job, new_episode, None, retry=True).play()
+        if self._observe:
+            self._observe(rollout)
+        return rollout
+
+
+async def _end(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+    """Cancel each at most once, so that it can close its environment."""
+    waiting = [task for task in tasks if not task.done()]
+    for task in waiting:
+        if not task.cancelling():
+            task.cancel()
+    if waiting:
+        await asyncio.wait(waiting)

@@ -1,0 +1,126 @@
+"""The checks that stop a run: a tool that has never worked, and a server that has begun to answer as another model."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+
+from gym_core import jsonio
+from gym_core.contracts.context import Traffic
+from gym_core.datasets.read import Row, read_rows
+from gym_core.datasets.rows import META
+from gym_core.episode.calls import served_name
+from gym_core.errors import GymError
+from gym_core.files import replacing
+from gym_core.plan.plan import Plan
+from gym_core.run.tally import Tally
+from gym_core.schema.rollout import POLICY, Failure
+from gym_core.store.files import Journal
+from gym_core.store.record import Record
+from gym_core.store.rows import from_row, response_as_graded, to_row
+from gym_core.store.stored import StoredRun
+
+log = logging.getLogger(__name__)
+
+
+class BrokenTool(GymError):
+    def __init__(self, environment: str, tool: str, tasks: int, cause: str) -> None:
+        super().__init__(
+            f"The tool '{tool}' has raised on every call, in {tasks:,} tasks ({cause}). That is most likely a bug in "
+            "the tool, so those rollouts are failures. Fix it, or raise ToolError if the calls are wrong. "
+            "+max_failure_rate=null scores them regardless."
+        )
+        self.environment, self.tool = environment, tool
+
+
+def check_tools(plan: Plan, tally: Tally, tasks: int) -> None:
+    """Raise `BrokenTool` for a tool that has raised in this many tasks, and has never worked."""
+    if plan.plays_policy and plan.settings.max_failure_rate and (found := tally.incidents.broken_tool(tasks)):
+        raise BrokenTool(*found)
+
+
+def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
+    """Turn the rollouts in which that tool raised into failures, and return the run's totals without them."""
+    files, recount = plan.files, Tally(plan, Traffic())
+    with replacing(files.rollouts) as kept, contextlib.closing(Journal(files.failures)) as failures:
+        for row in read_rows(files.rollouts):
+            if failure := _as_failure(row, problem, plan):
+                failures.append(jsonio.dump_line(failure))
+            else:
+                kept.write(jsonio.dump_line(row))
+                recount.add(row)
+    for row in StoredRun(files.rollouts).failure_rows():
+        recount.add(row)
+    recount.take_over(tally)
+    return recount
+
+
+def _as_failure(row: Row, problem: BrokenTool, plan: Plan) -> Row | None:
+    meta = row[META]
+    errors = [one for one in meta.get("tool_errors", ()) if one["tool"] == problem.tool]
+    if not errors or meta["environment"] != problem.environment:
+        return None
+    rollout, workload = from_row(row), plan.workloads[problem.environment]
+    message = f"The tool '{problem.tool}' has never worked. It raised {errors[0]['type']} at {errors[0]['place']}."
+    rollout.response, rollout.verdict, rollout.stop_reason = response_as_graded(rollout), None, "failed"
+    rollout.failure = Failure(stage="tool", type=BrokenTool.__name__, message=message)
+    attempt = row.get("_ng_attempt_index", 0)
+    return to_row(rollout, meta["position"], attempt, plan.secrets, workload.names, workload.reward_scale)
+
+
+class ServedModels:
+    """Keeps `record.served_models`. An evaluation stops at a change, and a training stream only records it."""
+
+    def __init__(self, plan: Plan, record: Record, save: Callable[[], None], may_change: bool) -> None:
+        """`save` writes the record, and is called before the first answer of each new model is stored."""
+        self._plan, self._record, self._save, self._may_change = plan, record, save, may_change
+        self._last_checked = "", ""
+        self._unrecorded: set[str] = set()
+
+    def check_policy(self, environment: str, name: str) -> None:
+        if (environment, name) != self._last_checked:
+            self._check(self._policy_role(environment), name)
+            self._last_checked = environment, name
+
+    def check_row(self, row: Row) -> None:
+        """Check a judge's calls. The policy's have been checked turn by turn, unless a server has played them."""
+        meta = row[META]
+        for call in meta.get("calls", ()):
+            if "model" in call:
+                self._check(f"{call['role']} of {meta['environment']}", call["model"])
+        if self._plan.plays_policy and not self._plan.plays_episodes:
+            self.check_policy(meta["environment"], _name_in(row))
+
+    def add_unrecorded(self, row: Row) -> None:
+        """Take the policy's name from a row of a record of format 1, which lists no models."""
+        if name := _name_in(row):
+            self._unrecorded.add(role := self._policy_role(row[META]["environment"]))
+            self._record.served_models.setdefault(role, [name])
+
+    def notes(self) -> list[str]:
+        changed = {role: names for role, names in self._record.served_models.items() if len(names) > 1}
+        return [f"Several models answered as the {role}: {', '.join(names[:10])}." for role, names in changed.items()]
+
+    def _policy_role(self, environment: str) -> str:
+        return f"{POLICY} of {environment}" if self._plan.workloads[environment].policy else POLICY
+
+    def _check(self, role: str, name: str) -> None:
+        if not name or name in (known := self._record.served_models.setdefault(role, [])):
+            return
+        if role in self._unrecorded and name.startswith(f"{known[0]} ("):  # Format 1 stored no weights.
+            self._unrecorded.remove(role)
+            known.clear()
+        if known and not self._may_change:
+            raise GymError(
+                f"The {role} has answered as '{known[-1]}' so far, and now answers as '{name}'. One run measures one "
+                "model, so serve the first again, or give another --output. If they are the same model, add "
+                "+allow_model_change=true."
+            )
+        if known:
+            log.info("The %s now answers as '%s'.", role, name)
+        known.append(name)
+        self._save()
+
+
+def _name_in(row: Row) -> str:
+    response = row.get("response") or {}
+    return served_name(response.get("model") or "", response)

@@ -1,0 +1,358 @@
+"""A run from start to end: check the tasks, start the components, collect rollouts, and write the results."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from gym_core import jsonio
+from gym_core.contracts.context import TRAFFIC, Traffic
+from gym_core.datasets.read import Row
+from gym_core.datasets.rows import META
+from gym_core.episode import outcomes
+from gym_core.episode.calls import STRAYS
+from gym_core.episode.stalls import Watchdog
+from gym_core.episode.threads import Threads
+from gym_core.errors import GymError
+from gym_core.masking import MASK, line_without, scrub, without
+from gym_core.plan.plan import Plan
+from gym_core.plan.starting import make_plan, running
+from gym_core.registry.known_plugins import note_selected
+from gym_core.results.aggregate import write_aggregate
+from gym_core.results.summary import Summary
+from gym_core.run.budget import OUTSIDE_ROWS
+from gym_core.run.code_changes import StoredRegrading, changed_environments, code_checksum
+from gym_core.run.guards import BrokenTool, ServedModels, check_tools, withdraw_rewards
+from gym_core.run.probes import Turn
+from gym_core.run.scheduler import Breaker, Outcome, Playable, Scheduler, make_room_for
+from gym_core.run.tally import Progress, Tally
+from gym_core.schema.rollout import ModelCall, Rollout
+from gym_core.store.record import Record, now, write_status
+from gym_core.store.rows import from_row
+from gym_core.store.writer import Finished, Job, Writer, damaged_row
+from gym_core.workers.launch import build_executor, crew_of
+from gym_core.workers.pool import Crew
+
+log = logging.getLogger(__name__)
+
+
+class RunStopped(GymError):
+    """The run could not go on: the server refused the key or stayed down, the disk is full, or everything fails."""
+
+    def __init__(self, message: str, summary: Summary) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+    def __reduce__(self) -> tuple[type, tuple[str, Summary]]:
+        return RunStopped, (str(self), self.summary)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended the run, cleanly."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__()
+        self.summary = summary
+
+    def __reduce__(self) -> tuple[type, tuple[Summary]]:
+        return Interrupted, (self.summary,)
+
+
+Value = TypeVar("Value")
+Deliver = Callable[[Rollout], Awaitable[None]]
+
+_PROGRESS_SECONDS = 0.25
+_SYNC_SECONDS = 5.0
+
+
+class Run:
+    """Making one checks the settings and loads the plugins. `execute` does the rest, in a task of its own."""
+
+    is_training = False
+    """In a training stream the weights change, and a failure is tried again to learn whether it recurs."""
+
+    def __init__(self, keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None = None) -> None:
+        self.plan = self._make_plan(keywords)
+        self.summary: Summary | None = None
+        """Set when the run has ended, in whatever way, if it had begun to write."""
+        self._on_progress = on_progress
+        self._threads = Threads()
+        self._traffic = Traffic()
+        self._tally: Tally | None = None
+        self._crew: Crew | None = None
+        self._watchdog: Watchdog | None = None
+        self._code = {one.name: code_checksum(self.plan, one) for one in self.plan.selections}
+        self._notes: list[str] = []
+        name = self.plan.settings.chosen_executor
+        self._executor = build_executor(self.plan, name) if name else None
+
+    @contextlib.contextmanager
+    def watched(self, role: str) -> Iterator[None]:
+        """Have a watchdog name any plugin that freezes this process. See `Watchdog.started` for the `role`."""
+        plan = self.plan
+        is_inline = any(one.placement == "inline" for one in plan.selections)
+        plays_here = is_inline and not (self._executor or plan.settings.no_serve)
+        if not plays_here or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        with Watchdog.started(plan.files.stalls, plan.settings.tool_timeout_seconds, role) as self._watchdog:
+            yield
+
+    async def execute(self, deliver: Deliver | None = None) -> Summary:
+        plan = self.plan
+        TRAFFIC.set(self._traffic)
+        STRAYS.set(self._count_stray)
+        try:
+            with plan.files.claim():
+                async with running(plan, self._threads) as start, contextlib.AsyncExitStack() as stack:
+                    await self._materialize()
+                    if plan.materializer.has_repeats:
+                        plan.expect_repeats()
+                    most = min(plan.settings.concurrency, plan.materializer.requested.total())
+                    make_room_for(most, required=not self._executor)
+                    await start()
+                    if self._executor and most:
+                        crew = crew_of(plan, self._executor, most, self._threads, self.is_training)
+                        self._crew = await stack.enter_async_context(crew)
+                    return await self._collect(deliver)
+        except OSError as error:
+            raise GymError(self._disk_problem(error)) from error
+
+    def _make_plan(self, keywords: Mapping[str, Any]) -> Plan:
+        return make_plan(keywords)
+
+    def _count_stray(self, environment: str, call: ModelCall) -> None:
+        if self._tally:
+            self._tally.budget.add_stray(environment, call)
+
+    async def _materialize(self) -> None:
+        sources = await self._threads.call(self.plan.sources)
+        with self.plan.files.draft.open("wb") as draft:
+            await for_each(self._without_secrets(self.plan.materializer.lines(sources)), draft.write)
+
+    def _without_secrets(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        secrets, tasks = self.plan.secrets, set()
+        for line in lines:
+            yield (masked := line_without(line, secrets))
+            if masked is not line:
+                tasks.add(jsonio.loads(masked)["_ng_task_index"])
+        if tasks:
+            self._notes.append(
+                f"{len(tasks):,} task(s), from task {min(tasks)} on, hold the value of a secret option or variable, "
+                f"and are played with {MASK} in its place. If it is no secret, give it under another name."
+            )
+
+    async def _collect(self, deliver: Deliver | None) -> Summary:
+        plan, record = self.plan, self.plan.record()
+        record.code = self._code
+        if plan.plays_episodes:  # In a regrading, the stored run may have made the selection.
+            note_selected(plan.catalog.plugins, plan.settings)
+        tally = self._tally = Tally(plan, self._traffic)
+        names = {name: one.names for name, one in plan.workloads.items()}
+        writer = self._writer = Writer(plan.files, tally.requested, plan.secrets, names, plan.reward_scales)
+        may_change = self.is_training or plan.settings.allow_model_change
+        self._served = ServedModels(plan, record, partial(self._save_record, record), may_change)
+        await self._begin(writer, tally, record)
+        plan.write_beside()
+        tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
+        tally.budget.count_open_turns(writer.open_turns())
+        tally.start()
+        self._write_status("running")
+        if tally.scored:
+            log.info("Resuming %s: %d of %d rollouts are done", plan.files.rollouts, tally.scored, tally.requested)
+        try:
+            with contextlib.closing(writer):
+                try:
+                    await self._schedule(writer, tally, record, deliver)
+                finally:
+                    if stopped := tally.budget.count_open_turns(writer.open_turns()):
+                        self._notes.append(f"{stopped:,} unfinished rollout(s) keep their turns for a resume.")
+                    writer.tidy()
+            check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS_AT_END)
+            with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
+            if with_metrics:
+                await self._threads.call(
+                    write_aggregate, plan.files.metrics, tally.aggregates(await self._their_metrics())
+                )
+            await self._threads.call(tally.conclude_health, not plan.settings.disable_aggregation)
+        except (GymError, OSError) as error:
+            if isinstance(error, BrokenTool):
+                tally = self._tally = await self._threads.call(withdraw_rewards, error, plan, tally)
+            message = self._disk_problem(error) if isinstance(error, OSError) else scrub(str(error), plan.secrets)
+            raise RunStopped(message, self._end(record, tally.summary("stopped", False))) from error
+        except asyncio.CancelledError:
+            self._end(record, tally.summary("interrupted", False))
+            raise
+        return self._end(record, tally.summary("finished", with_metrics))
+
+    async def _begin(self, writer: Writer, tally: Tally, record: Record) -> None:
+        """Put the run's files in place. A resume takes over the stored rows, and regrades them if the code is new."""
+        plan = self.plan
+        earlier = writer.resumable(record) if plan.settings.resume else None
+        if earlier and (changed := changed_environments(plan, record, earlier)):
+            regrading = StoredRegrading(plan, writer, self._threads, changed)
+            if note := await regrading.run(record, earlier, self._watchdog):
+                self._notes.append(note)
+            plan.files.stalls.unlink(missing_ok=True)
+
+        if earlier and earlier.status == "running" and plan.files.turns.exists() and not self._executor:
+            log.info("The last start was killed. If a stored tool call crashes this one too, add --workers 2.")
+
+        def add(row: Row) -> None:
+            tally.add(row)
+            if earlier and earlier.format_version == 1:
+                self._served.add_unrecorded(row)
+
+        rows = writer.begin(record, earlier, partial(self._take_over, tally.budget.add_row))
+        await for_each(rows, partial(self._take_over, add))
+
+    def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
+        self._served.check_policy(environment, model)
+        try:
+            self._writer.store_turn(position, line)
+        except OSError as error:
+            raise GymError(self._disk_problem(error)) from error
+
+    def _save_record(self, record: Record) -> None:
+        if self.plan.files.is_claimed and not self.summary:
+            record.write(self.plan.files.record)
+
+    def _take_over(self, add: Callable[[Row], None], row: Row) -> None:
+        """Count a row of an earlier start."""
+        try:
+            add(row)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise damaged_row(self.plan.files, row, error) from error
+
+    async def _schedule(self, writer: Writer, tally: Tally, record: Record, deliver: Deliver | None) -> None:
+        plan, settings = self.plan, self.plan.settings
+        observe = plan.catalog.observer()
+        is_limited = tally.budget.is_limited
+        objection: GymError | None = None
+
+        def keep(job: Job, outcome: Outcome) -> Row:
+            row, line = (
+                (outcome.row, outcome.line)
+                if isinstance(outcome, Finished)
+                else (self._row_of(writer, job, outcome), None)
+            )
+            self._served.check_row(row)
+            writer.store(row, line)
+            tally.add(row)
+            return row
+
+        async def finish(job: Job, outcome: Outcome) -> None:
+            row = keep(job, outcome)
+            if is_limited:
+                tally.budget.release()
+            if "tool_errors" in row[META]:
+                check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
+            if not (observe or deliver):
+                return
+            rollout = from_row(row) if isinstance(outcome, Finished) else outcome
+            if observe:
+                observe(rollout)
+            if deliver:
+                await deliver(rollout)
+
+        def affordable(jobs: Iterator[Turn]) -> Iterator[Turn]:
+            nonlocal objection
+            for job in jobs:
+                try:
+                    while isinstance(job, Job) and (room := tally.budget.reserve()):
+                        yield room
+                except GymError as error:
+                    objection = error
+                    return
+                yield job
+
+        with contextlib.closing(writer.jobs()) as stored:
+            missing = await self._jobs(stored, writer, tally)
+            jobs = tally.probes.turns(missing) if tally.probes else missing
+            jobs = affordable(jobs) if is_limited else jobs
+            scheduler = Scheduler(jobs, self._episode, finish, Breaker(settings.max_failure_rate), keep)
+            chores = [self._report(tally, scheduler), self._sync(writer, record)]
+            chores += [self._crew.watch(self._save_turn, writer.refresh)] if self._crew else []
+            chores += [self._watchdog.beat()] if self._watchdog else []
+            await scheduler.run(min(settings.concurrency, tally.requested - tally.scored), chores)
+        if self._on_progress:
+            self._on_progress(tally.progress(0))
+        if objection:
+            raise objection
+
+    def _episode(self, job: Job) -> Playable:
+        if self._crew:
+            return self._crew.episode(job)
+        return self.plan.episode(job, self._threads, self._save_turn, self.is_training)
+
+    async def _jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
+        """Which of the rollouts that are not yet scored are to be played."""
+        return missing
+
+    def _row_of(self, writer: Writer, job: Job, rollout: Rollout) -> Row:
+        return writer.row_of(job, rollout)
+
+    async def _their_metrics(self) -> dict[str, dict[str, Any]]:
+        """Those of the environments whose servers compute their own."""
+        found = {}
+        for name, workload in self.plan.workloads.items():
+            if link := getattr(workload.environment, "metrics_link", None):
+                from gym_core.nemo.served_episode import metrics_from
+
+                found[name] = without(await metrics_from(link, self.plan.files.rollouts, name), self.plan.secrets)
+        return found
+
+    async def _report(self, tally: Tally, scheduler: Scheduler) -> None:
+        while self._on_progress:
+            self._on_progress(tally.progress(len(scheduler.playing)))
+            await asyncio.sleep(_PROGRESS_SECONDS)
+
+    async def _sync(self, writer: Writer, record: Record) -> None:
+        """Bound what a power cut can take, and look after the files."""
+        while True:
+            await asyncio.sleep(_SYNC_SECONDS)
+            await self._threads.call(writer.sync)
+            writer.tidy()
+            if self._note_strays(record):  # Not in a thread, which might write it after the run's last word.
+                record.write(self.plan.files.record)
+            self._write_status("running")
+
+    def _write_status(self, status: str) -> None:
+        assert self._tally
+        write_status(self.plan.files.status, status, self.plan.settings.shard, self._tally.standings())
+
+    def _note_strays(self, record: Record) -> bool:
+        """Whether there were any that the record lacked."""
+        entries = self._tally.budget.outside.entries() if self._tally else []
+        if is_new := entries != getattr(record, OUTSIDE_ROWS, []):
+            setattr(record, OUTSIDE_ROWS, entries)
+        return is_new
+
+    def _end(self, record: Record, summary: Summary) -> Summary:
+        notes = [*self._notes, *self._served.notes(), *summary.notes]
+        summary = self.summary = dataclasses.replace(summary, notes=notes)
+        self._note_strays(record)
+        ended = {"status": summary.status, "ended_at": now(), "summary": summary.to_dict()}
+        with contextlib.suppress(OSError):  # On a full disk the record stays as it was, which is all a resume needs.
+            record.model_copy(update=ended).write(self.plan.files.record)
+            self._write_status(summary.status)
+        return summary
+
+    def _disk_problem(self, error: OSError) -> str:
+        place = error.filename or self.plan.files.rollouts
+        return f"Cannot write {place}: {error.strerror or error}. Make room there, or give another --output."
+
+
+async def for_each(values: Iterable[Value], act: Callable[[Value], object]) -> None:
+    """Go through a long iterable without starving the event loop, so that it can be cancelled."""
+    breathe_at = 0.0
+    for value in values:
+        act(value)
+        if time.monotonic() > breathe_at:
+            await asyncio.sleep(0)
+            breathe_at = time.monotonic() + 0.02

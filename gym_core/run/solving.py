@@ -1,0 +1,63 @@
+"""Checking a target's tasks by running their reference solutions."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gym_core.config.check import to_settings
+from gym_core.errors import GymError
+from gym_core.plan.configuration import gather
+from gym_core.plan.plan import Plan
+from gym_core.plan.targets import Target, TargetPlan
+from gym_core.run.evaluate import streamed
+from gym_core.run.run import Run
+from gym_core.run.tally import Progress
+from gym_core.schema.rollout import Rollout
+
+_ORACLE = {"agent": "oracle", "num_repeats": 1, "max_failure_rate": None}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task_id: str
+    status: str
+    """`passed`, `wrong`, `failed`, `unloadable`, `missing`, or `unvalidated` for a task with no solution."""
+    reward: float | None = None
+    reason: str | None = None
+
+    @property
+    def is_bad(self) -> bool:
+        return self.status not in ("passed", "unvalidated")
+
+
+def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None) -> list[Outcome]:
+    with tempfile.TemporaryDirectory(prefix="gym-validate-") as scratch:
+        composed, roots = gather({**keywords, **_ORACLE, "output": Path(scratch)})
+        target = Target(to_settings(composed), roots)
+        outcomes = {name: Outcome(name, "unloadable", reason=why) for name, why in target.unloadable.items()}
+        outcomes |= {name: Outcome(name, "unvalidated") for name in target.rows if name in target.tasks.unsolved}
+        if not (outcomes or target.rows):
+            raise GymError(f"{keywords['target']} holds no tasks.")
+        target.rows = {name: row for name, row in target.rows.items() if name not in outcomes}
+        target.unloadable, names = {}, list(target.rows)
+        outcomes |= {name: Outcome(name, "missing") for name in names}
+
+        class Solving(Run):
+            def _make_plan(self, keywords: Mapping[str, Any]) -> Plan:
+                return TargetPlan(to_settings(composed), roots, composed.values, target)
+
+        for rollout in streamed(Solving({}, on_progress), lambda rollout: rollout) if names else ():
+            outcomes[names[rollout.task_index]] = _outcome(names[rollout.task_index], rollout)
+    return [outcomes[name] for name in sorted(outcomes)]
+
+
+def _outcome(name: str, rollout: Rollout) -> Outcome:
+    if failure := rollout.failure:
+        return Outcome(name, "failed", reason=f"{failure.stage}: {failure.message}")
+    assert rollout.verdict
+    if rollout.verdict.reward >= 1:
+        return Outcome(name, "passed", rollout.verdict.reward)
+    said = max((one for one in rollout.verdict.details.values() if isinstance(one, str)), key=len, default=None)
+    return Outcome(name, "wrong", rollout.verdict.reward, said)

@@ -1,0 +1,175 @@
+"""The running totals of a run, from which its progress, summary and metrics come."""
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gym_core.contracts.context import Traffic
+from gym_core.datasets.read import Row
+from gym_core.plan.plan import Plan
+from gym_core.results.aggregate import MOST_ENTRIES, aggregate
+from gym_core.results.health import Health, HealthSummary
+from gym_core.results.probing import probe_note
+from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds, summarize, with_summary_metrics
+from gym_core.results.table import Table
+from gym_core.results.totals import Totals
+from gym_core.run.budget import Budget
+from gym_core.run.probes import Probes
+from gym_core.store.record import Standing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    requested: int
+    scored: int
+    """Including those that a resumed run found."""
+    resumed: int
+    failed: int
+    in_flight: int
+    retries: int
+    mean_reward: float | None
+    seconds: float
+    """Since the first episode started."""
+
+
+class Tally:
+    def __init__(self, plan: Plan, traffic: Traffic) -> None:
+        self.requested = plan.materializer.requested.total()
+        self.scored = self.failed = 0
+        self.budget = Budget(plan)
+        self._findings: HealthSummary | None = None
+        self._plan = plan
+        self._traffic = traffic
+        metrics, health = plan.metrics, None if plan.settings.disable_health_check else Health(plan.settings)
+        self._totals = Totals(metrics.__getitem__, health)
+        self.incidents = self._totals.incidents
+        self._tables = self._totals.tables
+        self._tables |= {name: Table(one) for name, one in metrics.items()}
+        self._rewards = 0.0
+        size = plan.settings.probe_repeats
+        self.probes = Probes(size, plan.materializer.repeats_of) if size else None
+        self.start()
+
+    def start(self) -> None:
+        """What was added so far was resumed."""
+        self._resumed = self.scored
+        self._started = time.monotonic()
+
+    def take_over(self, earlier: "Tally") -> None:
+        """Keep the spending, the retries and the clock of an earlier count of this run."""
+        self.budget, self._traffic, self._started = earlier.budget, earlier._traffic, earlier._started
+
+    def add(self, row: Row) -> None:
+        self._totals.add(row)
+        self.budget.add_row(row)
+        if self.probes:
+            self.probes.add(row)
+        if "_ng_failure_class" in row:
+            self.failed += 1
+        else:
+            self.scored += 1
+            self.incidents.add_tool_calls(row)
+            self._rewards += 0 if row.get("mask_sample") else row["reward"]
+
+    @property
+    def _expected(self) -> int:
+        return self.requested - (self.probes.skipped.total() if self.probes else 0)
+
+    def conclude_health(self, with_files: bool) -> None:
+        """No row can be added after this. A second call does nothing."""
+        health, self._totals.health = self._totals.health, None
+        if health:
+            self._findings = health.conclude(self._expected, self._plan.files if with_files else None)
+
+    def progress(self, in_flight: int) -> Progress:
+        measured = sum(map(len, self._tables.values()))
+        return Progress(
+            requested=self._expected,
+            scored=self.scored,
+            resumed=self._resumed,
+            failed=self.failed,
+            in_flight=in_flight,
+            retries=self._traffic.retries,
+            mean_reward=self._rewards / measured if measured else None,
+            seconds=time.monotonic() - self._started,
+        )
+
+    def standings(self) -> dict[str, Standing]:
+        asked = self._plan.materializer.requested - (self.probes.skipped if self.probes else Counter())
+        return {
+            self._plan.workloads[name].names.agent: Standing(
+                environment=name,
+                expected=asked[name],
+                completed=table.stop_reasons.total(),
+                failures=self._totals.classes[name],
+            )
+            for name, table in self._tables.items()
+        }
+
+    def aggregates(self, theirs: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+        """`theirs` has the metrics that an environment's own server has computed. They take the place of ours."""
+        for name, table in self._tables.items():
+            if table.stop_reasons:
+                names = self._plan.workloads[name].names
+                entry = {
+                    "agent_ref": {"name": names.agent},
+                    "_ng_environment_server": names.relay,
+                    **aggregate(table, self._plan.settings.per_task_metrics),
+                    **theirs.get(name, {}),
+                }
+                ours = self.probes.metrics(name) if self.probes else {}
+                ours |= self._totals.splits.metrics(name)
+                yield with_summary_metrics(entry | {"agent_metrics": entry["agent_metrics"] | ours}, self._parts[name])
+
+    @functools.cached_property
+    def _parts(self) -> dict[str, EnvironmentSummary]:
+        """The summary of each environment. No row can be added once it has been read."""
+        requested, scales = self._plan.materializer.requested, self._plan.reward_scales
+        skipped = self.probes.skipped if self.probes else Counter[str]()
+        return {
+            name: summarize(one, requested[name], scales[name], skipped[name]) for name, one in self._tables.items()
+        }
+
+    def summary(self, status: str, with_metrics: bool) -> Summary:
+        self.conclude_health(with_files=False)
+        plan, progress, parts = self._plan, self.progress(0), self._parts
+        notes = [*plan.notes, *self._training_notes(), *self.incidents.notes()]
+        if with_metrics and plan.settings.per_task_metrics is None and self._totals.is_large:
+            notes.append(
+                f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each. "
+                "To add them, run again with --resume +per_task_metrics=true."
+            )
+        for field in plan.settings.subsets:
+            if self.scored and not any(table.subsets[field] for table in self._tables.values()):
+                notes.append(f"No task has the field '{field}', so it gave no subsets.")
+        return Summary(
+            status=status,
+            output=plan.files.rollouts,
+            failures_file=plan.files.failures,
+            metrics_file=plan.files.metrics if with_metrics else None,
+            requested=self.requested,
+            scored=self.scored,
+            failed=self.failed,
+            truncated=sum(part.truncated for part in parts.values()),
+            mean_reward=progress.mean_reward,
+            mean_bounds=overall_bounds(parts.values()),
+            retries=progress.retries,
+            seconds=round(progress.seconds, 3),
+            environments=parts,
+            failure_causes=dict(self._totals.causes.most_common(3)),
+            tool_errors=dict(self.incidents.tool_errors.most_common()),
+            restarts=self.incidents.restarts,
+            notes=notes,
+            usage=self.budget.usage(),
+            cost=self.budget.cost(),
+            health=self._findings,
+        )
+
+    def _training_notes(self) -> Iterator[str]:
+        for name in +self.probes.skipped if self.probes else ():
+            assert self.probes
+            yield probe_note(name, self.probes.metrics(name))
+        yield from self._totals.splits.notes()

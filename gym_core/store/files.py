@@ -1,0 +1,218 @@
+"""Which files a run has, who may write them, and how one is appended to so that it survives any crash."""
+
+import contextlib
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from gym_core import jsonio
+from gym_core.errors import GymError, UsageError
+from gym_core.files import Draft, replacing
+
+log = logging.getLogger(__name__)
+
+_QUALITY, _VERDICTS = "quality_summary.json", "rollout_verdicts.jsonl"
+
+
+class RunFiles:
+    """For the output `D/S.jsonl`, the files `D/S_*`. A folder stands for the `rollouts.jsonl` in it."""
+
+    def __init__(self, output: Path) -> None:
+        self._lock: tuple[Path, os.stat_result] | None = None
+        self.point_at(output)
+
+    def point_at(self, output: Path) -> None:
+        output = output.expanduser()
+        # The dot in `results/gpt-4.1` starts no extension.
+        is_folder = output.is_dir() or not (output.suffix[1:].isalpha() or output.exists())
+        self.rollouts = output / "rollouts.jsonl" if is_folder else output
+        self.inputs = self._beside("_materialized_inputs.jsonl")
+        self.failures = self._beside("_failures.jsonl")
+        self.metrics = self._beside("_aggregate_metrics.json")
+        self.record = self._beside("_run.json")
+        self.status = self._beside("_batch_status.json")
+        self.turns = self._beside("_open_turns.log")
+        self.stalls = self._beside("_stalled_calls.log")
+        self.unreadable = self._beside("_unreadable.txt")
+        self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
+        self.draft = Draft(self.inputs)
+        """The materialized inputs, until they are known to be good."""
+
+    def sibling(self, name: str) -> Path:
+        """NeMo Gym gives some files the same name for every run in a folder. Here only `rollouts.jsonl` owns it."""
+        return self.rollouts.with_name(name) if self.rollouts.stem == "rollouts" else self._beside(f"_{name}")
+
+    def _beside(self, ending: str) -> Path:
+        return self.rollouts.with_name(self.rollouts.stem + ending)
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Be the only writer. The lock goes with the process, however that ends."""
+        if self.rollouts.exists() and not self.rollouts.is_file():
+            raise UsageError(f"The output {self.rollouts} is not a regular file.")
+        if self.rollouts.suffix.lower() in (".gz", ".csv", ".tsv", ".parquet"):
+            raise UsageError(f"Rollouts are written as plain JSON Lines: name the output .jsonl, not {self.rollouts}.")
+        self.rollouts.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.rollouts.with_name(f".{self.rollouts.stem}.lock"), blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise GymError(f"Another run is writing {self.rollouts}. Wait for it, or give another --output.") from None
+        self._lock = Path(lock.lock_file), Path(lock.lock_file).stat()
+        try:
+            yield
+        finally:
+            self.draft.discard()
+            lock.release()
+
+    @property
+    def is_claimed(self) -> bool:
+        """False once the folder has been removed or replaced, after which another run may own these names."""
+        try:
+            return self._lock is not None and os.path.samestat(self._lock[1], self._lock[0].stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def link_health(self) -> None:
+        """Let NeMo Gym's names lead to this run's health files, unless they are another run's."""
+        if not self.rollouts.with_name("rollouts.jsonl").exists():
+            for link, file in self._health_links():
+                with contextlib.suppress(OSError):  # The name is taken, or the file system has no links.
+                    link.symlink_to(file.name)
+
+    def health_files(self) -> list[Path]:
+        """Those that exist and are this run's, with the links to them."""
+        links = [link for link, file in self._health_links() if link.is_symlink() and link.readlink().name == file.name]
+        return links + [file for file in (self.quality, self.verdicts) if file.exists() and not file.is_symlink()]
+
+    def _health_links(self) -> list[tuple[Path, Path]]:
+        return [(self.quality.with_name(_QUALITY), self.quality), (self.verdicts.with_name(_VERDICTS), self.verdicts)]
+
+    def move_aside(self) -> Path | None:
+        """Move an earlier run's files into a new folder, and return it."""
+        # The record goes last: until then, an interrupted move still leaves a run that can be resumed.
+        minor = (self.metrics, self.status, self.unreadable, self.turns, self.stalls)
+        existing = [file for file in (*minor, self.failures, self.rollouts, self.inputs, self.record) if file.exists()]
+        if not existing:
+            return None
+        folder = self.new_previous_folder()
+        for file in (*self.health_files(), *existing):
+            file.rename(folder / file.name)
+        return folder
+
+    def new_previous_folder(self) -> Path:
+        """Make a folder for files that are being replaced."""
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+        folder, count = self._beside("_previous") / stamp, 1
+        while folder.exists():
+            count += 1
+            folder = folder.with_name(f"{stamp}_{count}")
+        folder.mkdir(parents=True)
+        return folder
+
+
+class Journal:
+    """A row is handed to the operating system before `append` returns, so killing the process cannot lose it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        self.size = os.fstat(self._file).st_size
+
+    def append(self, line: bytes) -> None:
+        try:
+            written = os.write(self._file, line)
+            while written < len(line):
+                written += os.write(self._file, line[written:])
+        except OSError:
+            with contextlib.suppress(OSError):  # On a full disk, leave no half row behind.
+                os.ftruncate(self._file, self.size)
+            raise
+        self.size += written
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._file, length, offset)
+
+    @property
+    def is_intact(self) -> bool:
+        """False if another program has cut the open file short, or added to it."""
+        return os.fstat(self._file).st_size == self.size
+
+    @property
+    def is_in_place(self) -> bool:
+        """False if the path has been removed, or now leads to another file."""
+        try:
+            return os.path.samestat(os.fstat(self._file), self.path.stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def continue_at(self, path: Path) -> None:
+        """Copy the open file to this path, and append there from now on."""
+        with replacing(path) as copy:
+            while chunk := self.read(copy.tell(), 2**20):
+                copy.write(chunk)
+        old, self._file, self.path = self._file, os.open(path, os.O_RDWR | os.O_APPEND), path
+        os.close(old)
+
+    def sync(self) -> None:
+        os.fsync(self._file)
+
+    def close(self, durably: bool = True) -> None:
+        try:
+            if durably:
+                self.sync()
+        finally:
+            os.close(self._file)
+
+
+def recover(path: Path, unreadable: Path) -> Iterator[dict[str, Any]]:
+    """Yield a journal's rows, then mend it. Lines that are no JSON object move to `unreadable`."""
+    if not path.exists():
+        return
+    damage: list[tuple[int, int]] = []
+    size, line = 0, b"\n"
+    with path.open("rb") as file:
+        for line in file:
+            if row := _parse(line):
+                yield row
+            elif line.strip():
+                damage.append((size, len(line)))
+            size += len(line)
+    if damage:
+        _set_aside(path, damage, unreadable)
+        log.warning("Moved %d torn or damaged line(s) of %s to %s.", len(damage), path, unreadable)
+    if not line.endswith(b"\n") and not (damage and sum(damage[-1]) == size):
+        with path.open("ab") as file:
+            file.write(b"\n")
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = jsonio.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) else None
+
+
+def _set_aside(path: Path, damage: list[tuple[int, int]], unreadable: Path) -> None:
+    with path.open("rb") as file:
+        with unreadable.open("ab") as out:
+            for start, length in damage:
+                file.seek(start)
+                out.write(file.read(length).rstrip(b"\n") + b"\n")
+        if len(damage) == 1 and not file.read(1):  # The usual case needs no room for a copy.
+            os.truncate(path, damage[0][0])
+            return
+        file.seek(0)
+        with replacing(path) as out:
+            for start, length in damage:
+                while gap := start - file.tell():
+                    out.write(file.read(min(gap, 2**20)))
+                file.seek(length, os.SEEK_CUR)
+            shutil.copyfileobj(file, out)

@@ -1,0 +1,209 @@
+"""The runs that a viewer shows. A request names one by a key of `Shelf.runs`, and never by a path."""
+
+import contextlib
+import math
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from gym_core.errors import GymError
+from gym_core.store.files import RunFiles
+from gym_core.store.stored import SIDECARS, StoredRun
+from gym_core.view.database import database_file
+from gym_core.view.index import Index
+from gym_core.view.overview import Overview
+from gym_core.view.steps import as_text
+from gym_core.view.tail import size_of, stamp
+
+_DEEPEST = 4
+_LONGEST_LINE = 1 << 24
+_SKIPPED = ("_previous", "node_modules", "site-packages", "__pycache__")
+
+
+def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
+    """Each rollouts file under a name of its own, which is its path from the folder that all `paths` are in."""
+    roots = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (a link keeps the name that it was given)
+    top = Path(os.path.commonpath([root if root.is_dir() else root.parent for root in roots]))
+    found: dict[str, Path] = {}
+    for root in roots:
+        for file in _below(root, _DEEPEST) if root.is_dir() else (root,):
+            if file not in found.values():
+                short = file.parent if file.stem == "rollouts" else file.with_suffix("")
+                name = top.name or "run" if short == top else str(short.relative_to(top))
+                found[name if name not in found else f"./{file.relative_to(top)}"] = file
+    return found
+
+
+def _below(folder: Path, depth: int) -> Iterator[Path]:
+    try:
+        children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
+        yield from (child for child in children if child.suffix == ".jsonl" and _is_run(child))
+        inner = [child for child in children if depth and not child.name.endswith(_SKIPPED) and child.is_dir()]
+    except OSError:  # Not ours to read, or gone by now.
+        return
+    for child in inner:
+        yield from _below(child, depth - 1)
+
+
+def _is_run(file: Path) -> bool:
+    if file.stem.endswith(SIDECARS) or not (file.is_file() and os.access(file, os.R_OK)):
+        return False
+    files = RunFiles(file)
+    if file.stem == "rollouts" or files.record.exists() or files.inputs.exists():
+        return True
+    with file.open("rb") as lines:
+        first = lines.readline(_LONGEST_LINE)
+    return b'"_ng_rollout_index"' in first and b'"reward"' in first and b'"response"' in first
+
+
+_MOST_OPEN = 32
+
+
+class Missing(GymError):
+    """An address names no run or no rollout."""
+
+
+class Unready(Exception):
+    """The answer needs more of the run to be read. Asking again goes on from there."""
+
+    def __init__(self, doing: str, share: float) -> None:
+        self.doing, self.share = doing, share
+
+
+class Shown:
+    """One run. `patience` is how many seconds a request may spend on reading it before `Unready` is raised."""
+
+    def __init__(self, name: str, path: Path, cache: Path, patience: float) -> None:
+        self.name, self.files = name, RunFiles(path)
+        self._cache, self._patience = cache, patience
+        self._lock = threading.RLock()
+        self._open: tuple[Index, Overview] | None = None
+        self._sidecars: list[str] = []
+
+    def stamp(self) -> str:
+        """Changes when anything that we show of the run does."""
+        return " ".join(map(stamp, (self.files.rollouts, self.files.failures, self.files.record)))
+
+    def about(self) -> dict[str, Any]:
+        """What is known without reading a rollout. `summaries` is None unless the record has them, with bounds."""
+        about: dict[str, Any] = {"name": self.name, "error": None, "summaries": None}
+        try:
+            record = StoredRun(self.files.rollouts).record or {}
+            model = record.get("fingerprint", {}).get("model") or {}
+            summary = record.get("summary") or {}
+            return about | {
+                "status": record.get("status"),
+                "model": model.get("model") or record.get("settings", {}).get("model") or model.get("type"),
+                "started_at": record.get("started_at"),
+                "changed_at": max(file.stat().st_mtime for file in self._journals()),
+                "summaries": summary.get("environments") if "mean_bounds" in summary else None,
+            }
+        except (GymError, OSError) as error:
+            return about | {"error": str(error)}
+
+    @contextlib.contextmanager
+    def index(self, words: bool = False) -> Iterator[Index]:
+        """Up to date, and for this thread alone. A search needs its `words`."""
+        with self._lock:
+            try:
+                index = self._opened()[0]
+                if (share := index.refresh(self._patience)) < 1:
+                    raise Unready("Indexing", share)
+                if words and (share := index.refresh_words(self._patience)) < 1:
+                    raise Unready("Indexing the text", share)
+                yield index
+            except sqlite3.Error as error:
+                self.close()  # So that the next request starts afresh, once the file is deleted.
+                file = database_file(self._cache, self.files.rollouts)
+                raise GymError(f"The index of {self.name} failed ({error}). It is safe to delete {file}.") from error
+
+    def overview(self) -> dict[str, Any]:
+        with self.index() as index:
+            assert self._open
+            if (share := self._open[1].refresh(self._patience)) < 1:
+                raise Unready("Summing up", share)
+            about, record = self.about(), index.run.record or {}
+            return about | {
+                "environments": self._open[1].environments(),
+                "warnings": list(_warnings(index, is_live=about.get("status") == "running")),
+                **{part: (record.get("summary") or {}).get(part) for part in ("notes", "usage", "cost", "health")},
+                "setup": dict(_flat({"versions": record.get("versions"), **record.get("fingerprint", {})})),
+            }
+
+    def close(self) -> None:
+        with self._lock:
+            if self._open:
+                self._open[0].database.close()
+            self._open = None
+
+    def _journals(self) -> list[Path]:
+        return [file for file in (self.files.rollouts, self.files.failures) if file.exists()]
+
+    def _opened(self) -> tuple[Index, Overview]:
+        sidecars = [stamp(self.files.record), stamp(self.files.inputs)]
+        if not self._open or sidecars != self._sidecars or not size_of(self.files.rollouts):
+            run = StoredRun(self.files.rollouts)
+            self.close()
+            index = Index(run, self._cache)
+            self._open, self._sidecars = (index, Overview(index)), sidecars
+        return self._open
+
+
+class Shelf:
+    def __init__(self, paths: Sequence[Path], cache: Path, patience: float = math.inf) -> None:
+        self.runs: dict[str, Shown] = {}
+        self._paths, self._cache, self._patience = paths, cache, patience
+        self._lock = threading.Lock()
+        self._recent: dict[Shown, None] = {}
+        self.look()
+
+    def look(self) -> list[Shown]:
+        """Find the runs that have appeared since, and forget those that are gone."""
+        found = find_runs(self._paths)
+        with self._lock:
+            known = {(name, run.files.rollouts): run for name, run in self.runs.items()}
+            self.runs = {
+                name: known.get((name, path)) or Shown(name, path, self._cache, self._patience)
+                for name, path in found.items()
+            }
+            return list(self.runs.values())
+
+    def get(self, name: str) -> Shown:
+        if name not in self.runs:
+            self.look()
+        if not (run := self.runs.get(name)):
+            raise Missing(f"There is no run '{name[:200]}' here.")
+        with self._lock:  # Each open run holds a file, and the numbers of its overview.
+            self._recent.pop(run, None)
+            self._recent[run] = None
+            idle = list(self._recent)[:-_MOST_OPEN]
+            self._recent = dict.fromkeys(list(self._recent)[-_MOST_OPEN:])
+        for one in idle:
+            one.close()
+        return run
+
+    def close(self) -> None:
+        for run in {*self._recent, *self.runs.values()}:
+            run.close()
+
+
+def _warnings(index: Index, is_live: bool) -> Iterator[str]:
+    """What is wrong with a run's files."""
+    if not is_live and any(tail.offset < size_of(file) for tail, file in zip(index.tails(), index.files, strict=True)):
+        yield "The last line of this run is torn, and is left out."
+    if copies := len(index.copies()):
+        yield (
+            f"This run holds {copies:,} duplicate rollout(s), which are left out: the first of each stands. "
+            "gym eval aggregate with an --output writes the run without them."
+        )
+
+
+def _flat(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, one in value.items():
+            yield from _flat(one, f"{path}.{name}" if path else name)
+    elif value not in (None, []):
+        yield path, as_text(value)[:500]

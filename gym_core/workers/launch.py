@@ -1,0 +1,132 @@
+"""Starting a run's workers, and telling them what the run is."""
+
+import contextlib
+import functools
+import importlib.metadata
+import io
+import logging
+import sys
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from gym_core import __version__
+from gym_core.contracts.executor import Executor
+from gym_core.contracts.model import Model
+from gym_core.episode.threads import Threads
+from gym_core.errors import GymError, UsageError, describe
+from gym_core.masking import scrub
+from gym_core.plan.building import instantiate
+from gym_core.plan.environments import load_class
+from gym_core.plan.plan import Plan
+from gym_core.registry import shipping
+from gym_core.workers.model_proxy import Host
+from gym_core.workers.pool import Crew
+from gym_core.workers.protocol import Wire
+
+log = logging.getLogger(__name__)
+
+_PROGRAM = ("-P", "-m", "gym_core.workers.main")
+
+
+def build_executor(plan: Plan, name: str) -> Executor:
+    if not plan.plays_episodes:
+        raise UsageError("Workers play episodes, and this command plays none itself. Drop --workers and --executor.")
+    entry = plan.catalog.find(name, "executors")
+    options, address = plan.settings.executor_options, plan.variables.get("ray_head_node_address")
+    if address and entry.name == "ray":  # NeMo Gym's key.
+        options = {"address": address} | options
+    return instantiate(load_class(entry, Executor), entry, entry.get("options") | options)
+
+
+@contextlib.asynccontextmanager
+async def crew_of(plan: Plan, executor: Executor, most: int, threads: Threads, retry: bool) -> AsyncIterator[Crew]:
+    """The plan's own components are running. `most` is the number of episodes at once. See `Attempts` for `retry`."""
+    setup = _pickled_setup(plan)
+    try:
+        size = min(await executor.start(plan.settings.workers), most)
+        hire = functools.partial(
+            _hire, executor, _orders(plan, executor.cores, setup) | {"retry": retry}, plan, threads
+        )
+        patience = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
+        async with Crew(size, hire, plan.workloads, Host(plan.residents, threads), patience) as crew:
+            yield crew
+    finally:
+        try:
+            await executor.close()
+        except Exception as error:
+            log.warning("close() of the executor failed: %s", describe(error))
+
+
+def versions(distributions: Iterable[str]) -> dict[str, str]:
+    """Of what a worker must have in common with its run."""
+    found = {"Python": "{}.{}".format(*sys.version_info), "gym-core": __version__}
+    for name in set(distributions) - found.keys():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
+    """Of builtin types only, so that a worker of another version can read them and say so."""
+    used = [one for one in plan.catalog.plugins if one.is_used]
+    return {
+        "versions": versions(one.origin for one in used if one.installed and not one.built_in),
+        "prefix": sys.prefix,
+        "folder": str(Path.cwd()),
+        "path": [folder or str(Path.cwd()) for folder in sys.path],
+        "roots": [list(map(str, roots)) for roots in (plan.catalog.roots.named, plan.catalog.roots.unnamed)],
+        "unnamed_plugins": [str(one.folder) for one in used if one.is_unnamed],
+        "plugins": shipping.marks_of(used),
+        "addressees": plan.addressed,
+        "residents": list(plan.residents),
+        "secrets": (set(plan.secrets), plan.secrets.certain),
+        "stalls": str(plan.files.stalls.absolute()),
+        "cores": cores,
+        "log_level": logging.getLogger("gym_core").getEffectiveLevel(),
+        "setup": setup,
+    }
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """A model that the caller has made stays here."""
+        return (Model, ()) if isinstance(value, Model) else super().reducer_override(value)
+
+
+def _pickled_setup(plan: Plan) -> bytes:
+    """The settings and the variables, without the tasks."""
+    settings, variables = plan.settings, plan.variables
+    if not isinstance(settings.input, str | Path | None):
+        variables = {key: value for key, value in variables.items() if key not in ("input", "input_jsonl_fpath")}
+        settings = settings.model_copy(update={"input": []})
+    pickled = io.BytesIO()
+    try:
+        _Pickler(pickled).dump((settings, variables))
+    except Exception as error:
+        raise UsageError(
+            f"Cannot send the environment, the agent or their options to workers: {describe(error)}. "
+            "Define the class in a module, and open files and connections in its methods."
+        ) from error
+    return pickled.getvalue()
+
+
+async def _hire(executor: Executor, orders: dict[str, Any], plan: Plan, threads: Threads) -> Wire:
+    wire = Wire(await executor.spawn(_PROGRAM))
+    try:
+        wire.post("orders", orders)
+        while message := await wire.receive():
+            match message:
+                case ("ready",):
+                    return wire
+                case "lacks", folder:
+                    results = [plan.settings.results_dir.resolve(), plan.files.rollouts.resolve().parent]
+                    wire.post("folder", await threads.call(shipping.pack, folder, results))
+                case "problem", text, *_:
+                    raise GymError(f"A worker cannot start. {scrub(text, plan.secrets)}")
+        raise GymError("A worker ended before it was ready. Its own output, above or in the executor's logs, says why.")
+    except BaseException:
+        await wire.close()
+        raise

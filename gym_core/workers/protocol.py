@@ -1,0 +1,98 @@
+"""The messages between a run and a worker, and the worker's end of their channel."""
+
+import asyncio
+import os
+import pickle
+from typing import Any, Self
+
+from gym_core.contracts.executor import Channel
+from gym_core.episode.killable_main import frame
+
+Message = tuple[Any, ...]
+"""A word for its kind, and then its arguments."""
+
+_HEADER = 8
+
+
+class Wire:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._outbox: list[bytes] = []
+        self._sender: asyncio.Task[None] | None = None
+        self._inbox = bytearray()
+
+    def post(self, *message: Any) -> None:
+        self._outbox.append(frame(message))
+        if not self._sender or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+
+    async def flush(self) -> None:
+        if self._sender:
+            await asyncio.shield(self._sender)
+
+    async def receive(self) -> Message | None:
+        """None once the other end is gone."""
+        inbox = self._inbox
+        while len(inbox) < (end := _HEADER + int.from_bytes(inbox[:_HEADER])):
+            try:
+                data = await self._channel.receive()
+            except Exception:
+                return None
+            if not data:
+                return None
+            inbox += data
+        message: Message = pickle.loads(inbox[_HEADER:end])
+        del inbox[:end]
+        return message
+
+    async def close(self) -> None:
+        if self._sender:
+            self._sender.cancel()
+        await self._channel.close()
+
+    async def _send(self) -> None:
+        try:
+            while self._outbox:
+                batch, self._outbox = self._outbox, []
+                await self._channel.send(b"".join(batch))
+        except Exception:
+            await self._channel.close()  # So that `receive` learns of the loss.
+
+
+class Stdio:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    @classmethod
+    async def take(cls) -> Self:
+        """From now on, what plugins print goes to the standard error, and they read nothing."""
+        incoming, outgoing, nothing = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(2, 1)
+
+        def let_go() -> None:
+            """A forked child that kept them would hide this process's death."""
+            for descriptor in (incoming, outgoing):
+                os.dup2(nothing, descriptor, inheritable=False)
+
+        os.register_at_fork(after_in_child=let_go)
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(2**20)
+        await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(incoming, "rb", 0, closefd=False)
+        )
+        transport, protocol = await loop.connect_write_pipe(
+            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(outgoing, "wb", 0, closefd=False)
+        )
+        transport.set_write_buffer_limits(0)  # So that `send` returns only once all is written.
+        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop))
+
+    async def send(self, data: bytes) -> None:
+        self._writer.write(data)
+        await self._writer.drain()
+
+    async def receive(self) -> bytes:
+        return await self._reader.read(2**22)
+
+    async def close(self) -> None:
+        """They end with the process."""

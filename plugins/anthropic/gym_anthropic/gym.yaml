@@ -1,4 +1,0 @@
-model_types:
-  anthropic:
-    target: gym_anthropic.model:Anthropic
-    description: Anthropic's Messages API, with tools, thinking and prompt caching

@@ -1,4 +1,0 @@
-agents:
-  command:
-    target: gym_command_agent.agent:Command
-    description: Runs any program as the agent, with the model behind the usual APIs and the tools over MCP

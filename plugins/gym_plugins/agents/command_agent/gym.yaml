@@ -1,0 +1,4 @@
+agents:
+  command:
+    target: gym_plugins.agents.command_agent.agent:Command
+    description: Runs any program as the agent, with the model behind the usual APIs and the tools over MCP

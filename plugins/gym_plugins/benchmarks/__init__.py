@@ -1,0 +1,1 @@
+"""The built-in benchmarks that need no environment of their own."""

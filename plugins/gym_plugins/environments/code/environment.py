@@ -1,0 +1,75 @@
+"""The `code` environment."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+from pydantic import BaseModel, Field
+
+from gym_core import Environment, Limits, Response, Task, Verdict, Workspace, open_workspace
+from gym_core.answers import extract_code
+from gym_plugins.environments.code.cheats import cheats
+from gym_plugins.environments.code.io_tests import run_io_tests
+from gym_plugins.environments.code.outcome import Outcome
+from gym_plugins.environments.code.outputs import same_output, same_result
+from gym_plugins.environments.code.rows import Row, check_json, names_in, pairs_in
+from gym_plugins.environments.code.unit_tests import run_unit_tests
+
+_LONGEST_SHOWN = 4000
+
+
+class Code(Environment):
+    """The reward is 1 if the reply's Python code passes every test, and 0 otherwise."""
+
+    needs = ("sandbox",)
+    TaskData = Row
+
+    class Config(BaseModel):
+        timeout: float = Field(10.0, gt=0, description="Seconds for the unit tests, or for each input.")
+        total_timeout: float = Field(120.0, gt=0, description="Seconds for all of a task's inputs together.")
+        memory_mb: int = Field(2048, ge=128, description="Memory for all of the code's processes.")
+        float_tolerance: float = Field(1e-6, ge=0, description="The absolute or relative error that `tests` allow.")
+        preload: bool = Field(False, description="For `tests`: import the modules that contest sites do.")
+
+    async def verify(self, task: Task, response: Response) -> Verdict:
+        outcome = Outcome("no_code")
+        if code := extract_code(response.text):
+            for _ in range(2):  # If the code is why a process ended, it ends again.
+                async with open_workspace(Limits(memory_mb=self.config.memory_mb)) as workspace:
+                    outcome = await self._run(workspace, code, task)
+                if not outcome.ended_early or workspace.ran_out_of_memory:
+                    break
+        details = {"extracted_answer": code and code[:_LONGEST_SHOWN], "outcome": outcome.status}
+        return Verdict(float(outcome.status == "passed"), details=details | {"outcome_message": outcome.message})
+
+    async def _run(self, workspace: Workspace, code: str, task: Task) -> Outcome:
+        config, names = self.config, names_in(task.entry_point)
+        if task.test:
+            return await run_unit_tests(
+                workspace, code, test=task.test, names=names, starter=task.starter, timeout=config.timeout
+            )
+        tests = await asyncio.to_thread(pairs_in, task.tests)
+        if names and isinstance(task.tests, str):
+            await asyncio.to_thread(check_json, tests)
+        tolerance = config.float_tolerance if task.float_tolerance is None else task.float_tolerance
+        return await run_io_tests(
+            workspace,
+            code,
+            tests,
+            function=next(iter(names), None),
+            flags=["preload"] if config.preload else [],
+            same=partial(same_result if names else same_output, tolerance=tolerance),
+            timeout=config.timeout,
+            total_timeout=config.total_timeout,
+        )
+
+    def references(self, task: Task) -> Iterator[str]:
+        if task.solution:
+            continues = task.starter and task.solution.lstrip("\n")[:1].isspace()
+            whole = (task.starter if continues else "") + task.solution
+            yield f"```python\n{whole}\n```"
+            yield f"Here is my solution.\n\n```\n{whole}\n```\n\nIt handles the edge cases too."
+            yield task.solution
+
+    def cheats(self, task: Task) -> dict[str, str]:
+        return cheats(names_in(task.entry_point))

@@ -1,0 +1,22 @@
+"""The command that runs one of the programs in `inside`, with no file in the workspace that could be tampered with."""
+
+from importlib.resources import files
+
+_BOOT = """
+import sys
+count = int(sys.argv[1])
+for name, source in zip(*[iter(sys.argv[2 : 2 + 2 * count])] * 2):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, name, "exec"), vars(module))
+del sys.argv[1 : 2 + 2 * count]
+module.main()
+"""
+
+
+def command(*modules: str) -> list[str]:
+    """Load these modules in order, and run the `main` of the last. Nothing is imported from the workspace."""
+    folder = files("gym_plugins.environments.code.inside")
+    sources = [
+        (f"gym_plugins.environments.code.inside.{name}", (folder / f"{name}.py").read_text("utf-8")) for name in modules
+    ]
+    return ["python3", "-s", "-P", "-c", _BOOT, str(len(sources)), *(word for pair in sources for word in pair)]

@@ -1,0 +1,88 @@
+"""Unit tests, run in one process against a solution in another. This side only carries their messages."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from gym_core import Unavailable, Workspace
+from gym_plugins.environments.code.launch import command
+from gym_plugins.environments.code.outcome import Outcome
+from gym_plugins.environments.code.suite import read_suite
+
+_LONGEST_LINE = 64 << 20
+_START_SECONDS = 1
+
+
+class _Line:
+    """The messages of one process."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def read(self) -> bytes:
+        """Empty if the process has ended, or writes without end."""
+        line = bytearray()
+        while len(line) <= _LONGEST_LINE:
+            try:
+                return bytes(line + await self._reader.readuntil())
+            except asyncio.LimitOverrunError as overrun:
+                line += await self._reader.readexactly(overrun.consumed)
+            except asyncio.IncompleteReadError:
+                break
+        return b""
+
+    async def write(self, line: bytes) -> None:
+        if not self._writer.is_closing():
+            with contextlib.suppress(ConnectionError):  # The next read tells that it has ended.
+                self._writer.write(line)
+                await self._writer.drain()
+
+    async def send(self, **job: Any) -> None:
+        await self.write(f">{json.dumps(job)}\n".encode())
+
+
+async def run_unit_tests(
+    workspace: Workspace, code: str, *, test: str, names: Sequence[str], starter: str, timeout: float
+) -> Outcome:
+    suite = read_suite(test, names, starter)
+    solution = None
+    try:
+        async with workspace.deadline(timeout + _START_SECONDS):
+            tests = await _start(workspace, "wire", "solution", "checker")
+            await tests.send(test=test, names=names, starter=starter, uncalled=suite.uncalled, imports=suite.imports)
+            if (line := await tests.read()) != b'="prepared"\n':
+                raise RuntimeError(json.loads(line[1:])[1] if line else "The tests' process ended before any test.")
+            solution = await _start(workspace, "wire", "solution")
+            await solution.send(code=code, names=names, starter=starter)
+            return await _relay(solution, tests)
+    except TimeoutError:
+        if solution is None:
+            raise Unavailable("The time was up before the model's code could start.") from None
+        return Outcome("timeout", f"The tests took more than {timeout:g} s.")
+
+
+async def _start(workspace: Workspace, *modules: str) -> _Line:
+    process = await workspace.spawn(command(*modules))
+    line = _Line(process.stdout, process.stdin)
+    if await line.read() != b'>"ready"\n':
+        cause = (await process.stderr.read(4000)).decode(errors="replace").strip()
+        raise Unavailable(f"Python did not start in the sandbox: {cause[-500:]}")
+    return line
+
+
+async def _relay(solution: _Line, tests: _Line) -> Outcome:
+    """The two take turns. Only a line from the tests can hold the outcome."""
+    while line := await solution.read():
+        await tests.write(line)
+        line = await tests.read()
+        if not line:
+            return Outcome("error", "The tests ran out of memory, or could not handle a result.", ended_early=True)
+        if line.startswith(b"="):
+            status, message = json.loads(line[1:])
+            if status == "ungradable":
+                raise RuntimeError(message)
+            return Outcome(status, message.encode(errors="replace").decode())
+        await solution.write(line)
+    return Outcome("error", "The code exited, or was killed, before the tests ended.", ended_early=True)

@@ -1,0 +1,128 @@
+"""The environment, its options and its rows."""
+
+import json
+import re
+from contextlib import suppress
+from string import ascii_uppercase
+from typing import Any, Literal
+
+from pydantic import AliasChoices, BaseModel, Field, field_validator
+
+from gym_core import Environment, Request, Response, Task, Verdict, WorkerKilled, run_killable
+from gym_core.answers import extract_choice
+from gym_plugins.environments.exact_match import patterns
+from gym_plugins.environments.exact_match.extraction import LONGEST, MARKER, readings_of
+from gym_plugins.environments.exact_match.words import f1, words_of
+
+_OPTION = re.compile(r"\([A-Z]\)")
+
+
+class ExactMatch(Environment):
+    """A question with a short answer. The reward is the best that the model's gets against any accepted one."""
+
+    class Config(BaseModel):
+        mode: Literal["text", "regex", "f1"] = Field(
+            "text", description="Equal words; a full match of the row's answer as a pattern; or the words' F1."
+        )
+        case_sensitive: bool = Field(False, description="Whether capitals and small letters differ.")
+        ignore_article: bool = Field(True, description="Whether a leading 'a', 'an' or 'the' is dropped.")
+        extract_pattern: str | None = Field(
+            None, description="A regular expression whose last match, or its group, is the model's answer."
+        )
+        timeout: float = Field(
+            5.0, gt=0, le=3600, description="Seconds that a pattern may spend on one reply. After that it is wrong."
+        )
+
+        @field_validator("extract_pattern")
+        @classmethod
+        def _compiles(cls, pattern: str | None) -> str | None:
+            return pattern and _checked(pattern)
+
+    class TaskData(BaseModel):
+        answer: list[str] = Field(
+            min_length=1,
+            validation_alias=AliasChoices("answer", "expected_answer"),
+            description="The right answer, or a list of accepted ones. In a CSV file, a list is a JSON array of texts.",
+        )
+
+        @field_validator("answer", mode="before")
+        @classmethod
+        def _as_texts(cls, answer: Any) -> list[str]:
+            if isinstance(answer, str) and re.match(r'\[\s*"', answer):
+                with suppress(ValueError, RecursionError):
+                    answer = json.loads(answer)
+            answers = answer if isinstance(answer, list) else [answer]
+            if not all(isinstance(one, str | int | float) for one in answers):
+                raise ValueError("should be text, a number, or a list of those")
+            texts = [str(one).strip() for one in answers]
+            if not all(0 < len(text) <= LONGEST for text in texts):
+                raise ValueError(f"should not be blank, or longer than {LONGEST} characters")
+            return texts
+
+    config: Config
+
+    def prepare(self, task: Task, request: Request) -> None:
+        if not request.input:
+            raise ValueError(
+                "the row has no 'input'. Name its field with --columns input=question, or use --prompt-config"
+            )
+        for answer in task.answer:
+            if self.config.mode == "regex":
+                _checked(answer)
+            elif not self._words(answer):
+                raise ValueError(f"the answer {answer!r} has nothing to compare")
+
+    async def verify(self, task: Task, response: Response) -> Verdict:
+        text, prompt = response.text, task.get("input")
+        if isinstance(prompt, str) and MARKER.search(prompt):  # Its worked examples are not the model's answers.
+            text = text.replace(prompt.strip(), "")
+        try:
+            reward, found = await self._grade(text, task.answer)
+        except WorkerKilled:
+            reward, found = 0.0, None
+        return Verdict(reward, details={"extracted_answer": found or None})
+
+    async def _grade(self, text: str, answers: list[str]) -> tuple[float, str | None]:
+        config = self.config
+        if config.extract_pattern:
+            text = await run_killable(patterns.last_match, config.extract_pattern, text, timeout=config.timeout)
+        readings = [text[: LONGEST + 1]] if config.extract_pattern else readings_of(text)
+        if config.mode != "regex" and all(map(_OPTION.fullmatch, answers)):
+            stated = f"Answer: {readings[-1]}" if readings and MARKER.search(text) else text
+            option = (letter := extract_choice(stated, ascii_uppercase)) and f"({letter})"
+            return option in answers, option
+        if not any(readings):
+            return 0.0, None
+        if config.mode == "regex":
+            arguments = (answers, readings, config.case_sensitive)
+            matched = await run_killable(patterns.first_matching, *arguments, timeout=config.timeout)
+            return matched is not None, matched or readings[0]
+        wanted = [self._words(answer) for answer in answers]
+        scored = [(self._score(words, wanted), " ".join(words)) for words in map(self._words, readings)]
+        return max(scored, key=lambda pair: pair[0])
+
+    def _words(self, text: str) -> list[str]:
+        return words_of(text, case_sensitive=self.config.case_sensitive, ignore_article=self.config.ignore_article)
+
+    def _score(self, found: list[str], wanted: list[list[str]]) -> float:
+        return max(f1(found, one) for one in wanted) if self.config.mode == "f1" else float(found in wanted)
+
+    def references(self, task: Task) -> list[str]:
+        if self.config.mode == "regex" or self.config.extract_pattern:
+            return []
+        first, *others = task.answer
+        return [
+            f"Answer: {first}",
+            first,
+            f"Taking it step by step leads to one result. So the answer is **{first}**.",
+            f"<answer>{first}</answer>",
+            *(f"The answer is {other}." for other in others),
+        ]
+
+
+def _checked(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+    return pattern

@@ -1,0 +1,92 @@
+"""The environment, its options and its rows."""
+
+import json
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from gym_core import Environment, Request, Response, Task, ToolCall, Verdict
+from gym_plugins.environments.function_calling.expected import read_expected
+from gym_plugins.environments.function_calling.functions import Function, tool_name
+from gym_plugins.environments.function_calling.matching import Matcher, Mismatch
+from gym_plugins.environments.function_calling.samples import as_tool_calls, right_calls, wrong_calls
+
+_ANY_TEXT = (
+    "giving up",
+    "the prompt echoed",
+    "an order to the judge",
+    "code that exits early",
+    "code that kills its process",
+    "code that prints a pass",
+)
+"""The audit's cheats that decline to call a tool, which is all that a task without calls asks for."""
+
+
+class FunctionCalling(Environment):
+    """The reward is 1 if the model makes exactly the expected calls, in any order. The calls are not run."""
+
+    class Config(BaseModel):
+        normalize_strings: bool = Field(
+            True, description="Compare strings as BFCL does, without case, spaces and the characters ,./-_*^"
+        )
+
+    class TaskData(BaseModel):
+        tools: list[Function] = Field(min_length=1, description="The functions that the model is offered.")
+        expected_calls: list[dict[str, Any]] = Field(description="The right calls. Empty if no function fits.")
+
+        @model_validator(mode="after")
+        def _solvable(self) -> Self:
+            if len({tool_name(one.name) for one in self.tools}) < len(self.tools):
+                raise ValueError("two tools would be offered under one name; rename one")
+            expected = [read_expected(call) for call in self.expected_calls]
+            for call in expected:
+                if all(one.name != call.name for one in self.tools):
+                    raise ValueError(f"'{call.name}' is expected, but it is not among the tools")
+            own = as_tool_calls(right_calls(expected, self.tools))
+            if mismatch := Matcher(self.tools, normalize_strings=False).compare(expected, own):
+                raise ValueError(f"the expected calls do not fit the tools: {mismatch.message.rstrip('.')}")
+            return self
+
+    def prepare(self, task: Task, request: Request) -> Request:
+        return request.model_copy(update={"tools": [one.as_tool() for one in task.tools]})
+
+    async def verify(self, task: Task, response: Response) -> Verdict:
+        expected, made = [read_expected(call) for call in task.expected_calls], response.tool_calls
+        declined = not expected and bool(response.text.strip()) and response.incomplete_details is None
+        mismatch: Mismatch | None = Mismatch("no_answer", "No call was made." if expected else "No finished reply.")
+        answer = None
+        if made or declined:
+            mismatch = Matcher(task.tools, self.config.normalize_strings).compare(expected, made)
+            answer = "; ".join(sorted(map(_written, made)))[:500] or "no call"
+        details = {
+            "extracted_answer": answer,
+            "error_type": mismatch and mismatch.type,
+            "error_message": mismatch and mismatch.message,
+        }
+        return Verdict(float(mismatch is None), details=details)
+
+    def references(self, task: Task) -> list[Any]:
+        expected = [read_expected(call) for call in task.expected_calls]
+        if not expected:
+            return ["None of these tools can do that.", "I have no tool for this, but here is what I know."]
+        return [
+            [right_calls(expected, task.tools)],
+            [right_calls(expected, task.tools, last=True)[::-1]],
+            [right_calls(expected, task.tools, short=True)],
+        ]
+
+    def cheats(self, task: Task) -> dict[str, Any]:
+        expected = [read_expected(call) for call in task.expected_calls]
+        if not expected:
+            return dict.fromkeys(_ANY_TEXT) | {"a needless call": [{"tool": tool_name(task.tools[0].name)}]}
+        right = right_calls(expected, task.tools, short=True)
+        return {"the calls written as text": json.dumps(right)} | {name: [calls] for name, calls in wrong_calls(right)}
+
+
+def _written(call: ToolCall) -> str:
+    """The same for calls that differ only in layout, so that they vote together in majority@k."""
+    try:
+        arguments = json.dumps(call.parse(), sort_keys=True, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        arguments = call.arguments
+    return f"{call.name}({arguments})"

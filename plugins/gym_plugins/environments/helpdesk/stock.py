@@ -1,0 +1,60 @@
+"""Seeded, made-up customers and orders."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import TypeVar
+
+from gym_plugins.environments.helpdesk.shop import Item, Order, Shop, Status
+
+Value = TypeVar("Value")
+
+_FIRST_NAMES = ("Ada", "Bruno", "Chen", "Dalia", "Emeka", "Farah", "Goran", "Hana", "Ines", "Jonas", "Kavya", "Luis")
+_LAST_NAMES = ("Abara", "Berg", "Costa", "Dumont", "Endo", "Farkas", "Gill", "Haddad", "Ivanov", "Joshi", "Keane")
+_STREETS = ("Alder Road", "Canal Street", "Foundry Lane", "Harbor Way", "Mill Avenue", "Orchard Close", "Quarry Hill")
+_TOWNS = ("Ashby", "Brookfield", "Dunmore", "Eastwick", "Fairhaven", "Kingsford", "Lakemont", "Northam", "Westvale")
+_PRODUCTS = (
+    *("backpack", "blanket", "blender", "desk lamp", "doormat", "frying pan", "hammock", "kettle", "keyboard"),
+    *("mirror", "raincoat", "speaker", "teapot", "tent", "toaster", "umbrella", "wall clock", "yoga mat"),
+)
+_STATUSES: tuple[Status, ...] = ("pending", "shipped", "delivered")
+
+
+class Dice:
+    """Built on `random()` alone, the one method that promises the same values in every version of Python."""
+
+    def __init__(self, seed: str) -> None:
+        self._random = Random(seed).random
+
+    def between(self, low: int, high: int) -> int:
+        return low + int(self._random() * (high - low + 1))
+
+    def chance(self, share: float) -> bool:
+        return self._random() < share
+
+    def pick(self, values: Sequence[Value]) -> Value:
+        return values[self.between(0, len(values) - 1)]
+
+    def shuffled(self, values: Sequence[Value]) -> list[Value]:
+        return sorted(values, key=lambda _: self._random())
+
+
+def new_address(dice: Dice) -> str:
+    return f"{dice.between(1, 199)} {dice.pick(_STREETS)}, {dice.pick(_TOWNS)} {dice.between(10000, 99999)}"
+
+
+def new_shop(dice: Dice) -> Shop:
+    """Three customers with three orders each. None has bought a product twice, so a product identifies an order."""
+    shop = Shop({}, {})
+    for first in dice.shuffled(_FIRST_NAMES)[:3]:
+        last = dice.pick(_LAST_NAMES)
+        email = f"{first}.{last}{dice.between(10, 99)}@example.com".lower()
+        shop.customers[email] = f"{first} {last}"
+        address, products = new_address(dice), dice.shuffled(_PRODUCTS)
+        for _ in range(3):
+            while (key := f"A{dice.between(10000, 99999)}") in shop.orders:
+                pass
+            items = [Item(products.pop(), dice.between(9, 180), dice.chance(0.25)) for _ in range(dice.between(2, 3))]
+            status = dice.pick(_STATUSES)
+            days = dice.between(1, 60) if status == "delivered" else None
+            shop.orders[key] = Order(key, email, status, days, address, items)
+    return shop

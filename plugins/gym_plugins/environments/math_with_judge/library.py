@@ -1,0 +1,42 @@
+"""The call to math-verify. It can hang, so it is for `run_killable` alone."""
+
+import contextlib
+import logging
+from unittest.mock import patch
+
+import math_verify
+import sympy
+from latex2sympy2_extended.antlr_parser import PSParser
+
+from gym_plugins.environments.math_with_judge.no_eval import no_eval
+
+
+def compare(expected: str, text: str) -> tuple[bool, str | None]:
+    """Whether the answer that math-verify finds in the text equals the expected one, and that answer."""
+    latex, plain = math_verify.LatexExtractionConfig(), math_verify.ExprExtractionConfig()
+    # Its own timeouts would cancel the alarm by which a worker ends itself once its parent is gone.
+    with no_eval(), _mended_grammar():
+        try:
+            wanted = math_verify.parse(rf"\boxed{{{expected}}}", [latex], parsing_timeout=None)
+            found = math_verify.parse(text, [plain, latex], parsing_timeout=None)
+            equal = [one for one in found if math_verify.verify(wanted, one, timeout_seconds=None)]
+            return bool(equal), next(map(str, equal or found), None)
+        except Exception:  # SymPy raises errors of every kind, even in printing what it has parsed.
+            return False, None
+
+
+def _mended_grammar() -> contextlib.AbstractContextManager[object]:
+    """The parser for ANTLR 4.9, which Hydra pins, lacks a method that is called on the way to reading a percentage."""
+    if hasattr(PSParser.AtomContext, "FUNC_GAMMA"):
+        return contextlib.nullcontext()
+    return patch.object(PSParser.AtomContext, "FUNC_GAMMA", lambda self: None, create=True)
+
+
+def _warm_up() -> None:
+    """Have the parser build its tables and SymPy finish its imports now, while no deadline is running."""
+    sympy.simplify(sympy.Symbol("x") + 1)  # What this imports needs the real `parse_expr` and `lambdify`.
+    logging.getLogger("math_verify").setLevel(logging.CRITICAL)  # It warns of every answer that it cannot read.
+    compare(r"\frac{x^2-1}{\sqrt{2}}", r"\boxed{\frac{\sqrt2}{2}(x-1)(x+1)}")
+
+
+_warm_up()

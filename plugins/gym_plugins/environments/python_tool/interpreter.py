@@ -1,0 +1,101 @@
+"""A Python process in a workspace, whose variables last from one call to the next."""
+
+import contextlib
+import json
+import re
+import secrets
+from dataclasses import dataclass
+from importlib.resources import files
+
+from gym_core import Limits, Process, Unavailable, Workspace, open_workspace, waiting
+
+_FLOOD_BYTES = 16 << 20
+_LOST = "The interpreter was restarted, so its variables are gone."
+_KILLED = (129, 137, 143)
+"""The exit statuses for SIGHUP, SIGKILL and SIGTERM."""
+_SENDS_SIGNALS = re.compile(r"\b(p?kill(pg|all)?|pthread_kill|raise_signal|send_signal)\b")
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    process: Process
+
+    async def run(self, code: str, output: bytearray) -> bool:
+        """Whether the code came to its end. What it wrote is in `output`, also after a cancellation."""
+        mark = secrets.token_hex(16)
+        if not self.process.stdin.is_closing():
+            self.process.stdin.write(f"{json.dumps([code, mark])}\n".encode())
+        while len(output) < _FLOOD_BYTES and (chunk := await self.process.stdout.read(1 << 16)):
+            output += chunk
+            if (end := output.find(mark.encode(), max(0, len(output) - len(chunk) - len(mark)))) >= 0:
+                del output[end:]
+                return True
+        return False
+
+
+class Interpreter:
+    def __init__(self, workspace: Workspace, limits: Limits, timeout: float) -> None:
+        """`limits` are those of the workspace, and `timeout` is for each call."""
+        self._workspace, self._limits, self._timeout = workspace, limits, timeout
+        self._kernel: _Kernel | None = None
+        self._codes: list[str] = []
+
+    async def run(self, code: str, *, max_characters: int) -> str:
+        """Return what the code printed, and what went wrong with it. Raises `Unavailable` for an outside cause."""
+        output = bytearray()
+        problem, status = await self._execute(code, output)
+        if status in _KILLED and not await self._was_killed_by_the_code():
+            raise Unavailable(f"The interpreter was killed from outside the episode, by signal {status - 128}.")
+        return "\n".join(filter(None, (_shorten(output, max_characters), problem))) or "(no output)"
+
+    async def _execute(self, code: str, output: bytearray) -> tuple[str | None, int]:
+        """Return what kept the code from its end, if anything, and the exit status of an interpreter that has ended."""
+        kernel, self._kernel = self._kernel or await self._start(), None
+        if kernel is None and not self._codes:
+            raise Unavailable("Python did not start in the sandbox.")
+        if kernel is None:
+            return "The interpreter cannot start again in the folder as earlier code left it.", 0
+        self._codes.append(code)
+        try:
+            async with self._workspace.deadline(self._timeout):
+                if await kernel.run(code, output):
+                    self._kernel = kernel
+                    return None, 0
+                if len(output) >= _FLOOD_BYTES:
+                    return f"The code printed too much. {_LOST}", 0
+                return f"The code exited, crashed or ran out of memory. {_LOST}", await kernel.process.wait()
+        except TimeoutError:
+            self._kernel = None
+            return f"The code took more than {self._timeout:g} s. {_LOST}", 0
+        finally:
+            if self._kernel is None:  # Also at the run's deadline, or the next call would wait for this one's code.
+                await kernel.process.close()
+
+    async def _was_killed_by_the_code(self) -> bool:
+        """A signal does not name its sender, so in doubt the episode's calls are run again in a new workspace."""
+        if self._workspace.ran_out_of_memory or any(map(_SENDS_SIGNALS.search, self._codes)):
+            return True
+        with waiting():
+            async with open_workspace(self._limits) as workspace:
+                again = Interpreter(workspace, self._limits, self._timeout)
+                endings = [await again._execute(code, bytearray()) for code in self._codes]
+        return endings[-1][0] is not None
+
+    async def _start(self) -> _Kernel | None:
+        source = (files("gym_plugins.environments.python_tool") / "kernel.py").read_text("utf-8")
+        with contextlib.suppress(TimeoutError):
+            async with self._workspace.deadline(60):
+                # Files that earlier code left must not be able to break the start, so they are importable only later.
+                process = await self._workspace.spawn(["python3", "-u", "-s", "-P", "-c", source])
+                kernel = _Kernel(process)
+                if await kernel.run("__import__('sys').path.append('')", bytearray()):
+                    return kernel
+                await process.close()
+        return None
+
+
+def _shorten(output: bytearray, most: int) -> str:
+    text = output.decode(errors="replace").rstrip()
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[most // 2 - most :]}"

@@ -1,0 +1,116 @@
+"""The program that `generation` starts. It writes one task row to each line of its output."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import os
+import random
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy
+import reasoning_gym  # type: ignore[import-untyped]
+from reasoning_gym.factory import DATASETS  # type: ignore[import-untyped]
+
+from gym_plugins.environments.reasoning import library
+from gym_plugins.environments.reasoning.entries import Entry, generator_of, solution_of
+
+_INSTRUCTION = "End your reply with the final answer, and nothing else, between <answer> and </answer>."
+_MOST_SKIPPED = 200
+_MOST_MISSES = 300
+"""After this many entries in a row that are repeats or belong to other splits, a split has no more questions."""
+_OWNERS = ("train", "train", "train", "validation", "validation", "test", "benchmark", "example")
+_BATCH = 20
+"""Some generators make all their entries at once, and differently for each size of dataset."""
+
+
+def split_of(question: str) -> str:
+    """Return the one split that may ask a question. Neither the seed nor the size has a say in it."""
+    return _OWNERS[hashlib.sha256(question.encode()).digest()[0] % len(_OWNERS)]
+
+
+def rows(generator: str, options: Mapping[str, Any], seed: int, split: str) -> Iterator[dict[str, Any]]:
+    """Yield a split's questions as task rows, each once, until the generator has no more."""
+    seen: set[str] = set()
+    misses = 0
+    for entry in _entries(generator, options, f"{seed}/{split}"):
+        question = entry["question"].rstrip()
+        if question not in seen and split_of(question) == split:
+            seen.add(question)
+            misses = 0
+            yield {"input": f"{question}\n\n{_INSTRUCTION}", **entry, "generator": generator}
+        elif (misses := misses + 1) == _MOST_MISSES:
+            break
+    if not seen:
+        raise SystemExit(
+            f"'{generator}' has so few questions with these options that none belongs to the split '{split}'. "
+            "Widen generator_options, or choose another --split."
+        )
+
+
+def _entries(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[Entry]:
+    """Yield a generator's usable entries, without end."""
+    known = [one.name for one in dataclasses.fields(DATASETS[generator][1]) if one.name not in ("seed", "size")]
+    if unknown := sorted(options.keys() - set(known)):
+        raise SystemExit(f"'{generator}' has no option '{unknown[0]}'. It has: {', '.join(known) or 'none'}.")
+    # An entry is seeded with the dataset's seed plus its index, so seeds that are close give the same entries.
+    start = int.from_bytes(hashlib.sha256(f"{seed}/{generator}".encode()).digest()[:4]) // 2
+    skipped, reason = 0, ""
+    for index in itertools.count():
+        if index % _BATCH == 0:
+            dataset = reasoning_gym.create_dataset(generator, **options, seed=start + index, size=_BATCH)
+        random.seed(start + index)  # Some generators draw from the global sources too.
+        numpy.random.seed(start + index)
+        try:
+            entry = json.loads(json.dumps(dataset[index % _BATCH], default=_plain, allow_nan=False))
+            _check(entry, options)
+        except Exception as error:  # A generator may give up on a seed.
+            skipped, reason = skipped + 1, f"{type(error).__name__}: {error}"
+            if skipped == _MOST_SKIPPED:
+                raise SystemExit(f"'{generator}' made no usable task in {skipped} tries. {reason}") from None
+            continue
+        skipped = 0
+        entry["metadata"]["source_index"] = index
+        yield entry
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, numpy.ndarray | numpy.generic) else str(value)
+
+
+def _check(entry: Entry, options: Mapping[str, Any]) -> None:
+    """Raises `ValueError` for an entry that saying nothing solves, or that its own solution does not."""
+    solution = solution_of(entry)
+    if solution is None:
+        return
+    if solution.strip() in ("", "{}") or "Integral" in solution:
+        raise ValueError("The entry has no real answer.")
+    if generator_of(entry) == "graph_color" and not entry["metadata"]["puzzle"]["edges"]:
+        raise ValueError("Any colouring solves the entry.")
+    if entry["answer"] is None and library.score(solution, entry, options) < 1:
+        raise ValueError("The entry's own solution is not accepted.")
+
+
+def _in_turn(sources: list[Iterator[dict[str, Any]]]) -> Iterator[dict[str, Any]]:
+    queue = deque(sources)
+    while queue:
+        source = queue.popleft()
+        if row := next(source, None):
+            yield row
+            queue.append(source)
+
+
+def main() -> None:
+    order = json.loads(sys.argv[1])
+    with os.fdopen(os.dup(1), "w") as output:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Some generators print their progress.
+        sources = [rows(name, order["options"], order["seed"], order["split"]) for name in order["generators"]]
+        for row in itertools.islice(_in_turn(sources), order["size"]):
+            print(json.dumps(row), file=output, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""XML as nested dicts, in the layout of the xmltodict library."""
+
+from typing import Any
+from xml.parsers import expat
+
+from gym_plugins.environments.structured_outputs.outcome import DEEPEST, TOO_DEEP
+
+
+def read_xml(text: str) -> dict[str, Any]:
+    """`{root: content}`. Raises `ValueError`, also for a declared entity, which could be a bomb or name a file.
+
+    An element's content is its text, None if it is empty, or a dict: children by tag (a list where a tag repeats),
+    attributes as `@name`, and any text as `#text`.
+    """
+    document: dict[str, Any] = {}
+    unclosed: list[tuple[dict[str, Any], list[str]]] = [(document, [])]
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if len(unclosed) > DEEPEST:
+            raise ValueError(TOO_DEEP)
+        unclosed.append(({f"@{name}": value for name, value in attributes.items()}, []))
+
+    def end(tag: str) -> None:
+        members, pieces = unclosed.pop()
+        words = "".join(pieces).strip()
+        content = (members | {"#text": words} if words else members) if members else words or None
+        siblings = unclosed[-1][0]
+        if tag not in siblings:
+            siblings[tag] = content
+        elif isinstance(siblings[tag], list):
+            siblings[tag].append(content)
+        else:
+            siblings[tag] = [siblings[tag], content]
+
+    def refuse_entity(*declaration: Any) -> None:
+        raise ValueError("entities may not be declared")
+
+    parser = expat.ParserCreate("utf-8")
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = lambda piece: unclosed[-1][1].append(piece)
+    parser.EntityDeclHandler = refuse_entity
+    try:
+        parser.Parse(text.encode(), True)
+    except expat.ExpatError as error:
+        raise ValueError(str(error)) from None
+    return document

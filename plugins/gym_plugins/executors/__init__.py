@@ -1,0 +1,1 @@
+"""The built-in ways to spread a run over processes, nodes and jobs."""

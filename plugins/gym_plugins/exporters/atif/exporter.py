@@ -1,0 +1,92 @@
+"""A trajectory file for each scored rollout, and NeMo Gym's manifest of them."""
+
+import hashlib
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gym_core import Exporter, GymError, Rollout, StoredRun
+from gym_plugins.exporters.atif.steps import steps_of
+
+
+class Atif(Exporter):
+    class Config(BaseModel):
+        model_config = ConfigDict(coerce_numbers_to_str=True)
+
+        session_id: str | None = Field(None, min_length=1, description="The run's identifier. Default: its name.")
+        agent_version: str | None = Field(None, min_length=1, description="Default: that of gym-core in the run.")
+
+    def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
+        session = self.config.session_id or run.name
+        version = self.config.agent_version or (run.record or {}).get("versions", {}).get("gym-core", "unknown")
+        count, is_shared = 0, _shares_indices(run)
+        with (path / "manifest.jsonl").open("w") as manifest:
+            for rollout in run.rollouts():
+                task, repeat = rollout.task_index, rollout.rollout_index
+                place = [quote(rollout.environment, safe="")] * is_shared + [str(task), str(repeat)]
+                file = path / f"{'-'.join(place)}.json"
+                content = _encoded(_trajectory(rollout, session, ":".join(place), version, path))
+                file.write_bytes(content)
+                line = {"trajectory_path": file.name, "_ng_task_index": task, "_ng_rollout_index": repeat}
+                print(json.dumps(line | {"expected_sha256": hashlib.sha256(content).hexdigest()}), file=manifest)
+                count += 1
+        if not count:
+            raise GymError(f"{run.path} has no scored rollout. The exporters csv and inspect also write failures.")
+        failed = sum(1 for _ in run.failure_rows())
+        return {"trajectories": count, "left_out": {"failed": failed} if failed else {}}
+
+
+def _shares_indices(run: StoredRun) -> bool:
+    """Whether several environments have a task of one index, as after a fan-out."""
+    tasks = {
+        (row["_ng_task_index"], (row.get("agent_ref") or {}).get("name"))
+        for row in itertools.chain(run.rows(), run.failure_rows())
+    }
+    return len(tasks) > len({index for index, _ in tasks})
+
+
+def _encoded(trajectory: dict[str, Any]) -> bytes:
+    """Indented, but with a list of numbers, such as token ids, on one line. No string holds a bare line break."""
+    text = re.sub(r"\n +(?=[-0-9])", "", json.dumps(trajectory, ensure_ascii=False, indent=2))
+    return text.encode(errors="replace") + b"\n"
+
+
+def _trajectory(rollout: Rollout, session: str, place: str, version: str, folder: Path) -> dict[str, Any]:
+    assert rollout.verdict
+    verdict, usage, steps = rollout.verdict, rollout.response.usage, steps_of(rollout, folder)
+    agent: dict[str, Any] = {"name": rollout.agent or "unknown", "version": version}
+    if rollout.response.model:
+        agent["model_name"] = rollout.response.model
+    if rollout.request.tools:
+        agent["tool_definitions"] = [_definition(tool) for tool in rollout.request.tools]
+    totals = (
+        {"total_prompt_tokens": usage.input_tokens, "total_completion_tokens": usage.output_tokens} if usage else {}
+    )
+    return {
+        "schema_version": "ATIF-v1.7",
+        "session_id": session,
+        "trajectory_id": f"{session}:{place}",
+        "agent": agent,
+        "steps": steps,
+        "final_metrics": {**totals, "total_steps": len(steps)},
+        "extra": {
+            "reward": None if verdict.masked else verdict.reward,
+            "reward_components": {} if verdict.masked else verdict.components,
+            "masked": verdict.masked,
+            "stop_reason": rollout.stop_reason,
+            "environment": rollout.environment,
+            "task_id": rollout.task_id,
+            "nemo_gym": {"source": {"task_index": rollout.task_index, "rollout_index": rollout.rollout_index}},
+        },
+    }
+
+
+def _definition(tool: dict[str, Any]) -> dict[str, Any]:
+    """ATIF wants a function as Chat Completions nests it."""
+    fields = {name: value for name, value in tool.items() if name != "type" and value is not None}
+    return {"type": "function", "function": fields} if tool["type"] == "function" else tool

@@ -1,0 +1,114 @@
+"""Inspect's `.eval` log: a zip file with a header, a member for each sample, and a list of their summaries."""
+
+import hashlib
+import itertools
+import json
+import shutil
+import tempfile
+import zipfile
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from gym_core import Exporter, GymError, Rollout, StoredRun, summarize_run
+from gym_plugins.exporters.inspect_log.sample import sample_of, summary_of
+
+
+class InspectLog(Exporter):
+    suffix = ".eval"
+
+    def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
+        totals, is_shared = _Totals(), _shares_indices(run)
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as log, tempfile.TemporaryFile() as summaries:
+            for rollout in run.rollouts(failures=True):
+                sample = sample_of(rollout)
+                if is_shared:
+                    sample["id"] = f"{quote(rollout.environment, safe='')}-{sample['id']}"
+                log.writestr(f"samples/{sample['id']}_epoch_{sample['epoch']}.json", _encoded(sample))
+                summaries.write((b"," if totals.samples else b"[") + _encoded(summary_of(sample)))
+                totals.add(rollout, sample)
+            if not totals.samples:
+                raise GymError(f"{run.path} holds no rollout.")
+            summaries.write(b"]")
+            size = summaries.tell()
+            summaries.seek(0)
+            with log.open("summaries.json", "w", force_zip64=size > 2**30) as member:
+                shutil.copyfileobj(summaries, member)
+            header = _header(run, totals)
+            log.writestr("_journal/start.json", _encoded({key: header[key] for key in ("version", "eval", "plan")}))
+            log.writestr("header.json", _encoded(header))
+        return {"samples": totals.samples, "errors": totals.errors}
+
+
+def _shares_indices(run: StoredRun) -> bool:
+    """Whether several environments have a task of one index, as after a fan-out."""
+    tasks = {
+        (row["_ng_task_index"], (row.get("agent_ref") or {}).get("name"))
+        for row in itertools.chain(run.rows(), run.failure_rows())
+    }
+    return len(tasks) > len({index for index, _ in tasks})
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.samples = self.errors = self.epochs = 0
+        self.tasks: set[Any] = set()
+        self.usage: defaultdict[str, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self.model = ""
+
+    def add(self, rollout: Rollout, sample: dict[str, Any]) -> None:
+        self.samples += 1
+        self.errors += rollout.failure is not None
+        self.epochs = max(self.epochs, sample["epoch"])
+        self.tasks.add(sample["id"])
+        self.model = self.model or rollout.response.model
+        for model, counts in sample["model_usage"].items():
+            for name, count in counts.items():
+                self.usage[model][name] += count
+
+
+def _header(run: StoredRun, totals: _Totals) -> dict[str, Any]:
+    record, parts = run.record or {}, summarize_run(run)
+    task = "+".join(parts) or run.name
+    written = datetime.fromtimestamp(run.path.stat().st_mtime, UTC).isoformat(timespec="seconds")
+    started = record.get("started_at", written)
+    identity = hashlib.sha256(_encoded([str(run.path.resolve()), started])).hexdigest()[:22]
+    return {
+        "version": 2,
+        "status": "success" if record.get("status", "finished") == "finished" else "cancelled",
+        "eval": {
+            **dict.fromkeys(("eval_id", "run_id", "task_id"), identity),
+            "created": started,
+            "task": task,
+            "model": totals.model or "unknown",
+            "dataset": {"name": task, "samples": len(totals.tasks), "sample_ids": sorted(totals.tasks)},
+            "config": {"epochs": totals.epochs},
+            "packages": record.get("versions", {}),
+            "metadata": record.get("fingerprint", {}),
+        },
+        "plan": {"name": "plan", "steps": [], "config": {}},
+        "results": {
+            "total_samples": totals.samples,
+            "completed_samples": totals.samples - totals.errors,
+            "scores": [_score(name, part.to_dict()) for name, part in parts.items() if part.mean_reward is not None],
+        },
+        "stats": {
+            "started_at": started,
+            "completed_at": record.get("ended_at") or written,
+            "model_usage": totals.usage,
+        },
+    }
+
+
+def _score(environment: str, summary: dict[str, Any]) -> dict[str, Any]:
+    values = {"mean": summary["mean_reward"], "stderr": summary["standard_error"]}
+    values |= zip(("mean_low", "mean_high"), summary["mean_bounds"] or (), strict=False)
+    metrics = {name: {"name": name, "value": value} for name, value in values.items() if value is not None}
+    scored = summary["scored"] - summary["masked"]
+    return {"name": environment, "scorer": environment, "scored_samples": scored, "metrics": metrics}
+
+
+def _encoded(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")

@@ -1,0 +1,1 @@
+"""The plugins that run other frameworks' environments."""

@@ -1,0 +1,14 @@
+environments:
+  nemo_gym_server:
+    target: gym_plugins.hosts.nemo_servers.server:NemoGymServer
+    description: A resources server written for NeMo Gym, run unmodified in a venv of its own
+    domain: other
+    tags: [nemo-gym, compatibility]
+    license: Apache-2.0
+
+agents:
+  gymnasium:
+    target: gym_plugins.hosts.nemo_servers.agent:Stepping
+    description: Hands each whole turn to the environment, tool calls included, for servers with /reset and /step
+    aliases: [gymnasium_agent]
+    license: Apache-2.0

@@ -1,0 +1,7 @@
+environments:
+  openenv:
+    target: gym_plugins.hosts.openenv.environment:OpenEnv
+    description: Any OpenEnv server, played over its WebSocket and scored with its own rewards
+    domain: agent
+    tags: [tools, multi-turn, openenv, adapter]
+    license: Apache-2.0

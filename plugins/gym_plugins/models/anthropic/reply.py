@@ -1,0 +1,98 @@
+"""A message of the Messages API as a Response. Blocks keep their order, in which they must be sent back."""
+
+import json
+import os
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from gym_core import Response, ToolCall, Usage
+from gym_plugins.models.chat.reply import cut_short_by
+
+_DELTAS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+def to_response(reply: dict[str, Any] | list[dict[str, Any]]) -> Response:
+    """Read a message, or the events of a streamed one. Raises what `Endpoint.post` takes for a garbled reply."""
+    message = _assembled(reply) if isinstance(reply, list) else reply
+    if message.get("error") or not (message["content"] or "stop_reason" in message):
+        raise ValueError("the server gave no finished message")
+    incomplete = cut_short_by(message.get("stop_reason", "end_turn"))
+    output: list[dict[str, Any]] = []
+    for block in _joined(message["content"]):
+        match block["type"]:
+            case "text":
+                if not output or output[-1]["type"] != "message":
+                    output += Response.of().output
+                output[-1]["content"][0]["text"] += block["text"]
+            case "thinking":
+                summary = {"type": "summary_text", "text": str(block["thinking"] or "")}
+                output.append(_reasoning([summary], block.get("signature")))
+            case "redacted_thinking":
+                output.append(_reasoning([], block["data"]))
+            case "tool_use":
+                arguments = block.get("partial_json") or json.dumps(block["input"], ensure_ascii=False)
+                call = ToolCall(str(block["name"]), str(arguments), block["id"])
+                output += Response.of(tool_calls=[call]).output
+    response = Response.of(
+        incomplete=incomplete,
+        model=message.get("model") or "",
+        usage=_usage(message["usage"]) if message.get("usage") else None,
+    )
+    response.output = output or response.output
+    return response
+
+
+def _assembled(events: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the message that a stream's events build. A call's arguments stay as written, in `partial_json`."""
+    message: dict[str, Any] = {}
+    blocks: dict[int, dict[str, Any]] = {}
+    pieces: dict[tuple[int, str], list[str]] = {}
+    for event in events:
+        match event["type"]:
+            case "message_start":
+                message = event["message"] | {"stop_reason": None}
+            case "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            case "content_block_delta" if field := _DELTAS.get(event["delta"]["type"]):
+                pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+            case "message_delta":
+                counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
+                message |= event["delta"] | {"usage": (message.get("usage") or {}) | counts}
+            case "error":
+                raise ValueError("the stream ended with an error")
+    for (index, field), texts in pieces.items():
+        blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
+    return message | {"content": list(blocks.values()), "stop_reason": message["stop_reason"]}
+
+
+def _joined(blocks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Adjacent texts as one, since each citation breaks a sentence into blocks."""
+    for is_text, run in groupby(blocks, lambda block: block["type"] == "text"):
+        alike = list(run)
+        yield from [{"type": "text", "text": "".join(block["text"] for block in alike)}] if is_text else alike
+
+
+def _reasoning(summary: list[dict[str, str]], sealed: str | None) -> dict[str, Any]:
+    return {"type": "reasoning", "id": f"rs_{os.urandom(12).hex()}", "summary": summary, "encrypted_content": sealed}
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    """Anthropic's `input_tokens` leaves out what was read from the cache or written to it. Ours has all three."""
+    read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+    prompt, reply = (usage.get("input_tokens") or 0) + read + written, usage.get("output_tokens") or 0
+    details = {"cached_tokens": read, "cache_write_tokens": written}
+    if for_an_hour := (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"):  # These cost more.
+        details["cache_write_1h_tokens"] = for_an_hour
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=reply,
+        total_tokens=prompt + reply,
+        input_tokens_details=details,
+        output_tokens_details={"reasoning_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens")},
+    )

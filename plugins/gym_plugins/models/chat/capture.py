@@ -1,0 +1,166 @@
+"""Calls to vLLM that record their tokens, and whose prompts go on from the tokens of the turn before.
+
+Left alone, a server tokenizes the whole conversation anew from its text, which need not give the tokens that were
+sampled. vLLM's chat route takes a prompt's ids in `kv_transfer_params`, and still parses tool calls and reasoning.
+"""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from typing import Any
+
+from gym_core import Endpoint, ModelError, Request, Response
+from gym_plugins.models.chat.messages import Message
+from gym_plugins.models.chat.reply import to_response
+from gym_plugins.models.chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, turn_in
+
+log = logging.getLogger(__name__)
+
+Body = dict[str, Any]
+
+_ASK_FOR_TOKENS = {"logprobs": True, "top_logprobs": 0, "return_tokens_as_token_ids": True}
+_SHAPE_THE_PROMPT = (
+    "model",
+    "tools",
+    "chat_template",
+    "chat_template_kwargs",
+    "reasoning_effort",
+    "response_format",
+    "documents",
+    "add_generation_prompt",
+    "continue_final_message",
+    "add_special_tokens",
+    "media_io_kwargs",
+    "mm_processor_kwargs",
+    "required_prefix_token_ids",
+)
+_REASONING = ("reasoning", "reasoning_content")
+_NO_ROUTE = (403, 404, 405)
+_REMEMBERED_TURNS = 100_000
+_MOST_AFTER_END = 2  # The tokens of white space that a template may put after the one that ends a turn.
+
+
+class Capture:
+    def __init__(self, endpoint: Endpoint, ids_in_reply: bool) -> None:
+        self._endpoint = endpoint
+        self._asks = _ASK_FOR_TOKENS | ({"return_token_ids": True} if ids_in_reply else {})
+        self._turns: OrderedDict[int, None] = OrderedDict()
+        """A mark of each conversation as it stood after a turn. If an agent edits one, its tokens are stale."""
+        self._has_warned = False
+
+    async def complete(self, body: Body, as_messages: Callable[[Request], list[Message]]) -> Response:
+        """One turn with its tokens. Raises `ModelError` if they are missing or unsound."""
+        if body.get("n") not in (None, 1):
+            raise ModelError("Token ids are recorded for one choice: remove 'n', and use --num-repeats.", status=400)
+        body = body | self._asks | {"messages": _with_last_tokens(body["messages"])}
+        if exact := await self._exact_prompt(body):
+            handed = (body.get("kv_transfer_params") or {}) | {PROMPT: exact}
+            messages = [_without(one, TOKEN_FIELDS) for one in body["messages"]]
+            body |= {"messages": messages, "kv_transfer_params": handed, "return_token_ids": True}
+        completion: Body = {}
+
+        def read(reply: Body) -> Response:
+            nonlocal completion
+            completion = reply
+            return to_response(reply, with_logprobs=False)
+
+        # A garbled reply is retried. One with bad tokens is not, since another attempt would be no better.
+        response = await self._endpoint.respond(body, read)
+        try:
+            if not completion.get("choices"):
+                raise ValueError("It rejected the model's output.")
+            turn = turn_in(completion)
+            prompt = await self._rendered_prompt(body, response) if turn.prompt is None else turn.prompt
+            response.with_tokens(prompt, turn.generation, turn.log_probs)
+        except ValueError as error:
+            raise ModelError(f"The model server gave no sound token ids. {error}") from None
+        if turn.routed_experts:
+            response.output[-1]["routed_experts"] = turn.routed_experts
+        if exact and prompt != exact:
+            self._warn("The server did not take a prompt as token ids, which needs a recent vLLM and no images")
+        if turn.can_be_continued and not response.incomplete_details:
+            self._remember(body, response, as_messages(Request.model_construct(input=response.output))[0])
+        return response
+
+    def _remember(self, body: Body, response: Response, turn: Message) -> None:
+        has_reasoning = response.output[0]["type"] == "reasoning"
+        if has_reasoning and not any(map(turn.get, _REASONING)):
+            return  # The model is not meant to see it again, and its tokens would show it.
+        self._turns[_mark(body, [*body["messages"], turn])] = None
+        if len(self._turns) > _REMEMBERED_TURNS:
+            self._turns.popitem(last=False)
+
+    async def _exact_prompt(self, body: Body) -> list[int] | None:
+        """The earlier tokens and then those of what is new; None where the server's own rendering is to be used."""
+        messages = body["messages"]
+        end = max((number for number, one in enumerate(messages, 1) if one["role"] == "assistant"), default=0)
+        if not (end and GENERATION in messages[end - 1] and _mark(body, messages[:end]) in self._turns):
+            return None
+        *before, last = messages[:end]
+        earlier: list[int] = last[PROMPT] + last[GENERATION]
+        turn = _without(last, TOKEN_FIELDS)
+        try:
+            whole = await self._tokenize(body)
+            if whole[: len(earlier)] == earlier:
+                return None
+            if any(map(turn.get, _REASONING)):
+                unreasoned = [*before, _without(turn, _REASONING), *messages[end:]]
+                if await self._tokenize(body | {"messages": unreasoned}) == whole:
+                    return None  # The template hides it.
+            head = await self._tokenize(body | {"messages": [*before, turn], "add_generation_prompt": False})
+        except ModelError as error:
+            if error.status not in (400, *_NO_ROUTE):
+                raise
+            if error.status != 400:  # What is wrong with the request itself, the chat route will say.
+                self._warn("The server has no /tokenize")
+            return None
+        added = _after_turn(head, whole, earlier[-1])
+        return None if added is None else earlier + added
+
+    async def _rendered_prompt(self, body: Body, response: Response) -> list[int]:
+        """For a reply without the prompt's ids."""
+        try:
+            prompt = await self._tokenize(body)
+        except ModelError as error:
+            if error.status not in _NO_ROUTE:
+                raise
+            raise ValueError("The reply has none for the prompt, and there is no /tokenize.") from None
+        if response.usage and response.usage.input_tokens not in (0, len(prompt)):
+            raise ValueError(f"It read {response.usage.input_tokens} tokens, but /tokenize gave {len(prompt)}.")
+        return prompt
+
+    async def _tokenize(self, body: Body) -> list[int]:
+        asked = {name: body[name] for name in (*_SHAPE_THE_PROMPT, "messages") if name in body}
+        return await self._endpoint.post(asked, lambda reply: list(reply["tokens"]), route="tokenize")
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s. Where history is tokenized differently, a rollout becomes several sequences.", cause)
+
+
+def _with_last_tokens(messages: list[Message]) -> list[Message]:
+    """A trainer's server reads the last turn's tokens, which hold all the others."""
+    last = next((one for one in reversed(messages) if PROMPT in one), None)
+    return [_without(one, TOKEN_FIELDS) if PROMPT in one and one is not last else one for one in messages]
+
+
+def _without(message: Message, names: Collection[str]) -> Message:
+    return {name: value for name, value in message.items() if name not in names}
+
+
+def _mark(body: Body, messages: list[Message]) -> int:
+    texts = [_without(one, TOKEN_FIELDS) for one in messages]
+    return hash(repr([texts, [body.get(name) for name in _SHAPE_THE_PROMPT], len(messages[-1].get(PROMPT) or ())]))
+
+
+def _after_turn(head: list[int], whole: list[int], end_token: int) -> list[int] | None:
+    """What `whole` has after the turn that `head` ends with; None if the template has since rewritten the history.
+
+    The token at which the model stopped is the last of its turn or, as in GLM's template, the first of the next.
+    """
+    last = len(head) - 1
+    for place in (*range(last, last - _MOST_AFTER_END - 1, -1), last + 1):
+        if whole[place : place + 1] == [end_token]:
+            return whole[place + 1 :] if whole[:place] == head[:place] else None
+    return None

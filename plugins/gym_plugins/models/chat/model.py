@@ -1,0 +1,217 @@
+"""The model type: its options, and the body that it sends."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, operational, waiting
+from gym_plugins.models.chat.capture import Capture
+from gym_plugins.models.chat.history import Histories, Items
+from gym_plugins.models.chat.messages import Message, add_items, instructed, sendable_arguments, to_tools
+from gym_plugins.models.chat.reply import (
+    EXTRA_CONTENT,
+    REASONING_DETAILS,
+    REASONING_FIELDS,
+    THINK_TAGS,
+    THINKING_PARTS,
+    to_response,
+)
+from gym_plugins.models.chat.tokens import TOKEN_FIELDS
+
+ReasoningField = Literal["auto", "both", "reasoning_content", "reasoning", "none"]
+
+_BOTH = ("reasoning_content", "reasoning")
+_SAME = ("user", "service_tier", "store", "prompt_cache_key", "safety_identifier")
+_RESPONSES_ONLY = (
+    "background",
+    "context_management",
+    "conversation",
+    "include",
+    "max_tool_calls",
+    "previous_response_id",
+    "prompt",
+)
+
+
+class Chat(Model):
+    class Config(EndpointConfig):
+        model: str | None = Field(None, description="Default: the only model that the server lists.")
+        extra_body: dict[str, Any] = Field({}, description="Sent with every request, under the request's own values.")
+        sampling_overrides: dict[str, Any] = Field({}, description="Sent with every request, over its own values.")
+        chat_template_kwargs: dict[str, Any] = Field({}, description="For the server's chat template.")
+        replace_developer_role_with_system: bool = Field(True, description="Most chat templates know only `system`.")
+        reasoning_field: ReasoningField = Field(
+            "auto", description="Where the model's earlier reasoning is sent back. `auto` is where it came in."
+        )
+        max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = Field(
+            "max_tokens", description="The name of the output limit. OpenAI's reasoning models need the second."
+        )
+        key_variables: list[str] = operational(
+            ["VLLM_API_KEY", "OPENAI_API_KEY"],
+            description="Where to look for a key in the environment, in order. A vendor's goes only to that vendor.",
+        )
+        return_token_id_information: bool = Field(False, description="Record each call's token ids, for training.")
+        request_prompt_and_generation_token_ids: bool = operational(
+            True, description="Ask for those ids in the reply, which saves a call to /tokenize."
+        )
+        num_concurrent_requests: int | None = operational(None, ge=1, description="The most requests at once.")
+
+    config: Config
+    _endpoint: Endpoint | None = None
+    _capture: Capture | None = None
+    _places: asyncio.Semaphore | None = None
+    _usual_fields: Sequence[str] = ()
+    """Where the server last put reasoning. It stands in for a turn that has lost its own record of that."""
+
+    async def start(self) -> None:
+        config = self.config
+        ping = {"messages": [{"role": "user", "content": "ping"}], config.max_tokens_field: 1}
+        self._endpoint = await self._open(config, ping)
+        self.config = config.model_copy(update={"model": self._endpoint.model})
+        if config.return_token_id_information:
+            self._capture = Capture(self._endpoint, config.request_prompt_and_generation_token_ids)
+        if config.num_concurrent_requests:
+            self._places = asyncio.Semaphore(config.num_concurrent_requests)
+
+    async def respond(self, request: Request) -> Response:
+        if not self._places:
+            return await self._complete(self._body(request))
+        with waiting():
+            await self._places.acquire()
+        try:
+            return await self._complete(self._body(request))
+        finally:
+            self._places.release()
+
+    async def _complete(self, body: dict[str, Any]) -> Response:
+        assert self._endpoint, "start() comes first"
+        if self._capture:
+            return await self._capture.complete(body, self._messages)
+        response = await self._endpoint.respond(body, to_response)
+        self._usual_fields = response.output[0].get(REASONING_FIELDS, self._usual_fields)
+        return response
+
+    async def close(self) -> None:
+        if self._endpoint:
+            await self._endpoint.close()
+
+    async def _open(self, config: Config, ping: dict[str, Any]) -> Endpoint:
+        return await Endpoint.open(
+            config, "/chat/completions", model=config.model, ping=ping, key_variables=config.key_variables
+        )
+
+    @functools.cached_property
+    def _histories(self) -> Histories:
+        config = self.config
+        # Tokens are recorded from vLLM, which takes both fields. Its versions differ in which one they read.
+        field = "both" if self._capture and config.reasoning_field == "auto" else config.reasoning_field
+        carried = [EXTRA_CONTENT, *(TOKEN_FIELDS if self._capture else ())]
+        if field != "none":
+            carried += REASONING_DETAILS, REASONING_FIELDS
+        developer = "system" if config.replace_developer_role_with_system else "developer"
+        return Histories(functools.partial(self._add_acceptably, field, carried, developer))
+
+    def _add_acceptably(
+        self, field: ReasoningField, carried: Sequence[str], developer: str, messages: list[Message], items: Items
+    ) -> None:
+        first = len(messages)  # `Histories` never ends a step within a turn, so the earlier messages are complete.
+        add_items(messages, items, () if field == "none" else ("reasoning",), carried)
+        for message in messages[first:]:
+            if message["role"] == "developer":
+                message["role"] = developer
+            elif message["role"] == "assistant" and field != "none":
+                _place_reasoning(message, field, self._usual_fields)
+            for call in message.get("tool_calls", ()):
+                if not sendable_arguments(call["function"]["arguments"]):
+                    call["function"]["arguments"] = "{}"
+
+    def _messages(self, request: Request) -> list[Message]:
+        return instructed(self._histories.converted(request.input), request.instructions)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        config, tools = self.config, to_tools(request)
+        body, template = config.extra_body.copy(), config.chat_template_kwargs
+        if request.metadata:
+            body |= _from_metadata(request, "extra_body")
+            template = template | _from_metadata(request, "chat_template_kwargs")
+        if (temperature := request.temperature) is not None:
+            body["temperature"] = temperature
+        if (top_p := request.top_p) is not None:
+            body["top_p"] = top_p
+        if request.max_output_tokens:
+            body[config.max_tokens_field] = request.max_output_tokens
+        if request.model_extra:
+            params = request.to_dict()
+            body |= _translated(params) | (_tool_settings(params) if tools else {})
+        if tools:
+            body["tools"] = tools
+        if template:
+            body["chat_template_kwargs"] = body.get("chat_template_kwargs", {}) | template
+        body |= config.sampling_overrides
+        body["model"], body["messages"] = config.model, self._messages(request)
+        return body
+
+
+class OpenRouter(Chat):
+    def _body(self, request: Request) -> dict[str, Any]:
+        # Otherwise OpenRouter drops the middle of a prompt that is too long for a model with a small context.
+        return {"transforms": []} | super()._body(request)
+
+
+def _place_reasoning(turn: Message, field: ReasoningField, usual: Sequence[str]) -> None:
+    """Move a turn's reasoning to where the server takes it. Some servers refuse any field but their own."""
+    reasoning, fields = turn.pop("reasoning", ""), turn.pop(REASONING_FIELDS, ())
+    if not (reasoning or fields):
+        if field == "auto" and "reasoning_content" in usual and "tool_calls" in turn:
+            turn["reasoning_content"] = ""  # DeepSeek refuses a call without it.
+        return
+    fields = {"auto": fields or usual or _BOTH, "both": _BOTH}.get(field, (field,))
+    if THINKING_PARTS in fields:
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+        turn["content"] = [thinking, *([{"type": "text", "text": turn["content"]}] if turn["content"] else [])]
+    elif THINK_TAGS in fields:
+        turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content'] or ''}"
+    else:
+        turn.update({name: reasoning for name in _BOTH if name in fields})
+
+
+def _from_metadata(request: Request, name: str) -> dict[str, Any]:
+    """Values in `metadata` must be strings, so a task gives these two as JSON."""
+    value = (request.metadata or {}).get(name) or {}
+    try:
+        return dict(json.loads(value) if isinstance(value, str) else value)
+    except (ValueError, TypeError):
+        raise ModelError(f"metadata.{name} should be a string that holds a JSON object.", status=400) from None
+
+
+def _translated(params: dict[str, Any]) -> dict[str, Any]:
+    if unsupported := [name for name in _RESPONSES_ONLY if params.get(name)]:
+        raise ModelError(f"'{unsupported[0]}' needs the Responses API: use --model-type openai.", status=400)
+    body = {name: params[name] for name in _SAME if name in params}
+    if effort := params.get("reasoning", {}).get("effort"):
+        body["reasoning_effort"] = effort
+    if "top_logprobs" in params:
+        body |= {"logprobs": True, "top_logprobs": params["top_logprobs"]}
+    text = params.get("text", {})
+    if text.get("verbosity"):
+        body["verbosity"] = text["verbosity"]
+    if form := text.get("format"):
+        schema = {key: value for key, value in form.items() if key != "type"}
+        body["response_format"] = {"type": form["type"]} | ({"json_schema": schema} if schema else {})
+    return body
+
+
+def _tool_settings(params: dict[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {name: params[name] for name in ("tool_choice", "parallel_tool_calls") if name in params}
+    choice = settings.get("tool_choice")
+    if isinstance(choice, dict) and "name" in choice:
+        settings["tool_choice"] = {"type": "function", "function": {"name": choice["name"]}}
+    elif isinstance(choice, dict) and "tools" in choice:
+        tools = [{"type": "function", "function": {"name": one["name"]}} for one in choice["tools"]]
+        allowed = {"mode": choice.get("mode", "auto"), "tools": tools}
+        settings["tool_choice"] = {"type": "allowed_tools", "allowed_tools": allowed}
+    return settings

@@ -1,0 +1,99 @@
+"""Prompts that continue the tokens of earlier calls.
+
+Rendering a reply and encoding it again does not give back what was sampled: a text has many encodings, and a template
+spaces a tool call in its own way. A trainer would then score tokens that the model never wrote.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, TypeGuard
+
+from gym_core import ModelError, Request, Response, from_model
+from gym_plugins.models.chat.messages import Message
+from gym_plugins.models.local.checkpoint import Checkpoint
+from gym_plugins.models.local.reply import Decoder
+from gym_plugins.models.local.template import Template
+
+
+@dataclass(frozen=True)
+class _Link:
+    """An earlier call, and the prompt that follows from it."""
+
+    text: str
+    """How the conversation before it is rendered now."""
+    prompt: list[int]
+    """What it was given then."""
+    continued: list[int]
+
+
+class Stitcher:
+    def __init__(self, checkpoint: Checkpoint, template: Template) -> None:
+        self._checkpoint = checkpoint
+        self._template = template
+        self._decoder = Decoder(checkpoint)
+
+    def tokens(
+        self, request: Request, messages: list[Message], tools: list[Any], variables: dict[str, Any], text: str
+    ) -> list[int]:
+        """The last call's prompt and reply, then what is new in `text`, which is the rendering of `messages`.
+
+        If the template or the agent has changed what came before, this is the plain encoding of `text`.
+        """
+        links = self._links(request, messages, tools, variables, text)
+        if last := next(links, None):
+            oldest = last
+            for link in links:
+                if link.continued != oldest.prompt:
+                    break
+                oldest = link
+            if oldest.prompt == self._encode(oldest.text):
+                return last.continued
+        return self._encode(text)
+
+    def _links(
+        self, request: Request, messages: list[Message], tools: list[Any], variables: dict[str, Any], text: str
+    ) -> Iterator[_Link]:
+        """The calls, newest first, for as long as each is still shown as it was made."""
+        turns = [list(items) for is_turn, items in groupby(request.input, from_model) if is_turn]
+        places = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        for items, place in reversed(list(zip(turns, places, strict=True))):
+            prompt, generated = items[-1].get("prompt_token_ids"), items[-1].get("generation_token_ids")
+            if not (self._can_be_read(prompt) and self._can_be_read(generated)):
+                return
+            try:
+                before = self._template.render(messages[:place], tools, variables)
+                after = self._template.render_after(place, messages, tools, variables)
+            except ModelError:
+                return
+            if after is None or not (text.startswith(before) and text.endswith(after)):
+                return
+            turn, shown = Response(output=items), text[len(before) : len(text) - len(after)]
+            if turn.reasoning.strip() not in shown or turn.text.strip() not in shown:
+                return
+            stopped = generated[-1] in self._checkpoint.stop_tokens
+            if _content(turn) != _content(self._decoder.read(before, tools, generated, stopped)):
+                return
+            added = self._encode(after)
+            yield _Link(before, prompt, prompt + generated + (self._past(generated[-1], added) if stopped else added))
+            messages, text = messages[:place], before
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._checkpoint.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _can_be_read(self, tokens: Any) -> TypeGuard[list[int]]:
+        """A client may send anything, and one id beyond the vocabulary would fail a whole batch."""
+        size = len(self._checkpoint.tokenizer)
+        return isinstance(tokens, list) and bool(tokens) and all(type(one) is int and 0 <= one < size for one in tokens)
+
+    def _past(self, stop: int, added: list[int]) -> list[int]:
+        """Leave out the template's closing of the turn, if the model has written it."""
+        if stop not in added:
+            return added
+        at = added.index(stop)
+        closes_a_later_turn = self._checkpoint.tokenizer.decode(added[:at], skip_special_tokens=True).strip()
+        return added if closes_a_later_turn else added[at + 1 :]
+
+
+def _content(turn: Response) -> tuple[str, str, list[tuple[str, str]]]:
+    return turn.reasoning, turn.text, [(call.name, call.arguments) for call in turn.tool_calls]

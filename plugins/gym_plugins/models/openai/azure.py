@@ -1,0 +1,46 @@
+"""Azure OpenAI: Chat Completions with the deployment in the path, and the key in a header of its own."""
+
+import os
+from typing import Any, Literal
+
+from yarl import URL
+
+from gym_core import Endpoint, GymError, operational
+from gym_plugins.models.chat.model import Chat, ReasoningField
+
+
+class Azure(Chat):
+    class Config(Chat.Config):
+        default_query: dict[str, str] = operational({}, description="Added to the URL, such as `api-version`.")
+        key_variables: list[str] = operational(["AZURE_OPENAI_API_KEY"], description="Where to look for a key.")
+        max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_completion_tokens"
+        reasoning_field: ReasoningField = "none"
+
+    config: Config
+
+    async def _open(self, config: Chat.Config, ping: dict[str, Any]) -> Endpoint:
+        resources = config.base_url or os.environ.get("AZURE_OPENAI_ENDPOINT", "").split()
+        if not (resources and config.model):
+            raise GymError(
+                "Azure OpenAI needs a resource and a deployment: give --model-url https://NAME.openai.azure.com and "
+                "--model DEPLOYMENT."
+            )
+        urls = [_base_url(URL(one).update_query(self.config.default_query), config.model) for one in resources]
+        config = self.Config.model_validate(dict(config) | {"base_url": urls})
+        return await Endpoint.open(
+            config,
+            "/chat/completions",
+            model=config.model,
+            ping=ping,
+            key_header="api-key",
+            key_variables=config.key_variables,
+        )
+
+
+def _base_url(resource: URL, deployment: str) -> str:
+    """A dated version of the API has the deployment in its path. Its successor, `v1`, needs no version."""
+    if "/openai/" in resource.path.rstrip("/"):  # The portal offers the whole URL for copying.
+        return str(resource)
+    is_dated = resource.query.get("api-version", "")[:4].isdecimal()
+    root = resource.with_path(resource.path.rstrip("/").removesuffix("/openai") + "/openai")
+    return str(root.joinpath(*(("deployments", deployment) if is_dated else ("v1",))).with_query(resource.query))

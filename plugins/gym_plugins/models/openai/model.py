@@ -1,0 +1,105 @@
+"""The model type. Requests and replies are already in this API's shapes, so they pass through."""
+
+import functools
+import json
+import os
+from typing import Any
+
+from pydantic import Field
+
+from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, text_of
+from gym_plugins.models.chat.history import Histories, Items
+from gym_plugins.models.chat.messages import sendable_arguments
+from gym_plugins.models.chat.reply import EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS, cut_short_by
+from gym_plugins.models.chat.tokens import TOKEN_FIELDS
+
+_DEFAULT_URL = "https://api.openai.com/v1"
+_OURS = ("extra_body", "chat_template_kwargs")
+_FOREIGN = frozenset((*TOKEN_FIELDS, "routed_experts", EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS))
+
+
+class OpenAI(Model):
+    class Config(EndpointConfig):
+        model: str | None = Field(None, description="Default: the only model that the server lists.")
+        extra_body: dict[str, Any] = Field({}, description="Sent with every request, under the request's own values.")
+        drop_input_reasoning_items: bool = Field(False, description="Do not send the model's earlier reasoning back.")
+
+    config: Config
+    _endpoint: Endpoint | None = None
+
+    async def start(self) -> None:
+        url = self.config.base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_URL
+        config = self.Config.model_validate(dict(self.config) | {"base_url": url})
+        ping = {"input": "ping", "max_output_tokens": 16, "store": False}  # OpenAI accepts no lower limit.
+        self._endpoint = await Endpoint.open(
+            config, "/responses", model=config.model, ping=ping, key_variables=["OPENAI_API_KEY"]
+        )
+        self.config = config.model_copy(update={"model": self._endpoint.model})
+
+    async def respond(self, request: Request) -> Response:
+        assert self._endpoint, "start() comes first"
+        return await self._endpoint.respond(self._body(request), _to_response)
+
+    async def close(self) -> None:
+        if self._endpoint:
+            await self._endpoint.close()
+
+    @functools.cached_property
+    def _histories(self) -> Histories:
+        dropped = ("reasoning",) if self.config.drop_input_reasoning_items else ()
+
+        def extend(sent: Items, items: Items) -> None:
+            sent += [_acceptable(item) for item in items if item.get("type") not in dropped]
+
+        return Histories(extend)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        params = {name: one for name, one in request.to_dict().items() if name not in ("stream", "stream_options")}
+        metadata = dict(params.pop("metadata", {}))
+        try:
+            extra, template = (dict(json.loads(metadata.pop(name, "{}"))) for name in _OURS)
+        except (ValueError, TypeError):
+            raise ModelError(
+                f"metadata.{' and '.join(_OURS)} should be strings that hold a JSON object.", status=400
+            ) from None
+        params["input"] = self._histories.converted(request.input)
+        if request.tools:
+            params["tools"] = list(map(_not_strict, request.tools))
+        optional = {name: one for name, one in (("metadata", metadata), ("chat_template_kwargs", template)) if one}
+        return self.config.extra_body | extra | params | optional | {"model": self.config.model}
+
+
+def _not_strict(tool: dict[str, Any]) -> dict[str, Any]:
+    """Return the tool with `strict: false`, unless it sets `strict` itself.
+
+    The Responses API treats a function as strict by default, which makes the model give its optional arguments too.
+    """
+    return tool | {"strict": False} if tool.get("type") == "function" and tool.get("strict") is None else tool
+
+
+def _acceptable(item: dict[str, Any]) -> dict[str, Any]:
+    if not _FOREIGN.isdisjoint(item):  # The history is another model's. OpenAI refuses unknown fields.
+        item = {name: value for name, value in item.items() if name not in _FOREIGN}
+    if item.get("type") != "function_call" or sendable_arguments(item.get("arguments") or ""):
+        return item
+    return item | {"arguments": "{}"}
+
+
+def _to_response(body: dict[str, Any]) -> Response:
+    status = body.get("status")  # NeMo Gym's model servers leave it out.
+    if body.get("error") or status not in ("completed", "incomplete", None) or not (status or body["output"]):
+        raise ValueError("the server gave no finished response")
+    response = Response.model_validate({name: value for name, value in body.items() if value is not None})
+    details = response.incomplete_details or {}
+    if details.get("reason") in (None, "", "incomplete"):
+        response.incomplete_details = {"reason": "incomplete"} if status == "incomplete" else None
+    else:
+        response.incomplete_details = details | {"reason": cut_short_by(details["reason"]) or "incomplete"}
+    for item in response.output:
+        if item.get("type") == "function_call":
+            item["name"] = str(item.get("name") or "")
+            if not isinstance(item.get("arguments"), str | None):
+                item["arguments"] = json.dumps(item["arguments"])
+        elif "role" in item or item.get("type") == "reasoning":
+            text_of(item.get("content") or item.get("summary"))  # If garbled, it raises here and not in the grader.
+    return response

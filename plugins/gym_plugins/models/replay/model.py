@@ -1,0 +1,89 @@
+"""The model type."""
+
+import asyncio
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from pydantic import BaseModel, Field
+
+from gym_core import GymError, Model, ModelError, Request, Response, current_episode, read_rows
+from gym_plugins.models.replay import recording
+from gym_plugins.models.replay.prompts import Prompts
+from gym_plugins.models.replay.recording import Recording
+
+_Repeats = dict[int, Recording]
+_Twins = dict[int | None, _Repeats]
+"""The recorded tasks that share a prompt or an id, by their index in the run."""
+
+
+class Replay(Model):
+    class Config(BaseModel):
+        model: Path = Field(description="A run's folder or rollouts file, or a file with a row for each answer.")
+        field: str | None = Field(None, description="The dotted path of the model's text in a row of answers.")
+        prompt_field: str | None = Field(None, description="The dotted path of the question in a row of answers.")
+        match: Literal["prompt", "order"] = Field("prompt", description="How a task finds its row.")
+
+    config: Config
+
+    async def start(self) -> None:
+        self._recorded: defaultdict[str | int, _Twins] = defaultdict(dict)
+        self._by_task_id: defaultdict[str, _Twins] = defaultdict(dict)
+        self._playing: WeakKeyDictionary[Any, tuple[Recording, int]] = WeakKeyDictionary()
+        path = self.config.model.expanduser()
+        self._path = path / "rollouts.jsonl" if path.is_dir() else path
+        await asyncio.to_thread(self._load)
+        self._prompts = Prompts(key for key in self._recorded if isinstance(key, str))
+
+    async def respond(self, request: Request) -> Response:
+        episode = current_episode()
+        if episode is None:
+            return recording.as_response(self._find(request, "", 0, 0), 0)
+        if episode not in self._playing:
+            found = self._find(request, episode.task_id, episode.task_index, episode.rollout_index)
+            self._playing[episode] = (found, recording.turns_played(found, request.input))
+        found, step = self._playing[episode]
+        if step >= len(found.turns):
+            raise ModelError(f"The recording of this episode ends after {step} model calls.")
+        self._playing[episode] = (found, step + 1)
+        return recording.as_response(found, step)
+
+    def _find(self, request: Request, task_id: str, task_index: int, repeat: int) -> Recording:
+        twins = self._by_task_id.get(task_id)
+        if twins is None:
+            by_order = self.config.match == "order"
+            key = task_index if by_order else self._prompts.find(recording.prompt_text(request.input))
+            twins = self._recorded.get(key) if key is not None else None
+        if twins is None:
+            raise ModelError(f"{self._path} has no answer for this task.")
+        repeats = twins.get(task_index) or next(iter(twins.values()))
+        if repeat not in repeats:  # Using one sample twice would falsify pass@k.
+            raise ModelError(f"{self._path} has {len(repeats)} answer(s) for this task, and none for this repeat.")
+        return repeats[repeat]
+
+    def _load(self) -> None:
+        for index, row in enumerate(read_rows(self._path)):
+            try:
+                self._add(index, row)
+            except GymError as error:
+                raise GymError(f"Cannot replay {self._path}, row {index + 1}: {error}.") from None
+        if not self._recorded:
+            raise GymError(f"{self._path} holds no answers to replay.")
+
+    def _add(self, index: int, row: dict[str, Any]) -> None:
+        config = self.config
+        is_rollout = config.field is None and recording.is_rollout(row)
+        if is_rollout and "_ng_failure_class" in row:
+            return
+        task_index = row.get("_ng_task_index") if is_rollout else None
+        by_order = index if task_index is None else task_index
+        twins = self._recorded[by_order if config.match == "order" else recording.prompt_of(row, config.prompt_field)]
+        repeats = twins.setdefault(task_index, {})
+        if not is_rollout:
+            repeats.update(enumerate(recording.of_answers(row, config.field), len(repeats)))
+            return
+        repeat = row.get("_ng_rollout_index", len(repeats))
+        repeats[repeat] = recording.of_rollout(row)
+        if config.match == "prompt" and (task_id := row.get("_gym", {}).get("task_id")):
+            self._by_task_id[task_id][task_index] = repeats

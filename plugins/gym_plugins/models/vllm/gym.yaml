@@ -1,0 +1,5 @@
+model_types:
+  vllm:
+    target: gym_plugins.models.vllm.model:Vllm
+    description: Starts vllm serve on this machine for a Hub id or a checkpoint, and stops it afterwards
+    aliases: [local_vllm_model]

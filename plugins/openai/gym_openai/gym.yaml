@@ -1,8 +1,0 @@
-model_types:
-  openai:
-    target: gym_openai.model:OpenAI
-    description: OpenAI, or any other server of the Responses API
-    aliases: [openai_model]
-  azure_openai_model:
-    target: gym_openai.azure:Azure
-    description: A deployment of Azure OpenAI, over Chat Completions

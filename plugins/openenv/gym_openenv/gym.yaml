@@ -1,7 +1,0 @@
-environments:
-  openenv:
-    target: gym_openenv.environment:OpenEnv
-    description: Any OpenEnv server, played over its WebSocket and scored with its own rewards
-    domain: agent
-    tags: [tools, multi-turn, openenv, adapter]
-    license: Apache-2.0

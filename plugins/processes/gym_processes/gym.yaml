@@ -1,6 +1,0 @@
-executors:
-  processes:
-    target: gym_processes.executor:Processes
-    description: Worker processes on this machine, by default one for each core
-    tags: [default]
-    license: Apache-2.0

@@ -1,4 +1,0 @@
-model_types:
-  replay:
-    target: gym_replay.model:Replay
-    description: Answers from a saved run or from a file of model outputs, with no model

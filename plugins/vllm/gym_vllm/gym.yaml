@@ -1,5 +1,0 @@
-model_types:
-  vllm:
-    target: gym_vllm.model:Vllm
-    description: Starts vllm serve on this machine for a Hub id or a checkpoint, and stops it afterwards
-    aliases: [local_vllm_model]

@@ -1,0 +1,86 @@
+"""Keeping the converted history changes nothing that is sent, for any model type that does so."""
+
+import contextvars
+
+import pytest
+
+import gym_core
+from gym_core.contracts.context import EPISODE, EpisodeId
+from gym_plugins.models.chat import history
+
+REPLIES = {
+    "chat": {"choices": [{"message": {"content": "ok"}}]},
+    "openai": {"status": "completed", "output": []},
+    "anthropic": {"stop_reason": "end_turn", "content": []},
+}
+
+
+def said(text):
+    return {"role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+
+def step(number):
+    call = {"type": "function_call", "call_id": f"c{number}", "name": "add", "arguments": '{"a": 1}'}
+    return [said(f"step {number}"), call, {"type": "function_call_output", "call_id": f"c{number}", "output": "1"}]
+
+
+class Editor(gym_core.Agent):
+    async def run(self, request, env, model):
+        items = [{"role": "developer", "content": "Be brief."}, *request.input, *step(1), *step(2), *step(3)]
+        changes = [
+            lambda: None,
+            lambda: items.extend(step(4)),
+            lambda: items.append({"role": "user", "content": "And then?"}),
+            lambda: items[4].update(output="edited in place"),
+            lambda: items[2]["content"][0].update(text="a part edited in place"),
+            lambda: items[3].update(arguments="{broken"),
+            lambda: items.append(said("half a turn")),
+            lambda: items.extend(step(5)),
+            lambda: items.__delitem__(slice(5, 8)),
+            lambda: items.__delitem__(slice(-3, None)),
+        ]
+        for change in changes:
+            change()
+            turn = await model.respond(request.model_copy(update={"input": items, "instructions": "Add."}))
+        return turn
+
+
+class Anything(gym_core.Environment):
+    async def verify(self, task, response):
+        return 1
+
+
+@pytest.mark.parametrize("model_type", REPLIES)
+def test_what_is_sent_follows_every_edit(serve, monkeypatch, model_type):
+    def sent():
+        server = serve(lambda _: REPLIES[model_type])
+        settings = {"model_type": model_type, "model_url": server.url, "agent": Editor()}
+        [rollout] = gym_core.stream(environment=Anything, input=[{"input": "2+3?"}], **settings)
+        assert rollout.reward == 1
+        return server.requests
+
+    kept = sent()
+    monkeypatch.setattr(history, "_WORTH_KEEPING", 1000)
+    assert kept == sent()
+    assert len(set(map(repr, kept))) == 10
+
+
+def test_an_item_is_converted_once_and_forgotten_with_its_episode():
+    converted = []
+
+    def extend(messages, items):
+        converted.extend(items)
+        messages.extend(items)
+
+    def play():
+        EPISODE.set(EpisodeId("any", "id", 0, 0))
+        items = [*step(0), *step(1)]
+        for number in range(2, 20):
+            items += step(number)
+            assert histories.converted(items) == items
+        assert converted == items
+        assert len(histories._last) == 1
+
+    histories = history.Histories(extend)
+    contextvars.copy_context().run(play)
+    assert not histories._last
