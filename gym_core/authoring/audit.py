@@ -13,11 +13,12 @@ from gym_core.authoring.cheats import Solved
 from gym_core.authoring.harness import Bench, Play
 from gym_core.authoring.scripted import from_script
 from gym_core.contracts.environment import Environment, Script
-from gym_core.datasets.rows import PARAMS, task_of
+from gym_core.datasets.rows import task_of
 from gym_core.errors import GymError, describe
 from gym_core.plan.services import MissingModel
 from gym_core.schema.items import text_of
 from gym_core.schema.task import Task
+from gym_core.store.rows import PARAMS
 
 _ANSWER_FIELDS = ("answer", "expected_answer", "target")
 _RIVALS = 2

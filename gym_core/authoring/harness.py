@@ -13,7 +13,6 @@ from gym_core.config.check import to_settings
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer, Source
-from gym_core.datasets.read import Row
 from gym_core.episode.episode import Episode
 from gym_core.episode.killable import POOL, Pool
 from gym_core.episode.services import SANDBOX, SERVICES
@@ -29,6 +28,7 @@ from gym_core.plan.services import MissingModel, role_settings
 from gym_core.registry.manifest import SELECTORS, Entry
 from gym_core.run.background import Background
 from gym_core.schema.rollout import Rollout
+from gym_core.store.rows import Row
 
 Value = TypeVar("Value")
 Play = Callable[[bytes, Model], Awaitable[Rollout]]

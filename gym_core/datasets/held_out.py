@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from gym_core.datasets.materialize import Source
-from gym_core.datasets.rows import flat_row, task_id
 from gym_core.errors import GymError, UsageError
+from gym_core.store.rows import flat_row, task_id
 
 log = logging.getLogger(__name__)
 

@@ -20,12 +20,11 @@ from gym_core import jsonio
 from gym_core.config.settings import Settings, parts_of_shard
 from gym_core.datasets import rows
 from gym_core.datasets.prompt import Prompt
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.files import nearest_folder
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
+from gym_core.store.rows import META, PARAMS, Row, fields_of, flat_row, is_stamped, task_id
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +229,7 @@ class Materializer:
                     raise ValueError("a row should be a dict with string keys")
                 row, is_empty = self.fields(row), False
                 destination = source.route(row)
-                identity, index = rows.task_id(row), row.get("_ng_task_index")
+                identity, index = task_id(row), row.get("_ng_task_index")
                 indexed = check_index(index, indexed)
                 if self._picker and not self._picker.wants(own_id(row) or identity, identity):
                     continue
@@ -268,12 +267,12 @@ class Materializer:
 
     def fields(self, row: Mapping[str, Any]) -> Row:
         """A copy of a row as it was read, flat and under the run's names. Raises `ValueError` if it lacks a column."""
-        flat = rows.flat_row(row)
+        flat = flat_row(row)
         return renamed(flat, self._settings.columns) if self._settings.columns else dict(flat)
 
     def materialize(self, row: Row, destination: Destination) -> Row:
         """One row, with its first request. Raises `ValueError` if it does not fit."""
-        if not rows.is_stamped(row):  # Writing a row may have put its fields a few levels deeper.
+        if not is_stamped(row):  # Writing a row may have put its fields a few levels deeper.
             rows.check_depth(row)
         prompt = self._prompt or (None if rows.has_input(row) else destination.prompt)
         params = rows.request_of(
@@ -281,7 +280,7 @@ class Materializer:
         )
         if self._settings.num_repeats_add_seed:
             add_seed(params, 0)
-        fields = rows.fields_of(row)
+        fields = fields_of(row)
         if destination.schema or destination.prepare:  # Both get the fields as the episode will: back from JSON.
             task = rows.task_of(jsonio.loads(jsonio.dumps({PARAMS: params, **fields})), destination.schema)
             if destination.prepare:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gym_core.datasets.prompt import Prompt
-from gym_core.datasets.rows import PARAMS, fields_of
+from gym_core.store.rows import PARAMS, fields_of
 
 RUN = 4
 """The words in an n-gram."""

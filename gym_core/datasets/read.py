@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from gym_core import jsonio
-from gym_core.datasets.rows import PARAMS, is_stamped
 from gym_core.errors import GymError
+from gym_core.store.rows import PARAMS, Row, is_stamped
 
 MAX_ROW_CHARS = 64 * 2**20
 """For a user's task file, where a longer row most likely means that the file is not what it seems."""
@@ -198,7 +198,6 @@ class _Array:
         return bool(chunks)
 
 
-Row = dict[str, Any]
 Placed = tuple[str, Row]
 """A row and its place, such as "line 3"."""
 

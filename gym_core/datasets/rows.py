@@ -1,22 +1,18 @@
 """What a task row means: its identity, its request, and the task that an environment sees."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from gym_core import jsonio
 from gym_core.datasets.prompt import Prompt
 from gym_core.errors import did_you_mean, explain
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
+from gym_core.store.rows import PARAMS, fields_of
 
-PARAMS = "responses_create_params"
-META = "_gym"
 MAX_DEPTH = 100
 
-_NO_FIELDS = frozenset({PARAMS, META, "agent_ref", "_ng_task_index", "_ng_rollout_index"})
 _CONTAINERS = (dict, list, tuple)
 _PARAMETERS = frozenset(
     """
@@ -26,38 +22,6 @@ _PARAMETERS = frozenset(
     truncation user
     """.split()  # noqa: SIM905
 )
-
-
-def fields_of(row: Mapping[str, Any]) -> dict[str, Any]:
-    """A row without its request, and without the stamps that a run or a collation put on it."""
-    fields = {}
-    for name in row:
-        if name not in _NO_FIELDS and name[:4] != "_ng_":
-            fields[name] = row[name]
-    return fields
-
-
-def is_typed(row: Mapping[str, Any]) -> bool:
-    return isinstance(row.get("task_id"), dict) and isinstance(row.get("task_input"), dict)
-
-
-def is_stamped(row: Mapping[str, Any]) -> bool:
-    """Return True for a row that a run, a collation or a rendering wrote. No limit applies to it."""
-    return META in row or "task_source" in row or "prompt_config_used" in row or "_ng_task_id" in row or is_typed(row)
-
-
-def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """NeMo Gym's typed row, `{task_id, task_input}`, as a flat one. Any other is returned as it is."""
-    if not is_typed(row):
-        return row
-    given = row["task_input"]
-    data = given["task_data"] if isinstance(given.get("task_data"), dict) else {}
-    rest = {name: one for name, one in {**row, **given}.items() if name not in ("task_input", "task_data")}
-    return {
-        **{name: one for name, one in rest.items() if one is not row["task_id"]},
-        **data,
-        "_ng_task_id": row["task_id"],
-    }
 
 
 def check_depth(row: Mapping[str, Any]) -> None:
@@ -71,13 +35,6 @@ def _check_depth(values: Iterable[Any], depth: int) -> None:
             if depth == MAX_DEPTH:
                 raise ValueError(f"the row is nested more than {MAX_DEPTH} levels deep")
             _check_depth(value.values() if isinstance(value, dict) else value, depth + 1)
-
-
-def task_id(row: Mapping[str, Any]) -> str:
-    content = fields_of(row)
-    content[PARAMS] = row.get(PARAMS)
-    content.pop("task_source", None)
-    return hashlib.sha256(jsonio.dumps(content, sort_keys=True)).hexdigest()[:16]
 
 
 def task_of(row: Mapping[str, Any], schema: type[BaseModel] | None) -> Task:

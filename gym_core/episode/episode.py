@@ -9,7 +9,6 @@ from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeId
 from gym_core.contracts.model import Model
-from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.episode import outcomes
 from gym_core.episode.calls import (
     CALLS,
@@ -36,6 +35,7 @@ from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import POLICY, UNANSWERED, Failure, ModelCall, Rollout
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
+from gym_core.store.rows import META, PARAMS, fields_of
 from gym_core.store.turns import checksum, checksum_of_news
 
 _LONGEST_REFUSAL = 400

@@ -10,7 +10,6 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeId
-from gym_core.datasets.rows import PARAMS
 from gym_core.episode.calls import CALLS
 from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
 from gym_core.episode.outcomes import failure_of, is_interruption
@@ -21,6 +20,7 @@ from gym_core.schema.items import Item, from_model, text_of
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.schema.verdict import Verdict
+from gym_core.store.rows import PARAMS
 
 
 @dataclass(frozen=True)

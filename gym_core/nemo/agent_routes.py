@@ -6,8 +6,6 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.contracts.model import Model
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS, flat_row, task_id
 from gym_core.episode.attempts import Attempts
 from gym_core.episode.environment_runner import Seat
 from gym_core.episode.episode import Episode
@@ -21,7 +19,7 @@ from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
 from gym_core.nemo.resources_routes import MCP_HEADER, Resources, judge_failure
 from gym_core.placement.sessions import Recent, new_key
 from gym_core.schema.rollout import Failure, Rollout
-from gym_core.store.rows import is_judge_failure, response_on_the_wire, to_row
+from gym_core.store.rows import META, PARAMS, Row, flat_row, is_judge_failure, response_on_the_wire, task_id, to_row
 from gym_core.store.turns import Earlier
 from gym_core.store.writer import Job
 

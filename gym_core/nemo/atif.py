@@ -8,12 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row, read_placed
+from gym_core.datasets.read import read_placed
 from gym_core.errors import GymError, explain
 from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import TRUNCATIONS
+from gym_core.store.rows import Row
 
 PROVENANCE = "_ng_atif_provenance"
 

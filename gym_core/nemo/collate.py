@@ -19,8 +19,7 @@ from gym_core.config.compose import OVERRIDE
 from gym_core.datasets import rows
 from gym_core.datasets.faults import Faults
 from gym_core.datasets.held_out import HELD_OUT, checked, splits_by_id
-from gym_core.datasets.read import Row, format_suffix, read_placed, task_line
-from gym_core.datasets.rows import PARAMS
+from gym_core.datasets.read import format_suffix, read_placed, task_line
 from gym_core.errors import GymError, UsageError, explain
 from gym_core.files import replacing
 from gym_core.nemo.blocks import AGENTS
@@ -28,6 +27,7 @@ from gym_core.nemo.dataset_metrics import Fields, MetricsFile, Requests, sizes_o
 from gym_core.nemo.owners import Owners, Part
 from gym_core.plan.configuration import gather
 from gym_core.plan.sources import input_file, run_prompt
+from gym_core.store.rows import PARAMS, Row, is_typed
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ def _with_request(row: Any, part: Part) -> Row:
     """The row with `responses_create_params`, unless it is, or will be, a typed one that needs none."""
     if not isinstance(row, dict):
         raise ValueError("a row should be a dict")
-    if rows.is_typed(row):
+    if is_typed(row):
         if part.taskset:
             raise ValueError("the row is already a typed one. Remove 'taskset' from its dataset")
         return row
@@ -182,7 +182,7 @@ def _routed(row: Row, part: Part, index: int) -> Row:
     fields["task_source"] = part.task_source
     own = row["agent_ref"].get("name") if isinstance(row.get("agent_ref"), dict) else None
     agents = [own] if own in part.agents else part.agents
-    if len(agents) == 1 and not rows.is_typed(row):
+    if len(agents) == 1 and not is_typed(row):
         fields["agent_ref"] = {"type": AGENTS, "name": agents[0]}
     return fields
 
@@ -256,7 +256,7 @@ def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:
         with replacing(output) as file:
             for place, row in read_placed(path, prompt.fields):
                 try:
-                    file.write(task_line(row | {rows.PARAMS: rows.request_of(row, prompt, {})} | stamp))
+                    file.write(task_line(row | {PARAMS: rows.request_of(row, prompt, {})} | stamp))
                 except ValueError as error:
                     raise GymError(Faults.sentence(path, place, error)) from None
                 count += 1

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.datasets.rows import PARAMS, is_typed
 from gym_core.files import replacing
 from gym_core.nemo.blocks import Dataset
+from gym_core.store.rows import PARAMS, is_typed
 
 EXAMPLES = "Number of examples"
 _TOOLS, _TURNS, _TEMPERATURE = "Number of tools", "Number of turns", "Temperature"

@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import Awaitable, Iterator, Sequence
 
 from gym_core.config.settings import Settings
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, flat_row
 from gym_core.episode.outcomes import failure_of
 from gym_core.errors import GymError, ServerFailed, did_you_mean
 from gym_core.http.client import Link, Origin
@@ -15,7 +13,7 @@ from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import post_row
 from gym_core.plan.routing import addressees, names_in
 from gym_core.run.scheduler import make_room_for
-from gym_core.store.rows import Names, failure_fields
+from gym_core.store.rows import META, Names, Row, failure_fields, flat_row
 
 Result = tuple[Row, Row]
 

@@ -12,8 +12,7 @@ from gym_core.config.check import to_settings
 from gym_core.config.keys import REFUSED
 from gym_core.contracts.environment import Environment
 from gym_core.datasets.materialize import Destination, Materializer, Source
-from gym_core.datasets.read import Row, format_suffix
-from gym_core.datasets.rows import flat_row
+from gym_core.datasets.read import format_suffix
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.blocks import AGENTS, RESOURCES, Dataset, Instance, complete_instances, datasets_of
@@ -28,6 +27,7 @@ from gym_core.plan.configuration import gather
 from gym_core.plan.environments import HOSTED, Selection
 from gym_core.plan.sources import download_missing, is_prepared
 from gym_core.registry.catalog import Catalog
+from gym_core.store.rows import Row, flat_row
 
 log = logging.getLogger(__name__)
 

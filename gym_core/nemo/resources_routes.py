@@ -10,8 +10,7 @@ from starlette.responses import Response as Text
 
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS, fields_of, has_input
+from gym_core.datasets.rows import has_input
 from gym_core.episode.regrading import replay
 from gym_core.errors import ToolError
 from gym_core.http import bodies, shapes
@@ -23,7 +22,7 @@ from gym_core.results.table import Table
 from gym_core.schema.items import ToolCall, from_model
 from gym_core.schema.response import Response
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import is_judge_failure
+from gym_core.store.rows import META, PARAMS, Row, fields_of, is_judge_failure
 
 MCP_HEADER = "X-NeMo-Gym-Session-Token"
 

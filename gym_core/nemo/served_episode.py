@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row, read_rows
-from gym_core.datasets.rows import META, PARAMS, fields_of
+from gym_core.datasets.read import read_rows
 from gym_core.episode.outcomes import failure_of
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, JudgeFailed, ServerFailed
@@ -20,7 +19,7 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
-from gym_core.store.rows import RESERVED, from_row, stop_reason_of
+from gym_core.store.rows import META, PARAMS, RESERVED, Row, fields_of, from_row, stop_reason_of
 from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from gym_core.datasets.rows import PARAMS
 from gym_core.episode.environment_runner import NOT_RUN
 from gym_core.http import bodies, shapes
 from gym_core.http.site import Call, Crash, Route
 from gym_core.nemo.resources_routes import Resources
 from gym_core.schema import items
+from gym_core.store.rows import PARAMS
 
 
 class Stepping:

@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from gym_core.datasets.rows import fields_of
 from gym_core.errors import describe, explain
+from gym_core.store.rows import fields_of
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
 
-from gym_core.datasets.read import Row
 from gym_core.results.health.checks import Call, Evidence, Turn, has_text
+from gym_core.store.rows import Row
 
 _CALLS_LOST = frozenset(
     {

@@ -13,7 +13,6 @@ from typing import Any, BinaryIO
 from gym_core import jsonio
 from gym_core.config.settings import HealthSettings
 from gym_core.contracts.metrics import Metrics
-from gym_core.datasets.read import Row
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
 from gym_core.masking import environment_secrets, line_without, without
@@ -38,6 +37,7 @@ from gym_core.results.totals import Totals
 from gym_core.roots import Roots
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Standing, write_status
+from gym_core.store.rows import Row
 
 log = logging.getLogger(__name__)
 

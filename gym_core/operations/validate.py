@@ -10,13 +10,14 @@ from gym_core.datasets.faults import Faults
 from gym_core.datasets.materialize import Destination, Materializer, Picker, check_index, own_id
 from gym_core.datasets.overlap import HeldOut, Words, wordings
 from gym_core.datasets.prompt import Prompt
-from gym_core.datasets.read import Row, format_suffix, read_placed
+from gym_core.datasets.read import format_suffix, read_placed
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.owners import Owner, Owners
 from gym_core.plan.routing import addressees
 from gym_core.plan.sources import expected_columns, input_file, is_address, run_prompt
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
+from gym_core.store.rows import Row, flat_row, is_stamped, task_id
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _ANY = Owner(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
@@ -73,7 +74,7 @@ def _test_tasks(name: str, owners: Owners, prompt: Prompt | None) -> Iterator[tu
     for placed, own in found:
         for place, row in placed:
             count += 1
-            yield place, wordings(rows.flat_row(row), own)
+            yield place, wordings(flat_row(row), own)
     if not count:
         raise GymError(f"{name} holds no tasks to compare with.")
 
@@ -114,12 +115,12 @@ class _Check:
             for place, given in read_placed(self._path, columns, self._unreadable):
                 try:
                     row = self._materializer.fields(given)
-                    if not rows.is_stamped(row):
+                    if not is_stamped(row):
                         rows.check_depth(row)
                 except ValueError as error:
                     self._unreadable(Faults.sentence(self._name, place, error))
                     continue
-                identity = rows.task_id(row)
+                identity = task_id(row)
                 if picker.wants(own_id(row) or identity, identity):
                     self._report.rows += 1
                     yield place, row
@@ -154,7 +155,7 @@ class _Check:
         raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {known}")
 
     def _find_duplicate(self, place: str, row: Row, words: Words) -> None:
-        for same, key in (("row", hash(rows.task_id(row))), ("input", hash(words))):
+        for same, key in (("row", hash(task_id(row))), ("input", hash(words))):
             if key in self._firsts:
                 self._report.duplicates.append({"place": place, "first": self._firsts[key], "same": same})
                 return

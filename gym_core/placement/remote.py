@@ -12,7 +12,6 @@ from gym_core import jsonio
 from gym_core.contracts.context import STOPWATCH, waiting
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.metrics import Metrics
-from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.episode.outcomes import Relayed, ToolRaised
 from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
 from gym_core.http import shapes
@@ -24,7 +23,7 @@ from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import RESERVED
+from gym_core.store.rows import META, PARAMS, RESERVED, fields_of
 
 _TOOL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NOT_REACHED = (429, 502, 503, 504)

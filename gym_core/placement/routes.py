@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from gym_core.datasets.rows import PARAMS, fields_of
 from gym_core.episode.environment_runner import names_in
 from gym_core.episode.outcomes import ToolRaised
 from gym_core.errors import ToolError
@@ -15,6 +14,7 @@ from gym_core.masking import masked
 from gym_core.nemo.resources_routes import Resources
 from gym_core.placement.sessions import Session
 from gym_core.schema.items import ToolCall
+from gym_core.store.rows import PARAMS, fields_of
 
 
 class Native:

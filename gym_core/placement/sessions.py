@@ -13,7 +13,6 @@ from typing import Any, Generic, TypeVar
 
 from gym_core.config.settings import Settings
 from gym_core.contracts.context import CLAIMS, EPISODE, Claims, EpisodeId, Places
-from gym_core.datasets.rows import META, PARAMS, task_id
 from gym_core.episode.environment_runner import Seat, names_in
 from gym_core.episode.outcomes import is_interruption
 from gym_core.episode.threads import Threads
@@ -24,6 +23,7 @@ from gym_core.http.site import Crash, Refusal
 from gym_core.placement.remote_stub import Traits
 from gym_core.schema.items import Item
 from gym_core.schema.task import Task
+from gym_core.store.rows import META, PARAMS, task_id
 
 log = logging.getLogger(__name__)
 

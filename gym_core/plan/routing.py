@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_core.config.settings import Settings
-from gym_core.datasets.rows import flat_row
 from gym_core.nemo.blocks import RELAYS, RESOURCES, Instance
 from gym_core.nemo.library import DEFAULT_AGENT
-from gym_core.store.rows import RELAY_ENDING, Names
+from gym_core.store.rows import RELAY_ENDING, Names, flat_row
 
 
 def names_in(player: Instance, instances: Mapping[str, Instance]) -> Names:

@@ -16,7 +16,7 @@ from gym_core.datasets.held_out import Rows, kept_apart
 from gym_core.datasets.materialize import Destination, Source
 from gym_core.datasets.prepare import Prepared, is_at_hand, prepare
 from gym_core.datasets.prompt import Prompt
-from gym_core.datasets.read import Row, read_placed
+from gym_core.datasets.read import read_placed
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError, describe, did_you_mean
 from gym_core.masking import scrub
@@ -30,6 +30,7 @@ from gym_core.registry.manifest import Entry
 from gym_core.roots import Roots, StrPath, find_file
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
+from gym_core.store.rows import Row
 
 log = logging.getLogger(__name__)
 

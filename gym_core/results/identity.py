@@ -7,7 +7,7 @@ laid over the task, so its tasks are recognised by marks: hashes of less and les
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gym_core.datasets.rows import META, PARAMS, fields_of, task_id
+from gym_core.store.rows import META, PARAMS, fields_of, task_id
 
 _SAMPLING = ("temperature", "top_p", "max_output_tokens", "metadata", "reasoning", "top_logprobs", "model")
 _SHORTEST_QUESTION = 12

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
+from gym_core.store.rows import Row
 
 WINDOW_BYTES = 2**22
 

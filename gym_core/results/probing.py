@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gym_core.datasets.read import Row
 from gym_core.results.table import Table
+from gym_core.store.rows import Row
 from gym_core.store.stored import StoredRun, key_of, owner_of
 
 

@@ -13,8 +13,6 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics, RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.errors import GymError
 from gym_core.results.aggregate import TaskEntries, Values, field_metrics, repeat_entries
 from gym_core.results.compare.significance import paired_difference
@@ -23,7 +21,7 @@ from gym_core.results.stats import Sample
 from gym_core.results.summary import RewardRange
 from gym_core.results.table import Table
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import environment_of, stop_reason_of
+from gym_core.store.rows import META, PARAMS, Row, environment_of, fields_of, stop_reason_of
 from gym_core.store.stored import StoredRun, key_of, owner_of, place_of
 
 TRAITS = ("output_tokens", "truncated", "tool_calls")

@@ -15,14 +15,12 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.config.settings import parts_of_shard
 from gym_core.contracts.metrics import RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, task_id
 from gym_core.errors import GymError, UsageError
 from gym_core.results.identity import unsampled_id
 from gym_core.results.probing import Skips, probe_repeats_of
 from gym_core.results.spending import RoleUsage
 from gym_core.store.record import Record, differences
-from gym_core.store.rows import environment_of
+from gym_core.store.rows import META, Row, environment_of, task_id
 from gym_core.store.stored import SIDECARS, StoredRun, owner_of, place_of, runs_in
 
 _BESIDE = re.compile(rf"(({'|'.join(SIDECARS)})\.jsonl|\.json|\.md|\.txt|\.log|_previous|_export_done)$")

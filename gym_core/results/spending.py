@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gym_core.config.settings import Price
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.schema.rollout import POLICY, UNANSWERED
+from gym_core.store.rows import META, Row
 
 _COUNTS = (
     "calls",

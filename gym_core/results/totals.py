@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gym_core.contracts.metrics import Metrics, RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
 from gym_core.results.health import Health
 from gym_core.results.probing import Skips, probe_metrics, probe_note, skipped_in
@@ -14,7 +12,7 @@ from gym_core.results.summary import EnvironmentSummary, summarize, with_summary
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.sequences import calls_in
-from gym_core.store.rows import environment_of
+from gym_core.store.rows import META, Row, environment_of
 from gym_core.store.stored import StoredRun, owner_of, place_of
 
 _MOST_KINDS = 1000

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gym_core.datasets.read import Row
-from gym_core.store.rows import details_of
+from gym_core.store.rows import Row, details_of
 
 _LOG_NAMES = ("verifier/test-stdout.txt", "test-stdout.txt")
 _MOST_BYTES = 2**20

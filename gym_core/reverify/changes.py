@@ -5,8 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
+from gym_core.store.rows import META, Row
 from gym_core.store.stored import StoredRun
 
 REGRADED = "regraded"

@@ -14,8 +14,6 @@ from gym_core import jsonio
 from gym_core.config.check import to_settings
 from gym_core.config.settings import Settings
 from gym_core.config.trees import Tree, merge
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS
 from gym_core.errors import GymError, UsageError
 from gym_core.files import scratch_folder
 from gym_core.nemo.atif import rows_in_manifest
@@ -34,7 +32,7 @@ from gym_core.run.evaluate import complete
 from gym_core.run.run import Interrupted, RunStopped
 from gym_core.run.tally import Progress
 from gym_core.store.files import Journal, RunFiles, recover
-from gym_core.store.rows import RESERVED
+from gym_core.store.rows import META, PARAMS, RESERVED, Row
 from gym_core.store.stored import StoredRun
 
 _TOTALS = (

@@ -8,8 +8,6 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.datasets.materialize import Materializer
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS, fields_of, flat_row, task_id
 from gym_core.episode.history import SaveTurn
 from gym_core.episode.outcomes import stop_reason_in
 from gym_core.episode.regrading import Regrade
@@ -31,7 +29,7 @@ from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Record, differences
-from gym_core.store.rows import response_as_graded
+from gym_core.store.rows import META, PARAMS, Row, fields_of, flat_row, response_as_graded, task_id
 from gym_core.store.stored import place_of
 from gym_core.store.writer import Job
 

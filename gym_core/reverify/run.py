@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.nemo.atif import PROVENANCE
 from gym_core.reverify.changes import REGRADED, outcome_of
 from gym_core.reverify.plan import RegradePlan
@@ -14,6 +12,7 @@ from gym_core.reverify.saved import KEEP, REGRADE
 from gym_core.run.run import Run, for_each
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import Rollout
+from gym_core.store.rows import META, Row
 from gym_core.store.writer import Job, Writer
 
 log = logging.getLogger(__name__)

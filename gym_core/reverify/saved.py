@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.errors import GymError
 from gym_core.results.probing import Skips
 from gym_core.reverify.changes import REGRADED
+from gym_core.store.rows import META, Row
 from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of, place_of
 
 ABSENT, KEEP, REGRADE = range(3)

@@ -7,13 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from gym_core.config.settings import Price, Settings
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.errors import GymError, UsageError
 from gym_core.plan.plan import Plan
 from gym_core.results.spending import RoleUsage, Spending, money
 from gym_core.schema.rollout import POLICY, ModelCall
-from gym_core.store.rows import stored_call
+from gym_core.store.rows import META, Row, stored_call
 from gym_core.store.turns import StoredTurn
 
 log = logging.getLogger(__name__)

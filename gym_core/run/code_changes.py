@@ -22,8 +22,6 @@ from typing import BinaryIO
 
 from gym_core import jsonio
 from gym_core.contracts.environment import Environment
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.episode.regrading import Regrade
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
@@ -35,7 +33,7 @@ from gym_core.run.scheduler import Breaker, Outcome, Scheduler
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, recover
 from gym_core.store.record import Record, now
-from gym_core.store.rows import from_row, response_as_graded
+from gym_core.store.rows import META, Row, from_row, response_as_graded
 from gym_core.store.writer import AFRESH, Job, Writer, damaged_row
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from (\w[\w.]*)|import (\w[\w., ]*))", re.MULTILINE)

@@ -11,8 +11,6 @@ from typing import Any, Self
 from gym_core import jsonio
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer, add_seed
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS
 from gym_core.episode.attempts import Attempts
 from gym_core.episode.calls import STRAYS
 from gym_core.episode.episode import Episode
@@ -25,7 +23,7 @@ from gym_core.run.background import Background, result_of
 from gym_core.run.budget import Budget
 from gym_core.run.scheduler import make_room_for
 from gym_core.schema.rollout import Rollout
-from gym_core.store.rows import to_row
+from gym_core.store.rows import META, PARAMS, Row, to_row
 from gym_core.store.writer import Job
 
 Rows = Iterable[Mapping[str, Any]]

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from gym_core import jsonio
 from gym_core.contracts.context import Traffic
-from gym_core.datasets.read import Row, read_rows
-from gym_core.datasets.rows import META
+from gym_core.datasets.read import read_rows
 from gym_core.episode.calls import served_name
 from gym_core.errors import GymError
 from gym_core.files import replacing
@@ -16,7 +15,7 @@ from gym_core.run.tally import Tally
 from gym_core.schema.rollout import POLICY, Failure
 from gym_core.store.files import Journal
 from gym_core.store.record import Record
-from gym_core.store.rows import from_row, response_as_graded, to_row
+from gym_core.store.rows import META, Row, from_row, response_as_graded, to_row
 from gym_core.store.stored import StoredRun
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
+from gym_core.store.rows import META, Row
 from gym_core.store.writer import Job
 
 TaskKey = tuple[str, int]

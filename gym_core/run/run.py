@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 
 from gym_core import jsonio
 from gym_core.contracts.context import TRAFFIC, Traffic
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.episode import outcomes
 from gym_core.episode.calls import STRAYS
 from gym_core.episode.stalls import Watchdog
@@ -33,7 +31,7 @@ from gym_core.run.scheduler import Breaker, Outcome, Playable, Scheduler, make_r
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
-from gym_core.store.rows import from_row
+from gym_core.store.rows import META, Row, from_row
 from gym_core.store.writer import Finished, Job, Writer, damaged_row
 from gym_core.workers.launch import build_executor, crew_of
 from gym_core.workers.pool import Crew

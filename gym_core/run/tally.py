@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gym_core.contracts.context import Traffic
-from gym_core.datasets.read import Row
 from gym_core.plan.plan import Plan
 from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
@@ -19,6 +18,7 @@ from gym_core.results.totals import Totals
 from gym_core.run.budget import Budget
 from gym_core.run.probes import Probes
 from gym_core.store.record import Standing
+from gym_core.store.rows import Row
 
 
 @dataclass(frozen=True, kw_only=True)

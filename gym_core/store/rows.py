@@ -1,24 +1,35 @@
 """A rollout as a line on disk: NeMo Gym's fields, the task's, the verdict's, and our own under `_gym`."""
 
+import hashlib
 import operator
-import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
+from gym_core import jsonio
 from gym_core.contracts.metrics import RewardScale
-from gym_core.datasets.read import Row, read_placed
-from gym_core.datasets.rows import META, PARAMS, fields_of, task_id
-from gym_core.errors import GymError, ServerFailed, describe
+from gym_core.errors import ServerFailed
 from gym_core.masking import scrub, without
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.files import RunFiles
 
+Row = dict[str, Any]
+
+# Rows on disk have NeMo Gym's keys, so that its tools can read them. Code outside this folder uses these names.
+PARAMS = "responses_create_params"
+META = "_gym"
+STAMP_PREFIX = "_ng_"
+TASK_INDEX = "_ng_task_index"
+ROLLOUT_INDEX = "_ng_rollout_index"
+ATTEMPT_INDEX = "_ng_attempt_index"
+TYPED_TASK_ID = "_ng_task_id"
+ENVIRONMENT_SERVER = "_ng_environment_server"
+FAILURE_CLASS = "_ng_failure_class"
+
+_NO_FIELDS = frozenset({PARAMS, META, "agent_ref", TASK_INDEX, ROLLOUT_INDEX})
 RESERVED = frozenset(
     {
         PARAMS,
@@ -54,6 +65,87 @@ _RARE_CALL_FIELDS = (
     "replayed",
 )
 _rare_fields = operator.attrgetter(*_RARE_CALL_FIELDS)
+
+
+class StoredRow(Row):
+    """A line of a run's rollouts, failures or materialized inputs, ours or NeMo Gym's, with its fields typed.
+
+    It is still the dict that was read, so it costs little to make and is written back unchanged.
+    """
+
+    __slots__ = ()
+
+    @property
+    def task_index(self) -> int:
+        index: int = self[TASK_INDEX]
+        return index
+
+    @property
+    def rollout_index(self) -> int:
+        index: int = self[ROLLOUT_INDEX]
+        return index
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """The task index and the rollout index."""
+        return self[TASK_INDEX], self[ROLLOUT_INDEX]
+
+    @property
+    def attempt(self) -> int:
+        """The number of times that this rollout had failed before."""
+        attempt: int = self.get(ATTEMPT_INDEX, 0)
+        return attempt
+
+    @property
+    def is_failure(self) -> bool:
+        return FAILURE_CLASS in self
+
+    @property
+    def is_masked(self) -> bool:
+        return bool(self.get("mask_sample"))
+
+    def failure(self, field: str) -> Any:
+        """Return the failure's `class`, or the field of `Failure` with this name, or None if the row lacks it."""
+        return self.get(f"_ng_failure_{field}")
+
+
+def fields_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row without its request, and without the stamps that a run or a collation put on it."""
+    fields = {}
+    for name in row:
+        if name not in _NO_FIELDS and name[:4] != "_ng_":
+            fields[name] = row[name]
+    return fields
+
+
+def is_typed(row: Mapping[str, Any]) -> bool:
+    return isinstance(row.get("task_id"), dict) and isinstance(row.get("task_input"), dict)
+
+
+def is_stamped(row: Mapping[str, Any]) -> bool:
+    """Return True for a row that a run, a collation or a rendering wrote. No limit applies to it."""
+    return META in row or "task_source" in row or "prompt_config_used" in row or "_ng_task_id" in row or is_typed(row)
+
+
+def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """NeMo Gym's typed row, `{task_id, task_input}`, as a flat one. Any other is returned as it is."""
+    if not is_typed(row):
+        return row
+    given = row["task_input"]
+    data = given["task_data"] if isinstance(given.get("task_data"), dict) else {}
+    rest = {name: one for name, one in {**row, **given}.items() if name not in ("task_input", "task_data")}
+    return {
+        **{name: one for name, one in rest.items() if one is not row["task_id"]},
+        **data,
+        "_ng_task_id": row["task_id"],
+    }
+
+
+def task_id(row: Mapping[str, Any]) -> str:
+    content = fields_of(row)
+    content[PARAMS] = row.get(PARAMS)
+    content.pop("task_source", None)
+    return hashlib.sha256(jsonio.dumps(content, sort_keys=True)).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -248,13 +340,3 @@ def stop_reason_of(row: Mapping[str, Any]) -> str:
         return str(row[META]["stop_reason"])
     cut_short = (row.get("response") or {}).get("incomplete_details") or {}
     return "failed" if "_ng_failure_class" in row else cut_short.get("reason") or "completed"
-
-
-def read_rollouts(path: str | os.PathLike[str]) -> Iterator[Rollout]:
-    """Stream the rollouts in a rollouts or failures file, ours or NeMo Gym's. A folder means its `rollouts.jsonl`."""
-    file = RunFiles(Path(path)).rollouts
-    for place, row in read_placed(file, is_limited=False):
-        try:
-            yield from_row(row)
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise GymError(f"{file}, {place}: this is not a rollout ({describe(error).splitlines()[0]}).") from None

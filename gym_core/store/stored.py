@@ -13,14 +13,13 @@ from pydantic import ValidationError
 
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics, RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, task_id
+from gym_core.datasets.read import read_placed
 from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
 from gym_core.roots import Roots, search_roots
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Record
-from gym_core.store.rows import environment_of, from_row
+from gym_core.store.rows import META, Row, environment_of, from_row, task_id
 
 log = logging.getLogger(__name__)
 
@@ -273,3 +272,13 @@ def _rollouts_file(path: Path) -> Path:
         if path.name.endswith(ending) and (run := path.with_name(path.name.removesuffix(ending) + ".jsonl")).is_file():
             raise UsageError(f"{path} is a file of a run, and not its rollouts. Name {run}, or its folder.")
     return path
+
+
+def read_rollouts(path: str | os.PathLike[str]) -> Iterator[Rollout]:
+    """Stream the rollouts in a rollouts or failures file, ours or NeMo Gym's. A folder means its `rollouts.jsonl`."""
+    file = RunFiles(Path(path)).rollouts
+    for place, row in read_placed(file, is_limited=False):
+        try:
+            yield from_row(row)
+        except (KeyError, ValueError, TypeError, AttributeError) as error:
+            raise GymError(f"{file}, {place}: this is not a rollout ({describe(error).splitlines()[0]}).") from None

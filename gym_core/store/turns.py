@@ -13,14 +13,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS
 from gym_core.files import replacing
 from gym_core.schema.items import Item, from_model
 from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import POLICY, UNANSWERED, ModelCall
 from gym_core.store.files import Journal
-from gym_core.store.rows import stored_call
+from gym_core.store.rows import META, PARAMS, Row, stored_call
 
 _COMPACT_ABOVE = 64 * 2**20
 _INCIDENTAL = re.compile(rb"gym-agent-\w+|Wall time: [\d.]+|Chunk ID: \w+|<current_date>[\d-]+")

@@ -14,13 +14,11 @@ from pathlib import Path
 
 from gym_core import jsonio
 from gym_core.contracts.metrics import RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
-from gym_core.store.rows import Names, to_row
+from gym_core.store.rows import META, Names, Row, to_row
 from gym_core.store.turns import Earlier, StoredTurn, TurnLog, turns_in
 
 log = logging.getLogger(__name__)

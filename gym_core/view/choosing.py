@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
-from gym_core.datasets.read import Row
 from gym_core.errors import GymError, UsageError
+from gym_core.store.rows import Row
 from gym_core.store.stored import StoredRun, key_of
 from gym_core.view.transcript import outcome_of
 

@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import environment_of, stop_reason_of
+from gym_core.store.rows import META, Row, environment_of, stop_reason_of
 from gym_core.store.stored import StoredRun, key_of, owner_of
 from gym_core.view.database import PLACE_BITS, REPEAT_BITS, clear, open_database, writing
 from gym_core.view.tail import Tail, row_at, size_of, stamp

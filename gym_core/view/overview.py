@@ -9,12 +9,10 @@ from collections import Counter
 from typing import Any
 
 from gym_core.contracts.metrics import Metrics, RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.results.probing import skipped_in
 from gym_core.results.summary import summarize
 from gym_core.results.table import Table
-from gym_core.store.rows import environment_of
+from gym_core.store.rows import META, Row, environment_of
 from gym_core.store.stored import owner_of
 from gym_core.view.histogram import histogram
 from gym_core.view.index import Index

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import PARAMS
 from gym_core.reasoning import split_reasoning
 from gym_core.schema import items as tokens
+from gym_core.store.rows import PARAMS, Row
 
 # No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")

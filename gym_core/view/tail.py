@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gym_core import jsonio
-from gym_core.datasets.read import Row
 from gym_core.errors import GymError
+from gym_core.store.rows import Row
 from gym_core.store.stored import StoredRun
 
 _SAMPLE = 4096

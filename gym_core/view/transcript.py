@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META, PARAMS
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import details_of, environment_of, from_row, stop_reason_of
+from gym_core.store.rows import META, PARAMS, Row, details_of, environment_of, from_row, stop_reason_of
 from gym_core.store.stored import StoredRun
 from gym_core.view.steps import arguments_of, as_text, steps_of
 

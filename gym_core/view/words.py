@@ -7,7 +7,7 @@ even where its words are in every rollout.
 import itertools
 import re
 
-from gym_core.datasets.read import Row
+from gym_core.store.rows import Row
 from gym_core.view.steps import steps_of
 
 # Chinese and Japanese put no spaces between words, so each character is one, and a run of them is a phrase.

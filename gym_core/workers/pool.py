@@ -9,7 +9,6 @@ from typing import Self
 
 from gym_core import jsonio
 from gym_core.contracts.context import TRAFFIC
-from gym_core.datasets.rows import META, PARAMS, fields_of
 from gym_core.episode.calls import abandon
 from gym_core.episode.history import SaveTurn
 from gym_core.episode.workload import Workload
@@ -19,6 +18,7 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.schema.task import Task
+from gym_core.store.rows import META, PARAMS, fields_of
 from gym_core.store.writer import Finished, Job
 from gym_core.workers.dispatch import Dealer, Errand, Hand
 from gym_core.workers.model_proxy import Host

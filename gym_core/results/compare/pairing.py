@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gym_core.contracts.metrics import RewardScale
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.errors import UsageError
 from gym_core.results.identity import Marks, marks_of_input, marks_of_rollout
 from gym_core.results.probing import Skips
 from gym_core.results.summary import Bounds, RewardRange
-from gym_core.store.rows import environment_of
+from gym_core.store.rows import META, Row, environment_of
 from gym_core.store.stored import StoredRun, owner_of
 
 Flip = Literal["up", "down"]

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gym_core.datasets.read import Row
 from gym_core.errors import UsageError
 from gym_core.results.aggregate import Values
 from gym_core.results.compare.pairing import Outcome, Outcomes, counterparts, differ, first_of_each_task, match
 from gym_core.results.verifier_output import VerifierOutput
-from gym_core.store.rows import environment_of
+from gym_core.store.rows import Row, environment_of
 from gym_core.store.stored import StoredRun
 
 STATUSES = ("identical", "flipped", "masked", "missing")

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gym_core.config.settings import DUPLICATE, EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.schema.items import Item, from_model
 from gym_core.schema.rollout import UNANSWERED
+from gym_core.store.rows import META, Row
 
 _OTHER_TEXTS = (
     *("content", "output_text", "answer", "refusal"),

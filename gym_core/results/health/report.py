@@ -13,13 +13,12 @@ from typing import IO, Any, BinaryIO, NamedTuple, Self
 
 from gym_core import jsonio
 from gym_core.config.settings import CHECKS, DUPLICATE, EXCESSIVE_FAILURES, ROLLOUT_CHECKS, TASK_CHECKS, HealthSettings
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.files import replacing
 from gym_core.results.health import checks
 from gym_core.results.health.checks import duplicate, plain_tokens, transcript_tokens
 from gym_core.results.table import between, bounds_of, order_by, rearrange
 from gym_core.store.files import RunFiles
+from gym_core.store.rows import META, Row
 
 _PLAIN_LINE = (
     b'{"_ng_task_index":%d,"_ng_rollout_index":%d,"rollout_id":"%d-%d",'

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from gym_core import jsonio
 from gym_core.config.settings import HealthSettings
-from gym_core.datasets.read import Row
-from gym_core.datasets.rows import META
 from gym_core.errors import GymError
 from gym_core.results.health.report import Health, HealthSummary
 from gym_core.results.probing import Skips
+from gym_core.store.rows import META, Row
 from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of
 
 
