@@ -26,9 +26,9 @@ def pytest_collection_modifyitems(items):
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if os.environ.get("CI") or (shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0):
         return
-    plugins = "sandboxes|code|python_tool|sql|command_agent|mcp"
+    plugins = "bubblewrap|code|python_tool|sql|command_agent|mcp"
     for item in items:
-        if re.search(rf"^plugins/({plugins})/|harbor|(sandboxes|agents)\.md|in_the_sandbox", item.nodeid):
+        if re.search(rf"^tests/plugins/({plugins})/|harbor|(sandboxes|agents)\.md|in_the_sandbox", item.nodeid):
             item.add_marker(pytest.mark.skip(reason="needs bubblewrap: apt-get install bubblewrap"))
 
 

@@ -26,7 +26,7 @@ def test_the_command_reference_is_current():
 
 
 def test_links_lead_somewhere():
-    for page in [*PAGES, *ROOT.glob("plugins/*/README.md")]:
+    for page in [*PAGES, *ROOT.glob("plugins/**/README.md")]:
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page} links to {target}"

@@ -11,7 +11,7 @@ def test_no_group_has_a_possessive_quantifier():
     """
     found = [
         f"{file.relative_to(ROOT)}: {line.strip()}"
-        for file in (*ROOT.glob("gym_core/**/*.py"), *ROOT.glob("plugins/*/gym_*/**/*.py"))
+        for file in (*ROOT.glob("gym_core/**/*.py"), *ROOT.glob("plugins/**/*.py"))
         for line in file.read_text(encoding="utf-8").splitlines()
         if re.search(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+", line)
     ]

@@ -8,8 +8,8 @@ import gym_core
 from gym_core import Environment, GymError, Limits, Sandbox, Workspace, open_workspace
 from gym_core.contracts.sandbox import admitted
 from gym_core.testing import ScriptedModel
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
 from gym_plugins.sandboxes.bubblewrap.local import Local
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 
 @pytest.fixture(params=[Bubblewrap, Local])

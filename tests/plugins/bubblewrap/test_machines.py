@@ -17,11 +17,11 @@ import pytest
 
 from gym_core import GymError, Machine, Unavailable
 from gym_plugins.sandboxes.bubblewrap import kernel
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
 from gym_plugins.sandboxes.bubblewrap.folders import Tree
 from gym_plugins.sandboxes.bubblewrap.host_paths import resolve_host_paths
 from gym_plugins.sandboxes.bubblewrap.local import Local
 from gym_plugins.sandboxes.bubblewrap.root import Root
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 
 def within(use, kind=Bubblewrap, **fields):
@@ -504,7 +504,7 @@ def test_ending_programs_does_not_wait_for_an_init_that_never_reaps():
     script = """
 import asyncio, ctypes
 from gym_core import Machine
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 async def main():
     await (sandbox := Bubblewrap()).start()

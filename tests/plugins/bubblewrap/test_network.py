@@ -12,7 +12,7 @@ import pytest
 
 from gym_core import GymError, Machine
 from gym_plugins.sandboxes.bubblewrap import network
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 # This runs as the first process of new PID, mount and network namespaces, which play the host.
 WORLD = """
@@ -88,7 +88,7 @@ print(json.dumps(reached))
 """
 RUN = """
 import asyncio, os, pathlib, signal, sys, time, gym_core
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 def helpers():
     return [int(one.parent.name) for one in pathlib.Path("/proc").glob("[0-9]*/stat") if is_helper(one)]

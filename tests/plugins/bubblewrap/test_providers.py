@@ -13,8 +13,8 @@ import pytest
 
 import gym_core
 from gym_core import GymError, Limits, Unavailable
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
 from gym_plugins.sandboxes.bubblewrap.meter import Meter
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 
 def within(use, limits=None, **options):
@@ -212,7 +212,7 @@ def test_nothing_outlives_kill_9(kind, tmp_path):
 
 AS_A_USER = f"""
 import asyncio, gym_core
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 async def main():
     sandbox = Bubblewrap()
     await sandbox.start()
@@ -227,12 +227,12 @@ asyncio.run(main())
 
 def test_it_works_for_an_ordinary_user():
     user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
-    roots = [*sys.path, Path(gym_core.__file__).parents[1], Path(__file__).parents[1]]
+    roots = [*sys.path, Path(gym_core.__file__).parents[1], Path(__file__).parents[3] / "plugins"]
     readable = [str(root) for root in roots if not str(root).startswith(sys.base_prefix)]
     options = {"env": {"PYTHONPATH": ":".join(readable), "PATH": os.defpath, "HOME": "/"}, "cwd": "/", **user}
     for program in (sys.executable, f"/usr/bin/python3.{sys.version_info.minor}"):
         try:
-            subprocess.run([program, "-c", "import gym_plugins.sandboxes.bubblewrap.bubblewrap"], check=True, **options)
+            subprocess.run([program, "-c", "import gym_plugins.sandboxes.bubblewrap.sandbox"], check=True, **options)
         except (OSError, subprocess.CalledProcessError):
             continue
         done = subprocess.run([program, "-c", AS_A_USER], capture_output=True, text=True, **options)

@@ -73,7 +73,7 @@ def test_the_answers_of_installed_plugins_are_hidden(visible, write, new_venv):
 
 
 def test_our_own_python_shows_no_built_in_answers(visible):
-    answers = [*ROOT.glob("plugins/*/gym_*/*.jsonl")]
+    answers = [*ROOT.glob("plugins/**/*.jsonl")]
     assert answers
     assert visible(answers, "import gym_core, yaml\ngym_core.Task") == []
 

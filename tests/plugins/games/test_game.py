@@ -141,6 +141,9 @@ def test_gymnasium_is_imported_only_on_use():
 
 def test_the_example_in_the_readme():
     names = {}
-    exec(re.search(r"```python\n([^`]*)```", (Path(__file__).parent.parent / "README.md").read_text())[1], names)
+    exec(
+        re.search(r"```python\n([^`]*)```", (Path(__file__).parents[3] / "plugins/gym_games/README.md").read_text())[1],
+        names,
+    )
     assert ending(play(names["HigherLower"], "50", "many", "14", task={"seed": 1})) == ("terminated", 1)
     check_contracts(names["HigherLower"])

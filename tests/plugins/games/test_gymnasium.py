@@ -17,7 +17,8 @@ WAYS = ["left", "down", "right", "up"]
 def lake():
     """The README's example."""
     code = re.search(
-        r"```python\n([^`]*GymnasiumGame[^`]*)```", (Path(__file__).parent.parent / "README.md").read_text()
+        r"```python\n([^`]*GymnasiumGame[^`]*)```",
+        (Path(__file__).parents[3] / "plugins/gym_games/README.md").read_text(),
     )
     names = {}
     exec(code[1], names)

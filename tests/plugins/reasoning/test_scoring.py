@@ -33,7 +33,7 @@ def entry(generator, answer, **metadata):
 
 
 def test_the_manifest_is_current():
-    script = runpy.run_path(Path(__file__).parents[1] / "write_manifest.py")
+    script = runpy.run_path(Path(__file__).parents[3] / "plugins/gym_plugins/environments/reasoning/write_manifest.py")
     assert script["MANIFEST"].read_text() == script["manifest"](), (
         "run python plugins/gym_plugins/environments/reasoning/write_manifest.py"
     )

@@ -15,7 +15,6 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from gym_core import GymError, Limits, Machine, Workspace, open_workspace, waiting
-from gym_plugins.sandboxes.bubblewrap.bubblewrap import Bubblewrap
 from gym_plugins.sandboxes.bubblewrap.local_machine import LocalMachine
 from gym_plugins.sandboxes.bubblewrap.machine import WholeMachine
 from gym_plugins.sandboxes.bubblewrap.program_files import (
@@ -24,6 +23,7 @@ from gym_plugins.sandboxes.bubblewrap.program_files import (
     in_every_sandbox,
     is_private,
 )
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 _WRAPPERS = "/tmp/.programs"
 _MISSING = re.compile(r"No such file|not found|Cannot find|does not exist|ENOENT|Read-only file system|EROFS", re.I)
