@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -143,3 +144,20 @@ def write_json(path: Path, value: Any, durably: bool = True) -> None:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+_PARTS = {"benchmarks", "datasets", "jobs", "plugins", "servers", "venvs", "view"}
+
+
+def cache_folder(given: Path | None) -> Path:
+    """Return the cache folder, closed to other users. If it has other files too, only our parts are closed."""
+    import platformdirs
+
+    folder = Path(given or os.environ.get("GYM_CACHE_DIR") or platformdirs.user_cache_dir("gym-core")).expanduser()
+    with suppress(OSError):  # It may be read-only. Whoever must write there reports that.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        is_only_ours = not folder.stat().st_mode & stat.S_ISVTX and {one.name for one in folder.iterdir()} <= _PARTS
+        for private in [folder] if is_only_ours else [folder / part for part in _PARTS]:
+            private.mkdir(mode=0o700, exist_ok=True)
+            private.chmod(0o700)
+    return folder

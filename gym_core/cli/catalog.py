@@ -10,8 +10,8 @@ from gym_core.cli.terminal import show, show_json, stdout_to_stderr
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog, open_catalog
+from gym_core.registry.listing import search
 from gym_core.registry.manifest import Entry
-from gym_core.registry.search import search
 
 
 def list_components(call: Call) -> int:

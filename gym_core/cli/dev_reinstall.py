@@ -8,7 +8,7 @@ import sys
 from gym_core import __version__
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show
-from gym_core.datasets.cache import cache_folder
+from gym_core.files import cache_folder
 from gym_core.masking import scrub
 from gym_core.placement.venvs import rebuild_venvs
 from gym_core.plan.configuration import collector_settings

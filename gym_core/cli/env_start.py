@@ -14,7 +14,7 @@ from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, stdout_to_stderr, tell
 from gym_core.config.check import to_settings
-from gym_core.datasets.cache import cache_folder
+from gym_core.files import cache_folder
 from gym_core.masking import keep_secret
 from gym_core.nemo.blocks import Instance
 from gym_core.nemo.head import Register, address_of

@@ -8,8 +8,8 @@ import time
 from gym_core.cli.parser import Call
 from gym_core.cli.table import format_table
 from gym_core.cli.terminal import show, show_json, tell
-from gym_core.datasets.cache import cache_folder
 from gym_core.errors import GymError
+from gym_core.files import cache_folder
 from gym_core.nemo.head import Register, statuses
 from gym_core.plan.configuration import collector_settings
 

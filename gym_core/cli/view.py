@@ -13,8 +13,8 @@ from typing import Any
 
 from gym_core.cli.parser import Call
 from gym_core.cli.terminal import show, show_json, tell
-from gym_core.datasets.cache import cache_folder
 from gym_core.errors import GymError, UsageError
+from gym_core.files import cache_folder
 from gym_core.http.server import LOOPBACK, listen, port_of, url_of
 from gym_core.store.record import Record
 from gym_core.store.stored import StoredRun

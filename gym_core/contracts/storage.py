@@ -1,10 +1,10 @@
-"""The contract of a storage."""
+"""The contract of a storage, and the rule by which files' names give a dataset's splits."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from gym_core.contracts.benchmark import splits_by_name
 from gym_core.contracts.component import Component
 
 
@@ -45,3 +45,49 @@ class Storage(Component):
     def remove(self, dataset: str) -> None:
         """Delete a dataset, with all its revisions."""
         raise NotImplementedError
+
+
+_FORMATS = ("parquet", "jsonl", "ndjson", "json", "csv", "tsv")
+_FORMAT = re.compile(rf"\.({'|'.join(_FORMATS)})(\.gz)?$", re.IGNORECASE)
+# The last is what `gym dataset collate` writes beside a task file.
+_NOT_DATA = re.compile(r"(^|/)(\.|__[^/]*/|(config|dataset_infos?|dataset_dict|[^/]*_metrics)\.json$)")
+_SHARD = re.compile(r"data/(\w[\w.]*)-\d{5}-of-\d{5}[^/]*")
+_WORDS = {
+    "train": {"train", "training"},
+    "validation": {"validation", "valid", "dev", "val"},
+    "test": {"test", "testing", "eval", "evaluation"},
+}
+
+
+def data_format(file: str) -> str | None:
+    found = _FORMAT.search(file)
+    return found[1].lower() if found else None
+
+
+def splits_by_name(files: Iterable[str], folder: str | None = None) -> dict[str, list[str]]:
+    """Numbered shards decide, or else words in folders' names, or else in files'. Failing those, all is `train`."""
+    top = f"{folder.strip('/')}/" if folder else ""
+    inside = sorted(file.removeprefix(top) for file in files if file.startswith(top))
+    names = [name for name in inside if data_format(name) and not _NOT_DATA.search(name)]
+    found = (
+        [(shard[1], name) for name in names if (shard := _SHARD.fullmatch(name))]
+        or [(split, name) for name in names for split in _mentioned(name.rpartition("/")[0])]
+        or [(split, name) for name in names for split in _mentioned(name.rpartition("/")[2])]
+        or [("train", name) for name in names]
+    )
+    splits: dict[str, list[str]] = {}
+    for split, name in found:
+        splits.setdefault(split, []).append(top + name)
+    return {split: _in_one_format(listed) for split, listed in splits.items()}
+
+
+def _mentioned(text: str) -> list[str]:
+    words = set(re.split(r"[-._ 0-9/]", text.lower()))
+    return [split for split, known in _WORDS.items() if words & known]
+
+
+def _in_one_format(files: list[str]) -> list[str]:
+    """The commonest. A dataset may hold the same rows as both Parquet and CSV."""
+    formats = [data_format(file) for file in files]
+    chosen = max(_FORMATS, key=formats.count)
+    return [file for file in files if data_format(file) == chosen]

@@ -19,12 +19,23 @@ from pydantic import BaseModel
 from gym_core import jsonio
 from gym_core.config.settings import Settings, parts_of_shard
 from gym_core.datasets import rows
-from gym_core.datasets.prompt import Prompt
+from gym_core.datasets.rows import Prompt
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.files import nearest_folder
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
-from gym_core.store.rows import META, PARAMS, Row, fields_of, flat_row, is_stamped, task_id
+from gym_core.store.rows import (
+    META,
+    PARAMS,
+    ROLLOUT_INDEX,
+    TASK_INDEX,
+    TYPED_TASK_ID,
+    Row,
+    fields_of,
+    flat_row,
+    is_stamped,
+    task_id,
+)
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +77,7 @@ class Picker:
 
 def own_id(row: Mapping[str, Any]) -> str | None:
     """The id that a row's author gave it."""
-    typed = row.get("_ng_task_id")
+    typed = row.get(TYPED_TASK_ID)
     values = [typed.get("task_id") if isinstance(typed, dict) else None, *map(row.get, _ID_FIELDS)]
     return next((str(value) for value in values if type(value) in (str, int) and value != ""), None)
 
@@ -128,7 +139,7 @@ class Source:
 
 
 class Materializer:
-    """Rows with the same content are repeats of one task, as are rows that bring the same `_ng_task_index`."""
+    """Rows with the same content are repeats of one task, as are rows that bring the same task index."""
 
     def __init__(self, settings: Settings, prompt: Prompt | None) -> None:
         self.requested: Counter[str] = Counter()
@@ -176,7 +187,7 @@ class Materializer:
         tasks = (task for source in sources for task in self._check(source, taken))
         adds_seed = self._settings.num_repeats_add_seed
         for position, (row, rollout_index) in enumerate(self._expand(tasks)):
-            row["_ng_rollout_index"] = rollout_index
+            row[ROLLOUT_INDEX] = rollout_index
             row[META]["position"] = position
             if adds_seed:
                 add_seed(row[PARAMS], rollout_index)
@@ -229,7 +240,7 @@ class Materializer:
                     raise ValueError("a row should be a dict with string keys")
                 row, is_empty = self.fields(row), False
                 destination = source.route(row)
-                identity, index = task_id(row), row.get("_ng_task_index")
+                identity, index = task_id(row), row.get(TASK_INDEX)
                 indexed = check_index(index, indexed)
                 if self._picker and not self._picker.wants(own_id(row) or identity, identity):
                     continue
@@ -249,7 +260,7 @@ class Materializer:
                 checked = self.materialize(row, destination)
             except ValueError as error:
                 raise GymError(f"{source.name}, {place}: {_sentence(error)}") from None
-            checked["_ng_task_index"] = ordinal if index is None else index
+            checked[TASK_INDEX] = ordinal if index is None else index
             checked[META] = {"task_id": identity, "environment": destination.name}
             first, count = self._rollouts_of[ordinal], (repeats or destination.repeats) * source.repeats
             self._rollouts += count
@@ -260,7 +271,7 @@ class Materializer:
                 )
             self._rollouts_of[ordinal] += count
             if indexed and index != ordinal:
-                self._repeats_by_index[destination.name, checked["_ng_task_index"]] = self._rollouts_of[ordinal]
+                self._repeats_by_index[destination.name, checked[TASK_INDEX]] = self._rollouts_of[ordinal]
             yield checked, range(first, self._rollouts_of[ordinal])
         if is_empty:
             raise GymError(f"{source.name} holds no tasks.")
@@ -286,7 +297,7 @@ class Materializer:
             if destination.prepare:
                 request = destination.prepare(task, Request.model_validate(task[PARAMS]))
                 params = rows.request_of({**fields, PARAMS: request.to_dict()}, None, {})
-        typed = {"_ng_task_id": row["_ng_task_id"]} if "_ng_task_id" in row else {}
+        typed = {TYPED_TASK_ID: row[TYPED_TASK_ID]} if TYPED_TASK_ID in row else {}
         return {PARAMS: params, **fields, **typed, "agent_ref": {"name": destination.agent_ref}}
 
 
@@ -306,9 +317,9 @@ def _sentence(error: Exception) -> str:
 def check_index(index: Any, indexed: bool | None) -> bool:
     """Whether a row brings its index. `indexed` says that of the rows before it."""
     if index is not None and (type(index) is not int or not 0 <= index < 2**60):
-        raise ValueError("'_ng_task_index' should be a whole number, 0 or more")
+        raise ValueError(f"'{TASK_INDEX}' should be a whole number, 0 or more")
     if indexed not in (None, index is not None):
-        raise ValueError("only some rows have '_ng_task_index'. Give it to all of them or to none")
+        raise ValueError(f"only some rows have '{TASK_INDEX}'. Give it to all of them or to none")
     return index is not None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gym_core.datasets.prompt import Prompt
+from gym_core.datasets.rows import Prompt
 from gym_core.store.rows import PARAMS, fields_of
 
 RUN = 4

@@ -1,21 +1,101 @@
 """Preparing a benchmark: getting its source files into the cache, checked against their pinned checksums."""
 
+import hashlib
+import json
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from gym_core.contracts.benchmark import Benchmark, SourceFile
-from gym_core.datasets.cache import Copy, Slot
 from gym_core.datasets.fetch import DownloadFailed, checksum, fetch, is_url, local_path
 from gym_core.datasets.read import format_suffix, read_placed, require_reader
 from gym_core.errors import GymError, describe
-from gym_core.files import scratch_folder
+from gym_core.files import scratch_folder, write_json
 from gym_core.masking import scrub
 
 log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_RECORDS = {True: "prepared.json", False: "unpinned.json"}
+"""The pinned copy and any other have a record each, so that trying other data never replaces the pinned."""
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    url: str
+    """Or the path of a file that comes with the plugin."""
+    sha256: str | None
+    """Of its content, after gunzip."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    name: str
+    files: Mapping[str, SourceFile]
+    """By their relative paths. A lone file's is empty."""
+    access: str | None
+    """For a gated source: how to get access."""
+    loader: Callable[[Mapping[str, Path]], Iterable[dict[str, Any]]] | None
+    """Reads the rows, for files that are not simply lists of them."""
+    mapping: Callable[[dict[str, Any]], Mapping[str, Any] | None] | None
+    """Makes a task row of a source row, or returns None to leave it out."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    file: Path
+    sha256: str
+    source: str
+    """Where it was taken from, without secrets."""
+    pinned: bool
+
+
+class Slot:
+    """The place of one source file. A benchmark's flavors share it."""
+
+    def __init__(self, cache: Path, benchmark: Benchmark, name: str) -> None:
+        """The folder is named for the file's checksum, or for its URL if no checksum tells it from the others."""
+        wanted, family = benchmark.files[name], benchmark.name.partition("/")[0]
+        self._benchmark, self._pin = benchmark.name, wanted.sha256
+        self._folder = cache / "benchmarks" / f"{family}-{hashlib.sha256(wanted.url.encode()).hexdigest()[:12]}"
+        is_unique = [file.sha256 for file in benchmark.files.values()].count(wanted.sha256) == 1
+        # A copy that was fetched before its file had a checksum stays in use.
+        if self._pin and is_unique and not any(self._folder.glob(f"source-{self._pin[:12]}*")):
+            self._folder = self._folder.with_name(f"{family}-{self._pin[:12]}")
+
+    def holds(self, pinned: bool) -> bool:
+        return (self._folder / _RECORDS[pinned]).exists()
+
+    def read(self, pinned: bool) -> Copy | None:
+        if not self.holds(pinned):
+            return None
+        try:
+            record = json.loads((self._folder / _RECORDS[pinned]).read_bytes())
+            if record["format_version"] > FORMAT_VERSION:
+                raise GymError(f"{self._folder} was prepared by a newer gym-core. Upgrade, or delete that folder.")
+            file = self._folder / record["file"]
+            if pinned and self._pin not in (None, record["sha256"]):
+                return None
+            if checksum(file) == record["sha256"]:
+                return Copy(file, record["sha256"], record["source"], pinned)
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
+            pass
+        log.warning("The cached copy of %s is damaged.", self._benchmark)
+        return None
+
+    def keep(self, copy: Copy) -> Copy:
+        """Move a copy in, from the same file system."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        file = copy.file.replace(self._folder / f"source-{copy.sha256[:12]}{format_suffix(copy.file.name)}")
+        record = {"format_version": FORMAT_VERSION, "file": file.name, "sha256": copy.sha256, "source": copy.source}
+        write_json(self._folder / _RECORDS[copy.pinned], record)
+        return replace(copy, file=file)
+
+    def forget(self, copy: Copy) -> None:
+        """Drop the record of a copy, so that it is fetched again."""
+        (self._folder / _RECORDS[copy.pinned]).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)

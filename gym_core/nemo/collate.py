@@ -17,9 +17,8 @@ from pydantic import BaseModel, ValidationError
 from gym_core.config.check import to_settings
 from gym_core.config.compose import OVERRIDE
 from gym_core.datasets import rows
-from gym_core.datasets.faults import Faults
 from gym_core.datasets.held_out import HELD_OUT, checked, splits_by_id
-from gym_core.datasets.read import format_suffix, read_placed, task_line
+from gym_core.datasets.read import Faults, format_suffix, read_placed, task_line
 from gym_core.errors import GymError, UsageError, explain
 from gym_core.files import replacing
 from gym_core.nemo.blocks import AGENTS

@@ -12,8 +12,8 @@ from typing import Any
 from gym_core.config.settings import Settings
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment
-from gym_core.datasets.cache import cache_folder
 from gym_core.errors import GymError
+from gym_core.files import cache_folder
 from gym_core.masking import scrub
 from gym_core.nemo.blocks import Dataset
 from gym_core.nemo.instances import NEMO_SERVER

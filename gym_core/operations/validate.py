@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.datasets import rows
-from gym_core.datasets.faults import Faults
 from gym_core.datasets.materialize import Destination, Materializer, Picker, check_index, own_id
 from gym_core.datasets.overlap import HeldOut, Words, wordings
-from gym_core.datasets.prompt import Prompt
-from gym_core.datasets.read import format_suffix, read_placed
+from gym_core.datasets.read import Faults, format_suffix, read_placed
+from gym_core.datasets.rows import Prompt
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.owners import Owner, Owners
 from gym_core.plan.routing import addressees

@@ -18,10 +18,10 @@ from gym_core.config.settings import Settings, for_name
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment, Program
 from gym_core.contracts.model import Model
-from gym_core.datasets.cache import cache_folder
 from gym_core.episode.services import known_secrets
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
+from gym_core.files import cache_folder
 from gym_core.http.client import Link, Origin
 from gym_core.http.server import LOOPBACK, listen, port_of
 from gym_core.placement.relay import answering

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.config.settings import Settings
-from gym_core.contracts.benchmark import Benchmark, SourceFile
 from gym_core.contracts.environment import Environment
-from gym_core.datasets.cache import cache_folder
 from gym_core.datasets.held_out import Rows, kept_apart
 from gym_core.datasets.materialize import Destination, Source
-from gym_core.datasets.prepare import Prepared, is_at_hand, prepare
-from gym_core.datasets.prompt import Prompt
+from gym_core.datasets.prepare import Benchmark, Prepared, SourceFile, is_at_hand, prepare
 from gym_core.datasets.read import read_placed
+from gym_core.datasets.rows import Prompt
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError, describe, did_you_mean
+from gym_core.files import cache_folder
 from gym_core.masking import scrub
 from gym_core.nemo.blocks import Dataset
 from gym_core.nemo.datasets import located, task_file

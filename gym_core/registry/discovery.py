@@ -1,6 +1,8 @@
 """Finding plugins, under the search roots and then through entry points, and importing their code when it is used."""
 
+import contextlib
 import functools
+import hashlib
 import importlib
 import importlib.util
 import os
@@ -8,13 +10,14 @@ import re
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import importlib_metadata
 
 from gym_core.errors import GymError, describe
+from gym_core.files import cache_folder
 from gym_core.hookspecs import API_VERSION, PROJECT
 from gym_core.registry.manifest import FILE_NAME, Entry, Manifest, Plugin, check_api_version
 from gym_core.roots import Roots
@@ -186,3 +189,18 @@ def _add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # Last, so that a stray random.py cannot replace a real module.
     importlib.invalidate_caches()
+
+
+def note_selected(plugins: Iterable[Plugin], cache_dir: Path | None) -> None:
+    for plugin in (one for one in plugins if one.is_used and not one.installed):
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            (mark := _mark(plugin, cache_dir)).parent.mkdir(exist_ok=True)
+            mark.touch()
+
+
+def was_selected(plugin: Plugin, cache_dir: Path | None) -> bool:
+    return _mark(plugin, cache_dir).exists()
+
+
+def _mark(plugin: Plugin, cache_dir: Path | None) -> Path:
+    return cache_folder(cache_dir) / "plugins" / hashlib.sha256(os.fsencode(plugin.folder or "")).hexdigest()

@@ -11,7 +11,7 @@ from gym_core.results.probing import Skips, probe_metrics, probe_note, skipped_i
 from gym_core.results.summary import EnvironmentSummary, summarize, with_summary_metrics
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
-from gym_core.schema.sequences import calls_in
+from gym_core.schema.items import calls_in
 from gym_core.store.rows import META, Row, environment_of
 from gym_core.store.stored import StoredRun, owner_of, place_of
 

@@ -10,7 +10,7 @@ from gym_core.config.trees import Tree
 from gym_core.masking import leaves, words_of
 from gym_core.plan.routing import addressees
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.known_plugins import was_selected
+from gym_core.registry.discovery import was_selected
 from gym_core.registry.manifest import Plugin
 from gym_core.roots import Roots
 from gym_core.store.stored import StoredRun
@@ -53,7 +53,7 @@ def active_settings(recorded: Tree, given: Tree) -> Iterator[tuple[str, Any]]:
 def unknown_plugins(run: StoredRun, recorded: Tree, settings: Settings, roots: Roots) -> list[Plugin]:
     """Return the plugins under the working directory that the run would select, and that this user has never run."""
     entries = Catalog(roots, with_configs=False).entries
-    unknown = [one for one in entries if one.plugin.is_unnamed and not was_selected(one.plugin, settings)]
+    unknown = [one for one in entries if one.plugin.is_unnamed and not was_selected(one.plugin, settings.cache_dir)]
     if not unknown:
         return []
     # A row may name its environment within the name of an agent, as in `mcqa_simple_agent`.

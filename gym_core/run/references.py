@@ -13,8 +13,8 @@ from typing import Any
 
 from gym_core import __version__
 from gym_core.config.settings import Settings
-from gym_core.datasets.cache import cache_folder
 from gym_core.episode.threads import Threads
+from gym_core.files import cache_folder
 from gym_core.plan.plan import Plan
 from gym_core.plan.starting import running
 from gym_core.roots import Roots

@@ -20,7 +20,7 @@ from gym_core.errors import GymError
 from gym_core.masking import MASK, line_without, scrub, without
 from gym_core.plan.plan import Plan
 from gym_core.plan.starting import make_plan, running
-from gym_core.registry.known_plugins import note_selected
+from gym_core.registry.discovery import note_selected
 from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
 from gym_core.run.budget import OUTSIDE_ROWS
@@ -149,7 +149,7 @@ class Run:
         plan, record = self.plan, self.plan.record()
         record.code = self._code
         if plan.plays_episodes:  # In a regrading, the stored run may have made the selection.
-            note_selected(plan.catalog.plugins, plan.settings)
+            note_selected(plan.catalog.plugins, plan.settings.cache_dir)
         tally = self._tally = Tally(plan, self._traffic)
         names = {name: one.names for name, one in plan.workloads.items()}
         writer = self._writer = Writer(plan.files, tally.requested, plan.secrets, names, plan.reward_scales)

@@ -5,6 +5,7 @@ An item is a plain dict, so fields and item types that we do not know pass throu
 
 import math
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,3 +96,20 @@ def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
         raise ValueError(
             "A model call gave a token id that is no whole number, or a log probability that is not finite."
         )
+
+
+def calls_in(output: Iterable[Item]) -> Iterator[tuple[Item, str | None]]:
+    """The items that hold a call's tokens, each with how its prompt departs from the tokens before it, if it does."""
+    last: Item | None = None
+    for number, call in enumerate((item for item in output if item.get(PROMPT)), 1):
+        yield call, _departure(last, call[PROMPT], number) if last else None
+        last = call
+
+
+def _departure(last: Item, prompt: list[int], number: int) -> str | None:
+    before = [*last[PROMPT], *(last.get(GENERATION) or ())]
+    if prompt[: len(before)] == before:
+        return None
+    at = next((at for at, (old, new) in enumerate(zip(before, prompt, strict=False)) if old != new), len(prompt))
+    now = f"is now {prompt[at]}" if at < len(prompt) else "is now past the end"
+    return f"in the prompt of call {number}, the token at index {at} was {before[at]} and {now}"

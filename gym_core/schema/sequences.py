@@ -1,11 +1,10 @@
 """From a rollout to what a trainer takes: the very tokens that were sampled, and which of them to learn from."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gym_core.errors import GymError
 from gym_core.schema import items as tokens
-from gym_core.schema.items import Item, from_model
+from gym_core.schema.items import calls_in, from_model
 from gym_core.schema.rollout import POLICY, UNANSWERED, Rollout
 
 
@@ -45,23 +44,6 @@ def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
         sequence.loss_mask += [0] * len(given) + [1] * len(generation)
         sequence.log_probs += [0.0] * len(given) + log_probs
     return sequences
-
-
-def calls_in(output: Iterable[Item]) -> Iterator[tuple[Item, str | None]]:
-    """The items that hold a call's tokens, each with how its prompt departs from the tokens before it, if it does."""
-    last: Item | None = None
-    for number, call in enumerate((item for item in output if item.get(tokens.PROMPT)), 1):
-        yield call, _departure(last, call[tokens.PROMPT], number) if last else None
-        last = call
-
-
-def _departure(last: Item, prompt: list[int], number: int) -> str | None:
-    before = [*last[tokens.PROMPT], *(last.get(tokens.GENERATION) or ())]
-    if prompt[: len(before)] == before:
-        return None
-    at = next((at for at, (old, new) in enumerate(zip(before, prompt, strict=False)) if old != new), len(prompt))
-    now = f"is now {prompt[at]}" if at < len(prompt) else "is now past the end"
-    return f"in the prompt of call {number}, the token at index {at} was {before[at]} and {now}"
 
 
 def _check(rollout: Rollout) -> None:

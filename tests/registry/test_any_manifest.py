@@ -13,8 +13,8 @@ from gym_core.cli.commands import all_commands
 from gym_core.cli.parser import build_parser, overview
 from gym_core.registry import discovery, listing
 from gym_core.registry.catalog import open_catalog
+from gym_core.registry.listing import search
 from gym_core.registry.manifest import KINDS
-from gym_core.registry.search import search
 
 NAMES = st.sampled_from(["a", "b", "a/b", "eval a", "", " ", "-v", "%s", "\0", "x" * 300, "m:A", "benchmark", 1, None])
 USAGES = st.sampled_from(

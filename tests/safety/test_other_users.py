@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from gym_core import GymError, Program
-from gym_core.datasets.cache import cache_folder
+from gym_core.files import cache_folder
 from gym_core.http import peers
 from gym_core.http.server import free_port
 from gym_core.placement.server_process import Child

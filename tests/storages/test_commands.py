@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core.contracts.benchmark import splits_by_name
+from gym_core.contracts.storage import splits_by_name
 from tests.storages.fixtures import configure, jsonl, on_disk
 from tests.storages.services import DAMAGED
 
