@@ -38,6 +38,9 @@ from .files import scratch_folder as scratch_folder
 from .gateway.external_agent import serve_episode as serve_episode
 from .hookspecs import hookimpl as hookimpl
 from .placement.venvs import cached_venv as cached_venv
+from .processes import ChildProcess as ChildProcess
+from .processes import PipedProcess as PipedProcess
+from .processes import ServerProcess as ServerProcess
 from .results.summary import Summary as Summary
 from .results.totals import summarize_run as summarize_run
 from .run.collector import Collector as Collector

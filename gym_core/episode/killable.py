@@ -2,12 +2,9 @@
 
 import asyncio
 import contextlib
-import os
 import pickle
-import signal
 import sys
 import time
-from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,6 +14,7 @@ from gym_core.contracts.context import STOPWATCH, waiting
 from gym_core.contracts.sandbox import usable_cores
 from gym_core.episode import killable_main
 from gym_core.errors import GymError, WorkerKilled
+from gym_core.processes import PipedProcess
 
 _SLOW_SECONDS = 0.5
 _MOST_PLACES = 16
@@ -54,7 +52,7 @@ class _Ticket:
 
 @dataclass
 class _Worker:
-    process: Process
+    process: PipedProcess
     start_seconds: float = 0.0
     """The longest that a call has waited for its imports, which is about what replacing it costs."""
 
@@ -97,7 +95,7 @@ class Pool:
         raise value
 
     async def close(self) -> None:
-        await asyncio.gather(*(_kill(one.process) for one in self._idle))
+        await asyncio.gather(*(one.process.close() for one in self._idle))
         self._idle.clear()
 
     async def _exchange(self, message: bytes, seconds: float, ticket: _Ticket) -> tuple[str, Any]:
@@ -106,7 +104,6 @@ class Pool:
         process, sent = taken.process, time.monotonic()
         try:
             with waiting():  # Starting Python and importing the function are not the function's doing.
-                assert process.stdin and process.stdout
                 process.stdin.write(message)
                 async with asyncio.timeout(_IMPORT_SECONDS):
                     outcome = await _receive(process.stdout, await process.stdout.readexactly(8))
@@ -114,12 +111,12 @@ class Pool:
             if outcome[0] == killable_main.BEGUN:
                 outcome = await self._await_outcome(process.stdout, seconds, ticket, taken.start_seconds)
         except BaseException as error:
-            await _kill(process)
+            await process.close()
             if isinstance(error, asyncio.IncompleteReadError):
-                raise RuntimeError(f"A worker ended with status {process.returncode} before its call began.") from None
+                raise RuntimeError(f"A worker ended with status {process.poll()} before its call began.") from None
             raise
         if outcome[0] == _DISPLACED:
-            await _kill(process)
+            await process.close()
         else:
             self._idle.append(taken)
         return outcome
@@ -147,11 +144,10 @@ class Pool:
 
     async def _take(self) -> _Worker:
         while self._idle:
-            if (idle := self._idle.pop()).process.returncode is None:
+            if (idle := self._idle.pop()).process.poll() is None:
                 return idle
-        # Its own session keeps Ctrl-C from it, which would look like a death on the function's account.
-        command = (sys.executable, "-P", killable_main.__file__)
-        return _Worker(await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, start_new_session=True))
+            await idle.process.close()
+        return _Worker(await PipedProcess.start([sys.executable, "-P", killable_main.__file__]))
 
 
 async def _header_soon(stream: asyncio.StreamReader) -> bytes | None:
@@ -164,13 +160,6 @@ async def _header_soon(stream: asyncio.StreamReader) -> bytes | None:
 async def _receive(stream: asyncio.StreamReader, header: bytes) -> tuple[str, Any]:
     outcome: tuple[str, Any] = pickle.loads(await stream.readexactly(int.from_bytes(header)))
     return outcome
-
-
-async def _kill(process: Process) -> None:
-    if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # With whatever the function has started.
-    await process.wait()
 
 
 POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)

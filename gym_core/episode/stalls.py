@@ -1,7 +1,7 @@
 """Noticing from outside that a plugin's code has frozen this process.
 
 A call that holds the GIL, such as `9 ** 9 ** 9`, or an `async` method that blocks, stops every deadline and signal
-handler in the process. So a small process of its own, `watchdog.py`, listens for the event loop's heartbeat.
+handler in the process. So a small process of its own, `watchdog_main.py`, listens for the event loop's heartbeat.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.episode.threads import is_async
+from gym_core.processes import ChildProcess
 
 _BEAT_SECONDS = 0.5
 _DUMP_SIGNAL = signal.SIGURG  # Few programs use it, and by default it does nothing.
@@ -59,16 +60,11 @@ class Watchdog:
             orders = {"pid": os.getpid(), "record": record and str(record.absolute()), "deadline": deadline}
             command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
             try:
-                process = subprocess.Popen(
-                    [*command, json.dumps(orders | {"role": role, "signal": _DUMP_SIGNAL})],
-                    stdin=incoming,
-                    stdout=subprocess.DEVNULL,
-                    start_new_session=True,  # Ctrl-C must not reach it.
-                )
+                orders |= {"role": role, "signal": _DUMP_SIGNAL}
+                process = ChildProcess([*command, json.dumps(orders)], stdin=incoming, stdout=subprocess.DEVNULL)
             finally:
                 os.close(incoming)
-            stack.callback(process.wait)
-            stack.callback(process.kill)
+            stack.callback(process.stop, 0)
             faulthandler.register(_DUMP_SIGNAL, pipe, all_threads=False)
             stack.callback(faulthandler.unregister, _DUMP_SIGNAL)
             if role == "command":  # The number of each signal is written to the pipe, without the GIL.

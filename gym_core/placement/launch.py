@@ -26,7 +26,7 @@ from gym_core.http.client import Link, Origin
 from gym_core.http.server import LOOPBACK, listen, port_of
 from gym_core.placement.relay import answering
 from gym_core.placement.remote import connect
-from gym_core.placement.server_process import Child
+from gym_core.placement.server_process import SupervisedServer
 from gym_core.placement.venvs import cached_venv
 from gym_core.plan.environments import HOSTED, Selection
 from gym_core.roots import Roots
@@ -109,7 +109,7 @@ class Placed:
             self._link = Link(origin, settings.token, self._patience)
         else:
             spinup = settings.server_spinup_timeout_seconds
-            child = Child(self.name, self._program, spinup, talks=selection.placement != HOSTED)
+            child = SupervisedServer(self.name, self._program, spinup, shows_output=selection.placement != HOSTED)
             self._link = Link(child, self._token, self._patience)
         self.client: tuple[type[Environment], dict[str, Any] | None]
         """Once started: the class that plays its episodes, and the options that its server reports."""
@@ -130,7 +130,7 @@ class Placed:
         return cached_venv(cache, [*requirements, *also], constraints=ours, folder=folder)
 
     def start(self) -> None:
-        if isinstance(child := self._link.origin, Child):
+        if isinstance(child := self._link.origin, SupervisedServer):
             self._python = self.python()
             self._relays = {role: listen(LOOPBACK, 0, f"the {role} of '{self.name}'") for role in self._roles}
             with answering(self._relays.values()):
@@ -159,7 +159,7 @@ class Placed:
 
     def stop(self) -> None:
         self._link.close()
-        if isinstance(self._link.origin, Child):
+        if isinstance(self._link.origin, SupervisedServer):
             self._link.origin.stop()
         for listener in self._relays.values():
             listener.close()

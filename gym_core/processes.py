@@ -1,0 +1,189 @@
+"""The one way to launch a child process that runs beside us, so that neither it nor its own children are left behind.
+
+Each child has a session and a process group of its own. Ctrl-C therefore reaches only us, and we decide how the child
+stops. A command that runs to its end while we wait needs none of this, and is a plain `subprocess.run`.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import IO, Any, Self
+
+_GRACE_SECONDS = 10.0
+
+# Our end of the child's stdin closes however we end, even by kill -9. A watcher in the child's process group then
+# sends that group SIGTERM, and SIGKILL after the grace period.
+_END_WITH_PARENT = """
+exec 3<&0
+(trap '' TERM; read _ <&3; kill -TERM 0; n=0
+ while kill -0 $$ && [ $n -lt %d ]; do sleep 0.1; n=$((n + 1)); done; kill -KILL 0) >/dev/null 2>&1 &
+exec "$@" </dev/null 3<&-
+"""
+
+Command = Sequence[str | os.PathLike[str]]
+
+
+class ChildProcess:
+    """A running program and its process group. Whatever is left in the group is killed when the program ends."""
+
+    def __init__(self, command: Command, **options: Any) -> None:
+        """Start the program. `options` are those of `subprocess.Popen`, such as `cwd`, `env` and `stdin`."""
+        self.popen = subprocess.Popen(command, start_new_session=True, **options)
+        self._lock = threading.Lock()
+        self._is_reaped = False
+
+    def signal(self, number: int) -> None:
+        """Send a signal to the whole group, unless the program has ended and its id may be another's."""
+        with self._lock, contextlib.suppress(ProcessLookupError, PermissionError):
+            if not self._is_reaped:
+                os.killpg(self.popen.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+
+    def poll(self) -> int | None:
+        """Return the exit status, which is negative after a signal, or None while the program runs."""
+        if self.popen.poll() is not None and not self._is_reaped:
+            self.kill()
+            self._is_reaped = True
+        return self.popen.returncode
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """Block until the program ends or `seconds` have passed, and return what `poll` does."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.popen.wait(seconds)
+        return self.poll()
+
+    async def ended(self) -> int:
+        """Wait for the exit status without blocking the event loop."""
+        pause = 0.001
+        while (status := self.poll()) is None:
+            pause = min(1.5 * pause, 0.01)
+            await asyncio.sleep(pause)
+        return status
+
+    def stop(self, grace_seconds: float = _GRACE_SECONDS) -> None:
+        """Send SIGTERM, and SIGKILL after `grace_seconds`. This blocks until the program has ended."""
+        if grace_seconds:
+            self.signal(signal.SIGTERM)
+            self.wait(grace_seconds)
+        self.kill()
+        self.wait()
+        if self.popen.stdin:
+            self.popen.stdin.close()
+
+
+class ServerProcess(ChildProcess):
+    """A program that takes no input, such as a server. It ends with this process, even if that is killed."""
+
+    def __init__(
+        self, command: Command, on_line: Callable[[str], object], grace_seconds: float = _GRACE_SECONDS, **options: Any
+    ) -> None:
+        """Start the program. A thread calls `on_line` with each line that it prints to stdout or stderr."""
+        watched = ["/bin/sh", "-c", _END_WITH_PARENT % (10 * grace_seconds), "sh", *command]
+        pipe = subprocess.PIPE
+        super().__init__(watched, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, errors="replace", **options)
+        self._last_lines: deque[str] = deque(maxlen=40)
+        self._reader = threading.Thread(target=self._read, args=(on_line,), name="gym-child-output", daemon=True)
+        self._reader.start()
+
+    def last_output(self, count: int = 15) -> str:
+        """Return the last lines that the program printed, each on a new and indented line, to end a message with."""
+        if self.poll() is not None:
+            self._reader.join(1)
+        return "".join(f"\n  {line}" for line in list(self._last_lines)[-count:] if line)
+
+    def _read(self, on_line: Callable[[str], object]) -> None:
+        assert self.popen.stdout
+        with self.popen.stdout as output:
+            while line := output.readline(4000):
+                self._last_lines.append(line.rstrip())
+                on_line(line.rstrip())
+
+
+class PipedProcess(ChildProcess):
+    """A program whose standard streams are streams of the running event loop. It should end when its input does.
+
+    The streams are real pipes. Those of asyncio's own processes are sockets under uvloop, and on a socket a program
+    cannot open /dev/stdin.
+    """
+
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+    stderr: asyncio.StreamReader
+    _input: asyncio.WriteTransport | None
+    _outputs: list[asyncio.ReadTransport]
+
+    @classmethod
+    async def start(cls, command: Command, *, read_stderr: bool = False, limit: int = 2**16, **options: Any) -> Self:
+        """Start the program. Its stderr is ours unless `read_stderr`. `limit` is the buffer size of each stream."""
+        loop = asyncio.get_running_loop()
+        readers = {"stdout": asyncio.StreamReader(limit), "stderr": asyncio.StreamReader(limit)}
+        outputs = []
+        with contextlib.ExitStack() as their_ends, contextlib.ExitStack() as on_error:
+            options["stdin"], ours = _pipe()
+            their_ends.callback(os.close, options["stdin"])
+            protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
+            writer, _ = await loop.connect_write_pipe(lambda: protocol, pipe_for_loop(ours, "wb"))
+            on_error.callback(writer.abort)
+            for name in readers if read_stderr else ["stdout"]:
+                ours, options[name] = _pipe()
+                their_ends.callback(os.close, options[name])
+                outputs.append(await _connect(readers[name], ours))
+                on_error.callback(outputs[-1].close)
+            child = cls(command, **options)
+            on_error.pop_all()
+        child._input, child._outputs = writer, outputs
+        child.stdin = asyncio.StreamWriter(writer, protocol, None, loop)
+        child.stdout, child.stderr = readers.values()
+        return child
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._outputs
+
+    def discard_output(self) -> None:
+        while self._outputs:
+            self._outputs.pop().close()
+
+    async def close(self, grace_seconds: float = 0) -> None:
+        """Kill the program and close its streams. With `grace_seconds`, it first gets EOF, SIGTERM and that long."""
+        try:
+            if grace_seconds and self.poll() is None:
+                self.stdin.close()
+                self.popen.terminate()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self.ended(), grace_seconds)
+        finally:
+            self.kill()
+            if (writer := self._input) and (writer.get_write_buffer_size() or not writer.is_closing()):
+                writer.abort()
+            self._input = None
+            self.discard_output()
+        await self.ended()
+
+
+def pipe_for_loop(descriptor: int, mode: str) -> IO[Any]:
+    """Open one end of a pipe as a file that can be handed over to the running event loop.
+
+    uvloop closes the descriptor and then the file. The second close would hit what another thread has opened since.
+    """
+    return os.fdopen(descriptor, mode, 0, closefd=isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop))
+
+
+def _pipe() -> tuple[int, int]:
+    reading, writing = os.pipe()
+    with contextlib.suppress(OSError):
+        os.fchmod(reading, 0o666)  # This lets a program that runs as another user open /dev/stdout.
+    return reading, writing
+
+
+async def _connect(reader: asyncio.StreamReader, descriptor: int) -> asyncio.ReadTransport:
+    protocol = asyncio.StreamReaderProtocol(reader)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe_for_loop(descriptor, "rb"))
+    return transport
