@@ -12,10 +12,8 @@ from gym_core.episode.episode import Episode
 from gym_core.episode.services import SERVICES
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
-from gym_core.http.app import App
-from gym_core.http.client import Link, Origin
-from gym_core.http.guard import Guard
-from gym_core.http.metrics import Meters
+from gym_core.http.app import App, Guard, ServerMetrics
+from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
 from gym_core.placement.remote import connect
 from gym_core.placement.sessions import new_key
@@ -45,13 +43,15 @@ def inline_and_served(bench: Bench, probes: Sequence[Probe]) -> list[tuple[Rollo
 
 @contextlib.asynccontextmanager
 async def _served(bench: Bench, threads: Threads) -> AsyncIterator[Workload]:
-    settings, meters, token = bench.plan.settings, Meters(), new_key()
+    settings, meters, token = bench.plan.settings, ServerMetrics(), new_key()
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(listen(LOOPBACK, 0, "the check"))
         site, _ = await stack.enter_async_context(resources_site(bench.plan, bench.selection, threads, meters))
         app = App({port_of(listener): site}, Guard(token), meters, settings.max_body_bytes, ())
         await stack.enter_async_context(serving(app, [listener]))
-        link = Link(Origin(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds)
+        link = ServerClient(
+            ServerAddress(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds
+        )
         stack.callback(link.close)
         client, _ = await threads.call(connect, link, bench.workload.environment)
         await stack.enter_async_context(link.running())

@@ -43,7 +43,7 @@ _ID_FIELDS = ("task_id", "task_name", "instance_id", "problem_id", "id", "uuid",
 _REMEMBERED = 1000
 
 
-class Picker:
+class TaskFilter:
     """Matches case-sensitive globs against whole ids. Exclusion wins."""
 
     def __init__(self, only: Sequence[str], exclude: Sequence[str]) -> None:
@@ -154,7 +154,7 @@ class Materializer:
         self._repeats_by_index: dict[tuple[str, int], int] = {}
         """Of the tasks that bring an index other than the one they would get."""
         is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
-        self._picker = Picker(settings.only_tasks, settings.exclude_tasks) if is_choosy else None
+        self._picker = TaskFilter(settings.only_tasks, settings.exclude_tasks) if is_choosy else None
         self._shard, self._shards = parts_of_shard(settings.shard)
         self._is_cut = False
         self._digest = hashlib.sha256()

@@ -44,7 +44,7 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
-class Copy:
+class CachedFile:
     file: Path
     sha256: str
     source: str
@@ -52,7 +52,7 @@ class Copy:
     pinned: bool
 
 
-class Slot:
+class CacheEntry:
     """The place of one source file. A benchmark's flavors share it."""
 
     def __init__(self, cache: Path, benchmark: Benchmark, name: str) -> None:
@@ -68,7 +68,7 @@ class Slot:
     def holds(self, pinned: bool) -> bool:
         return (self._folder / _RECORDS[pinned]).exists()
 
-    def read(self, pinned: bool) -> Copy | None:
+    def read(self, pinned: bool) -> CachedFile | None:
         if not self.holds(pinned):
             return None
         try:
@@ -79,13 +79,13 @@ class Slot:
             if pinned and self._pin not in (None, record["sha256"]):
                 return None
             if checksum(file) == record["sha256"]:
-                return Copy(file, record["sha256"], record["source"], pinned)
+                return CachedFile(file, record["sha256"], record["source"], pinned)
         except (ValueError, KeyError, TypeError, FileNotFoundError):
             pass
         log.warning("The cached copy of %s is damaged.", self._benchmark)
         return None
 
-    def keep(self, copy: Copy) -> Copy:
+    def keep(self, copy: CachedFile) -> CachedFile:
         """Move a copy in, from the same file system."""
         self._folder.mkdir(parents=True, exist_ok=True)
         file = copy.file.replace(self._folder / f"source-{copy.sha256[:12]}{format_suffix(copy.file.name)}")
@@ -93,7 +93,7 @@ class Slot:
         write_json(self._folder / _RECORDS[copy.pinned], record)
         return replace(copy, file=file)
 
-    def forget(self, copy: Copy) -> None:
+    def forget(self, copy: CachedFile) -> None:
         """Drop the record of a copy, so that it is fetched again."""
         (self._folder / _RECORDS[copy.pinned]).unlink(missing_ok=True)
 
@@ -103,7 +103,7 @@ class Prepared:
     """Tasks are made from the files on each use, so they never lag behind the plugin."""
 
     benchmark: Benchmark
-    copies: Mapping[str, Copy]
+    copies: Mapping[str, CachedFile]
 
     @property
     def pinned(self) -> bool:
@@ -132,9 +132,9 @@ class Prepared:
         )
 
 
-def is_at_hand(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
+def is_cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
     """Whether `prepare` needs no download."""
-    slots = [Slot(cache, benchmark, name) for name, file in benchmark.files.items() if is_url(file.url)]
+    slots = [CacheEntry(cache, benchmark, name) for name, file in benchmark.files.items() if is_url(file.url)]
     if allow_unpinned and any(slot.holds(True) or slot.holds(False) for slot in slots):
         return True
     return all(slot.holds(True) for slot in slots)
@@ -143,7 +143,7 @@ def is_at_hand(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
 def prepare(benchmark: Benchmark, cache: Path, source: str | None = None, allow_unpinned: bool = False) -> Prepared:
     """The cached files; fetched first where there are none, or if `source` names another place to take them from."""
     try:
-        copies = {} if source else _at_hand(benchmark, cache, allow_unpinned)
+        copies = {} if source else _cached(benchmark, cache, allow_unpinned)
         if source:
             wanted = _locate(benchmark, source, allow_unpinned)
         elif allow_unpinned and any(one.source != scrub(benchmark.files[name].url) for name, one in copies.items()):
@@ -158,7 +158,7 @@ def prepare(benchmark: Benchmark, cache: Path, source: str | None = None, allow_
     return prepared
 
 
-def _in_order(benchmark: Benchmark, copies: Mapping[str, Copy]) -> Prepared:
+def _in_order(benchmark: Benchmark, copies: Mapping[str, CachedFile]) -> Prepared:
     return Prepared(benchmark, {name: copies[name] for name in benchmark.files if name in copies})
 
 
@@ -174,10 +174,10 @@ def _warn(prepared: Prepared) -> None:
         log.warning("The data of %s comes from %s, and there is no checksum to check it by.", name, foreign[0])
 
 
-def _at_hand(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> dict[str, Copy]:
+def _cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> dict[str, CachedFile]:
     copies, passed_over = {}, False
     for name, file in benchmark.files.items():
-        slot = Slot(cache, benchmark, name)
+        slot = CacheEntry(cache, benchmark, name)
         if not is_url(file.url):
             copies[name] = _verified(benchmark, file, local_path(file.url), file.url, allow_unpinned)
         elif copy := (slot.read(False) if allow_unpinned else None) or slot.read(True):
@@ -208,8 +208,8 @@ def _locate(benchmark: Benchmark, source: str, allow_unpinned: bool) -> dict[str
 
 
 def _fetch(
-    benchmark: Benchmark, cache: Path, wanted: Mapping[str, str], at_hand: Mapping[str, Copy], allow_unpinned: bool
-) -> dict[str, Copy]:
+    benchmark: Benchmark, cache: Path, wanted: Mapping[str, str], cached: Mapping[str, CachedFile], allow_unpinned: bool
+) -> dict[str, CachedFile]:
     """Put the wanted files into the cache, if the benchmark's rows can be read from them.
 
     Each download from a file's own URL, but the last, is kept at once, so that a later failure does not lose it.
@@ -219,8 +219,8 @@ def _fetch(
         for suffix in suffixes.values():
             require_reader(f"{benchmark.name}{suffix}")
     cache.mkdir(parents=True, exist_ok=True)
-    kept: dict[str, Copy] = {}
-    waiting: dict[str, Copy] = {}
+    kept: dict[str, CachedFile] = {}
+    waiting: dict[str, CachedFile] = {}
     with scratch_folder(cache) as scratch:
         for number, (name, source) in enumerate(wanted.items(), 1):
             file, original = scratch / f"{number}{suffixes[name]}", benchmark.files[name]
@@ -230,20 +230,22 @@ def _fetch(
                 raise GymError(f"{error} {_advice(benchmark)}") from None
             copy = _verified(benchmark, original, file, source, allow_unpinned)
             if source == original.url and number < len(wanted):
-                kept[name] = Slot(cache, benchmark, name).keep(copy)
+                kept[name] = CacheEntry(cache, benchmark, name).keep(copy)
             else:
                 waiting[name] = copy
         try:
-            if not sum(1 for _ in _in_order(benchmark, {**at_hand, **kept, **waiting}).rows()):
+            if not sum(1 for _ in _in_order(benchmark, {**cached, **kept, **waiting}).rows()):
                 raise GymError(f"{scrub(next(iter(wanted.values())))} holds no tasks.")
         except GymError as error:
             message = str(error)
-            for name, copy in {**at_hand, **kept, **waiting}.items():
+            for name, copy in {**cached, **kept, **waiting}.items():
                 message = message.replace(str(copy.file), copy.source)  # The scratch files are about to go.
                 if name not in waiting and not (copy.pinned and benchmark.files[name].sha256):
-                    Slot(cache, benchmark, name).forget(copy)  # Nothing vouches for it, so it may be the broken one.
+                    CacheEntry(cache, benchmark, name).forget(
+                        copy
+                    )  # Nothing vouches for it, so it may be the broken one.
             raise GymError(message) from error.__cause__
-        return kept | {name: Slot(cache, benchmark, name).keep(copy) for name, copy in waiting.items()}
+        return kept | {name: CacheEntry(cache, benchmark, name).keep(copy) for name, copy in waiting.items()}
 
 
 def _advice(benchmark: Benchmark) -> str:
@@ -254,7 +256,7 @@ def _advice(benchmark: Benchmark) -> str:
     return f"Try again, or {offline}"
 
 
-def _verified(benchmark: Benchmark, wanted: SourceFile, file: Path, source: str, allow_unpinned: bool) -> Copy:
+def _verified(benchmark: Benchmark, wanted: SourceFile, file: Path, source: str, allow_unpinned: bool) -> CachedFile:
     try:
         digest = checksum(file)
     except (ValueError, OSError) as error:
@@ -265,4 +267,4 @@ def _verified(benchmark: Benchmark, wanted: SourceFile, file: Path, source: str,
             f"{scrub(source)} is not the pinned source of {benchmark.name}: its SHA-256 is {digest}, not "
             f"{wanted.sha256}. Use a copy of {scrub(wanted.url)}, or accept this one with --allow-unpinned."
         )
-    return Copy(file, digest, scrub(source), pinned)
+    return CachedFile(file, digest, scrub(source), pinned)

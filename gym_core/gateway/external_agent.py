@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import hashlib
 import itertools
 from collections.abc import AsyncIterator
 from typing import Any
@@ -18,12 +19,10 @@ from gym_core.episode.environment_runner import names_in
 from gym_core.episode.outcomes import LimitReached, stop_reason_in
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, GymError, ModelError
-from gym_core.gateway.history import History, without_tokens
+from gym_core.gateway.chat_completions import TRAINING_FIELDS
 from gym_core.gateway.messages import arguments_of
-from gym_core.gateway.routes import Models
-from gym_core.http.app import App
-from gym_core.http.guard import Guard
-from gym_core.http.metrics import Meters
+from gym_core.gateway.routes import ModelRoutes
+from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
 from gym_core.http.site import Refusal
 from gym_core.placement.sessions import new_key
@@ -108,7 +107,7 @@ _THE_PROGRAMS = ("input", "instructions", "tools", "tool_choice", "parallel_tool
 """What is asked of the model is the program's to say. How it is sampled is the run's."""
 
 
-class Calls(Model):
+class EpisodeProxy(Model):
     def __init__(self, task: Request, env: Session, model: Model) -> None:
         self.task, self.env = task, env
         self.recording = Recording()
@@ -253,7 +252,7 @@ def _object(value: Any) -> dict[str, Any]:
 class Served:
     """Where a program reaches one episode, and what it has done there."""
 
-    def __init__(self, url: str, calls: Calls) -> None:
+    def __init__(self, url: str, calls: EpisodeProxy) -> None:
         self.url = url
         """The base URL for Anthropic's clients. OpenAI's take it with `/v1`, and MCP's with `/mcp`."""
         self.key = new_key()
@@ -306,11 +305,11 @@ async def serve_episode(
     with listen(LOOPBACK, 0, "an outside agent") as listener:
         try:
             with Stage(Timing(), None, timeout_seconds, "agent_options.timeout_seconds"):
-                calls = Calls(request, env, model)
+                calls = EpisodeProxy(request, env, model)
                 served = Served(url_of(LOOPBACK, port_of(listener)), calls)
-                site = Models("policy", calls, Threads(), overflow_is_error=True).site()
+                site = ModelRoutes("policy", calls, Threads(), overflow_is_error=True).site()
                 site.mounts["/mcp"] = calls.answer_mcp
-                app = App({port_of(listener): site}, Guard(served.key), Meters(), MAX_BODY_BYTES, ())
+                app = App({port_of(listener): site}, Guard(served.key), ServerMetrics(), MAX_BODY_BYTES, ())
                 async with serving(app, [listener]), calls.taken():
                     yield served
         except TimeoutError:
@@ -323,3 +322,47 @@ async def serve_episode(
         raise ModelError(
             "The program stopped waiting for the model. If the model is slow, raise the program's timeout."
         )
+
+
+class History:
+    """Knows each turn of the model by what it said, and by everything that the model had been given.
+
+    A turn's token ids stand for all that came before it. Restored after a part that the client has rewritten, they
+    would show the model the old text. So such a turn is left as the client sent it.
+    """
+
+    def __init__(self) -> None:
+        self._turns: dict[bytes, list[Item]] = {}
+
+    def restore(self, request: Request) -> tuple[Request, bytes]:
+        """The request with the turns that are known, and the mark under which to `remember` its answer."""
+        mark = _extended(b"", [request.instructions, request.tools or None])
+        restored: list[Item] = []
+        for is_turn, run in itertools.groupby(request.input, from_model):
+            sent = without_tokens(list(run))
+            mark = _extended(mark, _gist_of_turn(sent) if is_turn else [_gist(item) for item in sent])
+            restored += self._turns.get(mark) or sent
+        return request.model_copy(update={"input": restored}), mark
+
+    def remember(self, mark: bytes, turn: list[Item]) -> None:
+        self._turns[_extended(mark, _gist_of_turn(turn))] = turn
+
+
+def without_tokens(items: list[Item]) -> list[Item]:
+    return [{name: value for name, value in item.items() if name not in TRAINING_FIELDS} for item in items]
+
+
+def _extended(mark: bytes, gist: Any) -> bytes:
+    return hashlib.sha256(mark + jsonio.dumps(gist, sort_keys=True)).digest()
+
+
+def _gist_of_turn(output: list[Item]) -> Any:
+    """What is left of a turn after a trip through any of the three APIs."""
+    turn = Response(output=output)
+    return {"text": turn.text.strip(), "calls": [[one.call_id, one.name, arguments_of(one)] for one in turn.tool_calls]}
+
+
+def _gist(item: Item) -> Any:
+    content = item.get("content", item.get("output"))
+    parts = [part.get("text", part) for part in content] if isinstance(content, list) else [content]
+    return [item.get("role"), item.get("call_id"), parts]

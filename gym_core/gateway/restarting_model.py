@@ -10,7 +10,7 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 
 
-class Standby(Model):
+class RestartingModel(Model):
     """Starts its model on first use, and again after an error that would have stopped a run, such as a long outage."""
 
     def __init__(self, build: Callable[[], Model], threads: Threads, eager: bool) -> None:

@@ -30,7 +30,7 @@ from gym_core.schema.response import Response
 _MOST_CALLERS = 16384
 
 
-class Models:
+class ModelRoutes:
     def __init__(self, name: str, model: Model, threads: Threads, overflow_is_error: bool = False) -> None:
         """A request that is too long gets an empty, incomplete reply, as in NeMo Gym, unless `overflow_is_error`."""
         self._name = name

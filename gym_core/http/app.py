@@ -1,14 +1,18 @@
-"""One ASGI application for every site, which it tells apart by their ports."""
+"""The ASGI application of our servers: who may use it, its metrics, and the way of a request to its handler."""
 
 import asyncio
 import contextvars
 import dataclasses
+import hmac
+import ipaddress
 import logging
 import re
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -16,12 +20,73 @@ from starlette.types import Receive, Scope, Send
 from gym_core import jsonio
 from gym_core.datasets.rows import check_depth
 from gym_core.gateway import messages
-from gym_core.http.guard import HEALTH_PATHS, Guard
-from gym_core.http.metrics import Meters
+from gym_core.http.server import is_from_owner, is_loopback
 from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, Site, check
 from gym_core.masking import scrub, without
 
 log = logging.getLogger(__name__)
+
+HEALTH_PATHS = ("/", "/health", "/healthz", "/livez", "/readyz")
+_ONLY_IF_ALLOWED = "served only with +server_token or +allow_unauthenticated=true."
+
+
+@dataclass(frozen=True)
+class Guard:
+    token: str | None = None
+    open_to_others: bool = False
+    """Whether other users and other machines are served without a token."""
+    names: frozenset[str] = frozenset()
+    """Host names, besides `localhost`, by which clients may reach it."""
+
+    def check(self, request: Request, path: str) -> None:
+        headers = request.headers
+        # A browser says where a page comes from in every POST. No client of ours or of NeMo Gym's does.
+        if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+            raise Refusal(403, "This server takes no requests from web pages.")
+        is_health_check = path in HEALTH_PATHS and request.method == "GET"
+        if self.token and not is_health_check:
+            scheme, _, offered = headers.get("authorization", "").partition(" ")
+            # Anthropic's clients have a header of their own.
+            keys = (offered if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+            if not any(hmac.compare_digest(key.encode(), self.token.encode()) for key in keys):
+                raise Refusal(401, "Send the server's token in the header 'Authorization: Bearer TOKEN'.")
+        elif not (self.token or self.open_to_others):
+            peer, here = request.scope["client"][0], request.scope["server"][0]
+            is_local = peer == here or is_loopback(peer)
+            if not (is_local or is_health_check):
+                raise Refusal(403, f"Another machine is {_ONLY_IF_ALLOWED}")
+            if is_local and not is_from_owner(request.scope):
+                raise Refusal(403, f"This server belongs to another user. Other users are {_ONLY_IF_ALLOWED}")
+            # A web page can make its own name point here.
+            if not (is_health_check or self._is_own_name(headers.get("host", "localhost"))):
+                raise Refusal(403, "Reach this server by its address or as localhost, or give it a +server_token.")
+
+    def _is_own_name(self, host: str) -> bool:
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].lower()
+        try:
+            return name == "localhost" or name in self.names or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False
+
+
+_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
+
+
+class ServerMetrics:
+    def __init__(self) -> None:
+        registry = self._registry = CollectorRegistry()
+        self.requests = Counter("gym_requests", "Requests answered.", ("server", "route", "status"), registry=registry)
+        self.seconds = Histogram(
+            "gym_request_seconds", "Time to answer.", ("server", "route"), buckets=_SECONDS, registry=registry
+        )
+        self.in_flight = Gauge("gym_requests_in_flight", "Requests being answered.", registry=registry)
+        self.sessions = Gauge("gym_sessions_open", "Open sessions.", ("server",), registry=registry)
+        self.rollouts = Counter("gym_rollouts", "Episodes played by /run.", ("server", "outcome"), registry=registry)
+        self.rewards = Gauge("gym_reward_sum", "The sum of the scored rewards.", ("server",), registry=registry)
+
+    def page(self) -> Response:
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+
 
 COMMON_PATHS = (*HEALTH_PATHS, "/metrics", "/openapi.json")
 _ROLLOUT_PREFIX = re.compile(r"/ng-rollout/[^/]+(/training-token-capture)?(?=/)")
@@ -30,7 +95,12 @@ _COOKIE_VALUE = re.compile(r"[\w-]{1,100}", re.ASCII)
 
 class App:
     def __init__(
-        self, sites: Mapping[int, Site], guard: Guard, meters: Meters, max_body_bytes: int, secrets: Collection[str]
+        self,
+        sites: Mapping[int, Site],
+        guard: Guard,
+        meters: ServerMetrics,
+        max_body_bytes: int,
+        secrets: Collection[str],
     ) -> None:
         self._sites = {port: (site, self._table(site)) for port, site in sites.items()}
         self._guard = guard

@@ -29,7 +29,7 @@ FULL = 429
 """The status with which a server refuses to open a session, having done nothing."""
 
 
-class Origin:
+class ServerAddress:
     """Where a server is. This one stays where it is, and is not ours to restart."""
 
     def __init__(self, name: str, url: str | None) -> None:
@@ -48,7 +48,7 @@ class Unreachable(GymError):
 
 
 @dataclass(slots=True)
-class Answer:
+class ServerReply:
     url: str
     status: int
     body: bytes
@@ -65,15 +65,15 @@ class Answer:
 
 
 @dataclass(slots=True)
-class Visit:
+class RemoteSession:
     """One episode's dealings with one process. If that dies, so does the episode, since its state is gone."""
 
     base: str = ""
     cookies: dict[str, str] = field(default_factory=dict)
 
 
-class Link:
-    def __init__(self, origin: Origin, token: str | None, patience: float) -> None:
+class ServerClient:
+    def __init__(self, origin: ServerAddress, token: str | None, patience: float) -> None:
         """A server that answers nothing for `patience` seconds, not even a ping, is given up."""
         self.origin = origin
         self._token = token
@@ -94,7 +94,7 @@ class Link:
             watcher.cancel()
             await asyncio.gather(watcher, self._session.close(), return_exceptions=True)
 
-    async def begin(self, visit: Visit, path: str, body: Any) -> Answer:
+    async def begin(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
         """An episode's first request. It waits for a server that is starting or full, and stops the run if none is."""
         down_since, delay = 0.0, 0.05
         while not self.origin.problem:
@@ -118,7 +118,7 @@ class Link:
                 await asyncio.sleep(delay := min(2 * delay, 1))
         raise GymError(self.origin.problem)
 
-    async def post(self, visit: Visit, path: str, body: Any) -> Answer:
+    async def post(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
         assert self._session, "running() comes first"
         url, content = visit.base + path, bytearray()
         headers = {"Cookie": "; ".join(visit.cookies.values())} if visit.cookies else None
@@ -140,9 +140,9 @@ class Link:
         self._last_sign = time.monotonic()
         for cookie in reply.headers.getall("Set-Cookie", ()):
             visit.cookies[cookie.partition("=")[0]] = cookie.partition(";")[0]
-        return Answer(url, reply.status, bytes(content), float(reply.headers.get("X-Gym-Seconds", 0)))
+        return ServerReply(url, reply.status, bytes(content), float(reply.headers.get("X-Gym-Seconds", 0)))
 
-    def ask(self, path: str, body: Any = None) -> Answer:
+    def ask(self, path: str, body: Any = None) -> ServerReply:
         """A blocking request, before any episode: a POST if there is a body. Raises `GymError`."""
         import httpx
 
@@ -155,7 +155,7 @@ class Link:
             reply = self._client.get(url) if body is None else self._client.post(url, content=jsonio.dumps(body))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unreachable(scrub(f"Cannot reach {base} for '{self.origin.name}' ({describe(error)}).")) from None
-        return self._admitted(Answer(url, reply.status_code, reply.content, 0))
+        return self._admitted(ServerReply(url, reply.status_code, reply.content, 0))
 
     def close(self) -> None:
         if client := self.__dict__.pop("_client", None):
@@ -167,7 +167,7 @@ class Link:
 
         return httpx.Client(headers=self._headers, timeout=httpx.Timeout(self._patience, connect=10), trust_env=False)
 
-    def _admitted(self, answer: Answer) -> Answer:
+    def _admitted(self, answer: ServerReply) -> ServerReply:
         if answer.status == 401:
             raise GymError(f"{scrub(answer.url)} needs its bearer token. Set GYM_SERVER_TOKEN to the server's.")
         if answer.status == 403:

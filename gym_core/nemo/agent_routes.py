@@ -14,7 +14,7 @@ from gym_core.episode.workload import Workload
 from gym_core.errors import GymError
 from gym_core.gateway.routes import request_of
 from gym_core.http import bodies, shapes
-from gym_core.http.metrics import Meters
+from gym_core.http.app import ServerMetrics
 from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
 from gym_core.nemo.resources_routes import MCP_HEADER, Resources, judge_failure
 from gym_core.placement.sessions import Recent, new_key
@@ -36,7 +36,7 @@ class _Stopped(Crash):
 
 class Agents:
     def __init__(
-        self, workload: Workload, policy: Model, resources: Resources, meters: Meters, secrets: Collection[str]
+        self, workload: Workload, policy: Model, resources: Resources, meters: ServerMetrics, secrets: Collection[str]
     ) -> None:
         self._workload = workload
         self._policy = policy

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from gym_core.config.settings import Settings
 from gym_core.episode.outcomes import failure_of
 from gym_core.errors import GymError, ServerFailed, did_you_mean
-from gym_core.http.client import Link, Origin
+from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.nemo.blocks import AGENTS
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import post_row
@@ -35,7 +35,7 @@ class Dispatcher:
             names_in(one, directory.instances) for one in directory.instances.values() if one.type == AGENTS
         ]
         self._known = {name: names for names in reversed(self._agents) for name in names.all()}
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, ServerClient] = {}
 
     def run(
         self, rows: Sequence[Row], semaphore: asyncio.Semaphore | None, tolerant: bool
@@ -101,8 +101,8 @@ class Dispatcher:
 
         async with contextlib.AsyncExitStack() as stack:
             for names in {names for _, names in routed}:
-                origin = Origin(names.agent, self._directory.entrance(names))
-                link = self._links[names.agent] = Link(
+                origin = ServerAddress(names.agent, self._directory.entrance(names))
+                link = self._links[names.agent] = ServerClient(
                     origin, self._settings.token, self._settings.grader_timeout_seconds
                 )
                 await stack.enter_async_context(link.running())

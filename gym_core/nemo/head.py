@@ -18,7 +18,7 @@ import yaml
 from gym_core import __version__, jsonio
 from gym_core.config.settings import Settings
 from gym_core.errors import GymError
-from gym_core.http.client import Link, Origin, Unreachable
+from gym_core.http.client import ServerAddress, ServerClient, Unreachable
 from gym_core.http.server import url_of
 from gym_core.http.site import Call, Route, Site
 from gym_core.nemo.blocks import Instance, instances_in
@@ -95,7 +95,7 @@ class Directory:
 
 def ask_head(settings: Settings, path: str) -> Any:
     url = url_of(settings.head_server.host or settings.host, settings.head_server.port)
-    link = Link(Origin("the head server", url), settings.token, patience=30)
+    link = ServerClient(ServerAddress("the head server", url), settings.token, patience=30)
     try:
         answer = link.ask(path)
         if answer.status != 200:

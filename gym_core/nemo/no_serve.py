@@ -16,7 +16,7 @@ from gym_core.episode.history import SaveTurn
 from gym_core.episode.services import Services
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
-from gym_core.http.client import Link, Origin
+from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.nemo.blocks import Instance
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import ServedEpisode
@@ -45,7 +45,7 @@ class ServedPlan(Plan):
         for key in sorted(_THEIRS & settings.model_fields_set):
             log.warning("With --no-serve, '%s' is that of the running servers. Give it to gym env start.", key)
         self._directory = read_directory(settings)
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, ServerClient] = {}
         """To each workload's environment server."""
         if (served := self._directory.model) and settings.model and "${" not in served and settings.model != served:
             log.warning("The running servers use the model '%s', not '%s'.", served, settings.model)
@@ -72,8 +72,8 @@ class ServedPlan(Plan):
     def _workload(self, selection: Selection) -> Workload:
         assert selection.wiring
         names, settings = selection.wiring.names, self.settings
-        origin = Origin(names.agent, self._directory.entrance(names))
-        link = self._links[selection.name] = Link(origin, settings.token, settings.grader_timeout_seconds)
+        origin = ServerAddress(names.agent, self._directory.entrance(names))
+        link = self._links[selection.name] = ServerClient(origin, settings.token, settings.grader_timeout_seconds)
         blocks = [self.instances[name] for name in (names.resources, names.agent) if name in self.instances]
         rules = {one.type: {key: one.fields[key] for key in one.fields.keys() - _INCIDENTAL} for one in blocks}
         return Workload(

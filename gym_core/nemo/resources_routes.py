@@ -14,7 +14,7 @@ from gym_core.datasets.rows import has_input
 from gym_core.episode.regrading import replay
 from gym_core.errors import ToolError
 from gym_core.http import bodies, shapes
-from gym_core.http.client import Visit
+from gym_core.http.client import RemoteSession
 from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
 from gym_core.placement.sessions import Recent, Session, Sessions
 from gym_core.results.aggregate import aggregate
@@ -86,7 +86,7 @@ class Resources:
 
     async def aggregate(self, call: Call) -> Any:
         if link := getattr(self.workload.environment, "metrics_link", None):
-            return (await link.begin(Visit(), "/aggregate_metrics", call.json)).json()
+            return (await link.begin(RemoteSession(), "/aggregate_metrics", call.json)).json()
         return await self.sessions.threads.call(self._aggregate, call.json["verify_responses"])
 
     def _aggregate(self, rows: list[Row]) -> dict[str, Any]:

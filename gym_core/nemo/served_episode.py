@@ -13,7 +13,7 @@ from gym_core.episode.outcomes import failure_of
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, JudgeFailed, ServerFailed
 from gym_core.http import shapes
-from gym_core.http.client import Link, Visit
+from gym_core.http.client import RemoteSession, ServerClient
 from gym_core.placement.remote import verdict_in
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
@@ -27,29 +27,31 @@ log = logging.getLogger(__name__)
 TYPED_RELAY = "single_agent_turn"
 
 
-async def post_row(link: Link, relay_type: str, row: Mapping[str, Any], attempt: int = 0) -> Row:
+async def post_row(link: ServerClient, relay_type: str, row: Mapping[str, Any], attempt: int = 0) -> Row:
     """The reply of an environment server to a flat row. Raises `ServerFailed`, or `GymError` if the server is gone."""
     if relay_type != TYPED_RELAY:
-        return (await link.begin(Visit(), "/run", row)).json()
+        return (await link.begin(RemoteSession(), "/run", row)).json()
     task, repeat = row.get("_ng_task_index", 0), row.get("_ng_rollout_index", 0)
     identity = row.get("_ng_task_id") or {"taskset": link.origin.name, "task_id": str(task)}
     body = {
         "episode_id": {"rollout_id": f"{task}-{repeat}", "attempt": attempt},
         "task": {"task_id": identity, "task_input": {PARAMS: row[PARAMS], "task_data": fields_of(row)}},
     }
-    reply = (await link.begin(Visit(), "/run", body)).json()
+    reply = (await link.begin(RemoteSession(), "/run", body)).json()
     if not isinstance(reply.get("result"), dict):
         raise ServerFailed(str((reply.get("failure") or {}).get("failure_reason")))
     return dict(reply["result"])
 
 
-async def metrics_from(link: Link, rollouts: Path, environment: str) -> Row:
+async def metrics_from(link: ServerClient, rollouts: Path, environment: str) -> Row:
     """The server's own metrics for an environment's stored rollouts. Empty, with a warning, if it gives none."""
     rows = await asyncio.to_thread(
         lambda: [_summary(one) for one in read_rows(rollouts) if one[META]["environment"] == environment]
     )
     try:
-        reply = (await link.begin(Visit(), "/aggregate_metrics", {"verify_responses": rows})).json() if rows else {}
+        reply = (
+            (await link.begin(RemoteSession(), "/aggregate_metrics", {"verify_responses": rows})).json() if rows else {}
+        )
     except (ServerFailed, GymError) as error:
         log.warning("The metrics of '%s' are the general ones, since its server gave none: %s", environment, error)
         return {}
@@ -73,7 +75,7 @@ class ServedEpisode:
 
     closing = False
 
-    def __init__(self, job: Job, workloads: Mapping[str, Workload], links: Mapping[str, Link]) -> None:
+    def __init__(self, job: Job, workloads: Mapping[str, Workload], links: Mapping[str, ServerClient]) -> None:
         self._job = job
         self._stopped: Rollout | None = None
         self._row = jsonio.loads(job.line)

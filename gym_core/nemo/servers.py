@@ -19,11 +19,9 @@ from gym_core.episode.killable import POOL, Pool
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
-from gym_core.gateway.restarting_model import Standby
-from gym_core.gateway.routes import Models
-from gym_core.http.app import App
-from gym_core.http.guard import Guard
-from gym_core.http.metrics import Meters
+from gym_core.gateway.restarting_model import RestartingModel
+from gym_core.gateway.routes import ModelRoutes
+from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.server import is_loopback, listen, listen_in_range, port_of, serving, url_of
 from gym_core.http.site import Site
 from gym_core.masking import masked
@@ -57,7 +55,7 @@ class _ServedLineup(Lineup):
         """With no model named, the embedded one is loaded only if it is ever asked."""
         if chosen.model_endpoint_readiness_timeout_seconds is None:
             chosen = chosen.model_copy(update={"model_endpoint_readiness_timeout_seconds": _READINESS_SECONDS})
-        return Standby(
+        return RestartingModel(
             lambda: build(chosen), self._threads, eager=bool(chosen.model or chosen.model_url or chosen.model_type)
         )
 
@@ -114,7 +112,7 @@ class Servers:
             raise
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        lineup, threads, pool, meters = self.lineup, self._threads, Pool(), Meters()
+        lineup, threads, pool, meters = self.lineup, self._threads, Pool(), ServerMetrics()
         POOL.set(pool)
         make_room_for(self.settings.max_sessions, required=False)
         async with contextlib.AsyncExitStack() as stack:
@@ -138,12 +136,12 @@ class Servers:
             finally:
                 self.is_ready = False
 
-    async def _serve(self, stack: contextlib.AsyncExitStack, sites: Mapping[str, Site], meters: Meters) -> None:
+    async def _serve(self, stack: contextlib.AsyncExitStack, sites: Mapping[str, Site], meters: ServerMetrics) -> None:
         by_port = {port_of(self._listeners[name]): site for name, site in sites.items()}
         app = App(by_port, self._guard, meters, self.settings.max_body_bytes, self.secrets)
         await stack.enter_async_context(serving(app, [self._listeners[name] for name in sites]))
 
-    async def _sites(self, stack: contextlib.AsyncExitStack, meters: Meters) -> dict[str, Site]:
+    async def _sites(self, stack: contextlib.AsyncExitStack, meters: ServerMetrics) -> dict[str, Site]:
         lineup, sites, served, agents = self.lineup, {}, {}, {}
         for selection in lineup.selections:
             workload = lineup.workloads[selection.name]
@@ -167,7 +165,7 @@ class Servers:
                 sites[name] = dataclasses.replace(sites[behind], name=name, routes=agents[behind].relay_routes(typed))
             elif instance.type == MODELS:
                 strict = bool(instance.fields.get("propagate_context_overflow_errors"))
-                sites[name] = Models(name, lineup.model_named(name), self._threads, strict).site()
+                sites[name] = ModelRoutes(name, lineup.model_named(name), self._threads, strict).site()
         return sites
 
     def _all_instances(self) -> dict[str, Instance]:
@@ -210,7 +208,7 @@ class Servers:
     def _policy_options(self) -> dict[str, Any]:
         """None of a model that is loaded on first use, since they would appear in the middle of a run."""
         policy = self.lineup.model
-        config = policy.config if isinstance(policy, Standby) and policy.eager else None
+        config = policy.config if isinstance(policy, RestartingModel) and policy.eager else None
         return masked(decisive_options(config), self.secrets) if isinstance(config, BaseModel) else {}
 
     def release(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.datasets import rows
-from gym_core.datasets.materialize import Destination, Materializer, Picker, check_index, own_id
+from gym_core.datasets.materialize import Destination, Materializer, TaskFilter, check_index, own_id
 from gym_core.datasets.overlap import HeldOut, Words, wordings
 from gym_core.datasets.read import Faults, format_suffix, read_placed
 from gym_core.datasets.rows import Prompt
@@ -108,7 +108,7 @@ class _Check:
     def _rows(self) -> Iterator[tuple[str, Row]]:
         """Those that can be read and are chosen, as a run would see their fields."""
         settings = self._settings
-        picker = Picker(settings.only_tasks, settings.exclude_tasks)
+        picker = TaskFilter(settings.only_tasks, settings.exclude_tasks)
         columns = expected_columns([one.destination for one in self._owners], self._given_prompt, settings)
         try:
             for place, given in read_placed(self._path, columns, self._unreadable):

@@ -22,7 +22,7 @@ from gym_core.episode.services import known_secrets
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
 from gym_core.files import cache_folder
-from gym_core.http.client import Link, Origin
+from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.http.server import LOOPBACK, listen, port_of
 from gym_core.placement.relay import answering
 from gym_core.placement.remote import connect
@@ -105,12 +105,12 @@ class Placed:
                 and not selection.wiring
             ):
                 raise UsageError(f"The options of '{self.name}' are those of its server. Set them there.")
-            origin = Origin(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
-            self._link = Link(origin, settings.token, self._patience)
+            origin = ServerAddress(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
+            self._link = ServerClient(origin, settings.token, self._patience)
         else:
             spinup = settings.server_spinup_timeout_seconds
             child = SupervisedServer(self.name, self._program, spinup, shows_output=selection.placement != HOSTED)
-            self._link = Link(child, self._token, self._patience)
+            self._link = ServerClient(child, self._token, self._patience)
         self.client: tuple[type[Environment], dict[str, Any] | None]
         """Once started: the class that plays its episodes, and the options that its server reports."""
 

@@ -17,9 +17,7 @@ from gym_core.episode.killable import POOL, Pool
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError
-from gym_core.http.app import App
-from gym_core.http.guard import Guard
-from gym_core.http.metrics import Meters
+from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.server import LOOPBACK, listen, serving
 from gym_core.nemo.library import SELECTOR_KINDS
 from gym_core.placement.relay import ParentModel
@@ -56,7 +54,7 @@ async def _serve(orders: dict[str, Any]) -> None:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: task.cancelling() or task.cancel())
-    lineup, threads, pool, meters = _lineup(orders), Threads(), Pool(), Meters()
+    lineup, threads, pool, meters = _lineup(orders), Threads(), Pool(), ServerMetrics()
     POOL.set(pool)
     make_room_for(2**16, required=False)
     async with contextlib.AsyncExitStack() as stack:

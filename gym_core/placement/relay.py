@@ -12,12 +12,10 @@ from gym_core.contracts.context import waiting
 from gym_core.contracts.model import Model
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, GymError, ModelError, describe
-from gym_core.gateway.routes import Models
+from gym_core.gateway.routes import ModelRoutes
 from gym_core.http import bodies
-from gym_core.http.app import App
-from gym_core.http.client import Link, Origin, Visit
-from gym_core.http.guard import Guard
-from gym_core.http.metrics import Meters
+from gym_core.http.app import App, Guard, ServerMetrics
+from gym_core.http.client import RemoteSession, ServerAddress, ServerClient
 from gym_core.http.server import LOOPBACK, port_of, serving, url_of
 from gym_core.http.site import Call, Route, Site
 from gym_core.schema.request import Request
@@ -36,10 +34,10 @@ async def relaying(
 ) -> AsyncIterator[None]:
     """Serve each role's model on its listener. A child of ours has a `token`; a hosted one uses the model routes."""
     sites = {
-        port_of(listener): _private_site(role, model, threads) if token else Models(role, model, threads).site()
+        port_of(listener): _private_site(role, model, threads) if token else ModelRoutes(role, model, threads).site()
         for listener, (role, model) in models.items()
     }
-    async with serving(App(sites, Guard(token), Meters(), max_body_bytes, secrets), models):
+    async with serving(App(sites, Guard(token), ServerMetrics(), max_body_bytes, secrets), models):
         yield
 
 
@@ -61,7 +59,7 @@ class ParentModel(Model):
     """In a child of ours: a model of the parent's, which raises what that one raises."""
 
     def __init__(self, role: str, port: int, token: str) -> None:
-        self._link = Link(Origin(role, url_of(LOOPBACK, port)), token, patience=3600)
+        self._link = ServerClient(ServerAddress(role, url_of(LOOPBACK, port)), token, patience=3600)
         self._stack = contextlib.AsyncExitStack()
 
     async def start(self) -> None:
@@ -69,7 +67,7 @@ class ParentModel(Model):
 
     async def respond(self, request: Request) -> Response:
         with waiting():  # The parent has the deadlines, and knows what was a retry.
-            outcome = (await self._link.begin(Visit(), _PATH, request.to_dict())).json()
+            outcome = (await self._link.begin(RemoteSession(), _PATH, request.to_dict())).json()
         if "stop" in outcome:
             raise GymError(outcome["stop"])
         if "error" in outcome:

@@ -15,7 +15,7 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.episode.outcomes import Relayed, ToolRaised
 from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
 from gym_core.http import shapes
-from gym_core.http.client import Answer, Link, Visit
+from gym_core.http.client import RemoteSession, ServerClient, ServerReply
 from gym_core.placement.remote_stub import Elsewhere, Traits
 from gym_core.schema.items import Item, ToolCall, user_message
 from gym_core.schema.request import Request
@@ -30,7 +30,7 @@ _NOT_REACHED = (429, 502, 503, 504)
 _NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics reset step close mcp".split())  # noqa: SIM905
 
 
-def connect(link: Link, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
+def connect(link: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
     """The class that plays episodes at the link's server, and, from one of ours, the options that decide rewards.
 
     A server of NeMo Gym's says nothing of itself, so its tasks and metrics are those of `local`.
@@ -71,7 +71,7 @@ class _Ours(Elsewhere):
         return Request.model_validate(_result(answer))
 
     async def setup(self, task: Task) -> list[Item] | None:
-        self._visit, self._task = Visit(), task
+        self._visit, self._task = RemoteSession(), task
         with waiting():
             answer = await self.link.begin(self._visit, "/gym/open", dict(task))
         opened = _result(answer)
@@ -109,7 +109,7 @@ class _Ours(Elsewhere):
         return _result(answer)
 
 
-def _result(answer: Answer) -> dict[str, Any]:
+def _result(answer: ServerReply) -> dict[str, Any]:
     if stopwatch := STOPWATCH.get():
         stopwatch.discount(-answer.seconds)
     if answer.status == 500 and answer.body.startswith(b'{"failure"'):
@@ -122,7 +122,7 @@ class _Seeded(Elsewhere):
     """`/seed_session`, a route for each tool, and `/verify`."""
 
     async def setup(self, task: Task) -> None:
-        self._visit, self._row = Visit(), _for_nemo(task)
+        self._visit, self._row = RemoteSession(), _for_nemo(task)
         answer = await self.link.begin(self._visit, "/seed_session", self._row)
         if answer.status != 200:
             answer.json()
@@ -151,7 +151,7 @@ class _Stepped(Elsewhere):
     _closes = False
 
     async def setup(self, task: Task) -> str | None:
-        self._visit, self._row = Visit(), _for_nemo(task)
+        self._visit, self._row = RemoteSession(), _for_nemo(task)
         self._reward, self._step = 0.0, dict[str, Any]()
         opened = (await self.link.begin(self._visit, "/reset", self._row)).json()
         self._closes = (opened.get("info") or {}).get("supports_explicit_close") is True

@@ -9,7 +9,7 @@ from gym_core.contracts.environment import Environment
 from gym_core.episode.workload import Workload
 
 if TYPE_CHECKING:
-    from gym_core.http.client import Link
+    from gym_core.http.client import ServerClient
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Elsewhere(Environment):
     class Config(BaseModel):
         model_config = ConfigDict(extra="allow")
 
-    link: ClassVar["Link"]
+    link: ClassVar["ServerClient"]
     served_traits: ClassVar[Traits | None] = None
-    metrics_link: ClassVar["Link | None"] = None
+    metrics_link: ClassVar["ServerClient | None"] = None
     """To a server whose metrics are its own code, and so must be asked for."""

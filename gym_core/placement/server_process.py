@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from gym_core.contracts.environment import Program
 from gym_core.errors import GymError
-from gym_core.http.client import Origin
+from gym_core.http.client import ServerAddress
 from gym_core.http.peers import listener_uid
 from gym_core.http.server import LOOPBACK, free_port, url_of
 from gym_core.processes import ServerProcess
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _RESTART_PAUSES = (0, 1, 4)
 
 
-class SupervisedServer(Origin):
+class SupervisedServer(ServerAddress):
     def __init__(self, name: str, program: Callable[[int], Program], start_seconds: float, shows_output: bool) -> None:
         """`program` is given the port. Unless `shows_output` is set, what the server prints is shown only with -v."""
         super().__init__(name, None)

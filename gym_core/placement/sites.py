@@ -10,8 +10,7 @@ from gym_core.config.settings import Settings
 from gym_core.datasets.materialize import Materializer
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError
-from gym_core.http.app import COMMON_PATHS
-from gym_core.http.metrics import Meters
+from gym_core.http.app import COMMON_PATHS, ServerMetrics
 from gym_core.http.site import Site
 from gym_core.nemo.resources_routes import Resources
 from gym_core.nemo.step_routes import Stepping
@@ -31,7 +30,7 @@ def wants_mcp(lineup: Lineup, selection: Selection) -> bool:
 
 @contextlib.asynccontextmanager
 async def resources_site(
-    lineup: Lineup, selection: Selection, threads: Threads, meters: Meters
+    lineup: Lineup, selection: Selection, threads: Threads, meters: ServerMetrics
 ) -> AsyncIterator[tuple[Site, Resources]]:
     """Its sessions are closed at the end."""
     settings, workload = lineup.settings, lineup.workloads[selection.name]

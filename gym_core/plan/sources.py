@@ -12,7 +12,7 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment
 from gym_core.datasets.held_out import Rows, kept_apart
 from gym_core.datasets.materialize import Destination, Source
-from gym_core.datasets.prepare import Benchmark, Prepared, SourceFile, is_at_hand, prepare
+from gym_core.datasets.prepare import Benchmark, Prepared, SourceFile, is_cached, prepare
 from gym_core.datasets.read import read_placed
 from gym_core.datasets.rows import Prompt
 from gym_core.episode.workload import Workload
@@ -41,7 +41,7 @@ def prepare_benchmark(entry: Entry, settings: Settings) -> Prepared:
 def is_prepared(entry: Entry, settings: Settings) -> bool:
     """Whether `prepare_benchmark` can do without a download that the user did not ask for."""
     cache = cache_folder(settings.cache_dir)
-    return bool(settings.source) or is_at_hand(benchmark_of(entry), cache, settings.allow_unpinned)
+    return bool(settings.source) or is_cached(benchmark_of(entry), cache, settings.allow_unpinned)
 
 
 def benchmark_of(entry: Entry) -> Benchmark:

@@ -12,7 +12,7 @@ from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.sandbox import Machine, Sandbox
 from gym_core.contracts.task_source import TaskSet, TaskSource
-from gym_core.datasets.materialize import Picker
+from gym_core.datasets.materialize import TaskFilter
 from gym_core.errors import GymError, Unavailable, UsageError
 from gym_core.files import replacing, write_json
 from gym_core.masking import without
@@ -170,7 +170,7 @@ class TargetPlan(Plan):
 
 
 def _load(catalog: Catalog, settings: Settings) -> TaskSet:
-    target, picker = str(settings.target), Picker(settings.only_tasks, settings.exclude_tasks)
+    target, picker = str(settings.target), TaskFilter(settings.only_tasks, settings.exclude_tasks)
     named = catalog.candidates("task_sources", target.partition(":")[0]) if ":" in target else []
     for name in dict.fromkeys(one.name for one in (*named, *catalog.trusted("task_sources"))):
         entry = catalog.choose("task_sources", name)

@@ -13,11 +13,11 @@ from gym_core.registry.manifest import Plugin
 
 MOST_BYTES = 100 * 2**20
 
-Marks = Mapping[str, Mapping[str, str | None]]
+FileHashes = Mapping[str, Mapping[str, str | None]]
 """For each folder, the hashes of some of its files."""
 
 
-def marks_of(plugins: Iterable[Plugin]) -> Marks:
+def file_hashes(plugins: Iterable[Plugin]) -> FileHashes:
     """Of the manifests, and of the modules that have been imported from beside them."""
     # Not by getattr, on which a lazy module would load.
     files = [str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())]
@@ -29,7 +29,7 @@ def marks_of(plugins: Iterable[Plugin]) -> Marks:
     return marks
 
 
-def lacking(marks: Marks) -> list[str]:
+def missing_folders(marks: FileHashes) -> list[str]:
     """The folders that this machine does not have, or has in another version."""
     return [folder for folder, files in marks.items() if any(_hash(file) != mark for file, mark in files.items())]
 

@@ -79,7 +79,7 @@ def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
         "path": [folder or str(Path.cwd()) for folder in sys.path],
         "roots": [list(map(str, roots)) for roots in (plan.catalog.roots.named, plan.catalog.roots.unnamed)],
         "unnamed_plugins": [str(one.folder) for one in used if one.is_unnamed],
-        "plugins": shipping.marks_of(used),
+        "plugins": shipping.file_hashes(used),
         "addressees": plan.addressed,
         "residents": list(plan.residents),
         "secrets": (set(plan.secrets), plan.secrets.certain),

@@ -175,7 +175,7 @@ async def _settle_in(orders: Mapping[str, Any], wire: Wire, scratch: Path) -> Ro
     if Path(orders["folder"]).is_dir():
         os.chdir(orders["folder"])
     (named, unnamed), stale = orders["roots"], set[str]()
-    for number, folder in enumerate(shipping.lacking(orders["plugins"])):
+    for number, folder in enumerate(shipping.missing_folders(orders["plugins"])):
         wire.post("lacks", folder)
         if not (answer := await wire.receive()):
             raise asyncio.CancelledError

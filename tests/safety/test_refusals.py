@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gym_core import GymError
-from gym_core.http.client import Link, Origin
+from gym_core.http.client import ServerAddress, ServerClient
 
 TOKEN = "Zq7xK2mV9pL4wR8tN3bY6cD1"
 
@@ -21,7 +21,7 @@ def test_a_refusal_shows_no_part_of_the_token(padding):
 
     with HTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.handle_request).start()
-        link = Link(Origin("it", f"http://127.0.0.1:{server.server_port}"), TOKEN, 10)
+        link = ServerClient(ServerAddress("it", f"http://127.0.0.1:{server.server_port}"), TOKEN, 10)
         with pytest.raises(GymError, match="refuses us") as refusal:
             link.ask("/")
         link.close()

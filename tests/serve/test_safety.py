@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from starlette.requests import Request
 
 from gym_core import GymError, evaluate
-from gym_core.http.guard import Guard
+from gym_core.http.app import Guard
 from gym_core.http.site import Refusal
 
 ROW = {"input": "x", "target": 0}
