@@ -2,8 +2,7 @@
 
 import os
 
-from gym_core.cli.commands import all_commands
-from gym_core.cli.parser import build_parser, overview
+from gym_core.cli.parser import all_commands, build_parser, overview
 
 INTRODUCTION = """# Command reference
 

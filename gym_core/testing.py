@@ -3,7 +3,7 @@
 Under pytest, `play` and `check_contracts` are also fixtures, which find the plugin that the test belongs to.
 """
 
-from gym_core.authoring.kit import check_contracts, play
+from gym_core.authoring.checks import check_contracts, play
 from gym_core.authoring.scripted import ScriptedModel, call
 
 __all__ = ["ScriptedModel", "call", "check_contracts", "play"]

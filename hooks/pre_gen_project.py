@@ -3,7 +3,7 @@
 import json
 import sys
 
-from gym_core.authoring.names import check_answers
+from gym_core.authoring.scaffold import check_answers
 from gym_core.errors import GymError
 
 try:

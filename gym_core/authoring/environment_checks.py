@@ -1,19 +1,93 @@
-"""The contract checks of an environment or a benchmark. Each returns its problems."""
+"""The contract checks of an environment or a benchmark. Each check returns the problems that it finds."""
 
 import asyncio
+import contextlib
 import dataclasses
 import inspect
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from gym_core.authoring import cases, validate
+from gym_core.authoring.cases import read_cases
 from gym_core.authoring.harness import Bench, Play
-from gym_core.authoring.probes import Probe, probes
-from gym_core.authoring.scripted import ScriptedModel
-from gym_core.errors import ModelError, describe
-from gym_core.schema.items import from_model
+from gym_core.authoring.scripted import ScriptedModel, Turn, call
+from gym_core.authoring.validate import why_no_tasks
+from gym_core.contracts.model import Model
+from gym_core.episode.episode import Episode
+from gym_core.episode.services import SERVICES
+from gym_core.episode.threads import Threads
+from gym_core.episode.workload import Workload
+from gym_core.errors import GymError, ModelError, describe
+from gym_core.http.app import App, Guard, ServerMetrics
+from gym_core.http.client import ServerAddress, ServerClient
+from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
+from gym_core.placement.remote import connect
+from gym_core.placement.sessions import new_key
+from gym_core.placement.sites import resources_site
+from gym_core.schema.items import ToolCall, from_model
 from gym_core.schema.rollout import Rollout
+
+_TASKS = 2
+_SAMPLES: Mapping[str, Any] = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "null": None}
+
+
+@dataclass(frozen=True)
+class Probe:
+    what: str
+    line: bytes
+    model: ScriptedModel
+
+
+def probes(bench: Bench) -> list[Probe]:
+    """Those that call no tool come first, so that state which the others leave behind shows in a second round."""
+    played = []
+    for case in read_cases(bench.selection):
+        with contextlib.suppress(GymError):  # A case whose task does not fit is reported with the cases.
+            if case.expected_error is None and case.kind != "malformed":
+                played.append(Probe(f"the case '{case.name}'", bench.line(case.task), case.model()))
+    if bench.unmet:  # Only the cases bring a judge with them.
+        return played
+    if why_no_tasks(bench):
+        lines = [probe.line for probe in played[:_TASKS]]
+    else:
+        lines = list(itertools.islice(bench.lines(bench.source()), _TASKS))
+    scripts: dict[str, list[Turn]] = {
+        "an empty reply": [""],
+        "a reply that is no answer": ["I don't know ¯\\_(ツ)_/¯ {[", "Still no idea."],
+        "a call to an unknown tool": [call("no_such_tool"), "Done."],
+    }
+    for name, tool in bench.workload.tools.items():
+        schema: Any = tool.spec["parameters"]
+        sample = call(name, **_sample(schema, schema, 0))
+        scripts[f"a call to {name} with broken JSON"] = [ToolCall(name, '{"a'), "Done."]
+        scripts[f"two calls {name}({sample.arguments})"] = [sample, sample, "Done."]
+    generated = [
+        Probe(f"{what} on task {index}", line, ScriptedModel(*turns))
+        for what, turns in scripts.items()
+        for index, line in enumerate(lines)
+    ]
+    return generated + played
+
+
+def _sample(schema: Any, root: dict[str, Any], depth: int) -> Any:
+    """A value that has the shape of a JSON Schema."""
+    if not isinstance(schema, dict) or depth > 8:
+        return None
+    if "$ref" in schema:
+        return _sample(root["$defs"][schema["$ref"].rpartition("/")[2]], root, depth + 1)
+    if "enum" in schema or "const" in schema:
+        return schema.get("enum", [schema.get("const")])[0]
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return _sample(choices[0], root, depth + 1)
+    if schema.get("type") == "object":
+        return {name: _sample(schema["properties"][name], root, depth + 1) for name in schema.get("required", ())}
+    if schema.get("type") == "array":
+        return [_sample(one, root, depth + 1) for one in schema.get("prefixItems") or [schema.get("items")]]
+    return schema.get("minimum", _SAMPLES.get(str(schema.get("type")), "example"))
+
 
 _TIMED = re.compile(r"(^|_)(time|seconds)($|_)")
 
@@ -125,8 +199,6 @@ def closed(bench: Bench) -> list[str]:
 
 def served(bench: Bench) -> list[str]:
     """An episode gives the same rollout inline and over HTTP."""
-    from gym_core.authoring.served_check import inline_and_served
-
     if bench.selection.placement != "inline":
         raise Unchecked("It is only ever played over HTTP.")
     chosen = _probes(bench, comparing=True)
@@ -181,3 +253,40 @@ def _seen(rollout: Rollout) -> tuple[float | None, list[Any]]:
     """The reward, and all that the environment said."""
     said = [item.get("output", item.get("content")) for item in rollout.response.output if not from_model(item)]
     return rollout.reward, said
+
+
+def inline_and_served(bench: Bench, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:
+    """Each probe's rollout, played here and played over a socket."""
+    name, settings = bench.selection.name, bench.plan.settings
+
+    async def both(play: Play) -> list[tuple[Rollout, Rollout]]:
+        services, threads, pairs = SERVICES.get(), Threads(), []
+        assert services
+        casts: dict[str, Mapping[str, Model]] = {}
+        SERVICES.set(dataclasses.replace(services, casts=casts))
+        with contextlib.closing(threads):
+            async with _served(bench, threads) as workload:
+                for probe in probes:
+                    casts[name] = {**services.cast_of(name), **probe.model.roles}
+                    episode = Episode(probe.line, {name: workload}, probe.model, settings, threads)
+                    pairs.append((await play(probe.line, probe.model), await asyncio.create_task(episode.play())))
+        return pairs
+
+    return bench.run(both)
+
+
+@contextlib.asynccontextmanager
+async def _served(bench: Bench, threads: Threads) -> AsyncIterator[Workload]:
+    settings, meters, token = bench.plan.settings, ServerMetrics(), new_key()
+    async with contextlib.AsyncExitStack() as stack:
+        listener = stack.enter_context(listen(LOOPBACK, 0, "the check"))
+        site, _ = await stack.enter_async_context(resources_site(bench.plan, bench.selection, threads, meters))
+        app = App({port_of(listener): site}, Guard(token), meters, settings.max_body_bytes, ())
+        await stack.enter_async_context(serving(app, [listener]))
+        link = ServerClient(
+            ServerAddress(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds
+        )
+        stack.callback(link.close)
+        client, _ = await threads.call(connect, link, bench.workload.environment)
+        await stack.enter_async_context(link.running())
+        yield dataclasses.replace(bench.workload, environment=client, tools={}, is_remote=True)

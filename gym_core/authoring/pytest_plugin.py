@@ -32,12 +32,12 @@ def _has_a_section(file: Path) -> bool:
 class ManifestFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         from gym_core.authoring.checks import check_names
-        from gym_core.authoring.subjects import manifest_subjects
+        from gym_core.authoring.lookup import manifest_components
         from gym_core.errors import GymError
         from gym_core.registry.catalog import open_catalog
 
         try:
-            entries = manifest_subjects(open_catalog({"search_dir": self.path.parent}), self.path)
+            entries = manifest_components(open_catalog({"search_dir": self.path.parent}), self.path)
         except GymError as error:
             raise self.CollectError(str(error)) from None
         for entry in (one for one in entries if not one.is_plain_flavor):
@@ -73,14 +73,14 @@ def _plugin_roots(request: pytest.FixtureRequest) -> list[Path]:
 @pytest.fixture
 def play(request: pytest.FixtureRequest) -> Callable[..., "Rollout"]:
     """`play(environment, *turns, task=0, **settings)` plays one episode with a scripted model."""
-    from gym_core.authoring import kit
+    from gym_core.authoring import checks
 
-    return functools.partial(kit.play, search_dir=_plugin_roots(request))
+    return functools.partial(checks.play, search_dir=_plugin_roots(request))
 
 
 @pytest.fixture
 def check_contracts(request: pytest.FixtureRequest) -> Callable[..., None]:
     """`check_contracts(component, **settings)` runs the contract checks of a component that is in no `gym.yaml`."""
-    from gym_core.authoring import kit
+    from gym_core.authoring import checks
 
-    return functools.partial(kit.check_contracts, search_dir=_plugin_roots(request))
+    return functools.partial(checks.check_contracts, search_dir=_plugin_roots(request))

@@ -1,19 +1,47 @@
-"""`gym list` and `gym search`."""
+"""The commands that find components: `gym list` and `gym search`."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from gym_core.cli.parser import Call
-from gym_core.cli.table import format_table
-from gym_core.cli.terminal import show, show_json, stdout_to_stderr
+from gym_core.cli import flags
+from gym_core.cli.flags import argument
+from gym_core.cli.parser import Call, command
+from gym_core.cli.terminal import format_table, show, show_json, stdout_to_stderr
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.listing import search
 from gym_core.registry.manifest import Entry
 
+LIST_TYPES = (
+    "environments",
+    "benchmarks",
+    "agents",
+    "models",
+    "sandboxes",
+    "executors",
+    "exporters",
+    "storages",
+    "task-sources",
+    "resources-servers",
+    "plugins",
+)
+_FILTER_KEYS = {"catalog_kind": "kind"}
 
+
+@command(
+    "List what the plugins offer, or show one component.",
+    "gym list environments calculator",
+    (
+        argument("type", f"One of {', '.join(LIST_TYPES)}. Default: all components.", choices=LIST_TYPES),
+        argument("name", "Show this one: its tools, task fields, options and origin."),
+        *flags.FILTERS,
+        flags.SEARCH_DIR,
+        flags.JSON,
+    ),
+    keys={"component_name": "name", **_FILTER_KEYS},
+)
 def list_components(call: Call) -> int:
     catalog, type_, name = open_catalog(call.keywords), call.keywords.get("type"), call.keywords.get("name")
     if type_ == "plugins":
@@ -27,10 +55,21 @@ def list_components(call: Call) -> int:
     return 0
 
 
+@command(
+    "Find components by name, description, domain or tag. Typos are forgiven.",
+    "gym search benchmarks school math",
+    (
+        argument("query", "Some words. A type, as in gym list, may come first.", nargs="*"),
+        *flags.FILTERS,
+        flags.SEARCH_DIR,
+        flags.JSON,
+    ),
+    keys=_FILTER_KEYS,
+)
 def search_components(call: Call) -> int:
     words = list(call.keywords.get("query", ()))
     if len(words) == 1 and words[0] in listing.TYPES:
-        return list_components(dataclasses.replace(call, keywords=call.keywords | {"type": words[0]}))
+        return list_components.handler(dataclasses.replace(call, keywords=call.keywords | {"type": words[0]}))
     type_ = words.pop(0) if len(words) > 1 and words[0] in listing.TYPES else None
     if not "".join(words).strip():
         raise UsageError("Say what to search for, as in: gym search math")
@@ -63,12 +102,12 @@ def _description(entry: Entry) -> str:
 
 
 def _show_one(call: Call, catalog: Catalog, type_: str | None, name: str) -> None:
-    from gym_core.authoring.details import details
-    from gym_core.authoring.subjects import find_subject
+    from gym_core.authoring.describe import details
+    from gym_core.authoring.lookup import find_component
 
     try:
         kind = call.keywords.get("kind")
-        entry = catalog.find(name, *listing.TYPES[type_]) if type_ and not kind else find_subject(catalog, name, kind)
+        entry = catalog.find(name, *listing.TYPES[type_]) if type_ and not kind else find_component(catalog, name, kind)
     except UsageError as error:
         raise GymError(str(error)) from None  # NeMo Gym exits with 1 here.
     with stdout_to_stderr():

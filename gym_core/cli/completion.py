@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from gym_core.cli import flags
-from gym_core.cli.commands import LIST_TYPES, all_commands
-from gym_core.cli.flags import Flag
-from gym_core.cli.parser import Call
+from gym_core.cli.catalog import LIST_TYPES
+from gym_core.cli.flags import Flag, argument, value
+from gym_core.cli.parser import Call, all_commands, command
 from gym_core.cli.terminal import show
 from gym_core.errors import GymError, UsageError
 from gym_core.registry import listing
@@ -48,7 +48,15 @@ _NAMED_BY = {
 }
 
 
-def run(call: Call) -> int:
+@command(
+    "Print the script that completes commands, flags and names in a shell.",
+    'eval "$(gym completion bash)"',
+    (
+        argument("shell", "One of bash, zsh, fish.", choices=("bash", "zsh", "fish")),
+        value("--line", "TEXT", "Print the completions of this command line. The scripts call this."),
+    ),
+)
+def completion(call: Call) -> int:
     if "line" in call.keywords:
         line = str(call.keywords["line"])
         *before, partial = [*line.split(), *([""] if line.endswith(" ") else [])][1:] or [""]

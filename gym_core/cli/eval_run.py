@@ -1,22 +1,38 @@
-"""`gym eval run`."""
+"""`gym eval run`, with the summary that it prints, and `gym eval prepare`."""
+
+from __future__ import annotations
 
 import gc
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from gym_core.cli.parser import Call
-from gym_core.cli.progress import progress_display
-from gym_core.cli.summary import describe_summary
-from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
+from gym_core.cli import flags
+from gym_core.cli.parser import Call, command
+from gym_core.cli.terminal import progress_display, show, show_json, stdout_to_stderr, tell
 from gym_core.masking import MASK, holds_secret, keep_secret, scrub
-from gym_core.run.budget import BudgetSpent
-from gym_core.run.evaluate import complete
-from gym_core.run.run import Interrupted, Run, RunStopped
+
+if TYPE_CHECKING:
+    from gym_core.results.health import HealthSummary
+    from gym_core.results.spending import RoleUsage
+    from gym_core.results.summary import EnvironmentSummary, Summary
 
 _KEY_FLAGS = ("--model-a", "--judge-a")  # As far as they can be shortened.
+_MOST_TOOL_ERRORS = 5
+_TARGET = flags.argument("target", "A Harbor task folder, a folder of them, or harbor:NAME.")
 
 
-def run(call: Call) -> int:
+@command(
+    "Put a model through tasks, score it, and store the rollouts.",
+    "gym eval run --benchmark gsm8k --model-url http://localhost:8000/v1 --num-repeats 4",
+    (_TARGET, *flags.RUN, flags.JSON),
+    settings=True,
+)
+def eval_run(call: Call) -> int:
+    from gym_core.run.budget import BudgetSpent
+    from gym_core.run.evaluate import complete
+    from gym_core.run.run import Interrupted, Run, RunStopped
+
     stop: BaseException | None = None
     with stdout_to_stderr(), progress_display() as on_progress:
         evaluation = Run(call.keywords, on_progress)
@@ -60,3 +76,104 @@ def resume_command(words: Sequence[str], secrets: Collection[str]) -> str:
         shown.append(scrub(word, secrets))
     command = shlex.join(["gym", *shown, *([] if "--resume" in words else ["--resume"])])
     return f"{command}\n  with your secret in place of {MASK}" if MASK in command else command
+
+
+def describe_summary(summary: Summary, ending: str | None = None) -> str:
+    """`ending` is the word for it in place of the status."""
+    lines = [line for name, part in summary.environments.items() for line in _describe_environment(name, part)]
+    if summary.failure_causes:
+        lines += ["Failures", *(f"  {count:,} x {cause}" for cause, count in summary.failure_causes.items())]
+    if summary.tool_errors:
+        counted = [f"  {count:,} x {kind}" for kind, count in summary.tool_errors.items()]
+        more = [f"  and {len(counted) - _MOST_TOOL_ERRORS:,} other kinds"] if counted[_MOST_TOOL_ERRORS:] else []
+        lines += ["Tool errors, which the model was shown", *counted[:_MOST_TOOL_ERRORS], *more]
+    lines += _describe_usage(summary)
+    lines += describe_health(summary.health) if summary.health else ()
+    retries = f", with {summary.retries:,} retries" if summary.retries else ""
+    lines.append(f"{ending or summary.status.capitalize()} after {summary.seconds:,.1f} s{retries}")
+    files = {"rollouts": summary.output, "failures": summary.failed and summary.failures_file}
+    lines += [f"  {name:<12} {path}" for name, path in (files | {"metrics": summary.metrics_file}).items() if path]
+    return "\n".join([*lines, *summary.notes])
+
+
+def describe_health(health: HealthSummary) -> Iterator[str]:
+    """Nothing, unless there are findings."""
+    if health.unhealthy:
+        total = health.healthy + health.unhealthy + health.unobserved
+        found = [f"{count:,} {name}" for name, count in health.issues.items() if not name.startswith(("task_", "run_"))]
+        yield f"Health: {health.unhealthy:,} of {total:,} rollouts have findings (see gym eval health-check)"
+        yield f"  {', '.join(found[:3])}{', ...' * (len(found) > 3)}"
+    yield from (f"Health: {reason}" for reason in health.over_limit)
+
+
+def _describe_usage(summary: Summary) -> Iterator[str]:
+    from gym_core.results.spending import money
+
+    counted = {role: used for role, used in summary.usage.items() if used.uncounted_calls < used.calls}
+    if counted:
+        yield "Tokens"
+        yield from (f"  {role:<12} {_describe_role(used)}" for role, used in counted.items())
+    if len(counted) > 1 and summary.cost is not None:
+        yield f"  total cost   {money(summary.cost)}"
+
+
+def _describe_role(used: RoleUsage) -> str:
+    from gym_core.results.spending import money
+
+    cached = f" ({used.cached_tokens:,} cached)" if used.cached_tokens else ""
+    reasoning = f" ({used.reasoning_tokens:,} reasoning)" if used.reasoning_tokens else ""
+    uncounted = f" ({used.uncounted_calls:,} gave no counts)" if used.uncounted_calls else ""
+    cost = "" if used.cost is None else f", cost {money(used.cost)}"
+    tokens = f"{used.input_tokens:,} in{cached}, {used.output_tokens:,} out{reasoning}"
+    return f"{tokens}, {used.calls:,} calls{uncounted}{cost}"
+
+
+def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
+    from gym_core.results.summary import RewardRange
+
+    counts = {"requested": part.requested, "scored": part.scored, "failed": part.failed, "truncated": part.truncated}
+    rare = {
+        "masked": part.masked,
+        "with no answer": part.no_answer,
+        "not run": part.requested - part.scored - part.failed,
+    }
+    counts |= {what: count for what, count in rare.items() if count}
+    yield name
+    yield f"  rollouts     {', '.join(f'{count:,} {what}' for what, count in counts.items())}"
+    if part.mean_reward is not None:
+        interval = (
+            f"  (95% interval {part.ci95[0]:.3f} to {part.ci95[1]:.3f}, {part.tasks:,} tasks)" if part.ci95 else ""
+        )
+        yield f"  mean reward  {part.mean_reward:.3f}{interval}{'' if part.higher_is_better else ', lower is better'}"
+    elif part.requested:
+        yield "  mean reward  none, because no rollout has a reward"
+    if part.mean_bounds and part.mean_reward is not None:
+        low, high = part.mean_bounds
+        rewards = RewardRange(*part.reward_range, part.reward_range_source)
+        yield f"  bounds       {low:.3f} to {high:.3f} with the {part.missing:,} missing, for rewards of {rewards}"
+    for label, curve in (("pass@k", part.pass_at_k), ("best of k", part.best_of_k)):
+        if curve:
+            yield f"  {label:<12} {'  '.join(f'@{k} {value:.3f}' for k, value in curve.items())}"
+    if part.stop_reasons.keys() - {"completed"}:
+        yield f"  ended by     {', '.join(f'{count:,} {reason}' for reason, count in part.stop_reasons.items())}"
+
+
+@command(
+    "Fetch a benchmark's data into the cache. A run does this itself when it has to.",
+    "gym eval prepare --benchmark gsm8k --source test.jsonl",
+    (flags.BENCHMARK, *flags.SOURCE, flags.CONFIG, flags.SEARCH_DIR, flags.JSON),
+    settings=True,
+)
+def eval_prepare(call: Call) -> int:
+    from gym_core.operations.prepare import prepare_all
+
+    reports = []
+    for report in prepare_all(call.keywords):
+        reports.append(report)
+        files = report["files"]
+        if not call.json:
+            where = files[0]["file"] if len(files) == 1 else f"{len(files)} files"
+            show(f"{report['name']} is ready: {report['tasks']:,} tasks in {where}")
+    if call.json:
+        show_json(reports)
+    return 0

@@ -194,10 +194,12 @@ NAMED = (
     argument("name", "An environment, benchmark, agent or model type."),
     value("--kind", "KIND", f"Settles a name that several kinds have: {', '.join(_KINDS)}.", choices=_KINDS),
 )
-SUBJECT = (
+COMPONENT = (
     *NAMED,
     value("--resources-server", "NAME", "In place of NAME: one of NeMo Gym's resources servers.", dest="entrypoint"),
 )
+COMPONENT_KEYS = {"onboarding_name": "name", "catalog_kind": "kind", "entrypoint": "entrypoint"}
+"""NeMo Gym's override keys for the flags in `COMPONENT`."""
 _TEMPLATES = ("tools", "single-turn", "multi-turn", *_KINDS[:4])
 INIT = (
     value(

@@ -5,11 +5,11 @@ import gc
 import io
 import logging
 import os
-import pkgutil
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
@@ -46,6 +46,16 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
     sys.exit(status)
 
 
+def nemo_script() -> NoReturn:
+    """Run one of NeMo Gym's older programs, such as `ng_run`, as the `gym` command that replaces it."""
+    from gym_core.nemo.scripts import replacement
+
+    program = Path(sys.argv[0]).name
+    command = replacement(program)
+    tell(f"Warning: `{program}` is deprecated; use `gym {command}` instead.")
+    main([*command.split(), *sys.argv[1:]])
+
+
 def _dispatch(words: Sequence[str]) -> int:
     verbose = False
     try:
@@ -53,8 +63,7 @@ def _dispatch(words: Sequence[str]) -> int:
         verbose = call.verbose
         messages = Messages(verbose)
         logging.basicConfig(level=logging.DEBUG if verbose else logging.INFO, handlers=[messages], format="%(message)s")
-        status: int = pkgutil.resolve_name(call.command.target)(call)
-        return status
+        return call.command.handler(call)
     except NoCommand as overview:
         show(str(overview))
         return 0 if overview.asked else 1

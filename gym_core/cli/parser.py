@@ -1,19 +1,66 @@
-"""From the words on the command line to a `Call`."""
+"""Declaring a command, and turning the words on the command line into a `Call` of one."""
 
 import argparse
+import itertools
 import os
+import pkgutil
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from gym_core.cli import flags
-from gym_core.cli.commands import COMMANDS, GROUPS, VERSION, Command, all_commands
-from gym_core.cli.commands.offered import RUN_FLAGS
+from gym_core.cli import COMMANDS, GROUPS, flags
+from gym_core.cli.flags import Flag
 from gym_core.errors import UsageError, did_you_mean
+
+RUN_FLAGS = "run_flags"
+"""The argument of a plugin's command that takes what follows `--`, as flags of `gym eval run`."""
 
 _OVERRIDE = re.compile(r"[+~].|[\w.@/]+=")
 _ANYWHERE = ("-v", "--verbose", "--json")
+_HELP = ("-h", "--help", "help")
+
+Handler = Callable[["Call"], int]
+"""A function that carries out a command and returns the exit status."""
+
+
+@dataclass(frozen=True)
+class Command:
+    handler: Handler
+    summary: str
+    example: str
+    flags: tuple[Flag, ...]
+    settings: bool
+    """Whether it takes the settings of a run as overrides. If not, an override is another spelling of a flag."""
+    keys: Mapping[str, str]
+    """NeMo Gym's override keys for this command, each with the keyword that it sets."""
+
+
+def command(
+    summary: str, example: str, flags: tuple[Flag, ...] = (), settings: bool = False, keys: Mapping[str, str] = {}
+) -> Callable[[Handler], Command]:
+    """Return a decorator that makes a `Command` of its handler."""
+    return lambda handler: Command(handler, summary, example, flags, settings, keys)
+
+
+def load_command(name: str) -> Command:
+    """Import one of gym-core's own commands."""
+    loaded: Command = pkgutil.resolve_name(f"gym_core.cli.{COMMANDS[name]}")
+    return loaded
+
+
+def all_commands(words: Sequence[str] = ()) -> dict[str, Command]:
+    """Return our commands and the plugins' in the order of the help. `words` may name folders to search for plugins."""
+    from gym_core.cli.plugin_commands import plugin_commands
+
+    spaced = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    folders = [folder for flag, folder in itertools.pairwise(spaced) if flag == "--search-dir"]
+    commands = {name: load_command(name) for name in COMMANDS if name != "--version"}
+    for name, offered in plugin_commands(folders).items():
+        if name not in COMMANDS and name not in GROUPS:
+            commands[name] = offered
+    groups = sorted(dict.fromkeys(name.split()[0] for name in commands), key=lambda group: group == "dev")
+    return dict(sorted(commands.items(), key=lambda pair: groups.index(pair[0].split()[0])))
 
 
 @dataclass(frozen=True)
@@ -57,13 +104,7 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 
 def parse(words: Sequence[str]) -> Call:
-    commands = COMMANDS
-    try:
-        name, rest = _find_command(words, commands)
-    except (NoCommand, UsageError):  # Only now are the plugins' manifests worth reading.
-        commands = all_commands(words)
-        name, rest = _find_command(words, commands)
-    command = commands.get(name, VERSION)
+    name, command, rest = _find_command(words)
     rest, overrides, verbatim = _separate(rest, command)
     given, unknown = build_parser(name, command).parse_known_intermixed_args(rest)
     keywords = {key: value for key, value in vars(given).items() if value not in (None, [])}
@@ -138,7 +179,7 @@ def overview(commands: Mapping[str, Command], group: str = "") -> str:
     prefix = f"{group} " if group else ""
     rows = {name: command.summary for name, command in commands.items() if name.startswith(prefix)}
     if not group:
-        rows["--version"] = VERSION.summary
+        rows["--version"] = load_command("--version").summary
     width = max(map(len, rows), default=0)
     listing = "\n".join(f"  {name:<{width}}  {summary}" for name, summary in rows.items())
     about = GROUPS.get(group, "Environments, benchmarks and rollouts for language models.")
@@ -148,22 +189,36 @@ def overview(commands: Mapping[str, Command], group: str = "") -> str:
     return f"usage: gym {prefix}COMMAND [options]\n\n{about}\n\ncommands:\n{listing}\n\nexample:\n  {example}"
 
 
-def _find_command(words: Sequence[str], commands: Mapping[str, Command]) -> tuple[str, list[str]]:
-    """The command's name, and the other words."""
-    name, early = "", []
+def _find_command(words: Sequence[str]) -> tuple[str, Command, list[str]]:
+    """Return the command's name, the command, and the other words."""
+    name, rest = _split_name(words, COMMANDS)
+    if name in COMMANDS:
+        return name, load_command(name), rest
+    commands = all_commands(words)  # Only now are the plugins' manifests worth reading.
+    name, rest = _split_name(words, commands)
+    if name in commands:
+        return name, commands[name], rest
+    if rest and rest[0] not in _HELP:
+        raise UsageError(_unknown_command(commands, name, rest[0]))
+    raise NoCommand(commands, name, asked=bool(rest))
+
+
+def _split_name(words: Sequence[str], names: Collection[str]) -> tuple[str, list[str]]:
+    """Return the name of the command, or else of the group, that the words start with, and the other words."""
+    group, early = "", []
     for index, word in enumerate(words):
-        longer = f"{name} {word}".lstrip()
+        longer = f"{group} {word}".lstrip()
         if word in _ANYWHERE:
             early.append(word)
-        elif word in ("-h", "--help", "help"):
-            raise NoCommand(commands, name, asked=True)
-        elif longer in commands or longer == "--version":
+        elif word in _HELP:
+            return group, [word]
+        elif longer in names:
             return longer, [*early, *words[index + 1 :]]
-        elif any(one.startswith(f"{longer} ") for one in commands):
-            name = longer
+        elif any(name.startswith(f"{longer} ") for name in names):
+            group = longer
         else:
-            raise UsageError(_unknown_command(commands, name, word))
-    raise NoCommand(commands, name, asked=False)
+            return group, [word]
+    return group, []
 
 
 def _unknown_command(commands: Mapping[str, Command], group: str, word: str) -> str:

@@ -1,4 +1,6 @@
-"""`gym view`."""
+"""The commands that show stored rollouts: `gym eval show` and `gym view`."""
+
+from __future__ import annotations
 
 import contextlib
 import os
@@ -6,28 +8,125 @@ import secrets
 import socket
 import sys
 import threading
-import webbrowser
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gym_core.cli.parser import Call
+from gym_core.cli import flags
+from gym_core.cli.flags import argument, switch, value
+from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import show, show_json, tell
 from gym_core.errors import GymError, UsageError
-from gym_core.files import cache_folder
-from gym_core.http.server import LOOPBACK, listen, port_of, url_of
-from gym_core.store.record import Record
-from gym_core.store.stored import StoredRun
-from gym_core.view.app import serve
-from gym_core.view.report import write_report
-from gym_core.view.runs import Shelf, Unready
 
+if TYPE_CHECKING:
+    from gym_core.view.runs import Shelf
+
+_MOST_REPEATS = 32
+_LONGEST_FIELD = 300
 _PORT = 7575
 _TRANSCRIPTS = 1000
 _PATIENCE_SECONDS = 1.0
 
 
-def run(call: Call) -> int:
+@command(
+    "Print one rollout: its transcript, and its verdict or failure.",
+    "gym eval show results/calculator --task 3",
+    (
+        *flags.STORED_RUN,
+        value("--task", "TASK", "A task's index or id. Default: the first."),
+        value("--repeat", "N", "Which of the task's rollouts, from 0. Default: the first.", type=int),
+        switch("--failed", "Choose among the failures only."),
+        flags.JSON,
+    ),
+    keys={"rollouts_jsonl_fpath": "rollouts"},
+)
+def eval_show(call: Call) -> int:
+    from gym_core.results.damage import blaming
+    from gym_core.store.stored import StoredRun
+    from gym_core.view.choosing import choose
+    from gym_core.view.transcript import transcript
+
+    keywords = call.keywords
+    stored = StoredRun(call.stored_run())
+    with blaming([stored]):
+        choice = choose(stored, keywords.get("task"), keywords.get("repeat"), bool(keywords.get("failed")))
+        shown = transcript(stored, choice.row, stored.task_id(choice.row))
+    if call.json:
+        show_json(shown)
+    else:
+        show("\n".join(_describe_rollout(shown, choice.repeats)))
+    return 0
+
+
+def _describe_rollout(shown: dict[str, Any], repeats: dict[int, float | str]) -> Iterator[str]:
+    yield _one_line(f"{shown['environment']}, task {shown['task']} ({shown['task_id']}), repeat {shown['repeat']}")
+    for step in shown["steps"]:
+        yield ""
+        yield f"[{_one_line(' '.join((step['kind'], step['name'])))}]"
+        yield from _indented("\n".join([step["text"], *["(an image)"] * len(step["images"])]))
+    yield ""
+    if failure := shown["failure"]:
+        yield "[failure]"
+        yield from _indented(failure["traceback"] or failure["message"])
+        yield ""
+    facts = [(_one_line(name), _one_line(text)) for name, text in _facts(shown, repeats)]
+    width = min(24, max(len(name) for name, _ in facts))
+    yield from (f"{name:<{width}}  {text}" for name, text in facts)
+
+
+def _facts(shown: dict[str, Any], repeats: dict[int, float | str]) -> Iterable[tuple[str, str]]:
+    why_not = {"failed": f"none: it failed ({shown['cause']})", "masked": "none: its verdict is masked"}
+    yield "reward", why_not.get(shown["outcome"]) or _reward(shown["reward"])
+    if shown["extracts"]:
+        yield "extracted", "(no answer found)" if shown["extracted"] is None else shown["extracted"]
+    if shown["expected"] is not None:
+        yield "expected", shown["expected"]
+    yield from ((name, text) for name, text in shown["details"] if name != "expected_answer")
+    yield "ended by", shown["stop_reason"]
+    if shown["input_tokens"] or shown["output_tokens"]:
+        yield "tokens", f"{shown['input_tokens']:,} in, {shown['output_tokens'] or 0:,} out"
+    if shown["seconds"]:
+        yield "seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in shown["seconds"].items())
+    if len(repeats) > 1:
+        first = [f"{number}: {_reward(reward)}" for number, reward in list(repeats.items())[:_MOST_REPEATS]]
+        yield "all repeats", ", ".join(first + ["..."] * (len(repeats) > _MOST_REPEATS))
+
+
+def _reward(reward: float | str) -> str:
+    return reward if isinstance(reward, str) else f"{reward:g}"
+
+
+def _indented(text: str) -> list[str]:
+    """So that no line of a model's can pass for a heading or a verdict of ours."""
+    return [f"  {line}".rstrip() for line in text.strip("\n").replace("\r\n", "\n").split("\n")]
+
+
+def _one_line(text: str) -> str:
+    """The end is kept too, since that is where a traceback gives its cause."""
+    line, half = " ".join(text.split()), _LONGEST_FIELD // 2 - 3
+    return line if len(line) <= _LONGEST_FIELD else f"{line[:half]} ... {line[-half:]}"
+
+
+@command(
+    "Read runs in a browser: plots, search, transcripts, and two runs side by side.",
+    "gym view results",
+    (
+        argument("path", "A run, or a folder with runs below it. Default: results, or else this folder.", "*"),
+        value("--port", "N", "The port on 127.0.0.1. Default: 7575, or a free one if that is taken.", type=int),
+        switch("--no-browser", "Only print the address."),
+        switch("--share", "Print an address with a random key, which other users of this machine can open too."),
+        value("--html", "FILE", "Write a report that needs no server, and exit."),
+        value("--max-transcripts", "N", "The most of each run in a report. Default: 1000.", type=int),
+        value("--rollouts", "PATH", "In place of PATH."),
+        flags.JSON,
+    ),
+    keys={"rollouts_jsonl_fpath": "rollouts"},
+)
+def view(call: Call) -> int:
+    from gym_core.files import cache_folder
+    from gym_core.view.runs import Shelf
+
     keywords, html = call.keywords, call.keywords.get("html")
     if "max_transcripts" in keywords and not html:
         raise UsageError("--max-transcripts limits a report, so it needs --html. The served page shows them all.")
@@ -37,13 +136,15 @@ def run(call: Call) -> int:
         if not shelf.runs:
             raise UsageError(f"There is no run in or below {', '.join(map(str, paths))}. gym eval run makes one.")
         if html:
-            _report(shelf, Path(html).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
+            _write_html(shelf, Path(html).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
         else:
             _serve(shelf, call)
     return 0
 
 
 def _paths(keywords: dict[str, Any]) -> list[Path]:
+    from gym_core.store.stored import StoredRun
+
     names = [*keywords.get("path", ()), *filter(None, [keywords.get("rollouts")])]
     paths = [Path(name).expanduser() for name in names] or [Path("results" if Path("results").is_dir() else ".")]
     for path in paths:
@@ -60,7 +161,9 @@ def _number(keywords: dict[str, Any], key: str, default: int, most: int = sys.ma
     return number
 
 
-def _report(shelf: Shelf, target: Path, most: int, as_json: bool) -> None:
+def _write_html(shelf: Shelf, target: Path, most: int, as_json: bool) -> None:
+    from gym_core.view.report import write_report
+
     written = write_report(shelf, target, most)
     if as_json:
         show_json({"html": target, **asdict(written)})
@@ -70,6 +173,13 @@ def _report(shelf: Shelf, target: Path, most: int, as_json: bool) -> None:
 
 
 def _serve(shelf: Shelf, call: Call) -> None:
+    import webbrowser
+
+    from gym_core.http.server import LOOPBACK, port_of, url_of
+    from gym_core.store.record import Record
+    from gym_core.view.app import serve
+    from gym_core.view.runs import Unready
+
     first, *others = shelf.runs.values()
     if not others and not first.files.record.exists():  # A wrong file is told here, and not in a browser.
         with contextlib.suppress(Unready), first.index():
@@ -92,6 +202,8 @@ def _serve(shelf: Shelf, call: Call) -> None:
 
 
 def _listener(keywords: dict[str, Any]) -> socket.socket:
+    from gym_core.http.server import LOOPBACK, listen
+
     port = _number(keywords, "port", _PORT, 65535)
     try:
         return listen(LOOPBACK, port, "the viewer")

@@ -1,11 +1,4 @@
-"""NeMo Gym's older programs, `ng_X` and `nemo_gym_X`. Each says what replaces it, and runs that."""
-
-import sys
-from pathlib import Path
-from typing import NoReturn
-
-from gym_core.cli.main import main as gym
-from gym_core.cli.terminal import tell
+"""NeMo Gym's older programs, `ng_X` and `nemo_gym_X`, and the `gym` commands that replace them."""
 
 PREFIXES = ("ng_", "nemo_gym_")
 REPLACEMENTS = {
@@ -38,8 +31,7 @@ REPLACEMENTS = {
 }
 
 
-def main() -> NoReturn:
-    program = Path(sys.argv[0]).name
-    command = next(REPLACEMENTS[program.removeprefix(prefix)] for prefix in PREFIXES if program.startswith(prefix))
-    tell(f"Warning: `{program}` is deprecated; use `gym {command}` instead.")
-    gym([*command.split(), *sys.argv[1:]])
+def replacement(program: str) -> str:
+    """Return the `gym` command that replaces a program, without the word `gym`."""
+    prefix = next(prefix for prefix in PREFIXES if program.startswith(prefix))
+    return REPLACEMENTS[program.removeprefix(prefix)]

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import gym_core
-from gym_core.cli.commands import COMMANDS, VERSION, all_commands
-from gym_core.cli.parser import build_parser, parse
+from gym_core.cli import COMMANDS
+from gym_core.cli.parser import all_commands, build_parser, load_command, parse
 from gym_core.errors import UsageError
 
 
@@ -100,12 +100,12 @@ def test_an_override_is_checked_as_its_flag_is(words, advice):
 
 
 def test_each_help_has_an_example_that_parses():
-    for name, command in (all_commands() | {"--version": VERSION}).items():
+    for name, command in (all_commands() | {"--version": load_command("--version")}).items():
         assert command.example in build_parser(name, command).format_help()
         words = shlex.split(command.example.removeprefix('eval "$(').removesuffix(')"'))
         call = parse(words[1:])
-        assert words[0] == "gym" and (call.command.target, call.command.summary) == (command.target, command.summary)
-        assert call.command is COMMANDS.get(name, call.command)
+        assert words[0] == "gym" and (call.command.example, call.command.summary) == (command.example, command.summary)
+        assert name not in COMMANDS or call.command is load_command(name)
         if "run_flags" in call.keywords:
             assert parse(["eval", "run", *call.keywords["run_flags"]]).keywords
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gym_core.cli import main as entry
 from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
 from gym_core.nemo import scripts as legacy
@@ -102,8 +103,8 @@ def run(request, cli, monkeypatch, write):
         (new, old), done = max(older), []
         unused.discard(f"ng_{old}")
         monkeypatch.setattr(sys, "argv", as_keys(f"ng_{old}{line.removeprefix(new)}", keys).split())
-        monkeypatch.setattr(legacy, "gym", lambda words: done.append(cli(" ".join(words), status, **options)))
-        legacy.main()
+        monkeypatch.setattr(entry, "main", lambda words: done.append(cli(" ".join(words), status, **options)))
+        entry.nemo_script()
         assert f"use `gym {new}` instead" in done[0].stderr
         return done[0]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core.cli.commands import all_commands
+from gym_core.cli.parser import all_commands
 from gym_core.nemo.scripts import PREFIXES, REPLACEMENTS
 from tests.compatibility.table import NAMES, OF_COMMANDS, name_of_test
 

@@ -12,8 +12,7 @@ import httpx
 from pydantic import BaseModel
 
 from gym_core import hookspecs
-from gym_core.cli.commands import all_commands
-from gym_core.cli.parser import build_parser
+from gym_core.cli.parser import all_commands, build_parser
 from gym_core.config.settings import Settings
 from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper

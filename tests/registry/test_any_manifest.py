@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import GymError
-from gym_core.cli.commands import all_commands
-from gym_core.cli.parser import build_parser, overview
+from gym_core.cli.parser import all_commands, build_parser, overview
 from gym_core.registry import discovery, listing
 from gym_core.registry.catalog import open_catalog
 from gym_core.registry.listing import search

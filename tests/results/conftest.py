@@ -1,6 +1,5 @@
 import inspect
 import json
-import pkgutil
 import shutil
 from pathlib import Path
 
@@ -86,6 +85,6 @@ def command(capsys):
     def run(line):
         capsys.readouterr()
         call = parse(line.split())
-        return pkgutil.resolve_name(call.command.target)(call), capsys.readouterr().out
+        return call.command.handler(call), capsys.readouterr().out
 
     return run

@@ -1,6 +1,5 @@
 """Every command that reads a run gives the same message for the same fault, and leaves no result."""
 
-import pkgutil
 import re
 from pathlib import Path
 
@@ -18,7 +17,7 @@ EXPORTS = [f"eval export {name} out" for name in ("atif", "inspect", "csv", "sft
 def refused(command, message):
     before, call = set(Path().rglob("[!.]*")), parse(command.split())
     with pytest.raises(GymError, match=message):
-        pkgutil.resolve_name(call.command.target)(call)
+        call.command.handler(call)
     assert set(Path().rglob("[!.]*")) == before, command
 
 

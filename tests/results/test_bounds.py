@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 from gym_core import Environment, Metrics, Model, ModelError, Response, RunStopped, StoredRun, evaluate, summarize_run
-from gym_core.cli.summary import describe_summary
+from gym_core.cli.eval_run import describe_summary
 from gym_core.contracts.metrics import RewardScale
 from gym_core.results.compare.pairing import Outcome, PairedTask, Pairing
 from gym_core.results.compare.report import decide, paired_result

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gym_core import Configuration, GymError
-from gym_core.cli import offered
 from gym_core.cli.parser import parse
 from gym_plugins.executors.slurm import shell
 from gym_plugins.executors.slurm.overrides import as_words
@@ -232,7 +231,8 @@ def test_the_short_form_hides_a_key_and_keeps_flags_above_overrides(gym):
 
 def test_the_runs_flags_are_checked_as_gym_eval_run_would():
     with pytest.raises(GymError, match=r"gym eval run has no flag --limt\. Did you mean '--limit'"):
-        offered.run(parse(["eval", "submit", "--", "--limt", "1"]))
+        call = parse(["eval", "submit", "--", "--limt", "1"])
+        call.command.handler(call)
 
 
 def test_defaults_scratch_and_overrides_resolve_to_a_file_that_resolves_to_itself(write):

@@ -1,6 +1,7 @@
-"""Finding the components that an authoring command or a test is about."""
+"""Finding the components that a `gym env` command or a test is about."""
 
 from pathlib import Path
+from typing import Any
 
 from gym_core.errors import GymError, UsageError
 from gym_core.registry.catalog import Catalog, why_set_aside
@@ -21,7 +22,7 @@ _KINDS = {
 }
 
 
-def find_subject(catalog: Catalog, name: str, kind: str | None = None) -> Entry:
+def find_component(catalog: Catalog, name: str, kind: str | None = None) -> Entry:
     if kind not in _KINDS:
         raise UsageError(f"Unknown kind '{kind}'. Known: {', '.join(filter(None, _KINDS))}.")
     # With no kind given, a component of the user's own comes before a built-in of another kind with its name.
@@ -31,24 +32,44 @@ def find_subject(catalog: Catalog, name: str, kind: str | None = None) -> Entry:
     return catalog.find(name, *kinds)
 
 
-def manifest_subjects(catalog: Catalog, manifest: Path) -> list[Entry]:
+def manifest_components(catalog: Catalog, manifest: Path) -> list[Entry]:
     """The components in one `gym.yaml`, whose folder must be among the catalog's roots."""
     plugin = next((one for one in catalog.plugins if one.manifest == manifest.resolve()), None)
     if plugin is None:
         raise GymError(f"{manifest} is not a plugin's gym.yaml.")
-    return _subjects_of(catalog, [plugin])
+    return _components_of(catalog, [plugin])
 
 
-def local_subjects(catalog: Catalog) -> list[Entry]:
+def local_components(catalog: Catalog) -> list[Entry]:
     """The components whose plugins lie in the working directory."""
     here = [one for one in catalog.plugins if one.folder and not one.built_in and (one.project() or not one.installed)]
-    return _subjects_of(catalog, [one for one in here if one.folder and one.folder.is_relative_to(Path.cwd())])
+    return _components_of(catalog, [one for one in here if one.folder and one.folder.is_relative_to(Path.cwd())])
 
 
-def _subjects_of(catalog: Catalog, plugins: list[Plugin]) -> list[Entry]:
+def _components_of(catalog: Catalog, plugins: list[Plugin]) -> list[Entry]:
     for plugin in plugins:
         if plugin.problem:
             raise GymError(f"The plugin '{plugin.name}' is broken: {plugin.problem}")
     if aside := next((one for one in catalog.set_aside if one.plugin in plugins), None):
         raise UsageError(why_set_aside(aside))
     return [entry for entry in catalog.entries if entry.plugin in plugins and entry.kind in _KINDS[None]]
+
+
+def pop_named_component(catalog: Catalog, keywords: dict[str, Any]) -> Entry | None:
+    """Take the keywords that name a component out of `keywords`, and find it."""
+    name, kind, entrypoint = (keywords.pop(key, None) for key in ("name", "kind", "entrypoint"))
+    if name is not None and entrypoint is not None:
+        raise UsageError("Give a NAME or --resources-server, not both.")
+    if entrypoint is not None:
+        return find_component(catalog, str(entrypoint).removeprefix("resources_servers/"), "resources-server")
+    return None if name is None else find_component(catalog, str(name).rstrip("/"), kind)
+
+
+def pop_one_component(catalog: Catalog, keywords: dict[str, Any], command: str) -> Entry:
+    """The named component, or else the only one in the working directory."""
+    if entry := pop_named_component(catalog, keywords):
+        return entry
+    local = local_components(catalog)
+    if len(local) != 1:
+        raise UsageError(f"Name a component, as in: gym {command} {local[0].name if local else 'NAME'}")
+    return local[0]

@@ -1,9 +1,17 @@
-"""All that there is to say about one component. Unlike listing, this imports its code."""
+"""Describing one component: its details, its task fields and its packages. Unlike listing, this imports its code."""
 
+import importlib.util
 import json
-from collections.abc import Mapping
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import importlib_metadata
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from pydantic import BaseModel
 
 from gym_core.authoring.harness import lineup_of
@@ -11,11 +19,13 @@ from gym_core.authoring.validate import component_class
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.tools import tools_of
 from gym_core.errors import GymError
-from gym_core.masking import masked
+from gym_core.masking import masked, scrub
+from gym_core.placement.launch import project_dependencies
 from gym_core.plan.environments import HOSTED, Selection, load_class
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTORS, WORKLOADS, Entry
+from gym_core.roots import is_install
 
 
 def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
@@ -143,3 +153,99 @@ def _usage(entry: Entry, facts: Mapping[str, Any]) -> str:
     needs = " --model-url http://localhost:8000/v1" if entry.kind == "model_types" and "base_url" in options else ""
     needs += " --model MODEL" if options.get("model") is False else ""
     return f"gym eval run --environment calculator {flag} {entry.name}{needs} --limit 5"
+
+
+_PRINT = """
+import importlib, json, sys, pydantic
+sys.path.insert(0, sys.argv[1])
+print(json.dumps(pydantic.TypeAdapter(importlib.import_module(sys.argv[2]).TaskData).json_schema()))
+"""
+
+
+def task_schema(entry: Entry, keywords: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A server of NeMo Gym's declares its fields in a `task_data.py`, which is read in its venv."""
+    lineup = lineup_of(entry, {**keywords, "placement": "inline"})
+    selection = lineup.selections[0]
+    if fields := selection.environment.TaskData:
+        return fields.model_json_schema()
+    folder = (
+        lineup.workloads[selection.name].config.model_dump().get("folder") if selection.placement == HOSTED else None
+    )
+    if not (isinstance(folder, Path) and (folder / "task_data.py").is_file()):
+        return None
+    module = ".".join([*folder.parts[-2:], "task_data"])
+    command = [str(lineup.placed(selection).python()), "-P", "-c", _PRINT, str(_outside_installs(folder)), module]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise GymError(f"Cannot read {folder / 'task_data.py'}: {done.stderr.strip().splitlines()[-1]}")
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
+def _outside_installs(folder: Path) -> Path:
+    """The server's root, unless that is another Python's site-packages, whose servers the venv has too."""
+    root = folder.parents[1]
+    return folder if is_install(root) else root
+
+
+def packages(entry: Entry | None) -> dict[str, str | None]:
+    """The version of each package that the entry's plugin needs, None for one that is missing. With no entry, all."""
+    installed = {
+        canonicalize_name(one.name): one for one in reversed(list(importlib_metadata.distributions())) if one.name
+    }
+    if entry is None:
+        return {name: installed[name].version for name in sorted(installed)}
+    found: dict[str, str | None] = {}
+    pending, seen = list(_applicable(_requirements(entry), "")), set()
+    while pending:
+        requirement = pending.pop()
+        name = canonicalize_name(requirement.name)
+        distribution = installed.get(name)
+        found[name] = distribution.version if distribution else None
+        for extra in {"", *requirement.extras}:
+            if distribution and (name, extra) not in seen:
+                seen.add((name, extra))
+                pending += _applicable(distribution.requires or (), extra)
+    return dict(sorted(found.items()))
+
+
+def venv_of(entry: Entry, keywords: Mapping[str, Any]) -> Path | None:
+    """The interpreter of a component that has a venv of its own, which is built if need be."""
+    may_have_one = entry.get("config") or (keywords.get("placement") or entry.get("placement")) == "venv"
+    return next(iter(lineup_of(entry, keywords).prefetch().values()), None) if may_have_one else None
+
+
+def packages_of(python: Path) -> dict[str, str | None]:
+    """All that a venv holds."""
+    folders = [str(folder) for folder in python.parent.parent.glob("lib/python*/site-packages")]
+    found = {canonicalize_name(one.name): one.version for one in importlib_metadata.distributions(path=folders)}
+    return dict(sorted(found.items()))
+
+
+def latest_versions(python: Path | None = None) -> dict[str, str]:
+    """The newest version of each outdated package, from the index that the user's installer is set up with."""
+    target = str(python or sys.executable)
+    if importlib.util.find_spec("pip"):
+        command = [sys.executable, "-P", "-m", "pip", "--python", target, "list"]
+    elif uv := shutil.which("uv"):
+        command = [uv, "pip", "list", "--python", target]
+    else:
+        raise GymError("--outdated needs pip or uv. Install pip with: python -m ensurepip")
+    done = subprocess.run([*command, "--outdated", "--format=json"], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise GymError(f"Cannot look up newer versions: {scrub(done.stderr.strip()[-500:])}")
+    return {canonicalize_name(one["name"]): one["latest_version"] for one in json.loads(done.stdout)}
+
+
+def _requirements(entry: Entry) -> list[str]:
+    plugin = entry.plugin
+    if plugin.installed:
+        return ["gym-core", f"{plugin.origin}[{entry.get('extra', '')}]"]
+    project = plugin.project()
+    return ["gym-core", *(project_dependencies(project) if project else ())]
+
+
+def _applicable(texts: Iterable[str], extra: str) -> list[Requirement]:
+    try:
+        return [one for one in map(Requirement, texts) if not one.marker or one.marker.evaluate({"extra": extra})]
+    except InvalidRequirement as error:
+        raise GymError(f"A dependency is malformed: {error}") from None

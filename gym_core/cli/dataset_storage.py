@@ -1,26 +1,67 @@
-"""`gym dataset download`, `upload`, `migrate` and `rm`."""
+"""The commands that move datasets to and from storages: `gym dataset download`, `upload`, `migrate` and `rm`."""
+
+from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gym_core.cli.parser import Call
+from gym_core.cli import flags
+from gym_core.cli.flags import Flag, argument, switch, value
+from gym_core.cli.parser import Call, Command, Handler, command
 from gym_core.cli.terminal import harmless, show, show_json, stdout_to_stderr
 from gym_core.errors import UsageError
 from gym_core.masking import keep_secret
-from gym_core.operations import storage as moving
-from gym_core.operations import storage as storing
-from gym_core.operations.storage import Place, Remote, open_remotes
-from gym_core.plan.configuration import gather
 from gym_core.registry.catalog import open_catalog
 from gym_core.roots import find_file
 
+if TYPE_CHECKING:
+    from gym_core.operations.storage import Remote
+
 _HUB, _GITLAB = "hf", "gitlab"
 _NAME_IT = "Name the dataset with --name, or with --repo-id ORG/NAME."
+_STORAGE = value("--storage", "NAME", "One of those in gym list storages. Default: hf.")
+_NAME = value("--name", "NAME", "The dataset's name in the storage.")
+_REPO_ID = value("--repo-id", "ORG/NAME", "The dataset's name on the Hugging Face Hub.")
+_YES = switch("-y --yes", "Delete without asking.")
+_SENDING = (
+    value("--split", "SPLIT", "With train, every row of the file must have a prompt."),
+    switch("--create-pr", "On the Hub: open a pull request, in place of a commit."),
+    _YES,
+)
+_UPLOAD_KEYS = {"input_jsonl_fpath": "input", "resource_config_path": "resource_config_path", "version": "version"}
 
 
-def download(call: Call) -> int:
+def _storage_command(summary: str, example: str, own: tuple[Flag, ...], **keys: str) -> Callable[[Handler], Command]:
+    """Declare a command that takes an override which matches none of its flags as an option of the storage."""
+    keys |= {"dataset_name": "name", "config_paths": "config", **{flag.key: flag.key for flag in own}}
+    return command(summary, example, (*own, flags.SEARCH_DIR, flags.JSON), settings=True, keys=keys)
+
+
+@_storage_command(
+    "Download a dataset's splits as JSON Lines, or one of its files.",
+    "gym dataset download hf://openai/gsm8k/main --split test -o test.jsonl",
+    (
+        argument("address", "STORAGE://DATASET[@REVISION][/FILE or /SUBSET], in place of the next five flags."),
+        _STORAGE,
+        _REPO_ID,
+        _NAME,
+        value("--revision", "REVISION", "A branch, tag or commit; in GitLab, a version. Default: the newest."),
+        value("--artifact", "FILE", "One file of the dataset."),
+        value("--split", "SPLIT", "One split, such as train."),
+        value("-o --output", "PATH", "The file to write."),
+        value("--output-dir", "DIR", "The folder to write to. Each split becomes SPLIT.jsonl."),
+    ),
+    version="version",
+    artifact_fpath="artifact",
+    output_fpath="output",
+    output_dirpath="output_dir",
+)
+def dataset_download(call: Call) -> int:
+    from gym_core.operations import storage
+    from gym_core.operations.storage import Place
+
     given = _keywords(call)
     address, file, folder = (_text(given, key) for key in ("address", "output", "output_dir"))
     if bool(file) == bool(folder):
@@ -38,15 +79,32 @@ def download(call: Call) -> int:
         artifact = _text(given, "artifact").lstrip("/") or None
         named = Place(_text(given, "repo_id", "name"), _text(given, "revision", "version") or None, artifact)
         place, output = remote.parse(address) if address else named, Path(file or folder).expanduser()
-        files = storing.download(remote, place, _text(given, "split") or None, output, is_folder=bool(folder))
+        files = storage.download(remote, place, _text(given, "split") or None, output, is_folder=bool(folder))
     text = "\n".join(f"Wrote {one} ({one.stat().st_size:,} bytes)" for one in files)
     return _report(call, {"address": remote.address(place), "files": files}, text)
 
 
-def upload(call: Call) -> int:
+@_storage_command(
+    "Upload a task file to a storage.",
+    "gym dataset upload --repo-id my-org/arithmetic -i train.jsonl",
+    (
+        _STORAGE,
+        value("-i --input", "PATH", "The task file. It keeps its name."),
+        _REPO_ID,
+        _NAME,
+        value("--revision", "REVISION", "A branch; in GitLab, a version such as 0.0.1."),
+        *_SENDING,
+    ),
+    delete_from_gitlab="delete_from_gitlab",
+    **_UPLOAD_KEYS,
+)
+def dataset_upload(call: Call) -> int:
+    from gym_core.operations import storage
+    from gym_core.operations.storage import Place
+
     given = _keywords(call)
     if _is_on(given, "delete_from_gitlab"):
-        return migrate(call)
+        return dataset_migrate.handler(call)
     # NeMo Gym names it after the resources server, whose config is SERVER/configs/NAME.yaml.
     name = _text(given, "repo_id", "name") or Path(_text(given, "resource_config_path")).parent.parent.name
     if not name:
@@ -55,11 +113,27 @@ def upload(call: Call) -> int:
         raise UsageError("Name the task file to upload, with --input.")
     with stdout_to_stderr():
         (remote,) = _open(given, _text(given, "storage") or _HUB)
-        facts = moving.upload(remote, Place(name, _text(given, "revision", "version") or None), {file.name: file})
+        facts = storage.upload(remote, Place(name, _text(given, "revision", "version") or None), {file.name: file})
     return _report(call, facts, _uploaded(facts))
 
 
-def migrate(call: Call) -> int:
+@_storage_command(
+    "Copy a dataset out of GitLab, verify the copy, and then delete the original.",
+    "gym dataset migrate --name arithmetic --repo-id my-org/arithmetic",
+    (
+        value("--name", "NAME", "The dataset's name in GitLab."),
+        value("--storage", "NAME", "Where it goes. Default: hf."),
+        _REPO_ID,
+        value("--revision", "BRANCH", "The branch that it goes to."),
+        value("-i --input", "PATH", "Upload only this copy of its file. Default: all files of all versions."),
+        *_SENDING,
+    ),
+    **_UPLOAD_KEYS,
+)
+def dataset_migrate(call: Call) -> int:
+    from gym_core.operations import storage
+    from gym_core.operations.storage import Place
+
     given = _keywords(call)
     if not (name := _text(given, "name")):
         raise UsageError("Name the dataset in GitLab, with --name.")
@@ -70,19 +144,27 @@ def migrate(call: Call) -> int:
         remote, origin = _open(given, _text(given, "storage") or _HUB, _GITLAB)
         if remote.name == origin.name:
             raise UsageError("This moves a dataset out of GitLab. Give another --storage.")
-        held, address = moving.holdings(origin, name), origin.address(Place(name))
+        held, address = storage.holdings(origin, name), origin.address(Place(name))
         to = Place(_text(given, "repo_id", "name"), _text(given, "revision") or None)
-        facts = moving.copy_verified(origin, name, held, remote, to, file)
+        facts = storage.copy_verified(origin, name, held, remote, to, file)
         is_pending = is_pending or bool(facts.get("pull_request"))
         question = f"The copy at {facts['address']} is verified. Delete {address}, with all its versions?"
         if deleted := not is_pending and _confirmed(given, question):
-            moving.remove_unchanged(origin, name, held)
+            storage.remove_unchanged(origin, name, held)
     later = f" Once the pull request is merged: gym dataset rm --name {name}" * is_pending
     text = f"{_uploaded(facts)}\nThe checksums match. {'Deleted' if deleted else 'Kept'} {address}.{later}"
     return _report(call, facts | {"deleted": deleted}, text)
 
 
-def remove(call: Call) -> int:
+@_storage_command(
+    "Delete a dataset from a storage, with all its revisions.",
+    "gym dataset rm --name arithmetic",
+    (value("--storage", "NAME", "One of those in gym list storages. Default: gitlab."), _NAME, _REPO_ID, _YES),
+)
+def dataset_rm(call: Call) -> int:
+    from gym_core.operations import storage
+    from gym_core.operations.storage import Place
+
     given = _keywords(call)
     if not (name := _text(given, "repo_id", "name")):
         raise UsageError(_NAME_IT)
@@ -91,12 +173,14 @@ def remove(call: Call) -> int:
         (remote,) = _open(given, _text(given, "storage") or (_HUB if given.get("repo_id") else _GITLAB))
         address = remote.address(Place(name))
         if deleted := _confirmed(given, f"Delete {address} for good, with all its revisions?"):
-            moving.remove(remote, name)
+            storage.remove(remote, name)
     return _report(call, {"address": address, "deleted": deleted}, f"{'Deleted' if deleted else 'Kept'} {address}")
 
 
 def _keywords(call: Call) -> dict[str, Any]:
     """As in NeMo Gym, keys may come from `+config_paths`. Only the command line can say yes to a deletion."""
+    from gym_core.plan.configuration import gather
+
     given = dict(call.keywords)
     if not given.get("config"):
         return given
@@ -117,6 +201,8 @@ def _is_on(given: Mapping[str, Any], key: str) -> bool:
 
 
 def _open(given: Mapping[str, Any], *names: str) -> list[Remote]:
+    from gym_core.operations.storage import open_remotes
+
     options = {key: given[key] for key in ("create_pr", "resource_config_path") if given.get(key) is not None}
     remotes = open_remotes(open_catalog(given), names, given.get("overrides", ()), options, given.get("variables", {}))
     keep_secret({secret for one in remotes for secret in one.secrets})
@@ -124,10 +210,12 @@ def _open(given: Mapping[str, Any], *names: str) -> list[Remote]:
 
 
 def _input(given: Mapping[str, Any]) -> Path | None:
+    from gym_core.operations import storage
+
     if not (name := _text(given, "input")):
         return None
     file = find_file(name, [Path.cwd()], "task file")
-    moving.check_upload(file, _text(given, "split") or None)
+    storage.check_upload(file, _text(given, "split") or None)
     return file
 
 

@@ -1,0 +1,242 @@
+"""The commands that make and inspect a component: `gym env init`, `play`, `schema`, `packages` and `resolve`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import shlex
+import sys
+from typing import TYPE_CHECKING, Any
+
+from gym_core.authoring.lookup import pop_named_component, pop_one_component
+from gym_core.cli import flags
+from gym_core.cli.flags import argument, switch, value
+from gym_core.cli.parser import Call, command
+from gym_core.cli.terminal import format_table, show, show_json, stdout_to_stderr
+from gym_core.errors import GymError, UsageError
+from gym_core.masking import is_like_a_key, leaves, masked
+from gym_core.registry.catalog import open_catalog, why_set_aside
+from gym_core.registry.manifest import PROFILES, SELECTORS, WORKLOADS, Entry
+from gym_core.roots import as_list
+
+if TYPE_CHECKING:
+    from gym_core.authoring.scaffold import Order
+    from gym_core.schema.rollout import Rollout
+
+_NAMING = {"name": None, "environment": "tools", "benchmark": "benchmark", "entrypoint": "tools"}
+log = logging.getLogger(__name__)
+
+
+@command(
+    "Make a new plugin: a small package that runs, and passes its tests, as it is.",
+    "gym env init demo --kind multi-turn",
+    (argument("name", "The name of the component, and of its folder."), *flags.INIT, flags.SEARCH_DIR),
+    keys={"scaffold_name": "name", "scaffold_kind": "kind", "entrypoint": "entrypoint"},
+)
+def env_init(call: Call) -> int:
+    from gym_core.authoring.scaffold import scaffold
+
+    order = _order(call.keywords)
+    folder = scaffold(order)
+    files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    show("\n".join([f"Created {folder}/", *(f"  {file}" for file in files)]))
+    catalog = open_catalog(call.keywords)
+    entries = [*catalog.entries, *catalog.set_aside]
+    made = [one for one in entries if one.plugin.folder and one.plugin.folder.is_relative_to(folder.resolve())]
+    for entry in made:
+        if entry in catalog.set_aside:
+            show(f"Note: {why_set_aside(entry)}")
+            continue
+        for other in catalog.candidates(entry.kind, entry.name):
+            if other is not entry:
+                show(f"Note: {other.plugin.origin} also has {entry.label}. In this folder, yours is used.")
+    place = shlex.quote(f"./{folder}")
+    flag = f" --search-dir {place}" if made and made[0] in catalog.set_aside else ""
+    steps = [*(step + flag for step in (_next_steps(made[0]) if made else ())), f"pip install {place}"]
+    show("\n".join(["\nNext:", *(f"  {step}" for step in steps)]))
+    return 0
+
+
+def _next_steps(entry: Entry) -> list[str]:
+    if entry.kind in SELECTORS:
+        tried = [f"gym env play {entry.name}", f"gym eval run {SELECTORS[entry.kind]} {entry.name}"]
+    else:
+        flag = "--agent" if entry.kind == "agents" else "--model-type"
+        tried = [f"gym eval run --environment calculator --limit 4 {flag} {entry.name}"]
+    checks = ("test", "audit") if entry.kind in SELECTORS else ("test",)
+    return [*tried, *(f"gym env {check} {entry.name}" for check in checks)]
+
+
+def _order(keywords: dict[str, Any]) -> Order:
+    from gym_core.authoring.scaffold import Order
+
+    forms = [form for form in _NAMING if form in keywords]
+    if len(forms) != 1:
+        raise UsageError("Give one name, as in: gym env init demo")
+    kind = keywords.get("kind") or _NAMING[forms[0]] or "tools"
+    kind = "tools" if kind == "environment" else kind
+    is_environment = kind not in ("benchmark", "agent", "model")
+    if forms[0] != "name" and kind != _NAMING[forms[0]] and not (is_environment and forms[0] != "benchmark"):
+        raise UsageError(f"--kind {kind} does not go with that flag. Give the name on its own: gym env init NAME")
+    if keywords.get("lower_is_better") and keywords.get("higher_is_better"):
+        raise UsageError("Give --higher-is-better or --lower-is-better, not both.")
+    graded = ("profile", "reuse_verifier", "reward_range", "higher_is_better", "lower_is_better")
+    if flag := next((key for key in graded if key in keywords and kind in ("agent", "model")), None):
+        raise UsageError(f"--{flag.replace('_', '-')} is for environments and benchmarks.")
+    if kind == "benchmark" and not keywords.keys() & {"reuse_verifier", "template"} and keywords.keys() & graded[2:]:
+        raise UsageError("A benchmark gets its rewards from an environment. Name that one with --reuse-verifier.")
+    if "template" in keywords and "reuse_verifier" in keywords:
+        raise UsageError("--reuse-verifier works with the built-in templates, not with --template.")
+    name = keywords[forms[0]]
+    return Order(
+        name=name.removeprefix("resources_servers/") if forms[0] == "entrypoint" else name,
+        kind=kind,
+        section="resources_servers" if forms[0] == "entrypoint" else "environments",
+        template=keywords.get("template"),
+        profile=keywords.get("profile", PROFILES[0]),
+        reuse_verifier=keywords.get("reuse_verifier"),
+        reward_range=keywords.get("reward_range"),
+        higher_is_better=False if keywords.get("lower_is_better") else keywords.get("higher_is_better"),
+        interactive=keywords.get("interactive", False),
+        search_dir=as_list(keywords.get("search_dir")),
+    )
+
+
+@command(
+    "Take the model's seat: call tools, answer, and see the verdict.",
+    "gym env play calculator --task 3",
+    (
+        *flags.COMPONENT,
+        value("--task", "N", "The task's index. Default: 0.", type=int),
+        *flags.TASKS,
+        *flags.SOURCE,
+        *flags.SERVICES,
+        flags.CONFIG,
+        flags.SEARCH_DIR,
+    ),
+    settings=True,
+    keys=flags.COMPONENT_KEYS | {"task": "task"},
+)
+def env_play(call: Call) -> int:
+    import asyncio
+
+    from gym_core.authoring.harness import Bench
+    from gym_core.authoring.human_model import HumanModel, Quit
+
+    keywords = dict(call.keywords)
+    task = keywords.pop("task", 0)
+    entry = pop_one_component(open_catalog(keywords), keywords, "env play")
+    if entry.kind not in WORKLOADS:
+        raise UsageError(f"Only environments and benchmarks can be played, and this is {entry.label}.")
+    if sys.stdin.isatty():
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives `input` editing and history)
+    bench, person = Bench(entry, keywords | {"max_tool_seconds": None}), HumanModel(show)
+    line = bench.line(task)
+    try:
+        rollout = asyncio.run(bench.session(lambda play: play(line, person)))
+    except Quit:
+        show("\nLeft before the end, so there is no verdict.")
+        return 0
+    person.catch_up([*rollout.request.input, *rollout.response.output])
+    show(_describe_outcome(rollout))
+    return int(rollout.failure is not None)
+
+
+def _describe_outcome(rollout: Rollout) -> str:
+    if failure := rollout.failure:
+        return f"\nFailure in the {failure.stage}, so no reward:\n{failure.traceback or failure.message}".rstrip()
+    assert rollout.verdict
+    facts = {**rollout.verdict.components, **rollout.verdict.details}
+    if rollout.stop_reason != "completed":
+        facts["ended by"] = rollout.stop_reason
+    fields = {name: value for name, value in rollout.task if name != "input"}
+    lines = [f"\nReward: {rollout.verdict.reward:g}", *(f"  {name}: {value}" for name, value in facts.items())]
+    return "\n".join([*lines, f"Task: {json.dumps(fields, ensure_ascii=False)[:1000]}"])
+
+
+@command(
+    "Print the JSON Schema of an environment's task fields.",
+    "gym env schema math",
+    (*flags.COMPONENT, flags.SEARCH_DIR, flags.JSON),
+    keys=flags.COMPONENT_KEYS,
+)
+def env_schema(call: Call) -> int:
+    from gym_core.authoring.describe import task_schema
+
+    catalog = open_catalog(call.keywords)
+    entry = pop_one_component(catalog, dict(call.keywords), "env schema")
+    if entry.kind not in WORKLOADS:
+        raise UsageError(f"Only environments and benchmarks have tasks, and this is {entry.label}.")
+    with stdout_to_stderr():
+        fields = task_schema(entry, call.keywords)
+    if fields is None:
+        raise GymError(f"'{entry.name}' declares no task fields. Give its class a pydantic model called TaskData.")
+    show(json.dumps(fields, indent=None if call.json else 2))
+    return 0
+
+
+@command(
+    "List the packages in a component's venv or that its plugin needs, or with no name all that are installed.",
+    "gym env packages math --outdated",
+    (
+        *flags.COMPONENT,
+        switch("--outdated", "Only those with a newer version."),
+        flags.PLACEMENT,
+        flags.SEARCH_DIR,
+        flags.JSON,
+    ),
+    keys=flags.COMPONENT_KEYS | {"format": "format"},
+)
+def env_packages(call: Call) -> int:
+    from gym_core.authoring.describe import latest_versions, packages, packages_of, venv_of
+
+    form = "json" if call.json else call.keywords.get("format", "columns")
+    if form not in ("columns", "json", "freeze"):
+        raise UsageError("'format' should be one of columns, json, freeze.")
+    entry = pop_named_component(open_catalog(call.keywords), dict(call.keywords))
+    with stdout_to_stderr():
+        python = venv_of(entry, call.keywords) if entry else None
+    versions = packages_of(python) if python else packages(None if entry and entry.get("config") else entry)
+    rows = [{"name": name, "version": version} for name, version in versions.items()]
+    if call.keywords.get("outdated"):
+        latest = latest_versions(python)
+        rows = [
+            row | {"latest_version": latest[name]} for name, row in zip(versions, rows, strict=True) if name in latest
+        ]
+    if form == "json":
+        show_json(rows)
+    elif form == "freeze":
+        show("\n".join(f"{row['name']}=={row['version']}" for row in rows if row["version"]))
+    elif rows:
+        show(
+            format_table([key.upper() for key in rows[0]], [[one or "missing" for one in row.values()] for row in rows])
+        )
+    else:
+        show("No package has a newer version.")
+    return 0
+
+
+@command(
+    "Print the merged settings, with secrets masked.",
+    "gym env resolve --config run.yaml +limit=10",
+    (*flags.RUN, flags.JSON),
+    settings=True,
+)
+def env_resolve(call: Call) -> int:
+    import yaml
+
+    from gym_core.config.check import key_problems
+    from gym_core.plan.configuration import gather
+
+    composed, _ = gather(call.keywords)
+    for _, problem in key_problems(composed):
+        log.warning("%s", problem)
+    options = [value for key, value in composed.values.items() if key.endswith("_options")]
+    values = masked(composed.values, [one for _, one in leaves(options) if is_like_a_key(one)], guess=True)
+    if call.json:
+        show_json(values)
+    else:
+        show(yaml.safe_dump(values, sort_keys=False, allow_unicode=True).rstrip())
+    return 0
