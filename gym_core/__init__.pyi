@@ -67,6 +67,7 @@ from .schema.sequences import TrainingSequence as TrainingSequence
 from .schema.sequences import training_sequences as training_sequences
 from .schema.task import Task as Task
 from .schema.verdict import Verdict as Verdict
+from .store.rows import StoredRow as StoredRow
 from .store.stored import StoredRun as StoredRun
 from .store.stored import read_rollouts as read_rollouts
 from .transport.endpoint import Endpoint as Endpoint

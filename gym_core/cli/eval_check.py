@@ -52,7 +52,7 @@ def eval_health_check(call: Call) -> int:
         found = check_run(stored, settings)
     except GymError as error:
         raise UsageError(str(error)) from error  # NeMo Gym exits with 2 for any bad input here.
-    files = stored._files
+    files = stored.files
     if call.json:
         show_json(jsonio.loads(files.quality.read_bytes()))
         return 0

@@ -137,8 +137,7 @@ def _describe_comparisons(report: Mapping[str, Any]) -> Iterator[str]:
 def dev_compare(call: Call) -> int:
     from gym_core.operations.outputs import apart_from, write_whole
     from gym_core.results.compare.parity import parity
-    from gym_core.results.damage import blaming
-    from gym_core.store.stored import StoredRun
+    from gym_core.store.stored import StoredRun, reporting_damage
 
     # Before the command --json is the usual switch, and after it takes a path.
     start = call.words.index("compare")
@@ -150,7 +149,7 @@ def dev_compare(call: Call) -> int:
         runs = [StoredRun(path) for path in paths]
     except UsageError as error:  # Here a file that cannot be read has the status 1, whatever the cause.
         raise GymError(str(error)) from None
-    with blaming(runs):
+    with reporting_damage(runs):
         report = parity(runs[0], runs[1], given.get("key"), _verifier_output(given))
     if summary_file:
         write_whole(apart_from(runs, summary_file), [json.dumps(report, indent=2).encode(), b"\n"])

@@ -42,14 +42,13 @@ _PATIENCE_SECONDS = 1.0
     keys={"rollouts_jsonl_fpath": "rollouts"},
 )
 def eval_show(call: Call) -> int:
-    from gym_core.results.damage import blaming
-    from gym_core.store.stored import StoredRun
+    from gym_core.store.stored import StoredRun, reporting_damage
     from gym_core.view.choosing import choose
     from gym_core.view.transcript import transcript
 
     keywords = call.keywords
     stored = StoredRun(call.stored_run())
-    with blaming([stored]):
+    with reporting_damage([stored]):
         choice = choose(stored, keywords.get("task"), keywords.get("repeat"), bool(keywords.get("failed")))
         shown = transcript(stored, choice.row, stored.task_id(choice.row))
     if call.json:

@@ -22,7 +22,7 @@ from gym_core.results.table import Table
 from gym_core.schema.items import ToolCall, from_model
 from gym_core.schema.response import Response
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import META, PARAMS, Row, fields_of, is_judge_failure
+from gym_core.store.rows import META, PARAMS, Row, StoredRow, fields_of, is_judge_failure
 
 MCP_HEADER = "X-NeMo-Gym-Session-Token"
 
@@ -92,7 +92,7 @@ class Resources:
     def _aggregate(self, rows: list[Row]) -> dict[str, Any]:
         table = Table(self.metrics)
         for row in rows:
-            table.add({name: value for name, value in row.items() if name != META})
+            table.add(StoredRow({name: value for name, value in row.items() if name != META}))
         metrics = aggregate(table)
         for entry in (groups := list(metrics["group_level_metrics"])):
             entry["rollout_infos"] = list(entry["rollout_infos"])

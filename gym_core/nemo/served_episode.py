@@ -19,7 +19,7 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
-from gym_core.store.rows import META, PARAMS, RESERVED, Row, fields_of, from_row, stop_reason_of
+from gym_core.store.rows import META, PARAMS, RESERVED, Row, StoredRow, fields_of, from_row
 from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class ServedEpisode:
                 rollout.request = Request.model_validate(shapes.plain_params(reply.get(PARAMS) or row[PARAMS]))
                 rollout.response = shapes.response_in(reply)
             rollout.verdict = verdict_in(reply, row)
-            rollout.stop_reason = stop_reason_of({"response": reply.get("response")})
+            rollout.stop_reason = StoredRow(response=reply.get("response")).stop_reason
         except GymError:
             raise
         except Exception as error:

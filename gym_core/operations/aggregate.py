@@ -17,12 +17,10 @@ from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
 from gym_core.masking import environment_secrets, line_without, without
 from gym_core.results.aggregate import MOST_ENTRIES, write_aggregate
-from gym_core.results.damage import blaming
 from gym_core.results.health import Health, HealthSummary, check_run
 from gym_core.results.ordering import Sorter
 from gym_core.results.shards import (
     Joiner,
-    Shard,
     absent_parts,
     check_alike,
     find_shards,
@@ -37,7 +35,8 @@ from gym_core.results.totals import Totals
 from gym_core.roots import Roots
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Standing, write_status
-from gym_core.store.rows import Row
+from gym_core.store.rows import StoredRow
+from gym_core.store.stored import StoredRun, reporting_damage
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Aggregation:
 
     def __init__(self, order: Order) -> None:
         self._order, self._started = order, time.monotonic()
-        self._shards = shards = find_shards(order.patterns)
+        self._shards = shards = find_shards(order.patterns, order.roots)
         if not order.output and len(shards) > 1:
             raise UsageError(f"Name the run that these {len(shards)} shards become, with --output.")
         self.files = RunFiles(Path(order.output) if order.output else shards[0].path)
@@ -74,8 +73,6 @@ class Aggregation:
         if not in_place and self.files.rollouts.resolve() in [file for one in shards for file in _sidecars(one)]:
             raise UsageError(f"{self.files.rollouts} is a file of one of the shards. Give another --output.")
         check_alike(shards)
-        for shard in shards:
-            shard._roots = order.roots
         self._merges = order.merge and not in_place
         self._has_run = self._merges or in_place
         """Whether the output's rollouts are those that its metrics are of."""
@@ -89,7 +86,7 @@ class Aggregation:
     def execute(self) -> tuple[Summary, dict[str, Any]]:
         """The joint run's summary, and the report of duplicates and gaps."""
         try:
-            with self.files.claim(), blaming(self._shards):
+            with self.files.claim(), reporting_damage(self._shards):
                 self._merge() if self._merges else self._count()
                 listed = self._joiner.requested()
                 parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
@@ -110,7 +107,7 @@ class Aggregation:
     @property
     def tolerates_failures(self) -> bool:
         """Whether each shard's own run would exit with 0 despite failures, as those of NeMo Gym that have any do."""
-        settings = [shard._record.settings for shard in self._shards if shard._record]
+        settings = [shard.typed_record.settings for shard in self._shards if shard.typed_record]
         return all(one.get("route_failures_to_sidecar") and not one.get("require_complete") for one in settings)
 
     def _recorded(self) -> Counter[str]:
@@ -121,7 +118,7 @@ class Aggregation:
             requested = recorded_requests(self._shards if len(self._shards) == 1 else ())
         return requested - sum((skips.rollouts for skips in self._joiner.skips), Counter[str]())
 
-    def _line_of(self, row: Row) -> bytes:
+    def _line_of(self, row: StoredRow) -> bytes:
         """A shard of another tool, or of an earlier release, may hold a secret."""
         return line_without(jsonio.dump_line(row), self._secrets)
 
@@ -145,7 +142,7 @@ class Aggregation:
         files = self.files
         with contextlib.ExitStack() as stack:
             rollouts, failures = (stack.enter_context(replacing(file)) for file in (files.rollouts, files.failures))
-            if all(shard._inputs.is_file() for shard in self._shards):
+            if all(shard.inputs_path.is_file() for shard in self._shards):
                 stack.enter_context(replacing(files.inputs)).writelines(map(self._line_of, self._joiner.inputs()))
             else:
                 deque(self._joiner.inputs(), maxlen=0)
@@ -208,9 +205,9 @@ class Aggregation:
         notes = list(self._totals.notes())
         if not self._has_run:
             notes.append("With merge_shards=false, only the metrics file was written.")
-        if len(self._shards) > 1 and (bare := sum(not shard._record for shard in self._shards)):
+        if len(self._shards) > 1 and (bare := sum(not shard.typed_record for shard in self._shards)):
             notes.append(f"{bare} shard(s) have no run record, so nothing shows that model and sampling were the same.")
-        if lost := sum(not shard._inputs.is_file() for shard in self._shards):
+        if lost := sum(not shard.inputs_path.is_file() for shard in self._shards):
             notes.append(f"{lost} shard(s) have no materialized inputs, so rollouts that they never ran go unnoticed.")
         if self._order.per_task is None and self._totals.is_large:
             notes.append(
@@ -220,19 +217,19 @@ class Aggregation:
         return notes
 
 
-def _sidecars(shard: Shard) -> list[Path]:
+def _sidecars(shard: StoredRun) -> list[Path]:
     return [
-        file.resolve() for file in (shard._inputs, shard._files.failures, shard._files.record, shard._files.metrics)
+        file.resolve() for file in (shard.inputs_path, shard.files.failures, shard.files.record, shard.files.metrics)
     ]
 
 
-def _metrics_of(shards: Sequence[Shard], roots: Roots, environment: str) -> Metrics:
+def _metrics_of(shards: Sequence[StoredRun], roots: Roots, environment: str) -> Metrics:
     """What a record says. NeMo Gym's runs have none, and get what our environment of that name asks for.
 
     The name comes from stored rows, so it selects no code that merely lies under the working directory.
     """
     for shard in shards:
-        if shard._record and environment in shard._record.environments:
+        if shard.typed_record and environment in shard.typed_record.environments:
             return shard.metrics(environment)
     from gym_core.nemo.library import SELECTOR_KINDS
     from gym_core.plan.environments import select

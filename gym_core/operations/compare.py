@@ -10,9 +10,8 @@ from gym_core.operations.outputs import write_reports
 from gym_core.results.aggregate import Values
 from gym_core.results.compare.report import Side, compare
 from gym_core.results.compare.text import markdown
-from gym_core.results.damage import blaming
 from gym_core.store.record import now
-from gym_core.store.stored import StoredRun
+from gym_core.store.stored import StoredRun, reporting_damage
 
 
 def compare_runs(
@@ -25,7 +24,7 @@ def compare_runs(
 ) -> Values:
     """The three lists have an element for each run, with the baseline first."""
     runs = [StoredRun(path) for path in paths]
-    with blaming(runs):
+    with reporting_damage(runs):
         baseline, *candidates = (
             Side(run, label, agent, Path(file).expanduser() if file else None)
             for run, label, agent, file in zip(runs, _labels(runs), agents, metrics, strict=True)

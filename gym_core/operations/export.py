@@ -21,9 +21,8 @@ from gym_core.plan.building import instantiate
 from gym_core.plan.environments import load_class
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.discovery import import_problem
-from gym_core.results.damage import blaming
 from gym_core.store.record import now
-from gym_core.store.stored import StoredRun
+from gym_core.store.stored import StoredRun, reporting_damage
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ def target_of(run: StoredRun, exporter: str, suffix: str | None, output: str | N
 
 def check_target(target: Path, run: StoredRun, is_folder: bool, overwrite: bool, is_ours: bool) -> None:
     """`is_ours` says that the run's receipt names this place. No other folder is ever removed."""
-    own = (file.resolve() for file in vars(run._files).values() if isinstance(file, Path))
+    own = (file.resolve() for file in vars(run.files).values() if isinstance(file, Path))
     if any(file.is_relative_to(target) for file in own):
         raise UsageError(f"The output {target} would replace a file of the run. Give another --output.")
     if not target.exists():
@@ -99,11 +98,10 @@ class Export:
 
     def perform(self, path: str, output: str | None, overwrite: bool) -> dict[str, Any]:
         """Export the run at `path`, and return the receipt."""
-        run, suffix = StoredRun(path), self._exporter.suffix
-        run._roots = self._roots
+        run, suffix = StoredRun(path, roots=self._roots), self._exporter.suffix
         _check_finished(run)
-        with blaming([run]):
-            deque(run._distinct_rows(), maxlen=0)  # So that no exporter need look out for duplicates.
+        with reporting_damage([run]):
+            deque(run.distinct_rows(), maxlen=0)  # So that no exporter need look out for duplicates.
         name = self._entry.name.replace("/", "_")
         target = target_of(run, name, suffix, output)
         receipt_file = run.path.with_name(f"{run.path.stem}_{name}_export_done")
@@ -137,7 +135,7 @@ class Export:
 
     def _call(self, run: StoredRun, path: Path) -> Any:
         try:
-            with blaming([run]), self._without_secrets(run) as safe:
+            with reporting_damage([run]), self._without_secrets(run) as safe:
                 return self._shown(dict(self._exporter.export(safe, path) or {}))
         except GymError:
             raise
@@ -148,7 +146,7 @@ class Export:
     @contextlib.contextmanager
     def _without_secrets(self, run: StoredRun) -> Iterator[StoredRun]:
         """Give the run itself, or a masked copy if it holds a secret, as one of another tool or release may."""
-        files = run._files
+        files = run.files
         rows = [file for file in (files.rollouts, files.failures, files.inputs) if file.is_file()]
         if all(line_without(line, self.secrets) is line for file in rows for line in _lines(file)):
             yield run
@@ -161,9 +159,7 @@ class Export:
             for file in filter(Path.is_file, (files.record, files.metrics, *files.health_files())):
                 text = file.read_text(encoding="utf-8")
                 (folder / file.name).write_text(without(text, self.secrets), encoding="utf-8")
-            masked_run = StoredRun(folder / run.path.name)
-            masked_run._roots = self._roots
-            yield masked_run
+            yield StoredRun(folder / run.path.name, roots=self._roots)
 
     def _shown(self, tree: Tree) -> Any:
         return masked(jsonio.loads(jsonio.dumps(masked(tree))), self.secrets)
@@ -178,7 +174,7 @@ def _check_finished(run: StoredRun) -> None:
     status = (run.record or {}).get("status", "finished")
     if status == "running" and os.access(run.path.parent, os.W_OK):
         try:
-            with run._files.claim():
+            with run.files.claim():
                 pass
         except GymError:
             raise UsageError(f"{run.path} is still being written. Export it when its run has ended.") from None

@@ -39,7 +39,7 @@ def apart_from(runs: Sequence[StoredRun], output: str) -> Path:
     """The output as a path. Raises `UsageError` if it is a file of one of the runs."""
     path = Path(output).expanduser()
     for run in runs:
-        files = (run.path, run._inputs, run._files.failures, run._files.metrics, run._files.record)
+        files = (run.path, run.inputs_path, run.files.failures, run.files.metrics, run.files.record)
         if path.resolve() in [file.resolve() for file in files]:
             raise UsageError(f"{path} is a file of the run {run.name}. Give another name for the output.")
     return path

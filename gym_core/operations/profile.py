@@ -4,16 +4,15 @@ from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.operations.outputs import apart_from, write_reports, write_whole
 from gym_core.results.aggregate import Values
-from gym_core.results.damage import blaming
 from gym_core.results.profile import Band, RunProfile, profile_files, training_rows
-from gym_core.store.stored import StoredRun
+from gym_core.store.stored import StoredRun, reporting_damage
 
 
 def profile_run(run: StoredRun, *, partial: bool, folder: str | None, training: str | None, band: Band) -> Values:
     """`partial` accepts a run that lacks rollouts. The tasks in `band` are written to the file `training`."""
     if training:
         _check_training_file(run, training)
-    with blaming([run]):
+    with reporting_damage([run]):
         profile = RunProfile(run)
     if profile.missing and not partial:
         raise GymError(
@@ -45,5 +44,5 @@ def profile_run(run: StoredRun, *, partial: bool, folder: str | None, training: 
 def _check_training_file(run: StoredRun, name: str) -> None:
     if apart_from([run], name).suffix != ".jsonl":
         raise UsageError(f"The training file is JSON Lines: name it .jsonl, not {name}.")
-    if not run._inputs.is_file():
-        raise UsageError(f"A training file is made from {run._inputs}, which is not there. Name it with --inputs.")
+    if not run.inputs_path.is_file():
+        raise UsageError(f"A training file is made from {run.inputs_path}, which is not there. Name it with --inputs.")

@@ -16,7 +16,7 @@ from gym_core.plan.routing import addressees
 from gym_core.plan.sources import expected_columns, input_file, is_address, run_prompt
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
-from gym_core.store.rows import Row, flat_row, is_stamped, task_id
+from gym_core.store.rows import TASK_INDEX, Row, flat_row, is_stamped, task_id
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _ANY = Owner(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
@@ -136,7 +136,7 @@ class _Check:
         """Returns the prompt that would be applied to the row."""
         prompt = self.prompt
         try:
-            self._indexed = check_index(row.get("_ng_task_index"), self._indexed)
+            self._indexed = check_index(row.get(TASK_INDEX), self._indexed)
             for owner in self._route(row):
                 prompt = self._given_prompt or owner.destination.prompt
                 owner.check(self._materializer, row, owner.destination)

@@ -14,6 +14,7 @@ from gym_core.files import replacing
 from gym_core.results.passk import Attempts, Curves
 from gym_core.results.stats import Sample
 from gym_core.results.table import NO_ANSWER, Table, between, bounds_of, order_by, picked, present
+from gym_core.store.rows import ROLLOUT_INDEX, TASK_INDEX
 
 Values = dict[str, Any]
 
@@ -40,7 +41,7 @@ class TaskEntries:
         expected = expected or count + self._table.failed.get(task, 0)
         infos = map(self._info, range(rows.start, rows.stop))
         return {
-            "_ng_task_index": task,
+            TASK_INDEX: task,
             **self.describe(rows),
             "sample": {"agent_ref": {"name": "agent"}},
             "num_rollouts": count,
@@ -69,7 +70,7 @@ class TaskEntries:
     def _info(self, row: int) -> Values:
         table = self._table
         task, repeat = table.task[row], table.repeat[row]
-        info = {"rollout_id": f"{task}:{repeat}", "_ng_task_index": task, "_ng_rollout_index": repeat}
+        info = {"rollout_id": f"{task}:{repeat}", TASK_INDEX: task, ROLLOUT_INDEX: repeat}
         for name, column, _ in self._columns:
             if (value := column[row]) == value:
                 info[name] = value if name in table.fractional else int(value)
@@ -193,7 +194,7 @@ def _spread(sample: Sample, error_name: str) -> Values:
 
 
 def _repeat_entry(table: Table, repeat: int, rows: Sequence[int], tasks: int) -> Values:
-    entry: Values = {"_ng_rollout_index": repeat, "sample_count": len(rows), "missing_count": tasks - len(rows)}
+    entry: Values = {ROLLOUT_INDEX: repeat, "sample_count": len(rows), "missing_count": tasks - len(rows)}
     for name, column in table.columns.items():
         if values := present(map(column.__getitem__, rows)):
             sample = Sample(values)

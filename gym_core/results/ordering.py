@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gym_core import jsonio
-from gym_core.store.rows import Row
+from gym_core.store.rows import ROLLOUT_INDEX, TASK_INDEX, Row
 
 WINDOW_BYTES = 2**22
 
@@ -28,7 +28,7 @@ class Sorter:
 
     def add(self, row: Row) -> None:
         line = jsonio.dump_line(row)
-        self._waiting.append(((row["_ng_task_index"] << 32) + row["_ng_rollout_index"], line))
+        self._waiting.append(((row[TASK_INDEX] << 32) + row[ROLLOUT_INDEX], line))
         self._waiting_bytes += len(line)
         if self._waiting_bytes > 2 * WINDOW_BYTES:
             self._release(len(self._waiting) // 2 + 1)

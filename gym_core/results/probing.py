@@ -6,20 +6,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gym_core.results.table import Table
-from gym_core.store.rows import Row
-from gym_core.store.stored import StoredRun, key_of, owner_of
+from gym_core.store.rows import StoredRow
+from gym_core.store.stored import StoredRun
 
 
 def probe_repeats_of(run: StoredRun) -> int | None:
-    return run._record.settings.get("probe_repeats") if run._record else None
+    return run.typed_record.settings.get("probe_repeats") if run.typed_record else None
 
 
 class Skips:
     """No file lists them, so they are found as the run chose them. It reads only a run that had the option."""
 
-    def __init__(self, run: StoredRun, rows: Iterable[Row] | None = None) -> None:
+    def __init__(self, run: StoredRun, rows: Iterable[StoredRow] | None = None) -> None:
         """`rows` stands for the scored rollouts."""
-        record = run._record
+        record = run.typed_record
         # A run that was joined or graded again cannot go on, and was given only the inputs that were not skipped.
         is_derived = record and (hasattr(record, "shards") or "regraded" in record.fingerprint)
         self.size = 0 if is_derived else probe_repeats_of(run) or 0
@@ -28,31 +28,31 @@ class Skips:
         self.tasks: Counter[str] = Counter()
         rewards: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
         for row in (run.rows() if rows is None else rows) if self.size else ():
-            is_measured_probe = row["_ng_rollout_index"] < self.size and not row.get("mask_sample")
-            rewards[owner_of(row), row["_ng_task_index"]].append(row["reward"] if is_measured_probe else math.nan)
+            is_measured_probe = row.rollout_index < self.size and not row.is_masked
+            rewards[row.owner, row.task_index].append(row["reward"] if is_measured_probe else math.nan)
         self._flat = {
             task for task, seen in rewards.items() if sum(one == seen[0] for one in seen) == len(seen) == self.size
         }
-        self._tried = {(owner_of(row), key_of(row)) for _, row in run._attempts()} if self._flat else set()
+        self._tried = {(row.owner, row.key) for row in run.failed_attempts()} if self._flat else set()
 
-    def holds(self, row: Row) -> bool:
+    def holds(self, row: StoredRow) -> bool:
         """Whether this row of the inputs was skipped."""
-        if not self._flat or row["_ng_rollout_index"] < self.size:
+        if not self._flat or row.rollout_index < self.size:
             return False
-        return (owner_of(row), row["_ng_task_index"]) in self._flat and (owner_of(row), key_of(row)) not in self._tried
+        return (row.owner, row.task_index) in self._flat and (row.owner, row.key) not in self._tried
 
-    def strike(self, row: Row) -> bool:
+    def strike(self, row: StoredRow) -> bool:
         """`holds`, which also counts it."""
         if is_skipped := self.holds(row):
-            self.rollouts[owner_of(row)] += 1
-            self.tasks[owner_of(row)] += row["_ng_rollout_index"] == self.size
+            self.rollouts[row.owner] += 1
+            self.tasks[row.owner] += row.rollout_index == self.size
         return is_skipped
 
 
 def skipped_in(run: StoredRun) -> Counter[str]:
     """Return the number of rollouts that `--probe-repeats` skipped in each environment."""
     skips = Skips(run)
-    return Counter(map(owner_of, filter(skips.holds, run.inputs() if skips.size else ())))
+    return Counter(row.owner for row in run.inputs() if skips.holds(row)) if skips.size else Counter()
 
 
 def probe_metrics(environment: str, table: Table, parts: Iterable[Skips]) -> dict[str, Any]:

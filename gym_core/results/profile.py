@@ -21,8 +21,8 @@ from gym_core.results.stats import Sample
 from gym_core.results.summary import RewardRange
 from gym_core.results.table import Table
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import META, PARAMS, Row, environment_of, fields_of, stop_reason_of
-from gym_core.store.stored import StoredRun, key_of, owner_of, place_of
+from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, TYPED_TASK_ID, Row, StoredRow, fields_of
+from gym_core.store.stored import StoredRun
 
 TRAITS = ("output_tokens", "truncated", "tool_calls")
 _BINS = 10
@@ -42,19 +42,19 @@ class TaskProfile:
 class Profile:
     """One environment's."""
 
-    def __init__(self, metrics: Metrics, scale: RewardScale, first: Row) -> None:
+    def __init__(self, metrics: Metrics, scale: RewardScale, first: StoredRow) -> None:
         self.scale = scale
-        self.agent = (first.get("agent_ref") or {}).get("name") or environment_of(first)
+        self.agent = first.agent_name or first.environment
         self.table = Table(metrics)
         self.expected: Counter[int] = Counter()
         """The rollouts that were requested of each task."""
         self.tasks: dict[int, TaskProfile] = {}
         self._traits = Table(Metrics())
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredRow) -> None:
         self.table.add(row)
-        if not row.get("mask_sample"):
-            self._traits.append(*key_of(row), _traits(row))
+        if not row.is_masked:
+            self._traits.append(*row.key, _traits(row))
 
     def finish(self) -> None:
         for task, rows in self.table.by_task():
@@ -153,15 +153,15 @@ class RunProfile:
         self.environments: dict[str, Profile] = {}
         self._by_owner: dict[str, Profile] = {}
         self._skips = Skips(run)
-        waiting = {hash(f"{owner_of(row)} {key_of(row)}") for row in run.inputs() if not self._skips.strike(row)}
+        waiting = {hash(f"{row.owner} {row.key}") for row in run.inputs() if not self._skips.strike(row)}
         self.skipped = self._skips.rollouts.total()
         """By `--probe-repeats`. They do not count as requested."""
         self.requested = len(waiting)
         self.scored = self.failed = 0
-        for row in run._distinct_rows():
+        for row in run.distinct_rows():
             self._strike(row, waiting)
-            if (name := environment_of(row)) not in self.environments:
-                self.environments[name] = self._by_owner[owner_of(row)] = Profile(
+            if (name := row.environment) not in self.environments:
+                self.environments[name] = self._by_owner[row.owner] = Profile(
                     run.metrics(name), run.reward_scale(name), row
                 )
             self.environments[name].add(row)
@@ -174,44 +174,44 @@ class RunProfile:
             profile.finish()
         for row in self.asked():
             if found := self.profile_of(row):
-                found.expected[row["_ng_task_index"]] += 1
+                found.expected[row.task_index] += 1
 
-    def asked(self) -> Iterator[Row]:
+    def asked(self) -> Iterator[StoredRow]:
         """The materialized inputs. Where they are lost, the rollouts stand for them."""
         if self.requested:
             return itertools.filterfalse(self._skips.holds, self.run.inputs())
         return itertools.chain(self.run.rows(), self.run.failure_rows())
 
-    def profile_of(self, row: Row) -> Profile | None:
-        if owner := owner_of(row):
+    def profile_of(self, row: StoredRow) -> Profile | None:
+        if owner := row.owner:
             return self._by_owner.get(owner)
-        return next((one for one in self.environments.values() if row["_ng_task_index"] in one.tasks), None)
+        return next((one for one in self.environments.values() if row.task_index in one.tasks), None)
 
-    def tasks(self) -> Iterator[tuple[Profile, Row]]:
+    def tasks(self) -> Iterator[tuple[Profile, StoredRow]]:
         """The first row that was asked of each task with a reward."""
         seen = set()
         for row in self.asked():
-            profile, index = self.profile_of(row), row["_ng_task_index"]
+            profile, index = self.profile_of(row), row.task_index
             if profile and index in profile.tasks and (id(profile), index) not in seen:
                 seen.add((id(profile), index))
                 yield profile, row
 
-    def _strike(self, row: Row, waiting: set[int]) -> None:
-        for owner in (owner_of(row), ""):  # NeMo Gym's typed inputs may name no agent.
-            if (key := hash(f"{owner} {key_of(row)}")) in waiting:
+    def _strike(self, row: StoredRow, waiting: set[int]) -> None:
+        for owner in (row.owner, ""):  # NeMo Gym's typed inputs may name no agent.
+            if (key := hash(f"{owner} {row.key}")) in waiting:
                 waiting.remove(key)
                 return
         if self.requested:
             raise GymError(
-                f"{self.run.path} has {place_of(row)}, which {self.run._inputs} lacks. They are not of one run."
+                f"{self.run.path} has {row.label}, which {self.run.inputs_path} lacks. They are not of one run."
             )
 
 
-def _traits(row: Row) -> Values:
-    response = row.get("response") or {}
+def _traits(row: StoredRow) -> Values:
+    response = row.response
     calls = sum(1 for item in response.get("output") or () if str(item.get("type")).endswith("_call"))
     tokens = (response.get("usage") or {}).get("output_tokens")
-    return {"output_tokens": tokens, "truncated": stop_reason_of(row) in TRUNCATIONS, "tool_calls": calls}
+    return {"output_tokens": tokens, "truncated": row.stop_reason in TRUNCATIONS, "tool_calls": calls}
 
 
 def _histogram(means: Sequence[float], low: float, high: float) -> list[Values]:
@@ -253,24 +253,24 @@ def profile_files(profile: RunProfile) -> dict[str, Iterator[bytes]]:
 
 def training_rows(profile: RunProfile, band: Band) -> Iterator[Row]:
     """Task rows with their prompts applied, and without what this run added: its sampling, its seeds, its numbers."""
-    record = profile.run._record
+    record = profile.run.typed_record
     sampling = record.fingerprint.get("sampling", {}) if record else {}
     for environment, row in profile.tasks():
-        if band.holds(environment.tasks[row["_ng_task_index"]]):
+        if band.holds(environment.tasks[row.task_index]):
             params = {name: one for name, one in row.get(PARAMS, {}).items() if sampling.get(name) is None}
-            stamps: Row = {name: row[name] for name in ("agent_ref", "_ng_task_id") if name in row}
-            yield {PARAMS: _unseeded(params, row["_ng_rollout_index"]), **fields_of(row), **stamps}
+            stamps: Row = {name: row[name] for name in ("agent_ref", TYPED_TASK_ID) if name in row}
+            yield {PARAMS: _unseeded(params, row.rollout_index), **fields_of(row), **stamps}
 
 
 def _task_entries(profile: RunProfile) -> Iterator[Values]:
     entries_of = functools.cache(TaskEntries)
     for environment, row in profile.tasks():
-        table, index = environment.table, row["_ng_task_index"]
+        table, index = environment.table, row.task_index
         expected = environment.expected[index] - table.masked[index]
         entry = entries_of(table).entry(index, environment.tasks[index].rows, expected)
         entry["rollout_infos"] = list(entry["rollout_infos"])
         sample = row if profile.requested else {name: row[name] for name in (PARAMS, "agent_ref") if name in row}
-        numbers = ("_ng_task_index", "_ng_rollout_index", META)
+        numbers = (TASK_INDEX, ROLLOUT_INDEX, META)
         yield entry | {"sample": {name: value for name, value in sample.items() if name not in numbers}}
 
 

@@ -19,21 +19,15 @@ from gym_core.errors import GymError, UsageError
 from gym_core.results.identity import unsampled_id
 from gym_core.results.probing import Skips, probe_repeats_of
 from gym_core.results.spending import RoleUsage
+from gym_core.roots import Roots
 from gym_core.store.record import Record, differences
-from gym_core.store.rows import META, Row, environment_of, task_id
-from gym_core.store.stored import SIDECARS, StoredRun, owner_of, place_of, runs_in
+from gym_core.store.rows import META, ROLLOUT_INDEX, TASK_INDEX, StoredRow, task_id
+from gym_core.store.stored import SIDECARS, StoredRun, runs_in
 
 _BESIDE = re.compile(rf"(({'|'.join(SIDECARS)})\.jsonl|\.json|\.md|\.txt|\.log|_previous|_export_done)$")
 
 
-class Shard(StoredRun):
-    def _check_stored(self) -> None:
-        """One that was killed before its first rollout is a gap, if it says what was asked of it."""
-        if not self._inputs.is_file():
-            super()._check_stored()
-
-
-def find_shards(patterns: Iterable[str]) -> list[Shard]:
+def find_shards(patterns: Iterable[str], roots: Roots) -> list[StoredRun]:
     """Each pattern is a run, a folder of runs, or a glob. What lies beside a run is passed over."""
     files: dict[Path, Path] = {}
     for pattern in patterns:
@@ -49,7 +43,7 @@ def find_shards(patterns: Iterable[str]) -> list[Shard]:
             files.setdefault(file.resolve(), file)
     if not files:
         raise UsageError("Give the shards' folders or rollouts files: gym eval aggregate SHARD... --output PATH")
-    return [Shard(file) for file in files.values()]
+    return [StoredRun(file, roots=roots, is_shard=True) for file in files.values()]
 
 
 def _runs_at(path: Path) -> list[Path]:
@@ -64,9 +58,11 @@ def _in_counting_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def absent_parts(shards: Sequence[Shard]) -> list[str] | None:
+def absent_parts(shards: Sequence[StoredRun]) -> list[str] | None:
     """Of runs that `--shard` has cut from one list of tasks, the `I/N` that are not there. None for other runs."""
-    cuts: list[Any] = [shard._record.fingerprint.get("tasks", {}) if shard._record else {} for shard in shards]
+    cuts: list[Any] = [
+        shard.typed_record.fingerprint.get("tasks", {}) if shard.typed_record else {} for shard in shards
+    ]
     wholes = {(cut["content_hash"], parts_of_shard(cut["shard"])[1]) if "shard" in cut else None for cut in cuts}
     if len(wholes) > 1 or not (whole := wholes.pop()):
         return None
@@ -75,20 +71,20 @@ def absent_parts(shards: Sequence[Shard]) -> list[str] | None:
     return [part for part in with_tasks if part not in present]
 
 
-def recorded_requests(shards: Sequence[Shard]) -> Counter[str]:
+def recorded_requests(shards: Sequence[StoredRun]) -> Counter[str]:
     """Return the number of rollouts that the shards' records request of each environment."""
     requested: Counter[str] = Counter()
-    for record in filter(None, (shard._record for shard in shards)):
+    for record in filter(None, (shard.typed_record for shard in shards)):
         requested.update({name: one.get("requested", 0) for name, one in record.environments.items()})
     return requested
 
 
-def whole_requests(shards: Sequence[Shard], absent: Sequence[str]) -> Counter[str]:
+def whole_requests(shards: Sequence[StoredRun], absent: Sequence[str]) -> Counter[str]:
     """Return the rollouts of each environment in the whole run that `--shard` has cut these shards from.
 
     Where no record has that number, each task of an absent shard is taken to have as many rollouts as the others.
     """
-    records = [shard._record for shard in shards if shard._record]
+    records = [shard.typed_record for shard in shards if shard.typed_record]
     for record in records:
         if all("requested_in_all_shards" in one for one in record.environments.values()):
             return Counter({name: one["requested_in_all_shards"] for name, one in record.environments.items()})
@@ -98,20 +94,22 @@ def whole_requests(shards: Sequence[Shard], absent: Sequence[str]) -> Counter[st
     return Counter({name: round(one * tasks / (tasks - lacking)) for name, one in (+present).items()})
 
 
-def joint_scale(shards: Sequence[Shard], environment: str) -> RewardScale:
+def joint_scale(shards: Sequence[StoredRun], environment: str) -> RewardScale:
     """Return the scale of an environment's rewards, from the first shard that has stored it if any has."""
-    stored = next(filter(None, (shard._stored_scale(environment) for shard in shards)), None)
-    recorded = (shard for shard in shards if shard._record and environment in shard._record.environments)
+    stored = next(filter(None, (shard.stored_scale(environment) for shard in shards)), None)
+    recorded = (shard for shard in shards if shard.typed_record and environment in shard.typed_record.environments)
     return stored or next(recorded, shards[0]).reward_scale(environment)
 
 
-def check_alike(shards: Sequence[Shard]) -> None:
+def check_alike(shards: Sequence[StoredRun]) -> None:
     """Raises `GymError` if two records differ in what a rollout means."""
-    first: dict[str, tuple[Shard, Any]] = {}
+    first: dict[str, tuple[StoredRun, Any]] = {}
     for shard in shards:
         changes: list[str] = []
         other = shard
-        for name, value in [*_models(shard, shard._record), *_meaning(shard._record)] if shard._record else ():
+        for name, value in (
+            [*_models(shard, shard.typed_record), *_meaning(shard.typed_record)] if shard.typed_record else ()
+        ):
             owner, theirs = first.setdefault(name, (shard, value))
             if found := list(differences(theirs, value, name)):
                 changes, other = changes + found, owner
@@ -122,15 +120,15 @@ def check_alike(shards: Sequence[Shard]) -> None:
             )
 
 
-def _models(shard: Shard, record: Record) -> Iterator[tuple[str, Any]]:
+def _models(shard: StoredRun, record: Record) -> Iterator[tuple[str, Any]]:
     """Yield the models that have answered. A record of format 1 lists none, so the policy's name comes from a row."""
     if record.settings.get("allow_model_change"):
         return
     for role, names in record.served_models.items():
         yield f"the model that answered as the {role}", names
-    first = next(shard.rows(), {})
+    first = next(shard.rows(), StoredRow())
     if isinstance(response := first.get("response"), dict) and (name := response.get("model")):
-        yield f"the name of the policy of {environment_of(first)}", name
+        yield f"the name of the policy of {first.environment}", name
 
 
 def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
@@ -150,9 +148,9 @@ def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
             yield part, value
 
 
-def joint_record(shards: Sequence[Shard], tasks: int, requested: Mapping[str, int]) -> Record | None:
+def joint_record(shards: Sequence[StoredRun], tasks: int, requested: Mapping[str, int]) -> Record | None:
     """None unless every shard has a record. Its hash of the tasks is one that no resume will match."""
-    records = [shard._record for shard in shards if shard._record]
+    records = [shard.typed_record for shard in shards if shard.typed_record]
     if len(records) < len(shards):
         return None
     fingerprint = dict(records[0].fingerprint)
@@ -178,9 +176,9 @@ def joint_record(shards: Sequence[Shard], tasks: int, requested: Mapping[str, in
     return joint.model_copy(update={"shards": [str(shard.path) for shard in shards]})
 
 
-def joint_usage(shards: Sequence[Shard]) -> dict[str, RoleUsage]:
+def joint_usage(shards: Sequence[StoredRun]) -> dict[str, RoleUsage]:
     """What the shards have spent, duplicates included. Empty unless the record of each says."""
-    usages = [((shard._record and shard._record.summary) or {}).get("usage") for shard in shards]
+    usages = [((shard.typed_record and shard.typed_record.summary) or {}).get("usage") for shard in shards]
     totals = {}
     for role in dict.fromkeys(role for usage in usages for role in usage or ()) if None not in usages else ():
         parts = [usage[role] for usage in usages if usage and role in usage]
@@ -211,7 +209,7 @@ class ShardReport:
 class _Numbering:
     """What one shard's numbers become."""
 
-    shard: Shard
+    shard: StoredRun
     number: int
     report: ShardReport
     tasks: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
@@ -229,7 +227,7 @@ class Joiner:
     A rollout is a task's identity with a rollout index. Of several rows for one, the first scored one stands.
     """
 
-    def __init__(self, shards: list[Shard], *, renumber: bool, as_repeats: bool, one_list: bool = False) -> None:
+    def __init__(self, shards: list[StoredRun], *, renumber: bool, as_repeats: bool, one_list: bool = False) -> None:
         """With `as_repeats`, a task's rollouts in a later shard are further repeats of it.
 
         With `one_list`, the shards' task indices count through the same tasks, and stay.
@@ -253,11 +251,11 @@ class Joiner:
         return len(self._indices)
 
     def requested(self) -> Counter[str]:
-        """The number of rollouts for each `owner_of` a row."""
+        """The number of rollouts for each `StoredRow.owner`."""
         counts = Counter(self._owners)
         return Counter({owner: counts[number] for owner, number in self._owner_numbers.items()})
 
-    def inputs(self) -> Iterator[Row]:
+    def inputs(self) -> Iterator[StoredRow]:
         for numbering in self._numberings:
             self.skips.append(skips := Skips(numbering.shard))
             for row in (
@@ -270,7 +268,7 @@ class Joiner:
                     yield row
             numbering.has_inputs = bool(numbering.tasks)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[StoredRow]:
         states = self._states
         for numbering in self._numberings:
             for row in numbering.shard.rows():
@@ -284,10 +282,10 @@ class Joiner:
                     numbering.report.scored += 1
                     yield row
 
-    def failures(self) -> Iterator[tuple[Row, bool]]:
+    def failures(self) -> Iterator[tuple[StoredRow, bool]]:
         """Every failed attempt, and whether it is the first of a rollout that no shard has scored."""
         for numbering in self._numberings:
-            for _, row in numbering.shard._attempts():
+            for row in numbering.shard.failed_attempts():
                 position = self._place(row, numbering, unsampled_id)
                 if is_news := self._states[position] == _MISSING:
                     self._states[position], self._askers[position] = _FAILED, numbering.number
@@ -318,10 +316,10 @@ class Joiner:
             ],
         }
 
-    def _place(self, row: Row, numbering: _Numbering, identify: Callable[[Row], str]) -> int:
+    def _place(self, row: StoredRow, numbering: _Numbering, identify: Callable[[StoredRow], str]) -> int:
         """The row's position among the joint inputs. It is given its new numbers."""
-        index, meta, size = row["_ng_task_index"], row.get(META), len(self._states)
-        owner = meta["environment"] if meta else owner_of(row)
+        index, meta, size = row.task_index, row.get(META), len(self._states)
+        owner = meta["environment"] if meta else row.owner
         number = hash((index, meta["task_id"])) if meta else index  # In shards joined by `cat`, tasks share an index.
         known = numbering.tasks.get((owner, number)) or numbering.tasks.get(("", index))
         if known is None:
@@ -337,7 +335,7 @@ class Joiner:
             known = numbering.tasks[owner, number] = self._task(
                 numbering, f"{index} {owner}" if self._one_list else owner, meta["task_id"] if meta else identify(row)
             )
-        task, repeat = known[0], known[1] + row["_ng_rollout_index"]
+        task, repeat = known[0], known[1] + row.rollout_index
         position = self._positions.setdefault((task << _REPEAT_BITS) + repeat, size)
         if position == size:
             if numbering.has_inputs:
@@ -348,7 +346,7 @@ class Joiner:
             if repeat >= self._repeats[task]:
                 self._repeats[task] = repeat + 1
         if self._renumber:
-            row["_ng_task_index"], row["_ng_rollout_index"] = index if self._one_list else task, repeat
+            row[TASK_INDEX], row[ROLLOUT_INDEX] = index if self._one_list else task, repeat
             if meta:
                 meta["position"] = position
         return position
@@ -366,5 +364,5 @@ class Joiner:
         return index, self._repeats[index] if self._as_repeats else 0
 
 
-def _surplus(row: Row, shard: Shard) -> GymError:
-    return GymError(f"{shard.path} has {place_of(row)}, which {shard._inputs.name} lacks. They are not of one run.")
+def _surplus(row: StoredRow, shard: StoredRun) -> GymError:
+    return GymError(f"{shard.path} has {row.label}, which {shard.inputs_path.name} lacks. They are not of one run.")

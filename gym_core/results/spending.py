@@ -6,7 +6,7 @@ from typing import Any
 
 from gym_core.config.settings import Price
 from gym_core.schema.rollout import POLICY, UNANSWERED
-from gym_core.store.rows import META, Row
+from gym_core.store.rows import META, Row, StoredRow
 
 _COUNTS = (
     "calls",
@@ -45,7 +45,7 @@ class Spending:
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], list[int]] = {}
 
-    def add_row(self, row: Row) -> None:
+    def add_row(self, row: StoredRow) -> None:
         """A rollout or a failed attempt."""
         meta = row[META]
         calls = meta.get("calls", ())
@@ -53,7 +53,7 @@ class Spending:
         for call in calls:
             if "items" in call:  # So the policy's calls are recorded.
                 return
-        self._add_unrecorded(meta["environment"], meta.get("steps"), row.get("response") or {})
+        self._add_unrecorded(meta["environment"], meta.get("steps"), row.response)
 
     def add_calls(self, environment: str, calls: Iterable[Mapping[str, Any]]) -> None:
         """`calls` are in their stored form."""

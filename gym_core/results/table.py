@@ -11,7 +11,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
 from gym_core.schema.verdict import LARGEST
-from gym_core.store.rows import details_of, stop_reason_of
+from gym_core.store.rows import ROLLOUT_INDEX, TASK_INDEX, StoredRow
 
 
 def order_by(major: Sequence[int], minor: Sequence[int]) -> "array[int]":
@@ -81,18 +81,18 @@ class Table:
         """The indices of the scored rollouts. This goes through them all."""
         return self._masked_repeats.union(self.repeat)
 
-    def add(self, row: Mapping[str, Any]) -> None:
-        task, repeat = row.get("_ng_task_index", 0), row.get("_ng_rollout_index", 0)
-        if "_ng_failure_class" in row:
+    def add(self, row: StoredRow) -> None:
+        task, repeat = row.get(TASK_INDEX, 0), row.get(ROLLOUT_INDEX, 0)
+        if row.is_failure:
             self.failed[task] += 1
             return
-        self.stop_reasons[stop_reason_of(row)] += 1
-        if row.get("mask_sample"):
+        self.stop_reasons[row.stop_reason] += 1
+        if row.is_masked:
             self.masked[task] += 1
             self._masked_repeats.add(repeat)
             return
-        details = details_of(row)
-        usage = (row.get("response") or {}).get("usage") or {}
+        details = row.details
+        usage = row.response.get("usage") or {}
         numbers = {"reward": float(row["reward"]), **usage, **details}
         if parts := row.get("reward_components"):
             numbers |= {f"reward_components/{name}": one for name, one in parts.items()}

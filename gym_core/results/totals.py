@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
-from gym_core.results.health import Health
+from gym_core.results.health.report import Health, is_final
 from gym_core.results.probing import Skips, probe_metrics, probe_note, skipped_in
 from gym_core.results.summary import EnvironmentSummary, summarize, with_summary_metrics
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.items import calls_in
-from gym_core.store.rows import META, Row, environment_of
-from gym_core.store.stored import StoredRun, owner_of, place_of
+from gym_core.store.rows import ENVIRONMENT_SERVER, META, StoredRow
+from gym_core.store.stored import StoredRun
 
 _MOST_KINDS = 1000
 
@@ -31,7 +31,7 @@ class Incidents:
         self._timed_out = 0
         self._model_seconds = self._tool_seconds = 0.0
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredRow) -> None:
         """Take a scored row."""
         if not (meta := row.get(META)):
             return
@@ -49,7 +49,7 @@ class Incidents:
                 if "refusal" in call:
                     self._refusals[reason] = call["refusal"]
 
-    def add_tool_calls(self, row: Row) -> None:
+    def add_tool_calls(self, row: StoredRow) -> None:
         """Note which tools have worked in a scored row of a run, and which have raised."""
         meta, names = row[META], {}
         for item in row["response"]["output"] if meta.get("steps") else ():
@@ -61,7 +61,7 @@ class Incidents:
                 self._working.add((key[0], key[1].rpartition("__")[2]))  # MCP clients put a prefix on the name.
         for error in meta.get("tool_errors", ()):
             if (key := (meta["environment"], error["tool"])) not in self._working:
-                self._raised_in[key].add(row["_ng_task_index"])
+                self._raised_in[key].add(row.task_index)
 
     def broken_tool(self, tasks: int) -> tuple[str, str, int, str] | None:
         """Find a tool that has never worked, and has raised in at least this many tasks.
@@ -96,14 +96,14 @@ class Splits:
         self._counts: Counter[str] = Counter()
         self._first = ""
 
-    def add(self, environment: str, row: Row) -> None:
+    def add(self, environment: str, row: StoredRow) -> None:
         """A scored row."""
-        output = (row.get("response") or {}).get("output") or ()
+        output = row.response.get("output") or ()
         for item in output:  # Most runs have no token ids, and this is the quickest way to tell.
             if tokens.PROMPT in item:
                 if cause := next((cause for _, cause in calls_in(output) if cause), None):
                     self._counts[environment] += 1
-                    self._first = self._first or f"{place_of(row)}: {cause}"
+                    self._first = self._first or f"{row.label}: {cause}"
                 return
 
     def metrics(self, environment: str) -> dict[str, int]:
@@ -132,19 +132,19 @@ class Totals:
         self.tables: dict[str, Table] = {}
         self._stamps: dict[str, Values] = {}
         self._environments: dict[str, str] = {}
-        """That of each `owner_of` a row."""
+        """That of each `StoredRow.owner`."""
         self.causes: Counter[str] = Counter()
         self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """The failures of each environment."""
 
-    def add(self, row: Row) -> None:
-        name = row[META]["environment"] if META in row else environment_of(row)
+    def add(self, row: StoredRow) -> None:
+        name = row[META]["environment"] if META in row else row.environment
         if name not in self._stamps:
             self.tables.setdefault(name, Table(self._metrics_of(name)))
-            self._stamps[name] = {key: row[key] for key in ("agent_ref", "_ng_environment_server") if key in row}
-            self._environments[owner_of(row)] = name
+            self._stamps[name] = {key: row[key] for key in ("agent_ref", ENVIRONMENT_SERVER) if key in row}
+            self._environments[row.owner] = name
         self.tables[name].add(row)
-        if "_ng_failure_class" in row:
+        if row.is_failure:
             self._add_failure(name, row)
             return
         if self.health:
@@ -152,12 +152,12 @@ class Totals:
         self.splits.add(name, row)
         self.incidents.add(row)
 
-    def _add_failure(self, environment: str, row: Row) -> None:
+    def _add_failure(self, environment: str, row: StoredRow) -> None:
         if self.health:
-            self.health.add_failure(row)
-        self.classes[environment][row["_ng_failure_class"]] += 1
-        parts = (str(row.get(f"_ng_failure_{part}") or "") for part in ("stage", "type", "message"))
-        cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row["_ng_failure_class"])
+            self.health.add_failure(is_final(row))
+        self.classes[environment][row.failure("class")] += 1
+        parts = (str(row.failure(part) or "") for part in ("stage", "type", "message"))
+        cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row.failure("class"))
         if cause in self.causes or len(self.causes) < _MOST_CAUSES:
             self.causes[cause] += 1
 
@@ -191,7 +191,7 @@ class Totals:
     def summaries(
         self, requested: Mapping[str, int], scale_of: Callable[[str], RewardScale]
     ) -> dict[str, EnvironmentSummary]:
-        """`requested` counts by `owner_of`, without the rollouts that `--probe-repeats` skipped."""
+        """`requested` counts by `StoredRow.owner`, without the rollouts that `--probe-repeats` skipped."""
         counts: Counter[str] = Counter()
         for owner, count in requested.items():
             counts[self._environments.get(owner) or owner or next(iter(self.tables))] += count
@@ -207,10 +207,10 @@ def summarize_run(run: StoredRun) -> dict[str, EnvironmentSummary]:
     It works for runs whose record has no summary too, such as NeMo Gym's and those that were killed.
     """
     totals = Totals(run.metrics, None)
-    for row in itertools.chain(run._distinct_rows(), run.failure_rows()):
+    for row in itertools.chain(run.distinct_rows(), run.failure_rows()):
         totals.add(row)
-    if run._record:
-        requested = Counter({name: one.get("requested", 0) for name, one in run._record.environments.items()})
+    if run.typed_record:
+        requested = Counter({name: one.get("requested", 0) for name, one in run.typed_record.environments.items()})
     else:
-        requested = Counter(map(owner_of, run.inputs()))
+        requested = Counter(row.owner for row in run.inputs())
     return totals.summaries(requested - skipped_in(run), run.reward_scale)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gym_core.store.rows import Row, details_of
+from gym_core.store.rows import StoredRow
 
 _LOG_NAMES = ("verifier/test-stdout.txt", "test-stdout.txt")
 _MOST_BYTES = 2**20
@@ -18,8 +18,8 @@ class VerifierOutput:
     """The most lines of a log, and of each detail."""
     logs_root: Path | None = None
 
-    def of(self, row: Row, task_id: str, side: str) -> str:
-        details = details_of(row)
+    def of(self, row: StoredRow, task_id: str, side: str) -> str:
+        details = row.details
         named = [one for name, one in details.items() if isinstance(one, str) and name.endswith(("dir", "path"))]
         if log := next(self._logs([*named, f"{side}/{task_id}", task_id]), None):
             with log.open("rb") as file:

@@ -19,7 +19,6 @@ from gym_core.files import scratch_folder
 from gym_core.nemo.atif import rows_in_manifest
 from gym_core.plan.configuration import gather
 from gym_core.registry.catalog import naming_flag
-from gym_core.results.damage import blaming
 from gym_core.results.health import check_run
 from gym_core.results.summary import Summary
 from gym_core.reverify.changes import REGRADED, Changes, changes_in
@@ -33,7 +32,7 @@ from gym_core.run.run import Interrupted, RunStopped
 from gym_core.run.tally import Progress
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.rows import META, PARAMS, RESERVED, Row
-from gym_core.store.stored import StoredRun
+from gym_core.store.stored import StoredRun, reporting_damage
 
 _TOTALS = (
     "scored",
@@ -50,8 +49,8 @@ _TOTALS = (
 
 def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: Settings) -> None:
     """`regraded` holds all of `target`, and what was recovered. The caller has claimed `target`."""
-    files = target._files
-    is_theirs = target._record is None
+    files = target.files
+    is_theirs = target.typed_record is None
     for row in recover(files.rollouts, files.unreadable):  # A torn last line would swallow the first new one.
         is_theirs = META not in row
     with contextlib.closing(Journal(files.rollouts)) as journal:
@@ -64,7 +63,7 @@ def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: S
         files.metrics.unlink(missing_ok=True)
     if not settings.disable_health_check:
         check_run(target, settings)
-    if (record := target._record) and record.summary:
+    if (record := target.typed_record) and record.summary:
         totals = summary.to_dict()
         record.summary |= {name: totals[name] for name in _TOTALS}
         record.write(files.record)
@@ -102,7 +101,7 @@ class Reverification:
         with self._stack as stack:
             options, composed = self.options, self._composed
             run = self._open_run()
-            recorded = recorded_settings(composed.values, run._record) if run._record else {}
+            recorded = recorded_settings(composed.values, run.typed_record) if run.typed_record else {}
             given, composed.values = composed.values, merge(recorded, composed.values)
             settings = to_settings(composed)
             if not options.trust_run:
@@ -111,7 +110,7 @@ class Reverification:
             scored = (self._target or run).path
             saved = Saved(run, scored, options.judge_failed_only, rewarded=not options.atif_manifest)
             stack.callback(saved.close)
-            settings = settings.model_copy(update=_FIXED | {"output": output, "input": run._inputs})
+            settings = settings.model_copy(update=_FIXED | {"output": output, "input": run.inputs_path})
             self.plan = self._plan(settings, saved)
             self._stack = stack.pop_all()
         return self
@@ -122,7 +121,7 @@ class Reverification:
     def finish(self, on_progress: Callable[[Progress], None] | None = None) -> Reverified:
         """Raises as `evaluate` does."""
         try:
-            with blaming([] if self.options.atif_manifest else [self.plan.saved.run]):
+            with reporting_damage([] if self.options.atif_manifest else [self.plan.saved.run]):
                 summary = complete(RegradeRun(self.plan, on_progress), "command")
         except (RunStopped, Interrupted) as stop:
             if stop.summary.scored:
@@ -134,7 +133,7 @@ class Reverification:
         if self._target is None:
             return summary
         append(StoredRun(summary.output), summary, self._target, self.plan.settings)
-        files = self._target._files
+        files = self._target.files
         metrics = files.metrics if summary.metrics_file else None
         return dataclasses.replace(summary, output=files.rollouts, failures_file=files.failures, metrics_file=metrics)
 
@@ -156,7 +155,7 @@ class Reverification:
             raise UsageError(
                 f"{error} Say where the run's environment is: --search-dir, --config or --environment."
             ) from None
-        record = saved.run._record
+        record = saved.run.typed_record
         if self._target and record and plan.workloads.keys() != record.environments.keys():
             raise UsageError(f"--append takes the run's own environments: {', '.join(record.environments)}.")
         return plan
@@ -171,22 +170,23 @@ class Reverification:
                 raise GymError(f"{options.atif_manifest} lists no trajectory.")
             return StoredRun(rollouts, options.inputs)
         run = StoredRun(options.run or options.rollouts or "", options.inputs)
-        run._check_stored()
         next(run.rows(), None)  # That it is no run says more than that it has no inputs.
-        if not run._inputs.is_file():
-            raise UsageError(f"The run's tasks are not at {run._inputs}. Give its materialized inputs with --inputs.")
+        if not run.inputs_path.is_file():
+            raise UsageError(
+                f"The run's tasks are not at {run.inputs_path}. Give its materialized inputs with --inputs."
+            )
         return run
 
     def _output(self, run: StoredRun, settings: Settings) -> Path:
         options = self.options
         if options.append:
-            self._target = StoredRun(settings.output or run.path, run._inputs)
-            self._stack.enter_context(self._target._files.claim())
+            self._target = StoredRun(settings.output or run.path, run.inputs_path)
+            self._stack.enter_context(self._target.files.claim())
             return self._stack.enter_context(scratch_folder(self._target.path.parent)) / "rollouts.jsonl"
         source = options.atif_manifest.expanduser() if options.atif_manifest else run.path
         name = "reverified" if source.stem in ("rollouts", "manifest") else f"{source.stem}_reverified"
-        files, old = RunFiles(settings.output or source.parent / name / "rollouts.jsonl"), run._files
-        read = {file.resolve() for file in (source, run._inputs, old.inputs, old.failures, old.metrics, old.record)}
+        files, old = RunFiles(settings.output or source.parent / name / "rollouts.jsonl"), run.files
+        read = {file.resolve() for file in (source, run.inputs_path, old.inputs, old.failures, old.metrics, old.record)}
         if any(file.resolve() in read for file in (files.rollouts, files.inputs, files.failures, files.record)):
             raise UsageError(f"The output {files.rollouts} would replace a file of the run. Give another --output.")
         if settings.output and files.rollouts.exists() and not (options.overwrite or settings.resume):

@@ -29,8 +29,7 @@ from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Record, differences
-from gym_core.store.rows import META, PARAMS, Row, fields_of, flat_row, response_as_graded, task_id
-from gym_core.store.stored import place_of
+from gym_core.store.rows import META, PARAMS, Row, StoredRow, fields_of, flat_row, response_as_graded, task_id
 from gym_core.store.writer import Job
 
 
@@ -44,7 +43,7 @@ class RegradePlan(Plan):
         self.playing: dict[int, tuple[Regrade, Row]] = {}
         """By position, each with its stored row, until its result is stored."""
         self._force = force
-        self._input = saved.run._inputs
+        self._input = saved.run.inputs_path
         self._digest = hashlib.sha256()
         Lineup.__init__(self, settings, roots, variables, self._addressees)  # A Plan would build the policy.
         assert settings.output
@@ -61,13 +60,13 @@ class RegradePlan(Plan):
             if META in row:
                 identity = row[META]["task_id"]
             else:
-                identity = self.saved.run._input_ids.get(row["_ng_task_index"]) or task_id(stored)
+                identity = self.saved.run.input_ids.get(row["_ng_task_index"]) or task_id(stored)
             try:
                 row[PARAMS] = Request.model_validate(
                     row[PARAMS] if META in row else shapes.plain_params(row[PARAMS])
                 ).to_dict()
             except (KeyError, ValueError, AttributeError):
-                raise GymError(f"{self._input}: {place_of(row)} has no request that can be read.") from None
+                raise GymError(f"{self._input}: {stored.label} has no request that can be read.") from None
             row[META] = {"task_id": identity, "environment": workload.name, "position": position}
             self.materializer.requested[workload.name] += 1
             self._digest.update(f"{identity}{self.saved.fates[position]}".encode())
@@ -83,7 +82,7 @@ class RegradePlan(Plan):
         if META not in row and isinstance(row.get("response"), dict):
             readable["response"] = shapes.plain_response({"output": []} | row["response"])
             readable[PARAMS] = given[PARAMS]
-        rollout = self.saved.run._rollout(readable)
+        rollout = self.saved.run.rollout_of(StoredRow(readable))
         rollout.task, rollout.task_id = Task(**fields_of(given)), given[META]["task_id"]
         rollout.environment, rollout.response = given[META]["environment"], response_as_graded(rollout)
         if rollout.failure:
@@ -98,14 +97,14 @@ class RegradePlan(Plan):
 
     def record(self) -> Record:
         """What it says of the policy is what the old run's says."""
-        record, earlier = super().record(), self.saved.run._record
+        record, earlier = super().record(), self.saved.run.typed_record
         graded_with = {key: record.settings[key] for key in (*GRADING, "output")}
         record.settings = (earlier.settings if earlier else {}) | graded_with
         return record
 
     def changed_setup(self) -> list[str]:
         """How the environments' options and the judges differ from those that the old run records."""
-        if (earlier := self.saved.run._record) is None:
+        if (earlier := self.saved.run.typed_record) is None:
             return []
         was, now = earlier.fingerprint, self.record().fingerprint
         shared = [name for name in now["environments"] if name in was.get("environments", ())]
@@ -113,7 +112,7 @@ class RegradePlan(Plan):
         return [*differences(before, after), *differences(was.get("models"), now["models"], "models")]
 
     def _fingerprint(self) -> dict[str, Any]:
-        ours, earlier = super()._fingerprint(), self.saved.run._record
+        ours, earlier = super()._fingerprint(), self.saved.run.typed_record
         theirs = earlier.fingerprint if earlier else {}
         environments = {
             name: theirs.get("environments", {}).get(name, {}) | {"options": one["options"]}
@@ -133,7 +132,7 @@ class RegradePlan(Plan):
     def _workload(self, selection: Selection) -> Workload:
         return components.build_workload(self.catalog, self.settings, selection, self.selections)
 
-    def _workload_of(self, row: Row) -> Workload:
+    def _workload_of(self, row: StoredRow) -> Workload:
         if len(self.workloads) == 1 and not self._has_several:
             return next(iter(self.workloads.values()))
         names = [row.get(META, {}).get("environment"), *addressees(row, self.settings)]
@@ -142,12 +141,12 @@ class RegradePlan(Plan):
                 if name == workload.name or name in workload.names.all():
                     return workload
         raise UsageError(
-            f"{self._input}: {place_of(row)} is for '{next(filter(None, names), '')}', which is not selected. "
+            f"{self._input}: {row.label} is for '{next(filter(None, names), '')}', which is not selected. "
             "Select all the environments of the run."
         )
 
     @functools.cached_property
     def _has_several(self) -> bool:
         """Whether the old run had several environments. If it had one, any other may grade it."""
-        record = self.saved.run._record
+        record = self.saved.run.typed_record
         return len(record.environments if record else self._addressees()) > 1

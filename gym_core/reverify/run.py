@@ -12,7 +12,7 @@ from gym_core.reverify.saved import KEEP, REGRADE
 from gym_core.run.run import Run, for_each
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import Rollout
-from gym_core.store.rows import META, Row
+from gym_core.store.rows import META, StoredRow
 from gym_core.store.writer import Job, Writer
 
 log = logging.getLogger(__name__)
@@ -50,18 +50,19 @@ class RegradeRun(Run):
         await for_each(writer.jobs(), keep)
         return (job for job in missing if fates[job.position] == REGRADE)
 
-    def _kept(self, writer: Writer, job: Job) -> Row:
+    def _kept(self, writer: Writer, job: Job) -> StoredRow:
         """The row as it was, with a `_gym` block that fits the new run."""
         rollout, row = self.plan.stored_rollout(job.line)
         if META not in row:
             rollout.stop_reason = "failed" if rollout.failure else rollout.stop_reason
-            return row | {META: writer.row_of(job, rollout)[META]}
+            return StoredRow(row | {META: writer.row_of(job, rollout)[META]})
         meta = {name: value for name, value in row[META].items() if name != REGRADED}
-        return row | {META: meta | {"position": job.position, "environment": rollout.environment}}
+        return StoredRow(row | {META: meta | {"position": job.position, "environment": rollout.environment}})
 
-    def _row_of(self, writer: Writer, job: Job, rollout: Rollout) -> Row:
+    def _row_of(self, writer: Writer, job: Job, rollout: Rollout) -> StoredRow:
         episode, stored = self.plan.playing.pop(job.position)
-        row = writer.row_of(job, rollout) | {name: stored[name] for name in _OF_THE_EPISODE if name in stored}
+        row = writer.row_of(job, rollout)
+        row.update({name: stored[name] for name in _OF_THE_EPISODE if name in stored})
         row[META][REGRADED] = {"was": outcome_of(stored)}
         if episode.divergence:
             row[META][REGRADED]["divergence"] = dataclasses.asdict(episode.divergence)

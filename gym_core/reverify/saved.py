@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,8 +12,8 @@ from gym_core import jsonio
 from gym_core.errors import GymError
 from gym_core.results.probing import Skips
 from gym_core.reverify.changes import REGRADED
-from gym_core.store.rows import META, Row
-from gym_core.store.stored import Key, StoredRun, _is_row, _is_scored, key_of, owner_of, place_of
+from gym_core.store.rows import META, Key, Row, StoredRow
+from gym_core.store.stored import StoredRun
 
 ABSENT, KEEP, REGRADE = range(3)
 """What becomes of a requested rollout."""
@@ -29,18 +29,18 @@ class Saved:
         self.judge_failed_only = judge_failed_only
         self.fates = bytearray()
         """By position, once `inputs` has been read."""
-        self._fits: Callable[[Row], bool] = _is_scored if rewarded else _is_row
+        self._rewarded = rewarded
         self._places = array("q")
         """An offset in the scored file, or the complement of one in the failures file."""
         self._stack = contextlib.ExitStack()
         self._open: dict[Path, BinaryIO] = {}
 
-    def inputs(self, limit: int | None) -> Iterator[Row]:
+    def inputs(self, limit: int | None) -> Iterator[StoredRow]:
         """The inputs of the new run. A `limit` counts the rollouts that are graded."""
         index, graded = self._index(), 0
-        skips = Skips(self.run, (row for _, row in self.run._scan(self.scored, self._fits)))
+        skips = Skips(self.run, (row for _, row in self.run.scan(self.scored, self._rewarded)))
         for row in itertools.filterfalse(skips.holds, self.run.inputs()):
-            place, fate = (index.get(owner_of(row)) or index[""]).pop(key_of(row), (0, ABSENT))
+            place, fate = (index.get(row.owner) or index[""]).pop(row.key, (0, ABSENT))
             if fate == REGRADE and graded == limit:
                 if not self.judge_failed_only:
                     return
@@ -50,11 +50,13 @@ class Saved:
             self.fates.append(fate)
             yield row
         for task, repeat in (key for left in index.values() for key in left):
-            raise GymError(f"{self.run._inputs} lacks rollout {repeat} of task {task}, so it is not this run's inputs.")
+            raise GymError(
+                f"{self.run.inputs_path} lacks rollout {repeat} of task {task}, so it is not this run's inputs."
+            )
 
     def row(self, position: int) -> Row:
         place = self._places[position]
-        path = self.scored if place >= 0 else self.run._files.failures
+        path = self.scored if place >= 0 else self.run.files.failures
         file = self._open.get(path) or self._open.setdefault(path, self._stack.enter_context(path.open("rb")))
         file.seek(place if place >= 0 else ~place)
         return dict(jsonio.loads(file.readline()))
@@ -64,15 +66,15 @@ class Saved:
 
     def _index(self) -> defaultdict[str, dict[Key, tuple[int, int]]]:
         index: defaultdict[str, dict[Key, tuple[int, int]]] = defaultdict(dict)
-        for start, row in self.run._attempts():
-            index[owner_of(row)][key_of(row)] = ~start, REGRADE if self._reached_the_grader(row) else KEEP
-        for start, row in self.run._scan(self.scored, self._fits):
-            known = index[owner_of(row)]
-            if known.get(key_of(row), (-1,))[0] >= 0:
-                raise GymError(f"{self.scored} holds {place_of(row)} twice. Join shards with gym eval aggregate.")
+        for start, row in self.run.scan(self.run.files.failures):
+            index[row.owner][row.key] = ~start, REGRADE if self._reached_the_grader(row) else KEEP
+        for start, row in self.run.scan(self.scored, self._rewarded):
+            known = index[row.owner]
+            if known.get(row.key, (-1,))[0] >= 0:
+                raise GymError(f"{self.scored} holds {row.label} twice. Join shards with gym eval aggregate.")
             if not (self.judge_failed_only or isinstance(row.get("response"), dict)):
-                raise GymError(f"{self.scored}: {place_of(row)} has no response to grade.")
-            known[key_of(row)] = start, KEEP if self.judge_failed_only else REGRADE
+                raise GymError(f"{self.scored}: {row.label} has no response to grade.")
+            known[row.key] = start, KEEP if self.judge_failed_only else REGRADE
         return index
 
     def _reached_the_grader(self, failure: Row) -> bool:

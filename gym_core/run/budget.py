@@ -11,7 +11,7 @@ from gym_core.errors import GymError, UsageError
 from gym_core.plan.plan import Plan
 from gym_core.results.spending import RoleUsage, Spending, money
 from gym_core.schema.rollout import POLICY, ModelCall
-from gym_core.store.rows import META, Row, stored_call
+from gym_core.store.rows import META, StoredRow, stored_call
 from gym_core.store.turns import StoredTurn
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Budget:
     def is_limited(self) -> bool:
         return self._settings.max_cost is not None or self._settings.max_total_tokens is not None
 
-    def add_row(self, row: Row) -> None:
+    def add_row(self, row: StoredRow) -> None:
         self._spending.add_row(row)
         if self._open:
             self._close(row[META]["position"])

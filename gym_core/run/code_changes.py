@@ -33,7 +33,7 @@ from gym_core.run.scheduler import Breaker, Outcome, Scheduler
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, recover
 from gym_core.store.record import Record, now
-from gym_core.store.rows import META, Row, from_row, response_as_graded
+from gym_core.store.rows import META, StoredRow, from_row, response_as_graded
 from gym_core.store.writer import AFRESH, Job, Writer, damaged_row
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from (\w[\w.]*)|import (\w[\w., ]*))", re.MULTILINE)
@@ -180,7 +180,7 @@ class StoredRegrading:
     def __init__(self, plan: Plan, writer: Writer, threads: Threads, changed: Collection[str]) -> None:
         self._plan, self._writer, self._threads, self._changed = plan, writer, threads, changed
         self._files = plan.files
-        self._rows: dict[int, Row] = {}
+        self._rows: dict[int, StoredRow] = {}
         """The stored rows that are being regraded, by position."""
         self._failures: list[bytes] = []
         self._regraded = self._moved = 0

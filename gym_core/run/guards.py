@@ -15,7 +15,7 @@ from gym_core.run.tally import Tally
 from gym_core.schema.rollout import POLICY, Failure
 from gym_core.store.files import Journal
 from gym_core.store.record import Record
-from gym_core.store.rows import META, Row, from_row, response_as_graded, to_row
+from gym_core.store.rows import META, Row, StoredRow, from_row, response_as_graded, to_row
 from gym_core.store.stored import StoredRun
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
     """Turn the rollouts in which that tool raised into failures, and return the run's totals without them."""
     files, recount = plan.files, Tally(plan, Traffic())
     with replacing(files.rollouts) as kept, contextlib.closing(Journal(files.failures)) as failures:
-        for row in read_rows(files.rollouts):
+        for row in map(StoredRow, read_rows(files.rollouts)):
             if failure := _as_failure(row, problem, plan):
                 failures.append(jsonio.dump_line(failure))
             else:

@@ -31,7 +31,7 @@ from gym_core.run.scheduler import Breaker, Outcome, Playable, Scheduler, make_r
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
-from gym_core.store.rows import META, Row, from_row
+from gym_core.store.rows import META, StoredRow, from_row
 from gym_core.store.writer import Finished, Job, Writer, damaged_row
 from gym_core.workers.launch import build_executor, crew_of
 from gym_core.workers.pool import Crew
@@ -201,7 +201,7 @@ class Run:
         if earlier and earlier.status == "running" and plan.files.turns.exists() and not self._executor:
             log.info("The last start was killed. If a stored tool call crashes this one too, add --workers 2.")
 
-        def add(row: Row) -> None:
+        def add(row: StoredRow) -> None:
             tally.add(row)
             if earlier and earlier.format_version == 1:
                 self._served.add_unrecorded(row)
@@ -220,7 +220,7 @@ class Run:
         if self.plan.files.is_claimed and not self.summary:
             record.write(self.plan.files.record)
 
-    def _take_over(self, add: Callable[[Row], None], row: Row) -> None:
+    def _take_over(self, add: Callable[[StoredRow], None], row: StoredRow) -> None:
         """Count a row of an earlier start."""
         try:
             add(row)
@@ -233,7 +233,7 @@ class Run:
         is_limited = tally.budget.is_limited
         objection: GymError | None = None
 
-        def keep(job: Job, outcome: Outcome) -> Row:
+        def keep(job: Job, outcome: Outcome) -> StoredRow:
             row, line = (
                 (outcome.row, outcome.line)
                 if isinstance(outcome, Finished)
@@ -292,7 +292,7 @@ class Run:
         """Which of the rollouts that are not yet scored are to be played."""
         return missing
 
-    def _row_of(self, writer: Writer, job: Job, rollout: Rollout) -> Row:
+    def _row_of(self, writer: Writer, job: Job, rollout: Rollout) -> StoredRow:
         return writer.row_of(job, rollout)
 
     async def _their_metrics(self) -> dict[str, dict[str, Any]]:

@@ -18,7 +18,7 @@ from gym_core.results.totals import Totals
 from gym_core.run.budget import Budget
 from gym_core.run.probes import Probes
 from gym_core.store.record import Standing
-from gym_core.store.rows import Row
+from gym_core.store.rows import StoredRow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Tally:
         """Keep the spending, the retries and the clock of an earlier count of this run."""
         self.budget, self._traffic, self._started = earlier.budget, earlier._traffic, earlier._started
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredRow) -> None:
         self._totals.add(row)
         self.budget.add_row(row)
         if self.probes:

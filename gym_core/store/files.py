@@ -7,13 +7,13 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.files import Draft, replacing
+from gym_core.store.rows import StoredRow
 
 log = logging.getLogger(__name__)
 
@@ -171,33 +171,54 @@ class Journal:
             os.close(self._file)
 
 
-def recover(path: Path, unreadable: Path) -> Iterator[dict[str, Any]]:
+def read_lines(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes, StoredRow | ValueError | None]]:
+    """Yield each line of a run's file from `offset` on, as its offset, its bytes and its row.
+
+    In place of a row, a line that is not JSON has the parser's error, and any other JSON than an object has None.
+    Every reader of stored rows is built on this one, and decides only what to do about such lines.
+    """
+    with path.open("rb", buffering=2**18) as lines:
+        if offset:  # A pipe cannot seek.
+            lines.seek(offset)
+        for line in lines:
+            try:
+                value = jsonio.loads(line)
+            except ValueError as error:
+                yield offset, line, error
+            else:
+                yield offset, line, StoredRow(value) if isinstance(value, dict) else None
+            offset += len(line)
+
+
+def read_row_at(path: Path, offset: int) -> StoredRow:
+    """Return the row at an offset that `read_lines` gave."""
+    try:
+        with path.open("rb") as lines:
+            lines.seek(offset)
+            return StoredRow(jsonio.loads(lines.readline()))
+    except (ValueError, TypeError, FileNotFoundError):
+        raise GymError(f"{path} changed while it was being read. Try again.") from None
+
+
+def recover(path: Path, unreadable: Path) -> Iterator[StoredRow]:
     """Yield a journal's rows, then mend it. Lines that are no JSON object move to `unreadable`."""
     if not path.exists():
         return
     damage: list[tuple[int, int]] = []
-    size, line = 0, b"\n"
-    with path.open("rb") as file:
-        for line in file:
-            if row := _parse(line):
-                yield row
-            elif line.strip():
-                damage.append((size, len(line)))
-            size += len(line)
+    lacks_newline = False
+    for offset, line, row in read_lines(path):
+        if row and isinstance(row, StoredRow):
+            yield row
+        elif line.strip():
+            damage.append((offset, len(line)))
+            continue
+        lacks_newline = not line.endswith(b"\n")
     if damage:
         _set_aside(path, damage, unreadable)
         log.warning("Moved %d torn or damaged line(s) of %s to %s.", len(damage), path, unreadable)
-    if not line.endswith(b"\n") and not (damage and sum(damage[-1]) == size):
+    if lacks_newline:
         with path.open("ab") as file:
             file.write(b"\n")
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    try:
-        row = jsonio.loads(line)
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) else None
 
 
 def _set_aside(path: Path, damage: list[tuple[int, int]], unreadable: Path) -> None:

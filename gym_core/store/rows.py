@@ -1,6 +1,7 @@
 """A rollout as a line on disk: NeMo Gym's fields, the task's, the verdict's, and our own under `_gym`."""
 
 import hashlib
+import math
 import operator
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
@@ -28,6 +29,7 @@ ATTEMPT_INDEX = "_ng_attempt_index"
 TYPED_TASK_ID = "_ng_task_id"
 ENVIRONMENT_SERVER = "_ng_environment_server"
 FAILURE_CLASS = "_ng_failure_class"
+ROLLOUT_ID = "_ng_rollout_id"
 
 _NO_FIELDS = frozenset({PARAMS, META, "agent_ref", TASK_INDEX, ROLLOUT_INDEX})
 RESERVED = frozenset(
@@ -52,6 +54,7 @@ _WIRE_REASONS = {
     "max_output_tokens": "max_output_tokens",
     "content_filter": "content_filter",
 }
+_NUMBERS = (int, float)
 _JUDGE_FAILURES = ("JudgeFailed", "ModelError", "ContextOverflow", "ReplyTimeout", "GradingStopped")
 _FAILURE_FIELDS = ("stage", "type", "message", "traceback", "http_status", "response_body")
 _CALL_FIELDS = frozenset(ModelCall.__slots__)
@@ -67,6 +70,13 @@ _RARE_CALL_FIELDS = (
 _rare_fields = operator.attrgetter(*_RARE_CALL_FIELDS)
 
 
+Key = tuple[int, int]
+"""A rollout's task index and rollout index."""
+
+DAMAGE = (LookupError, ValueError, TypeError, AttributeError)
+"""The exceptions that come of reading a row of the wrong shape."""
+
+
 class StoredRow(Row):
     """A line of a run's rollouts, failures or materialized inputs, ours or NeMo Gym's, with its fields typed.
 
@@ -74,6 +84,15 @@ class StoredRow(Row):
     """
 
     __slots__ = ()
+
+    # The keys of the two indices, for plugins that write them or read rows that may lack them.
+    TASK_INDEX = TASK_INDEX
+    ROLLOUT_INDEX = ROLLOUT_INDEX
+
+    @property
+    def has_key(self) -> bool:
+        """Whether the row has a task index and a rollout index, as every line of a run's files does."""
+        return type(self.get(TASK_INDEX)) is type(self.get(ROLLOUT_INDEX)) is int
 
     @property
     def task_index(self) -> int:
@@ -86,23 +105,80 @@ class StoredRow(Row):
         return index
 
     @property
-    def key(self) -> tuple[int, int]:
+    def key(self) -> Key:
         """The task index and the rollout index."""
         return self[TASK_INDEX], self[ROLLOUT_INDEX]
 
     @property
-    def attempt(self) -> int:
-        """The number of times that this rollout had failed before."""
-        attempt: int = self.get(ATTEMPT_INDEX, 0)
-        return attempt
+    def label(self) -> str:
+        """The words by which a message names this rollout."""
+        return f"rollout {self[ROLLOUT_INDEX]} of task {self[TASK_INDEX]}"
 
     @property
-    def is_failure(self) -> bool:
-        return FAILURE_CLASS in self
+    def attempt(self) -> int:
+        """The number of times that this rollout had failed before."""
+        return self.get(ATTEMPT_INDEX) or 0
+
+    @property
+    def meta(self) -> Row:
+        """The row's `_gym` block. It is empty in a row of NeMo Gym's."""
+        meta: Row = self.get(META, {})
+        return meta
+
+    @property
+    def environment(self) -> str:
+        """The environment's name. NeMo Gym's older rows name only their agent, which then stands for it."""
+        if META in self and (name := self[META].get("environment")):
+            return str(name)
+        return str(self.get(ENVIRONMENT_SERVER, "").removesuffix(RELAY_ENDING) or self.agent_name)
+
+    @property
+    def agent_name(self) -> str:
+        """The name that NeMo Gym has for the row's agent, or an empty string."""
+        name: str = (self.get("agent_ref") or {}).get("name", "")
+        return name
+
+    @property
+    def owner(self) -> str:
+        """The name that tells apart rows with the same key, as after a fan-out.
+
+        It is the environment in our rows and the agent in NeMo Gym's, whose inputs and failures name no environment.
+        """
+        return str(self[META]["environment"] if META in self else self.agent_name)
+
+    @property
+    def response(self) -> Row:
+        """The response as it is stored. It is empty if the row has none."""
+        return self.get("response") or {}
+
+    @property
+    def stop_reason(self) -> str:
+        if META in self:
+            return str(self[META]["stop_reason"])
+        cut_short = self.response.get("incomplete_details") or {}
+        return "failed" if FAILURE_CLASS in self else cut_short.get("reason") or "completed"
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether the row has a key and a finite reward, as every line of a rollouts file does."""
+        reward = self.get("reward")
+        return isinstance(reward, _NUMBERS) and abs(reward) < math.inf and self.has_key
 
     @property
     def is_masked(self) -> bool:
         return bool(self.get("mask_sample"))
+
+    @property
+    def details(self) -> Row:
+        """The fields that the grader returned. In NeMo Gym's rows, every field that is not reserved counts as one."""
+        if META in self:
+            names = self[META].get("details")
+            return {name: self[name] for name in names} if names else {}
+        return {name: value for name, value in fields_of(self).items() if name not in RESERVED}
+
+    @property
+    def is_failure(self) -> bool:
+        return FAILURE_CLASS in self
 
     def failure(self, field: str) -> Any:
         """Return the failure's `class`, or the field of `Failure` with this name, or None if the row lacks it."""
@@ -169,7 +245,7 @@ class Names:
 
 def to_row(
     rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: Names, scale: RewardScale
-) -> Row:
+) -> StoredRow:
     """`position` is the rollout's line in the materialized inputs, and `attempt` how often it has failed before."""
     params, verdict, timing = rollout.request.to_dict(), rollout.verdict, rollout.timing
     row: Row = {PARAMS: params, "response": response_on_the_wire(rollout, params)}
@@ -219,8 +295,7 @@ def to_row(
     row["_ng_environment_server"] = names.relay
     row["_ng_result_type"] = names.relay_type
     row[META] = meta
-    masked_row: Row = without(row, secrets)
-    return masked_row
+    return StoredRow(without(row, secrets))
 
 
 def stored_call(call: ModelCall) -> Row:
@@ -290,29 +365,22 @@ def failure_fields(failure: Failure, secrets: Collection[str]) -> Row:
     return row
 
 
-def details_of(row: Mapping[str, Any]) -> Row:
-    """The fields that the grader returned. NeMo Gym's rows hold no others."""
-    if META in row:
-        names = row[META].get("details")
-        return {name: row[name] for name in names} if names else {}
-    return {name: value for name, value in fields_of(row).items() if name not in RESERVED}
-
-
-def from_row(row: Mapping[str, Any]) -> Rollout:
+def from_row(stored: Mapping[str, Any]) -> Rollout:
     """Read one of our rows, or one of NeMo Gym's."""
-    meta, details = row.get(META, {}), details_of(row)
+    row = StoredRow(stored)
+    meta, details = row.meta, row.details
     fields = {name: one for name, one in fields_of(row).items() if name not in RESERVED and name not in details}
     response = Response.model_validate(row.get("response") or {"output": []})
     rollout = Rollout(
-        environment=environment_of(row),
-        agent=meta.get("agent") or row.get("agent_ref", {}).get("name", ""),
+        environment=row.environment,
+        agent=meta.get("agent") or row.agent_name,
         task=Task(**fields, **meta.get("displaced_task_fields", {})),
         task_id=meta.get("task_id") or task_id({PARAMS: row.get(PARAMS)}),
         task_index=row["_ng_task_index"],
         rollout_index=row["_ng_rollout_index"],
         request=Request.model_validate(row.get(PARAMS) or {"input": []}),
         response=response,
-        stop_reason=stop_reason_of(row),
+        stop_reason=row.stop_reason,
         steps=meta.get("steps", 0),
         timing=Timing(**meta.get("seconds", {})),
         calls=[ModelCall(**{name: one[name] for name in one.keys() & _CALL_FIELDS}) for one in meta.get("calls", ())],
@@ -324,19 +392,6 @@ def from_row(row: Mapping[str, Any]) -> Rollout:
         rollout.failure = Failure(**{"stage": "agent", "type": row["_ng_failure_class"], "message": ""} | failure)
         rollout.failure.recurred = meta.get("recurred", False)
     else:
-        components, masked = row.get("reward_components") or {}, bool(row.get("mask_sample"))
+        components, masked = row.get("reward_components") or {}, row.is_masked
         rollout.verdict = Verdict(row["reward"], components=components, details=details, masked=masked)
     return rollout
-
-
-def environment_of(row: Mapping[str, Any]) -> str:
-    """NeMo Gym's older rows name only their agent."""
-    named = row.get(META, {}).get("environment") or row.get("_ng_environment_server", "").removesuffix(RELAY_ENDING)
-    return str(named or (row.get("agent_ref") or {}).get("name", ""))
-
-
-def stop_reason_of(row: Mapping[str, Any]) -> str:
-    if META in row:
-        return str(row[META]["stop_reason"])
-    cut_short = (row.get("response") or {}).get("incomplete_details") or {}
-    return "failed" if "_ng_failure_class" in row else cut_short.get("reason") or "completed"

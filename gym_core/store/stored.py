@@ -1,25 +1,23 @@
-"""A run on disk, ours or NeMo Gym's, for reading. Everything is streamed, and nothing is changed."""
+"""Reading a run on disk, ours or NeMo Gym's. Everything is streamed, and nothing is changed."""
 
+import contextlib
 import functools
 import itertools
 import logging
-import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics, RewardScale
-from gym_core.datasets.read import read_placed
 from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
 from gym_core.roots import Roots, search_roots
 from gym_core.schema.rollout import Rollout
-from gym_core.store.files import RunFiles
+from gym_core.store.files import RunFiles, read_lines
 from gym_core.store.record import Record
-from gym_core.store.rows import META, Row, environment_of, from_row, task_id
+from gym_core.store.rows import DAMAGE, META, Row, StoredRow, from_row, task_id
 
 log = logging.getLogger(__name__)
 
@@ -34,70 +32,146 @@ _BESIDE = (
     "_batch_status.json",
     "_aggregate_metrics.json",
 )
-_NUMBERS = (int, float)
-
-Key = tuple[int, int]
-"""A rollout's task index and rollout index."""
 
 
 class StoredRun:
-    """Give it a run's folder or its rollouts file. Raises `GymError` if that is no run."""
+    """A run on disk, opened by its folder or its rollouts file. Opening raises `GymError` if that is no run."""
 
-    def __init__(self, path: str | os.PathLike[str], inputs: str | os.PathLike[str] | None = None) -> None:
-        """`inputs` is its materialized inputs, if they do not lie beside it."""
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        inputs: str | os.PathLike[str] | None = None,
+        *,
+        roots: Roots | None = None,
+        is_shard: bool = False,
+    ) -> None:
+        """Open a run. `inputs` is the file of its materialized inputs, if that does not lie beside it.
+
+        `roots` is where `reward_scale` looks for manifests, if not in the usual places. With `is_shard`, a run that was
+        killed before its first rollout opens too, provided that its inputs say what was asked of it.
+        """
         self.path = _rollouts_file(Path(path).expanduser())
         """The rollouts file."""
-        self._files = RunFiles(self.path)
-        self._inputs = Path(inputs).expanduser() if inputs else self._files.inputs
-        if inputs and not self._inputs.is_file():
-            raise UsageError(f"The materialized inputs {self._inputs} do not exist.")
-        self._record = Record.read(self._files.record) if self._files.record.is_file() else None
+        self.files = RunFiles(self.path)
+        self.inputs_path = Path(inputs).expanduser() if inputs else self.files.inputs
+        if inputs and not self.inputs_path.is_file():
+            raise UsageError(f"The materialized inputs {self.inputs_path} do not exist.")
+        self.typed_record = Record.read(self.files.record) if self.files.record.is_file() else None
+        self._roots = roots
         self._warned: set[Path] = set()
         self._scales: dict[str, RewardScale] = {}
-        self._roots: Roots | None = None
-        """Where `reward_scale` looks for manifests, if not in the usual places."""
-        self._check_stored()
+        if not (is_shard and self.inputs_path.is_file()):
+            self._require_rows()
 
     @property
     def name(self) -> str:
-        """That of its folder, or of its file where that has a name of its own."""
+        """The name of the run's folder, or of its file if that is not `rollouts.jsonl`."""
         return self.path.resolve().parent.name if self.path.stem == "rollouts" else self.path.stem
 
     @property
     def record(self) -> dict[str, Any] | None:
-        """What was run, with what, and how far it got. NeMo Gym's runs have none."""
-        return self._record.model_dump() if self._record else None
+        """The run record as a dict: what was run, with what, and how far it got. NeMo Gym's runs have none."""
+        return self.typed_record.model_dump() if self.typed_record else None
 
-    def rows(self) -> Iterator[Row]:
-        """The scored rollouts, as they are stored."""
-        return (row for _, row in self._placed_rows())
+    @property
+    def recorded_environments(self) -> dict[str, dict[str, Any]]:
+        """What the run record says of each environment. It is empty for a run without a record."""
+        return self.typed_record.environments if self.typed_record else {}
 
-    def failure_rows(self) -> Iterator[Row]:
-        """The last attempt of each rollout that has never been scored."""
-        last = {(owner_of(row), key_of(row)): start for start, row in self._attempts()}
-        for row in self.rows() if last else ():
-            last.pop((owner_of(row), key_of(row)), None)
-        yield from (row for start, row in self._attempts() if last.get((owner_of(row), key_of(row))) == start)
+    def rows(self) -> Iterator[StoredRow]:
+        """Yield the scored rollouts, as they are stored."""
+        return (row for _, row in self.scan(self.path, scored=True))
 
-    def inputs(self) -> Iterator[Row]:
-        """A row for each rollout that was requested. Empty if the materialized inputs are not there."""
-        return (row for _, row in self._scan(self._inputs, _is_row)) if self._inputs.is_file() else iter(())
+    def distinct_rows(self) -> Iterator[StoredRow]:
+        """Yield `rows`, and raise `GymError` at a rollout that is there twice, since that would bias a statistic."""
+        seen: set[int] = set()
+        for row in self.rows():
+            if (key := hash(f"{row.environment} {row.key}")) in seen:
+                raise GymError(
+                    f"{self.path} holds {row.label} twice. Join shards with gym eval aggregate and an --output."
+                )
+            seen.add(key)
+            yield row
+
+    def failed_attempts(self) -> Iterator[StoredRow]:
+        """Yield every failed attempt, including those of rollouts that were scored later."""
+        return (row for _, row in self.scan(self.files.failures))
+
+    def failure_rows(self) -> Iterator[StoredRow]:
+        """Yield the last attempt of each rollout that has never been scored."""
+        last = {(row.owner, row.key): offset for offset, row in self.scan(self.files.failures)}
+        if not last:
+            return
+        for row in self.rows():
+            last.pop((row.owner, row.key), None)
+        for offset, row in self.scan(self.files.failures):
+            if last.get((row.owner, row.key)) == offset:
+                yield row
+
+    def inputs(self) -> Iterator[StoredRow]:
+        """Yield a row for each rollout that was requested, or nothing if the materialized inputs are not there."""
+        return (row for _, row in self.scan(self.inputs_path))
 
     def rollouts(self, failures: bool = False) -> Iterator[Rollout]:
-        """The scored rollouts, and then with `failures` those of `failure_rows`."""
-        yield from map(self._rollout, self.rows())
-        yield from map(self._rollout, self.failure_rows() if failures else ())
+        """Yield the scored rollouts, and then with `failures` those of `failure_rows`."""
+        yield from map(self.rollout_of, self.rows())
+        if failures:
+            yield from map(self.rollout_of, self.failure_rows())
+
+    def scan(self, file: Path, scored: bool = False) -> Iterator[tuple[int, StoredRow]]:
+        """Yield the offset and the row of each line in one of the run's files. With `scored`, each needs a reward.
+
+        A last line that was cut off, as by a kill, is left out. Any other line that is no row raises `GymError`.
+        """
+        if not (scored or file.is_file()):
+            return
+        for number, (offset, line, row) in enumerate(read_lines(file), 1):
+            if isinstance(row, StoredRow) and (row.is_scored if scored else row.has_key):
+                yield offset, row
+            elif not isinstance(row, ValueError):
+                raise foreign_line(file, number)
+            elif line.strip():
+                check_torn_line(file, number, line)
+                if file not in self._warned:
+                    self._warned.add(file)
+                    log.warning(
+                        "The last line of %s is torn, and is left out. Its run was killed, or is still going.", file
+                    )
 
     def task_id(self, row: Row) -> str:
-        """The identity of a row's task. NeMo Gym's rollouts lack most of a task, so theirs come from the inputs."""
+        """Return the id of a row's task. NeMo Gym's rollouts lack most of a task, so theirs come from the inputs."""
         if META in row:
             return str(row[META]["task_id"])
-        return self._input_ids.get(row["_ng_task_index"]) or from_row(row).task_id
+        return self.input_ids.get(StoredRow(row).task_index) or from_row(row).task_id
+
+    @functools.cached_property
+    def input_ids(self) -> dict[int, str]:
+        """The id of each task in the materialized inputs, by its index."""
+        return {row.task_index: task_id(row) for row in self.inputs() if row.rollout_index == 0}
+
+    def rollout_of(self, row: StoredRow) -> Rollout:
+        """Return one of the run's rows as a rollout, or raise `GymError` if the row is damaged."""
+        try:
+            rollout = from_row(row)
+            rollout.task_id = self.task_id(row)
+            rollout.environment = row.owner if META in row else row.environment
+        except DAMAGE as error:
+            raise self.damage_error(row, error) from None
+        return rollout
+
+    def damage_error(self, row: StoredRow, error: Exception) -> GymError:
+        """Return the error to show for a row whose reading raised one of `DAMAGE`."""
+        if isinstance(error, ValidationError):
+            fault = f"{error.title.lower()}: {explain(error)}"
+        elif isinstance(error, KeyError):
+            fault = f"it lacks {error}"
+        else:
+            fault = describe(error).splitlines()[0]
+        return GymError(f"{self.path}: {row.label} is damaged ({fault}).")
 
     def metrics(self, environment: str) -> Metrics:
-        """What an environment asked of its metrics when it was run."""
-        asked = self._record.environments.get(environment, {}).get("metrics", {}) if self._record else {}
-        return Metrics(**asked)
+        """Return the metrics that an environment asked for when it was run."""
+        return Metrics(**self.recorded_environments.get(environment, {}).get("metrics", {}))
 
     def reward_scale(self, environment: str) -> RewardScale:
         """Return the range and the direction of an environment's rewards.
@@ -105,21 +179,24 @@ class StoredRun:
         They come from the run record, or else from the rows, or else from the manifest that has that name here.
         """
         if environment not in self._scales:
-            self._scales[environment] = self._stored_scale(environment) or self._found_scale(environment)
+            self._scales[environment] = self.stored_scale(environment) or self._manifest_scale(environment)
         return self._scales[environment]
 
-    def _stored_scale(self, environment: str) -> RewardScale | None:
-        if self._record:
-            recorded = self._record.environments.get(environment, {})
+    def stored_scale(self, environment: str) -> RewardScale | None:
+        """Return the scale of an environment's rewards if the run's own files hold it."""
+        if self.typed_record:
+            recorded = self.recorded_environments.get(environment, {})
             if "reward_range" not in recorded:
                 return None
             return RewardScale.of({"range": recorded["reward_range"], **recorded})
-        rows = itertools.chain(self.rows(), (row for _, row in self._attempts()))
-        first = next((row for row in rows if environment_of(row) == environment), {})
-        return RewardScale.of(declared) if (declared := first.get(META, {}).get("reward")) else None
+        for row in itertools.chain(self.rows(), self.failed_attempts()):
+            if row.environment == environment:
+                declared = row.meta.get("reward")
+                return RewardScale.of(declared) if declared else None
+        return None
 
-    def _found_scale(self, environment: str) -> RewardScale:
-        """A record that has a direction but no range still decides the direction."""
+    def _manifest_scale(self, environment: str) -> RewardScale:
+        """Return the scale in a manifest. A record with a direction but no range still sets the direction."""
         from gym_core.registry.catalog import Catalog
         from gym_core.registry.manifest import WORKLOADS
 
@@ -130,141 +207,63 @@ class StoredRun:
             log.debug("No manifest declares the rewards of '%s': %s", environment, error)
             entries = []
         declared: Row = next((one.get("reward") for one in entries if "reward" in one.fields), {})
-        return RewardScale.of({**declared, **(self._record.environments.get(environment, {}) if self._record else {})})
+        return RewardScale.of({**declared, **self.recorded_environments.get(environment, {})})
 
-    def _check_stored(self) -> None:
-        first = _first_line(self.path)
-        if (not first or _is_torn(first)) and not _first_line(self._files.failures):
+    def _require_rows(self) -> None:
+        line, row = _first_line(self.path)
+        is_torn = isinstance(row, ValueError) and line.startswith(b'{"') and not line.endswith(b"\n")
+        if (not line or is_torn) and not _first_line(self.files.failures)[0]:
             raise GymError(
-                f"{self.path} {'holds only a torn line' if first else 'is empty'}: its run has stored nothing."
+                f"{self.path} {'holds only a torn line' if line else 'is empty'}: its run has stored nothing."
             )
 
-    def _attempts(self) -> Iterator[tuple[int, Row]]:
-        """Every failed attempt, with its offset."""
-        return self._scan(self._files.failures, _is_row) if self._files.failures.is_file() else iter(())
 
-    @functools.cached_property
-    def _input_ids(self) -> dict[int, str]:
-        return {row["_ng_task_index"]: task_id(row) for row in self.inputs() if row["_ng_rollout_index"] == 0}
-
-    def _rollout(self, row: Row) -> Rollout:
-        try:
-            rollout = from_row(row)
-            rollout.task_id, rollout.environment = (
-                self.task_id(row),
-                owner_of(row) if META in row else environment_of(row),
-            )
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise self._damaged(row, error) from None
-        return rollout
-
-    def _damaged(self, row: Row, error: Exception) -> GymError:
-        return GymError(f"{self.path}: {place_of(row)} is damaged ({_fault(error)}).")
-
-    def _distinct_rows(self) -> Iterator[Row]:
-        """`rows`, for a statistic that a rollout counted twice would bend."""
-        seen: set[int] = set()
-        for row in self.rows():
-            if (key := hash(f"{environment_of(row)} {key_of(row)}")) in seen:
-                raise GymError(
-                    f"{self.path} holds {place_of(row)} twice. Join shards with gym eval aggregate and an --output."
-                )
-            seen.add(key)
-            yield row
-
-    def _placed_rows(self) -> Iterator[tuple[int, Row]]:
-        return self._scan(self.path, _is_scored)
-
-    def _scan(self, file: Path, fits: Callable[[Any], bool]) -> Iterator[tuple[int, Row]]:
-        """Each row with its offset. A last line that was cut off, as by a run that was killed, is left out."""
-        start = 0
-        with file.open("rb", buffering=2**18) as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    row = jsonio.loads(line)
-                except ValueError:
-                    self._unreadable(file, number, line)
-                else:
-                    if not fits(row):
-                        raise GymError(f"{file}, line {number}: this is not a rollout of gym-core or of NeMo Gym.")
-                    yield start, row
-                start += len(line)
-
-    def _unreadable(self, file: Path, number: int, line: bytes) -> None:
-        if not line.strip():
-            return
-        if number == 1 and not line.lstrip().startswith(b'{"'):
-            raise GymError(f"{file} is not a rollouts file: it is not JSON Lines.")
-        if line.endswith(b"\n"):
-            raise GymError(f"{file}, line {number} is torn or damaged. Remove that line, or resume the run.")
-        if file not in self._warned:
-            self._warned.add(file)
-            log.warning("The last line of %s is torn, and is left out. Its run was killed, or is still going.", file)
+def _first_line(file: Path) -> tuple[bytes, StoredRow | ValueError | None]:
+    """Return a file's first line that is not blank, and its row. The line is empty if there is none."""
+    if file.is_file():
+        for _, line, row in read_lines(file):
+            if line.strip():
+                return line, row
+    return b"", None
 
 
-def key_of(row: Row) -> Key:
-    return row["_ng_task_index"], row["_ng_rollout_index"]
+def foreign_line(file: Path, number: int) -> GymError:
+    """Return the error for a line that is JSON, but no rollout."""
+    return GymError(f"{file}, line {number}: this is not a rollout of gym-core or of NeMo Gym.")
 
 
-def owner_of(row: Row) -> str:
-    """What tells apart the rows that share a key, as after a fan-out. Unlike the environment, every file has it."""
-    return str(row[META]["environment"] if META in row else (row.get("agent_ref") or {}).get("name", ""))
+def check_torn_line(file: Path, number: int, line: bytes) -> None:
+    """Raise `GymError` for a line that is not JSON, unless it can be a last row that was cut off."""
+    if number == 1 and not line.lstrip().startswith(b'{"'):
+        raise GymError(f"{file} is not a rollouts file: it is not JSON Lines.")
+    if line.endswith(b"\n"):
+        raise GymError(f"{file}, line {number} is torn or damaged. Remove that line, or resume the run.")
 
 
-def place_of(row: Row) -> str:
-    return "rollout {1} of task {0}".format(*key_of(row))
+@contextlib.contextmanager
+def reporting_damage(runs: Iterable[StoredRun]) -> Iterator[None]:
+    """Turn an exception that a damaged row of these runs causes in the block into a `GymError` that names the row.
 
-
-def _is_row(row: Any) -> bool:
-    return isinstance(row, dict) and type(row.get("_ng_task_index")) is type(row.get("_ng_rollout_index")) is int
-
-
-def _is_scored(row: Any) -> bool:
-    return _is_row(row) and isinstance(row.get("reward"), _NUMBERS) and abs(row["reward"]) < math.inf
-
-
-def _fault(error: Exception) -> str:
-    if isinstance(error, ValidationError):
-        return f"{error.title.lower()}: {explain(error)}"
-    return f"it lacks {error}" if isinstance(error, KeyError) else describe(error).splitlines()[0]
-
-
-def _first_line(file: Path) -> bytes:
-    """That is not blank."""
-    if not file.is_file():
-        return b""
-    with file.open("rb") as lines:
-        return next((line for line in lines if line.strip()), b"")
-
-
-def _is_torn(last: bytes) -> bool:
-    if last.endswith(b"\n") or not last.startswith(b'{"'):
-        return False
+    The rows are checked only after an exception, so a sound run pays nothing. Any other exception passes through.
+    """
     try:
-        jsonio.loads(last)
-    except ValueError:
-        return True
-    return False
+        yield
+    except DAMAGE:
+        for run in runs:
+            for row in itertools.chain(run.rows(), run.failed_attempts()):
+                run.rollout_of(row)
+        raise
 
 
 def runs_in(folder: Path) -> list[Path]:
-    """The rollouts files that lie in a folder itself."""
+    """Return the rollouts files that lie directly in a folder."""
     found = [one for one in sorted(folder.glob("*.jsonl")) if not one.stem.endswith(SIDECARS)]
     return [one for one in found if one.stem == "rollouts" or RunFiles(one).inputs.exists()] or found
 
 
 def _rollouts_file(path: Path) -> Path:
     if path.is_dir():
-        runs = runs_in(path)
-        if len(runs) != 1 and not (path / "rollouts.jsonl").is_file():
-            runs = runs or sorted(one.parent for one in path.glob("*/rollouts.jsonl"))
-            names = ", ".join(one.name for one in runs[:5]) + ", ..." * (len(runs) > 5)
-            raise UsageError(
-                f"{path} holds {'several runs' if runs[1:] else 'a run'}: {names}. Name one."
-                if runs
-                else f"{path} holds no run."
-            )
-        path = runs[0] if len(runs) == 1 else path / "rollouts.jsonl"
+        path = _only_run_in(path)
     if not path.is_file():
         siblings = (str(path.with_name(one.name)) for one in path.parent.glob("*"))
         raise UsageError(f"The run {path} does not exist.{did_you_mean(str(path), siblings)}")
@@ -274,11 +273,33 @@ def _rollouts_file(path: Path) -> Path:
     return path
 
 
+def _only_run_in(folder: Path) -> Path:
+    runs = runs_in(folder)
+    if len(runs) == 1:
+        return runs[0]
+    if (folder / "rollouts.jsonl").is_file():
+        return folder / "rollouts.jsonl"
+    runs = runs or sorted(one.parent for one in folder.glob("*/rollouts.jsonl"))
+    if not runs:
+        raise UsageError(f"{folder} holds no run.")
+    names = ", ".join(one.name for one in runs[:5]) + (", ..." if len(runs) > 5 else "")
+    raise UsageError(f"{folder} holds {'several runs' if len(runs) > 1 else 'a run'}: {names}. Name one.")
+
+
 def read_rollouts(path: str | os.PathLike[str]) -> Iterator[Rollout]:
     """Stream the rollouts in a rollouts or failures file, ours or NeMo Gym's. A folder means its `rollouts.jsonl`."""
     file = RunFiles(Path(path)).rollouts
-    for place, row in read_placed(file, is_limited=False):
-        try:
-            yield from_row(row)
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise GymError(f"{file}, {place}: this is not a rollout ({describe(error).splitlines()[0]}).") from None
+    try:
+        for number, (_, line, row) in enumerate(read_lines(file), 1):
+            if isinstance(row, StoredRow):
+                try:
+                    yield from_row(row)
+                except DAMAGE as error:
+                    fault = describe(error).splitlines()[0]
+                    raise GymError(f"{file}, line {number}: this is not a rollout ({fault}).") from None
+            elif row is None:
+                raise foreign_line(file, number)
+            elif line.strip():
+                raise GymError(f"{file}, line {number}: not valid JSON. The line is torn or damaged.")
+    except OSError as error:
+        raise GymError(f"Cannot read {file}: {error.strerror or error}.") from None

@@ -18,7 +18,7 @@ from gym_core.schema.items import Item, from_model
 from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import POLICY, UNANSWERED, ModelCall
 from gym_core.store.files import Journal
-from gym_core.store.rows import META, PARAMS, Row, stored_call
+from gym_core.store.rows import META, PARAMS, Row, StoredRow, stored_call
 
 _COMPACT_ABOVE = 64 * 2**20
 _INCIDENTAL = re.compile(rb"gym-agent-\w+|Wall time: [\d.]+|Chunk ID: \w+|<current_date>[\d-]+")
@@ -83,9 +83,9 @@ class Earlier:
     """The numbers of the tool calls that froze their process until their deadline."""
 
     @classmethod
-    def of_failure(cls, row: Row) -> "Earlier":
-        details = (row.get("response") or {}).get("incomplete_details") or {}
-        return cls([], row.get("_ng_failure_stage") or "", row.get("_ng_failure_type") or "", details.get("reason"))
+    def of_failure(cls, row: StoredRow) -> "Earlier":
+        details = row.response.get("incomplete_details") or {}
+        return cls([], row.failure("stage") or "", row.failure("type") or "", details.get("reason"))
 
     def to_dict(self) -> Row:
         return asdict(self) | {"lines": [line.decode() for line in self.lines]}
@@ -132,7 +132,7 @@ def checksum_of_news(conversation: Sequence[Item]) -> int:
     return checksum(conversation[start:], ignored=_INCIDENTAL)
 
 
-def turns_in(row: Row) -> Iterator[StoredTurn]:
+def turns_in(row: StoredRow) -> Iterator[StoredTurn]:
     """Rebuild the turns of a failure row, for one whose own are not in the file: a regraded or a served one."""
     meta, response = row[META], row["response"]
     calls = [one for one in meta.get("calls", ()) if one["role"] == POLICY and one["ended"] not in UNANSWERED]
@@ -145,7 +145,7 @@ def turns_in(row: Row) -> Iterator[StoredTurn]:
             return
         turn = response | {"output": output, "usage": _usage_of(call), "status": "completed"}
         turn["incomplete_details"] = None if call.ended == "completed" else {"reason": call.ended}
-        asked, attempt = checksum_of_news(conversation), row.get("_ng_attempt_index", 0)
+        asked, attempt = checksum_of_news(conversation), row.attempt
         counts = (meta["environment"], meta["position"], attempt, step, asked, observed)
         yield StoredTurn(*counts, call.seconds, meta.get("restarts", 0), call, Response(**turn))
         said = list(itertools.takewhile(lambda item: not from_model(item), rest))

@@ -18,7 +18,7 @@ from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
-from gym_core.store.rows import META, Names, Row, to_row
+from gym_core.store.rows import DAMAGE, META, ROLLOUT_INDEX, TASK_INDEX, Names, Row, StoredRow, to_row
 from gym_core.store.turns import Earlier, StoredTurn, TurnLog, turns_in
 
 log = logging.getLogger(__name__)
@@ -42,12 +42,12 @@ class Job:
 class Finished:
     """A rollout that a worker has made ready to store."""
 
-    row: Row
+    row: StoredRow
     line: bytes
 
     @property
     def failure(self) -> bool:
-        return "_ng_failure_class" in self.row
+        return self.row.is_failure
 
 
 class Writer:
@@ -72,7 +72,9 @@ class Writer:
         self._is_rescued = False
         self._stalled: dict[int, list[int]] = {}
 
-    def begin(self, record: Record, earlier: Record | None, on_failure: Callable[[Row], None]) -> Iterator[Row]:
+    def begin(
+        self, record: Record, earlier: Record | None, on_failure: Callable[[StoredRow], None]
+    ) -> Iterator[StoredRow]:
         """Put the drafted inputs and the record in place, and yield the scored rows that a resumed run keeps.
 
         `earlier` comes from `resumable`. The earlier failed attempts go to `on_failure`.
@@ -103,13 +105,13 @@ class Writer:
         self._stalled = self._read_stalls()
         job.earlier = self._earlier(job.position)
 
-    def row_of(self, job: Job, rollout: Rollout) -> Row:
+    def row_of(self, job: Job, rollout: Rollout) -> StoredRow:
         name = rollout.environment
         return to_row(rollout, job.position, job.attempt, self._secrets, self._names[name], self._scales[name])
 
-    def store(self, row: Row, line: bytes | None = None) -> None:
+    def store(self, row: StoredRow, line: bytes | None = None) -> None:
         """`line` is the row as JSON, where that is at hand."""
-        position, has_failed = row[META]["position"], "_ng_failure_class" in row
+        position, has_failed = row[META]["position"], row.is_failure
         self._journals[has_failed].append(line or jsonio.dump_line(row))
         if has_failed:
             self._attempts[position] += 1
@@ -209,14 +211,11 @@ class Writer:
                 stalled.setdefault(int(position), []).append(int(number))
         return stalled
 
-    def _recover(self, on_failure: Callable[[Row], None]) -> Iterator[Row]:
+    def _recover(self, on_failure: Callable[[StoredRow], None]) -> Iterator[StoredRow]:
         for row in recover(self._files.rollouts, self._files.unreadable):
             position = self.position_of(row, self._files.rollouts)
             if self._scored[position]:
-                raise GymError(
-                    f"{self._files.rollouts} holds rollout {row['_ng_rollout_index']} of task {row['_ng_task_index']} "
-                    "twice. Remove one of the two lines."
-                )
+                raise GymError(f"{self._files.rollouts} holds {row.label} twice. Remove one of the two lines.")
             self._scored[position] = True
             yield row
         turns = self._turns = TurnLog(self._files.turns, self._scored)
@@ -230,7 +229,7 @@ class Writer:
                 self._failed[position] = Earlier.of_failure(row)
                 if position not in turns and (lines := [turn.to_line() for turn in turns_in(row)]):
                     rebuilt[position] = lines
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
+            except DAMAGE as error:
                 raise damaged_row(self._files, row, error) from error
         vars(self).pop("_identities", None)  # It takes 8 MB for a million rollouts.
         for position, lines in rebuilt.items():
@@ -242,7 +241,7 @@ class Writer:
         with self._files.draft.open("rb") as lines:
             return array("q", map(_identity, map(jsonio.loads, lines)))
 
-    def position_of(self, row: Row, file: Path) -> int:
+    def position_of(self, row: StoredRow, file: Path) -> int:
         """Return a stored row's position. A wrong one would have one rollout played twice and another never."""
         with contextlib.suppress(LookupError, TypeError):
             position: int = row[META]["position"]
@@ -250,17 +249,17 @@ class Writer:
                 return position
         raise GymError(
             f"Cannot resume {self._files.rollouts}: {file.name} holds a row that this run did not write, or a damaged "
-            f"one. Remove the line for task {row.get('_ng_task_index')!r:.20}, which will then be played again."
+            f"one. Remove the line for task {row.get(TASK_INDEX)!r:.20}, which will then be played again."
         )
 
 
 def _identity(row: Row) -> int:
-    return hash((row[META]["environment"], row["_ng_task_index"], row["_ng_rollout_index"]))
+    return hash((row[META]["environment"], row[TASK_INDEX], row[ROLLOUT_INDEX]))
 
 
-def damaged_row(files: RunFiles, row: Row, error: Exception) -> GymError:
+def damaged_row(files: RunFiles, row: StoredRow, error: Exception) -> GymError:
     """Return the error for a row of an earlier start that is still JSON, but lacks a field."""
     return GymError(
-        f"Cannot resume {files.rollouts}: a row for rollout {row['_ng_rollout_index']} of task "
-        f"{row['_ng_task_index']}, there or in {files.failures.name}, is damaged ({describe(error)}). Remove its line."
+        f"Cannot resume {files.rollouts}: a row for {row.label}, there or in {files.failures.name}, "
+        f"is damaged ({describe(error)}). Remove its line."
     )

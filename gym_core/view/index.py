@@ -11,11 +11,12 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import META, Row, environment_of, stop_reason_of
-from gym_core.store.stored import StoredRun, key_of, owner_of
+from gym_core.store.files import read_row_at
+from gym_core.store.rows import DAMAGE, StoredRow
+from gym_core.store.stored import StoredRun
 from gym_core.view.database import PLACE_BITS, REPEAT_BITS, clear, open_database, writing
-from gym_core.view.tail import Tail, row_at, size_of, stamp
-from gym_core.view.transcript import DAMAGE, cause_of, heading, outcome_of
+from gym_core.view.tail import Tail, size_of, stamp
+from gym_core.view.transcript import cause_of, heading, outcome_of
 from gym_core.view.words import tokens_of
 
 _SPARE = 1 << (REPEAT_BITS - 1)
@@ -29,7 +30,7 @@ class Index:
 
     def __init__(self, run: StoredRun, cache: Path) -> None:
         self.run = run
-        self.files = (run.path, run._files.failures)
+        self.files = (run.path, run.files.failures)
         self.database = open_database(cache, run.path)
         self._kinds: dict[tuple[str, ...], int] = {}
 
@@ -72,8 +73,8 @@ class Index:
         """Return the offsets of the duplicate rows. As in `gym eval aggregate`, only the first of each counts."""
         return {start for (start,) in self.database.execute("SELECT start FROM copies")}
 
-    def row(self, failed: bool, start: int) -> Row:
-        return row_at(self.files[failed], start)
+    def row(self, failed: bool, start: int) -> StoredRow:
+        return read_row_at(self.files[failed], start)
 
     def note(self, name: str) -> Any:
         found = self.database.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
@@ -100,13 +101,13 @@ class Index:
                 try:
                     self._add(row, file != self.run.path, start)
                 except DAMAGE as error:
-                    raise self.run._damaged(row, error) from None
+                    raise self.run.damage_error(row, error) from None
                 if time.monotonic() > deadline:
                     return False
         return True
 
-    def _add(self, row: Row, failed: bool, start: int) -> None:
-        name = _storable(f"{key_of(row)} {owner_of(row)} {row.get(META, {}).get('task_id')}")
+    def _add(self, row: StoredRow, failed: bool, start: int) -> None:
+        name = _storable(f"{row.key} {row.owner} {row.meta.get('task_id')}")
         place = self._claim(row, name, failed, start)
         if place is None:
             return
@@ -125,13 +126,13 @@ class Index:
         self.database.execute("REPLACE INTO lines VALUES (?, ?)", (place, jsonio.dumps(line)))
         self.database.execute("INSERT INTO unread VALUES (?)", (key,))
 
-    def _tokens(self, row: Row) -> str:
+    def _tokens(self, row: StoredRow) -> str:
         try:
             return tokens_of(row)
         except DAMAGE as error:
-            raise self.run._damaged(row, error) from None
+            raise self.run.damage_error(row, error) from None
 
-    def _claim(self, row: Row, name: str, failed: bool, start: int) -> int | None:
+    def _claim(self, row: StoredRow, name: str, failed: bool, start: int) -> int | None:
         """Return a free place for the row, or None if its rollout has been scored by another row."""
         if same := self.database.execute("SELECT key, failed, start FROM rollouts WHERE name = ?", (name,)).fetchone():
             key, was_failure, earlier = same
@@ -140,24 +141,24 @@ class Index:
                     self.database.execute("INSERT INTO copies VALUES (?)", (start,))
                 return None
             self._remove(key, self.row(True, earlier))
-        place = place_for(*key_of(row))
+        place = place_for(*row.key)
         if not self.database.execute("SELECT 1 FROM rollouts WHERE place = ?", (place,)).fetchone():
             return place
         first = (place >> REPEAT_BITS << REPEAT_BITS) + _SPARE
         query = "SELECT max(place) + 1 FROM rollouts WHERE place BETWEEN ? AND ?"
         return int(self.database.execute(query, (first, first + _SPARE - 1)).fetchone()[0] or first)
 
-    def _remove(self, key: int, row: Row) -> None:
+    def _remove(self, key: int, row: StoredRow) -> None:
         self.database.execute("DELETE FROM rollouts WHERE key = ?", (key,))
         self.database.execute("UPDATE kinds SET count = count - 1 WHERE id = ?", (key >> PLACE_BITS,))
         if not self.database.execute("DELETE FROM unread WHERE key = ?", (key,)).rowcount:
             forget = "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)"
             self.database.execute(forget, (key, tokens_of(row)))
 
-    def _kind(self, row: Row, reward: float | None) -> int:
+    def _kind(self, row: StoredRow, reward: float | None) -> int:
         # Whole rewards have bands of their own, so that a filter such as "below 1" need not pass over all the 1s.
         band = "" if reward is None else f"{reward:.0e} {reward.is_integer()}"
-        kind = tuple(map(_storable, (environment_of(row), outcome_of(row), stop_reason_of(row), cause_of(row), band)))
+        kind = tuple(map(_storable, (row.environment, outcome_of(row), row.stop_reason, cause_of(row), band)))
         if kind not in self._kinds:
             names = "environment, outcome, stop_reason, cause, band"
             add = f"INSERT OR IGNORE INTO kinds ({names}, lowest, highest) VALUES (?, ?, ?, ?, ?, ?, ?)"

@@ -12,13 +12,11 @@ from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.results.probing import skipped_in
 from gym_core.results.summary import summarize
 from gym_core.results.table import Table
-from gym_core.store.rows import META, Row, environment_of
-from gym_core.store.stored import owner_of
+from gym_core.store.rows import DAMAGE, TASK_INDEX, StoredRow
 from gym_core.view.histogram import histogram
 from gym_core.view.index import Index
 from gym_core.view.listing import Filter, entries
 from gym_core.view.tail import Tail, size_of
-from gym_core.view.transcript import DAMAGE
 
 _MOST_CAUSES = 12
 
@@ -35,15 +33,15 @@ class Sums:
         self.owners: set[str] = set()
         self._tasks: dict[int, int] = {}
 
-    def add(self, row: Row) -> None:
-        task = hash((row["_ng_task_index"], row.get(META, {}).get("task_id")))  # Shards in one file share indices.
-        self.table.add(row | {"_ng_task_index": self._tasks.setdefault(task, len(self._tasks))})
-        self.owners.add(owner_of(row))
-        usage = (row.get("response") or {}).get("usage") or {}
+    def add(self, row: StoredRow) -> None:
+        task = hash((row.task_index, row.meta.get("task_id")))  # Shards in one file share indices.
+        self.table.add(StoredRow({**row, TASK_INDEX: self._tasks.setdefault(task, len(self._tasks))}))
+        self.owners.add(row.owner)
+        usage = row.response.get("usage") or {}
         if usage.get("input_tokens") or usage.get("output_tokens"):
             self.input_tokens += usage.get("input_tokens") or 0
             self.output_tokens.append(usage.get("output_tokens") or 0)
-        if seconds := row.get(META, {}).get("seconds"):
+        if seconds := row.meta.get("seconds"):
             self.seconds.update(seconds)
             self.timed += 1
 
@@ -85,10 +83,10 @@ class Overview:
                 if start in copies:
                     continue
                 try:
-                    self._of(environment_of(row)).add(row)
+                    self._of(row.environment).add(row)
                 except DAMAGE as error:
                     self._tail, self._sums = Tail(), {}
-                    raise run._damaged(row, error) from None
+                    raise run.damage_error(row, error) from None
                 if time.monotonic() > deadline:
                     return min(0.99, self._tail.offset / max(1, size_of(run.path)))
         self._index.keep("overview", self._describe())
@@ -109,7 +107,7 @@ class Overview:
         counts = "SELECT environment, sum(count * (outcome = 'failed')) FROM kinds WHERE count GROUP BY 1"
         failed = dict(self._index.database.execute(counts))
         names = list(planned | failed)
-        inputs = Counter(() if planned else map(owner_of, run.inputs()))
+        inputs = Counter(() if planned else (row.owner for row in run.inputs()))
         skipped = skipped_in(run)
         for name in names:
             sums = self._of(name)
@@ -128,6 +126,6 @@ class Overview:
         causes = []
         for cause, count in self._index.database.execute(query, (environment, _MOST_CAUSES)).fetchall():
             first = next(entries(self._index, Filter(environment=environment, outcome="failed", cause=cause)))
-            message = str(self._index.row(first.failed, first.start).get("_ng_failure_message") or "")
+            message = str(self._index.row(first.failed, first.start).failure("message") or "")
             causes.append({"cause": cause, "count": count, "example": " ".join(message.split())[:300]})
         return causes

@@ -11,6 +11,7 @@ from typing import Any
 
 from gym_core.errors import GymError
 from gym_core.store.files import RunFiles
+from gym_core.store.rows import ROLLOUT_INDEX
 from gym_core.store.stored import SIDECARS, StoredRun
 from gym_core.view.database import database_file
 from gym_core.view.index import Index
@@ -56,7 +57,7 @@ def _is_run(file: Path) -> bool:
         return True
     with file.open("rb") as lines:
         first = lines.readline(_LONGEST_LINE)
-    return b'"_ng_rollout_index"' in first and b'"reward"' in first and b'"response"' in first
+    return f'"{ROLLOUT_INDEX}"'.encode() in first and b'"reward"' in first and b'"response"' in first
 
 
 _MOST_OPEN = 32

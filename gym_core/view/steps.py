@@ -10,7 +10,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.reasoning import split_reasoning
 from gym_core.schema import items as tokens
-from gym_core.store.rows import PARAMS, Row
+from gym_core.store.rows import PARAMS, Row, StoredRow
 
 # No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
@@ -27,8 +27,8 @@ class Step:
     """Each is a `data:` URL."""
 
 
-def steps_of(row: Row) -> list[Step]:
-    params, response = row.get(PARAMS) or {}, row.get("response") or {}
+def steps_of(row: StoredRow) -> list[Step]:
+    params, response = row.get(PARAMS) or {}, row.response
     given = params.get("input") or []
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     steps = [Step("system", as_text(params["instructions"]))] if params.get("instructions") else []

@@ -6,10 +6,9 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gym_core import jsonio
-from gym_core.errors import GymError
-from gym_core.store.rows import Row
-from gym_core.store.stored import StoredRun
+from gym_core.store.files import read_lines
+from gym_core.store.rows import StoredRow
+from gym_core.store.stored import StoredRun, check_torn_line, foreign_line
 
 _SAMPLE = 4096
 
@@ -33,7 +32,7 @@ class Tail:
         rewritten = now.rpartition(":")[0] == self.seen.rpartition(":")[0]
         return rewritten or self._sample(file) != self.sample
 
-    def rows(self, run: StoredRun, file: Path, end: float = math.inf) -> Generator[tuple[int, Row], None, None]:
+    def rows(self, run: StoredRun, file: Path, end: float = math.inf) -> Generator[tuple[int, StoredRow], None, None]:
         """The new rows before `end`, with their offsets. A line that is still being written is left for later."""
         before, self.seen = stamp(file), ""
         try:
@@ -43,24 +42,22 @@ class Tail:
         finally:
             self.sample = self._sample(file)
 
-    def _read(self, run: StoredRun, file: Path, end: float) -> Iterator[tuple[int, Row]]:
-        with file.open("rb") as lines:
-            lines.seek(self.offset)
-            while self.offset < end and (line := lines.readline()):
-                start, number, whole = self.offset, self.lines + 1, line.endswith(b"\n")
-                try:
-                    row = jsonio.loads(line)
-                except ValueError:
-                    if whole or not (start or b'{"'.startswith(line[:2])):
-                        run._unreadable(file, number, line)
-                    if not whole:
-                        return
-                    row = None
-                if line.strip() and not _is_rollout(row, scored=file == run.path):
-                    raise GymError(f"{file}, line {number}: this is not a rollout of gym-core or of NeMo Gym.")
-                self.offset, self.lines = start + len(line), self.lines + whole
-                if row:
-                    yield start, row
+    def _read(self, run: StoredRun, file: Path, end: float) -> Iterator[tuple[int, StoredRow]]:
+        for offset, line, row in read_lines(file, self.offset):
+            if offset >= end:
+                return
+            number, is_whole = self.lines + 1, line.endswith(b"\n")
+            if isinstance(row, ValueError):
+                may_become_a_row = not is_whole and (offset or b'{"'.startswith(line[:2]))
+                if line.strip() and not may_become_a_row:
+                    check_torn_line(file, number, line)
+                if not is_whole:
+                    return
+            elif row is None or not _is_rollout(row, scored=file == run.path):
+                raise foreign_line(file, number)
+            self.offset, self.lines = offset + len(line), self.lines + is_whole
+            if isinstance(row, StoredRow):
+                yield offset, row
 
     def _sample(self, file: Path) -> str:
         try:
@@ -86,16 +83,5 @@ def size_of(file: Path) -> int:
     return file.stat().st_size if file.is_file() else 0
 
 
-def row_at(file: Path, offset: int) -> Row:
-    try:
-        with file.open("rb") as lines:
-            lines.seek(offset)
-            return dict(jsonio.loads(lines.readline()))
-    except (ValueError, TypeError, FileNotFoundError):
-        raise GymError(f"{file} changed while it was being read. Try again.") from None
-
-
-def _is_rollout(row: object, scored: bool) -> bool:
-    if not (isinstance(row, dict) and type(row.get("_ng_task_index")) is type(row.get("_ng_rollout_index")) is int):
-        return False
-    return isinstance(row.get("reward"), int | float) if scored else "_ng_failure_class" in row
+def _is_rollout(row: StoredRow, scored: bool) -> bool:
+    return row.has_key and (isinstance(row.get("reward"), int | float) if scored else row.is_failure)

@@ -5,41 +5,38 @@ from dataclasses import asdict
 from typing import Any
 
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import META, PARAMS, Row, details_of, environment_of, from_row, stop_reason_of
+from gym_core.store.rows import DAMAGE, PARAMS, StoredRow, from_row
 from gym_core.store.stored import StoredRun
 from gym_core.view.steps import arguments_of, as_text, steps_of
-
-DAMAGE = (KeyError, ValueError, TypeError, AttributeError)
-"""What reading a row of the wrong shape raises."""
 
 _EXPECTED = ("expected_answer", "answer", "expected_calls", "expected_action", "ground_truth", "secret")
 _GLIMPSE = 160
 
 
-def outcome_of(row: Row) -> str:
-    return "failed" if "_ng_failure_class" in row else "masked" if row.get("mask_sample") else "scored"
+def outcome_of(row: StoredRow) -> str:
+    return "failed" if row.is_failure else "masked" if row.is_masked else "scored"
 
 
-def cause_of(row: Row) -> str:
+def cause_of(row: StoredRow) -> str:
     """What kind of failure it is. Empty for a rollout with a verdict."""
-    if "_ng_failure_class" not in row:
+    if not row.is_failure:
         return ""
-    stage = row.get("_ng_failure_stage") or row["_ng_failure_class"]
-    return f"{stage}: {row.get('_ng_failure_type') or ''}".removesuffix(": ")
+    stage = row.failure("stage") or row.failure("class")
+    return f"{stage}: {row.failure('type') or ''}".removesuffix(": ")
 
 
-def heading(run: StoredRun, row: Row) -> dict[str, Any]:
+def heading(run: StoredRun, row: StoredRow) -> dict[str, Any]:
     """What a list shows of a rollout. Only one that was scored and not masked has a reward."""
     try:
-        environment, outcome, stop = environment_of(row), outcome_of(row), stop_reason_of(row)
-        details = details_of(row)
+        environment, outcome, stop = row.environment, outcome_of(row), row.stop_reason
+        details = row.details
         answer, scale = run.metrics(environment).answer, run.reward_scale(environment)
         extracted, expected = details.get(answer), _expected(row)
-        asked = [step.text for step in steps_of({PARAMS: row.get(PARAMS)}) if step.kind == "user"]
+        asked = [step.text for step in steps_of(StoredRow({PARAMS: row.get(PARAMS)})) if step.kind == "user"]
         asked = asked[-1:] or [step.text for step in steps_of(row) if step.kind == "user"]
         return {
-            "task": row["_ng_task_index"],
-            "repeat": row["_ng_rollout_index"],
+            "task": row.task_index,
+            "repeat": row.rollout_index,
             "environment": environment,
             "outcome": outcome,
             "reward": row["reward"] if outcome == "scored" else None,
@@ -52,20 +49,20 @@ def heading(run: StoredRun, row: Row) -> dict[str, Any]:
             "extracts": answer in details,
             "extracted": None if extracted is None else as_text(extracted),
             "expected": None if expected is None else as_text(expected),
-            "output_tokens": ((row.get("response") or {}).get("usage") or {}).get("output_tokens"),
+            "output_tokens": (row.response.get("usage") or {}).get("output_tokens"),
         }
     except DAMAGE as error:
-        raise run._damaged(row, error) from None
+        raise run.damage_error(row, error) from None
 
 
-def transcript(run: StoredRun, row: Row, task_id: str) -> dict[str, Any]:
+def transcript(run: StoredRun, row: StoredRow, task_id: str) -> dict[str, Any]:
     """The heading, the conversation, and all that explains the verdict or the failure."""
     shown = heading(run, row)
     try:
         rollout = from_row(row)
     except DAMAGE as error:
-        raise run._damaged(row, error) from None
-    verdict, usage, meta = rollout.verdict, rollout.response.usage, row.get(META, {})
+        raise run.damage_error(row, error) from None
+    verdict, usage, meta = rollout.verdict, rollout.response.usage, row.meta
     details = {**verdict.components, **verdict.details} if verdict else {}
     details.pop(run.metrics(rollout.environment).answer, None)
     return shown | {
@@ -82,7 +79,7 @@ def transcript(run: StoredRun, row: Row, task_id: str) -> dict[str, Any]:
     }
 
 
-def _expected(row: Row) -> Any:
+def _expected(row: StoredRow) -> Any:
     places = [one for one in (row, row.get("verifier_metadata")) if isinstance(one, dict)]
     return next((place[name] for name in _EXPECTED for place in places if place.get(name) is not None), None)
 

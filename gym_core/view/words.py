@@ -7,7 +7,7 @@ even where its words are in every rollout.
 import itertools
 import re
 
-from gym_core.store.rows import Row
+from gym_core.store.rows import StoredRow
 from gym_core.view.steps import steps_of
 
 # Chinese and Japanese put no spaces between words, so each character is one, and a run of them is a phrase.
@@ -16,10 +16,10 @@ _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[^\W_]")
 _TERM = re.compile(r'"([^"]*)"|([^\s"]+)')
 
 
-def tokens_of(row: Row) -> str:
+def tokens_of(row: StoredRow) -> str:
     """Separated by spaces. A word is there once, since only the pairs' positions are asked about."""
     parts = [part for step in steps_of(row) for part in (step.name, step.text)]
-    words = _words("\n".join([*parts, str(row.get("_ng_failure_message") or "")]))
+    words = _words("\n".join([*parts, str(row.failure("message") or "")]))
     return " ".join([*dict.fromkeys(words), *_pairs(words)])
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core import Metrics, read_rows
+from gym_core import Metrics, StoredRow, read_rows
 from gym_core.results import passk
 from gym_core.results.aggregate import aggregate, write_aggregate
 from gym_core.results.table import Table
@@ -24,7 +24,7 @@ MCQA = Metrics(
 def written(rows, metrics=None, per_task=None):
     table = Table(metrics or Metrics())
     for row in rows:
-        table.add(row)
+        table.add(StoredRow(row))
     write_aggregate(Path("metrics.json"), [aggregate(table, per_task)])
     (entry,) = json.loads(Path("metrics.json").read_bytes())
     return entry

@@ -11,7 +11,18 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from gym_core import Environment, Metrics, Model, ModelError, Response, RunStopped, StoredRun, evaluate, summarize_run
+from gym_core import (
+    Environment,
+    Metrics,
+    Model,
+    ModelError,
+    Response,
+    RunStopped,
+    StoredRow,
+    StoredRun,
+    evaluate,
+    summarize_run,
+)
 from gym_core.cli.eval_run import describe_summary
 from gym_core.contracts.metrics import RewardScale
 from gym_core.results.compare.pairing import Outcome, PairedTask, Pairing
@@ -51,7 +62,7 @@ def test_the_bounds_are_the_extremes_of_every_way_to_fill_the_gaps():
             failed, unrun, masked, skipped = (rng.randint(0, 1) for _ in range(4))
             rows = [{"reward": one} for one in rewards] + [{"reward": 9, "mask_sample": True}] * masked
             for row in rows + [{"_ng_failure_class": "any"}] * failed:
-                table.add(row | {"_ng_task_index": rng.randrange(3)})
+                table.add(StoredRow(row, _ng_task_index=rng.randrange(3)))
             scale = RewardScale(declared, rng.random() < 0.5)
             parts.append(summarize(table, len(rows) + failed + unrun + skipped, scale, skipped))
             known += rewards

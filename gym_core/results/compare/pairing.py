@@ -12,8 +12,8 @@ from gym_core.errors import UsageError
 from gym_core.results.identity import Marks, marks_of_input, marks_of_rollout
 from gym_core.results.probing import Skips
 from gym_core.results.summary import Bounds, RewardRange
-from gym_core.store.rows import META, Row, environment_of
-from gym_core.store.stored import StoredRun, owner_of
+from gym_core.store.rows import META, StoredRow
+from gym_core.store.stored import StoredRun
 
 Flip = Literal["up", "down"]
 
@@ -88,9 +88,9 @@ class Outcomes:
         """The environments that may have had more tasks than the run's files name. `add_missing` finds them."""
         self.failed = 0
         self._named = dict(ids or {})
-        for row in run._distinct_rows():
-            outcome = self._outcome(environment_of(row), row)
-            if row.get("mask_sample"):
+        for row in run.distinct_rows():
+            outcome = self._outcome(row.environment, row)
+            if row.is_masked:
                 outcome.masked += 1
             else:
                 outcome.rewards.append(float(row["reward"]))
@@ -108,25 +108,25 @@ class Outcomes:
         for (environment, identity), count in asked.items():
             outcome = self.tasks[environment][identity]
             outcome.missing = max(outcome.missing, count - outcome.rollouts - outcome.masked)
-        for name, recorded in run._record.environments.items() if run._record else ():
+        for name, recorded in run.typed_record.environments.items() if run.typed_record else ():
             known = sum(one.rollouts + one.masked + one.missing for one in self.tasks.get(name, {}).values())
             if recorded.get("requested", 0) > known + skips.rollouts[name]:
                 self.partial.add(name)
                 self.agents.setdefault(name, name)
                 self.tasks.setdefault(name, {})
-        if not (run._record or asked):
+        if not (run.typed_record or asked):
             self.partial.update(self.tasks)
         return self
 
-    def _environment_of(self, row: Row) -> str:
+    def _environment_of(self, row: StoredRow) -> str:
         """NeMo Gym's inputs and failures may name only their agent, or not even that."""
         if META in row:
-            return environment_of(row)
-        by_agent = (name for name, agent in self.agents.items() if agent == owner_of(row))
-        return next(by_agent, None) or environment_of(row) or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+            return row.environment
+        by_agent = (name for name, agent in self.agents.items() if agent == row.owner)
+        return next(by_agent, None) or row.environment or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
 
-    def _outcome(self, environment: str, row: Row) -> Outcome:
-        index = row["_ng_task_index"]
+    def _outcome(self, environment: str, row: StoredRow) -> Outcome:
+        index = row.task_index
         if index not in self._named and META not in row:
             self.exact, self._named[index] = False, self.run.task_id(row)
         identity = self._named.get(index) or self.run.task_id(row)
@@ -149,14 +149,14 @@ class Outcomes:
     @functools.cached_property
     def marks(self) -> dict[int, Marks]:
         rows, mark = (self.run.inputs(), marks_of_input) if self.has_inputs else (self.run.rows(), marks_of_rollout)
-        return {row["_ng_task_index"]: mark(row) for row in first_of_each_task(rows)}
+        return {row.task_index: mark(row) for row in first_of_each_task(rows)}
 
 
-def first_of_each_task(rows: Iterable[Row]) -> Iterator[Row]:
+def first_of_each_task(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
     seen = set()
     for row in rows:
-        if row["_ng_task_index"] not in seen:
-            seen.add(row["_ng_task_index"])
+        if row.task_index not in seen:
+            seen.add(row.task_index)
             yield row
 
 

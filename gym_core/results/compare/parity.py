@@ -8,11 +8,11 @@ from gym_core.errors import UsageError
 from gym_core.results.aggregate import Values
 from gym_core.results.compare.pairing import Outcome, Outcomes, counterparts, differ, first_of_each_task, match
 from gym_core.results.verifier_output import VerifierOutput
-from gym_core.store.rows import Row, environment_of
+from gym_core.store.rows import TYPED_TASK_ID, StoredRow
 from gym_core.store.stored import StoredRun
 
 STATUSES = ("identical", "flipped", "masked", "missing")
-_ID_FIELDS = ("_ng_task_id", "task_id", "task_name", "instance_id", "problem_id", "uuid")
+_ID_FIELDS = (TYPED_TASK_ID, "task_id", "task_name", "instance_id", "problem_id", "uuid")
 
 Names = dict[int, str]
 """The id of each task index."""
@@ -55,16 +55,16 @@ def _values(run: StoredRun, fields: Sequence[str]) -> tuple[dict[str, Names], in
     """Each field's values, and the number of tasks. NeMo Gym's rollouts have only some of their task's fields."""
     values: dict[str, Names] = {field: {} for field in fields}
     tasks = set()
-    for rows in (run.rows(), run.inputs(), (row for _, row in run._attempts())):
+    for rows in (run.rows(), run.inputs(), run.failed_attempts()):
         for row in first_of_each_task(rows):
-            tasks.add(index := row["_ng_task_index"])
+            tasks.add(index := row.task_index)
             for field in fields:
                 if (value := _field(row, field)) is not None:
                     values[field].setdefault(index, value)
     return values, len(tasks)
 
 
-def _field(row: Row, field: str) -> str | None:
+def _field(row: StoredRow, field: str) -> str | None:
     for value in (row, row.get("verifier_metadata")):
         for part in field.split("."):
             value = value.get(part) if isinstance(value, dict) else None
@@ -128,7 +128,7 @@ def _task(identity: str, old: Values | None, new: Values | None, higher_is_bette
 def _only_failed(sides: Sequence[Outcomes], names: Sequence[Names], tasks: Sequence[Values]) -> Iterator[Values]:
     """The tasks that failed in both runs have no row in either, and are missing all the same."""
     failed = [
-        dict.fromkeys(ids.get(row["_ng_task_index"]) or side.run.task_id(row) for row in side.run.failure_rows())
+        dict.fromkeys(ids.get(row.task_index) or side.run.task_id(row) for row in side.run.failure_rows())
         for side, ids in zip(sides, names, strict=True)
     ]
     listed = {task["task_id"] for task in tasks}
@@ -140,8 +140,8 @@ def _add_output(run: StoredRun, side: str, lost: Sequence[dict[str, Any]], outpu
     wanted = {(task[side]["environment"], task[side]["task_index"]): task for task in lost}
     lowest: dict[tuple[str, int], float] = {}
     for row in run.rows() if wanted else ():
-        place = environment_of(row), row["_ng_task_index"]
+        place = row.environment, row.task_index
         merit = row["reward"] if run.reward_scale(place[0]).higher_is_better else -row["reward"]
-        if place in wanted and not row.get("mask_sample") and merit < lowest.get(place, float("inf")):
+        if place in wanted and not row.is_masked and merit < lowest.get(place, float("inf")):
             lowest[place] = merit
             wanted[place]["verifier_output"] = output.of(row, wanted[place]["task_id"], side)

@@ -25,7 +25,7 @@ from gym_core.results.compare.significance import LEVEL, Difference, holm, paire
 from gym_core.results.identity import question_of
 from gym_core.results.probing import probe_repeats_of
 from gym_core.store.record import differences
-from gym_core.store.rows import environment_of
+from gym_core.store.rows import StoredRow
 from gym_core.store.stored import StoredRun
 
 _SPREAD = re.compile(r"^(max|min|median|std|sem|p25|p75|ci_\w+_95)/|_across_(repeats/|runs$)|_std_dev$|^num_repeats$")
@@ -35,7 +35,7 @@ def read_aggregate(path: Path) -> dict[str, Values]:
     """Each environment's entry, without the part that has every task."""
     try:
         return {
-            environment_of(entry): {
+            StoredRow(entry).environment: {
                 "metrics": {**entry.get("key_metrics", {}), **entry["agent_metrics"]},
                 "key": list(entry.get("key_metrics", ())),
                 "repeats": [dict(one) for one in entry.get("repeat_level_metrics") or ()],
@@ -115,7 +115,7 @@ class Side:
         if not any(measured(tasks.values()) for tasks in self.outcomes.tasks.values()):
             raise GymError(f"{run.path} has no reward to compare: its rollouts all failed, or are masked.")
         self.chosen = self.outcomes.environment(agent) if agent else None
-        self.metrics_file = metrics or (run._files.metrics if run._files.metrics.is_file() else None)
+        self.metrics_file = metrics or (run.files.metrics if run.files.metrics.is_file() else None)
         self.metrics = read_aggregate(self.metrics_file) if self.metrics_file else {}
 
     def describe(self, role: str, index: int) -> Values:
@@ -331,8 +331,8 @@ def _flips(index: int, match: _Match | None) -> Values:
 def _add_questions(run: StoredRun, environment: str, flips: Sequence[Values]) -> None:
     wanted, questions = {flip["task_index"] for flip in flips}, {}
     for row in run.rows() if wanted else ():
-        if row["_ng_task_index"] in wanted and environment_of(row) == environment:
-            questions[row["_ng_task_index"]] = question_of(row)
+        if row.task_index in wanted and row.environment == environment:
+            questions[row.task_index] = question_of(row)
             if len(questions) == len(wanted):
                 break
     for flip in flips:
@@ -353,7 +353,7 @@ def _notes(baseline: Side, name: str, match: _Match) -> Iterator[str]:
         )
     if match.environment != name:
         yield f"{label} ran these tasks in '{match.environment}', whose grader may be another."
-    if (old := baseline.run._record) and (new := match.side.run._record):
+    if (old := baseline.run.typed_record) and (new := match.side.run.typed_record):
         changes = list(differences(_setup(old.fingerprint, name), _setup(new.fingerprint, match.environment)))
         more = f"; and {len(changes) - _MOST_CHANGES} more" if len(changes) > _MOST_CHANGES else ""
         if changes:
@@ -368,8 +368,8 @@ def _setup(fingerprint: Mapping[str, Values], environment: str) -> Values:
 def _warnings(side: Side, skipped: Sequence[str]) -> Iterator[str]:
     if failed := side.outcomes.failed:
         yield f"{failed:,} rollout(s) of {side.label} failed and are left out, which may bias its mean."
-    if side.run._record and side.run._record.status != "finished":
-        yield f"{side.label} has not finished: it is {side.run._record.status}."
+    if side.run.typed_record and side.run.typed_record.status != "finished":
+        yield f"{side.label} has not finished: it is {side.run.typed_record.status}."
     elif missing := side.missing():
         yield f"{missing:,} rollout(s) of {side.label} were never run, which may bias its mean."
     if size := probe_repeats_of(side.run):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gym_core.config.settings import DUPLICATE, EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
 from gym_core.schema.items import Item, from_model
 from gym_core.schema.rollout import UNANSWERED
-from gym_core.store.rows import META, Row
+from gym_core.store.rows import META, Row, StoredRow
 
 _OTHER_TEXTS = (
     *("content", "output_text", "answer", "refusal"),
@@ -76,7 +76,7 @@ def has_text(value: Any) -> bool:
     return False
 
 
-def transcript_tokens(row: Row) -> tuple[int | None, int | None]:
+def transcript_tokens(row: StoredRow) -> tuple[int | None, int | None]:
     """The input and output tokens that the row's response reports."""
     response = row.get("response")
     usage = response.get("usage") if isinstance(response, dict) else None
@@ -91,7 +91,7 @@ def _count(value: Any) -> int | None:
     return value if type(value) is int and value >= 0 else None
 
 
-def plain_tokens(row: Row) -> tuple[int, int, int, int] | None:
+def plain_tokens(row: StoredRow) -> tuple[int, int, int, int] | None:
     """For a row on which every check is sure to pass: its input and output tokens, then those of all its calls.
 
     Nearly every row of a run is one, and this tells so without building its evidence.
@@ -123,7 +123,7 @@ def plain_tokens(row: Row) -> tuple[int, int, int, int] | None:
     return prompt, completion, prompt + other_prompt, completion + other_completion
 
 
-def recorded_evidence(row: Row) -> Evidence | None:
+def recorded_evidence(row: StoredRow) -> Evidence | None:
     """None for a row that does not record the policy's calls."""
     stored, steps = row[META].get("calls", ()), row[META]["steps"]
     said = [item for item in row["response"]["output"] if from_model(item)]
@@ -196,7 +196,7 @@ class Outcome:
     unobserved: list[str] = field(default_factory=list)
 
 
-def examine(row: Row, ignored: Collection[str]) -> Outcome:
+def examine(row: StoredRow, ignored: Collection[str]) -> Outcome:
     """Every check that one row is enough for."""
     outcome = Outcome(Evidence())
     try:
@@ -244,7 +244,7 @@ def ended_badly(calls: Sequence[Call]) -> list[list[Call]]:
     ]
 
 
-def _evidence(row: Row) -> Evidence:
+def _evidence(row: StoredRow) -> Evidence:
     ours = recorded_evidence(row) if "steps" in row.get(META, ()) else None
     if ours or row.get("ng_trajectory") is None:
         return ours or Evidence()
@@ -261,14 +261,14 @@ def _owned(evidence: Evidence) -> Sequence[Call]:
     return evidence.owned if evidence.calls_are_all else ()
 
 
-def _missing_turns(evidence: Evidence, row: Row) -> Findings:
+def _missing_turns(evidence: Evidence, row: StoredRow) -> Findings:
     if evidence.turns is None:
         return None
     is_active = any(turn.called_a_model or not turn.is_hollow for turn in evidence.turns)
     return [] if is_active else [{"detail": {"reason": "the model took no turn"}}]
 
 
-def _ended_on_failure(evidence: Evidence, row: Row) -> Findings:
+def _ended_on_failure(evidence: Evidence, row: StoredRow) -> Findings:
     if not (evidence.calls and evidence.calls_are_all):
         return None
     return [
@@ -284,26 +284,26 @@ def _ended_on_failure(evidence: Evidence, row: Row) -> Findings:
     ]
 
 
-def _hollow_turns(evidence: Evidence, row: Row) -> Findings:
+def _hollow_turns(evidence: Evidence, row: StoredRow) -> Findings:
     if evidence.turns is None or not evidence.turns_are_read:
         return None
     detail = {"reason": "the turn has no text, reasoning or tool call"}
     return [{"locator": {"turn": turn.number}, "detail": detail} for turn in evidence.turns if turn.is_hollow]
 
 
-def _zero_tokens(evidence: Evidence, row: Row) -> Findings:
+def _zero_tokens(evidence: Evidence, row: StoredRow) -> Findings:
     calls = _owned(evidence)
     empty = (call for call in calls if call.owes_counts and call.completion_tokens == 0)
     return [_at(call, completion_tokens=0) for call in empty] if calls else None
 
 
-def _missing_counts(evidence: Evidence, row: Row) -> Findings:
+def _missing_counts(evidence: Evidence, row: StoredRow) -> Findings:
     calls, names = _owned(evidence), ("prompt_tokens", "completion_tokens")
     lacking = ((call, [name for name in names if getattr(call, name) is None]) for call in calls if call.owes_counts)
     return [_at(call, missing=missing) for call, missing in lacking if missing] if calls else None
 
 
-def _capture_mismatch(evidence: Evidence, row: Row) -> Findings:
+def _capture_mismatch(evidence: Evidence, row: StoredRow) -> Findings:
     if evidence.mismatches is None or not evidence.calls_are_all:
         return None
     return [
@@ -312,7 +312,7 @@ def _capture_mismatch(evidence: Evidence, row: Row) -> Findings:
     ]
 
 
-def _failed_calls(evidence: Evidence, row: Row) -> Findings:
+def _failed_calls(evidence: Evidence, row: StoredRow) -> Findings:
     if not (calls := _owned(evidence)):
         return None
     return [
@@ -322,7 +322,7 @@ def _failed_calls(evidence: Evidence, row: Row) -> Findings:
     ]
 
 
-def _count_mismatch(evidence: Evidence, row: Row) -> Findings:
+def _count_mismatch(evidence: Evidence, row: StoredRow) -> Findings:
     calls, reported = evidence.in_turns, transcript_tokens(row)
     counts = (*reported, *(call.prompt_tokens for call in calls), *(call.completion_tokens for call in calls))
     if not (calls and evidence.calls_are_all and evidence.in_turns_are_all) or None in counts:
@@ -332,7 +332,7 @@ def _count_mismatch(evidence: Evidence, row: Row) -> Findings:
     return [] if summed == reported else [{"detail": dict(zip(names, (*reported, *summed), strict=True))}]
 
 
-def _runaways(evidence: Evidence, row: Row) -> Findings:
+def _runaways(evidence: Evidence, row: StoredRow) -> Findings:
     calls = _owned(evidence)
     cut_off = [call for call in calls if call.cut_off_by]
     if not calls or any(call.has_content is None for call in cut_off):
@@ -340,7 +340,7 @@ def _runaways(evidence: Evidence, row: Row) -> Findings:
     return [_at(call, finish_reason=call.cut_off_by) for call in cut_off if not call.has_content]
 
 
-_CHECKS: Mapping[str, Callable[[Evidence, Row], Findings]] = {
+_CHECKS: Mapping[str, Callable[[Evidence, StoredRow], Findings]] = {
     "rollout_missing_agent_turns": _missing_turns,
     "rollout_ended_on_failed_model_call": _ended_on_failure,
     "agent_turn_hollow": _hollow_turns,

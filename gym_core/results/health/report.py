@@ -18,12 +18,11 @@ from gym_core.results.health import checks
 from gym_core.results.health.checks import duplicate, plain_tokens, transcript_tokens
 from gym_core.results.table import between, bounds_of, order_by, rearrange
 from gym_core.store.files import RunFiles
-from gym_core.store.rows import META, Row
+from gym_core.store.rows import META, ROLLOUT_ID, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
 
 _PLAIN_LINE = (
-    b'{"_ng_task_index":%d,"_ng_rollout_index":%d,"rollout_id":"%d-%d",'
-    b'"verdict":"healthy","findings":[],"unobserved":[]}\n'
-)
+    f'{{"{TASK_INDEX}":%d,"{ROLLOUT_INDEX}":%d,"rollout_id":"%d-%d","verdict":"healthy","findings":[],"unobserved":[]}}\n'
+).encode()
 
 
 class TaskEntry(NamedTuple):
@@ -62,7 +61,7 @@ class HealthFiles:
         if notes is None and type(task) is type(repeat) is int:
             self._lines.write(_PLAIN_LINE % (task, repeat, task, repeat))
         else:
-            line = {"_ng_task_index": task, "_ng_rollout_index": repeat, "rollout_id": f"{task}-{repeat}"}
+            line = {TASK_INDEX: task, ROLLOUT_INDEX: repeat, "rollout_id": f"{task}-{repeat}"}
             lists = notes or {"findings": [], "unobserved": []}
             self._lines.write(jsonio.dump_line({**line, "verdict": verdict, **lists}))
 
@@ -249,6 +248,11 @@ _FINAL_ATTEMPT = 2
 """NeMo Gym gives a rollout up after three."""
 
 
+def is_final(failure: StoredRow) -> bool:
+    """Return True for a failed attempt after which NeMo Gym would not try the rollout again."""
+    return bool(failure.failure("terminal")) or failure.attempt >= _FINAL_ATTEMPT
+
+
 @dataclass(frozen=True, kw_only=True)
 class HealthSummary:
     """The verdicts are on scored rollouts."""
@@ -278,14 +282,14 @@ class Health:
         self._stats: Counter[str] = Counter()
         self._failures = {"final": 0, "not final": 0}
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredRow) -> None:
         """A scored row, ours or NeMo Gym's, in whatever state."""
         try:
             tokens = plain_tokens(row) if META in row and "stage_index" not in row else None
             if tokens:
                 name = row[META]["environment"]
                 kind = self._plain.get(name) or self._plain.setdefault(name, Kind(HEALTHY, name))
-                self._verdicts.add(row["_ng_task_index"], row["_ng_rollout_index"], kind)
+                self._verdicts.add(row.task_index, row.rollout_index, kind)
         except (LookupError, TypeError, AttributeError, RecursionError):
             tokens = None
         if tokens:
@@ -296,11 +300,10 @@ class Health:
 
     def add_unreadable(self, file: str, line: int, error: str) -> None:
         outcome = checks.unreadable({"source_file": file, "line": line}, error, self._ignored)
-        self._add({"_ng_task_index": f"__unreadable_record__:input-0:line-{line}"}, outcome)
+        self._add(StoredRow({TASK_INDEX: f"__unreadable_record__:input-0:line-{line}"}), outcome)
 
-    def add_failure(self, row: Row) -> None:
-        """The last attempt of a rollout that was never scored."""
-        is_final = row.get("_ng_failure_terminal") or (row.get("_ng_attempt_index") or 0) >= _FINAL_ATTEMPT
+    def add_failure(self, is_final: bool) -> None:
+        """Count a rollout that was never scored."""
         self._failures["final" if is_final else "not final"] += 1
 
     def conclude(self, expected: int | None, files: RunFiles | None) -> HealthSummary:
@@ -319,13 +322,13 @@ class Health:
             over_limit=over_limit or [],
         )
 
-    def _add(self, row: Row, outcome: checks.Outcome) -> None:
+    def _add(self, row: StoredRow, outcome: checks.Outcome) -> None:
         evidence, calls = outcome.evidence, outcome.evidence.calls
-        task, repeat = row.get("_ng_task_index", len(self._verdicts)), row.get("_ng_rollout_index", 0)
+        task, repeat = row.get(TASK_INDEX, len(self._verdicts)), row.get(ROLLOUT_INDEX, 0)
         notes: Row = {"findings": outcome.findings, "unobserved": outcome.unobserved}
         if (stage := row.get("stage_index")) is not None:
             notes["stage_index"] = stage
-        name = row.get("_ng_rollout_id") or _field(row.get("ng_trajectory"), "rollout_id")
+        name = row.get(ROLLOUT_ID) or _field(row.get("ng_trajectory"), "rollout_id")
         if name and name != f"{task}-{repeat}":
             notes["rollout_id"] = str(name)
         kind = Kind(

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gym_core import Exporter, GymError, Rollout, StoredRun
+from gym_core import Exporter, GymError, Rollout, StoredRow, StoredRun
 from gym_plugins.exporters.atif.steps import steps_of
 
 
@@ -32,7 +32,7 @@ class Atif(Exporter):
                 file = path / f"{'-'.join(place)}.json"
                 content = _encoded(_trajectory(rollout, session, ":".join(place), version, path))
                 file.write_bytes(content)
-                line = {"trajectory_path": file.name, "_ng_task_index": task, "_ng_rollout_index": repeat}
+                line = {"trajectory_path": file.name, StoredRow.TASK_INDEX: task, StoredRow.ROLLOUT_INDEX: repeat}
                 print(json.dumps(line | {"expected_sha256": hashlib.sha256(content).hexdigest()}), file=manifest)
                 count += 1
         if not count:
@@ -43,10 +43,7 @@ class Atif(Exporter):
 
 def _shares_indices(run: StoredRun) -> bool:
     """Whether several environments have a task of one index, as after a fan-out."""
-    tasks = {
-        (row["_ng_task_index"], (row.get("agent_ref") or {}).get("name"))
-        for row in itertools.chain(run.rows(), run.failure_rows())
-    }
+    tasks = {(row.task_index, row.agent_name) for row in itertools.chain(run.rows(), run.failure_rows())}
     return len(tasks) > len({index for index, _ in tasks})
 
 

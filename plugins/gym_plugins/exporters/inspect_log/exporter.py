@@ -44,10 +44,7 @@ class InspectLog(Exporter):
 
 def _shares_indices(run: StoredRun) -> bool:
     """Whether several environments have a task of one index, as after a fan-out."""
-    tasks = {
-        (row["_ng_task_index"], (row.get("agent_ref") or {}).get("name"))
-        for row in itertools.chain(run.rows(), run.failure_rows())
-    }
+    tasks = {(row.task_index, row.agent_name) for row in itertools.chain(run.rows(), run.failure_rows())}
     return len(tasks) > len({index for index, _ in tasks})
 
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
 
-from gym_core import GymError, Model, ModelError, Request, Response, current_episode, read_rows
+from gym_core import GymError, Model, ModelError, Request, Response, StoredRow, current_episode, read_rows
 from gym_plugins.models.replay import recording
 from gym_plugins.models.replay.prompts import Prompts
 from gym_plugins.models.replay.recording import Recording
@@ -65,25 +65,25 @@ class Replay(Model):
     def _load(self) -> None:
         for index, row in enumerate(read_rows(self._path)):
             try:
-                self._add(index, row)
+                self._add(index, StoredRow(row))
             except GymError as error:
                 raise GymError(f"Cannot replay {self._path}, row {index + 1}: {error}.") from None
         if not self._recorded:
             raise GymError(f"{self._path} holds no answers to replay.")
 
-    def _add(self, index: int, row: dict[str, Any]) -> None:
+    def _add(self, index: int, row: StoredRow) -> None:
         config = self.config
         is_rollout = config.field is None and recording.is_rollout(row)
-        if is_rollout and "_ng_failure_class" in row:
+        if is_rollout and row.is_failure:
             return
-        task_index = row.get("_ng_task_index") if is_rollout else None
+        task_index = row.get(StoredRow.TASK_INDEX) if is_rollout else None
         by_order = index if task_index is None else task_index
         twins = self._recorded[by_order if config.match == "order" else recording.prompt_of(row, config.prompt_field)]
         repeats = twins.setdefault(task_index, {})
         if not is_rollout:
             repeats.update(enumerate(recording.of_answers(row, config.field), len(repeats)))
             return
-        repeat = row.get("_ng_rollout_index", len(repeats))
+        repeat = row.get(StoredRow.ROLLOUT_INDEX, len(repeats))
         repeats[repeat] = recording.of_rollout(row)
         if config.match == "prompt" and (task_id := row.get("_gym", {}).get("task_id")):
             self._by_task_id[task_id][task_index] = repeats
