@@ -23,7 +23,7 @@ from playwright.sync_api import sync_playwright
 from gym_core import Environment, Model, Response, Verdict, evaluate
 from gym_core.http.server import LOOPBACK, listen, port_of
 from gym_core.view.app import serve
-from gym_core.view.runs import Shelf
+from gym_core.view.runs import ViewedRuns
 
 SMALL, LARGE = 2_000, 200_000
 REPEATS, ROUNDS, TARGET = 4, 21, 3
@@ -159,7 +159,7 @@ def main():
         for size in sizes:
             if not (runs / str(size)).exists():
                 write_run(runs / str(size), size, json.loads(seed.output.read_bytes()))
-        threading.Thread(target=serve, args=(Shelf([runs], cache, patience=1), listener), daemon=True).start()
+        threading.Thread(target=serve, args=(ViewedRuns([runs], cache, time_limit=1), listener), daemon=True).start()
         connection = http.client.HTTPConnection(LOOPBACK, port_of(listener))
         for size in sizes:
             opened, searched = ask(connection, size, "overview", {}), ask(connection, size, "rollouts", {"q": "w1"})

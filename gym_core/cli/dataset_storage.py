@@ -60,7 +60,7 @@ def _storage_command(summary: str, example: str, own: tuple[Flag, ...], **keys: 
 )
 def dataset_download(call: Call) -> int:
     from gym_core.operations import storage
-    from gym_core.operations.storage import Place
+    from gym_core.operations.storage import Location
 
     given = _keywords(call)
     address, file, folder = (_text(given, key) for key in ("address", "output", "output_dir"))
@@ -77,7 +77,7 @@ def dataset_download(call: Call) -> int:
     with stdout_to_stderr():
         (remote,) = _open(given, address.partition("://")[0] or _text(given, "storage") or _HUB)
         artifact = _text(given, "artifact").lstrip("/") or None
-        named = Place(_text(given, "repo_id", "name"), _text(given, "revision", "version") or None, artifact)
+        named = Location(_text(given, "repo_id", "name"), _text(given, "revision", "version") or None, artifact)
         place, output = remote.parse(address) if address else named, Path(file or folder).expanduser()
         files = storage.download(remote, place, _text(given, "split") or None, output, is_folder=bool(folder))
     text = "\n".join(f"Wrote {one} ({one.stat().st_size:,} bytes)" for one in files)
@@ -100,7 +100,7 @@ def dataset_download(call: Call) -> int:
 )
 def dataset_upload(call: Call) -> int:
     from gym_core.operations import storage
-    from gym_core.operations.storage import Place
+    from gym_core.operations.storage import Location
 
     given = _keywords(call)
     if _is_on(given, "delete_from_gitlab"):
@@ -113,7 +113,7 @@ def dataset_upload(call: Call) -> int:
         raise UsageError("Name the task file to upload, with --input.")
     with stdout_to_stderr():
         (remote,) = _open(given, _text(given, "storage") or _HUB)
-        facts = storage.upload(remote, Place(name, _text(given, "revision", "version") or None), {file.name: file})
+        facts = storage.upload(remote, Location(name, _text(given, "revision", "version") or None), {file.name: file})
     return _report(call, facts, _uploaded(facts))
 
 
@@ -132,7 +132,7 @@ def dataset_upload(call: Call) -> int:
 )
 def dataset_migrate(call: Call) -> int:
     from gym_core.operations import storage
-    from gym_core.operations.storage import Place
+    from gym_core.operations.storage import Location
 
     given = _keywords(call)
     if not (name := _text(given, "name")):
@@ -144,8 +144,8 @@ def dataset_migrate(call: Call) -> int:
         remote, origin = _open(given, _text(given, "storage") or _HUB, _GITLAB)
         if remote.name == origin.name:
             raise UsageError("This moves a dataset out of GitLab. Give another --storage.")
-        held, address = storage.holdings(origin, name), origin.address(Place(name))
-        to = Place(_text(given, "repo_id", "name"), _text(given, "revision") or None)
+        held, address = storage.files_by_revision(origin, name), origin.address(Location(name))
+        to = Location(_text(given, "repo_id", "name"), _text(given, "revision") or None)
         facts = storage.copy_verified(origin, name, held, remote, to, file)
         is_pending = is_pending or bool(facts.get("pull_request"))
         question = f"The copy at {facts['address']} is verified. Delete {address}, with all its versions?"
@@ -163,7 +163,7 @@ def dataset_migrate(call: Call) -> int:
 )
 def dataset_rm(call: Call) -> int:
     from gym_core.operations import storage
-    from gym_core.operations.storage import Place
+    from gym_core.operations.storage import Location
 
     given = _keywords(call)
     if not (name := _text(given, "repo_id", "name")):
@@ -171,7 +171,7 @@ def dataset_rm(call: Call) -> int:
     _check_can_ask(given)
     with stdout_to_stderr():
         (remote,) = _open(given, _text(given, "storage") or (_HUB if given.get("repo_id") else _GITLAB))
-        address = remote.address(Place(name))
+        address = remote.address(Location(name))
         if deleted := _confirmed(given, f"Delete {address} for good, with all its revisions?"):
             storage.remove(remote, name)
     return _report(call, {"address": address, "deleted": deleted}, f"{'Deleted' if deleted else 'Kept'} {address}")

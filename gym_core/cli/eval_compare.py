@@ -16,7 +16,7 @@ from gym_core.cli.terminal import format_table, show, show_json, tell
 from gym_core.errors import GymError, UsageError
 
 if TYPE_CHECKING:
-    from gym_core.results.verifier_output import VerifierOutput
+    from gym_core.results.compare.parity import VerifierOutput
 
 _FLIPS_SHOWN = 5
 _MOST_LISTED = 50
@@ -55,7 +55,7 @@ _MOST_LISTED = 50
     },
 )
 def eval_compare(call: Call) -> int:
-    from gym_core.operations.compare import compare_runs, save_comparison
+    from gym_core.operations.reports import compare_runs, save_comparison
 
     given = call.keywords
     first = [given["baseline"]] if "baseline" in given else []
@@ -135,7 +135,7 @@ def _describe_comparisons(report: Mapping[str, Any]) -> Iterator[str]:
     ),
 )
 def dev_compare(call: Call) -> int:
-    from gym_core.operations.outputs import apart_from, write_whole
+    from gym_core.operations.reports import apart_from, write_whole
     from gym_core.results.compare.parity import parity
     from gym_core.store.stored import StoredRun, reporting_damage
 
@@ -161,7 +161,7 @@ def dev_compare(call: Call) -> int:
 
 
 def _verifier_output(given: Mapping[str, Any]) -> VerifierOutput:
-    from gym_core.results.verifier_output import VerifierOutput
+    from gym_core.results.compare.parity import VerifierOutput
 
     tail, root = given.get("tail", 20), Path(given["logs_root"]).expanduser() if "logs_root" in given else None
     if tail < 0:

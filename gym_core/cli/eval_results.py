@@ -20,7 +20,7 @@ from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.roots import as_list, find_file, search_roots
 
 if TYPE_CHECKING:
-    from gym_core.results.profile import Band
+    from gym_core.results.profile import PassRateBand
     from gym_core.results.summary import Summary
 
 _BAR = 40
@@ -49,7 +49,7 @@ _PLAIN_KEYS = ("exporter", "format", "rollouts", "output", "overwrite", "session
     keys={"rollouts_jsonl_fpath": "rollouts", "materialized_inputs_jsonl_fpath": "inputs"},
 )
 def eval_profile(call: Call) -> int:
-    from gym_core.operations.profile import profile_run
+    from gym_core.operations.reports import profile_run
     from gym_core.store.stored import StoredRun
 
     given = call.keywords
@@ -67,8 +67,8 @@ def eval_profile(call: Call) -> int:
     return 0
 
 
-def _band(given: Mapping[str, Any]) -> Band:
-    from gym_core.results.profile import Band
+def _band(given: Mapping[str, Any]) -> PassRateBand:
+    from gym_core.results.profile import PassRateBand
 
     low, high = given.get("min_pass_rate"), given.get("max_pass_rate")
     bounds = [bound for bound in (low, high) if bound is not None]
@@ -76,7 +76,7 @@ def _band(given: Mapping[str, Any]) -> Band:
         raise UsageError("--min-pass-rate and --max-pass-rate should be numbers, the first no higher than the second.")
     if bounds and not given.get("output"):
         raise UsageError("A band of pass rates chooses the tasks of a training file. Name that with --output.")
-    return Band(low, high)
+    return PassRateBand(low, high)
 
 
 def _describe_profile(report: Mapping[str, Any]) -> Iterator[str]:
@@ -170,14 +170,14 @@ def _describe_signal(part: Mapping[str, Any]) -> Iterator[str]:
 def eval_aggregate(call: Call) -> int:
     from gym_core.config.keys import REFUSED
     from gym_core.config.settings import HealthSettings
-    from gym_core.operations.aggregate import Aggregation, Order
+    from gym_core.operations.aggregate import AggregateOptions, Aggregation
 
     roots = search_roots(as_list(call.keywords.get("search_dir")))
     given = _from_configs(call, roots) | call.keywords
     for key in filter(given.get, REFUSED):
         raise UsageError(f"{key} is not supported: a failure is never scored as 0 here. Resume the shard to retry it.")
     globs = [one.strip() for text in as_list(given.get("input_glob")) for one in text.split(",") if one.strip()]
-    order = Order(
+    order = AggregateOptions(
         patterns=[*as_list(given.get("shards")), *globs],
         output=given.get("output"),
         merge=bool(given.get("merge_shards", True)),

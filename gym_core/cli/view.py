@@ -20,7 +20,7 @@ from gym_core.cli.terminal import show, show_json, tell
 from gym_core.errors import GymError, UsageError
 
 if TYPE_CHECKING:
-    from gym_core.view.runs import Shelf
+    from gym_core.view.runs import ViewedRuns
 
 _MOST_REPEATS = 32
 _LONGEST_FIELD = 300
@@ -43,13 +43,12 @@ _PATIENCE_SECONDS = 1.0
 )
 def eval_show(call: Call) -> int:
     from gym_core.store.stored import StoredRun, reporting_damage
-    from gym_core.view.choosing import choose
-    from gym_core.view.transcript import transcript
+    from gym_core.view.transcript import find_rollout, transcript
 
     keywords = call.keywords
     stored = StoredRun(call.stored_run())
     with reporting_damage([stored]):
-        choice = choose(stored, keywords.get("task"), keywords.get("repeat"), bool(keywords.get("failed")))
+        choice = find_rollout(stored, keywords.get("task"), keywords.get("repeat"), bool(keywords.get("failed")))
         shown = transcript(stored, choice.row, stored.task_id(choice.row))
     if call.json:
         show_json(shown)
@@ -124,20 +123,20 @@ def _one_line(text: str) -> str:
 )
 def view(call: Call) -> int:
     from gym_core.files import cache_folder
-    from gym_core.view.runs import Shelf
+    from gym_core.view.runs import ViewedRuns
 
     keywords, html = call.keywords, call.keywords.get("html")
     if "max_transcripts" in keywords and not html:
         raise UsageError("--max-transcripts limits a report, so it needs --html. The served page shows them all.")
     paths = _paths(keywords)
-    shelf = Shelf(paths, cache_folder(None)) if html else Shelf(paths, cache_folder(None), _PATIENCE_SECONDS)
-    with contextlib.closing(shelf):
-        if not shelf.runs:
+    views = ViewedRuns(paths, cache_folder(None)) if html else ViewedRuns(paths, cache_folder(None), _PATIENCE_SECONDS)
+    with contextlib.closing(views):
+        if not views.runs:
             raise UsageError(f"There is no run in or below {', '.join(map(str, paths))}. gym eval run makes one.")
         if html:
-            _write_html(shelf, Path(html).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
+            _write_html(views, Path(html).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
         else:
-            _serve(shelf, call)
+            _serve(views, call)
     return 0
 
 
@@ -160,10 +159,10 @@ def _number(keywords: dict[str, Any], key: str, default: int, most: int = sys.ma
     return number
 
 
-def _write_html(shelf: Shelf, target: Path, most: int, as_json: bool) -> None:
+def _write_html(views: ViewedRuns, target: Path, most: int, as_json: bool) -> None:
     from gym_core.view.report import write_report
 
-    written = write_report(shelf, target, most)
+    written = write_report(views, target, most)
     if as_json:
         show_json({"html": target, **asdict(written)})
         return
@@ -171,17 +170,17 @@ def _write_html(shelf: Shelf, target: Path, most: int, as_json: bool) -> None:
     show(f"Wrote {target}: {runs}, with {written.transcripts:,} of {written.rollouts:,} transcripts.")
 
 
-def _serve(shelf: Shelf, call: Call) -> None:
+def _serve(views: ViewedRuns, call: Call) -> None:
     import webbrowser
 
     from gym_core.http.server import LOOPBACK, port_of, url_of
     from gym_core.store.record import Record
     from gym_core.view.app import serve
-    from gym_core.view.runs import Unready
+    from gym_core.view.runs import NotReady
 
-    first, *others = shelf.runs.values()
+    first, *others = views.runs.values()
     if not others and not first.files.record.exists():  # A wrong file is told here, and not in a browser.
-        with contextlib.suppress(Unready), first.index():
+        with contextlib.suppress(NotReady), first.index():
             pass
     elif not others:
         Record.read(first.files.record)
@@ -190,14 +189,14 @@ def _serve(shelf: Shelf, call: Call) -> None:
         own = url_of(LOOPBACK, port_of(listener))
         url = f"{own}/{key}/" if key else own
         if call.json:
-            show_json({"url": url, "runs": list(shelf.runs)})
+            show_json({"url": url, "runs": list(views.runs)})
         else:
             show(url)
-            tell(f"Showing {f'{len(shelf.runs):,} runs' if others else first.name}. Ctrl-C stops the viewer.")
+            tell(f"Showing {f'{len(views.runs):,} runs' if others else first.name}. Ctrl-C stops the viewer.")
         if not (call.json or call.keywords.get("no_browser")) and _has_desktop():
             # Other users can read a browser's command line, so it gets no key.
             threading.Thread(target=webbrowser.open, args=(own,), daemon=True).start()
-        serve(shelf, listener, key)
+        serve(views, listener, key)
 
 
 def _listener(keywords: dict[str, Any]) -> socket.socket:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
 
-from gym_core.results.health.checks import Call, Evidence, Turn, has_text
+from gym_core.results.health_checks import Call, Evidence, Turn, has_text
 from gym_core.store.rows import Row
 
 _CALLS_LOST = frozenset(

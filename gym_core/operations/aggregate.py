@@ -18,9 +18,9 @@ from gym_core.files import replacing
 from gym_core.masking import environment_secrets, line_without, without
 from gym_core.results.aggregate import MOST_ENTRIES, write_aggregate
 from gym_core.results.health import Health, HealthSummary, check_run
-from gym_core.results.ordering import Sorter
 from gym_core.results.shards import (
-    Joiner,
+    ShardJoiner,
+    SortedWriter,
     absent_parts,
     check_alike,
     find_shards,
@@ -44,7 +44,7 @@ _COUNTS = ("requested", "scored", "failed", "truncated")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class AggregateOptions:
     patterns: Sequence[str]
     output: str | None
     merge: bool
@@ -58,12 +58,12 @@ class Order:
 class Aggregation:
     """Making one finds the shards and checks them. `execute` writes."""
 
-    def __init__(self, order: Order) -> None:
-        self._order, self._started = order, time.monotonic()
-        self._shards = shards = find_shards(order.patterns, order.roots)
-        if not order.output and len(shards) > 1:
+    def __init__(self, options: AggregateOptions) -> None:
+        self._options, self._started = options, time.monotonic()
+        self._shards = shards = find_shards(options.patterns, options.roots)
+        if not options.output and len(shards) > 1:
             raise UsageError(f"Name the run that these {len(shards)} shards become, with --output.")
-        self.files = RunFiles(Path(order.output) if order.output else shards[0].path)
+        self.files = RunFiles(Path(options.output) if options.output else shards[0].path)
         same = [one for one in shards if one.path.resolve() == self.files.rollouts.resolve()]
         self._in_place = in_place = same == shards
         if same and not in_place:
@@ -73,15 +73,17 @@ class Aggregation:
         if not in_place and self.files.rollouts.resolve() in [file for one in shards for file in _sidecars(one)]:
             raise UsageError(f"{self.files.rollouts} is a file of one of the shards. Give another --output.")
         check_alike(shards)
-        self._merges = order.merge and not in_place
+        self._merges = options.merge and not in_place
         self._has_run = self._merges or in_place
         """Whether the output's rollouts are those that its metrics are of."""
         absent = None if in_place else absent_parts(shards)
         self._absent, self._is_one_list = absent or [], absent is not None
-        self._joiner = Joiner(shards, renumber=not in_place, as_repeats=order.as_repeats, one_list=self._is_one_list)
-        health = None if order.health.disable_health_check else Health(order.health)
+        self._joiner = ShardJoiner(
+            shards, renumber=not in_place, as_repeats=options.as_repeats, one_list=self._is_one_list
+        )
+        health = None if options.health.disable_health_check else Health(options.health)
         self._secrets = environment_secrets()
-        self._totals = Totals(functools.partial(_metrics_of, shards, order.roots), health, self._joiner.skips)
+        self._totals = Totals(functools.partial(_metrics_of, shards, options.roots), health, self._joiner.skips)
 
     def execute(self) -> tuple[Summary, dict[str, Any]]:
         """The joint run's summary, and the report of duplicates and gaps."""
@@ -90,7 +92,7 @@ class Aggregation:
                 self._merge() if self._merges else self._count()
                 listed = self._joiner.requested()
                 parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
-                write_aggregate(self.files.metrics, self._totals.aggregates(self._order.per_task, parts))
+                write_aggregate(self.files.metrics, self._totals.aggregates(self._options.per_task, parts))
                 report = self._joiner.report() | {"absent_shards": self._absent}
                 summary = self._summary(report, parts, listed.total())
                 requested = {name: part.requested for name, part in summary.environments.items()}
@@ -146,7 +148,7 @@ class Aggregation:
                 stack.enter_context(replacing(files.inputs)).writelines(map(self._line_of, self._joiner.inputs()))
             else:
                 deque(self._joiner.inputs(), maxlen=0)
-            sorter = Sorter(rollouts)
+            sorter = SortedWriter(rollouts)
             for row in self._joiner.rows():
                 self._totals.add(row)
                 sorter.add(without(row, self._secrets))
@@ -156,8 +158,8 @@ class Aggregation:
                 log.info("Moved the files of the previous run to %s", folder)
 
     def _count_failures(self, file: BinaryIO | None) -> None:
-        for row, is_news in self._joiner.failures():
-            if is_news:
+        for row, is_new in self._joiner.failures():
+            if is_new:
                 self._totals.add(row)
             if file:
                 file.write(self._line_of(row))
@@ -169,7 +171,7 @@ class Aggregation:
             return None
         found = health.conclude(requested, self.files if self._has_run else None)
         # Duplicates that stay in the file are findings, and were kept from the totals.
-        return check_run(self._shards[0], self._order.health) if duplicates and self._in_place else found
+        return check_run(self._shards[0], self._options.health) if duplicates and self._in_place else found
 
     def _summary(self, report: Mapping[str, Any], parts: dict[str, EnvironmentSummary], listed: int) -> Summary:
         means = [(one.mean_reward, one.scored - one.masked) for one in parts.values() if one.mean_reward is not None]
@@ -209,7 +211,7 @@ class Aggregation:
             notes.append(f"{bare} shard(s) have no run record, so nothing shows that model and sampling were the same.")
         if lost := sum(not shard.inputs_path.is_file() for shard in self._shards):
             notes.append(f"{lost} shard(s) have no materialized inputs, so rollouts that they never ran go unnoticed.")
-        if self._order.per_task is None and self._totals.is_large:
+        if self._options.per_task is None and self._totals.is_large:
             notes.append(
                 f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each. "
                 "+per_task_metrics=true adds them."

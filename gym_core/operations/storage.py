@@ -38,7 +38,7 @@ class Unsupported(GymError):
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A dataset, or a part of one."""
 
     dataset: str
@@ -64,7 +64,7 @@ class Remote:
         """Without secrets."""
         return masked(self.storage.config.model_dump())
 
-    def parse(self, address: str) -> Place:
+    def parse(self, address: str) -> Location:
         form = rf"(?P<dataset>{self._kind.name_pattern})(@(?P<revision>[^/]+))?(/(?P<path>.*))?"
         if not (parts := re.fullmatch(form, address.partition("://")[2])):
             raise UsageError(
@@ -73,17 +73,17 @@ class Remote:
             )
         revision, path = (unquote(parts[name] or "").rstrip("/") or None for name in ("revision", "path"))
         file = path if path and data_format(path) else None
-        return Place(parts["dataset"], revision, file, None if file else path)
+        return Location(parts["dataset"], revision, file, None if file else path)
 
-    def address(self, place: Place) -> str:
-        revision = f"@{quote(place.revision, safe='')}" if place.revision else ""
-        path = place.file or place.subset
-        return f"{self.name}://{place.dataset}{revision}{f'/{path}' if path else ''}"
+    def address(self, location: Location) -> str:
+        revision = f"@{quote(location.revision, safe='')}" if location.revision else ""
+        path = location.file or location.subset
+        return f"{self.name}://{location.dataset}{revision}{f'/{path}' if path else ''}"
 
     @contextlib.contextmanager
-    def doing(self, action: str, place: Place) -> Iterator[Storage]:
+    def calling(self, action: str, location: Location) -> Iterator[Storage]:
         """Wraps every call of the plugin."""
-        failed = f"Cannot {action} {self.address(place)}"
+        failed = f"Cannot {action} {self.address(location)}"
         try:
             yield self.storage
         except NotImplementedError:
@@ -96,13 +96,13 @@ class Remote:
             problem = import_problem(error, self._entry.plugin, self._entry.get("extra"))
             raise GymError(scrub(f"{failed}: {problem}", self.secrets)) from error
 
-    def files(self, place: Place) -> dict[str, str]:
-        with self.doing("list", place) as storage:
-            return dict(storage.files(place.dataset, place.revision))
+    def files(self, location: Location) -> dict[str, str]:
+        with self.calling("list", location) as storage:
+            return dict(storage.files(location.dataset, location.revision))
 
-    def splits(self, place: Place) -> dict[str, list[str]]:
-        with self.doing("list", place) as storage:
-            listed = storage.splits(place.dataset, place.revision, place.subset)
+    def splits(self, location: Location) -> dict[str, list[str]]:
+        with self.calling("list", location) as storage:
+            listed = storage.splits(location.dataset, location.revision, location.subset)
             if not (splits := {split: list(files) for split, files in listed.items() if files}):
                 raise GymError("there is no Parquet, JSON, JSON Lines, CSV or TSV file there.")
             for split in splits:
@@ -110,13 +110,13 @@ class Remote:
                     raise GymError(f"{split!r} cannot be the name of a split.")
         return splits
 
-    def download(self, place: Place, file: str, target: Path) -> Path:
-        place = Place(place.dataset, place.revision, file)
-        with self.doing("download", place) as storage:
+    def download(self, location: Location, file: str, target: Path) -> Path:
+        location = Location(location.dataset, location.revision, file)
+        with self.calling("download", location) as storage:
             if {"", ".", ".."} & set(file.split("/")) or re.search(r"[\\\x00-\x1f]", file):
                 raise GymError(f"{file!r} is not a path inside a dataset.")
-            log.info("Downloading %s", self.address(place))
-            storage.download(place.dataset, place.revision, file, target)
+            log.info("Downloading %s", self.address(location))
+            storage.download(location.dataset, location.revision, file, target)
             if not target.is_file():
                 raise GymError("the storage wrote nothing.")
         return target
@@ -158,14 +158,14 @@ def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: M
     The storage is asked whether its files have changed. If it cannot be reached, the last copy is used.
     """
     remote = open_remote(catalog, address.partition("://")[0], variables)
-    place = remote.parse(address)
-    if place.file and settings.split:
-        raise UsageError(f"{remote.address(place)} is one file, which has no splits. Leave out --split.")
-    key = _digest([remote.address(place), settings.split, remote.options])
-    label = re.sub(r"[^\w.-]+", "-", f"{remote.name}-{place.dataset}")[:100]
+    location = remote.parse(address)
+    if location.file and settings.split:
+        raise UsageError(f"{remote.address(location)} is one file, which has no splits. Leave out --split.")
+    key = _digest([remote.address(location), settings.split, remote.options])
+    label = re.sub(r"[^\w.-]+", "-", f"{remote.name}-{location.dataset}")[:100]
     folder = cache_folder(settings.cache_dir) / "datasets" / f"v{CACHE_VERSION}" / f"{label}-{key}"
     try:
-        return _refresh(remote, place, settings.split, folder)
+        return _refresh(remote, location, settings.split, folder)
     except Unreachable as error:
         if not (copies := list(folder.glob("tasks-*"))):
             raise
@@ -173,48 +173,48 @@ def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: M
         return max(copies, key=lambda copy: copy.stat().st_mtime_ns)
 
 
-def _refresh(remote: Remote, place: Place, split: str | None, folder: Path) -> Path:
-    if place.file:
-        require_reader(place.file)
-        files, suffix = [place.file], format_suffix(place.file)
+def _refresh(remote: Remote, location: Location, split: str | None, folder: Path) -> Path:
+    if location.file:
+        require_reader(location.file)
+        files, suffix = [location.file], format_suffix(location.file)
     else:
-        splits = remote.splits(place)
+        splits = remote.splits(location)
         if split is None:
             split = next(one for one in (*_DEFAULT_SPLITS, *splits) if one in splits)
             if len(splits) > 1:
                 log.info("Using the split '%s'. --split chooses among: %s", split, ", ".join(splits))
-        files, suffix = _files_of(split, splits, remote.address(place)), _JSON_LINES
+        files, suffix = _files_of(split, splits, remote.address(location)), _JSON_LINES
     checksums: Mapping[str, str] = {}
     with contextlib.suppress(Unsupported):
-        checksums = remote.files(place)
+        checksums = remote.files(location)
     copy = folder / f"tasks-{_digest([(file, checksums.get(file)) for file in files])}{suffix}"
     if copy.is_file() and all(checksums.get(file) for file in files):
         with contextlib.suppress(OSError):  # A shared cache may be read-only.
             copy.touch()
     else:
-        _save(remote, place, {copy: files})
+        _save(remote, location, {copy: files})
     return copy
 
 
-def download(remote: Remote, place: Place, split: str | None, output: Path, is_folder: bool) -> list[Path]:
+def download(remote: Remote, location: Location, split: str | None, output: Path, is_folder: bool) -> list[Path]:
     """One file, one split, or for a folder every split. Returns what was written."""
-    if place.file and split:
+    if location.file and split:
         raise UsageError("Name either a file, with --artifact, or a --split.")
     if not is_folder and output.is_dir():
         raise UsageError(f"{output} is a folder. Name a file, or give it as --output-dir.")
-    if place.file:
-        wanted = {output / PurePosixPath(place.file).name if is_folder else output: [place.file]}
+    if location.file:
+        wanted = {output / PurePosixPath(location.file).name if is_folder else output: [location.file]}
     elif not is_folder and format_suffix(output.name) not in ("", _JSON_LINES, ".json", ".ndjson"):
         raise UsageError(f"A split is saved as JSON Lines, so {output} should end in {_JSON_LINES}.")
     else:
-        splits, address = remote.splits(place), remote.address(place)
+        splits, address = remote.splits(location), remote.address(location)
         if not (split or is_folder or len(splits) == 1):
             raise UsageError(f"{address} has the splits {', '.join(splits)}. Give --split, or --output-dir for all.")
         wanted = {
             output / f"{one}{_JSON_LINES}" if is_folder else output: _files_of(one, splits, address)
             for one in ([split] if split else splits)
         }
-    _save(remote, place, wanted)
+    _save(remote, location, wanted)
     return list(wanted)
 
 
@@ -230,8 +230,8 @@ def download_declared(dataset: Dataset, catalog: Catalog, variables: Mapping[str
     if not ("type" in text and (name := text.get("repo_id") or text.get("dataset_name"))):
         raise GymError("Its source needs a 'type', and a 'repo_id' or a 'dataset_name'.")
     file = text.get("artifact_fpath", "").lstrip("/") or None
-    place, path = Place(name, text.get("version"), file), Path(dataset.jsonl_fpath).expanduser()
-    download(open_remote(catalog, text["type"], variables), place, None if file else dataset.type, path, False)
+    location, path = Location(name, text.get("version"), file), Path(dataset.jsonl_fpath).expanduser()
+    download(open_remote(catalog, text["type"], variables), location, None if file else dataset.type, path, False)
     return path
 
 
@@ -245,7 +245,7 @@ def _files_of(split: str, splits: Mapping[str, list[str]], address: str) -> list
     return splits[split]
 
 
-def _save(remote: Remote, place: Place, wanted: Mapping[Path, Sequence[str]]) -> None:
+def _save(remote: Remote, location: Location, wanted: Mapping[Path, Sequence[str]]) -> None:
     """No target, and no folder for one, appears until all are complete. The targets share a folder."""
     folder = next(iter(wanted)).absolute().parent
     for target in filter(Path.is_dir, wanted):
@@ -254,10 +254,10 @@ def _save(remote: Remote, place: Place, wanted: Mapping[Path, Sequence[str]]) ->
         with scratch_folder(nearest_folder(folder)) as scratch:
             drafts = {target: Path(scratch, str(number)) for number, target in enumerate(wanted)}
             for target, draft in drafts.items():
-                if place.file and not _needs_converting(place.file, target):
-                    remote.download(place, place.file, draft)
+                if location.file and not _needs_converting(location.file, target):
+                    remote.download(location, location.file, draft)
                 else:
-                    _join(remote, place, wanted[target], draft)
+                    _join(remote, location, wanted[target], draft)
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
             folder.mkdir(parents=True, exist_ok=True)
@@ -273,17 +273,17 @@ def _needs_converting(file: str, target: Path) -> bool:
     return is_other and format_suffix(target.name) == _JSON_LINES
 
 
-def _join(remote: Remote, place: Place, files: Sequence[str], draft: Path) -> None:
+def _join(remote: Remote, location: Location, files: Sequence[str], draft: Path) -> None:
     """Holds one shard on disk, and one batch of rows in memory."""
     for file in files:
         require_reader(file)
     with draft.open("wb") as joined:
         for file in files:
-            shard = remote.download(place, file, draft.with_name(f"shard{format_suffix(file)}"))
+            shard = remote.download(location, file, draft.with_name(f"shard{format_suffix(file)}"))
             try:
                 joined.writelines(map(jsonio.dump_line, read_rows(shard)))
             except GymError as error:
-                origin = remote.address(Place(place.dataset, place.revision, file))
+                origin = remote.address(Location(location.dataset, location.revision, file))
                 raise GymError(str(error).replace(str(shard), origin)) from None
             shard.unlink()
 
@@ -309,46 +309,46 @@ def check_upload(file: Path, split: str | None) -> None:
         log.warning("Files' names decide the splits, and %s will not be found as '%s'.", file.name, split)
 
 
-def upload(remote: Remote, place: Place, files: Mapping[str, Path]) -> dict[str, Any]:
+def upload(remote: Remote, location: Location, files: Mapping[str, Path]) -> dict[str, Any]:
     """Returns the storage's facts, with the `dataset`, `revision` and `address` of the copy."""
     log.info("Uploading %s", ", ".join(files))
-    with remote.doing("upload to", place) as storage:
-        facts = masked(dict(storage.upload(place.dataset, place.revision, files) or {}), remote.secrets)
-    copy = Place(facts.get("dataset", place.dataset), facts.get("revision", place.revision))
+    with remote.calling("upload to", location) as storage:
+        facts = masked(dict(storage.upload(location.dataset, location.revision, files) or {}), remote.secrets)
+    copy = Location(facts.get("dataset", location.dataset), facts.get("revision", location.revision))
     return {"address": remote.address(copy), "dataset": copy.dataset, "revision": copy.revision, "files": [*files]} | {
         key: value for key, value in facts.items() if value is not None
     }
 
 
 def remove(remote: Remote, dataset: str) -> None:
-    with remote.doing("delete", Place(dataset)) as storage:
+    with remote.calling("delete", Location(dataset)) as storage:
         storage.remove(dataset)
 
 
-def holdings(remote: Remote, dataset: str) -> dict[str, dict[str, str]]:
+def files_by_revision(remote: Remote, dataset: str) -> dict[str, dict[str, str]]:
     """The files of each revision, oldest first."""
-    with remote.doing("list", Place(dataset)) as storage:
+    with remote.calling("list", Location(dataset)) as storage:
         revisions = list(storage.revisions(dataset))
-    return {revision: remote.files(Place(dataset, revision)) for revision in revisions}
+    return {revision: remote.files(Location(dataset, revision)) for revision in revisions}
 
 
 def copy_verified(
-    origin: Remote, dataset: str, held: Mapping[str, Mapping[str, str]], remote: Remote, to: Place, file: Path | None
+    origin: Remote, dataset: str, held: Mapping[str, Mapping[str, str]], remote: Remote, to: Location, file: Path | None
 ) -> dict[str, Any]:
     """Upload `file`, or else all that is `held`. Raises unless every held file can then be read back, byte for byte."""
     if not any(held.values()):
-        raise GymError(f"{origin.address(Place(dataset))} has no files to move.")
+        raise GymError(f"{origin.address(Location(dataset))} has no files to move.")
     newest = next(revision for revision in reversed(list(held)) if held[revision])
     with tempfile.TemporaryDirectory() as scratch:
-        originals: dict[str, tuple[Place, Path]] = {}
+        originals: dict[str, tuple[Location, Path]] = {}
         for revision, names in held.items():
             for name in names:
-                place = Place(dataset, revision, name)
-                path = origin.download(place, name, Path(scratch, str(len(originals))))
-                originals[name if revision == newest else f"{_OLDER}/{revision}/{name}"] = place, path
+                location = Location(dataset, revision, name)
+                path = origin.download(location, name, Path(scratch, str(len(originals))))
+                originals[name if revision == newest else f"{_OLDER}/{revision}/{name}"] = location, path
         sent = {file.name: file} if file else {name: path for name, (_, path) in originals.items()}
         facts = upload(remote, to, sent)
-        copy, back = Place(facts["dataset"], facts["revision"]), Path(scratch, "back")
+        copy, back = Location(facts["dataset"], facts["revision"]), Path(scratch, "back")
         # With a file of the user's, the others may have been uploaded before.
         earlier = originals.keys() & remote.files(copy).keys() if file and len(originals) > 1 else ()
         log.info("Reading the copy back, to compare checksums")
@@ -372,6 +372,8 @@ def copy_verified(
 
 def remove_unchanged(remote: Remote, dataset: str, held: Mapping[str, Mapping[str, str]]) -> None:
     """Someone may have uploaded while the copy was made, or while the question waited."""
-    if holdings(remote, dataset) != held:
-        raise GymError(f"{remote.address(Place(dataset))} has changed since it was copied, so it is kept. Try again.")
+    if files_by_revision(remote, dataset) != held:
+        raise GymError(
+            f"{remote.address(Location(dataset))} has changed since it was copied, so it is kept. Try again."
+        )
     remove(remote, dataset)

@@ -1,7 +1,7 @@
 """What tells that a task of one run is a task of another.
 
 Our rows carry an id that no setting changes. NeMo Gym's carry none, and its inputs have the run's sampling and prompt
-laid over the task, so its tasks are recognised by marks: hashes of less and less of the row.
+laid over the task, so its tasks are recognised by hashes: hashes of less and less of the row.
 """
 
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ _SAMPLING = ("temperature", "top_p", "max_output_tokens", "metadata", "reasoning
 _SHORTEST_QUESTION = 12
 
 
-class Marks(NamedTuple):
+class TaskHashes(NamedTuple):
     """From the surest to the weakest. None matches nothing."""
 
     unsampled: str | None
@@ -26,10 +26,10 @@ class Marks(NamedTuple):
     """The text of its messages alone, for a run whose inputs are lost."""
 
 
-def marks_of_input(row: Mapping[str, Any]) -> Marks:
+def hashes_of_input(row: Mapping[str, Any]) -> TaskHashes:
     fields, messages = fields_of(row), _messages(row)
     prompted = any(len(one) >= _SHORTEST_QUESTION and one in text for one in _strings(fields) for _, text in messages)
-    return Marks(
+    return TaskHashes(
         unsampled=row[META]["task_id"] if META in row else unsampled_id(row),
         asked=task_id({**fields, PARAMS: messages}),
         fields=task_id(fields) if prompted else None,
@@ -37,9 +37,9 @@ def marks_of_input(row: Mapping[str, Any]) -> Marks:
     )
 
 
-def marks_of_rollout(row: Mapping[str, Any]) -> Marks:
+def hashes_of_rollout(row: Mapping[str, Any]) -> TaskHashes:
     """A rollout's fields are its grader's as much as its task's, so they say nothing."""
-    return Marks(None, None, None, task_id({PARAMS: _messages(row)}))
+    return TaskHashes(None, None, None, task_id({PARAMS: _messages(row)}))
 
 
 def unsampled_id(row: Mapping[str, Any]) -> str:

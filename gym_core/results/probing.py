@@ -14,7 +14,7 @@ def probe_repeats_of(run: StoredRun) -> int | None:
     return run.typed_record.settings.get("probe_repeats") if run.typed_record else None
 
 
-class Skips:
+class SkippedRollouts:
     """No file lists them, so they are found as the run chose them. It reads only a run that had the option."""
 
     def __init__(self, run: StoredRun, rows: Iterable[StoredRow] | None = None) -> None:
@@ -35,15 +35,15 @@ class Skips:
         }
         self._tried = {(row.owner, row.key) for row in run.failed_attempts()} if self._flat else set()
 
-    def holds(self, row: StoredRow) -> bool:
+    def is_skipped(self, row: StoredRow) -> bool:
         """Whether this row of the inputs was skipped."""
         if not self._flat or row.rollout_index < self.size:
             return False
         return (row.owner, row.task_index) in self._flat and (row.owner, row.key) not in self._tried
 
-    def strike(self, row: StoredRow) -> bool:
+    def count_if_skipped(self, row: StoredRow) -> bool:
         """`holds`, which also counts it."""
-        if is_skipped := self.holds(row):
+        if is_skipped := self.is_skipped(row):
             self.rollouts[row.owner] += 1
             self.tasks[row.owner] += row.rollout_index == self.size
         return is_skipped
@@ -51,11 +51,11 @@ class Skips:
 
 def skipped_in(run: StoredRun) -> Counter[str]:
     """Return the number of rollouts that `--probe-repeats` skipped in each environment."""
-    skips = Skips(run)
-    return Counter(row.owner for row in run.inputs() if skips.holds(row)) if skips.size else Counter()
+    skips = SkippedRollouts(run)
+    return Counter(row.owner for row in run.inputs() if skips.is_skipped(row)) if skips.size else Counter()
 
 
-def probe_metrics(environment: str, table: Table, parts: Iterable[Skips]) -> dict[str, Any]:
+def probe_metrics(environment: str, table: Table, parts: Iterable[SkippedRollouts]) -> dict[str, Any]:
     """As a run writes them, for the runs that make up `table`. Empty if none has skipped anything."""
     if not (parts := [one for one in parts if one.rollouts[environment]]):
         return {}

@@ -16,7 +16,7 @@ from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.errors import GymError
 from gym_core.results.aggregate import TaskEntries, Values, field_metrics, repeat_entries
 from gym_core.results.compare.significance import paired_difference
-from gym_core.results.probing import Skips
+from gym_core.results.probing import SkippedRollouts
 from gym_core.results.stats import Sample
 from gym_core.results.summary import RewardRange
 from gym_core.results.table import Table
@@ -152,8 +152,8 @@ class RunProfile:
         self.run = run
         self.environments: dict[str, Profile] = {}
         self._by_owner: dict[str, Profile] = {}
-        self._skips = Skips(run)
-        waiting = {hash(f"{row.owner} {row.key}") for row in run.inputs() if not self._skips.strike(row)}
+        self._skips = SkippedRollouts(run)
+        waiting = {hash(f"{row.owner} {row.key}") for row in run.inputs() if not self._skips.count_if_skipped(row)}
         self.skipped = self._skips.rollouts.total()
         """By `--probe-repeats`. They do not count as requested."""
         self.requested = len(waiting)
@@ -179,7 +179,7 @@ class RunProfile:
     def asked(self) -> Iterator[StoredRow]:
         """The materialized inputs. Where they are lost, the rollouts stand for them."""
         if self.requested:
-            return itertools.filterfalse(self._skips.holds, self.run.inputs())
+            return itertools.filterfalse(self._skips.is_skipped, self.run.inputs())
         return itertools.chain(self.run.rows(), self.run.failure_rows())
 
     def profile_of(self, row: StoredRow) -> Profile | None:
@@ -225,7 +225,7 @@ def _histogram(means: Sequence[float], low: float, high: float) -> list[Values]:
 
 
 @dataclass(frozen=True)
-class Band:
+class PassRateBand:
     """Bounds on a task's pass rate, both included. With neither, it holds the tasks whose rewards differ."""
 
     low: float | None
@@ -251,7 +251,7 @@ def profile_files(profile: RunProfile) -> dict[str, Iterator[bytes]]:
     }
 
 
-def training_rows(profile: RunProfile, band: Band) -> Iterator[Row]:
+def training_rows(profile: RunProfile, band: PassRateBand) -> Iterator[Row]:
     """Task rows with their prompts applied, and without what this run added: its sampling, its seeds, its numbers."""
     record = profile.run.typed_record
     sampling = record.fingerprint.get("sampling", {}) if record else {}

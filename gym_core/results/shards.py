@@ -1,27 +1,31 @@
-"""The runs that are shards of one: finding them, checking that they belong together, and joining their rows."""
+"""Finding the runs that are shards of one run, checking that they belong together, and joining their rows."""
 
 import dataclasses
 import glob
 import hashlib
 import itertools
+import operator
+import os
 import re
+import shutil
+import tempfile
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gym_core import jsonio
 from gym_core.config.settings import parts_of_shard
 from gym_core.contracts.metrics import RewardScale
 from gym_core.errors import GymError, UsageError
 from gym_core.results.identity import unsampled_id
-from gym_core.results.probing import Skips, probe_repeats_of
+from gym_core.results.probing import SkippedRollouts, probe_repeats_of
 from gym_core.results.spending import RoleUsage
 from gym_core.roots import Roots
 from gym_core.store.record import Record, differences
-from gym_core.store.rows import META, ROLLOUT_INDEX, TASK_INDEX, StoredRow, task_id
+from gym_core.store.rows import META, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow, task_id
 from gym_core.store.stored import SIDECARS, StoredRun, runs_in
 
 _BESIDE = re.compile(rf"(({'|'.join(SIDECARS)})\.jsonl|\.json|\.md|\.txt|\.log|_previous|_export_done)$")
@@ -221,7 +225,7 @@ class _Numbering:
     """Without renumbering: a hash of each owner and task index."""
 
 
-class Joiner:
+class ShardJoiner:
     """Go through `inputs`, `rows` and `failures` in that order. They renumber the rows, and keep none in memory.
 
     A rollout is a task's identity with a rollout index. Of several rows for one, the first scored one stands.
@@ -234,14 +238,14 @@ class Joiner:
         """
         self._numberings = [_Numbering(one, at, ShardReport(str(one.path))) for at, one in enumerate(shards)]
         self._renumber, self._as_repeats, self._one_list = renumber, as_repeats, one_list
-        self.skips: list[Skips] = []
+        self.skips: list[SkippedRollouts] = []
         """Of each shard, once `inputs` has left them out."""
         self._indices: dict[str, int] = {}
         self._repeats = array("q")
         """For each task, one more than its highest rollout index."""
         self._positions: dict[int, int] = {}
         self._states = bytearray()
-        self._askers = array("i")
+        self._asking_shards = array("i")
         self._owners = array("i")
         self._owner_numbers: dict[str, int] = {}
         self._duplicates: list[tuple[int, int]] = []
@@ -257,9 +261,9 @@ class Joiner:
 
     def inputs(self) -> Iterator[StoredRow]:
         for numbering in self._numberings:
-            self.skips.append(skips := Skips(numbering.shard))
+            self.skips.append(skips := SkippedRollouts(numbering.shard))
             for row in (
-                itertools.filterfalse(skips.strike, numbering.shard.inputs())
+                itertools.filterfalse(skips.count_if_skipped, numbering.shard.inputs())
                 if skips.size
                 else numbering.shard.inputs()
             ):
@@ -287,16 +291,16 @@ class Joiner:
         for numbering in self._numberings:
             for row in numbering.shard.failed_attempts():
                 position = self._place(row, numbering, unsampled_id)
-                if is_news := self._states[position] == _MISSING:
-                    self._states[position], self._askers[position] = _FAILED, numbering.number
-                yield row, is_news
+                if is_new := self._states[position] == _MISSING:
+                    self._states[position], self._asking_shards[position] = _FAILED, numbering.number
+                yield row, is_new
 
     def report(self) -> dict[str, Any]:
         """The counts for each shard, and the first few duplicates and gaps under their new numbers."""
         reports = [numbering.report for numbering in self._numberings]
         gaps = [position for position, state in enumerate(self._states) if state != _SCORED]
         for position in gaps:
-            report, failed = reports[self._askers[position]], self._states[position] == _FAILED
+            report, failed = reports[self._asking_shards[position]], self._states[position] == _FAILED
             report.failed, report.missing = report.failed + failed, report.missing + (not failed)
         keys = list(self._positions) if gaps or self._duplicates else []
         identities = list(self._indices)
@@ -311,7 +315,7 @@ class Joiner:
             **{name: sum(getattr(one, name) for one in reports) for name in ("duplicates", "failed", "missing")},
             "first_duplicates": [example(*one) for one in self._duplicates],
             "first_gaps": [
-                example(one, self._askers[one]) | {"failed": self._states[one] == _FAILED}
+                example(one, self._asking_shards[one]) | {"failed": self._states[one] == _FAILED}
                 for one in gaps[:_MOST_EXAMPLES]
             ],
         }
@@ -324,7 +328,7 @@ class Joiner:
         known = numbering.tasks.get((owner, number)) or numbering.tasks.get(("", index))
         if known is None:
             if numbering.has_inputs:
-                raise _surplus(row, numbering.shard)
+                raise _not_in_inputs(row, numbering.shard)
             if not self._renumber:
                 numbering.kept.add(hash((owner, index)))
                 if len(numbering.kept) == len(numbering.tasks):
@@ -339,9 +343,9 @@ class Joiner:
         position = self._positions.setdefault((task << _REPEAT_BITS) + repeat, size)
         if position == size:
             if numbering.has_inputs:
-                raise _surplus(row, numbering.shard)
+                raise _not_in_inputs(row, numbering.shard)
             self._states.append(_MISSING)
-            self._askers.append(numbering.number)
+            self._asking_shards.append(numbering.number)
             self._owners.append(self._owner_numbers.setdefault(owner, len(self._owner_numbers)))
             if repeat >= self._repeats[task]:
                 self._repeats[task] = repeat + 1
@@ -364,5 +368,49 @@ class Joiner:
         return index, self._repeats[index] if self._as_repeats else 0
 
 
-def _surplus(row: StoredRow, shard: StoredRun) -> GymError:
+def _not_in_inputs(row: StoredRow, shard: StoredRun) -> GymError:
     return GymError(f"{shard.path} has {row.label}, which {shard.inputs_path.name} lacks. They are not of one run.")
+
+
+WINDOW_BYTES = 2**22
+
+
+class SortedWriter:
+    """A run's rows are nearly in order, so waiting in a window puts most files right. Others take a second pass."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        """`file` is new, and has a name."""
+        self._file = file
+        self._waiting: list[tuple[int, bytes]] = []
+        self._waiting_bytes = 0
+        self._keys = array("q")
+        self._starts = array("q", [0])
+
+    def add(self, row: Row) -> None:
+        line = jsonio.dump_line(row)
+        self._waiting.append(((row[TASK_INDEX] << 32) + row[ROLLOUT_INDEX], line))
+        self._waiting_bytes += len(line)
+        if self._waiting_bytes > 2 * WINDOW_BYTES:
+            self._release(len(self._waiting) // 2 + 1)
+
+    def finish(self) -> None:
+        self._release(len(self._waiting))
+        if all(map(operator.le, self._keys, self._keys[1:])):
+            return
+        file, path, starts = self._file, Path(self._file.name), self._starts
+        file.flush()
+        with tempfile.TemporaryFile(dir=path.parent) as copy:  # The usual place for temporary files may be memory.
+            with path.open("rb") as written:
+                shutil.copyfileobj(written, copy, 2**20)
+            copy.flush()
+            file.seek(0)
+            order = sorted(range(len(self._keys)), key=self._keys.__getitem__)
+            file.writelines(os.pread(copy.fileno(), starts[row + 1] - starts[row], starts[row]) for row in order)
+
+    def _release(self, count: int) -> None:
+        self._waiting.sort()
+        lines = [line for _, line in self._waiting[:count]]
+        self._keys.extend([key for key, _ in self._waiting[:count]])
+        self._starts.extend(itertools.accumulate(map(len, lines), initial=self._starts.pop()))
+        self._waiting_bytes -= self._file.write(b"".join(lines))
+        del self._waiting[:count]

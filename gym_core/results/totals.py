@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
-from gym_core.results.health.report import Health, is_final
-from gym_core.results.probing import Skips, probe_metrics, probe_note, skipped_in
+from gym_core.results.health import Health, is_final
+from gym_core.results.probing import SkippedRollouts, probe_metrics, probe_note, skipped_in
 from gym_core.results.summary import EnvironmentSummary, summarize, with_summary_metrics
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
@@ -91,7 +91,7 @@ class Incidents:
             yield f"Episodes that ended by {reason} were scored as they stood. The first: {words}"
 
 
-class Splits:
+class SplitRollouts:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._first = ""
@@ -122,12 +122,12 @@ _MOST_CAUSES = 1000
 
 class Totals:
     def __init__(
-        self, metrics_of: Callable[[str], Metrics], health: Health | None, skips: Sequence[Skips] = ()
+        self, metrics_of: Callable[[str], Metrics], health: Health | None, skips: Sequence[SkippedRollouts] = ()
     ) -> None:
         """`health` is shown each row too, which saves reading them all again."""
         self.health = health
         self._metrics_of = metrics_of
-        self._skips, self.splits = skips, Splits()
+        self._skips, self.splits = skips, SplitRollouts()
         self.incidents = Incidents()
         self.tables: dict[str, Table] = {}
         self._stamps: dict[str, Values] = {}

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from gym_core import jsonio
 from gym_core.errors import GymError
-from gym_core.results.probing import Skips
+from gym_core.results.probing import SkippedRollouts
 from gym_core.reverify.changes import REGRADED
 from gym_core.store.rows import META, Key, Row, StoredRow
 from gym_core.store.stored import StoredRun
@@ -38,8 +38,8 @@ class Saved:
     def inputs(self, limit: int | None) -> Iterator[StoredRow]:
         """The inputs of the new run. A `limit` counts the rollouts that are graded."""
         index, graded = self._index(), 0
-        skips = Skips(self.run, (row for _, row in self.run.scan(self.scored, self._rewarded)))
-        for row in itertools.filterfalse(skips.holds, self.run.inputs()):
+        skips = SkippedRollouts(self.run, (row for _, row in self.run.scan(self.scored, self._rewarded)))
+        for row in itertools.filterfalse(skips.is_skipped, self.run.inputs()):
             place, fate = (index.get(row.owner) or index[""]).pop(row.key, (0, ABSENT))
             if fate == REGRADE and graded == limit:
                 if not self.judge_failed_only:

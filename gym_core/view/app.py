@@ -1,34 +1,39 @@
-"""The viewer's routes: the page's own files, and JSON for it. They are private to the page of the same release."""
+"""The viewer's server: the page's own files, JSON for the page, and the check of who may read them.
+
+The routes are private to the page of the same release.
+"""
 
 import functools
 import hashlib
+import hmac
+import re
 import socket
 from collections.abc import Callable, Mapping
+from importlib.resources import files
 from typing import Any, Literal
 
 import uvicorn
 from pydantic import BaseModel, Field, ValidationError
 from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError, explain
-from gym_core.http.server import uvicorn_config
+from gym_core.http.server import is_from_owner, uvicorn_config
 from gym_core.masking import environment_secrets, without
 from gym_core.results.compare.pairing import PairedTask, Pairing
-from gym_core.view import flips, listing
-from gym_core.view.assets import assets
-from gym_core.view.guard import Guard
-from gym_core.view.runs import Missing, Shelf, Shown, Unready
+from gym_core.view import comparison, listing
+from gym_core.view.runs import NotFound, NotReady, ViewedRun, ViewedRuns
 
 Query = Mapping[str, str]
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
-class _Flips(BaseModel):
+class _FlipsQuery(BaseModel):
     baseline: str
     candidate: str
     way: Literal["up", "down"] | None = None
@@ -42,16 +47,16 @@ class _Flips(BaseModel):
 
 
 class Api:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, views: ViewedRuns) -> None:
+        self._views = views
         self._paired = functools.lru_cache(maxsize=4)(self._pair)
 
     def runs(self, query: Query) -> Any:
-        return [run.about() for run in self._shelf.look()]
+        return [run.about() for run in self._views.refresh()]
 
     def stamp(self, query: Query) -> Any:
         """Of the runs that the query's values name, or of all."""
-        runs = [self._shelf.get(name) for name in query.values()] or self._shelf.look()
+        runs = [self._views.get(name) for name in query.values()] or self._views.refresh()
         return hashlib.sha256(jsonio.dumps([(run.name, run.stamp()) for run in runs])).hexdigest()
 
     def overview(self, query: Query) -> Any:
@@ -65,42 +70,42 @@ class Api:
     def rollout(self, query: Query) -> Any:
         with self._run(query).index() as index:
             if not (entry := listing.find(index, query.get("id", ""))):
-                raise Missing(f"This run has no rollout {query['id']}.")
-            return listing.whole(index, entry)
+                raise NotFound(f"This run has no rollout {query['id']}.")
+            return listing.transcript_at(index, entry)
 
     def flips(self, query: Query) -> Any:
-        asked = _Flips.model_validate(dict(query))
-        baseline, candidate = self._shelf.get(asked.baseline), self._shelf.get(asked.candidate)
+        asked = _FlipsQuery.model_validate(dict(query))
+        baseline, candidate = self._views.get(asked.baseline), self._views.get(asked.candidate)
         with baseline.index():  # Before the pairing, so that a long wait shows its progress.
             pass
         pairing, totals = self._paired(baseline, candidate, baseline.stamp() + candidate.stamp())
-        tasks = flips.flipped(pairing, asked.way)
+        tasks = comparison.flipped_tasks(pairing, asked.way)
         named = (at for at, task in enumerate(tasks) if asked.names(task))
         start = asked.start if asked.task is None else max(0, next(named, 0) - 1)
         shown = tasks[start : start + (listing.PAGE if asked.task is None else 3)]
-        return totals | {"start": start, "total": len(tasks), "flips": flips.describe(baseline, shown)}
+        return totals | {"start": start, "total": len(tasks), "flips": comparison.describe_tasks(baseline, shown)}
 
-    def _run(self, query: Query) -> Shown:
-        return self._shelf.get(query.get("run", ""))
+    def _run(self, query: Query) -> ViewedRun:
+        return self._views.get(query.get("run", ""))
 
-    def _pair(self, baseline: Shown, candidate: Shown, stamp: str) -> tuple[Pairing, dict[str, Any]]:
-        pairing = flips.paired(baseline, candidate)
-        return pairing, flips.totals(pairing)
+    def _pair(self, baseline: ViewedRun, candidate: ViewedRun, stamp: str) -> tuple[Pairing, dict[str, Any]]:
+        pairing = comparison.pair_runs(baseline, candidate)
+        return pairing, comparison.summarize_pairing(pairing)
 
 
-def build_app(shelf: Shelf, key: str | None) -> ASGIApp:
-    api = Api(shelf)
+def build_app(views: ViewedRuns, key: str | None) -> ASGIApp:
+    api = Api(views)
     answers = (api.runs, api.stamp, api.overview, api.rollouts, api.rollout, api.flips)
     routes = [Route(f"/api/{answer.__name__}", _as_json(answer)) for answer in answers]
     for name, text in assets().items():
         file = Response(text, media_type=_TYPES[name.rpartition(".")[2]])
         routes.append(Route("/" if name == "index.html" else f"/{name}", file))
-    return Guard(Starlette(routes=routes), key)
+    return AccessGuard(Starlette(routes=routes), key)
 
 
-def serve(shelf: Shelf, listener: socket.socket, key: str | None) -> None:
+def serve(views: ViewedRuns, listener: socket.socket, key: str | None) -> None:
     """Until a signal, which is then passed on to the handler that it had before."""
-    config = uvicorn_config(build_app(shelf, key), timeout_graceful_shutdown=2)
+    config = uvicorn_config(build_app(views, key), timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
 
 
@@ -110,13 +115,76 @@ def _as_json(answer: Callable[[Query], Any]) -> Callable[[Request], Response]:
     def endpoint(request: Request) -> Response:
         try:
             status, body = 200, answer(request.query_params)
-        except Unready as unready:
-            status, body = 202, {"doing": unready.doing, "share": unready.share}
+        except NotReady as not_ready:
+            status, body = 202, {"doing": not_ready.doing, "share": not_ready.share}
         except ValidationError as error:
             status, body = 400, {"error": f"The address is wrong: {explain(error)}."}
         except (GymError, OSError) as error:
-            status = 404 if isinstance(error, Missing) else 400 if isinstance(error, UsageError) else 422
+            status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, UsageError) else 422
             body = {"error": str(error)}
         return Response(jsonio.dumps(without(body, secrets)), status, media_type="application/json")
 
     return endpoint
+
+
+POLICY = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+"""What the served page and a report share. With trusted types required, no string can be parsed as markup."""
+
+_NOT_THE_OWNER = (
+    "This connection does not come from the user who started the viewer. That user can run gym view --share, which "
+    "prints an address that works from any account or port forwarder."
+)
+_HEADERS = {
+    "content-security-policy": f"{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+class AccessGuard:
+    def __init__(self, app: ASGIApp, key: str | None) -> None:
+        """With a key, anyone may read below the path `/KEY/`."""
+        self._app = app
+        self._key = key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        first, _, rest = scope["path"][1:].partition("/")
+        has_key = self._key is not None and hmac.compare_digest(first.encode(), self._key.encode())
+        if has_key:
+            scope = {**scope, "path": f"/{rest}"}
+        await (_refusal(scope, has_key) or self._app)(scope, receive, send_with_headers)
+
+
+def _refusal(scope: Scope, has_key: bool) -> PlainTextResponse | None:
+    if not (has_key or is_from_owner(scope)):
+        return PlainTextResponse(_NOT_THE_OWNER, 403)
+    headers = Headers(scope=scope)
+    host = headers.get("host", "").lower()
+    if scope["method"] != "GET":
+        return PlainTextResponse("The viewer only reads.", 405, {"allow": "GET"})
+    # Any other name is a site's own, made to point here. The port is free, because a tunnel changes it.
+    if not re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", host):
+        return PlainTextResponse("Open the viewer as localhost or 127.0.0.1.", 403)
+    foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    foreign |= headers.get("origin", f"http://{host}") != f"http://{host}"
+    followed_link = scope["path"] == "/" and headers.get("sec-fetch-dest") == "document"
+    if foreign and not followed_link:
+        return PlainTextResponse("The viewer takes no requests from other sites.", 403)
+    return None
+
+
+def assets() -> dict[str, str]:
+    """The text of each, by name."""
+    found = sorted(files("gym_core.view").joinpath("static").iterdir(), key=lambda file: file.name)
+    return {
+        file.name: file.read_text(encoding="utf-8") for file in found if file.name.endswith((".html", ".css", ".js"))
+    }

@@ -1,28 +1,146 @@
-"""Keeping a run's index up to date with its files."""
+"""A run's index, and keeping it up to date with files that the run may still be writing.
+
+A rollout's key is its kind followed by its place. A kind is all that the filters ask about, but for the task and the
+text. So the rollouts of one kind are a range of keys, in both tables, in the order in which they are listed. A filter
+picks among a few dozen kinds and reads the start of each range, however long the run is.
+
+The index has a token for each word, and one for each two neighbours. A phrase is sought by its pairs, which are rare
+even where its words are in every rollout.
+"""
 
 import contextlib
+import hashlib
+import itertools
+import logging
 import math
 import os
 import re
+import sqlite3
 import time
-from dataclasses import asdict
+from collections.abc import Generator, Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from gym_core import jsonio
+from gym_core.errors import GymError
 from gym_core.schema.verdict import Verdict
-from gym_core.store.files import read_row_at
+from gym_core.store.files import read_lines, read_row_at
 from gym_core.store.rows import DAMAGE, StoredRow
-from gym_core.store.stored import StoredRun
-from gym_core.view.database import PLACE_BITS, REPEAT_BITS, clear, open_database, writing
-from gym_core.view.tail import Tail, size_of, stamp
-from gym_core.view.transcript import cause_of, heading, outcome_of
-from gym_core.view.words import tokens_of
+from gym_core.store.stored import StoredRun, check_torn_line, foreign_line
+from gym_core.view.transcript import cause_of, heading, outcome_of, steps_of
 
-_SPARE = 1 << (REPEAT_BITS - 1)
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 4
+"""Also of what is kept in it: `words.tokens_of`, `transcript.heading` and the overview."""
+
+REPEAT_BITS, PLACE_BITS = 20, 44
+"""A place is a task's index followed by a repeat's."""
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB);
+CREATE TABLE IF NOT EXISTS kinds (
+    id INTEGER PRIMARY KEY, environment TEXT, outcome TEXT, stop_reason TEXT, cause TEXT, band TEXT,
+    count INTEGER DEFAULT 0, lowest REAL, highest REAL,
+    UNIQUE (environment, outcome, stop_reason, cause, band)
+);
+CREATE TABLE IF NOT EXISTS rollouts (
+    key INTEGER PRIMARY KEY, place INTEGER UNIQUE, failed INTEGER, start INTEGER, task_id TEXT, reward REAL, name TEXT
+);
+CREATE TABLE IF NOT EXISTS lines (place INTEGER PRIMARY KEY, line BLOB);
+CREATE TABLE IF NOT EXISTS unread (key INTEGER PRIMARY KEY);  -- The rollouts that are not in `words` yet.
+CREATE TABLE IF NOT EXISTS copies (start INTEGER PRIMARY KEY);  -- The rows that repeat an earlier scored rollout.
+CREATE INDEX IF NOT EXISTS by_name ON rollouts (name);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, content='', columnsize=0, tokenize="ascii tokenchars '_'");
+"""
+
+_OVERFLOW = 1 << (REPEAT_BITS - 1)
 """A task's places from here on are for rollouts whose own place is taken, as after a fan-out."""
 _ANSWER_CHARACTERS = 200
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+_SAMPLE = 4096
+
+
+# Chinese and Japanese put no spaces between words, so each character is one, and a run of them is a phrase.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[^\W_]")
+_TERM = re.compile(r'"([^"]*)"|([^\s"]+)')
+
+
+@dataclass
+class FileCursor:
+    """How far a file has been read, and what tells whether it is still that file."""
+
+    offset: int = 0
+    lines: int = 0
+    seen: str = ""
+    """The file's `file_signature` when its end was last reached."""
+    sample: str = ""
+    """A hash of the first and the last bytes that were read."""
+
+    def is_stale(self, file: Path) -> bool:
+        """Whether the file was replaced or rewritten, and did not just grow."""
+        if not self.offset or (now := file_signature(file)) == self.seen:
+            return False
+        # A write that leaves the size as it was has changed something in place.
+        rewritten = now.rpartition(":")[0] == self.seen.rpartition(":")[0]
+        return rewritten or self._sample(file) != self.sample
+
+    def rows(self, run: StoredRun, file: Path, end: float = math.inf) -> Generator[tuple[int, StoredRow], None, None]:
+        """The new rows before `end`, with their offsets. A line that is still being written is left for later."""
+        before, self.seen = file_signature(file), ""
+        try:
+            if before:
+                yield from self._read(run, file, end)
+            self.seen = before
+        finally:
+            self.sample = self._sample(file)
+
+    def _read(self, run: StoredRun, file: Path, end: float) -> Iterator[tuple[int, StoredRow]]:
+        for offset, line, row in read_lines(file, self.offset):
+            if offset >= end:
+                return
+            number, is_whole = self.lines + 1, line.endswith(b"\n")
+            if isinstance(row, ValueError):
+                may_become_a_row = not is_whole and (offset or b'{"'.startswith(line[:2]))
+                if line.strip() and not may_become_a_row:
+                    check_torn_line(file, number, line)
+                if not is_whole:
+                    return
+            elif row is None or not _is_rollout(row, scored=file == run.path):
+                raise foreign_line(file, number)
+            self.offset, self.lines = offset + len(line), self.lines + is_whole
+            if isinstance(row, StoredRow):
+                yield offset, row
+
+    def _sample(self, file: Path) -> str:
+        try:
+            with file.open("rb") as data:
+                first = data.read(min(self.offset, _SAMPLE))
+                data.seek(max(0, self.offset - _SAMPLE))
+                last = data.read(min(self.offset, _SAMPLE))
+            return f"{file.stat().st_ino}:{hashlib.sha256(first + last).hexdigest()}"
+        except FileNotFoundError:
+            return ""
+
+
+def file_signature(file: Path) -> str:
+    """Changes whenever the file does. Empty if there is none."""
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return ""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def size_of(file: Path) -> int:
+    return file.stat().st_size if file.is_file() else 0
+
+
+def _is_rollout(row: StoredRow, scored: bool) -> bool:
+    return row.has_key and (isinstance(row.get("reward"), int | float) if scored else row.is_failure)
 
 
 class Index:
@@ -37,11 +155,11 @@ class Index:
     def refresh(self, seconds: float = math.inf) -> float:
         """Take in new rows, for about that long at most. Returns the share that is indexed, which is 1 at the end."""
         deadline = time.monotonic() + seconds
-        if [tail.seen for tail in self.tails()] == [stamp(file) for file in self.files]:
+        if [cursor.seen for cursor in self.cursors()] == [file_signature(file) for file in self.files]:
             return 1.0
         with writing(self.database):
-            tails, reached_end = self._extend(deadline)
-        share = sum(tail.offset for tail in tails) / max(1, sum(map(size_of, self.files)))
+            cursors, reached_end = self._extend(deadline)
+        share = sum(cursor.offset for cursor in cursors) / max(1, sum(map(size_of, self.files)))
         return 1.0 if reached_end else min(0.99, share)
 
     def refresh_words(self, seconds: float = math.inf) -> float:
@@ -61,13 +179,13 @@ class Index:
             self.database.execute("DELETE FROM unread WHERE key <= ?", (key,))
             counts = "SELECT (SELECT count(*) FROM unread), sum(count) FROM kinds"
             left, total = self.database.execute(counts).fetchone()
-            if not left and (total or 0) > 2 * (self.note("merged") or 0):  # A search looks into every segment.
+            if not left and (total or 0) > 2 * (self.load("merged") or 0):  # A search looks into every segment.
                 self.database.execute("INSERT INTO words (words) VALUES ('optimize')")
-                self.keep("merged", total)
+                self.save("merged", total)
         return float(1 - left / total) if left else 1.0
 
-    def tails(self) -> list[Tail]:
-        return [Tail(**fields) for fields in self.note("tails") or ()] or [Tail(), Tail()]
+    def cursors(self) -> list[FileCursor]:
+        return [FileCursor(**fields) for fields in self.load("tails") or ()] or [FileCursor(), FileCursor()]
 
     def copies(self) -> set[int]:
         """Return the offsets of the duplicate rows. As in `gym eval aggregate`, only the first of each counts."""
@@ -76,27 +194,27 @@ class Index:
     def row(self, failed: bool, start: int) -> StoredRow:
         return read_row_at(self.files[failed], start)
 
-    def note(self, name: str) -> Any:
+    def load(self, name: str) -> Any:
         found = self.database.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return found and jsonio.loads(found[0])
 
-    def keep(self, name: str, value: Any) -> None:
+    def save(self, name: str, value: Any) -> None:
         self.database.execute("REPLACE INTO notes VALUES (?, ?)", (name, jsonio.dumps(value)))
 
-    def _extend(self, deadline: float) -> tuple[list[Tail], bool]:
-        tails = self.tails()
-        if any(tail.is_stale(file) for tail, file in zip(tails, self.files, strict=True)):
+    def _extend(self, deadline: float) -> tuple[list[FileCursor], bool]:
+        cursors = self.cursors()
+        if any(cursor.is_stale(file) for cursor, file in zip(cursors, self.files, strict=True)):
             clear(self.database)
-            tails = self.tails()
-        if not self.note("generation"):
-            self.keep("generation", os.urandom(8).hex())
+            cursors = self.cursors()
+        if not self.load("generation"):
+            self.save("generation", os.urandom(8).hex())
         self._kinds = {}
-        reached_end = all(self._take(tail, file, deadline) for tail, file in zip(tails, self.files, strict=True))
-        self.keep("tails", [asdict(tail) for tail in tails])
-        return tails, reached_end
+        reached_end = all(self._take(cursor, file, deadline) for cursor, file in zip(cursors, self.files, strict=True))
+        self.save("tails", [asdict(cursor) for cursor in cursors])
+        return cursors, reached_end
 
-    def _take(self, tail: Tail, file: Path, deadline: float) -> bool:
-        with contextlib.closing(tail.rows(self.run, file)) as rows:
+    def _take(self, cursor: FileCursor, file: Path, deadline: float) -> bool:
+        with contextlib.closing(cursor.rows(self.run, file)) as rows:
             for start, row in rows:
                 try:
                     self._add(row, file != self.run.path, start)
@@ -144,9 +262,9 @@ class Index:
         place = place_for(*row.key)
         if not self.database.execute("SELECT 1 FROM rollouts WHERE place = ?", (place,)).fetchone():
             return place
-        first = (place >> REPEAT_BITS << REPEAT_BITS) + _SPARE
+        first = (place >> REPEAT_BITS << REPEAT_BITS) + _OVERFLOW
         query = "SELECT max(place) + 1 FROM rollouts WHERE place BETWEEN ? AND ?"
-        return int(self.database.execute(query, (first, first + _SPARE - 1)).fetchone()[0] or first)
+        return int(self.database.execute(query, (first, first + _OVERFLOW - 1)).fetchone()[0] or first)
 
     def _remove(self, key: int, row: StoredRow) -> None:
         self.database.execute("DELETE FROM rollouts WHERE key = ?", (key,))
@@ -169,9 +287,78 @@ class Index:
 
 
 def place_for(task: int, repeat: int) -> int:
-    return task % (1 << (PLACE_BITS - REPEAT_BITS)) << REPEAT_BITS | repeat % _SPARE
+    return task % (1 << (PLACE_BITS - REPEAT_BITS)) << REPEAT_BITS | repeat % _OVERFLOW
 
 
 def _storable(text: str) -> str:
     """SQLite takes no lone surrogate, and ends a query at a NUL."""
     return _UNSTORABLE.sub(" ", text)
+
+
+def database_file(cache: Path, rollouts: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(rollouts.resolve())).hexdigest()[:24]
+    return cache / "view" / f"{name}.v{FORMAT_VERSION}.sqlite"
+
+
+def open_database(cache: Path, rollouts: Path) -> sqlite3.Connection:
+    """Its caller sees to it that one thread uses it at a time."""
+    file = database_file(cache, rollouts)
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            return _connect(str(file))
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+                raise
+            file.unlink()
+            return _connect(str(file))
+    except (OSError, sqlite3.DatabaseError) as error:
+        if "fts5" in str(error):
+            raise GymError("The viewer needs SQLite's FTS5, and this Python was built without it.") from None
+        log.warning("Cannot keep an index in %s (%s), so it lasts only until the viewer stops.", file.parent, error)
+        return _connect("")
+
+
+def _connect(name: str) -> sqlite3.Connection:
+    database = sqlite3.connect(name, timeout=60, isolation_level=None, check_same_thread=False)
+    try:
+        database.executescript(_TABLES)
+    except sqlite3.Error:
+        database.close()
+        raise
+    return database
+
+
+@contextlib.contextmanager
+def writing(database: sqlite3.Connection) -> Iterator[None]:
+    """A transaction that has the file to itself, since two viewers may show the same run."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def clear(database: sqlite3.Connection) -> None:
+    for table in ("notes", "kinds", "rollouts", "lines", "unread", "copies"):
+        database.execute(f"DELETE FROM {table}")
+    database.execute("INSERT INTO words (words) VALUES ('delete-all')")
+
+
+def tokens_of(row: StoredRow) -> str:
+    """Separated by spaces. A word is there once, since only the pairs' positions are asked about."""
+    parts = [part for step in steps_of(row) for part in (step.name, step.text)]
+    words = _words("\n".join([*parts, str(row.failure("message") or "")]))
+    return " ".join([*dict.fromkeys(words), *_pairs(words)])
+
+
+def match_expression(query: str) -> str:
+    """For FTS5. Every word and every "quoted phrase" must occur, and nothing else in the query is an operator."""
+    terms = (_words(phrase or word) for phrase, word in _TERM.findall(query))
+    return " AND ".join(f'"{" ".join(_pairs(words) or words)}"' for words in terms if words)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _pairs(words: list[str]) -> list[str]:
+    return list(map("_".join, itertools.pairwise(words)))

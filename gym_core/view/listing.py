@@ -10,10 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gym_core import jsonio
 from gym_core.errors import UsageError
-from gym_core.view.database import PLACE_BITS, REPEAT_BITS
-from gym_core.view.index import Index, place_for
+from gym_core.view.index import PLACE_BITS, REPEAT_BITS, Index, match_expression, place_for
 from gym_core.view.transcript import transcript
-from gym_core.view.words import match_expression
 
 PAGE = 50
 _LAST_PLACE = (1 << PLACE_BITS) - 1
@@ -59,7 +57,7 @@ def page(index: Index, wanted: Filter) -> dict[str, Any]:
     if not (more or wanted.after or wanted.before):
         total = len(shown)
     return {
-        "rollouts": lines(index, shown),
+        "rollouts": headings(index, shown),
         "total": total,
         "earlier": more if wanted.before else bool(wanted.after),
         "later": bool(wanted.before) or more,
@@ -80,14 +78,14 @@ def facets(index: Index) -> dict[str, dict[str, int]]:
     return {name: dict(index.database.execute(query.format(name))) for name in _FACETS}
 
 
-def lines(index: Index, shown: list[Entry]) -> list[dict[str, Any]]:
+def headings(index: Index, shown: list[Entry]) -> list[dict[str, Any]]:
     """What a list shows of these, which are in order."""
     query = f"SELECT line FROM lines WHERE place IN ({', '.join('?' * len(shown))}) ORDER BY place"
     kept = b",".join(line for (line,) in index.database.execute(query, [entry.place for entry in shown]))
     return [line | {"id": entry.id} for line, entry in zip(jsonio.loads(b"[%s]" % kept), shown, strict=True)]
 
 
-def whole(index: Index, entry: Entry) -> dict[str, Any]:
+def transcript_at(index: Index, entry: Entry) -> dict[str, Any]:
     return transcript(index.run, index.row(entry.failed, entry.start), entry.task_id) | {"id": entry.id}
 
 

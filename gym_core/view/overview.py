@@ -6,6 +6,7 @@ import statistics
 import time
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from gym_core.contracts.metrics import Metrics, RewardScale
@@ -13,15 +14,13 @@ from gym_core.results.probing import skipped_in
 from gym_core.results.summary import summarize
 from gym_core.results.table import Table
 from gym_core.store.rows import DAMAGE, TASK_INDEX, StoredRow
-from gym_core.view.histogram import histogram
-from gym_core.view.index import Index
+from gym_core.view.index import FileCursor, Index, size_of
 from gym_core.view.listing import Filter, entries
-from gym_core.view.tail import Tail, size_of
 
 _MOST_CAUSES = 12
 
 
-class Sums:
+class EnvironmentTotals:
     """Of one environment."""
 
     def __init__(self, metrics: Metrics) -> None:
@@ -66,40 +65,40 @@ class Overview:
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._tail = Tail()
-        self._sums: dict[str, Sums] = {}
+        self._cursor = FileCursor()
+        self._totals: dict[str, EnvironmentTotals] = {}
 
     def refresh(self, seconds: float = math.inf) -> float:
         """As `Index.refresh`, which comes first."""
         run, deadline = self._index.run, time.monotonic() + seconds
-        version = [self._index.note("tails"), run.record and run.record["environments"]]
-        if self._index.note("overview of") == version:
+        version = [self._index.load("tails"), run.record and run.record["environments"]]
+        if self._index.load("overview of") == version:
             return 1.0
-        if self._tail.is_stale(run.path):
-            self._tail, self._sums = Tail(), {}
-        end, copies = self._index.tails()[0].offset, self._index.copies()
-        with contextlib.closing(self._tail.rows(run, run.path, end)) as rows:
+        if self._cursor.is_stale(run.path):
+            self._cursor, self._totals = FileCursor(), {}
+        end, copies = self._index.cursors()[0].offset, self._index.copies()
+        with contextlib.closing(self._cursor.rows(run, run.path, end)) as rows:
             for start, row in rows:
                 if start in copies:
                     continue
                 try:
                     self._of(row.environment).add(row)
                 except DAMAGE as error:
-                    self._tail, self._sums = Tail(), {}
+                    self._cursor, self._totals = FileCursor(), {}
                     raise run.damage_error(row, error) from None
                 if time.monotonic() > deadline:
-                    return min(0.99, self._tail.offset / max(1, size_of(run.path)))
-        self._index.keep("overview", self._describe())
-        self._index.keep("overview of", version)
+                    return min(0.99, self._cursor.offset / max(1, size_of(run.path)))
+        self._index.save("overview", self._describe())
+        self._index.save("overview of", version)
         return 1.0
 
     def environments(self) -> list[dict[str, Any]]:
-        return list(self._index.note("overview"))
+        return list(self._index.load("overview"))
 
-    def _of(self, environment: str) -> Sums:
-        if environment not in self._sums:
-            self._sums[environment] = Sums(self._index.run.metrics(environment))
-        return self._sums[environment]
+    def _of(self, environment: str) -> EnvironmentTotals:
+        if environment not in self._totals:
+            self._totals[environment] = EnvironmentTotals(self._index.run.metrics(environment))
+        return self._totals[environment]
 
     def _describe(self) -> list[dict[str, Any]]:
         run, parts = self._index.run, []
@@ -110,11 +109,11 @@ class Overview:
         inputs = Counter(() if planned else (row.owner for row in run.inputs()))
         skipped = skipped_in(run)
         for name in names:
-            sums = self._of(name)
-            sums.table.failed = Counter({0: failed.get(name, 0)})
-            asked = sum(count for owner, count in inputs.items() if len(names) == 1 or owner in sums.owners)
+            totals = self._of(name)
+            totals.table.failed = Counter({0: failed.get(name, 0)})
+            asked = sum(count for owner, count in inputs.items() if len(names) == 1 or owner in totals.owners)
             requested = planned.get(name, {}).get("requested", asked)
-            described = sums.describe(requested, run.reward_scale(name), skipped[name])
+            described = totals.describe(requested, run.reward_scale(name), skipped[name])
             parts.append({"name": name, **described, "failures": self._causes(name)})
         return parts
 
@@ -129,3 +128,33 @@ class Overview:
             message = str(self._index.row(first.failed, first.start).failure("message") or "")
             causes.append({"cause": cause, "count": count, "example": " ".join(message.split())[:300]})
         return causes
+
+
+_MOST_VALUES = 8
+_BINS = 20
+
+
+def histogram(values: Sequence[float], whole: bool = False) -> dict[str, Any]:
+    """A bar for each value if they are few, and then `width` is None. Else bins of a round width, empty ones too.
+
+    A bar's `min` and `max` are values that it holds, so as a filter they select exactly its rollouts.
+    """
+    counts = Counter(values)
+    ordered = sorted(counts)
+    if len(ordered) <= _MOST_VALUES:
+        return {"width": None, "bars": [{"at": one, "count": counts[one], "min": one, "max": one} for one in ordered]}
+    width = _round_up((ordered[-1] - ordered[0]) / _BINS)
+    width = math.ceil(width) if whole else width
+    bars: dict[int, dict[str, float]] = {}
+    for value in ordered:
+        bar = bars.setdefault(math.floor(value / width + 1e-9), {"count": 0, "min": value})
+        bar["count"] += counts[value]
+        bar["max"] = value
+    filled = [{"at": one * width} | bars.get(one, {"count": 0}) for one in range(min(bars), max(bars) + 1)]
+    return {"width": width, "bars": filled}
+
+
+def _round_up(width: float) -> float:
+    width = max(width, 1e-300)
+    power = 10.0 ** math.floor(math.log10(width))
+    return next(step * power for step in (1, 2, 5, 10, 20) if step * power >= width * (1 - 1e-9))

@@ -1,6 +1,7 @@
 """`--html`: the page, its data and some of the transcripts in one file that needs no server."""
 
 import base64
+import graphlib
 import hashlib
 import itertools
 import logging
@@ -14,12 +15,11 @@ from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
 from gym_core.masking import environment_secrets, without
-from gym_core.view import flips, listing
-from gym_core.view.assets import assets, one_script
-from gym_core.view.guard import POLICY
+from gym_core.view import comparison, listing
+from gym_core.view.app import POLICY, assets
 from gym_core.view.index import Index
 from gym_core.view.listing import Entry, Filter
-from gym_core.view.runs import Shelf, Shown
+from gym_core.view.runs import ViewedRun, ViewedRuns
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +29,15 @@ MOST_BYTES = 50_000_000
 
 
 @dataclass(frozen=True)
-class Written:
+class ReportCounts:
     runs: int
     rollouts: int
     transcripts: int
 
 
-def write_report(shelf: Shelf, target: Path, most: int) -> Written:
+def write_report(views: ViewedRuns, target: Path, most: int) -> ReportCounts:
     """It has at most `most` transcripts of each run. The first run is the baseline of each of the others."""
-    runs = list(shelf.runs.values())
+    runs = list(views.runs.values())
     _check_target(target, runs)
     listed = [_about(run, alone=len(runs) == 1) for run in runs]
     readable = [run for run, about in zip(runs, listed, strict=True) if not about["error"]]
@@ -45,26 +45,27 @@ def write_report(shelf: Shelf, target: Path, most: int) -> Written:
         raise GymError(listed[0]["error"])
     comparisons = [_comparison(readable[0], other, most) for other in readable[1:]]
     details = {
-        run.name: _details(run, _flipped_tasks(run, comparisons), most, MOST_BYTES // len(readable)) for run in readable
+        run.name: _details(run, _flipped_indices(run, comparisons), most, MOST_BYTES // len(readable))
+        for run in readable
     }
     data = {"format_version": FORMAT_VERSION, "runs": listed, "details": details, "comparisons": comparisons}
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as file:
         file.write(_page(data).encode())
-    return Written(
+    return ReportCounts(
         runs=len(readable),
         rollouts=sum(one["stored"] for one in details.values()),
         transcripts=sum(len(one["rollouts"]) for one in details.values()),
     )
 
 
-def _check_target(target: Path, runs: list[Shown]) -> None:
+def _check_target(target: Path, runs: list[ViewedRun]) -> None:
     inputs = {file.resolve() for run in runs for file in vars(run.files).values() if isinstance(file, Path)}
     if target.resolve() in inputs or target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise UsageError(f"--html needs the name of a file that ends in .html and is no part of a run, not {target}.")
 
 
-def _about(run: Shown, alone: bool) -> dict[str, Any]:
+def _about(run: ViewedRun, alone: bool) -> dict[str, Any]:
     """One unreadable run among several is listed with its error."""
     try:
         for warning in run.overview()["warnings"]:
@@ -79,30 +80,30 @@ def _about(run: Shown, alone: bool) -> dict[str, Any]:
         run.close()
 
 
-def _comparison(baseline: Shown, candidate: Shown, most: int) -> dict[str, Any]:
+def _comparison(baseline: ViewedRun, candidate: ViewedRun, most: int) -> dict[str, Any]:
     names = {"baseline": baseline.name, "candidate": candidate.name}
     try:
-        pairing = flips.paired(baseline, candidate)
+        pairing = comparison.pair_runs(baseline, candidate)
     except GymError as error:
         log.warning("%s is not compared with %s: %s", candidate.name, baseline.name, error)
         return names | {"error": str(error), "flips": []}
-    kept = flips.flipped(pairing, "down")[:most] + flips.flipped(pairing, "up")[:most]
-    return names | flips.totals(pairing) | {"flips": flips.describe(baseline, kept)}
+    kept = comparison.flipped_tasks(pairing, "down")[:most] + comparison.flipped_tasks(pairing, "up")[:most]
+    return names | comparison.summarize_pairing(pairing) | {"flips": comparison.describe_tasks(baseline, kept)}
 
 
-def _flipped_tasks(run: Shown, comparisons: list[dict[str, Any]]) -> list[int]:
+def _flipped_indices(run: ViewedRun, comparisons: list[dict[str, Any]]) -> list[int]:
     sides = [(one, side) for one in comparisons for side in ("baseline", "candidate") if one[side] == run.name]
     return list(dict.fromkeys(flip[side]["task"] for one, side in sides for flip in one["flips"]))
 
 
-def _details(run: Shown, tasks: list[int], most: int, room: int) -> dict[str, Any]:
+def _details(run: ViewedRun, tasks: list[int], most: int, room: int) -> dict[str, Any]:
     chosen: dict[Entry, dict[str, Any]] = {}
     with run.index() as index:
         for entry in _by_interest(index, tasks):
             if len(chosen) == most:
                 break
             if entry not in chosen:
-                one = listing.whole(index, entry)
+                one = listing.transcript_at(index, entry)
                 if (room := room - len(jsonio.dumps(one))) < 0:
                     break
                 chosen[entry] = one
@@ -121,7 +122,7 @@ def _by_interest(index: Index, tasks: list[int]) -> Iterator[Entry]:
 
 
 def _page(data: dict[str, Any]) -> str:
-    files, script = assets(), one_script()
+    files, script = assets(), _one_script()
     page = files["index.html"]
     style = "".join(files[name] for name in re.findall(r'<link rel="stylesheet" href="(.+?)">', page))
     policy = f"{POLICY}; script-src '{_digest(script)}'; style-src '{_digest(style)}'"
@@ -136,3 +137,23 @@ def _page(data: dict[str, Any]) -> str:
 
 def _digest(text: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.M)
+_EXPORT = re.compile(r"^export ((?:async )?(?:function|const|class) (\w+))", re.M)
+
+
+def _one_script() -> str:
+    """The modules as one, for a page with no files beside it.
+
+    This relies on how they are written: they import by name, with no renaming and no cycle, and no two of them export
+    the same name.
+    """
+    modules = {name: text for name, text in assets().items() if name.endswith(".js")}
+    order = graphlib.TopologicalSorter({name: _IMPORT.findall(text) for name, text in modules.items()})
+    parts = []
+    for name in order.static_order():
+        exported = ", ".join(export for _, export in _EXPORT.findall(modules[name]))
+        body = _EXPORT.sub(r"\1", _IMPORT.sub("", modules[name]))
+        parts.append(f"const {{ {exported} }} = (() => {{\n{body}return {{ {exported} }};\n}})();\n")
+    return "".join(parts)

@@ -1,4 +1,4 @@
-"""The runs that a viewer shows. A request names one by a key of `Shelf.runs`, and never by a path."""
+"""The runs that a viewer shows. A request names one by a key of `ViewedRuns.runs`, and never by a path."""
 
 import contextlib
 import math
@@ -13,11 +13,9 @@ from gym_core.errors import GymError
 from gym_core.store.files import RunFiles
 from gym_core.store.rows import ROLLOUT_INDEX
 from gym_core.store.stored import SIDECARS, StoredRun
-from gym_core.view.database import database_file
-from gym_core.view.index import Index
+from gym_core.view.index import Index, database_file, file_signature, size_of
 from gym_core.view.overview import Overview
-from gym_core.view.steps import as_text
-from gym_core.view.tail import size_of, stamp
+from gym_core.view.transcript import as_text
 
 _DEEPEST = 4
 _LONGEST_LINE = 1 << 24
@@ -63,30 +61,30 @@ def _is_run(file: Path) -> bool:
 _MOST_OPEN = 32
 
 
-class Missing(GymError):
+class NotFound(GymError):
     """An address names no run or no rollout."""
 
 
-class Unready(Exception):
+class NotReady(Exception):
     """The answer needs more of the run to be read. Asking again goes on from there."""
 
     def __init__(self, doing: str, share: float) -> None:
         self.doing, self.share = doing, share
 
 
-class Shown:
-    """One run. `patience` is how many seconds a request may spend on reading it before `Unready` is raised."""
+class ViewedRun:
+    """One run. `time_limit` is how many seconds a request may spend on reading it before `NotReady` is raised."""
 
-    def __init__(self, name: str, path: Path, cache: Path, patience: float) -> None:
+    def __init__(self, name: str, path: Path, cache: Path, time_limit: float) -> None:
         self.name, self.files = name, RunFiles(path)
-        self._cache, self._patience = cache, patience
+        self._cache, self._time_limit = cache, time_limit
         self._lock = threading.RLock()
         self._open: tuple[Index, Overview] | None = None
         self._sidecars: list[str] = []
 
     def stamp(self) -> str:
         """Changes when anything that we show of the run does."""
-        return " ".join(map(stamp, (self.files.rollouts, self.files.failures, self.files.record)))
+        return " ".join(map(file_signature, (self.files.rollouts, self.files.failures, self.files.record)))
 
     def about(self) -> dict[str, Any]:
         """What is known without reading a rollout. `summaries` is None unless the record has them, with bounds."""
@@ -111,10 +109,10 @@ class Shown:
         with self._lock:
             try:
                 index = self._opened()[0]
-                if (share := index.refresh(self._patience)) < 1:
-                    raise Unready("Indexing", share)
-                if words and (share := index.refresh_words(self._patience)) < 1:
-                    raise Unready("Indexing the text", share)
+                if (share := index.refresh(self._time_limit)) < 1:
+                    raise NotReady("Indexing", share)
+                if words and (share := index.refresh_words(self._time_limit)) < 1:
+                    raise NotReady("Indexing the text", share)
                 yield index
             except sqlite3.Error as error:
                 self.close()  # So that the next request starts afresh, once the file is deleted.
@@ -124,8 +122,8 @@ class Shown:
     def overview(self) -> dict[str, Any]:
         with self.index() as index:
             assert self._open
-            if (share := self._open[1].refresh(self._patience)) < 1:
-                raise Unready("Summing up", share)
+            if (share := self._open[1].refresh(self._time_limit)) < 1:
+                raise NotReady("Summing up", share)
             about, record = self.about(), index.run.record or {}
             return about | {
                 "environments": self._open[1].environments(),
@@ -144,7 +142,7 @@ class Shown:
         return [file for file in (self.files.rollouts, self.files.failures) if file.exists()]
 
     def _opened(self) -> tuple[Index, Overview]:
-        sidecars = [stamp(self.files.record), stamp(self.files.inputs)]
+        sidecars = [file_signature(self.files.record), file_signature(self.files.inputs)]
         if not self._open or sidecars != self._sidecars or not size_of(self.files.rollouts):
             run = StoredRun(self.files.rollouts)
             self.close()
@@ -153,30 +151,30 @@ class Shown:
         return self._open
 
 
-class Shelf:
-    def __init__(self, paths: Sequence[Path], cache: Path, patience: float = math.inf) -> None:
-        self.runs: dict[str, Shown] = {}
-        self._paths, self._cache, self._patience = paths, cache, patience
+class ViewedRuns:
+    def __init__(self, paths: Sequence[Path], cache: Path, time_limit: float = math.inf) -> None:
+        self.runs: dict[str, ViewedRun] = {}
+        self._paths, self._cache, self._time_limit = paths, cache, time_limit
         self._lock = threading.Lock()
-        self._recent: dict[Shown, None] = {}
-        self.look()
+        self._recent: dict[ViewedRun, None] = {}
+        self.refresh()
 
-    def look(self) -> list[Shown]:
+    def refresh(self) -> list[ViewedRun]:
         """Find the runs that have appeared since, and forget those that are gone."""
         found = find_runs(self._paths)
         with self._lock:
             known = {(name, run.files.rollouts): run for name, run in self.runs.items()}
             self.runs = {
-                name: known.get((name, path)) or Shown(name, path, self._cache, self._patience)
+                name: known.get((name, path)) or ViewedRun(name, path, self._cache, self._time_limit)
                 for name, path in found.items()
             }
             return list(self.runs.values())
 
-    def get(self, name: str) -> Shown:
+    def get(self, name: str) -> ViewedRun:
         if name not in self.runs:
-            self.look()
+            self.refresh()
         if not (run := self.runs.get(name)):
-            raise Missing(f"There is no run '{name[:200]}' here.")
+            raise NotFound(f"There is no run '{name[:200]}' here.")
         with self._lock:  # Each open run holds a file, and the numbers of its overview.
             self._recent.pop(run, None)
             self._recent[run] = None
@@ -193,7 +191,9 @@ class Shelf:
 
 def _warnings(index: Index, is_live: bool) -> Iterator[str]:
     """What is wrong with a run's files."""
-    if not is_live and any(tail.offset < size_of(file) for tail, file in zip(index.tails(), index.files, strict=True)):
+    if not is_live and any(
+        cursor.offset < size_of(file) for cursor, file in zip(index.cursors(), index.files, strict=True)
+    ):
         yield "The last line of this run is torn, and is left out."
     if copies := len(index.copies()):
         yield (

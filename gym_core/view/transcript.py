@@ -1,16 +1,53 @@
-"""One rollout, as the page and `gym eval show` present it."""
+"""Finding one rollout, and presenting it as the page and `gym eval show` do."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from gym_core import jsonio
+from gym_core.errors import GymError, UsageError
+from gym_core.reasoning import split_reasoning
+from gym_core.schema import items as tokens
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import DAMAGE, PARAMS, StoredRow, from_row
+from gym_core.store.rows import DAMAGE, PARAMS, Row, StoredRow, from_row
 from gym_core.store.stored import StoredRun
-from gym_core.view.steps import arguments_of, as_text, steps_of
+
+_SHORTEST_ID = 8
+
+
+@dataclass(frozen=True)
+class FoundRollout:
+    row: StoredRow
+    repeats: dict[int, float | str]
+    """Of its task: each one's reward, or `failed` or `masked`."""
+
+
+def find_rollout(run: StoredRun, task: str | None, repeat: int | None, failed: bool) -> FoundRollout:
+    """The first in the order of tasks and repeats that fits. `task` is an index, or the start of a task's id."""
+    if task is not None and not (task.isdecimal() or len(task) >= _SHORTEST_ID):
+        raise UsageError(f"--task takes a task's index, or at least {_SHORTEST_ID} characters of its id, not '{task}'.")
+    best: StoredRow | None = None
+    repeats: dict[int, dict[int, float | str]] = {}
+    for row in itertools.chain(run.rows(), run.failure_rows()):
+        index, number = row.key
+        if task in (None, str(index)) or (task and len(task) >= _SHORTEST_ID and run.task_id(row).startswith(task)):
+            outcome = outcome_of(row)
+            repeats.setdefault(index, {}).setdefault(number, row["reward"] if outcome == "scored" else outcome)
+            fits = repeat in (None, number) and (outcome == "failed" or not failed)
+            if fits and (best is None or row.key < best.key):
+                best = row
+    if best is None:
+        asked = [f" of task {task}" * (task is not None), f" with repeat {repeat}" * (repeat is not None)]
+        raise GymError(f"{run.path} has no {'failed ' * failed}rollout{''.join(asked)}. gym view lists those it has.")
+    return FoundRollout(best, dict(sorted(repeats[best.task_index].items())))
+
 
 _EXPECTED = ("expected_answer", "answer", "expected_calls", "expected_action", "ground_truth", "secret")
-_GLIMPSE = 160
+_EXCERPT_LENGTH = 160
 
 
 def outcome_of(row: StoredRow) -> str:
@@ -45,7 +82,7 @@ def heading(run: StoredRun, row: StoredRow) -> dict[str, Any]:
             "cause": cause_of(row),
             "stop_reason": stop,
             "truncated": stop in TRUNCATIONS,
-            "question": _glimpse(asked[0] if asked else ""),
+            "question": _question_excerpt(asked[0] if asked else ""),
             "extracts": answer in details,
             "extracted": None if extracted is None else as_text(extracted),
             "expected": None if expected is None else as_text(expected),
@@ -88,9 +125,91 @@ def _pairs(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(name, as_text(value)) for name, value in values.items() if value is not None]
 
 
-def _glimpse(text: str) -> str:
+def _question_excerpt(text: str) -> str:
     """The last paragraph that asks something, since instructions and examples come before a question."""
     paragraphs = text.strip().split("\n\n")
     asking = next((one for one in reversed(paragraphs) if "?" in one), None)
-    words = " ".join((asking or text)[: 4 * _GLIMPSE].split())
-    return words if len(words) <= _GLIMPSE else f"{words[: _GLIMPSE - 1]}…"
+    words = " ".join((asking or text)[: 4 * _EXCERPT_LENGTH].split())
+    return words if len(words) <= _EXCERPT_LENGTH else f"{words[: _EXCERPT_LENGTH - 1]}…"
+
+
+# No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
+_PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
+
+
+@dataclass(slots=True)
+class Step:
+    kind: str
+    """`system`, `user`, `assistant`, `reasoning`, `call`, `result` or `other`."""
+    text: str
+    name: str = ""
+    """The tool of a call or a result, or the type of an item that we do not know."""
+    images: list[str] = field(default_factory=list)
+    """Each is a `data:` URL."""
+
+
+def steps_of(row: StoredRow) -> list[Step]:
+    params, response = row.get(PARAMS) or {}, row.response
+    given = params.get("input") or []
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    steps = [Step("system", as_text(params["instructions"]))] if params.get("instructions") else []
+    tools: dict[str, str] = {}
+    for item in (*items, *(response.get("output") or ())):
+        steps += _steps(item, tools)
+    return steps
+
+
+def as_text(value: Any) -> str:
+    """Values reach the page as text, because JavaScript would round a long integer."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def arguments_of(step: Step) -> list[tuple[str, str]] | None:
+    """A call's arguments by name, unless what the model wrote is no JSON object."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if step.kind == "call" and isinstance(arguments := jsonio.loads(step.text), dict):
+            return [(name, as_text(value)) for name, value in arguments.items()]
+    return None
+
+
+def _steps(item: Row, tools: dict[str, str]) -> Iterator[Step]:
+    kind, role = item.get("type"), item.get("role")
+    if kind == "reasoning":
+        yield _content("reasoning", item.get("content") or item.get("summary"))
+    elif kind == "function_call":
+        tools[str(item.get("call_id"))] = name = as_text(item.get("name") or "")
+        yield Step("call", as_text(item.get("arguments") or ""), name)
+    elif kind == "function_call_output":
+        yield _content("result", item.get("output"), tools.get(str(item.get("call_id")), ""))
+    elif role == "assistant":
+        said = _content("assistant", item.get("content"))
+        reasoning, answer = split_reasoning(said.text)
+        if reasoning:
+            yield Step("reasoning", reasoning)
+            said.text = answer.strip()
+        if said.text or not reasoning:
+            yield said
+    elif role in ("user", "system", "developer"):
+        yield _content("user" if role == "user" else "system", item.get("content"))
+    else:
+        shown = {name: value for name, value in item.items() if name not in tokens.FIELDS}
+        yield Step("other", as_text(shown), as_text(kind or role or ""))
+
+
+def _content(kind: str, content: Any, name: str = "") -> Step:
+    step, texts = Step(kind, "", name), []
+    for part in content if isinstance(content, list) else () if content is None else (content,):
+        if not isinstance(part, dict):
+            texts.append(as_text(part))
+        elif (text := part.get("text", part.get("refusal"))) is not None:
+            texts.append(as_text(text))
+        elif address := part.get("image_url"):
+            address = as_text(address.get("url") if isinstance(address, dict) else address)
+            if _PICTURE.match(address):
+                step.images.append(address)
+            else:
+                texts.append(f"[image, not shown: {address[:200]}]")
+        else:
+            texts.append(f"[{as_text(part)[:500]}]")
+    step.text = "\n".join(texts)
+    return step

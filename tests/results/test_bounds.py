@@ -25,13 +25,13 @@ from gym_core import (
 )
 from gym_core.cli.eval_run import describe_summary
 from gym_core.contracts.metrics import RewardScale
-from gym_core.results.compare.pairing import Outcome, PairedTask, Pairing
+from gym_core.results.compare.pairing import PairedTask, Pairing, TaskOutcome
 from gym_core.results.compare.report import decide, paired_result
 from gym_core.results.summary import RewardRange, overall_bounds, summarize
 from gym_core.results.table import Table
 from gym_core.testing import ScriptedModel
-from gym_core.view import flips
-from gym_core.view.runs import Shelf
+from gym_core.view import comparison
+from gym_core.view.runs import ViewedRuns
 from gym_plugins.exporters.inspect_log.exporter import InspectLog
 from gym_plugins.exporters.trackers.contents import Options, contents_of
 
@@ -45,9 +45,9 @@ def tasks(*rewards):
 
 
 @pytest.fixture
-def shelf():
+def views():
     opened = []
-    yield lambda: opened.append(Shelf([Path()], Path(".cache"))) or opened[-1]
+    yield lambda: opened.append(ViewedRuns([Path()], Path(".cache"))) or opened[-1]
     for one in opened:
         one.close()
 
@@ -79,7 +79,7 @@ def test_the_bounds_are_the_extremes_of_every_way_to_fill_the_gaps():
         ("{}", 4, [1, 2], "observed", "0 to 4 (widened to the rewards seen)"),
     ],
 )
-def test_every_report_of_a_mean_has_its_bounds(reward, seen, bounds, source, words, declare, make_run, command, shelf):
+def test_every_report_of_a_mean_has_its_bounds(reward, seen, bounds, source, words, declare, make_run, command, views):
     make_run("out", {"a": [seen, None], "b": [0, 0]}, environment=declare(reward))
     Path("gym.yaml").unlink()
     run, (metrics,) = StoredRun("out"), loaded("out/rollouts_aggregate_metrics.json")
@@ -94,7 +94,7 @@ def test_every_report_of_a_mean_has_its_bounds(reward, seen, bounds, source, wor
     assert f"bounds       {bounds[0]:.3f} to {bounds[1]:.3f} with the 1 missing, for rewards of {words}" in shown
     assert loaded("joined/rollouts_aggregate_metrics.json") == [metrics]
     assert summarize_run(StoredRun("joined"))["scaled"].to_dict() == part
-    assert shelf().get("out").overview()["environments"][0]["summary"] == part
+    assert views().get("out").overview()["environments"][0]["summary"] == part
     assert json.loads(command("eval profile out --json")[1])["environments"]["scaled"]["mean_bounds"] == bounds
 
     sent = contents_of(run, Options()).metrics
@@ -113,11 +113,11 @@ def test_what_a_stopped_run_never_ran_is_missing():
     assert (stop.value.summary.mean_reward, stop.value.summary.mean_bounds) == (1, (0.2, 1))
 
 
-def test_what_the_probes_skipped_is_not_missing(make_run, shelf):
+def test_what_the_probes_skipped_is_not_missing(make_run, views):
     run = StoredRun(make_run("out", {"easy": [1, 1, 0, 0], "mixed": [1, 0, 1, 1]}, probe_repeats=2))
     assert run.record["summary"]["mean_bounds"] is None
     assert summarize_run(run)["Said"].missing == 0
-    assert shelf().get("out").overview()["environments"][0]["summary"] == run.record["summary"]["environments"]["Said"]
+    assert views().get("out").overview()["environments"][0]["summary"] == run.record["summary"]["environments"]["Said"]
 
 
 def test_a_run_in_which_everything_failed_says_that_it_has_no_mean():
@@ -147,7 +147,7 @@ def test_a_verdict_stands_only_if_every_way_to_fill_the_gaps_gives_it():
             for at, reward in zip(gaps, filled, strict=True):
                 flat[at] = reward
             possible.add(verdict(list(zip(flat[::2], flat[1::2], strict=True))))
-        outcomes = [Outcome("", 0, [] if one is None else [one], missing=int(one is None)) for one in flat]
+        outcomes = [TaskOutcome("", 0, [] if one is None else [one], missing=int(one is None)) for one in flat]
         pairs = list(zip(outcomes[::2], outcomes[1::2], strict=True))
         scored = [PairedTask("", "", old, new, None) for old, new in pairs if old.rewards and new.rewards]
         bounds = [(old.bounds(unit), new.bounds(unit)) for old, new in pairs]
@@ -159,7 +159,7 @@ def test_a_verdict_stands_only_if_every_way_to_fill_the_gaps_gives_it():
 
 
 @pytest.mark.parametrize("lost", [None, "failures.jsonl", "materialized_inputs.jsonl", "all"])
-def test_a_candidate_that_mostly_failed_is_inconclusive(lost, make_run, command, shelf):
+def test_a_candidate_that_mostly_failed_is_inconclusive(lost, make_run, command, views):
     make_run("base", tasks(*[0] * 50, *[1] * 50)), make_run("new", tasks(*[1] * 20, *[None] * 80))
     for file in Path("new").glob("rollouts_*" if lost == "all" else f"rollouts_{lost}"):
         file.unlink()
@@ -170,8 +170,8 @@ def test_a_candidate_that_mostly_failed_is_inconclusive(lost, make_run, command,
     (result,) = report["comparisons"][0]["paired"]
     assert (result["verdict"], report["inconclusive"], report["regression"]) == ("inconclusive", True, False)
     assert (result["bounds"]["baseline_missing"], result["bounds"]["candidate_missing"]) == (0, 80)
-    runs = shelf()
-    viewed = flips.totals(flips.paired(runs.get("base"), runs.get("new")))
+    runs = views()
+    viewed = comparison.summarize_pairing(comparison.pair_runs(runs.get("base"), runs.get("new")))
     assert (viewed["test"]["inconclusive"], viewed["bounds"]) == (True, result["bounds"])
 
 
@@ -222,12 +222,12 @@ def test_a_join_tolerates_the_failures_that_its_shards_did(make_run, command):
     assert command("eval aggregate a")[0] == 0
 
 
-def test_duplicates_count_in_the_viewer_as_in_a_join(make_run, command, shelf):
+def test_duplicates_count_in_the_viewer_as_in_a_join(make_run, command, views):
     shards = make_run("a", {"one": [1, 0], "two": [1, 1]}), make_run("b", {"three": [0, 0], "two": [0, 0]})
     Path("cat.jsonl").write_bytes(b"".join(Path(one, "rollouts.jsonl").read_bytes() for one in shards))
     for folder in shards:
         shutil.rmtree(folder)
-    viewed = shelf().get("cat").overview()["environments"][0]["summary"]
+    viewed = views().get("cat").overview()["environments"][0]["summary"]
     joined = json.loads(command("eval aggregate cat.jsonl --output joined --json")[1])["environments"]["Said"]
     assert viewed == joined
     assert (viewed["scored"], viewed["tasks"], viewed["mean_reward"]) == (6, 3, 0.5)

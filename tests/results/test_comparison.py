@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from gym_core import Environment, Model, Response, StoredRun, evaluate, read_rows
-from gym_core.results.compare.report import Side, compare
+from gym_core.results.compare.report import ComparedRun, compare
 
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 
@@ -49,7 +49,7 @@ def test_recorded_gsm8k_systems_flip_as_their_labels_imply(shared, gym):
         assert (summary["fail_to_pass_count"], summary["pass_to_fail_count"]) == (up, down)
         assert result["p_value"] == pytest.approx(stats.binomtest(up, up + down).pvalue, rel=1e-8)
         assert (result["difference"], result["verdict"]) == (pytest.approx((up - down) / 1319), "better")
-    sides = {system: Side(StoredRun(system), system) for system in SYSTEMS[1:]}
+    sides = {system: ComparedRun(StoredRun(system), system) for system in SYSTEMS[1:]}
     for old, new in itertools.combinations(sides, 2):
         (summary,) = compare(sides[old], [sides[new]])["comparisons"][0]["flips"]
         labels = [(row[old]["is_correct"], row[new]["is_correct"]) for row in rows]
@@ -75,7 +75,7 @@ def test_a_record_can_say_that_lower_is_better(make_run):
     record = json.loads((file := Path("base/rollouts_run.json")).read_bytes())
     record["environments"]["Said"]["higher_is_better"] = False
     file.write_text(json.dumps(record))
-    assert compare(Side(StoredRun("base"), "base"), [Side(StoredRun("more"), "more")])["regression"]
+    assert compare(ComparedRun(StoredRun("base"), "base"), [ComparedRun(StoredRun("more"), "more")])["regression"]
 
 
 def test_several_candidates_are_corrected_for(gym, make_run):
@@ -89,7 +89,9 @@ def test_several_candidates_are_corrected_for(gym, make_run):
 def test_repeats_do_not_count_as_tasks(make_run):
     old = {f"q{n}": [n / 20, n / 30] * 5 for n in range(12)}
     new = {f"q{n}": [(n * 7 % 12) / 15] * 3 for n in range(12)}
-    report = compare(Side(StoredRun(make_run("old", old)), "old"), [Side(StoredRun(make_run("new", new)), "new")])
+    report = compare(
+        ComparedRun(StoredRun(make_run("old", old)), "old"), [ComparedRun(StoredRun(make_run("new", new)), "new")]
+    )
     expected = stats.ttest_rel(*([sum(one) / len(one) for one in run.values()] for run in (new, old)))
     (result,) = report["comparisons"][0]["paired"]
     assert [result["p_value"], *result["ci95"]] == pytest.approx([expected.pvalue, *expected.confidence_interval()])

@@ -8,8 +8,8 @@ import pytest
 from gym_core import ContextOverflow, Environment, Model, ModelError, Response, StoredRun, ToolCall, evaluate, tool
 from gym_core.config.settings import HealthSettings
 from gym_core.errors import GymError
-from gym_core.results.health import check_run, checks
-from gym_core.results.health import checks as recorded
+from gym_core.results import health_checks
+from gym_core.results.health import check_run
 
 USAGE = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
 
@@ -112,9 +112,9 @@ def test_the_short_cut_passes_only_rows_on_which_every_check_passes():
         usage = {"input_tokens": 2 * steps, "output_tokens": steps + (chance.random() < 0.05)}
         response = {"output": output[chance.random() < 0.05 :], "usage": usage}
         row = {"response": response, "_gym": {"calls": calls, "steps": steps + (chance.random() < 0.05)}}
-        if recorded.plain_tokens(row):
+        if health_checks.plain_tokens(row):
             passed += 1
-            outcome = checks.examine(row, ())
+            outcome = health_checks.examine(row, ())
             assert (outcome.findings, outcome.unobserved) == ([], [])
     assert passed > 300
 

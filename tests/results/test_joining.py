@@ -6,8 +6,8 @@ import pytest
 
 from gym_core import GymError, StoredRun
 from gym_core.config.settings import HealthSettings
-from gym_core.operations.aggregate import Aggregation, Order
-from gym_core.results import ordering
+from gym_core.operations.aggregate import AggregateOptions, Aggregation
+from gym_core.results import shards as joining
 from gym_core.roots import Roots
 
 METRICS, INPUTS = "rollouts_aggregate_metrics.json", "rollouts_materialized_inputs.jsonl"
@@ -15,7 +15,7 @@ METRICS, INPUTS = "rollouts_aggregate_metrics.json", "rollouts_materialized_inpu
 
 def join(*patterns, output="all", **options):
     usual = {"merge": True, "as_repeats": False, "per_task": None, "roots": Roots([]), "health": HealthSettings()}
-    return Aggregation(Order(patterns=patterns, output=output, **usual | options)).execute()
+    return Aggregation(AggregateOptions(patterns=patterns, output=output, **usual | options)).execute()
 
 
 def loaded(path):
@@ -152,11 +152,11 @@ def test_refusals_write_nothing(make_run, rewrite):
 
 @pytest.mark.parametrize("disorder", [0, 3, 500])
 def test_rows_come_out_sorted_however_far_they_strayed(disorder, monkeypatch, read):
-    monkeypatch.setattr(ordering, "WINDOW_BYTES", 1000)
+    monkeypatch.setattr(joining, "WINDOW_BYTES", 1000)
     rng = random.Random(disorder)
     rows = [{"_ng_task_index": n // 4, "_ng_rollout_index": n % 4, "text": "é" * (n % 17)} for n in range(500)]
     with Path("sorted.jsonl").open("wb") as file:
-        sorter = ordering.Sorter(file)
+        sorter = joining.SortedWriter(file)
         for place in sorted(range(500), key=lambda place: place + disorder * rng.random()):
             sorter.add(rows[place])
         sorter.finish()

@@ -2,8 +2,7 @@ import json
 from pathlib import Path
 
 from gym_core import StoredRun
-from gym_core.results.compare.parity import parity
-from gym_core.results.verifier_output import VerifierOutput
+from gym_core.results.compare.parity import VerifierOutput, parity
 
 OLD = {"same": [1], "broke": [1], "fixed": [0], "hidden": [1], "failed": [1], "gone": [0], "lost": [None]}
 NEW = {"added": [1], "lost": [None], "failed": [None], "hidden": ["masked"], "fixed": [1], "broke": [0], "same": [1]}

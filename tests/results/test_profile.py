@@ -7,15 +7,15 @@ import pytest
 from scipy import stats
 
 from gym_core import GymError, StoredRun
-from gym_core.operations.profile import profile_run
+from gym_core.operations.reports import profile_run
 from gym_core.results.compare.pairing import pair
-from gym_core.results.profile import Band
+from gym_core.results.profile import PassRateBand
 
 REWARDS = {"never": [0] * 4, "rare": [1, 0, 0, 0], "half": [1, 0, 1, 0], "often": [1, 1, 0, 1], "always": [1] * 4}
 
 
 def profile(run, partial=False, training=None, band=(None, None)):
-    return profile_run(StoredRun(run), partial=partial, folder=None, training=training, band=Band(*band))
+    return profile_run(StoredRun(run), partial=partial, folder=None, training=training, band=PassRateBand(*band))
 
 
 def test_the_spread_and_the_share_without_signal(gym, make_run):

@@ -7,11 +7,10 @@ import pytest
 
 from gym_core import Environment, GymError, Response, StoredRun, ToolCall, current_episode, evaluate
 from gym_core.config.settings import HealthSettings
-from gym_core.operations.aggregate import Aggregation, Order
-from gym_core.operations.compare import compare_runs
-from gym_core.operations.profile import profile_run
+from gym_core.operations.aggregate import AggregateOptions, Aggregation
+from gym_core.operations.reports import compare_runs, profile_run
 from gym_core.results.health import check_run
-from gym_core.results.profile import Band
+from gym_core.results.profile import PassRateBand
 from gym_core.reverify import Reverification
 from gym_core.testing import ScriptedModel
 
@@ -21,11 +20,11 @@ SECOND = {"hard": [0, 0, 1, 1], "hidden": ["masked", 0, 0, 0]}
 
 def join(*patterns, output="all"):
     usual = {"merge": True, "as_repeats": False, "per_task": None, "roots": [], "health": HealthSettings()}
-    return Aggregation(Order(patterns=patterns, output=output, **usual)).execute()
+    return Aggregation(AggregateOptions(patterns=patterns, output=output, **usual)).execute()
 
 
 def profile(run):
-    return profile_run(StoredRun(run), partial=False, folder=None, training=None, band=Band(None, None))
+    return profile_run(StoredRun(run), partial=False, folder=None, training=None, band=PassRateBand(None, None))
 
 
 def warnings_on(run):

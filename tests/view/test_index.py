@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import GymError, StoredRun
-from gym_core.view.histogram import histogram
-from gym_core.view.listing import Filter, facets, find, page, whole
-from gym_core.view.runs import Shelf, Unready
+from gym_core.view.listing import Filter, facets, find, page, transcript_at
+from gym_core.view.overview import histogram
+from gym_core.view.runs import NotReady, ViewedRuns
 
 ROLLOUTS, FAILURES = Path("run/rollouts.jsonl"), Path("run/rollouts_failures.jsonl")
 
@@ -41,7 +41,7 @@ def shown():
     with contextlib.ExitStack() as stack:
 
         def start(cache="cache", **options):
-            return stack.enter_context(contextlib.closing(Shelf([Path("run")], Path(cache), **options))).get("run")
+            return stack.enter_context(contextlib.closing(ViewedRuns([Path("run")], Path(cache), **options))).get("run")
 
         yield start
 
@@ -114,15 +114,15 @@ def test_a_file_that_is_replaced_is_indexed_afresh(shown, how):
 
 def test_the_index_is_kept_and_shared_and_built_in_steps(shown):
     append(ROLLOUTS, *map(line, range(5)))
-    first, second, shares = shown(patience=0), shown(patience=0), []
+    first, second, shares = shown(time_limit=0), shown(time_limit=0), []
     for run in [first, second] * 3:
         try:
             listed(run)
-        except Unready as unready:
-            shares.append(unready.share)
+        except NotReady as not_ready:
+            shares.append(not_ready.share)
     assert shares == pytest.approx([0.2, 0.4, 0.6, 0.8, 0.99])
-    assert len(listed(shown(patience=0))) == 5
-    assert summary(shown())["scored"] == summary(shown(patience=0))["scored"] == 5
+    assert len(listed(shown(time_limit=0))) == 5
+    assert summary(shown())["scored"] == summary(shown(time_limit=0))["scored"] == 5
 
 
 def test_a_damaged_or_unwritable_cache_costs_only_time(shown, caplog):
@@ -190,11 +190,11 @@ def test_search_in_a_script_without_spaces(shown):
 def test_the_text_is_indexed_in_steps_by_the_first_search(shown):
     append(ROLLOUTS, *(line(task, text="get_order, no such order") for task in range(4)))
     listed(shown())
-    run, shares = shown(patience=0), []
+    run, shares = shown(time_limit=0), []
     for _ in range(3):
-        with pytest.raises(Unready) as unready:
+        with pytest.raises(NotReady) as not_ready:
             listed(run, q="order")
-        shares.append(unready.value.share)
+        shares.append(not_ready.value.share)
     assert shares == [0.25, 0.5, 0.75]
     found = {q: len(listed(run, q=q)) for q in ("get_order", '"order no such"', '"no order"', '"such order no"', "_no")}
     assert list(found.values()) == [4, 4, 0, 0, 4]
@@ -206,7 +206,7 @@ def test_token_ids_are_neither_shown_nor_searched(shown):
     append(ROLLOUTS, line(0, response={"output": output}))
     assert (listed(shown(), q="web_search_call"), listed(shown(), q="4711")) == ([("0.0", 1)], [])
     with shown().index() as index:
-        assert "token_ids" not in json.dumps(whole(index, find(index, "0.0")))
+        assert "token_ids" not in json.dumps(transcript_at(index, find(index, "0.0")))
 
 
 def test_only_pictures_in_data_urls_become_images(shown):
@@ -214,7 +214,7 @@ def test_only_pictures_in_data_urls_become_images(shown):
     content = [{"type": "input_image", "image_url": address} for address in addresses]
     append(ROLLOUTS, line(0, responses_create_params={"input": [{"role": "user", "content": content}]}))
     with shown().index() as index:
-        step = whole(index, find(index, "0.0"))["steps"][0]
+        step = transcript_at(index, find(index, "0.0"))["steps"][0]
     assert (step["images"], step["text"].count("not shown")) == (addresses[:1], 2)
 
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from gym_core.contracts.metrics import RewardScale
 from gym_core.errors import UsageError
-from gym_core.results.identity import Marks, marks_of_input, marks_of_rollout
-from gym_core.results.probing import Skips
+from gym_core.results.identity import TaskHashes, hashes_of_input, hashes_of_rollout
+from gym_core.results.probing import SkippedRollouts
 from gym_core.results.summary import Bounds, RewardRange
 from gym_core.store.rows import META, StoredRow
 from gym_core.store.stored import StoredRun
@@ -19,7 +19,7 @@ Flip = Literal["up", "down"]
 
 
 @dataclass(slots=True)
-class Outcome:
+class TaskOutcome:
     """How one run did on one task."""
 
     task_id: str
@@ -28,7 +28,7 @@ class Outcome:
     """Those of its scored rollouts that are not masked."""
     masked: int = 0
     missing: int = 0
-    """Its rollouts that failed or were never run, once `Outcomes.add_missing` has counted them."""
+    """Its rollouts that failed or were never run, once `RunOutcomes.add_missing` has counted them."""
 
     @property
     def rollouts(self) -> int:
@@ -48,8 +48,8 @@ class PairedTask:
     """As the baseline names it."""
     task_id: str
     """The baseline's. Where one run is NeMo Gym's, the candidate's may be another."""
-    baseline: Outcome
-    candidate: Outcome
+    baseline: TaskOutcome
+    candidate: TaskOutcome
     flip: Flip | None
     """Which way the mean reward went. With rewards of 0 and 1 it has to cross 0.5; with others, any change counts."""
 
@@ -73,13 +73,13 @@ class Pairing:
     """The range that the bounds rest on. None for a pairing of several environments."""
 
 
-class Outcomes:
+class RunOutcomes:
     """A run's rewards by environment and task, read in one pass."""
 
     def __init__(self, run: StoredRun, ids: Mapping[int, str] | None = None) -> None:
         """`ids` names each task index, in place of the tasks' own identities."""
         self.run = run
-        self.tasks: defaultdict[str, dict[str, Outcome]] = defaultdict(dict)
+        self.tasks: defaultdict[str, dict[str, TaskOutcome]] = defaultdict(dict)
         self.agents: dict[str, str] = {}
         """NeMo Gym's name for the agent of each environment."""
         self.exact = True
@@ -95,15 +95,15 @@ class Outcomes:
             else:
                 outcome.rewards.append(float(row["reward"]))
 
-    def add_missing(self) -> "Outcomes":
+    def add_missing(self) -> "RunOutcomes":
         """Count the rollouts that failed or were never run, and add the tasks that have no others."""
         run = self.run
         for row in run.failure_rows():
             self._outcome(self._environment_of(row), row).missing += 1
             self.failed += 1
-        skips, asked = Skips(run), Counter[tuple[str, str]]()
+        skips, asked = SkippedRollouts(run), Counter[tuple[str, str]]()
         for row in run.inputs():
-            if not skips.strike(row) and (environment := self._environment_of(row)):
+            if not skips.count_if_skipped(row) and (environment := self._environment_of(row)):
                 asked[environment, self._outcome(environment, row).task_id] += 1
         for (environment, identity), count in asked.items():
             outcome = self.tasks[environment][identity]
@@ -125,13 +125,13 @@ class Outcomes:
         by_agent = (name for name, agent in self.agents.items() if agent == row.owner)
         return next(by_agent, None) or row.environment or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
 
-    def _outcome(self, environment: str, row: StoredRow) -> Outcome:
+    def _outcome(self, environment: str, row: StoredRow) -> TaskOutcome:
         index = row.task_index
         if index not in self._named and META not in row:
             self.exact, self._named[index] = False, self.run.task_id(row)
         identity = self._named.get(index) or self.run.task_id(row)
         if not (outcome := self.tasks[environment].get(identity)):
-            outcome = self.tasks[environment][identity] = Outcome(identity, index)
+            outcome = self.tasks[environment][identity] = TaskOutcome(identity, index)
             self.agents.setdefault(environment, (row.get("agent_ref") or {}).get("name") or environment)
         return outcome
 
@@ -147,9 +147,9 @@ class Outcomes:
         return next(self.run.inputs(), None) is not None
 
     @functools.cached_property
-    def marks(self) -> dict[int, Marks]:
-        rows, mark = (self.run.inputs(), marks_of_input) if self.has_inputs else (self.run.rows(), marks_of_rollout)
-        return {row.task_index: mark(row) for row in first_of_each_task(rows)}
+    def hashes(self) -> dict[int, TaskHashes]:
+        rows, digest = (self.run.inputs(), hashes_of_input) if self.has_inputs else (self.run.rows(), hashes_of_rollout)
+        return {row.task_index: digest(row) for row in first_of_each_task(rows)}
 
 
 def first_of_each_task(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
@@ -162,7 +162,7 @@ def first_of_each_task(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
 
 def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
     """Its `tasks` are empty if the runs have none in common. Failed and masked rollouts are left out."""
-    old, new = Outcomes(baseline).add_missing(), Outcomes(candidate).add_missing()
+    old, new = RunOutcomes(baseline).add_missing(), RunOutcomes(candidate).add_missing()
     parts = [pair_within(old, new, *names) for names in counterparts(old, new).items()]
     tasks = [task for part in parts for task in part.tasks]
     ours, theirs = (sum(measured(one.values()) for one in side.tasks.values()) for side in (old, new))
@@ -176,14 +176,14 @@ def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
     )
 
 
-def counterparts(baseline: Outcomes, candidate: Outcomes) -> dict[str, str]:
+def counterparts(baseline: RunOutcomes, candidate: RunOutcomes) -> dict[str, str]:
     """The candidate's environment for each of the baseline's: that of its name, or the only one left over."""
     found = {name: name for name in sorted(baseline.tasks) if name in candidate.tasks}
     ours, theirs = ([name for name in side.tasks if name not in found] for side in (baseline, candidate))
     return found | ({ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else {})
 
 
-def pair_within(baseline: Outcomes, candidate: Outcomes, ours: str, theirs: str) -> Pairing:
+def pair_within(baseline: RunOutcomes, candidate: RunOutcomes, ours: str, theirs: str) -> Pairing:
     """Pair one environment of the baseline with one of the candidate."""
     matched = match(baseline, candidate, ours, theirs)
     both = [(old, new) for old, new in matched if old.rewards and new.rewards]
@@ -213,51 +213,53 @@ def common_scale(ours: RewardScale, theirs: RewardScale) -> RewardScale:
     return RewardScale((min(ends), max(ends)) if ends else None, ours.higher_is_better and theirs.higher_is_better)
 
 
-def _others(tasks: Mapping[str, Outcome], taken: Iterable[Outcome]) -> list[Outcome]:
+def _others(tasks: Mapping[str, TaskOutcome], taken: Iterable[TaskOutcome]) -> list[TaskOutcome]:
     identities = {one.task_id for one in taken}
     return [one for one in tasks.values() if one.task_id not in identities]
 
 
-def _never_run(other: Outcome) -> Outcome:
+def _never_run(other: TaskOutcome) -> TaskOutcome:
     """Return the outcome of a task that only the other run names, in a run that may have lost it."""
-    return Outcome(other.task_id, other.task_index, missing=other.rollouts + other.masked + other.missing)
+    return TaskOutcome(other.task_id, other.task_index, missing=other.rollouts + other.masked + other.missing)
 
 
-def match(baseline: Outcomes, candidate: Outcomes, ours: str, theirs: str) -> list[tuple[Outcome, Outcome]]:
+def match(
+    baseline: RunOutcomes, candidate: RunOutcomes, ours: str, theirs: str
+) -> list[tuple[TaskOutcome, TaskOutcome]]:
     """The tasks that both runs have, with or without a reward, in the baseline's order."""
     old, new = baseline.tasks[ours], candidate.tasks[theirs]
     matched = {identity: identity for identity in old if identity in new}
     for level in _levels(baseline, candidate):
         if len(matched) < min(len(old), len(new)):
-            taken, others = set(matched.values()), _by_mark(candidate, theirs, level)
-            for mark, identity in _by_mark(baseline, ours, level).items():
-                if mark in others and others[mark] not in taken:
-                    matched.setdefault(identity, others[mark])
+            taken, others = set(matched.values()), _by_hash(candidate, theirs, level)
+            for digest, identity in _by_hash(baseline, ours, level).items():
+                if digest in others and others[digest] not in taken:
+                    matched.setdefault(identity, others[digest])
     return sorted(((old[one], new[other]) for one, other in matched.items()), key=lambda two: two[0].task_index)
 
 
-def _levels(baseline: Outcomes, candidate: Outcomes) -> tuple[str, ...]:
-    """The marks to try where the ids differ."""
+def _levels(baseline: RunOutcomes, candidate: RunOutcomes) -> tuple[str, ...]:
+    """The hashes to try where the ids differ."""
     with_inputs = baseline.has_inputs and candidate.has_inputs
     if baseline.exact and candidate.exact:  # A training file holds its tasks with their prompts applied.
         return ("asked",) if with_inputs else ()
     return ("unsampled", "asked", "fields") if with_inputs else ("messages",)
 
 
-def _by_mark(side: Outcomes, environment: str, level: str) -> dict[Any, str]:
-    """The id for each mark that a single task has. One that several tasks share identifies none of them."""
-    marks = {
-        one: getattr(side.marks.get(task.task_index), level, None) for one, task in side.tasks[environment].items()
+def _by_hash(side: RunOutcomes, environment: str, level: str) -> dict[Any, str]:
+    """The id for each digest that a single task has. One that several tasks share identifies none of them."""
+    hashes = {
+        one: getattr(side.hashes.get(task.task_index), level, None) for one, task in side.tasks[environment].items()
     }
-    counts = Counter(marks.values())
-    return {mark: identity for identity, mark in marks.items() if mark and counts[mark] == 1}
+    counts = Counter(hashes.values())
+    return {digest: identity for identity, digest in hashes.items() if digest and counts[digest] == 1}
 
 
-def measured(outcomes: Iterable[Outcome]) -> int:
+def measured(outcomes: Iterable[TaskOutcome]) -> int:
     return sum(1 for outcome in outcomes if outcome.rewards)
 
 
-def is_binary(outcomes: Iterable[Outcome]) -> bool:
+def is_binary(outcomes: Iterable[TaskOutcome]) -> bool:
     return all(reward in (0, 1) for outcome in outcomes for reward in outcome.rewards)
 
 

@@ -1,15 +1,55 @@
-"""Whether two runs of the same tasks came out the same, task by task, and what the loser's verifier said if not."""
+"""Checking task by task that two runs of the same tasks came out the same, with the verifier's output where not."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gym_core.errors import UsageError
 from gym_core.results.aggregate import Values
-from gym_core.results.compare.pairing import Outcome, Outcomes, counterparts, differ, first_of_each_task, match
-from gym_core.results.verifier_output import VerifierOutput
+from gym_core.results.compare.pairing import RunOutcomes, TaskOutcome, counterparts, differ, first_of_each_task, match
 from gym_core.store.rows import TYPED_TASK_ID, StoredRow
 from gym_core.store.stored import StoredRun
+
+_LOG_NAMES = ("verifier/test-stdout.txt", "test-stdout.txt")
+_MOST_BYTES = 2**20
+_LONGEST_LINE = 500
+
+
+@dataclass(frozen=True)
+class VerifierOutput:
+    tail: int
+    """The most lines of a log, and of each detail."""
+    logs_root: Path | None = None
+
+    def of(self, row: StoredRow, task_id: str, side: str) -> str:
+        details = row.details
+        named = [one for name, one in details.items() if isinstance(one, str) and name.endswith(("dir", "path"))]
+        if log := next(self._logs([*named, f"{side}/{task_id}", task_id]), None):
+            with log.open("rb") as file:
+                file.seek(max(0, log.stat().st_size - _MOST_BYTES))
+                return self._end(file.read().decode(errors="replace"))
+        texts = {
+            name: one if isinstance(one, str) else json.dumps(one, ensure_ascii=False) for name, one in details.items()
+        }
+        return "\n".join(f"{name}: {self._end(text)}" for name, text in texts.items() if self.tail)
+
+    def _logs(self, places: list[str]) -> Iterator[Path]:
+        """A rollout may come from anywhere, so a path in it never leads out of the root."""
+        for root in [self.logs_root.resolve()] if self.logs_root else []:
+            for path in (root / place / name for place in places for name in (*_LOG_NAMES, "")):
+                try:
+                    if path.resolve().is_relative_to(root) and path.is_file():
+                        yield path
+                except (OSError, ValueError):
+                    continue
+
+    def _end(self, text: str) -> str:
+        lines = text.rstrip().splitlines()[-self.tail :] if self.tail else []
+        return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines)
+
 
 STATUSES = ("identical", "flipped", "masked", "missing")
 _ID_FIELDS = (TYPED_TASK_ID, "task_id", "task_name", "instance_id", "problem_id", "uuid")
@@ -21,7 +61,7 @@ Names = dict[int, str]
 def parity(old: StoredRun, new: StoredRun, key: str | None, output: VerifierOutput) -> Values:
     """Tasks are joined by the field `key`, else by a usual id field, else by their content."""
     key, names = _ids(old, new, key)
-    sides = Outcomes(old, names[0]), Outcomes(new, names[1])
+    sides = RunOutcomes(old, names[0]), RunOutcomes(new, names[1])
     tasks = list(_joined(*sides))
     tasks += _only_failed(sides, names, tasks)
     for name, run in (("old", old), ("new", new)):
@@ -87,7 +127,7 @@ def _without_prefix(old: Names, new: Names) -> tuple[Names, Names]:
     return bare(old, new), bare(new, old)
 
 
-def _joined(old: Outcomes, new: Outcomes) -> Iterator[Values]:
+def _joined(old: RunOutcomes, new: RunOutcomes) -> Iterator[Values]:
     names, taken = counterparts(old, new), set()
     for environment in sorted(old.tasks):
         pairs = match(old, new, environment, names[environment]) if environment in names else []
@@ -106,7 +146,7 @@ def _joined(old: Outcomes, new: Outcomes) -> Iterator[Values]:
         yield from (_task(one.task_id, None, _side(environment, one)) for one in tasks.values() if id(one) not in taken)
 
 
-def _side(environment: str, outcome: Outcome) -> Values:
+def _side(environment: str, outcome: TaskOutcome) -> Values:
     return {
         "environment": environment,
         "task_index": outcome.task_index,
@@ -125,7 +165,7 @@ def _task(identity: str, old: Values | None, new: Values | None, higher_is_bette
     return {"task_id": identity, "status": status, "old": old, "new": new, "loser": loser, "verifier_output": None}
 
 
-def _only_failed(sides: Sequence[Outcomes], names: Sequence[Names], tasks: Sequence[Values]) -> Iterator[Values]:
+def _only_failed(sides: Sequence[RunOutcomes], names: Sequence[Names], tasks: Sequence[Values]) -> Iterator[Values]:
     """The tasks that failed in both runs have no row in either, and are missing all the same."""
     failed = [
         dict.fromkeys(ids.get(row.task_index) or side.run.task_id(row) for row in side.run.failure_rows())

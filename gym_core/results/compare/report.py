@@ -12,8 +12,8 @@ from gym_core import jsonio
 from gym_core.errors import GymError
 from gym_core.results.aggregate import Values
 from gym_core.results.compare.pairing import (
-    Outcomes,
     Pairing,
+    RunOutcomes,
     common_scale,
     counterparts,
     differ,
@@ -105,13 +105,13 @@ _MOST_CHANGES = 4
 INCONCLUSIVE = "inconclusive"
 
 
-class Side:
+class ComparedRun:
     """One run of a comparison."""
 
     def __init__(self, run: StoredRun, label: str, agent: str | None = None, metrics: Path | None = None) -> None:
         """`agent` picks one environment. `metrics` is its aggregate file, if that does not lie beside it."""
         self.run, self.label = run, label
-        self.outcomes = Outcomes(run).add_missing()
+        self.outcomes = RunOutcomes(run).add_missing()
         if not any(measured(tasks.values()) for tasks in self.outcomes.tasks.values()):
             raise GymError(f"{run.path} has no reward to compare: its rollouts all failed, or are masked.")
         self.chosen = self.outcomes.environment(agent) if agent else None
@@ -144,7 +144,7 @@ class Side:
 class _Match:
     """A candidate's part in one environment of the baseline."""
 
-    side: Side
+    side: ComparedRun
     environment: str
     pairing: Pairing
     higher_is_better: bool
@@ -154,7 +154,7 @@ class _Match:
         return is_binary(outcome for task in self.pairing.tasks for outcome in (task.baseline, task.candidate))
 
 
-def compare(baseline: Side, candidates: Sequence[Side], lower_is_better: bool = False) -> Values:
+def compare(baseline: ComparedRun, candidates: Sequence[ComparedRun], lower_is_better: bool = False) -> Values:
     """Raises `GymError` for a candidate that has no task in common with the baseline."""
     found = [_matches(baseline, candidate, lower_is_better) for candidate in candidates]
     tests = sum(map(len, found))
@@ -245,7 +245,7 @@ def _bounds(pairing: Pairing, binary: bool) -> Values:
     }
 
 
-def _matches(baseline: Side, candidate: Side, lower_is_better: bool) -> dict[str, _Match]:
+def _matches(baseline: ComparedRun, candidate: ComparedRun, lower_is_better: bool) -> dict[str, _Match]:
     names = counterparts(baseline.outcomes, candidate.outcomes)
     if baseline.chosen or candidate.chosen:
         ours = [baseline.chosen] if baseline.chosen else list(baseline.outcomes.tasks)
@@ -264,7 +264,7 @@ def _matches(baseline: Side, candidate: Side, lower_is_better: bool) -> dict[str
     return matches
 
 
-def _comparison(baseline: Side, name: str, matches: Sequence[_Match | None], tests: int) -> Values:
+def _comparison(baseline: ComparedRun, name: str, matches: Sequence[_Match | None], tests: int) -> Values:
     flips = [_flips(index, match) for index, match in enumerate(matches)]
     _add_questions(baseline.run, name, [flip for one in flips for flip in one["flips"] if flip["baseline_rewards"]])
     metrics = [match.side.metrics.get(match.environment) if match else None for match in matches]
@@ -339,7 +339,7 @@ def _add_questions(run: StoredRun, environment: str, flips: Sequence[Values]) ->
         flip["question"] = questions.get(flip["task_index"])
 
 
-def _notes(baseline: Side, name: str, match: _Match) -> Iterator[str]:
+def _notes(baseline: ComparedRun, name: str, match: _Match) -> Iterator[str]:
     label, pairing = match.side.label, match.pairing
     if pairing.baseline_only or pairing.candidate_only:
         yield (
@@ -365,7 +365,7 @@ def _setup(fingerprint: Mapping[str, Values], environment: str) -> Values:
     return shared | {"environment": fingerprint.get("environments", {}).get(environment)}
 
 
-def _warnings(side: Side, skipped: Sequence[str]) -> Iterator[str]:
+def _warnings(side: ComparedRun, skipped: Sequence[str]) -> Iterator[str]:
     if failed := side.outcomes.failed:
         yield f"{failed:,} rollout(s) of {side.label} failed and are left out, which may bias its mean."
     if side.run.typed_record and side.run.typed_record.status != "finished":

@@ -38,7 +38,7 @@ function plot({ xTitle, yTitle, xTicks, yTicks, yFormat }, marks) {
   );
 }
 
-/** Of histogram.py's bars. `linkTo(bar)` makes each a link. */
+/** Draw the bars of a histogram from overview.py. `linkTo(bar)` makes each a link. */
 export function histogram({ width, bars }, xTitle, linkTo) {
   const slot = 1 / bars.length;
   const thickness = width ? slot * 0.88 : Math.min(0.22, slot * 0.62);

@@ -1,4 +1,4 @@
-// Text search in the page, by the rules of words.py: whole words, in any case, and phrases in quotes.
+// Text search in the page, by the rules of index.py: whole words, in any case, and phrases in quotes.
 
 const UNSPACED = /[\u3040-\u30ff\u3400-\u9fff]/g;
 const WORD = /[\u3040-\u30ff\u3400-\u9fff]|(?:(?![\u3040-\u30ff\u3400-\u9fff])[\p{L}\p{N}])+/gu;

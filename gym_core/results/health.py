@@ -1,4 +1,4 @@
-"""The health of a whole run, gathered row by row and written to two files in NeMo Gym's form."""
+"""NeMo Gym's health report: whether the rollouts of a run were collected soundly, whatever their rewards."""
 
 import contextlib
 import heapq
@@ -13,12 +13,15 @@ from typing import IO, Any, BinaryIO, NamedTuple, Self
 
 from gym_core import jsonio
 from gym_core.config.settings import CHECKS, DUPLICATE, EXCESSIVE_FAILURES, ROLLOUT_CHECKS, TASK_CHECKS, HealthSettings
+from gym_core.errors import GymError
 from gym_core.files import replacing
-from gym_core.results.health import checks
-from gym_core.results.health.checks import duplicate, plain_tokens, transcript_tokens
+from gym_core.results import health_checks
+from gym_core.results.health_checks import duplicate, plain_tokens, transcript_tokens
+from gym_core.results.probing import SkippedRollouts
 from gym_core.results.table import between, bounds_of, order_by, rearrange
-from gym_core.store.files import RunFiles
+from gym_core.store.files import RunFiles, read_lines
 from gym_core.store.rows import META, ROLLOUT_ID, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
+from gym_core.store.stored import StoredRun
 
 _PLAIN_LINE = (
     f'{{"{TASK_INDEX}":%d,"{ROLLOUT_INDEX}":%d,"rollout_id":"%d-%d","verdict":"healthy","findings":[],"unobserved":[]}}\n'
@@ -104,7 +107,7 @@ _NAMED = 2**62
 _MOST_REMEMBERED = 1000
 
 
-class Kind(NamedTuple):
+class RowKind(NamedTuple):
     """What the checks of a task need of a row. A run has few kinds."""
 
     verdict: str
@@ -115,10 +118,10 @@ class Kind(NamedTuple):
     had_success: bool = True
 
 
-class Verdicts:
+class VerdictTable:
     def __init__(self) -> None:
         self._tasks, self._repeats, self._notes, self._kind_of = array("q"), array("q"), array("q"), array("I")
-        self._kinds: dict[Kind, int] = {}
+        self._kinds: dict[RowKind, int] = {}
         self._names: dict[str, int] = {}
         self._spool: IO[bytes] | None = None
         self._remembered: dict[bytes, int] = {}
@@ -126,14 +129,14 @@ class Verdicts:
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def add(self, task: Any, repeat: Any, kind: Kind, notes: Row | None = None) -> None:
+    def add(self, task: Any, repeat: Any, kind: RowKind, notes: Row | None = None) -> None:
         """`notes` are the fields of its line from `findings` on, unless both lists are empty."""
         self._tasks.append(task if type(task) is int and -_NAMED < task < _NAMED else self._number(task))
         self._repeats.append(repeat if type(repeat) is int and -_NAMED < repeat < _NAMED else self._number(repeat))
         self._kind_of.append(self._kinds.setdefault(kind, len(self._kinds)))
         self._notes.append(self._spooled(jsonio.dump_line(notes)) if notes else -1)
 
-    def by_task(self) -> Iterator[tuple[int | str, Sequence[int | str], tuple[Kind, ...], Sequence[int]]]:
+    def by_task(self) -> Iterator[tuple[int | str, Sequence[int | str], tuple[RowKind, ...], Sequence[int]]]:
         """Each task in order, and of its rows in order: the rollout indices, the kinds, and what `notes` takes."""
         tasks, kind_at, names = self._tasks, list(self._kinds).__getitem__, list(self._names)
         rearrange([tasks, self._repeats, self._kind_of, self._notes], order_by(tasks, self._repeats))
@@ -172,18 +175,18 @@ class Verdicts:
 _ALL_UNHEALTHY, _NO_SUCCESS = TASK_CHECKS
 
 
-class Review:
+class TaskReview:
     """Making one goes through the tasks, and hands each row's verdict and each task's entry to `files`."""
 
-    def __init__(self, verdicts: Verdicts, ignored: Collection[str], files: HealthFiles) -> None:
+    def __init__(self, verdicts: VerdictTable, ignored: Collection[str], files: HealthFiles) -> None:
         self.tasks = 0
         self.verdicts: Counter[str] = Counter()
         self.issues: Counter[str] = Counter()
         self.unobserved: Counter[str] = Counter()
         self._ignored = ignored
         # Most tasks of a run are alike, so each pattern of repeats is judged once.
-        patterns: Counter[tuple[Kind, ...]] = Counter()
-        entries: dict[tuple[Kind, ...], TaskEntry] = {}
+        patterns: Counter[tuple[RowKind, ...]] = Counter()
+        entries: dict[tuple[RowKind, ...], TaskEntry] = {}
         for task, indices, repeats, places in verdicts.by_task():
             rows = zip(indices, repeats, places, strict=True)
             if len(indices) > 1 and any(map(operator.eq, indices, indices[1:])):
@@ -200,17 +203,17 @@ class Review:
                 self.unobserved[name] += count * (fires is None)
                 self.issues[name] += count * (name in entries[repeats].flags)
 
-    def _entry(self, repeats: Sequence[Kind]) -> TaskEntry:
+    def _entry(self, repeats: Sequence[RowKind]) -> TaskEntry:
         counts = Counter(one.verdict for one in repeats)
         flags = tuple(name for name, fires in _judged(repeats).items() if fires and name not in self._ignored)
         return TaskEntry(len(repeats), counts[HEALTHY], counts[UNHEALTHY], counts[UNOBSERVED], flags)
 
     def _with_copies(
-        self, task: int | str, rows: list[tuple[int | str, Kind, int]], verdicts: Verdicts, files: HealthFiles
-    ) -> tuple[Kind, ...]:
+        self, task: int | str, rows: list[tuple[int | str, RowKind, int]], verdicts: VerdictTable, files: HealthFiles
+    ) -> tuple[RowKind, ...]:
         """Rows that share a rollout index are one repeat. They are duplicates if they also share a stage."""
         copies = Counter((repeat, kind.environment, kind.stage) for repeat, kind, _ in rows)
-        repeats: dict[object, list[Kind]] = {}
+        repeats: dict[object, list[RowKind]] = {}
         for repeat, kind, place in sorted(rows, key=_in_order):
             notes = verdicts.notes(place)
             if (count := copies[repeat, kind.environment, kind.stage]) > 1 and DUPLICATE not in self._ignored:
@@ -221,7 +224,7 @@ class Review:
             files.add_row(task, repeat, kind.verdict, notes)
             repeats.setdefault((repeat, kind.environment), []).append(kind)
         return tuple(
-            Kind(
+            RowKind(
                 kinds[0].verdict if len({one.verdict for one in kinds}) == 1 else UNOBSERVED,
                 shows_calls=all(one.shows_calls for one in kinds),
                 had_success=any(one.had_success for one in kinds),
@@ -230,12 +233,12 @@ class Review:
         )
 
 
-def _in_order(row: tuple[int | str, Kind, int]) -> tuple[object, ...]:
+def _in_order(row: tuple[int | str, RowKind, int]) -> tuple[object, ...]:
     repeat, kind, _ = row
     return isinstance(repeat, str), repeat, kind.stage is None, kind.stage
 
 
-def _judged(repeats: Sequence[Kind]) -> dict[str, bool | None]:
+def _judged(repeats: Sequence[RowKind]) -> dict[str, bool | None]:
     """Whether each check fires. None where the repeats cannot show."""
     observed = [one.verdict for one in repeats if one.verdict != UNOBSERVED]
     return {
@@ -272,8 +275,8 @@ class Health:
     def __init__(self, settings: HealthSettings) -> None:
         self._settings = settings
         self._ignored = frozenset(settings.health_check_ignored_checks)
-        self._verdicts = Verdicts()
-        self._plain: dict[str, Kind] = {}
+        self._verdicts = VerdictTable()
+        self._plain: dict[str, RowKind] = {}
         self._tokens = [0, 0, 0, 0]
         self._captures = 0
         self._issues: Counter[str] = Counter()
@@ -288,7 +291,7 @@ class Health:
             tokens = plain_tokens(row) if META in row and "stage_index" not in row else None
             if tokens:
                 name = row[META]["environment"]
-                kind = self._plain.get(name) or self._plain.setdefault(name, Kind(HEALTHY, name))
+                kind = self._plain.get(name) or self._plain.setdefault(name, RowKind(HEALTHY, name))
                 self._verdicts.add(row.task_index, row.rollout_index, kind)
         except (LookupError, TypeError, AttributeError, RecursionError):
             tokens = None
@@ -296,10 +299,10 @@ class Health:
             self._captures += 1
             self._add_tokens(*tokens)
         else:
-            self._add(row, checks.examine(row, self._ignored))
+            self._add(row, health_checks.examine(row, self._ignored))
 
     def add_unreadable(self, file: str, line: int, error: str) -> None:
-        outcome = checks.unreadable({"source_file": file, "line": line}, error, self._ignored)
+        outcome = health_checks.unreadable({"source_file": file, "line": line}, error, self._ignored)
         self._add(StoredRow({TASK_INDEX: f"__unreadable_record__:input-0:line-{line}"}), outcome)
 
     def add_failure(self, is_final: bool) -> None:
@@ -310,7 +313,7 @@ class Health:
         """`expected` is the number of rollouts requested, if known. With `files`, write the run's two health files."""
         try:
             with HealthFiles(files) as writer:
-                review = Review(self._verdicts, self._ignored, writer)
+                review = TaskReview(self._verdicts, self._ignored, writer)
                 over_limit = self._over_limit(expected)
                 issues = self._issues + review.issues + Counter({EXCESSIVE_FAILURES: len(over_limit or ())})
                 writer.write_summary(self._report(review, issues, over_limit))
@@ -322,7 +325,7 @@ class Health:
             over_limit=over_limit or [],
         )
 
-    def _add(self, row: StoredRow, outcome: checks.Outcome) -> None:
+    def _add(self, row: StoredRow, outcome: health_checks.Outcome) -> None:
         evidence, calls = outcome.evidence, outcome.evidence.calls
         task, repeat = row.get(TASK_INDEX, len(self._verdicts)), row.get(ROLLOUT_INDEX, 0)
         notes: Row = {"findings": outcome.findings, "unobserved": outcome.unobserved}
@@ -331,7 +334,7 @@ class Health:
         name = row.get(ROLLOUT_ID) or _field(row.get("ng_trajectory"), "rollout_id")
         if name and name != f"{task}-{repeat}":
             notes["rollout_id"] = str(name)
-        kind = Kind(
+        kind = RowKind(
             UNHEALTHY if outcome.findings else UNOBSERVED if outcome.unobserved else HEALTHY,
             _as_text(_field(row.get(META), "environment")),
             _as_text(stage),
@@ -347,7 +350,7 @@ class Health:
         self._add_tokens(prompt or 0, completion or 0, *captured)
         if statuses := [str(call.status or "unknown") for call in calls if call.failed]:
             self._statuses.update(statuses)
-            self._stats.update(rollouts_affected=1, ended_on_error=int(bool(checks.ended_badly(calls))))
+            self._stats.update(rollouts_affected=1, ended_on_error=int(bool(health_checks.ended_badly(calls))))
         identities = [call.identity for call in calls if call.identity]
         if replayed := len(identities) - len(set(identities)):
             self._stats.update(replayed=replayed, rollouts=1)
@@ -377,7 +380,7 @@ class Health:
             if (count := self._failures[group]) and count / expected >= limit
         ]
 
-    def _report(self, review: Review, issues: Counter[str], over_limit: list[str] | None) -> Row:
+    def _report(self, review: TaskReview, issues: Counter[str], over_limit: list[str] | None) -> Row:
         """The block `run` of the quality summary. Without a limit it is that of NeMo Gym 0.7.0, which has none."""
         rows, stats = len(self._verdicts), self._stats
         subjects = dict.fromkeys(ROLLOUT_CHECKS, rows) | dict.fromkeys(TASK_CHECKS, review.tasks)
@@ -417,3 +420,44 @@ def _as_text(value: Any) -> str | None:
 
 def _total(counts: Iterable[int | None]) -> int:
     return sum(count for count in counts if type(count) is int)
+
+
+def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthSummary:
+    """Check every line of the run, and write its two health files. A damaged line is a finding, not an error."""
+    settings = settings or HealthSettings.among({})
+    health, has_rows, has_lines = Health(settings), False, False
+    has_limits = settings.has_failure_limits
+    # Unlike `failure_rows`, this does not read the rollouts, which may be damaged.
+    failed = {(row.owner, row.key): is_final(row) for row in run.failed_attempts()} if has_limits else {}
+    for number, (_, line, row) in enumerate(read_lines(run.path), 1):
+        if not line.strip():
+            continue
+        has_lines = True
+        if not isinstance(row, StoredRow) or (META in row and not row.is_scored):
+            error = row if isinstance(row, ValueError) else ValueError()
+            health.add_unreadable(str(run.path), number, type(error).__name__)
+            continue
+        health.add(row)
+        has_rows = has_rows or not row.keys().isdisjoint(("reward", "response", "ng_trajectory"))
+        if failed and row.has_key:
+            failed.pop((row.owner, row.key), None)
+    if has_lines and not has_rows:
+        raise GymError(f"{run.path} is not a rollouts file: no line of it is a rollout of gym-core or of NeMo Gym.")
+    for final in failed.values():
+        health.add_failure(final)
+    try:
+        return health.conclude(_expected(run) if has_limits else None, run.files)
+    except OSError as error:
+        raise GymError(f"Cannot write {run.files.quality}: {error.strerror or error}.") from None
+
+
+def _expected(run: StoredRun) -> int:
+    skips = SkippedRollouts(run, _sound_rows(run))
+    return sum(not skips.is_skipped(row) for row in run.inputs())
+
+
+def _sound_rows(run: StoredRun) -> Iterator[StoredRow]:
+    for _, _, row in read_lines(run.path):
+        with contextlib.suppress(LookupError, TypeError):
+            if isinstance(row, StoredRow) and row.is_scored and row.owner:
+                yield row

@@ -3,26 +3,26 @@
 from typing import Any
 
 from gym_core.errors import UsageError
-from gym_core.results.compare.pairing import Outcome, PairedTask, Pairing, pair
+from gym_core.results.compare.pairing import PairedTask, Pairing, TaskOutcome, pair
 from gym_core.results.compare.report import INCONCLUSIVE, decide, paired_result
 from gym_core.store.stored import StoredRun
-from gym_core.view.listing import Filter, entries, lines
-from gym_core.view.runs import Shown
+from gym_core.view.listing import Filter, entries, headings
+from gym_core.view.runs import ViewedRun
 
 
-def paired(baseline: Shown, candidate: Shown) -> Pairing:
+def pair_runs(baseline: ViewedRun, candidate: ViewedRun) -> Pairing:
     pairing = pair(StoredRun(baseline.files.rollouts), StoredRun(candidate.files.rollouts))
     if not pairing.tasks:
         raise UsageError(f"{baseline.name} and {candidate.name} have no scored task in common.")
     return pairing
 
 
-def flipped(pairing: Pairing, way: str | None = None) -> list[PairedTask]:
+def flipped_tasks(pairing: Pairing, way: str | None = None) -> list[PairedTask]:
     """Those that went down come first."""
     return [task for one in ((way,) if way else ("down", "up")) for task in pairing.tasks if task.flip == one]
 
 
-def totals(pairing: Pairing) -> dict[str, Any]:
+def summarize_pairing(pairing: Pairing) -> dict[str, Any]:
     """The means are over the tasks in common, each of which counts once. Several environments get no test."""
     result, test = paired_result(pairing, higher_is_better=True), None  # The page names no side as the better one.
     if len({task.environment for task in pairing.tasks}) == 1:
@@ -34,12 +34,12 @@ def totals(pairing: Pairing) -> dict[str, Any]:
         **{name: result[name] for name in ("tasks", "baseline_mean", "candidate_mean", "bounds")},
         "baseline_only": pairing.baseline_only,
         "candidate_only": pairing.candidate_only,
-        "down": len(flipped(pairing, "down")),
-        "up": len(flipped(pairing, "up")),
+        "down": len(flipped_tasks(pairing, "down")),
+        "up": len(flipped_tasks(pairing, "up")),
     }
 
 
-def describe(baseline: Shown, tasks: list[PairedTask]) -> list[dict[str, Any]]:
+def describe_tasks(baseline: ViewedRun, tasks: list[PairedTask]) -> list[dict[str, Any]]:
     described = []
     with baseline.index() as index:
         for task in tasks:
@@ -49,7 +49,7 @@ def describe(baseline: Shown, tasks: list[PairedTask]) -> list[dict[str, Any]]:
                     "way": task.flip,
                     "environment": task.environment,
                     "higher_is_better": index.run.reward_scale(task.environment).higher_is_better,
-                    "question": lines(index, [first])[0]["question"] if first else "",
+                    "question": headings(index, [first])[0]["question"] if first else "",
                     "baseline": _side(task.baseline),
                     "candidate": _side(task.candidate),
                 }
@@ -57,5 +57,5 @@ def describe(baseline: Shown, tasks: list[PairedTask]) -> list[dict[str, Any]]:
     return described
 
 
-def _side(outcome: Outcome) -> dict[str, Any]:
+def _side(outcome: TaskOutcome) -> dict[str, Any]:
     return {"task": outcome.task_index, "mean": outcome.mean, "rollouts": outcome.rollouts}
