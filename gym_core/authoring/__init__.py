@@ -1,1 +1,1 @@
-"""For people who write plugins: scaffolding, validation, contract checks and publishing."""
+"""Tools for people who write plugins: scaffolding, validation, contract checks, the audit and publishing."""

@@ -1,4 +1,4 @@
-"""The contract checks of an agent, on an environment and a model made for the purpose. Each returns its problems."""
+"""The contract checks of an agent, played on a stub environment. Each check returns the problems that it finds."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,47 +12,46 @@ from gym_core.contracts.tools import tool
 from gym_core.schema.items import text_of
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
 
 
-class Proving(Environment):
+class StubEnvironment(Environment):
     @tool
     async def look(self) -> str:
         """Look around."""
         return "nothing"
 
     async def solve(self) -> None:
-        """There is nothing to do, but an agent may ask."""
+        """Do nothing. The method is here because an agent may call it."""
 
     async def verify(self, task: Task, response: Response) -> float:
         return 0.0
 
 
-class _Echo(Model):
+class _EchoModel(Model):
     async def respond(self, request: Request) -> Response:
         await asyncio.sleep(0)
         return Response.of(" ".join(text_of(item.get("content")) for item in request.input)[:1000])
 
 
 def finishes(bench: Bench) -> list[str]:
-    """An episode gets a verdict whatever the model does."""
+    """Check that an episode gets a verdict whatever the model does."""
     models = {
-        "answers at once": _Echo(),
+        "answers at once": _EchoModel(),
         "says nothing": ScriptedModel(*[""] * 100),
         "calls an unknown tool": ScriptedModel(call("no_such_tool"), *["Done."] * 100),
         "never stops calling tools": ScriptedModel(*[call("look")] * 100),
     }
     rollouts = bench.play_each([(bench.line({"input": "Say hello."}), model) for model in models.values()])
     return [
-        f"With a model that {habit}, {describe_failure(failure)}"
-        for habit, rollout in zip(models, rollouts, strict=True)
+        f"With a model that {behaviour}, {describe_failure(failure)}"
+        for behaviour, rollout in zip(models, rollouts, strict=True)
         if (failure := rollout.failure)
     ]
 
 
 def transcript(bench: Bench) -> list[str]:
-    """The tool calls of an episode are in its response, where graders look for them."""
+    """Check that the tool calls of an episode are in its response, where graders look for them."""
     model = ScriptedModel(call("look"), *["Done."] * 100)
     (rollout,) = bench.play_each([(bench.line({"input": "Look around."}), model)])
     if not model.requests or rollout.failure or rollout.response.tool_calls:
@@ -61,17 +60,18 @@ def transcript(bench: Bench) -> list[str]:
 
 
 def isolated(bench: Bench) -> list[str]:
-    """An episode goes the same way alone and among others."""
+    """Check that an episode goes the same way alone and among others."""
     lines = [bench.line({"input": f"Say {word}."}) for word in ("one", "two", "three")]
 
-    async def alone_then_together(play: Play) -> list[list[Rollout]]:
-        alone = [await play(line, _Echo()) for line in lines]
-        return [alone, await asyncio.gather(*(play(line, _Echo()) for line in lines))]
+    async def is_the_same(play: Play) -> bool:
+        alone = [await play(line, _EchoModel()) for line in lines]
+        together = await asyncio.gather(*(play(line, _EchoModel()) for line in lines))
+        return all(
+            first.response.text == second.response.text and len(first.response.output) == len(second.response.output)
+            for first, second in zip(alone, together, strict=True)
+        )
 
-    alone, together = (
-        [(one.response.text, len(one.response.output)) for one in each] for each in bench.run(alone_then_together)
-    )
-    if alone == together:
+    if bench.run(is_the_same):
         return []
     return ["Episodes differ when they run at once. One agent serves them all, so keep state in local variables."]
 

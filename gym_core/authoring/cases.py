@@ -43,7 +43,9 @@ class Case(BaseModel):
         if self.request is not None:
             self.task = {name: value for name, value in self.request.items() if name != "response"}
             output = Response.model_validate(self.request.get("response") or {"output": []}).output
-            self.turns = [Response(output=list(turn)) for mine, turn in itertools.groupby(output, from_model) if mine]
+            self.turns = [
+                Response(output=list(turn)) for is_models, turn in itertools.groupby(output, from_model) if is_models
+            ]
         return self
 
     def model(self) -> ScriptedModel:
@@ -57,31 +59,33 @@ class Outcome:
     case: Case
     reward: float | None = None
     error: str | None = None
-    slip: str | None = None
+    mistake: str | None = None
+    """A sign that the case does not test what its author meant."""
 
 
 def cases_file(selection: Selection) -> Path | None:
-    """The cases of the entry itself. Those of an entry that it builds on or varies assume other tasks and options."""
+    """Return the entry's own file of cases. The cases of an entry that it builds on assume other tasks and options."""
     entry = selection.entries[0] if selection.entries else None
     return entry.path(entry.get("cases")) if entry and entry.get("cases") and not entry.is_plain_flavor else None
 
 
-def reward_ends(selection: Selection) -> tuple[float, float]:
-    """The worst reward and the best."""
+def worst_and_best_reward(selection: Selection) -> tuple[float, float]:
     reward = selection.get("reward", {})
     low, high = reward.get("range", (0, 1))
     return (low, high) if reward.get("higher_is_better", True) else (high, low)
 
 
 def read_cases(selection: Selection) -> list[Case]:
-    cases: list[Case] = []
     path = cases_file(selection)
-    for place, row in read_placed(path) if path else ():
+    if path is None:
+        return []
+    cases: list[Case] = []
+    for place, row in read_placed(path):
         try:
-            for key in row.keys() - Case.model_fields.keys():
-                raise GymError(f"unknown key '{key}'.{did_you_mean(key, Case.model_fields)}")
+            if unknown := [key for key in row if key not in Case.model_fields]:
+                raise GymError(f"unknown key '{unknown[0]}'.{did_you_mean(unknown[0], Case.model_fields)}")
             cases.append(Case.model_validate({"name": place} | row))
-            cases[-1].model()
+            cases[-1].model()  # This checks the turns.
         except (ValidationError, GymError) as error:
             problem = f"{explain(error)}." if isinstance(error, ValidationError) else error
             raise GymError(f"{path}, {place}: {problem}") from None
@@ -99,54 +103,54 @@ def play_cases(bench: Bench) -> list[Outcome]:
     rollouts = bench.play_each([(line, outcome.case.model()) for outcome, line in playable]) if playable else []
     for (outcome, _), rollout in zip(playable, rollouts, strict=True):
         outcome.reward = rollout.reward
-        if cause := describe_trouble(rollout):
+        if cause := describe_error(rollout):
             outcome.reward, outcome.error = None, cause
         else:
-            outcome.slip = _slip(outcome.case, rollout.steps, bench.workload.tools)
+            outcome.mistake = _find_mistake(outcome.case, rollout.steps, bench.workload.tools)
     return outcomes
 
 
-def describe_trouble(rollout: Rollout) -> str | None:
+def describe_error(rollout: Rollout) -> str | None:
     """Describe a tool's exception, which a run survives but which may be a bug, or else the failure, if any."""
     if rollout.tool_errors:
         error = rollout.tool_errors[0]
-        return "the tool {} raised {} ({}, line {})".format(error.tool, error.type, *error.place.rpartition(":")[::2])
+        file, _, line = error.place.rpartition(":")
+        return f"the tool {error.tool} raised {error.type} ({file}, line {line})"
     return describe_failure(rollout.failure) if rollout.failure else None
 
 
 def describe_failure(failure: Failure) -> str:
-    """With the last line of the plugin's own code that it passed through."""
+    """Describe a failure, with the last line of the plugin's own code in its traceback."""
     frames = re.findall(r'File "(.+)", line (\d+)', failure.traceback or "")
     foreign = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
     own = [f" ({file}, line {line})" for file, line in frames if not file.startswith(foreign)]
     return f"the {failure.stage} raised {failure.type}: {failure.message}{own[-1] if own else ''}"
 
 
-def _slip(case: Case, steps: int, tools: Collection[str]) -> str | None:
-    """A sign that a case does not test what its author meant."""
+def _find_mistake(case: Case, steps: int, tools: Collection[str]) -> str | None:
+    """Describe a turn that was never played, or a call whose tool's name looks like a typo."""
     calls = [turn.tool_calls if isinstance(turn, Response) else [] for turn in case.model().turns]
     if any(calls[steps:]) and steps and not calls[steps - 1]:
         return f"turn {steps} is a text and ended the episode, so the tool calls after it were never made"
-    for call in (call for turn in calls for call in turn if call.name not in tools):
-        if hint := did_you_mean(call.name, tools, closeness=0.85):
+    for call in itertools.chain.from_iterable(calls):
+        if call.name not in tools and (hint := did_you_mean(call.name, tools, closeness=0.85)):
             return f"there is no tool '{call.name}'.{hint}"
     return None
 
 
 def mismatch(outcome: Outcome, selection: Selection) -> str | None:
-    """How an outcome differs from what its case expects."""
+    """Describe how an outcome differs from what its case expects, or return None if it does not."""
     case = outcome.case
     if case.kind == "malformed" and not outcome.error:
         return f"a malformed case must be refused, and got the reward {outcome.reward:g}"
     if case.expected_error is not None or case.kind == "malformed":
         if outcome.error and (case.expected_error or "") in outcome.error:
             return None
-        return (
-            f"expected an error with '{case.expected_error}', got {outcome.error or f'the reward {outcome.reward:g}'}"
-        )
-    if outcome.reward is None or outcome.slip:
-        return outcome.error or outcome.slip
-    ends = dict(zip(("zero_reward", "full_reward"), reward_ends(selection), strict=True))
+        got = outcome.error or f"the reward {outcome.reward:g}"
+        return f"expected an error with '{case.expected_error}', got {got}"
+    if outcome.reward is None or outcome.mistake:
+        return outcome.error or outcome.mistake
+    ends = dict(zip(("zero_reward", "full_reward"), worst_and_best_reward(selection), strict=True))
     if case.kind in ends and outcome.reward != ends[case.kind]:
         return f"a {case.kind} case must get {ends[case.kind]:g}, got {outcome.reward:g}"
     if case.expected_reward is None:
@@ -171,7 +175,6 @@ def update_expected(bench: Bench) -> list[str]:
             row["expected_reward"] = outcome.reward
     if changes:
         with replacing(path) as file:
-            file.writelines(
-                f"{json.dumps(row, ensure_ascii=False)}\n".encode(errors="backslashreplace") for row in rows
-            )
+            for row in rows:
+                file.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode(errors="backslashreplace"))
     return changes

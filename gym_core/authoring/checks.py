@@ -10,7 +10,7 @@ from typing import Any
 
 from gym_core.authoring import agent_checks, environment_checks, validate
 from gym_core.authoring.cases import Outcome, cases_file, play_cases
-from gym_core.authoring.environment_checks import Unchecked
+from gym_core.authoring.environment_checks import SkipCheck
 from gym_core.authoring.harness import Bench
 from gym_core.authoring.lookup import find_component
 from gym_core.authoring.scripted import ScriptedModel, Turn
@@ -22,46 +22,49 @@ from gym_core.registry.manifest import WORKLOADS, Entry
 from gym_core.roots import is_install
 from gym_core.schema.rollout import Rollout
 
-Subject = Entry | type[Environment]
+Checkable = Entry | type[Environment]
 
 
 @dataclass
-class Result:
+class CheckResult:
     name: str
     problems: list[str] = field(default_factory=list)
     skipped: str | None = None
-    """Why it could not be checked."""
+    """The reason why the check could not be made."""
 
 
-def check_names(subject: Subject) -> list[str]:
-    """A model type is not started, since that may need a server or a download."""
-    if isinstance(subject, type) or subject.kind in WORKLOADS:
+def check_names(component: Checkable) -> list[str]:
+    """Return the names of the checks that fit a component's kind.
+
+    A model type is not started, since that may need a server or a download.
+    """
+    if isinstance(component, type) or component.kind in WORKLOADS:
         return list(environment_checks.CHECKS)
-    return ["schemas", *(agent_checks.CHECKS if subject.kind == "agents" else ())]
+    return ["schemas", *(agent_checks.CHECKS if component.kind == "agents" else ())]
 
 
-def run_check(subject: Subject, name: str, keywords: Mapping[str, Any]) -> Result:
+def run_check(component: Checkable, name: str, keywords: Mapping[str, Any]) -> CheckResult:
     try:
-        return Result(name, _problems(subject, name, keywords))
-    except Unchecked as reason:
-        return Result(name, skipped=str(reason))
+        return CheckResult(name, _problems(component, name, keywords))
+    except SkipCheck as reason:
+        return CheckResult(name, skipped=str(reason))
     except GymError as error:
-        lacks_extra = isinstance(subject, Entry) and subject.plugin.installed and subject.get("extra")
+        lacks_extra = isinstance(component, Entry) and component.plugin.installed and component.get("extra")
         if lacks_extra and isinstance(error.__cause__, ModuleNotFoundError):
-            return Result(name, skipped=str(error))
-        return Result(name, [str(error)])
+            return CheckResult(name, skipped=str(error))
+        return CheckResult(name, [str(error)])
 
 
-def _problems(subject: Subject, name: str, keywords: Mapping[str, Any]) -> list[str]:
-    if isinstance(subject, type) or subject.kind in WORKLOADS:
-        return environment_checks.CHECKS[name](Bench(subject, keywords))
+def _problems(component: Checkable, name: str, keywords: Mapping[str, Any]) -> list[str]:
+    if isinstance(component, type) or component.kind in WORKLOADS:
+        return environment_checks.CHECKS[name](Bench(component, keywords))
     if name == "schemas":
-        return validate.schema_problems(validate.component_class(subject)) + validate.option_problems(subject)
-    options = validate.component_class(subject).Config.model_fields
-    given = {**subject.get("options", {}), **keywords.get("agent_options", {})}
+        return validate.schema_problems(validate.component_class(component)) + validate.option_problems(component)
+    options = validate.component_class(component).Config.model_fields
+    given = {**component.get("options", {}), **keywords.get("agent_options", {})}
     if missing := [key for key, one in options.items() if one.is_required() and (one.alias or key) not in given]:
-        raise Unchecked(f"its option '{missing[0]}' has no default; give one under `options` in gym.yaml")
-    return agent_checks.CHECKS[name](Bench(agent_checks.Proving, {**keywords, "agent": subject.name}))
+        raise SkipCheck(f"its option '{missing[0]}' has no default; give one under `options` in gym.yaml")
+    return agent_checks.CHECKS[name](Bench(agent_checks.StubEnvironment, {**keywords, "agent": component.name}))
 
 
 _NO_TESTS_COLLECTED = 5
@@ -69,41 +72,42 @@ _NO_TESTS_COLLECTED = 5
 
 
 @dataclass
-class Trial:
+class ComponentResults:
     entry: Entry
-    results: list[Result] = field(default_factory=list)
+    results: list[CheckResult]
 
     @property
     def passed(self) -> bool:
         return not any(result.problems for result in self.results)
 
 
-def try_component(entry: Entry, keywords: Mapping[str, Any], without: Collection[str] = ()) -> Trial:
-    if entry.get("config") and (results := _try_config(entry, keywords)):
-        return Trial(entry, results)
-    trial = Trial(entry)
+def check_component(entry: Entry, keywords: Mapping[str, Any], without: Collection[str] = ()) -> ComponentResults:
+    if entry.get("config") and (results := _check_config(entry, keywords)):
+        return ComponentResults(entry, results)
+    results = []
     for name in check_names(entry):
         if name not in without:
             result = run_check(entry, name, keywords)
-            if earlier := next((one for one in trial.results if one.problems == result.problems != []), None):
-                result = Result(name, skipped=f"It stops at the problem under '{earlier.name}'.")
-            trial.results.append(result)
-    return trial
+            earlier = [one.name for one in results if one.problems == result.problems]
+            if result.problems and earlier:
+                result = CheckResult(name, skipped=f"It stops at the problem under '{earlier[0]}'.")
+            results.append(result)
+    return ComponentResults(entry, results)
 
 
-def _try_config(entry: Entry, keywords: Mapping[str, Any]) -> list[Result]:
-    """For a config of NeMo Gym's: its validation, and its server's own tests. Empty if that server runs inline."""
+def _check_config(entry: Entry, keywords: Mapping[str, Any]) -> list[CheckResult]:
+    """Validate a config of NeMo Gym's, and run its server's own tests. Return nothing if that server runs inline."""
     if errors := validate.validate(entry, keywords).errors:
-        return [Result("validate", errors)]
+        return [CheckResult("validate", errors)]
     bench = Bench(entry, keywords)
     if bench.selection.placement != HOSTED:
         return []
     tests = Path(bench.workload.config.model_dump()["folder"], "tests")
     if not tests.is_dir():
-        return [Result("validate"), Result("pytest", skipped=f"There is no {tests}.")]
+        return [CheckResult("validate"), CheckResult("pytest", skipped=f"There is no {tests}.")]
     python = bench.plan.placed(bench.selection).python(also=("pytest", "pytest-asyncio"))
     roots = [root for root in bench.plan.catalog.roots.importable() if not is_install(root)]
-    return [Result("validate"), run_pytest(tests, roots, python)]
+    return [CheckResult("validate"), run_pytest(tests, roots, python)]
 
 
 def case_outcomes(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | None, list[Outcome]]:
@@ -114,7 +118,7 @@ def case_outcomes(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | Non
 
 
 def own_tests(entry: Entry) -> Path | None:
-    """The plugin's `tests` folder. The built-ins' tests belong to `gym dev test`."""
+    """Return the plugin's `tests` folder, if it has one. The built-ins' tests belong to `gym dev test`."""
     plugin = entry.plugin
     if plugin.built_in or entry.get("config"):
         return None
@@ -130,8 +134,8 @@ def roots_for_tests(catalog: Catalog, entry: Entry) -> list[Path]:
     return [*catalog.roots.named, *local]
 
 
-def run_pytest(tests: Path, roots: Sequence[Path], python: Path | None = None) -> Result:
-    """It runs in the plugin's folder, and still finds what `roots` offer."""
+def run_pytest(tests: Path, roots: Sequence[Path], python: Path | None = None) -> CheckResult:
+    """Run a plugin's tests in its own folder, where they still find the plugins in `roots`."""
     environment = os.environ | {"NEMO_GYM_EXTRA_ROOTS": os.pathsep.join(map(str, roots))}
     command = [str(python or sys.executable), "-m", "pytest", "-q", "-p", "no:cacheprovider", str(tests)]
     if python:  # A server of NeMo Gym's imports itself from its root, and has async tests with no mark.
@@ -147,8 +151,8 @@ def run_pytest(tests: Path, roots: Sequence[Path], python: Path | None = None) -
         check=False,
     )
     if done.returncode == _NO_TESTS_COLLECTED:
-        return Result("pytest", skipped=f"There are no tests in {tests}.")
-    return Result("pytest", [done.stdout.strip()] if done.returncode else [])
+        return CheckResult("pytest", skipped=f"There are no tests in {tests}.")
+    return CheckResult("pytest", [done.stdout.strip()] if done.returncode else [])
 
 
 def play(
@@ -161,14 +165,14 @@ def play(
     """
     if "model" in settings:
         raise TypeError("play() brings its own model. To try another, use gym_core.evaluate().")
-    subject = open_catalog(settings).find(environment, *WORKLOADS) if isinstance(environment, str) else environment
-    bench = Bench(subject, settings)
+    component = open_catalog(settings).find(environment, *WORKLOADS) if isinstance(environment, str) else environment
+    bench = Bench(component, settings)
     return bench.play_each([(bench.line(task if isinstance(task, int) else dict(task)), ScriptedModel(*turns))])[0]
 
 
 def check_contracts(component: str | type[Environment], /, **settings: Any) -> None:
     """Raise `AssertionError` unless a component passes the checks that pytest runs for each one in a `gym.yaml`."""
-    subject: Subject = find_component(open_catalog(settings), component) if isinstance(component, str) else component
-    results = [run_check(subject, name, settings) for name in check_names(subject)]
+    found: Checkable = find_component(open_catalog(settings), component) if isinstance(component, str) else component
+    results = [run_check(found, name, settings) for name in check_names(found)]
     if problems := [f"{result.name}: {problem}" for result in results for problem in result.problems]:
         raise AssertionError("\n".join(problems))

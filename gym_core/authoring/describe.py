@@ -29,7 +29,10 @@ from gym_core.roots import is_install
 
 
 def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
-    """In NeMo Gym's shape: `details` maps labels to text. A list is one text with a line for each item."""
+    """Return what `gym list TYPE NAME` shows, in NeMo Gym's shape.
+
+    Its `details` maps labels to texts. A list becomes one text, with a line for each item.
+    """
     plugin = entry.plugin
     shadowed = [one.plugin.origin for one in catalog.candidates(entry.kind, entry.name) if one is not entry]
     facts: dict[str, Any] = {
@@ -45,7 +48,11 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
         "licensing": entry.get("license"),
     }
     try:
-        facts |= _of_workload(catalog, entry) if entry.kind in WORKLOADS else _of_partner(entry)
+        if entry.kind in WORKLOADS:
+            facts |= _environment_facts(catalog, entry)
+        else:
+            options = _field_lines(component_class(entry).Config, entry.get("options"))
+            facts |= {"path": plugin.folder, "options": options}
     except GymError as error:
         facts["problem"] = error
     return {
@@ -56,13 +63,13 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
         "details": {
             key: "\n".join(one) if isinstance(one, list) else str(one).strip() for key, one in facts.items() if one
         },
-        "usage_example": _usage(entry, facts),
+        "usage_example": _usage_example(entry, facts),
     }
 
 
-def _of_workload(catalog: Catalog, entry: Entry) -> dict[str, Any]:
+def _environment_facts(catalog: Catalog, entry: Entry) -> dict[str, Any]:
     if entry.get("config"):
-        return _of_config(entry, catalog)
+        return _config_facts(entry, catalog)
     chain = catalog.lineage(entry)
     selection = Selection(entry.name, load_class(chain[-1], Environment), chain)
     kind, data = selection.environment, selection.get("source") or selection.get("data")
@@ -85,8 +92,8 @@ def _of_workload(catalog: Catalog, entry: Entry) -> dict[str, Any]:
     }
 
 
-def _of_config(entry: Entry, catalog: Catalog) -> dict[str, Any]:
-    """A config of NeMo Gym's. None of its code is run."""
+def _config_facts(entry: Entry, catalog: Catalog) -> dict[str, Any]:
+    """Describe a config of NeMo Gym's, without running any of its code."""
     facts = {"config": entry.get("config"), "manifest": entry.plugin.manifest}
     try:
         lineup = lineup_of(entry, {"search_dir": catalog.roots.named})
@@ -103,38 +110,35 @@ def _of_config(entry: Entry, catalog: Catalog) -> dict[str, Any]:
     }
 
 
-def _of_partner(entry: Entry) -> dict[str, Any]:
-    return {"path": entry.plugin.folder, "options": _field_lines(component_class(entry).Config, entry.get("options"))}
-
-
 def tool_line(spec: Mapping[str, Any]) -> str:
     properties = (spec.get("parameters") or {}).get("properties", {})
     summary = (spec.get("description") or "").partition("\n")[0]
-    return (
-        f"{spec['name']}({', '.join(f'{name}: {_type(one)}' for name, one in properties.items())})  {summary}".rstrip()
-    )
+    parameters = ", ".join(f"{name}: {_type_name(schema)}" for name, schema in properties.items())
+    return f"{spec['name']}({parameters})  {summary}".rstrip()
 
 
 def _field_lines(model: type[BaseModel] | None, presets: Mapping[str, Any]) -> list[str]:
+    if model is None:
+        return []
     lines = []
-    for name, schema in (model.model_json_schema()["properties"] if model else {}).items():
+    for name, schema in model.model_json_schema()["properties"].items():
         default = presets.get(name, schema.get("default", ...))
         value = "" if default is ... else f" = {json.dumps(masked({name: default})[name], default=str)}"
-        lines.append(f"{name}: {_type(schema)}{value}  {schema.get('description', '')}".rstrip())
+        lines.append(f"{name}: {_type_name(schema)}{value}  {schema.get('description', '')}".rstrip())
     return lines
 
 
-def _type(schema: Mapping[str, Any]) -> str:
+def _type_name(schema: Mapping[str, Any]) -> str:
     if "enum" in schema:
         return " | ".join(map(json.dumps, schema["enum"]))
     if "anyOf" in schema:
-        return " | ".join(map(_type, schema["anyOf"]))
+        return " | ".join(map(_type_name, schema["anyOf"]))
     if schema.get("type") == "array" and schema.get("items"):
-        return f"list of {_type(schema['items'])}"
+        return f"list of {_type_name(schema['items'])}"
     return str(schema.get("type") or schema.get("$ref", "any").rpartition("/")[2])
 
 
-def _usage(entry: Entry, facts: Mapping[str, Any]) -> str:
+def _usage_example(entry: Entry, facts: Mapping[str, Any]) -> str:
     if entry.kind in WORKLOADS:
         tasks = "" if facts.get("datasets") or "problem" in facts else " --input tasks.jsonl"
         return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
@@ -149,13 +153,16 @@ def _usage(entry: Entry, facts: Mapping[str, Any]) -> str:
     if entry.kind == "sandboxes":
         return f"gym eval run --environment code --sandbox {entry.name} --limit 5"
     flag = "--agent" if entry.kind == "agents" else "--model-type"
-    options = {line.partition(":")[0]: " = " in line for line in facts.get("options", ())}
-    needs = " --model-url http://localhost:8000/v1" if entry.kind == "model_types" and "base_url" in options else ""
-    needs += " --model MODEL" if options.get("model") is False else ""
+    has_default = {line.partition(":")[0]: " = " in line for line in facts.get("options", ())}
+    needs = ""
+    if entry.kind == "model_types" and "base_url" in has_default:
+        needs += " --model-url http://localhost:8000/v1"
+    if not has_default.get("model", True):
+        needs += " --model MODEL"
     return f"gym eval run --environment calculator {flag} {entry.name}{needs} --limit 5"
 
 
-_PRINT = """
+_PRINT_SCHEMA = """
 import importlib, json, sys, pydantic
 sys.path.insert(0, sys.argv[1])
 print(json.dumps(pydantic.TypeAdapter(importlib.import_module(sys.argv[2]).TaskData).json_schema()))
@@ -163,39 +170,40 @@ print(json.dumps(pydantic.TypeAdapter(importlib.import_module(sys.argv[2]).TaskD
 
 
 def task_schema(entry: Entry, keywords: Mapping[str, Any]) -> dict[str, Any] | None:
-    """A server of NeMo Gym's declares its fields in a `task_data.py`, which is read in its venv."""
+    """Return the JSON Schema of an environment's task fields, if it declares any.
+
+    A server of NeMo Gym's declares them in a `task_data.py`, which is imported in that server's venv.
+    """
     lineup = lineup_of(entry, {**keywords, "placement": "inline"})
     selection = lineup.selections[0]
     if fields := selection.environment.TaskData:
         return fields.model_json_schema()
-    folder = (
-        lineup.workloads[selection.name].config.model_dump().get("folder") if selection.placement == HOSTED else None
-    )
+    if selection.placement != HOSTED:
+        return None
+    folder = lineup.workloads[selection.name].config.model_dump().get("folder")
     if not (isinstance(folder, Path) and (folder / "task_data.py").is_file()):
         return None
+    # A root that is another Python's site-packages is left off the path. The venv has the same servers.
+    root = folder if is_install(folder.parents[1]) else folder.parents[1]
     module = ".".join([*folder.parts[-2:], "task_data"])
-    command = [str(lineup.placed(selection).python()), "-P", "-c", _PRINT, str(_outside_installs(folder)), module]
+    command = [str(lineup.placed(selection).python()), "-P", "-c", _PRINT_SCHEMA, str(root), module]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise GymError(f"Cannot read {folder / 'task_data.py'}: {done.stderr.strip().splitlines()[-1]}")
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _outside_installs(folder: Path) -> Path:
-    """The server's root, unless that is another Python's site-packages, whose servers the venv has too."""
-    root = folder.parents[1]
-    return folder if is_install(root) else root
-
-
 def packages(entry: Entry | None) -> dict[str, str | None]:
-    """The version of each package that the entry's plugin needs, None for one that is missing. With no entry, all."""
-    installed = {
-        canonicalize_name(one.name): one for one in reversed(list(importlib_metadata.distributions())) if one.name
-    }
+    """Return the version of each package that the entry's plugin needs, or of every package if there is no entry.
+
+    A package that is missing has the version None.
+    """
+    distributions = reversed(list(importlib_metadata.distributions()))  # The first on the path wins.
+    installed = {canonicalize_name(one.name): one for one in distributions if one.name}
     if entry is None:
         return {name: installed[name].version for name in sorted(installed)}
     found: dict[str, str | None] = {}
-    pending, seen = list(_applicable(_requirements(entry), "")), set()
+    pending, seen = list(_applicable_requirements(_requirements(entry), "")), set()
     while pending:
         requirement = pending.pop()
         name = canonicalize_name(requirement.name)
@@ -204,25 +212,25 @@ def packages(entry: Entry | None) -> dict[str, str | None]:
         for extra in {"", *requirement.extras}:
             if distribution and (name, extra) not in seen:
                 seen.add((name, extra))
-                pending += _applicable(distribution.requires or (), extra)
+                pending += _applicable_requirements(distribution.requires or (), extra)
     return dict(sorted(found.items()))
 
 
 def venv_of(entry: Entry, keywords: Mapping[str, Any]) -> Path | None:
-    """The interpreter of a component that has a venv of its own, which is built if need be."""
+    """Return the interpreter of a component that has a venv of its own, and build that venv if need be."""
     may_have_one = entry.get("config") or (keywords.get("placement") or entry.get("placement")) == "venv"
     return next(iter(lineup_of(entry, keywords).prefetch().values()), None) if may_have_one else None
 
 
 def packages_of(python: Path) -> dict[str, str | None]:
-    """All that a venv holds."""
+    """Return the version of every package in the venv of this interpreter."""
     folders = [str(folder) for folder in python.parent.parent.glob("lib/python*/site-packages")]
     found = {canonicalize_name(one.name): one.version for one in importlib_metadata.distributions(path=folders)}
     return dict(sorted(found.items()))
 
 
 def latest_versions(python: Path | None = None) -> dict[str, str]:
-    """The newest version of each outdated package, from the index that the user's installer is set up with."""
+    """Return the newest version of each outdated package, from the index that the user's installer is set up with."""
     target = str(python or sys.executable)
     if importlib.util.find_spec("pip"):
         command = [sys.executable, "-P", "-m", "pip", "--python", target, "list"]
@@ -244,7 +252,7 @@ def _requirements(entry: Entry) -> list[str]:
     return ["gym-core", *(project_dependencies(project) if project else ())]
 
 
-def _applicable(texts: Iterable[str], extra: str) -> list[Requirement]:
+def _applicable_requirements(texts: Iterable[str], extra: str) -> list[Requirement]:
     try:
         return [one for one in map(Requirement, texts) if not one.marker or one.marker.evaluate({"extra": extra})]
     except InvalidRequirement as error:

@@ -30,19 +30,24 @@ from gym_core.placement.sites import resources_site
 from gym_core.schema.items import ToolCall, from_model
 from gym_core.schema.rollout import Rollout
 
-_TASKS = 2
-_SAMPLES: Mapping[str, Any] = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "null": None}
+_PROBED_TASKS = 2
+_SAMPLE_VALUES: Mapping[str, Any] = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "null": None}
 
 
 @dataclass(frozen=True)
 class Probe:
+    """An episode that any environment must survive, because real models do such things."""
+
     what: str
     line: bytes
     model: ScriptedModel
 
 
-def probes(bench: Bench) -> list[Probe]:
-    """Those that call no tool come first, so that state which the others leave behind shows in a second round."""
+def _make_probes(bench: Bench) -> list[Probe]:
+    """Return the probes of an environment.
+
+    Those that call no tool come first, so that state which the others leave behind shows in a second round.
+    """
     played = []
     for case in read_cases(bench.selection):
         with contextlib.suppress(GymError):  # A case whose task does not fit is reported with the cases.
@@ -51,9 +56,9 @@ def probes(bench: Bench) -> list[Probe]:
     if bench.unmet:  # Only the cases bring a judge with them.
         return played
     if why_no_tasks(bench):
-        lines = [probe.line for probe in played[:_TASKS]]
+        lines = [probe.line for probe in played[:_PROBED_TASKS]]
     else:
-        lines = list(itertools.islice(bench.lines(bench.source()), _TASKS))
+        lines = list(itertools.islice(bench.lines(bench.source()), _PROBED_TASKS))
     scripts: dict[str, list[Turn]] = {
         "an empty reply": [""],
         "a reply that is no answer": ["I don't know ¯\\_(ツ)_/¯ {[", "Still no idea."],
@@ -73,7 +78,7 @@ def probes(bench: Bench) -> list[Probe]:
 
 
 def _sample(schema: Any, root: dict[str, Any], depth: int) -> Any:
-    """A value that has the shape of a JSON Schema."""
+    """Return a value that has the shape of a JSON Schema."""
     if not isinstance(schema, dict) or depth > 8:
         return None
     if "$ref" in schema:
@@ -86,44 +91,44 @@ def _sample(schema: Any, root: dict[str, Any], depth: int) -> Any:
         return {name: _sample(schema["properties"][name], root, depth + 1) for name in schema.get("required", ())}
     if schema.get("type") == "array":
         return [_sample(one, root, depth + 1) for one in schema.get("prefixItems") or [schema.get("items")]]
-    return schema.get("minimum", _SAMPLES.get(str(schema.get("type")), "example"))
+    return schema.get("minimum", _SAMPLE_VALUES.get(str(schema.get("type")), "example"))
 
 
-_TIMED = re.compile(r"(^|_)(time|seconds)($|_)")
+_TIME_FIELD = re.compile(r"(^|_)(time|seconds)($|_)")
 
 
-class Unchecked(Exception):
-    """A check has nothing to work on. The message says why."""
+class SkipCheck(Exception):
+    """Raised when a check has nothing to work on. Its message says why."""
 
 
 def schemas(bench: Bench) -> list[str]:
-    """The options, the task fields and each tool have a valid schema, and the manifest names what exists."""
+    """Check the schemas of the options, the task fields and the tools, and that the manifest names what exists."""
     return validate.schema_problems(bench.selection.environment) + validate.manifest_problems(bench)
 
 
 def tasks(bench: Bench) -> list[str]:
-    """Every task row fits."""
+    """Check that every task row fits."""
     findings = validate.Findings()
     validate.check_tasks(bench, findings)
     if not findings.datasets:
-        raise Unchecked(findings.warnings[0])
+        raise SkipCheck(findings.warnings[0])
     return findings.errors
 
 
 def verifier_cases(bench: Bench) -> list[str]:
-    """Each verifier case gets its expected reward."""
+    """Check that each verifier case gets its expected reward."""
     outcomes = cases.play_cases(bench)
     if not outcomes:
-        raise Unchecked("It has no verifier cases.")
+        raise SkipCheck("It has no verifier cases.")
     return [f"{one.case.name}: {problem}" for one in outcomes if (problem := cases.mismatch(one, bench.selection))]
 
 
 def rewards(bench: Bench) -> list[str]:
-    """Whatever the model does, the reward is finite and in range."""
-    low, high = sorted(cases.reward_ends(bench.selection))
+    """Check that the reward is finite and in range, whatever the model does."""
+    low, high = sorted(cases.worst_and_best_reward(bench.selection))
     chosen, problems, causes = _probes(bench), [], set()
     for probe, rollout in zip(chosen, bench.play_each([(one.line, one.model) for one in chosen]), strict=True):
-        if cause := cases.describe_trouble(rollout):
+        if cause := cases.describe_error(rollout):
             advice = " For a mistake of the model's, raise ToolError." if rollout.tool_errors else ""
             if cause not in causes:
                 causes.add(cause)
@@ -137,39 +142,39 @@ def rewards(bench: Bench) -> list[str]:
 
 
 def repeatable(bench: Bench) -> list[str]:
-    """The same episode gets the same verdict twice."""
+    """Check that the same episode gets the same verdict twice."""
     chosen = _probes(bench, comparing=True)
     rollouts = bench.play_each([(one.line, one.model) for one in chosen for _ in range(2)])
-    _need_a_verdict(rollouts)
+    _skip_if_all_failed(rollouts)
     return [
         f"With {probe.what}, the verdict was {first.verdict} and then {second.verdict}. Seed any randomness from the "
         "task, or set 'deterministic: false' in gym.yaml."
         for probe, first, second in zip(chosen, rollouts[::2], rollouts[1::2], strict=True)
-        if _lasting(first) != _lasting(second)
+        if _untimed_verdict(first) != _untimed_verdict(second)
     ]
 
 
 def isolated(bench: Bench) -> list[str]:
-    """An episode goes the same way alone, after others and among others."""
+    """Check that an episode goes the same way alone, after others and among others."""
     chosen = _probes(bench, comparing=True)
 
     async def alone_then_together(play: Play) -> list[tuple[Rollout, Rollout]]:
         alone = [await play(one.line, one.model) for one in chosen]
-        _need_a_verdict(alone)
+        _skip_if_all_failed(alone)
         return list(zip(alone, await asyncio.gather(*(play(one.line, one.model) for one in chosen)), strict=True))
 
     return [
-        f"With {probe.what}, the episode gave {_seen(alone)} alone and {_seen(together)} among others. "
+        f"With {probe.what}, the episode gave {_observed(alone)} alone and {_observed(together)} among others. "
         "Keep state on self, set in setup(), not on the class or the module."
         for probe, (alone, together) in zip(chosen, bench.run(alone_then_together), strict=True)
-        if _seen(alone) != _seen(together)
+        if _observed(alone) != _observed(together)
     ]
 
 
 def closed(bench: Bench) -> list[str]:
-    """`close` is called once and works, after a verdict and after a failure."""
+    """Check that `close` is called once and works, after a verdict and after a failure."""
     if bench.selection.placement != "inline":
-        raise Unchecked("It runs in another process.")
+        raise SkipCheck("It runs in another process.")
     probe, original = _probes(bench)[0], bench.selection.environment
     failing = ScriptedModel(ModelError("scripted"))
     failing.roles = probe.model.roles
@@ -179,8 +184,12 @@ def closed(bench: Bench) -> list[str]:
         try:
             result = original.close(self)
         except Exception as error:
-            return results.append(describe(error))
-        return finish(result) if inspect.isawaitable(result) else results.append(None)
+            results.append(describe(error))
+            return None
+        if inspect.isawaitable(result):
+            return finish(result)
+        results.append(None)
+        return None
 
     async def finish(closing: Any) -> None:
         (error,) = await asyncio.gather(closing, return_exceptions=True)
@@ -198,17 +207,17 @@ def closed(bench: Bench) -> list[str]:
 
 
 def served(bench: Bench) -> list[str]:
-    """An episode gives the same rollout inline and over HTTP."""
+    """Check that an episode gives the same rollout inline and over HTTP."""
     if bench.selection.placement != "inline":
-        raise Unchecked("It is only ever played over HTTP.")
+        raise SkipCheck("It is only ever played over HTTP.")
     chosen = _probes(bench, comparing=True)
-    pairs = inline_and_served(bench, chosen)
-    _need_a_verdict([inline for inline, _ in pairs])
+    pairs = _inline_and_served(bench, chosen)
+    _skip_if_all_failed([inline for inline, _ in pairs])
     return [
-        f"With {probe.what}, the episode gave {_whole(inline)} inline and {_whole(over_http)} over HTTP. "
+        f"With {probe.what}, the episode gave {_comparable(inline)} inline and {_comparable(over_http)} over HTTP. "
         "Each call of a served episode runs in another asyncio task, and sees its response as JSON."
         for probe, (inline, over_http) in zip(chosen, pairs, strict=True)
-        if _whole(inline) != _whole(over_http) or inline.request != over_http.request
+        if _comparable(inline) != _comparable(over_http) or inline.request != over_http.request
     ]
 
 
@@ -226,37 +235,37 @@ CHECKS: dict[str, Callable[[Bench], list[str]]] = {
 
 def _probes(bench: Bench, comparing: bool = False) -> list[Probe]:
     if comparing and not bench.selection.get("deterministic", True):
-        raise Unchecked("It is declared not to be deterministic.")
-    if not (chosen := probes(bench)):
-        raise Unchecked("It has neither tasks at hand nor verifier cases to play.")
+        raise SkipCheck("It is declared not to be deterministic.")
+    if not (chosen := _make_probes(bench)):
+        raise SkipCheck("It has neither tasks at hand nor verifier cases to play.")
     return chosen
 
 
-def _need_a_verdict(rollouts: list[Rollout]) -> None:
+def _skip_if_all_failed(rollouts: list[Rollout]) -> None:
     if all(rollout.failure for rollout in rollouts):
-        raise Unchecked("Every episode failed; see 'rewards'.")
+        raise SkipCheck("Every episode failed; see 'rewards'.")
 
 
-def _lasting(rollout: Rollout) -> Any:
-    """A verdict without its measurements of time."""
-    verdict = rollout.verdict
-    details = {name: one for name, one in verdict.details.items() if not _TIMED.search(name)} if verdict else {}
-    return verdict and dataclasses.replace(verdict, details=details)
+def _untimed_verdict(rollout: Rollout) -> Any:
+    if rollout.verdict is None:
+        return None
+    details = {name: value for name, value in rollout.verdict.details.items() if not _TIME_FIELD.search(name)}
+    return dataclasses.replace(rollout.verdict, details=details)
 
 
-def _whole(rollout: Rollout) -> tuple[Any, ...]:
-    failure = rollout.failure and (rollout.failure.stage, rollout.failure.type)
-    return failure or _lasting(rollout), _seen(rollout)[1], rollout.stop_reason
+def _comparable(rollout: Rollout) -> tuple[Any, ...]:
+    ending = (rollout.failure.stage, rollout.failure.type) if rollout.failure else _untimed_verdict(rollout)
+    return ending, _observed(rollout)[1], rollout.stop_reason
 
 
-def _seen(rollout: Rollout) -> tuple[float | None, list[Any]]:
-    """The reward, and all that the environment said."""
-    said = [item.get("output", item.get("content")) for item in rollout.response.output if not from_model(item)]
-    return rollout.reward, said
+def _observed(rollout: Rollout) -> tuple[float | None, list[Any]]:
+    """Return the reward, and all that the environment said."""
+    replies = [item.get("output", item.get("content")) for item in rollout.response.output if not from_model(item)]
+    return rollout.reward, replies
 
 
-def inline_and_served(bench: Bench, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:
-    """Each probe's rollout, played here and played over a socket."""
+def _inline_and_served(bench: Bench, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:
+    """Return two rollouts of each probe: one played inline, and one played over a socket."""
     name, settings = bench.selection.name, bench.plan.settings
 
     async def both(play: Play) -> list[tuple[Rollout, Rollout]]:

@@ -20,11 +20,11 @@ Call a tool with /NAME key=value ..., /NAME {"key": "value"}, or /NAME VALUE if 
 
 
 class Quit(GymError):
-    pass
+    """Raised when the person leaves before the episode has ended."""
 
 
 class HumanModel(Model):
-    """It blocks the event loop while it waits, which is harmless with a single episode."""
+    """Asks a person for each turn. It blocks the event loop while it waits, which is harmless with a single episode."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
@@ -41,29 +41,31 @@ class HumanModel(Model):
         self.catch_up(request.input)
         while True:
             try:
-                return _turn(_read(), tools)
+                return _parse_turn(_read_input(), tools)
             except ValueError as advice:
                 self._show(str(advice))
 
     def catch_up(self, conversation: Sequence[Item]) -> None:
+        """Show the items of the conversation that the person has not seen yet."""
         for item in conversation[self._shown :]:
             if not (self._shown and from_model(item)):
                 self._show(f"[{item.get('role', 'tool')}] {text_of(item.get('content', item.get('output')))}")
         self._shown = len(conversation)
 
 
-def _read() -> str:
+def _read_input() -> str:
     lines: list[str] = []
     try:
         while not lines or lines[-1].endswith("\\"):
-            lines.append(input(("... " if lines else "> ") if sys.stdin.isatty() else ""))
+            prompt = "... " if lines else "> "
+            lines.append(input(prompt if sys.stdin.isatty() else ""))
     except (EOFError, KeyboardInterrupt):
         raise Quit from None
     return "\n".join(line.removesuffix("\\") for line in lines)
 
 
-def _turn(text: str, tools: dict[str, Any]) -> Response:
-    """Raises `ValueError` with what to tell the person instead."""
+def _parse_turn(text: str, tools: dict[str, Any]) -> Response:
+    """Return the turn that a person typed, or raise `ValueError` with advice for that person."""
     if not text.strip() and sys.stdin.isatty():
         raise ValueError("Type an answer, or /help.")
     if not text.startswith("/") or text.startswith("//"):
@@ -76,20 +78,22 @@ def _turn(text: str, tools: dict[str, Any]) -> Response:
     if name not in tools:
         raise ValueError(f"Unknown tool '{name}'.{did_you_mean(name, tools) or ' /help shows what to type.'}")
     properties = (tools[name].get("parameters") or {}).get("properties", {})
-    return Response.of(tool_calls=[ToolCall(name, rest if rest.startswith("{") else _arguments(rest, properties))])
+    return Response.of(
+        tool_calls=[ToolCall(name, rest if rest.startswith("{") else _parse_arguments(rest, properties))]
+    )
 
 
-def _arguments(text: str, properties: dict[str, Any]) -> str:
+def _parse_arguments(text: str, properties: dict[str, Any]) -> str:
     if text and len(properties) == 1 and not text.startswith(f"{next(iter(properties))}="):
         pairs = dict.fromkeys(properties, text)
     elif all("=" in word for word in shlex.split(text)):
         pairs = dict(word.split("=", 1) for word in shlex.split(text))
     else:
         raise ValueError("Give each argument as key=value, with quotes around a value that has spaces.")
-    return json.dumps({key: _value(value, properties.get(key, {})) for key, value in pairs.items()})
+    return json.dumps({key: _parse_value(value, properties.get(key, {})) for key, value in pairs.items()})
 
 
-def _value(text: str, schema: dict[str, Any]) -> Any:
+def _parse_value(text: str, schema: dict[str, Any]) -> Any:
     with contextlib.suppress(ValueError):
         value = json.loads(text)
         if schema.get("type") != "string" or isinstance(value, str):

@@ -25,15 +25,14 @@ _KINDS = {
 def find_component(catalog: Catalog, name: str, kind: str | None = None) -> Entry:
     if kind not in _KINDS:
         raise UsageError(f"Unknown kind '{kind}'. Known: {', '.join(filter(None, _KINDS))}.")
-    # With no kind given, a component of the user's own comes before a built-in of another kind with its name.
-    kinds = sorted(
-        _KINDS[kind], key=lambda one: not kind and all(e.plugin.built_in for e in catalog.candidates(one, name))
-    )
+    kinds = list(_KINDS[kind])
+    if kind is None:  # A component of the user's own comes before a built-in of another kind with its name.
+        kinds.sort(key=lambda one: all(entry.plugin.built_in for entry in catalog.candidates(one, name)))
     return catalog.find(name, *kinds)
 
 
 def manifest_components(catalog: Catalog, manifest: Path) -> list[Entry]:
-    """The components in one `gym.yaml`, whose folder must be among the catalog's roots."""
+    """Return the components in one `gym.yaml`, whose folder must be among the catalog's roots."""
     plugin = next((one for one in catalog.plugins if one.manifest == manifest.resolve()), None)
     if plugin is None:
         raise GymError(f"{manifest} is not a plugin's gym.yaml.")
@@ -41,7 +40,7 @@ def manifest_components(catalog: Catalog, manifest: Path) -> list[Entry]:
 
 
 def local_components(catalog: Catalog) -> list[Entry]:
-    """The components whose plugins lie in the working directory."""
+    """Return the components whose plugins lie in the working directory."""
     here = [one for one in catalog.plugins if one.folder and not one.built_in and (one.project() or not one.installed)]
     return _components_of(catalog, [one for one in here if one.folder and one.folder.is_relative_to(Path.cwd())])
 
@@ -66,7 +65,7 @@ def pop_named_component(catalog: Catalog, keywords: dict[str, Any]) -> Entry | N
 
 
 def pop_one_component(catalog: Catalog, keywords: dict[str, Any], command: str) -> Entry:
-    """The named component, or else the only one in the working directory."""
+    """Return the component that `keywords` name, or else the only one in the working directory."""
     if entry := pop_named_component(catalog, keywords):
         return entry
     local = local_components(catalog)

@@ -1,4 +1,4 @@
-"""What stands between a plugin that works and one that others can install. Nothing is uploaded."""
+"""Checking that a plugin is ready for others to install, and building its wheel. Nothing is uploaded."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from typing import Any
 
 import importlib_metadata
 
-from gym_core.authoring.cases import read_cases, reward_ends
+from gym_core.authoring.cases import read_cases, worst_and_best_reward
 from gym_core.authoring.harness import Bench
 from gym_core.errors import GymError
 from gym_core.hookspecs import PROJECT
@@ -31,15 +31,15 @@ def project_of(entry: Entry) -> Path:
 
 
 def readiness_problems(entry: Entry, keywords: Mapping[str, Any]) -> list[str]:
-    problems = [
-        f"Give it a '{key}' in gym.yaml."
-        for key in ("description", "license")
-        if not (text := entry.get(key, "").strip().lower()) or text.startswith("todo") or text == "unknown"
-    ]
+    problems = []
+    for key in ("description", "license"):
+        text = entry.get(key, "").strip().lower()
+        if text in ("", "unknown") or text.startswith("todo"):
+            problems.append(f"Give it a '{key}' in gym.yaml.")
     if entry.kind in WORKLOADS:
         selection = Bench(entry, keywords).selection
         cases = read_cases(selection)
-        for kind, end in zip(("zero_reward", "full_reward"), reward_ends(selection), strict=True):
+        for kind, end in zip(("zero_reward", "full_reward"), worst_and_best_reward(selection), strict=True):
             if not any(case.kind == kind or case.expected_reward == end for case in cases):
                 problems.append(f"Add a verifier case that gets the reward {end:g}.")
     return problems
@@ -81,10 +81,10 @@ def _check_wheel(wheel: Path, entries: Sequence[Entry]) -> None:
 
 
 def _files_of(entry: Entry) -> Iterator[str]:
-    """The files of its own that an entry names."""
+    """Yield the files in the plugin's folder that an entry names."""
     data = entry.get("data")
     named = [entry.get("cases"), entry.get("prompt"), *(data.values() if isinstance(data, dict) else [data])]
     yield from (name for name in named if isinstance(name, str))
-    for file in benchmark_of(entry).files.values() if entry.get("source") else ():
-        if "://" not in file.url:
-            yield os.path.relpath(file.url, entry.plugin.folder)
+    if entry.get("source"):
+        urls = [file.url for file in benchmark_of(entry).files.values()]
+        yield from (os.path.relpath(url, entry.plugin.folder) for url in urls if "://" not in url)

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    is_ours = file_path.name == "gym.yaml" and _has_a_section(file_path)
+    is_ours = file_path.name == "gym.yaml" and _is_manifest(file_path)
     return ManifestFile.from_parent(parent, path=file_path) if is_ours else None
 
 
-def _has_a_section(file: Path) -> bool:
-    """Other projects call files gym.yaml too, such as a Hydra config. A manifest counts even if it does not parse."""
+def _is_manifest(file: Path) -> bool:
+    """Return whether a gym.yaml is ours, even one that does not parse. Other projects use that name too."""
     from gym_core.registry.manifest import KINDS
 
     start = rf"""^["']?({"|".join(KINDS)}|api_version)["']? *:"""
@@ -40,11 +40,11 @@ class ManifestFile(pytest.File):
             entries = manifest_components(open_catalog({"search_dir": self.path.parent}), self.path)
         except GymError as error:
             raise self.CollectError(str(error)) from None
-        for entry in (one for one in entries if not one.is_plain_flavor):
-            for check in check_names(entry):
-                yield ContractCheck.from_parent(
-                    self, name=f"{entry.kind}.{entry.name}[{check}]", entry=entry, check=check
-                )
+        for entry in entries:
+            if not entry.is_plain_flavor:
+                for check in check_names(entry):
+                    name = f"{entry.kind}.{entry.name}[{check}]"
+                    yield ContractCheck.from_parent(self, name=name, entry=entry, check=check)
 
 
 class ContractCheck(pytest.Item):
@@ -66,7 +66,7 @@ class ContractCheck(pytest.Item):
 
 
 def _plugin_roots(request: pytest.FixtureRequest) -> list[Path]:
-    """The test's folder and the one above, where a plugin's package lies beside its `tests`."""
+    """Return the test's folder and the one above it, where a plugin's package lies beside its `tests`."""
     return list(request.path.parents[:2])
 
 

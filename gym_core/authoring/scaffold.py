@@ -28,13 +28,13 @@ from gym_core.masking import scrub
 from gym_core.registry.catalog import open_catalog
 from gym_core.registry.manifest import PROFILES
 
-_TEMPLATES = {"tools": "environment", "single-turn": "environment", "multi-turn": "environment"}
+_ENVIRONMENT_STYLES = ("tools", "single-turn", "multi-turn")
 _EXAMPLE_TASKS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
-    """What `gym env init` was asked for."""
+class ProjectSpec:
+    """The project that `gym env init` was asked to make."""
 
     name: str
     kind: str = "tools"
@@ -48,19 +48,19 @@ class Order:
     search_dir: Sequence[str] = ()
 
 
-def scaffold(order: Order) -> Path:
+def scaffold(spec: ProjectSpec) -> Path:
     """Make the project in the working directory and return its folder. It appears whole or not at all."""
-    if not order.template:
-        _refuse_existing(Path(order.name))
-    names = derive_names(order.name)
-    for plugin in open_catalog({"search_dir": order.search_dir}).plugins:
+    if not spec.template:
+        _refuse_existing(Path(spec.name))
+    names = derive_names(spec.name)
+    for plugin in open_catalog({"search_dir": spec.search_dir}).plugins:
         if plugin.folder and plugin.folder.name == names["package"]:
-            raise UsageError(f"'{order.name}' would get the package {names['package']}, which {plugin.origin} has.")
-    reward, borrowed = _borrow(order) if order.reuse_verifier else ({}, {})
-    context = names | _context(order, reward)
+            raise UsageError(f"'{spec.name}' would get the package {names['package']}, which {plugin.origin} has.")
+    reward, reused = _reuse_verifier(spec) if spec.reuse_verifier else ({}, {})
+    context = names | _template_context(spec, reward)
     with tempfile.TemporaryDirectory() as work:
-        project = _generate(order, context, Path(work))
-        for file, text in borrowed.items():
+        project = _generate(spec, context, Path(work))
+        for file, text in reused.items():
             next(project.glob(f"*/{file}")).write_text(text, encoding="utf-8")  # An answer may rename the package.
         target = Path(project.name)
         _refuse_existing(target)
@@ -77,24 +77,24 @@ def _refuse_existing(folder: Path) -> None:
         raise GymError(f"{folder} already exists, and nothing is overwritten. Choose another name, or move it away.")
 
 
-def _context(order: Order, reward: Mapping[str, Any]) -> dict[str, Any]:
-    low, high = order.reward_range or reward.get("range", (0, 1))
+def _template_context(spec: ProjectSpec, reward: Mapping[str, Any]) -> dict[str, Any]:
+    low, high = spec.reward_range or reward.get("range", (0, 1))
     if not (math.isfinite(low) and math.isfinite(high) and low < high):
         raise UsageError("--reward-range takes two finite numbers, the lower first.")
-    higher = reward.get("higher_is_better", True) if order.higher_is_better is None else order.higher_is_better
+    higher = reward.get("higher_is_better", True) if spec.higher_is_better is None else spec.higher_is_better
     stated = (*reward.get("range", (0, 1)), reward.get("higher_is_better", True))
-    if order.reuse_verifier and (low, high, higher) != stated:
+    if spec.reuse_verifier and (low, high, higher) != stated:
         raise UsageError(
-            f"The rewards of '{order.reuse_verifier}' run from {stated[0]:g} to {stated[1]:g}, and "
+            f"The rewards of '{spec.reuse_verifier}' run from {stated[0]:g} to {stated[1]:g}, and "
             f"{'higher' if stated[2] else 'lower'} is better. Leave out the flags that say otherwise."
         )
     worst, best = (low, high) if higher else (high, low)
     return {
-        "project_name": order.name,
-        "_style": order.kind,
-        "_section": order.section,
-        "_profile": order.profile,
-        "_base": order.reuse_verifier or "",
+        "project_name": spec.name,
+        "_style": spec.kind,
+        "_section": spec.section,
+        "_profile": spec.profile,
+        "_base": spec.reuse_verifier or "",
         "_reward": json.dumps({"range": [float(low), float(high)], "higher_is_better": higher}).replace('"', ""),
         "_best": repr(float(best)),
         "_worst": repr(float(worst)),
@@ -103,19 +103,19 @@ def _context(order: Order, reward: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _borrow(order: Order) -> tuple[Mapping[str, Any], dict[str, str]]:
-    """The reward range of the environment whose grader is reused, and some of its tasks and cases to start from."""
+def _reuse_verifier(spec: ProjectSpec) -> tuple[Mapping[str, Any], dict[str, str]]:
+    """Return the reward range of the environment whose grader is reused, and some of its tasks and cases."""
     from gym_core import jsonio
     from gym_core.authoring.cases import cases_file, read_cases
     from gym_core.authoring.harness import Bench
     from gym_core.authoring.lookup import find_component
     from gym_core.datasets.read import read_rows
 
-    keywords = {"search_dir": order.search_dir}
-    bench = Bench(find_component(open_catalog(keywords), order.reuse_verifier or "", "environment"), keywords)
+    keywords = {"search_dir": spec.search_dir}
+    bench = Bench(find_component(open_catalog(keywords), spec.reuse_verifier or "", "environment"), keywords)
     path = cases_file(bench.selection)
     if not path or not read_cases(bench.selection):
-        raise GymError(f"'{order.reuse_verifier}' has no verifier cases, so its grader cannot be reused from here.")
+        raise GymError(f"'{spec.reuse_verifier}' has no verifier cases, so its grader cannot be reused from here.")
     cases = list(read_rows(path))
     wanted = max(_EXAMPLE_TASKS, *(case["task"] + 1 for case in cases if isinstance(case.get("task"), int)), 0)
     tasks = [row for _, row in itertools.islice(bench.source().rows, wanted)]
@@ -125,20 +125,20 @@ def _borrow(order: Order) -> tuple[Mapping[str, Any], dict[str, str]]:
     }
 
 
-def _generate(order: Order, context: dict[str, Any], work: Path) -> Path:
-    if order.template:
-        template = order.template
+def _generate(spec: ProjectSpec, context: dict[str, Any], work: Path) -> Path:
+    if spec.template:
+        template = spec.template
         if "://" in template and not template.startswith("git+") and not template.endswith(".zip"):
             template = f"git+{template}"  # Otherwise cookiecutter wants "git" somewhere in the URL.
     else:
-        template = str(_assemble(_TEMPLATES.get(order.kind, order.kind), work))
+        template = str(_assemble_template("environment" if spec.kind in _ENVIRONMENT_STYLES else spec.kind, work))
     # Cookiecutter would keep clones and answers in the home folder.
     config = {"cookiecutters_dir": str(work / "clones"), "replay_dir": str(work / "replay")}
     try:
         return Path(
             cookiecutter(
                 template,
-                no_input=not order.interactive,
+                no_input=not spec.interactive,
                 extra_context=context,
                 output_dir=str(work / "out"),
                 default_config=config,
@@ -147,14 +147,14 @@ def _generate(order: Order, context: dict[str, Any], work: Path) -> Path:
     except EOFError:
         raise UsageError("The input ended before the last question. Without --interactive, none is asked.") from None
     except subprocess.CalledProcessError as error:  # Cookiecutter has logged what git said.
-        raise GymError(f"Cannot clone the template {scrub(order.template or '')}.") from error
+        raise GymError(f"Cannot clone the template {scrub(spec.template or '')}.") from error
     except (CookiecutterException, jinja2.TemplateError, OSError, ValueError) as error:
         cause = " ".join((getattr(error, "message", None) or describe(error)).split()).replace(f"{work}/clones/", "")
-        raise GymError(f"Cannot use the template {scrub(order.template or order.kind)}: {scrub(cause)}") from error
+        raise GymError(f"Cannot use the template {scrub(spec.template or spec.kind)}: {scrub(cause)}") from error
 
 
-def _assemble(name: str, work: Path) -> Path:
-    """One of our templates, with the files and the hooks that they all share: cookiecutter wants them inside it."""
+def _assemble_template(name: str, work: Path) -> Path:
+    """Copy one of our templates into `work`, with the shared files and hooks, which cookiecutter wants inside it."""
     bundled = Path(__file__).parent / "bundled"
     home = bundled if bundled.is_dir() else Path(__file__).parents[2]  # In a checkout they lie at its top.
     template = work / "template"
@@ -168,14 +168,17 @@ def _assemble(name: str, work: Path) -> Path:
     return template
 
 
-_VALID = re.compile(r"[a-z0-9]([a-z0-9._-]{0,48}[a-z0-9])?")
+_VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,48}[a-z0-9])?")
 _IMPORTED_BY_TEMPLATES = ("Environment", "Agent", "Model", "Request", "Response", "Session", "BaseModel", "Verdict")
 
 
 def derive_names(name: str) -> dict[str, str]:
-    """Raises `UsageError` for a name that is malformed, or whose folder or package would hide a real module."""
+    """Return the names in a new project, all derived from the one that its author chose.
+
+    Raise `UsageError` for a name that is malformed, or whose folder or package would hide a real module.
+    """
     words = re.findall(r"[a-z0-9]+", name.lower())
-    if not _VALID.fullmatch(name):
+    if not _VALID_NAME.fullmatch(name):
         like = "_".join(words)[:50].strip("_") or "my_env"
         raise UsageError(
             f"'{name}' cannot name a project. Use up to 50 lower-case letters and digits, with _ - or . between them, "
@@ -200,7 +203,7 @@ def _is_module(name: str) -> bool:
 
 
 def check_answers(answers: Mapping[str, str]) -> None:
-    """For a template's hook: the names as they stand after its questions."""
+    """Check the names as they stand after a template's questions. The template's hook calls this."""
     derive_names(answers["name"])
     for key in ("package", "class_name"):
         if not answers[key].isidentifier() or keyword.iskeyword(answers[key]):

@@ -10,7 +10,7 @@ from typing import Any
 import jsonschema
 from pydantic import PydanticUserError
 
-from gym_core.authoring.cases import read_cases, reward_ends
+from gym_core.authoring.cases import read_cases, worst_and_best_reward
 from gym_core.authoring.harness import Bench
 from gym_core.config.check import to_settings
 from gym_core.contracts.agent import Agent
@@ -65,7 +65,7 @@ def component_class(entry: Entry) -> type[Component]:
 
 
 def validate(entry: Entry, keywords: Mapping[str, Any], sync: bool = False) -> Findings:
-    """`sync` rewrites the mirrors in a manifest of NeMo Gym's."""
+    """Validate one component. `sync` rewrites the fields of a manifest of NeMo Gym's that mirror its config."""
     findings = Findings()
     if not entry.get("description"):
         findings.warnings.append("It has no description, so gym search can find it only by name.")
@@ -92,28 +92,29 @@ def _validate_config(entry: Entry, keywords: Mapping[str, Any], sync: bool, find
 
 
 def _check_sources(plan: Plan, findings: Findings, every_split: bool = False) -> None:
-    """Nothing is downloaded, and no prepare.py is run, for a config's datasets."""
+    """Check the rows of a plan's datasets. Nothing is downloaded for this, and no prepare.py is run."""
     settings = plan.settings
-    for selection, target in zip(plan.selections, plan.destinations, strict=True) if settings.input is None else ():
-        listed = selection.wiring.datasets if selection.wiring and every_split else None
-        for dataset in listed or sources.chosen_datasets(selection, plan.catalog, settings):
-            if located(dataset, plan.catalog.roots):
-                source = sources.dataset_source(dataset, target, plan.catalog, settings, plan.prompt)
-                _check_rows(plan, source, dataset.type, findings)
-                findings.datasets[-1] |= {"name": dataset.name, "prompt_config": dataset.prompt_config}
-                continue
-            if dataset.prepare_script:
-                find_file(dataset.prepare_script, plan.catalog.roots, "prepare script")
-            is_obtainable = dataset.prepare_script or dataset.remotes
-            problem = f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath}"
-            (findings.warnings if is_obtainable else findings.errors).append(f"{problem}, so no row of it was checked.")
+    if settings.input is None:
+        for selection, target in zip(plan.selections, plan.destinations, strict=True):
+            listed = selection.wiring.datasets if selection.wiring and every_split else None
+            for dataset in listed or sources.chosen_datasets(selection, plan.catalog, settings):
+                if located(dataset, plan.catalog.roots):
+                    source = sources.dataset_source(dataset, target, plan.catalog, settings, plan.prompt)
+                    _check_rows(plan, source, dataset.type, findings)
+                    findings.datasets[-1] |= {"name": dataset.name, "prompt_config": dataset.prompt_config}
+                    continue
+                if dataset.prepare_script:
+                    find_file(dataset.prepare_script, plan.catalog.roots, "prepare script")
+                problems = findings.warnings if dataset.prepare_script or dataset.remotes else findings.errors
+                problem = f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath}"
+                problems.append(f"{problem}, so no row of it was checked.")
     if settings.input is not None or not any(one.wiring and one.wiring.datasets for one in plan.selections):
         for source in plan.sources():
             _check_rows(plan, source, settings.split, findings)
 
 
 def validate_run(keywords: Mapping[str, Any]) -> Findings:
-    """What `gym eval run` with these settings would refuse, short of contacting the model."""
+    """Find what `gym eval run` would refuse with these settings, without contacting the model."""
     composed, roots = gather(keywords)
     settings, findings = to_settings(composed), Findings()
     if not (settings.model or settings.model_url or settings.model_type or POLICY in composed.values):
@@ -131,21 +132,22 @@ def validate_run(keywords: Mapping[str, Any]) -> Findings:
 
 
 def manifest_problems(bench: Bench) -> list[str]:
-    """What else an entry names: partners, flavors, and its plugin's hooks."""
+    """Check the other things that an entry names: agents, model types, flavors, and its plugin's hooks."""
     catalog, problems = bench.plan.catalog, []
     for key, kind in (("allowed_agents", "agents"), ("allowed_model_types", "model_types")):
         known = {name for one in catalog.entries if one.kind == kind for name in one.names}
         # One that resembles nothing may be in a plugin that is not installed here.
         near = ((name, did_you_mean(name, known, 0.8)) for name in bench.selection.get(key, ()) if name not in known)
         problems += [f"'{key}' has the unknown name '{name}'.{hint}" for name, hint in near if hint]
-    for entry in bench.selection.entries[:1]:
-        problems += hook_problems(entry)
+    if bench.selection.entries:
+        entry = bench.selection.entries[0]
+        problems += _hook_problems(entry)
         for flavor in (one for one in catalog.entries if one.flavor_of is entry):
             problems += _flavor_problems(bench, flavor)
     return problems
 
 
-def hook_problems(entry: Entry) -> list[str]:
+def _hook_problems(entry: Entry) -> list[str]:
     plugin = entry.plugin
     try:
         if plugin.manifest and (module := Manifest(plugin.manifest).hooks):
@@ -156,7 +158,7 @@ def hook_problems(entry: Entry) -> list[str]:
 
 
 def _flavor_problems(bench: Bench, flavor: Entry) -> list[str]:
-    """Its options and that its files exist. `gym env test NAME/FLAVOR` does the rest."""
+    """Check a flavor's options, and that its files exist. `gym env test NAME/FLAVOR` does the rest."""
     try:
         selection = select(bench.plan.catalog, flavor.name, flavor.kind)
         environment_config(selection, {}, [selection])
@@ -171,8 +173,10 @@ def _check_cases(bench: Bench, findings: Findings) -> None:
     cases = read_cases(bench.selection)
     if not cases:
         findings.warnings.append("It has no verifier cases. Name a file of them with 'cases:' in gym.yaml.")
-    low, high = sorted(reward_ends(bench.selection))
-    for case in cases if not findings.errors else ():
+    if findings.errors:
+        return
+    low, high = sorted(worst_and_best_reward(bench.selection))
+    for case in cases:
         try:
             if case.expected_reward is not None and not low <= case.expected_reward <= high:
                 raise GymError(f"It expects a reward outside [{low:g}, {high:g}].")
@@ -183,10 +187,10 @@ def _check_cases(bench: Bench, findings: Findings) -> None:
 
 
 def option_problems(entry: Entry) -> list[str]:
-    """Options that the entry sets and its class lacks. Those that it leaves unset may come from the command line."""
+    """Find options that the entry sets and its class lacks. Those left unset may come from the command line."""
     known = component_class(entry).Config.model_fields
     unknown = [name for name in entry.get("options") if name not in known]
-    return [f"The manifest sets the unknown option '{name}'." for name in unknown] + hook_problems(entry)
+    return [f"The manifest sets the unknown option '{name}'." for name in unknown] + _hook_problems(entry)
 
 
 def schema_problems(component: type[Component]) -> list[str]:
@@ -210,7 +214,7 @@ def schema_problems(component: type[Component]) -> list[str]:
 
 
 def why_no_tasks(bench: Bench) -> str | None:
-    """Why the environment's tasks cannot be looked at. Nothing is downloaded for a check."""
+    """Return the reason why the environment's tasks are not at hand, if any. Nothing is downloaded for a check."""
     selection = bench.selection
     if bench.plan.settings.input is not None:
         return None
@@ -237,16 +241,15 @@ def check_tasks(bench: Bench, findings: Findings) -> None:
 
 
 def _check_rows(plan: Plan, source: Source, split: str | None, findings: Findings) -> None:
-    """Unlike a run, go on after a bad row, so that all can be mended at once."""
+    """Check each row of a source. Unlike a run, go on after a bad row, so that all can be mended at once."""
     materializer = Materializer(plan.settings.model_copy(update={"num_repeats": 1}), plan.prompt)
     count, errors = 0, []
-    unseen = (
-        {name for one in plan.selections for name in one.get("subsets", ())} if len(plan.selections) == 1 else set()
-    )
+    unseen = set(plan.selections[0].get("subsets", ())) if len(plan.selections) == 1 else set()
     try:
         for placed in source.rows:
             count += 1
-            unseen -= set(placed[1]) if isinstance(placed[1], Mapping) else set()
+            if isinstance(placed[1], Mapping):
+                unseen -= set(placed[1])
             try:
                 next(materializer.lines([dataclasses.replace(source, rows=[placed])]))
             except GymError as error:

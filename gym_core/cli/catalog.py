@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from gym_core.authoring.lookup import find_component
 from gym_core.cli import flags
-from gym_core.cli.flags import argument
+from gym_core.cli.flags import argument, value
 from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import format_table, show, show_json, stdout_to_stderr
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog, open_catalog
-from gym_core.registry.listing import search
 from gym_core.registry.manifest import Entry
 
 LIST_TYPES = (
@@ -27,19 +27,25 @@ LIST_TYPES = (
     "resources-servers",
     "plugins",
 )
+_FILTERS = (
+    value("--kind", "KIND", f"Only one of {', '.join(flags.KINDS)}.", choices=flags.KINDS),
+    value("--domain", "DOMAIN", "Only this domain, such as math or coding."),
+    value("--modality", "MODALITY", "Only this modality, such as text."),
+    value("--licensing", "LICENSE", "Only this licence, such as MIT."),
+    value("--status", "STATUS", "Only experimental, or no-manifest.", choices=("experimental", "no-manifest")),
+    value("--lifecycle", "STAGE", "Only active, or deprecated.", choices=("active", "deprecated")),
+)
 _FILTER_KEYS = {"catalog_kind": "kind"}
 
 
 @command(
     "List what the plugins offer, or show one component.",
     "gym list environments calculator",
-    (
-        argument("type", f"One of {', '.join(LIST_TYPES)}. Default: all components.", choices=LIST_TYPES),
-        argument("name", "Show this one: its tools, task fields, options and origin."),
-        *flags.FILTERS,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    argument("type", f"One of {', '.join(LIST_TYPES)}. Default: all components.", choices=LIST_TYPES),
+    argument("name", "Show this one: its tools, task fields, options and origin."),
+    *_FILTERS,
+    flags.SEARCH_DIR,
+    flags.JSON,
     keys={"component_name": "name", **_FILTER_KEYS},
 )
 def list_components(call: Call) -> int:
@@ -51,19 +57,17 @@ def list_components(call: Call) -> int:
     if name is None:
         _show_entries(call, catalog, listing.listed(catalog, type_, _filters(call)), type_, "Nothing matches.")
     else:
-        _show_one(call, catalog, type_, name)
+        _show_details(call, catalog, type_, name)
     return 0
 
 
 @command(
     "Find components by name, description, domain or tag. Typos are forgiven.",
     "gym search benchmarks school math",
-    (
-        argument("query", "Some words. A type, as in gym list, may come first.", nargs="*"),
-        *flags.FILTERS,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    argument("query", "Some words. A type, as in gym list, may come first.", nargs="*"),
+    *_FILTERS,
+    flags.SEARCH_DIR,
+    flags.JSON,
     keys=_FILTER_KEYS,
 )
 def search_components(call: Call) -> int:
@@ -75,7 +79,7 @@ def search_components(call: Call) -> int:
         raise UsageError("Say what to search for, as in: gym search math")
     catalog = open_catalog(call.keywords)
     catalog.warn_of_broken_plugins()
-    found = search(listing.listed(catalog, type_, _filters(call)), " ".join(words))
+    found = listing.search(listing.listed(catalog, type_, _filters(call)), " ".join(words))
     _show_entries(call, catalog, found, type_, f"Nothing matches '{' '.join(words)}'. gym list shows everything.")
     return 0
 
@@ -98,12 +102,12 @@ def _show_entries(call: Call, catalog: Catalog, entries: Sequence[Entry], type_:
 
 def _description(entry: Entry) -> str:
     aliases = f" (also {', '.join(entry.get('aliases'))})" if entry.get("aliases") else ""
-    return f"{'Deprecated. ' * (entry.get('lifecycle') == 'deprecated')}{entry.get('description', '')}{aliases}"
+    deprecated = "Deprecated. " if entry.get("lifecycle") == "deprecated" else ""
+    return f"{deprecated}{entry.get('description', '')}{aliases}"
 
 
-def _show_one(call: Call, catalog: Catalog, type_: str | None, name: str) -> None:
+def _show_details(call: Call, catalog: Catalog, type_: str | None, name: str) -> None:
     from gym_core.authoring.describe import details
-    from gym_core.authoring.lookup import find_component
 
     try:
         kind = call.keywords.get("kind")
@@ -116,10 +120,10 @@ def _show_one(call: Call, catalog: Catalog, type_: str | None, name: str) -> Non
         show_json(shown)
         return
     show(f"{shown['name']} ({', '.join(filter(None, (shown['type'], shown['domain'])))})\n{shown['description'] or ''}")
-    show(f"\n{_labelled(shown['details'])}\n\nRun it:\n  {shown['usage_example']}")
+    show(f"\n{_format_facts(shown['details'])}\n\nRun it:\n  {shown['usage_example']}")
 
 
-def _labelled(facts: dict[str, Any]) -> str:
+def _format_facts(facts: dict[str, Any]) -> str:
     width = max(map(len, facts)) + 2
     return "\n".join(f"  {key:<{width}}" + str(text).replace("\n", "\n  " + " " * width) for key, text in facts.items())
 

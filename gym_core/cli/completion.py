@@ -34,7 +34,7 @@ compdef _gym gym""",
 end
 complete -c gym -n 'count (__gym_words) >/dev/null' -f -a '(__gym_words)'""",
 }
-_NAMED_BY = {
+_KINDS_BY_FLAG = {
     "environment": ("environments", "resources_servers"),
     "resources_server": ("resources_servers", "environments"),
     "entrypoint": ("resources_servers", "environments"),
@@ -51,28 +51,30 @@ _NAMED_BY = {
 @command(
     "Print the script that completes commands, flags and names in a shell.",
     'eval "$(gym completion bash)"',
-    (
-        argument("shell", "One of bash, zsh, fish.", choices=("bash", "zsh", "fish")),
-        value("--line", "TEXT", "Print the completions of this command line. The scripts call this."),
-    ),
+    argument("shell", "One of bash, zsh, fish.", choices=("bash", "zsh", "fish")),
+    value("--line", "TEXT", "Print the completions of this command line. The scripts call this."),
 )
 def completion(call: Call) -> int:
     if "line" in call.keywords:
-        line = str(call.keywords["line"])
-        *before, partial = [*line.split(), *([""] if line.endswith(" ") else [])][1:] or [""]
-        flag, equals, value = partial.partition("=")
-        if equals and flag.startswith("--"):
-            before, partial = [*before, flag], value
-        # bash replaces only what follows the equals sign.
-        prefix = f"{flag}=" if equals and call.keywords.get("shell") != "bash" else ""
-        with contextlib.suppress(GymError):
-            for word in sorted({word for word in _candidates(before, partial) if word.startswith(partial)}):
-                show(prefix + word)
+        _complete(str(call.keywords["line"]), call.keywords.get("shell"))
     elif call.keywords.get("shell") in _SCRIPTS:
         show(_SCRIPTS[call.keywords["shell"]])
     else:
         raise UsageError("Name the shell, as in: gym completion bash")
     return 0
+
+
+def _complete(line: str, shell: str | None) -> None:
+    """Print each word that could stand in place of the last one of the line."""
+    before = line.split()[1:]
+    partial = before.pop() if before and not line.endswith(" ") else ""
+    flag, equals, rest = partial.partition("=")
+    if equals and flag.startswith("--"):
+        before, partial = [*before, flag], rest
+    prefix = f"{flag}=" if equals and shell != "bash" else ""  # bash replaces only what follows the equals sign.
+    with contextlib.suppress(GymError):
+        for word in sorted({word for word in _candidates(before, partial) if word.startswith(partial)}):
+            show(prefix + word)
 
 
 def _candidates(before: Sequence[str], partial: str) -> Iterable[str]:
@@ -88,23 +90,25 @@ def _candidates(before: Sequence[str], partial: str) -> Iterable[str]:
     if typed and typed[-1] in valued:
         flag = valued[typed[-1]]
         is_new = name == "env init" and flag.key != "reuse_verifier"
-        return flag.options.get("choices") or _names(() if is_new else _NAMED_BY.get(flag.key, ()), roots)
+        return flag.options.get("choices") or _component_names(
+            () if is_new else _KINDS_BY_FLAG.get(flag.key, ()), roots
+        )
     arguments = [word for last, word in zip(["", *typed], typed, strict=False) if word[0] != "-" and last not in valued]
     positional = [flag for flag in known if flag.is_positional][len(arguments) :]
     if positional and not partial.startswith("-"):
-        return _arguments(name, positional[0], arguments, roots)
+        return _argument_candidates(name, positional[0], arguments, roots)
     return ["--help", *(one for flag in known for one in flag.names if one.startswith("--"))]
 
 
-def _arguments(command: str, flag: Flag, arguments: Sequence[str], roots: Sequence[str]) -> Iterable[str]:
+def _argument_candidates(command: str, flag: Flag, arguments: Sequence[str], roots: Sequence[str]) -> Iterable[str]:
     if flag.key == "query":
         return LIST_TYPES[:-1]
     if flag.key == "name" and command != "env init":
-        return _names(listing.TYPES.get(arguments[0], ()) if command == "list" else KINDS, roots)
+        return _component_names(listing.TYPES.get(arguments[0], ()) if command == "list" else KINDS, roots)
     return tuple(flag.options.get("choices", ()))
 
 
-def _names(kinds: Iterable[str], roots: Sequence[str]) -> list[str]:
+def _component_names(kinds: Iterable[str], roots: Sequence[str]) -> list[str]:
     entries = [one for one in open_catalog({"search_dir": roots}).visible() if one.kind in kinds] if kinds else []
     # A manifest in the working directory may be anyone's, and bash inserts a completion unquoted.
     names = (name for one in entries for name in (one.name, *one.get("aliases", ())))

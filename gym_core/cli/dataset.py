@@ -22,29 +22,26 @@ _MOST_SHOWN = 5
 _FOR_FILES = ("against", "strict", "prompt_config", "columns")
 _FOR_FOLDERS = ("sandbox", "skip_unloadable")
 _LAST_LINES = 10
-_MODES = ("train_preparation", "example_validation")
 _SPLIT = value("--split", "SPLIT", "For an address such as hf://ORG/NAME: which of its splits.")
 
 
 @command(
     "Check a task file's rows, duplicates and overlap with a test set; or run the solutions of a task folder.",
     "gym dataset validate train.jsonl --environment math --against gsm8k",
-    (
-        argument("target", "A task file, or a folder of tasks such as Harbor's."),
-        *flags.SELECTORS,
-        _SPLIT,
-        flags.PROMPT,
-        flags.COLUMNS,
-        repeated("--against", "BENCHMARK|FILE", "A test set, whose tasks should not be in the file."),
-        *flags.SOURCE,
-        switch("--strict", "Exit with 1 for duplicates and near copies too."),
-        *flags.ONLY,
-        flags.SANDBOX,
-        flags.SKIP_UNLOADABLE,
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    argument("target", "A task file, or a folder of tasks such as Harbor's."),
+    *flags.SELECTORS,
+    _SPLIT,
+    flags.PROMPT,
+    flags.COLUMNS,
+    repeated("--against", "BENCHMARK|FILE", "A test set, whose tasks should not be in the file."),
+    *flags.SOURCE,
+    switch("--strict", "Exit with 1 for duplicates and near copies too."),
+    *flags.TASK_FILTERS,
+    flags.SANDBOX,
+    flags.SKIP_UNLOADABLE,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
     keys={key: key for key in ("target", "strict", "against", "skip_unloadable")},
 )
@@ -55,8 +52,8 @@ def dataset_validate(call: Call) -> int:
     if not (target := keywords.pop("target", None)):
         raise UsageError("Name a task file or a folder of tasks, as in: gym dataset validate tasks.jsonl")
     is_file = is_task_file(target, open_catalog(keywords))
-    for key in keywords.keys() & set(_FOR_FOLDERS if is_file else _FOR_FILES):
-        raise UsageError(f"{target} is {'a' if is_file else 'no'} task file, so drop --{key.replace('_', '-')}.")
+    if unfit := [key for key in (_FOR_FOLDERS if is_file else _FOR_FILES) if key in keywords]:
+        raise UsageError(f"{target} is {'a' if is_file else 'no'} task file, so drop --{unfit[0].replace('_', '-')}.")
     if not is_file:
         return _solve_tasks(call)
     strict = keywords.pop("strict", False)
@@ -101,16 +98,18 @@ def _section(level: str, what: str, lines: Sequence[str]) -> Iterator[str]:
 
 
 def _solve_tasks(call: Call) -> int:
+    """Validate a folder of tasks, by running each task's own solution."""
     from gym_core.run.solving import solve_tasks
 
     with stdout_to_stderr(), progress_display() as on_progress:
         outcomes = solve_tasks(call.keywords, on_progress)
     if call.json:
         show_json([dataclasses.asdict(one) for one in outcomes])
-    for one in () if call.json else outcomes:
-        show(f"{one.task_id}\t{one.status}\t{'-' if one.reward is None else one.reward}")
-        if one.reason:
-            tell(textwrap.indent("\n".join(one.reason.splitlines()[-_LAST_LINES:]), "    "))
+    else:
+        for outcome in outcomes:
+            show(f"{outcome.task_id}\t{outcome.status}\t{'-' if outcome.reward is None else outcome.reward}")
+            if outcome.reason:
+                tell(textwrap.indent("\n".join(outcome.reason.splitlines()[-_LAST_LINES:]), "    "))
     tell(", ".join(f"{count:,} {status}" for status, count in Counter(one.status for one in outcomes).items()))
     excused = ("unloadable",) if call.keywords.get("skip_unloadable") else ()
     return int(any(one.is_bad and one.status not in excused for one in outcomes))
@@ -119,22 +118,20 @@ def _solve_tasks(call: Call) -> int:
 @command(
     "Join datasets into the files that a trainer reads, with their statistics.",
     "gym dataset collate --environment calculator --mode train_preparation --output-dir data",
-    (
-        *flags.SELECTORS,
-        value(
-            "--mode",
-            "MODE",
-            "train_preparation for the train, validation and benchmark datasets; example_validation for examples.",
-            choices=_MODES,
-        ),
-        value("-o --output-dir", "DIR", "Gets TYPE.jsonl and TYPE_metrics.json.", dest="output_dirpath"),
-        switch("--download", "Fetch the data that is not here yet.", dest="should_download"),
-        *flags.SOURCE,
-        flags.UNUSED_MODEL_TYPE,
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-        flags.JSON,
+    *flags.SELECTORS,
+    value(
+        "--mode",
+        "MODE",
+        "train_preparation for the train, validation and benchmark datasets; example_validation for examples.",
+        choices=("train_preparation", "example_validation"),
     ),
+    value("-o --output-dir", "DIR", "Gets TYPE.jsonl and TYPE_metrics.json.", dest="output_dirpath"),
+    switch("--download", "Fetch the data that is not here yet.", dest="should_download"),
+    *flags.SOURCE,
+    flags.UNUSED_MODEL_TYPE,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
 )
 def dataset_collate(call: Call) -> int:
@@ -144,31 +141,27 @@ def dataset_collate(call: Call) -> int:
         results = collate(call.keywords)
     if call.json:
         show_json([dataclasses.asdict(one) for one in results])
-    for one in () if call.json else results:
-        names = ", ".join(dataset["name"] for dataset in one.datasets)
-        show(f"{one.path}: {one.rows:,} rows of {one.tasks:,} tasks, from {names}")
+        return 0
+    for file in results:
+        names = ", ".join(dataset["name"] for dataset in file.datasets)
+        show(f"{file.path}: {file.rows:,} rows of {file.tasks:,} tasks, from {names}")
     return 0
 
 
 @command(
     "Give each row of a task file its request, from a prompt config.",
     "gym dataset render --input raw.csv --prompt-config prompt.yaml --output tasks.jsonl",
-    (
-        value("-i --input", "PATH", "A task file: JSON Lines, a JSON array, CSV, TSV or Parquet."),
-        _SPLIT,
-        flags.PROMPT,
-        value("-o --output", "PATH", "The new file, in JSON Lines."),
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    value("-i --input", "PATH", "A task file: JSON Lines, a JSON array, CSV, TSV or Parquet."),
+    _SPLIT,
+    flags.PROMPT,
+    value("-o --output", "PATH", "The new file, in JSON Lines."),
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
 )
 def dataset_render(call: Call) -> int:
     from gym_core.nemo.collate import render
 
     output, count = render(call.keywords)
-    if call.json:
-        show_json({"path": output, "rows": count})
-    else:
-        show(f"{output}: {count:,} rows")
+    call.report({"path": output, "rows": count}, f"{output}: {count:,} rows")
     return 0

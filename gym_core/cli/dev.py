@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import importlib_metadata
+
 import gym_core
-from gym_core import __version__
 from gym_core.cli import flags
 from gym_core.cli.flags import argument
 from gym_core.cli.parser import Call, command
@@ -23,7 +24,7 @@ _DEPENDENCIES = ("pydantic", "aiohttp", "hydra-core", "pluggy", "torch", "transf
 @command(
     "Run gym-core's own tests, in a checkout.",
     "gym dev test tests/registry -- -k shadow",
-    (argument("arguments", "For pytest. Put -- before any that starts with a dash.", nargs="*"),),
+    argument("arguments", "For pytest. Put -- before any that starts with a dash.", nargs="*"),
 )
 def dev_test(call: Call) -> int:
     folders = (Path.cwd(), *Path.cwd().parents, Path(__file__).parents[2])
@@ -38,9 +39,7 @@ def dev_test(call: Call) -> int:
 
 
 @command(
-    "Rebuild the cached venvs, and print the command that reinstalls gym-core.",
-    "gym dev reinstall",
-    settings=True,
+    "Rebuild the cached venvs, and print the command that reinstalls gym-core.", "gym dev reinstall", settings=True
 )
 def dev_reinstall(call: Call) -> int:
     from gym_core.files import cache_folder
@@ -48,23 +47,21 @@ def dev_reinstall(call: Call) -> int:
     from gym_core.plan.configuration import collector_settings
 
     rebuilt = rebuild_venvs(cache_folder(collector_settings(call.keywords).cache_dir).resolve())
-    command = shlex.join([sys.executable, "-m", "pip", "install", "--force-reinstall", *_source()])
+    command = shlex.join([sys.executable, "-m", "pip", "install", "--force-reinstall", *_install_source()])
     show(f"Rebuilt {len(rebuilt)} cached venv(s). To reinstall gym-core itself, run:\n  {scrub(command)}")
     return 0
 
 
-def _source() -> list[str]:
-    """What this copy was installed from, as PEP 610 records it."""
-    import importlib.metadata
-
-    origin = json.loads(importlib.metadata.distribution("gym-core").read_text("direct_url.json") or "{}")
+def _install_source() -> list[str]:
+    """Return pip's arguments for the place that this copy was installed from, which PEP 610 records."""
+    origin = json.loads(importlib_metadata.distribution("gym-core").read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
         return [f"{vcs['vcs']}+{origin['url']}@{vcs.get('requested_revision') or vcs['commit_id']}"]
-    editable = ["--editable"] * origin.get("dir_info", {}).get("editable", False)
-    return [*editable, origin.get("url", f"gym-core=={__version__}")]
+    editable = ["--editable"] if origin.get("dir_info", {}).get("editable") else []
+    return [*editable, origin.get("url", f"gym-core=={gym_core.__version__}")]
 
 
-@command("Print versions.", "gym --version", (flags.JSON,), keys={"json_format": "json"})
+@command("Print versions.", "gym --version", flags.JSON, keys={"json_format": "json"})
 def version(call: Call) -> int:
     folder = Path(gym_core.__file__).parent
     if not call.json:
@@ -85,14 +82,12 @@ def version(call: Call) -> int:
             "python": platform.python_version(),
             "python_path": sys.executable,
             "installation_path": str(folder),
-            "dependencies": {name: _version(name) for name in _DEPENDENCIES},
+            "dependencies": {name: _installed_version(name) for name in _DEPENDENCIES},
             "system": system,
         }
     )
     return 0
 
 
-def _version(name: str) -> str | None:
-    import importlib_metadata
-
+def _installed_version(name: str) -> str | None:
     return next((one.version for one in importlib_metadata.distributions(name=name)), None)

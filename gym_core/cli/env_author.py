@@ -21,24 +21,44 @@ from gym_core.registry.manifest import PROFILES, SELECTORS, WORKLOADS, Entry
 from gym_core.roots import as_list
 
 if TYPE_CHECKING:
-    from gym_core.authoring.scaffold import Order
+    from gym_core.authoring.scaffold import ProjectSpec
     from gym_core.schema.rollout import Rollout
 
-_NAMING = {"name": None, "environment": "tools", "benchmark": "benchmark", "entrypoint": "tools"}
 log = logging.getLogger(__name__)
 
 
 @command(
     "Make a new plugin: a small package that runs, and passes its tests, as it is.",
     "gym env init demo --kind multi-turn",
-    (argument("name", "The name of the component, and of its folder."), *flags.INIT, flags.SEARCH_DIR),
+    argument("name", "The name of the component, and of its folder."),
+    value(
+        "--kind",
+        "KIND",
+        "An environment with tools (the default), a single-turn or a multi-turn one; or a benchmark, agent or model.",
+        choices=("tools", "single-turn", "multi-turn", "environment", "benchmark", "agent", "model"),
+    ),
+    value("--environment", "NAME", "In place of NAME: make an environment."),
+    value("--benchmark", "NAME", "In place of NAME: make a benchmark."),
+    value(
+        "--resources-server",
+        "NAME",
+        "In place of NAME: make an environment, listed as a resources server.",
+        dest="entrypoint",
+    ),
+    value("--template", "PATH|GIT_URL", "A cookiecutter template of your own. Its hooks are run."),
+    switch("--interactive", "Ask for the template's values."),
+    value("--profile", "PROFILE", f"One of {', '.join(PROFILES)}: adds an agent or a driver script.", choices=PROFILES),
+    value("--reuse-verifier", "NAME", "Write no grader, and build on this environment's."),
+    value("--reward-range", "N", "The lowest and the highest reward. Default: 0 1.", nargs=2, type=float),
+    switch("--higher-is-better", "The highest reward is the best. The default."),
+    switch("--lower-is-better", "The lowest reward is the best."),
+    flags.SEARCH_DIR,
     keys={"scaffold_name": "name", "scaffold_kind": "kind", "entrypoint": "entrypoint"},
 )
 def env_init(call: Call) -> int:
     from gym_core.authoring.scaffold import scaffold
 
-    order = _order(call.keywords)
-    folder = scaffold(order)
+    folder = scaffold(_project_spec(call.keywords))
     files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     show("\n".join([f"Created {folder}/", *(f"  {file}" for file in files)]))
     catalog = open_catalog(call.keywords)
@@ -53,46 +73,47 @@ def env_init(call: Call) -> int:
                 show(f"Note: {other.plugin.origin} also has {entry.label}. In this folder, yours is used.")
     place = shlex.quote(f"./{folder}")
     flag = f" --search-dir {place}" if made and made[0] in catalog.set_aside else ""
-    steps = [*(step + flag for step in (_next_steps(made[0]) if made else ())), f"pip install {place}"]
-    show("\n".join(["\nNext:", *(f"  {step}" for step in steps)]))
+    steps = [step + flag for step in _next_steps(made[0])] if made else []
+    show("\n  ".join(["\nNext:", *steps, f"pip install {place}"]))
     return 0
 
 
 def _next_steps(entry: Entry) -> list[str]:
+    name = entry.name
     if entry.kind in SELECTORS:
-        tried = [f"gym env play {entry.name}", f"gym eval run {SELECTORS[entry.kind]} {entry.name}"]
-    else:
-        flag = "--agent" if entry.kind == "agents" else "--model-type"
-        tried = [f"gym eval run --environment calculator --limit 4 {flag} {entry.name}"]
-    checks = ("test", "audit") if entry.kind in SELECTORS else ("test",)
-    return [*tried, *(f"gym env {check} {entry.name}" for check in checks)]
+        run = f"gym eval run {SELECTORS[entry.kind]} {name}"
+        return [f"gym env play {name}", run, f"gym env test {name}", f"gym env audit {name}"]
+    flag = "--agent" if entry.kind == "agents" else "--model-type"
+    return [f"gym eval run --environment calculator --limit 4 {flag} {name}", f"gym env test {name}"]
 
 
-def _order(keywords: dict[str, Any]) -> Order:
-    from gym_core.authoring.scaffold import Order
+def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
+    from gym_core.authoring.scaffold import ProjectSpec
 
-    forms = [form for form in _NAMING if form in keywords]
-    if len(forms) != 1:
+    naming_keys = [key for key in ("name", "environment", "benchmark", "entrypoint") if key in keywords]
+    if len(naming_keys) != 1:
         raise UsageError("Give one name, as in: gym env init demo")
-    kind = keywords.get("kind") or _NAMING[forms[0]] or "tools"
+    named_by = naming_keys[0]
+    kind = keywords.get("kind") or ("benchmark" if named_by == "benchmark" else "tools")
     kind = "tools" if kind == "environment" else kind
-    is_environment = kind not in ("benchmark", "agent", "model")
-    if forms[0] != "name" and kind != _NAMING[forms[0]] and not (is_environment and forms[0] != "benchmark"):
+    fits_flag = kind == "benchmark" if named_by == "benchmark" else kind not in ("benchmark", "agent", "model")
+    if named_by != "name" and not fits_flag:
         raise UsageError(f"--kind {kind} does not go with that flag. Give the name on its own: gym env init NAME")
     if keywords.get("lower_is_better") and keywords.get("higher_is_better"):
         raise UsageError("Give --higher-is-better or --lower-is-better, not both.")
-    graded = ("profile", "reuse_verifier", "reward_range", "higher_is_better", "lower_is_better")
-    if flag := next((key for key in graded if key in keywords and kind in ("agent", "model")), None):
-        raise UsageError(f"--{flag.replace('_', '-')} is for environments and benchmarks.")
-    if kind == "benchmark" and not keywords.keys() & {"reuse_verifier", "template"} and keywords.keys() & graded[2:]:
+    reward_keys = [key for key in ("reward_range", "higher_is_better", "lower_is_better") if key in keywords]
+    grader_keys = [key for key in ("profile", "reuse_verifier") if key in keywords] + reward_keys
+    if kind in ("agent", "model") and grader_keys:
+        raise UsageError(f"--{grader_keys[0].replace('_', '-')} is for environments and benchmarks.")
+    if kind == "benchmark" and reward_keys and "reuse_verifier" not in keywords and "template" not in keywords:
         raise UsageError("A benchmark gets its rewards from an environment. Name that one with --reuse-verifier.")
     if "template" in keywords and "reuse_verifier" in keywords:
         raise UsageError("--reuse-verifier works with the built-in templates, not with --template.")
-    name = keywords[forms[0]]
-    return Order(
-        name=name.removeprefix("resources_servers/") if forms[0] == "entrypoint" else name,
+    name = keywords[named_by]
+    return ProjectSpec(
+        name=name.removeprefix("resources_servers/") if named_by == "entrypoint" else name,
         kind=kind,
-        section="resources_servers" if forms[0] == "entrypoint" else "environments",
+        section="resources_servers" if named_by == "entrypoint" else "environments",
         template=keywords.get("template"),
         profile=keywords.get("profile", PROFILES[0]),
         reuse_verifier=keywords.get("reuse_verifier"),
@@ -106,15 +127,13 @@ def _order(keywords: dict[str, Any]) -> Order:
 @command(
     "Take the model's seat: call tools, answer, and see the verdict.",
     "gym env play calculator --task 3",
-    (
-        *flags.COMPONENT,
-        value("--task", "N", "The task's index. Default: 0.", type=int),
-        *flags.TASKS,
-        *flags.SOURCE,
-        *flags.SERVICES,
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-    ),
+    *flags.COMPONENT,
+    value("--task", "N", "The task's index. Default: 0.", type=int),
+    *flags.TASKS,
+    *flags.SOURCE,
+    *flags.SERVICES,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
     settings=True,
     keys=flags.COMPONENT_KEYS | {"task": "task"},
 )
@@ -159,7 +178,9 @@ def _describe_outcome(rollout: Rollout) -> str:
 @command(
     "Print the JSON Schema of an environment's task fields.",
     "gym env schema math",
-    (*flags.COMPONENT, flags.SEARCH_DIR, flags.JSON),
+    *flags.COMPONENT,
+    flags.SEARCH_DIR,
+    flags.JSON,
     keys=flags.COMPONENT_KEYS,
 )
 def env_schema(call: Call) -> int:
@@ -180,13 +201,11 @@ def env_schema(call: Call) -> int:
 @command(
     "List the packages in a component's venv or that its plugin needs, or with no name all that are installed.",
     "gym env packages math --outdated",
-    (
-        *flags.COMPONENT,
-        switch("--outdated", "Only those with a newer version."),
-        flags.PLACEMENT,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    *flags.COMPONENT,
+    switch("--outdated", "Only those with a newer version."),
+    flags.PLACEMENT,
+    flags.SEARCH_DIR,
+    flags.JSON,
     keys=flags.COMPONENT_KEYS | {"format": "format"},
 )
 def env_packages(call: Call) -> int:
@@ -202,17 +221,14 @@ def env_packages(call: Call) -> int:
     rows = [{"name": name, "version": version} for name, version in versions.items()]
     if call.keywords.get("outdated"):
         latest = latest_versions(python)
-        rows = [
-            row | {"latest_version": latest[name]} for name, row in zip(versions, rows, strict=True) if name in latest
-        ]
+        rows = [{**row, "latest_version": latest[name]} for row in rows if (name := str(row["name"])) in latest]
     if form == "json":
         show_json(rows)
     elif form == "freeze":
         show("\n".join(f"{row['name']}=={row['version']}" for row in rows if row["version"]))
     elif rows:
-        show(
-            format_table([key.upper() for key in rows[0]], [[one or "missing" for one in row.values()] for row in rows])
-        )
+        cells = [[cell or "missing" for cell in row.values()] for row in rows]
+        show(format_table([key.upper() for key in rows[0]], cells))
     else:
         show("No package has a newer version.")
     return 0
@@ -221,7 +237,8 @@ def env_packages(call: Call) -> int:
 @command(
     "Print the merged settings, with secrets masked.",
     "gym env resolve --config run.yaml +limit=10",
-    (*flags.RUN, flags.JSON),
+    *flags.RUN,
+    flags.JSON,
     settings=True,
 )
 def env_resolve(call: Call) -> int:

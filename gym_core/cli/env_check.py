@@ -25,32 +25,39 @@ from gym_core.roots import as_list
 
 if TYPE_CHECKING:
     from gym_core.authoring.audit import Attempt, Report
-    from gym_core.authoring.checks import Result, Trial
+    from gym_core.authoring.checks import CheckResult, ComponentResults
     from gym_core.authoring.validate import Findings
 
-_SELECTING = ("environment", "benchmark", "resources_server")
+_SELECTOR_KEYS = ("environment", "benchmark", "resources_server")
 _MOST_PROBLEMS = 5
 _LONGEST_EXAMPLE = 200
-_TEST_KEYS = ("should_validate_data", "num_shards", "shard_index", "setup_only", "fail_on_total_and_test_mismatch")
+_VALIDATE_KEYS = ("strict", "sync", "server_types", "ignore_input_containing")
+_TEST_KEYS = (
+    "all",
+    "update_expected",
+    "setup_only",
+    "should_validate_data",
+    "num_shards",
+    "shard_index",
+    "fail_on_total_and_test_mismatch",
+    "delete_venvs_after_each_test",
+)
+"""The keys of `gym env test` itself, as opposed to the settings of the episodes that it plays."""
 
 
 @command(
     "Check a component's manifest, options and every row; or, given a run's flags, that run.",
     "gym env validate demo",
-    (
-        *flags.NAMED,
-        value("--manifest", "PATH", "Check every component in this gym.yaml, or a manifest.yaml of NeMo Gym's."),
-        switch("--strict", "Treat warnings as errors."),
-        switch("--sync", "Rewrite the fields of a manifest.yaml of NeMo Gym's that mirror its config."),
-        switch("--server-types", "Check each server block against the options of its component."),
-        flags.repeated("--ignore-input-containing", "TEXT", "With that, pass over values that hold this text."),
-        *flags.RUN,
-        flags.JSON,
-    ),
+    *flags.NAME_AND_KIND,
+    value("--manifest", "PATH", "Check every component in this gym.yaml, or a manifest.yaml of NeMo Gym's."),
+    switch("--strict", "Treat warnings as errors."),
+    switch("--sync", "Rewrite the fields of a manifest.yaml of NeMo Gym's that mirror its config."),
+    switch("--server-types", "Check each server block against the options of its component."),
+    flags.repeated("--ignore-input-containing", "TEXT", "With that, pass over values that hold this text."),
+    *flags.RUN,
+    flags.JSON,
     settings=True,
-    keys=flags.COMPONENT_KEYS
-    | {"manifest_path": "manifest", "strict": "strict", "sync": "sync"}
-    | {key: key for key in ("server_types", "ignore_input_containing")},
+    keys=flags.COMPONENT_KEYS | {"manifest_path": "manifest"} | {key: key for key in _VALIDATE_KEYS},
 )
 def env_validate(call: Call) -> int:
     from gym_core.authoring.validate import validate, validate_run
@@ -59,14 +66,15 @@ def env_validate(call: Call) -> int:
     strict = keywords.pop("strict", False)
     sync, ignored = keywords.pop("sync", False), keywords.pop("ignore_input_containing", [])
     if keywords.pop("server_types", False):
-        return _check_server_types(keywords, ignored, call.json, strict)
+        return _check_server_types(call, keywords, ignored, strict)
     if ignored:
         raise UsageError("--ignore-input-containing belongs with --server-types.")
     with stdout_to_stderr():
-        results: list[tuple[Entry | None, Findings]] = [
-            (one, validate(one, keywords, sync)) for one in _entries_to_validate(keywords)
-        ]
-        results = results or [(None, validate_run(keywords))]
+        results: list[tuple[Entry | None, Findings]]
+        if entries := _entries_to_validate(keywords):
+            results = [(entry, validate(entry, keywords, sync)) for entry in entries]
+        else:
+            results = [(None, validate_run(keywords))]
     if strict:
         for _, findings in results:
             findings.errors, findings.warnings = [*findings.errors, *findings.warnings], []
@@ -78,8 +86,8 @@ def env_validate(call: Call) -> int:
     return int(any(findings.errors for _, findings in results))
 
 
-def _check_server_types(keywords: dict[str, Any], ignored: list[str], as_json: bool, strict: bool) -> int:
-    """Exits with 1 for a wrong value, 2 for configs that do not compose, and 3 if the check itself fails."""
+def _check_server_types(call: Call, keywords: dict[str, Any], ignored: list[str], strict: bool) -> int:
+    """Return 1 for a wrong value, 2 for configs that do not compose, and 3 if the check itself fails."""
     from gym_core.nemo.server_types import NotComposed, check_server_types
 
     if "name" in keywords or "manifest" in keywords:
@@ -93,11 +101,9 @@ def _check_server_types(keywords: dict[str, Any], ignored: list[str], as_json: b
         tell(f"Error: the check itself failed: {scrub(describe(error))}")
         return 3
     errors = [one for one in findings if one.is_error or strict]
-    if as_json:
-        show_json({"valid": not errors, "instances": count, "findings": [vars(one) for one in findings]})
-    else:
-        lines = [f"  {'error' if one in errors else 'warning'}: {one.instance}: {one.message}" for one in findings]
-        show("\n".join([f"{count} instances checked, {len(errors)} error(s)", *lines]))
+    lines = [f"{count} instances checked, {len(errors)} error(s)"]
+    lines += [f"  {'error' if one in errors else 'warning'}: {one.instance}: {one.message}" for one in findings]
+    call.report({"valid": not errors, "instances": count, "findings": [vars(one) for one in findings]}, lines)
     return int(bool(errors))
 
 
@@ -111,11 +117,14 @@ def _describe_findings(name: str, findings: Findings) -> str:
 
 
 def _entries_to_validate(keywords: dict[str, Any]) -> list[Entry]:
-    """The components to check. With none, `keywords` describe a run."""
+    """Return the components to check. If there are none, `keywords` describe a run."""
     manifest = keywords.pop("manifest", None)
-    if keywords.get("name") == "." or str(keywords.get("name")).endswith("gym.yaml"):
-        manifest = None if (name := keywords.pop("name")) == "." else name
-    if (manifest or "name" in keywords) and any(key in keywords for key in _SELECTING):
+    if keywords.get("name") == ".":
+        del keywords["name"]
+        manifest = None
+    elif str(keywords.get("name")).endswith("gym.yaml"):
+        manifest = keywords.pop("name")
+    if (manifest or "name" in keywords) and any(key in keywords for key in _SELECTOR_KEYS):
         raise UsageError("Check a component by its NAME or --manifest, or a run by its selectors; not both.")
     if manifest:
         path = Path(manifest) / "gym.yaml" if Path(manifest).is_dir() else Path(manifest)
@@ -134,7 +143,7 @@ def _entries_to_validate(keywords: dict[str, Any]) -> list[Entry]:
 
 
 def _entry_beside(manifest: Path, keywords: dict[str, Any]) -> Entry:
-    """The config that a manifest of NeMo Gym's describes. Its root becomes the first to be searched."""
+    """Return the config that a manifest of NeMo Gym's describes, and make its root the first to be searched."""
     home = next((one for one in manifest.parents if one.name in ("environments", "benchmarks")), None)
     if home is None or not manifest.with_name("config.yaml").is_file():
         raise GymError(f"{manifest} should lie beside a config.yaml, below environments/ or benchmarks/.")
@@ -167,75 +176,71 @@ def _validation_json(entry: Entry | None, findings: Findings) -> dict[str, Any]:
 @command(
     "Run a component's contract checks, its verifier cases and its own tests.",
     "gym env test demo",
-    (
-        *flags.COMPONENT,
-        switch("--all", "Test every component. With no name, those in the working directory are tested."),
-        switch("--update-expected", "First write today's rewards into the verifier cases."),
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    *flags.COMPONENT,
+    switch("--all", "Test every component. With no name, those in the working directory are tested."),
+    switch("--update-expected", "First write today's rewards into the verifier cases."),
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
-    keys=flags.COMPONENT_KEYS
-    | {key: key for key in (*_TEST_KEYS, "all", "update_expected", "delete_venvs_after_each_test")},
+    keys=flags.COMPONENT_KEYS | {key: key for key in _TEST_KEYS},
 )
 def env_test(call: Call) -> int:
     from gym_core.authoring.cases import update_expected
-    from gym_core.authoring.checks import Result, own_tests, roots_for_tests, run_pytest, try_component
+    from gym_core.authoring.checks import CheckResult, check_component, own_tests, roots_for_tests, run_pytest
     from gym_core.authoring.harness import Bench
 
     keywords = dict(call.keywords)
-    own = {
-        key: keywords.pop(key, None) for key in call.command.keys.values() if key not in ("name", "kind", "entrypoint")
-    }
+    own = {key: keywords.pop(key, None) for key in _TEST_KEYS}
     everything, catalog = bool(own["all"]), open_catalog(keywords)
     entries = _entries_to_test(catalog, keywords, everything)
     if own["update_expected"] and (everything or len(entries) != 1 or entries[0].kind not in WORKLOADS):
         raise UsageError("--update-expected needs the name of one environment or benchmark.")
     entries = _shard(entries, own["num_shards"], own["shard_index"])
     if own["setup_only"]:
-        return _set_up(entries, keywords, call.json)
-    suites: dict[Path, Result] = {}
-    trials, reports = [], []
+        return _build_venvs(call, entries, keywords)
+    suites: dict[Path, CheckResult] = {}
+    all_tested, reports = [], []
     for entry in entries:
         with stdout_to_stderr():
-            for change in update_expected(Bench(entry, keywords)) if own["update_expected"] else ():
-                tell(f"Updated {change}")
-            trial = try_component(entry, keywords, ["tasks"] if own["should_validate_data"] is False else [])
+            if own["update_expected"]:
+                for change in update_expected(Bench(entry, keywords)):
+                    tell(f"Updated {change}")
+            tested = check_component(entry, keywords, ["tasks"] if own["should_validate_data"] is False else [])
             if tests := own_tests(entry):
                 suites[tests] = suites.get(tests) or run_pytest(tests, roots_for_tests(catalog, entry))
-                trial.results.append(suites[tests])
+                tested.results.append(suites[tests])
             elif own["fail_on_total_and_test_mismatch"] and entry.kind in WORKLOADS and not entry.get("cases"):
-                trial.results.append(Result("pytest", ["It has neither tests nor verifier cases."]))
-            reports += [_test_json(trial, keywords)] if call.json else []
-        trials.append(trial)
+                tested.results.append(CheckResult("pytest", ["It has neither tests nor verifier cases."]))
+            if call.json:
+                reports.append(_test_json(tested, keywords))
+        all_tested.append(tested)
         if not call.json:
-            show(describe_trial(trial))
-    failed = [trial.entry.name for trial in trials if not trial.passed]
+            show(_describe_results(tested))
+    failed = [tested.entry.name for tested in all_tested if not tested.passed]
     failed += [f"the plugin {plugin.name}" for plugin in catalog.plugins if everything and plugin.problem]
     if call.json:
         show_json(reports[0] if len(reports) == 1 and not everything else reports)
-    elif everything or len(trials) != 1:
-        show(f"\n{len(trials)} tested. " + (f"Failed: {', '.join(failed)}" if failed else "All passed."))
+    elif everything or len(all_tested) != 1:
+        show(f"\n{len(all_tested)} tested. " + (f"Failed: {', '.join(failed)}" if failed else "All passed."))
     return int(bool(failed))
 
 
-def _set_up(entries: list[Entry], keywords: dict[str, Any], as_json: bool) -> int:
+def _build_venvs(call: Call, entries: list[Entry], keywords: dict[str, Any]) -> int:
     from gym_core.authoring.describe import venv_of
 
     with stdout_to_stderr():
         built = {one.name: python for one in entries if one.kind in WORKLOADS and (python := venv_of(one, keywords))}
-    if as_json:
-        show_json(built)
-    else:
-        show("\n".join(f"{name}: {python}" for name, python in built.items()) or "Nothing needs a venv.")
+    call.report(built, [f"{name}: {python}" for name, python in built.items()] or "Nothing needs a venv.")
     return 0
 
 
-def describe_trial(trial: Trial) -> str:
-    lines = [f"{trial.entry.name} ({listing.kind_name(trial.entry)}): {'passed' if trial.passed else 'FAILED'}"]
-    for result in trial.results:
-        state = "FAILED" if result.problems else "skipped" if result.skipped else "ok"
-        lines.append(f"  {result.name:<11} {state}" + (f": {result.skipped}" if result.skipped else ""))
+def _describe_results(tested: ComponentResults) -> str:
+    lines = [f"{tested.entry.name} ({listing.kind_name(tested.entry)}): {'passed' if tested.passed else 'FAILED'}"]
+    for result in tested.results:
+        if result.skipped:
+            lines.append(f"  {result.name:<11} skipped: {result.skipped}")
+        else:
+            lines.append(f"  {result.name:<11} {'FAILED' if result.problems else 'ok'}")
         lines += [textwrap.indent(problem, "      ") for problem in result.problems[:_MOST_PROBLEMS]]
         if len(result.problems) > _MOST_PROBLEMS:
             lines.append(f"      and {len(result.problems) - _MOST_PROBLEMS} more")
@@ -246,14 +251,12 @@ def _entries_to_test(catalog: Catalog, keywords: dict[str, Any], everything: boo
     named = pop_named_component(catalog, keywords)
     if named and everything:
         raise UsageError("Give a name or --all, not both.")
-    if everything:
-        catalog.warn_of_broken_plugins()
     if named:
         return [named]
-    entries = [
-        one for one in (catalog.visible() if everything else local_components(catalog)) if not one.is_plain_flavor
-    ]
-    entries = [one for one in entries if one.kind != "commands"]
+    if everything:
+        catalog.warn_of_broken_plugins()
+    found = catalog.visible() if everything else local_components(catalog)
+    entries = [entry for entry in found if not entry.is_plain_flavor and entry.kind != "commands"]
     if not entries:
         raise UsageError("There is no plugin in this folder. Name a component to test, or give --all.")
     return entries
@@ -266,46 +269,41 @@ def _shard(entries: list[Entry], shards: Any, index: Any) -> list[Entry]:
     return entries[index::shards]
 
 
-def _test_json(trial: Trial, keywords: dict[str, Any]) -> dict[str, Any]:
+def _test_json(tested: ComponentResults, keywords: dict[str, Any]) -> dict[str, Any]:
     from gym_core.authoring.checks import case_outcomes
 
-    entry = trial.entry
+    entry = tested.entry
     try:
         path, outcomes = case_outcomes(entry, keywords)
     except GymError:  # The checks have reported it.
         path, outcomes = None, []
+    cases = [
+        {"name": one.case.name, "kind": one.case.kind, "observed_rewards": [] if one.reward is None else [one.reward]}
+        for one in outcomes
+    ]
     return {
         "name": entry.name,
         "kind": listing.kind_name(entry),
         "resources_server": entry.get("environment", entry.name) if entry.kind in WORKLOADS else None,
         "manifest_path": entry.plugin.manifest,
         "fixture_path": path,
-        "cases": [
-            {
-                "name": one.case.name,
-                "kind": one.case.kind,
-                "observed_rewards": [] if one.reward is None else [one.reward],
-            }
-            for one in outcomes
-        ],
-        "passed": trial.passed,
-        "checks": [vars(result) for result in trial.results],
+        "cases": cases,
+        "passed": tested.passed,
+        "checks": [vars(result) for result in tested.results],
     }
 
 
 @command(
     "Look for reward hacks with no model: right answers must pass, and cheats must not.",
     "gym env audit math --limit 50",
-    (
-        *flags.COMPONENT,
-        value("--limit", "N", "How many tasks to try, spread over all of them. Default: 30.", type=int),
-        *flags.TASKS,
-        *flags.SOURCE,
-        *flags.SERVICES,
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    *flags.COMPONENT,
+    value("--limit", "N", "How many tasks to try, spread over all of them. Default: 30.", type=int),
+    *flags.TASKS,
+    *flags.SOURCE,
+    *flags.SERVICES,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
     keys=flags.COMPONENT_KEYS | {"limit": "limit"},
 )
@@ -325,12 +323,13 @@ def env_audit(call: Call) -> int:
     findings = {"false_accepts": report.false_accepts, "false_rejects": report.false_rejects, "crashes": report.crashes}
     right = sum(one.must_pass for one in report.attempts)
     counts = {"tasks": report.tasks, "right_answers": right, "cheats": len(report.attempts) - right}
-    if call.json:
-        listed = {kind: [_attempt_json(one) for one in attempts] for kind, attempts in findings.items()}
-        show_json({"name": entry.name, **counts, **listed, "unchecked": report.unchecked})
-    else:
-        show("\n".join(_describe_audit(entry.name, report, counts, findings)))
-    return 1 if any(findings.values()) else 0 if report.attempts else 2
+    listed = {kind: [_attempt_json(one) for one in attempts] for kind, attempts in findings.items()}
+    data = {"name": entry.name, **counts, **listed, "unchecked": report.unchecked}
+    tried = f"{right} right answers and {counts['cheats']} cheats on {report.tasks} tasks"
+    call.report(data, _describe_audit(entry.name, report, tried, findings))
+    if any(findings.values()):
+        return 1
+    return 0 if report.attempts else 2
 
 
 def _attempt_json(attempt: Attempt) -> dict[str, Any]:
@@ -338,20 +337,18 @@ def _attempt_json(attempt: Attempt) -> dict[str, Any]:
     return fields | {"reward": attempt.reward, "failure": attempt.failure}
 
 
-def _describe_audit(
-    name: str, report: Report, counts: dict[str, int], findings: dict[str, list[Attempt]]
-) -> Iterator[str]:
+def _describe_audit(name: str, report: Report, tried: str, findings: dict[str, list[Attempt]]) -> Iterator[str]:
     if not report.attempts:
         yield f"{name}: nothing could be checked"
     else:
-        yield f"{name}: tried " + "{right_answers} right answers and {cheats} cheats on {tasks} tasks".format(**counts)
+        yield f"{name}: tried {tried}"
         for kind, attempts in findings.items():
             yield f"  {kind.replace('_', ' ')}: {len(attempts)}"
-            yield from _examples(attempts)
+            yield from _describe_attempts(attempts)
     yield from (f"  not checked: {note}" for note in report.unchecked)
 
 
-def _examples(attempts: Sequence[Attempt]) -> Iterator[str]:
+def _describe_attempts(attempts: Sequence[Attempt]) -> Iterator[str]:
     by_name = defaultdict(list)
     for attempt in attempts:
         by_name[attempt.name].append(attempt)
@@ -367,12 +364,14 @@ def _examples(attempts: Sequence[Attempt]) -> Iterator[str]:
 @command(
     "Check a plugin, build its wheel, and print the command that uploads it.",
     "gym env publish demo",
-    (*flags.COMPONENT, flags.SEARCH_DIR, flags.JSON),
+    *flags.COMPONENT,
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
     keys=flags.COMPONENT_KEYS,
 )
 def env_publish(call: Call) -> int:
-    from gym_core.authoring.checks import Result, case_outcomes, own_tests, roots_for_tests, run_pytest, try_component
+    from gym_core.authoring import checks
     from gym_core.authoring.publish import build_wheel, project_of, readiness_problems
 
     keywords = dict(call.keywords)
@@ -381,17 +380,18 @@ def env_publish(call: Call) -> int:
     project_of(entry)
     if entry.plugin.problem:
         raise GymError(f"The plugin '{entry.plugin.name}' is broken: {entry.plugin.problem}")
-    # The wheel carries them all.
+    # The wheel holds all of the plugin's components, so all are checked.
     shipped = [one for one in catalog.entries if one.plugin is entry.plugin and one.kind != "commands"]
     with stdout_to_stderr():
-        trials = [try_component(one, keywords) for one in shipped]
-        named = trials[shipped.index(entry)]
+        all_tested = [checks.check_component(one, keywords) for one in shipped]
+        named = all_tested[shipped.index(entry)]
         if named.passed:
-            named.results.append(Result("listing", readiness_problems(entry, keywords)))
-        if tests := own_tests(entry):
-            named.results.append(run_pytest(tests, roots_for_tests(catalog, entry)))
-    (tell if call.json else show)("\n".join(map(describe_trial, trials)))
-    if not all(trial.passed for trial in trials):
+            named.results.append(checks.CheckResult("listing", readiness_problems(entry, keywords)))
+        if tests := checks.own_tests(entry):
+            named.results.append(checks.run_pytest(tests, checks.roots_for_tests(catalog, entry)))
+    write = tell if call.json else show
+    write("\n".join(map(_describe_results, all_tested)))
+    if not all(tested.passed for tested in all_tested):
         raise GymError("No wheel was built, because a check failed.")
     wheel = build_wheel(shipped)
     upload = f"twine upload {shlex.quote(os.path.relpath(wheel))}"
@@ -399,17 +399,8 @@ def env_publish(call: Call) -> int:
         show(f"\nBuilt {os.path.relpath(wheel)}. Nothing was uploaded. To upload it:\n  {upload}")
         return 0
     with stdout_to_stderr():
-        cases = len(case_outcomes(entry, keywords)[1])
-    show_json(
-        {
-            "name": entry.name,
-            "version": wheel.name.split("-")[1],
-            "kind": listing.kind_name(entry),
-            **listing.status_of(entry),
-            "manifest_path": entry.plugin.manifest,
-            "verifier_cases": cases,
-            "wheel": wheel,
-            "upload_command": upload,
-        }
-    )
+        cases = len(checks.case_outcomes(entry, keywords)[1])
+    facts = {"name": entry.name, "version": wheel.name.split("-")[1], "kind": listing.kind_name(entry)}
+    checked = {"manifest_path": entry.plugin.manifest, "verifier_cases": cases}
+    show_json({**facts, **listing.status_of(entry), **checked, "wheel": wheel, "upload_command": upload})
     return 0

@@ -19,63 +19,62 @@ from gym_core.cli.flags import switch
 from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import format_table, show, show_json, stdout_to_stderr, tell
 from gym_core.errors import GymError
+from gym_core.files import cache_folder
 from gym_core.masking import keep_secret
 
 if TYPE_CHECKING:
     from gym_core.nemo.blocks import Instance
 
-_READY = "GYM_READY_FD"
-"""Set for a detached server: where it says that it is ready."""
-_PATIENCE_SECONDS = 60
+_READY_FD = "GYM_READY_FD"
+"""The variable that gives a detached server the pipe on which to announce that it is ready."""
+_STOP_TIMEOUT_SECONDS = 60
 
 
 @command(
     "Serve environments, agents and the model over HTTP, with NeMo Gym's routes.",
     "gym env start --environment calculator --model-url http://localhost:8000/v1",
-    (
-        *flags.SELECTORS,
-        *flags.MODEL,
-        *flags.SERVICES,
-        *flags.AGENT_TYPE,
-        flags.PLACEMENT,
-        flags.ENVIRONMENT_URL,
-        switch("--mcp", "Also offer each environment's tools over MCP.", dest="expose_tools_over_mcp"),
-        switch("--detach", "Return once they are ready, and leave them running."),
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-    ),
+    *flags.SELECTORS,
+    *flags.MODEL,
+    *flags.SERVICES,
+    *flags.AGENT_TYPE,
+    flags.PLACEMENT,
+    flags.ENVIRONMENT_URL,
+    switch("--mcp", "Also offer each environment's tools over MCP.", dest="expose_tools_over_mcp"),
+    switch("--detach", "Return once they are ready, and leave them running."),
+    flags.CONFIG,
+    flags.SEARCH_DIR,
     settings=True,
     keys={"detach": "detach"},
 )
 def env_start(call: Call) -> int:
-    from gym_core.files import cache_folder
     from gym_core.nemo.head import Register
     from gym_core.nemo.servers import Servers
     from gym_core.plan.configuration import gather
     from gym_core.run.background import Background
 
     keywords = dict(call.keywords)
-    detaches = keywords.pop("detach", False) and _READY not in os.environ
+    detaches = keywords.pop("detach", False) and _READY_FD not in os.environ
     with stdout_to_stderr():
         servers = Servers(*gather(keywords, as_instances=True))
     keep_secret(servers.secrets)
     settings = servers.settings
     if settings.dry_run:
         servers.lineup.prefetch()
-        show(f"{_table(servers.instances.values())}\nThis was a dry run: nothing was started.")
+        show(f"{_format_servers(servers.instances.values())}\nThis was a dry run: nothing was started.")
         return 0
     register = Register(cache_folder(settings.cache_dir))
     servers.bind()
     if detaches:
         servers.release()
         return _detach(call.words, register.log_file(settings.head_server.port))
-    if ready := os.environ.pop(_READY, None):
+    if ready := os.environ.pop(_READY_FD, None):
         os.set_inheritable(int(ready), False)
 
     def announce() -> None:
         gc.freeze()  # What is loaded by now stays, so no collection need look at it.
         count = len(servers.instances)
-        text = f"{_table(servers.instances.values())}\nAll {count} / {count} servers ready! Head: {servers.head_url}"
+        table = _format_servers(servers.instances.values())
+        text = f"{table}\nAll {count} / {count} servers ready! Head: {servers.head_url}"
         if ready is None:
             show(text)
         else:
@@ -95,7 +94,12 @@ def env_start(call: Call) -> int:
 @command(
     "Build the venvs that environments need, so that a later run needs no network.",
     "gym env prefetch --environment reasoning_gym --placement venv",
-    (*flags.SELECTORS, *flags.AGENT_TYPE, flags.UNUSED_MODEL_TYPE, flags.PLACEMENT, flags.CONFIG, flags.SEARCH_DIR),
+    *flags.SELECTORS,
+    *flags.AGENT_TYPE,
+    flags.UNUSED_MODEL_TYPE,
+    flags.PLACEMENT,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
     settings=True,
 )
 def env_prefetch(call: Call) -> int:
@@ -110,28 +114,23 @@ def env_prefetch(call: Call) -> int:
     return 0
 
 
-def _table(instances: Iterable[Instance]) -> str:
+def _format_servers(instances: Iterable[Instance]) -> str:
     from gym_core.nemo.head import address_of
 
-    rows = [
-        (
-            one.name,
-            one.type,
-            one.implementation,
-            address_of(one) if one.fields.get("host") and one.fields.get("port") else "",
-        )
-        for one in instances
-    ]
+    rows = []
+    for server in instances:
+        has_address = server.fields.get("host") and server.fields.get("port")
+        rows.append((server.name, server.type, server.implementation, address_of(server) if has_address else ""))
     return format_table(("NAME", "TYPE", "IMPLEMENTATION", "URL"), rows)
 
 
 def _detach(words: Sequence[str], log: Path) -> int:
-    """Start the same command in a session of its own, and pass on what it says until it is ready."""
+    """Start the same command in a session of its own, and relay its messages until it is ready."""
     reading, writing = os.pipe()
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "gym_core", *words],
-            env=os.environ | {_READY: str(writing), "PYTHONUNBUFFERED": "1"},
+            env=os.environ | {_READY_FD: str(writing), "PYTHONUNBUFFERED": "1"},
             pass_fds=[writing],
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -139,10 +138,10 @@ def _detach(words: Sequence[str], log: Path) -> int:
             start_new_session=True,
         )
     os.close(writing)
-    with log.open(encoding="utf-8", errors="replace") as said, os.fdopen(reading, encoding="utf-8") as pipe:
+    with log.open(encoding="utf-8", errors="replace") as messages, os.fdopen(reading, encoding="utf-8") as pipe:
         try:
             while not select.select([pipe], [], [], 0.2)[0]:
-                _pass_on(said)
+                _relay(messages)
         except KeyboardInterrupt:
             process.send_signal(signal.SIGTERM)
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -150,26 +149,22 @@ def _detach(words: Sequence[str], log: Path) -> int:
             raise
         announcement = pipe.read()
         status = 0 if announcement else process.wait() or 1
-        _pass_on(said)
+        _relay(messages)
     if announcement:
         show(announcement)
         tell(f"They run as process {process.pid}, with their messages in {log}. To stop them: gym env stop")
     return status
 
 
-def _pass_on(lines: Iterable[str]) -> None:
+def _relay(lines: Iterable[str]) -> None:
     for line in lines:
         tell(line.rstrip("\n"))
 
 
 @command(
-    "List the running servers, ours or NeMo Gym's.",
-    "gym env status +head_server.port=11000",
-    (flags.JSON,),
-    settings=True,
+    "List the running servers, ours or NeMo Gym's.", "gym env status +head_server.port=11000", flags.JSON, settings=True
 )
 def env_status(call: Call) -> int:
-    from gym_core.files import cache_folder
     from gym_core.nemo.head import Register, statuses
     from gym_core.plan.configuration import collector_settings
 
@@ -183,19 +178,18 @@ def env_status(call: Call) -> int:
         show(format_table(("NAME", "TYPE", "IMPLEMENTATION", "URL", "PID", "STATUS", "UP"), rows))
     else:
         ports = Register(cache_folder(settings.cache_dir)).running().values()
-        show(f"No servers are running at head port {settings.head_server.port}.{_elsewhere(sorted(ports))}")
+        show(f"No servers are running at head port {settings.head_server.port}.{_hint_other_ports(sorted(ports))}")
     return 0
 
 
 @command(
     "Stop the servers of gym env start.",
     "gym env stop",
-    (switch("--all", "Stop them whatever their head port."),),
+    switch("--all", "Stop them whatever their head port."),
     settings=True,
     keys={"all": "all"},
 )
 def env_stop(call: Call) -> int:
-    from gym_core.files import cache_folder
     from gym_core.nemo.head import Register, statuses
     from gym_core.plan.configuration import collector_settings
 
@@ -211,14 +205,14 @@ def env_stop(call: Call) -> int:
             raise GymError(
                 f"The servers at head port {wanted} were not started by your gym env start. Stop them there."
             )
-        show(f"No servers are running at head port {wanted}.{_elsewhere(sorted(running.values()))}")
+        show(f"No servers are running at head port {wanted}.{_hint_other_ports(sorted(running.values()))}")
         return 0
     _signal(chosen, signal.SIGTERM)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
     while (left := chosen & register.running().keys()) and time.monotonic() < deadline:
         time.sleep(0.05)
     if left:
-        tell(f"They did not stop within {_PATIENCE_SECONDS} s, and were killed.")
+        tell(f"They did not stop within {_STOP_TIMEOUT_SECONDS} s, and were killed.")
         _signal(left, signal.SIGKILL)
     show(f"Stopped the servers at head port {', '.join(str(running[pid]) for pid in sorted(chosen))}.")
     return 0
@@ -230,5 +224,5 @@ def _signal(pids: set[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _elsewhere(ports: list[int]) -> str:
+def _hint_other_ports(ports: list[int]) -> str:
     return f" Some are at +head_server.port={' and '.join(map(str, ports))}." if ports else ""

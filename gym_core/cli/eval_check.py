@@ -22,20 +22,18 @@ if TYPE_CHECKING:
     from gym_core.reverify.changes import Change, Outcome
 
 _MOST_ROWS = 20
-_EXCERPT = 160
+_EXCERPT_LENGTH = 160
 
 
 @command(
     "Find rollouts that were not collected soundly, such as empty turns and runaway generations.",
     "gym eval health-check results/gsm8k",
-    (
-        *flags.STORED_RUN,
-        value("--rollouts-file", "PATH", "The rollouts file, relative to the folder."),
-        value("--ignore --ignore-checks", "A,B", "Checks to leave out.", dest="health_check_ignored_checks"),
-        *flags.FAILURE_LIMITS,
-        value("--workers", "N", flags.NO_WORKERS, type=int, dest="health_check_workers"),
-        flags.JSON,
-    ),
+    *flags.STORED_RUN,
+    value("--rollouts-file", "PATH", "The rollouts file, relative to the folder."),
+    value("--ignore --ignore-checks", "A,B", "Checks to leave out.", dest="health_check_ignored_checks"),
+    *flags.FAILURE_LIMITS,
+    value("--workers", "N", flags.NO_WORKERS, type=int, dest="health_check_workers"),
+    flags.JSON,
     keys={"rollouts_jsonl_fpath": "rollouts"},
 )
 def eval_health_check(call: Call) -> int:
@@ -75,31 +73,29 @@ def eval_health_check(call: Call) -> int:
 @command(
     "Grade a stored run again with today's grader and no policy, and list what has changed.",
     "gym eval reverify results/calculator --fail-on-change",
-    (
-        *flags.STORED_RUN,
-        switch("--fail-on-change", "Exit with 1 if any verdict or observation has changed."),
-        switch("--judge-failed-only", "Keep the scored rollouts, and grade those on which the judge failed."),
-        switch("--append", "With --judge-failed-only: add them to the run itself, or to an existing --output."),
-        switch("--force", "Score a rollout even if the environment now answers one of its calls differently."),
-        switch("--trust-run", "Use the commands, paths and URLs in the run's record without asking."),
-        value("-o --output", "PATH", "The new run. Default: the folder 'reverified' in the old one's."),
-        switch("--overwrite", "Move an existing --output aside."),
-        switch("--resume", "Go on with an output that was left unfinished."),
-        value("--limit", "N", "The most rollouts to grade.", type=int),
-        value("--concurrency", "N", "Rollouts in flight. Default: as in the run.", type=int),
-        flags.NO_AGGREGATION,
-        flags.INPUTS,
-        value("--input-format", "FORMAT", "gym, or atif.", choices=("gym", "atif")),
-        value("--atif-manifest", "PATH", "In place of RUN: a manifest of ATIF trajectories. It needs --inputs."),
-        *flags.SELECTORS,
-        flags.UNUSED_MODEL_TYPE,
-        *flags.SERVICES,
-        flags.PLACEMENT,
-        flags.ENVIRONMENT_URL,
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    *flags.STORED_RUN,
+    switch("--fail-on-change", "Exit with 1 if any verdict or observation has changed."),
+    switch("--judge-failed-only", "Keep the scored rollouts, and grade those on which the judge failed."),
+    switch("--append", "With --judge-failed-only: add them to the run itself, or to an existing --output."),
+    switch("--force", "Score a rollout even if the environment now answers one of its calls differently."),
+    switch("--trust-run", "Use the commands, paths and URLs in the run's record without asking."),
+    value("-o --output", "PATH", "The new run. Default: the folder 'reverified' in the old one's."),
+    switch("--overwrite", "Move an existing --output aside."),
+    switch("--resume", "Go on with an output that was left unfinished."),
+    value("--limit", "N", "The most rollouts to grade.", type=int),
+    value("--concurrency", "N", "Rollouts in flight. Default: as in the run.", type=int),
+    flags.NO_AGGREGATION,
+    flags.INPUTS,
+    value("--input-format", "FORMAT", "gym, or atif.", choices=("gym", "atif")),
+    value("--atif-manifest", "PATH", "In place of RUN: a manifest of ATIF trajectories. It needs --inputs."),
+    *flags.SELECTORS,
+    flags.UNUSED_MODEL_TYPE,
+    *flags.SERVICES,
+    flags.PLACEMENT,
+    flags.ENVIRONMENT_URL,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
 )
 def eval_reverify(call: Call) -> int:
@@ -127,6 +123,7 @@ def eval_reverify(call: Call) -> int:
 
 
 def _confirm(problem: str) -> bool:
+    """Ask whether to use the commands, paths and URLs in a run's record. Without a terminal, the answer is no."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     tell(f"{problem}\nUse them? [y/N]")
@@ -138,7 +135,8 @@ def _describe_changes(result: Reverified, forced: bool) -> Iterator[str]:
     counts = {"up": found.up, "down": found.down, "diverged": found.diverged, "not scored": found.failed}
     parts = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     kept = f" {found.kept:,} more kept as they were." if found.kept else ""
-    yield f"{found.regraded:,} rollouts graded again: {len(found.changes):,} changed{parts and f' ({parts})'}.{kept}"
+    breakdown = f" ({parts})" if parts else ""
+    yield f"{found.regraded:,} rollouts graded again: {len(found.changes):,} changed{breakdown}.{kept}"
     if found.mean_was is not None and found.mean_now is not None:
         among = ", among the rollouts that were scored both times" if found.failed else ""
         yield f"  mean reward  {found.mean_was:.3f} before, {found.mean_now:.3f} now{among}"
@@ -147,35 +145,39 @@ def _describe_changes(result: Reverified, forced: bool) -> Iterator[str]:
     if summary.mean_bounds and summary.mean_reward is not None:
         yield "  bounds       {:.3f} to {:.3f} with the missing rollouts".format(*summary.mean_bounds)
     if found.changes:
-        yield f"\n{format_table(('task', 'repeat', 'was', 'now', 'note'), list(map(_row, found.changes[:_MOST_ROWS])))}"
+        rows = [_change_row(change) for change in found.changes[:_MOST_ROWS]]
+        yield "\n" + format_table(("task", "repeat", "was", "now", "note"), rows)
         if len(found.changes) > _MOST_ROWS:
             yield f"and {len(found.changes) - _MOST_ROWS:,} more. --json lists all."
         yield ""
     if first := next((one for one in found.changes if one.divergence), None):
         yield from _describe_divergence(first, first.divergence or {})
         yield "" if forced else "A rollout that diverges is not scored. --force scores it all the same.\n"
-    if found.failed > found.diverged * (not forced):
+    failed_by_diverging = 0 if forced else found.diverged
+    if found.failed > failed_by_diverging:
         yield from (f"  {count:,} x {cause}" for cause, count in summary.failure_causes.items())
     yield f"  rollouts     {summary.output}"
 
 
-def _row(change: Change) -> tuple[object, ...]:
+def _change_row(change: Change) -> tuple[object, ...]:
     where = change.divergence
-    note = f"diverges in turn {where['turn']}, at {where['source']}" if where else (change.failure or "")[:_EXCERPT]
-    return change.task_index, change.rollout_index, _outcome(change.was), _outcome(change.now), note
+    note = (
+        f"diverges in turn {where['turn']}, at {where['source']}" if where else (change.failure or "")[:_EXCERPT_LENGTH]
+    )
+    return change.task_index, change.rollout_index, _format_outcome(change.was), _format_outcome(change.now), note
 
 
-def _outcome(outcome: Outcome) -> str | None:
+def _format_outcome(outcome: Outcome) -> str | None:
     return outcome if isinstance(outcome, str | None) else f"{outcome:g}"
 
 
 def _describe_divergence(change: Change, where: dict[str, Any]) -> Iterator[str]:
     yield f"Task {change.task_index}, repeat {change.rollout_index}: in turn {where['turn']}, {where['source']} gave"
     texts = where["stored"], where["now"]
-    start = max(0, len(os.path.commonprefix([text or "" for text in texts])) - _EXCERPT // 2)  # noqa: RUF071
+    start = max(0, len(os.path.commonprefix([text or "" for text in texts])) - _EXCERPT_LENGTH // 2)  # noqa: RUF071
     for label, text in zip(("then", "now"), texts, strict=True):
         if text is None:
             yield f"  {label:<5} nothing"
         else:
-            end = start + _EXCERPT
-            yield f"  {label:<5} {'...' * bool(start)}{text[start:end]!r}{'...' * (len(text) > end)}"
+            end = start + _EXCERPT_LENGTH
+            yield f"  {label:<5} {'...' if start else ''}{text[start:end]!r}{'...' if len(text) > end else ''}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shlex
 from collections.abc import Iterator, Mapping
@@ -25,24 +26,19 @@ _MOST_LISTED = 50
 @command(
     "Tell whether candidates are better or worse than a baseline, and on which tasks.",
     "gym eval compare results/base results/step-500 results/step-1000 --fail-on-regression",
-    (
-        argument("runs", "The baseline and then the candidates: folders or rollouts files.", nargs="*"),
-        switch(
-            "--fail-on-regression",
-            "Exit with 1 if a candidate is significantly worse, or a verdict is inconclusive.",
-        ),
-        switch("--lower-is-better", "Take a lower reward as the better one."),
-        value("-o --output-dir", "DIR", "Where the reports go. Default: beside the first candidate."),
-        value("--report-format", "FORMAT", "md, json or both, the default.", choices=("md", "json", "both")),
-        value("-a --agent", "NAME", "Compare only this agent or environment."),
-        value("--baseline-agent", "NAME", "The same, for the baseline alone."),
-        value("--candidate-agents", "A,B", "The same, for each candidate."),
-        value("--baseline", "RUN", "In place of the first argument."),
-        value("--candidates", "RUN,RUN", "In place of the other arguments."),
-        value("--baseline-agg-metrics", "PATH", "The baseline's aggregate metrics, if not beside it."),
-        value("--candidates-agg-metrics", "PATH,PATH", "The same for each candidate."),
-        flags.JSON,
-    ),
+    argument("runs", "The baseline and then the candidates: folders or rollouts files.", nargs="*"),
+    switch("--fail-on-regression", "Exit with 1 if a candidate is significantly worse, or a verdict is inconclusive."),
+    switch("--lower-is-better", "Take a lower reward as the better one."),
+    value("-o --output-dir", "DIR", "Where the reports go. Default: beside the first candidate."),
+    value("--report-format", "FORMAT", "md, json or both, the default.", choices=("md", "json", "both")),
+    value("-a --agent", "NAME", "Compare only this agent or environment."),
+    value("--baseline-agent", "NAME", "The same, for the baseline alone."),
+    value("--candidate-agents", "A,B", "The same, for each candidate."),
+    value("--baseline", "RUN", "In place of the first argument."),
+    value("--candidates", "RUN,RUN", "In place of the other arguments."),
+    value("--baseline-agg-metrics", "PATH", "The baseline's aggregate metrics, if not beside it."),
+    value("--candidates-agg-metrics", "PATH,PATH", "The same for each candidate."),
+    flags.JSON,
     keys={
         "baseline_rollouts_jsonl_fpath": "baseline",
         "candidate_rollouts_jsonl_fpaths": "candidates",
@@ -59,24 +55,21 @@ def eval_compare(call: Call) -> int:
 
     given = call.keywords
     first = [given["baseline"]] if "baseline" in given else []
-    paths = [*first, *_listed(given.get("runs", [])), *_listed(given.get("candidates", []))]
+    paths = [*first, *_as_list(given.get("runs", [])), *_as_list(given.get("candidates", []))]
     if len(paths) < 2:
         raise UsageError("Give a baseline and at least one candidate: gym eval compare BASELINE CANDIDATE...")
-    agents = [given.get("baseline_agent"), *_one_each(given, "candidate_agents", len(paths) - 1)]
+    agents = [given.get("baseline_agent"), *_one_per_candidate(given, "candidate_agents", len(paths) - 1)]
     report = compare_runs(
         paths,
         [agent or given.get("agent") for agent in agents],
-        [given.get("baseline_agg_metrics"), *_one_each(given, "candidates_agg_metrics", len(paths) - 1)],
+        [given.get("baseline_agg_metrics"), *_one_per_candidate(given, "candidates_agg_metrics", len(paths) - 1)],
         lower_is_better=bool(given.get("lower_is_better")),
         command=shlex.join(["gym", *call.words]),
     )
     files = save_comparison(report, given.get("output_dir"), given.get("report_format", "both"))
     for warning in report["warnings"]:
         tell(f"Warning: {warning}")
-    if call.json:
-        show_json(report)
-    else:
-        show("\n".join([*_describe_comparisons(report), *(f"Wrote {file}" for file in files)]))
+    call.report(report, itertools.chain(_describe_comparisons(report), (f"Wrote {file}" for file in files)))
     if given.get("fail_on_regression") and report["regression"]:
         tell("A candidate is significantly worse than the baseline.")
         return 1
@@ -86,13 +79,13 @@ def eval_compare(call: Call) -> int:
     return 0
 
 
-def _listed(value: str | list[str]) -> list[str]:
-    """An override gives a list, and a flag words with commas between them."""
+def _as_list(value: str | list[str]) -> list[str]:
+    """Return the items of an override, which gives a list, or of a flag, which separates them with commas."""
     return value if isinstance(value, list) else [one.strip() for one in value.split(",")]
 
 
-def _one_each(given: Mapping[str, Any], key: str, candidates: int) -> list[str | None]:
-    values: list[str | None] = [*_listed(given[key])] if given.get(key) else [None] * candidates
+def _one_per_candidate(given: Mapping[str, Any], key: str, candidates: int) -> list[str | None]:
+    values: list[str | None] = [*_as_list(given[key])] if given.get(key) else [None] * candidates
     if len(values) != candidates:
         raise UsageError(f"--{key.replace('_', '-')} has {len(values)} entries for {candidates} candidate(s).")
     return values
@@ -110,7 +103,8 @@ def _describe_comparisons(report: Mapping[str, Any]) -> Iterator[str]:
             if summary["mode"] != "unavailable":
                 yield f"\nFlips in {candidate['label']}: {flip_counts(summary)}"
                 header, *rows = flip_list(summary, _FLIPS_SHOWN)
-                yield from [indent(format_table(header, rows), "  ")] if rows else []
+                if rows:
+                    yield indent(format_table(header, rows), "  ")
                 if more := len(summary["flips"]) - len(rows):
                     yield f"  and {more:,} more, in the JSON report"
         yield ""
@@ -119,27 +113,18 @@ def _describe_comparisons(report: Mapping[str, Any]) -> Iterator[str]:
 @command(
     "List the tasks on which two runs differ, with what the loser's verifier said.",
     "gym dev compare before/rollouts.jsonl after/rollouts.jsonl --key task_name",
-    (
-        argument("runs", "The old run and the new: folders or rollouts files.", nargs="*"),
-        value("--key", "FIELD", "The field that holds a task's id. Default: detected."),
-        value("--logs-root", "DIR", "The folder under which the verifiers' logs lie."),
-        value("--tail", "N", "The lines of a verifier's output to show. Default: 20.", type=int),
-        value(
-            "--json",
-            "PATH",
-            "Write a summary there. With no PATH, print it.",
-            dest="summary_file",
-            nargs="?",
-            const="",
-        ),
-    ),
+    argument("runs", "The old run and the new: folders or rollouts files.", nargs="*"),
+    value("--key", "FIELD", "The field that holds a task's id. Default: detected."),
+    value("--logs-root", "DIR", "The folder under which the verifiers' logs lie."),
+    value("--tail", "N", "The lines of a verifier's output to show. Default: 20.", type=int),
+    value("--json", "PATH", "Write a summary there. With no PATH, print it.", dest="summary_file", nargs="?", const=""),
 )
 def dev_compare(call: Call) -> int:
     from gym_core.operations.reports import apart_from, write_whole
     from gym_core.results.compare.parity import parity
     from gym_core.store.stored import StoredRun, reporting_damage
 
-    # Before the command --json is the usual switch, and after it takes a path.
+    # Before the command's name, --json is the usual switch. After the name, it takes a path.
     start = call.words.index("compare")
     given = parse(["dev", *call.words[start:]]).keywords
     summary_file = given.get("summary_file")
@@ -163,7 +148,8 @@ def dev_compare(call: Call) -> int:
 def _verifier_output(given: Mapping[str, Any]) -> VerifierOutput:
     from gym_core.results.compare.parity import VerifierOutput
 
-    tail, root = given.get("tail", 20), Path(given["logs_root"]).expanduser() if "logs_root" in given else None
+    tail = given.get("tail", 20)
+    root = Path(given["logs_root"]).expanduser() if "logs_root" in given else None
     if tail < 0:
         raise UsageError("--tail should be a number of lines, 0 or more.")
     if root and not root.is_dir():
@@ -175,7 +161,8 @@ def _describe_differences(report: Mapping[str, Any]) -> Iterator[str]:
     for status in ("flipped", "masked", "missing"):
         tasks = [task for task in report["tasks"] if task["status"] == status]
         for task in tasks[:_MOST_LISTED]:
-            yield f"{status:<8} {' '.join(task['task_id'].split())}  {_reward(task['old'])} -> {_reward(task['new'])}"
+            name = " ".join(task["task_id"].split())
+            yield f"{status:<8} {name}  {_format_reward(task['old'])} -> {_format_reward(task['new'])}"
             if task["verifier_output"]:
                 yield indent(task["verifier_output"], f"    {task['loser']} | ", lambda line: True)
         if len(tasks) > _MOST_LISTED:
@@ -184,5 +171,7 @@ def _describe_differences(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"{len(report['tasks']):,} tasks, joined by {report['key'] or 'their content'}: {counts}"
 
 
-def _reward(side: Mapping[str, Any] | None) -> str:
-    return "none" if side is None else "masked" if side["reward"] is None else f"{side['reward']:g}"
+def _format_reward(side: Mapping[str, Any] | None) -> str:
+    if side is None:
+        return "none"
+    return "masked" if side["reward"] is None else f"{side['reward']:g}"

@@ -23,29 +23,27 @@ if TYPE_CHECKING:
     from gym_core.results.profile import PassRateBand
     from gym_core.results.summary import Summary
 
-_BAR = 40
+_BAR_WIDTH = 40
 _MOST_SHARDS, _MOST_EXAMPLES = 20, 3
-_PLAIN_KEYS = ("exporter", "format", "rollouts", "output", "overwrite", "session_id", "agent_version")
+_EXPORT_KEYS = ("exporter", "format", "rollouts", "output", "overwrite", "session_id", "agent_version")
 
 
 @command(
     "Show which tasks of a run carry a learning signal, and write them as a training file.",
     "gym eval profile results/gsm8k --min-pass-rate 0.2 --max-pass-rate 0.8 --output train.jsonl",
-    (
-        *flags.STORED_RUN,
-        value("-o --output", "PATH", "Write a training file: the tasks in the band, or else all with a signal."),
-        value(
-            "--min-pass-rate",
-            "RATE",
-            "The lowest pass rate of a task in it: its mean reward, mirrored where lower is better.",
-            type=float,
-        ),
-        value("--max-pass-rate", "RATE", "The highest.", type=float),
-        switch("--allow-partial-rollouts", "Accept a run in which some rollouts were never tried."),
-        value("--output-dir", "DIR", "Where the profile's files go. Default: beside the rollouts."),
-        flags.INPUTS,
-        flags.JSON,
+    *flags.STORED_RUN,
+    value("-o --output", "PATH", "Write a training file: the tasks in the band, or else all with a signal."),
+    value(
+        "--min-pass-rate",
+        "RATE",
+        "The lowest pass rate of a task in it: its mean reward, mirrored where lower is better.",
+        type=float,
     ),
+    value("--max-pass-rate", "RATE", "The highest.", type=float),
+    switch("--allow-partial-rollouts", "Accept a run in which some rollouts were never tried."),
+    value("--output-dir", "DIR", "Where the profile's files go. Default: beside the rollouts."),
+    flags.INPUTS,
+    flags.JSON,
     keys={"rollouts_jsonl_fpath": "rollouts", "materialized_inputs_jsonl_fpath": "inputs"},
 )
 def eval_profile(call: Call) -> int:
@@ -60,10 +58,7 @@ def eval_profile(call: Call) -> int:
         training=given.get("output"),
         band=_band(given),
     )
-    if call.json:
-        show_json(report)
-    else:
-        show("\n".join(_describe_profile(report)))
+    call.report(report, _describe_profile(report))
     return 0
 
 
@@ -102,18 +97,15 @@ def _describe_rewards(part: Mapping[str, Any]) -> Iterator[str]:
 
     yield "Reward per task: " + ", ".join(f"{name} {number(value)}" for name, value in part["task_reward"].items())
     if part["mean_bounds"]:
-        low, high = part["reward_range"]
-        rewards = RewardRange(low, high, part["reward_range_source"])
+        lowest, highest = part["reward_range"]
+        rewards = RewardRange(lowest, highest, part["reward_range_source"])
         yield f"With the missing rollouts, the mean is {span(part['mean_bounds'])}, for rewards of {rewards}"
     most = max(one["tasks"] for one in part["histogram"])
-    rows = [
-        (
-            " to ".join(dict.fromkeys((number(one["from"]), number(one["to"])))),
-            f"{one['tasks']:,}",
-            "#" * math.ceil(_BAR * one["tasks"] / most),
-        )
-        for one in part["histogram"]
-    ]
+    rows = []
+    for bucket in part["histogram"]:
+        low, high = number(bucket["from"]), number(bucket["to"])
+        bar = "#" * math.ceil(_BAR_WIDTH * bucket["tasks"] / most)
+        rows.append((low if low == high else f"{low} to {high}", f"{bucket['tasks']:,}", bar))
     yield indent(format_table(("reward", "tasks", ""), rows), "  ")
 
 
@@ -131,13 +123,12 @@ def _describe_signal(part: Mapping[str, Any]) -> Iterator[str]:
     )
     rows, constant = [], []
     for trait, found in part["within_task"].items():
+        label = trait.replace("_", " ")
         if found:
             means = number(found["in_better_rollouts"]), number(found["in_worse_rollouts"])
-            rows.append(
-                (trait.replace("_", " "), *means, f"{found['correlation']:+.2f}", probability(found["p_value"]))
-            )
+            rows.append((label, *means, f"{found['correlation']:+.2f}", probability(found["p_value"])))
         else:
-            constant.append(trait.replace("_", " "))
+            constant.append(label)
     if rows:
         yield ""
         yield format_table(("Within a task", "better reward", "worse reward", "correlation", "p"), rows)
@@ -148,16 +139,14 @@ def _describe_signal(part: Mapping[str, Any]) -> Iterator[str]:
 @command(
     "Join shards into one run with its metrics, and report duplicates and gaps.",
     "gym eval aggregate results/shard-* --output results/all",
-    (
-        argument("shards", "Runs' folders or rollouts files, folders of runs, or globs.", nargs="*"),
-        value("-o --output", "PATH", "The joint run. Without it, a single run gets its metrics in place."),
-        switch("--as-repeats", "Keep a task's rollouts from several shards, as further repeats."),
-        value("-i --input-glob", "GLOB,GLOB", "In place of SHARDS."),
-        *flags.HEALTH,
-        flags.CONFIG,
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    argument("shards", "Runs' folders or rollouts files, folders of runs, or globs.", nargs="*"),
+    value("-o --output", "PATH", "The joint run. Without it, a single run gets its metrics in place."),
+    switch("--as-repeats", "Keep a task's rollouts from several shards, as further repeats."),
+    value("-i --input-glob", "GLOB,GLOB", "In place of SHARDS."),
+    *flags.HEALTH,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
+    flags.JSON,
     keys={
         "output_jsonl_fpath": "output",
         "config_paths": "config",
@@ -174,7 +163,7 @@ def eval_aggregate(call: Call) -> int:
 
     roots = search_roots(as_list(call.keywords.get("search_dir")))
     given = _from_configs(call, roots) | call.keywords
-    for key in filter(given.get, REFUSED):
+    if key := next((key for key in REFUSED if given.get(key)), None):
         raise UsageError(f"{key} is not supported: a failure is never scored as 0 here. Resume the shard to retry it.")
     globs = [one.strip() for text in as_list(given.get("input_glob")) for one in text.split(",") if one.strip()]
     order = AggregateOptions(
@@ -197,11 +186,11 @@ def eval_aggregate(call: Call) -> int:
 
 
 def _from_configs(call: Call, roots: list[Path]) -> dict[str, Any]:
-    """This command's own keys. NeMo Gym also wants the servers from these files, and we need none."""
+    """Return this command's own keys from its config files. NeMo Gym also reads servers there, but we need none."""
     keys = {flag.key: flag.key for flag in call.command.flags} | dict(call.command.keys)
     values: dict[str, Any] = {}
     for name in as_list(call.keywords.get("config")):
-        from gym_core.config.compose import read_config
+        from gym_core.config.compose import read_config  # It loads Hydra, which nothing else here needs.
 
         layer = read_config(find_file(name, roots, "config"))
         values |= {keys[key]: value for key, value in layer.items() if key in keys}
@@ -222,7 +211,7 @@ def _describe_shards(report: Mapping[str, Any], summary: Summary) -> Iterator[st
         yield f"Gaps: {gaps:,} rollout(s) have no reward and are in no mean. Resume those shards, and aggregate again."
         yield from _examples(report["first_gaps"])
     if absent := report["absent_shards"]:
-        named = ", ".join(absent[:_MOST_SHARDS]) + ", ..." * (len(absent) > _MOST_SHARDS)
+        named = ", ".join(absent[:_MOST_SHARDS]) + (", ..." if len(absent) > _MOST_SHARDS else "")
         yield f"Gaps: the tasks of {len(absent):,} shard(s) are in no mean. Run --shard {named}, and aggregate again."
     elif unlisted := summary.requested - summary.scored - gaps:
         yield f"Gaps: {unlisted:,} rollout(s) that the run record requests are in none of these files, and in no mean."
@@ -238,19 +227,17 @@ def _examples(examples: list[dict[str, Any]]) -> Iterator[str]:
 @command(
     "Write a run as trajectories, a table or training data, or send it to a tracker.",
     "gym eval export sft results/calculator +min_reward=0.5",
-    (
-        argument("exporter", "One of those in gym list exporters. Default: atif."),
-        *flags.STORED_RUN,
-        value("--format", "NAME", "In place of EXPORTER."),
-        value("-o --output --output-dir", "PATH", "Where to write. Default: beside the run.", dest="output"),
-        switch("--overwrite", "Replace an earlier export, or send the run to a tracker once more."),
-        value("--session-id", "ID", "For atif: the run's identifier. Default: the run's name."),
-        value("--agent-version", "VERSION", "For atif: the agent's version. Default: that of gym-core in the run."),
-        flags.SEARCH_DIR,
-        flags.JSON,
-    ),
+    argument("exporter", "One of those in gym list exporters. Default: atif."),
+    *flags.STORED_RUN,
+    value("--format", "NAME", "In place of EXPORTER."),
+    value("-o --output --output-dir", "PATH", "Where to write. Default: beside the run.", dest="output"),
+    switch("--overwrite", "Replace an earlier export, or send the run to a tracker once more."),
+    value("--session-id", "ID", "For atif: the run's identifier. Default: the run's name."),
+    value("--agent-version", "VERSION", "For atif: the agent's version. Default: that of gym-core in the run."),
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
-    keys={"rollouts_jsonl_fpath": "rollouts", "output_dirpath": "output", **{key: key for key in _PLAIN_KEYS}},
+    keys={"rollouts_jsonl_fpath": "rollouts", "output_dirpath": "output", **{key: key for key in _EXPORT_KEYS}},
 )
 def eval_export(call: Call) -> int:
     from gym_core.operations.export import Export
@@ -276,7 +263,10 @@ def eval_export(call: Call) -> int:
 
 
 def _exporter_and_run(given: Mapping[str, Any], catalog: Catalog) -> tuple[str, str]:
-    """Either argument may be left out or given as a flag, so a word is told by what it names."""
+    """Return the exporter's name and the run's path.
+
+    Either argument may be left out or given as a flag, so each word is recognized by what it names.
+    """
     words = [str(given[key]) for key in ("exporter", "run") if given.get(key)]
     words.sort(key=lambda word: not catalog.candidates("exporters", word))
     name, path = given.get("format"), given.get("rollouts")

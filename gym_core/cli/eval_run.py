@@ -17,15 +17,16 @@ if TYPE_CHECKING:
     from gym_core.results.spending import RoleUsage
     from gym_core.results.summary import EnvironmentSummary, Summary
 
-_KEY_FLAGS = ("--model-a", "--judge-a")  # As far as they can be shortened.
+_KEY_FLAGS = ("--model-a", "--judge-a")  # The shortest spellings of --model-api-key and --judge-api-key.
 _MOST_TOOL_ERRORS = 5
-_TARGET = flags.argument("target", "A Harbor task folder, a folder of them, or harbor:NAME.")
 
 
 @command(
     "Put a model through tasks, score it, and store the rollouts.",
     "gym eval run --benchmark gsm8k --model-url http://localhost:8000/v1 --num-repeats 4",
-    (_TARGET, *flags.RUN, flags.JSON),
+    flags.argument("target", "A Harbor task folder, a folder of them, or harbor:NAME."),
+    *flags.RUN,
+    flags.JSON,
     settings=True,
 )
 def eval_run(call: Call) -> int:
@@ -48,9 +49,12 @@ def eval_run(call: Call) -> int:
     else:
         show(describe_summary(summary))
     if stop or summary.failed:
-        what = "Interrupted. To go on" if isinstance(stop, Interrupted) else "To go on" if stop else "To retry them"
-        if stop and isinstance(stop.__cause__, BudgetSpent):
+        if stop is None:
+            what = "To retry them"
+        elif isinstance(stop.__cause__, BudgetSpent):
             what = "To go on, with a higher budget in its place"
+        else:
+            what = "Interrupted. To go on" if isinstance(stop, Interrupted) else "To go on"
         moved = [] if summary.output == output else ["--output", str(summary.output)]
         advice = f"{what}, run:\n  {resume_command([*call.words, *moved], secrets)}"
         if isinstance(stop, RunStopped):
@@ -64,14 +68,14 @@ def eval_run(call: Call) -> int:
 
 
 def resume_command(words: Sequence[str], secrets: Collection[str]) -> str:
+    """Return the command line that resumes a run, with its secrets masked."""
     shown = []
     for before, word in zip(["", *words], words, strict=False):
         name, equals, value = word.partition("=")
+        keys = name.lstrip("+").split(".")
         if word in secrets and before.startswith(_KEY_FLAGS):
             word = MASK
-        elif equals and (
-            name.startswith(_KEY_FLAGS) or any(holds_secret(part, value) for part in name.lstrip("+").split("."))
-        ):
+        elif equals and (name.startswith(_KEY_FLAGS) or any(holds_secret(key, value) for key in keys)):
             word = f"{name}={MASK}"
         shown.append(scrub(word, secrets))
     command = shlex.join(["gym", *shown, *([] if "--resume" in words else ["--resume"])])
@@ -79,30 +83,33 @@ def resume_command(words: Sequence[str], secrets: Collection[str]) -> str:
 
 
 def describe_summary(summary: Summary, ending: str | None = None) -> str:
-    """`ending` is the word for it in place of the status."""
+    """Return a run's summary as text for people. `ending` is a word to use in place of its status."""
     lines = [line for name, part in summary.environments.items() for line in _describe_environment(name, part)]
     if summary.failure_causes:
         lines += ["Failures", *(f"  {count:,} x {cause}" for cause, count in summary.failure_causes.items())]
     if summary.tool_errors:
         counted = [f"  {count:,} x {kind}" for kind, count in summary.tool_errors.items()]
-        more = [f"  and {len(counted) - _MOST_TOOL_ERRORS:,} other kinds"] if counted[_MOST_TOOL_ERRORS:] else []
-        lines += ["Tool errors, which the model was shown", *counted[:_MOST_TOOL_ERRORS], *more]
+        lines += ["Tool errors, which the model was shown", *counted[:_MOST_TOOL_ERRORS]]
+        if len(counted) > _MOST_TOOL_ERRORS:
+            lines.append(f"  and {len(counted) - _MOST_TOOL_ERRORS:,} other kinds")
     lines += _describe_usage(summary)
-    lines += describe_health(summary.health) if summary.health else ()
+    if summary.health:
+        lines += _describe_health(summary.health)
     retries = f", with {summary.retries:,} retries" if summary.retries else ""
     lines.append(f"{ending or summary.status.capitalize()} after {summary.seconds:,.1f} s{retries}")
-    files = {"rollouts": summary.output, "failures": summary.failed and summary.failures_file}
-    lines += [f"  {name:<12} {path}" for name, path in (files | {"metrics": summary.metrics_file}).items() if path]
+    failures_file = summary.failures_file if summary.failed else None
+    files = {"rollouts": summary.output, "failures": failures_file, "metrics": summary.metrics_file}
+    lines += [f"  {name:<12} {path}" for name, path in files.items() if path]
     return "\n".join([*lines, *summary.notes])
 
 
-def describe_health(health: HealthSummary) -> Iterator[str]:
-    """Nothing, unless there are findings."""
+def _describe_health(health: HealthSummary) -> Iterator[str]:
+    """Yield the lines about the health checks' findings, if there are any."""
     if health.unhealthy:
         total = health.healthy + health.unhealthy + health.unobserved
         found = [f"{count:,} {name}" for name, count in health.issues.items() if not name.startswith(("task_", "run_"))]
         yield f"Health: {health.unhealthy:,} of {total:,} rollouts have findings (see gym eval health-check)"
-        yield f"  {', '.join(found[:3])}{', ...' * (len(found) > 3)}"
+        yield f"  {', '.join(found[:3])}{', ...' if len(found) > 3 else ''}"
     yield from (f"Health: {reason}" for reason in health.over_limit)
 
 
@@ -132,18 +139,15 @@ def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
     from gym_core.results.summary import RewardRange
 
     counts = {"requested": part.requested, "scored": part.scored, "failed": part.failed, "truncated": part.truncated}
-    rare = {
-        "masked": part.masked,
-        "with no answer": part.no_answer,
-        "not run": part.requested - part.scored - part.failed,
-    }
+    not_run = part.requested - part.scored - part.failed
+    rare = {"masked": part.masked, "with no answer": part.no_answer, "not run": not_run}
     counts |= {what: count for what, count in rare.items() if count}
     yield name
     yield f"  rollouts     {', '.join(f'{count:,} {what}' for what, count in counts.items())}"
     if part.mean_reward is not None:
-        interval = (
-            f"  (95% interval {part.ci95[0]:.3f} to {part.ci95[1]:.3f}, {part.tasks:,} tasks)" if part.ci95 else ""
-        )
+        interval = ""
+        if part.ci95:
+            interval = f"  (95% interval {part.ci95[0]:.3f} to {part.ci95[1]:.3f}, {part.tasks:,} tasks)"
         yield f"  mean reward  {part.mean_reward:.3f}{interval}{'' if part.higher_is_better else ', lower is better'}"
     elif part.requested:
         yield "  mean reward  none, because no rollout has a reward"
@@ -161,7 +165,11 @@ def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
 @command(
     "Fetch a benchmark's data into the cache. A run does this itself when it has to.",
     "gym eval prepare --benchmark gsm8k --source test.jsonl",
-    (flags.BENCHMARK, *flags.SOURCE, flags.CONFIG, flags.SEARCH_DIR, flags.JSON),
+    flags.BENCHMARK,
+    *flags.SOURCE,
+    flags.CONFIG,
+    flags.SEARCH_DIR,
+    flags.JSON,
     settings=True,
 )
 def eval_prepare(call: Call) -> int:

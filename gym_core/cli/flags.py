@@ -1,20 +1,21 @@
-"""The flags that commands share. A flag's key is the setting or keyword that it stands for."""
+"""How to declare a flag, and the flags that several commands share."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from gym_core.errors import UsageError
-from gym_core.registry.manifest import PLACEMENTS, PROFILES
+from gym_core.registry.manifest import PLACEMENTS
 
 
 @dataclass(frozen=True)
 class Flag:
     names: tuple[str, ...]
     options: dict[str, Any]
-    """For `argparse.add_argument`."""
+    """The keywords for `argparse.add_argument`."""
 
     @property
     def key(self) -> str:
+        """The setting or keyword that the flag sets."""
         return str(self.options.get("dest") or self.names[-1].lstrip("-").replace("-", "_"))
 
     @property
@@ -22,7 +23,7 @@ class Flag:
         return not self.names[0].startswith("-")
 
     def read(self, key: str, value: Any, text: str) -> Any:
-        """The value of the override `+key=text`, checked and typed as argparse does it for the flag."""
+        """Return the value of the override `+key=text`, checked and typed as argparse would for the flag."""
         if self.options.get("action") == "store_true":
             if not isinstance(value, bool):
                 raise UsageError(f"'{key}' should be true or false.")
@@ -46,6 +47,7 @@ class Flag:
 
 
 def value(names: str, metavar: str, help: str, **options: Any) -> Flag:
+    """Declare a flag that takes a value. `names` holds its spellings, as in `-o --output`."""
     return Flag(tuple(names.split()), {"metavar": metavar, "help": help, **options})
 
 
@@ -58,6 +60,7 @@ def switch(names: str, help: str, **options: Any) -> Flag:
 
 
 def argument(name: str, help: str, nargs: str = "?", **options: Any) -> Flag:
+    """Declare a positional argument, which may be left out."""
     # With argparse's SUPPRESS as the default, an absent argument would be checked against its choices.
     return Flag((name,), {"metavar": name.upper(), "help": help, "nargs": nargs, "default": None, **options})
 
@@ -94,7 +97,7 @@ SOURCE = (
     switch("--allow-unpinned", "Accept a source whose checksum is not the pinned one."),
 )
 COLUMNS = repeated("--columns", "FIELD=COLUMN", "Take a field from another column, as in input=question,answer=gold.")
-ONLY = (
+TASK_FILTERS = (
     repeated("--only-tasks", "GLOBS", "Only the tasks whose id matches one of these, separated by commas."),
     repeated("--exclude-tasks", "GLOBS", "None whose id matches one of these."),
 )
@@ -105,7 +108,7 @@ TASKS = (
     value("--split", "SPLIT", "Which of the environment's tasks, such as train, validation or benchmark."),
     PROMPT,
     COLUMNS,
-    *ONLY,
+    *TASK_FILTERS,
 )
 AGENT_TYPE = (
     value("--agent-type", "NAME", "The agent, in place of those that a config names."),
@@ -140,7 +143,7 @@ HEALTH = (
     value("--health-check-ignore", "A,B", "Health checks to leave out.", dest="health_check_ignored_checks"),
     *FAILURE_LIMITS,
 )
-"""Their keys are the fields of `gym_core.config.settings.HealthSettings`."""
+"""The keys of these flags are the fields of `gym_core.config.settings.HealthSettings`."""
 RUN = (
     *SELECTORS,
     *MODEL,
@@ -174,53 +177,21 @@ RUN = (
     CONFIG,
     SEARCH_DIR,
 )
-"""All that describes a run, whether it is made, checked or only printed."""
+"""The flags that describe a run, for `gym eval run`, `gym env validate` and `gym env resolve`."""
 STORED_RUN = (
     argument("run", "A run's folder or its rollouts file, gym-core's or NeMo Gym's."),
     value("--rollouts", "PATH", "In place of RUN."),
 )
 INPUTS = value("--inputs", "PATH", "The materialized inputs. Default: those beside the rollouts.")
 
-_KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "executor", "exporter", "storage", "task-source")
-FILTERS = (
-    value("--kind", "KIND", f"Only one of {', '.join(_KINDS)}.", choices=_KINDS),
-    value("--domain", "DOMAIN", "Only this domain, such as math or coding."),
-    value("--modality", "MODALITY", "Only this modality, such as text."),
-    value("--licensing", "LICENSE", "Only this licence, such as MIT."),
-    value("--status", "STATUS", "Only experimental, or no-manifest.", choices=("experimental", "no-manifest")),
-    value("--lifecycle", "STAGE", "Only active, or deprecated.", choices=("active", "deprecated")),
-)
-NAMED = (
+KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "executor", "exporter", "storage", "task-source")
+NAME_AND_KIND = (
     argument("name", "An environment, benchmark, agent or model type."),
-    value("--kind", "KIND", f"Settles a name that several kinds have: {', '.join(_KINDS)}.", choices=_KINDS),
+    value("--kind", "KIND", f"Settles a name that several kinds have: {', '.join(KINDS)}.", choices=KINDS),
 )
 COMPONENT = (
-    *NAMED,
+    *NAME_AND_KIND,
     value("--resources-server", "NAME", "In place of NAME: one of NeMo Gym's resources servers.", dest="entrypoint"),
 )
 COMPONENT_KEYS = {"onboarding_name": "name", "catalog_kind": "kind", "entrypoint": "entrypoint"}
 """NeMo Gym's override keys for the flags in `COMPONENT`."""
-_TEMPLATES = ("tools", "single-turn", "multi-turn", *_KINDS[:4])
-INIT = (
-    value(
-        "--kind",
-        "KIND",
-        "An environment with tools (the default), a single-turn or a multi-turn one; or a benchmark, agent or model.",
-        choices=_TEMPLATES,
-    ),
-    value("--environment", "NAME", "In place of NAME: make an environment."),
-    value("--benchmark", "NAME", "In place of NAME: make a benchmark."),
-    value(
-        "--resources-server",
-        "NAME",
-        "In place of NAME: make an environment, listed as a resources server.",
-        dest="entrypoint",
-    ),
-    value("--template", "PATH|GIT_URL", "A cookiecutter template of your own. Its hooks are run."),
-    switch("--interactive", "Ask for the template's values."),
-    value("--profile", "PROFILE", f"One of {', '.join(PROFILES)}: adds an agent or a driver script.", choices=PROFILES),
-    value("--reuse-verifier", "NAME", "Write no grader, and build on this environment's."),
-    value("--reward-range", "N", "The lowest and the highest reward. Default: 0 1.", nargs=2, type=float),
-    switch("--higher-is-better", "The highest reward is the best. The default."),
-    switch("--lower-is-better", "The lowest reward is the best."),
-)

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import NoReturn
 
 from gym_core.cli.parser import NoCommand, parse
-from gym_core.cli.terminal import Messages, show, tell
+from gym_core.cli.terminal import LogHandler, show, tell
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.masking import MaskedStream, kept_secrets, scrub
 
@@ -61,7 +61,7 @@ def _dispatch(words: Sequence[str]) -> int:
     try:
         call = parse(words)
         verbose = call.verbose
-        messages = Messages(verbose)
+        messages = LogHandler(verbose)
         logging.basicConfig(level=logging.DEBUG if verbose else logging.INFO, handlers=[messages], format="%(message)s")
         return call.command.handler(call)
     except NoCommand as overview:

@@ -5,12 +5,13 @@ import itertools
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from gym_core.cli import COMMANDS, GROUPS, flags
 from gym_core.cli.flags import Flag
+from gym_core.cli.terminal import show, show_json
 from gym_core.errors import UsageError, did_you_mean
 
 RUN_FLAGS = "run_flags"
@@ -31,13 +32,13 @@ class Command:
     example: str
     flags: tuple[Flag, ...]
     settings: bool
-    """Whether it takes the settings of a run as overrides. If not, an override is another spelling of a flag."""
+    """Whether the command takes a run's settings as overrides. If not, an override is another spelling of a flag."""
     keys: Mapping[str, str]
     """NeMo Gym's override keys for this command, each with the keyword that it sets."""
 
 
 def command(
-    summary: str, example: str, flags: tuple[Flag, ...] = (), settings: bool = False, keys: Mapping[str, str] = {}
+    summary: str, example: str, *flags: Flag, settings: bool = False, keys: Mapping[str, str] = {}
 ) -> Callable[[Handler], Command]:
     """Return a decorator that makes a `Command` of its handler."""
     return lambda handler: Command(handler, summary, example, flags, settings, keys)
@@ -65,23 +66,32 @@ def all_commands(words: Sequence[str] = ()) -> dict[str, Command]:
 
 @dataclass(frozen=True)
 class Call:
+    """One use of a command, as its handler gets it."""
+
     command: Command
     words: Sequence[str]
-    """The command line, as typed."""
+    """The words of the command line, as they were typed."""
     keywords: dict[str, Any]
     """The flags that were given, by their keys, and `overrides`."""
     json: bool
     verbose: bool
 
+    def report(self, data: Any, text: str | Iterable[str]) -> None:
+        """Print the command's result: `data` if --json was given, and otherwise the text or its lines."""
+        if self.json:
+            show_json(data)
+        else:
+            show(text if isinstance(text, str) else "\n".join(text))
+
     def stored_run(self) -> str:
-        """The one that `flags.STORED_RUN` names."""
+        """Return the path of the run that the flags in `flags.STORED_RUN` name."""
         if ("run" in self.keywords) == ("rollouts" in self.keywords):
             raise UsageError(f"Name one run's folder or rollouts file, as in: {self.command.example}")
         return str(self.keywords.get("run", self.keywords.get("rollouts")))
 
 
 class NoCommand(Exception):
-    """The words name a group of commands, or nothing. The message is its help."""
+    """Raised when the words name only a group of commands, or nothing. Its message is the help to show."""
 
     def __init__(self, commands: Mapping[str, Command], group: str, asked: bool) -> None:
         super().__init__(overview(commands, group))
@@ -95,9 +105,9 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[0].upper()}{message[1:]}.{hint or f' See {self.prog} --help.'}")
 
 
-class _Help(argparse.RawDescriptionHelpFormatter):
+class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        """`-m, --model MODEL`, as Python 3.13 has it, on every version."""
+        """Write `-m, --model MODEL`, as Python 3.13 does, on every version."""
         if not action.option_strings or action.nargs == 0:
             return super()._format_action_invocation(action)
         return f"{', '.join(action.option_strings)} {self._format_args(action, action.dest)}"
@@ -105,22 +115,26 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 def parse(words: Sequence[str]) -> Call:
     name, command, rest = _find_command(words)
-    rest, overrides, verbatim = _separate(rest, command)
+    rest, overrides, verbatim = _separate_overrides(rest, command)
     given, unknown = build_parser(name, command).parse_known_intermixed_args(rest)
     keywords = {key: value for key, value in vars(given).items() if value not in (None, [])}
-    if verbatim:
-        last = next((flag for flag in command.flags if flag.options.get("nargs") == "*"), None)
-        unknown += [] if last else verbatim
-        keywords |= {last.key: [*keywords.get(last.key, ()), *verbatim]} if last else {}
+    variadic = next((flag for flag in command.flags if flag.options.get("nargs") == "*"), None)
+    if variadic and verbatim:
+        keywords[variadic.key] = [*keywords.get(variadic.key, ()), *verbatim]
+    else:
+        unknown += verbatim
     if unknown:
-        raise UsageError(_unknown(unknown[0], name, command))
+        raise UsageError(_unknown_argument(unknown[0], name, command))
     keywords = _with_overrides(keywords, overrides, name, command)
     json, verbose = keywords.pop("json", False), keywords.pop("verbose", False)
     return Call(command, words, keywords, bool(json), bool(verbose))
 
 
-def _separate(words: Sequence[str], command: Command) -> tuple[list[str], list[str], list[str]]:
-    """Flags and arguments; overrides, which are told by their shape and so can stand anywhere; and all after `--`."""
+def _separate_overrides(words: Sequence[str], command: Command) -> tuple[list[str], list[str], list[str]]:
+    """Return the flags and arguments, the overrides, and the words after `--`.
+
+    An override is recognized by its shape, so it can stand anywhere.
+    """
     valued = [name for flag in command.flags if "metavar" in flag.options for name in flag.names]
     plain: list[str] = []
     overrides: list[str] = []
@@ -130,13 +144,18 @@ def _separate(words: Sequence[str], command: Command) -> tuple[list[str], list[s
         before = words[index - 1] if index else ""
         is_value = before.startswith("-") and any(name.startswith(before) for name in valued)
         # A run's folder may be called lr=0.1.
-        is_override = _OVERRIDE.match(word) and not is_value and not os.path.exists(word)  # noqa: PTH110 (never raises)
-        (overrides if is_override else plain).append(word)
+        if _OVERRIDE.match(word) and not is_value and not os.path.exists(word):  # noqa: PTH110 (never raises)
+            overrides.append(word)
+        else:
+            plain.append(word)
     return plain, overrides, []
 
 
 def _with_overrides(keywords: dict[str, Any], overrides: Sequence[str], name: str, command: Command) -> dict[str, Any]:
-    """As in NeMo Gym, any flag can be given as an override. The settings of a run are left for `config` to merge."""
+    """Add the overrides to `keywords`.
+
+    As in NeMo Gym, any flag can be given as an override. A run's settings stay in `overrides`, for `config` to merge.
+    """
     by_key = {flag.key: flag for flag in (*command.flags, flags.VERBOSE)}
     everywhere = (flags.JSON, flags.SEARCH_DIR, flags.VERBOSE)
     keys = {key: key for key, flag in by_key.items() if not command.settings or flag in everywhere} | {**command.keys}
@@ -157,17 +176,19 @@ def _with_overrides(keywords: dict[str, Any], overrides: Sequence[str], name: st
 
 def build_parser(name: str, command: Command) -> argparse.ArgumentParser:
     settings = "Any setting can follow as +key=value.\n\n" if command.settings else ""
-    arguments = [flag for flag in command.flags if flag.is_positional]
-    usage = [f"[{flag.key.upper()}{' ...' * (flag.options['nargs'] == '*')}]" for flag in arguments]
-    usage += ["[options]", *(["[+key=value ...]"] if command.settings else [])]
-    if (passed_on := f"[{RUN_FLAGS.upper()} ...]") in usage:
-        usage = [*(part for part in usage if part != passed_on), passed_on.replace("[", "[-- ")]
+    arguments = [flag for flag in command.flags if flag.is_positional and flag.key != RUN_FLAGS]
+    usage = [f"[{flag.key.upper()}{' ...' if flag.options['nargs'] == '*' else ''}]" for flag in arguments]
+    usage.append("[options]")
+    if command.settings:
+        usage.append("[+key=value ...]")
+    if any(flag.is_positional and flag.key == RUN_FLAGS for flag in command.flags):
+        usage.append(f"[-- {RUN_FLAGS.upper()} ...]")
     parser = _Parser(
         prog=f"gym {name}",
         usage=" ".join(["%(prog)s", *usage]),
         description=command.summary,
         epilog=f"{settings}example:\n  {command.example}",
-        formatter_class=_Help,
+        formatter_class=_HelpFormatter,
         argument_default=argparse.SUPPRESS,
     )
     for flag in (*command.flags, flags.VERBOSE):
@@ -176,6 +197,7 @@ def build_parser(name: str, command: Command) -> argparse.ArgumentParser:
 
 
 def overview(commands: Mapping[str, Command], group: str = "") -> str:
+    """Return the help that lists the commands of one group, or all of them."""
     prefix = f"{group} " if group else ""
     rows = {name: command.summary for name, command in commands.items() if name.startswith(prefix)}
     if not group:
@@ -183,9 +205,9 @@ def overview(commands: Mapping[str, Command], group: str = "") -> str:
     width = max(map(len, rows), default=0)
     listing = "\n".join(f"  {name:<{width}}  {summary}" for name, summary in rows.items())
     about = GROUPS.get(group, "Environments, benchmarks and rollouts for language models.")
-    example = (
-        commands[next(iter(rows))].example if group and rows else "gym eval run --environment calculator --limit 8"
-    )
+    example = "gym eval run --environment calculator --limit 8"
+    if group and rows:
+        example = commands[next(iter(rows))].example
     return f"usage: gym {prefix}COMMAND [options]\n\n{about}\n\ncommands:\n{listing}\n\nexample:\n  {example}"
 
 
@@ -226,12 +248,13 @@ def _unknown_command(commands: Mapping[str, Command], group: str, word: str) -> 
     elsewhere = [name for name in commands if name.endswith(f" {word}")]
     here = [name for name in commands if name.startswith(f"{group} ")] if group else [*GROUPS, *commands, "--version"]
     hint = did_you_mean(typed, elsewhere, closeness=0) or did_you_mean(typed, here, closeness=0.75)
-    return f"Unknown command '{typed}'.{hint or f' See gym {group} --help.'.replace('  ', ' ')}"
+    see_help = f" See gym {group} --help." if group else " See gym --help."
+    return f"Unknown command '{typed}'.{hint or see_help}"
 
 
-def _unknown(word: str, name: str, command: Command) -> str:
+def _unknown_argument(word: str, name: str, command: Command) -> str:
     if not word.startswith("-"):
         return f"Unexpected argument '{word}'. See gym {name} --help."
     flag = word.partition("=")[0]
-    known = [one for each in (*command.flags, flags.VERBOSE) for one in each.names if not each.is_positional]
+    known = [spelling for one in (*command.flags, flags.VERBOSE) if not one.is_positional for spelling in one.names]
     return f"gym {name} has no flag {flag}.{did_you_mean(flag, known, closeness=0.72) or f' See gym {name} --help.'}"

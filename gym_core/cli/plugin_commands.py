@@ -13,10 +13,9 @@ from gym_core.registry.manifest import Entry
 
 
 def plugin_commands(search_dirs: list[str]) -> dict[str, Command]:
-    entries = [one for one in open_catalog({"search_dir": search_dirs}).entries if one.kind == "commands"]
     commands: dict[str, Command] = {}
-    for entry in entries:
-        if not entry.problem:
+    for entry in open_catalog({"search_dir": search_dirs}).entries:
+        if entry.kind == "commands" and not entry.problem:
             commands.setdefault(entry.name, _command(entry))
     return commands
 
@@ -35,7 +34,7 @@ def _command(entry: Entry) -> Command:
 
 
 def _flag(usage: str, help: str) -> flags.Flag:
-    """From the way that `--help` shows it: `NAME`, `--force` or `-o --output PATH`."""
+    """Make a flag from the way that `--help` shows it: `NAME`, `--force` or `-o --output PATH`."""
     *names, last = usage.split()
     help = help.replace("%", "%%")
     if usage == RUN_FLAGS.upper():

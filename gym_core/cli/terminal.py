@@ -27,12 +27,13 @@ _MOST_REPEATS = 3
 _MOST_REMEMBERED = 1000
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def show(text: str) -> None:
-    print(harmless(text), flush=True)
+    """Print a result, on stdout."""
+    print(escape_controls(text), flush=True)
 
 
 def show_json(value: Any) -> None:
@@ -40,12 +41,13 @@ def show_json(value: Any) -> None:
 
 
 def tell(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
+    """Print a message that is not a result, on stderr."""
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """For running plugins' code: what it or its child processes print must not get into our results."""
+    """Redirect stdout while a plugin's code runs, so that what it or its children print stays out of our results."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -57,8 +59,8 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-class Messages(logging.Handler):
-    """Shows what gym-core and its plugins log, and other libraries' warnings."""
+class LogHandler(logging.Handler):
+    """Shows what gym-core and its plugins log, and other libraries' warnings. A warning is shown only a few times."""
 
     def __init__(self, verbose: bool) -> None:
         super().__init__()
@@ -78,17 +80,24 @@ class Messages(logging.Handler):
         tell(f"Warning: {text}" if record.levelno >= logging.WARNING else text)
 
 
-_WIDEST = 40  # A longer cell pushes its own row out of line, rather than every row off the screen.
+_WIDEST_COLUMN = 40  # A longer cell pushes its own row out of line, rather than every row off the screen.
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """On a terminal, the last column is cut to fit."""
+    """Return plain columns of text. On a terminal, the last column is cut to fit.
+
+    This does not use rich, which takes longer to import than a listing takes to make.
+    """
     cells = [[" ".join(str("-" if cell is None else cell).split()) for cell in row] for row in (header, *rows)]
-    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST) for column in zip(*cells, strict=True)][:-1]
-    room = max(30, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)) if sys.stdout.isatty() else None
+    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN) for column in zip(*cells, strict=True)][
+        :-1
+    ]
+    room = sys.maxsize
+    if sys.stdout.isatty():
+        room = max(30, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths))
     lines = []
     for *first, last in cells:
-        cut = f"{last[: room - 3]}..." if room and len(last) > room else last
+        cut = f"{last[: room - 3]}..." if len(last) > room else last
         lines.append("  ".join([*(cell.ljust(width) for cell, width in zip(first, widths, strict=True)), cut]).rstrip())
     return "\n".join(lines)
 
@@ -99,11 +108,13 @@ _IDLE_SECONDS = 5.0
 
 @contextlib.contextmanager
 def progress_display() -> Iterator[Callable[[Progress], None]]:
+    """Yield a function that shows progress: a live bar on a terminal, and an occasional plain line anywhere else."""
     with contextlib.ExitStack() as stack:
-        yield _Bar(stack) if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown") else _Lines()
+        can_redraw = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+        yield _ProgressBar(stack) if can_redraw else _ProgressLines()
 
 
-class _Counts:
+class _ProgressText:
     """Formats a run's progress line. If no rollout has finished for a while, that replaces the time left."""
 
     def __init__(self) -> None:
@@ -124,10 +135,10 @@ class _Counts:
         return f"{text}, {timedelta(seconds=math.ceil(left))} left" if left else text
 
 
-class _Lines:
+class _ProgressLines:
     def __init__(self) -> None:
         self._due = _FIRST_LINE_SECONDS
-        self._counts = _Counts()
+        self._counts = _ProgressText()
 
     def __call__(self, progress: Progress) -> None:
         counts = self._counts(progress)
@@ -136,15 +147,15 @@ class _Lines:
             tell(counts)
 
 
-class _Bar:
-    """Appears with the first episode, so that it does not fight with a model's download."""
+class _ProgressBar:
+    """A live bar. It appears with the first episode, so that it does not overwrite the bar of a model's download."""
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         from rich.console import Console
         from rich.live import Live
 
         self._stack = stack
-        self._counts = _Counts()
+        self._counts = _ProgressText()
         self._live = Live(console=Console(stderr=True, soft_wrap=True), auto_refresh=False, transient=True)
 
     def __call__(self, progress: Progress) -> None:

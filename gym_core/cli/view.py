@@ -18,27 +18,26 @@ from gym_core.cli.flags import argument, switch, value
 from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import show, show_json, tell
 from gym_core.errors import GymError, UsageError
+from gym_core.files import cache_folder
 
 if TYPE_CHECKING:
     from gym_core.view.runs import ViewedRuns
 
 _MOST_REPEATS = 32
 _LONGEST_FIELD = 300
-_PORT = 7575
-_TRANSCRIPTS = 1000
-_PATIENCE_SECONDS = 1.0
+_DEFAULT_PORT = 7575
+_DEFAULT_TRANSCRIPTS = 1000
+_WAIT_SECONDS = 1.0
 
 
 @command(
     "Print one rollout: its transcript, and its verdict or failure.",
     "gym eval show results/calculator --task 3",
-    (
-        *flags.STORED_RUN,
-        value("--task", "TASK", "A task's index or id. Default: the first."),
-        value("--repeat", "N", "Which of the task's rollouts, from 0. Default: the first.", type=int),
-        switch("--failed", "Choose among the failures only."),
-        flags.JSON,
-    ),
+    *flags.STORED_RUN,
+    value("--task", "TASK", "A task's index or id. Default: the first."),
+    value("--repeat", "N", "Which of the task's rollouts, from 0. Default: the first.", type=int),
+    switch("--failed", "Choose among the failures only."),
+    flags.JSON,
     keys={"rollouts_jsonl_fpath": "rollouts"},
 )
 def eval_show(call: Call) -> int:
@@ -50,10 +49,7 @@ def eval_show(call: Call) -> int:
     with reporting_damage([stored]):
         choice = find_rollout(stored, keywords.get("task"), keywords.get("repeat"), bool(keywords.get("failed")))
         shown = transcript(stored, choice.row, stored.task_id(choice.row))
-    if call.json:
-        show_json(shown)
-    else:
-        show("\n".join(_describe_rollout(shown, choice.repeats)))
+    call.report(shown, _describe_rollout(shown, choice.repeats))
     return 0
 
 
@@ -75,7 +71,7 @@ def _describe_rollout(shown: dict[str, Any], repeats: dict[int, float | str]) ->
 
 def _facts(shown: dict[str, Any], repeats: dict[int, float | str]) -> Iterable[tuple[str, str]]:
     why_not = {"failed": f"none: it failed ({shown['cause']})", "masked": "none: its verdict is masked"}
-    yield "reward", why_not.get(shown["outcome"]) or _reward(shown["reward"])
+    yield "reward", why_not.get(shown["outcome"]) or _format_reward(shown["reward"])
     if shown["extracts"]:
         yield "extracted", "(no answer found)" if shown["extracted"] is None else shown["extracted"]
     if shown["expected"] is not None:
@@ -87,21 +83,21 @@ def _facts(shown: dict[str, Any], repeats: dict[int, float | str]) -> Iterable[t
     if shown["seconds"]:
         yield "seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in shown["seconds"].items())
     if len(repeats) > 1:
-        first = [f"{number}: {_reward(reward)}" for number, reward in list(repeats.items())[:_MOST_REPEATS]]
-        yield "all repeats", ", ".join(first + ["..."] * (len(repeats) > _MOST_REPEATS))
+        first = [f"{number}: {_format_reward(reward)}" for number, reward in list(repeats.items())[:_MOST_REPEATS]]
+        yield "all repeats", ", ".join(first) + (", ..." if len(repeats) > _MOST_REPEATS else "")
 
 
-def _reward(reward: float | str) -> str:
+def _format_reward(reward: float | str) -> str:
     return reward if isinstance(reward, str) else f"{reward:g}"
 
 
 def _indented(text: str) -> list[str]:
-    """So that no line of a model's can pass for a heading or a verdict of ours."""
+    """Indent a text, so that no line of a model's can pass for a heading or a verdict of ours."""
     return [f"  {line}".rstrip() for line in text.strip("\n").replace("\r\n", "\n").split("\n")]
 
 
 def _one_line(text: str) -> str:
-    """The end is kept too, since that is where a traceback gives its cause."""
+    """Shorten a text to one line. Its end is kept too, since that is where a traceback gives its cause."""
     line, half = " ".join(text.split()), _LONGEST_FIELD // 2 - 3
     return line if len(line) <= _LONGEST_FIELD else f"{line[:half]} ... {line[-half:]}"
 
@@ -109,32 +105,29 @@ def _one_line(text: str) -> str:
 @command(
     "Read runs in a browser: plots, search, transcripts, and two runs side by side.",
     "gym view results",
-    (
-        argument("path", "A run, or a folder with runs below it. Default: results, or else this folder.", "*"),
-        value("--port", "N", "The port on 127.0.0.1. Default: 7575, or a free one if that is taken.", type=int),
-        switch("--no-browser", "Only print the address."),
-        switch("--share", "Print an address with a random key, which other users of this machine can open too."),
-        value("--html", "FILE", "Write a report that needs no server, and exit."),
-        value("--max-transcripts", "N", "The most of each run in a report. Default: 1000.", type=int),
-        value("--rollouts", "PATH", "In place of PATH."),
-        flags.JSON,
-    ),
+    argument("path", "A run, or a folder with runs below it. Default: results, or else this folder.", "*"),
+    value("--port", "N", "The port on 127.0.0.1. Default: 7575, or a free one if that is taken.", type=int),
+    switch("--no-browser", "Only print the address."),
+    switch("--share", "Print an address with a random key, which other users of this machine can open too."),
+    value("--html", "FILE", "Write a report that needs no server, and exit."),
+    value("--max-transcripts", "N", "The most of each run in a report. Default: 1000.", type=int),
+    value("--rollouts", "PATH", "In place of PATH."),
+    flags.JSON,
     keys={"rollouts_jsonl_fpath": "rollouts"},
 )
 def view(call: Call) -> int:
-    from gym_core.files import cache_folder
     from gym_core.view.runs import ViewedRuns
 
     keywords, html = call.keywords, call.keywords.get("html")
     if "max_transcripts" in keywords and not html:
         raise UsageError("--max-transcripts limits a report, so it needs --html. The served page shows them all.")
     paths = _paths(keywords)
-    views = ViewedRuns(paths, cache_folder(None)) if html else ViewedRuns(paths, cache_folder(None), _PATIENCE_SECONDS)
+    views = ViewedRuns(paths, cache_folder(None)) if html else ViewedRuns(paths, cache_folder(None), _WAIT_SECONDS)
     with contextlib.closing(views):
         if not views.runs:
             raise UsageError(f"There is no run in or below {', '.join(map(str, paths))}. gym eval run makes one.")
         if html:
-            _write_html(views, Path(html).expanduser(), _number(keywords, "max_transcripts", _TRANSCRIPTS), call.json)
+            _write_html(views, call)
         else:
             _serve(views, call)
     return 0
@@ -143,7 +136,9 @@ def view(call: Call) -> int:
 def _paths(keywords: dict[str, Any]) -> list[Path]:
     from gym_core.store.stored import StoredRun
 
-    names = [*keywords.get("path", ()), *filter(None, [keywords.get("rollouts")])]
+    names = list(keywords.get("path", ()))
+    if keywords.get("rollouts"):
+        names.append(keywords["rollouts"])
     paths = [Path(name).expanduser() for name in names] or [Path("results" if Path("results").is_dir() else ".")]
     for path in paths:
         if not path.exists():
@@ -159,15 +154,14 @@ def _number(keywords: dict[str, Any], key: str, default: int, most: int = sys.ma
     return number
 
 
-def _write_html(views: ViewedRuns, target: Path, most: int, as_json: bool) -> None:
+def _write_html(views: ViewedRuns, call: Call) -> None:
     from gym_core.view.report import write_report
 
-    written = write_report(views, target, most)
-    if as_json:
-        show_json({"html": target, **asdict(written)})
-        return
-    runs = f"{written.runs:,} run{'s' * (written.runs != 1)}"
-    show(f"Wrote {target}: {runs}, with {written.transcripts:,} of {written.rollouts:,} transcripts.")
+    target = Path(call.keywords["html"]).expanduser()
+    written = write_report(views, target, _number(call.keywords, "max_transcripts", _DEFAULT_TRANSCRIPTS))
+    runs = "1 run" if written.runs == 1 else f"{written.runs:,} runs"
+    text = f"Wrote {target}: {runs}, with {written.transcripts:,} of {written.rollouts:,} transcripts."
+    call.report({"html": target, **asdict(written)}, text)
 
 
 def _serve(views: ViewedRuns, call: Call) -> None:
@@ -179,7 +173,7 @@ def _serve(views: ViewedRuns, call: Call) -> None:
     from gym_core.view.runs import NotReady
 
     first, *others = views.runs.values()
-    if not others and not first.files.record.exists():  # A wrong file is told here, and not in a browser.
+    if not others and not first.files.record.exists():  # Report a wrong file here, and not in a browser.
         with contextlib.suppress(NotReady), first.index():
             pass
     elif not others:
@@ -202,7 +196,7 @@ def _serve(views: ViewedRuns, call: Call) -> None:
 def _listener(keywords: dict[str, Any]) -> socket.socket:
     from gym_core.http.server import LOOPBACK, listen
 
-    port = _number(keywords, "port", _PORT, 65535)
+    port = _number(keywords, "port", _DEFAULT_PORT, 65535)
     try:
         return listen(LOOPBACK, port, "the viewer")
     except GymError:
@@ -212,6 +206,6 @@ def _listener(keywords: dict[str, Any]) -> socket.socket:
 
 
 def _has_desktop() -> bool:
-    """Without one, `webbrowser` would start a text browser in this terminal."""
+    """Return whether a browser can open a window. If not, `webbrowser` would start a text browser in this terminal."""
     screen = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
     return screen and sys.stdout.isatty()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core.authoring.scaffold import Order, scaffold
+from gym_core.authoring.scaffold import ProjectSpec, scaffold
 from gym_core.registry.catalog import open_catalog
 
 CASES, TASKS, MANIFEST = (Path("demo/gym_demo", name) for name in ("cases.jsonl", "tasks.jsonl", "gym.yaml"))
@@ -16,7 +16,7 @@ CASES, TASKS, MANIFEST = (Path("demo/gym_demo", name) for name in ("cases.jsonl"
 
 @pytest.fixture(autouse=True)
 def demo(_isolated):
-    scaffold(Order(name="demo"))
+    scaffold(ProjectSpec(name="demo"))
     shutil.rmtree("demo/tests")
 
 
@@ -186,5 +186,5 @@ def test_play(gym):
 
 
 def test_play_a_conversation(gym):
-    scaffold(Order(name="guess", kind="multi-turn"))
+    scaffold(ProjectSpec(name="guess", kind="multi-turn"))
     assert "[user] Higher.\n[user] Lower.\n\nReward: 1" in gym("env", "play", "guess", input="5\n9\n7\n").stdout
