@@ -160,4 +160,4 @@ def test_dev_test_runs_this_suite(gym):
 
 def test_the_public_api_resolves():
     assert all(getattr(gym_core, name) is not None for name in gym_core.__all__)
-    assert {name for names in gym_core._MODULES.values() for name in names} == set(gym_core.__all__) - {"__version__"}
+    assert set(dir(gym_core)) == set(gym_core.__all__)
