@@ -1,5 +1,6 @@
 """`@tool`: a method that the model may call, with a schema taken from its signature and docstring."""
 
+import contextlib
 import inspect
 import re
 import typing
@@ -17,9 +18,9 @@ from gym_core.schema.items import ToolCall
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MARK = "_gym_tool_name"
-_SECTION = re.compile(r"^(Args|Arguments|Parameters|Returns|Yields|Raises):[ \t]*$", re.MULTILINE)
-_UNINDENTED = re.compile(r"\n\n(?=\S)")
-_ARGUMENT = re.compile(r"(\w+)(?: \(.*?\))?:(.*)")
+_HEADING = r"^(?:Args|Arguments|Parameters|Returns|Yields|Raises):[ \t]*$"
+_GOOGLE_SECTION = re.compile(rf"({_HEADING}.*?)(?=\n\n\S|{_HEADING}|\Z)", re.MULTILINE | re.DOTALL)
+_GOOGLE_ARGUMENT = re.compile(r"(\w+)(?: \(.*?\))?:(.*)")
 
 
 @overload
@@ -29,8 +30,8 @@ def tool(*, name: str | None = None) -> Callable[[Method], Method]: ...
 def tool(method: Any = None, /, *, name: str | None = None) -> Any:
     """Offer a method of an environment to the model, under its own name or as `@tool(name=...)`.
 
-    The docstring describes the tool, and its `Args:` section the arguments. A string result goes to the model as it
-    is and any other as JSON. Raise `ToolError` to tell the model that its call was wrong, and
+    The docstring, in Google, NumPy or Sphinx style, describes the tool and its arguments. A string result goes to the
+    model as it is and any other as JSON. Raise `ToolError` to tell the model that its call was wrong, and
     `Unavailable` when something outside the episode is broken. The model is shown any other exception too.
     """
 
@@ -129,18 +130,39 @@ def _hints(method: Callable[..., Any], parameters: list[inspect.Parameter], owne
 
 
 def _read_docstring(docstring: str, arguments: set[str]) -> tuple[str, dict[str, str]]:
-    """A Google-style docstring's description, and its note on each argument."""
-    description, *sections = _SECTION.split(docstring)
-    notes: dict[str, str] = {}
-    for heading, body in zip(sections[::2], sections[1::2], strict=True):
-        about_arguments = heading in ("Args", "Arguments", "Parameters")
-        block, *afterword = _UNINDENTED.split(body, maxsplit=1)
-        description = "\n\n".join(part.strip() for part in (description, *afterword))
-        current = None
-        for line in map(str.strip, block.splitlines() if about_arguments else ()):
-            if (start := _ARGUMENT.match(line)) and start[1] in arguments:
-                current = start[1]
-                notes[current] = start[2].strip()
-            elif current:
-                notes[current] = f"{notes[current]} {line}".strip()
+    """Return a docstring's description of the tool, and its note on each of these arguments."""
+    from docstring_parser import DocstringStyle, ParseError, parse
+
+    description, params = docstring, []
+    parts = _GOOGLE_SECTION.split(docstring)
+    if sections := parts[1::2]:
+        # docstring-parser drops all text after the first section, such as a "Note:" that the model should see.
+        description = "\n\n".join(filter(None, map(str.strip, parts[::2])))
+        for section in sections:
+            if section.startswith(("Arg", "Parameters")) and (entries := _one_line_each(section, arguments)):
+                params += parse("\n  ".join(["\nArgs:", *entries]), DocstringStyle.GOOGLE).params
+    else:
+        for style in (DocstringStyle.NUMPYDOC, DocstringStyle.REST):
+            # Plain text may have a line that starts with a colon. For "::" the parser raises IndexError.
+            with contextlib.suppress(ParseError, IndexError):
+                parsed = parse(docstring, style)
+                if parsed.params or parsed.returns:
+                    description, params = parsed.description or "", parsed.params
+                    break
+    notes = {}
+    for param in params:
+        for name in map(str.strip, param.arg_name.split(",")):  # NumPy's style has "x, y : int".
+            if name in arguments and param.description is not None:
+                notes[name] = re.sub(r"\s*\n\s*", " ", param.description).strip()
     return description.strip(), notes
+
+
+def _one_line_each(text: str, arguments: set[str]) -> list[str]:
+    """Return the entries of an `Args:` section, one a line. docstring-parser refuses any uneven indentation."""
+    entries: list[str] = []
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if (start := _GOOGLE_ARGUMENT.match(line)) and start[1] in arguments:
+            entries.append(f"{start[1]}:{start[2]}")
+        elif entries:
+            entries[-1] += f" {line}"
+    return entries

@@ -103,6 +103,37 @@ def test_the_schema_comes_from_the_signature_and_the_docstring():
     }
 
 
+def described(docstring):
+    def move(self, x: int, y: int): ...
+
+    move.__doc__ = docstring
+    spec = specs(type("Board", (Travel,), {"move": tool(move)}))["move"]
+    return spec["description"], [one.get("description") for one in spec["parameters"]["properties"].values()]
+
+
+STYLES = {
+    "google": "Args:\n    x (int): The column,\n        from 0.\n    y: The row.\n\nReturns:\n    The board.",
+    "google, uneven": "Args:\nThese two:\nx: The column,\nfrom 0.\n    y: The row.",
+    "numpy": "Parameters\n----------\nx : int\n    The column,\n    from 0.\ny\n    The row.\nz\n    Gone.",
+    "sphinx": ":param int x: The column,\n    from 0.\n:param y: The row.\n:type y: int\n:returns: The board.",
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_each_style_of_docstring_gives_the_same_schema(style):
+    text = "Move a piece.\n\nIt takes a turn."
+    assert described(f"{text}\n\n{STYLES[style]}") == (text, ["The column, from 0.", "The row."])
+
+
+def test_numpy_style_may_describe_two_arguments_at_once():
+    assert described("Move.\n\nParameters\n----------\nx, y : int\n    From 0.") == ("Move.", ["From 0."] * 2)
+
+
+@pytest.mark.parametrize("rest", ["Example:\n    move(1, 2)", ":) Enjoy.", "::\n\n    a: b", "Notes\n-----\nSlow."])
+def test_a_docstring_that_describes_no_argument_is_sent_whole(rest):
+    assert described(f"Move.\n\n{rest}") == (f"Move.\n\n{rest}", [None, None])
+
+
 def test_arguments_arrive_parsed_and_results_go_back_as_text_or_json():
     assert outputs(
         Travel,
