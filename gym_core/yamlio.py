@@ -1,4 +1,4 @@
-"""YAML whose text is taken literally: manifests and prompts. Configs, which interpolate, are read in `config`."""
+"""Reading manifests and prompts, whose YAML is taken literally. Configs, which interpolate, are read in `config`."""
 
 import itertools
 import re
@@ -24,20 +24,21 @@ class _Loader(yaml.CSafeLoader):
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         """Refuse a key that is there twice. Only a node's first visit can tell, since `<<` then rewrites it."""
-        seen = set()
-        for key, _ in () if node in self._checked else node.value:
-            if isinstance(key, yaml.ScalarNode):
+        if node not in self._checked:
+            self._checked.add(node)
+            seen = set()
+            for key, _ in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    continue
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' is there twice", problem_mark=key.start_mark
-                    )
+                    problem = f"the key '{key.value}' is there twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
-        self._checked.add(node)
         super().flatten_mapping(node)
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
-    """The mapping in a file; an empty file is an empty mapping."""
+    """Return the mapping in a YAML file. An empty file is an empty mapping."""
     text = checked_text(path)
     try:
         return yaml.load(text, _Loader) or {}
@@ -46,14 +47,13 @@ def read_yaml(path: Path) -> dict[Any, Any]:
 
 
 def checked_text(path: Path) -> str:
-    """A file's text, once it is known to be a YAML mapping within the limits, with its aliases expanded."""
+    """Return a file's text after checking that it is a YAML mapping that stays in the limits when aliases expand."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise GymError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for YAML.")
-        if not _is_plainly_small(text):
-            _check_shape(text, path)
+        _check_shape(text, path)
         if "\xa0" in text:
             _check_keys(text)
     except UnicodeDecodeError:
@@ -70,7 +70,7 @@ def checked_text(path: Path) -> str:
 
 
 def yaml_error(path: Path, error: Exception) -> GymError:
-    """The error without YAML's excerpt of the file, which may show a secret."""
+    """Return a user's error for a YAML error, without PyYAML's excerpt of the file, which may show a secret."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         problem = error.problem or ""
         if re.search(r"for the tag|undefined (alias|tag)", problem):  # These quote the value.
@@ -83,16 +83,8 @@ def yaml_error(path: Path, error: Exception) -> GymError:
     return GymError(f"{path}: not valid YAML: {str(error).splitlines()[0]}.")
 
 
-def _is_plainly_small(text: str) -> bool:
-    """Whether it starts as a mapping and cannot reach a limit. That spares a listing a parse of each manifest."""
-    if len(text) > MAX_VALUES // 4 or "*" in text or not re.match(r"\w+:[ \n]", text):
-        return False
-    indents = {len(line) - len(line.lstrip()) for line in text.splitlines()}
-    return 2 * (len(indents) + len(re.findall(r"[\[{]|[-?]\s", text))) < MAX_DEPTH
-
-
 def _check_keys(text: str) -> None:
-    """A no-break space that was meant as indentation, or as the space after a colon, becomes a part of the key."""
+    """Refuse a key with a no-break space, which was meant as indentation or as the space after a colon."""
     for before, token in itertools.pairwise(yaml.scan(text, _Loader)):
         has_one = isinstance(token, yaml.ScalarToken) and token.plain and "\xa0" in token.value
         if has_one and isinstance(before, yaml.KeyToken):
@@ -102,25 +94,30 @@ def _check_keys(text: str) -> None:
 
 
 def _check_shape(text: str, path: Path) -> None:
-    opened: list[tuple[str | None, int]] = []
+    """Refuse a text that is no mapping, or that would pass a limit once its aliases are expanded."""
+    opened: list[tuple[str | None, int]] = []  # Each open collection's anchor, and the count of values at its start.
     sizes: dict[str | None, int] = {}
     values = 0
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.NodeEvent):
-            is_empty = isinstance(event, yaml.ScalarEvent) and not (event.value or event.tag)
-            is_mapping = isinstance(event, yaml.MappingStartEvent) and event.tag in (None, _Loader.DEFAULT_MAPPING_TAG)
-            if not (opened or is_empty or is_mapping):
+            if not (opened or _is_mapping_or_empty(event)):
                 raise GymError(
                     f"{path} should hold lines of the form 'key: value', with a plain space after the colon."
                 )
+            values += 1
             if isinstance(event, yaml.AliasEvent):
                 is_cycle = any(anchor == event.anchor for anchor, _ in opened)
                 values += MAX_VALUES if is_cycle else sizes.get(event.anchor, 1)
-            values += 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values))
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = values - before
         if len(opened) > MAX_DEPTH or values > MAX_VALUES:
             raise GymError(f"{path} is past the limits for YAML: {MAX_DEPTH} levels and {MAX_VALUES:,} values.")
+
+
+def _is_mapping_or_empty(event: yaml.NodeEvent) -> bool:
+    if isinstance(event, yaml.ScalarEvent):
+        return not (event.value or event.tag)
+    return isinstance(event, yaml.MappingStartEvent) and event.tag in (None, _Loader.DEFAULT_MAPPING_TAG)

@@ -157,19 +157,30 @@ class Catalog:
         try:
             with contextlib.redirect_stdout(sys.stderr):  # What a plugin prints must not end up in our JSON.
                 hooks = open_hooks()
-                if not self._manager.is_registered(hooks):
+                if isinstance(hooks, Manifest):
+                    self._read_manifest(plugin, hooks)
+                elif not self._manager.is_registered(hooks):
                     self._call_hooks(plugin, hooks)
         except (Exception, SystemExit) as error:
             log.debug("The plugin '%s' raised", plugin.name, exc_info=True)
             plugin.problem = import_problem(error, plugin)
 
+    def _read_manifest(self, plugin: Plugin, manifest: Manifest) -> None:
+        if manifest.hooks:
+            self._hook_modules[plugin] = manifest.hooks
+        for kind in KINDS:
+            if kind in manifest.sections:
+                self._add_entries(plugin, kind, manifest.sections[kind])
+
+    def _add_entries(self, plugin: Plugin, kind: str, descriptions: Any) -> None:
+        for entry in read_entries(kind, descriptions or {}, plugin):
+            self.entries.append(entry)
+            plugin.problem = plugin.problem or entry.problem
+
     def _call_hooks(self, plugin: Plugin, hooks: Any) -> None:
         self._manager.register(hooks, f"{plugin.name}-{id(hooks)}")
-        is_manifest = isinstance(hooks, Manifest)
-        if is_manifest and hooks.hooks:
-            self._hook_modules[plugin] = hooks.hooks
-        callers = self._manager.get_hookcallers(hooks) or []
-        if not (callers or is_manifest):
+        callers = self._manager.get_hookcallers(hooks)
+        if not callers:
             raise GymError("it has neither a gym.yaml in its package nor a @hookimpl.")
         for caller in sorted(callers, key=lambda one: _HOOK_ORDER.get(one.name, len(KINDS))):
             hook = next(one for one in reversed(caller.get_hookimpls()) if one.plugin is hooks)
@@ -179,9 +190,7 @@ class Catalog:
             elif caller.name == "gym_rollout_finished":
                 self._observers.append((plugin, hook))
             elif kind in KINDS:
-                for entry in read_entries(kind, hook.function() or {}, plugin):
-                    self.entries.append(entry)
-                    plugin.problem = plugin.problem or entry.problem
+                self._add_entries(plugin, kind, hook.function())
             elif not hook.optionalhook:
                 hint = did_you_mean(caller.name, [name for name in vars(hookspecs) if name.startswith("gym_")])
                 plugin.problem = f"this version of gym-core has no hook '{caller.name}'.{hint}"
