@@ -3,19 +3,21 @@
 import asyncio
 import contextvars
 import dataclasses
+import functools
 import hmac
 import ipaddress
 import logging
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from starlette import routing
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gym_core import jsonio
 from gym_core.datasets.rows import check_depth
@@ -89,11 +91,14 @@ class ServerMetrics:
 
 
 COMMON_PATHS = (*HEALTH_PATHS, "/metrics", "/openapi.json")
-_ROLLOUT_PREFIX = re.compile(r"/ng-rollout/[^/]+(/training-token-capture)?(?=/)")
+_ROLLOUT_PREFIXES = ("/ng-rollout/{rollout}/training-token-capture", "/ng-rollout/{rollout}")
+"""NeMo Gym's clients may put one of these before any path."""
 _COOKIE_VALUE = re.compile(r"[\w-]{1,100}", re.ASCII)
 
 
 class App:
+    """Serves several sites, and tells them apart by the port on which a request arrives."""
+
     def __init__(
         self,
         sites: Mapping[int, Site],
@@ -102,7 +107,7 @@ class App:
         max_body_bytes: int,
         secrets: Collection[str],
     ) -> None:
-        self._sites = {port: (site, self._table(site)) for port, site in sites.items()}
+        self._routers = {port: self._router(site) for port, site in sites.items()}
         self._guard = guard
         self._meters = meters
         self._max_body_bytes = max_body_bytes
@@ -115,16 +120,31 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         for variable, value in self._context.items():  # uvicorn gives each request an empty context.
             variable.set(value)
-        site, table = self._sites[scope["server"][1]]
-        path, began = scope["path"], time.monotonic()
-        if prefix := _ROLLOUT_PREFIX.match(path):
-            path = path[prefix.end() :]
+        await self._routers[scope["server"][1]](scope, receive, send)
+
+    def _router(self, site: Site) -> ASGIApp:
+        """Return a site's router. Of two routes with one path, the later wins.
+
+        It matches paths alone, since a wrong method or path must pass the guard, be counted, and be refused in JSON.
+        """
+        routes = [
+            routing.Route(path, _Endpoint(functools.partial(self._serve, site, route)))
+            for path, route in self._routes_by_path(site).items()
+        ]
+        plain = routing.Router(routes, redirect_slashes=False, default=functools.partial(self._serve, site, None))
+        prefixed = [routing.Mount(prefix, plain) for prefix in _ROLLOUT_PREFIXES]
+        return routing.Router(prefixed, redirect_slashes=False, default=plain)
+
+    async def _serve(self, site: Site, route: Route | None, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.monotonic()
+        path = scope["path"].removeprefix(scope["root_path"])
         call = Call(Request(scope, receive), path)
-        route = table.get(path) or (site.other_tools if scope["method"] == "POST" else None)
+        if route is None and scope["method"] == "POST":
+            route = site.other_tools
         try:
             self._guard.check(call.request, path)
             if mount := site.mounts.get(path):
-                return await mount({**scope, "path": path}, receive, send)
+                return await mount({**scope, "path": path, "root_path": ""}, receive, send)
             reply = await self._answer(site, route, call)
         except Refusal as refusal:
             detail = without(refusal.detail, self._secrets, is_message=True)
@@ -221,7 +241,7 @@ class App:
         words = f"{site.name} failed in {message}"
         return _json(*messages.to_error(500, words)) if path == messages.PATH else _json(words, 500)
 
-    def _table(self, site: Site) -> dict[str, Route]:
+    def _routes_by_path(self, site: Site) -> dict[str, Route]:
         async def health(call: Call) -> Response:
             if call.path == "/readyz" and (shortage := site.shortage()):
                 return _json({"status": "full", "detail": shortage}, 503)
@@ -243,6 +263,16 @@ class App:
         ]
         table = {route.path: route for route in (*site.routes, *common)}
         return table
+
+
+@dataclass
+class _Endpoint:
+    """Wraps an ASGI function, which Starlette would otherwise call with a request and expect a response from."""
+
+    app: ASGIApp
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self.app(scope, receive, send)
 
 
 def _refused(path: str, status: int, detail: Any, code: str | None = None) -> Response:
