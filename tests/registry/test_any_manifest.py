@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import GymError
-from gym_core.cli.parser import all_commands, build_parser, overview
+from gym_core.cli.parser import COMMANDS, all_commands, build_parser, overview
 from gym_core.registry import discovery, listing
 from gym_core.registry.catalog import open_catalog
 from gym_core.registry.listing import search
@@ -58,7 +58,7 @@ def _nothing_installed(monkeypatch):
 def test_a_command_that_cannot_be_parsed_is_a_problem_of_its_plugin(command, words):
     Path("gym.yaml").write_text(f"commands: {{{command}}}")
     assert words in open_catalog({}).plugins[0].problem
-    assert not any(one.entry for one in all_commands().values())
+    assert all_commands().keys() <= COMMANDS.keys()
 
 
 def test_neither_a_dead_link_nor_a_long_name_stops_a_search_of_the_layout():
