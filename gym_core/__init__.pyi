@@ -35,6 +35,10 @@ from .errors import ToolError as ToolError
 from .errors import Unavailable as Unavailable
 from .errors import WorkerKilled as WorkerKilled
 from .files import scratch_folder as scratch_folder
+from .gateway.chat_completions import from_chat_completion as from_chat_completion
+from .gateway.chat_completions import incomplete_reason as incomplete_reason
+from .gateway.chat_completions import to_chat_messages as to_chat_messages
+from .gateway.chat_completions import to_chat_tools as to_chat_tools
 from .gateway.external_agent import serve_episode as serve_episode
 from .hookspecs import hookimpl as hookimpl
 from .placement.venvs import cached_venv as cached_venv
@@ -53,6 +57,7 @@ from .run.evaluate import stream_groups_async as stream_groups_async
 from .run.run import Interrupted as Interrupted
 from .run.run import RunStopped as RunStopped
 from .run.tally import Progress as Progress
+from .schema.items import TOKEN_FIELDS as TOKEN_FIELDS
 from .schema.items import ToolCall as ToolCall
 from .schema.items import from_model as from_model
 from .schema.items import text_of as text_of

@@ -120,16 +120,24 @@ class PipedProcess(ChildProcess):
     _outputs: list[asyncio.ReadTransport]
 
     @classmethod
-    async def start(cls, command: Command, *, read_stderr: bool = False, limit: int = 2**16, **options: Any) -> Self:
-        """Start the program. Its stderr is ours unless `read_stderr`. `limit` is the buffer size of each stream."""
+    async def start(
+        cls,
+        command: Command,
+        *,
+        read_stderr: bool = False,
+        limit: int = 2**16,
+        reader_class: type[asyncio.StreamReader] = asyncio.StreamReader,
+        **options: Any,
+    ) -> Self:
+        """Start the program. Its stderr is ours unless `read_stderr`. Each output is a `reader_class(limit)`."""
         loop = asyncio.get_running_loop()
-        readers = {"stdout": asyncio.StreamReader(limit), "stderr": asyncio.StreamReader(limit)}
+        readers = {"stdout": reader_class(limit), "stderr": reader_class(limit)}
         outputs = []
         with contextlib.ExitStack() as their_ends, contextlib.ExitStack() as on_error:
             options["stdin"], ours = _pipe()
             their_ends.callback(os.close, options["stdin"])
             protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
-            writer, _ = await loop.connect_write_pipe(lambda: protocol, pipe_for_loop(ours, "wb"))
+            writer, _ = await loop.connect_write_pipe(lambda: protocol, _pipe_for_loop(ours, "wb"))
             on_error.callback(writer.abort)
             for name in readers if read_stderr else ["stdout"]:
                 ours, options[name] = _pipe()
@@ -168,7 +176,7 @@ class PipedProcess(ChildProcess):
         await self.ended()
 
 
-def pipe_for_loop(descriptor: int, mode: str) -> IO[Any]:
+def _pipe_for_loop(descriptor: int, mode: str) -> IO[Any]:
     """Open one end of a pipe as a file that can be handed over to the running event loop.
 
     uvloop closes the descriptor and then the file. The second close would hit what another thread has opened since.
@@ -185,5 +193,7 @@ def _pipe() -> tuple[int, int]:
 
 async def _connect(reader: asyncio.StreamReader, descriptor: int) -> asyncio.ReadTransport:
     protocol = asyncio.StreamReaderProtocol(reader)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe_for_loop(descriptor, "rb"))
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: protocol, _pipe_for_loop(descriptor, "rb")
+    )
     return transport

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from gym_core import ToolCall
+from gym_core import ToolCall, from_chat_completion
 from gym_core.answers import extract_boxed, extract_choice, extract_code, extract_math, extract_tag
 from gym_core.reasoning import split_reasoning
 from gym_games import InvalidMove, read_move
@@ -33,7 +33,6 @@ from gym_plugins.environments.reasoning.preset import find_answer
 from gym_plugins.environments.reasoning.rules import decide
 from gym_plugins.environments.structured_outputs.grading import grade
 from gym_plugins.models.anthropic import reply as anthropic
-from gym_plugins.models.chat import reply as chat
 from gym_plugins.models.local.calls import split_calls
 
 SIZE = 4_000
@@ -110,7 +109,7 @@ def arguments(text: str) -> None:
 
 def server_replies(text: str) -> None:
     """As one text, and as a block for each line."""
-    chat.to_response({"choices": [{"message": {"content": text}}]})
+    from_chat_completion({"choices": [{"message": {"content": text}}]})
     anthropic.to_response({"content": [{"type": "text", "text": line} for line in text.splitlines(keepends=True)]})
 
 

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import zipfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,17 @@ def test_the_install_is_small_and_names_its_extras(venv, saying):
     without = subprocess.run(list(map(str, run)), capture_output=True, text=True)
     assert without.returncode == 1
     assert 'pip install "gym-core[local]"' in without.stderr
+
+
+def test_the_wheel_has_few_packages_and_an_entry_point_for_each_built_in(venv):
+    (wheel,) = venv.parents[1].glob("dist/*.whl")
+    top_level = {path.name: path for path in zipfile.Path(wheel).iterdir()}
+    (metadata,) = [path for name, path in top_level.items() if name.endswith(".dist-info")]
+    assert len(top_level) - 1 <= 6, list(top_level)
+    packages = [point.value for point in PathDistribution(metadata).entry_points.select(group="gym_core")]
+    folders = [file.parent.relative_to(ROOT / "plugins") for file in ROOT.glob("plugins/**/gym.yaml")]
+    assert sorted(packages) == sorted(".".join(folder.parts) for folder in folders)
+    assert {row["status"] for row in json.loads(call(venv / "gym", "list", "plugins", "--json"))} == {"ok"}
 
 
 def test_harbor_tasks_and_the_viewer_need_no_extra(venv):

@@ -1,66 +1,31 @@
-"""The Chat Completions API in front of any model: its request as ours, and our response as its reply or its events."""
+"""Converting between our requests and responses and those of the Chat Completions API, in both directions.
 
-from collections.abc import Iterator
-from typing import Any, Literal
+A model type that calls such a server uses the first half of this module. The second half serves that API in front of
+any model. Every run with the model type `chat` imports this module, so it must not import the code that serves HTTP.
+"""
 
-from pydantic import Field
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from gym_core.http.bodies import Body, Named, Part, Sampling, Typed
-from gym_core.schema import items
-from gym_core.schema import items as tokens
-from gym_core.schema.items import Item, ToolCall
+from gym_core.errors import ModelError
+from gym_core.schema.items import (
+    TOKEN_FIELDS,
+    Item,
+    ToolCall,
+    assistant_message,
+    call_item,
+    call_output,
+    new_id,
+    reasoning_item,
+    text_of,
+)
 from gym_core.schema.response import Response
-
-
-class ChatFunction(Named):
-    arguments: str = "{}"
-
-
-class ChatCall(Body):
-    id: str
-    function: ChatFunction
-
-
-class ChatPart(Part):
-    image_url: dict[str, str] | None = None
-    video_url: dict[str, str] | None = None
-    file: dict[str, str] | None = None
-
-
-class ChatMessage(Body):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[ChatPart] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[ChatCall] | None = None
-    tool_call_id: str | None = None
-
-
-class ChatTool(Body):
-    function: Named
-
-
-class ResponseFormat(Typed):
-    json_schema: dict[str, Any] | None = None
-
-
-class ChatRequest(Sampling):
-    """The parameters of the OpenAI Chat Completions API."""
-
-    messages: list[ChatMessage] = Field(min_length=1)
-    tools: list[ChatTool] | None = None
-    tool_choice: str | ChatTool | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    response_format: ResponseFormat | None = None
-    stream_options: dict[str, Any] | None = None
-    n: Literal[1] | None = None
-
 
 Json = dict[str, Any]
 
-TRAINING_FIELDS = (*tokens.FIELDS, "routed_experts")
-"""On an assistant message here, and on the last item of its turn in the Responses API."""
+TRAINING_FIELDS = (*TOKEN_FIELDS, "routed_experts")
+"""Chat Completions has these on an assistant message, and the Responses API on the last item of that turn."""
 _SAME = ("temperature", "top_p", "parallel_tool_calls", "user", "service_tier", "store", "metadata")
 _TRANSLATED = """
     messages model n stream stream_options tools tool_choice max_tokens max_completion_tokens response_format
@@ -68,9 +33,212 @@ _TRANSLATED = """
 """.split()  # noqa: SIM905
 _FINISH = {"max_output_tokens": "length", "context_overflow": "length", "content_filter": "content_filter"}
 
+_ENDED = ("stop", "eos", "eos_token", "end", "end_turn", "stop_sequence", "complete", "completed")
+_CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
+# Gemini and Bedrock name the model's own mistakes as finish reasons. Such a turn is scored as it stands.
+_MALFORMED = ("malformed_function_call", "malformed_tool_use", "malformed_model_output", "malformed_response")
+_FINISHED = frozenset((*_ENDED, *_CALLED, *_MALFORMED, "unexpected_tool_call", "too_many_tool_calls"))
+_CUT_SHORT = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "max_output_tokens"),
+    **dict.fromkeys(("model_length", "model_context_window_exceeded", "context_overflow"), "context_overflow"),
+    **dict.fromkeys(("content_filter", "content_filtered", "refusal", "sensitive", "error_toxic"), "content_filter"),
+    **dict.fromkeys(("safety", "recitation", "blocklist", "prohibited_content", "spii"), "content_filter"),
+    "guardrail_intervened": "content_filter",
+    **{name: name for name in ("repetition", "pause_turn", "max_messages", "reasoning_deadline_exceeded")},
+    "schema_enforcement_failed": "schema_enforcement_failed",
+}
+
+
+def to_chat_messages(
+    items: Sequence[Item],
+    instructions: str | None = None,
+    *,
+    reasoning_fields: Sequence[str] = ("reasoning_content", "reasoning"),
+    copied_fields: Sequence[str] = (),
+) -> list[Json]:
+    """Convert a conversation to chat messages. Adjacent items of the model become one message.
+
+    The model's reasoning goes into each of `reasoning_fields`, and the `copied_fields` of its items go onto its
+    messages. `instructions` are joined with the opening system messages, since many templates take only one. Raises
+    `ModelError` for an item that only the Responses API has.
+    """
+    messages: list[Json] = []
+    for item in items:
+        kind = item.get("type", "message")
+        if kind == "function_call_output":
+            content = _chat_content(item["output"])
+            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": content})
+        elif kind == "message" and item["role"] != "assistant":
+            messages.append({"role": item["role"], "content": _chat_content(item["content"])})
+        else:
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": ""})
+            _add_to_turn(messages[-1], kind, item, reasoning_fields)
+            for name in copied_fields:
+                if name in item:
+                    belongs_to_call = name == "extra_content" and kind == "function_call"
+                    holder = messages[-1]["tool_calls"][-1] if belongs_to_call else messages[-1]
+                    holder[name] = item[name]
+    if instructions:
+        texts = [instructions]
+        while messages and messages[0]["role"] in ("system", "developer"):
+            texts.append(text_of(messages.pop(0)["content"]))
+        messages.insert(0, {"role": "system", "content": "\n\n".join(texts)})
+    return messages
+
+
+def to_chat_tools(specs: Sequence[Json] | None) -> list[Json]:
+    """Convert a request's tools to those of Chat Completions. Raises `ModelError` for one that is no function."""
+    tools = []
+    for spec in specs or ():
+        if spec["type"] != "function":
+            raise ModelError(
+                f"Tools of type '{spec['type']}' need the Responses API: use --model-type openai.", status=400
+            )
+        function = {}
+        for key in ("name", "description", "parameters"):
+            if (value := spec.get(key)) is not None:
+                function[key] = value
+        tools.append({"type": "function", "function": function})
+    return tools
+
+
+def _add_to_turn(turn: Json, kind: str, item: Json, reasoning_fields: Sequence[str]) -> None:
+    if kind == "message":
+        turn["content"] = (turn["content"] or "") + text_of(item["content"])
+    elif kind == "function_call":
+        function = {"name": item["name"], "arguments": item["arguments"]}
+        turn.setdefault("tool_calls", []).append({"id": item["call_id"], "type": "function", "function": function})
+        turn["content"] = turn["content"] or None
+    elif kind == "reasoning":
+        for name in reasoning_fields:
+            turn[name] = turn.get(name, "") + text_of(item.get("content") or item.get("summary") or "")
+    else:
+        raise ModelError(f"Items of type '{kind}' need the Responses API: use --model-type openai.", status=400)
+
+
+def _chat_content(content: str | list[Json]) -> str | list[Json]:
+    return content if isinstance(content, str) else [_chat_part(part) for part in content]
+
+
+def _chat_part(part: Json) -> Json:
+    match part.get("type"):
+        case "input_text" | "output_text":
+            return {"type": "text", "text": part["text"]}
+        case "input_image":
+            if not part.get("image_url"):
+                raise ModelError(
+                    "An image needs an 'image_url'. One given by 'file_id' needs --model-type openai.", status=400
+                )
+            detail = {"detail": part["detail"]} if part.get("detail") else {}
+            return {"type": "image_url", "image_url": {"url": part["image_url"], **detail}}
+        case "input_video":
+            return {"type": "video_url", "video_url": {"url": part["video_url"]}}
+        case "input_file":
+            return {"type": "file", "file": {key: value for key, value in part.items() if key != "type"}}
+    return part
+
+
+def incomplete_reason(finish: object) -> str | None:
+    """Return what cut a reply short, or None if the model ended it, from the finish reason of any API.
+
+    Raises `ValueError` for a reason that is unknown or the server's own, since half an answer is no answer.
+    """
+    # Gemini's are like "content_filter: SAFETY" and "function_call_filter: MALFORMED_FUNCTION_CALL".
+    for name in finish.lower().split(": ") if isinstance(finish, str) else ():
+        if name in _FINISHED:
+            return None
+        if name in _CUT_SHORT:
+            return _CUT_SHORT[name]
+    raise ValueError(f"the reply ended for the reason {json.dumps(finish)[:80]}")
+
+
+def from_chat_completion(completion: Json, with_logprobs: bool = True) -> Response:
+    """Convert a chat completion to a `Response`. If it is garbled, raise an error that `Endpoint` retries.
+
+    The items keep what a server needs back in later turns: Gemini's `extra_content`, OpenRouter's `reasoning_details`,
+    and `reasoning_fields`. That one names the fields that held the reasoning, even if it was empty. "thinking" stands
+    for parts of the content, as Mistral sends them, and "content" for tags in the text.
+    """
+    choice = completion["choices"][0]
+    if completion.get("error") or choice.get("error"):
+        raise ValueError("the server reported an error")
+    message = choice.get("message") or {}
+    finish = choice.get("finish_reason", "stop")  # Some simple servers never send one.
+    incomplete = incomplete_reason(finish)
+    if not message and finish.lower() == "stop":
+        raise ValueError("the reply has no message")
+    text, reasoning = _text_and_reasoning(message.get("content") or message.get("refusal") or "")
+    fields = [name for name in ("reasoning_content", "reasoning") if message.get(name) is not None]
+    if reasoning and not fields:
+        fields = ["thinking"]
+    reasoning = message.get("reasoning_content") or message.get("reasoning") or reasoning
+    calls = message.get("tool_calls") or []
+    if not calls and message.get("function_call"):
+        calls = [{"function": message["function_call"]}]
+    if not (text or reasoning or calls or "finish_reason" in choice):
+        raise ValueError("the reply is empty, and does not say that the model ended it")
+    response = Response.of(
+        text,
+        reasoning=reasoning if isinstance(reasoning, str) else json.dumps(reasoning),
+        tool_calls=[_tool_call(call) for call in calls],
+        incomplete=incomplete,
+        model=completion.get("model") or "",
+        usage=_usage(usage) if (usage := completion.get("usage")) else None,
+    )
+    first = response.output[0]
+    if details := message.get("reasoning_details"):
+        first["reasoning_details"] = details
+    if fields or first["type"] == "reasoning":
+        first["reasoning_fields"] = fields or ["content"]
+    for item, call in zip(reversed(response.output), reversed(calls), strict=False):
+        if call.get("extra_content"):
+            item["extra_content"] = call["extra_content"]
+    if message.get("extra_content") and first["type"] != "function_call":
+        first["extra_content"] = message["extra_content"]
+    if with_logprobs and choice.get("logprobs") and (logprobs := choice["logprobs"].get("content")):
+        for item in response.output:
+            if item["type"] == "message":
+                item["content"][0]["logprobs"] = logprobs
+    return response
+
+
+def _text_and_reasoning(content: str | list[Json]) -> tuple[str, str]:
+    """Return the text and the reasoning in a message's content, which some servers send in parts."""
+    if isinstance(content, str):
+        return content, ""
+    text = "".join(part.get("text") or "" for part in content)
+    return text, "".join(_text_and_reasoning(part.get("thinking") or "")[0] for part in content)
+
+
+def _tool_call(call: Json) -> ToolCall:
+    function = call["function"]
+    name, arguments = str(function.get("name") or ""), function.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else json.dumps(arguments)
+    return ToolCall(name, arguments, str(call["id"])) if call.get("id") else ToolCall(name, arguments)
+
+
+def _usage(usage: Json) -> Json:
+    """Return the fields of a `Usage`. They are validated together with those of the response."""
+    prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    total, cache = usage.get("total_tokens") or prompt + completion, usage.get("prompt_tokens_details") or {}
+    reasoning = (usage.get("completion_tokens_details") or usage).get("reasoning_tokens")
+    details = {"cached_tokens": cache.get("cached_tokens")}
+    if (written := cache.get("cache_write_tokens")) is not None:
+        details["cache_write_tokens"] = written
+    return {
+        "input_tokens": prompt,
+        # Gemini and xAI leave reasoning out of `completion_tokens`, but count it in the total and charge for it.
+        "output_tokens": max(completion, total - prompt) if prompt else completion,
+        "total_tokens": total,
+        "input_tokens_details": details,
+        "output_tokens_details": {"reasoning_tokens": reasoning},
+    }
+
 
 def to_params(body: Json) -> tuple[Json, Json]:
-    """The Responses parameters, and those that have no counterpart there, such as `stop` and `seed`."""
+    """Return a request's Responses parameters, and those that have no counterpart there, such as `stop` and `seed`."""
     body = {name: value for name, value in body.items() if value is not None}
     params = {name: body[name] for name in _SAME if name in body}
     params["input"] = [item for message in body["messages"] for item in _items(message)]
@@ -92,14 +260,14 @@ def to_params(body: Json) -> tuple[Json, Json]:
 
 
 def _tool(function: Json) -> Json:
-    """Left out, `strict` is on in the Responses API and off in this one."""
+    """Convert a function to a Responses tool. `strict` defaults to on in that API, and to off in Chat Completions."""
     return function | {"type": "function", "strict": bool(function.get("strict"))}
 
 
 def _items(message: Json) -> Iterator[Item]:
     role, content = message["role"], message.get("content") or ""
     if role == "tool":
-        yield items.call_output(ToolCall("", "", message.get("tool_call_id") or ""), items.text_of(content))
+        yield call_output(ToolCall("", "", message.get("tool_call_id") or ""), text_of(content))
     elif role != "assistant":
         yield {"type": "message", "role": role, "content": content if isinstance(content, str) else _parts(content)}
     else:
@@ -109,12 +277,12 @@ def _items(message: Json) -> Iterator[Item]:
 
 def _turn(message: Json, content: Any) -> Iterator[Item]:
     if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-        yield items.reasoning_item(reasoning)
+        yield reasoning_item(reasoning)
     if content or not message.get("tool_calls"):
-        yield items.assistant_message(items.text_of(content))
+        yield assistant_message(text_of(content))
     for call in message.get("tool_calls") or ():
         function = call["function"]
-        yield items.call_item(ToolCall(function["name"], function.get("arguments", "{}"), call["id"]))
+        yield call_item(ToolCall(function["name"], function.get("arguments", "{}"), call["id"]))
 
 
 def _training_fields(holder: Json) -> Json:
@@ -136,14 +304,18 @@ def _parts(parts: list[Json]) -> list[Json]:
 
 
 def to_completion(response: Response) -> Json:
+    """Convert a response to a chat completion."""
     calls = [
         {"id": one.call_id, "type": "function", "function": {"name": one.name, "arguments": one.arguments}}
         for one in response.tool_calls
     ]
     message: Json = {"role": "assistant", "content": response.text or (None if calls else ""), "refusal": None}
-    message |= {"reasoning_content": response.reasoning} if response.reasoning else {}
-    message |= {"tool_calls": calls} if calls else {}
-    message |= _training_fields(response.output[-1]) if response.output else {}
+    if response.reasoning:
+        message["reasoning_content"] = response.reasoning
+    if calls:
+        message["tool_calls"] = calls
+    if response.output:
+        message |= _training_fields(response.output[-1])
     cut_short = response.incomplete_details and _FINISH.get(str(response.incomplete_details.get("reason")), "length")
     parts = (one for item in response.output if isinstance(item.get("content"), list) for one in item["content"])
     logprobs = [token for part in parts for token in part.get("logprobs") or ()]
@@ -160,11 +332,12 @@ def to_completion(response: Response) -> Json:
         "prompt_tokens_details": usage.input_tokens_details,
         "completion_tokens_details": usage.output_tokens_details,
     }
-    head = {"id": items.new_id("chatcmpl"), "created": int(response.created_at), "model": response.model}
+    head = {"id": new_id("chatcmpl"), "created": int(response.created_at), "model": response.model}
     return head | {"object": "chat.completion", "choices": [choice], "usage": counts}
 
 
 def to_chunks(completion: Json, with_usage: bool) -> Iterator[Json]:
+    """Yield the chunks in which a finished completion is streamed."""
     head = {name: completion[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     (choice,) = completion["choices"]
     delta = dict(choice["message"])

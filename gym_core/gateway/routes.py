@@ -16,7 +16,6 @@ from gym_core.errors import ContextOverflow, ModelError
 from gym_core.gateway import chat_completions as chat
 from gym_core.gateway import messages
 from gym_core.gateway import responses as dialect
-from gym_core.gateway.chat_completions import ChatRequest
 from gym_core.gateway.messages import MessagesRequest
 from gym_core.gateway.responses import to_events
 from gym_core.http import bodies, shapes
@@ -43,7 +42,7 @@ class ModelRoutes:
     def site(self) -> Site:
         routes = [
             Route("/v1/responses", self._responses, "The Responses API.", bodies.Params),
-            Route("/v1/chat/completions", self._completions, "The Chat Completions API.", ChatRequest),
+            Route("/v1/chat/completions", self._completions, "The Chat Completions API.", bodies.ChatRequest),
             Route(messages.PATH, self._messages, "Anthropic's Messages API.", MessagesRequest),
             Route("/v1/models", self._list, "The one model that is served."),
         ]
@@ -114,9 +113,9 @@ def _joined(params: dict[str, Any], rest: dict[str, Any]) -> dict[str, Any]:
 
 def _check_tokens(request: Request) -> None:
     for item in request.input:
-        if any(item.get(name) is not None for name in tokens.FIELDS):
+        if any(item.get(name) is not None for name in tokens.TOKEN_FIELDS):
             try:
-                tokens.check_tokens(*(item.get(name, ()) for name in tokens.FIELDS))
+                tokens.check_tokens(*(item.get(name, ()) for name in tokens.TOKEN_FIELDS))
             except (ValueError, OverflowError) as error:
                 raise Refusal.invalid(f"The training fields of an earlier turn are unsound. {error}") from None
 

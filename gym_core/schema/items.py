@@ -77,13 +77,13 @@ def text_of(content: Any) -> str:
     return "".join([part.get("text") or part.get("refusal") or "" for part in content or ()])
 
 
-PROMPT, GENERATION, LOG_PROBS = FIELDS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
+PROMPT, GENERATION, LOG_PROBS = TOKEN_FIELDS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
 
 
 def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
     """Raises `ValueError` for what would poison a training step."""
     if not all(isinstance(one, list) for one in (prompt, generation, log_probs)):
-        raise ValueError(f"A model call must give all of {', '.join(FIELDS)} as lists, or none of them.")
+        raise ValueError(f"A model call must give all of {', '.join(TOKEN_FIELDS)} as lists, or none of them.")
     if not prompt:
         raise ValueError("A model call gave no prompt token ids.")
     if len(generation) != len(log_probs):

@@ -102,7 +102,7 @@ class Response(Wire):
         """Record on this turn the tokens that the model was given and sampled. Raises `ValueError` if unsound."""
         tokens.check_tokens(prompt_ids, generation_ids, log_probs)
         self.output = self.output or [items.assistant_message("")]
-        self.output[-1].update(zip(tokens.FIELDS, (prompt_ids, generation_ids, log_probs), strict=True))
+        self.output[-1].update(zip(tokens.TOKEN_FIELDS, (prompt_ids, generation_ids, log_probs), strict=True))
         return self
 
     @property

@@ -35,7 +35,7 @@ def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
     _check(rollout)
     sequences: list[TrainingSequence] = []
     for call, cause in calls_in(rollout.response.output):
-        prompt, generation, log_probs = (call[name] for name in tokens.FIELDS)
+        prompt, generation, log_probs = (call[name] for name in tokens.TOKEN_FIELDS)
         if cause or not sequences:
             sequences.append(TrainingSequence(prompt_length=len(prompt), reward=reward, split_cause=cause))
         sequence = sequences[-1]
@@ -48,7 +48,7 @@ def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
 
 def _check(rollout: Rollout) -> None:
     output, place = rollout.response.output, f"Rollout {rollout.rollout_index} of task {rollout.task_index}"
-    held = [item for item in output if any(item.get(name) is not None for name in tokens.FIELDS)]
+    held = [item for item in output if any(item.get(name) is not None for name in tokens.TOKEN_FIELDS)]
     answers = sum(call.role == POLICY and call.ended not in UNANSWERED for call in rollout.calls)
     if len(held) < (answers if rollout.calls else any(map(from_model, output))):
         raise GymError(
@@ -57,6 +57,6 @@ def _check(rollout: Rollout) -> None:
         )
     try:
         for item in held:
-            tokens.check_tokens(*(item.get(name) for name in tokens.FIELDS))
+            tokens.check_tokens(*(item.get(name) for name in tokens.TOKEN_FIELDS))
     except ValueError as error:
         raise GymError(f"{place}: {error}") from None

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 import re
 from collections.abc import AsyncIterator
 from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, MCPError
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import (
     CONNECTION_CLOSED,
@@ -20,11 +21,10 @@ from mcp.types import (
     Tool,
 )
 
-from gym_core import GymError, ToolError, Unavailable, waiting
-from gym_mcp.content import shown
+from gym_core import GymError, ToolCall, ToolError, Unavailable, waiting
 from gym_mcp.options import Server
 from gym_mcp.stdio import stdio_transport
-from gym_plugins.sandboxes.bubblewrap.programs import is_refusal
+from gym_plugins.sandboxes.bubblewrap import is_refusal
 
 _LONGEST_EVENT = 64 << 20
 _CRASHED = re.compile(r"Error executing tool \S+")
@@ -39,12 +39,14 @@ class ToolFailed(Exception):
 
 
 class Connection:
-    """The SDK's client must be entered and left in one task, and an episode's steps may each have their own. So a task
-    of the connection's own holds the client, and the methods may be called, and cancelled, from any other.
+    """One episode's session with one server. Its methods may be called, and cancelled, from any task.
+
+    The SDK's client must be entered and left in one task, and an episode's steps may each have their own. So a task of
+    the connection's own holds the client.
     """
 
     def __init__(self, name: str | None, server: Server) -> None:
-        """Starts to connect. `close` must follow."""
+        """Start to connect. `close` must follow."""
         self.label = f"The MCP server '{name}'" if name else "The MCP server"
         self._server = server
         self._sandboxed = server.sandboxed(f"environment_options.{f'servers.{name}.' if name else ''}sandbox")
@@ -71,7 +73,7 @@ class Connection:
             cursors.append(page.next_cursor)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """Raises `ToolError` for a wrong call, `ToolFailed` for a broken tool, and `Unavailable` otherwise."""
+        """Call a tool. Raises `ToolError` for a wrong call, `ToolFailed` for a broken tool, and else `Unavailable`."""
         client = await self._connected()
         # The client's own method may send a call again.
         calling = asyncio.create_task(client.session.call_tool(name, arguments))
@@ -87,20 +89,20 @@ class Connection:
             if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
                 raise ToolError(error.message) from None
             if self._is_from_the_tool(error):
-                self._blame_the_sandbox(name, str(error))
+                self._raise_if_sandbox_caused(name, str(error))
                 raise ToolFailed(str(error)) from None
             raise self._failure(f"gave no result for '{name}'", error) from None
         finally:
             await _cancel(calling)
-        text = shown(result)
+        text = result_text(result)
         if result.is_error:
-            self._blame_the_sandbox(name, text)
+            self._raise_if_sandbox_caused(name, text)
             if _CRASHED.fullmatch(text):
                 raise ToolFailed(text)
             raise ToolError(text or "The tool reported an error.")
         return text
 
-    def _blame_the_sandbox(self, tool: str, error: str) -> None:
+    def _raise_if_sandbox_caused(self, tool: str, error: str) -> None:
         """Raise if the sandbox has caused a tool's error.
 
         A hidden file is a failure only if the server's own code names it, since the model can ask for any file. The
@@ -135,7 +137,7 @@ class Connection:
         return type(error) is RuntimeError and "structured content" in str(error)
 
     def close(self) -> "asyncio.Task[None]":
-        """Starts to end the session. The task ends when that is done, and must not be cancelled."""
+        """Start to end the session. The returned task ends when that is done, and must not be cancelled."""
         self._scope.cancel()
         return self._holder
 
@@ -190,9 +192,12 @@ class Connection:
     def _failure(self, what: str, error: BaseException | None) -> Unavailable:
         message = f"{self.label} {what}"
         for cause in (self._error or error, error and error.__cause__):
-            message += f": {str(cause) or type(cause).__name__}" if cause else ""
-        message += f" (HTTP {self._status})" if self._status else ""
-        message += f". {self._sandboxed.advice}" if self._sandboxed else ""
+            if cause:
+                message += f": {str(cause) or type(cause).__name__}"
+        if self._status:
+            message += f" (HTTP {self._status})"
+        if self._sandboxed:
+            message += f". {self._sandboxed.advice}"
         if said := self._stderr.decode(errors="replace").strip():
             message += f"\nThe end of its stderr:\n{said[-_STDERR_SHOWN:]}"
         return Unavailable(message)
@@ -206,3 +211,53 @@ async def _cancel(request: "asyncio.Task[Any]") -> None:
 
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+_LONGEST_ARGUMENTS = 1 << 20
+_DEEPEST_ARGUMENTS = 64
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """Parse a call's arguments.
+
+    Those that would break the connection are refused, or the model's mistake would become a failure.
+    """
+    try:
+        arguments = call.parse()
+        if len(json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()) > _LONGEST_ARGUMENTS:
+            raise ValueError("they are larger than 1 MiB")
+    except (ValueError, RecursionError) as error:
+        quoted = call.arguments[:500].encode(errors="replace").decode()
+        raise ToolError(f"Invalid tool call arguments: {error}. You sent: {quoted}") from None
+    level: list[Any] = [arguments]
+    for _ in range(_DEEPEST_ARGUMENTS):
+        groups = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [child for group in groups for child in group if isinstance(child, dict | list)]
+    if level:
+        raise ToolError(f"Invalid tool call arguments: they are nested more than {_DEEPEST_ARGUMENTS} deep.")
+    return arguments
+
+
+def result_text(result: types.CallToolResult) -> str:
+    """Return a line for each block. Structured content repeats the text, so it is shown only if there is none."""
+    lines = [_line(block) for block in result.content]
+    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
+        lines.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return "\n".join(lines)
+
+
+def _line(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        return f"[{block.type}: {block.mime_type}, {_size(block.data)} bytes, not shown]"
+    if isinstance(block, types.ResourceLink):
+        return f"[link: {block.name}, {block.uri}]" + (f" {block.description}" if block.description else "")
+    resource = block.resource
+    if isinstance(resource, types.TextResourceContents):
+        return f"[resource: {resource.uri}]\n{resource.text}"
+    return f"[resource: {resource.uri}, {resource.mime_type or 'binary'}, {_size(resource.blob)} bytes, not shown]"
+
+
+def _size(base64: str) -> int:
+    return len(base64.rstrip("=")) * 3 // 4

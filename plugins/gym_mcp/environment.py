@@ -8,8 +8,7 @@ from typing import Any
 from mcp.types import Tool
 
 from gym_core import Environment, GymError, Task, ToolCall, ToolError
-from gym_mcp.connection import Connection
-from gym_mcp.content import arguments_of
+from gym_mcp.connection import Connection, arguments_of
 from gym_mcp.options import Options
 
 
@@ -24,7 +23,7 @@ class McpEnvironment(Environment):
 
     config: Config
     __connections: tuple[Connection, ...] = ()
-    __give_back: Callable[[], None] | None = None
+    __release_place: Callable[[], None] | None = None
 
     @property
     def needs(self) -> Collection[str]:
@@ -35,7 +34,7 @@ class McpEnvironment(Environment):
         servers = self.config.by_name()
         if any(server.command for server in servers.values()):
             # One place for all its servers, or episodes could each hold what another needs.
-            self.__give_back = await self.config.places().take()
+            self.__release_place = await self.config.places().take()
         self.__connections = tuple(Connection(name, server) for name, server in servers.items())
         self.__listed: dict[str, tuple[Connection, Tool]] = {}
         for connection in self.__connections:
@@ -69,14 +68,14 @@ class McpEnvironment(Environment):
 
     async def close(self) -> None:
         closing = asyncio.gather(*(connection.close() for connection in self.__connections), return_exceptions=True)
-        if give_back := self.__give_back:
-            self.__give_back = None
-            closing.add_done_callback(lambda _: give_back())
+        if release_place := self.__release_place:
+            self.__release_place = None
+            closing.add_done_callback(lambda _: release_place())
         await asyncio.shield(closing)
 
 
 def _offered(names: list[str], allowed: list[str] | None) -> dict[str, str]:
-    """The servers' names by those that the model sees: MCP allows dots and lengths that model servers refuse."""
+    """Map each name that the model sees to the server's. MCP allows dots and lengths that model servers refuse."""
     offered: dict[str, str] = {}
     for name in names if allowed is None else allowed:
         if name not in names:

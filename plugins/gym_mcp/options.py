@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, field_validator, model_validator
 
 from gym_core import Places, operational
-from gym_plugins.sandboxes.bubblewrap.programs import SandboxedProgram, SandboxOptions, SandboxSwitch
+from gym_plugins.sandboxes.bubblewrap import SandboxedProgram, SandboxOptions, SandboxSwitch
 
 _FETCHERS = ("bunx", "npx", "pipx", "pnpx", "uvx")
 """These commands download the server that they start."""
@@ -96,7 +96,7 @@ class Options(Server):
         return first | self.servers
 
     def places(self) -> Places:
-        """Kept here because the options are the one object that a run's episodes share."""
+        """Return the limit on running servers. The options keep it, as the one object that a run's episodes share."""
         loop = asyncio.get_running_loop()
         if self._places is None or self._places[0] is not loop:
             self._places = (loop, Places(self.max_processes, "environment_options.max_processes"))

@@ -6,32 +6,31 @@ children of a server that ends by itself. It also passes the server's stderr, se
 
 import asyncio
 import contextlib
-import os
+import itertools
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import anyio
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from gym_core import GymError
+from gym_core import ChildProcess, GymError, PipedProcess, Process, waiting
 from gym_mcp.options import Server
-from gym_mcp.sandboxed import start_in_sandbox
-from gym_plugins.sandboxes.bubblewrap.child import for_the_loop
-from gym_plugins.sandboxes.bubblewrap.programs import SandboxedProgram
+from gym_plugins.sandboxes.bubblewrap import SandboxedProgram, holds_private_folders, in_every_sandbox, is_private
 
-# It leads the server's process group. Its stdin ends when our process does, however that happens.
-_KEEPER = ("/bin/sh", "-c", "trap '' TERM; read _; kill -s KILL 0")
+# A server need not end when its input does. This script's input ends however we do, and it then kills the group $0.
+_KILL_WITH_PARENT = 'read _; kill -s KILL -- "-$0"'
 _GRACE_SECONDS = 2.0
 _LONGEST_MESSAGE = 64 << 20
 _STDERR_KEPT = 64 << 10
 
 
 class _Running(NamedTuple):
-    stdin: asyncio.WriteTransport
+    stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
     end: Callable[[], Awaitable[None]]
@@ -42,10 +41,10 @@ class _Running(NamedTuple):
 async def stdio_transport(
     server: Server, sandboxed: SandboxedProgram | None, stderr: bytearray
 ) -> AsyncIterator[tuple[Any, Any]]:
-    """The streams that an MCP client needs. The end of what the server writes to its stderr is kept in `stderr`."""
+    """Start a server, and give the streams that an MCP client needs. The end of its stderr is kept in `stderr`."""
     async with contextlib.AsyncExitStack() as stack:
         stdin, output, errors, end = await (
-            _in_sandbox(server, sandboxed, stack) if sandboxed else _here(server, stack)
+            _in_sandbox(server, sandboxed, stack) if sandboxed else _on_host(server, stack)
         )
         arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
@@ -116,66 +115,77 @@ async def _in_sandbox(server: Server, program: SandboxedProgram, stack: contextl
         with anyio.move_on_after(_GRACE_SECONDS):
             await process.wait()
 
-    return _Running(process.stdin.transport, process.stdout, process.stderr, end)
+    return _Running(process.stdin, process.stdout, process.stderr, end)
 
 
-async def _here(server: Server, stack: contextlib.AsyncExitStack) -> _Running:
-    process, group = stack.enter_context(_started(server))
-    output, errors = await _reader(process.stdout, stack), await _reader(process.stderr, stack)
-    stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, _taken(process.stdin))
-    stack.callback(lambda: None if stdin.is_closing() else stdin.abort())
+async def _on_host(server: Server, stack: contextlib.AsyncExitStack) -> _Running:
+    command, variables = server.words(), get_default_environment() | server.variables()
+    try:
+        process = await PipedProcess.start(command, read_stderr=True, env=variables)
+    except (FileNotFoundError, PermissionError) as error:
+        raise GymError(f"Cannot start the MCP server '{command[0]}': {error.strerror}. Check 'command'.") from None
+
+    # Nothing is awaited from here on, so no cancellation can come between the start and the clean-up.
+    @stack.push_async_callback
+    async def close() -> None:
+        with anyio.CancelScope(shield=True):
+            await process.close()
+
+    line, nowhere = ["/bin/sh", "-c", _KILL_WITH_PARENT, str(process.popen.pid)], subprocess.DEVNULL
+    watcher = ChildProcess(line, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={})
+    stack.callback(watcher.stop, 0)
 
     async def end() -> None:
-        if not await _ends(process):
-            os.killpg(group, signal.SIGTERM)
-            await _ends(process)
+        with anyio.move_on_after(_GRACE_SECONDS):
+            await process.ended()
+        process.signal(signal.SIGTERM)
+        with anyio.move_on_after(_GRACE_SECONDS):
+            await process.ended()
 
-    return _Running(stdin, output, errors, end)
-
-
-@contextlib.contextmanager
-def _started(server: Server) -> Iterator[tuple["subprocess.Popen[bytes]", int]]:
-    """The process and its group. Neither end awaits anything, so no cancellation can come between them and us."""
-    command, variables = server.words(), get_default_environment() | server.variables()
-    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-    with subprocess.Popen(_KEEPER, stdin=pipe, stdout=nowhere, stderr=nowhere, env={}, process_group=0) as keeper:
-        try:
-            process = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                env=variables,
-                process_group=keeper.pid,
-            )
-        except (FileNotFoundError, PermissionError) as error:
-            raise GymError(f"Cannot start the MCP server '{command[0]}': {error.strerror}. Check 'command'.") from None
-        try:
-            yield process, keeper.pid
-        finally:
-            os.killpg(keeper.pid, signal.SIGKILL)
-            process.kill()  # It may have left the group.
-            process.wait()
+    return _Running(process.stdin, process.stdout, process.stderr, end)
 
 
-def _taken(pipe: IO[bytes] | None) -> IO[bytes]:
-    assert pipe
-    with pipe:
-        return for_the_loop(os.dup(pipe.fileno()), pipe.mode)
+_MOST_COPIED_BYTES = 64 << 20
+_MOST_COPIED_FILES = 10_000
 
 
-async def _reader(pipe: IO[bytes] | None, stack: contextlib.AsyncExitStack) -> asyncio.StreamReader:
-    reader = asyncio.StreamReader()
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), _taken(pipe)
-    )
-    stack.callback(transport.close)
-    return reader
+@contextlib.asynccontextmanager
+async def start_in_sandbox(program: SandboxedProgram, variables: Mapping[str, str]) -> AsyncIterator[Process]:
+    """Start a server with its own copy of the data that its command, code or variables name.
+
+    It starts at the path of our working directory, so its relative paths mean what they do outside.
+    """
+    await program.prepare()
+    if program.is_missing:
+        raise GymError(f"Cannot start the MCP server '{program.name}': there is no such program. Check 'command'.")
+    # A server that lacks its data often gives empty answers and no error, which would be scored as the model's.
+    mentioned = [one for one in sorted(program.files.mentioned) if not program.shows_inside(one)]
+    data = [path for path in dict.fromkeys([*program.files.data, *mentioned]) if not program.sees(path)]
+    for path in data:
+        if reason := _why_not_copied(program, path):
+            raise GymError(f"The MCP server names {path}, which {reason}. {program.advice}")
+    workdir = None if program.uses_image or in_every_sandbox(Path.cwd()) else str(Path.cwd())
+    async with program.open(program.machine(workdir)) as workspace:
+        with waiting():
+            for path in data:
+                if path.is_dir():
+                    await workspace.put(path, str(path))
+                else:
+                    await workspace.write(str(path), path.read_bytes())
+        yield await workspace.spawn(program.command(), env=variables)
 
 
-async def _ends(process: "subprocess.Popen[bytes]") -> bool:
-    with anyio.move_on_after(_GRACE_SECONDS):
-        while process.poll() is None:
-            await anyio.sleep(0.01)
-    return process.returncode is not None
+def _why_not_copied(program: SandboxedProgram, path: Path) -> str | None:
+    if holds_private_folders(path):
+        return "holds your keys or the run's answers"
+    if program.shows_inside(path):
+        return "holds its own code"
+    files = [path, *itertools.islice(path.rglob("*"), _MOST_COPIED_FILES)]
+    if any(map(is_private, files)):
+        return "may hold keys or answers"
+    if (
+        len(files) > _MOST_COPIED_FILES
+        or sum(one.stat().st_size for one in files if one.is_file()) > _MOST_COPIED_BYTES
+    ):
+        return "is too large to copy for each episode"
+    return None

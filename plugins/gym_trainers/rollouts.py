@@ -5,7 +5,7 @@ from typing import Any
 
 from gym_core import Collector, GymError, Rollout
 
-_TRAINERS_OWN = (
+_SET_BY_TRAINER = (
     *("model", "model_type", "model_url", "model_api_key"),
     *("temperature", "top_p", "num_repeats", "num_repeats_add_seed", "probe_repeats"),
 )
@@ -14,14 +14,14 @@ _LONGEST_STREAK = 50
 
 def for_training(settings: Mapping[str, Any], owner: str) -> dict[str, Any]:
     """Refuse what the trainer decides. Unless told otherwise, take the training split and not an evaluation's."""
-    for name in _TRAINERS_OWN:
+    for name in _SET_BY_TRAINER:
         if name in settings:
             raise GymError(f"Leave out '{name}': the model, its sampling and the size of a group come from {owner}.")
     return dict(settings) if settings.keys() & {"input", "target"} else {"split": "train", **settings}
 
 
 def reward_of(rollout: Rollout, collector: Collector) -> float | None:
-    """What to maximize. None for a rollout that must stay out of the baseline."""
+    """Return the reward to maximize, or None for a rollout that must stay out of the baseline."""
     if (reward := rollout.training_reward) is None:
         return None
     return reward if collector.higher_is_better(rollout.environment) else -reward
@@ -43,7 +43,7 @@ def cause_of(rollout: Rollout) -> str | None:
 
 
 class FailureStreak:
-    """A trainer would go on for days with a dead grader, and learn nothing."""
+    """Stops training after many failures in a row. With a dead grader, a trainer would learn nothing for days."""
 
     def __init__(self) -> None:
         self._length = 0

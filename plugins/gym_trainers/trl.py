@@ -19,7 +19,7 @@ __all__ = ["grpo_arguments"]
 
 @contextmanager
 def grpo_arguments(**settings: Any) -> Iterator[dict[str, Any]]:
-    """Takes the settings of `evaluate`, and gives `GRPOTrainer` its `train_dataset`, `rollout_func` and `reward_funcs`.
+    """Give `GRPOTrainer` its `train_dataset`, `rollout_func` and `reward_funcs`, from the settings of `evaluate`.
 
     Make the trainer and train inside the block, where the environment is running.
     """
@@ -36,7 +36,7 @@ def grpo_arguments(**settings: Any) -> Iterator[dict[str, Any]]:
 
 
 def gym(gym_reward: list[float | None], **_: Any) -> list[float | None]:
-    """TRL leaves a None out of its group's mean and deviation. This function's name is the reward's in TRL's logs."""
+    """Return the rewards. TRL logs them under this function's name, and leaves a None out of its group's statistics."""
     return gym_reward
 
 
@@ -49,13 +49,13 @@ class _Batches:
         self._streak = FailureStreak()
 
     def play(self, prompts: list[Any], trainer: Any) -> dict[str, list[Any]]:
-        """One rollout for each prompt. TRL has already repeated them."""
+        """Play one rollout for each prompt. TRL has already repeated them."""
         if not all(isinstance(prompt, str) and prompt in self.tasks for prompt in prompts):
             raise GymError("The trainer's data sets must be made of the train_dataset that grpo_arguments gives.")
         if trainer.reward_funcs != [gym] or trainer.tools:  # Beside another reward, TRL would count a None as 0.
             raise GymError("The tools and the reward are the environment's. Give GRPOTrainer no others.")
         seed = int(torch.randint(2**62, ()))  # The trainer seeds torch for each process, and restores it on resuming.
-        with self._policy.of(trainer, seed):
+        with self._policy.using(trainer, seed):
             rollouts = self._collector.play([self.tasks[prompt] for prompt in prompts], model=self._policy)
         played = list(zip(prompts, rollouts, strict=True))
         everywhere = gather_object([(prompt, one.training_reward) for prompt, one in played])  # Of all processes.
@@ -81,5 +81,5 @@ class _Batches:
 
 
 def _blank(token: int) -> TrainingSequence:
-    """Holds the place of a rollout that has nothing to learn from."""
+    """Return a placeholder for a rollout that has nothing to learn from."""
     return TrainingSequence(token_ids=[token] * 2, loss_mask=[0, 0], log_probs=[0.0, 0.0], prompt_length=1, reward=0)

@@ -6,10 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gym_core import GymError, Model, Request, Response, current_episode
-from gym_plugins.models.local.borrowed import Borrowed
-from gym_plugins.models.local.model import Local
-from gym_plugins.models.local.parameters import from_metadata
-from gym_plugins.models.local.worker import Worker
+from gym_plugins.models.local import BorrowedModel, Local, ModelThread, from_metadata
 
 _OPTIONS = ("context_length", "max_batch_size", "max_batch_tokens")
 _UNSUPPORTED = {"use_vllm": False, "min_p": None, "repetition_penalty": 1.0, "generation_kwargs": None}
@@ -19,27 +16,27 @@ _UNSUPPORTED = {"use_vllm": False, "min_p": None, "repetition_penalty": 1.0, "ge
 class TrainerPolicy(Model):
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__()
-        for name in options.keys() - set(_OPTIONS):
-            raise GymError(f"Under TRL, model_options takes {', '.join(_OPTIONS)}, and not '{name}'.")
+        if unknown := options.keys() - set(_OPTIONS):
+            raise GymError(f"Under TRL, model_options takes {', '.join(_OPTIONS)}, and not '{min(unknown)}'.")
         self._options = Local(**{"max_batch_size": 256, **options}).config
         self._trainer: Any = None
-        self._worker: Worker | None = None
+        self._model_thread: ModelThread | None = None
 
     @contextmanager
-    def of(self, trainer: Any, seed: int) -> Iterator[None]:
+    def using(self, trainer: Any, seed: int) -> Iterator[None]:
         """In the block, requests are answered by the trainer's model as it is now."""
         if trainer is not self._trainer:
             self._borrowed, self._trainer = self._borrow(trainer), trainer
         self._seed = seed
         try:
-            with self._borrowed.worker() as self._worker:
+            with self._borrowed.serving() as self._model_thread:
                 yield
         finally:
-            self._worker = None
+            self._model_thread = None
 
     async def respond(self, request: Request) -> Response:
-        """The trainer scores tokens at its own temperature, so its sampling wins over a task's."""
-        if self._worker is None:
+        """Answer with the trainer's sampling, whatever the task's, since it scores tokens at its own temperature."""
+        if self._model_thread is None:
             raise GymError("The model in training can be called only during a rollout.")
         config, episode = self._trainer.args, current_episode()
         seed = random.Random(f"{self._seed} {episode} {len(request.input)}").getrandbits(63)
@@ -47,9 +44,9 @@ class TrainerPolicy(Model):
         sampling = {"temperature": config.temperature, "top_p": config.top_p, "max_output_tokens": limit}
         extra = {"top_k": config.top_k, "seed": seed, "stop": from_metadata(request, "extra_body").get("stop")}
         metadata = (request.metadata or {}) | {"extra_body": extra}
-        return await self._worker.respond(request.model_copy(update=sampling | {"metadata": metadata}))
+        return await self._model_thread.respond(request.model_copy(update=sampling | {"metadata": metadata}))
 
-    def _borrow(self, trainer: Any) -> Borrowed:
+    def _borrow(self, trainer: Any) -> BorrowedModel:
         config = trainer.args
         for name, off in _UNSUPPORTED.items():
             if getattr(config, name) not in (off, None, {}):
@@ -62,4 +59,4 @@ class TrainerPolicy(Model):
         if hasattr(model, "get_base_model"):  # PEFT's adapters sit inside it.
             model = model.get_base_model()
         given = {"model": model.name_or_path, "chat_template_kwargs": config.chat_template_kwargs or {}}
-        return Borrowed(model, trainer._tokenizer, self._options.model_copy(update=given))
+        return BorrowedModel(model, trainer._tokenizer, self._options.model_copy(update=given))

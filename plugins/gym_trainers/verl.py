@@ -40,16 +40,16 @@ def write_tasks(path: str | Path, **settings: Any) -> None:
 
 
 class GymAgentLoop(AgentLoopBase):  # type: ignore[misc]
-    """`settings` are those of `evaluate`. verl makes one instance for each rollout."""
+    """Plays one rollout, for which verl makes an instance. `settings` are those of `evaluate`."""
 
     def __init__(self, *arguments: Any, settings: Mapping[str, Any], **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         if not self.config.trainer.get("use_v1"):
             raise GymError("Set trainer.use_v1=true. verl's older trainer cannot leave a failed rollout out.")
-        self._groups = _running(_as_json(for_training(settings, _OWNER)))
+        self._groups = _shared_groups(_as_json(for_training(settings, _OWNER)))
 
     async def run(self, sampling_params: dict[str, Any], **columns: Any) -> list[AgentLoopOutput]:
-        """One output for each of the rollout's sequences, so none if it is masked. Raises if it has failed.
+        """Return an output for each of the rollout's sequences, and so none if it is masked. Raises if it has failed.
 
         Either way, verl computes the group's baseline without it. A failure that recurred is the exception: it is
         trained on, with its group's worst reward.
@@ -126,11 +126,11 @@ class _Groups:
 
 
 @functools.cache
-def _running(settings: str) -> _Groups:
-    """One for the life of the worker's process, since verl gives a loop no place to keep or close anything."""
+def _shared_groups(settings: str) -> _Groups:
+    """Return the one `_Groups` of this process, since verl gives a loop no place to keep or close anything."""
     return _Groups(Collector(**json.loads(settings), model=Model()).__enter__())
 
 
 def _as_json(node: Any) -> str:
-    """`node` may be OmegaConf's."""
+    """Serialize a config, which may be OmegaConf's."""
     return json.dumps(node, default=lambda one: dict(one) if isinstance(one, Mapping) else list(one))

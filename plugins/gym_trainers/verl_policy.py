@@ -6,30 +6,34 @@ import uuid
 from typing import Any, NamedTuple
 
 from gym_core import ContextOverflow, Model, ModelError, Request, Response
-from gym_plugins.models.local.checkpoint import Checkpoint, in_training
-from gym_plugins.models.local.options import Options
-from gym_plugins.models.local.parameters import Reader
-from gym_plugins.models.local.prompt import Prompter
-from gym_plugins.models.local.reply import Decoder, hidden_tokens
+from gym_plugins.models.local import (
+    Checkpoint,
+    Decoder,
+    Options,
+    ParameterReader,
+    PromptEncoder,
+    hidden_tokens,
+    training_checkpoint,
+)
 
 
 class Codec(NamedTuple):
     checkpoint: Checkpoint
-    prompter: Prompter
+    encoder: PromptEncoder
     decoder: Decoder
-    reader: Reader
+    reader: ParameterReader
 
 
 @functools.cache
 def codec(tokenizer: Any, *lengths: int | None) -> Codec:
     # A loop is not told which tokens its server stops at. They are among those that are no part of a reply's text.
     stops = hidden_tokens(tokenizer) | {tokenizer.eos_token_id}
-    checkpoint = in_training(tokenizer.name_or_path, None, tokenizer, min(filter(None, lengths)), stops)
-    return Codec(checkpoint, Prompter(checkpoint), Decoder(checkpoint), Reader(Options(), {}))
+    checkpoint = training_checkpoint(tokenizer.name_or_path, None, tokenizer, min(filter(None, lengths)), stops)
+    return Codec(checkpoint, PromptEncoder(checkpoint), Decoder(checkpoint), ParameterReader(Options(), {}))
 
 
 class ServerPolicy(Model):
-    """Make it on the event loop that the client belongs to. It may be called from another."""
+    """The policy of one episode. Make it on the client's event loop, though it may be called from another."""
 
     def __init__(
         self, client: Any, codec: Codec, sampling: dict[str, Any], variables: dict[str, Any], response_length: int
@@ -48,14 +52,14 @@ class ServerPolicy(Model):
 
     @property
     def weight_versions(self) -> dict[str, int | None]:
-        """By these verl tells how stale a rollout is."""
+        """The oldest and newest weights that have answered, by which verl tells how stale a rollout is."""
         versions = self._versions
         return {"min_global_steps": min(versions, default=None), "max_global_steps": max(versions, default=None)}
 
     async def respond(self, request: Request) -> Response:
-        checkpoint, prompter, decoder, reader = self._codec
+        checkpoint, encoder, decoder, reader = self._codec
         parameters = reader.read(request)  # The sampling is verl's, but the request says how its reply is read.
-        prompt = prompter.encode(request, self._variables | parameters.chat_template_kwargs)
+        prompt = encoder.encode(request, self._variables | parameters.chat_template_kwargs)
         if not self._tokens or prompt.tokens[: len(self._tokens)] != self._tokens:
             self._prompt_length = len(prompt.tokens)
         room = min(checkpoint.context_length, self._prompt_length + self._response_length) - len(prompt.tokens)

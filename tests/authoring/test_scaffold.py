@@ -50,6 +50,12 @@ def test_nemo_gyms_forms(gym, flags, name, extra):
     assert rewards == ({-1, 5} if name == "none" else {0, 1})
 
 
+@pytest.mark.parametrize("name", ["chat", "tables"])
+def test_a_project_may_have_the_name_of_a_built_in_plugin(gym, saying, name):
+    gym("env", "init", name)
+    assert json.loads(gym("eval", "run", "--environment", name, *saying("24"), "--json").stdout)["scored"] == 5
+
+
 def test_the_driver_runs(gym, saying):
     gym("env", "init", "demo", "--profile", "external-rollout-driver")
     command = [sys.executable, "-m", "gym_demo.rollout_driver", f"+model_url={saying('hi')[1]}", "+limit=1"]

@@ -7,9 +7,19 @@ import shutil
 import pytest
 from hypothesis import strategies as st
 
-from gym_core import Environment, GymError, Model, ModelError, Response, evaluate, read_rollouts, read_rows, tool
+from gym_core import (
+    Environment,
+    GymError,
+    Model,
+    ModelError,
+    Response,
+    evaluate,
+    from_chat_completion,
+    read_rollouts,
+    read_rows,
+    tool,
+)
 from gym_plugins.models.anthropic import reply as anthropic
-from gym_plugins.models.chat import reply as chat
 from gym_plugins.models.openai import model as openai
 
 GONE = object()
@@ -18,7 +28,7 @@ LOST = [GONE, None]
 
 COUNTS = {"input_tokens": 1, "output_tokens": 2}
 REPLIES = {
-    chat.to_response: {
+    from_chat_completion: {
         "model": "m",
         "choices": [
             {

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gym_core import GymError, Machine
-from gym_plugins.sandboxes.bubblewrap.dockerfile import read_blueprint
+from gym_plugins.sandboxes.bubblewrap.dockerfile import read_contents
 
 CLEAN = "FROM debian:12\nWORKDIR /srv\nENV A=1 B=two\nCOPY a.txt data/\n"
 ONE_FOLDER = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -21,7 +21,7 @@ def read(write):
 
     def read(text):
         Path("env/Dockerfile").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_blueprint(Machine(context=Path("env")), {"PATH": "/bin"})
+        return read_contents(Machine(context=Path("env")), {"PATH": "/bin"})
 
     return read
 

@@ -20,7 +20,7 @@ from gym_plugins.sandboxes.bubblewrap import kernel
 from gym_plugins.sandboxes.bubblewrap.folders import Tree
 from gym_plugins.sandboxes.bubblewrap.host_paths import resolve_host_paths
 from gym_plugins.sandboxes.bubblewrap.local import Local
-from gym_plugins.sandboxes.bubblewrap.root import Root
+from gym_plugins.sandboxes.bubblewrap.namespaces import Root
 from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 
 

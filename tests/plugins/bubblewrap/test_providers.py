@@ -186,10 +186,11 @@ def test_a_workspace_that_is_destroyed_raises():
 
 
 HOLD = """
-import asyncio, importlib, os, gym_core
+import asyncio, os, gym_core
+from gym_plugins.sandboxes.bubblewrap.local import Local
+from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 async def main():
-    name = os.environ["KIND"]
-    sandbox = getattr(importlib.import_module(f"gym_plugins.sandboxes.bubblewrap.{name}"), name.title())()
+    sandbox = {"bubblewrap": Bubblewrap, "local": Local}[os.environ["KIND"]]()
     await sandbox.start()
     workspace = await sandbox.open(gym_core.Limits())
     await workspace.spawn(["sh", "-c", "sleep 40; : " + os.environ["WORD"]])

@@ -60,7 +60,7 @@ def test_what_is_sent_follows_every_edit(serve, monkeypatch, model_type):
         return server.requests
 
     kept = sent()
-    monkeypatch.setattr(history, "_WORTH_KEEPING", 1000)
+    monkeypatch.setattr(history, "_FEWEST_CACHED_ITEMS", 1000)
     assert kept == sent()
     assert len(set(map(repr, kept))) == 10
 
@@ -77,10 +77,10 @@ def test_an_item_is_converted_once_and_forgotten_with_its_episode():
         items = [*step(0), *step(1)]
         for number in range(2, 20):
             items += step(number)
-            assert histories.converted(items) == items
+            assert histories.convert(items) == items
         assert converted == items
         assert len(histories._last) == 1
 
-    histories = history.Histories(extend)
+    histories = history.ConversionCache(extend)
     contextvars.copy_context().run(play)
     assert not histories._last

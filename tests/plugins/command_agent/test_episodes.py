@@ -10,7 +10,7 @@ import pytest
 import gym_core
 from gym_core import ContextOverflow, GymError, ModelError, Response, ToolCall, training_sequences
 from gym_core.testing import ScriptedModel, call
-from gym_plugins.agents.command_agent.endings import Ending
+from gym_plugins.agents.command_agent.exits import ProgramExit
 
 COUNTS = (call("add", amount=1), call("add", amount=2), "3")
 OUTSIDE = {"sandbox": False}
@@ -335,8 +335,8 @@ def test_a_crash_after_a_final_answer_still_gets_the_environments_reply(play):
     ],
 )
 def test_the_words_for_a_programs_own_limit(output, reason):
-    working, ending = Response.of(tool_calls=[call("add")]), Ending(1, output)
-    assert ending.is_the_models_doing(gym_core.Request(input="", tools=[{"name": "add"}]), working, False) == bool(
+    working, ending = Response.of(tool_calls=[call("add")]), ProgramExit(1, output)
+    assert ending.is_caused_by_model(gym_core.Request(input="", tools=[{"name": "add"}]), working, False) == bool(
         reason
     )
     assert ending.stop_reason(working) == (reason or "incomplete")

@@ -6,10 +6,10 @@ import torch
 from transformers import AutoTokenizer
 
 from gym_core import ContextOverflow, GymError, ModelError, Request
-from gym_plugins.models.local.checkpoint import in_training
+from gym_plugins.models.local.checkpoint import training_checkpoint
 from gym_plugins.models.local.model import Local
 from gym_plugins.models.local.options import Options
-from gym_plugins.models.local.parameters import Parameters, Reader
+from gym_plugins.models.local.parameters import ParameterReader, Parameters
 from gym_plugins.models.local.prompt import Prompt
 from gym_plugins.models.local.reply import Decoder
 from gym_plugins.models.local.sampling import Sampler
@@ -114,7 +114,7 @@ def test_penalties(settings, tokens):
     ],
 )
 def test_the_temperature_of_a_request(given, repeated, temperature):
-    assert Reader(Options(), {}).read(Request(input="a", **given), repeated).temperature == temperature
+    assert ParameterReader(Options(), {}).read(Request(input="a", **given), repeated).temperature == temperature
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,10 @@ def test_a_reply_ends_before_its_first_stop_string(ask, stop, text, tokens):
 )
 def test_a_request_limits_the_calls_in_a_reply(toy, tmp_path, given, calls):
     tokenizer = AutoTokenizer.from_pretrained(toy.save(tmp_path / "toy"))
-    decoder, tokens = Decoder(in_training("toy", None, tokenizer, 99, frozenset())), tokenizer.encode(toy.CALL * 2)
+    decoder, tokens = (
+        Decoder(training_checkpoint("toy", None, tokenizer, 99, frozenset())),
+        tokenizer.encode(toy.CALL * 2),
+    )
     prompt, parameters = Prompt("a", [1], [{"function": {"name": "peek"}}]), Parameters(max_output_tokens=9, **given)
     assert len(decoder.response(prompt, parameters, tokens, [0.0, 0.0], stopped=False).tool_calls) == calls
 

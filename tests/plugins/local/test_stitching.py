@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from gym_core import Request
 from gym_plugins.models.local.checkpoint import TEXT_ONLY, Checkpoint
 from gym_plugins.models.local.parameters import Parameters
-from gym_plugins.models.local.prompt import Prompter
+from gym_plugins.models.local.prompt import PromptEncoder
 from gym_plugins.models.local.reply import Decoder
 
 SMALL, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"
@@ -42,7 +42,7 @@ class Chat:
 
     def prompt(self):
         """From a new prompter each time, as another replica would make it."""
-        return Prompter(self.checkpoint).encode(self.request, {})
+        return PromptEncoder(self.checkpoint).encode(self.request, {})
 
     def spell(self, text):
         """One token for each character, which is not how a tokenizer would encode it."""

@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 from gym_core import ModelError, Request, Response, ToolCall
 from gym_plugins.models.local.checkpoint import Checkpoint
 from gym_plugins.models.local.parameters import Parameters
-from gym_plugins.models.local.prompt import Prompter
+from gym_plugins.models.local.prompt import PromptEncoder
 from gym_plugins.models.local.reply import Decoder
 
 SMALL, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"
@@ -36,7 +36,7 @@ def history(*arguments):
 
 
 def read(checkpoint, text, stopped=True):
-    prompt = Prompter(checkpoint).encode(Request(input="Oslo?", tools=TOOLS), {})
+    prompt = PromptEncoder(checkpoint).encode(Request(input="Oslo?", tools=TOOLS), {})
     tokens = checkpoint.tokenizer.encode(text) + [checkpoint.tokenizer.eos_token_id] * stopped
     response = Decoder(checkpoint).response(
         prompt, Parameters(max_output_tokens=1), tokens, [0.0] * len(tokens), stopped
@@ -45,14 +45,14 @@ def read(checkpoint, text, stopped=True):
 
 
 def test_a_template_with_tools_is_used_as_it_is(caplog):
-    text = Prompter(weightless(GRANITE)).encode(history('{"city":"Oslo"}'), {}).text
+    text = PromptEncoder(weightless(GRANITE)).encode(history('{"city":"Oslo"}'), {}).text
     assert text.startswith("<|start_of_role|>system<|end_of_role|>Be brief.\n\nYou are a helpful assistant with access")
     assert f"{CALL}<|end_of_text|>" in text
     assert "no place for tools" not in caplog.text
 
 
 def test_a_template_that_drops_tools_gets_them_as_text(caplog):
-    prompter = Prompter(weightless())
+    prompter = PromptEncoder(weightless())
     for _ in range(2):
         text = prompter.encode(history('{"city": "Oslo"}'), {}).text
     assert text.startswith('<|im_start|>system\nBe brief.\n\nYou have these tools:\n{"name": "weather"')
@@ -61,7 +61,7 @@ def test_a_template_that_drops_tools_gets_them_as_text(caplog):
 
 
 def test_nothing_the_model_wrote_breaks_a_strict_template():
-    prompter = Prompter(weightless(chat_template=STRICT))
+    prompter = PromptEncoder(weightless(chat_template=STRICT))
     text = prompter.encode(history('{"city": "Os'), {}).text
     assert text.endswith('|user:Be brief.\n\nOslo?|assistant:malformed={"city": "Os|tool:cold')
     assert f"|assistant:{CALL}\n\n{CALL}|user:" in prompter.encode(history(*['{"city": "Oslo"}'] * 2), {}).text
@@ -70,7 +70,7 @@ def test_nothing_the_model_wrote_breaks_a_strict_template():
 def test_a_refused_conversation_quotes_the_template():
     template = "{{ raise_exception('one turn only') if messages | length > 1 else messages[0].content }}"
     with pytest.raises(ModelError, match="refused the conversation: one turn only"):
-        Prompter(weightless(chat_template=template)).encode(history("{}"), {})
+        PromptEncoder(weightless(chat_template=template)).encode(history("{}"), {})
 
 
 def test_a_call_inside_reasoning_is_no_call():

@@ -17,7 +17,7 @@ pytest.importorskip("mcp")
 
 from gym_core import GymError, Task, ToolCall, ToolError, evaluate, read_rollouts
 from gym_core.testing import ScriptedModel, call
-from gym_mcp.content import arguments_of
+from gym_mcp.connection import arguments_of
 from gym_mcp.environment import McpEnvironment
 
 SDK = [sys.executable, str(Path(__file__).with_name("sdk_server.py"))]

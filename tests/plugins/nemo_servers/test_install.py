@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError
-from gym_plugins.hosts.nemo_servers.install import Install, declared_by
+from gym_plugins.hosts.nemo_servers.install import Install, declared_requirements
 
 SERVER = Path("root/resources_servers/jar")
 
@@ -30,12 +30,12 @@ def test_the_first_nemo_gym_among_the_roots_is_used(write):
 )
 def test_its_path_to_nemo_gym_is_replaced(write, listed, installed):
     write({SERVER / "requirements.txt": listed})
-    assert Install().requirements(declared_by(SERVER)) == installed
+    assert Install().requirements(declared_requirements(SERVER)) == installed
 
 
 def test_a_path_to_the_users_own_project_stays(write):
     write({SERVER / "requirements.txt": "-e ../..", "root/pyproject.toml": ""})
-    assert declared_by(SERVER) == ["-e ../.."]
+    assert declared_requirements(SERVER) == ["-e ../.."]
 
 
 def test_a_pyproject_keeps_its_sources(write):
@@ -48,7 +48,7 @@ def test_a_pyproject_keeps_its_sources(write):
         near = {path = "near"}
     """
     write({SERVER / "pyproject.toml": project})
-    assert Install().requirements(declared_by(SERVER)) == [
+    assert Install().requirements(declared_requirements(SERVER)) == [
         "nemo-gym==0.7.0",
         "Fill_In[fast] @ git+https://git.example/fill.git@v1#subdirectory=python ; os_name == 'posix'",
         f"near @ {(SERVER / 'near').resolve().as_uri()}",
@@ -56,4 +56,4 @@ def test_a_pyproject_keeps_its_sources(write):
     ]
     write({SERVER / "pyproject.toml": "[project"})
     with pytest.raises(GymError, match="not valid TOML"):
-        declared_by(SERVER)
+        declared_requirements(SERVER)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gym_core import GymError, Task, ToolCall, ToolError, Unavailable, evaluate, read_rollouts
 from gym_core.testing import ScriptedModel, call
-from gym_plugins.hosts.openenv.actions import arguments_of, check_sendable, shown
+from gym_plugins.hosts.openenv.actions import arguments_of, check_sendable, observation_text
 from gym_plugins.hosts.openenv.environment import OpenEnv
 
 HERE = Path(__file__).parent
@@ -207,7 +207,9 @@ def test_a_run_needs_a_url(play):
 
 
 def test_an_observation_of_several_fields_is_json():
-    assert shown({"board": [1, 2], "turn": "é", "metadata": {"answer": 3}}) == '{"board": [1, 2], "turn": "é"}'
+    assert (
+        observation_text({"board": [1, 2], "turn": "é", "metadata": {"answer": 3}}) == '{"board": [1, 2], "turn": "é"}'
+    )
 
 
 @given(st.text() | st.dictionaries(st.text(), st.floats() | st.text(st.characters())).map(json.dumps))

@@ -107,7 +107,7 @@ def test_a_kill_from_outside_is_a_failure(play, victim):
 
 
 def test_a_full_disk_of_the_hosts_is_a_failure(play, monkeypatch):
-    monkeypatch.setattr("gym_plugins.sandboxes.bubblewrap.temporary._LEAST_FREE_BYTES", 1 << 62)
+    monkeypatch.setattr("gym_plugins.sandboxes.bubblewrap.local._LEAST_FREE_BYTES", 1 << 62)
     failure = play("python_tool", call("python", code="1"), "\\boxed{42}", task=TASK, sandbox="local").failure
     assert (failure.type, "is full" in failure.message) == ("Unavailable", True)
 

@@ -1,1 +1,1 @@
-"""The agent that is another program."""
+"""The agent `command`, which runs another program."""

@@ -12,16 +12,27 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, DirectoryPath, Field, field_serializer, field_validator, model_validator
 
-from gym_core import Agent, GymError, Model, Request, Response, Session, from_model, operational, serve_episode, waiting
-from gym_plugins.agents.command_agent.endings import Ending
+from gym_core import (
+    Agent,
+    GymError,
+    Model,
+    Request,
+    Response,
+    Session,
+    from_model,
+    operational,
+    serve_episode,
+    text_of,
+    waiting,
+)
+from gym_plugins.agents.command_agent.exits import ProgramExit
 from gym_plugins.agents.command_agent.launch import launch
-from gym_plugins.agents.command_agent.wording import as_text
-from gym_plugins.sandboxes.bubblewrap.program_files import holds_private_folders
-from gym_plugins.sandboxes.bubblewrap.programs import (
+from gym_plugins.sandboxes.bubblewrap import (
     SandboxedProgram,
     SandboxOptions,
     SandboxSwitch,
-    may_be_the_sandboxes,
+    holds_private_folders,
+    may_be_sandbox_error,
 )
 
 log = logging.getLogger(__name__)
@@ -64,7 +75,7 @@ class Command(Agent):
 
         @field_serializer("sandbox")
         def _record_sandbox(self, sandbox: SandboxOptions | None) -> dict[str, Any] | None:
-            """A run records only a machine that the user has set up. So it can be resumed with more paths, or none."""
+            """Record only a machine that the user has set up, so that a run can be resumed with more paths, or none."""
             if not sandbox or "sandbox" not in self.model_fields_set or sandbox.model_fields_set == {"host_paths"}:
                 return None
             return sandbox.as_requested()
@@ -94,12 +105,12 @@ class Command(Agent):
             return bool(self.sandbox.has_image or self.folder or not self.sandbox.model_fields_set)
 
         def words(self) -> list[str]:
-            """The command. It runs elsewhere, so a file that is here and not in `folder` gets its whole path."""
+            """Return the command. It runs elsewhere, so a file that is here and not in `folder` gets its whole path."""
             if self.sandbox and self.sandbox.has_image:
                 return self.command
-            return [str(Path(word).absolute()) if self._is_left_behind(word) else word for word in self.command]
+            return [str(Path(word).absolute()) if self._is_outside_folder(word) else word for word in self.command]
 
-        def _is_left_behind(self, word: str) -> bool:
+        def _is_outside_folder(self, word: str) -> bool:
             exists = os.path.isfile  # Unlike Path's, this takes a word of any length.
             return exists(word) and not (self.folder and exists(self.folder / word))
 
@@ -111,42 +122,46 @@ class Command(Agent):
         return ("sandbox",) if self.config.uses_run_sandbox else ()
 
     @cached_property
-    def _places(self) -> asyncio.Semaphore:
+    def _slots(self) -> asyncio.Semaphore:
         return asyncio.Semaphore(self.config.max_running)
 
     async def run(self, request: Request, env: Session, model: Model) -> Response:
         if self._sandboxed:
             await self._sandboxed.prepare()
         with waiting():
-            await self._places.acquire()
+            await self._slots.acquire()
         output, stop_reason = bytearray(), None
         try:
             async with serve_episode(request, env, model, timeout_seconds=self.config.timeout_seconds) as served:
                 while not stop_reason:
                     output.clear()
-                    ending = await launch(self._orders(served.request, served.key), served.url, self._sandboxed, output)
-                    if not served.has_answered and not ending.status:
+                    program_exit = await launch(
+                        self._keeper_settings(served.request, served.key), served.url, self._sandboxed, output
+                    )
+                    if not served.has_answered and not program_exit.status:
                         raise self._failed(
                             "got no answer from the model at OPENAI_BASE_URL or ANTHROPIC_BASE_URL", output
                         )
-                    if ending.status and (path := self._missing_file(ending, served.response)):
-                        raise self._failed(f"ended with status {ending.status}, since it cannot see {path}", output)
-                    is_scored = ending.is_the_models_doing(request, served.response, served.model_erred)
-                    if ending.status and not (served.has_answered and is_scored):
-                        raise self._failed(f"ended with status {ending.status}", output)
-                    if ending.status and served.model_erred:
+                    if program_exit.status and (path := self._missing_file(program_exit, served.response)):
+                        raise self._failed(
+                            f"ended with status {program_exit.status}, since it cannot see {path}", output
+                        )
+                    is_scored = program_exit.is_caused_by_model(request, served.response, served.model_erred)
+                    if program_exit.status and not (served.has_answered and is_scored):
+                        raise self._failed(f"ended with status {program_exit.status}", output)
+                    if program_exit.status and served.model_erred:
                         break
-                    stop_reason = ending.stop_reason(served.response)
-                    if ending.status and not self._has_warned and stop_reason in (None, "incomplete"):
+                    stop_reason = program_exit.stop_reason(served.response)
+                    if program_exit.status and not self._has_warned and stop_reason in (None, "incomplete"):
                         self._has_warned = True
-                        crash = self._failed(f"ended with status {ending.status} after the model's turn", output)
+                        crash = self._failed(f"ended with status {program_exit.status} after the model's turn", output)
                         log.warning("Such episodes are scored as they stand: %s", crash)
                     if not await served.reply():
                         break
         except TimeoutError as error:
             raise self._failed(f"was ended: {error}", output) from None
         finally:
-            self._places.release()
+            self._slots.release()
         self._check_no_inner_sandbox(served.response)
         if stop_reason and not served.response.incomplete_details:
             cut_short = {"status": "incomplete", "incomplete_details": {"reason": stop_reason}}
@@ -178,13 +193,13 @@ class Command(Agent):
                 "danger-full-access), or give the program your own rights with +agent_options.sandbox=false."
             )
 
-    def _missing_file(self, ending: Ending, response: Response) -> Path | None:
+    def _missing_file(self, program_exit: ProgramExit, response: Response) -> Path | None:
         """Return a file that the program crashed for lack of, if the sandbox hides it and the model never named it."""
         written = str([item for item in response.output if from_model(item)])
-        hidden = self._sandboxed.hidden_paths(ending.message(response)) if self._sandboxed else []
+        hidden = self._sandboxed.hidden_paths(program_exit.message(response)) if self._sandboxed else []
         return next((path for path in hidden if path.name not in written), None)
 
-    def _orders(self, request: Request, key: str) -> dict[str, Any]:
+    def _keeper_settings(self, request: Request, key: str) -> dict[str, Any]:
         config = self.config
         return {
             "command": self._sandboxed.command() if self._sandboxed else config.words(),
@@ -197,6 +212,25 @@ class Command(Agent):
 
     def _failed(self, what: str, output: bytearray) -> ProgramFailed:
         last = output.decode(errors="replace").strip()
-        advice = f"\n{self._sandboxed.advice}" if self._sandboxed and may_be_the_sandboxes(last) else ""
+        advice = f"\n{self._sandboxed.advice}" if self._sandboxed and may_be_sandbox_error(last) else ""
         said = f"Its last output:\n{last}" if last else "It printed nothing."
         return ProgramFailed(f"The program {what}. {said}{advice}")
+
+
+def as_text(request: Request) -> str:
+    """Return a conversation as the text for a program's stdin.
+
+    There is a blank line between messages. Once the model has spoken, each says whose it is.
+    """
+    said = [("System", request.instructions)] if request.instructions else []
+    said += [_line(item) for item in request.input if item.get("type") != "reasoning"]
+    is_dialogue = any(map(from_model, request.input))
+    return "\n\n".join(f"{who}: {text}" if is_dialogue else text for who, text in said)
+
+
+def _line(item: dict[str, Any]) -> tuple[str, str]:
+    if item.get("type") == "function_call":
+        return "Tool call", f"{item.get('name')} {item.get('arguments')}"
+    if item.get("type") == "function_call_output":
+        return "Tool result", text_of(item.get("output"))
+    return item.get("role", "assistant").capitalize(), text_of(item.get("content"))

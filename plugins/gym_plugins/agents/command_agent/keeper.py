@@ -1,7 +1,7 @@
 """Starts the program, carries its connections over stdin and stdout, and ends all its processes when stdin closes.
 
-This file is run as a script where the program runs, so it needs only the standard library of Python 3.8. Its orders are
-the first line of stdin, which keeps the key off every command line. It exits with the program's status.
+This file is run as a script where the program runs, so it needs only the standard library of Python 3.8. The first line
+of stdin has its settings, which keeps the key off every command line. It exits with the program's status.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Tunnel:
         self._outgoing.write(_FRAME.pack(self._newest, 0))
 
     async def run(self, connect: Callable[[], Awaitable[Any]] | None = None) -> None:
-        """Until the other end has gone. `connect` opens this end of a connection that the other has accepted."""
+        """Carry data until the other end has gone. `connect` opens this end of a connection that it has accepted."""
         try:
             while True:
                 number, size = _FRAME.unpack(await self._incoming.readexactly(_FRAME.size))
@@ -65,7 +65,10 @@ class Tunnel:
                 self._writers[number].close()
 
     async def _deliver(self, writer: asyncio.StreamWriter, data: bytes, wait: bool) -> None:
-        """The run waits for room, so no program fills its memory. The keeper never does, or it could miss the end."""
+        """Write to a connection, or close it if there is no data.
+
+        The run waits for room, so that no program fills its memory. The keeper never does, or it could miss the end.
+        """
         if not data:
             writer.close()
             return
@@ -98,16 +101,16 @@ async def _keep(home: Path) -> int:
     loop, incoming = asyncio.get_running_loop(), asyncio.StreamReader(limit=1 << 30)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(incoming), sys.stdin)
     pipe = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), sys.stdout)
-    orders = json.loads(await incoming.readline())
+    settings = json.loads(await incoming.readline())
     tunnel = Tunnel(incoming, asyncio.StreamWriter(*pipe, None, loop))
     server = await asyncio.start_server(tunnel.accept, "127.0.0.1", 0)
     carrying = asyncio.create_task(tunnel.run())
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, carrying.cancel)
     try:
-        program = _start(orders, home, f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        program = _start(settings, home, f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
     except (OSError, ValueError) as error:
-        print(f"Cannot start {orders['command'][0]}: {error}", file=sys.stderr)
+        print(f"Cannot start {settings['command'][0]}: {error}", file=sys.stderr)
         return 127
     ended: asyncio.Future[int] = loop.create_future()
     reaper = threading.Thread(target=lambda: loop.call_soon_threadsafe(ended.set_result, _wait_for(program.pid)))
@@ -123,32 +126,35 @@ async def _keep(home: Path) -> int:
     return await ended
 
 
-def _start(orders: dict[str, Any], home: Path, url: str) -> subprocess.Popen[bytes]:
+def _start(settings: dict[str, Any], home: Path, url: str) -> subprocess.Popen[bytes]:
     task, request, work = home / "task.txt", home / "request.json", None
-    task.write_text(orders["task"], encoding="utf-8", errors="replace")
-    request.write_text(json.dumps(orders["request"]), encoding="utf-8")
-    if not orders["in_sandbox"]:
+    task.write_text(settings["task"], encoding="utf-8", errors="replace")
+    request.write_text(json.dumps(settings["request"]), encoding="utf-8")
+    if not settings["in_sandbox"]:
         work = home / "work"
-        shutil.copytree(orders["folder"], work, symlinks=True) if orders["folder"] else work.mkdir()
-    variables = {**os.environ, "HOME": str(home), "PYTHONUNBUFFERED": "1", **orders["variables"]}
-    if orders["in_sandbox"]:
+        if settings["folder"]:
+            shutil.copytree(settings["folder"], work, symlinks=True)
+        else:
+            work.mkdir()
+    variables = {**os.environ, "HOME": str(home), "PYTHONUNBUFFERED": "1", **settings["variables"]}
+    if settings["in_sandbox"]:
         # Codex's own sandbox cannot start inside ours. Claude Code skips its permissions for root only in a sandbox.
         (home / ".codex").mkdir()
         (home / ".codex/config.toml").write_text('sandbox_mode = "danger-full-access"\n')
         variables["IS_SANDBOX"] = "1"
-    variables.update(dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GYM_MCP_TOKEN"), orders["key"]))
+    variables.update(dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GYM_MCP_TOKEN"), settings["key"]))
     variables.update(dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"))
     variables.update(ANTHROPIC_BASE_URL=url, GYM_MCP_URL=f"{url}/mcp", GYM_REQUEST_FILE=str(request))
     if sys.platform == "linux":  # A process that detaches itself then becomes our child.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with task.open("rb") as stdin:
         return subprocess.Popen(
-            orders["command"], stdin=stdin, stdout=sys.stderr, cwd=work, env=variables, start_new_session=True
+            settings["command"], stdin=stdin, stdout=sys.stderr, cwd=work, env=variables, start_new_session=True
         )
 
 
 def _wait_for(pid: int) -> int:
-    """Its exit status. The orphans that end meanwhile are reaped."""
+    """Return a child's exit status. The orphans that end meanwhile are reaped."""
     ended = status = 0
     while ended != pid:
         ended, status = os.wait()
@@ -156,7 +162,7 @@ def _wait_for(pid: int) -> int:
 
 
 def _end_orphans() -> None:
-    """The children of each that is killed become ours in turn."""
+    """Kill all our children until none is left. The children of each become ours in turn."""
     with contextlib.suppress(ChildProcessError):
         while True:
             os.waitpid(-1, os.WNOHANG)  # Raises once there is none.

@@ -10,54 +10,50 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from gym_core import GymError, Workspace, waiting
+from gym_core import GymError, PipedProcess, Process, Workspace, waiting
 from gym_plugins.agents.command_agent import keeper
-from gym_plugins.agents.command_agent.endings import Ending
-from gym_plugins.sandboxes.bubblewrap.programs import SandboxedProgram
+from gym_plugins.agents.command_agent.exits import ProgramExit
+from gym_plugins.sandboxes.bubblewrap import SandboxedProgram
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "TZ")
 _KEPT_BYTES = 3000
 _GRACE_SECONDS = 10
 
 
-async def launch(orders: dict[str, Any], url: str, sandboxed: SandboxedProgram | None, output: bytearray) -> Ending:
+async def launch(
+    settings: dict[str, Any], url: str, sandboxed: SandboxedProgram | None, output: bytearray
+) -> ProgramExit:
     """Run the program to its end. Its connections lead to `url`, and the end of what it prints is kept in `output`."""
     address = urlsplit(url)
-    async with _in_sandbox(sandboxed, orders["folder"]) if sandboxed else _here() as (process, workspace):
-        process.stdin.write(json.dumps(orders | {"in_sandbox": bool(sandboxed)}).encode() + b"\n")
+    async with _in_sandbox(sandboxed, settings["folder"]) if sandboxed else _on_host() as (process, workspace):
+        process.stdin.write(json.dumps(settings | {"in_sandbox": bool(sandboxed)}).encode() + b"\n")
         tunnel = keeper.Tunnel(process.stdout, process.stdin)
-        reading = asyncio.create_task(_keep_end(process.stderr, output))
+        reading = asyncio.create_task(_keep_tail(process.stderr, output))
         try:
             await tunnel.run(lambda: asyncio.open_connection(address.hostname, address.port))
             await reading
-            status: int = await process.wait()
+            status = await (process.ended() if isinstance(process, PipedProcess) else process.wait())
         finally:
             reading.cancel()
-        return Ending(status, output.decode(errors="replace"), bool(workspace and workspace.ran_out_of_memory))
+        return ProgramExit(status, output.decode(errors="replace"), bool(workspace and workspace.ran_out_of_memory))
 
 
 @contextlib.asynccontextmanager
-async def _here() -> AsyncIterator[tuple[Any, Workspace | None]]:
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", keeper.__file__),
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        env={name: os.environ[name] for name in _INHERITED if name in os.environ},
-        start_new_session=True,  # Ctrl-C must not reach it, or that would be taken for its own crash.
-    )
-    assert process.stdin
+async def _on_host() -> AsyncIterator[tuple[Process | PipedProcess, Workspace | None]]:
+    variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    process = await PipedProcess.start([sys.executable, "-I", "-S", keeper.__file__], read_stderr=True, env=variables)
     try:
         yield process, None
     finally:
-        process.stdin.close()  # As happens by itself if we are killed.
+        # The keeper is not killed, because it must end the program. It does so when its input closes.
+        process.stdin.close()
+        process.discard_output()
         with contextlib.suppress(TimeoutError), waiting():
-            await asyncio.wait_for(process.communicate(), _GRACE_SECONDS)
+            await asyncio.wait_for(process.ended(), _GRACE_SECONDS)
 
 
 @contextlib.asynccontextmanager
-async def _in_sandbox(program: SandboxedProgram, folder: str | None) -> AsyncIterator[tuple[Any, Workspace | None]]:
+async def _in_sandbox(program: SandboxedProgram, folder: str | None) -> AsyncIterator[tuple[Process, Workspace]]:
     machine = program.machine("/gym-app" if program.shows_inside(Path("/app")) else "/app", with_named_files=True)
     async with program.open(machine) as workspace:
         if folder:
@@ -70,7 +66,7 @@ async def _in_sandbox(program: SandboxedProgram, folder: str | None) -> AsyncIte
         yield await workspace.spawn(["python3", "-I", "-S", "-c", source]), workspace
 
 
-async def _keep_end(stream: asyncio.StreamReader, output: bytearray) -> None:
+async def _keep_tail(stream: asyncio.StreamReader, output: bytearray) -> None:
     while chunk := await stream.read(1 << 16):
         output += chunk
         del output[:-_KEPT_BYTES]

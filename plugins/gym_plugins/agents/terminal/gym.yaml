@@ -1,6 +1,6 @@
 agents:
   terminal:
-    target: gym_plugins.agents.terminal.terminal:Terminal
+    target: gym_plugins.agents.terminal.agent:Terminal
     description: Works through a long task with the environment's shell and editor, and compacts old turns to fit
     tags: [harbor, shell]
   oracle:

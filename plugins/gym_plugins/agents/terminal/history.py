@@ -15,14 +15,17 @@ _FIELDS = ("content", "summary", "arguments", "output")
 
 
 class History:
-    """A step is a turn of the model's with all that answered it, so no call is ever parted from its result."""
+    """The steps that the model is shown.
+
+    A step is one turn of the model with all that answered it, so no call is ever parted from its result.
+    """
 
     def __init__(self) -> None:
         self._notes: list[str] = []
-        self._forgotten = 0
+        self._dropped_notes = 0
         self._steps: list[Items] = []
-        self._room = math.inf
-        self._gather()
+        self._max_size = math.inf
+        self._rebuild()
 
     def add(self, step: Items) -> None:
         self._steps.append(step)
@@ -30,37 +33,40 @@ class History:
         self._size += size_of(step)
         self._fit()
 
-    def give_way(self) -> bool:
-        """It has overflowed. That costs the model a step, so it is kept well under this size from now on.
+    def shrink_after_overflow(self) -> bool:
+        """Shrink the history, and keep it well under this size from now on, since an overflow costs a step.
 
-        False if nothing is left to take away.
+        Return False if nothing is left to take away.
         """
         before = self.size()
-        self._room = before * 3 // 4
+        self._max_size = before * 3 // 4
         self._fit()
         return self.size() < before
 
     def _fit(self) -> None:
-        while self._room < math.inf and self.size() > self._room and self.compact():
+        while self._max_size < math.inf and self.size() > self._max_size and self.compact():
             pass
 
     def items(self) -> Items:
-        """Between two compactions this only grows, so a server's cache and the token ids stay valid."""
+        """Return the items to show.
+
+        Between compactions they only grow, so a server's cache and the token ids stay valid.
+        """
         return self._items
 
     def size(self) -> int:
         return self._size
 
-    def _gather(self) -> None:
-        """After any change but a new step."""
-        forgotten = [f"({self._forgotten} before these are left out)"] if self._forgotten else []
+    def _rebuild(self) -> None:
+        """Rebuild the items and their size, after any change but a new step."""
+        forgotten = [f"({self._dropped_notes} before these are left out)"] if self._dropped_notes else []
         digest = "\n".join([_HEADING, *forgotten, *self._notes])
         opening = [{"type": "message", "role": "user", "content": digest}] if forgotten or self._notes else []
         self._items: Items = [*opening, *(item for step in self._steps for item in step)]
         self._size = size_of(self._items)
 
     def compact(self) -> bool:
-        """Halve it, as far as can be. False if nothing is left to take away."""
+        """Halve the history, as far as that is possible. Return False if nothing is left to take away."""
         before = self.size()
         in_steps = sum(map(size_of, self._steps))
         while len(self._steps) > 1 and in_steps > before // 3:
@@ -69,19 +75,19 @@ class History:
         in_notes = sum(map(len, self._notes))
         while in_notes > before // 6:
             in_notes -= len(self._notes.pop(0))
-            self._forgotten += 1
-        self._gather()
+            self._dropped_notes += 1
+        self._rebuild()
         if self.size() > before * 2 // 3:  # The last step is the bulk of it.
             self._steps = [[_cut_output(item) for item in step] for step in self._steps]
-            self._gather()
+            self._rebuild()
         if self.size() > before * 9 // 10 and self._steps:
             self._notes += _notes_on(self._steps.pop())
-            self._gather()
+            self._rebuild()
         return self.size() < before
 
 
 def size_of(items: Items) -> int:
-    """In characters."""
+    """Return the size of the items in characters."""
     values = [item[field] for item in items for field in _FIELDS if item.get(field)]
     return sum(len(value if isinstance(value, str) else text_of(value)) for value in values)
 
@@ -104,5 +110,5 @@ def _cut_output(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cut(text: str, most: int) -> str:
-    """The end of an output has the error or the result, and its start says what it is."""
+    """Shorten a text in the middle. An output's end has the error or the result, and its start says what it is."""
     return text if len(text) <= most + 10 else f"{text[: most // 2]} [...] {text[-most // 2 :]}"

@@ -1,1 +1,5 @@
 """The `math` environment: problems with one final answer, graded exactly."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

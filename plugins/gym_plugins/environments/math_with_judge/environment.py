@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, operational, run_killable
-from gym_judge import Judgement, ask_judge
-from gym_judge.asking import check_params
+from gym_judge import Judgement, ask_judge, check_params
 
 _LABELS = ("A=B", "A!=B")
 _SCORES = ("symbolic_accuracy", "judge_accuracy")

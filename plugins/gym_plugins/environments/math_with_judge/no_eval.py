@@ -13,7 +13,7 @@ from math_verify import parser
 from sympy.core import evalf
 from sympy.parsing import sympy_parser
 
-from gym_plugins.environments.math.latex import no_python
+from gym_plugins.environments.math import no_python
 
 
 @contextmanager

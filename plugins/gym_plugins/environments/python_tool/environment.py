@@ -6,7 +6,7 @@ import contextlib
 from pydantic import Field
 
 from gym_core import Limits, Task, open_workspace, tool
-from gym_plugins.environments.math.environment import Math
+from gym_plugins.environments.math import Math
 from gym_plugins.environments.python_tool.interpreter import Interpreter
 
 

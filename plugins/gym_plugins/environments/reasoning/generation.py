@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core import GymError
-from gym_plugins.sandboxes.bubblewrap.programs import SandboxedProgram, SandboxOptions
+from gym_plugins.sandboxes.bubblewrap import SandboxedProgram, SandboxOptions
 
 RUNS_PROGRAMS = ("codeio",)
 """The generators that make their tasks by running programs. Those come with the library, and a model wrote them."""

@@ -32,7 +32,10 @@ class Connection:
         self._cleanup = contextlib.ExitStack()
 
     async def open(self, address: str | None, cores: int | None) -> None:
-        """Without an address, start a local Ray. A connection that the program has made itself is used as it is."""
+        """Connect to a cluster, or start a local Ray.
+
+        A connection that the program has made itself is used as it is.
+        """
         if ray.is_initialized():
             return
         try:

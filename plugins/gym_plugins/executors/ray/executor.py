@@ -11,7 +11,7 @@ import ray
 from pydantic import BaseModel, Field
 
 from gym_core import Channel, Executor, GymError
-from gym_plugins.executors.processes.executor import Child
+from gym_plugins.executors.processes import ProcessChannel
 from gym_plugins.executors.ray.connection import Connection
 
 log = logging.getLogger(__name__)
@@ -72,12 +72,12 @@ class Ray(Executor):
 
 
 class Relay:
-    """The actor."""
+    """The actor, which starts one worker on its node and passes that worker's input and output on."""
 
     async def start(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
         replaced = {name for pair in _URL_OF_KEY.items() if variables.keys() & pair for name in pair}
         inherited = {name: one for name, one in os.environ.items() if name not in replaced}
-        self._child = await Child.start(arguments, {**inherited, **variables})
+        self._child = await ProcessChannel.start(arguments, {**inherited, **variables})
 
     async def send(self, data: bytes) -> None:
         await self._child.send(data)

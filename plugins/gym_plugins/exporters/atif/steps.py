@@ -10,15 +10,14 @@ from typing import Any
 
 import orjson
 
-from gym_core import Response, Rollout, ToolCall, from_model, text_of
-from gym_plugins.models.chat.tokens import GENERATION, LOG_PROBS, PROMPT
+from gym_core import TOKEN_FIELDS, Response, Rollout, ToolCall, from_model, text_of
 
 Item = dict[str, Any]
 Step = dict[str, Any]
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _INLINE_IMAGE = re.compile(r"data:image/(jpeg|png|gif|webp);base64,([A-Za-z0-9+/]+={0,2})")
-_TOKEN_FIELDS = {PROMPT: "prompt_token_ids", GENERATION: "completion_token_ids", LOG_PROBS: "logprobs"}
+_TOKEN_FIELDS = dict(zip(TOKEN_FIELDS, ("prompt_token_ids", "completion_token_ids", "logprobs"), strict=True))
 
 
 def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
@@ -49,7 +48,7 @@ def _groups(items: list[Item]) -> list[list[Item]]:
     """Adjacent items of the model are one turn, up to one with token ids, which ends a call. Others stand alone."""
     groups: list[list[Item]] = []
     for item in items:
-        if groups and from_model(item) and from_model(last := groups[-1][-1]) and not last.get(PROMPT):
+        if groups and from_model(item) and from_model(last := groups[-1][-1]) and not last.get("prompt_token_ids"):
             groups[-1].append(item)
         else:
             groups.append([item])

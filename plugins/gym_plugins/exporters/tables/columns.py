@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from gym_core import Rollout, StoredRun, text_of
-from gym_plugins.models.chat.tokens import TOKEN_FIELDS
+from gym_core import TOKEN_FIELDS, Rollout, StoredRun, text_of
 
 Kind = Literal["bool", "int", "float", "text", "json"]
 

@@ -9,8 +9,9 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, Field
 
-from gym_core import ModelError, Request, Rollout, StoredRun, ToolCall, text_of
-from gym_plugins.models.chat.messages import Message, to_messages, to_tools
+from gym_core import ModelError, Rollout, StoredRun, ToolCall, text_of, to_chat_messages, to_chat_tools
+
+Message = dict[str, Any]
 
 _CONTROLS = ("oracle", "noop")
 """Agents whose transcripts are a fixed phrase, whatever they did."""
@@ -58,9 +59,10 @@ def _example(rollout: Rollout, options: Options) -> Example:
     if rollout.truncated and not options.include_truncated:
         raise _Unfit("truncated")
     try:
-        prompt = to_messages(rollout.request, ["reasoning_content"])
-        completion = to_messages(Request.model_construct(input=rollout.response.output), ["reasoning_content"])
-        tools = json.dumps(to_tools(rollout.request), ensure_ascii=False)
+        request, fields = rollout.request, ["reasoning_content"]
+        prompt = to_chat_messages(request.input, request.instructions, reasoning_fields=fields)
+        completion = to_chat_messages(rollout.response.output, reasoning_fields=fields)
+        tools = json.dumps(to_chat_tools(request.tools), ensure_ascii=False)
     except ModelError:
         raise _Unfit("not plain chat") from None
     while completion and completion[-1]["role"] != "assistant":

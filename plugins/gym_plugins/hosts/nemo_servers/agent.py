@@ -5,7 +5,7 @@ from typing import Any
 from gym_core import Agent, Model, Request, Response, Session
 
 
-class Stepping(Agent):
+class WholeTurns(Agent):
     async def run(self, request: Request, env: Session, model: Model) -> Response:
         output: list[dict[str, Any]] = []
         while True:

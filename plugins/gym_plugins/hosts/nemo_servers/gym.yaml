@@ -8,7 +8,7 @@ environments:
 
 agents:
   gymnasium:
-    target: gym_plugins.hosts.nemo_servers.agent:Stepping
+    target: gym_plugins.hosts.nemo_servers.agent:WholeTurns
     description: Hands each whole turn to the environment, tool calls included, for servers with /reset and /step
     aliases: [gymnasium_agent]
     license: Apache-2.0

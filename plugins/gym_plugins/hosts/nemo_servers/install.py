@@ -32,7 +32,7 @@ class Install:
         return cls()
 
     def requirements(self, listed: Iterable[str]) -> list[str]:
-        """A server's own, with this NeMo Gym in place of the relative path that they give for it."""
+        """Return a server's requirements, with this NeMo Gym in place of the relative path that they give for it."""
         extras, others = set(), []
         for line in listed:
             if match := _NEMO_GYM.match(line.strip()):
@@ -44,26 +44,29 @@ class Install:
         return [f"-e {name} @ {self.checkout.as_uri()}" if self.checkout else f"{name}=={self.version}", *others]
 
 
-def lines_of(file: Path) -> list[str]:
+def read_lines(file: Path) -> list[str]:
     return file.read_text(encoding="utf-8-sig").splitlines() if file.is_file() else []
 
 
-def declared_by(folder: Path) -> list[str]:
-    """A server lists them in its requirements.txt or its pyproject.toml."""
+def declared_requirements(folder: Path) -> list[str]:
+    """Return the requirements that a server lists in its requirements.txt or its pyproject.toml."""
     try:
-        project = tomllib.loads("\n".join(lines_of(folder / "pyproject.toml")))
+        project = tomllib.loads("\n".join(read_lines(folder / "pyproject.toml")))
     except ValueError as error:
         raise GymError(f"{folder / 'pyproject.toml'} is not valid TOML: {error}.") from None
     sources = project.get("tool", {}).get("uv", {}).get("sources", {})
-    listed = lines_of(folder / "requirements.txt")
+    listed = read_lines(folder / "requirements.txt")
     root = folder.resolve().parent.parent
     if (root / "nemo_gym").is_dir() or not (root / "pyproject.toml").is_file():  # Or else it is the user's project.
         listed = [line for line in listed if not _THE_ROOT.fullmatch(line.strip())]
-    return [*listed, *(_sourced(line, sources, folder) for line in project.get("project", {}).get("dependencies", ()))]
+    return [
+        *listed,
+        *(_with_source(line, sources, folder) for line in project.get("project", {}).get("dependencies", ())),
+    ]
 
 
-def _sourced(line: str, sources: Mapping[str, Any], folder: Path) -> str:
-    """With the address that `[tool.uv.sources]` gives, since the index may have another's package of that name."""
+def _with_source(line: str, sources: Mapping[str, Any], folder: Path) -> str:
+    """Add the address from `[tool.uv.sources]` to a requirement. The index may have another package of that name."""
     named = _NAMED.match(line)
     source = {_canonical(name): one for name, one in sources.items()}.get(_canonical(named[1])) if named else None
     if not (named and isinstance(source, dict)) or _NEMO_GYM.match(line):

@@ -27,19 +27,19 @@ _LONGEST_TEMP_PATH = 24  # Ray adds about 80 bytes to name a Unix socket, whose 
 _REMOVE_AT_THE_END = 'read _; sleep 2; rm -rf -- "$0"'
 
 
-def prepare(orders: dict[str, Any]) -> None:
+def prepare(settings: dict[str, Any]) -> None:
     """Set up one process of the server, before any of the server's own code is imported."""
     # The venv has its own copy of each shipped server, but the data that a user downloads lies beside the roots' copy.
     package = sys.modules["resources_servers"] = types.ModuleType("resources_servers")
-    package.__path__ = [str(Path(root, "resources_servers")) for root in orders["roots"] + sys.path]
-    if not orders["cluster"]:
+    package.__path__ = [str(Path(root, "resources_servers")) for root in settings["roots"] + sys.path]
+    if not settings["cluster"]:
         # Ray reads these when it is imported. The last one's name misleads: it makes a node listen on loopback.
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    sys.meta_path.insert(0, _RayFinder(orders["cluster"]))
+    sys.meta_path.insert(0, _RayFinder(settings["cluster"]))
     _start_ray_only_if_used()
-    _refuse_other_users(orders["port"], orders["peers"])
-    _prepare_workers_too(orders)
+    _refuse_other_users(settings["port"], settings["peers"])
+    _prepare_workers_too(settings)
 
 
 class _RayFinder:
@@ -90,7 +90,7 @@ def _private_folder() -> Path:
 
 
 def _in_lasting_thread(function: Callable[[], Any]) -> Any:
-    """Ray's processes die with the thread that has started them, so that thread must last as long as the server."""
+    """Call a function in a thread that never ends, since Ray's processes die with the thread that started them."""
     outcome: Future[Any] = Future()
 
     def run() -> None:
@@ -105,7 +105,10 @@ def _in_lasting_thread(function: Callable[[], Any]) -> Any:
 
 
 def _start_ray_only_if_used() -> None:
-    """NeMo Gym 0.5 starts Ray for every server, and 0.7 for each that does not set `ray_enabled`."""
+    """Keep a server from starting a Ray that it does not use.
+
+    NeMo Gym 0.5 starts one for every server, and 0.7 for each that does not set `ray_enabled`.
+    """
     nemo: Any = importlib.import_module("nemo_gym.server_utils")
     initialize, run = nemo.initialize_ray, nemo.SimpleServer.run_webserver.__func__
 
@@ -158,33 +161,33 @@ def _refuse_other_users(port: int, peers_file: str) -> None:
 class _Preparation:
     """Unpickling this runs `prepare`."""
 
-    def __init__(self, orders: dict[str, Any]) -> None:
-        self._orders = orders
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return runpy.run_path, (__file__, {"WORKER_ORDERS": self._orders})
+        return runpy.run_path, (__file__, {"WORKER_SETTINGS": self._settings})
 
 
-def _prepare_workers_too(orders: dict[str, Any]) -> None:
-    """With `num_workers`, uvicorn spawns new interpreters. Each unpickles this data before it imports the server."""
+def _prepare_workers_too(settings: dict[str, Any]) -> None:
+    """Make the interpreters that uvicorn spawns for `num_workers` run `prepare` before they import the server."""
     spawn: Any = multiprocessing.spawn
     data_for = spawn.get_preparation_data
 
     def data_with_preparation(name: str) -> Any:
         is_worker = os.environ.get("IS_NEMO_GYM_FASTAPI_WORKER") == "1"
-        return data_for(name) | ({"gym_core": _Preparation(orders)} if is_worker else {})
+        return data_for(name) | ({"gym_core": _Preparation(settings)} if is_worker else {})
 
     spawn.get_preparation_data = data_with_preparation
 
 
 def main() -> None:
-    _, script, orders = sys.argv
+    _, script, settings = sys.argv
     sys.argv, sys.path[0] = [script], str(Path(script).parent)
-    prepare(json.loads(orders))
+    prepare(json.loads(settings))
     runpy.run_path(script, run_name="__main__")
 
 
 if __name__ == "__main__":
     main()
-elif "WORKER_ORDERS" in globals():
-    prepare(globals()["WORKER_ORDERS"])
+elif "WORKER_SETTINGS" in globals():
+    prepare(globals()["WORKER_SETTINGS"])

@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from gym_core import GymError, HostedEnvironment, Metrics, Program, cached_venv, operational
-from gym_plugins.hosts.nemo_servers.install import Install, declared_by, lines_of
+from gym_plugins.hosts.nemo_servers.install import Install, declared_requirements, read_lines
 
 _HOST = "127.0.0.1"
 _MODELS = "responses_api_models"
-_QUIET = {
+_NO_TELEMETRY = {
     **dict.fromkeys(("HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
     "RAY_USAGE_STATS_ENABLED": "0",
     "WANDB_MODE": "disabled",
@@ -49,9 +49,9 @@ class NemoGymServer(HostedEnvironment):
                 return existing
         return cached_venv(
             cache,
-            Install.among(self.config.roots).requirements([*(declared_by(folder) if folder else ()), *also]),
+            Install.among(self.config.roots).requirements([*(declared_requirements(folder) if folder else ()), *also]),
             python=str(variables.get("python_version", "3.13")),
-            overrides=lines_of(folder / "overrides.txt") if folder else (),
+            overrides=read_lines(folder / "overrides.txt") if folder else (),
             folder=folder,
         )
 
@@ -81,14 +81,14 @@ class NemoGymServer(HostedEnvironment):
             "VIRTUAL_ENV": str(python.parent.parent),
         }
         cluster = config.variables.get("ray_head_node_address") or os.environ.get("RAY_ADDRESS")
-        orders = {
+        settings = {
             "roots": [str(root) for root in (folder.parent.parent, *config.roots)],
             "port": port,
             "peers": str(files("gym_core") / "http/peers.py"),
             "cluster": cluster if cluster != "local" else None,
         }
-        command = [str(python), str(Path(__file__).with_name("launcher.py")), str(script), json.dumps(orders)]
-        return Program(command=command, folder=folder, variables=_QUIET | variables)
+        command = [str(python), str(Path(__file__).with_name("launcher.py")), str(script), json.dumps(settings)]
+        return Program(command=command, folder=folder, variables=_NO_TELEMETRY | variables)
 
 
 def _models_in(value: Any) -> Iterator[str]:

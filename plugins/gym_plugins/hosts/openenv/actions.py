@@ -12,12 +12,12 @@ _DEEPEST_ACTION = 64
 
 
 def fields_of(schema: dict[str, Any]) -> dict[str, Any]:
-    """Every action also has `metadata`, which is for the trainer and not for the model."""
+    """Return an action's fields without `metadata`, which is for the trainer and not for the model."""
     return {name: field for name, field in schema.get("properties", {}).items() if name != "metadata"}
 
 
 def is_mcp(schema: dict[str, Any]) -> bool:
-    """Whether the actions are `list_tools` and `call_tool`, which a server with the bare base class takes too."""
+    """Return True if the actions are `list_tools` and `call_tool`. A server with the bare base class takes them too."""
     fields = fields_of(schema)
     if not fields:
         return schema.get("title") == "Action"
@@ -36,7 +36,7 @@ def mcp_tool(listed: dict[str, Any]) -> dict[str, Any]:
 
 
 def text_field(schema: dict[str, Any]) -> str:
-    """The one field that a reply fills."""
+    """Return the name of the one field that a reply fills."""
     fields = fields_of(schema)
     needed = schema.get("required") or list(fields)
     if is_mcp(schema) or len(needed) != 1 or fields.get(needed[0], {}).get("type") != "string":
@@ -56,7 +56,7 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 
 def check_sendable(action: dict[str, Any]) -> None:
-    """Refuses what would end the session, which would turn the model's mistake into a failure."""
+    """Refuse an action that would end the session, or the model's mistake would become a failure."""
     level: list[Any] = [action]
     for _ in range(_DEEPEST_ACTION):
         groups = (one.values() if isinstance(one, dict) else one for one in level)
@@ -70,8 +70,8 @@ def check_sendable(action: dict[str, Any]) -> None:
         raise ToolError(f"Invalid action: {error}.") from None
 
 
-def shown(observation: dict[str, Any]) -> str:
-    """Its one string, or else JSON. The reward and `metadata` are kept from the model."""
+def observation_text(observation: dict[str, Any]) -> str:
+    """Return an observation's one string, or else its JSON. The reward and `metadata` are kept from the model."""
     fields = {name: value for name, value in observation.items() if name not in ("metadata", "reward", "done")}
     if len(fields) == 1 and isinstance(text := next(iter(fields.values())), str):
         return text
@@ -79,18 +79,18 @@ def shown(observation: dict[str, Any]) -> str:
 
 
 def tool_result(observation: dict[str, Any]) -> str:
-    """What an MCP-style call gave. Raises `ToolError` if that is an error of the model's making."""
+    """Return the text of an MCP-style call's result. Raises `ToolError` for an error that the model caused."""
     if error := observation.get("error"):
         error = error if isinstance(error, dict) else {"message": error}
         if error.get("error_type") == "transport_error":
             raise Unavailable(f"A tool of the OpenEnv server gave no result: {error.get('message')}")
         raise ToolError(str(error.get("message")))
     if "result" not in observation:
-        return shown(observation)
+        return observation_text(observation)
     result = observation["result"]
     if not (isinstance(result, dict) and isinstance(result.get("content"), list) and "is_error" in result):
-        return shown({"result": result})
+        return observation_text({"result": result})
     text = "\n".join(block.get("text", f"[{block.get('type')}, not shown]") for block in result["content"])
     if result["is_error"]:
         raise ToolError(text)
-    return text or shown(result.get("structured_content") or {})
+    return text or observation_text(result.get("structured_content") or {})

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import json
+import time
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
-from gym_core import Unavailable
+from gym_core import Unavailable, waiting
 
 _LONGEST_MESSAGE = 100 << 20
 _SCHEMA_TIMEOUT = aiohttp.ClientTimeout(total=60)
@@ -26,7 +27,7 @@ class Refused(Exception):
 
 
 class Connection:
-    """Its methods may be called, and cancelled, from any task. Nothing is ever sent twice."""
+    """One session. Its methods may be called, and cancelled, from any task. Nothing is ever sent twice."""
 
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         self._url = URL(url)
@@ -34,8 +35,8 @@ class Connection:
         self._socket: aiohttp.ClientWebSocketResponse[Any] | None = None
         self._reader: asyncio.Task[None] | None = None
         self._replies: asyncio.Queue[str | None] = asyncio.Queue()
-        self._turn = asyncio.Lock()
-        self._in_step = False
+        self._lock = asyncio.Lock()
+        self._in_sync = False
         """Whether the next reply will be that of the next message."""
 
     async def action_schema(self) -> dict[str, Any]:
@@ -48,12 +49,12 @@ class Connection:
             raise Unavailable(f"No OpenEnv server gives its /schema at {self._url}: {error}") from None
 
     async def open(self) -> bool:
-        """Ask for a session. False if the server is full, and then it may be called again."""
+        """Ask for a session. Return False if the server is full, and then this may be called again."""
         try:
             self._socket = await self._http.ws_connect(self._route("ws"), max_msg_size=_LONGEST_MESSAGE)
         except aiohttp.ClientError as error:
             raise Unavailable(f"Cannot open /ws of the OpenEnv server at {self._url}: {error}") from None
-        self._replies, self._in_step = asyncio.Queue(), True
+        self._replies, self._in_sync = asyncio.Queue(), True
         self._reader = asyncio.create_task(_read(self._socket, self._replies))
         try:
             await self.ask({"type": "state"})  # A session is granted in silence. This is the cheapest way to find out.
@@ -66,16 +67,16 @@ class Connection:
         return True
 
     async def ask(self, message: dict[str, Any]) -> dict[str, Any]:
-        """The `data` of the reply. Raises `Refused` or `Unavailable`."""
-        async with self._turn:
-            if self._socket is None or not self._in_step:
+        """Send a message and return the `data` of its reply. Raises `Refused` or `Unavailable`."""
+        async with self._lock:
+            if self._socket is None or not self._in_sync:
                 raise Unavailable("The OpenEnv session is lost, since an earlier message got no reply.")
-            self._in_step = False
+            self._in_sync = False
             with contextlib.suppress(ConnectionError):  # A server that hangs up may first have said why.
                 await self._socket.send_str(json.dumps(message, ensure_ascii=False))
             if (text := await self._replies.get()) is None:
                 raise Unavailable(f"The OpenEnv server closed the connection (code {self._socket.close_code}).")
-            self._in_step = True
+            self._in_sync = True
         try:
             reply = json.loads(text)
             is_error, data = reply["type"] == "error", dict(reply["data"])
@@ -87,7 +88,7 @@ class Connection:
 
     async def close(self) -> None:
         try:
-            if self._socket and self._reader and self._in_step:
+            if self._socket and self._reader and self._in_sync:
                 with contextlib.suppress(ConnectionError):
                     await self._socket.send_json({"type": "close"})
                 await asyncio.wait([self._reader], timeout=2)  # It hangs up once the session's place is free.
@@ -111,7 +112,10 @@ class Connection:
 
 
 async def _read(socket: "aiohttp.ClientWebSocketResponse[Any]", replies: "asyncio.Queue[str | None]") -> None:
-    """Reads all the time, since only a read answers pings, and a server drops us while a model thinks otherwise."""
+    """Queue the socket's messages.
+
+    Only a read answers pings, so without this a server drops us while a model thinks.
+    """
     try:
         with contextlib.suppress(ConnectionError):
             async for message in socket:
@@ -119,3 +123,49 @@ async def _read(socket: "aiohttp.ClientWebSocketResponse[Any]", replies: "asynci
                     replies.put_nowait(message.data)
     finally:
         replies.put_nowait(None)
+
+
+class SessionQueue:
+    """Queues a run's episodes for a place on a server that is full. Many servers allow only one session."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._holders: set[Connection] = set()
+        self._last_left = 0.0
+        self._left = asyncio.Event()
+        self._front = asyncio.Lock()
+
+    async def enter(self, connection: Connection, max_wait_seconds: float) -> None:
+        """Open a session. The time limit runs only while the run has none, since one of its own is sure to end."""
+        arrived = time.monotonic()
+        if self._front.locked() or not await connection.open():
+            with waiting():
+                await self._front.acquire()
+            try:
+                await self._retry(connection, arrived, max_wait_seconds)
+            finally:
+                self._front.release()
+        self._holders.add(connection)
+
+    def leave(self, connection: Connection) -> None:
+        if connection in self._holders:
+            self._holders.remove(connection)
+            self._last_left = time.monotonic()
+            self._left.set()
+
+    async def _retry(self, connection: Connection, arrived: float, max_wait_seconds: float) -> None:
+        pause = 0.05
+        while True:
+            self._left.clear()
+            if await connection.open():
+                return
+            if not self._holders and time.monotonic() - max(arrived, self._last_left) >= max_wait_seconds:
+                raise Unavailable(
+                    f"The OpenEnv server has been full for {max_wait_seconds:g} s with others' sessions. "
+                    "Raise its max_concurrent_envs, or the option max_wait_seconds."
+                )
+            with waiting():
+                try:
+                    await asyncio.wait_for(self._left.wait(), pause)
+                except TimeoutError:
+                    pause = min(2 * pause, 5.0)

@@ -21,8 +21,7 @@ from gym_core import (
     operational,
 )
 from gym_plugins.hosts.openenv import actions
-from gym_plugins.hosts.openenv.admission import Admission
-from gym_plugins.hosts.openenv.connection import Connection, Refused
+from gym_plugins.hosts.openenv.connection import Connection, Refused, SessionQueue
 
 _OVER = "The episode is over. Take no more actions."
 _OUTSIDE_CAUSE = re.compile(
@@ -49,7 +48,7 @@ class OpenEnv(Environment):
             60.0, ge=0, description="How long to wait for a server that is full of others' sessions."
         )
 
-        _admission: Admission | None = PrivateAttr(default=None)
+        _queue: SessionQueue | None = PrivateAttr(default=None)
 
         @field_validator("url")
         @classmethod
@@ -58,11 +57,11 @@ class OpenEnv(Environment):
                 raise ValueError("should be like http://HOST:PORT")
             return url
 
-        def admission(self) -> Admission:
-            """Kept here because the options are the one object that a run's episodes share."""
-            if self._admission is None or self._admission.loop is not asyncio.get_running_loop():
-                self._admission = Admission()
-            return self._admission
+        def queue(self) -> SessionQueue:
+            """Return the queue for sessions. The options keep it, as the one object that a run's episodes share."""
+            if self._queue is None or self._queue.loop is not asyncio.get_running_loop():
+                self._queue = SessionQueue()
+            return self._queue
 
     class TaskData(BaseModel):
         seed: int | None = Field(default=None, ge=0, description="Short for `reset: {seed: ...}`.")
@@ -73,7 +72,7 @@ class OpenEnv(Environment):
     config: Config
     _connection: Connection | None = None
     _last_step: asyncio.Task[dict[str, Any]] | None = None
-    """It outlives a call that passes its deadline, so that the session stays usable and a late reward counts."""
+    """This task outlives a call that passes its deadline, so that the session stays usable and a late reward counts."""
 
     def prepare(self, task: Task, request: Request) -> Request | None:
         self._url()
@@ -87,24 +86,24 @@ class OpenEnv(Environment):
         self._rewards: list[float] = []
         self._steps = self._mistakes = 0
         self._done = self._was_hung_up_on = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         headers = {name: value.get_secret_value().strip() for name, value in self.config.headers.items()}
         connection = self._connection = Connection(self._url(), headers)
         self._schema = await connection.action_schema()
         self._field = actions.text_field(self._schema) if self.config.actions == "text" else None
-        await self.config.admission().enter(connection, self.config.max_wait_seconds)
+        await self.config.queue().enter(connection, self.config.max_wait_seconds)
         seed = {} if task.seed is None else {"seed": task.seed}
         first = await connection.ask({"type": "reset", "data": seed | task.reset})
         if first.get("done"):
             raise Unavailable("The OpenEnv server ended the episode in its reset, before the model could act.")
         self._tools = [] if self._field else await self._tools_of(connection)
-        return actions.shown(first["observation"]) or None
+        return actions.observation_text(first["observation"]) or None
 
     async def list_tools(self) -> list[dict[str, Any]]:
         return self._tools
 
     async def call_tool(self, call: ToolCall) -> str:
-        async with self._turn:  # Of calls made at once, those after the one that ends the episode must not count.
+        async with self._lock:  # Of calls made at once, those after the one that ends the episode must not count.
             if self._last_step:
                 await asyncio.wait([self._last_step])
             if self._done:
@@ -113,17 +112,17 @@ class OpenEnv(Environment):
                 text = await self._act(call)
             except ToolError as error:
                 self._mistakes += 1
-                raise ToolError(self._ended(str(error))) from None
+                raise ToolError(self._with_end_notice(str(error))) from None
             except Refused:  # The run counts these, and stops if a broken server raises on every call.
                 self._mistakes += 1
                 raise
-            return self._ended(text)
+            return self._with_end_notice(text)
 
     async def reply(self, response: Response) -> str | None:
         if self._done or not self._field:
             return None
         try:
-            text = actions.shown(await self._step({self._field: response.text.strip()}))
+            text = actions.observation_text(await self._step({self._field: response.text.strip()}))
         except (ToolError, Refused) as error:
             self._mistakes += 1
             text = str(error)
@@ -149,14 +148,14 @@ class OpenEnv(Environment):
             try:
                 await connection.close()
             finally:
-                self.config.admission().leave(connection)
+                self.config.queue().leave(connection)
 
     def _url(self) -> str:
         if self.config.url is None:
             raise GymError("Give the OpenEnv server's address: +environment_options.url=http://HOST:PORT")
         return self.config.url
 
-    def _ended(self, text: str) -> str:
+    def _with_end_notice(self, text: str) -> str:
         return f"{text}\n{_OVER}".lstrip("\n") if self._done else text
 
     async def _tools_of(self, connection: Connection) -> list[dict[str, Any]]:
@@ -174,10 +173,15 @@ class OpenEnv(Environment):
         if actions.is_mcp(self._schema):
             action = {"type": "call_tool", "tool_name": call.name, "arguments": arguments}
             return actions.tool_result(await self._step(action))
-        return actions.shown(await self._step({name: one for name, one in arguments.items() if name != "metadata"}))
+        return actions.observation_text(
+            await self._step({name: one for name, one in arguments.items() if name != "metadata"})
+        )
 
     async def _step(self, action: dict[str, Any]) -> dict[str, Any]:
-        """The observation. Raises `ToolError` for an invalid action, and `Refused` if the server's step raised."""
+        """Return an action's observation.
+
+        Raises `ToolError` if it is invalid, and `Refused` if the server's step raised.
+        """
         actions.check_sendable(action)
         self._last_step = asyncio.create_task(self._send(action))
         self._last_step.add_done_callback(lambda step: step.cancelled() or step.exception())  # Or asyncio logs it.
@@ -204,7 +208,7 @@ class OpenEnv(Environment):
             raise Unavailable(f"The OpenEnv server's step has no usable observation or reward: {error!r}") from None
 
     def _mistake(self, refusal: Refused, action: dict[str, Any]) -> str | None:
-        """What the model did wrong. None if the fault is the server's."""
+        """Return what the model did wrong, or None if the fault is the server's."""
         if refusal.code == "VALIDATION_ERROR":
             # The same code comes when the server builds a bad observation, and then it names no field of the action.
             known = {*action, *actions.fields_of(self._schema)}

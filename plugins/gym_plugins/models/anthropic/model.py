@@ -1,4 +1,4 @@
-"""The model type: its options, its server, and where it asks for caching."""
+"""The model type `anthropic`: its options, its server, and where it asks for caching."""
 
 import functools
 import os
@@ -8,10 +8,9 @@ from pydantic import Field
 from yarl import URL
 
 from gym_core import Endpoint, EndpointConfig, Model, Request, Response, operational
-from gym_plugins.models.anthropic.messages import add_items, take_system
-from gym_plugins.models.anthropic.parameters import to_parameters
 from gym_plugins.models.anthropic.reply import to_response
-from gym_plugins.models.chat.history import Histories
+from gym_plugins.models.anthropic.request import add_items, take_system, to_parameters
+from gym_plugins.models.chat import ConversionCache
 
 _DEFAULT_URL = "https://api.anthropic.com"
 _VERSION = {"anthropic-version": "2023-06-01"}
@@ -54,26 +53,28 @@ class Anthropic(Model):
             await self._endpoint.close()
 
     @functools.cached_property
-    def _histories(self) -> Histories:
-        return Histories(add_items)
+    def _conversions(self) -> ConversionCache:
+        return ConversionCache(add_items)
 
     def _body(self, request: Request) -> dict[str, Any]:
-        messages = self._histories.converted(request.input)
+        messages = self._conversions.convert(request.input)
         system = take_system(messages, request.instructions)
         body = to_parameters(request.to_dict(), _DEFAULTS | self.config.extra_body)
         body |= {"model": self.config.model, "messages": messages} | ({"system": system} if system else {})
-        return _cached(body) if self.config.prompt_caching and "cache_control" not in body else body
+        return _with_cache_marks(body) if self.config.prompt_caching and "cache_control" not in body else body
 
 
 def _with_v1(url: str) -> str:
-    """Anthropic's clients take a base URL without it."""
+    """Return the base URL with `/v1`. Anthropic's own clients take it without."""
     parsed = URL(url)
     path = parsed.path.rstrip("/").removesuffix("/messages").removesuffix("/v1")
     return str(parsed.with_path(f"{path}/v1", keep_query=True))
 
 
-def _cached(body: dict[str, Any]) -> dict[str, Any]:
+def _with_cache_marks(body: dict[str, Any]) -> dict[str, Any]:
     """Mark the end of what tasks share, and of a conversation that may go on. A write costs more than plain input."""
-    if shared := next((name for name in ("system", "tools") if isinstance(body.get(name), list) and body[name]), None):
-        body = body | {shared: [*body[shared][:-1], body[shared][-1] | _CACHE]}
+    for name in ("system", "tools"):
+        if isinstance(body.get(name), list) and body[name]:
+            body = body | {name: [*body[name][:-1], body[name][-1] | _CACHE]}
+            break
     return body | _CACHE if body.get("tools") or len(body["messages"]) > 1 else body

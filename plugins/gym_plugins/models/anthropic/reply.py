@@ -1,4 +1,4 @@
-"""A message of the Messages API as a Response. Blocks keep their order, in which they must be sent back."""
+"""Converting a reply of the Messages API to a `Response`. Blocks keep their order, in which they must be sent back."""
 
 import json
 import os
@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from gym_core import Response, ToolCall, Usage
-from gym_plugins.models.chat.reply import cut_short_by
+from gym_core import Response, ToolCall, Usage, incomplete_reason
 
 _DELTAS = {
     "text_delta": "text",
@@ -19,12 +18,12 @@ _DELTAS = {
 
 def to_response(reply: dict[str, Any] | list[dict[str, Any]]) -> Response:
     """Read a message, or the events of a streamed one. Raises what `Endpoint.post` takes for a garbled reply."""
-    message = _assembled(reply) if isinstance(reply, list) else reply
+    message = _assemble(reply) if isinstance(reply, list) else reply
     if message.get("error") or not (message["content"] or "stop_reason" in message):
         raise ValueError("the server gave no finished message")
-    incomplete = cut_short_by(message.get("stop_reason", "end_turn"))
+    incomplete = incomplete_reason(message.get("stop_reason", "end_turn"))
     output: list[dict[str, Any]] = []
-    for block in _joined(message["content"]):
+    for block in _join_texts(message["content"]):
         match block["type"]:
             case "text":
                 if not output or output[-1]["type"] != "message":
@@ -48,7 +47,7 @@ def to_response(reply: dict[str, Any] | list[dict[str, Any]]) -> Response:
     return response
 
 
-def _assembled(events: list[dict[str, Any]]) -> dict[str, Any]:
+def _assemble(events: list[dict[str, Any]]) -> dict[str, Any]:
     """Return the message that a stream's events build. A call's arguments stay as written, in `partial_json`."""
     message: dict[str, Any] = {}
     blocks: dict[int, dict[str, Any]] = {}
@@ -71,19 +70,21 @@ def _assembled(events: list[dict[str, Any]]) -> dict[str, Any]:
     return message | {"content": list(blocks.values()), "stop_reason": message["stop_reason"]}
 
 
-def _joined(blocks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Adjacent texts as one, since each citation breaks a sentence into blocks."""
+def _join_texts(blocks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yield the blocks with adjacent texts joined, since each citation breaks a sentence into blocks."""
     for is_text, run in groupby(blocks, lambda block: block["type"] == "text"):
-        alike = list(run)
-        yield from [{"type": "text", "text": "".join(block["text"] for block in alike)}] if is_text else alike
+        if is_text:
+            yield {"type": "text", "text": "".join(block["text"] for block in run)}
+        else:
+            yield from run
 
 
-def _reasoning(summary: list[dict[str, str]], sealed: str | None) -> dict[str, Any]:
-    return {"type": "reasoning", "id": f"rs_{os.urandom(12).hex()}", "summary": summary, "encrypted_content": sealed}
+def _reasoning(summary: list[dict[str, str]], signature: str | None) -> dict[str, Any]:
+    return {"type": "reasoning", "id": f"rs_{os.urandom(12).hex()}", "summary": summary, "encrypted_content": signature}
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
-    """Anthropic's `input_tokens` leaves out what was read from the cache or written to it. Ours has all three."""
+    """Convert the usage. Our `input_tokens` includes what was read from or written to the cache, unlike Anthropic's."""
     read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
     prompt, reply = (usage.get("input_tokens") or 0) + read + written, usage.get("output_tokens") or 0
     details = {"cached_tokens": read, "cache_write_tokens": written}

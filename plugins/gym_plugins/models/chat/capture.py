@@ -7,14 +7,62 @@ sampled. vLLM's chat route takes a prompt's ids in `kv_transfer_params`, and sti
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Collection
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from gym_core import Endpoint, ModelError, Request, Response
-from gym_plugins.models.chat.messages import Message
-from gym_plugins.models.chat.reply import to_response
-from gym_plugins.models.chat.tokens import GENERATION, PROMPT, TOKEN_FIELDS, turn_in
+from gym_core import TOKEN_FIELDS, Endpoint, ModelError, Request, Response, from_chat_completion
 
 log = logging.getLogger(__name__)
+
+Message = dict[str, Any]
+
+PROMPT, GENERATION, _ = TOKEN_FIELDS
+
+_NO_PROBABILITY = -9999.0  # What vLLM writes for minus infinity, and for a value that it lacks.
+_ID_PREFIX = "token_id:"
+_NEEDS_VLLM = "Recording tokens needs vLLM, or the model type local."
+
+
+class Turn(NamedTuple):
+    """The tokens of one reply."""
+
+    prompt: Any
+    """The prompt's ids, or None if the server leaves them out."""
+    generation: Any
+    log_probs: Any
+    routed_experts: Any
+    can_be_continued: bool
+    """True if the tokens end where the model ended its turn, and the server does not continue from them itself."""
+
+
+def _read_turn(completion: dict[str, Any]) -> Turn:
+    """Return the tokens in a chat completion. Raises `ValueError` for a reply that cannot be trained on."""
+    choice = completion["choices"][0]
+    message = choice["message"]
+    experts = message.get("routed_experts") or choice.get("routed_experts")
+    if any(message.get(name) is not None for name in TOKEN_FIELDS):  # A trainer's server, which also reads them back.
+        prompt, generation, log_probs = (message.get(name) or [] for name in TOKEN_FIELDS)
+        return Turn(prompt, generation, log_probs, experts, can_be_continued=False)
+    try:
+        entries = choice["logprobs"]["content"]
+        log_probs = list(map(itemgetter("logprob"), entries))
+        is_sound = min(log_probs, default=0) > _NO_PROBABILITY
+    except (LookupError, TypeError):
+        raise ValueError(f"The reply has no log probability for each token. {_NEEDS_VLLM}") from None
+    if not is_sound:
+        raise ValueError("The reply has a log probability that is not finite.")
+    if (generation := choice.get("token_ids")) is None:
+        generation = [_id_in(one) for one in entries]
+    met_stop_text = isinstance(choice.get("stop_reason"), str)
+    return Turn(completion.get(PROMPT), generation, log_probs, experts, bool(generation) and not met_stop_text)
+
+
+def _id_in(entry: dict[str, Any]) -> int:
+    token = entry.get("token")
+    if not (isinstance(token, str) and token.startswith(_ID_PREFIX) and token[len(_ID_PREFIX) :].isdecimal()):
+        raise ValueError(f"The reply has its tokens as text, not as ids. {_NEEDS_VLLM}")
+    return int(token[len(_ID_PREFIX) :])
+
 
 Body = dict[str, Any]
 
@@ -45,11 +93,11 @@ class Capture:
         self._endpoint = endpoint
         self._asks = _ASK_FOR_TOKENS | ({"return_token_ids": True} if ids_in_reply else {})
         self._turns: OrderedDict[int, None] = OrderedDict()
-        """A mark of each conversation as it stood after a turn. If an agent edits one, its tokens are stale."""
+        """A fingerprint of each conversation as it stood after a turn. If an agent edits one, its tokens are stale."""
         self._has_warned = False
 
     async def complete(self, body: Body, as_messages: Callable[[Request], list[Message]]) -> Response:
-        """One turn with its tokens. Raises `ModelError` if they are missing or unsound."""
+        """Return the model's turn with its tokens. Raises `ModelError` if they are missing or unsound."""
         if body.get("n") not in (None, 1):
             raise ModelError("Token ids are recorded for one choice: remove 'n', and use --num-repeats.", status=400)
         body = body | self._asks | {"messages": _with_last_tokens(body["messages"])}
@@ -62,14 +110,14 @@ class Capture:
         def read(reply: Body) -> Response:
             nonlocal completion
             completion = reply
-            return to_response(reply, with_logprobs=False)
+            return from_chat_completion(reply, with_logprobs=False)
 
         # A garbled reply is retried. One with bad tokens is not, since another attempt would be no better.
         response = await self._endpoint.respond(body, read)
         try:
             if not completion.get("choices"):
                 raise ValueError("It rejected the model's output.")
-            turn = turn_in(completion)
+            turn = _read_turn(completion)
             prompt = await self._rendered_prompt(body, response) if turn.prompt is None else turn.prompt
             response.with_tokens(prompt, turn.generation, turn.log_probs)
         except ValueError as error:
@@ -86,15 +134,15 @@ class Capture:
         has_reasoning = response.output[0]["type"] == "reasoning"
         if has_reasoning and not any(map(turn.get, _REASONING)):
             return  # The model is not meant to see it again, and its tokens would show it.
-        self._turns[_mark(body, [*body["messages"], turn])] = None
+        self._turns[_fingerprint(body, [*body["messages"], turn])] = None
         if len(self._turns) > _REMEMBERED_TURNS:
             self._turns.popitem(last=False)
 
     async def _exact_prompt(self, body: Body) -> list[int] | None:
-        """The earlier tokens and then those of what is new; None where the server's own rendering is to be used."""
+        """Return the earlier tokens followed by those of what is new, or None to use the server's own rendering."""
         messages = body["messages"]
         end = max((number for number, one in enumerate(messages, 1) if one["role"] == "assistant"), default=0)
-        if not (end and GENERATION in messages[end - 1] and _mark(body, messages[:end]) in self._turns):
+        if not (end and GENERATION in messages[end - 1] and _fingerprint(body, messages[:end]) in self._turns):
             return None
         *before, last = messages[:end]
         earlier: list[int] = last[PROMPT] + last[GENERATION]
@@ -118,7 +166,7 @@ class Capture:
         return None if added is None else earlier + added
 
     async def _rendered_prompt(self, body: Body, response: Response) -> list[int]:
-        """For a reply without the prompt's ids."""
+        """Ask the server for the prompt's ids, which its reply left out."""
         try:
             prompt = await self._tokenize(body)
         except ModelError as error:
@@ -140,7 +188,7 @@ class Capture:
 
 
 def _with_last_tokens(messages: list[Message]) -> list[Message]:
-    """A trainer's server reads the last turn's tokens, which hold all the others."""
+    """Drop the tokens of all turns but the last. A trainer's server reads that turn's, which hold all the others."""
     last = next((one for one in reversed(messages) if PROMPT in one), None)
     return [_without(one, TOKEN_FIELDS) if PROMPT in one and one is not last else one for one in messages]
 
@@ -149,13 +197,13 @@ def _without(message: Message, names: Collection[str]) -> Message:
     return {name: value for name, value in message.items() if name not in names}
 
 
-def _mark(body: Body, messages: list[Message]) -> int:
+def _fingerprint(body: Body, messages: list[Message]) -> int:
     texts = [_without(one, TOKEN_FIELDS) for one in messages]
     return hash(repr([texts, [body.get(name) for name in _SHAPE_THE_PROMPT], len(messages[-1].get(PROMPT) or ())]))
 
 
 def _after_turn(head: list[int], whole: list[int], end_token: int) -> list[int] | None:
-    """What `whole` has after the turn that `head` ends with; None if the template has since rewritten the history.
+    """Return the tokens of `whole` after the turn that ends `head`, or None if the template has rewritten the history.
 
     The token at which the model stopped is the last of its turn or, as in GLM's template, the first of the next.
     """

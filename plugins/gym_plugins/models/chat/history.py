@@ -1,4 +1,4 @@
-"""Converting a conversation for a server's API: each item once, however often it is sent."""
+"""A cache that converts each item of a conversation for a server's API once, however often it is sent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,25 +8,29 @@ from gym_core import current_episode, from_model
 
 Items = list[dict[str, Any]]
 
-_WORTH_KEEPING = 8  # Fewer items are converted sooner than they are copied.
+_FEWEST_CACHED_ITEMS = 8  # Fewer items are converted sooner than they are copied.
 _WITH_PARTS = ("content", "summary", "output")
 
 
-class Histories:
-    """Keeps each running episode's last conversation in both forms, and goes on from there if the next extends it."""
+class ConversionCache:
+    """Keeps each running episode's last conversation in both forms, and converts only what the next one adds.
+
+    If the next extends it, only the rest is converted.
+    """
 
     def __init__(self, extend: Callable[[Items, Items], None]) -> None:
         """`extend(messages, items)` adds items to the messages of those before them. It may change the last message.
 
-        What lies deeper in an item than the parts of its content, it may pass on but must not read.
+        It must read no deeper into an item than the parts of its content, because only those are watched for edits. It
+        may pass deeper values on.
         """
         self._extend = extend
         self._last: WeakKeyDictionary[object, tuple[Items, Items]] = WeakKeyDictionary()
 
-    def converted(self, items: Items) -> Items:
-        """The list is the caller's. The messages in it are shared with later calls, so do not change them."""
+    def convert(self, items: Items) -> Items:
+        """Return the messages for these items, in a new list. Later calls share the messages, so do not change them."""
         messages: Items = []
-        if len(items) < _WORTH_KEEPING or not (episode := current_episode()):
+        if len(items) < _FEWEST_CACHED_ITEMS or not (episode := current_episode()):
             self._extend(messages, items)
             return messages
         seen, messages = self._last.pop(episode, ([], []))  # Taken out, in case the conversion fails halfway.
@@ -41,7 +45,7 @@ class Histories:
 
 
 def _copy(item: dict[str, Any]) -> dict[str, Any]:
-    """An agent may edit an old item in place, which must not go unnoticed."""
+    """Copy an item down to its parts, so that it is noticed when an agent edits an old item in place."""
     copy = item.copy()
     for name in _WITH_PARTS:
         if isinstance(parts := item.get(name), list):

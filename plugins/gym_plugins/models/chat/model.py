@@ -1,28 +1,36 @@
-"""The model type: its options, and the body that it sends."""
+"""The model type `chat`: its options, and the request body that it sends."""
 
 import asyncio
 import functools
 import json
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import Field
+from pydantic_core import from_json
 
-from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, operational, waiting
-from gym_plugins.models.chat.capture import Capture
-from gym_plugins.models.chat.history import Histories, Items
-from gym_plugins.models.chat.messages import Message, add_items, instructed, sendable_arguments, to_tools
-from gym_plugins.models.chat.reply import (
-    EXTRA_CONTENT,
-    REASONING_DETAILS,
-    REASONING_FIELDS,
-    THINK_TAGS,
-    THINKING_PARTS,
-    to_response,
+from gym_core import (
+    TOKEN_FIELDS,
+    Endpoint,
+    EndpointConfig,
+    Model,
+    ModelError,
+    Request,
+    Response,
+    from_chat_completion,
+    operational,
+    to_chat_messages,
+    to_chat_tools,
+    waiting,
 )
-from gym_plugins.models.chat.tokens import TOKEN_FIELDS
+from gym_plugins.models.chat.capture import Capture, Message
+from gym_plugins.models.chat.history import ConversionCache, Items
 
 ReasoningField = Literal["auto", "both", "reasoning_content", "reasoning", "none"]
+
+VENDOR_FIELDS = ("extra_content", "reasoning_details", "reasoning_fields")
+"""What `from_chat_completion` keeps on items, to be sent back. Other APIs refuse these fields."""
 
 _BOTH = ("reasoning_content", "reasoning")
 _SAME = ("user", "service_tier", "store", "prompt_cache_key", "safety_identifier")
@@ -63,8 +71,8 @@ class Chat(Model):
     config: Config
     _endpoint: Endpoint | None = None
     _capture: Capture | None = None
-    _places: asyncio.Semaphore | None = None
-    _usual_fields: Sequence[str] = ()
+    _slots: asyncio.Semaphore | None = None
+    _last_reasoning_fields: Sequence[str] = ()
     """Where the server last put reasoning. It stands in for a turn that has lost its own record of that."""
 
     async def start(self) -> None:
@@ -75,24 +83,24 @@ class Chat(Model):
         if config.return_token_id_information:
             self._capture = Capture(self._endpoint, config.request_prompt_and_generation_token_ids)
         if config.num_concurrent_requests:
-            self._places = asyncio.Semaphore(config.num_concurrent_requests)
+            self._slots = asyncio.Semaphore(config.num_concurrent_requests)
 
     async def respond(self, request: Request) -> Response:
-        if not self._places:
+        if not self._slots:
             return await self._complete(self._body(request))
         with waiting():
-            await self._places.acquire()
+            await self._slots.acquire()
         try:
             return await self._complete(self._body(request))
         finally:
-            self._places.release()
+            self._slots.release()
 
     async def _complete(self, body: dict[str, Any]) -> Response:
         assert self._endpoint, "start() comes first"
         if self._capture:
             return await self._capture.complete(body, self._messages)
-        response = await self._endpoint.respond(body, to_response)
-        self._usual_fields = response.output[0].get(REASONING_FIELDS, self._usual_fields)
+        response = await self._endpoint.respond(body, from_chat_completion)
+        self._last_reasoning_fields = response.output[0].get("reasoning_fields", self._last_reasoning_fields)
         return response
 
     async def close(self) -> None:
@@ -105,35 +113,43 @@ class Chat(Model):
         )
 
     @functools.cached_property
-    def _histories(self) -> Histories:
+    def _conversions(self) -> ConversionCache:
         config = self.config
         # Tokens are recorded from vLLM, which takes both fields. Its versions differ in which one they read.
         field = "both" if self._capture and config.reasoning_field == "auto" else config.reasoning_field
-        carried = [EXTRA_CONTENT, *(TOKEN_FIELDS if self._capture else ())]
-        if field != "none":
-            carried += REASONING_DETAILS, REASONING_FIELDS
+        # Gemini refuses calls that lack their thought signatures, which are in `extra_content`.
+        copied = ["extra_content"]
+        if self._capture:
+            copied += TOKEN_FIELDS
+        if field != "none":  # After a tool call, Claude and Gemini need OpenRouter's signed reasoning back unchanged.
+            copied += "reasoning_details", "reasoning_fields"
         developer = "system" if config.replace_developer_role_with_system else "developer"
-        return Histories(functools.partial(self._add_acceptably, field, carried, developer))
+        return ConversionCache(functools.partial(self._add_messages, field, copied, developer))
 
-    def _add_acceptably(
-        self, field: ReasoningField, carried: Sequence[str], developer: str, messages: list[Message], items: Items
+    def _add_messages(
+        self, field: ReasoningField, copied: Sequence[str], developer: str, messages: list[Message], items: Items
     ) -> None:
-        first = len(messages)  # `Histories` never ends a step within a turn, so the earlier messages are complete.
-        add_items(messages, items, () if field == "none" else ("reasoning",), carried)
-        for message in messages[first:]:
+        """Append the items as messages that the server accepts. `ConversionCache` never splits a turn over calls."""
+        reasoning_fields = () if field == "none" else ("reasoning",)
+        for message in to_chat_messages(items, reasoning_fields=reasoning_fields, copied_fields=copied):
+            messages.append(message)
             if message["role"] == "developer":
                 message["role"] = developer
             elif message["role"] == "assistant" and field != "none":
-                _place_reasoning(message, field, self._usual_fields)
+                _place_reasoning(message, field, self._last_reasoning_fields)
             for call in message.get("tool_calls", ()):
                 if not sendable_arguments(call["function"]["arguments"]):
                     call["function"]["arguments"] = "{}"
 
     def _messages(self, request: Request) -> list[Message]:
-        return instructed(self._histories.converted(request.input), request.instructions)
+        messages = self._conversions.convert(request.input)
+        if request.instructions:  # They join the opening system messages, each of which came from one item.
+            opening = len(list(takewhile(lambda one: one["role"] in ("system", "developer"), messages)))
+            messages[:opening] = to_chat_messages(request.input[:opening], request.instructions)
+        return messages
 
     def _body(self, request: Request) -> dict[str, Any]:
-        config, tools = self.config, to_tools(request)
+        config, tools = self.config, to_chat_tools(request.tools)
         body, template = config.extra_body.copy(), config.chat_template_kwargs
         if request.metadata:
             body |= _from_metadata(request, "extra_body")
@@ -146,7 +162,9 @@ class Chat(Model):
             body[config.max_tokens_field] = request.max_output_tokens
         if request.model_extra:
             params = request.to_dict()
-            body |= _translated(params) | (_tool_settings(params) if tools else {})
+            body |= _translated(params)
+            if tools:
+                body |= _tool_settings(params)
         if tools:
             body["tools"] = tools
         if template:
@@ -162,25 +180,42 @@ class OpenRouter(Chat):
         return {"transforms": []} | super()._body(request)
 
 
+def sendable_arguments(arguments: str) -> dict[str, Any]:
+    """Return a call's arguments, or an empty dict if they are malformed or nested hundreds deep.
+
+    Servers parse the calls in a conversation, and refuse all of it if the model has written one badly.
+    """
+    try:
+        parsed = from_json(arguments.encode(), allow_inf_nan=False)
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
 def _place_reasoning(turn: Message, field: ReasoningField, usual: Sequence[str]) -> None:
     """Move a turn's reasoning to where the server takes it. Some servers refuse any field but their own."""
-    reasoning, fields = turn.pop("reasoning", ""), turn.pop(REASONING_FIELDS, ())
+    reasoning, fields = turn.pop("reasoning", ""), turn.pop("reasoning_fields", ())
     if not (reasoning or fields):
         if field == "auto" and "reasoning_content" in usual and "tool_calls" in turn:
             turn["reasoning_content"] = ""  # DeepSeek refuses a call without it.
         return
-    fields = {"auto": fields or usual or _BOTH, "both": _BOTH}.get(field, (field,))
-    if THINKING_PARTS in fields:
+    if field == "auto":
+        fields = fields or usual or _BOTH
+    elif field == "both":
+        fields = _BOTH
+    else:
+        fields = (field,)
+    if "thinking" in fields:
         thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
         turn["content"] = [thinking, *([{"type": "text", "text": turn["content"]}] if turn["content"] else [])]
-    elif THINK_TAGS in fields:
+    elif "content" in fields:
         turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content'] or ''}"
     else:
         turn.update({name: reasoning for name in _BOTH if name in fields})
 
 
 def _from_metadata(request: Request, name: str) -> dict[str, Any]:
-    """Values in `metadata` must be strings, so a task gives these two as JSON."""
+    """Return the mapping that a task gives as JSON in its metadata, where values must be strings."""
     value = (request.metadata or {}).get(name) or {}
     try:
         return dict(json.loads(value) if isinstance(value, str) else value)
@@ -189,6 +224,7 @@ def _from_metadata(request: Request, name: str) -> dict[str, Any]:
 
 
 def _translated(params: dict[str, Any]) -> dict[str, Any]:
+    """Return the less common Responses parameters under their names in Chat Completions."""
     if unsupported := [name for name in _RESPONSES_ONLY if params.get(name)]:
         raise ModelError(f"'{unsupported[0]}' needs the Responses API: use --model-type openai.", status=400)
     body = {name: params[name] for name in _SAME if name in params}

@@ -9,10 +9,9 @@ from typing import Any
 from pydantic import Field
 from yarl import URL
 
-from gym_core import Endpoint, GymError, ModelError, Response, operational, text_of
-from gym_plugins.models.chat.messages import Message, sendable_arguments
-from gym_plugins.models.chat.model import Chat
-from gym_plugins.models.chat.reply import to_response
+from gym_core import Endpoint, GymError, ModelError, Response, from_chat_completion, operational, text_of
+from gym_plugins.models.chat.capture import Message
+from gym_plugins.models.chat.model import Chat, sendable_arguments
 
 _SAME = ("model", "tools", "logprobs", "top_logprobs", "keep_alive", "think", "format")
 _NOT_OPTIONS = (*_SAME, "messages", "options", "response_format", "reasoning_effort", "tool_choice")
@@ -37,14 +36,14 @@ class Ollama(Chat):
         config = config.model_copy(update={"base_url": list(map(_with_v1, config.base_url))})
         # The ping has the settings of any request, or Ollama would load the model again for it.
         return await Endpoint.open(
-            config, "/../api/chat", model=config.model, ping=self._native(ping), key_variables=config.key_variables
+            config, "/../api/chat", model=config.model, ping=self._ollama_body(ping), key_variables=config.key_variables
         )
 
     async def _complete(self, body: dict[str, Any]) -> Response:
         assert self._endpoint, "start() comes first"
-        return await self._endpoint.respond(self._native(body), _to_response)
+        return await self._endpoint.respond(self._ollama_body(body), _to_response)
 
-    def _native(self, body: dict[str, Any]) -> dict[str, Any]:
+    def _ollama_body(self, body: dict[str, Any]) -> dict[str, Any]:
         """Return a request of Chat Completions in Ollama's form."""
         options = _SAMPLING | ({"num_ctx": self.config.num_ctx} if self.config.num_ctx else {})
         options |= {_RENAMED.get(name, name): value for name, value in body.items() if name not in _NOT_OPTIONS}
@@ -113,4 +112,6 @@ def _to_response(reply: dict[str, Any]) -> Response:
         "logprobs": {"content": reply.get("logprobs")},
     }
     usage = {"prompt_tokens": reply.get("prompt_eval_count"), "completion_tokens": reply.get("eval_count")}
-    return to_response({"model": reply.get("model"), "choices": [choice], "usage": usage, "error": reply.get("error")})
+    return from_chat_completion(
+        {"model": reply.get("model"), "choices": [choice], "usage": usage, "error": reply.get("error")}
+    )

@@ -4,24 +4,27 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gym_plugins.models.local.checkpoint import context_length, in_training, stop_tokens
+from gym_plugins.models.local.checkpoint import context_length, stop_tokens, training_checkpoint
 from gym_plugins.models.local.loading import plain_generation
 from gym_plugins.models.local.options import Options
 from gym_plugins.models.local.scheduler import Scheduler
-from gym_plugins.models.local.worker import Worker
+from gym_plugins.models.local.thread import ModelThread
 
 
-class Borrowed:
+class BorrowedModel:
     def __init__(self, model: Any, tokenizer: Any, options: Options) -> None:
         longest = context_length(model.config, tokenizer, options.context_length)
         stops = stop_tokens(model.generation_config, tokenizer)
-        self._scheduler = Scheduler(in_training(options.model, model, tokenizer, longest, stops), options)
+        self._scheduler = Scheduler(training_checkpoint(options.model, model, tokenizer, longest, stops), options)
         self._model = model
         self._options = options
 
     @contextmanager
-    def worker(self) -> Iterator[Worker]:
-        """Answers with the weights as they are now. Afterwards the model is as it was, and no thread is inside it."""
+    def serving(self) -> Iterator[ModelThread]:
+        """Answer requests with the weights as they are now.
+
+        Afterwards the model is as it was, and no thread uses it.
+        """
         model = self._model
         with ExitStack() as undo:
             undo.callback(setattr, model, "generation_config", model.generation_config)
@@ -29,6 +32,6 @@ class Borrowed:
             for module in model.modules():
                 undo.callback(setattr, module, "training", module.training)
             model.eval()
-            worker = Worker(self._options, self._scheduler)
-            undo.callback(worker.join)
-            yield worker
+            thread = ModelThread(self._options, self._scheduler)
+            undo.callback(thread.join)
+            yield thread

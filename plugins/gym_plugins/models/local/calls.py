@@ -31,7 +31,7 @@ _GAP = re.compile(r"[\s;]*")
 
 
 def split_calls(text: str, tools: Tools) -> tuple[str, list[ToolCall]]:
-    """The prose and the calls in an answer whose reasoning has been taken out. Without tools, all of it is prose."""
+    """Return the prose and the calls in an answer that has no reasoning left in it. Without tools, all is prose."""
     if not tools:
         return text, []
     if _is_bare_call(text.lstrip(), tools):
@@ -51,7 +51,7 @@ def split_calls(text: str, tools: Tools) -> tuple[str, list[ToolCall]]:
 
 
 def _is_bare_call(text: str, tools: Tools) -> bool:
-    """Llama 3 marks a call with nothing, so only the name of a tool tells it from an answer in JSON."""
+    """Return True for a call of Llama 3, which has no marker. Only a tool's name tells it from an answer in JSON."""
     start = _BARE.match(text)
     return start is not None and any(tool["function"]["name"] == start[1] for tool in tools)
 
@@ -68,7 +68,7 @@ def _mistral(body: str) -> list[ToolCall]:
 
 
 def _json_calls(body: str) -> list[ToolCall]:
-    """The calls in one object, a list of them, or several in a row. If any part is not JSON, none of it is run."""
+    """Return the calls in one object, a list of them, or several in a row. If any part is not JSON, none is run."""
     body = body.strip()
     decoder, position = json.JSONDecoder(), 0
     calls: list[ToolCall] = []
@@ -107,7 +107,7 @@ def _xml_call(body: str, tools: Tools) -> ToolCall:
 
 
 def _typed(text: str, schema: Any) -> str:
-    """A value of the XML style as JSON. It has no quotes, so only the schema tells the number 7 from the string."""
+    """Convert a value of the XML style to JSON. It has no quotes, so only the schema tells 7 from "7"."""
     if not _allows_string(schema):
         literal = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text)
         try:

@@ -15,15 +15,15 @@ class Checkpoint:
     model: Any
     tokenizer: Any
     processor: Any
-    """Encodes images. For a model that cannot be given any, a sentence that says why."""
+    """The object that encodes images or, for a model that cannot be given any, a sentence that says why."""
     context_length: int
     stop_tokens: frozenset[int]
     recommended: dict[str, Any]
     """The sampling parameters that the model's makers suggest."""
 
 
-def in_training(name: str, model: Any, tokenizer: Any, longest: int, stops: frozenset[int]) -> Checkpoint:
-    """A trainer's model. It is sampled as the trainer says, whatever its makers suggest."""
+def training_checkpoint(name: str, model: Any, tokenizer: Any, longest: int, stops: frozenset[int]) -> Checkpoint:
+    """Describe a trainer's model. It is sampled as the trainer says, whatever its makers suggest."""
     if not tokenizer.chat_template:
         raise GymError(f"The tokenizer of '{name}' has no chat template. Give the trainer one that has.")
     return Checkpoint(name, model, tokenizer, "Images cannot be trained on.", longest, stops, {})

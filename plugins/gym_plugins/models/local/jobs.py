@@ -18,37 +18,37 @@ class Job:
     def __init__(self, request: Request, repeated: bool) -> None:
         self.request = request
         self.repeated = repeated
-        self.over = False
-        """It has its result, or nobody waits for one any more."""
+        self.is_over = False
+        """True once the job has its result, or nobody waits for one any more."""
         self._loop = asyncio.get_running_loop()
-        self._news: asyncio.Queue[bool | Response | Exception] = asyncio.Queue()
+        self._updates: asyncio.Queue[bool | Response | Exception] = asyncio.Queue()
 
     async def result(self) -> Response:
-        """The reply. Time outside a batch counts as queueing."""
-        news: bool | Response | Exception = False
+        """Wait for the reply. Time outside a batch counts as queueing."""
+        update: bool | Response | Exception = False
         try:
-            while isinstance(news, bool):
-                if news:
-                    news = await self._news.get()
+            while isinstance(update, bool):
+                if update:
+                    update = await self._updates.get()
                 else:
                     with waiting():
-                        news = await self._news.get()
+                        update = await self._updates.get()
         finally:
-            self.over = True
-        if isinstance(news, Exception):
-            raise news
-        return news
+            self.is_over = True
+        if isinstance(update, Exception):
+            raise update
+        return update
 
-    def running(self, in_batch: bool) -> None:
-        self._tell(in_batch)
+    def set_running(self, in_batch: bool) -> None:
+        self._send(in_batch)
 
     def finish(self, result: Response | Exception) -> None:
-        self.over = True
-        self._tell(result)
+        self.is_over = True
+        self._send(result)
 
-    def _tell(self, news: bool | Response | Exception) -> None:
+    def _send(self, update: bool | Response | Exception) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._news.put_nowait, news)
+            self._loop.call_soon_threadsafe(self._updates.put_nowait, update)
 
 
 class Inbox:
@@ -67,10 +67,10 @@ class Inbox:
             self._jobs.append(job)
             self._changed.notify()
 
-    def take(self, patience: float | None) -> Job | None:
-        """The next job. None if none came within `patience` seconds, or if the inbox is closed."""
+    def take(self, timeout: float | None) -> Job | None:
+        """Return the next job, or None if none came within `timeout` seconds or the inbox is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self.closed, patience)
+            self._changed.wait_for(lambda: self._jobs or self.closed, timeout)
             return self._jobs.popleft() if self._jobs and not self.closed else None
 
     def close(self) -> None:

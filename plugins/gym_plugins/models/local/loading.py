@@ -1,4 +1,4 @@
-"""From a Hub id or a folder to a model that is ready to generate, or to one clear error."""
+"""Loading a Hub id or a folder as a model that is ready to generate, or raising one clear error."""
 
 import logging
 import os
@@ -44,13 +44,13 @@ def _load(source: str, options: Options, device: torch.device, check: Callable[[
     config = transformers.AutoConfig.from_pretrained(source, **where)
     if config.is_encoder_decoder:
         raise GymError(f"'{options.model}' is an encoder-decoder model. Choose a decoder-only chat model.")
-    sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    takes_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
-    processor = _processor(source, where) if sees else TEXT_ONLY
+    processor = _processor(source, where) if takes_images else TEXT_ONLY
     tokenizer.chat_template = _template(options, getattr(processor, "chat_template", None) or tokenizer.chat_template)
     check()
 
-    kind: Any = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    kind: Any = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
     # Few CPUs are quick at 16 bits, and 32 keep a reply from depending on its batch through rounding.
     dtype = "float32" if options.dtype == "auto" and device.type == "cpu" else options.dtype
     model, report = kind.from_pretrained(
@@ -71,13 +71,18 @@ def _load(source: str, options: Options, device: torch.device, check: Callable[[
 
 
 def plain_generation() -> Any:
-    """Sampling is done row by row elsewhere, so `generate` must add no penalty or cut-off of the checkpoint's."""
+    """Return settings under which `generate` adds no penalty or cut-off, since each row is sampled elsewhere."""
     return transformers.GenerationConfig(use_cache=True)  # type: ignore[no-untyped-call]
 
 
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        if torch.cuda.is_available():
+            name = "cuda"
+        elif torch.backends.mps.is_available():
+            name = "mps"
+        else:
+            name = "cpu"
     try:
         return torch.empty(0, device=name).device
     except Exception as error:  # The type differs from one back end to the next.
@@ -100,7 +105,10 @@ def _source(model: str) -> str:
 
 
 def _hub_answers(source: str) -> bool:
-    """Asked once. Without a network, transformers would retry file after file for minutes before it used its cache."""
+    """Return True if the Hub can be reached.
+
+    Without a network, transformers would retry file after file for minutes before it used its cache.
+    """
     url = huggingface_hub.hf_hub_url(source, "config.json")
     try:
         huggingface_hub.get_hf_file_metadata(url, timeout=huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
@@ -155,7 +163,10 @@ def _first_line(error: Exception) -> str:
 
 def _download_bar(check: Callable[[], None]) -> type:
     class Bar(tqdm):
-        """Shards download in threads that the interpreter waits for at exit. This is our only way into them."""
+        """A progress bar that calls `check`.
+
+        Nothing else reaches the download threads, which are waited for at exit.
+        """
 
         def update(self, n: float | None = 1) -> Any:
             check()

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from gym_core import Model, Request, Response
 from gym_plugins.models.local.options import Options
-from gym_plugins.models.local.worker import Worker
+from gym_plugins.models.local.thread import ModelThread
 
 for _package in ("torch", "transformers"):
     if find_spec(_package) is None:  # Raised on import, where the registry answers with the command to install it.
@@ -16,18 +16,18 @@ class Local(Model):
 
     Config = Options
     resident = True
-    _worker: Worker | None = None
+    _model_thread: ModelThread | None = None
 
     async def start(self) -> None:
-        self._worker = self._worker or Worker(self.config)
-        await self._worker.loaded()
+        self._model_thread = self._model_thread or ModelThread(self.config)
+        await self._model_thread.loaded()
 
     async def respond(self, request: Request) -> Response:
-        if self._worker is None:
+        if self._model_thread is None:
             raise RuntimeError("Await start() before the first request.")
-        return await self._worker.respond(request, self.repeated)
+        return await self._model_thread.respond(request, self.repeated)
 
     async def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            await worker.stop()
+        thread, self._model_thread = self._model_thread, None
+        if thread:
+            await thread.stop()

@@ -1,4 +1,4 @@
-"""What a request asks of generation, with the gaps filled in."""
+"""The generation parameters of a request, with defaults for those that it leaves out."""
 
 import json
 import logging
@@ -40,7 +40,7 @@ class Parameters(BaseModel):
     chat_template_kwargs: dict[str, Any] = {}
 
 
-class Reader:
+class ParameterReader:
     """Reads the parameters of requests. It refuses those that it cannot honour, and warns once of each unknown one."""
 
     def __init__(self, options: Options, recommended: Mapping[str, Any]) -> None:
@@ -49,7 +49,10 @@ class Reader:
         self._reported: set[str] = set()
 
     def read(self, request: Request, repeated: bool = False) -> Parameters:
-        """The checkpoint's recommended sampling applies only without a temperature, so that 1 means unaltered.
+        """Return a request's parameters.
+
+        The checkpoint's recommended sampling applies only if the request has no temperature, so that a temperature of 1
+        means unaltered.
 
         `repeated` says that the same request may come again, and should then get another sample.
         """
@@ -103,6 +106,7 @@ def _member(asked: dict[str, Any], name: str, key: str) -> Any:
 
 
 def from_metadata(request: Request, name: str) -> dict[str, Any]:
+    """Return the mapping that a request has under this name in its metadata, as JSON or as a dict."""
     value = (request.metadata or {}).get(name) or {}
     try:
         value = json.loads(value) if isinstance(value, str) else value

@@ -1,14 +1,15 @@
-"""From a request to the tokens that the model reads."""
+"""Encoding a request as the tokens that the model reads."""
 
+import base64
+import io
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
-from gym_core import ContextOverflow, GymError, ModelError, Request
-from gym_plugins.models.chat.messages import Message, to_messages, to_tools
+from gym_core import ContextOverflow, GymError, ModelError, Request, to_chat_messages, to_chat_tools
 from gym_plugins.models.local.checkpoint import Checkpoint
-from gym_plugins.models.local.images import read_image
 from gym_plugins.models.local.stitching import Stitcher
-from gym_plugins.models.local.template import Template
+from gym_plugins.models.local.template import Message, Template
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,17 @@ class Prompt:
     """The tensors that a processor made of the images."""
 
 
-class Prompter:
+class PromptEncoder:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._template = Template(checkpoint.tokenizer, checkpoint.name)
         self._stitcher = Stitcher(checkpoint, self._template)
 
     def encode(self, request: Request, variables: dict[str, Any]) -> Prompt:
-        """Raises `ContextOverflow` unless the prompt leaves room for a reply."""
-        messages, tools = to_messages(request, ("reasoning_content", "reasoning", "thinking")), to_tools(request)
+        """Return the prompt for a request. Raises `ContextOverflow` unless it leaves room for a reply."""
+        fields = ("reasoning_content", "reasoning", "thinking")
+        messages = to_chat_messages(request.input, request.instructions, reasoning_fields=fields)
+        tools = to_chat_tools(request.tools)
         pictures = [picture for message in messages for picture in self._take_images(message)]
         text = self._template.render(messages, tools, variables)
         images = None
@@ -67,3 +70,16 @@ class Prompter:
             )
         message["content"] = [part if part["type"] == "text" else {"type": "image"} for part in parts]
         return [read_image(url) for url in urls]
+
+
+def read_image(url: str) -> Any:
+    """Decode a `data:` URL. Nothing is fetched and no file is opened, since a tool may have written the URL."""
+    if not url.startswith("data:"):
+        raise ModelError(
+            "The model type local reads images from data: URLs only. Others need --model-type chat.", status=400
+        )
+    pillow = import_module("PIL.Image")  # Only a vision model needs it installed.
+    try:
+        return pillow.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("RGB")
+    except (OSError, ValueError):
+        raise ModelError("An image's data: URL does not hold a picture in base64.", status=400) from None

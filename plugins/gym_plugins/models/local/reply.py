@@ -1,4 +1,4 @@
-"""From the tokens that the model wrote to a response."""
+"""Decoding the tokens that the model wrote as a response."""
 
 import json
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Decoder:
     def response(
         self, prompt: "Prompt", parameters: Parameters, generated: list[int], log_probs: list[float], stopped: bool
     ) -> Response:
-        """`stopped` says that the last token is the model's own end of turn, not a limit's."""
+        """Return the response, with its usage and tokens. `stopped` says that the model ended its turn itself."""
         tools = [] if parameters.tool_choice == "none" else prompt.tools
         most_calls = None if parameters.parallel_tool_calls else 1
         response = self.read(prompt.text, tools, generated, stopped, parameters.stop, most_calls)
@@ -49,7 +49,7 @@ class Decoder:
         stop: Sequence[str] = (),
         most_calls: int | None = None,
     ) -> Response:
-        """The reasoning, the text and the calls in these tokens, up to the first of the `stop` strings."""
+        """Return the reasoning, the text and the calls in these tokens, up to the first of the `stop` strings."""
         text = self._text([token for token in generated[: -1 if stopped else None] if token not in self._hidden])
         text, is_complete = _before(stop, text), stopped or self.reaches_stop(generated, stop)
         if prompt.rstrip().endswith("<think>"):
@@ -65,7 +65,7 @@ class Decoder:
     def _by_template(
         self, prompt: str, tools: Tools, raw: str, is_complete: bool
     ) -> tuple[str, str, list[ToolCall]] | None:
-        """The reply as the tokenizer's own `response_template` reads it, which covers formats that we do not know."""
+        """Parse a reply with the tokenizer's own `response_template`, which covers formats that we do not know."""
         try:
             message = self._tokenizer.parse_response(raw, prefix=prompt, tools=tools or None)
             calls = [_call(call.get("function", call)) for call in message.get("tool_calls") or ()]
@@ -80,7 +80,7 @@ class Decoder:
 
 
 def hidden_tokens(tokenizer: Any) -> frozenset[int]:
-    """The special tokens, but for the markers of calls and of reasoning, which some tokenizers count among them."""
+    """Return the special tokens, except the markers of calls and reasoning that some tokenizers count as special."""
     kept = {*MARKERS, *_REASONING_MARKS}
     added = tokenizer.added_tokens_decoder.items()
     return frozenset(number for number, token in added if token.special and token.content not in kept)

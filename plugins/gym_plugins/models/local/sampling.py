@@ -9,12 +9,12 @@ import torch
 from gym_core import ModelError
 from gym_plugins.models.local.parameters import Parameters
 
-_COLDEST = 1e-5
+_LOWEST_TEMPERATURE = 1e-5
 """A lower temperature is greedy: dividing by it could overflow."""
 
 
 class Sampler:
-    """The draws of one request. They come from a generator of its own, so its batch has no say in them."""
+    """Samples the tokens of one request. It has its own random generator, so that its batch cannot affect them."""
 
     def __init__(self, parameters: Parameters, device: torch.device, prompt: Sequence[int] = ()) -> None:
         self._parameters = parameters
@@ -24,13 +24,13 @@ class Sampler:
         self._generator = torch.Generator(device).manual_seed(seed % 2**64)
 
     def pick(self, logits: torch.Tensor) -> int:
-        """The next token, given the model's score for each."""
+        """Return the next token, given the model's score for each."""
         token = self._draw(self._penalized(logits))
         self._written[token] += 1
         return token
 
     def _penalized(self, logits: torch.Tensor) -> torch.Tensor:
-        """As in vLLM, `repetition_penalty` counts the prompt's tokens too, and the other two only the reply's."""
+        """Apply the penalties. As in vLLM, only `repetition_penalty` counts the prompt's tokens too."""
         asked = self._parameters
         if asked.repetition_penalty != 1:
             logits, seen = logits.clone(), list({*self._prompt, *self._written})
@@ -46,7 +46,7 @@ class Sampler:
         best, token = logits.max(dim=0)
         if not best.isfinite():
             raise ModelError("The model's scores are not finite. Check its weights, or set the option dtype=float32.")
-        if temperature < _COLDEST:
+        if temperature < _LOWEST_TEMPERATURE:
             return int(token)
         chances = torch.softmax(logits / temperature, dim=0)
         if min_p := self._parameters.min_p:
@@ -59,6 +59,11 @@ class Sampler:
         return int(torch.multinomial(chances, 1, generator=self._generator))
 
     def log_prob(self, logits: torch.Tensor, token: int) -> float:
-        """As a trainer computes it: after the temperature, unless that is 0, and with no penalty or cut-off."""
+        """Return a token's log probability as a trainer computes it.
+
+        That is after the temperature, unless it is 0, and with no penalty or cut-off.
+        """
         temperature = self._parameters.temperature
-        return float(torch.log_softmax(logits if temperature < _COLDEST else logits / temperature, dim=0)[token])
+        return float(
+            torch.log_softmax(logits if temperature < _LOWEST_TEMPERATURE else logits / temperature, dim=0)[token]
+        )

@@ -10,10 +10,9 @@ from itertools import groupby
 from typing import Any, TypeGuard
 
 from gym_core import ModelError, Request, Response, from_model
-from gym_plugins.models.chat.messages import Message
 from gym_plugins.models.local.checkpoint import Checkpoint
 from gym_plugins.models.local.reply import Decoder
-from gym_plugins.models.local.template import Template
+from gym_plugins.models.local.template import Message, Template
 
 
 @dataclass(frozen=True)
@@ -21,9 +20,9 @@ class _Link:
     """An earlier call, and the prompt that follows from it."""
 
     text: str
-    """How the conversation before it is rendered now."""
+    """The conversation before the call, as it is rendered now."""
     prompt: list[int]
-    """What it was given then."""
+    """The tokens that the call was given."""
     continued: list[int]
 
 
@@ -36,7 +35,7 @@ class Stitcher:
     def tokens(
         self, request: Request, messages: list[Message], tools: list[Any], variables: dict[str, Any], text: str
     ) -> list[int]:
-        """The last call's prompt and reply, then what is new in `text`, which is the rendering of `messages`.
+        """Return the last call's prompt and reply, followed by what is new in `text`, the rendering of `messages`.
 
         If the template or the agent has changed what came before, this is the plain encoding of `text`.
         """
@@ -54,7 +53,7 @@ class Stitcher:
     def _links(
         self, request: Request, messages: list[Message], tools: list[Any], variables: dict[str, Any], text: str
     ) -> Iterator[_Link]:
-        """The calls, newest first, for as long as each is still shown as it was made."""
+        """Yield the earlier calls, newest first, for as long as each is still rendered as it was made."""
         turns = [list(items) for is_turn, items in groupby(request.input, from_model) if is_turn]
         places = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
         for items, place in reversed(list(zip(turns, places, strict=True))):
@@ -75,18 +74,22 @@ class Stitcher:
             if _content(turn) != _content(self._decoder.read(before, tools, generated, stopped)):
                 return
             added = self._encode(after)
-            yield _Link(before, prompt, prompt + generated + (self._past(generated[-1], added) if stopped else added))
+            yield _Link(
+                before,
+                prompt,
+                prompt + generated + (self._without_turn_end(generated[-1], added) if stopped else added),
+            )
             messages, text = messages[:place], before
 
     def _encode(self, text: str) -> list[int]:
         return list(self._checkpoint.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _can_be_read(self, tokens: Any) -> TypeGuard[list[int]]:
-        """A client may send anything, and one id beyond the vocabulary would fail a whole batch."""
+        """Return True for a list of valid ids. A client may send anything, and one bad id would fail a whole batch."""
         size = len(self._checkpoint.tokenizer)
         return isinstance(tokens, list) and bool(tokens) and all(type(one) is int and 0 <= one < size for one in tokens)
 
-    def _past(self, stop: int, added: list[int]) -> list[int]:
+    def _without_turn_end(self, stop: int, added: list[int]) -> list[int]:
         """Leave out the template's closing of the turn, if the model has written it."""
         if stop not in added:
             return added

@@ -1,15 +1,16 @@
-"""A checkpoint's chat template, with whatever it leaves out made up for."""
+"""A checkpoint's chat template. Tools, calls and system messages that it has no place for become ordinary text."""
 
+import json
 import logging
 import secrets
 from contextlib import suppress
 from typing import Any
 
 from gym_core import GymError, ModelError, ToolCall
-from gym_plugins.models.chat.messages import Message
-from gym_plugins.models.local import fallback
 
 logger = logging.getLogger(__name__)
+
+Message = dict[str, Any]
 
 
 class Template:
@@ -37,7 +38,7 @@ class Template:
         self._shows_calls = self._shows(_native(exchange), tools, "ARGUMENT", "RESULT")
 
     def render(self, messages: list[Message], tools: list[dict[str, Any]], variables: dict[str, Any]) -> str:
-        """The prompt, up to where the model's turn begins. `variables` are passed to the template."""
+        """Return the prompt, up to where the model's turn begins. `variables` are passed to the template."""
         messages = [message | {"role": "system"} if message["role"] == "developer" else message for message in messages]
         if tools and not self._shows_tools:
             if not self._warned:
@@ -47,15 +48,15 @@ class Template:
                     self._name,
                 )
                 self._warned = True
-            messages, tools = fallback.tools_as_text(messages, tools), []
+            messages, tools = _tools_as_text(messages, tools), []
         if not self._shows_system:
-            messages = fallback.system_as_user(messages)
+            messages = _system_as_user(messages)
         if self._shows_calls:
             # Llama's template refuses two calls in a turn, for one. What the model wrote must not fail its rollout.
             with suppress(Exception):
                 return self._apply(_native(messages), tools, variables)
         try:
-            return self._apply(fallback.calls_as_text(messages), tools, variables)
+            return self._apply(_calls_as_text(messages), tools, variables)
         except Exception as error:
             raise ModelError(
                 f"The chat template of '{self._name}' refused the conversation: {error}", status=400
@@ -64,7 +65,7 @@ class Template:
     def render_after(
         self, place: int, messages: list[Message], tools: list[dict[str, Any]], variables: dict[str, Any]
     ) -> str | None:
-        """The part of the prompt after the assistant's message at `place`, from the closing of that turn on.
+        """Return the part of the prompt after the assistant's message at `place`, from the closing of that turn on.
 
         A random word takes the message's place, so nothing that the model wrote can pass for its end.
         """
@@ -89,7 +90,7 @@ class Template:
 
 
 def _native(messages: list[Message]) -> list[Message]:
-    """Calls as templates want them: arguments as a dict, a name on each result, and Mistral's nine-character ids."""
+    """Rewrite calls as templates want them, with dict arguments, named results and Mistral's nine-character ids."""
     known: dict[str, dict[str, str]] = {}
     converted = []
     for message in map(dict, messages):
@@ -105,3 +106,58 @@ def _native(messages: list[Message]) -> list[Message]:
             calls.append({"id": short, "type": "function", "function": {"name": name, "arguments": arguments}})
         converted.append(message | ({"tool_calls": calls} if calls else known.get(message.get("tool_call_id", ""), {})))
     return converted
+
+
+_HOW_TO_CALL = (
+    "To use one, reply in this form and wait for the result:\n"
+    '<tool_call>\n{"name": "NAME OF THE TOOL", "arguments": {"NAME OF AN ARGUMENT": "ITS VALUE"}}\n</tool_call>'
+)
+
+
+def _tools_as_text(messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
+    """Describe the tools at the end of the system message."""
+    listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    note = f"You have these tools:\n{listing}\n\n{_HOW_TO_CALL}"
+    if messages and messages[0]["role"] == "system":
+        return [messages[0] | {"content": _joined(messages[0]["content"], note)}, *messages[1:]]
+    return [{"role": "system", "content": note}, *messages]
+
+
+def _system_as_user(messages: list[Message]) -> list[Message]:
+    return _merged([message | {"role": "user"} if message["role"] == "system" else message for message in messages])
+
+
+def _calls_as_text(messages: list[Message]) -> list[Message]:
+    """Write calls into the assistant's text, and results into the user's."""
+    converted = []
+    for message in map(dict, messages):
+        for call in message.pop("tool_calls", ()):
+            name, arguments = json.dumps(call["function"]["name"]), call["function"]["arguments"] or "{}"
+            block = f'<tool_call>\n{{"name": {name}, "arguments": {arguments}}}\n</tool_call>'
+            message["content"] = _joined(message["content"], block)
+        if message["role"] == "tool":
+            content = _joined(_joined("<tool_response>", message["content"], "\n"), "</tool_response>", "\n")
+            message = {"role": "user", "content": content}
+        converted.append(message)
+    return _merged(converted)
+
+
+def _merged(messages: list[Message]) -> list[Message]:
+    """Join adjacent user messages, because some templates insist that the roles take turns."""
+    merged: list[Message] = []
+    for message in messages:
+        if merged and merged[-1]["role"] == message["role"] == "user":
+            message = message | {"content": _joined(merged.pop()["content"], message["content"])}
+        merged.append(message)
+    return merged
+
+
+def _joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
+    """Join two contents. Each is a string or, with images, a list of parts."""
+    if isinstance(first, str) and isinstance(second, str):
+        return first + gap + second if first else second
+    return [
+        part
+        for content in (first, gap, second)
+        for part in ([{"type": "text", "text": content}] if isinstance(content, str) else content)
+    ]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from yarl import URL
 
 from gym_core import Endpoint, GymError, operational
-from gym_plugins.models.chat.model import Chat, ReasoningField
+from gym_plugins.models.chat import Chat, ReasoningField
 
 
 class Azure(Chat):

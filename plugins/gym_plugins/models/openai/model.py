@@ -1,4 +1,4 @@
-"""The model type. Requests and replies are already in this API's shapes, so they pass through."""
+"""The model type `openai`. Our requests and responses have the shapes of the Responses API, so they pass through."""
 
 import functools
 import json
@@ -7,15 +7,22 @@ from typing import Any
 
 from pydantic import Field
 
-from gym_core import Endpoint, EndpointConfig, Model, ModelError, Request, Response, text_of
-from gym_plugins.models.chat.history import Histories, Items
-from gym_plugins.models.chat.messages import sendable_arguments
-from gym_plugins.models.chat.reply import EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS, cut_short_by
-from gym_plugins.models.chat.tokens import TOKEN_FIELDS
+from gym_core import (
+    TOKEN_FIELDS,
+    Endpoint,
+    EndpointConfig,
+    Model,
+    ModelError,
+    Request,
+    Response,
+    incomplete_reason,
+    text_of,
+)
+from gym_plugins.models.chat import VENDOR_FIELDS, ConversionCache, sendable_arguments
 
 _DEFAULT_URL = "https://api.openai.com/v1"
-_OURS = ("extra_body", "chat_template_kwargs")
-_FOREIGN = frozenset((*TOKEN_FIELDS, "routed_experts", EXTRA_CONTENT, REASONING_DETAILS, REASONING_FIELDS))
+_JSON_METADATA = ("extra_body", "chat_template_kwargs")
+_FOREIGN_FIELDS = frozenset((*TOKEN_FIELDS, "routed_experts", *VENDOR_FIELDS))
 
 
 class OpenAI(Model):
@@ -45,24 +52,24 @@ class OpenAI(Model):
             await self._endpoint.close()
 
     @functools.cached_property
-    def _histories(self) -> Histories:
+    def _conversions(self) -> ConversionCache:
         dropped = ("reasoning",) if self.config.drop_input_reasoning_items else ()
 
-        def extend(sent: Items, items: Items) -> None:
+        def extend(sent: list[dict[str, Any]], items: list[dict[str, Any]]) -> None:
             sent += [_acceptable(item) for item in items if item.get("type") not in dropped]
 
-        return Histories(extend)
+        return ConversionCache(extend)
 
     def _body(self, request: Request) -> dict[str, Any]:
         params = {name: one for name, one in request.to_dict().items() if name not in ("stream", "stream_options")}
         metadata = dict(params.pop("metadata", {}))
         try:
-            extra, template = (dict(json.loads(metadata.pop(name, "{}"))) for name in _OURS)
+            extra, template = (dict(json.loads(metadata.pop(name, "{}"))) for name in _JSON_METADATA)
         except (ValueError, TypeError):
             raise ModelError(
-                f"metadata.{' and '.join(_OURS)} should be strings that hold a JSON object.", status=400
+                f"metadata.{' and '.join(_JSON_METADATA)} should be strings that hold a JSON object.", status=400
             ) from None
-        params["input"] = self._histories.converted(request.input)
+        params["input"] = self._conversions.convert(request.input)
         if request.tools:
             params["tools"] = list(map(_not_strict, request.tools))
         optional = {name: one for name, one in (("metadata", metadata), ("chat_template_kwargs", template)) if one}
@@ -78,8 +85,9 @@ def _not_strict(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _acceptable(item: dict[str, Any]) -> dict[str, Any]:
-    if not _FOREIGN.isdisjoint(item):  # The history is another model's. OpenAI refuses unknown fields.
-        item = {name: value for name, value in item.items() if name not in _FOREIGN}
+    """Return the item without what OpenAI would refuse: unknown fields, and malformed arguments."""
+    if not _FOREIGN_FIELDS.isdisjoint(item):  # The history is another model's. OpenAI refuses unknown fields.
+        item = {name: value for name, value in item.items() if name not in _FOREIGN_FIELDS}
     if item.get("type") != "function_call" or sendable_arguments(item.get("arguments") or ""):
         return item
     return item | {"arguments": "{}"}
@@ -94,7 +102,7 @@ def _to_response(body: dict[str, Any]) -> Response:
     if details.get("reason") in (None, "", "incomplete"):
         response.incomplete_details = {"reason": "incomplete"} if status == "incomplete" else None
     else:
-        response.incomplete_details = details | {"reason": cut_short_by(details["reason"]) or "incomplete"}
+        response.incomplete_details = details | {"reason": incomplete_reason(details["reason"]) or "incomplete"}
     for item in response.output:
         if item.get("type") == "function_call":
             item["name"] = str(item.get("name") or "")

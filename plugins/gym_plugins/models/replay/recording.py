@@ -21,7 +21,7 @@ class Recording:
     """What the model said in each of its calls."""
     usage: dict[str, Any] | None = None
     stop_reason: str | None = None
-    """What cut it short, if anything did."""
+    """What cut the episode short, if anything did."""
 
 
 def turns_in(items: list[Item]) -> list[list[Item]]:
@@ -35,7 +35,7 @@ def turns_played(recording: Recording, conversation: list[Item]) -> int:
 
 
 def prompt_text(prompt: Any) -> str:
-    """What the system and the user said before the model's first turn, with white space evened out."""
+    """Return what the system and the user said before the model's first turn, with white space evened out."""
     if isinstance(prompt, list):
         prompt = " ".join(
             prompt_text(one.get("content") or one.get("text") or one.get("image_url") or "") for one in prompt
@@ -47,7 +47,7 @@ def is_rollout(row: dict[str, Any]) -> bool:
     return isinstance(row.get("response"), dict) and "output" in row["response"]
 
 
-def of_rollout(row: dict[str, Any]) -> Recording:
+def from_rollout(row: dict[str, Any]) -> Recording:
     response = row["response"]
     output, turns = response["output"], turns_in(response["output"])
     reason = (response.get("metadata") or {}).get("ng_termination_reason")
@@ -58,8 +58,8 @@ def of_rollout(row: dict[str, Any]) -> Recording:
     return Recording(turns, response.get("usage"), None if reason in _NOT_CUT_SHORT else reason)
 
 
-def of_answers(row: dict[str, Any], field: str | None) -> list[Recording]:
-    """One recording for each sample in a row. The field holds a text, or a list with one for each repeat."""
+def from_answers(row: dict[str, Any], field: str | None) -> list[Recording]:
+    """Return a recording for each sample in a row. The field holds a text, or a list with one for each repeat."""
     field = field or _models_field(row)
     value = lookup(row, field)
     samples = value if isinstance(value, list) else [value]
@@ -95,7 +95,7 @@ def prompt_of(row: dict[str, Any], field: str | None) -> str:
 
 
 def lookup(row: Any, field: str) -> Any:
-    """The value at a dotted path. A key that itself has a dot comes first."""
+    """Return the value at a dotted path. A key that itself has a dot comes first."""
     if isinstance(row, dict):
         if field in row:
             return row[field]
@@ -107,7 +107,7 @@ def lookup(row: Any, field: str) -> Any:
 
 
 def as_response(recording: Recording, step: int) -> Response:
-    """The episode's total usage is reported with its last turn, since the share of each is not recorded."""
+    """Return one recorded turn. The last one reports the episode's usage, since each turn's share is not recorded."""
     response = Response(model="replay", output=recording.turns[step])
     if recording.usage:
         zeroed = {name: dict.fromkeys(one, 0) for name, one in recording.usage.items() if isinstance(one, dict)}

@@ -1,4 +1,4 @@
-"""The model type: `chat`, with a server that lasts as long as the run."""
+"""The model type `vllm`: `chat`, with a server that lasts as long as the run."""
 
 import asyncio
 import logging
@@ -9,12 +9,12 @@ from typing import Any
 from pydantic import Field, SecretStr, field_validator
 
 from gym_core import Endpoint, GymError, Request, Response, operational
-from gym_plugins.models.chat.model import Chat
+from gym_plugins.models.chat import Chat
 from gym_plugins.models.vllm.server import Server
 
 log = logging.getLogger(__name__)
 
-_NOT_FOR_THE_USER = {
+_RESERVED_FLAGS = {
     **dict.fromkeys(("host", "port", "uds", "api-key"), "the server is private to the run"),
     "model": "give --model",
     "hf-token": "set HF_TOKEN",
@@ -41,8 +41,8 @@ class Vllm(Chat):
         @classmethod
         def _as_flags(cls, options: dict[str, Any]) -> dict[str, Any]:
             flags = {name.replace("_", "-").lstrip("-"): one for name, one in options.items() if one is not None}
-            if name := next((name for name in flags if name in _NOT_FOR_THE_USER), None):
-                raise ValueError(f"'{name}' cannot be set: {_NOT_FOR_THE_USER[name]}")
+            if name := next((name for name in flags if name in _RESERVED_FLAGS), None):
+                raise ValueError(f"'{name}' cannot be set: {_RESERVED_FLAGS[name]}")
             flags.pop("served-model-name", None)  # Only we call the server, by the model's own name.
             return flags
 

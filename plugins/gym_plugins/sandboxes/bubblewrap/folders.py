@@ -1,4 +1,4 @@
-"""Copying a task's files. No link is followed, neither out of the host's folder nor in the place that they go to."""
+"""Copying a task's files. No link is followed, either out of the host's folder or at the destination."""
 
 import contextlib
 import os
@@ -19,10 +19,10 @@ class Entry:
     source: Path
     path: PurePosixPath
     mode: int
-    """With the bits that give its kind."""
+    """The whole `st_mode`, which includes the file's type."""
 
 
-def absolute(path: str, start: PurePosixPath | str = "/") -> PurePosixPath:
+def absolute_path(path: str, start: PurePosixPath | str = "/") -> PurePosixPath:
     return PurePosixPath("/", os.path.normpath(PurePosixPath(start, path)).lstrip("/"))
 
 
@@ -30,22 +30,25 @@ def outermost(paths: Collection[PurePosixPath]) -> list[PurePosixPath]:
     return sorted({path for path in paths if not any(parent in paths for parent in path.parents)})
 
 
-def entries(folder: Path, path: PurePosixPath, within: Path | None = None) -> Iterator[Entry]:
-    """All that is in a folder, parents first. Raises `GymError` for a link that leads out of it, or out of `within`."""
+def folder_entries(folder: Path, path: PurePosixPath, within: Path | None = None) -> Iterator[Entry]:
+    """Yield all that is in a folder, parents first, as entries under `path`.
+
+    Raises `GymError` for a link that leads out of the folder, or out of `within` if that is given.
+    """
     within = within or folder
     for source in sorted(folder.iterdir()):
         mode = source.lstat().st_mode
         if stat.S_ISLNK(mode):
-            inside(source, within)
+            resolve_inside(source, within)
         elif not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
             raise GymError(f"{source} is not a file, a folder or a link")
         yield Entry(source, path / source.name, mode)
         if stat.S_ISDIR(mode):
-            yield from entries(source, path / source.name, within)
+            yield from folder_entries(source, path / source.name, within)
 
 
-def inside(path: Path, folder: Path) -> Path:
-    """The path with its links resolved, if that is in the folder."""
+def resolve_inside(path: Path, folder: Path) -> Path:
+    """Return the path with its links resolved. Raises `GymError` if that lies outside the folder."""
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(folder.resolve()):
         raise GymError(f"{path} leads out of {folder}")
@@ -58,7 +61,7 @@ class Tree:
 
     root: Path
     trash: Path
-    """On the same file system, and out of programs' sight. Moving there cannot fail as deleting a deep tree can."""
+    """A folder on the same file system that programs cannot see. Deleting a deep tree can fail, but a move cannot."""
     owner: int = -1
 
     def empty(self, path: PurePosixPath, keep: Collection[PurePosixPath] = ()) -> None:
@@ -76,8 +79,11 @@ class Tree:
         with self._folder(path):
             pass
 
-    def make_file(self, path: PurePosixPath) -> None:
-        """Make an empty file to mount another on, unless a file is there."""
+    def make_mount_point(self, path: PurePosixPath, source: Path) -> None:
+        """Make a folder or an empty file to mount `source` on, unless one is there."""
+        if source.is_dir():
+            self.make(path)
+            return
         with self._folder(path.parent) as folder:
             with contextlib.suppress(FileNotFoundError):
                 if stat.S_ISREG(os.stat(path.name, dir_fd=folder, follow_symlinks=False).st_mode):
@@ -105,7 +111,7 @@ class Tree:
 
     @contextlib.contextmanager
     def _folder(self, path: PurePosixPath) -> Iterator[int]:
-        """A descriptor of the folder, which is made if need be, in the place of whatever is in the way."""
+        """Open a folder and give its descriptor. A missing one is made, in the place of whatever is in the way."""
         self.root.chmod(0o755)
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, folder := os.open(self.root, os.O_DIRECTORY))
@@ -127,7 +133,7 @@ class Tree:
 
 
 def _unlock(parent: int, name: str) -> bool:
-    """Whether this is a folder, and not a link to one. If so, its owner may now use it."""
+    """Return True if this is a folder and not a link to one, and in that case give its owner full access."""
     try:
         folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     except (FileNotFoundError, NotADirectoryError):

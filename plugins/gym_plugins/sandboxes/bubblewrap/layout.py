@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from gym_core import GymError, Machine
 from gym_plugins.sandboxes.bubblewrap import view
 from gym_plugins.sandboxes.bubblewrap.child import base_environment
-from gym_plugins.sandboxes.bubblewrap.dockerfile import Blueprint, read_blueprint
+from gym_plugins.sandboxes.bubblewrap.dockerfile import Contents, read_contents
 from gym_plugins.sandboxes.bubblewrap.folders import outermost
 from gym_plugins.sandboxes.bubblewrap.host_paths import HostPaths, resolve_host_paths
 
@@ -35,39 +35,39 @@ _VARIABLES = {
 
 
 @dataclass(frozen=True)
-class Plan:
-    blueprint: Blueprint
+class MachinePlan:
+    contents: Contents
     host: HostPaths
 
 
-def plan_machine(machine: Machine) -> Plan:
-    """Raises `GymError` if bubblewrap cannot give this machine."""
-    blueprint = read_blueprint(machine, base_environment("/root", f"{view.PATH}:/usr/local/bin") | _VARIABLES)
+def plan_machine(machine: Machine) -> MachinePlan:
+    """Return a machine's contents and host paths. Raises `GymError` if bubblewrap cannot give this machine."""
+    contents = read_contents(machine, base_environment("/root", f"{view.PATH}:/usr/local/bin") | _VARIABLES)
     system = [*_FROM_THE_HOST, *map(str, view.interpreter())]
     host = resolve_host_paths(machine.host_paths, _OWN, [*FOLDERS, *map(PurePosixPath, system)])
     # The working folder may be one of the host's.
-    blueprint.folders = [path for path in blueprint.folders if not (_is_hosts(path, host) and Path(path).is_dir())]
-    refuse_paths(blueprint, [*_OWN, *system, *view.SYSTEM, *map(str, host.places)])
+    contents.folders = [path for path in contents.folders if not (_is_host_path(path, host) and Path(path).is_dir())]
+    refuse_paths(contents, [*_OWN, *system, *view.SYSTEM, *map(str, host.places)])
     for name in view.SYSTEM:  # Every machine has these links, such as /bin.
         host.links.pop(PurePosixPath(name), None)
-    return Plan(blueprint, host)
+    return MachinePlan(contents, host)
 
 
-def _is_hosts(path: PurePosixPath, host: HostPaths) -> bool:
+def _is_host_path(path: PurePosixPath, host: HostPaths) -> bool:
     return any(map(path.is_relative_to, host.places))
 
 
-def refuse_paths(plan: Blueprint, taken: Iterable[str]) -> None:
+def refuse_paths(contents: Contents, taken: Iterable[str]) -> None:
     """Raise `GymError` if the machine has files of its own where the host's stand."""
     prefixes = tuple(f"{folder}/" for folder in taken)
-    for path in (*plan.folders, *(one.path for one in plan.files)):
+    for path in (*contents.folders, *(one.path for one in contents.files)):
         if f"{path}/".startswith(prefixes):
             raise GymError(f"WORKDIR or COPY puts {path} among the system's files, which needs a container engine")
 
 
 @functools.cache
-def _sealed() -> Sequence[PurePosixPath]:
-    """The view's outermost folders. Python's is taken one level down, so that it can lie in /root or /tmp."""
+def _read_only_folders() -> Sequence[PurePosixPath]:
+    """Return the view's outermost folders. Python's is taken one level down, so that it can lie in /root or /tmp."""
     tops = {PurePosixPath(*Path(name).parts[:2]) for name in (*view.SYSTEM, "/gym") if Path(name).exists()}
     prefixes = (Path(sys.base_prefix), Path(sys.base_prefix).resolve(), view.interpreter()[0].parent.parent)
     python = {PurePosixPath(*prefix.parts[:3]) for prefix in prefixes if prefix.name}
@@ -77,25 +77,27 @@ def _sealed() -> Sequence[PurePosixPath]:
 class Layout:
     """The mounts of one machine. `outer` has arguments for the outer bwrap, and `mounts` gives each command's."""
 
-    def __init__(self, machine: Machine, system: view.View, *, hosts_network: bool) -> None:
+    def __init__(self, machine: Machine, system: view.View, *, host_network: bool) -> None:
         planned = plan_machine(machine)
-        self.blueprint, self.host = planned.blueprint, planned.host
-        self.sealed, self.hosts_network = _sealed(), hosts_network
+        self.contents, self.host = planned.contents, planned.host
+        self.read_only, self.host_network = _read_only_folders(), host_network
         self.outer: list[str] = []
         self.staged: dict[str, Path] = {}
         """Where the outer bwrap must have each of the host's paths."""
-        self._mounts = {path: ("--ro-bind", f"{view.ROOT}{path}") for path in self.sealed if not self.host.holds(path)}
+        self._mounts = {
+            path: ("--ro-bind", f"{view.ROOT}{path}") for path in self.read_only if not self.host.holds(path)
+        }
         self._open_task_files()
         self._show_host_paths(system)
         self._hidden = [one for path in machine.hidden_paths for one in self.host.places_of(path.resolve())]
-        self.outer += _etc(hosts_network)
+        self.outer += _etc(host_network)
 
     def _open_task_files(self) -> None:
-        """What the task has in /usr or /etc is writable, but its folder is not, if the system looks things up there."""
-        plan = self.blueprint
+        """Make the task's files in /usr or /etc writable, but not a folder in which the system looks things up."""
+        plan = self.contents
         kinds = dict.fromkeys(plan.folders, stat.S_IFDIR) | {one.path: one.mode for one in plan.files}
         shared = ("/usr/local/bin", "/usr/local/lib", "/usr/local/etc", *view.SYSTEM, *map(str, view.interpreter()))
-        covered = {path for path in kinds if any(folder in path.parents for folder in self.sealed)}
+        covered = {path for path in kinds if any(folder in path.parents for folder in self.read_only)}
         self.opened = outermost({one for one in covered if not any(Path(s).is_relative_to(one) for s in shared)})
         for path in sorted(covered):
             if stat.S_ISDIR(kinds[path]) and not self.is_writable(path):
@@ -125,7 +127,7 @@ class Layout:
 
     def is_writable(self, path: PurePosixPath) -> bool:
         """Return True if programs in the sandbox can write at this path. The system's folders are read-only."""
-        return any(map(path.is_relative_to, self.opened)) or not any(map(path.is_relative_to, self.sealed))
+        return any(map(path.is_relative_to, self.opened)) or not any(map(path.is_relative_to, self.read_only))
 
     def mounts(self, spares: Mapping[PurePosixPath, str]) -> list[str]:
         """Return a command's arguments. `spares` has the folders that stand in for some of the root's."""
@@ -155,9 +157,11 @@ def _mount_point(path: PurePosixPath, *, is_folder: bool) -> list[str]:
 
 
 @functools.cache
-def _etc(hosts_network: bool) -> Sequence[str]:
+def _etc(host_network: bool) -> Sequence[str]:
     files = {f"/etc/{one.name}": str(one) for one in sorted(_ETC.iterdir())}
-    files |= {name: name for name in (*_FROM_THE_HOST, *(["/etc/resolv.conf", "/etc/hosts"] * hosts_network))}
+    files |= {name: name for name in _FROM_THE_HOST}
+    if host_network:
+        files |= {name: name for name in ("/etc/resolv.conf", "/etc/hosts")}
     return [
         word
         for place, source in files.items()

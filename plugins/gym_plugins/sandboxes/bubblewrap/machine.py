@@ -15,9 +15,9 @@ from typing import Self
 from gym_core import GymError, Machine, Unavailable
 from gym_plugins.sandboxes.bubblewrap import kernel, view
 from gym_plugins.sandboxes.bubblewrap.child import Child
-from gym_plugins.sandboxes.bubblewrap.folders import Tree, absolute, entries, outermost
+from gym_plugins.sandboxes.bubblewrap.folders import Tree, absolute_path, folder_entries, outermost
 from gym_plugins.sandboxes.bubblewrap.layout import EMPTY, FOLDERS, ROOT, Layout
-from gym_plugins.sandboxes.bubblewrap.namespaces import MB, NOBODY, Namespaces, Recipe, in_memory
+from gym_plugins.sandboxes.bubblewrap.namespaces import MB, NOBODY, BwrapSetup, Namespaces, in_memory
 from gym_plugins.sandboxes.bubblewrap.network import Outbound
 
 _SPARE = "/spare"
@@ -31,8 +31,8 @@ _ALLOW_LOW_PORTS = "echo 0 2>/dev/null > /proc/sys/net/ipv4/ip_unprivileged_port
 _USERS = {"root": 0, "nobody": NOBODY}
 
 
-class WholeMachine(Namespaces):
-    """Its commands share a network. Every user is the same one to the kernel, so all have the same files."""
+class BubblewrapMachine(Namespaces):
+    """A machine whose commands share a network. Its users are one to the kernel, so all have the same files."""
 
     _layout: Layout
     _spares: dict[PurePosixPath, str]
@@ -45,14 +45,15 @@ class WholeMachine(Namespaces):
     _has_leftovers = False
     """Programs from before `protect` may be running. Later commands then run in the outer PID namespace, from which
     they see those programs and are not seen by them."""
-    _watchers: list[Child]
+    _outer_commands: list[Child]
     """The commands in the outer PID namespace."""
 
     @classmethod
-    async def build(cls, recipe: Recipe, machine: Machine, layout: Layout, outbound: Outbound | None) -> Self:
+    async def build(cls, setup: BwrapSetup, machine: Machine, layout: Layout, outbound: Outbound | None) -> Self:
         arguments = [*layout.outer, "--dir", ROOT, "--dir", "/scratch/trash", "--dir", "/host", "--dir", EMPTY]
         arguments += ["--size", str(machine.disk_mb * MB), "--tmpfs", _SPARE, "--dir", f"{_SPARE}/trash"]
-        arguments += ["--unshare-net"] * (not layout.hosts_network)
+        if not layout.host_network:
+            arguments.append("--unshare-net")
         # For the first process only. Root's needs to kill nobody's programs, and a user's to allow low ports.
         arguments += ["--cap-add", "CAP_KILL" if os.geteuid() == 0 else "CAP_NET_ADMIN"]
         with contextlib.ExitStack() as stack:
@@ -63,24 +64,26 @@ class WholeMachine(Namespaces):
                     arguments += ["--perms", "0555", "--file", str(descriptors[-1]), place]
                 else:
                     arguments += ["--ro-bind", str(source), place]
-            for place, content in outbound.files.items() if outbound else ():
-                descriptors.append(stack.enter_context(in_memory(content)))
-                arguments += ["--perms", "0444", "--ro-bind-data", str(descriptors[-1]), f"{view.ROOT}{place}"]
-            hold = _HOLD if layout.hosts_network else f"{_ALLOW_LOW_PORTS}; {_HOLD}"
-            self = await cls.create(recipe, machine, arguments, descriptors, hold)
-        self._layout, self._spares, self._protected, self._copying, self._watchers = layout, {}, set(), [], []
+            if outbound:
+                for place, content in outbound.files.items():
+                    descriptors.append(stack.enter_context(in_memory(content)))
+                    arguments += ["--perms", "0444", "--ro-bind-data", str(descriptors[-1]), f"{view.ROOT}{place}"]
+            hold = _HOLD if layout.host_network else f"{_ALLOW_LOW_PORTS}; {_HOLD}"
+            self = await cls.create(setup, machine, arguments, descriptors, hold)
+        self._layout, self._spares, self._protected, self._copying, self._outer_commands = layout, {}, set(), [], []
         self._ending = asyncio.Lock()
         self._meter.disks.append(self._root.path / _SPARE[1:])
-        self._namespaces += ["--net"] * (not layout.hosts_network)
+        if not layout.host_network:
+            self._namespaces.append("--net")
         try:
-            await self._in_thread(self._furnish)
-            await self._open_to_the_host(outbound)
+            await self._in_thread(self._populate)
+            await self._connect_to_host(outbound)
         except BaseException:
             await self.close()
             raise
         return self
 
-    async def _open_to_the_host(self, outbound: Outbound | None) -> None:
+    async def _connect_to_host(self, outbound: Outbound | None) -> None:
         """Make the host's folders safe to show, and connect the network. No command has run yet."""
         steps: list[Sequence[object]] = []
         if folders := [place for place, source in self._layout.staged.items() if source.is_dir()]:
@@ -91,7 +94,7 @@ class WholeMachine(Namespaces):
             self._network = await outbound.start(self._namespace("net"), user)
             steps.append(("reject", [(int(one.network_address), int(one.netmask)) for one in outbound.refused]))
         if steps:
-            await self._privileged(["mnt", *["net"] * bool(outbound)], steps)
+            await self._privileged(["mnt", "net"] if outbound else ["mnt"], steps)
 
     def _namespace(self, name: str) -> str:
         """Return a path by which our child processes can open one of the outer bwrap's namespaces."""
@@ -108,7 +111,7 @@ class WholeMachine(Namespaces):
     ) -> bytes:
         """Do steps of privileged.py inside these namespaces of the outer bwrap, and return what it reports."""
         with contextlib.ExitStack() as stack:
-            names = [*["user"] * (os.geteuid() != 0), *namespaces]
+            names = namespaces if os.geteuid() == 0 else ["user", *namespaces]
             entered = [self._open(f"proc/1/ns/{name}", stack) for name in names]
             orders = json.dumps([*(("enter", descriptor) for descriptor in entered), *steps])
             command = [sys.executable, "-I", "-S", str(_PRIVILEGED), orders]
@@ -125,7 +128,10 @@ class WholeMachine(Namespaces):
         return descriptor
 
     async def _in_thread(self, copy: Callable[[], None]) -> None:
-        """A thread cannot be cancelled, so `close` waits for it before the root's descriptor can be given out again."""
+        """Copy files in a thread.
+
+        A thread cannot be cancelled, so `close` waits for it before the root's descriptor can be given out again.
+        """
         self.clock()
         self._copying.append(asyncio.create_task(asyncio.to_thread(copy)))
         await asyncio.shield(self._copying[-1])
@@ -149,14 +155,14 @@ class WholeMachine(Namespaces):
         self._spares[path] = name
         return tree
 
-    def _furnish(self) -> None:
+    def _populate(self) -> None:
         tree, layout = self._tree(), self._layout
         os.chown(tree.root, tree.owner, tree.owner)
-        for path in (*FOLDERS, *layout.sealed, *layout.blueprint.folders):
+        for path in (*FOLDERS, *layout.read_only, *layout.contents.folders):
             tree.make(path)
-        tree.write([*layout.blueprint.files, *layout.host.link_entries()])
+        tree.write([*layout.contents.files, *layout.host.link_entries()])
         for place, source in layout.host.mounts.items():
-            (tree.make if source.is_dir() else tree.make_file)(place)
+            tree.make_mount_point(place, source)
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
         if not self._has_leftovers:
@@ -164,19 +170,19 @@ class WholeMachine(Namespaces):
         try:
             child = await super().spawn(command, env=env)
         except (OSError, Unavailable) as error:
-            if _is_hosts_fault(error) or os.strerror(errno.E2BIG) in str(error):
+            if _is_host_exhausted(error) or os.strerror(errno.E2BIG) in str(error):
                 raise
             # They can keep a command from starting, as by locking the root. That must not pass for a broken sandbox.
             await self.end_processes()
             return await super().spawn(command, env=env)
-        self._watchers.append(child)
-        child.after_exit(lambda: self._after_watcher(child))
+        self._outer_commands.append(child)
+        child.after_exit(lambda: self._after_outer_command(child))
         return child
 
-    def _after_watcher(self, child: Child) -> None:
-        """These commands have no PID namespace of their own, so their daemons are killed when the last one ends."""
-        self._watchers.remove(child)
-        if self._watchers or self._starting:
+    def _after_outer_command(self, child: Child) -> None:
+        """Kill the daemons of the outer commands when the last one ends, as they have no PID namespace to end."""
+        self._outer_commands.remove(child)
+        if self._outer_commands or self._starting:
             return
         with contextlib.suppress(OSError, Unavailable):  # The next use of the machine raises it again.
             self.clock()
@@ -187,19 +193,23 @@ class WholeMachine(Namespaces):
                         _kill(folder)
 
     def _variables(self) -> dict[str, str]:
-        return self._layout.blueprint.env
+        return self._layout.contents.env
 
     def _confine(self) -> list[str]:
         self._tree().make(PurePosixPath("/root"))  # This also unlocks the root, or bwrap could not start.
-        line = ["--uid", str(self._user), "--gid", str(self._user), *["--unshare-pid"] * (not self._has_leftovers)]
+        line = ["--uid", str(self._user), "--gid", str(self._user)]
+        if not self._has_leftovers:
+            line.append("--unshare-pid")
         line += self._layout.mounts({path: f"{_SPARE}/{name}{path}" for path, name in self._spares.items()})
-        return line + ["--cap-add", "CAP_DAC_OVERRIDE"] * (self._user == 0)  # It reaches only the machine's own files.
+        if self._user == 0:
+            line += ["--cap-add", "CAP_DAC_OVERRIDE"]  # It reaches only the machine's own files.
+        return line
 
     def _launch(self) -> list[str]:
         # Not the address space, of which Java, Go and Node reserve far more than they use.
         limits = [f"--data={self._limits.memory_mb * MB}", "--nofile=1024"]
         script = 'printf .; cd "$1" 2>/dev/null || cd /; unset OLDPWD; shift; exec "$@"'
-        return [*limits, "/bin/sh", "-c", script, "sh", str(self._layout.blueprint.workdir)]
+        return [*limits, "/bin/sh", "-c", script, "sh", str(self._layout.contents.workdir)]
 
     def become(self, user: str | None) -> None:
         name = (user or "root").partition(":")[0]
@@ -207,8 +217,8 @@ class WholeMachine(Namespaces):
 
     def _replaceable(self, name: str) -> PurePosixPath:
         layout = self._layout
-        path = absolute(name, layout.blueprint.workdir or "/")
-        taken = (*layout.sealed, PurePosixPath("/dev"), PurePosixPath("/proc"))
+        path = absolute_path(name, layout.contents.workdir or "/")
+        taken = (*layout.read_only, PurePosixPath("/dev"), PurePosixPath("/proc"))
         clash = any(path.is_relative_to(one) or one.is_relative_to(path) for one in taken)
         if (clash and not any(map(path.is_relative_to, layout.opened))) or layout.host.holds(path):
             raise GymError(f"Under bubblewrap, {path} holds the system's files and cannot be replaced.")
@@ -220,7 +230,7 @@ class WholeMachine(Namespaces):
     def _put(self, folder: Path, path: PurePosixPath) -> None:
         host = self._layout.host
         spare = next((name for place, name in self._spares.items() if path.is_relative_to(place)), None)
-        files, tree = host.around(entries(folder, path)), self._tree(spare)
+        files, tree = host.around(folder_entries(folder, path)), self._tree(spare)
         inside = {place for place in self._protected if path in place.parents}
         tree.empty(path, host.places | inside)
         if not spare:
@@ -242,7 +252,7 @@ class WholeMachine(Namespaces):
         parents become mount points for the running programs too. Programs that interfere with that are ended.
         """
         places = outermost([self._replaceable(path) for path in paths])
-        await asyncio.gather(*(child.close() for child in self._watchers))  # They would see the later commands.
+        await asyncio.gather(*(child.close() for child in self._outer_commands))  # They would see the later commands.
         try:
             if not await self._pin(places):
                 await self.end_processes()
@@ -251,7 +261,7 @@ class WholeMachine(Namespaces):
             for place in places:
                 self._new_spare(place)
         except OSError as error:  # Callers take that for a machine that programs have wrecked.
-            if _is_hosts_fault(error):
+            if _is_host_exhausted(error):
                 raise Unavailable(f"The sandbox could not protect a folder: {error}") from None
             raise
         self._protected = {*self._protected, *places} & self._spares.keys()
@@ -266,7 +276,7 @@ class WholeMachine(Namespaces):
                 for place in places:
                     self._tree().make(place)
             except OSError as error:  # A timeout is one too.
-                if _is_hosts_fault(error):
+                if _is_host_exhausted(error):
                     raise
                 return False
             if not namespaces:
@@ -309,7 +319,7 @@ class WholeMachine(Namespaces):
         self._has_leftovers = False
 
 
-def _is_hosts_fault(error: Exception) -> bool:
+def _is_host_exhausted(error: Exception) -> bool:
     """Return True if the host has run out of something. The error may quote bwrap, which names ENOSPC as such."""
     causes = (*map(os.strerror, (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)), "(ENOSPC)")
     return any(cause in str(error) for cause in causes)

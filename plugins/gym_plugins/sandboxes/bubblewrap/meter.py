@@ -13,7 +13,10 @@ _STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
 
 
 class Meter:
-    """`seconds` runs with the wall while every process sleeps, and with their CPU time while one wants a processor."""
+    """Measures a workspace.
+
+    `seconds` follows the wall clock while every process sleeps, and their CPU time while one wants a processor.
+    """
 
     def __init__(self, proc: Path, *disks: Path) -> None:
         self.seconds = 0.0
@@ -24,7 +27,10 @@ class Meter:
         self._resident: dict[str, int] = {}
 
     def sample(self, starting: bool) -> None:
-        """Raises `OSError` if the workspace is gone. While a command is `starting`, only CPU time counts."""
+        """Take a sample, or raise `OSError` if the workspace is gone.
+
+        While a command is `starting`, only CPU time counts.
+        """
         ticks, runnable, self._resident = 0, starting, {}
         for name in os.listdir(self._proc):  # noqa: PTH208 (pathlib would double the cost of a sample)
             if name.isdigit() and name not in _HOLDER:
@@ -49,7 +55,7 @@ class Meter:
         return list(self._resident)
 
     def exceeds(self, memory: int) -> bool:
-        """Whether the last sample was over this many bytes. Empty files count here, as they take no disk."""
+        """Return True if the last sample was over this many bytes. Empty files count here, as they take no disk."""
         left = memory - sum(disk.f_files - disk.f_ffree for disk in map(os.statvfs, self.disks)) * _INODE_BYTES
         # The resident sizes count shared pages many times, but the exact figure is slow to read.
         return sum(self._resident.values()) > left and sum(map(self._share, self._resident)) > left

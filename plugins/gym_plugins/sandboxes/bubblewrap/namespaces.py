@@ -11,13 +11,47 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from gym_core import Limits, Unavailable, Workspace
 from gym_plugins.sandboxes.bubblewrap import kernel, view
 from gym_plugins.sandboxes.bubblewrap.child import Child, base_environment
 from gym_plugins.sandboxes.bubblewrap.meter import Meter
-from gym_plugins.sandboxes.bubblewrap.root import Root
+
+
+class Root:
+    """The root folder of a workspace's first process, held open from the start.
+
+    A path through /proc/PID would lead to the host's own root once another process had that number, and whatever is
+    listed in its `proc` gets killed.
+    """
+
+    def __init__(self, pid: int, pid_namespace: int) -> None:
+        """Raises `OSError` unless the `proc` in that process's root lists this PID namespace, which is not ours."""
+        self._descriptor: int | None = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
+        self.path = Path(f"/proc/self/fd/{self._descriptor}")
+        """After `close` this may be any folder, so `check` comes before each use."""
+        try:
+            listed = (self.path / "proc/1/ns/pid").stat().st_ino
+            if listed != pid_namespace or listed == Path("/proc/self/ns/pid").stat().st_ino:
+                raise OSError(f"process {pid} is not the workspace's")
+        except OSError:
+            self.close()
+            raise
+
+    def check(self) -> None:
+        """Raises `OSError` once the workspace is gone."""
+        if self._descriptor is None:
+            raise OSError("it was closed")
+        if not os.access("proc/1/root", os.F_OK, dir_fd=self._descriptor):
+            raise OSError("its first process has ended")
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
 
 NOBODY = 65534
 MB = 1 << 20
@@ -31,8 +65,8 @@ _LAUNCH = f'printf . && cd {view.WORK} && unset OLDPWD && exec "$@"'
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What is the same for all the workspaces of a run."""
+class BwrapSetup:
+    """The programs and settings that all the workspaces of a run share."""
 
     bwrap: str
     nsenter: str
@@ -43,33 +77,38 @@ class Recipe:
 
 
 class Namespaces(Workspace):
-    def __init__(self, recipe: Recipe, limits: Limits, holder: Child, pid: int, root: Root) -> None:
-        self._recipe, self._limits, self._holder, self._pid, self._root = recipe, limits, holder, pid, root
+    def __init__(self, setup: BwrapSetup, limits: Limits, holder: Child, pid: int, root: Root) -> None:
+        self._setup, self._limits, self._holder, self._pid, self._root = setup, limits, holder, pid, root
         self._meter = Meter(root.path / "proc", root.path / "scratch")
         self._children: list[Child] = []
         self._namespaces = ["--mount", "--pid"]
         self._starting = 0
-        self._guard: asyncio.Task[None] | None = None
+        self._sampler: asyncio.Task[None] | None = None
 
     @classmethod
     async def create(
-        cls, recipe: Recipe, limits: Limits, more: Sequence[str] = (), pass_fds: Sequence[int] = (), hold: str = _HOLD
+        cls,
+        setup: BwrapSetup,
+        limits: Limits,
+        more: Sequence[str] = (),
+        pass_fds: Sequence[int] = (),
+        hold: str = _HOLD,
     ) -> Self:
-        command = [recipe.bwrap, "--unshare-pid", "--as-pid-1", "--cap-drop", "ALL", *recipe.view.arguments]
-        command += ["--ro-bind", recipe.bwrap, "/bwrap", "--proc", "/proc"]
+        command = [setup.bwrap, "--unshare-pid", "--as-pid-1", "--cap-drop", "ALL", *setup.view.arguments]
+        command += ["--ro-bind", setup.bwrap, "/bwrap", "--proc", "/proc"]
         # The inner bwrap must write to /proc/sys, and may mount a /proc only where an uncovered one is in sight.
         # Commands see neither: their root is the view.
         command += ["--bind", "/proc/sys", "/proc/sys", "--bind", "/proc", "/host-proc"]
         command += ["--dir", "/tmp", "--dir", "/dev", "--size", str(limits.disk_mb * MB), "--tmpfs", "/scratch"]
         command += [word for folder in _WRITABLE for word in ("--perms", "0777", "--dir", folder)]
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
-        command += [*more, *recipe.view.read_only()]
+        command += [*more, *setup.view.read_only()]
         with os.fdopen(kernel.memory_file("info"), "rb") as info:
             command += ["--info-fd", str(info.fileno()), "/bin/sh", "-c", hold]
             holder = await Child.start(command, {"PATH": view.PATH}, pass_fds=[info.fileno(), *pass_fds])
             try:
                 facts = json.loads(os.pread(info.fileno(), 4096, 0))
-                return cls(recipe, limits, holder, facts["child-pid"], Root(facts["child-pid"], facts["pid-namespace"]))
+                return cls(setup, limits, holder, facts["child-pid"], Root(facts["child-pid"], facts["pid-namespace"]))
             except OSError as error:
                 await holder.close()
                 raise Unavailable(f"The sandbox's workspace is gone: {error}") from None
@@ -85,7 +124,7 @@ class Namespaces(Workspace):
         self._starting += 1
         try:
             # Variables may be secrets, so they stay off the command line.
-            with in_memory(self._recipe.seccomp) as seccomp, in_memory(settings) as arguments:
+            with in_memory(self._setup.seccomp) as seccomp, in_memory(settings) as arguments:
                 line = [*self._enter(), "/bwrap", "--unshare-user", "--disable-userns", "--unshare-ipc"]
                 line += ["--unshare-uts", "--unshare-cgroup-try", "--hostname", "sandbox"]
                 line += ["--die-with-parent", "--seccomp", str(seccomp), "--args", str(arguments)]
@@ -95,13 +134,13 @@ class Namespaces(Workspace):
             self.clock()
         finally:
             self._starting -= 1
-        self._guard = self._guard or asyncio.create_task(self._keep_sampling())
+        self._sampler = self._sampler or asyncio.create_task(self._keep_sampling())
         return child
 
     def _enter(self) -> list[str]:
         # Root's programs run as nobody, since the kernel does not limit the number of root's processes.
         user = [f"-S{NOBODY}", f"-G{NOBODY}"] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
-        return [self._recipe.nsenter, "--target", str(self._pid), *self._namespaces, *user]
+        return [self._setup.nsenter, "--target", str(self._pid), *self._namespaces, *user]
 
     def _variables(self) -> dict[str, str]:
         return base_environment(view.WORK, view.PATH) | {"PYTHONPATH": view.PACKAGES}
@@ -109,16 +148,16 @@ class Namespaces(Workspace):
     def _confine(self) -> list[str]:
         line = ["--unshare-pid", "--unshare-net", "--bind", view.ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
         line += [word for folder, place in _WRITABLE.items() for word in ("--bind", folder, place)]
-        for path in self._recipe.covered:
+        for path in self._setup.covered:
             line += ["--ro-bind", f"{view.ROOT}{path}", path]
         return line
 
     def _launch(self) -> list[str]:
-        """The rest of prlimit's arguments, up to the command."""
+        """Return the rest of prlimit's arguments, up to the command."""
         return [f"--as={self._limits.memory_mb * MB}", "--nofile=256", "/bin/sh", "-c", _LAUNCH, "sh"]
 
     def clock(self) -> float:
-        """Each reading also enforces the limit on the memory of all the processes together."""
+        """Return the workspace's time. Each reading also enforces the limit on the memory of all its processes."""
         try:
             self._root.check()
             self._meter.sample(starting=self._starting > 0)
@@ -131,7 +170,7 @@ class Namespaces(Workspace):
         return self._meter.seconds
 
     async def _keep_sampling(self) -> None:
-        """For programs that live on between deadlines."""
+        """Enforce the memory limit on programs that keep running between deadlines."""
         with contextlib.suppress(Unavailable):  # The next use of the workspace raises it again.
             while True:
                 await asyncio.sleep(0.1 if self._meter.busy else 0.5)
@@ -139,8 +178,8 @@ class Namespaces(Workspace):
                     self.clock()
 
     async def close(self) -> None:
-        if self._guard:
-            self._guard.cancel()
+        if self._sampler:
+            self._sampler.cancel()
         self._root.close()
         await asyncio.gather(*(child.close() for child in (*self._children, self._holder)))
 

@@ -63,7 +63,8 @@ class Outbound:
         """Connect the namespaces at these paths. The program ends when its input closes."""
         line = [self.program, "--configure", "--mtu=65520", "--disable-host-loopback", "--enable-seccomp"]
         line += ["--exit-fd=0", "--ready-fd=9", "--netns-type=path"]
-        line += ["--disable-dns"] * (_FORWARDER not in self.nameservers)
+        if _FORWARDER not in self.nameservers:
+            line.append("--disable-dns")
         # Its sandbox drops root's capabilities. It cannot be had by an ordinary user, who has none to drop.
         line += ["--enable-sandbox" if user is None else f"--userns-path={user}"]
         line = ["/bin/sh", "-c", 'exec "$@" 9>&1 >/dev/null', "sh", *line, network, "tap0"]

@@ -131,7 +131,9 @@ class ProgramFiles:
         return None
 
     def _named_path(self, word: str, script: Path | None) -> Path | None:
-        places = [self._folder / word, self._folder / word.partition("=")[2]][: 1 + ("=" in word.rstrip("="))]
+        places = [self._folder / word]
+        if "=" in word.rstrip("="):  # As in --config=agent.yaml.
+            places.append(self._folder / word.partition("=")[2])
         if script:  # As in "$(dirname "$0")/agent.py".
             places.append(script.parent / re.sub(r"^(.*[)}]|\$\w+)?/", "", word))
         return next((_absolute(one) for one in places if word and os.path.exists(one)), None)  # noqa: PTH110
@@ -168,7 +170,10 @@ class ProgramFiles:
 
     def _add_node_packages(self, folder: Path) -> None:
         for name in ("package.json", "node_modules"):
-            self.paths.update([one / name for one in (folder, *folder.parents) if (one / name).exists()][:1])
+            for parent in (folder, *folder.parents):
+                if (parent / name).exists():
+                    self.paths.add(parent / name)
+                    break
 
     def _add_javascript(self, script: Path) -> None:
         self._add_node_packages(script.parent)
@@ -195,7 +200,8 @@ class ProgramFiles:
         libraries = {Path(base, name) for name in ("lib", "lib64", "ssl")}
         self.user_sites += [str(one) for one in sites if str(one) == user_site]
         self.paths.update(_links(Path(executable)))
-        self.paths.update([Path(prefix, "bin"), Path(prefix, "pyvenv.cfg")] if prefix != base else ())
+        if prefix != base:
+            self.paths.update([Path(prefix, "bin"), Path(prefix, "pyvenv.cfg")])
         shown = [one for one in libraries if one.is_dir() and one not in view.interpreter() and base != "/usr"]
         for site in (*sites, *(site for one in shown for site in one.glob("python3*/site-packages"))):
             self._plugins.update(_plugins_in(site))
@@ -209,8 +215,9 @@ class ProgramFiles:
             tree = ast.parse(source)
         except (SyntaxError, ValueError):  # It may be for a newer Python than ours.
             lines = re.findall(r"(?m)^\s*((?:from [\w.]+ )?import (?:\([\w\s,]+\)|[\w., ]+))", source)
-            for line in lines if lines != [source] else ():
-                self._add_python_source(line, root, python, file)
+            if lines != [source]:
+                for line in lines:
+                    self._add_python_source(line, root, python, file)
             return
         roots = (root, *(python.sources if python else ()))
         is_own = not file or (file.is_relative_to(root) and "-packages" not in str(file))  # It is no library's.
@@ -286,7 +293,8 @@ def _package_files(folder: Path) -> list[Path]:
     shown: list[Path] = []
     for one in children:
         if one.is_dir():
-            shown += [] if one.is_symlink() or one.name.startswith(".") else _package_files(one)
+            if not (one.is_symlink() or one.name.startswith(".")):
+                shown += _package_files(one)
         elif one.suffix in _PACKAGE_FILES and not (one.suffix == ".py" and "gym_core" in _text(one)):
             shown.append(one)
     return [folder] if shown == children else [one for one in shown if one.name != "__pycache__"]

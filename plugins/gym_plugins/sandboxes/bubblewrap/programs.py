@@ -15,8 +15,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from gym_core import GymError, Limits, Machine, Workspace, open_workspace, waiting
-from gym_plugins.sandboxes.bubblewrap.local_machine import LocalMachine
-from gym_plugins.sandboxes.bubblewrap.machine import WholeMachine
+from gym_plugins.sandboxes.bubblewrap.local import LocalMachine
+from gym_plugins.sandboxes.bubblewrap.machine import BubblewrapMachine
 from gym_plugins.sandboxes.bubblewrap.program_files import (
     ProgramFiles,
     holds_private_folders,
@@ -35,7 +35,7 @@ _REFUSED = re.compile(
 
 
 def _most_processes() -> int:
-    """A sandbox cannot raise the user's own limit, which is often low on a login node."""
+    """Return the default limit on processes. It cannot exceed the user's own, which is often low on a login node."""
     allowed = resource.getrlimit(resource.RLIMIT_NPROC)[1]
     return 4096 if allowed == resource.RLIM_INFINITY else min(4096, allowed - 1)
 
@@ -81,7 +81,9 @@ class SandboxOptions(BaseModel):
 def _from_switch(value: Any) -> Any:
     if isinstance(value, Machine):
         return {name: getattr(value, name) for name in SandboxOptions.model_fields}
-    return {} if value is True or value is None else None if value is False else value
+    if value is True or value is None:
+        return {}
+    return None if value is False else value
 
 
 SandboxSwitch = Annotated[SandboxOptions | None, BeforeValidator(_from_switch)]
@@ -135,7 +137,7 @@ class SandboxedProgram:
                     await self._check_sandbox()
                     command, folder = [] if self.uses_image else self._command, self._folder or Path.cwd()
                     files = await asyncio.to_thread(ProgramFiles, command, folder, self._variables)
-                    self._paths = _outermost([*self._less_the_folder(files.paths), *self.options.host_paths])
+                    self._paths = _outermost([*self._without_own_folder(files.paths), *self.options.host_paths])
                     self._hidden = files.unused_parts_of_plugins(self.options.host_paths)
                     self._files = files
 
@@ -151,14 +153,15 @@ class SandboxedProgram:
                 ) from error
         elif not self.uses_image:
             async with self.open(Machine()) as workspace:
-                self.uses_image = not isinstance(workspace, WholeMachine | LocalMachine)
+                self.uses_image = not isinstance(workspace, BubblewrapMachine | LocalMachine)
 
-    def _less_the_folder(self, paths: Iterable[Path]) -> list[Path]:
-        """The program has a copy of its folder, and needs the original only if the command gives its whole path."""
+    def _without_own_folder(self, paths: Iterable[Path]) -> list[Path]:
+        """Drop the paths in the program's folder, of which it has a copy, unless the command names the original."""
         if not (folder := self._folder):
             return list(paths)
         is_named = not self.uses_image and any(Path(word).is_relative_to(folder) for word in self._command)
-        return [one for one in paths if not one.is_relative_to(folder)] + [folder] * is_named
+        outside = [one for one in paths if not one.is_relative_to(folder)]
+        return [*outside, folder] if is_named else outside
 
     @property
     def files(self) -> ProgramFiles:
@@ -177,15 +180,18 @@ class SandboxedProgram:
         return any(one.is_relative_to(folder) for one in self._paths)
 
     def machine(self, workdir: str | None, *, with_named_files: bool = False) -> Machine:
-        """`with_named_files` adds the files that the command names, unless they hold keys or tasks."""
+        """Return the machine to run in.
+
+        `with_named_files` shows it the files that the command names, unless they hold keys or tasks.
+        """
         named = [one for one in self.files.data if with_named_files and one.is_file() and not is_private(one)]
-        paths = _outermost([*self._paths, *self._less_the_folder(named)])
+        paths = _outermost([*self._paths, *self._without_own_folder(named)])
         changes = {"workdir": self.options.workdir or workdir, "host_paths": paths, "hidden_paths": self._hidden}
         return Machine(**{**dict(self.options), **changes})
 
     @contextlib.asynccontextmanager
     async def open(self, machine: Machine) -> AsyncIterator[Workspace]:
-        """If the sandbox refuses the machine, the error says how to do without."""
+        """Open a workspace on the machine. If the sandbox refuses, the error says how to do without one."""
         async with contextlib.AsyncExitStack() as stack:
             try:
                 if self._bubblewrap:
@@ -236,7 +242,7 @@ def is_refusal(error: str) -> bool:
     return bool(_REFUSED.search(error))
 
 
-def may_be_the_sandboxes(error: str) -> bool:
+def may_be_sandbox_error(error: str) -> bool:
     """Return True unless a program's last words show an error that has nothing to do with files or the network."""
     return not error or is_refusal(error) or bool(_MISSING.search(error) or _UNREACHED.search(error))
 

@@ -10,11 +10,11 @@ from typing import Literal
 from pydantic import Field
 
 from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace
+from gym_plugins.sandboxes.bubblewrap.kernel import seccomp_filter
 from gym_plugins.sandboxes.bubblewrap.layout import Layout, plan_machine
-from gym_plugins.sandboxes.bubblewrap.machine import WholeMachine
-from gym_plugins.sandboxes.bubblewrap.namespaces import Namespaces, Recipe
+from gym_plugins.sandboxes.bubblewrap.machine import BubblewrapMachine
+from gym_plugins.sandboxes.bubblewrap.namespaces import BwrapSetup, Namespaces
 from gym_plugins.sandboxes.bubblewrap.network import Outbound, find_slirp4netns
-from gym_plugins.sandboxes.bubblewrap.syscalls import seccomp_filter
 from gym_plugins.sandboxes.bubblewrap.view import PATH, build_view, interpreter
 
 _ADVICE = (
@@ -26,7 +26,7 @@ _ADVICE = (
 
 
 class Bubblewrap(Sandbox):
-    """No network, no host files but system programs and Python, no host environment, and limits."""
+    """Gives programs limits, and no network, host variables or host files but the system's programs and Python."""
 
     class Config(Sandbox.Config):
         packages: list[str] = Field(
@@ -46,7 +46,7 @@ class Bubblewrap(Sandbox):
         try:
             if sys.platform != "linux":
                 raise GymError("this is not Linux")
-            self._recipe = Recipe(_program("bwrap"), _program("nsenter"), view, covered, seccomp_filter())
+            self._setup = BwrapSetup(_program("bwrap"), _program("nsenter"), view, covered, seccomp_filter())
             workspace = await self.open(Limits())
             try:
                 trial = await workspace.run(["python3", "-c", "import json, math"], timeout=60)
@@ -58,7 +58,7 @@ class Bubblewrap(Sandbox):
             raise GymError(f"bubblewrap is not usable here: {str(error).rstrip('.')}. {_ADVICE}") from error
 
     def check(self, machine: Machine) -> list[str]:
-        base = plan_machine(machine).blueprint.base or "a base image"
+        base = plan_machine(machine).contents.base or "a base image"
         if sys.platform != "linux" or not shutil.which("bwrap") or not shutil.which("bash", path=PATH):
             raise GymError("it needs Linux, bash, and bwrap on the PATH (apt-get install bubblewrap)")
         notes = [f"In place of {base}, tasks get this machine's programs, read-only, and their users share all files."]
@@ -77,11 +77,11 @@ class Bubblewrap(Sandbox):
 
     async def open(self, limits: Limits) -> Workspace:
         if not isinstance(limits, Machine):
-            return await Namespaces.create(self._recipe, limits)
+            return await Namespaces.create(self._setup, limits)
         network = self.config.network if limits.network else "none"
-        layout = await asyncio.to_thread(Layout, limits, self._recipe.view, hosts_network=network == "host")
+        layout = await asyncio.to_thread(Layout, limits, self._setup.view, host_network=network == "host")
         outbound = Outbound.of_this_host(self._slirp4netns) if network == "outbound" else None
-        return await WholeMachine.build(self._recipe, limits, layout, outbound)
+        return await BubblewrapMachine.build(self._setup, limits, layout, outbound)
 
 
 def _program(name: str) -> str:

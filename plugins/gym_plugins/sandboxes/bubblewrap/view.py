@@ -22,7 +22,7 @@ SYSTEM = tuple(f"/{name}" for name in (*_TOP, *_USR, "etc/alternatives", "etc/ld
 
 @functools.cache
 def interpreter() -> tuple[Path, ...]:
-    """The running Python's program, outside any virtual environment, and then the folders of its libraries."""
+    """Return the running Python's program, outside any virtual environment, and then the folders of its libraries."""
     program = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     prefixes = {Path(sys.base_prefix), Path(sys.base_prefix).resolve()}
     folders = {prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir)}
@@ -73,13 +73,13 @@ def build_view(packages: Sequence[str]) -> View:
 
 
 def folders(path: PurePath) -> list[str]:
-    """Made one by one, since bwrap closes to other users the parents that it makes for a mount."""
+    """Return arguments that make a folder and each parent. Those that bwrap makes itself are closed to other users."""
     names = path.parts[1:]
     return [word for depth in range(len(names) + 1) for word in ("--dir", "/".join((ROOT, *names[:depth])))]
 
 
 def _private(shown: list[Path], python: Sequence[Path]) -> Iterator[Path]:
-    """Installed packages and the user's own folders, where they lie inside what is shown."""
+    """Yield the installed packages and the user's own folders that lie inside what is shown."""
     installed = [found for folder in shown if "lib" in folder.name for found in folder.glob("python3*/*-packages")]
     hidden: list[Path] = []
     for path in sorted({Path.cwd(), Path.home(), Path(sys.prefix), *installed}):

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from gym_plugins.sandboxes.bubblewrap.child import Child
+from gym_plugins.sandboxes.bubblewrap import Child
 
 WRAPPER = r"""
 exec 3>&2 2>/dev/null
@@ -19,7 +19,8 @@ trap 'finish $?' EXIT
 '; eval "$gym_setup"; exec "$@" 2>&3 3>&-)
 exit
 """
-"""It prints its process group, reads a line of settings, runs its arguments, and ends both streams with their code.
+"""The wrapper prints its process group, reads a line of settings, runs its arguments, and ends both streams with
+their exit code.
 
 The engine's client cannot give that code: it exits with 1, 125 or 255 for its own faults too. The wrapper then waits to
 be killed, because Podman drops output if a command ends with input unread. When memory runs out, the score makes the
@@ -32,7 +33,10 @@ _END = re.compile(re.escape(_MARK) + rb"(\d{3})")
 
 
 def setup_line(workdir: str, variables: Mapping[str, str], first: str = "") -> bytes:
-    """It goes through stdin, since variables may be secrets: no command line and no record of the engine's has them."""
+    """Return the line of settings for the wrapper.
+
+    Variables may be secrets, so it goes through stdin, where no command line and no record of the engine's has them.
+    """
     for name, value in variables.items():
         if not VARIABLE.fullmatch(name) or "\0" in value:
             raise ValueError(f"The environment variable {name!r} has a null byte, or a name that sh cannot set.")
@@ -47,8 +51,8 @@ class Output(asyncio.StreamReader):
     Once it is `held`, its end waits for `release`, so that nobody takes a broken engine for a program's end.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, limit: int = 2**16) -> None:
+        super().__init__(limit)
         self.held, self.ended = False, asyncio.Event()
         self.exit_code: int | None = None
         self.last = self._pending = b""
@@ -78,12 +82,9 @@ class Output(asyncio.StreamReader):
         self.feed_eof()
 
 
-class Client(Child):
+class ExecClient(Child):
     """The engine's `exec`, on this machine."""
 
     stdout: Output
     stderr: Output
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stdout, self.stderr = Output(), Output()
+    reader_class = Output

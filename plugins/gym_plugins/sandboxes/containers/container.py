@@ -19,9 +19,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Self
 
 from gym_core import GymError, Process, Unavailable, Workspace, waiting
-from gym_plugins.sandboxes.bubblewrap.child import Child
-from gym_plugins.sandboxes.bubblewrap.folders import absolute, entries
-from gym_plugins.sandboxes.containers.command import WRAPPER, Client, setup_line
+from gym_plugins.sandboxes.bubblewrap import Child, absolute_path, folder_entries
+from gym_plugins.sandboxes.containers.command import WRAPPER, ExecClient, setup_line
 from gym_plugins.sandboxes.containers.engine import Engine
 from gym_plugins.sandboxes.containers.images import Image
 
@@ -74,12 +73,12 @@ done
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class ContainerSpec:
     """What one container is made of."""
 
     image: Image
     arguments: Sequence[str]
-    """For `run`."""
+    """The arguments of the engine's `run`."""
     root: str | None = None
     """For Podman: a folder that is the container's root, in place of a copy of the image."""
     workdir: str
@@ -94,44 +93,47 @@ class Container(Workspace):
     neighbor: "Container | None" = None
     """A second container that shares this one's files or network. `end_processes` also ends its programs."""
 
-    def __init__(self, engine: Engine, design: Design, folder: Path, name: str, holder: Child) -> None:
-        self._engine, self._design, self._folder, self.name, self._holder = engine, design, folder, name, holder
-        self._user = design.user
+    def __init__(self, engine: Engine, spec: ContainerSpec, folder: Path, name: str, holder: Child) -> None:
+        self._engine, self._spec, self._folder, self.name, self._holder = engine, spec, folder, name, holder
+        self._user = spec.user
         self._users: list[str] = []
-        """That of each command that is starting or running."""
+        """The user of each command that is starting or running."""
         self._commands: set[Command] = set()
         self._orders, self._ordering = itertools.count(), asyncio.Lock()
         self._fault: str | None = None
         self._seconds, self._read_at, self._nudged_at, self._pauses = 0.0, time.monotonic(), time.monotonic(), 0
 
     @classmethod
-    async def start(cls, engine: Engine, design: Design, folder: Path) -> Self:
-        """The engine's clients run in `folder`, since Podman's leave a file there when memory runs out."""
+    async def start(cls, engine: Engine, spec: ContainerSpec, folder: Path) -> Self:
+        """Start a container.
+
+        The engine's clients run in `folder`, since Podman's leave a file there when memory runs out.
+        """
         name = f"gym-{uuid.uuid4().hex[:16]}"
         line = [*engine.line, "run", "--name", name, "--rm", "--interactive", "--pull", "never", "--init=false"]
         line += ["--no-healthcheck", "--log-driver", "none", "--stop-timeout", "0"]
-        line += [*design.arguments, "--user", "0", "--workdir", "/", "--entrypoint", "/bin/sh"]
-        line += ["--rootfs", design.root] if design.root else [design.image.id]
+        line += [*spec.arguments, "--user", "0", "--workdir", "/", "--entrypoint", "/bin/sh"]
+        line += ["--rootfs", spec.root] if spec.root else [spec.image.id]
         try:
-            holder = await Child.start([*line, "-c", _HOLDER, "sh", design.workdir], os.environ, cwd=str(folder))
+            holder = await Child.start([*line, "-c", _HOLDER, "sh", spec.workdir], os.environ, cwd=str(folder))
         except Unavailable:
             await _remove(engine, name)
             raise
-        return cls(engine, design, folder, name, holder)
+        return cls(engine, spec, folder, name, holder)
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
-        setup = setup_line(self._design.workdir, {**self._design.variables, **(env or {})}, self._design.prelude)
+        setup = setup_line(self._spec.workdir, {**self._spec.variables, **(env or {})}, self._spec.prelude)
         spare = (user for number in itertools.count() if (user := f"{_NOBODY - number}:{_NOBODY}") not in self._users)
-        return await self._insist(command, self._user or next(spare), setup)
+        return await self._spawn_with_retries(command, self._user or next(spare), setup)
 
-    async def _insist(self, command: Sequence[str], user: str, setup: bytes) -> Process:
-        """If earlier programs are why this one cannot start, that must not pass for a broken sandbox."""
+    async def _spawn_with_retries(self, command: Sequence[str], user: str, setup: bytes) -> Process:
+        """Start a command. If earlier programs are why it cannot start, that must not pass for a broken sandbox."""
         for _ in range(2):  # A passing fault of the engine's must not cost the machine its services.
             with contextlib.suppress(Unavailable):
                 return await self._spawn(command, user, setup)
         with self.overhead():
             await self.end_processes()  # They may have used up the processes or the memory.
-            if await self._order(f"shell {''.join(user.partition(':')[0].split())}") == b"Z":
+            if await self._ask_holder(f"shell {''.join(user.partition(':')[0].split())}") == b"Z":
                 return await Child.start(["/bin/sh", "-c", _NO_SHELL], {})
         return await self._spawn(command, user, setup)
 
@@ -141,8 +143,8 @@ class Container(Workspace):
         client = None
         try:
             with self.overhead():
-                await self._order()  # Behind any order to kill everything.
-                client = await Client.start([*line, *command], os.environ, cwd=str(self._folder))
+                await self._ask_holder()  # Behind any order to kill everything.
+                client = await ExecClient.start([*line, *command], os.environ, cwd=str(self._folder))
                 if not (group := (await client.stdout.readline()).strip()).isdigit():
                     raise Unavailable("The sandbox could not start a program: its shell ended at once.")
         except BaseException:
@@ -154,8 +156,8 @@ class Container(Workspace):
         self._commands.add(started := Command(self, client, user, int(group)))
         return started
 
-    async def _order(self, order: str = "") -> bytes:
-        """The first process's answer. Raises `Unavailable` if there is none."""
+    async def _ask_holder(self, order: str = "") -> bytes:
+        """Send an order to the first process and return its answer. Raises `Unavailable` if there is none."""
         async with self._ordering:
             self.clock()
             number, answer = b"%d " % next(self._orders), b""
@@ -169,29 +171,29 @@ class Container(Workspace):
             self.clock()
             return answer.removeprefix(number).strip()
 
-    async def lives(self, command: "Command") -> bool:
-        return await self._order(f"state {command.group}") != b"Z"
+    async def is_running(self, command: "Command") -> bool:
+        return await self._ask_holder(f"state {command.group}") != b"Z"
 
     async def runs_programs(self) -> bool:
-        await self._order()  # It collects those that have ended.
-        return await self._order("others") != b"Z"
+        await self._ask_holder()  # It collects those that have ended.
+        return await self._ask_holder("others") != b"Z"
 
-    async def sleeps_for_ever(self) -> bool:
+    async def runs_sleep_infinity(self) -> bool:
         """Return True if some program is `sleep infinity`."""
-        return await self._order("sleeper") != b"Z"
+        return await self._ask_holder("sleeper") != b"Z"
 
     async def end(self, command: "Command") -> None:
-        """Kill its process group. What has left that group goes with the last command."""
+        """Kill a command's process group. A process that has left that group is killed when the last command ends."""
         self._commands.remove(command)
         self._users.remove(command.user)
-        await self._order(f"kill -{command.group if self._users else 1}")
+        await self._ask_holder(f"kill -{command.group if self._users else 1}")
 
     def fail(self, cause: str) -> None:
         self._fault = self._fault or cause
 
     @contextlib.contextmanager
     def overhead(self) -> Iterator[None]:
-        """The engine's time is not the program's."""
+        """Stop the clock for the block, since the engine's time is not the program's."""
         self._advance()
         self._pauses += 1
         try:
@@ -202,7 +204,8 @@ class Container(Workspace):
 
     def _advance(self) -> None:
         now = time.monotonic()
-        self._seconds += 0 if self._pauses else now - self._read_at
+        if not self._pauses:
+            self._seconds += now - self._read_at
         self._read_at = now
 
     def clock(self) -> float:
@@ -219,10 +222,10 @@ class Container(Workspace):
         return self._seconds
 
     def become(self, user: str | None) -> None:
-        self._user = "0" if user == "root" else user or self._design.user  # A number needs no /etc/passwd.
+        self._user = "0" if user == "root" else user or self._spec.user  # A number needs no /etc/passwd.
 
     async def put(self, folder: Path, path: str) -> None:
-        place = absolute(path, self._design.workdir)
+        place = absolute_path(path, self._spec.workdir)
         if not place.name:
             raise GymError("A machine's whole root cannot be replaced.")
         with waiting(), contextlib.ExitStack() as stack:
@@ -238,7 +241,7 @@ class Container(Workspace):
     async def empty(self, *paths: str) -> None:
         """Make each absolute path an empty folder. Raises `OSError` if programs have made that impossible."""
         setup, places = setup_line("/", {"PATH": "/usr/bin:/bin:/usr/local/bin"}), " and ".join(paths)
-        command = await self._insist(["/bin/sh", "-c", _EMPTY, "sh", *paths], "0", setup)
+        command = await self._spawn_with_retries(["/bin/sh", "-c", _EMPTY, "sh", *paths], "0", setup)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 complaint = (await command.stderr.read()).decode(errors="replace").strip()
@@ -251,7 +254,7 @@ class Container(Workspace):
 
     async def end_processes(self) -> None:
         await asyncio.gather(*(command.close() for command in list(self._commands)))
-        await self._order("kill -1")
+        await self._ask_holder("kill -1")
         if self.neighbor:
             # Its programs can keep its first process from answering. That must not pass for a broken sandbox here.
             with contextlib.suppress(TimeoutError, Unavailable), waiting():
@@ -273,17 +276,17 @@ class Container(Workspace):
 
 
 class Command:
-    """A `Process`."""
+    """A `Process` that runs in a container."""
 
-    def __init__(self, container: Container, client: Client, user: str, group: int) -> None:
+    def __init__(self, container: Container, client: ExecClient, user: str, group: int) -> None:
         self.stdin, self.user, self.group = client.stdin, user, group
         self.stdout: asyncio.StreamReader = client.stdout
         self.stderr: asyncio.StreamReader = client.stderr
         self._container, self._client, self._closed = container, client, False
         client.stdout.held = client.stderr.held = True
-        self._ending = asyncio.create_task(self._see_out())
+        self._ending = asyncio.create_task(self._finish())
 
-    async def _see_out(self) -> int:
+    async def _finish(self) -> int:
         container, stdout, stderr = self._container, self._client.stdout, self._client.stderr
         await stdout.ended.wait()
         await stderr.ended.wait()
@@ -291,7 +294,7 @@ class Command:
         with container.overhead(), contextlib.suppress(Unavailable):  # `clock` raises it again.
             await self._client.close()
             # With no word from the wrapper, either a program has killed it or the engine has lost it.
-            if code is None and not self._closed and await container.lives(self):
+            if code is None and not self._closed and await container.is_running(self):
                 container.fail(f"`exec` ended before its program. {stderr.last.decode(errors='replace')}".strip(". \n"))
             await container.end(self)
         stdout.release()
@@ -315,8 +318,8 @@ async def _remove(engine: Engine, name: str) -> None:
 
 
 def _pack(folder: Path, archive: IO[bytes]) -> bool:
-    """Whether there was anything. The files are root's, and every user can read them."""
-    files = list(entries(folder, PurePosixPath()))
+    """Write a folder to a tar archive, as root's files that every user can read. Return False if it is empty."""
+    files = list(folder_entries(folder, PurePosixPath()))
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for entry in files:
             tar.add(entry.source, str(entry.path), recursive=False, filter=_shared)

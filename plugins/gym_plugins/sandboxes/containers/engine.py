@@ -23,7 +23,7 @@ _REGISTRY_SECONDS = 15
 """The wait for a registry's first answer. It is Docker's own limit; Podman would wait minutes behind a firewall."""
 _ASKING_A_REGISTRY = re.compile(rb"^Trying to pull \S+\.\.\.\n(.*(level=warning|WARN).*\n)*\Z", re.MULTILINE)
 # When its input closes, as after kill -9 too, the job gets SIGHUP. On SIGTERM, Podman leaves a build's step running.
-_TETHER = """
+_HANG_UP_WITH_PARENT = """
 exec 3<&0
 "$@" </dev/null 3<&- & job=$!
 { read -r _ <&3; kill -HUP $job; } &
@@ -33,21 +33,21 @@ kill $!; exit $code
 
 
 @dataclass(frozen=True)
-class Facts:
+class EngineInfo:
     """What an engine says of itself."""
 
     identity: str
-    """The same for all who share its containers."""
+    """A string that is the same for all who share the engine's containers."""
     processors: int
     limits: frozenset[str]
-    """Those of cpu, memory and pids that it can set."""
+    """Which of the limits cpu, memory and pids the engine can set."""
     is_podman: bool
     network: str | None
     """A network that does not lead to the host's loopback, whatever default is configured. None if it has none."""
 
 
 class Engine:
-    """Whatever goes wrong with it is a `GymError`."""
+    """Runs the engine's commands, and raises `GymError` for whatever goes wrong."""
 
     def __init__(self, name: str, arguments: Sequence[str]) -> None:
         if not (program := shutil.which(name)):
@@ -60,7 +60,7 @@ class Engine:
             raise GymError(f"`{name} info` did not describe an engine: {answer[:300].strip()}") from None
 
     async def ask(self, *arguments: str, stdin: IO[bytes] | None = None) -> str:
-        """What a short command prints. It runs to its end even if this is cancelled."""
+        """Run a short command and return what it prints. It runs to its end even if this is cancelled."""
         return await asyncio.to_thread(self._ask, *arguments, stdin=stdin)
 
     def _ask(self, *arguments: str, stdin: IO[bytes] | None = None) -> str:
@@ -78,10 +78,10 @@ class Engine:
             raise GymError(f"`{self.name} {arguments[0]}` failed: {_tail(done.stderr)}")
         return done.stdout.decode(errors="replace")
 
-    async def work(self, *arguments: str, seconds: float) -> None:
+    async def run_long(self, *arguments: str, seconds: float) -> None:
         """Run a long command, such as a build. It does not outlive the caller."""
         with tempfile.TemporaryFile() as log:
-            line = ["/bin/sh", "-c", _TETHER, "sh", *self.line, *arguments]
+            line = ["/bin/sh", "-c", _HANG_UP_WITH_PARENT, "sh", *self.line, *arguments]
             job = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
             assert job.stdin
             try:
@@ -118,7 +118,7 @@ async def _ends(job: subprocess.Popen[bytes], seconds: float) -> bool:
     return job.returncode is not None
 
 
-def read_facts(info: dict[str, Any]) -> Facts:
+def read_facts(info: dict[str, Any]) -> EngineInfo:
     """Read the answer to `info` by its shape, since `docker` is often a name for Podman."""
     # An engine in a desktop's virtual machine forwards one address of every network to the desktop's loopback.
     is_desktop = sys.platform != "linux" or info.get("OperatingSystem") == "Docker Desktop"
@@ -127,12 +127,12 @@ def read_facts(info: dict[str, Any]) -> Facts:
         network = "bridge"
         if host.get("security", {}).get("rootless"):
             network = "pasta" if host.get("rootlessNetworkCmd") == "pasta" else "slirp4netns:allow_host_loopback=false"
-        return Facts(place, host["cpus"], limits, True, None if is_desktop else network)
+        return EngineInfo(place, host["cpus"], limits, True, None if is_desktop else network)
     if errors := info.get("ServerErrors"):  # Older clients exit with 0.
         raise GymError(errors[0])
     keys = {"cpu": "CpuCfsQuota", "memory": "MemoryLimit", "pids": "PidsLimit"}
     limits = frozenset(limit for limit, key in keys.items() if info.get(key))
-    return Facts(
+    return EngineInfo(
         f"{info['Name']} {info['DockerRootDir']}", info["NCPU"], limits, False, None if is_desktop else "bridge"
     )
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gym_core import GymError
-from gym_plugins.sandboxes.bubblewrap.folders import entries
+from gym_plugins.sandboxes.bubblewrap import folder_entries
 from gym_plugins.sandboxes.containers.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Image:
 
 
 class Images:
-    """Those of one run. An image that could not be had is not tried again in it."""
+    """The images of one run. One that could not be pulled or built is not tried again."""
 
     def __init__(self, engine: Engine, build_arguments: Sequence[str]) -> None:
         self._engine, self._build_arguments = engine, build_arguments
@@ -39,7 +39,7 @@ class Images:
         self._locks: dict[str, asyncio.Lock] = {}
 
     async def get(self, source: str | Path, seconds: float) -> Image:
-        """`source` is an image's name, or a folder with a Dockerfile."""
+        """Return the image for `source`, which is an image's name or a folder with a Dockerfile."""
         if source not in self._jobs:
             self._jobs[source] = asyncio.create_task(self._obtain(source, seconds))
         return await asyncio.shield(self._jobs[source])
@@ -62,7 +62,7 @@ class Images:
             except GymError:
                 log.info("%s %s: %s", self._engine.name, command[0], source)
             try:
-                await self._engine.work(*command, seconds=seconds)
+                await self._engine.run_long(*command, seconds=seconds)
                 return await self._inspect(name)
             except GymError as error:
                 raise GymError(f"There is no image for {source}: {error}") from None
@@ -76,13 +76,13 @@ class Images:
 
 
 def _qualified(name: str) -> str:
-    """Docker takes a name with no registry to be Docker Hub's. Podman does only if it is configured to."""
+    """Add Docker Hub to a name that has no registry. Docker assumes it, but Podman only if it is configured to."""
     return name if re.match(r"(localhost|[^/]*[.:][^/]*)/", name) else f"docker.io/{name}"
 
 
 def _digest(context: Path, arguments: Sequence[str]) -> str:
     parts: list[object] = [list(arguments)]
-    for entry in entries(context, PurePosixPath("/")):
+    for entry in folder_entries(context, PurePosixPath("/")):
         content = os.fspath(entry.source.readlink()) if stat.S_ISLNK(entry.mode) else ""
         if stat.S_ISREG(entry.mode):
             with entry.source.open("rb") as file:

@@ -16,7 +16,7 @@ _LABEL = "gym-core.run"
 
 
 class Lease:
-    """A file that a run keeps locked for as long as it lives. Its containers are labelled with the file's name.
+    """A file that a run keeps locked for as long as it is_running. Its containers are labelled with the file's name.
 
     Only a file that is there and not locked proves that a run is gone. So the containers of another user or machine
     that shares the engine are never touched.

@@ -6,20 +6,66 @@ no program can interfere while the engine mounts there. Docker cannot do that, s
 `protect`, from a snapshot of the first, and the folders in which services usually write are volumes.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import json
 import logging
+import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from gym_core import GymError, Process, Unavailable, Workspace, waiting
-from gym_plugins.sandboxes.containers.container import Container, Design
+from gym_plugins.sandboxes.containers.container import Container, ContainerSpec
 from gym_plugins.sandboxes.containers.engine import Engine
-from gym_plugins.sandboxes.containers.entrypoint import Entrypoint
+from gym_plugins.sandboxes.containers.images import Image
 
 log = logging.getLogger(__name__)
+
+_START_SECONDS = 5
+_KEPT_BYTES = 1 << 16
+# The shell stays after the ENTRYPOINT has ended, since the services that it started would end with the shell.
+_RUN = r"""
+exec 2>&1 </dev/null; trap : HUP INT QUIT TERM; cd "$0" && "$@"
+printf '\002gym-entrypoint %d\002' $?; while :; do kill -STOP $$; done
+"""
+_ENDED = re.compile(rb"\002gym-entrypoint (\d+)\002")
+
+
+class Entrypoint:
+    def __init__(self, container: Container, process: Process) -> None:
+        self._container, self._process, self._output = container, process, b""
+        self._reader = asyncio.create_task(self._read())
+
+    @classmethod
+    async def start(cls, container: Container, image: Image) -> Self:
+        command = [*image.entrypoint, "sh", "-c", "sleep infinity"]
+        return cls(container, await container.spawn(["/bin/sh", "-c", _RUN, image.workdir or "/", *command]))
+
+    async def wait_until_started(self) -> None:
+        """Wait until the ENTRYPOINT starts its command. The wait is short, since some entrypoints never do.
+
+        Raises `Unavailable` if it ends first, since that stops the container in Harbor.
+        """
+        end = time.monotonic() + _START_SECONDS
+        while not await self._container.runs_sleep_infinity() and time.monotonic() < end:
+            await asyncio.sleep(0.1)
+            if ended := _ENDED.search(self._output):
+                said = self._output[: ended.start()].decode(errors="replace")
+                raise Unavailable(f"The image's ENTRYPOINT ended with exit code {int(ended[1])}. {said}".strip())
+
+    async def _read(self) -> None:
+        """Keep reading, so that no service blocks on a full pipe."""
+        while chunk := await self._process.stdout.read(_KEPT_BYTES):
+            self._output = (self._output + chunk)[-_KEPT_BYTES:]
+            await asyncio.sleep(0.01)
+
+    async def close(self) -> None:
+        self._reader.cancel()
+        await self._process.close()
+
 
 _PROTECTABLE = ("/tests", "/logs/verifier")
 """In the first container these and `/logs` are mount points, which no program can remove, move or replace."""
@@ -31,9 +77,9 @@ _FOR_THE_FIRST_ONLY = frozenset(
 """Options of `run` that an engine refuses for a container that joins another's network and shared memory."""
 
 
-class WholeMachine(Workspace):
-    def __init__(self, engine: Engine, design: Design, folder: Path, first: Container) -> None:
-        self._engine, self._design, self._folder = engine, design, folder
+class ContainerMachine(Workspace):
+    def __init__(self, engine: Engine, spec: ContainerSpec, folder: Path, first: Container) -> None:
+        self._engine, self._spec, self._folder = engine, spec, folder
         self._first = self._current = first
         self._second: Container | None = None
         self._user: str | None = None
@@ -41,19 +87,21 @@ class WholeMachine(Workspace):
         self._cleanup.push_async_callback(first.close)
 
     @classmethod
-    async def start(cls, engine: Engine, design: Design, folder: Path) -> Self:
+    async def start(cls, engine: Engine, spec: ContainerSpec, folder: Path) -> Self:
         volumes, more = ["/logs", *_PROTECTABLE], []
         if not engine.facts.is_podman:
-            volumes += [*_SHARED_WITH_A_SNAPSHOT, *{design.image.workdir.rstrip("/")} - {""}]
+            volumes += _SHARED_WITH_A_SNAPSHOT
+            if workdir := spec.image.workdir.rstrip("/"):
+                volumes.append(workdir)
             more = ["--ipc", "shareable"]
         more += [word for path in dict.fromkeys(volumes) for word in ("--volume", path)]
-        first = await Container.start(engine, _with(design, [*more, *design.arguments]), folder)
-        self = cls(engine, design, folder, first)
+        first = await Container.start(engine, _with_arguments(spec, [*more, *spec.arguments]), folder)
+        self = cls(engine, spec, folder, first)
         try:
             if engine.facts.is_podman:
                 await self._start_on_the_same_root()
-            if design.image.entrypoint:
-                entrypoint = await Entrypoint.start(first, design.image)
+            if spec.image.entrypoint:
+                entrypoint = await Entrypoint.start(first, spec.image)
                 self._cleanup.push_async_callback(entrypoint.close)
                 await entrypoint.wait_until_started()
         except BaseException:
@@ -66,19 +114,20 @@ class WholeMachine(Workspace):
         try:
             storage = json.loads(await engine.ask("container", "inspect", name))[0]["GraphDriver"]["Data"] or {}
             root = storage.get("MergedDir") or (await engine.ask("mount", name)).strip()
-            variables = [f"--env={one}" for one in self._design.image.env]
-            design = _with(self._design, [*variables, *self._joining(self._first)], root=root)
-            self._second = await Container.start(engine, design, self._folder)
+            variables = [f"--env={one}" for one in self._spec.image.env]
+            spec = _with_arguments(self._spec, [*variables, *self._arguments_to_join(self._first)], root=root)
+            self._second = await Container.start(engine, spec, self._folder)
             self._cleanup.push_async_callback(self._second.close)
         except (GymError, Unavailable) as error:
             log.warning("Tests will see a snapshot of a machine's files, not its services' later changes: %s", error)
 
-    def _joining(self, first: Container) -> list[str]:
+    def _arguments_to_join(self, first: Container) -> list[str]:
         """Return the arguments of `run` for a second container."""
         arguments = ["--network", f"container:{first.name}", "--ipc", f"container:{first.name}"]
         arguments += ["--volumes-from", first.name, *(f"--mount=type=volume,dst={path}" for path in _PROTECTABLE)]
-        arguments += ["--hostname", "sandbox"] * self._engine.facts.is_podman  # Docker takes it from the first.
-        words = iter(self._design.arguments)
+        if self._engine.facts.is_podman:  # Docker takes the name from the first.
+            arguments += ["--hostname", "sandbox"]
+        words = iter(self._spec.arguments)
         for word in words:
             if word in _FOR_THE_FIRST_ONLY:
                 next(words, None)
@@ -102,7 +151,10 @@ class WholeMachine(Workspace):
             await self._current.empty(*paths)
 
     async def _take_snapshot(self) -> Container:
-        """Raises `OSError` if programs are why it fails, which is so if an untouched container has no such trouble."""
+        """Start a second container from a snapshot of the first.
+
+        If that fails though it works for an untouched container, programs are the cause, and this raises `OSError`.
+        """
         with contextlib.suppress(GymError, Unavailable):
             return await self._start_from_a_snapshot(self._first)
         try:
@@ -110,8 +162,8 @@ class WholeMachine(Workspace):
         except (GymError, Unavailable) as error:
             cause = str(error)
         try:
-            design = _with(self._design, ["--ipc", "shareable", *self._design.arguments])
-            untouched = await Container.start(self._engine, design, self._folder)
+            spec = _with_arguments(self._spec, ["--ipc", "shareable", *self._spec.arguments])
+            untouched = await Container.start(self._engine, spec, self._folder)
             self._cleanup.push_async_callback(untouched.close)
             await self._start_from_a_snapshot(untouched, "--pause=false")
         except (GymError, Unavailable):
@@ -121,9 +173,9 @@ class WholeMachine(Workspace):
     async def _start_from_a_snapshot(self, first: Container, *options: str) -> Container:
         snapshot = (await self._engine.ask("commit", *options, first.name)).split()[-1]
         self._cleanup.push_async_callback(self._remove_image, snapshot)
-        image = dataclasses.replace(self._design.image, id=snapshot)
-        design = _with(self._design, self._joining(first), image=image)
-        second = await Container.start(self._engine, design, self._folder)
+        image = dataclasses.replace(self._spec.image, id=snapshot)
+        spec = _with_arguments(self._spec, self._arguments_to_join(first), image=image)
+        second = await Container.start(self._engine, spec, self._folder)
         self._cleanup.push_async_callback(second.close)
         return second
 
@@ -151,5 +203,5 @@ class WholeMachine(Workspace):
         await self._cleanup.aclose()
 
 
-def _with(design: Design, arguments: Sequence[str], **changes: Any) -> Design:
-    return dataclasses.replace(design, arguments=arguments, **changes)
+def _with_arguments(spec: ContainerSpec, arguments: Sequence[str], **changes: Any) -> ContainerSpec:
+    return dataclasses.replace(spec, arguments=arguments, **changes)

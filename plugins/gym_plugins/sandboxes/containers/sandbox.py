@@ -10,19 +10,17 @@ from typing import ClassVar
 from pydantic import Field
 
 from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace, operational
-from gym_plugins.sandboxes.bubblewrap.child import base_environment
-from gym_plugins.sandboxes.bubblewrap.dockerfile import DEFAULT_WORKDIR
-from gym_plugins.sandboxes.bubblewrap.folders import absolute, inside
+from gym_plugins.sandboxes.bubblewrap import DEFAULT_WORKDIR, absolute_path, base_environment, resolve_inside
 from gym_plugins.sandboxes.containers.command import VARIABLE
-from gym_plugins.sandboxes.containers.container import Container, Design
+from gym_plugins.sandboxes.containers.container import Container, ContainerSpec
 from gym_plugins.sandboxes.containers.engine import Engine
 from gym_plugins.sandboxes.containers.images import REFERENCE, Image, Images
 from gym_plugins.sandboxes.containers.lease import Lease
-from gym_plugins.sandboxes.containers.machine import WholeMachine
+from gym_plugins.sandboxes.containers.machine import ContainerMachine
 
 _WORK = "/gym/work"
 _SPARE_PROCESSES = 16
-"""For the first process, each command's wrapper, and the threads with which the runtime starts a command."""
+"""Room for the first process, each command's wrapper, and the threads with which the runtime starts a command."""
 _LIMITS = {"cpu": "processors", "memory": "memory", "pids": "processes"}
 
 
@@ -91,7 +89,7 @@ class Containers(Sandbox):
         source = self._source(machine)
         if isinstance(source, str) and not re.fullmatch(REFERENCE, source):
             raise GymError(f"{source!r} is not the name of an image")
-        if isinstance(source, Path) and not inside(source / "Dockerfile", source).is_file():
+        if isinstance(source, Path) and not resolve_inside(source / "Dockerfile", source).is_file():
             raise GymError(f"cannot read {source / 'Dockerfile'}: there is no such file")
         return notes
 
@@ -105,9 +103,9 @@ class Containers(Sandbox):
         if isinstance(limits, Machine):
             self.check(limits)
         image = await self._images.get(self._source(limits), getattr(limits, "build_seconds", Machine.build_seconds))
-        kind = WholeMachine if isinstance(limits, Machine) else Container
+        kind = ContainerMachine if isinstance(limits, Machine) else Container
         starting: asyncio.Task[Workspace] = asyncio.create_task(
-            kind.start(self._engine, self._design(limits, image), self._lease.folder)
+            kind.start(self._engine, self._spec(limits, image), self._lease.folder)
         )
         try:
             return await asyncio.shield(starting)
@@ -116,14 +114,14 @@ class Containers(Sandbox):
                 await (await starting).close()
             raise
 
-    def _design(self, limits: Limits, image: Image) -> Design:
+    def _spec(self, limits: Limits, image: Image) -> ContainerSpec:
         if isinstance(limits, Machine):
             more = _network((self.config.network or self._engine.facts.network) if limits.network else "none")
             more += [f"--mount=type=bind,src={path},dst={path},readonly" for path in dict.fromkeys(limits.host_paths)]
-            return Design(
+            return ContainerSpec(
                 image=image,
                 arguments=self._arguments(limits, more, limits.cpus),
-                workdir=str(absolute(limits.workdir or image.workdir or DEFAULT_WORKDIR)),
+                workdir=str(absolute_path(limits.workdir or image.workdir or DEFAULT_WORKDIR)),
                 variables=limits.env,
                 user=image.user,
             )
@@ -131,7 +129,7 @@ class Containers(Sandbox):
         sealed += ["--cap-drop", "ALL", "--cap-add", "KILL", "--shm-size", f"{limits.disk_mb}m"]
         for folder in (_WORK, "/tmp"):
             sealed += ["--tmpfs", f"{folder}:rw,exec,mode=0777,size={limits.disk_mb}m"]
-        return Design(
+        return ContainerSpec(
             image=image,
             arguments=self._arguments(limits, sealed),
             workdir=_WORK,

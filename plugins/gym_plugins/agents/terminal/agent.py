@@ -47,10 +47,13 @@ class Terminal(Agent):
 
 
 async def _respond(model: Model, request: Request, history: History) -> Response:
-    """A reply that the end of the context has cut off is not asked for again: `context_tokens` avoids those."""
+    """Ask the model, and shrink the history for as long as the prompt overflows.
+
+    A reply that the end of the context has cut off is not asked for again: `context_tokens` avoids those.
+    """
     while True:
         try:
             return await model.respond(request.extended(history.items()))
         except ContextOverflow:
-            if not history.give_way():
+            if not history.shrink_after_overflow():
                 raise

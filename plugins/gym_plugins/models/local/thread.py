@@ -1,4 +1,4 @@
-"""The life of the thread that owns the model."""
+"""The thread that owns the model."""
 
 import asyncio
 import atexit
@@ -22,11 +22,11 @@ logger = logging.getLogger(__name__)
 _STOP_SECONDS = 0.5
 
 
-class Worker:
+class ModelThread:
     """Loads the model and then answers jobs, in one daemon thread, so that neither holds up the event loop."""
 
     def __init__(self, options: Options, scheduler: "Scheduler | None" = None) -> None:
-        """With a `scheduler`, nothing is loaded."""
+        """Start the thread. It loads the model, unless it is given a `scheduler` that has one."""
         self._options = options
         self._inbox = Inbox()
         self._unanswered: set[Job] = set()

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 from gym_core import Request, Response, ToolCall, from_model, text_of
-from gym_plugins.sandboxes.bubblewrap.programs import is_refusal
+from gym_plugins.sandboxes.bubblewrap import is_refusal
 
 _KILLED = (129, 130, 137, 143)
 """The exit statuses for SIGHUP, SIGINT, SIGKILL and SIGTERM."""
@@ -40,14 +40,14 @@ _SENDS_SIGNALS = re.compile(r"(\b|\\n)p?kill(all|pg)?\b")
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProgramExit:
     status: int
     """Negative if the program's keeper was killed."""
     output: str
-    """The end of what it printed."""
+    """The end of what the program printed."""
     ran_out_of_memory: bool = False
 
-    def is_the_models_doing(self, request: Request, response: Response, model_erred: bool) -> bool:
+    def is_caused_by_model(self, request: Request, response: Response, model_erred: bool) -> bool:
         """Return True if the model is why a program that it has answered ended with a status other than 0."""
         calls = _last_calls(response)
         results = {item["call_id"]: text_of(item["output"]) for item in response.output if "output" in item}
@@ -76,7 +76,7 @@ class Ending:
         return trace.splitlines() if is_traceback else self.output.strip().splitlines()[-_LAST_LINES:]
 
     def message(self, response: Response) -> str:
-        """Return its last lines, without a traceback's source code and whatever only repeats the model's answer."""
+        """Return the last lines, without a traceback's source code and whatever only repeats the model's answer."""
         answer = response.text
         return "\n".join(line for line in self._last_lines() if not line.startswith("  ") and line not in answer)
 

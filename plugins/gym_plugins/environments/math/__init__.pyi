@@ -1,0 +1,2 @@
+from .environment import Math as Math
+from .latex import no_python as no_python
