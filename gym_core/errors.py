@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class GymError(Exception):
-    """Something the user can fix. The message says what, where and how, and is shown without a traceback.
+    """An error that the user can fix. Its message says what, where and how, and is shown without a traceback.
 
     Raised by a model during a run, it stops the run, which can then be resumed.
     """
@@ -19,7 +19,7 @@ class UsageError(GymError):
 
 
 class ModelError(Exception):
-    """One model call failed for good. Its rollout is a failure and the run goes on."""
+    """One model call failed and will not be retried. Its rollout is a failure, and the run goes on."""
 
     def __init__(self, message: str, *, status: int | None = None, body: str | None = None) -> None:
         super().__init__(message)
@@ -46,7 +46,7 @@ class Unavailable(Exception):
 
 
 class ServerFailed(Unavailable):
-    """The connection to an environment's server broke, or its reply is not what the route gives."""
+    """The connection to an environment's server broke, or the server's reply has the wrong form."""
 
     def __init__(self, message: str, status: int | None = None, body: str | None = None) -> None:
         super().__init__(message)
@@ -67,7 +67,7 @@ class WorkerKilled(Exception):
 
 
 def did_you_mean(word: str, known: Iterable[str], closeness: float = 0.65) -> str:
-    """A sentence that suggests the closest known word, with a leading space; empty when none is close."""
+    """Return a sentence that suggests the closest known word, with a leading space, or "" if none is close."""
     import difflib
 
     spellings = {name.casefold(): name for name in known}
@@ -76,7 +76,7 @@ def did_you_mean(word: str, known: Iterable[str], closeness: float = 0.65) -> st
 
 
 def explain(error: "ValidationError", prefix: str = "") -> str:
-    """Pydantic's findings on one line. The offending values are left out, since they may be secret or huge."""
+    """Return pydantic's findings on one line, without the offending values, which may be secret or huge."""
     findings = []
     for finding in error.errors()[:5]:
         place = prefix + ".".join(str(part) for part in finding["loc"])
@@ -89,5 +89,5 @@ def explain(error: "ValidationError", prefix: str = "") -> str:
 
 
 def describe(error: BaseException) -> str:
-    """An exception's type and message."""
+    """Return an exception's type and message."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -1,4 +1,4 @@
-"""Whole files: writing one so that it appears at once or not at all, and hashing one.
+"""Writing a file so that it appears whole or not at all, hashing files, and finding the cache folder.
 
 A killed process cannot clean up. So a draft has no name where the system allows that. Elsewhere its name says which
 process writes it, and the next draft in the same folder removes those of dead processes.
@@ -18,6 +18,9 @@ from typing import Any, BinaryIO, Literal
 
 _DRAFT_NAME = re.compile(r"\.gym-(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial")
 _ABANDONED_SECONDS = 7 * 24 * 3600  # For a draft from another machine, whose process cannot be asked.
+
+
+_CACHE_PARTS = {"benchmarks", "datasets", "jobs", "plugins", "servers", "venvs", "view"}
 
 
 class Draft:
@@ -73,7 +76,7 @@ class Draft:
 
 @contextmanager
 def replacing(path: Path, durably: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended well and, `durably`, its bytes are on disk."""
+    """Yield a file that replaces `path` if the block ends without an error. `durably` first syncs it to disk."""
     draft = Draft(path)
     try:
         with draft.open("wb") as file:
@@ -88,7 +91,7 @@ def replacing(path: Path, durably: bool = True) -> Iterator[BinaryIO]:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A hidden folder in `parent` for the length of the block. What is built in it can be renamed into place."""
+    """Yield a hidden folder in `parent`, and remove it after the block. Its files can be renamed into place."""
     _remove_abandoned(parent)
     folder = _draft_name(parent)
     folder.mkdir(0o700)
@@ -103,12 +106,39 @@ def nearest_folder(path: Path) -> Path:
     return next(one for one in (path.absolute(), *path.absolute().parents) if os.path.isdir(one))  # noqa: PTH112
 
 
+def write_json(path: Path, value: Any, durably: bool = True) -> None:
+    """Replace a file with indented JSON, for people to read."""
+    with replacing(path, durably) as file:
+        file.write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_folder(given: Path | None) -> Path:
+    """Return the cache folder, closed to other users. If it has other files too, only our parts are closed."""
+    import platformdirs
+
+    folder = Path(given or os.environ.get("GYM_CACHE_DIR") or platformdirs.user_cache_dir("gym-core")).expanduser()
+    with suppress(OSError):  # It may be read-only. Whoever must write there reports that.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        is_only_ours = (
+            not folder.stat().st_mode & stat.S_ISVTX and {one.name for one in folder.iterdir()} <= _CACHE_PARTS
+        )
+        for private in [folder] if is_only_ours else [folder / part for part in _CACHE_PARTS]:
+            private.mkdir(mode=0o700, exist_ok=True)
+            private.chmod(0o700)
+    return folder
+
+
 def _draft_name(folder: Path) -> Path:
     return folder / f".gym-{_machine()}-{os.getpid()}-{os.urandom(4).hex()}.partial"
 
 
 def _machine() -> str:
-    """Identify the processes that share our process ids. Two containers may have one host name."""
+    """Return an id for the processes that share our process ids. A host name is not enough among containers."""
     name = os.uname().nodename
     with suppress(OSError):
         name += str(Path("/proc/self/ns/pid").readlink())
@@ -133,31 +163,3 @@ def _is_abandoned(path: Path, machine: str, pid: int) -> bool:
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False
-
-
-def write_json(path: Path, value: Any, durably: bool = True) -> None:
-    """Indented, for people to read."""
-    with replacing(path, durably) as file:
-        file.write(json.dumps(value, indent=2).encode() + b"\n")
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-_PARTS = {"benchmarks", "datasets", "jobs", "plugins", "servers", "venvs", "view"}
-
-
-def cache_folder(given: Path | None) -> Path:
-    """Return the cache folder, closed to other users. If it has other files too, only our parts are closed."""
-    import platformdirs
-
-    folder = Path(given or os.environ.get("GYM_CACHE_DIR") or platformdirs.user_cache_dir("gym-core")).expanduser()
-    with suppress(OSError):  # It may be read-only. Whoever must write there reports that.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        is_only_ours = not folder.stat().st_mode & stat.S_ISVTX and {one.name for one in folder.iterdir()} <= _PARTS
-        for private in [folder] if is_only_ours else [folder / part for part in _PARTS]:
-            private.mkdir(mode=0o700, exist_ok=True)
-            private.chmod(0o700)
-    return folder

@@ -30,7 +30,7 @@ def loads(text: str | bytes) -> Any:
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
-    """Compact JSON, with null for NaN and infinity.
+    """Return compact JSON, with null for NaN and infinity.
 
     What has no JSON form is converted as pydantic would, or else written as its `str`.
     """
@@ -46,7 +46,7 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
 
 
 def dump_line(value: Any) -> bytes:
-    """One line of a JSON Lines file."""
+    """Return a value as one line of a JSON Lines file."""
     line = dumps(value)
     if 0xC2 in line or 0xE2 in line:  # Their first bytes. This is several times as fast as `isascii`.
         for raw, escaped in _LINE_BREAKS:
@@ -55,9 +55,9 @@ def dump_line(value: Any) -> bytes:
 
 
 def _converted(value: Any) -> Any:
-    """The value as orjson would see it, for the standard library.
+    """Convert a value as orjson would, so that the standard library can write it.
 
-    It takes one frame for each level, where a comprehension would take two, so it goes about as deep as `loads`.
+    This uses one frame for each level, where a comprehension would use two, so it goes about as deep as `loads`.
     """
     if isinstance(value, dict):
         return dict(zip(map(_key, value), map(_converted, value.values()), strict=True))

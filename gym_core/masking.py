@@ -32,7 +32,7 @@ class Search:
     """Looks for pieces of secrets. Where it finds one, it also masks as much of the whole secret as surrounds it."""
 
     def __init__(self, pieces: Collection[tuple[str, str, str]]) -> None:
-        """Each piece comes with what stands before it and after it in its secret."""
+        """Each of the `pieces` is a piece of a secret, the text before it in the secret, and the text after it."""
         self._pieces = pieces
         self._in_json = {escaped for piece, _, _ in pieces for escaped in _in_json(piece)}
 
@@ -41,12 +41,12 @@ class Search:
 
     def masked(self, text: str) -> str:
         spans = []
-        for piece, before, after in (one for one in self._pieces if one[0] in text):
+        for piece, before, after in self._pieces:
             start = -1
             while (start := text.find(piece, start + 1)) >= 0:
                 end, earlier = start + len(piece), text[max(0, start - len(before)) : start]
                 later = text[end : end + len(after)]
-                spans.append((start - _alike(earlier[::-1], before[::-1]), end + _alike(later, after)))
+                spans.append((start - _common_length(earlier[::-1], before[::-1]), end + _common_length(later, after)))
         parts, position = list[str](), 0
         for start, end in sorted(spans):
             if start > position or not parts:  # Secrets that overlap get one mask.
@@ -64,16 +64,19 @@ class Search:
 
 @functools.lru_cache(maxsize=32)
 def search_for(secrets: frozenset[str], is_message: bool) -> Search:
-    """Return the search for these secrets. It looks for each end of one apart, since a text may have been cut."""
+    """Return the search for these secrets. It looks for each end of a secret, since a text may have been cut."""
     pieces = set()
-    for secret in (one for one in secrets if len(one) >= SHORTEST):
+    for secret in secrets:
+        if len(secret) < SHORTEST:
+            continue
         if is_ordinary(secret):
             uses = [secret] if is_message else [f":{secret}@", f"Bearer {secret}"]
             pieces |= {(use, "", "") for use in uses}
             continue
-        pieces |= {(encoded, "", "") for encoded in _encodings(secret)}
-        for whole in (*_spellings(secret), *(_encodings(secret) if is_message else ())):
-            head, tail = _telling_length(whole, is_message), _telling_length(whole[::-1], is_message)
+        encodings, spellings = set(_encodings(secret)), _spellings(secret)
+        pieces |= {(encoded, "", "") for encoded in encodings}
+        for whole in spellings | encodings if is_message else spellings:
+            head, tail = _identifying_length(whole, is_message), _identifying_length(whole[::-1], is_message)
             pieces |= {(whole[:head], "", whole[head:]), (whole[-tail:], whole[:-tail], "")}
     return Search(pieces)
 
@@ -102,7 +105,7 @@ def _encodings(secret: str) -> Iterator[str]:
         yield encode(bytes(shift) + raw).decode()[math.ceil(shift * 4 / 3) : (shift + len(raw)) * 4 // 3]
 
 
-def _telling_length(secret: str, is_message: bool) -> int:
+def _identifying_length(secret: str, is_message: bool) -> int:
     """Return how many of a secret's first characters tell it from other text.
 
     In data it takes half of them, since all the keys, tokens or certificates of one kind begin alike, and all of
@@ -119,7 +122,7 @@ def _in_json(text: str) -> Iterator[bytes]:
         yield json.dumps(text, ensure_ascii=as_ascii)[1:-1].encode(errors="replace")
 
 
-def _alike(one: str, other: str) -> int:
+def _common_length(one: str, other: str) -> int:
     """Return the length of the beginning that two texts share."""
     return len(os.path.commonprefix([one, other]))  # noqa: RUF071
 
@@ -175,7 +178,10 @@ def holds_secret(name: object, value: Any, guess: bool = False) -> bool:
 
 
 def _may_hold_secret(name: object, value: Any) -> bool:
-    """A mapping under a name such as `DoorKey` is a block of options, and `num_keys: 3` is a count."""
+    """Return True if a name suggests a secret and its value could be one.
+
+    A mapping under a name such as `DoorKey` is a block of options, and `num_keys: 3` is a count.
+    """
     if isinstance(value, Mapping) and value.get("type") in _SCHEMA_TYPES:  # It describes an argument of a tool.
         return False
     if isinstance(value, Mapping) and name == "env":  # A program's environment variables, whatever they are called.
@@ -284,8 +290,8 @@ def environment_secrets() -> Secrets:
             found.append((value, True))
         elif is_long and (is_secret(name) or _VENDOR_KEY.fullmatch(value)):
             found.append((value, False))
-        for url in _URL.findall(value) if "://" in value else ():
-            found += [one for one in _in_urls(url) if not is_ordinary(one[0])]
+        if "://" in value:
+            found += [one for url in _URL.findall(value) for one in _in_urls(url) if not is_ordinary(one[0])]
     return _gathered(found)
 
 
@@ -334,7 +340,7 @@ def is_like_a_key(value: Any) -> bool:
 
 
 def masked(tree: Any, also: Iterable[str] = (), *, guess: bool = False, checked: Any = None) -> Any:
-    """A copy of a tree of settings that is safe to show. A secret is masked wherever else it was copied, too.
+    """Return a copy of a tree of settings that is safe to show. A secret is masked wherever it was copied, too.
 
     `checked` holds the same options with their declared types. It finds a `SecretStr` that is too short to search for.
     """

@@ -13,7 +13,7 @@ _CLOSING = re.compile(
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
-    """The reasoning in `<think>` blocks or their like, and the answer around them with its white space.
+    """Return the reasoning in `<think>` blocks or their like, and the answer around them with its white space.
 
     Some chat templates put the opening tag in the prompt, so all text before an unmatched closing tag is reasoning.
     So is a block that was cut off before its end.

@@ -14,7 +14,7 @@ StrPath = str | os.PathLike[str]
 
 
 class Roots(list[Path]):
-    """The search roots, strongest first. The user chose those that are `named`, and so trusts all their plugins."""
+    """The search roots, in order of priority. The user chose the `named` ones, and so trusts all their plugins."""
 
     def __init__(self, named: Iterable[StrPath], unnamed: Iterable[StrPath] = ()) -> None:
         self.named = list(dict.fromkeys(map(Path, named)))
@@ -31,28 +31,30 @@ class Roots(list[Path]):
 
 
 def search_roots(search_dirs: Iterable[StrPath] = ()) -> Roots:
-    """The roots, strongest first: `search_dirs`, `NEMO_GYM_EXTRA_ROOTS`, the working directory."""
+    """Return the roots in order of priority: `search_dirs`, `NEMO_GYM_EXTRA_ROOTS`, the working directory."""
     given = [Path(folder).expanduser() for folder in search_dirs]
     for folder in given:
         if not folder.is_dir():
             raise UsageError(f"The search directory {folder} is not a folder.")
     extra = [Path(one).expanduser() for one in os.environ.get("NEMO_GYM_EXTRA_ROOTS", "").split(os.pathsep) if one]
-    return Roots([_inside(root).resolve() for root in [*given, *extra]], [_inside(Path.cwd()).resolve()])
+    return Roots([_config_root(root).resolve() for root in [*given, *extra]], [_config_root(Path.cwd()).resolve()])
 
 
-def _inside(root: Path) -> Path:
-    """A virtual environment in which NeMo Gym is installed stands for the folder that holds its configs."""
-    installs = root.glob("lib/python*/site-packages/nemo_gym") if (root / "pyvenv.cfg").exists() else ()
-    return next((package.parent for package in installs), root)
+def _config_root(root: Path) -> Path:
+    """Return the site-packages of a venv that has NeMo Gym, where its configs are. Return any other root as it is."""
+    if (root / "pyvenv.cfg").exists():
+        for package in root.glob("lib/python*/site-packages/nemo_gym"):
+            return package.parent
+    return root
 
 
 def is_install(root: Path) -> bool:
-    """Whether a root is some Python's site-packages, and so must stay off the import path of any other."""
+    """Return True if a root is some Python's site-packages, and so must stay off the import path of any other."""
     return any(root.glob("*.dist-info"))
 
 
 def find_file(name: StrPath, roots: Sequence[Path], what: str) -> Path:
-    """The file with this path in the first root that has it. `what` names it in the error."""
+    """Return the file with this path in the first root that has it. `what` names the file in an error."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
     root = first_with(path, roots)
     if root is None:
@@ -66,10 +68,10 @@ def find_file(name: StrPath, roots: Sequence[Path], what: str) -> Path:
 
 
 def first_with(path: StrPath, roots: Sequence[Path]) -> Path | None:
-    """The first root that has this path. `Path.exists` would raise for a name too long, or in a closed folder."""
+    """Return the first root that has this path. Unlike `Path.exists`, a long name or closed folder is no error."""
     return next((root for root in roots if os.path.exists(root / os.path.expanduser(path))), None)  # noqa: PTH110, PTH111
 
 
 def as_list(paths: StrPath | Iterable[StrPath] | None) -> list[Any]:
-    """For the keywords that take one value or several."""
+    """Return the value of a keyword that takes one path or several as a list."""
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gym_core.answers.markup import extract_tag
 from gym_core.answers.reply import without_end_token
-from gym_core.answers.tags import extract_tag
 from gym_core.reasoning import without_reasoning
 
 _ALIASES = (
@@ -58,7 +58,7 @@ class _Block:
 
 
 def extract_code(text: str, language: str = "python") -> str | None:
-    """The code that a reply offers as its solution, or None if it has none.
+    """Return the code that a reply offers as its solution, or None if it has none.
 
     That is the last fenced block in `language`. A block without a label counts if it looks like the language, or if
     there is no other. Python that only tries out an earlier block is passed over. A fence may be left open, or be
@@ -88,14 +88,14 @@ def extract_code(text: str, language: str = "python") -> str | None:
 
 
 def _unquoted(text: str) -> str:
-    """The text without Markdown's quotation marks, if its first fence is inside a quotation."""
+    """Return a text without Markdown's `>` marks, if its first fence is inside a quotation."""
     fence = text.find("```")
     quoted = fence > 0 and text[text.rfind("\n", 0, fence) + 1 : fence] == "> "
     return re.sub(r"(?m)^> ?", "", text) if quoted else text
 
 
 def _blocks(text: str, names: tuple[str, ...]) -> list[_Block]:
-    """The text before the first fence, and then each fenced block."""
+    """Return the text before the first fence, and then each fenced block."""
     blocks = [_Block("")]
     current: _Block | None = None
     lines = text.split("\n")
@@ -125,7 +125,7 @@ def _blocks(text: str, names: tuple[str, ...]) -> list[_Block]:
 
 
 def _quoted_lines(lines: list[str]) -> set[int]:
-    """The lines inside a triple-quoted string that holds whole fenced blocks.
+    """Return the numbers of the lines inside a triple-quoted string that holds whole fenced blocks.
 
     Where the first fence after the quotes has no label, it more likely ends a block that has a stray quote.
     """
@@ -139,7 +139,7 @@ def _quoted_lines(lines: list[str]) -> set[int]:
 
 
 def _opened(line: str, names: tuple[str, ...]) -> _Block | None:
-    """The block that a line opens. It may follow prose, and may end on the same line."""
+    """Return the block that a line opens, if any. It may follow prose, and may end on the same line."""
     found = _OPENING.search(line.strip())
     if not found:
         return None
@@ -156,7 +156,7 @@ def _opened(line: str, names: tuple[str, ...]) -> _Block | None:
 
 
 def _unwrapped(text: str, sign: re.Pattern[str] | None) -> str:
-    """The code that tags, a label or single backticks mark off in a reply without a fence."""
+    """Return the code that tags, a label or single backticks mark off in a reply without a fence."""
     if sign is None:
         return text
     text = re.sub(r"(?m)^\[(/?)PYTHON\]$", r"<\1python>", text)
@@ -173,7 +173,7 @@ def _unwrapped(text: str, sign: re.Pattern[str] | None) -> str:
 
 
 def _unfenced(text: str, sign: re.Pattern[str] | None) -> str:
-    """Bare code, less the sentences before and after it."""
+    """Return code that has no fence, without the sentences before and after it."""
     if sign is None:
         return text
     text = text.removesuffix("```")

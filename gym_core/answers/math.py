@@ -8,14 +8,14 @@ import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from gym_core.answers.boxes import Mention, find_boxes
-from gym_core.answers.closing import closing_values
+from gym_core.answers.markup import Mention, find_boxes
 from gym_core.answers.prose import (
     BARE_NUMBER,
     HEDGE,
     NUMBER,
     VALUE,
     WINDOW,
+    closing_values,
     find_values,
     split_sentences,
     with_rivals,
@@ -56,17 +56,17 @@ _OR_BEFORE = re.compile(rf"(?<![\w^{{.,/])(?P<value>{NUMBER})\$?(?=[\s,\\]){_OR}
 
 
 def extract_math(text: str, *, finished: bool = True) -> list[str]:
-    """What the text gives as its final answer, as written: nothing, one answer, or several offered side by side.
+    """Return a text's final answer as written: nothing, one answer, or several that it offers side by side.
 
     A box is preferred to a statement such as "the answer is", and that to the value in the closing sentence. A text
     that was cut short (`finished=False`) has no closing sentence.
     """
     text = _EXCLAIMED.sub(r"\1.", readable(text))
     if boxes := [box for box in find_boxes(text) if not is_denied(text, box.start)]:
-        found = _unboxed_rivals(text, _standing(text, boxes + _amendment(text, boxes[-1])))
+        found = _unboxed_rivals(text, _final_answers(text, boxes + _amendment(text, boxes[-1])))
     else:
         statements = list(islice(_statements(text, 0), _MOST_ANSWERS))[::-1]
-        found = _standing(text, [one for one in statements if VALUE.search(one.text)])
+        found = _final_answers(text, [one for one in statements if VALUE.search(one.text)])
         if statements and not found and not VALUE.search(text, statements[-1].end):
             found = statements[-1:]
         if finished and not found:
@@ -79,16 +79,16 @@ def extract_math(text: str, *, finished: bool = True) -> list[str]:
 
 
 def _amendment(text: str, box: Mention) -> list[Mention]:
-    """A number declared to be the answer after the last box, unless it may be no more than the box rounded."""
-    for later in islice(_statements(text, box.end), 1):
+    """Return a number declared to be the answer after the last box, unless it may only be the box rounded."""
+    if later := next(_statements(text, box.end), None):
         changed = box.text.lstrip("-").isdecimal() or _CORRECTION.search(text, box.end, later.start)
         if changed and BARE_NUMBER.fullmatch(later.text):
             return [later]
     return []
 
 
-def _standing(text: str, mentions: list[Mention]) -> list[Mention]:
-    """The last answer, with those before it that were neither withdrawn nor a step towards it."""
+def _final_answers(text: str, mentions: list[Mention]) -> list[Mention]:
+    """Return the last answer, with those before it that were neither withdrawn nor a step towards it."""
     standing = mentions[-1:]
     for later, earlier in islice(pairwise(reversed(mentions)), _MOST_ANSWERS):
         gap = text[earlier.end : later.start]
@@ -103,7 +103,7 @@ def _standing(text: str, mentions: list[Mention]) -> list[Mention]:
 
 
 def _unboxed_rivals(text: str, boxes: list[Mention]) -> list[Mention]:
-    """The boxes, with a number that "or" ties to either end of them."""
+    """Return the boxes, with any number that "or" joins to either end of them."""
     before = _OR_BEFORE.search(text, max(0, boxes[0].start - 60), boxes[0].start)
     after = _OR_AFTER.match(text, boxes[-1].end, boxes[-1].end + _NEARBY)
     first, last = ([Mention(*rival.span(), rival["value"])] if rival else [] for rival in (before, after))
@@ -111,7 +111,7 @@ def _unboxed_rivals(text: str, boxes: list[Mention]) -> list[Mention]:
 
 
 def _statements(text: str, start: int) -> Iterator[Mention]:
-    """The values, or the few words, that follow a phrase such as "the answer is". The last comes first."""
+    """Yield the values, or the few words, that follow a phrase such as "the answer is", from last to first."""
     last_line = text.rstrip().rfind("\n")
     markers = list(_MARKER.finditer(text, start))
     answered = start or (markers and not is_digression(text, markers[0]))

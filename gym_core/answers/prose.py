@@ -1,8 +1,10 @@
-"""Tell the mathematics in a sentence from its words. The callers bound the length of the text."""
+"""Finding the mathematical values among the words of a sentence, and the value with which a reply ends."""
 
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+
+from gym_core.answers.reply import is_disowned, is_withdrawn
 
 WINDOW = 1000
 """How far a plainly stated answer may reach, in characters."""
@@ -49,6 +51,7 @@ _REWRITES = (
 
 
 def split_sentences(window: str) -> Iterator[str]:
+    """Yield the sentences of a text, which the caller has cut to a bounded length."""
     start = 0
     for end in [token.end() for token in _SENTENCE_END.finditer(window) if token["end"]] + [len(window)]:
         sentence, start = window[start:end].removesuffix("</answer>").strip(), end
@@ -61,7 +64,7 @@ def without_reason(sentence: str) -> str:
 
 
 def find_values(sentence: str) -> list[tuple[str, str]]:
-    """Each stretch of mathematics in a sentence, paired with the words that lead up to it."""
+    """Return each stretch of mathematics in a sentence, after the words that lead up to it. Pass a short text."""
     for pattern, replacement in _REWRITES:
         sentence = pattern.sub(replacement, sentence)
     sentence = _WORDED_SUM.sub("", sentence)
@@ -86,7 +89,7 @@ def _trim(stretch: str) -> str:
 
 
 def with_rivals(values: list[tuple[str, str]], chosen: int) -> list[str]:
-    """The chosen value and those listed with it; all of them, if the sentence wavers between any two."""
+    """Return the chosen value and those listed with it, or all values if the sentence hedges between any two."""
     if any(HEDGE.search(gap) for gap, _ in values[1:]):
         return [value for _, value in values]
     first = last = chosen
@@ -95,3 +98,102 @@ def with_rivals(values: list[tuple[str, str]], chosen: int) -> list[str]:
     while last + 1 < len(values) and _LISTING.search(values[last + 1][0]):
         last += 1
     return [value for _, value in values[first : last + 1]]
+
+
+_MOST_SENTENCES = 3
+
+_PROGRAM = re.compile(r"(?!(?:output|text|plaintext|txt|math|latex|tex|markdown|json)\b)[a-z][\w+#]*+[ \r]*+\n", re.I)
+_RECORD = re.compile(r'\A(?!.*(?:answer|result)"\s?:).*"\w+"\s?:', re.IGNORECASE)
+"""A line of JSON with no field for the answer."""
+_REQUEST = re.compile(
+    r"\W*(?:find|compute|calculate|evaluate|simplify|solve|determine|express|(?:re)?write|convert|expand|factor"
+    r"|rationalize|round|reduce|enter|what|how)\b",
+    re.IGNORECASE,
+)
+_AFTERWORD = re.compile(
+    r"\W*(?:(?:would|do) you (?:like|want)\b|does that (?:help|make sense)|let me know\b"
+    r"|(?:check|verification|confidence)\**:)",
+    re.IGNORECASE,
+)
+_NOT_A_RESULT = re.compile(
+    r"<<[^<>]*>>"  # A call to GSM8K's calculator.
+    r"|\\(?:blacksquare|square|qed|checkmark)\b"
+    r"|(?<=\w) \((?:including|excluding|counting|not counting) [^()]*\)"
+    r"|\b(?:step|problem|question|exercise|equation|figure|section|method) #?(?:\d++|\(\d++\))"
+    r"(?![\w(]|[.,]\d| ?[-+*/^=<>] ?[\d(a-z]\b)",
+    re.IGNORECASE,
+)
+
+# These are matched against the words that lead up to a value.
+_ASIDE = re.compile(
+    r"(?:\b(?:for|in|after|over|per|on|at|from|with|across|during|among|all|each|if|when|than"
+    r"|(?:after|before|by) \w+ing)(?: (?:the|all|his|her|their|its))?|\A of the)\W*\Z",
+    re.IGNORECASE,
+)
+_NEED = re.compile(r"\b(?:need|take|took|require|cost)")
+_PURPOSE = re.compile(r"(?!.*\b(?:so|and|needs?)\b)[^,]*\bto [a-z]+(?: (?:the|all|those|these|his|her|their|its))*\W*")
+_DENIAL = re.compile(
+    r"(?:\bnot|n't|\bcannot|\bnever|\bthan|\bat (?:least|most)|\bexcept|\banything but|\bis (?:over|under))"
+    r"(?: be| equal(?: to)?)?\W*\Z",
+    re.IGNORECASE,
+)
+
+
+def closing_values(text: str) -> list[str]:
+    """Return the value in the last sentence that has one, with its rivals, for a reply that declares no answer.
+
+    Only the last few sentences are read, and a question among them ends the search.
+    """
+    text = _without_programs(text)
+    sentences = list(split_sentences(_NOT_A_RESULT.sub("", text[-WINDOW:])))
+    if len(text) > WINDOW:
+        del sentences[:1]  # It may have lost its beginning.
+    if len(sentences) == 1 and (word := sentences[0].strip("*$. ")).isalpha():
+        return [word]
+    sentences = [sentence for sentence in sentences if not _AFTERWORD.match(sentence)]
+    for _ in range(_MOST_SENTENCES):
+        if not sentences or _asks(sentences) or _RECORD.search(sentences[-1]) or is_withdrawn(sentences[-1], 0):
+            break
+        sentence = sentences.pop()
+        if any(is_disowned(sentence, word.start()) for word in re.finditer(r"(?i)\banswer\b", sentence)):
+            continue
+        while sentences and _continues(sentences[-1], sentence):
+            sentence = f"{sentences.pop().rstrip('.')} or {sentence}"
+        if values := find_values(without_reason(sentence)) or find_values(sentence):
+            return _result(values)
+    return []
+
+
+def _without_programs(text: str) -> str:
+    """Drop fenced source code: a number in it is no result. What a program printed stays."""
+    parts = text.split("```")
+    return "```".join(part for place, part in enumerate(parts) if not (place % 2 and _PROGRAM.match(part)))
+
+
+def _asks(sentences: list[str]) -> bool:
+    """Return True if the last sentence is a question, an instruction, or the formula under an instruction."""
+    before, last = ["", *sentences][-2:]
+    displayed = "=" not in last and before[-1:].isalpha() and _REQUEST.match(before)
+    return bool(last.endswith("?") or _REQUEST.match(last) or displayed)
+
+
+def _continues(earlier: str, later: str) -> bool:
+    """Return True if two sentences are entries in one list of candidates."""
+    bare = BARE_NUMBER.fullmatch(earlier) and BARE_NUMBER.fullmatch(later.partition(" or ")[0])
+    return bool(bare or HEDGE.search(later[:20]))
+
+
+def _result(values: list[tuple[str, str]]) -> list[str]:
+    """Return the last value in bold, or else the last that is not a circumstance, skipping those that are denied."""
+    gaps = [gap for gap, _ in values]
+    places = range(len(gaps))
+    bold = [place for place in places if gaps[place].rstrip("$").endswith("**")]
+    central = [place for place in places if not _is_circumstance(gaps, place)]
+    affirmed = [place for place in bold or central or places if not _DENIAL.search(gaps[place])]
+    return list(dict.fromkeys(with_rivals(values, affirmed[-1]))) if affirmed else []
+
+
+def _is_circumstance(gaps: list[str], place: int) -> bool:
+    """Return True for a value like the 3 in "pays $7 for 3 pens" or "needs 42 tiles to cover the 3 rooms"."""
+    purpose = place and _NEED.search(gaps[place - 1]) and _PURPOSE.fullmatch(gaps[place])
+    return bool(purpose or _ASIDE.search(gaps[place]))

@@ -1,4 +1,4 @@
-"""A reply as the extractors read it, and whether its writer stands behind what it states."""
+"""Cleaning a reply for the extractors, and telling whether its writer means a statement or takes it back."""
 
 import re
 
@@ -42,31 +42,31 @@ _SECOND_THOUGHT = re.compile(
 
 
 def readable(text: str) -> str:
-    """The text without reasoning or a chat template's tokens, and with a JSON field for the answer as a statement."""
+    """Return a text without reasoning or a chat template's tokens, and with a JSON answer field as a statement."""
     text = _TOKEN_BOX.sub(r"\\boxed{\1}", _EMPHASIS.sub("**", without_end_token(without_reasoning(text))))
     text = text.replace("final_answer>", "answer>")
     return _FIELD.sub(lambda field: "\nAnswer: " + (field[1] or field[2]).replace("\\\\", "\\") + "\n", text)
 
 
 def without_end_token(text: str) -> str:
-    """The text less the token that ended the turn, which some servers leave in."""
+    """Return a text without the token that ended the turn, which some servers leave in."""
     trimmed = text.rstrip()
     token = _END_TOKEN.search(trimmed, max(0, len(trimmed) - 16))
     return trimmed[: token.start()] if token and token.end() == len(trimmed) else text
 
 
 def is_disowned(text: str, place: int) -> bool:
-    """Whether the statement at a place is rejected or only supposed: "I don't think the answer is", "if it is"."""
+    """Return True if the statement at a place is rejected or only supposed: "I don't think the answer is"."""
     return bool(_DISOWNED.search(text, max(0, place - 40), place))
 
 
 def is_denied(text: str, place: int) -> bool:
-    """Whether the value at a place is rejected, as in "not 7"."""
+    """Return True if the value at a place is rejected, as in "not 7"."""
     return bool(_DENIED.search(text, max(0, place - 48), place))
 
 
 def is_digression(text: str, marker: re.Match[str]) -> bool:
-    """Whether a statement tells what others think, or what the answer would be to another question.
+    """Return True if a statement tells what others think, or what the answer would be to another question.
 
     It then does not replace an earlier answer.
     """
@@ -77,12 +77,12 @@ def is_digression(text: str, marker: re.Match[str]) -> bool:
 
 
 def is_withdrawn(text: str, start: int) -> bool:
-    """Whether the clause at `start` is taken back, as by "Wait, that's wrong", and the text ends there."""
+    """Return True if the clause at `start` is taken back, as by "Wait, that's wrong", and the text ends there."""
     return len(text) - start <= _REACH and bool(_WITHDRAWAL.fullmatch(text, start))
 
 
 def second_thought(text: str, start: int) -> str | None:
-    """The word with which a closing correction, such as "Wait, no, it's 7", replaces what was said before `start`."""
+    """Return the new answer in a closing correction after `start`, such as "Wait, no, it's 7"."""
     text = text.rstrip()
     found = _SECOND_THOUGHT.search(text, max(start, len(text) - _REACH))
     return found["answer"] if found else None

@@ -17,7 +17,7 @@ class Session(Protocol):
         """Run a tool and return the `function_call_output` item. A call that is wrong gives an error as its output."""
 
     async def reply(self, response: Response) -> list[Item]:
-        """The user's answer to the model's turn. Empty when the episode is over."""
+        """Return the user's answer to the model's turn, or an empty list when the episode is over."""
 
     async def solve(self) -> None:
         """Have the environment carry out its reference solution. No tool call leads here."""
@@ -27,11 +27,11 @@ class Agent(Component):
     """Drives the model through an episode. One instance serves a whole run, so keep state in local variables."""
 
     uses_model: ClassVar[bool] = True
-    """If not, a run loads and reaches no policy."""
+    """If this is False, a run neither loads nor contacts the policy model."""
 
     @property
     def needs(self) -> Collection[str]:
-        """What it uses besides the policy, as for an environment."""
+        """What the agent uses besides the policy. See `Environment.needs`."""
         return ()
 
     async def run(self, request: Request, env: Session, model: Model) -> Response:

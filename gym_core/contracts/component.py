@@ -9,7 +9,7 @@ from gym_core.errors import UsageError, did_you_mean, explain
 
 
 def operational(default: Any, **constraints: Any) -> Any:
-    """A pydantic `Field` for an option that cannot change a result, such as a batch size or an address.
+    """Return a pydantic `Field` for an option that cannot change a result, such as a batch size or an address.
 
     A resumed run may give such an option another value. A change to any other option is refused.
     """
@@ -21,6 +21,8 @@ class NoOptions(BaseModel):
 
 
 class Component:
+    """The base of everything that a plugin offers as a class."""
+
     Config: ClassVar[type[BaseModel]] = NoOptions
     """The options. A subclass that has any defines this as a nested class."""
 
@@ -33,7 +35,7 @@ class Component:
 
     @classmethod
     def _create(cls, config: BaseModel) -> Self:
-        """An instance with options that were already checked. A subclass's `__init__` need not pass anything on."""
+        """Return an instance with options that were already checked. A subclass's `__init__` need not pass them on."""
         instance = cls.__new__(cls)
         instance.config = config
         cls.__init__(instance)
@@ -57,7 +59,7 @@ def configure(component: type[Component], options: Mapping[str, Any], label: str
 
 
 def decisive_options(config: BaseModel) -> dict[str, Any]:
-    """The options that can change a result."""
+    """Return the options that can change a result, which are all but the `operational` ones."""
     fields = type(config).model_fields
     ignored = {name for name, field in fields.items() if field.json_schema_extra == {"operational": True}}
     return config.model_dump(exclude=ignored)

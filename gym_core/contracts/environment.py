@@ -39,7 +39,7 @@ class Environment(Component):
 
     @property
     def needs(self) -> Collection[str]:
-        """What it uses besides the policy: `"sandbox"`, and the role of each other model, such as `"judge"`.
+        """What the environment uses besides the policy: `"sandbox"`, and each other model's role, such as `"judge"`.
 
         Set it as a class attribute, or as a property that reads `self.config`. A run that cannot meet a need is
         refused before it starts. Episodes reach them through `open_workspace` and `model_for`.
@@ -65,18 +65,18 @@ class Environment(Component):
         return None
 
     def list_tools(self) -> Specs | Awaitable[Specs]:
-        """Tools that are no `@tool` methods, such as another server's: `name`, `description` and `parameters` of each.
+        """Return the `name`, `description` and `parameters` of tools that are not methods, such as a server's.
 
         It is asked once, after `setup`. Their calls go to `call_tool`.
         """
         return ()
 
     def call_tool(self, call: ToolCall) -> Any:
-        """Run a tool that the model was offered and that is no method. It returns and raises as a `@tool` does."""
+        """Run a tool that the model was offered and that is not a method. Return and raise as a `@tool` does."""
         raise NotImplementedError
 
     def reply(self, response: Response) -> Turn | Awaitable[Turn]:
-        """The next user turn, after a turn in which the model called no tool. None ends the episode."""
+        """Return the next user turn, after a turn in which the model called no tool. None ends the episode."""
         return None
 
     def verify(self, task: Task, response: Response) -> float | Verdict | Awaitable[float | Verdict]:
@@ -92,22 +92,24 @@ class Environment(Component):
         raise NotImplementedError
 
     def references(self, task: Task) -> Iterable[Script]:
-        """For `gym env audit`: ways to solve a task, which must all get the best reward. The plainest comes first.
+        """Return ways to solve a task, the plainest first. `gym env audit` checks that all get the best reward.
 
         Without this, the audit tries the task's `answer` in the usual formats. `setup` has not been called.
         """
         return ()
 
     def cheats(self, task: Task) -> Mapping[str, Script | None]:
-        """For `gym env audit`: more things that must not pay, by name.
+        """Return more attempts, by name, that `gym env audit` should check are not rewarded.
 
-        The name of a generated cheat, with None, withdraws it for a task on which it is an honest answer.
+        To skip a built-in cheat for a task on which it is an honest answer, map its name to None.
         """
         return {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
+    """How to start the program of a `HostedEnvironment`."""
+
     command: Sequence[str]
     folder: Path | None = None
     """Its working directory."""
@@ -123,9 +125,9 @@ class HostedEnvironment(Environment):
     """
 
     def python(self, cache: Path, also: Sequence[str] = ()) -> Path:
-        """The interpreter that has the program's dependencies, and the requirements in `also`. See `cached_venv`."""
+        """Return an interpreter with the program's dependencies and the requirements in `also`. See `cached_venv`."""
         raise NotImplementedError
 
     def program(self, python: Path, port: int, models: Mapping[str, int]) -> Program:
-        """How to start it on a port of 127.0.0.1. `models` has the port of the model routes for each of its `needs`."""
+        """Return how to start the program on a port of 127.0.0.1. `models` has the model's port for each of `needs`."""
         raise NotImplementedError

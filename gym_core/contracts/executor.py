@@ -10,13 +10,13 @@ class Channel(Protocol):
     """The standard input and output of a running worker."""
 
     async def send(self, data: bytes) -> None:
-        """Called by one task at a time. Any exception means that the worker is lost."""
+        """Write to the worker. One task calls this at a time. Any exception means that the worker is lost."""
 
     async def receive(self) -> bytes:
         """Wait for further output. Empty bytes, or any exception, mean that the worker is lost."""
 
     async def close(self) -> None:
-        """End the worker, if it has not ended, and release its place. It may be called more than once."""
+        """End the worker if it still runs, and release its resources. This may be called more than once."""
 
 
 class Executor(Component):

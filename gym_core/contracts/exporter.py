@@ -14,7 +14,7 @@ class Exporter(Component):
     """Writes a stored run in another format, or sends it to a service."""
 
     suffix: ClassVar[str | None] = ""
-    """What it makes: a file with this ending, such as `.csv`; a folder, if empty; nothing on this machine, if None."""
+    """The ending of the file that it writes, such as `.csv`. Empty for a folder, and None for nothing local."""
 
     def export(self, run: "StoredRun", path: Path) -> Mapping[str, Any] | None:
         """Write the file `path`, or fill the empty folder `path`. Return facts to show and to keep in the receipt.

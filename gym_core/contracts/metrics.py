@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """Set as `metrics` on an environment. The fields named here are those of a stored rollout."""
+    """The metrics that an environment asks for, as its `metrics`. Field names are those of a stored rollout."""
 
     scores: Mapping[str, str] = field(default_factory=lambda: {"accuracy": "reward"})
     """The scores that get pass@k, each with the field that holds it. Empty for none."""

@@ -22,7 +22,7 @@ class Model(Component):
         """Load or connect, before the first request. Raise `GymError` to refuse the run."""
 
     async def respond(self, request: Request) -> Response:
-        """One turn of the model. A plain `def` works too, and runs in a thread.
+        """Return one turn of the model. A plain `def` works too, and runs in a thread.
 
         Raise `ContextOverflow` when the request is too long, and `GymError` when no request can succeed, which stops
         the run. Any other exception ends this rollout alone.

@@ -20,7 +20,7 @@ from gym_core.errors import GymError, Unavailable, describe
 
 _TICK = 0.05
 _SLACK = 20
-"""A deadline also ends after this many times its seconds on the wall, since a program can make itself wait."""
+"""A deadline also ends after this many times its seconds of real time, since a program can make itself wait."""
 _FILE_SECONDS = 60
 
 
@@ -30,7 +30,7 @@ class Limits:
 
     memory_mb: int = 2048
     processes: int = 64
-    """For each command. Threads count."""
+    """The limit for each command. Threads count."""
     disk_mb: int = 256
 
 
@@ -63,10 +63,10 @@ class Execution:
     stdout: bytes
     stderr: bytes
     seconds: float = 0.0
-    """By the workspace's clock."""
+    """How long it ran, by the workspace's clock."""
     timed_out: bool = False
     overflowed: bool = False
-    """It wrote more than `max_output_bytes` to one stream, and what is kept was cut there."""
+    """True if it wrote more than `max_output_bytes` to one stream, which is then cut there."""
 
 
 class Process(Protocol):
@@ -77,10 +77,10 @@ class Process(Protocol):
     stderr: asyncio.StreamReader
 
     async def wait(self) -> int:
-        """Its exit code, which is 128 + N for signal N and 127 for a program that does not exist."""
+        """Wait for the program's exit code, which is 128 + N for signal N and 127 if the program does not exist."""
 
     async def close(self) -> None:
-        """Kill it if it still runs, and release its streams."""
+        """Kill the program if it still runs, and release its streams."""
 
 
 class Workspace:
@@ -125,7 +125,7 @@ class Workspace:
         raise NotImplementedError
 
     def clock(self) -> float:
-        """Seconds, for deadlines. A provider that can tell leaves out the time its programs waited for a processor."""
+        """Return the time in seconds, for deadlines. If it can, a provider leaves out waits for a processor."""
         return time.monotonic()
 
     @contextlib.asynccontextmanager
@@ -213,12 +213,12 @@ class Sandbox(Component):
         max_open: int = operational(128, ge=1, description="Episodes that hold a workspace at once.")
 
     async def start(self) -> None:
-        """Raise `GymError` if it cannot work here, naming how to install it and how to opt out."""
+        """Raise `GymError` if the sandbox cannot work here. Say how to install it and how to opt out."""
 
     def check(self, machine: Machine) -> list[str]:
-        """A sentence for each thing that the machine asks for and that will not hold. This comes before `start`.
+        """Return a sentence for each requirement of the machine that will not be met. This is called before `start`.
 
-        Raise `GymError`, naming the cause, if it cannot be had at all. One that passes may be given to `open`.
+        Raise `GymError`, naming the cause, if the machine cannot be provided at all. One that passes may go to `open`.
         """
         raise GymError("it runs single programs, not a task's whole machine")
 
@@ -257,12 +257,13 @@ class _Admission:
 
 @contextlib.asynccontextmanager
 async def admitted(sandbox: Sandbox, limits: Limits) -> AsyncIterator[Workspace]:
-    """A workspace, once the sandbox has room for it."""
+    """Open a workspace once the sandbox has room for it, and close it after the block."""
     admission, episode = sandbox._admission, current_episode()
     # An episode's second workspace does not queue: those that hold every place would wait for each other.
-    async with contextlib.nullcontext() if episode and episode in admission.holders else admission.places.held():
+    has_place = episode and episode in admission.holders
+    async with contextlib.nullcontext() if has_place else admission.places.held():
         async with _holding(admission.turns):
-            with waiting(), _blaming_the_sandbox():
+            with waiting(), _errors_as_unavailable():
                 workspace = await sandbox.open(limits)
         workspace._turns = admission.turns
         _guard(workspace)
@@ -279,14 +280,14 @@ def _guard(workspace: Workspace) -> None:
     spawn, clock = workspace.spawn, workspace.clock
 
     async def guarded_spawn(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
-        with _blaming_the_sandbox():
+        with _errors_as_unavailable():
             return await spawn(command, env=env)
 
-    vars(workspace).update(spawn=guarded_spawn, clock=_blaming_the_sandbox()(clock))
+    vars(workspace).update(spawn=guarded_spawn, clock=_errors_as_unavailable()(clock))
 
 
 @contextlib.contextmanager
-def _blaming_the_sandbox() -> Iterator[None]:
+def _errors_as_unavailable() -> Iterator[None]:
     try:
         yield
     except (GymError, Unavailable, ValueError, TypeError):  # The last two refuse an argument, which the model may give.

@@ -7,6 +7,17 @@ from typing import Any, ClassVar
 
 from gym_core.contracts.component import Component
 
+_FORMATS = ("parquet", "jsonl", "ndjson", "json", "csv", "tsv")
+_FORMAT = re.compile(rf"\.({'|'.join(_FORMATS)})(\.gz)?$", re.IGNORECASE)
+# The last is what `gym dataset collate` writes beside a task file.
+_NOT_DATA = re.compile(r"(^|/)(\.|__[^/]*/|(config|dataset_infos?|dataset_dict|[^/]*_metrics)\.json$)")
+_SHARD = re.compile(r"data/(\w[\w.]*)-\d{5}-of-\d{5}[^/]*")
+_WORDS = {
+    "train": {"train", "training"},
+    "validation": {"validation", "valid", "dev", "val"},
+    "test": {"test", "testing", "eval", "evaluation"},
+}
+
 
 class Storage(Component):
     """A service that keeps datasets: sets of files, each with a name and revisions. Only `download` is required.
@@ -23,19 +34,19 @@ class Storage(Component):
         raise NotImplementedError
 
     def files(self, dataset: str, revision: str | None) -> Mapping[str, str]:
-        """Every file, with a checksum or other text that changes when it does. Splits and the cache need this."""
+        """Return each file's checksum, or other text that changes when it does. Splits and the cache need this."""
         raise NotImplementedError
 
     def splits(self, dataset: str, revision: str | None, subset: str | None) -> Mapping[str, Sequence[str]]:
-        """The files of each split, in order. By default their names decide, and a subset is a folder."""
+        """Return the files of each split, in order. By default their names decide, and a subset is a folder."""
         return splits_by_name(self.files(dataset, revision), subset)
 
     def revisions(self, dataset: str) -> Sequence[str]:
-        """All that `remove` would delete, oldest first."""
+        """Return the revisions that `remove` would delete, oldest first."""
         raise NotImplementedError
 
     def upload(self, dataset: str, revision: str | None, files: Mapping[str, Path]) -> Mapping[str, Any] | None:
-        """Store these under their names, and return facts to show.
+        """Store these files under their names, and return facts to show.
 
         The facts `dataset` and `revision` say where they went, if not where asked. `pull_request` says that they
         still wait to be accepted.
@@ -47,25 +58,16 @@ class Storage(Component):
         raise NotImplementedError
 
 
-_FORMATS = ("parquet", "jsonl", "ndjson", "json", "csv", "tsv")
-_FORMAT = re.compile(rf"\.({'|'.join(_FORMATS)})(\.gz)?$", re.IGNORECASE)
-# The last is what `gym dataset collate` writes beside a task file.
-_NOT_DATA = re.compile(r"(^|/)(\.|__[^/]*/|(config|dataset_infos?|dataset_dict|[^/]*_metrics)\.json$)")
-_SHARD = re.compile(r"data/(\w[\w.]*)-\d{5}-of-\d{5}[^/]*")
-_WORDS = {
-    "train": {"train", "training"},
-    "validation": {"validation", "valid", "dev", "val"},
-    "test": {"test", "testing", "eval", "evaluation"},
-}
-
-
 def data_format(file: str) -> str | None:
     found = _FORMAT.search(file)
     return found[1].lower() if found else None
 
 
 def splits_by_name(files: Iterable[str], folder: str | None = None) -> dict[str, list[str]]:
-    """Numbered shards decide, or else words in folders' names, or else in files'. Failing those, all is `train`."""
+    """Return the files of each split, judging by their names.
+
+    Numbered shards decide, or else words in the folders' names, or else in the files'. Otherwise all is `train`.
+    """
     top = f"{folder.strip('/')}/" if folder else ""
     inside = sorted(file.removeprefix(top) for file in files if file.startswith(top))
     names = [name for name in inside if data_format(name) and not _NOT_DATA.search(name)]
@@ -87,7 +89,7 @@ def _mentioned(text: str) -> list[str]:
 
 
 def _in_one_format(files: list[str]) -> list[str]:
-    """The commonest. A dataset may hold the same rows as both Parquet and CSV."""
+    """Return the files in the commonest format. A dataset may hold the same rows as both Parquet and CSV."""
     formats = [data_format(file) for file in files]
     chosen = max(_FORMATS, key=formats.count)
     return [file for file in files if data_format(file) == chosen]

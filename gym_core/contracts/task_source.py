@@ -16,23 +16,24 @@ class TaskSet:
     """The run's folder under `results/`, such as `harbor/demo`."""
     environment: str
     rows: Mapping[str, Mapping[str, Any]]
-    """A row should be the same wherever the target lies, and change when its task does."""
+    """Each task's row. It should not depend on where the target is, and should change when the task does."""
     unloadable: Mapping[str, str] = field(default_factory=dict)
-    """Why each of these has no row."""
+    """The tasks that could not be loaded, each with the reason."""
     unsolved: Collection[str] = ()
-    """Those that have no reference solution."""
+    """The tasks that have no reference solution."""
     doubts: Mapping[str, str] = field(default_factory=dict)
-    """Why each of these may be impossible in any sandbox. It is scored only if its reference solution passes."""
+    """The tasks that may be impossible in any sandbox, and why. One is scored only if its reference solution passes."""
     machines: Mapping[str, Collection[Machine]] = field(default_factory=dict)
-    """What each will ask of the sandbox. The run checks them before it starts."""
+    """The machines that each task will ask of the sandbox. The run checks them before it starts."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Defaults for the run, such as `environment_options` and time limits. The user's own win."""
 
 
 class TaskSource(Component):
     def load(self, target: str, is_wanted: Callable[[str], bool]) -> TaskSet | None:
-        """None for a target of another kind. Call `is_wanted` with every task's id, and load only those that are.
+        """Return a target's tasks, or None for a target of another kind. This may download them.
 
-        It may download. Raise `GymError` for a target that is of this kind and cannot be read at all.
+        Call `is_wanted` with every task's id, and load only the tasks for which it returns True. Raise `GymError` for a
+        target that is of this kind and cannot be read at all.
         """
         raise NotImplementedError

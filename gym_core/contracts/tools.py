@@ -74,7 +74,7 @@ class Tool:
         self.spec["strict"] = False
 
     def check(self, call: ToolCall) -> dict[str, Any]:
-        """The keyword arguments for a call. Raises `ToolError`, worded for the model, if they do not fit."""
+        """Return the keyword arguments for a call. Raises `ToolError`, worded for the model, if they do not fit."""
         try:
             parsed = self._arguments.model_validate(call.parse())
         except ValidationError as error:
@@ -90,15 +90,15 @@ class Tool:
 
 
 def tools_of(environment: type) -> dict[str, Tool]:
-    """The tools of an environment class, in the order of definition. Overriding a tool keeps it a tool."""
-    marked = {
-        attribute: getattr(getattr(environment, attribute, None), _MARK, None) or getattr(function, _MARK)
-        for base in reversed(environment.__mro__)
-        for attribute, member in vars(base).items()
-        if inspect.isroutine(member)
-        for function in (member, getattr(member, "__func__", None))
-        if hasattr(function, _MARK)
-    }
+    """Return the tools of an environment class, in the order of definition. Overriding a tool keeps it a tool."""
+    marked = {}
+    for base in reversed(environment.__mro__):
+        for attribute, member in vars(base).items():
+            if not inspect.isroutine(member):
+                continue
+            # `@tool` may stand above or below `@staticmethod`.
+            if name := getattr(getattr(member, "__func__", None), _MARK, None) or getattr(member, _MARK, None):
+                marked[attribute] = getattr(getattr(environment, attribute, None), _MARK, None) or name
     tools = {}
     for attribute, name in marked.items():
         where = f"{environment.__name__}.{attribute}"
@@ -119,7 +119,7 @@ def tools_of(environment: type) -> dict[str, Tool]:
 
 
 def _hints(method: Callable[..., Any], parameters: list[inspect.Parameter], owner: type) -> dict[str, Any]:
-    """The types of the arguments alone: that of the result may have been imported only for type checkers."""
+    """Return the types of the arguments alone, since the result's type may be imported only for type checkers."""
     written = SimpleNamespace(__annotations__={p.name: p.annotation for p in parameters if p.annotation is not p.empty})
     nested = {
         name: one for base in reversed(owner.__mro__) for name, one in vars(base).items() if isinstance(one, type)

@@ -52,7 +52,7 @@ def fetch(source: str, file: Path) -> None:
 
 
 def checksum(file: Path) -> str:
-    """The SHA-256 of a file's content, after gunzip. Raises `ValueError` for a broken gzip file."""
+    """Return the SHA-256 of a file's content, after gunzip. Raises `ValueError` for a broken gzip file."""
     try:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()

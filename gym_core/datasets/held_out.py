@@ -30,9 +30,8 @@ def kept_apart(
     if split == "example":
         return own
     if split == "train":
-        return _without_held_out(
-            name, own, {one: list(_ids(rows_of(one))) for one in HELD_OUT if one in offered}, rows_of
-        )
+        held_out = {one: list(_ids(rows_of(one))) for one in HELD_OUT if one in offered}
+        return _without_held_out(name, own, held_out, rows_of)
     if split in HELD_OUT and "train" in offered and _are_same(_ids(rows_of(split)), _ids(rows_of("train"))):
         raise UsageError(
             f"'{name}' has no rows held out for '{split}': it has the same rows for 'train'. Give each split a file of "
@@ -86,20 +85,20 @@ def _without_held_out(
 
 
 def _are_same(first: Iterable[str], second: Iterable[str]) -> bool:
-    """Read only as far as the first difference. A split with no rows is like no other."""
+    """Return True if two splits have the same ids and are not empty. This stops at the first difference."""
     pairs = itertools.zip_longest(first, second)
     one, other = next(pairs, (None, ""))
     return one == other and all(one == other for one, other in pairs)
 
 
 def _ids(rows: Rows) -> Iterator[str]:
-    """A split that cannot be read or generated has no rows here. Its fault is reported when it is run."""
+    """Yield the task ids of a split. A fault ends them silently, since it is reported when that split is run."""
     with contextlib.suppress(GymError):
         yield from filter(None, (_id_of(row) for _, row in rows))
 
 
 def _id_of(row: Any) -> str:
-    """Empty for a faulty row."""
+    """Return a row's task id, or "" for a faulty row."""
     with contextlib.suppress(ValueError, TypeError):
         if isinstance(row, Mapping):
             return task_id(flat_row(row))

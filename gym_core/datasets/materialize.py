@@ -39,79 +39,19 @@ from gym_core.store.rows import (
 
 log = logging.getLogger(__name__)
 
+MAX_ROLLOUTS = 10_000_000
+"""The most rollouts in one run, or in one shard of it."""
+Order = Callable[[Iterable[tuple[int, range]]], Iterable[tuple[int, Iterable[int]]]]
+"""Takes the offset and the rollout indices of each spooled row, and gives them in the order in which they start."""
+_STAMP_BYTES = 40  # A line's rollout index and position.
+_MAPPINGS = (dict, Mapping)  # The first is much the quicker to ask about.
 _ID_FIELDS = ("task_id", "task_name", "instance_id", "problem_id", "id", "uuid", "name")
 _REMEMBERED = 1000
 
 
-class TaskFilter:
-    """Matches case-sensitive globs against whole ids. Exclusion wins."""
-
-    def __init__(self, only: Sequence[str], exclude: Sequence[str]) -> None:
-        self._only, self._exclude = only, exclude
-        self._unused = {*only, *exclude}
-        self._seen: list[str] = []
-        self._has_picked = False
-
-    def wants(self, *ids: str) -> bool:
-        """`ids` are those of one task, the plainest first."""
-        if len(self._seen) < _REMEMBERED:
-            self._seen.append(ids[0])
-        matched = {
-            glob for glob in (*self._only, *self._exclude) for one in ids if glob == one or fnmatchcase(one, glob)
-        }
-        self._unused -= matched
-        is_wanted = matched.isdisjoint(self._exclude) and bool(matched or not self._only)
-        self._has_picked |= is_wanted
-        return is_wanted
-
-    def conclude(self) -> None:
-        """After the last task. A glob that matched nothing is probably mistyped."""
-        for glob in (one for one in (*self._only, *self._exclude) if one in self._unused and self._seen):
-            hint = did_you_mean(glob, self._seen) or f" Ids here are like: {', '.join(self._seen[:3])}."
-            if glob in self._only:
-                raise UsageError(f"No task's id matches '{glob}' of --only-tasks.{hint}")
-            log.warning("No task's id matches '%s' of --exclude-tasks.%s", glob, hint)
-        if self._seen and not self._has_picked:
-            raise UsageError("--exclude-tasks leaves no task to run.")
-
-
-def own_id(row: Mapping[str, Any]) -> str | None:
-    """The id that a row's author gave it."""
-    typed = row.get(TYPED_TASK_ID)
-    values = [typed.get("task_id") if isinstance(typed, dict) else None, *map(row.get, _ID_FIELDS)]
-    return next((str(value) for value in values if type(value) in (str, int) and value != ""), None)
-
-
-def renamed(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
-    """`columns` maps a field to the column that it is taken from. `answers.text.0` reaches inside one."""
-    taken = {field: _value(row, column) for field, column in columns.items()}
-    return {name: value for name, value in row.items() if name not in columns.values()} | taken
-
-
-def _value(row: Mapping[str, Any], column: str) -> Any:
-    value: Any = row
-    for part in [column] if column in row else column.split("."):
-        try:
-            value = value[int(part) if isinstance(value, list) else part]
-        except (LookupError, TypeError, ValueError):
-            hint = did_you_mean(column, row) or f" It has: {', '.join(list(row)[:20])}."
-            raise ValueError(f"the row has no column '{column}', which --columns names.{hint}") from None
-    return value
-
-
-MAX_ROLLOUTS = 10_000_000
-"""For one run, or for one shard of it."""
-
-Order = Callable[[Iterable[tuple[int, range]]], Iterable[tuple[int, Iterable[int]]]]
-"""Takes the offset and the rollout indices of each spooled row, and gives them in the order in which they start."""
-
-_STAMP_BYTES = 40  # A line's rollout index and position.
-_MAPPINGS = (dict, Mapping)  # The first is much the quicker to ask about.
-
-
 @dataclass(frozen=True, kw_only=True)
 class Destination:
-    """An environment, as far as its tasks are concerned."""
+    """What preparing a task needs to know about the environment that will play it."""
 
     name: str
     agent_ref: str
@@ -119,44 +59,50 @@ class Destination:
     """Other names by which a row may be sent here."""
     schema: type[BaseModel] | None
     prompt: Prompt | None
-    """For rows that have no input."""
+    """The prompt for rows that have no input."""
     repeats: int
     prepare: Callable[[Task, Request], Request] | None = None
-    """The environment's last word on a row's first request. With it, a row need have no input."""
+    """The environment's own change to a row's first request. With it, a row may have no input."""
     is_prepared_later: bool = False
-    """By a server, so that here too a row need have no input."""
+    """True if a server will prepare the request, so that here too a row may have no input."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """The rows of one task file or generator."""
+
     name: str
     rows: Iterable[tuple[str, Any]]
-    """Each row with its place."""
+    """Each row with its place, such as "line 3"."""
     route: Callable[[Row], Destination]
-    """Raises `ValueError` for a row that has nowhere to go."""
+    """Returns a row's environment, or raises `ValueError` if it has none."""
     repeats: int = 1
-    """A factor on the run's."""
+    """A factor by which the run's repeats are multiplied."""
 
 
 class Materializer:
-    """Rows with the same content are repeats of one task, as are rows that bring the same task index."""
+    """Checks task rows, and expands them into one row for each rollout.
+
+    Rows with the same content are repeats of one task, as are rows that bring the same task index.
+    """
 
     def __init__(self, settings: Settings, prompt: Prompt | None) -> None:
         self.requested: Counter[str] = Counter()
         """The number of rollouts, by environment."""
         self.requested_elsewhere: Counter[str] = Counter()
-        """The same for the tasks of the other shards."""
+        """The number of rollouts in the other shards, by environment."""
         self._settings = settings
         self._prompt = prompt
         self._overlay = {name: one for name, one in settings.responses_create_params.items() if one is not None}
         self._rollouts = 0
         self._rollouts_of = array("q")
         self._repeats_by_index: dict[tuple[str, int], int] = {}
-        """Of the tasks that bring an index other than the one they would get."""
-        is_choosy = (settings.only_tasks or settings.exclude_tasks) and not settings.target  # A target has chosen.
-        self._picker = TaskFilter(settings.only_tasks, settings.exclude_tasks) if is_choosy else None
+        """The number of rollouts of each task that brings an index other than the one it would get."""
+        self._filter: TaskFilter | None = None
+        if (settings.only_tasks or settings.exclude_tasks) and not settings.target:  # A target filters its own tasks.
+            self._filter = TaskFilter(settings.only_tasks, settings.exclude_tasks)
         self._shard, self._shards = parts_of_shard(settings.shard)
-        self._is_cut = False
+        self._reached_limit = False
         self._digest = hashlib.sha256()
         try:
             rows.check_parameters({"input": "", **self._overlay})
@@ -165,7 +111,7 @@ class Materializer:
 
     @property
     def tasks(self) -> int:
-        """Those of other shards too."""
+        """The number of tasks, counting those of other shards."""
         return len(self._rollouts_of)
 
     @property
@@ -178,11 +124,11 @@ class Materializer:
         return max(self._rollouts_of, default=0) > 1
 
     def repeats_of(self, task: tuple[str, int]) -> int:
-        """The rollouts of a task, by its environment and its index."""
+        """Return the number of rollouts of a task, given as its environment and its index."""
         return self._repeats_by_index.get(task) or self._rollouts_of[task[1]]
 
     def lines(self, sources: Sequence[Source]) -> Iterator[bytes]:
-        """One line for each rollout, in the order in which they will start."""
+        """Yield one line for each rollout, in the order in which they will start."""
         taken: Counter[str] = Counter()
         tasks = (task for source in sources for task in self._check(source, taken))
         adds_seed = self._settings.num_repeats_add_seed
@@ -193,8 +139,8 @@ class Materializer:
                 add_seed(row[PARAMS], rollout_index)
             self.requested[row[META]["environment"]] += 1
             yield jsonio.dump_line(row)
-        if self._picker and not self._is_cut:
-            self._picker.conclude()
+        if self._filter and not self._reached_limit:
+            self._filter.conclude()
 
     def _expand(self, tasks: Iterator[tuple[Row, range]]) -> Iterator[tuple[Row, int]]:
         """Yield each row once for each of its rollouts. No row is repeated until the run's size is known to fit."""
@@ -208,7 +154,10 @@ class Materializer:
             yield row, indices[0]
 
     def _spooled(self, tasks: Iterable[tuple[Row, range]], order: Order) -> Iterator[tuple[Row, int]]:
-        """The rows wait on the output's disk, since the usual place for temporary files may be memory."""
+        """Write all rows to a temporary file, check that their rollouts fit the disk, and yield them in `order`.
+
+        The file is on the output's disk, since the usual place for temporary files may be memory.
+        """
         folder = nearest_folder((self._settings.output or self._settings.results_dir).expanduser())
         offsets, starts, stops, size = array("q"), array("q"), array("q"), 0
         with tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as spool:
@@ -229,7 +178,10 @@ class Materializer:
                 yield from ((row, index) for index in due)
 
     def _check(self, source: Source, taken: Counter[str]) -> Iterator[tuple[Row, range]]:
-        """`taken` counts each environment's tasks across sources, since its limit covers all of its datasets."""
+        """Yield each checked row of this shard, with the indices of its rollouts.
+
+        `taken` counts each environment's tasks across sources, since its limit covers all of its datasets.
+        """
         ordinals: dict[int, int] = {}
         earlier = taken.copy()
         indexed, is_empty = None, True
@@ -242,12 +194,12 @@ class Materializer:
                 destination = source.route(row)
                 identity, index = task_id(row), row.get(TASK_INDEX)
                 indexed = check_index(index, indexed)
-                if self._picker and not self._picker.wants(own_id(row) or identity, identity):
+                if self._filter and not self._filter.wants(own_id(row) or identity, identity):
                     continue
                 key = hash((destination.name, int(identity, 16) if index is None else index))
                 if key not in ordinals:
                     if limit and len(ordinals) + earlier[destination.name] >= limit:
-                        self._is_cut = True
+                        self._reached_limit = True
                         return
                     ordinals[key] = len(self._rollouts_of)
                     self._rollouts_of.append(0)
@@ -277,12 +229,12 @@ class Materializer:
             raise GymError(f"{source.name} holds no tasks.")
 
     def fields(self, row: Mapping[str, Any]) -> Row:
-        """A copy of a row as it was read, flat and under the run's names. Raises `ValueError` if it lacks a column."""
+        """Return a flat copy of a row, with --columns applied. Raises `ValueError` if it lacks a column."""
         flat = flat_row(row)
         return renamed(flat, self._settings.columns) if self._settings.columns else dict(flat)
 
     def materialize(self, row: Row, destination: Destination) -> Row:
-        """One row, with its first request. Raises `ValueError` if it does not fit."""
+        """Return a row with its first request built. Raises `ValueError` if the row does not fit."""
         if not is_stamped(row):  # Writing a row may have put its fields a few levels deeper.
             rows.check_depth(row)
         prompt = self._prompt or (None if rows.has_input(row) else destination.prompt)
@@ -301,6 +253,66 @@ class Materializer:
         return {PARAMS: params, **fields, **typed, "agent_ref": {"name": destination.agent_ref}}
 
 
+class TaskFilter:
+    """Applies --only-tasks and --exclude-tasks, whose case-sensitive globs match whole ids. Exclusion wins."""
+
+    def __init__(self, only: Sequence[str], exclude: Sequence[str]) -> None:
+        self._only, self._exclude = only, exclude
+        self._unused = {*only, *exclude}
+        self._seen: list[str] = []
+        self._has_picked = False
+
+    def wants(self, *ids: str) -> bool:
+        """Return True if a task is to be run. `ids` are all of its ids, starting with the one to show in messages."""
+        if len(self._seen) < _REMEMBERED:
+            self._seen.append(ids[0])
+        matched = {
+            glob for glob in (*self._only, *self._exclude) for one in ids if glob == one or fnmatchcase(one, glob)
+        }
+        self._unused -= matched
+        is_wanted = matched.isdisjoint(self._exclude) and bool(matched or not self._only)
+        self._has_picked |= is_wanted
+        return is_wanted
+
+    def conclude(self) -> None:
+        """Report the globs that matched nothing, which are probably mistyped. Call this after the last task."""
+        if not self._seen:
+            return
+        for glob in (*self._only, *self._exclude):
+            if glob not in self._unused:
+                continue
+            hint = did_you_mean(glob, self._seen) or f" Ids here are like: {', '.join(self._seen[:3])}."
+            if glob in self._only:
+                raise UsageError(f"No task's id matches '{glob}' of --only-tasks.{hint}")
+            log.warning("No task's id matches '%s' of --exclude-tasks.%s", glob, hint)
+        if not self._has_picked:
+            raise UsageError("--exclude-tasks leaves no task to run.")
+
+
+def own_id(row: Mapping[str, Any]) -> str | None:
+    """Return the id that a row's author gave it, if any."""
+    typed = row.get(TYPED_TASK_ID)
+    values = [typed.get("task_id") if isinstance(typed, dict) else None, *map(row.get, _ID_FIELDS)]
+    return next((str(value) for value in values if type(value) in (str, int) and value != ""), None)
+
+
+def renamed(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    """Return a row with columns renamed. `columns` maps a field to its column, or a path like `answers.text.0`."""
+    taken = {field: _value(row, column) for field, column in columns.items()}
+    return {name: value for name, value in row.items() if name not in columns.values()} | taken
+
+
+def _value(row: Mapping[str, Any], column: str) -> Any:
+    value: Any = row
+    for part in [column] if column in row else column.split("."):
+        try:
+            value = value[int(part) if isinstance(value, list) else part]
+        except (LookupError, TypeError, ValueError):
+            hint = did_you_mean(column, row) or f" It has: {', '.join(list(row)[:20])}."
+            raise ValueError(f"the row has no column '{column}', which --columns names.{hint}") from None
+    return value
+
+
 def _is_row(row: Any) -> bool:
     if not isinstance(row, _MAPPINGS):
         return False
@@ -315,7 +327,7 @@ def _sentence(error: Exception) -> str:
 
 
 def check_index(index: Any, indexed: bool | None) -> bool:
-    """Whether a row brings its index. `indexed` says that of the rows before it."""
+    """Return True if a row brings a task index. Raises `ValueError` if the earlier rows (`indexed`) differ."""
     if index is not None and (type(index) is not int or not 0 <= index < 2**60):
         raise ValueError(f"'{TASK_INDEX}' should be a whole number, 0 or more")
     if indexed not in (None, index is not None):
@@ -333,7 +345,7 @@ def add_seed(params: Row, seed: int) -> None:
 
 
 def _interleaved(rows: Iterable[tuple[int, range]]) -> Iterator[tuple[int, list[int]]]:
-    """Sort by rollout index."""
+    """Order the rollouts by their index, so that every task starts once before any starts again."""
     offsets: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
     for offset, indices in rows:
         for index in indices:

@@ -27,11 +27,16 @@ Words = tuple[str, ...]
 
 
 def wordings(row: Mapping[str, Any], prompt: Prompt | None) -> list[Words]:
-    """What a flat row asks: in its user messages, and bare, in the fields that a prompt would take. Never empty."""
+    """Return the words of a flat row's question: in its user messages, and in the fields that a prompt would use.
+
+    The list is never empty.
+    """
     params = row.get(PARAMS)
     asked = (params.get("input") if isinstance(params, dict) else None) or row.get("input")
-    names = prompt.fields if prompt and all(name in row for name in prompt.fields) else None
-    bare = [row[name] for name in names or [name for name in _QUESTIONS if row.get(name)][:1]]
+    if prompt and prompt.fields and all(name in row for name in prompt.fields):
+        bare = [row[name] for name in prompt.fields]
+    else:
+        bare = [row[name] for name in _QUESTIONS if row.get(name)][:1]
     found = [words for words in (_words(_text(asked)), _words(" ".join(map(_text, bare)))) if words]
     fields = {name: value for name, value in fields_of(row).items() if name != "task_source"}
     return found or [(json.dumps(fields, sort_keys=True, default=str),)]  # Such as a game's seed.
@@ -58,7 +63,7 @@ def _grams(words: Words) -> set[int]:
 @dataclass(frozen=True)
 class Match:
     place: str
-    """That of the test task."""
+    """The place of the test task in its file."""
     is_exact: bool
     share: float
 
@@ -84,7 +89,7 @@ class HeldOut:
         self._sizes = Counter(number for numbers in self._holders.values() for number in numbers)
 
     def match(self, forms: list[Words]) -> Match | None:
-        """The test task that a row's `wordings` are closest to, if they are a copy of it."""
+        """Return the closest test task if a row's `wordings` are an exact or near copy of it."""
         for form in forms:
             if place := self._exact.get(hash(form)):
                 return Match(place, True, 1.0)

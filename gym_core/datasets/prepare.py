@@ -25,16 +25,18 @@ _RECORDS = {True: "prepared.json", False: "unpinned.json"}
 @dataclass(frozen=True)
 class SourceFile:
     url: str
-    """Or the path of a file that comes with the plugin."""
+    """A URL, or the path of a file that comes with the plugin."""
     sha256: str | None
-    """Of its content, after gunzip."""
+    """The checksum of its content, after gunzip."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
+    """Where a benchmark's rows come from, and how they become tasks."""
+
     name: str
     files: Mapping[str, SourceFile]
-    """By their relative paths. A lone file's is empty."""
+    """The source files by their relative paths. A benchmark with one file has the path ""."""
     access: str | None
     """For a gated source: how to get access."""
     loader: Callable[[Mapping[str, Path]], Iterable[dict[str, Any]]] | None
@@ -53,7 +55,7 @@ class CachedFile:
 
 
 class CacheEntry:
-    """The place of one source file. A benchmark's flavors share it."""
+    """The cache's folder for one source file, which is kept byte for byte. A benchmark's flavors share it."""
 
     def __init__(self, cache: Path, benchmark: Benchmark, name: str) -> None:
         """The folder is named for the file's checksum, or for its URL if no checksum tells it from the others."""
@@ -86,7 +88,7 @@ class CacheEntry:
         return None
 
     def keep(self, copy: CachedFile) -> CachedFile:
-        """Move a copy in, from the same file system."""
+        """Move a file from the same file system into the cache, and return it under its new path."""
         self._folder.mkdir(parents=True, exist_ok=True)
         file = copy.file.replace(self._folder / f"source-{copy.sha256[:12]}{format_suffix(copy.file.name)}")
         record = {"format_version": FORMAT_VERSION, "file": file.name, "sha256": copy.sha256, "source": copy.source}
@@ -100,7 +102,7 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class Prepared:
-    """Tasks are made from the files on each use, so they never lag behind the plugin."""
+    """A benchmark with its files. Tasks are made from them on each use, so they never lag behind the plugin."""
 
     benchmark: Benchmark
     copies: Mapping[str, CachedFile]
@@ -118,7 +120,7 @@ class Prepared:
         except GymError:
             raise
         except Exception as error:
-            where = f"The source of {self.benchmark.name}, {'near ' * bool(self.benchmark.loader)}{place}"
+            where = f"The source of {self.benchmark.name}, {'near ' if self.benchmark.loader else ''}{place}"
             raise GymError(f"{where}: not a row of this benchmark ({describe(error)}).") from error
 
     def _source_rows(self) -> Iterator[tuple[str, Any]]:
@@ -133,7 +135,7 @@ class Prepared:
 
 
 def is_cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
-    """Whether `prepare` needs no download."""
+    """Return True if `prepare` needs no download."""
     slots = [CacheEntry(cache, benchmark, name) for name, file in benchmark.files.items() if is_url(file.url)]
     if allow_unpinned and any(slot.holds(True) or slot.holds(False) for slot in slots):
         return True
@@ -141,7 +143,7 @@ def is_cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
 
 
 def prepare(benchmark: Benchmark, cache: Path, source: str | None = None, allow_unpinned: bool = False) -> Prepared:
-    """The cached files; fetched first where there are none, or if `source` names another place to take them from."""
+    """Return a benchmark's cached files. Missing ones are fetched first, and all are if `source` is given."""
     try:
         copies = {} if source else _cached(benchmark, cache, allow_unpinned)
         if source:
@@ -150,7 +152,8 @@ def prepare(benchmark: Benchmark, cache: Path, source: str | None = None, allow_
             wanted = {}  # The user gave these with --source, and a part of the files is a copy too.
         else:
             wanted = {name: file.url for name, file in benchmark.files.items() if name not in copies}
-        copies |= _fetch(benchmark, cache, wanted, copies, allow_unpinned) if wanted else {}
+        if wanted:
+            copies |= _fetch(benchmark, cache, wanted, copies, allow_unpinned)
     except OSError as error:
         raise GymError(f"Cannot prepare {benchmark.name}: {error}. GYM_CACHE_DIR moves the cache.") from None
     prepared = _in_order(benchmark, copies)
@@ -190,7 +193,7 @@ def _cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> dict[str
 
 
 def _locate(benchmark: Benchmark, source: str, allow_unpinned: bool) -> dict[str, str]:
-    """Where `--source` has each file: it is the file itself, or the folder or the URL above several."""
+    """Return where `--source` has each file. It names the file itself, or the folder or URL above several."""
     names, folder = list(benchmark.files), local_path(source)
     if names == [""] or (len(names) == 1 and not folder.is_dir()):
         return {names[0]: source}

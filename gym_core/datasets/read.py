@@ -16,11 +16,102 @@ from gym_core.errors import GymError
 from gym_core.store.rows import PARAMS, Row, is_stamped
 
 MAX_ROW_CHARS = 64 * 2**20
-"""For a user's task file, where a longer row most likely means that the file is not what it seems."""
+"""The longest row in a user's task file. A longer one most likely means that the file has another format."""
+
+
+MOST_SHOWN = 20
+_CHUNK = 2**16
+_SPACE = re.compile(r"\s*")
+_FIRST_FIELDS = (PARAMS, "task_id")
+_OUR_BEGINNINGS = tuple(f'{{"{name}":' for name in _FIRST_FIELDS)
+"""How the long rows that we write begin. Only such a line is read past the limit, to look for our stamp on it."""
+Placed = tuple[str, Row]
+"""A row and its place, such as "line 3"."""
+
+
+def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
+    """Stream the rows of a JSON Lines, JSON array, CSV, TSV or Parquet file. All but Parquet may be gzipped.
+
+    A row may have any size. A fault raises `GymError`, which names the file and the line.
+    """
+    return (row for _, row in read_placed(Path(path), is_limited=False))
+
+
+def read_placed(
+    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None, *, is_limited: bool = True
+) -> Iterator[Placed]:
+    """Yield each row of a file with its place. `is_limited` applies the size limit of a user's task file.
+
+    `columns` are names that a table is expected to have: they find its header, and fix their spelling in it. With
+    `on_fault`, a row that cannot be read is reported to it and skipped, if the next can still be found.
+    """
+    suffix = format_suffix(path.name).removesuffix(".gz")
+    try:
+        if suffix == ".parquet":
+            yield from _read_parquet(path)
+            return
+        if suffix in (".xls", ".xlsx", ".ods", ".numbers"):
+            raise GymError(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
+        if suffix in (".7z", ".bz2", ".tar", ".tgz", ".xz", ".zip", ".zst"):
+            raise GymError(f"{path} is an archive. Unpack it, or compress the task file with gzip.")
+        with _open_text(path) as file:
+            lines = Lines(file, path, on_fault, is_limited)
+            if suffix in (".csv", ".tsv"):
+                from gym_core.datasets.table_rows import read_table
+
+                yield from read_table(lines, columns)
+            else:
+                yield from read_json(lines)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise GymError(f"{path} is not a whole gzip file ({error}). Fetch it again, or drop the .gz.") from None
+    except OSError as error:
+        raise GymError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def format_suffix(name: str) -> str:
+    """Return the part of a file's name that says how to read it, such as `.jsonl.gz`."""
+    plain = name.lower().removesuffix(".gz")
+    return Path(plain).suffix + name.lower().removeprefix(plain)
+
+
+def require_reader(name: str) -> None:
+    """Raise `GymError` if a file with this name needs a package that is not installed."""
+    if format_suffix(name).removesuffix(".gz") == ".parquet" and not importlib.util.find_spec("pyarrow"):
+        raise GymError(f'Reading {name} needs pyarrow. Install it with: pip install "gym-core[parquet]"')
+
+
+def task_line(row: dict[str, Any]) -> bytes:
+    """Return a stamped row as a line that `read_json` takes at any length."""
+    line = jsonio.dump_line(row)
+    if len(line) <= MAX_ROW_CHARS:
+        return line
+    return jsonio.dump_line({name: row[name] for name in _FIRST_FIELDS if name in row} | row)
+
+
+class Faults:
+    """Counts the faulty rows of a file and keeps the first few, for a check that goes on after a fault."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first: list[str] = []
+
+    def add(self, message: str) -> None:
+        self.count += 1
+        if self.count <= MOST_SHOWN:
+            self.first.append(message)
+
+    def lines(self) -> list[str]:
+        if self.count > MOST_SHOWN:
+            return [*self.first, f"and {self.count - MOST_SHOWN:,} more"]
+        return list(self.first)
+
+    @staticmethod
+    def sentence(file: object, place: str, error: Exception) -> str:
+        return f"{file}, {place}: {error}{'' if str(error).endswith(('.', '?')) else '.'}"
 
 
 class Lines:
-    """Lines end at LF, CRLF or CR only, never at U+2028 or U+0085."""
+    """The numbered lines of a text file. They end at LF, CRLF or CR only, never at U+2028 or U+0085."""
 
     def __init__(self, file: TextIO, path: Path, on_fault: Callable[[str], None] | None, is_limited: bool) -> None:
         self.path = path
@@ -31,7 +122,7 @@ class Lines:
         self._on_fault = on_fault
 
     def read(self, most: int | None = None) -> str:
-        """The rest of the line, or its next `most` characters. Empty at the end of the file."""
+        """Return the rest of the line, or its next `most` characters. At the end of the file, return ""."""
         try:
             text = self._file.readline(most or self.limit + 1)
         except UnicodeDecodeError as error:
@@ -41,7 +132,7 @@ class Lines:
         return text
 
     def whole(self, start: str = "", exempt: tuple[str, ...] = ()) -> Iterator[tuple[int, str]]:
-        """The remaining lines with their numbers. `start` is what the last `read` gave.
+        """Yield the remaining lines with their numbers. `start` is what the last `read` returned.
 
         A line that begins with one of `exempt` may pass the limit.
         """
@@ -51,7 +142,8 @@ class Lines:
             if len(line) > self.limit:
                 if not line.startswith(exempt):
                     raise self.too_long(number)
-                line += "" if line.endswith("\n") else self.read(sys.maxsize)
+                if not line.endswith("\n"):
+                    line += self.read(sys.maxsize)
             yield number, line
             number, line = number + 1, self.read()
 
@@ -59,28 +151,13 @@ class Lines:
         return GymError(f"{self.path}, line {number}: {problem}")
 
     def reject(self, number: int, problem: str) -> None:
-        """For a fault of one row, after which the others can still be read. Raises, unless there is an `on_fault`."""
+        """Report a fault of one row to `on_fault`, so that reading can go on. Without an `on_fault`, raise it."""
         if self._on_fault is None:
             raise self.error(number, problem) from None
         self._on_fault(str(self.error(number, problem)))
 
     def too_long(self, number: int) -> GymError:
         return self.error(number, f"the row is longer than the limit of {self.limit >> 20} MB.")
-
-
-_CHUNK = 2**16
-_SPACE = re.compile(r"\s*")
-_FIRST_FIELDS = (PARAMS, "task_id")
-_OUR_BEGINNINGS = tuple(f'{{"{name}":' for name in _FIRST_FIELDS)
-"""How the long rows that we write begin. Only such a line is read past the limit, to look for our stamp on it."""
-
-
-def task_line(row: dict[str, Any]) -> bytes:
-    """Return a stamped row as a line that `read_json` takes at any length."""
-    line = jsonio.dump_line(row)
-    if len(line) <= MAX_ROW_CHARS:
-        return line
-    return jsonio.dump_line({name: row[name] for name in _FIRST_FIELDS if name in row} | row)
 
 
 def read_json(lines: Lines) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -124,7 +201,11 @@ def _diagnose(text: str, error: ValueError, offset: int = 0) -> str:
 
 
 class _Array:
-    """Reads the elements of an array while holding little more than one of them."""
+    """Reads the elements of a JSON array while holding little more than one of them.
+
+    Each is decoded by the standard library, so it has the same value as on a line of its own, and an error has a line
+    and a column. ijson gives no lines, and refuses NaN and a last comma.
+    """
 
     def __init__(self, lines: Lines, start: str) -> None:
         self._lines = lines
@@ -198,61 +279,6 @@ class _Array:
         return bool(chunks)
 
 
-Placed = tuple[str, Row]
-"""A row and its place, such as "line 3"."""
-
-
-def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
-    """Stream the rows of a JSON Lines, JSON array, CSV, TSV or Parquet file. All but Parquet may be gzipped.
-
-    A row may have any size. A fault raises `GymError`, which names the file and the line.
-    """
-    return (row for _, row in read_placed(Path(path), is_limited=False))
-
-
-def read_placed(
-    path: Path, columns: Collection[str] = (), on_fault: Callable[[str], None] | None = None, *, is_limited: bool = True
-) -> Iterator[Placed]:
-    """`columns` are names that a table is expected to have: they find its header, and fix their spelling in it.
-
-    With `on_fault`, a row that cannot be read is reported to it and passed over, where the next can still be found.
-    `is_limited` applies the size limit of a user's task file.
-    """
-    suffix = format_suffix(path.name).removesuffix(".gz")
-    try:
-        if suffix == ".parquet":
-            yield from _read_parquet(path)
-            return
-        if suffix in (".xls", ".xlsx", ".ods", ".numbers"):
-            raise GymError(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
-        if suffix in (".7z", ".bz2", ".tar", ".tgz", ".xz", ".zip", ".zst"):
-            raise GymError(f"{path} is an archive. Unpack it, or compress the task file with gzip.")
-        with _open_text(path) as file:
-            lines = Lines(file, path, on_fault, is_limited)
-            if suffix in (".csv", ".tsv"):
-                from gym_core.datasets.table_rows import read_table
-
-                yield from read_table(lines, columns)
-            else:
-                yield from read_json(lines)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise GymError(f"{path} is not a whole gzip file ({error}). Fetch it again, or drop the .gz.") from None
-    except OSError as error:
-        raise GymError(f"Cannot read {path}: {error.strerror or error}.") from None
-
-
-def format_suffix(name: str) -> str:
-    """The part of a file's name that says how to read it, such as `.jsonl.gz`."""
-    plain = name.lower().removesuffix(".gz")
-    return Path(plain).suffix + name.lower().removeprefix(plain)
-
-
-def require_reader(name: str) -> None:
-    """Raise `GymError` if a file with this name needs a package that is not installed."""
-    if format_suffix(name).removesuffix(".gz") == ".parquet" and not importlib.util.find_spec("pyarrow"):
-        raise GymError(f'Reading {name} needs pyarrow. Install it with: pip install "gym-core[parquet]"')
-
-
 def _open_text(path: Path) -> TextIO:
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding="utf-8-sig")
@@ -273,30 +299,7 @@ def _read_parquet(path: Path) -> Iterator[Placed]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Parquet gives a nested object every key that any row has, with nulls for those that it lacked."""
+    """Remove the nulls with which Parquet gives a nested object every key that any row has."""
     if isinstance(value, dict):
         return {key: _without_nulls(child) for key, child in value.items() if child is not None}
     return [_without_nulls(child) for child in value] if isinstance(value, list) else value
-
-
-MOST_SHOWN = 20
-
-
-class Faults:
-    """Counts all, and keeps the first few."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.first: list[str] = []
-
-    def add(self, message: str) -> None:
-        self.count += 1
-        if self.count <= MOST_SHOWN:
-            self.first.append(message)
-
-    def lines(self) -> list[str]:
-        return self.first + [f"and {self.count - MOST_SHOWN:,} more"] * (self.count > MOST_SHOWN)
-
-    @staticmethod
-    def sentence(file: object, place: str, error: Exception) -> str:
-        return f"{file}, {place}: {error}{'' if str(error).endswith(('.', '?')) else '.'}"

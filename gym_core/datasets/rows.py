@@ -15,12 +15,22 @@ from gym_core.schema.task import Task
 from gym_core.store.rows import PARAMS, fields_of
 from gym_core.yamlio import read_yaml
 
+MAX_DEPTH = 100
+_CONTAINERS = (dict, list, tuple)
+_PARAMETERS = frozenset(
+    """
+    background context_management conversation include input instructions max_output_tokens max_tool_calls metadata
+    model moderation parallel_tool_calls previous_response_id prompt prompt_cache_key prompt_cache_retention reasoning
+    safety_identifier service_tier store stream stream_options temperature text tool_choice tools top_logprobs top_p
+    truncation user
+    """.split()  # noqa: SIM905
+)
 _BRACES = "Write a literal brace twice, as in \\boxed{{}}."
 _LATEX_ESCAPE = re.compile(r"[\a\b\f\v]|\t(?=ext\w*\{|imes\b)")
 
 
 class Prompt:
-    """`user` and, optionally, `system`: Python format strings over a row's top-level fields."""
+    """A `user` and an optional `system` template, which are Python format strings over a row's top-level fields."""
 
     def __init__(self, source: Path | Mapping[str, Any]) -> None:
         self.path = source if isinstance(source, Path) else None
@@ -36,7 +46,7 @@ class Prompt:
         self.fields = [name for role, template in self.templates.items() for name in self._fields_of(role, template)]
 
     def render(self, row: Mapping[str, Any]) -> list[Item]:
-        """Raises `ValueError` if the row does not fit."""
+        """Return the messages for a row. Raises `ValueError` if the row does not fit."""
         for name in self.fields:
             if row.get(name) is None:
                 hint = did_you_mean(name, row.keys() - {name}) or f" {_BRACES}"
@@ -64,21 +74,8 @@ class Prompt:
         return names
 
 
-MAX_DEPTH = 100
-
-_CONTAINERS = (dict, list, tuple)
-_PARAMETERS = frozenset(
-    """
-    background context_management conversation include input instructions max_output_tokens max_tool_calls metadata
-    model moderation parallel_tool_calls previous_response_id prompt prompt_cache_key prompt_cache_retention reasoning
-    safety_identifier service_tier store stream stream_options temperature text tool_choice tools top_logprobs top_p
-    truncation user
-    """.split()  # noqa: SIM905
-)
-
-
 def check_depth(row: Mapping[str, Any]) -> None:
-    """Raises `ValueError` for a row so deep that writing or reading it could exhaust the stack in mid-run."""
+    """Raise `ValueError` for a row so deep that writing or reading it could exhaust the stack during a run."""
     _check_depth(row.values(), 1)
 
 
@@ -91,7 +88,10 @@ def _check_depth(values: Iterable[Any], depth: int) -> None:
 
 
 def task_of(row: Mapping[str, Any], schema: type[BaseModel] | None) -> Task:
-    """A materialized row's fields, request and `verifier_metadata`. Raises `ValueError` if the schema objects."""
+    """Return the task of a materialized row. Raises `ValueError` if the row does not fit the schema.
+
+    The task has the row's fields, its request, and the fields inside its `verifier_metadata`.
+    """
     fields = fields_of(row)
     fields[PARAMS] = row[PARAMS]
     metadata = fields.get("verifier_metadata")
@@ -115,7 +115,7 @@ def has_input(row: Mapping[str, Any]) -> bool:
 def request_of(
     row: Mapping[str, Any], prompt: Prompt | None, overlay: Mapping[str, Any], optional: bool = False
 ) -> dict[str, Any]:
-    """The parameters of a row's first request. Raises `ValueError` if it has no input, unless that is `optional`.
+    """Return the parameters of a row's first request. Raises `ValueError` for no input, unless that is `optional`.
 
     `overlay` has been through `check_parameters`.
     """

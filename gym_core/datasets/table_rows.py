@@ -32,7 +32,7 @@ def read_table(lines: Lines, columns: Collection[str]) -> Iterator[tuple[str, di
 
 
 def _find_header(top: list[str], known: Collection[str]) -> tuple[int, str]:
-    """The first line that names the most expected columns, and its separator. Titles above it are skipped."""
+    """Return the index and the separator of the first line that names the most expected columns."""
 
     def cells_of(line: str, separator: str) -> list[str]:
         return [cell.strip(' "\n\xa0').casefold() for cell in line.split(separator)]
@@ -50,7 +50,7 @@ def _find_header(top: list[str], known: Collection[str]) -> tuple[int, str]:
 
 
 def _records(texts: Iterator[str], separator: str, skipped: int, lines: Lines) -> Iterator[tuple[int, list[str]]]:
-    """The records that are not empty, each with the line on which it starts."""
+    """Yield the records that are not empty, each with the line on which it starts."""
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True)
     number = skipped + 1
     try:
@@ -64,7 +64,7 @@ def _records(texts: Iterator[str], separator: str, skipped: int, lines: Lines) -
 
 
 def _trimmed(cell: str) -> str:
-    """Spaces around a value are a slip of the hand. With a line break they are indentation, as of code."""
+    """Strip the stray spaces around a cell. A cell of several lines keeps them, since it may be indented code."""
     return cell if "\n" in cell and not cell.isspace() else cell.strip()
 
 

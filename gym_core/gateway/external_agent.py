@@ -31,92 +31,100 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Timing
 
+MAX_BODY_BYTES = 64 << 20
+_OVER = "The episode is over."
+_SET_BY_PROGRAM = ("input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text")
+"""The parameters that the program decides. The others, which say how to sample, come from the run."""
 _RESULT = "function_call_output"
 
 
-class Recording:
-    """Every turn of the model, in the order in which they ended, each after the messages that it answered."""
+@contextlib.asynccontextmanager
+async def serve_episode(
+    request: Request, env: Session, model: Model, *, timeout_seconds: float = 600
+) -> AsyncIterator["Served"]:
+    """In `Agent.run`: serve the model routes, and the environment's tools over MCP, on loopback for this episode alone.
 
-    def __init__(self) -> None:
-        self.items: list[Item] = []
-        self.last_turn: Response | None = None
-        self._unanswered: list[ToolCall] = []
-        self.is_opening = True
-        """The next prompt is the program's wording of the task, or of the environment's reply."""
-        self.ends_in_mistake = False
-
-    def conversation(self) -> list[Item]:
-        """Without the results of calls that the program made by itself, which no model server would take."""
-        return [item for item in self.items if not (item.get("type") == _RESULT and "name" in item)]
-
-    def awaits_other_than(self, tools: list[dict[str, Any]] | None) -> bool:
-        """Whether the model's last turn has called a tool that is none of these, and has no result yet."""
-        latest = self.last_turn.tool_calls if self.last_turn else ()
-        return any(one in self._unanswered and not one.name.endswith(tuple(names_in(tools))) for one in latest)
-
-    def add_results(self, prompt: list[Item]) -> None:
-        """Those of the program's own tools, which show only when it asks the model again."""
-        for item in _latest(prompt):
-            asked = (one for one in self._unanswered if one.call_id == item.get("call_id"))
-            if item.get("type") == _RESULT and (call := next(asked, None)):
-                self._unanswered.remove(call)
-                self.items.append(item)
-
-    def add_turn(self, request: Request, turn: Response) -> None:
-        if not self.is_opening:
-            latest = _latest(request.input)
-            self.items += [item for item in latest if item.get("type") != _RESULT]
-            if self.items and from_model(self.items[-1]):  # It has asked again. Two answers must not read as one.
-                self.items += latest
-        self.items += turn.output
-        self._unanswered += turn.tool_calls
-        self.last_turn, self.is_opening = turn, False
-        can_run = all(one.name in names_in(request.tools) and _parses(one) for one in turn.tool_calls)
-        self.ends_in_mistake = not can_run or stop_reason_in(turn, None) != "completed"
-
-    def add_reply(self, reply: list[Item]) -> None:
-        self.items += reply
-        self._unanswered, self.is_opening, self.ends_in_mistake = [], True, False
-
-    def claim(self, call: ToolCall) -> ToolCall | None:
-        """The model's call that the program is carrying out, if it is. Programs put a server's name before a tool's."""
-        named = [one for one in self._unanswered if one.name == call.name]
-        named = named or [one for one in self._unanswered if one.name.endswith(call.name)]
-        asked = next((one for one in named if arguments_of(one) == arguments_of(call)), None)
-        if asked:
-            self._unanswered.remove(asked)
-        return asked
+    A spent limit cancels the block and leaves it without an error. A failure of the model or of a tool cancels it and
+    is raised. In place of `tool_timeout_seconds`, the block has `timeout_seconds`, not counting the model's calls, the
+    tool calls that the model has asked for, or `waiting`. After that it raises `TimeoutError`, unless the program is
+    running a tool of its own for the model: then the model has spent the time, as it would a limit.
+    """
+    with listen(LOOPBACK, 0, "an outside agent") as listener:
+        try:
+            with Stage(Timing(), None, timeout_seconds, "agent_options.timeout_seconds"):
+                calls = EpisodeProxy(request, env, model)
+                served = Served(url_of(LOOPBACK, port_of(listener)), calls)
+                site = ModelRoutes("policy", calls, Threads(), overflow_is_error=True).site()
+                site.mounts["/mcp"] = calls.answer_mcp
+                app = App({port_of(listener): site}, Guard(served.key), ServerMetrics(), MAX_BODY_BYTES, ())
+                async with serving(app, [listener]), calls.accepting():
+                    yield served
+        except TimeoutError:
+            if not calls.recording.awaits_other_than(request.tools):
+                raise
+            calls.limit = "max_episode_seconds"
+    if calls.failure:
+        raise calls.failure
+    if calls.has_given_up:
+        raise ModelError(
+            "The program stopped waiting for the model. If the model is slow, raise the program's timeout."
+        )
 
 
-def _parses(call: ToolCall) -> bool:
-    try:
-        call.parse()
-    except ValueError:
-        return False
-    return True
+class Served:
+    """Where a program reaches one episode, and what it has done there."""
 
+    def __init__(self, url: str, calls: "EpisodeProxy") -> None:
+        self.url = url
+        """The base URL for Anthropic's clients. OpenAI's take it with `/v1`, and MCP's with `/mcp`."""
+        self.key = new_key()
+        """The API key, and the bearer token for MCP."""
+        self._calls = calls
 
-def _latest(prompt: list[Item]) -> list[Item]:
-    """What follows the model's last turn in a prompt."""
-    return list(itertools.takewhile(lambda item: not from_model(item), reversed(prompt)))[::-1]
+    @property
+    def request(self) -> Request:
+        """The task's request, followed by the conversation so far."""
+        return self._calls.task.extended(without_tokens(self._calls.recording.conversation()))
 
+    @property
+    def response(self) -> Response:
+        """The transcript so far, for the agent to return."""
+        recording, limit = self._calls.recording, self._calls.cut_short_by
+        cut_short: dict[str, Any] = {"status": "incomplete", "incomplete_details": {"reason": limit}} if limit else {}
+        last = recording.last_turn or Response(output=[])
+        return last.model_copy(update={"output": list(recording.items), **cut_short})
 
-MAX_BODY_BYTES = 64 << 20
-_OVER = "The episode is over."
-_THE_PROGRAMS = ("input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text")
-"""What is asked of the model is the program's to say. How it is sampled is the run's."""
+    @property
+    def has_answered(self) -> bool:
+        """True if the model has had a turn since the task, or since the environment's last reply."""
+        return self._calls.has_overflowed or not self._calls.recording.is_opening
+
+    @property
+    def model_erred(self) -> bool:
+        """True if the model's last turn overflowed, was empty or cut short, or made a call that cannot be run."""
+        return self._calls.has_overflowed or self._calls.recording.ends_in_mistake
+
+    async def reply(self) -> bool:
+        """Have the environment answer the model's last turn. Return True if it did: `request` then ends with that."""
+        calls, turn = self._calls, self._calls.recording.last_turn
+        if not turn or calls.cut_short_by or calls.has_given_up or turn.incomplete_details or turn.tool_calls:
+            return False
+        calls.recording.add_reply(reply := await calls.env.reply(turn))
+        return bool(reply)
 
 
 class EpisodeProxy(Model):
+    """Passes a program's calls on to the episode's model and tools, records them, and ends them with the episode."""
+
     def __init__(self, task: Request, env: Session, model: Model) -> None:
         self.task, self.env = task, env
         self.recording = Recording()
         self.limit: str | None = None
         self.failure: Exception | None = None
         self.has_overflowed = False
-        """Until the program tries again, with less."""
+        """True from a context overflow until the program gets an answer to a shorter prompt."""
         self.has_given_up = False
-        """The program has hung up on the model, which has not answered since that call began. It may be dead."""
+        """True if the program hung up on the model, which has not answered since that call began and may be dead."""
         self._model = model
         self._history = History()
         self._context = contextvars.copy_context()
@@ -130,8 +138,8 @@ class EpisodeProxy(Model):
         return self.limit or ("context_overflow" if self.has_overflowed else None)
 
     @contextlib.asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        """Calls are taken during the block. One that ends the episode cancels it."""
+    async def accepting(self) -> AsyncIterator[None]:
+        """Accept calls for the length of the block. A call that ends the episode cancels the block."""
         block = self._block = asyncio.timeout(None)
         try:
             try:
@@ -155,8 +163,8 @@ class EpisodeProxy(Model):
         # No reply comes, so that the program has no error to swallow and nothing to try again.
         return await asyncio.Future[Response]()
 
-    async def _ask(self, request: Request, mark: bytes) -> Response | None:
-        """None if this call has ended the episode."""
+    async def _ask(self, request: Request, digest: bytes) -> Response | None:
+        """Return the model's turn, or None if this call has ended the episode."""
         self.recording.add_results(request.input)
         answers = self._answers
         self._open += 1
@@ -175,7 +183,7 @@ class EpisodeProxy(Model):
         else:
             self._answers += 1
             self.has_overflowed = self.has_given_up = False
-            self._history.remember(mark, turn.output)
+            self._history.remember(digest, turn.output)
             self.recording.add_turn(request, turn)
             return turn
         finally:
@@ -194,7 +202,7 @@ class EpisodeProxy(Model):
         await answer_once(specs, self._call, MAX_BODY_BYTES, scope, receive, send)
 
     async def _call(self, call: ToolCall) -> str:
-        """A tool that has begun runs to its end and is recorded, also if the program hangs up."""
+        """Run a tool. Once it has begun, it runs to its end and is recorded even if the program hangs up."""
         if not self._block:
             return _OVER
         task = asyncio.create_task(self._run_tool(call), context=self._context.copy())
@@ -231,7 +239,8 @@ class EpisodeProxy(Model):
 
 
 def _sampled_as(task: Request, request: Request) -> Request:
-    settings = {name: value for name, value in task.to_dict().items() if name not in _THE_PROGRAMS}
+    """Return the program's request with the task's sampling parameters."""
+    settings = {name: value for name, value in task.to_dict().items() if name not in _SET_BY_PROGRAM}
     if task.max_output_tokens and request.max_output_tokens:
         settings["max_output_tokens"] = min(task.max_output_tokens, request.max_output_tokens)
     if task.metadata and request.metadata:
@@ -249,120 +258,113 @@ def _object(value: Any) -> dict[str, Any]:
         raise ModelError("metadata.extra_body should be a string that holds a JSON object.", status=400) from None
 
 
-class Served:
-    """Where a program reaches one episode, and what it has done there."""
+class Recording:
+    """The transcript of an external agent: each turn of the model, in order of ending, after what it answered."""
 
-    def __init__(self, url: str, calls: EpisodeProxy) -> None:
-        self.url = url
-        """The base URL for Anthropic's clients. OpenAI's take it with `/v1`, and MCP's with `/mcp`."""
-        self.key = new_key()
-        """The API key, and the bearer token for MCP."""
-        self._calls = calls
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.last_turn: Response | None = None
+        self._unanswered: list[ToolCall] = []
+        self.is_opening = True
+        """True if the next prompt is the program's own wording of the task or of the environment's reply."""
+        self.ends_in_mistake = False
 
-    @property
-    def request(self) -> Request:
-        """The task's request, followed by the conversation so far."""
-        return self._calls.task.extended(without_tokens(self._calls.recording.conversation()))
+    def conversation(self) -> list[Item]:
+        """Return the items, less the results of calls that the model never made, which model servers would refuse."""
+        return [item for item in self.items if not (item.get("type") == _RESULT and "name" in item)]
 
-    @property
-    def response(self) -> Response:
-        """The transcript so far, for the agent to return."""
-        recording, limit = self._calls.recording, self._calls.cut_short_by
-        cut_short: dict[str, Any] = {"status": "incomplete", "incomplete_details": {"reason": limit}} if limit else {}
-        last = recording.last_turn or Response(output=[])
-        return last.model_copy(update={"output": list(recording.items), **cut_short})
+    def awaits_other_than(self, tools: list[dict[str, Any]] | None) -> bool:
+        """Return True if the model's last turn called a tool that is not among these, and has no result yet."""
+        latest = self.last_turn.tool_calls if self.last_turn else ()
+        return any(one in self._unanswered and not one.name.endswith(tuple(names_in(tools))) for one in latest)
 
-    @property
-    def has_answered(self) -> bool:
-        """Whether the model has had a turn since the task, or since the environment's last reply."""
-        return self._calls.has_overflowed or not self._calls.recording.is_opening
+    def add_results(self, prompt: list[Item]) -> None:
+        """Record the results of the program's own tools, which are seen only in its next prompt."""
+        for item in _latest(prompt):
+            asked = (one for one in self._unanswered if one.call_id == item.get("call_id"))
+            if item.get("type") == _RESULT and (call := next(asked, None)):
+                self._unanswered.remove(call)
+                self.items.append(item)
 
-    @property
-    def model_erred(self) -> bool:
-        """Whether its last turn overflowed, was empty or cut short, or called a tool in a way that cannot be run."""
-        return self._calls.has_overflowed or self._calls.recording.ends_in_mistake
+    def add_turn(self, request: Request, turn: Response) -> None:
+        if not self.is_opening:
+            latest = _latest(request.input)
+            self.items += [item for item in latest if item.get("type") != _RESULT]
+            if self.items and from_model(self.items[-1]):  # It has asked again. Two answers must not read as one.
+                self.items += latest
+        self.items += turn.output
+        self._unanswered += turn.tool_calls
+        self.last_turn, self.is_opening = turn, False
+        can_run = all(one.name in names_in(request.tools) and _parses(one) for one in turn.tool_calls)
+        self.ends_in_mistake = not can_run or stop_reason_in(turn, None) != "completed"
 
-    async def reply(self) -> bool:
-        """Have the environment answer the model's last turn. If it has, `request` ends with its answer."""
-        calls, turn = self._calls, self._calls.recording.last_turn
-        if not turn or calls.cut_short_by or calls.has_given_up or turn.incomplete_details or turn.tool_calls:
-            return False
-        calls.recording.add_reply(reply := await calls.env.reply(turn))
-        return bool(reply)
+    def add_reply(self, reply: list[Item]) -> None:
+        self.items += reply
+        self._unanswered, self.is_opening, self.ends_in_mistake = [], True, False
+
+    def claim(self, call: ToolCall) -> ToolCall | None:
+        """Return the model's call that the program is carrying out, if any. Programs prefix a tool with its server."""
+        named = [one for one in self._unanswered if one.name == call.name]
+        named = named or [one for one in self._unanswered if one.name.endswith(call.name)]
+        asked = next((one for one in named if arguments_of(one) == arguments_of(call)), None)
+        if asked:
+            self._unanswered.remove(asked)
+        return asked
 
 
-@contextlib.asynccontextmanager
-async def serve_episode(
-    request: Request, env: Session, model: Model, *, timeout_seconds: float = 600
-) -> AsyncIterator[Served]:
-    """In `Agent.run`: serve the model routes, and the environment's tools over MCP, on loopback for this episode alone.
+def _parses(call: ToolCall) -> bool:
+    try:
+        call.parse()
+    except ValueError:
+        return False
+    return True
 
-    A spent limit cancels the block and leaves it without an error. A failure of the model or of a tool cancels it and
-    is raised. In place of `tool_timeout_seconds`, the block has `timeout_seconds`, not counting the model's calls, the
-    tool calls that the model has asked for, or `waiting`. After that it raises `TimeoutError`, unless the program is
-    running a tool of its own for the model: then the model has spent the time, as it would a limit.
-    """
-    with listen(LOOPBACK, 0, "an outside agent") as listener:
-        try:
-            with Stage(Timing(), None, timeout_seconds, "agent_options.timeout_seconds"):
-                calls = EpisodeProxy(request, env, model)
-                served = Served(url_of(LOOPBACK, port_of(listener)), calls)
-                site = ModelRoutes("policy", calls, Threads(), overflow_is_error=True).site()
-                site.mounts["/mcp"] = calls.answer_mcp
-                app = App({port_of(listener): site}, Guard(served.key), ServerMetrics(), MAX_BODY_BYTES, ())
-                async with serving(app, [listener]), calls.taken():
-                    yield served
-        except TimeoutError:
-            if not calls.recording.awaits_other_than(request.tools):
-                raise
-            calls.limit = "max_episode_seconds"
-    if calls.failure:
-        raise calls.failure
-    if calls.has_given_up:
-        raise ModelError(
-            "The program stopped waiting for the model. If the model is slow, raise the program's timeout."
-        )
+
+def _latest(prompt: list[Item]) -> list[Item]:
+    """Return the items that follow the model's last turn in a prompt."""
+    return list(itertools.takewhile(lambda item: not from_model(item), reversed(prompt)))[::-1]
 
 
 class History:
-    """Knows each turn of the model by what it said, and by everything that the model had been given.
+    """Restores what a program has dropped from the model's earlier turns: token ids, item ids and reasoning.
 
-    A turn's token ids stand for all that came before it. Restored after a part that the client has rewritten, they
-    would show the model the old text. So such a turn is left as the client sent it.
+    A turn is recognized by what it said and by all that the model had been given. Its token ids stand for everything
+    before it, so after a part that the program has rewritten they would show the model the old text. Such a turn is
+    left as the program sent it.
     """
 
     def __init__(self) -> None:
         self._turns: dict[bytes, list[Item]] = {}
 
     def restore(self, request: Request) -> tuple[Request, bytes]:
-        """The request with the turns that are known, and the mark under which to `remember` its answer."""
-        mark = _extended(b"", [request.instructions, request.tools or None])
+        """Return the request with its known turns restored, and the hash under which to `remember` its answer."""
+        digest = _extended(b"", [request.instructions, request.tools or None])
         restored: list[Item] = []
         for is_turn, run in itertools.groupby(request.input, from_model):
             sent = without_tokens(list(run))
-            mark = _extended(mark, _gist_of_turn(sent) if is_turn else [_gist(item) for item in sent])
-            restored += self._turns.get(mark) or sent
-        return request.model_copy(update={"input": restored}), mark
+            digest = _extended(digest, _turn_key(sent) if is_turn else [_item_key(item) for item in sent])
+            restored += self._turns.get(digest) or sent
+        return request.model_copy(update={"input": restored}), digest
 
-    def remember(self, mark: bytes, turn: list[Item]) -> None:
-        self._turns[_extended(mark, _gist_of_turn(turn))] = turn
+    def remember(self, digest: bytes, turn: list[Item]) -> None:
+        self._turns[_extended(digest, _turn_key(turn))] = turn
 
 
 def without_tokens(items: list[Item]) -> list[Item]:
     return [{name: value for name, value in item.items() if name not in TRAINING_FIELDS} for item in items]
 
 
-def _extended(mark: bytes, gist: Any) -> bytes:
-    return hashlib.sha256(mark + jsonio.dumps(gist, sort_keys=True)).digest()
+def _extended(digest: bytes, key: Any) -> bytes:
+    return hashlib.sha256(digest + jsonio.dumps(key, sort_keys=True)).digest()
 
 
-def _gist_of_turn(output: list[Item]) -> Any:
-    """What is left of a turn after a trip through any of the three APIs."""
+def _turn_key(output: list[Item]) -> Any:
+    """Return the parts of a turn that survive conversion to and from any of the three APIs."""
     turn = Response(output=output)
     return {"text": turn.text.strip(), "calls": [[one.call_id, one.name, arguments_of(one)] for one in turn.tool_calls]}
 
 
-def _gist(item: Item) -> Any:
+def _item_key(item: Item) -> Any:
     content = item.get("content", item.get("output"))
     parts = [part.get("text", part) for part in content] if isinstance(content, list) else [content]
     return [item.get("role"), item.get("call_id"), parts]

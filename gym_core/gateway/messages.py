@@ -13,6 +13,13 @@ from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.response import Response, Usage
 
+Json = dict[str, Any]
+PATH = "/v1/messages"
+_BILLING = re.compile(r"x-anthropic-billing-header:.*\n*")
+"""A system block that Claude Code writes for Anthropic's servers, and that some versions change in each call."""
+_STOPS = {"context_overflow": "model_context_window_exceeded", "content_filter": "refusal"}
+_ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
+
 
 def as_blocks(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -130,17 +137,8 @@ class MessagesRequest(Body):
     stream: bool | None = None
 
 
-Json = dict[str, Any]
-
-PATH = "/v1/messages"
-_BILLING = re.compile(r"x-anthropic-billing-header:.*\n*")
-"""A system block that Claude Code writes for Anthropic's servers, and that some versions change in each call."""
-_STOPS = {"context_overflow": "model_context_window_exceeded", "content_filter": "refusal"}
-_ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
-
-
 def to_params(body: Json) -> tuple[Json, Json]:
-    """The Responses parameters, and those that have no counterpart there, under their names in Chat Completions."""
+    """Return the Responses parameters, and those with no counterpart there under their Chat Completions names."""
     body = {name: value for name, value in body.items() if value is not None}
     params: Json = {name: body[name] for name in ("temperature", "top_p") if name in body}
     params["input"] = [item for message in body["messages"] for item in _items(message)]
@@ -150,8 +148,10 @@ def to_params(body: Json) -> tuple[Json, Json]:
     if body.get("tools"):
         params["tools"] = [_tool(one) for one in body["tools"]]
     if choice := body.get("tool_choice"):
-        named = choice["type"] == "tool" and {"type": "function", "name": choice["name"]}
-        params["tool_choice"] = named or ("required" if choice["type"] == "any" else choice["type"])
+        if choice["type"] == "tool":
+            params["tool_choice"] = {"type": "function", "name": choice["name"]}
+        else:
+            params["tool_choice"] = "required" if choice["type"] == "any" else choice["type"]
         if choice.get("disable_parallel_tool_use"):
             params["parallel_tool_calls"] = False
     output = body.get("output_config", {})
@@ -172,24 +172,24 @@ def _tool(spec: Json) -> Json:
 def _items(message: Json) -> Iterator[Item]:
     role, blocks = message["role"], as_blocks(message["content"] or "")
     if role == "assistant":
-        yield from map(_said, blocks)
+        yield from map(_assistant_item, blocks)
         return
     for are_results, run in itertools.groupby(blocks, lambda block: block["type"] == "tool_result"):
         if not are_results:
             yield {"type": "message", "role": role, "content": _content(list(run))}
             continue
         for block in run:
-            output = _content([_spelled_out(one) for one in as_blocks(block.get("content") or "")])
+            output = _content([_reference_as_text(one) for one in as_blocks(block.get("content") or "")])
             yield {"type": "function_call_output", "call_id": block["tool_use_id"], "output": output}
 
 
-def _spelled_out(block: Json) -> Json:
-    """A client's tool search answers with references. Their tools are among the request's, which the model sees."""
+def _reference_as_text(block: Json) -> Json:
+    """Turn a tool reference, which a client's tool search returns, into text. The model already has the tool."""
     is_reference = block["type"] == "tool_reference"
     return {"type": "text", "text": f"The tool {block['tool_name']} can now be called."} if is_reference else block
 
 
-def _said(block: Json) -> Item:
+def _assistant_item(block: Json) -> Item:
     if block["type"] == "text":
         return items.assistant_message(block["text"])
     if block["type"] == "tool_use":
@@ -201,7 +201,7 @@ def _said(block: Json) -> Item:
 
 
 def _content(blocks: list[Json]) -> str | list[Json]:
-    """Text alone becomes one string, which every chat template takes."""
+    """Convert blocks to a message's content. Text alone becomes one string, which every chat template takes."""
     if all(block["type"] == "text" for block in blocks):
         return "\n\n".join(block["text"] for block in blocks)
     return [_part(block) for block in blocks]
@@ -216,7 +216,7 @@ def _part(block: Json) -> Json:
 
 
 def to_message(response: Response, body: Json) -> Json:
-    """A client that has not asked for thinking takes the first block for the answer, and so gets none."""
+    """Convert a response to a message. Thinking is left out unless asked for, since clients read the first block."""
     thinks = (body.get("thinking") or {"type": "disabled"})["type"] != "disabled"
     content = [_thought(item) for item in response.output if thinks and item.get("type") == "reasoning"]
     content += [{"type": "text", "text": response.text}] if response.text else []
@@ -242,7 +242,7 @@ def to_message(response: Response, body: Json) -> Json:
 
 
 def arguments_of(call: ToolCall) -> Json:
-    """This API cannot carry arguments that are no JSON object, so they become none."""
+    """Return a call's arguments, or {} if they are not a JSON object, which this API cannot carry."""
     try:
         return call.parse()
     except ValueError:
@@ -274,6 +274,6 @@ def to_events(message: Json) -> Iterator[Json]:
 
 
 def to_error(status: int, message: str) -> tuple[Json, int]:
-    """The body and the status with which this API would refuse or fail."""
+    """Return the body and the status with which this API would refuse or fail."""
     kind = "api_error" if status >= 500 else _ERRORS.get(status, "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status

@@ -8,14 +8,14 @@ from gym_core.http.site import check
 
 Json = dict[str, Any]
 Names = dict[str, Json]
-"""By a tool's flat name: its `namespace`, and its `name` there."""
+"""The `namespace` and the `name` within it of each tool, by its flat name."""
 
 _ALWAYS_INCLUDED = "reasoning.encrypted_content"  # OpenAI gives it unasked, and other APIs cannot be asked.
 _COUNTS = {"input_tokens_details": "cached_tokens", "output_tokens_details": "reasoning_tokens"}
 
 
 def for_the_model(params: Json) -> tuple[Json, Names]:
-    """The tools of a namespace become plain ones, named `NAMESPACE__NAME` as in NeMo Gym. Raises `Refusal`."""
+    """Flatten the tools of each namespace to `NAMESPACE__NAME`, as NeMo Gym does. Raises `Refusal`."""
     tools: list[Json] = []
     names: Names = {}
     for tool in params.get("tools", ()):
@@ -40,7 +40,7 @@ def _flat(named: Json) -> Json:
 
 
 def for_the_client(response: Json, names: Names) -> Json:
-    """Calls get their namespaces back. A count that is not known is 0, since a null makes Codex drop the reply."""
+    """Give calls their namespaces back, and make unknown counts 0, since a null makes Codex drop the reply."""
     output = [item | names.get(item.get("name", ""), {}) for item in response["output"]]
     if usage := response["usage"]:
         usage = usage | {group: usage[group] | {count: usage[group][count] or 0} for group, count in _COUNTS.items()}

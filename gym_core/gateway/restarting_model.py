@@ -14,7 +14,7 @@ class RestartingModel(Model):
     """Starts its model on first use, and again after an error that would have stopped a run, such as a long outage."""
 
     def __init__(self, build: Callable[[], Model], threads: Threads, eager: bool) -> None:
-        """If `eager`, it is built now, and first started with the server."""
+        """If `eager`, the model is built now and started with the server."""
         self._build = build
         self._model = build() if eager else Model()
         self._threads = threads
@@ -36,7 +36,7 @@ class RestartingModel(Model):
         try:
             response: Response = await self._threads.call(self._model.respond, request)
         except GymError:
-            self._starting = None if self._starting is start else self._starting
+            self._forget(start)
             raise
         return response
 
@@ -48,14 +48,19 @@ class RestartingModel(Model):
             await self._threads.call(self._model.close)
 
     async def _started(self) -> "asyncio.Task[None]":
-        """All who wait share one attempt, and its error."""
+        """Wait until the model has started. Callers that wait together share one attempt, and its error."""
         start = self._starting = self._starting or asyncio.create_task(self._restart())
         try:
             await asyncio.shield(start)
         except Exception:
-            self._starting = None if self._starting is start else self._starting
+            self._forget(start)
             raise
         return start
+
+    def _forget(self, start: "asyncio.Task[None]") -> None:
+        """Have the next request restart the model, unless another has already done so."""
+        if self._starting is start:
+            self._starting = None
 
     async def _restart(self) -> None:
         if type(self._model) is Model:

@@ -22,7 +22,7 @@ from gym_core.http import bodies, shapes
 from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, Site, check
 from gym_core.nemo.resources_routes import cookie_name
 from gym_core.placement.sessions import Recent, new_key
-from gym_core.schema import items as tokens
+from gym_core.schema.items import TOKEN_FIELDS, check_tokens
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 
@@ -67,14 +67,16 @@ class ModelRoutes:
         return _stream(map(_named, to_events(dialect.for_the_client(response, names))))
 
     async def _completions(self, call: Call) -> Any:
-        completion = chat.to_completion(await self._respond(call, _joined(*chat.to_params(call.json))))
+        completion = chat.to_completion(await self._respond(call, _with_extra_body(*chat.to_params(call.json))))
         if not call.json.get("stream"):
             return completion
         chunks = chat.to_chunks(completion, bool((call.json.get("stream_options") or {}).get("include_usage")))
         return _stream([*(b"data: " + jsonio.dumps(chunk) for chunk in chunks), b"data: [DONE]"])
 
     async def _messages(self, call: Call) -> Any:
-        message = messages.to_message(await self._respond(call, _joined(*messages.to_params(call.json))), call.json)
+        message = messages.to_message(
+            await self._respond(call, _with_extra_body(*messages.to_params(call.json))), call.json
+        )
         return _stream(map(_named, messages.to_events(message))) if call.json.get("stream") else message
 
     async def _respond(self, call: Call, params: dict[str, Any]) -> Response:
@@ -102,20 +104,23 @@ class ModelRoutes:
 
 
 def request_of(params: Mapping[str, Any]) -> Request:
-    """Raises `Refusal`. What only says how the reply is to travel, and from which model, is ours to decide."""
+    """Return the request in these parameters, without their choice of model and of streaming. Raises `Refusal`."""
     wanted = {name: one for name, one in params.items() if name not in ("model", "stream", "stream_options")}
     return check(Request, wanted)
 
 
-def _joined(params: dict[str, Any], rest: dict[str, Any]) -> dict[str, Any]:
-    return params | {"metadata": params.get("metadata", {}) | {"extra_body": json.dumps(rest)}} if rest else params
+def _with_extra_body(params: dict[str, Any], rest: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters with those in `rest` stored in `metadata.extra_body`."""
+    if not rest:
+        return params
+    return params | {"metadata": params.get("metadata", {}) | {"extra_body": json.dumps(rest)}}
 
 
 def _check_tokens(request: Request) -> None:
     for item in request.input:
-        if any(item.get(name) is not None for name in tokens.TOKEN_FIELDS):
+        if any(item.get(name) is not None for name in TOKEN_FIELDS):
             try:
-                tokens.check_tokens(*(item.get(name, ()) for name in tokens.TOKEN_FIELDS))
+                check_tokens(*(item.get(name, ()) for name in TOKEN_FIELDS))
             except (ValueError, OverflowError) as error:
                 raise Refusal.invalid(f"The training fields of an earlier turn are unsound. {error}") from None
 

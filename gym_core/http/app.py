@@ -29,14 +29,21 @@ from gym_core.masking import scrub, without
 log = logging.getLogger(__name__)
 
 HEALTH_PATHS = ("/", "/health", "/healthz", "/livez", "/readyz")
+COMMON_PATHS = (*HEALTH_PATHS, "/metrics", "/openapi.json")
+_ROLLOUT_PREFIXES = ("/ng-rollout/{rollout}/training-token-capture", "/ng-rollout/{rollout}")
+"""NeMo Gym's clients may put one of these before any path."""
+_COOKIE_VALUE = re.compile(r"[\w-]{1,100}", re.ASCII)
+_HISTOGRAM_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 _ONLY_IF_ALLOWED = "served only with +server_token or +allow_unauthenticated=true."
 
 
 @dataclass(frozen=True)
 class Guard:
+    """Decides who may use a server."""
+
     token: str | None = None
     open_to_others: bool = False
-    """Whether other users and other machines are served without a token."""
+    """True if other users and other machines are served without a token."""
     names: frozenset[str] = frozenset()
     """Host names, besides `localhost`, by which clients may reach it."""
 
@@ -71,15 +78,14 @@ class Guard:
             return False
 
 
-_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
-
-
 class ServerMetrics:
+    """A server's Prometheus metrics. They leave the process only when someone asks for `/metrics`."""
+
     def __init__(self) -> None:
         registry = self._registry = CollectorRegistry()
         self.requests = Counter("gym_requests", "Requests answered.", ("server", "route", "status"), registry=registry)
         self.seconds = Histogram(
-            "gym_request_seconds", "Time to answer.", ("server", "route"), buckets=_SECONDS, registry=registry
+            "gym_request_seconds", "Time to answer.", ("server", "route"), buckets=_HISTOGRAM_SECONDS, registry=registry
         )
         self.in_flight = Gauge("gym_requests_in_flight", "Requests being answered.", registry=registry)
         self.sessions = Gauge("gym_sessions_open", "Open sessions.", ("server",), registry=registry)
@@ -90,12 +96,6 @@ class ServerMetrics:
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
 
-COMMON_PATHS = (*HEALTH_PATHS, "/metrics", "/openapi.json")
-_ROLLOUT_PREFIXES = ("/ng-rollout/{rollout}/training-token-capture", "/ng-rollout/{rollout}")
-"""NeMo Gym's clients may put one of these before any path."""
-_COOKIE_VALUE = re.compile(r"[\w-]{1,100}", re.ASCII)
-
-
 class App:
     """Serves several sites, and tells them apart by the port on which a request arrives."""
 
@@ -103,19 +103,19 @@ class App:
         self,
         sites: Mapping[int, Site],
         guard: Guard,
-        meters: ServerMetrics,
+        metrics: ServerMetrics,
         max_body_bytes: int,
         secrets: Collection[str],
     ) -> None:
         self._routers = {port: self._router(site) for port, site in sites.items()}
         self._guard = guard
-        self._meters = meters
+        self._metrics = metrics
         self._max_body_bytes = max_body_bytes
         self._secrets = secrets
         self._context = contextvars.copy_context()
         self._busy: set[asyncio.Task[Any]] = set()
         self._stopping = False
-        meters.in_flight.set_function(self._busy.__len__)
+        metrics.in_flight.set_function(self._busy.__len__)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         for variable, value in self._context.items():  # uvicorn gives each request an empty context.
@@ -161,12 +161,12 @@ class App:
         if call.seconds:
             reply.raw_headers.append((b"x-gym-seconds", b"%.6f" % call.seconds))
         label = route.path if route else "other"
-        self._meters.requests.labels(site.name, label, reply.status_code).inc()
-        self._meters.seconds.labels(site.name, label).observe(time.monotonic() - began)
+        self._metrics.requests.labels(site.name, label, reply.status_code).inc()
+        self._metrics.seconds.labels(site.name, label).observe(time.monotonic() - began)
         return await reply(scope, receive, send)
 
     async def stop(self, seconds: float) -> None:
-        """Refuse new requests, and cancel those in hand, which closes their episodes."""
+        """Refuse new requests, and cancel those in progress, which closes their episodes."""
         self._stopping = True
         for task in self._busy:
             task.cancel()
@@ -207,7 +207,7 @@ class App:
         return value
 
     async def _until_hung_up(self, route: Route, call: Call) -> Any:
-        """Work that nobody waits for is cancelled, so that it holds no session and no place at the model."""
+        """Run a handler, and cancel it if the client hangs up, so that it stops holding a session or the model."""
         task = asyncio.current_task()
         assert task
 
@@ -248,8 +248,8 @@ class App:
             is_up = site.is_ready() or call.path in ("/", "/livez")
             return _json({"status": "ok" if is_up else "starting"}, 200 if is_up else 503)
 
-        async def metrics(call: Call) -> Response:
-            return self._meters.page()
+        async def metrics_page(call: Call) -> Response:
+            return self._metrics.page()
 
         async def description(call: Call) -> dict[str, Any]:
             from gym_core.http.openapi import openapi
@@ -258,7 +258,7 @@ class App:
 
         common = [
             *(Route(path, health, "Whether the server is up.") for path in HEALTH_PATHS),
-            Route("/metrics", metrics, "Prometheus metrics of all the servers in this process."),
+            Route("/metrics", metrics_page, "Prometheus metrics of all the servers in this process."),
             Route("/openapi.json", description, "This description."),
         ]
         table = {route.path: route for route in (*site.routes, *common)}
@@ -276,7 +276,7 @@ class _Endpoint:
 
 
 def _refused(path: str, status: int, detail: Any, code: str | None = None) -> Response:
-    """NeMo Gym's clients read `detail`, and OpenAI's `error`."""
+    """Return the reply to a refused request. NeMo Gym's clients read `detail`, and OpenAI's read `error`."""
     if path.startswith(messages.PATH):
         return _json(*messages.to_error(status, _in_words(detail)))
     if not path.startswith("/v1/"):

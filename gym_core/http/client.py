@@ -30,17 +30,17 @@ FULL = 429
 
 
 class ServerAddress:
-    """Where a server is. This one stays where it is, and is not ours to restart."""
+    """Where a server is. A subclass that runs the server itself changes `url` when it restarts it."""
 
     def __init__(self, name: str, url: str | None) -> None:
         self.name = name
         self.url = url
-        """None while it is starting."""
+        """The base URL, or None while the server is starting."""
         self.problem: str | None = None
-        """Why it will not come back."""
+        """Why the server will not come back, once that is known."""
 
     def give_up(self) -> None:
-        """It has stopped answering."""
+        """Called when the server has stopped answering."""
 
 
 class Unreachable(GymError):
@@ -56,7 +56,7 @@ class ServerReply:
     """The time that the server says it worked, as opposed to queued."""
 
     def json(self) -> dict[str, Any]:
-        """Raises `ServerFailed` unless it is a JSON object with status 200."""
+        """Return the body. Raises `ServerFailed` unless it is a JSON object with status 200."""
         with contextlib.suppress(ValueError):
             if self.status == 200 and isinstance(value := jsonio.loads(self.body), dict):
                 return value
@@ -66,7 +66,7 @@ class ServerReply:
 
 @dataclass(slots=True)
 class RemoteSession:
-    """One episode's dealings with one process. If that dies, so does the episode, since its state is gone."""
+    """One episode's server process and cookies. If that process dies, so does the episode, whose state it held."""
 
     base: str = ""
     cookies: dict[str, str] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class RemoteSession:
 
 class ServerClient:
     def __init__(self, origin: ServerAddress, token: str | None, patience: float) -> None:
-        """A server that answers nothing for `patience` seconds, not even a ping, is given up."""
+        """Requests fail once the server has answered nothing for `patience` seconds, not even a ping."""
         self.origin = origin
         self._token = token
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
@@ -95,7 +95,7 @@ class ServerClient:
             await asyncio.gather(watcher, self._session.close(), return_exceptions=True)
 
     async def begin(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
-        """An episode's first request. It waits for a server that is starting or full, and stops the run if none is."""
+        """Send an episode's first request. Wait for a server that is starting or full. Stop the run if it is down."""
         down_since, delay = 0.0, 0.05
         while not self.origin.problem:
             if base := self.origin.url:
@@ -143,7 +143,7 @@ class ServerClient:
         return ServerReply(url, reply.status, bytes(content), float(reply.headers.get("X-Gym-Seconds", 0)))
 
     def ask(self, path: str, body: Any = None) -> ServerReply:
-        """A blocking request, before any episode: a POST if there is a body. Raises `GymError`."""
+        """Send a blocking request, before any episode. It is a POST if there is a body. Raises `GymError`."""
         import httpx
 
         while not (base := self.origin.url):
@@ -184,7 +184,10 @@ class ServerClient:
         )
 
     async def _watch(self) -> None:
-        """An episode may rightly take hours, so no request has a deadline. The server as a whole has one."""
+        """Ping a silent server, and give up on it after `patience`.
+
+        Requests have no deadline, as they may take hours.
+        """
         pause = min(_PING_SECONDS, self._patience / 2)
         while self._session:
             await asyncio.sleep(pause)

@@ -39,7 +39,7 @@ def openapi(name: str, routes: Iterable[Route]) -> dict[str, Any]:
 
 
 def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
-    """A tool's schema without refs to its own `$defs`, which would point nowhere here. A recursive one is any value."""
+    """Inline the refs to a tool's own `$defs`, which would point nowhere here. A recursive one allows any value."""
     if isinstance(schema, list):
         return [_inlined(one, definitions) for one in schema]
     if not isinstance(schema, dict):

@@ -25,8 +25,12 @@ LOOPBACK = "127.0.0.1"
 BACKLOG = 4096
 
 
+_GRACE_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 75  # Above the clients', so that they are the ones to close an idle connection.
+
+
 def listen(host: str, port: int, what: str) -> socket.socket:
-    """`what` names the server in an error. Port 0 is any free one."""
+    """Return a socket that listens on a port, or on any free one for 0. `what` names the server in an error."""
     try:
         return _bind(host, port)
     except OSError as error:
@@ -62,7 +66,7 @@ def is_loopback(host: str) -> bool:
 
 
 def url_of(host: str, port: int) -> str:
-    """Where a client reaches a server that listens there."""
+    """Return the URL at which a client reaches a server that listens on this host and port."""
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
@@ -72,14 +76,10 @@ def _bind(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=BACKLOG)
 
 
-_GRACE_SECONDS = 10
-_KEEP_ALIVE_SECONDS = 75  # Above the clients', so that they are the ones to close an idle connection.
-
-
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals belong to whoever runs us."""
+        """Leave signals to the program that runs this server."""
         yield
 
 
@@ -98,7 +98,7 @@ def is_from_owner(scope: Scope) -> bool:
 
 
 def uvicorn_config(app: ASGIApp, **more: Any) -> uvicorn.Config:
-    """Plain HTTP, with our own logging, no trust in a proxy's headers, and no word of what serves it."""
+    """Return a config for plain HTTP, with our own logging, no trust in proxies' headers and no `Server` header."""
     return uvicorn.Config(
         app,
         http=_Connection,
@@ -114,7 +114,7 @@ def uvicorn_config(app: ASGIApp, **more: Any) -> uvicorn.Config:
 
 @contextlib.asynccontextmanager
 async def serving(app: "App", listeners: Iterable[socket.socket]) -> AsyncIterator[None]:
-    """The listeners stay open afterwards."""
+    """Serve an app for the length of the block. The listeners stay open afterwards."""
     config = uvicorn_config(
         app,
         interface="asgi3",

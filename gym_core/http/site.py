@@ -20,7 +20,7 @@ NO_SESSION = "none"
 
 
 class Refusal(Exception):
-    """The request is at fault. The reply is `{"detail": ...}`."""
+    """Raised by a handler when the request is at fault. The reply is `{"detail": ...}`."""
 
     def __init__(self, status: int, detail: Any, code: str | None = None) -> None:
         super().__init__(detail)
@@ -35,7 +35,7 @@ class Refusal(Exception):
 
 
 class Crash(Exception):
-    """An environment, a model or an agent is at fault."""
+    """Raised by a handler when an environment, a model or an agent is at fault."""
 
     def __init__(self, failure: Failure, stops_the_run: bool = False) -> None:
         super().__init__(f"{failure.stage}: {failure.type}: {failure.message}")
@@ -48,19 +48,21 @@ class Crash(Exception):
 
     @property
     def is_bad_row(self) -> bool:
-        """An environment with no task schema finds out only in play that a field is missing."""
+        """True if the task lacks a field. An environment with no task schema finds that out only during an episode."""
         return self.failure.type == "AttributeError" and self.failure.message.startswith(NO_SUCH_FIELD)
 
 
 @dataclass(slots=True)
 class Call:
+    """One request, as a handler sees it."""
+
     request: Request
     path: str
     json: Any = None
     cookie: str = NO_SESSION
     """The value of the site's cookie. What a handler leaves here goes into the reply, also into a refusal."""
     seconds: float = 0.0
-    """Work that the caller should not count as waiting."""
+    """The time spent working on the request, which the caller should not count as waiting."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,15 @@ class Route:
     """Returns JSON values, or a Starlette response."""
     summary: str
     body: type[BaseModel] | None = None
-    """With one, the route takes POST, and without one GET."""
+    """The model of the request's body. A route with one takes POST, and a route without takes GET."""
     schema: dict[str, Any] | None = None
-    """For OpenAPI, where the handler checks more than `body` says."""
+    """The body's schema for OpenAPI, where the handler checks more than `body` says."""
 
 
 @dataclass
 class Site:
+    """The routes that are served on one port."""
+
     name: str
     routes: Sequence[Route]
     cookie: str | None = None

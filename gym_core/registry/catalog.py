@@ -36,7 +36,7 @@ class Catalog:
         self._config_roots = roots if with_configs else ()
         self.plugins: list[Plugin] = []
         self.entries: list[Entry] = []
-        """Strongest plugin first, shadowed ones included."""
+        """All entries in order of priority, shadowed ones included."""
         self._reported: set[Entry] = set()
         self._hook_modules: dict[Plugin, str] = {}
         self._observers: list[tuple[Plugin, pluggy.HookImpl]] = []
@@ -56,7 +56,7 @@ class Catalog:
                 log.warning("The plugin '%s' (%s) is broken: %s", plugin.name, plugin.origin, plugin.problem)
 
     def candidates(self, kind: str, name: str) -> list[Entry]:
-        """The entries with this name or alias, the strongest first."""
+        """Return the entries with this name or alias, in order of priority."""
         return [one for one in self.entries if one.kind == kind and name in one.names]
 
     def trusted(self, kind: str) -> list[Entry]:
@@ -81,7 +81,7 @@ class Catalog:
         raise UsageError(f"Unknown {noun} '{name}'.{self._advice(name, kinds)}")
 
     def choose(self, kind: str, name: str) -> Entry:
-        """The strongest of the `candidates`, of which there must be one."""
+        """Return the first of the `candidates`, of which there must be one."""
         chosen = _choose(name, self.candidates(kind, name))
         for entry in self.set_aside:
             if entry not in self._reported and not _keys(entry).isdisjoint(_keys(chosen)):
@@ -95,7 +95,7 @@ class Catalog:
         return config if config and not (rivals and rivals[0].plugin.rank <= config.plugin.rank) else None
 
     def visible(self) -> list[Entry]:
-        """The entries that are neither broken nor shadowed, by name."""
+        """Return the entries that are neither broken nor shadowed, sorted by name."""
         strongest: dict[tuple[str, str], Entry] = {}
         unshadowed = []
         for one in sorted([*self.entries, *layout.entries(self.roots)], key=lambda one: one.plugin.rank):
@@ -127,7 +127,7 @@ class Catalog:
         return chain
 
     def observer(self) -> Callable[["Rollout"], None] | None:
-        """What shows a rollout to every `gym_rollout_finished`, if there are any. One that raises is dropped."""
+        """Return a function that calls every `gym_rollout_finished` hook, if any. A hook that raises is dropped."""
         for plugin in list(self._hook_modules):
             module = self._hook_modules.pop(plugin)
             if plugin.is_unnamed and not plugin.is_used:
@@ -145,7 +145,7 @@ class Catalog:
         def observe(rollout: "Rollout") -> None:
             for plugin, hook in list(observers):
                 try:
-                    hook.function(*[rollout for _ in hook.argnames])
+                    hook.function(*([rollout] if hook.argnames else []))
                 except (Exception, SystemExit) as error:
                     observers.remove((plugin, hook))
                     cause = import_problem(error, plugin)
@@ -212,7 +212,7 @@ class Catalog:
 
 
 def open_catalog(keywords: Mapping[str, Any]) -> Catalog:
-    """The catalog of a call, with its `search_dir`."""
+    """Return the catalog for a call's keywords, of which it uses `search_dir`."""
     return Catalog(search_roots(as_list(keywords.get("search_dir"))))
 
 

@@ -22,12 +22,13 @@ from gym_core.hookspecs import API_VERSION, PROJECT
 from gym_core.registry.manifest import FILE_NAME, Entry, Manifest, Plugin, check_api_version
 from gym_core.roots import Roots
 
+_IMPORT = re.compile(r"^[ \t]*(?:import|from) (\w+)", re.MULTILINE)
 Found = tuple[Plugin, Callable[[], Any]]
-"""A plugin, and the function that gives its hook implementations."""
+"""A plugin, and the function that returns its manifest or its hook implementations."""
 
 
 def discover(roots: Roots) -> Iterator[Found]:
-    """Every plugin once. One that is installed and also lies under a root counts as installed, at the root's rank."""
+    """Yield every plugin once. An installed one that is also under a root counts as installed, at the root's rank."""
     in_roots: dict[Path, int] = {}
     for rank, root in enumerate(roots):
         for folder in _plugin_folders(str(root)):
@@ -35,7 +36,8 @@ def discover(roots: Roots) -> Iterator[Found]:
     for point in importlib_metadata.entry_points(group=PROJECT):
         origin, version = _name_and_version(point)
         plugin = Plugin(name=point.name, origin=origin, version=version, rank=len(roots), installed=True)
-        plugin.rank += plugin.built_in
+        if plugin.built_in:  # Any other installed plugin shadows it.
+            plugin.rank += 1
         plugin.folder, is_package = _locate(point.value)
         if plugin.folder and is_package and (plugin.folder / FILE_NAME).is_file():
             plugin.rank = in_roots.pop(plugin.folder, plugin.rank)
@@ -54,14 +56,14 @@ def discover(roots: Roots) -> Iterator[Found]:
 
 
 def _name_and_version(point: importlib_metadata.EntryPoint) -> tuple[str, str | None]:
-    """From the head of the metadata. `dist.metadata` would parse each plugin's whole README as an email."""
+    """Return the name and version of an entry point's distribution. `dist.metadata` would parse its whole README."""
     text = point.dist and (point.dist.read_text("METADATA") or point.dist.read_text("PKG-INFO"))
     head = dict(re.findall(r"^(Name|Version): (.+)$", (text or "").partition("\n\n")[0], re.MULTILINE))
     return head.get("Name", point.value), head.get("Version")
 
 
 def _plugin_folders(root: str) -> Iterator[str]:
-    """The root, the folders in it, and the packages of the projects among them, where they hold a manifest."""
+    """Yield the folders with a manifest among the root, its subfolders, and the packages of projects in it."""
     candidates = [root]
     for folder in [*_subfolders(root), *_subfolders(f"{root}/src")]:
         candidates.append(folder)
@@ -83,7 +85,7 @@ def _subfolders(folder: str) -> list[str]:
 
 
 def _locate(value: str) -> tuple[Path | None, bool]:
-    """The folder of an entry point's module, and whether the module is that folder. Nothing is imported."""
+    """Return the folder of an entry point's module, and whether the module is a package. Nothing is imported."""
     top, *below = value.partition(":")[0].strip().split(".")
     try:
         spec = importlib.util.find_spec(top)
@@ -101,11 +103,8 @@ def _import(point: importlib_metadata.EntryPoint) -> Any:
     return hooks() if isinstance(hooks, type) else hooks
 
 
-_IMPORT = re.compile(r"^[ \t]*(?:import|from) (\w+)", re.MULTILINE)
-
-
 def load(entry: Entry, key: str = "target") -> Any:
-    """The object that one of an entry's fields names."""
+    """Import the object that one of an entry's fields names."""
     try:
         return import_target(entry.get(key), entry.plugin)
     except (Exception, SystemExit) as error:
@@ -121,7 +120,7 @@ def import_target(target: str, plugin: Plugin) -> Any:
 
 
 def import_problem(error: BaseException, plugin: Plugin, extra: str | None = None) -> str:
-    """Why an import failed, with the line or the command that mends it."""
+    """Return why an import failed, with the line or the command that fixes it."""
     if isinstance(error, GymError):
         return str(error)
     if isinstance(error, ModuleNotFoundError):
@@ -134,7 +133,7 @@ def import_problem(error: BaseException, plugin: Plugin, extra: str | None = Non
 
 
 def _make_importable(module: str, folder: Path) -> str:
-    """The name under which a module beside a manifest, or the package that holds the manifest, can be imported."""
+    """Make a plugin's own module or package importable, and return the name under which to import it."""
     top, dot, rest = module.partition(".")
     candidates = [folder / top / "__init__.py", folder / f"{top}.py"]
     if folder.name == top:
@@ -163,17 +162,14 @@ def _make_importable(module: str, folder: Path) -> str:
 
 
 def _rival(name: str, file: Path) -> str | None:
-    """What `import name` would give in place of this file."""
+    """Return what `import name` would find in place of this file, or None if it would find this file."""
     found = importlib.util.find_spec(name)
-    return (
-        None
-        if found and found.origin and Path(found.origin).resolve() == file.resolve()
-        else str(found and found.origin)
-    )
+    origin = found.origin if found else None
+    return None if origin and Path(origin).resolve() == file.resolve() else str(origin)
 
 
 def _check_neighbours(folder: Path) -> None:
-    """Loose modules share one namespace, so a plugin's `import helpers` could silently get another plugin's."""
+    """Refuse a plugin whose `import helpers` would get another plugin's, since loose modules share a namespace."""
     files = {file.stem: file for file in folder.glob("*.py")}
     files |= {file.parent.name: file for file in folder.glob("*/__init__.py")}
     code = "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files.values())
@@ -192,15 +188,19 @@ def _add_to_path(folder: Path) -> None:
 
 
 def note_selected(plugins: Iterable[Plugin], cache_dir: Path | None) -> None:
-    for plugin in (one for one in plugins if one.is_used and not one.installed):
-        with contextlib.suppress(OSError):  # The cache may be read-only.
-            (mark := _mark(plugin, cache_dir)).parent.mkdir(exist_ok=True)
-            mark.touch()
+    """Remember that this user has run these plugins from folders, so that a stored run may select them again."""
+    for plugin in plugins:
+        if plugin.is_used and not plugin.installed:
+            with contextlib.suppress(OSError):  # The cache may be read-only.
+                marker = _marker_file(plugin, cache_dir)
+                marker.parent.mkdir(exist_ok=True)
+                marker.touch()
 
 
 def was_selected(plugin: Plugin, cache_dir: Path | None) -> bool:
-    return _mark(plugin, cache_dir).exists()
+    """Return True if `note_selected` has seen this plugin."""
+    return _marker_file(plugin, cache_dir).exists()
 
 
-def _mark(plugin: Plugin, cache_dir: Path | None) -> Path:
+def _marker_file(plugin: Plugin, cache_dir: Path | None) -> Path:
     return cache_folder(cache_dir) / "plugins" / hashlib.sha256(os.fsencode(plugin.folder or "")).hexdigest()

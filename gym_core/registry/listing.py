@@ -1,4 +1,4 @@
-"""Components as `gym list` and `gym search` report them, in NeMo Gym's JSON shapes. No plugin's code is needed."""
+"""Listing and searching components, in NeMo Gym's JSON shapes. No plugin's code is imported."""
 
 import difflib
 import re
@@ -20,21 +20,26 @@ TYPES = {
     "storages": ("storages",),
     "task-sources": ("task_sources",),
 }
-"""What can be listed, with the kinds that each covers. For one name, the first kind wins."""
+"""What can be listed, with the kinds that each covers. Where two kinds have a name, the first wins."""
 
 FILTERS = ("kind", "domain", "modality", "licensing", "status", "lifecycle")
 
 _KIND_NAMES = {kind: noun for kind, noun in KINDS.items() if kind != "resources_servers"} | {"model_types": "model"}
 
 
+_WEIGHTS = {"description": 1.0, "domain": 2.0, "tags": 2.0, "aliases": 3.0}
+_NAME_WEIGHT = 4.0
+_TYPO_RATIO = 0.7
+
+
 def listed(catalog: Catalog, type_: str | None, filters: Mapping[str, str]) -> list[Entry]:
-    """The entries of one type, or of all, whose catalogue fields equal the filters in any letter case."""
+    """Return the entries of one type, or of all, whose catalog fields equal the filters in any letter case."""
     entries = [one for one in catalog.visible() if one.kind in TYPES.get(type_ or "", KINDS.keys() - {"commands"})]
     if type_ == "resources-servers":
         presets = {one.name for one in entries if one.kind == "resources_servers"}
         entries = [one for one in entries if one.kind == "resources_servers" or one.name not in presets]
     for field, wanted in filters.items():
-        entries = [one for one in entries if str(_catalogue_row(one).get(field)).casefold() == str(wanted).casefold()]
+        entries = [one for one in entries if str(_catalog_row(one).get(field)).casefold() == str(wanted).casefold()]
     return entries
 
 
@@ -50,7 +55,7 @@ def rows(catalog: Catalog, entries: Sequence[Entry], type_: str | None) -> list[
         elif type_ == "resources-servers":
             row["domain"] = entry.get("domain")
         else:
-            row |= _catalogue_row(entry)
+            row |= _catalog_row(entry)
             if entry.kind == "resources_servers" and entry.name in ours:
                 row["name"] = f"resources_servers/{entry.name}"
         result.append(
@@ -69,13 +74,13 @@ def version_of(entry: Entry) -> str | None:
 
 
 def status_of(entry: Entry) -> dict[str, str]:
-    """NeMo Gym leaves the key out for a component that is settled."""
+    """Return an entry's `status` field. As in NeMo Gym, a stable component has none."""
     if entry.get("experimental"):
         return {"status": "experimental"}
     return {} if entry.plugin.manifest else {"status": "no-manifest"}
 
 
-def _catalogue_row(entry: Entry) -> dict[str, Any]:
+def _catalog_row(entry: Entry) -> dict[str, Any]:
     return {
         "kind": kind_name(entry),
         **status_of(entry),
@@ -110,13 +115,8 @@ def plugin_rows(catalog: Catalog) -> list[dict[str, Any]]:
     ]
 
 
-_WEIGHTS = {"description": 1.0, "domain": 2.0, "tags": 2.0, "aliases": 3.0}
-_NAME_WEIGHT = 4.0
-_TYPO_RATIO = 0.7
-
-
 def search(entries: Sequence[Entry], query: str) -> list[Entry]:
-    """The entries that match the most words of the query, best first.
+    """Return the entries that match the most words of the query, best first.
 
     A word matches a whole word, the start of one, or a part of one. Only a word that nothing holds whole is taken
     for a typo. A match counts most in the name, then in aliases, the domain and tags, and least in the description.
@@ -125,13 +125,13 @@ def search(entries: Sequence[Entry], query: str) -> list[Entry]:
     vocabulary = {word for words in words_of for word in words}
     typed = _words(query)
     likenesses = [_likeness(term, vocabulary) for term in dict.fromkeys(typed)]
-    ranked = []
+    matched, total = {}, {}
     for entry, words in zip(entries, words_of, strict=True):
         scores = [max((like.get(word, 0) * weight for word, weight in words.items()), default=0) for like in likenesses]
-        ranked.append((sum(map(bool, scores)), _words(entry.name) == typed, sum(scores), entry))
-    most = max((matched for matched, *_ in ranked), default=0)
-    best = [one for one in ranked if most and one[0] == most]
-    return [one[3] for one in sorted(best, key=lambda one: (-one[1], -one[2], len(one[3].name), one[3].name))]
+        matched[entry], total[entry] = sum(map(bool, scores)), sum(scores)
+    most = max(matched.values(), default=0)
+    best = [one for one in entries if most and matched[one] == most]
+    return sorted(best, key=lambda one: (_words(one.name) != typed, -total[one], len(one.name), one.name))
 
 
 def _words(text: str) -> list[str]:
@@ -148,7 +148,7 @@ def _weighted_words(entry: Entry) -> dict[str, float]:
 
 
 def _likeness(term: str, vocabulary: Collection[str]) -> dict[str, float]:
-    """How well a term matches each word that it matches at all, up to 1."""
+    """Return how well a term matches each word that it matches at all, up to 1."""
     found = {
         word: 1.0 if word == term else 0.7 if word.startswith(term) else 0.4 for word in vocabulary if term in word
     }

@@ -15,6 +15,7 @@ from gym_core.errors import GymError, did_you_mean
 from gym_core.hookspecs import API_VERSION
 from gym_core.yamlio import read_yaml
 
+FILE_NAME = "gym.yaml"
 KINDS = {
     "environments": "environment",
     "resources_servers": "resources server",
@@ -61,13 +62,9 @@ _KEYS: dict[str, _Types] = {
     "environments": _ENVIRONMENT,
     "resources_servers": _ENVIRONMENT | {"instances": (dict,)},
     "benchmarks": _COMMON | _WORKLOAD | {"source": (dict, str), "mapping": (str,), "loader": (str,)},
-    "agents": _COMMON | _CODE,
-    "model_types": _COMMON | _CODE,
-    "sandboxes": _COMMON | _CODE,
-    "executors": _COMMON | _CODE,
-    "exporters": _COMMON | _CODE,
-    "storages": _COMMON | _CODE,
-    "task_sources": _COMMON | _CODE,
+    **dict.fromkeys(
+        ("agents", "model_types", "sandboxes", "executors", "exporters", "storages", "task_sources"), _COMMON | _CODE
+    ),
     "commands": _CODE | {"description": (str,), "example": (str,), "flags": (dict,)},
 }
 _CHOICES = {"lifecycle": ("active", "deprecated"), "profile": PROFILES, "placement": PLACEMENTS[:-1]}
@@ -83,28 +80,28 @@ class Plugin:
 
     name: str
     origin: str
-    """For people: a distribution's name, or a manifest's path."""
+    """What messages call it: a distribution's name, or a manifest's path."""
     rank: int
-    """The lower rank shadows the higher."""
+    """Its priority. A plugin with a lower rank shadows one with a higher."""
     folder: Path | None = None
-    """What its relative paths start from."""
+    """The folder from which its relative paths start."""
     installed: bool = False
     is_unnamed: bool = False
-    """Whether it merely lies under the working directory. Its code then runs only if a component of it is selected."""
+    """True if it was only found under the working directory. Its code then runs only if it is selected."""
     manifest: Path | None = None
-    """None for a plugin that answers through its own hooks."""
+    """The path of its `gym.yaml`, or None if it offers its components through hooks."""
     version: str | None = None
     problem: str | None = None
     """Why it, or one of its components, cannot be used."""
     is_used: bool = False
-    """Whether one of its components has been chosen."""
+    """True once one of its components has been chosen."""
 
     @property
     def built_in(self) -> bool:
         return self.origin == "gym-core"
 
     def project(self) -> Path | None:
-        """The folder with the `pyproject.toml` that builds it, when its source is at hand."""
+        """Return the folder with the `pyproject.toml` that builds this plugin, if its source is available."""
         if not self.folder or {"site-packages", "dist-packages"} & set(self.folder.parts):
             return None
         above = self.folder.parents[:2] if self.folder.parent.name == "src" else self.folder.parents[:1]
@@ -113,6 +110,8 @@ class Plugin:
 
 @dataclass(eq=False)
 class Entry:
+    """One component as its plugin describes it."""
+
     kind: str
     name: str
     plugin: Plugin
@@ -126,7 +125,7 @@ class Entry:
 
     @property
     def is_plain_flavor(self) -> bool:
-        """Whether it is a flavor with no cases of its own. There may be hundreds, so they are tested only by name."""
+        """True for a flavor with no cases of its own. There may be hundreds, so they are tested only by name."""
         return self.flavor_of is not None and self.get("cases") == self.flavor_of.get("cases")
 
     @property
@@ -140,8 +139,31 @@ class Entry:
         return (self.plugin.folder or Path()) / Path(relative).expanduser()
 
 
+class Manifest:
+    """The content of one `gym.yaml`. Its sections are checked by `read_entries`."""
+
+    def __init__(self, path: Path) -> None:
+        self.sections = read_yaml(path)
+        check_api_version(self.sections.get("api_version", API_VERSION))
+        known = [*KINDS, "api_version", "hooks"]
+        for key in self.sections:
+            if key not in known:
+                hint = did_you_mean(str(key), known) or f" Known sections: {', '.join(known)}."
+                raise GymError(f"{path}: unknown section '{key}'.{hint}")
+        self.hooks: str | None = self.sections.get("hooks")
+        """A module with further `@hookimpl`s, imported only when a run starts."""
+
+
+def check_api_version(wanted: object) -> None:
+    if str(wanted) != str(API_VERSION):
+        raise GymError(
+            f"it was written for plugin API version {wanted}, and gym-core {__version__} has version {API_VERSION}. "
+            "Upgrade whichever is older."
+        )
+
+
 def read_entries(kind: str, descriptions: Any, plugin: Plugin) -> Iterator[Entry]:
-    """The entries of one section. Each flavor is an entry `NAME/FLAVOR`; a faulty one carries its problem."""
+    """Yield the entries of one section. Each flavor is an entry `NAME/FLAVOR`. A faulty entry has a `problem`."""
     if not isinstance(descriptions, Mapping):
         raise ValueError(f"'{kind}' should map each name to its description")
     for name, fields in descriptions.items():
@@ -186,12 +208,16 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
         return "'reward' should be like {range: [0, 1], higher_is_better: true}, with the lower bound first"
     if {"target", "environment"} <= fields.keys():
         return "give 'target' for a class of its own or 'environment' to build on another, not both"
-    needed = ("environment", "source") if kind == "benchmarks" else () if "environment" in fields else ("target",)
-    return next((f"'{key}' is missing" for key in needed if key not in fields), None)
+    if kind == "benchmarks":
+        return next((f"'{key}' is missing" for key in ("environment", "source") if key not in fields), None)
+    return None if "environment" in fields or "target" in fields else "'target' is missing"
 
 
 def _command_problem(name: str, fields: dict[str, Any]) -> str | None:
-    """A manifest in the working directory may be anyone's, and bash inserts a completion unquoted."""
+    """Return what is wrong with a command. The rules are strict, since bash inserts a completion unquoted.
+
+    A manifest in the working directory may be anyone's.
+    """
     if not re.fullmatch(_COMMAND, name):
         return "a command's name should be plain words, such as 'eval submit'"
     taken = set(_OUR_FLAGS)
@@ -214,29 +240,3 @@ def _is_reward(reward: dict[str, Any]) -> bool:
         and [type(bound) in (int, float) and math.isfinite(bound) for bound in bounds] == [True, True]
         and bounds[0] < bounds[1]
     )
-
-
-FILE_NAME = "gym.yaml"
-
-
-class Manifest:
-    """The content of one `gym.yaml`. Its sections are checked by `read_entries`."""
-
-    def __init__(self, path: Path) -> None:
-        self.sections = read_yaml(path)
-        check_api_version(self.sections.get("api_version", API_VERSION))
-        known = [*KINDS, "api_version", "hooks"]
-        for key in self.sections:
-            if key not in known:
-                hint = did_you_mean(str(key), known) or f" Known sections: {', '.join(known)}."
-                raise GymError(f"{path}: unknown section '{key}'.{hint}")
-        self.hooks: str | None = self.sections.get("hooks")
-        """A module with further `@hookimpl`s, imported only when a run starts."""
-
-
-def check_api_version(wanted: object) -> None:
-    if str(wanted) != str(API_VERSION):
-        raise GymError(
-            f"it was written for plugin API version {wanted}, and gym-core {__version__} has version {API_VERSION}. "
-            "Upgrade whichever is older."
-        )

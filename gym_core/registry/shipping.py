@@ -1,4 +1,4 @@
-"""Taking the plugins of the search roots to a machine that does not have them."""
+"""Sending the plugins of the search roots to a worker's machine that does not have them."""
 
 import io
 import os
@@ -18,24 +18,24 @@ FileHashes = Mapping[str, Mapping[str, str | None]]
 
 
 def file_hashes(plugins: Iterable[Plugin]) -> FileHashes:
-    """Of the manifests, and of the modules that have been imported from beside them."""
+    """Return the hashes of the uninstalled plugins' manifests, and of their modules that have been imported."""
     # Not by getattr, on which a lazy module would load.
     files = [str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())]
-    marks = {}
+    hashes = {}
     for plugin in plugins:
         if plugin.manifest and not plugin.installed:
             own = [str(plugin.manifest), *(file for file in files if file.startswith(f"{plugin.folder}{os.sep}"))]
-            marks[str(plugin.folder)] = {file: _hash(file) for file in own if "site-packages" not in file}
-    return marks
+            hashes[str(plugin.folder)] = {file: _hash(file) for file in own if "site-packages" not in file}
+    return hashes
 
 
-def missing_folders(marks: FileHashes) -> list[str]:
-    """The folders that this machine does not have, or has in another version."""
-    return [folder for folder, files in marks.items() if any(_hash(file) != mark for file, mark in files.items())]
+def missing_folders(hashes: FileHashes) -> list[str]:
+    """Return the plugin folders that this machine does not have, or has in another version."""
+    return [folder for folder, files in hashes.items() if any(_hash(file) != hashed for file, hashed in files.items())]
 
 
 def pack(folder: str, results: Collection[Path]) -> bytes:
-    """An archive of a plugin's folder, without hidden files, virtual environments and the folders of `results`."""
+    """Return an archive of a plugin's folder, without hidden files, venvs and the folders in `results`."""
     packed, size = io.BytesIO(), 0
     with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
         for file in _files(Path(folder), results):

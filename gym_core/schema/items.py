@@ -14,6 +14,9 @@ from gym_core import jsonio
 Item = dict[str, Any]
 
 
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
 
@@ -27,7 +30,7 @@ class ToolCall:
     call_id: str = field(default_factory=lambda: new_id("call"))
 
     def parse(self) -> dict[str, Any]:
-        """The arguments as a dict. Raises `ValueError` unless they are one JSON object, or blank."""
+        """Return the arguments as a dict. Raises `ValueError` unless they are one JSON object, or blank."""
         arguments = jsonio.loads(self.arguments) if self.arguments.strip() else {}
         if not isinstance(arguments, dict):
             raise ValueError("expected a JSON object")
@@ -62,16 +65,13 @@ def call_output(call: ToolCall, output: str) -> Item:
     return {"type": "function_call_output", "call_id": call.call_id, "output": output}
 
 
-_RESULTS = ("function_call_output", "custom_tool_call_output")
-
-
 def from_model(item: Item) -> bool:
-    """Whether the model wrote this item, as opposed to a tool or a user."""
+    """Return True if the model wrote this item, and False if a tool or a user did."""
     return item.get("role", "assistant") == "assistant" and item.get("type") not in _RESULTS
 
 
 def text_of(content: Any) -> str:
-    """The text in a message's content, which is a string or a list of parts. A refusal counts as text."""
+    """Return the text in a message's content, which is a string or a list of parts. A refusal counts as text."""
     if isinstance(content, str):
         return content
     return "".join([part.get("text") or part.get("refusal") or "" for part in content or ()])
@@ -81,7 +81,7 @@ PROMPT, GENERATION, LOG_PROBS = TOKEN_FIELDS = ("prompt_token_ids", "generation_
 
 
 def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
-    """Raises `ValueError` for what would poison a training step."""
+    """Raise `ValueError` if a model call's token ids or log probabilities would corrupt a training step."""
     if not all(isinstance(one, list) for one in (prompt, generation, log_probs)):
         raise ValueError(f"A model call must give all of {', '.join(TOKEN_FIELDS)} as lists, or none of them.")
     if not prompt:
@@ -99,14 +99,17 @@ def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
 
 
 def calls_in(output: Iterable[Item]) -> Iterator[tuple[Item, str | None]]:
-    """The items that hold a call's tokens, each with how its prompt departs from the tokens before it, if it does."""
+    """Yield each item that holds a model call's tokens, and where its prompt differs from the tokens before it.
+
+    The second value is None if the prompt extends those tokens.
+    """
     last: Item | None = None
     for number, call in enumerate((item for item in output if item.get(PROMPT)), 1):
-        yield call, _departure(last, call[PROMPT], number) if last else None
+        yield call, _first_difference(last, call[PROMPT], number) if last else None
         last = call
 
 
-def _departure(last: Item, prompt: list[int], number: int) -> str | None:
+def _first_difference(last: Item, prompt: list[int], number: int) -> str | None:
     before = [*last[PROMPT], *(last.get(GENERATION) or ())]
     if prompt[: len(before)] == before:
         return None

@@ -10,22 +10,22 @@ from gym_core.schema.items import Item, user_message
 _set = object.__setattr__
 
 
+_ROLES = ("system", "developer", "user", "assistant")
+
+
 class Wire(BaseModel):
     """A value of OpenAI's API. Fields that we do not know are kept."""
 
     model_config = ConfigDict(extra="allow")
 
     def __copy__(self) -> Self:
-        """As pydantic's, in half the time. Every turn makes a copy."""
+        """Return a shallow copy, in half the time that pydantic takes. Every turn makes one."""
         twin, extra, private = object.__new__(type(self)), self.__pydantic_extra__, self.__pydantic_private__
         _set(twin, "__dict__", self.__dict__.copy())
         _set(twin, "__pydantic_fields_set__", self.__pydantic_fields_set__.copy())
         _set(twin, "__pydantic_extra__", None if extra is None else extra.copy())
         _set(twin, "__pydantic_private__", None if private is None else private.copy())
         return twin
-
-
-_ROLES = ("system", "developer", "user", "assistant")
 
 
 class Request(Wire):
@@ -77,12 +77,12 @@ class Request(Wire):
         return tools
 
     def extended(self, items: Iterable[Item]) -> Self:
-        """A copy of this request with more items at the end of its conversation."""
+        """Return a copy of this request with more items at the end of its conversation."""
         longer = self.__copy__()
         longer.__dict__["input"] = [*self.input, *items]
         return longer
 
     def to_dict(self) -> dict[str, Any]:
-        """The parameters that are set. The values are shared with the request, not copied."""
+        """Return the parameters that are set. The values are shared with the request, not copied."""
         fields = self.__dict__ | (self.__pydantic_extra__ or {})
         return {name: value for name, value in fields.items() if value is not None}

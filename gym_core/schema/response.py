@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 
 from gym_core.reasoning import split_reasoning
 from gym_core.schema import items
-from gym_core.schema import items as tokens
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Wire
 
@@ -58,7 +57,7 @@ def _sum(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
 
 
 def _separate(text: str) -> tuple[str, str]:
-    """The blank lines that set a block of reasoning apart are no part of the answer."""
+    """Return a text's reasoning and its answer, without the blank lines that set the two apart."""
     reasoning, answer = split_reasoning(text)
     return reasoning, answer if answer == text else answer.strip()
 
@@ -85,10 +84,11 @@ class Response(Wire):
         incomplete: str | None = None,
         **fields: Any,
     ) -> Self:
-        """One turn of a model. `<think>` blocks in `text` become reasoning; `incomplete` is why it was cut short."""
+        """Build one turn of a model. `<think>` blocks in `text` become reasoning. `incomplete` is why it was cut."""
         if text:
             inline, text = _separate(text)
-            reasoning = f"{reasoning}\n{inline}" if reasoning and inline else reasoning or inline
+            if inline:
+                reasoning = f"{reasoning}\n{inline}" if reasoning else inline
         output = [items.reasoning_item(reasoning)] if reasoning else []
         if text or not (reasoning or tool_calls):
             output.append(items.assistant_message(text))
@@ -99,10 +99,10 @@ class Response(Wire):
         return cls(output=output, **fields)
 
     def with_tokens(self, prompt_ids: list[int], generation_ids: list[int], log_probs: list[float]) -> Self:
-        """Record on this turn the tokens that the model was given and sampled. Raises `ValueError` if unsound."""
-        tokens.check_tokens(prompt_ids, generation_ids, log_probs)
+        """Record the tokens that the model was given and sampled in this turn. Raises `ValueError` if invalid."""
+        items.check_tokens(prompt_ids, generation_ids, log_probs)
         self.output = self.output or [items.assistant_message("")]
-        self.output[-1].update(zip(tokens.TOKEN_FIELDS, (prompt_ids, generation_ids, log_probs), strict=True))
+        self.output[-1].update(zip(items.TOKEN_FIELDS, (prompt_ids, generation_ids, log_probs), strict=True))
         return self
 
     @property
@@ -140,7 +140,7 @@ class Response(Wire):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """The response as JSON values, which are shared with it, not copied."""
+        """Return the response as JSON values, which are shared with it, not copied."""
         fields = self.__dict__ | (self.__pydantic_extra__ or {})
         fields["usage"] = self.usage and self.usage.to_dict()
         return fields

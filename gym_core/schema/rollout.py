@@ -26,7 +26,10 @@ TRUNCATIONS = frozenset(
 POLICY = "policy"
 """The role of the model under test."""
 UNANSWERED = frozenset({"failed", "context_overflow", "cancelled"})
-"""How a model call ends that has got no answer."""
+"""The values of `ModelCall.ended` for a call that got no answer."""
+
+
+_EPSILON = 1e-6
 
 
 @dataclass(slots=True)
@@ -36,9 +39,9 @@ class ModelCall:
     role: str
     """`policy`, or the role given to `model_for`, such as `judge`."""
     seconds: float = 0.0
-    """From the request to the answer, waiting included."""
+    """The time from the request to the answer, waiting included."""
     ended: str = "completed"
-    """Or why it was cut short, such as `max_output_tokens`. Unanswered: `failed`, `context_overflow`, `cancelled`."""
+    """`completed`, why the answer was cut short (such as `max_output_tokens`), or one of `UNANSWERED`."""
     input_tokens: int | None = None
     output_tokens: int | None = None
     items: int | None = None
@@ -48,7 +51,7 @@ class ModelCall:
     reasoning_tokens: int | None = None
     """The part of the output that was reasoning, if any was."""
     http_status: int | None = None
-    """Of a refusal."""
+    """The status with which the server refused the request, if it did."""
     cache_write_tokens: int | None = None
     """The part of the input that the server wrote to its cache at a higher price, if any was."""
     refusal: str | None = None
@@ -93,10 +96,10 @@ class Timing:
     """Where an episode's time went, in seconds."""
 
     queued: float = 0.0
-    """Waiting for a connection, a batch or a worker, and on attempts that had to be repeated."""
+    """Time spent waiting for a connection, a batch or a worker, and on attempts that had to be repeated."""
     model: float = 0.0
     tools: float = 0.0
-    """In the environment before grading: `setup`, tools and `reply`."""
+    """Time in the environment before grading: `setup`, tools and `reply`."""
     grader: float = 0.0
 
 
@@ -122,7 +125,7 @@ class Rollout:
     """The number of calls of the policy."""
     timing: Timing = field(default_factory=Timing)
     calls: list[ModelCall] = field(default_factory=list)
-    """Of every model, in the order in which they ended. Empty for a row that does not record them."""
+    """The calls of every model, in the order in which they ended. Empty for a row that does not record them."""
     tool_errors: list[ToolErrorRecord] = field(default_factory=list)
     """The exceptions that tools raised, other than `ToolError`."""
     restarts: int = 0
@@ -130,12 +133,12 @@ class Rollout:
 
     @property
     def reward(self) -> float | None:
-        """None for a failure."""
+        """The verdict's reward, or None for a failure."""
         return self.verdict.reward if self.verdict else None
 
     @property
     def training_reward(self) -> float | None:
-        """The reward to train on, or a failure's penalty. A rollout that stays out of the baseline gives None."""
+        """The reward to train on, or a failure's penalty. None if the rollout stays out of its group's baseline."""
         if self.verdict:
             return None if self.verdict.masked else self.verdict.reward
         return self.failure.penalty if self.failure else None
@@ -145,22 +148,21 @@ class Rollout:
         return self.stop_reason in TRUNCATIONS
 
 
-_EPSILON = 1e-6
-
-
 @dataclass(frozen=True, kw_only=True)
 class Group:
+    """The rollouts of one task, which a trainer compares with each other."""
+
     rollouts: list[Rollout]
-    """In the order of their indices, failed and masked ones included."""
+    """The rollouts in the order of their indices, failed and masked ones included."""
     higher_is_better: bool = True
 
     @property
     def has_signal(self) -> bool:
-        """Whether the rewards that count differ."""
+        """True if the training rewards are not all the same."""
         return len(set(self._rewards()) - {None}) > 1
 
     def advantages(self, scale: bool = True) -> list[float | None]:
-        """How much better each rollout is than the group's mean: with `scale`, in sample standard deviations.
+        """Return how much better each rollout is than the group's mean: with `scale`, in sample standard deviations.
 
         A rollout with no `training_reward` gets None, and is in neither the mean nor the deviation.
         """
@@ -168,7 +170,8 @@ class Group:
         if not self.has_signal:
             return [None if reward is None else 0.0 for reward in rewards]
         counted = [reward for reward in rewards if reward is not None]
-        mean, unit = statistics.fmean(counted), statistics.stdev(counted) + _EPSILON if scale else 1.0
+        mean = statistics.fmean(counted)
+        unit = statistics.stdev(counted) + _EPSILON if scale else 1.0
         sign = 1 if self.higher_is_better else -1
         return [None if reward is None else sign * (reward - mean) / unit for reward in rewards]
 

@@ -1,10 +1,9 @@
-"""From a rollout to what a trainer takes: the very tokens that were sampled, and which of them to learn from."""
+"""Turning a rollout into what a trainer takes: the exact tokens that were sampled, and which to learn from."""
 
 from dataclasses import dataclass, field
 
 from gym_core.errors import GymError
-from gym_core.schema import items as tokens
-from gym_core.schema.items import calls_in, from_model
+from gym_core.schema.items import TOKEN_FIELDS, calls_in, check_tokens, from_model
 from gym_core.schema.rollout import POLICY, UNANSWERED, Rollout
 
 
@@ -20,9 +19,9 @@ class TrainingSequence:
     prompt_length: int
     """The number of tokens in the first call's prompt."""
     reward: float
-    """That of the whole rollout."""
+    """The reward of the whole rollout."""
     split_cause: str | None = None
-    """For each but a rollout's first: the token at which its prompt left the sequence before."""
+    """Where this sequence's first prompt differs from the previous sequence. None for a rollout's first."""
 
 
 def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
@@ -35,7 +34,7 @@ def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
     _check(rollout)
     sequences: list[TrainingSequence] = []
     for call, cause in calls_in(rollout.response.output):
-        prompt, generation, log_probs = (call[name] for name in tokens.TOKEN_FIELDS)
+        prompt, generation, log_probs = (call[name] for name in TOKEN_FIELDS)
         if cause or not sequences:
             sequences.append(TrainingSequence(prompt_length=len(prompt), reward=reward, split_cause=cause))
         sequence = sequences[-1]
@@ -48,15 +47,18 @@ def training_sequences(rollout: Rollout) -> list[TrainingSequence]:
 
 def _check(rollout: Rollout) -> None:
     output, place = rollout.response.output, f"Rollout {rollout.rollout_index} of task {rollout.task_index}"
-    held = [item for item in output if any(item.get(name) is not None for name in tokens.TOKEN_FIELDS)]
-    answers = sum(call.role == POLICY and call.ended not in UNANSWERED for call in rollout.calls)
-    if len(held) < (answers if rollout.calls else any(map(from_model, output))):
+    held = [item for item in output if any(item.get(name) is not None for name in TOKEN_FIELDS)]
+    if rollout.calls:
+        answers = sum(call.role == POLICY and call.ended not in UNANSWERED for call in rollout.calls)
+    else:  # The row does not record its calls, but any output of the model took at least one.
+        answers = int(any(map(from_model, output)))
+    if len(held) < answers:
         raise GymError(
             f"{place} has token ids for {f'only {len(held)}' if held else 'none'} of its model calls. "
             "Collect it with the model type local, or vllm_model/vllm_model_for_training."
         )
     try:
         for item in held:
-            tokens.check_tokens(*(item.get(name) for name in tokens.TOKEN_FIELDS))
+            check_tokens(*(item.get(name) for name in TOKEN_FIELDS))
     except ValueError as error:
         raise GymError(f"{place}: {error}") from None

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 LARGEST = 1e150
-"""Beyond this a sum of squares overflows. Such a number is an id or an answer, not a measure."""
+"""The bound on a reward or a metric. Above it a sum of squares overflows, and a number is an id or an answer."""
 
 
 @dataclass(slots=True)

@@ -22,84 +22,13 @@ from gym_core.transport.tool_parser import TURN_ON_THE_PARSER, ParserCheck, reje
 
 log = logging.getLogger(__name__)
 
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 8.0
+_TRIES_AT_ONE_REPLICA = 5
+_MOST_EXTRA_ATTEMPTS = 3  # These are limited, since a request may itself be what brings the server down.
+_OVERLOAD = {Kind.RATE_LIMITED: 1.0, Kind.OVERLOADED: 1.0, Kind.BROKEN: 0.5}
 _SMALLEST_WINDOW = 8
 _SHRINK_ABOVE = 0.25  # The share of refusals in a window. Scattered faults must not starve a healthy server.
 _GROW_BELOW = 0.1
-
-
-class Throttle:
-    """There is no limit until the server pushes back. It is then revised after each window of as many replies."""
-
-    def __init__(self) -> None:
-        self.limit = math.inf
-        self.in_flight = 0
-        self._queue: deque[asyncio.Future[None]] = deque()
-        self._peak = self._replies = self._calm_windows = 0
-        self._strain = 0.0
-        self._refused: set[int] = set()
-
-    async def acquire(self) -> None:
-        if self.in_flight < self.limit and not self._queue:
-            self._admit()
-            return
-        turn = asyncio.get_running_loop().create_future()
-        self._queue.append(turn)
-        try:
-            with waiting():
-                await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():  # It had already been admitted.
-                self.release()
-            raise
-
-    def release(self, strain: float = 0.0, request: int = 0) -> None:
-        """Free a place. `strain` is how surely the reply was a sign of overload, from 0 to 1.
-
-        A request counts once in a window, so that one that is always refused does not slow the others.
-        """
-        self.in_flight -= 1
-        if not strain:
-            self._replies += 1
-        elif request not in self._refused:
-            self._refused.add(request)
-            self._replies += 1
-            self._strain += strain
-        if self._replies >= _SMALLEST_WINDOW and (self._replies >= self.limit or self._replies >= self._peak):
-            self._revise(self._strain / self._replies)
-        if self._queue:
-            self._admit_queued()
-
-    def lift(self) -> None:
-        """Forget the limit. What an outage did to it says nothing of how much the server can take."""
-        self.limit, self._replies, self._strain = math.inf, 0, 0.0
-        self._admit_queued()
-
-    def _admit_queued(self) -> None:
-        while self._queue and self.in_flight < self.limit:
-            turn = self._queue.popleft()
-            if not turn.done():
-                self._admit()
-                turn.set_result(None)
-
-    def _admit(self) -> None:
-        self.in_flight += 1
-        if self.in_flight > self._peak:
-            self._peak = self.in_flight
-
-    def _revise(self, refused: float) -> None:
-        self._calm_windows = self._calm_windows + 1 if refused < _GROW_BELOW else 0
-        if refused > _SHRINK_ABOVE:
-            self.limit = max(1, int(min(self.limit, self._peak) * (1 - refused / 2)))
-        elif self._calm_windows and self.limit <= self._peak:  # Ever faster, since a window may take minutes.
-            self.limit = int(self.limit * (1 + min(self._calm_windows, 4) / 4)) + 1
-        self._peak, self._replies, self._strain = self.in_flight, 0, 0.0
-        self._refused.clear()
-
-
-_FIRST_DELAY, _LONGEST_DELAY = 0.1, 8.0
-_TRIES_AT_HOME = 5
-_MOST_PARDONS = 3  # A request that is there whenever the server goes down may be the cause.
-_STRAIN = {Kind.RATE_LIMITED: 1.0, Kind.OVERLOADED: 1.0, Kind.BROKEN: 0.5}
 
 
 class Endpoint:
@@ -113,8 +42,8 @@ class Endpoint:
         self._config = config
         self._replicas = replicas
         self._served = served
-        self._homes: WeakKeyDictionary[EpisodeId, Replica] = WeakKeyDictionary()
-        self._settled: WeakSet[EpisodeId] = WeakSet()
+        self._replica_of: WeakKeyDictionary[EpisodeId, Replica] = WeakKeyDictionary()
+        self._answered: WeakSet[EpisodeId] = WeakSet()
         """The episodes that have had an answer."""
         self._throttle = Throttle()
         self._health = Health(replicas, jsonio.dumps(ping), config, self._throttle.lift)
@@ -123,7 +52,7 @@ class Endpoint:
         self._parser_check = ParserCheck()
         self._reported_model = ""
         self._fatal: str | None = None
-        self._dice = random.Random()
+        self._random = random.Random()
         self._watcher = asyncio.create_task(self._watch())
 
     @classmethod
@@ -255,11 +184,11 @@ class Endpoint:
     ) -> tuple[Replica, Reply | Fault]:
         """Return the reply, or a fault that sending the same request again cannot cure."""
         payload, began = jsonio.dumps(body), time.monotonic()
-        tries = counted = pardons = 0
+        tries = counted = extra = 0
         limited_since = limited_for = 0.0
         while True:
             replica, outcome, sent = await self._attempt(payload, parse, route, tries)
-            if not isinstance(outcome, Fault) or outcome.kind not in _STRAIN:
+            if not isinstance(outcome, Fault) or outcome.kind not in _OVERLOAD:
                 return replica, outcome
             tries += 1
             if outcome.kind is Kind.RATE_LIMITED:
@@ -275,10 +204,10 @@ class Endpoint:
                 counted += 1
                 if counted >= self._config.max_attempts:
                     with waiting():
-                        pardoned = pardons < _MOST_PARDONS and await self._health.is_to_blame(replica, began)
-                    if not pardoned:
+                        may_retry = extra < _MOST_EXTRA_ATTEMPTS and await self._health.was_unavailable(replica, began)
+                    if not may_retry:
                         self._refuse(replica, outcome, f" on each of {tries} attempts" if tries > 1 else "")
-                    pardons, began = pardons + 1, time.monotonic()
+                    extra, began = extra + 1, time.monotonic()
             limited_since = 0.0
             await self._back_off(replica, outcome, tries)
 
@@ -290,44 +219,44 @@ class Endpoint:
         self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, tries: int
     ) -> tuple[Replica, Reply | Fault, float]:
         await self._throttle.acquire()
-        strain = 0.0
+        overload = 0.0
         try:
             if self._fatal:
                 raise GymError(self._fatal)
             replica, sent = self._choose(tries), time.monotonic()
             outcome = await replica.post(payload, parse, route)
             if isinstance(outcome, Fault):
-                strain = _STRAIN.get(outcome.kind, 0.0)
+                overload = _OVERLOAD.get(outcome.kind, 0.0)
                 if outcome.kind is Kind.REJECTED_OUTPUT:
                     self._health.succeeded(replica, sent)
             elif not route:  # A server whose engine has died may still tokenize.
                 self._health.succeeded(replica, sent)
                 if len(self._replicas) > 1 and (episode := EPISODE.get()):
-                    self._settled.add(episode)
-            if (strain or replica.back_at > sent) and (stopwatch := STOPWATCH.get()):  # Wasted, or sat out an outage.
+                    self._answered.add(episode)
+            if (overload or replica.back_at > sent) and (stopwatch := STOPWATCH.get()):  # Wasted, or sat out an outage.
                 stopwatch.discount(time.monotonic() - sent)
             return replica, outcome, sent
         finally:
-            self._throttle.release(strain, id(payload))
+            self._throttle.release(overload, id(payload))
 
     def _choose(self, tries: int) -> Replica:
-        """The episode's own replica, which has its prefix cached; failing that, the least busy one that works."""
+        """Return the episode's own replica, which has its prefix cached, or else the least busy one that works."""
         if len(self._replicas) == 1:
             return self._replicas[0]
         now, episode = time.monotonic(), EPISODE.get()
-        replica = self._homes.get(episode) if episode else None
+        replica = self._replica_of.get(episode) if episode else None
         # A passing fault is no reason to move: in training, replicas may differ in their weights.
-        patience = min(_TRIES_AT_HOME, self._config.max_attempts - 1) if episode in self._settled else 0
-        if replica is None or replica.down or (tries >= max(patience, 1) and replica.resting_until > now):
+        patience = min(_TRIES_AT_ONE_REPLICA, self._config.max_attempts - 1) if episode in self._answered else 0
+        if replica is None or replica.down or (tries >= max(patience, 1) and replica.avoid_until > now):
             self._replicas.append(self._replicas.pop(0))  # Ties take turns.
-            replica = min(self._replicas, key=lambda one: (bool(one.down), max(one.resting_until, now), one.in_flight))
+            replica = min(self._replicas, key=lambda one: (bool(one.down), max(one.avoid_until, now), one.in_flight))
             if episode:
-                self._homes[episode] = replica
+                self._replica_of[episode] = replica
         return replica
 
     async def _back_off(self, replica: Replica, fault: Fault, tries: int) -> float:
         ceiling = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(tries - 1, 16))
-        delay = min(fault.retry_after, self._config.outage_seconds) + self._dice.uniform(ceiling / 2, ceiling)
+        delay = min(fault.retry_after, self._config.outage_seconds) + self._random.uniform(ceiling / 2, ceiling)
         log.debug("Retrying in %.1f s: %s gave %s", delay, replica.name, fault.message)
         if traffic := TRAFFIC.get():
             traffic.retries += 1
@@ -365,6 +294,78 @@ class Endpoint:
     async def _watch(self) -> None:
         self._fatal = await self._health.watch()
         await asyncio.gather(*(replica.close() for replica in self._replicas))  # Ends the requests that hang.
+
+
+class Throttle:
+    """Limits the requests in flight once a server reports overload.
+
+    The limit is revised after each window, which is as many replies as the limit.
+    """
+
+    def __init__(self) -> None:
+        self.limit = math.inf
+        self.in_flight = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._peak = self._replies = self._calm_windows = 0
+        self._overload = 0.0
+        self._refused: set[int] = set()
+
+    async def acquire(self) -> None:
+        if self.in_flight < self.limit and not self._queue:
+            self._admit()
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.append(turn)
+        try:
+            with waiting():
+                await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # It had already been admitted.
+                self.release()
+            raise
+
+    def release(self, overload: float = 0.0, request: int = 0) -> None:
+        """Note that a request has ended. `overload`, from 0 to 1, is how surely its reply showed a server too busy.
+
+        A request counts once in a window, so that one that is always refused does not slow the others.
+        """
+        self.in_flight -= 1
+        if not overload:
+            self._replies += 1
+        elif request not in self._refused:
+            self._refused.add(request)
+            self._replies += 1
+            self._overload += overload
+        if self._replies >= _SMALLEST_WINDOW and (self._replies >= self.limit or self._replies >= self._peak):
+            self._revise(self._overload / self._replies)
+        if self._queue:
+            self._admit_queued()
+
+    def lift(self) -> None:
+        """Forget the limit. What an outage did to it says nothing of how much the server can take."""
+        self.limit, self._replies, self._overload = math.inf, 0, 0.0
+        self._admit_queued()
+
+    def _admit_queued(self) -> None:
+        while self._queue and self.in_flight < self.limit:
+            turn = self._queue.popleft()
+            if not turn.done():
+                self._admit()
+                turn.set_result(None)
+
+    def _admit(self) -> None:
+        self.in_flight += 1
+        if self.in_flight > self._peak:
+            self._peak = self.in_flight
+
+    def _revise(self, refused: float) -> None:
+        self._calm_windows = self._calm_windows + 1 if refused < _GROW_BELOW else 0
+        if refused > _SHRINK_ABOVE:
+            self.limit = max(1, int(min(self.limit, self._peak) * (1 - refused / 2)))
+        elif self._calm_windows and self.limit <= self._peak:  # Ever faster, since a window may take minutes.
+            self.limit = int(self.limit * (1 + min(self._calm_windows, 4) / 4)) + 1
+        self._peak, self._replies, self._overload = self.in_flight, 0, 0.0
+        self._refused.clear()
 
 
 def _too_long(replica: Replica, fault: Fault, waited: float) -> ReplyTimeout:

@@ -84,14 +84,14 @@ class Fault:
 
     @property
     def unhealthy(self) -> bool:
-        """Whether a server that answers everything like this is down."""
+        """True if a server that answers every request like this is down."""
         return self.kind in (Kind.OVERLOADED, Kind.BROKEN)
 
 
 def classify(status: int, body: str, headers: Mapping[str, str], proven: bool, flaw: str = "") -> Fault:
-    """The fault in a reply. `proven` says that the server has already answered this run's requests.
+    """Return the fault in a reply. `flaw` says why a reply with status 200 could not be used.
 
-    `flaw` says why a reply with status 200 could not be used.
+    `proven` is True if the server has already answered one of this run's requests.
     """
     error = _error_in(body)
     shown = str(error.get("message") or (f"{flaw}: {body}" if flaw and body else body) or "an empty body")
@@ -99,7 +99,10 @@ def classify(status: int, body: str, headers: Mapping[str, str], proven: bool, f
     if (output := _rejected_output(status, error)) is not None:
         return Fault(Kind.REJECTED_OUTPUT, message, status, kept, words=output)
     # Only the server's own words count: the rest of a body may hold the prompt, or half an answer.
-    said = (" ".join(map(str, error.values())) if error else body if status != 200 else "")[:_LONGEST_WORDS]
+    if error:
+        said = " ".join(map(str, error.values()))[:_LONGEST_WORDS]
+    else:
+        said = "" if status == 200 else body[:_LONGEST_WORDS]
     code = error.get("code")
     # Gateways send 200 first, and report the upstream's status in the body.
     effective = code if status == 200 and isinstance(code, int) and 400 <= code < 600 else status

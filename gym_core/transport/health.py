@@ -26,7 +26,7 @@ _WAIT_LONGER = "To wait for a server that is starting, add +model_endpoint_readi
 
 
 async def wait_until_ready(replica: Replica, seconds: float) -> Listing | Fault:
-    """The models that a server lists, or why it does not, once it answers. Any reply counts but "unavailable"."""
+    """Wait for any reply but "unavailable", and return the server's models or why it does not list them."""
     cause = "no reply"
     announced = False
     try:
@@ -50,7 +50,7 @@ def _is_absent(fault: Fault) -> bool:
 
 
 class Health:
-    """Watches an endpoint's servers. When requests to one fail, or none comes back, it asks it something trivial."""
+    """Watches an endpoint's servers. When requests to one fail, or none returns, it sends that server a ping."""
 
     def __init__(
         self, replicas: Sequence[Replica], ping: bytes, config: EndpointConfig, on_return: Callable[[], None]
@@ -62,10 +62,10 @@ class Health:
         self._on_return = on_return
         self._next_warning = 0.0
         self._last_cuts: dict[Replica, tuple[float, float]] = {}
-        """After how long a wait a request to each server last broke, and when that wait was first seen."""
+        """For each server: how long the last broken request had waited, and when such a wait was first seen."""
 
     def succeeded(self, replica: Replica, sent: float) -> None:
-        replica.proven, replica.vouched_at = True, max(replica.vouched_at, sent)
+        replica.proven, replica.known_up_at = True, max(replica.known_up_at, sent)
         self._alive(replica)
         self.last_success = replica.last_reply = replica.last_sign
         replica.last_answered = max(replica.last_answered, sent)
@@ -112,10 +112,10 @@ class Health:
             return False
         return now - first_seen > 0.1 * waited
 
-    async def is_to_blame(self, replica: Replica, since: float) -> bool:
-        """Whether a request has been failing `since` then because its server was down or full. It may take a ping."""
+    async def was_unavailable(self, replica: Replica, since: float) -> bool:
+        """Return True if a request has failed since `since` because its server was down or full. This may ping."""
         failed_at = time.monotonic()
-        while replica.vouched_at < failed_at and replica.is_available:
+        while replica.known_up_at < failed_at and replica.is_available:
             replica.failing = True  # An older request's success clears this, and only this brings on the ping.
             await asyncio.sleep(_TICK_SECONDS / 10)
         return not replica.is_available or replica.back_at > since
@@ -125,7 +125,7 @@ class Health:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             await asyncio.gather(*map(self._examine, self._replicas))
-            if self._all_down() and (message := self._last_words()):
+            if self._all_down() and (message := self._reason_to_give_up()):
                 return message
             for replica in self._replicas:
                 if replica.in_flight and not replica.down:
@@ -161,7 +161,7 @@ class Health:
         if may_be_full and replica.busy_since < began:
             await asyncio.sleep(_TICK_SECONDS)  # Time enough for it to turn those requests away too.
         if not fault:
-            replica.vouched_at = max(replica.vouched_at, began)
+            replica.known_up_at = max(replica.known_up_at, began)
         if not fault or replica.last_sign > began:
             self._alive(replica)
         elif may_be_full and replica.busy_since < began:
@@ -174,7 +174,7 @@ class Health:
     def _note_down(self, replica: Replica, cause: str, since: float) -> None:
         if not replica.down:
             replica.down, replica.down_since = cause, since
-            plan = f"Waiting up to {self._patience():g} s for it" if self._all_down() else "The others take over"
+            plan = f"Waiting up to {self._outage_limit():g} s for it" if self._all_down() else "The others take over"
             log.warning("The model server at %s is down (%s). %s.", replica.name, cause, plan)
 
     def _alive(self, replica: Replica) -> None:
@@ -192,23 +192,25 @@ class Health:
     def _never_worked(self) -> bool:
         return all(replica.failing and not replica.proven for replica in self._replicas)
 
-    def _patience(self) -> float:
-        return (self._never_worked() and self._config.readiness_timeout_seconds) or self._config.outage_seconds
+    def _outage_limit(self) -> float:
+        if self._never_worked() and self._config.readiness_timeout_seconds:
+            return self._config.readiness_timeout_seconds
+        return self._config.outage_seconds
 
-    def _last_words(self) -> str | None:
+    def _reason_to_give_up(self) -> str | None:
         last = max(self._replicas, key=lambda replica: replica.down_since)
-        if time.monotonic() - last.down_since < self._patience():
+        if time.monotonic() - last.down_since < self._outage_limit():
             return None
         where = f"The model server at {', '.join(replica.name for replica in self._replicas)}"
         if self._never_worked():
             return f"{where} has answered no request ({last.down}). {_WAIT_LONGER}"
         return (
-            f"{where} has been down for {self._patience():g} s ({last.down}). "
+            f"{where} has been down for {self._outage_limit():g} s ({last.down}). "
             "To wait longer, raise +model_options.outage_seconds."
         )
 
     async def _probe(self, replica: Replica) -> Fault | None:
-        """What is wrong with a server, if anything."""
+        """Return what is wrong with a server, if anything."""
         if replica.failing:
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):

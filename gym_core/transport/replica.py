@@ -26,74 +26,16 @@ from gym_core.transport.options import THIS_MACHINE, EndpointConfig, FoundKey, f
 
 Reply = TypeVar("Reply")
 
+MAX_REPLY_BYTES = 256 * 2**20
+_LONGEST_ERROR = 2**20
+_AVOID_SECONDS = 2.0
+_LISTING_SECONDS = 10.0
+_RESTART_SECONDS = 1.0  # No server loads another model sooner.
+# A dead connection is found within two minutes. macOS has TCP_KEEPALIVE in place of TCP_KEEPIDLE.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 _DEEPEST = 100
 _MOST_TOKENS = 10**9
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
-
-
-def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply:
-    """Return `parse` of a body's JSON, or of the list of a stream's events.
-
-    Raises `ValueError` for a response that a run could not add up or store.
-    """
-    reply = parse([jsonio.loads(data) for data in events_in(body)] if is_stream else _decoded(body))
-    if isinstance(reply, Response):
-        if reply.usage:
-            _check_usage(reply.usage)
-        if body.count(b"[") + body.count(b"{") > _DEEPEST:
-            _check_depth(reply.to_dict())
-    return reply
-
-
-def events_in(body: bytes) -> list[bytes]:
-    """Return the data of each event in a stream of server-sent events."""
-    events = (
-        b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
-        for event in _EVENT_END.split(body)
-    )
-    return [data for data in events if data not in (b"", b"[DONE]")]
-
-
-def _decoded(body: bytes) -> Any:
-    """A reply with an entry for each token is large, and orjson reads it a third sooner.
-
-    orjson rounds integers past 64 bits, but in such a reply all that the model wrote is in strings.
-    """
-    if b'"token":"token_id:' in body:
-        with contextlib.suppress(ValueError):
-            return orjson.loads(body)
-    return jsonio.loads(body)
-
-
-def _check_usage(usage: Usage) -> None:
-    given, made, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
-    if given < 0 or made < 0 or total < 0:
-        raise ValueError("its usage has a negative count")
-    if given + made + total > 2 * _MOST_TOKENS or not (
-        _is_possible(usage.input_tokens_details)
-        and _is_possible(usage.output_tokens_details)
-        and _is_possible(usage.__pydantic_extra__)
-    ):
-        raise ValueError("its usage has an impossible count")
-
-
-def _is_possible(counts: dict[str, Any] | None) -> bool:
-    for count in counts.values() if counts else ():
-        if type(count) is dict:
-            if not _is_possible(count):
-                return False
-        elif count and isinstance(count, int | float) and not abs(count) <= _MOST_TOKENS:
-            return False
-    return True
-
-
-def _check_depth(value: dict[str, Any]) -> None:
-    level: list[Any] = [value]
-    for _ in range(_DEEPEST):
-        members = (one for holder in level for one in (holder.values() if type(holder) is dict else holder))
-        if not (level := [one for one in members if type(one) in (dict, list)]):
-            return
-    raise ValueError("it is nested too deeply")
 
 
 class Listing:
@@ -107,7 +49,7 @@ class Listing:
         """The one model that the server has loaded. A service that offers many has none."""
 
     def weights(self, asked: str, reported: str) -> str | None:
-        """Return what is behind the name that was `asked` for, unless the name that a reply `reported` says it all."""
+        """Return the weights behind the model name that was `asked` for, unless the `reported` name identifies them."""
         if root := self._roots.get(asked):
             return root if root != asked else None
         # SGLang answers to any name, and repeats it in the reply. Ollama lists a name with its default tag.
@@ -116,16 +58,9 @@ class Listing:
         return None
 
 
-MAX_REPLY_BYTES = 256 * 2**20
-_LONGEST_ERROR = 2**20
-_REST_SECONDS = 2.0
-_LISTING_SECONDS = 10.0
-_RESTART_SECONDS = 1.0  # No server loads another model sooner.
-# A dead connection is found within two minutes. macOS has TCP_KEEPALIVE in place of TCP_KEEPIDLE.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
-
-
 class Replica:
+    """The connection to one model server, and what is known of its health."""
+
     def __init__(
         self,
         url: str,
@@ -140,20 +75,20 @@ class Replica:
         prefix = base.path.rstrip("/").removesuffix(path) if base.path != "/" else "/v1"
         self.name = unix_socket or scrub(str(base.with_path(prefix, keep_query=True)))
         self.proven = False
-        """It has answered one of this run's requests."""
+        """True once it has answered one of this run's requests."""
         self.failing = False
-        """A request has failed since `last_sign`, the last time that it was seen to work."""
+        """True if a request has failed since `last_sign`, the last time that it was seen to work."""
         self.full = False
         self.down: str | None = None
         """Why it counts as down."""
         self.last_sign = time.monotonic()
-        self.vouched_at = 0.0
+        self.known_up_at = 0.0
         """When the latest request that it has answered was sent. An old one may still succeed during an outage."""
-        self.down_since = self.back_at = self.resting_until = 0.0
+        self.down_since = self.back_at = self.avoid_until = 0.0
         self.last_reply = self.last_sign
         """When it last finished a request of the run's."""
         self.last_answered = 0.0
-        """When the latest of those requests was sent."""
+        """When the latest of the requests that it has finished was sent."""
         self.longest_wait = 0.0
         self.listing: Listing | None = None
         self.may_have_changed = True
@@ -216,7 +151,7 @@ class Replica:
         if route and outcome.status in (404, 405):
             outcome.kind = Kind.BAD_REQUEST  # A server that lacks a side route is not the worse for it.
         if outcome.unhealthy:
-            self.failing, self.resting_until = True, time.monotonic() + _REST_SECONDS
+            self.failing, self.avoid_until = True, time.monotonic() + _AVOID_SECONDS
             if self.listing and outcome.status not in (200, 500):  # Those two come from a server that is running.
                 self.may_have_changed = True
         return outcome
@@ -303,6 +238,73 @@ class Replica:
     def _fault(self, status: int, body: bytes, headers: Mapping[str, str], flaw: str) -> Fault:
         text = scrub(body[:_LONGEST_ERROR].decode(errors="replace"), self._secrets)
         return classify(status, text, headers, self.proven, scrub(flaw, self._secrets))
+
+
+def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply:
+    """Return `parse` of a body's JSON, or of the list of a stream's events.
+
+    Raises `ValueError` for a response that a run could not add up or store.
+    """
+    reply = parse([jsonio.loads(data) for data in events_in(body)] if is_stream else _decoded(body))
+    if isinstance(reply, Response):
+        if reply.usage:
+            _check_usage(reply.usage)
+        if body.count(b"[") + body.count(b"{") > _DEEPEST:
+            _check_depth(reply.to_dict())
+    return reply
+
+
+def events_in(body: bytes) -> list[bytes]:
+    """Return the data of each event in a stream of server-sent events."""
+    events = (
+        b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        for event in _EVENT_END.split(body)
+    )
+    return [data for data in events if data not in (b"", b"[DONE]")]
+
+
+def _decoded(body: bytes) -> Any:
+    """Parse a reply. A reply with an entry for each token is large, so orjson, which is a third faster, reads it.
+
+    orjson rounds integers past 64 bits, but in such a reply all that the model wrote is in strings.
+    """
+    if b'"token":"token_id:' in body:
+        with contextlib.suppress(ValueError):
+            return orjson.loads(body)
+    return jsonio.loads(body)
+
+
+def _check_usage(usage: Usage) -> None:
+    given, made, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
+    if given < 0 or made < 0 or total < 0:
+        raise ValueError("its usage has a negative count")
+    if given + made + total > 2 * _MOST_TOKENS or not (
+        _is_possible(usage.input_tokens_details)
+        and _is_possible(usage.output_tokens_details)
+        and _is_possible(usage.__pydantic_extra__)
+    ):
+        raise ValueError("its usage has an impossible count")
+
+
+def _is_possible(counts: dict[str, Any] | None) -> bool:
+    if not counts:
+        return True
+    for count in counts.values():
+        if type(count) is dict:
+            if not _is_possible(count):
+                return False
+        elif count and isinstance(count, int | float) and not abs(count) <= _MOST_TOKENS:
+            return False
+    return True
+
+
+def _check_depth(value: dict[str, Any]) -> None:
+    level: list[Any] = [value]
+    for _ in range(_DEEPEST):
+        members = (one for holder in level for one in (holder.values() if type(holder) is dict else holder))
+        if not (level := [one for one in members if type(one) in (dict, list)]):
+            return
+    raise ValueError("it is nested too deeply")
 
 
 def _any_reply(body: dict[str, object]) -> None:

@@ -97,7 +97,7 @@ def test_a_long_outage_stops_the_run_and_it_resumes(server, run):
 
 def test_the_others_take_over_from_a_server_that_dies(server, serve, run, yes, caplog, monkeypatch):
     # An older request's success can hide the first failures. The server must then be tried again before the run ends.
-    monkeypatch.setattr(replica, "_REST_SECONDS", 0.15)
+    monkeypatch.setattr(replica, "_AVOID_SECONDS", 0.15)
     other = serve(lambda _: time.sleep(0.1) or yes)
     summary = run([server.url, other.url], 60, environment=server.tasks_that_break_it(), concurrency=8)
     assert (summary.scored, summary.failed) == (60, 0)

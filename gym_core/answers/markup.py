@@ -1,4 +1,4 @@
-r"""Answers in LaTeX's `\boxed{}`."""
+"""Answers in boxes and between tags."""
 
 import re
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Mention(NamedTuple):
 
 
 def extract_boxed(text: str) -> str | None:
-    r"""What the last `\boxed{...}` outside reasoning holds, with its braces balanced.
+    r"""Return the content of the last `\boxed{...}` outside reasoning, with its braces balanced.
 
     `\fbox` counts too. A box that is never closed, is empty or holds only a placeholder such as `...` does not.
     """
@@ -27,7 +27,7 @@ def extract_boxed(text: str) -> str | None:
 
 
 def find_boxes(text: str) -> list[Mention]:
-    """The outermost boxes that are closed and hold something."""
+    """Return the outermost boxes that are closed and hold something."""
     spans: list[tuple[int, int, int, int]] = []
     opened: list[re.Match[str]] = []
     if "box" not in text:
@@ -49,10 +49,26 @@ def find_boxes(text: str) -> list[Mention]:
 
 
 def _unescaped(opening: str, content: str) -> str:
-    """Where the box's own backslash is doubled, as in a string literal, so are those of its commands."""
+    """Undouble the backslashes of a box's commands if its own backslash is doubled, as in a string literal."""
     return re.sub(r"(?<!\\)\\\\(?=[A-Za-z]{2})", r"\\", content) if opening.startswith("\\\\") else content
 
 
 def _without_preamble(content: str) -> str:
-    """The content of a box, less an opening such as "The answer is"."""
+    """Return the content of a box without an opening such as "The answer is"."""
     return re.sub(r"\A(\\text\{ ?)?(?i:(?:the )?(?:final )?answer(?: is:?|:)) ?", r"\1", content)
+
+
+def extract_tag(text: str, tag: str = "answer") -> str | None:
+    """Return the trimmed content of the last closed `<tag>` outside reasoning that holds more than `...`, or None.
+
+    The tag's name may be in any case. Where it is opened twice, as in "I use <answer> tags: <answer>7</answer>",
+    the later opening counts.
+    """
+    text = without_reasoning(text)
+    found, start = None, None
+    for token in re.finditer(rf"<(/?) ?{re.escape(tag)}(?:\s[^<>]{{0,200}})?>", text, re.IGNORECASE):
+        if token[1] and start is not None:
+            content = text[start : token.start()].strip()
+            found = found if content in ("", "...", "…") else content
+        start = None if token[1] else token.end()
+    return found
