@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gym_core import stream
 from gym_core.testing import ScriptedModel, call
-from gym_plugins.hosts.harbor.output import Output
+from gym_plugins.hosts.harbor.shell import Output
 from gym_plugins.hosts.harbor.task import HarborTask
 
 

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import GymError, evaluate, stream
-from gym_plugins.hosts.harbor.artifacts import unpack
-from gym_plugins.hosts.harbor.reward import NoReward, parse_reward
+from gym_plugins.hosts.harbor.trial import NoReward, parse_reward, unpack
 
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 SEPARATE = f'artifacts = ["/app"]\n{OFFLINE}[verifier]\nenvironment_mode = "separate"\n'

@@ -18,8 +18,8 @@ from gym_core import Configuration, GymError
 from gym_core.cli.parser import parse
 from gym_plugins.executors.slurm import shell
 from gym_plugins.executors.slurm.overrides import as_words
+from gym_plugins.executors.slurm.secrets import Secrets
 from gym_plugins.executors.slurm.submit import submit
-from gym_plugins.executors.slurm.vault import Vault
 
 PIECES = [*"'\"\\$`!*~#&|;<>(){}[]=,: \t\naé", "$(touch hacked)", "${HOME}", "\\${", "null", "1", "-", "a?"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
@@ -91,7 +91,7 @@ def test_every_value_arrives_as_it_was_written(text, other):
 @settings(max_examples=40)
 @given(VALUES)
 def test_a_setting_is_read_back_from_its_override(value):
-    assert Configuration({}, as_words({"key": value}, Vault(), literal=True)).resolved() == {"key": value}
+    assert Configuration({}, as_words({"key": value}, Secrets(), literal=True)).resolved() == {"key": value}
 
 
 def test_extra_args_may_use_variables_and_nothing_else():

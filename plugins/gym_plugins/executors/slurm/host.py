@@ -20,11 +20,14 @@ class Host:
         return self.name in (None, socket.gethostname())
 
     def place(self, path: str) -> str:
-        """For people."""
+        """Return a path as it is shown to the user, with the host's name if that is another machine."""
         return path if self.is_local else f"{self.name}:{path}"
 
     def run(self, lines: Iterable[str], what: str, variables: Mapping[str, str] | None = None) -> str:
-        """The script goes through stdin, so no list of processes shows the variables."""
+        """Run lines of bash and return their output.
+
+        They go through stdin, so that `ps` does not show the variables.
+        """
         exports = [shell.join(["export", f"{name}={value}"]) for name, value in (variables or {}).items()]
         script = "\n".join(["{", "set -e", r"printf '\0gym\0'", *exports, *lines, "} </dev/null", ""])
         command = ["bash", "-s"] if self.is_local else ["ssh", "-T", "--", str(self.name), "bash", "-s"]
@@ -38,7 +41,7 @@ class Host:
         return done.stdout.decode(errors="surrogateescape").partition(_START)[2]
 
     def read(self, folder: str, *patterns: str) -> dict[str, str]:
-        """The files that match, by their paths in the folder. The patterns are bash's, and are not quoted."""
+        """Return the text of each file that matches, by its path in the folder. The patterns are bash's, unquoted."""
         loop = f"""for file in {" ".join(patterns)}; do
             if [[ -f $file ]]; then printf '%s\\0' "$file"; tr -d '\\0' <"$file"; printf '\\0'; fi
         done"""
@@ -46,12 +49,12 @@ class Host:
         return dict(zip(parts[::2], parts[1::2], strict=False))
 
 
-def writing(path: str, text: str) -> str:
-    """A line of bash that makes a file appear whole."""
+def write_line(path: str, text: str) -> str:
+    """Return a line of bash that makes a file appear whole."""
     draft = shell.quote(f"{path}.new")
     return f"printf %s {shell.quote(text)} >{draft}; mv -- {draft} {shell.quote(path)}"
 
 
-def requiring(test: str, problem: str) -> str:
-    """A line of bash that ends the script unless a test holds."""
+def require_line(test: str, problem: str) -> str:
+    """Return a line of bash that ends the script unless a test holds."""
     return f"{test} >/dev/null || {{ echo {shell.quote(problem)} >&2; exit 1; }}"

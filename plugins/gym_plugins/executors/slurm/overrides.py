@@ -1,4 +1,4 @@
-"""Settings as the overrides that `gym` reads back to the same values."""
+"""Writing settings as the overrides that `gym` reads back to the same values."""
 
 import json
 import re
@@ -6,28 +6,31 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_plugins.executors.slurm import shell
-from gym_plugins.executors.slurm.vault import Vault
+from gym_plugins.executors.slurm.secrets import Secrets
 
 _AS_FLAGS = {"config": "--config", "search_dir": "--search-dir"}
 
 
-def as_words(settings: Mapping[str, Any], vault: Vault, literal: bool = False) -> list[str]:
-    """A secret becomes `${oc.env:NAME}`, so `ps` does not show it. Unless `literal`, `${...}` keeps its meaning."""
+def as_words(settings: Mapping[str, Any], secrets: Secrets, literal: bool = False) -> list[str]:
+    """Return the command-line words for these settings.
+
+    A secret becomes `${oc.env:NAME}`, so that `ps` does not show it. Unless `literal`, `${...}` keeps its meaning.
+    """
     words = []
     for key, value in settings.items():
         if key in _AS_FLAGS:
             words += [f"{_AS_FLAGS[key]}={one}" for one in (value if isinstance(value, list) else [value])]
         else:
-            words.append(f"+{key}={_value(value, vault, literal)}")
+            words.append(f"+{key}={_value(value, secrets, literal)}")
     return words
 
 
-def _value(value: Any, vault: Vault, literal: bool) -> str:
+def _value(value: Any, secrets: Secrets, literal: bool) -> str:
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{_key(key)}:{_value(child, vault, literal)}" for key, child in value.items()) + "}"
+        return "{" + ",".join(f"{_key(key)}:{_value(child, secrets, literal)}" for key, child in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(_value(child, vault, literal) for child in value) + "]"
-    pieces = shell.pieces(vault.hide(str(value)))
+        return "[" + ",".join(_value(child, secrets, literal) for child in value) + "]"
+    pieces = shell.pieces(secrets.hide(str(value)))
     if not isinstance(value, str) and len(pieces) == 1:
         return json.dumps(value).replace("Infinity", "inf")
     text = ""

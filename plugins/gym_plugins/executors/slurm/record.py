@@ -10,8 +10,8 @@ import platformdirs
 from pydantic import BaseModel, ConfigDict, Field
 
 from gym_core import GymError
-from gym_plugins.executors.slurm.fields import Hostname, Name
-from gym_plugins.executors.slurm.host import Host, writing
+from gym_plugins.executors.slurm.host import Host, write_line
+from gym_plugins.executors.slurm.spec import Hostname, Name
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def folder_of_shard(index: int | str, count: int) -> str:
 
 
 def state_file(part: int | str) -> str:
-    """Where the script notes what `run`, `join` or a shard has spent, and how it last ended."""
+    """Return the file in which the script notes what `run`, `join` or a shard has spent, and how it last ended."""
     return f"state/{part}.txt"
 
 
@@ -43,7 +43,7 @@ class BenchmarkJob(BaseModel):
 
 
 class Record(BaseModel):
-    """It has the fields of NeMo Gym's record, whose version is `schema_version`."""
+    """A job's record. It has the fields of NeMo Gym's record, whose version is `schema_version`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -77,12 +77,12 @@ class Record(BaseModel):
         for job in self.benchmarks:
             job.job_dir = f"{run_dir}/{job.benchmark}"
 
-    def saving(self) -> str:
-        """A line of bash for the job's host."""
-        return writing(f"{self.run_dir}/{RECORD}", self.model_dump_json(indent=2) + "\n")
+    def save_line(self) -> str:
+        """Return a line of bash that writes the record on the job's host."""
+        return write_line(f"{self.run_dir}/{RECORD}", self.model_dump_json(indent=2) + "\n")
 
     def save(self, host: Host) -> None:
-        """The jobs are queued by now, so their ids must be shown whatever happens here."""
+        """Save the record here and on the host. A failure is only a warning, since the queued ids must be shown."""
         try:
             _index().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _index().mkdir(exist_ok=True)
@@ -91,13 +91,13 @@ class Record(BaseModel):
         except OSError as error:
             log.warning("Cannot note the job in %s: %s. Name it by its folder.", _index(), error.strerror)
         try:
-            host.run([self.saving()], "update the job's record")
+            host.run([self.save_line()], "update the job's record")
         except GymError as error:
             log.warning("%s", error)
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundJob:
     record: Record
     """The job's record, with its paths replaced by those at which it was found."""
     host: Host
@@ -107,7 +107,7 @@ class Found:
     """True if the job's scripts were written for another folder."""
 
 
-def find_job(name: str) -> Found | None:
+def find_job(name: str) -> FoundJob | None:
     """Return the job that `name` refers to: its folder, its record file, its own id, or one of its Slurm job ids."""
     if os.path.exists(name):  # noqa: PTH110 (never raises)
         file = Path(name) if Path(name).name == RECORD else Path(name, RECORD)
@@ -121,7 +121,7 @@ def find_job(name: str) -> Found | None:
     return None
 
 
-def _in_folder(file: Path) -> Found:
+def _in_folder(file: Path) -> FoundJob:
     record, folder = Record.parse(file.read_text(errors="replace"), str(file)), file.parent.resolve()
     if (note := _index() / f"{record.gym_job_id}.json").is_file():
         noted = Record.parse(note.read_text(errors="replace"), str(note))
@@ -129,17 +129,17 @@ def _in_folder(file: Path) -> Found:
             return _as_noted(record, noted, Host())
     is_copy = not _is_path_of(folder, record.run_dir)
     record.move_to(str(folder) if is_copy else record.run_dir, None)
-    return Found(record, Host(), is_own=False, is_copy=is_copy)
+    return FoundJob(record, Host(), is_own=False, is_copy=is_copy)
 
 
 def _is_path_of(folder: Path, path: str) -> bool:
     return path.startswith("/") and "\0" not in path and os.path.realpath(path) == str(folder)
 
 
-def _as_noted(record: Record, noted: Record, host: Host) -> Found:
+def _as_noted(record: Record, noted: Record, host: Host) -> FoundJob:
     record.gym_job_id, record.variables = noted.gym_job_id, noted.variables
     record.move_to(noted.run_dir, noted.hostname)
-    return Found(record, host, is_own=True)
+    return FoundJob(record, host, is_own=True)
 
 
 def _ids(record: Record) -> list[str | None]:

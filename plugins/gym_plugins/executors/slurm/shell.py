@@ -14,12 +14,12 @@ def variable(name: str) -> str:
 
 
 def pieces(word: str) -> list[str]:
-    """Text and the names of variables, by turns."""
+    """Split a word into text and the names of variables, by turns."""
     return word.split(_MARK)
 
 
 def quote(word: str) -> str:
-    """Bash reads the result as one word, whatever it holds."""
+    """Quote a word so that bash reads it as one, whatever it holds."""
     parts = (f'"${{{part}}}"' if at % 2 else part and shlex.quote(part) for at, part in enumerate(pieces(word)))
     return "".join(parts) or "''"
 
@@ -29,7 +29,7 @@ def join(words: Iterable[str]) -> str:
 
 
 def split(arguments: str) -> list[str]:
-    """The words of a command line, which may use quotes and `$NAME`."""
+    """Return the words of a command line, which may use quotes and `$NAME`."""
 
     def mark(found: re.Match[str]) -> str:
         if found["code"]:
@@ -44,7 +44,7 @@ def split(arguments: str) -> list[str]:
 
 
 def directive(option: str, value: str | None) -> str:
-    """Sbatch reads these lines itself, with rules of its own for quotes."""
+    """Return an `#SBATCH` line. Sbatch reads these itself, with rules of its own for quotes."""
     if value is None:
         return f"#SBATCH --{option}"
     if not re.fullmatch(r"[\w@%+=:,./-]+", value, re.A):

@@ -7,8 +7,8 @@ from typing import Any
 
 from gym_core import GymError
 from gym_plugins.executors.slurm.host import Host
+from gym_plugins.executors.slurm.progress import STATUS_SUFFIX, Run, read_runs
 from gym_plugins.executors.slurm.record import RUN_SCRIPT, Record, find_job
-from gym_plugins.executors.slurm.standing import ENDING, Run, read_runs
 
 _COLUMNS = ("expected", "completed", "remaining", "failed")
 
@@ -32,14 +32,17 @@ def _of_job(record: Record, host: Host) -> Iterator[dict[str, Any]]:
 def _of_path(path: Path) -> Iterator[dict[str, Any]]:
     if not path.exists():
         raise GymError(f"'{path}' is no folder, no file and no job that was submitted from this machine.")
-    stem = None if path.is_dir() else path.name.removesuffix(ENDING) if path.name.endswith(ENDING) else path.stem
-    folder = path.parent if stem else path / "artifacts" if (path / RUN_SCRIPT).is_file() else path
+    if path.is_dir():
+        stem, folder = None, path / "artifacts" if (path / RUN_SCRIPT).is_file() else path
+    else:
+        stem = path.name.removesuffix(STATUS_SUFFIX) if path.name.endswith(STATUS_SUFFIX) else path.stem
+        folder = path.parent
     runs = [run for run in read_runs(Host(), str(folder.absolute())).values() if stem in (None, run.stem)]
     if not runs:
-        if below := sorted(one.parent.name for one in path.glob(f"*/*{ENDING}")):
+        if below := sorted(one.parent.name for one in path.glob(f"*/*{STATUS_SUFFIX}")):
             raise GymError(f"{path} is a folder of runs. Name one, such as {path / below[0]}.")
         raise GymError(
-            f"{path} has no {stem or 'rollouts'}{ENDING}. A run of gym-core writes one once its model is up."
+            f"{path} has no {stem or 'rollouts'}{STATUS_SUFFIX}. A run of gym-core writes one once its model is up."
         )
     for run in runs:
         name = (path if path.is_dir() else folder).resolve().name if run.stem == "rollouts" else run.stem

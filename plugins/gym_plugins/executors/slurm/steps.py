@@ -30,21 +30,21 @@ class Probe:
 class Step:
     name: str
     node: int
-    """Its place in the allocation."""
+    """The node's index in the allocation."""
     lines: list[Code]
     container: str | None = None
     mounts: Sequence[str] = ()
     env: dict[str, str] = field(default_factory=dict)
-    """As in a submit file."""
+    """The step's variables, as a submit file writes them."""
     port: int | None = None
-    """That on which it will listen."""
+    """The port on which the step will listen."""
     probe: Probe | None = None
     needs_key: bool = False
     """If true, the service's port must refuse a request that has no key."""
 
     @property
     def label(self) -> str:
-        """For Slurm and for its log. A service has a step on each of its nodes."""
+        """The step's name for Slurm and for its log. A service has a step on each of its nodes."""
         return f"{self.name}-node{self.node}" if self.node else self.name
 
 
@@ -57,7 +57,7 @@ def address_of(node: int) -> str:
 
 
 def without(words: Words, *flags: str) -> list[str]:
-    """Without these flags, and their values."""
+    """Return the words without these flags and their values."""
     return [
         word
         for before, word in zip(["", *words], words, strict=False)

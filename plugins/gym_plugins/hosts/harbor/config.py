@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gym_core import GymError
-from gym_plugins.hosts.harbor.tables import Table, read_toml, strays, tables
+from gym_plugins.hosts.harbor.toml import Table, read_toml, tables, unknown_keys
 
 SCHEMA = (1, 4)
 
@@ -72,7 +72,9 @@ class MachineTable(Table):
     @model_validator(mode="before")
     @classmethod
     def _older_sizes(cls, data: Any) -> Any:
-        for name in ("memory", "storage") if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for name in ("memory", "storage"):
             if name in data:
                 if not (size := re.fullmatch(r"(\d+\.?\d*) ?([KMG])(I?B)?", str(data.pop(name)).strip().upper())):
                     raise ValueError(f'{name} should be a size such as "2G"; or write {name}_mb = 2048')
@@ -148,7 +150,7 @@ class TaskConfig(Table):
 
 
 def read_config(file: Path) -> TaskConfig:
-    """Keys that are unknown and like no known one are left for the caller to report: Harbor ignores them too."""
+    """Read a `task.toml`. An unknown key that resembles no known one is left for the caller: Harbor ignores it too."""
     config = read_toml(file, TaskConfig)
     if features := list(_unsupported(config)):
         raise GymError(f"{file.name} asks for what is not supported: {', '.join(features)}")
@@ -156,7 +158,7 @@ def read_config(file: Path) -> TaskConfig:
     version = tuple(map(int, re.findall(r"\d{1,9}", written)[:2]))
     if version[:1] != SCHEMA[:1]:
         raise GymError(f"{file.name} has schema_version {written}, and only 1.x is supported")
-    for key, hint in strays(config):
+    for key, hint in unknown_keys(config):
         if hint or version > SCHEMA:
             raise GymError(f"{file.name} has the unknown key {key}.{hint or f' Schema {written} is newer than 1.4.'}")
     if config.verifier.environment_mode == "shared" and config.verifier.environment:

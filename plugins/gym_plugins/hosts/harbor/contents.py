@@ -11,15 +11,17 @@ from gym_core import GymError
 CONFIG, INSTRUCTION, TEMPLATE, ROWS = "task.toml", "instruction.md", "instruction.template.md", "tasks.jsonl"
 MOST_FILES = 100_000
 
-_LITTER = ("__pycache__", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache")
+_IGNORED_NAMES = ("__pycache__", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache")
 _POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def listing(task: Path, *parts: str) -> list[PurePosixPath]:
-    """These files and folders of a task, with all that is in them, parents first."""
+    """Return these files and folders of a task, with all that is in them, parents first."""
     found: list[PurePosixPath] = []
     for part in parts:
-        for path in _walk(task.resolve(), PurePosixPath(part), ()) if os.path.lexists(task / part) else ():
+        if not os.path.lexists(task / part):
+            continue
+        for path in _walk(task.resolve(), PurePosixPath(part), ()):
             found.append(path)
             if len(found) > MOST_FILES:
                 raise GymError(f"it has more than {MOST_FILES:,} files")
@@ -29,28 +31,28 @@ def listing(task: Path, *parts: str) -> list[PurePosixPath]:
 def _walk(task: Path, path: PurePosixPath, above: tuple[Path, ...]) -> Iterator[PurePosixPath]:
     file, real = task / path, Path(os.path.realpath(task / path))
     # The agent gets environment/, so a link there must not reach the tests or the solution.
-    fence = task / "environment" if path.parts[0] == "environment" else task
-    if not real.is_relative_to(fence):
-        raise GymError(f"the link {path} leads out of {'the task' if fence == task else 'environment/'}")
+    boundary = task / "environment" if path.parts[0] == "environment" else task
+    if not real.is_relative_to(boundary):
+        raise GymError(f"the link {path} leads out of {'the task' if boundary == task else 'environment/'}")
     yield path
     if _is_kept_link(task, path):
         return
     if real.is_dir():
         if real in above or len(above) > 100:
             raise GymError(f"{path} leads in a circle, or lies over 100 folders deep")
-        for name in sorted(one.name for one in file.iterdir() if one.name not in _LITTER):
+        for name in sorted(one.name for one in file.iterdir() if one.name not in _IGNORED_NAMES):
             yield from _walk(task, path / name, (*above, real))
     elif not real.is_file():
         raise GymError(f"{path} is not a file or a folder, or is a link to nothing")
 
 
 def _is_kept_link(task: Path, path: PurePosixPath) -> bool:
-    """An image gets a link as it is. Elsewhere it stands for its target, which may lie in another part of the task."""
+    """Return True for a link that an image gets as it is. Any other stands for its target elsewhere in the task."""
     return path.parts[0] == "environment" and (task / path).is_symlink()
 
 
 def digest(task: Path) -> str:
-    """Of all that can change an episode. Other files are left out, since a run may write its results beside them."""
+    """Return a hash of the files that can change an episode. A run may write its results beside them."""
     whole = hashlib.sha256()
     for path in listing(task, CONFIG, INSTRUCTION, TEMPLATE, "environment", "tests", "solution"):
         file = task / path

@@ -1,4 +1,4 @@
-"""A folder of tasks, one task's folder, or a parameterized one."""
+"""Reading a dataset, which is a folder of tasks, one task's folder, or a parameterized folder."""
 
 import logging
 import re
@@ -12,14 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gym_core import GymError, read_rows
 from gym_plugins.hosts.harbor.contents import CONFIG, INSTRUCTION, ROWS, TEMPLATE, listing
-from gym_plugins.hosts.harbor.tables import read_toml, strays, suggestion
-from gym_plugins.hosts.harbor.task import Folder, HarborTask, Scale, is_parameterized
+from gym_plugins.hosts.harbor.task import HarborTask, Multipliers, TaskFolder, is_parameterized
+from gym_plugins.hosts.harbor.toml import read_toml, suggestion, unknown_keys
 
 log = logging.getLogger(__name__)
 
 SETTINGS = "dataset.toml"
 NAME = re.compile(r"\w[\w.@+-]{0,199}")
-"""One that is safe as a folder's."""
+"""The names that are safe to give a folder."""
 NAME_RULE = "letters, digits and . _ - + @, starting with a letter or a digit"
 
 
@@ -27,15 +27,15 @@ class GymTable(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     source: str | None = None
-    defaults: Scale = Field(default_factory=Scale)
-    tasks: dict[str, Scale] = Field(default_factory=dict)
+    defaults: Multipliers = Field(default_factory=Multipliers)
+    tasks: dict[str, Multipliers] = Field(default_factory=dict)
 
-    def scale(self, name: str) -> Scale:
-        return self.defaults.model_copy(update=self.tasks.get(name, Scale()).model_dump(exclude_unset=True))
+    def scale(self, name: str) -> Multipliers:
+        return self.defaults.model_copy(update=self.tasks.get(name, Multipliers()).model_dump(exclude_unset=True))
 
 
 class DatasetFile(BaseModel):
-    """Its other tables are Harbor's."""
+    """A `dataset.toml`. Its tables other than `gym` are Harbor's."""
 
     gym: GymTable = Field(default_factory=GymTable)
 
@@ -48,7 +48,7 @@ def read_settings(folder: Path) -> GymTable:
 
 
 def is_task(folder: Path) -> bool:
-    """A task that lacks a file must be reported, not passed over."""
+    """Return True if a folder has any file of a task, so that one that lacks the others is reported, not skipped."""
     return any((folder / name).exists() for name in (CONFIG, INSTRUCTION, TEMPLATE))
 
 
@@ -73,7 +73,7 @@ def read_dataset(folder: Path, is_wanted: Callable[[str], bool]) -> Dataset:
     if is_parameterized(folder):
         dataset, rows, settings = Dataset(folder), _read_rows(folder), read_settings(folder)
         try:
-            shared = Folder.read(folder)
+            shared = TaskFolder.read(folder)
         except GymError as error:
             raise GymError(f"Cannot load {folder}: {str(error).rstrip('.')}.") from None
     else:
@@ -84,7 +84,8 @@ def read_dataset(folder: Path, is_wanted: Callable[[str], bool]) -> Dataset:
             )
         dataset, rows, shared = Dataset(folders[0].parent), dict.fromkeys(one.name for one in folders), None
         settings = read_settings(folder.parent if is_task(folder) else folder)
-    for name in sorted(settings.tasks.keys() - rows.keys()) if shared or not is_task(folder) else ():
+    if (shared or not is_task(folder)) and (unknown := settings.tasks.keys() - rows.keys()):
+        name = min(unknown)
         raise GymError(f"{folder / SETTINGS} has settings for '{name}', which is no task.{suggestion(name, rows)}")
     for name in filter(is_wanted, rows):
         try:
@@ -93,15 +94,15 @@ def read_dataset(folder: Path, is_wanted: Callable[[str], bool]) -> Dataset:
             dataset.tasks.append(task)
         except GymError as error:
             dataset.unloadable[name] = str(error)
-    for key, count in Counter(key for task in dataset.tasks for key, _ in strays(task.config)).items():
+    for key, count in Counter(key for task in dataset.tasks for key, _ in unknown_keys(task.config)).items():
         log.warning("%s in %s is unknown and ignored, as in Harbor (tasks: %s).", key, CONFIG, count)
     return dataset
 
 
-def _read_plain(folder: Path) -> Folder:
+def _read_plain(folder: Path) -> TaskFolder:
     if is_parameterized(folder):
         raise GymError(f"it is a parameterized dataset. Run it by itself: gym eval run {folder}")
-    return Folder.read(folder)
+    return TaskFolder.read(folder)
 
 
 def _read_rows(folder: Path) -> dict[str, Any]:

@@ -23,9 +23,8 @@ from gym_core import (
 )
 from gym_plugins.hosts.harbor.config import read_config
 from gym_plugins.hosts.harbor.contents import CONFIG
-from gym_plugins.hosts.harbor.reward import NoReward
-from gym_plugins.hosts.harbor.task import Folder, HarborTask, Scale
-from gym_plugins.hosts.harbor.trial import Trial
+from gym_plugins.hosts.harbor.task import HarborTask, Multipliers, TaskFolder
+from gym_plugins.hosts.harbor.trial import NoReward, Trial
 from gym_plugins.hosts.harbor.variables import resolve
 
 _NO_TERMINAL = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
@@ -69,12 +68,12 @@ class Harbor(Environment):
 
     def _load(self, task: Task) -> HarborTask:
         try:
-            folder = Folder.read(self._path(task))
+            folder = TaskFolder.read(self._path(task))
             if folder.digest != task.task_digest:
                 raise GymError("its files are not those that the run began with")
         except GymError as error:
             raise GymError(f"The task {task.task_name} has changed: {error}. Restore it, or start a new run.") from None
-        scale = Scale(timeout_multiplier=task.timeout_multiplier, resource_multiplier=task.resource_multiplier)
+        scale = Multipliers(timeout_multiplier=task.timeout_multiplier, resource_multiplier=task.resource_multiplier)
         return HarborTask(task.task_name, folder, task.parameters, scale)
 
     async def setup(self, task: Task) -> None:
@@ -87,8 +86,8 @@ class Harbor(Environment):
         self._trial = Trial(loaded, self.config.pass_env)
         self._workspace = await self._resources.enter_async_context(self._trial.open())
         self._shell = self._trial.shell(self._workspace, _NO_TERMINAL, self.config.max_output_bytes)
-        self._one_call = asyncio.Lock()
-        self._is_touched = False
+        self._call_lock = asyncio.Lock()
+        self._has_acted = False
         self._details: dict[str, Any] = {}
 
     @tool
@@ -103,7 +102,7 @@ class Harbor(Environment):
         """
         if "\0" in command or len(command) > _LONGEST_COMMAND:
             raise ToolError("A command cannot hold a null character, or be longer than 1 MB.")
-        async with self._one_call:
+        async with self._call_lock:
             await self._begin()
             seconds = min(timeout if timeout and timeout > 0 else self.config.command_seconds, self._seconds_left)
             started = self._workspace.clock()
@@ -126,7 +125,7 @@ class Harbor(Environment):
             path: The file.
             content: Its whole text.
         """
-        async with self._one_call:
+        async with self._call_lock:
             path = await self._find(path)
             await self._write(path, content.encode(errors="replace"))
         return f"Wrote {path}."
@@ -140,7 +139,7 @@ class Harbor(Environment):
             old: The exact text, which must occur once.
             new: What takes its place.
         """
-        async with self._one_call:
+        async with self._call_lock:
             path = await self._find(path)
             try:
                 content = await self._workspace.read(path)
@@ -157,14 +156,14 @@ class Harbor(Environment):
         return f"Edited {path}."
 
     async def _begin(self) -> None:
-        """The shell is tried before the model's first action: later, the model could be why it does not start."""
+        """Check the time, and try the shell before the model's first action. Later, the model could be why it fails."""
         if self._seconds_left <= 0:
             raise ToolError("The task's time is up.")
-        if not self._is_touched:
+        if not self._has_acted:
             result = await self._shell.run(":", 60)
             if result.problem:
                 raise Unavailable(f"No shell runs in the task's machine: it {result.problem}. {result.output}")
-            self._is_touched = True
+            self._has_acted = True
 
     async def _find(self, path: str) -> str:
         if not path or not path.isprintable() or len(path) > _LONGEST_PATH:
@@ -186,15 +185,17 @@ class Harbor(Environment):
         try:
             verdict = await self._trial.test(self._workspace, protects=not self.config.expose_tests)
         except NoReward as error:
-            if not self._is_touched:
+            if not self._has_acted:
                 raise
-            verdict = await self._blame(error)
+            verdict = await self._score_broken_verifier(error)
         verdict.details = {"broke_verifier": False} | verdict.details | self._details
         return verdict
 
-    async def _blame(self, error: NoReward) -> Verdict:
-        """A failure is left out of the mean, so a model must not get one by wrecking its machine. If the tests do give
-        a reward in an untouched machine, the model has kept them from it. If not, that is raised.
+    async def _score_broken_verifier(self, error: NoReward) -> Verdict:
+        """Score an episode whose tests gave no reward, if they do give one in an untouched machine.
+
+        A failure is left out of the mean, so a model must not get one by wrecking its machine. If the tests fail in the
+        untouched machine too, that error is raised.
         """
         trial = Trial(self._trial.task, self.config.pass_env)
         async with trial.open() as untouched:

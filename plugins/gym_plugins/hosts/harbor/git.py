@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from gym_core import GymError
-from gym_plugins.hosts.harbor.unpacking import Escape, Unpacker
+from gym_plugins.hosts.harbor.folders import Unpacker, UnsafePath
 
 _LINK, _PROGRAM, _SUBMODULE = "120000", "100755", "160000"
 _LONGEST_LINK = 4096
@@ -26,7 +26,7 @@ class Blob:
 
 
 def is_local(url: str) -> bool:
-    """As git decides it."""
+    """Return True if git takes this URL for a path on this machine."""
     return url.lower().startswith("file:") or ":" not in url.partition("/")[0]
 
 
@@ -39,7 +39,7 @@ def check_url(url: str) -> None:
 
 class Commit:
     def __init__(self, url: str, ref: str | None, scratch: Path) -> None:
-        """`scratch` is a new folder for git's objects."""
+        """Fetch a commit without its files' contents. `scratch` is a new folder for git's objects."""
         check_url(url)
         if ref and not re.fullmatch(r"\w[\w./@+-]*", ref):
             raise GymError(f"{ref!r} is not a branch, a tag or a commit.")
@@ -85,11 +85,14 @@ class Commit:
             for folder, files in folders.items():
                 try:
                     _unpack(Unpacker(folder), files, git.stdin, git.stdout)
-                except Escape as error:
+                except UnsafePath as error:
                     raise GymError(f"In {folder.name} of {self._url}, {error}. Nothing was pulled.") from None
 
     def _check_room(self, size: int) -> None:
-        """Git stores a file once and compressed, so a small download can fill a disk."""
+        """Raise unless the disk has room.
+
+        Git stores a file once and compressed, so a small download can fill a disk.
+        """
         if size > (free := shutil.disk_usage(self._scratch).free):
             raise GymError(
                 f"The tasks of {self._url} take {size >> 20:,} MB, and this disk has {free >> 20:,} MB free. "
@@ -113,7 +116,7 @@ class Commit:
 
 
 def _variables() -> dict[str, str]:
-    """Some of git's other transports run a command that the URL names."""
+    """Return git's environment, which forbids the transports that run a command that the URL names."""
     return {**os.environ, "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "LC_ALL": "C"}
 
 

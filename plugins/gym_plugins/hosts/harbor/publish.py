@@ -9,10 +9,10 @@ from typing import Any
 from gym_core import GymError
 from gym_plugins.hosts.harbor.contents import CONFIG, INSTRUCTION
 from gym_plugins.hosts.harbor.dataset import read_dataset
-from gym_plugins.hosts.harbor.drafts import drafting, refuse_taken
+from gym_plugins.hosts.harbor.folders import draft_folder, refuse_existing
 from gym_plugins.hosts.harbor.source import locate
-from gym_plugins.hosts.harbor.tables import read_text
-from gym_plugins.hosts.harbor.task import HarborTask, Scale
+from gym_plugins.hosts.harbor.task import HarborTask, Multipliers
+from gym_plugins.hosts.harbor.toml import read_text
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ for folder in sorted(Path(sys.argv[1]).iterdir()):
 
 
 def publish(harbor: str, output: str) -> dict[str, Any]:
-    refuse_taken(Path(output), "Give a new folder as --output.")
+    refuse_existing(Path(output), "Give a new folder as --output.")
     if not (folder := locate(harbor)):
         raise GymError(f"There are no Harbor tasks at '{harbor}'.")
     dataset = read_dataset(folder, lambda name: True)
@@ -40,9 +40,9 @@ def publish(harbor: str, output: str) -> dict[str, Any]:
         raise GymError(f"{harbor} holds no tasks.")
     if dataset.tasks[0].parameters and dataset.tasks[0].config.task:
         raise GymError(f"[task] in {folder / CONFIG} would give every task the same name. Remove it.")
-    if scaled := sum(task.scale.model_dump() != Scale().model_dump() for task in dataset.tasks):
+    if scaled := sum(task.scale.model_dump() != Multipliers().model_dump() for task in dataset.tasks):
         log.warning("Harbor has no multipliers, so the tasks keep the limits in their %s (tasks: %s).", CONFIG, scaled)
-    with drafting(Path(output)) as draft:
+    with draft_folder(Path(output)) as draft:
         for task in dataset.tasks:
             _write(task, draft / task.name)
         is_checked = _ask_harbor(draft)
@@ -61,7 +61,10 @@ def _write(task: HarborTask, folder: Path) -> None:
 
 
 def _ask_harbor(folder: Path) -> bool:
-    """Harbor needs a newer Python than we do, so it is run by the one beside its program."""
+    """Check the tasks with Harbor's loader, and return False if it is not installed.
+
+    Harbor needs a newer Python than we do, so it is run by the one beside its program.
+    """
     program = shutil.which("harbor")
     if not (program and (python := Path(program).resolve().with_name("python")).exists()):
         return False

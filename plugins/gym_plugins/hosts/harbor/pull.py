@@ -14,9 +14,9 @@ from typing import Any
 from gym_core import GymError
 from gym_plugins.hosts.harbor.contents import CONFIG, TEMPLATE
 from gym_plugins.hosts.harbor.dataset import NAME, NAME_RULE, SETTINGS, read_settings, task_folders
-from gym_plugins.hosts.harbor.drafts import drafting
+from gym_plugins.hosts.harbor.folders import draft_folder
 from gym_plugins.hosts.harbor.git import Blob, Commit, check_url, is_local
-from gym_plugins.hosts.harbor.registry import PREFIX, Listed, look_up
+from gym_plugins.hosts.harbor.registry import PREFIX, RegistryTask, look_up
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ def pull(target: str, registry: str | None = None, name: str | None = None, over
 
 
 def fetch(target: str, registry: str | None = None, name: str | None = None, overwrite: bool = False) -> Pulled:
-    places = [Path(target), *[HOME / target] * bool(NAME.fullmatch(target))]
-    if entry := next(filter(is_entry, places), None):
+    places = [Path(target), HOME / target] if NAME.fullmatch(target) else [Path(target)]
+    if entry := next(filter(names_source, places), None):
         folder, source = entry, str(read_settings(entry).source)
         if name:
             raise GymError(f"{entry} names its own source, and is pulled in place. Drop --name.")
@@ -65,7 +65,7 @@ def fetch(target: str, registry: str | None = None, name: str | None = None, ove
     if not earlier and not entry and folder.exists():
         raise GymError(f"{folder} holds files that were not pulled. Move them, or give another --name.")
     log.info("Pulling %s", source)
-    with drafting(folder.resolve()) as draft:
+    with draft_folder(folder.resolve()) as draft:
         manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "source": source, "is_entry": bool(entry)}
         if source.startswith(PREFIX):
             release = look_up(source.removeprefix(PREFIX), registry)
@@ -79,8 +79,8 @@ def fetch(target: str, registry: str | None = None, name: str | None = None, ove
     return Pulled(folder, manifest, is_new=True)
 
 
-def is_entry(folder: Path) -> bool:
-    """Whether this is a dataset whose tasks come from the source that its dataset.toml names."""
+def names_source(folder: Path) -> bool:
+    """Return True for a dataset whose tasks come from the source that its dataset.toml names."""
     if not (os.path.isfile(folder / SETTINGS) and read_settings(folder).source):  # noqa: PTH113 - It never raises.
         return False
     manifest = _read_manifest(folder)
@@ -102,11 +102,9 @@ def _name_of(source: str) -> str:
         return source.removeprefix(PREFIX).replace("/", "-")
     url, _, rest = source.partition("#")
     inner = PurePosixPath(rest.partition(":")[2]).name
-    return (
-        inner
-        if inner not in ("", "tasks")
-        else url.removesuffix("/").removesuffix(".git").rstrip("/").replace(":", "/").rpartition("/")[2]
-    )
+    if inner not in ("", "tasks"):
+        return inner
+    return url.removesuffix("/").removesuffix(".git").rstrip("/").replace(":", "/").rpartition("/")[2]
 
 
 def _checked(name: str, advice: str = "") -> str:
@@ -128,7 +126,7 @@ def _read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def _by_folder(files: Mapping[str, Blob], folders: set[str]) -> dict[str, dict[str, Blob]]:
-    """The files in each of these folders, by their paths in it. The repository's top is `.`."""
+    """Return the files in each of these folders, by their paths in it. The repository's top is `.`."""
     found: dict[str, dict[str, Blob]] = {folder: {} for folder in folders}
     for path, blob in files.items():
         parts = path.split("/")
@@ -138,7 +136,7 @@ def _by_folder(files: Mapping[str, Blob], folders: set[str]) -> dict[str, dict[s
     return found
 
 
-def _fetch_listed(tasks: list[Listed], draft: Path) -> dict[str, Any]:
+def _fetch_listed(tasks: list[RegistryTask], draft: Path) -> dict[str, Any]:
     groups: dict[tuple[str, str | None], dict[str, str]] = defaultdict(dict)
     pins: dict[str, Any] = {}
     for task in tasks:
@@ -183,7 +181,7 @@ def _fetch_repository(source: str, draft: Path) -> dict[str, Any]:
 
 
 def _keep_own_files(folder: Path, draft: Path, earlier: Mapping[str, Any] | None) -> None:
-    """Those of a dataset that names its source: its dataset.toml, and whatever else the pull does not bring."""
+    """Copy into the draft the dataset's own dataset.toml, and whatever else the pull does not bring."""
     (draft / SETTINGS).unlink(missing_ok=True)
     for own in folder.iterdir():
         if own.name not in (earlier or {}).get("tasks", ()) and not os.path.lexists(draft / own.name):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from gym_core import GymError
 from gym_plugins.hosts.harbor.git import check_url, is_local
-from gym_plugins.hosts.harbor.tables import findings, suggestion
+from gym_plugins.hosts.harbor.toml import findings, suggestion
 
 PREFIX = "harbor:"
 DEFAULT = "https://raw.githubusercontent.com/laude-institute/harbor/main/registry.json"
@@ -17,7 +17,7 @@ DEFAULT = "https://raw.githubusercontent.com/laude-institute/harbor/main/registr
 _LARGEST = 256 << 20
 
 
-class Listed(BaseModel):
+class RegistryTask(BaseModel):
     name: str
     git_url: str | None = None
     git_commit_id: str | None = None
@@ -29,11 +29,11 @@ class Release(BaseModel):
 
     name: str
     version: str
-    tasks: list[Listed]
+    tasks: list[RegistryTask]
 
 
 def look_up(reference: str, registry: str | None) -> Release:
-    """`reference` is `NAME` or `NAME@VERSION`. Every task of the result has a `git_url`."""
+    """Return the release that `NAME` or `NAME@VERSION` refers to. Every task of it has a `git_url`."""
     registry = registry or os.environ.get("GYM_HARBOR_REGISTRY") or DEFAULT
     is_remote = registry.startswith(("http://", "https://"))
     check_url(registry)
@@ -69,7 +69,7 @@ def _download(url: str) -> bytes:
 
 
 def _rank(version: str) -> tuple[bool, list[Version], str]:
-    """Harbor's order: `head`, then the highest number, then the last name."""
+    """Return a key that orders versions as Harbor does: `head`, then the highest number, then the last name."""
     try:
         return False, [Version(version)], version
     except InvalidVersion:

@@ -7,7 +7,7 @@ from typing import Any
 from gym_core import GymError
 from gym_plugins.hosts.harbor.contents import CONFIG, INSTRUCTION, ROWS, TEMPLATE
 from gym_plugins.hosts.harbor.dataset import NAME, NAME_RULE, SETTINGS
-from gym_plugins.hosts.harbor.drafts import drafting, refuse_taken
+from gym_plugins.hosts.harbor.folders import draft_folder, refuse_existing
 from gym_plugins.hosts.harbor.task import SOLVE, TEST, VERIFY
 
 _DATASET = """\
@@ -72,7 +72,7 @@ def verify(parameters):
 
 def init(name: str, root: str = ".", image: str = "python:3.12-slim", parameterized: bool = False) -> dict[str, Any]:
     folder = Path(root, name).expanduser()
-    refuse_taken(folder, "Choose another name.")
+    refuse_existing(folder, "Choose another name.")
     if not NAME.fullmatch(folder.name):
         raise GymError(f"'{folder.name}' cannot be a dataset's name, which has {NAME_RULE}.")
     if not re.fullmatch(r"\w[\w./:@-]*", image):
@@ -80,7 +80,7 @@ def init(name: str, root: str = ".", image: str = "python:3.12-slim", parameteri
     task = {CONFIG: _CONFIG, "environment/Dockerfile": f"FROM {image}\nWORKDIR /app\n"}
     files = task | _PARAMETERIZED if parameterized else {f"hello/{path}": one for path, one in (task | _PLAIN).items()}
     files[SETTINGS] = _DATASET.format(name=re.sub(r"[^a-zA-Z0-9]+", "-", folder.name).strip("-") or "dataset")
-    with drafting(folder) as draft:
+    with draft_folder(folder) as draft:
         for path, text in files.items():
             (file := draft / path).parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")

@@ -1,14 +1,68 @@
-"""Running things in a task's machine: a shell that lasts, and a script that runs to its end."""
+"""Running things in a task's machine: a shell that lasts, a script that runs to its end, and the health check."""
 
 import asyncio
 import contextlib
+import re
 import secrets
 import shlex
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from gym_core import Process, Workspace
-from gym_plugins.hosts.harbor.output import FLOOD_BYTES, Output
+from gym_core import Process, Unavailable, Workspace
+from gym_plugins.hosts.harbor.config import HealthcheckTable
+from gym_plugins.hosts.harbor.variables import placeholders
+
+FLOOD_BYTES = 256 << 20
+"""A program that prints more is stopped."""
+
+
+class Output:
+    """Keeps the start and the end, which hold a command's first error and its conclusion.
+
+    The values of the variables in `pass_env` are replaced before anything is cut, so that no part of one is kept.
+    """
+
+    def __init__(self, max_bytes: int, pass_env: Collection[str] = ()) -> None:
+        self.size = 0
+        self._max_bytes = max_bytes
+        self._head = self._tail = self._held = b""
+        self._placeholders = placeholders(pass_env)
+        self._values = re.compile(b"|".join(map(re.escape, self._placeholders)))
+
+    def add(self, chunk: bytes) -> None:
+        self._held += chunk
+        self._release(max(map(len, self._placeholders), default=0))
+
+    def _release(self, held: int) -> None:
+        """Store the pending output, except its last `held` bytes, which may be the start of a secret."""
+        data, start = self._held, 0
+        end = len(data) - held
+        matches = self._values.finditer(data) if self._placeholders else ()
+        for match in matches:
+            if match.start() < end:
+                self._keep(data[start : match.start()] + self._placeholders[match[0]])
+                start = match.end()
+        end = max(start, end)
+        self._keep(data[start:end])
+        self._held = data[end:]
+
+    def _keep(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        room = self._max_bytes // 3 - len(self._head)
+        self._head += chunk[:room]
+        self._tail = (self._tail + chunk[room:])[self._max_bytes // 3 - self._max_bytes :]
+
+    def __str__(self) -> str:
+        self._release(0)
+        head, tail = self._head, self._tail
+        if self.size > self._max_bytes:
+            # Whole lines, unless that would lose half of what may be kept.
+            head = head[: head.rfind(b"\n", len(head) // 2) + 1] or head
+            tail = tail[tail.find(b"\n", 0, len(tail) // 2) + 1 :]
+            head = head.removesuffix(b"\n") + f"\n[{self.size - len(head) - len(tail):,} bytes left out]\n".encode()
+        return (head + tail).decode(errors="replace").replace("\0", "\ufffd")
+
 
 _BASH_OR_SH = 'exec 2>&1; command -v bash >/dev/null && exec bash "$@"; exec sh "$@"'
 _UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive"}
@@ -83,25 +137,25 @@ class Shell:
     What it has started in the background keeps running until `close`, also when the shell itself ends or is stopped.
     """
 
-    def __init__(self, workspace: Workspace, env: Mapping[str, str], most: int, pass_env: Collection[str]) -> None:
-        """`most` is the number of bytes kept of each command's output."""
+    def __init__(self, workspace: Workspace, env: Mapping[str, str], max_bytes: int, pass_env: Collection[str]) -> None:
+        """`max_bytes` is how much is kept of each command's output."""
         self.folder = ""
-        self._workspace, self._most, self._pass_env, self._env = workspace, most, pass_env, env
+        self._workspace, self._max_bytes, self._pass_env, self._env = workspace, max_bytes, pass_env, env
         self._supervisor: Process | None = None
         self._pid: int | None = None
         self._end_mark = b""
-        self._output, self._unread = Output(most, pass_env), b""
+        self._output, self._unread = Output(max_bytes, pass_env), b""
         self._listener: asyncio.Task[None] | None = None
 
     async def run(self, command: str, seconds: float) -> Result:
-        """Raises only if the sandbox is broken."""
+        """Run a command for at most `seconds`. This raises only if the sandbox is broken."""
         await self._stop_listening()
         status = problem = None
         try:
             async with self._workspace.deadline(seconds):
                 if self._pid is None:
                     await self._start()
-                status = await self._talk(command)
+                status = await self._execute(command)
         except _Ended as ended:
             problem = str(ended)
         except TimeoutError:
@@ -115,7 +169,7 @@ class Shell:
             if status is None:
                 self._output.add(self._unread)
                 self._unread = b""
-            output, self._output = self._output, Output(self._most, self._pass_env)
+            output, self._output = self._output, Output(self._max_bytes, self._pass_env)
             if self._supervisor:
                 self._listener = asyncio.create_task(self._listen(self._supervisor))
         return Result(str(output), status, problem)
@@ -142,15 +196,15 @@ class Shell:
         first, second = secrets.token_hex(8), secrets.token_hex(8)
         self._end_mark = (first + second).encode()
         self._send(f"start {first} {second}")
-        self._type(f"exec 9>&1; cd {shlex.quote(self.folder or '.')} 2>/dev/null")
+        self._write_to_shell(f"exec 9>&1; cd {shlex.quote(self.folder or '.')} 2>/dev/null")
         self._pid = _number(await self._report("$$"), 0)
-        self._output = Output(self._most, self._pass_env)  # Without the last words of the earlier shell.
+        self._output = Output(self._max_bytes, self._pass_env)  # Without the last words of the earlier shell.
 
-    async def _talk(self, command: str) -> int:
+    async def _execute(self, command: str) -> int:
         # The command is one quoted word and has no input, so no mistake in it can swallow the report that follows.
         # The empty line is for bash, which misreads the first word after an unclosed quote.
         self._send(f"watch {self._pid}")
-        self._type(f"command eval {shlex.quote(command)} </dev/null >&9 2>&9 9>&-\n")
+        self._write_to_shell(f"command eval {shlex.quote(command)} </dev/null >&9 2>&9 9>&-\n")
         status, _, folder = (await self._report("$? ${PWD-}")).partition(" ")
         self.folder = folder if folder.startswith("/") and "\0" not in folder else self.folder
         return _number(status, 1)
@@ -160,7 +214,7 @@ class Shell:
         assert self._supervisor
         # The mark is printed in halves, so that `set -v` does not show it.
         first, second = secrets.token_hex(8), secrets.token_hex(8)
-        self._type(f'{{ command printf "%s%s%s%s%s" {first} {second} "{words}" {first} {second} >&9; }} 2>&-')
+        self._write_to_shell(f'{{ command printf "%s%s%s%s%s" {first} {second} "{words}" {first} {second} >&9; }} 2>&-')
         limit = self._output.size + FLOOD_BYTES
         while True:
             for mark in ((first + second).encode(), self._end_mark):
@@ -194,7 +248,7 @@ class Shell:
             listener.cancel()
             await asyncio.wait([listener])
 
-    def _type(self, text: str) -> None:
+    def _write_to_shell(self, text: str) -> None:
         self._send("+" + text.replace("\n", "\n+"))
 
     def _send(self, line: str) -> None:
@@ -238,3 +292,21 @@ def _encode(text: str) -> bytes:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         return text.encode(errors="replace")
+
+
+async def wait_until_healthy(shell: Shell, check: HealthcheckTable) -> None:
+    """Return once the command succeeds. Raises `Unavailable` where Harbor gives up.
+
+    An attempt that begins in the start period does not count towards `retries`. One that runs out of time is final.
+    """
+    start_period_end, failures = time.monotonic() + check.start_period_sec, 0
+    while True:
+        is_starting = time.monotonic() < start_period_end
+        result = await shell.run(f"(eval {shlex.quote(check.command)})", check.timeout_sec)
+        if result.status == 0:
+            return
+        failures += not is_starting
+        if result.problem or (not is_starting and failures >= check.retries):
+            ending = result.problem or f"failed {failures} time(s), last with exit code {result.status}"
+            raise Unavailable(f"The task's health check `{check.command}` {ending}. {result.output}".strip())
+        await asyncio.sleep(check.start_interval_sec if is_starting else check.interval_sec)

@@ -1,4 +1,4 @@
-"""The `harbor` task source: from a TARGET to rows."""
+"""The task source `harbor`, which turns a TARGET into rows."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from gym_core import GymError, TaskSet, TaskSource
 from gym_plugins.hosts.harbor.config import AgentTable
 from gym_plugins.hosts.harbor.dataset import NAME, SETTINGS, read_dataset, task_folders
-from gym_plugins.hosts.harbor.pull import HOME, fetch, is_entry
+from gym_plugins.hosts.harbor.pull import HOME, fetch, names_source
 from gym_plugins.hosts.harbor.registry import PREFIX
 from gym_plugins.hosts.harbor.task import SOLVE
 
@@ -21,13 +21,18 @@ _HIDDEN_PROCESSES = (
 
 
 def locate(target: str) -> Path | None:
-    """The folder of a target, which is pulled if it is not here yet."""
+    """Return the folder of a target, or None if it has no tasks. It is pulled if it is not here yet."""
     if target.startswith(PREFIX):
         return Path(os.path.abspath(fetch(target).folder))  # noqa: PTH100
-    for place in [Path(target).expanduser(), *[HOME / target] * bool(NAME.fullmatch(target))] if target else ():
+    if not target:
+        return None
+    places = [Path(target).expanduser()]
+    if NAME.fullmatch(target):
+        places.append(HOME / target)
+    for place in places:
         folder = Path(os.path.abspath(place))  # noqa: PTH100 - A link's own name is the task's.
         try:
-            if is_entry(folder):
+            if names_source(folder):
                 return fetch(str(folder)).folder
             if task_folders(folder) or (folder / SETTINGS).is_file():
                 return folder

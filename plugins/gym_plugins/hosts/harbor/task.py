@@ -16,7 +16,7 @@ from gym_core import GymError, Machine
 from gym_plugins.hosts.harbor import contents
 from gym_plugins.hosts.harbor.config import Amount, MachineTable, TaskConfig, read_config
 from gym_plugins.hosts.harbor.contents import CONFIG, INSTRUCTION, TEMPLATE
-from gym_plugins.hosts.harbor.tables import read_text, suggestion
+from gym_plugins.hosts.harbor.toml import read_text, suggestion
 
 TEST, VERIFY, SOLVE = "tests/test.sh", "tests/verify.py", "solution/solve.sh"
 
@@ -29,7 +29,7 @@ _LARGEST_TEST = 1 << 20
 _WRAPPER = ("test.sh", "call_verify.py")
 
 
-class Scale(BaseModel):
+class Multipliers(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     timeout_multiplier: Amount = 1
@@ -37,7 +37,7 @@ class Scale(BaseModel):
 
 
 @dataclass(frozen=True)
-class Folder:
+class TaskFolder:
     """What is read once from a task's folder. The tasks of a parameterized dataset share one."""
 
     path: Path
@@ -49,7 +49,7 @@ class Folder:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Raises `GymError`, whose message does not name the task."""
+        """Read and check a task's folder. Raises `GymError`, whose message does not name the task."""
         try:
             digest = contents.digest(path)  # First, since it checks the links.
             config = read_config(path / CONFIG)
@@ -103,9 +103,9 @@ def is_parameterized(folder: Path) -> bool:
 @dataclass(frozen=True)
 class HarborTask:
     name: str
-    folder: Folder
+    folder: TaskFolder
     parameters: Mapping[str, Any] | None = None
-    scale: Scale = field(default_factory=Scale)
+    scale: Multipliers = field(default_factory=Multipliers)
 
     @property
     def config(self) -> TaskConfig:
@@ -135,7 +135,7 @@ class HarborTask:
         return written * self.scale.timeout_multiplier
 
     def machines(self) -> list[Machine]:
-        """The agent's, and the verifier's if that is separate. Their variables are as written."""
+        """Return the agent's machine, and the verifier's if that is separate. Their variables are as written."""
         config, path = self.config, self.folder.path
         machines = [self._machine(config.environment, config.environment.docker_image, path / "environment")]
         if self.folder.bundles_tests:
@@ -161,7 +161,7 @@ class HarborTask:
         )
 
     def copy(self, part: str, into: Path) -> Path:
-        """A part of the task in the form that Harbor expects: with its parameters, and a script that can be run."""
+        """Copy a part of the task in the form that Harbor expects, with its parameters and a script that can be run."""
         contents.copy(self.folder.path, part, into)
         folder = into / part
         if part in ("tests", "solution") and folder.is_dir():

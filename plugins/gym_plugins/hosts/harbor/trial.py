@@ -1,26 +1,141 @@
-"""A task's machines: furnishing one, running the solution in it, and testing what was done there."""
+"""A task's machines: setting one up, running the solution in it, and testing what was done there."""
 
+import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Collection, Mapping
+import errno
+import io
+import json
+import tarfile
+import tempfile
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from pathlib import Path, PurePosixPath
 
-from gym_core import Machine, Verdict, Workspace, open_workspace, waiting
-from gym_plugins.hosts.harbor import reward
-from gym_plugins.hosts.harbor.artifacts import carry
+from gym_core import GymError, Machine, Unavailable, Verdict, Workspace, open_workspace, waiting
 from gym_plugins.hosts.harbor.config import Artifact
-from gym_plugins.hosts.harbor.health import wait_until_healthy
-from gym_plugins.hosts.harbor.output import Output
-from gym_plugins.hosts.harbor.reward import NoReward
-from gym_plugins.hosts.harbor.shell import Shell, run_script, script_command
-from gym_plugins.hosts.harbor.staging import put_staged
+from gym_plugins.hosts.harbor.contents import MOST_FILES
+from gym_plugins.hosts.harbor.folders import Unpacker, UnsafePath
+from gym_plugins.hosts.harbor.shell import Output, Shell, run_script, script_command, wait_until_healthy
 from gym_plugins.hosts.harbor.task import SOLVE, TEST, HarborTask
-from gym_plugins.hosts.harbor.variables import hidden, resolve
+from gym_plugins.hosts.harbor.variables import hide_values, resolve
+
+_HOST_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO)
+
+
+async def put_staged(workspace: Workspace, fill: Callable[[Path], Path], path: str) -> None:
+    """Make `path` a copy of the folder that `fill` builds in a temporary one and returns.
+
+    A fault of the host's disk raises `Unavailable`, since an `OSError` means that the model has wrecked its machine.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-task-"))
+            folder = await asyncio.to_thread(fill, Path(scratch))
+        except OSError as error:
+            if error.errno in _HOST_FAULTS:
+                raise Unavailable(f"Cannot write to this machine's temporary folder: {error}") from None
+            raise
+        await workspace.put(folder, path)
+
+
+_REWARD_FOLDER = "/logs/verifier"
+
+_LARGEST_REWARD_FILE = 1 << 16
+_READ_REWARD = f"""
+for name in reward.json reward.txt; do
+    if [ -f {_REWARD_FOLDER}/$name ]; then echo $name; exec cat {_REWARD_FOLDER}/$name; fi
+done"""
+
+
+class NoReward(Exception):
+    """The tests did not come to a result."""
+
+
+async def read_reward(workspace: Workspace, pass_env: Collection[str]) -> Verdict:
+    done = await workspace.run(["sh", "-c", _READ_REWARD], timeout=60, max_output_bytes=_LARGEST_REWARD_FILE)
+    name, _, content = hide_values(done.stdout, pass_env).decode(errors="replace").partition("\n")
+    if done.exit_code != 0:
+        raise NoReward(f"the reward file cannot be read, or is larger than {_LARGEST_REWARD_FILE >> 10} KB")
+    if not name:
+        raise NoReward(f"the tests wrote neither {_REWARD_FOLDER}/reward.json nor reward.txt")
+    return parse_reward(name, content)
+
+
+def parse_reward(name: str, content: str) -> Verdict:
+    try:
+        values = json.loads(content) if name == "reward.json" else {"reward": float(content)}
+        if not isinstance(values, dict) or not all(isinstance(one, int | float) for one in values.values()):
+            raise ValueError
+        if "reward" in values or len(values) == 1:
+            reward = values.get("reward", next(iter(values.values())))
+            return Verdict(reward, components={key: one for key, one in values.items() if key != "reward"})
+    except (ValueError, OverflowError, RecursionError):
+        form = "an object of finite numbers" if name == "reward.json" else "one finite number"
+        raise NoReward(f"{name} should hold {form}, not {content[:100]!r}") from None
+    raise NoReward(f"{name} needs the key 'reward', or exactly one key; it holds {content[:100]!r}")
+
+
+_LARGEST_ARTIFACT = 256 << 20
+
+_ARTIFACT_SECONDS = 120
+# The first byte says what follows.
+_PACK_ARTIFACT = """
+source=$1; shift
+if [ -d "$source" ]; then printf d; exec tar -cf - "$@" -C "$source" .
+elif [ -f "$source" ]; then [ -x "$source" ] && printf x || printf f; exec cat < "$source"
+fi"""
+
+
+async def copy_artifact(artifact: Artifact, source: Workspace, target: Workspace, pass_env: Collection[str]) -> None:
+    """Copy an artifact between machines, if it exists.
+
+    The model may have replaced `tar`, so its archive is not trusted.
+    """
+    command = ["sh", "-c", _PACK_ARTIFACT, "sh", artifact.source, *(f"--exclude={one}" for one in artifact.exclude)]
+    packed = await source.run(command, timeout=_ARTIFACT_SECONDS, max_output_bytes=_LARGEST_ARTIFACT)
+    kind, content = packed.stdout[:1], packed.stdout[1:]
+    try:
+        if packed.exit_code != 0:
+            cause = hide_values(packed.stderr, pass_env).decode(errors="replace").strip()[-3000:] or "it took too long"
+            raise ValueError(f"it is larger than {_LARGEST_ARTIFACT >> 20} MB" if packed.overflowed else cause)
+        if kind == b"d":
+            await put_staged(target, lambda scratch: unpack(content, scratch / "files"), artifact.source)
+        elif kind:
+            await target.write(artifact.source, content)
+            if kind == b"x":
+                await target.run(["sh", "-c", 'chmod +x -- "$0"', artifact.source], timeout=_ARTIFACT_SECONDS)
+    except (GymError, OSError, ValueError, RecursionError, tarfile.TarError) as error:
+        cause = hide_values(str(error).encode(errors="replace"), pass_env).decode()
+        raise NoReward(f"the artifact {artifact.source} could not be copied: {cause}") from None
+
+
+def unpack(archive: bytes, folder: Path) -> Path:
+    """Unpack an archive and return the folder. As in Harbor, special files and links that lead out are dropped."""
+    unpacker, size = Unpacker(folder), 0
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+        for count, member in enumerate(tar):
+            name = member.name.removeprefix("./")
+            with contextlib.suppress(UnsafePath):
+                if member.isdir():
+                    unpacker.folder(name)
+                elif member.issym():
+                    unpacker.link(name, member.linkname)
+                elif member.islnk():
+                    size += unpacker.copy(name, member.linkname.removeprefix("./"))
+                elif member.isfile() and (size := size + member.size) <= _LARGEST_ARTIFACT:
+                    stream = tar.extractfile(member)
+                    assert stream
+                    unpacker.file(name, [stream.read()], is_program=bool(member.mode & 0o100))
+            if count > MOST_FILES or size > _LARGEST_ARTIFACT or member.size < 0:
+                raise ValueError(f"it has more than {MOST_FILES:,} files or {_LARGEST_ARTIFACT >> 20} MB")
+    unpacker.finish()
+    return folder
+
 
 _ARTIFACTS = "/logs/artifacts"
 _KEPT_OUTPUT = 12_000
 _TESTS, _UPLOAD = "/tests", "/.gym-upload"
-_LOGS = ("/logs", "/logs/agent", _ARTIFACTS, reward.FOLDER)
+_LOGS = ("/logs", "/logs/agent", _ARTIFACTS, _REWARD_FOLDER)
 
 
 class Trial:
@@ -34,7 +149,7 @@ class Trial:
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Workspace]:
-        """The agent's machine, in which there are no tests and no solution. It has passed the task's health check."""
+        """Open the agent's machine, which has passed the task's health check and holds no tests and no solution."""
         async with self._open(self._machines[0], has_environment=True) as workspace:
             try:
                 if check := self.task.config.environment.healthcheck:
@@ -47,9 +162,9 @@ class Trial:
                 for shell in self._shells:
                     await shell.close()
 
-    def shell(self, workspace: Workspace, env: Mapping[str, str], most: int = _KEPT_OUTPUT) -> Shell:
+    def shell(self, workspace: Workspace, env: Mapping[str, str], max_bytes: int = _KEPT_OUTPUT) -> Shell:
         """Return a new shell in the agent's machine. The services that it starts run until the tests have ended."""
-        self._shells.append(Shell(workspace, env, most, self._pass_env))
+        self._shells.append(Shell(workspace, env, max_bytes, self._pass_env))
         return self._shells[-1]
 
     @contextlib.asynccontextmanager
@@ -57,7 +172,7 @@ class Trial:
         folder = self.task.folder
         async with open_workspace(machine) as workspace:
             with waiting():  # Not the agent's time.
-                await self._furnish(workspace, "make /logs", 'mkdir -p "$@" && chmod 777 "$@"', *_LOGS)
+                await self._set_up(workspace, "make /logs", 'mkdir -p "$@" && chmod 777 "$@"', *_LOGS)
                 # With an image and no Dockerfile, the files of environment/ are added to the working folder.
                 if (
                     has_environment
@@ -65,14 +180,14 @@ class Trial:
                     and any(folder.path.glob("environment/*"))
                 ):
                     await self._put(workspace, "environment", _UPLOAD)
-                    await self._furnish(workspace, "copy environment/", 'cp -RP "$1"/. . && rm -r "$1"', _UPLOAD)
+                    await self._set_up(workspace, "copy environment/", 'cp -RP "$1"/. . && rm -r "$1"', _UPLOAD)
             yield workspace
 
-    async def _furnish(self, workspace: Workspace, purpose: str, script: str, *arguments: str) -> None:
+    async def _set_up(self, workspace: Workspace, purpose: str, script: str, *arguments: str) -> None:
         workspace.become("root")
         done = await workspace.run(["sh", "-c", script, "sh", *arguments], timeout=600)
         if done.exit_code != 0:
-            cause = hidden(done.stderr, self._pass_env).decode(errors="replace")
+            cause = hide_values(done.stderr, self._pass_env).decode(errors="replace")
             raise OSError(f"Cannot {purpose} in the machine: {cause}")
 
     async def _put(self, workspace: Workspace, part: str, path: str) -> None:
@@ -86,10 +201,13 @@ class Trial:
         env, seconds = resolve(task.config.solution.env, self._pass_env), task.seconds(task.config.agent.timeout_sec)
         result = await self.shell(workspace, env).run(script_command(f"/{SOLVE}"), seconds)
         ending = result.problem or (result.status and f"exited with {result.status}")
-        return result.output + f"\n[{SOLVE} {ending}]" * bool(ending)
+        return f"{result.output}\n[{SOLVE} {ending}]" if ending else result.output
 
     async def test(self, workspace: Workspace, *, protects: bool) -> Verdict:
-        """Raises `NoReward`. Tests in the agent's machine find its services running. Afterwards, nothing runs there."""
+        """Run the tests and return their verdict, or raise `NoReward`.
+
+        Tests in the agent's machine find its services running. Afterwards, nothing runs there.
+        """
         if len(self._machines) == 1:
             for shell in self._shells:  # A sandbox has less to do if no program is left.
                 await shell.close_if_idle()
@@ -100,18 +218,20 @@ class Trial:
             separate.become("root")
             artifacts = self.task.config.artifacts
             is_declared = any(PurePosixPath(one.source) == PurePosixPath(_ARTIFACTS) for one in artifacts)
-            for artifact in [Artifact(source=_ARTIFACTS)] * (not is_declared) + artifacts:
-                await carry(artifact, workspace, separate, self._pass_env)
+            if not is_declared:
+                artifacts = [Artifact(source=_ARTIFACTS), *artifacts]
+            for artifact in artifacts:
+                await copy_artifact(artifact, workspace, separate, self._pass_env)
             return await self._run_tests(separate, protects=False)
 
     async def _run_tests(self, workspace: Workspace, *, protects: bool) -> Verdict:
         task, verifier = self.task, self.task.config.verifier
         try:
             if protects:
-                await workspace.protect([_TESTS, reward.FOLDER])
+                await workspace.protect([_TESTS, _REWARD_FOLDER])
             if not task.folder.bundles_tests:
                 await self._put(workspace, "tests", _TESTS)
-            await put_staged(workspace, _empty_folder, reward.FOLDER)
+            await put_staged(workspace, _empty_folder, _REWARD_FOLDER)
         except OSError as error:  # A wrecked machine. A broken sandbox raises something else.
             await workspace.end_processes()
             raise NoReward(f"the tests could not be copied in: {error}") from None
@@ -123,7 +243,7 @@ class Trial:
             # Tests may run the model's code, which could write a reward and then kill them or hold them up.
             if result.status is None or 128 < result.status <= 128 + 64:
                 raise NoReward(f"{TEST} {result.problem or 'was killed by a signal'}")
-            verdict = await reward.read_reward(workspace, self._pass_env)
+            verdict = await read_reward(workspace, self._pass_env)
         except NoReward as error:
             raise NoReward(f"{error}. Output:\n{result.output[-3000:] or '(none)'}") from None
         verdict.details["verifier_output"] = result.output

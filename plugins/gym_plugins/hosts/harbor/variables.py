@@ -1,4 +1,7 @@
-"""`${NAME}` and `${NAME:-default}` in a task's variables. A stranger's task gets none of the host's unasked."""
+"""`${NAME}` and `${NAME:-default}` in a task's variables.
+
+A task gets only the host's variables that the user allows.
+"""
 
 import os
 import re
@@ -30,7 +33,7 @@ def placeholders(allowed: Collection[str]) -> dict[bytes, bytes]:
     return {os.fsencode(value): os.fsencode(f"${{{name}}}") for value, name in values if len(value) >= _SHORTEST_SECRET}
 
 
-def hidden(data: bytes, allowed: Collection[str]) -> bytes:
+def hide_values(data: bytes, allowed: Collection[str]) -> bytes:
     """Return a program's output with `${NAME}` in place of the value of each variable in `allowed`.
 
     Call this before shortening the output, so that no part of a value is left at the cut.

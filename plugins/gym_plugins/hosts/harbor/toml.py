@@ -16,7 +16,7 @@ _LARGEST = 1 << 20
 
 
 class Table(BaseModel):
-    """Unknown keys are kept, so that `strays` can name them."""
+    """Unknown keys are kept, so that `unknown_keys` can name them."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
@@ -45,13 +45,13 @@ def read_toml(file: Path, kind: type[Kind]) -> Kind:
     try:
         return kind.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise GymError(f"{file.name} is not valid TOML: {error}{_pasted(text, str(error))}") from None
+        raise GymError(f"{file.name} is not valid TOML: {error}{_odd_character_hint(text, str(error))}") from None
     except ValidationError as error:
         raise GymError(f"{file.name}: {findings(error)}") from None
 
 
-def _pasted(text: str, message: str) -> str:
-    """Names a character such as a curly quote or a no-break space at the fault, which is hard to see."""
+def _odd_character_hint(text: str, message: str) -> str:
+    """Return advice that names a curly quote, a no-break space or the like at the fault, which is hard to see."""
     place = re.search(r"line (\d+), column (\d+)", message)
     character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     return "" if character.isascii() else f". Retype the {unicodedata.name(character, 'character').lower()} there"
@@ -65,15 +65,15 @@ def findings(error: ValidationError) -> str:
 
 
 def tables(table: BaseModel, prefix: str = "") -> Iterator[tuple[str, BaseModel]]:
-    """This one and those inside it, each with the prefix of its keys."""
+    """Yield this table and those inside it, each with the prefix of its keys."""
     yield prefix, table
     for name in type(table).model_fields:
         if isinstance(inner := getattr(table, name), BaseModel):
             yield from tables(inner, f"{prefix}{name}.")
 
 
-def strays(root: BaseModel) -> list[tuple[str, str]]:
-    """Each unknown key, with a suggestion if it looks like a known one that is mistyped or in the wrong table."""
+def unknown_keys(root: BaseModel) -> list[tuple[str, str]]:
+    """Return each unknown key, with a suggestion if it looks like a known one, mistyped or in the wrong table."""
     everywhere = {name: prefix + name for prefix, table in [*tables(root)][::-1] for name in type(table).model_fields}
     return [
         (prefix + key, suggestion(key, type(table).model_fields, 0.75) or suggestion(key, everywhere, 1, everywhere))

@@ -12,13 +12,13 @@ from pydantic import AwareDatetime, BaseModel
 from gym_core import GymError
 from gym_plugins.executors.slurm.host import Host
 
-ENDING = "_batch_status.json"
-PATTERNS = (f"*{ENDING}", f"shard-*/*{ENDING}", "*_export_done")
+STATUS_SUFFIX = "_batch_status.json"
+PATTERNS = (f"*{STATUS_SUFFIX}", f"shard-*/*{STATUS_SUFFIX}", "*_export_done")
 
 _FORMAT_VERSION = 1
 _SILENT_SECONDS = 120  # A run writes the file every 5 s. The rest allows for clocks and for file caches.
 _STATES = ("running", "silent", "stopped", "interrupted", "incomplete", "finished")
-"""The first of these that any shard has stands for the run."""
+"""A run's state is the first of these that any of its shards has."""
 
 
 class Counts(BaseModel):
@@ -57,7 +57,7 @@ class Status(BaseModel):
 
     @property
     def state(self) -> str:
-        """A run that was killed has had no chance to say so."""
+        """The run's status, or "silent" if it has stopped writing, since a killed run has no chance to say so."""
         is_old = (datetime.now(UTC) - self.updated_at).total_seconds() > _SILENT_SECONDS
         return "silent" if self.status == "running" and is_old else self.status
 
@@ -79,16 +79,17 @@ class Run:
 
     def report(self) -> dict[str, Any]:
         parts = list(self.shards.values()) or ([self.whole] if self.whole else [])
-        states = [one.state for one in parts] + ["incomplete"] * (len(self.shards) < (self.count or 0))
+        states = [one.state for one in parts]
+        if len(self.shards) < (self.count or 0):
+            states.append("incomplete")
         agents = {name: _total(parts, name) for one in parts for name in one.agents}
-        shards = {"count": self.count, "started": len(self.shards), "joined": self.is_joined}
+        complete = sum(one.is_complete for one in self.shards.values())
+        shards = {"count": self.count, "started": len(self.shards), "joined": self.is_joined, "complete": complete}
         return {
             "status": next((one for one in _STATES if one in states), states[0]) if parts else "not started",
             "updated_at": max(one.updated_at for one in parts).isoformat() if parts else None,
             "agents": agents,
-            "shards": shards | {"complete": sum(one.is_complete for one in self.shards.values())}
-            if self.count
-            else None,
+            "shards": shards if self.count else None,
             "exports": self.exports,
         }
 
@@ -98,11 +99,11 @@ def read_runs(host: Host, folder: str) -> dict[str, Run]:
 
 
 def runs_in(files: Mapping[str, str], folder: str) -> dict[str, Run]:
-    """By the stem of their rollouts file."""
+    """Return the runs that these files describe, by the stem of their rollouts file."""
     runs: dict[str, Run] = {}
     for path, text in files.items():
-        if path.endswith(ENDING):
-            shard, _, stem = path.removesuffix(ENDING).rpartition("/")
+        if path.endswith(STATUS_SUFFIX):
+            shard, _, stem = path.removesuffix(STATUS_SUFFIX).rpartition("/")
             run, status = runs.setdefault(stem, Run(stem)), Status.parse(text, f"{folder}/{path}")
             if shard and status.shard:
                 index, count = map(int, status.shard.split("/"))

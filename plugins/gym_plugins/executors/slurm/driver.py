@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gym_plugins.executors.slurm import shell
-from gym_plugins.executors.slurm.order import Benchmark, Driver, Install
 from gym_plugins.executors.slurm.overrides import as_words
-from gym_plugins.executors.slurm.services import ModelService
-from gym_plugins.executors.slurm.serving import Serving
+from gym_plugins.executors.slurm.secrets import SHORTEST_KEY, Secrets
+from gym_plugins.executors.slurm.services import ServiceSteps
+from gym_plugins.executors.slurm.spec import Benchmark, Driver, Install, ModelService
 from gym_plugins.executors.slurm.steps import Code, Step, run
-from gym_plugins.executors.slurm.vault import SHORTEST_KEY, Vault
 
 _OUTPUT = f"{shell.variable('GYM_OUTPUT')}/rollouts.jsonl"
 
@@ -26,10 +25,12 @@ _POLICY_KEYS = ("policy_api_key", "model_api_key")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Driving:
+class DriverSteps:
+    """Makes the steps in which a job runs `gym`: the evaluation, and the join of its shards."""
+
     driver: Driver
-    serving: Serving
-    vault: Vault
+    services: ServiceSteps
+    secrets: Secrets
     programs: str | None
     """The folder with this `gym`, if the job can see it."""
     workdir: str | None
@@ -39,7 +40,7 @@ class Driving:
     def evaluate(self, benchmark: Benchmark, folder: str, shards: int | None) -> Step:
         lines = []
         if benchmark.prepare:
-            lines.append(run("gym", "eval", "prepare", *as_words(benchmark.prepare, self.vault)))
+            lines.append(run("gym", "eval", "prepare", *as_words(benchmark.prepare, self.secrets)))
         if benchmark.command:
             told = {"bench_dir": folder, **self._policy()}
             exports = (f"NEMO_GYM_{key.upper()}={value}" for key, value in told.items())
@@ -55,37 +56,37 @@ class Driving:
         return step
 
     def _policy(self) -> dict[str, str]:
-        if not isinstance(policy := self.serving.policy, ModelService):
+        if not isinstance(policy := self.services.policy, ModelService):
             return {}
-        urls, name = ",".join(self.serving.policy_urls), policy.served_model_name or policy.model
+        urls, name = ",".join(self.services.policy_urls), policy.served_model_name or policy.model
         return {
             "policy_base_url": urls,
             "policy_model_name": name,
-            "policy_api_key": self.serving.policy_key or "dummy",
+            "policy_api_key": self.services.policy_key or "dummy",
         }
 
     def _settings(self, benchmark: Benchmark) -> Sequence[str]:
-        """A later override wins, so the benchmark's own come last."""
+        """Return the words for `gym eval run`. A later override wins, so the benchmark's own come last."""
         policy = self._policy()
         if policy and self.driver.policy_model_type:
             policy["model_type"] = self.driver.policy_model_type
         own = dict(benchmark.run)
         for name in _POLICY_KEYS:  # A placeholder such as `dummy` must not replace the service's key.
-            if self.serving.policy_key and len(str(own.get(name))) < SHORTEST_KEY:
+            if self.services.policy_key and len(str(own.get(name))) < SHORTEST_KEY:
                 own.pop(name, None)
-        return [*as_words(policy, self.vault), *(self.run_words or as_words(own, self.vault))]
+        return [*as_words(policy, self.secrets), *(self.run_words or as_words(own, self.secrets))]
 
     def _step(self, folder: str, lines: list[Code]) -> Step:
         driver, first = self.driver, []
         if self.programs:
             first.append(run("export", f"PATH={self.programs}:{shell.variable('PATH')}"))
         if driver.gym_install:
-            first += _installing(driver.gym_install)
+            first += _install_lines(driver.gym_install)
         elif self.workdir:
             first.append(run("cd", self.workdir))
         return Step(
             name="driver",
-            node=self.serving.driver_node,
+            node=self.services.driver_node,
             lines=[*first, *lines],
             container=driver.container,
             mounts=[*driver.mounts, f"{folder}:{folder}"] if driver.container else [],
@@ -93,8 +94,8 @@ class Driving:
         )
 
 
-def _installing(install: Install) -> list[Code]:
-    """Git gets a login in the URL from a credential helper, since `ps` would show the URL."""
+def _install_lines(install: Install) -> list[Code]:
+    """Return the lines that install gym. A credential helper gives git any login, since `ps` would show the URL."""
     if not (found := _URL_WITH_LOGIN.fullmatch(install.repo)):
         return [Code(_INSTALL, [["clone"], [install.repo], [install.ref]])]
     scheme, login, host, path = found.groups()

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from gym_core import GymError
 from gym_plugins.executors.slurm import shell
-from gym_plugins.executors.slurm.host import Host, requiring
+from gym_plugins.executors.slurm.host import Host, require_line
 from gym_plugins.executors.slurm.record import JOIN_SCRIPT, RUN_SCRIPT, BenchmarkJob
 
-HAS_SLURM = requiring("command -v sbatch", "sbatch is not on the PATH. Work on a login node of Slurm, or name one.")
+HAS_SLURM = require_line("command -v sbatch", "sbatch is not on the PATH. Work on a login node of Slurm, or name one.")
 
 
 def queue(host: Host, job: BenchmarkJob, variables: Mapping[str, str], shards: Sequence[int] | None = None) -> None:
@@ -27,14 +27,18 @@ def queue(host: Host, job: BenchmarkJob, variables: Mapping[str, str], shards: S
 
 
 def describe_queued(job: BenchmarkJob) -> str:
-    parts = [f"Slurm job {job.job_id}"] * bool(job.job_id) + [f"joined by job {job.join_job_id}"] * bool(
-        job.join_job_id
-    )
-    return f"{job.benchmark}: {', '.join([*parts, *([job.error] if job.error else [])])}"
+    parts = []
+    if job.job_id:
+        parts.append(f"Slurm job {job.job_id}")
+    if job.join_job_id:
+        parts.append(f"joined by job {job.join_job_id}")
+    if job.error:
+        parts.append(job.error)
+    return f"{job.benchmark}: {', '.join(parts)}"
 
 
-def living(host: Host, job: BenchmarkJob) -> list[str]:
-    """Its Slurm jobs that wait or run. They are told by their folder, since Slurm forgets ids and uses them again."""
+def active_jobs(host: Host, job: BenchmarkJob) -> list[str]:
+    """Return a benchmark's Slurm jobs that wait or run. They are found by their folder, since Slurm reuses ids."""
     listing = host.run([HAS_SLURM, "squeue --noheader --all --format='%i %T %Z'"], "read the queue")
     rows = (line.split(" ", 2) for line in listing.split("\n"))
     return [f"{row[0]} ({row[1]})" for row in rows if row[2:] == [job.job_dir]]

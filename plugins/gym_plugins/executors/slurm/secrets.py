@@ -16,24 +16,27 @@ _NAMED_VALUE = re.compile(r"""(?:--([\w-]+)[= ]+|(\w+)=)(?:'([^']+)'|"([^"$]+)"|
 _SHELL_TEXT = ("extra_args", "pre_command", "command")
 
 
-class Vault:
+class Secrets:
+    """The secrets of one job, and the variables that stand for them in its scripts."""
+
     def __init__(self) -> None:
         self.sources: dict[str, str] = {}
         """For each variable of the job, the variable of the submitting shell that gives it."""
-        self._secrets: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
         """For each secret, the variable of the job."""
 
     def learn(self, tree: Mapping[str, Any]) -> None:
         """Find the secrets in a submit file or in settings."""
         named = list(_named(tree, ""))
         found = Configuration({"tree": tree, "named": [{name: text} for name, text in named]}).secrets()
-        for secret in sorted(found - self._secrets.keys()):
+        for secret in sorted(found - self._variables.keys()):
             where = next((name for name, text in named if secret in text), None)
             if where is not None and len(secret) >= SHORTEST_KEY and not _REFERENCE.fullmatch(secret):
                 name = f"GYM_SECRET_{shell.as_variable_name(where)}"
-                name += f"_{len(self.sources)}" * (name in self.sources)
+                if name in self.sources:
+                    name += f"_{len(self.sources)}"
                 holders = (one for one, value in sorted(os.environ.items()) if value == secret)
-                self._secrets[secret], self.sources[name] = name, next(holders, name)
+                self._variables[secret], self.sources[name] = name, next(holders, name)
 
     def word_for(self, text: str) -> str:
         """Return the word for a value under `env`: `lit:TEXT`, `host:NAME` or `runtime:NAME`."""
@@ -44,12 +47,12 @@ class Vault:
         return rest if kind == "lit" else shell.variable(rest)
 
     def hide(self, word: str) -> str:
-        """With a variable in place of each secret."""
-        if not self._secrets:
+        """Return the word with a variable in place of each secret."""
+        if not self._variables:
             return word
-        secret = re.compile("|".join(map(re.escape, sorted(self._secrets, key=len, reverse=True))))
+        secret = re.compile("|".join(map(re.escape, sorted(self._variables, key=len, reverse=True))))
         return "".join(
-            shell.variable(piece) if at % 2 else secret.sub(lambda one: shell.variable(self._secrets[one[0]]), piece)
+            shell.variable(piece) if at % 2 else secret.sub(lambda one: shell.variable(self._variables[one[0]]), piece)
             for at, piece in enumerate(shell.pieces(word))
         )
 
@@ -62,7 +65,7 @@ class Vault:
         return MASK.join(texts) if len(texts) > 1 else value
 
     def values(self) -> dict[str, str]:
-        return values_from(self.sources, {name: secret for secret, name in self._secrets.items()})
+        return values_from(self.sources, {name: secret for secret, name in self._variables.items()})
 
 
 def values_from(sources: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
@@ -72,7 +75,7 @@ def values_from(sources: Mapping[str, str], known: Mapping[str, str]) -> dict[st
 
 
 def _named(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    """Each text with the name that it stands under, be that a key, or a flag or a variable in shell code."""
+    """Yield each text with the name that it stands under: a key, or a flag or a variable in shell code."""
     if isinstance(value, Mapping):
         for key, child in value.items():
             yield from _named(
@@ -82,6 +85,7 @@ def _named(value: Any, name: str) -> Iterator[tuple[str, str]]:
         for child in value:
             yield from _named(child, name)
     elif isinstance(value, str | int):
-        for flag, assigned, *texts in _NAMED_VALUE.findall(str(value)) if name in _SHELL_TEXT else ():
-            yield flag or assigned, "".join(texts)
+        if name in _SHELL_TEXT:
+            for flag, assigned, *texts in _NAMED_VALUE.findall(str(value)):
+                yield flag or assigned, "".join(texts)
         yield name, str(value)
