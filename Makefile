@@ -60,7 +60,7 @@ perf-peer: $(VENV)/.dev $(PEER) build/exports build/verifiers
 docs: $(VENV)/.dev
 	$(BIN)/python docs/generate_cli.py > docs/cli.md
 
-# Adds new public names to the list of those that every later release must keep.
+# Adds the names that the docs show to the list of those that every later release must keep.
 promises: $(VENV)/.dev
 	$(BIN)/python tests/promises/surface.py --record
 

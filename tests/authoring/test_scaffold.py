@@ -122,7 +122,7 @@ def test_a_read_only_install_makes_a_project_that_can_be_edited(monkeypatch):
     for path in bundled.rglob("*"):
         path.chmod(0o555)
     monkeypatch.setattr(scaffold, "__file__", str(bundled.with_name("scaffold.py")))
-    project = scaffold.scaffold(scaffold.Order(name="demo"))
+    project = scaffold.scaffold(scaffold.ProjectSpec(name="demo"))
     assert {path.stat().st_mode & 0o700 for path in project.rglob("*.*")} == {0o600}
 
 

@@ -161,3 +161,10 @@ def test_dev_test_runs_this_suite(gym):
 def test_the_public_api_resolves():
     assert all(getattr(gym_core, name) is not None for name in gym_core.__all__)
     assert set(dir(gym_core)) == set(gym_core.__all__)
+
+
+def test_a_command_imports_no_other_command():
+    code = "import sys, gym_core.cli.main as cli; cli.parse(['eval', 'run']); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    own = {name.removeprefix("gym_core.cli.") for name in modules if name.startswith("gym_core.cli.")}
+    assert own == {"main", "parser", "flags", "terminal", "eval_run"}
