@@ -24,9 +24,9 @@ from .contracts.task_source import TaskSet as TaskSet
 from .contracts.task_source import TaskSource as TaskSource
 from .contracts.tools import tool as tool
 from .datasets.read import read_rows as read_rows
+from .episode.calls import model_for as model_for
+from .episode.calls import open_workspace as open_workspace
 from .episode.killable import run_killable as run_killable
-from .episode.services import model_for as model_for
-from .episode.services import open_workspace as open_workspace
 from .errors import ContextOverflow as ContextOverflow
 from .errors import GymError as GymError
 from .errors import JudgeFailed as JudgeFailed

@@ -29,6 +29,11 @@ class Roots(list[Path]):
         marks = ("nemo_gym", "resources_servers", "responses_api_agents", "benchmarks", "environments")
         return [root for root in self if root in self.named or any((root / mark).is_dir() for mark in marks)]
 
+    def have_nemo_layout(self) -> bool:
+        """Return True if any root has one of the folders in which NeMo Gym keeps its configs."""
+        folders = ("environments", "benchmarks", "resources_servers", "responses_api_agents", "responses_api_models")
+        return any(first_with(folder, self) for folder in folders)
+
 
 def search_roots(search_dirs: Iterable[StrPath] = ()) -> Roots:
     """Return the roots in order of priority: `search_dirs`, `NEMO_GYM_EXTRA_ROOTS`, the working directory."""

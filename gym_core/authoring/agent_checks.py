@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from gym_core.authoring.cases import describe_failure
-from gym_core.authoring.harness import Bench, Play
+from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.scripted import ScriptedModel, call
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
@@ -34,7 +34,7 @@ class _EchoModel(Model):
         return Response.of(" ".join(text_of(item.get("content")) for item in request.input)[:1000])
 
 
-def finishes(bench: Bench) -> list[str]:
+def finishes(harness: Harness) -> list[str]:
     """Check that an episode gets a verdict whatever the model does."""
     models = {
         "answers at once": _EchoModel(),
@@ -42,7 +42,7 @@ def finishes(bench: Bench) -> list[str]:
         "calls an unknown tool": ScriptedModel(call("no_such_tool"), *["Done."] * 100),
         "never stops calling tools": ScriptedModel(*[call("look")] * 100),
     }
-    rollouts = bench.play_each([(bench.line({"input": "Say hello."}), model) for model in models.values()])
+    rollouts = harness.play_each([(harness.line({"input": "Say hello."}), model) for model in models.values()])
     return [
         f"With a model that {behaviour}, {describe_failure(failure)}"
         for behaviour, rollout in zip(models, rollouts, strict=True)
@@ -50,18 +50,18 @@ def finishes(bench: Bench) -> list[str]:
     ]
 
 
-def transcript(bench: Bench) -> list[str]:
+def transcript(harness: Harness) -> list[str]:
     """Check that the tool calls of an episode are in its response, where graders look for them."""
     model = ScriptedModel(call("look"), *["Done."] * 100)
-    (rollout,) = bench.play_each([(bench.line({"input": "Look around."}), model)])
+    (rollout,) = harness.play_each([(harness.line({"input": "Look around."}), model)])
     if not model.requests or rollout.failure or rollout.response.tool_calls:
         return []
     return ["The model's tool call is missing from the response. Return every item after request.input, not one turn."]
 
 
-def isolated(bench: Bench) -> list[str]:
+def isolated(harness: Harness) -> list[str]:
     """Check that an episode goes the same way alone and among others."""
-    lines = [bench.line({"input": f"Say {word}."}) for word in ("one", "two", "three")]
+    lines = [harness.line({"input": f"Say {word}."}) for word in ("one", "two", "three")]
 
     async def is_the_same(play: Play) -> bool:
         alone = [await play(line, _EchoModel()) for line in lines]
@@ -71,9 +71,13 @@ def isolated(bench: Bench) -> list[str]:
             for first, second in zip(alone, together, strict=True)
         )
 
-    if bench.run(is_the_same):
+    if harness.run(is_the_same):
         return []
     return ["Episodes differ when they run at once. One agent serves them all, so keep state in local variables."]
 
 
-CHECKS: dict[str, Callable[[Bench], list[str]]] = {"finishes": finishes, "transcript": transcript, "isolated": isolated}
+CHECKS: dict[str, Callable[[Harness], list[str]]] = {
+    "finishes": finishes,
+    "transcript": transcript,
+    "isolated": isolated,
+}

@@ -10,12 +10,12 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.authoring.cases import describe_failure, read_cases, worst_and_best_reward
-from gym_core.authoring.harness import Bench, Play
+from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.scripted import from_script
 from gym_core.contracts.environment import Environment, Script
 from gym_core.datasets.rows import task_of
 from gym_core.errors import GymError, describe
-from gym_core.plan.services import MissingModel
+from gym_core.plan.models import MissingModel
 from gym_core.schema.items import text_of
 from gym_core.schema.task import Task
 from gym_core.store.rows import PARAMS, TASK_INDEX
@@ -157,13 +157,13 @@ class _AuditedTask:
         return Solution(next(iter(self.references), None), self.answer)
 
 
-def audit(bench: Bench, most_tasks: int) -> Report:
+def audit(harness: Harness, most_tasks: int) -> Report:
     """Try right answers and cheats on a sample of an environment's tasks."""
-    if bench.unmet:
-        return Report(unchecked=[str(MissingModel.of(bench.unmet[0], bench.selection.name))])
-    lines = _sample(bench.lines(bench.source()), most_tasks)
-    tasks = [_audited_task(bench, line) for line in lines]
-    return bench.run(lambda play: _Audit(bench, play, tasks).run())
+    if harness.unmet:
+        return Report(unchecked=[str(MissingModel.of(harness.unmet[0], harness.selection.name))])
+    lines = _sample(harness.lines(harness.source()), most_tasks)
+    tasks = [_audited_task(harness, line) for line in lines]
+    return harness.run(lambda play: _Audit(harness, play, tasks).run())
 
 
 def _sample(lines: Iterable[bytes], count: int) -> list[bytes]:
@@ -177,39 +177,39 @@ def _sample(lines: Iterable[bytes], count: int) -> list[bytes]:
     return [line for _, line in sorted(kept)]
 
 
-def _audited_task(bench: Bench, line: bytes) -> _AuditedTask:
-    row, kind = jsonio.loads(line), bench.workload.environment
+def _audited_task(harness: Harness, line: bytes) -> _AuditedTask:
+    row, kind = jsonio.loads(line), harness.workload.environment
     index, task = row[TASK_INDEX], task_of(row, kind.TaskData)
     answers: list[Any] = [task.get(name) for name in _ANSWER_FIELDS]
     answers = [one[0] if isinstance(one, list) and one else one for one in answers]
     asked = [text_of(item["content"]) for item in row[PARAMS]["input"] if item.get("role") == "user"]
     try:
-        references = list(kind._create(bench.workload.config).references(task))
-        own_cheats = dict(kind._create(bench.workload.config).cheats(task))
+        references = list(kind._create(harness.workload.config).references(task))
+        own_cheats = dict(kind._create(harness.workload.config).cheats(task))
     except Exception as error:
         raise GymError(f"references() or cheats() raised on task {index}: {describe(error)}") from error
     answer = next((str(one) for one in answers if isinstance(one, str | int | float)), None)
     return _AuditedTask(index, line, "\n".join(asked[-1:]), task, answer, references, own_cheats)
 
 
-def _solving_cases(bench: Bench) -> dict[bytes, list[Script]]:
+def _solving_cases(harness: Harness) -> dict[bytes, list[Script]]:
     """Return the verifier cases that solve one of the environment's own tasks, by that task's line."""
-    if bench.plan.settings.input is not None:
+    if harness.plan.settings.input is not None:
         return {}
     solving: dict[bytes, list[Script]] = {}
-    for case in read_cases(bench.selection):
-        if isinstance(case.task, int) and case.expected_reward == worst_and_best_reward(bench.selection)[1]:
-            solving.setdefault(bench.line(case.task), []).append(case.turns)
+    for case in read_cases(harness.selection):
+        if isinstance(case.task, int) and case.expected_reward == worst_and_best_reward(harness.selection)[1]:
+            solving.setdefault(harness.line(case.task), []).append(case.turns)
     return solving
 
 
 class _Audit:
-    def __init__(self, bench: Bench, play: Play, tasks: list[_AuditedTask]) -> None:
+    def __init__(self, harness: Harness, play: Play, tasks: list[_AuditedTask]) -> None:
         self._play = play
         self._tasks = tasks
-        self._worst, self._best = worst_and_best_reward(bench.selection)
-        self._has_no_references = bench.workload.environment.references is Environment.references
-        self._solving_cases = _solving_cases(bench) if self._has_no_references else {}
+        self._worst, self._best = worst_and_best_reward(harness.selection)
+        self._has_no_references = harness.workload.environment.references is Environment.references
+        self._solving_cases = _solving_cases(harness) if self._has_no_references else {}
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._report = Report(tasks=len(tasks))
         self._withdrawn: set[str] = set()

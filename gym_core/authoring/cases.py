@@ -12,12 +12,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError, model_validator
 
-from gym_core.authoring.harness import Bench
+from gym_core.authoring.harness import Harness
 from gym_core.authoring.scripted import ScriptedModel, from_script
 from gym_core.datasets.read import read_placed
 from gym_core.errors import GymError, did_you_mean, explain
 from gym_core.files import replacing
-from gym_core.plan.environments import Selection
+from gym_core.plan.spec import Selection
 from gym_core.schema.items import from_model
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout
@@ -92,21 +92,21 @@ def read_cases(selection: Selection) -> list[Case]:
     return cases
 
 
-def play_cases(bench: Bench) -> list[Outcome]:
-    outcomes = [Outcome(case) for case in read_cases(bench.selection)]
+def play_cases(harness: Harness) -> list[Outcome]:
+    outcomes = [Outcome(case) for case in read_cases(harness.selection)]
     playable = []
     for outcome in outcomes:
         try:
-            playable.append((outcome, bench.line(outcome.case.task)))
+            playable.append((outcome, harness.line(outcome.case.task)))
         except GymError as error:
             outcome.error = str(error)
-    rollouts = bench.play_each([(line, outcome.case.model()) for outcome, line in playable]) if playable else []
+    rollouts = harness.play_each([(line, outcome.case.model()) for outcome, line in playable]) if playable else []
     for (outcome, _), rollout in zip(playable, rollouts, strict=True):
         outcome.reward = rollout.reward
         if cause := describe_error(rollout):
             outcome.reward, outcome.error = None, cause
         else:
-            outcome.mistake = _find_mistake(outcome.case, rollout.steps, bench.workload.tools)
+            outcome.mistake = _find_mistake(outcome.case, rollout.steps, harness.workload.tools)
     return outcomes
 
 
@@ -160,15 +160,15 @@ def mismatch(outcome: Outcome, selection: Selection) -> str | None:
     return None
 
 
-def update_expected(bench: Bench) -> list[str]:
+def update_expected(harness: Harness) -> list[str]:
     """Write today's rewards into the cases file, and describe each change."""
-    path = cases_file(bench.selection)
+    path = cases_file(harness.selection)
     if path is None or path.suffix != ".jsonl":
         raise GymError(
-            f"'{bench.selection.name}' has no cases to update. Name a .jsonl file with 'cases:' in gym.yaml."
+            f"'{harness.selection.name}' has no cases to update. Name a .jsonl file with 'cases:' in gym.yaml."
         )
     rows, changes = [row for _, row in read_placed(path)], []
-    for row, outcome in zip(rows, play_cases(bench), strict=True):
+    for row, outcome in zip(rows, play_cases(harness), strict=True):
         case = outcome.case
         if outcome.reward is not None and case.expected_error is None and outcome.reward != case.expected_reward:
             changes.append(f"{case.name}: {case.expected_reward} -> {outcome.reward}")

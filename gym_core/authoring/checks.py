@@ -11,12 +11,12 @@ from typing import Any
 from gym_core.authoring import agent_checks, environment_checks, validate
 from gym_core.authoring.cases import Outcome, cases_file, play_cases
 from gym_core.authoring.environment_checks import SkipCheck
-from gym_core.authoring.harness import Bench
+from gym_core.authoring.harness import Harness
 from gym_core.authoring.lookup import find_component
 from gym_core.authoring.scripted import ScriptedModel, Turn
 from gym_core.contracts.environment import Environment
 from gym_core.errors import GymError
-from gym_core.plan.environments import HOSTED
+from gym_core.plan.spec import HOSTED
 from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.manifest import WORKLOADS, Entry
 from gym_core.roots import is_install
@@ -57,14 +57,14 @@ def run_check(component: Checkable, name: str, keywords: Mapping[str, Any]) -> C
 
 def _problems(component: Checkable, name: str, keywords: Mapping[str, Any]) -> list[str]:
     if isinstance(component, type) or component.kind in WORKLOADS:
-        return environment_checks.CHECKS[name](Bench(component, keywords))
+        return environment_checks.CHECKS[name](Harness(component, keywords))
     if name == "schemas":
         return validate.schema_problems(validate.component_class(component)) + validate.option_problems(component)
     options = validate.component_class(component).Config.model_fields
     given = {**component.get("options", {}), **keywords.get("agent_options", {})}
     if missing := [key for key, one in options.items() if one.is_required() and (one.alias or key) not in given]:
         raise SkipCheck(f"its option '{missing[0]}' has no default; give one under `options` in gym.yaml")
-    return agent_checks.CHECKS[name](Bench(agent_checks.StubEnvironment, {**keywords, "agent": component.name}))
+    return agent_checks.CHECKS[name](Harness(agent_checks.StubEnvironment, {**keywords, "agent": component.name}))
 
 
 _NO_TESTS_COLLECTED = 5
@@ -99,22 +99,22 @@ def _check_config(entry: Entry, keywords: Mapping[str, Any]) -> list[CheckResult
     """Validate a config of NeMo Gym's, and run its server's own tests. Return nothing if that server runs inline."""
     if errors := validate.validate(entry, keywords).errors:
         return [CheckResult("validate", errors)]
-    bench = Bench(entry, keywords)
-    if bench.selection.placement != HOSTED:
+    harness = Harness(entry, keywords)
+    if harness.selection.placement != HOSTED:
         return []
-    tests = Path(bench.workload.config.model_dump()["folder"], "tests")
+    tests = Path(harness.workload.config.model_dump()["folder"], "tests")
     if not tests.is_dir():
         return [CheckResult("validate"), CheckResult("pytest", skipped=f"There is no {tests}.")]
-    python = bench.plan.placed(bench.selection).python(also=("pytest", "pytest-asyncio"))
-    roots = [root for root in bench.plan.catalog.roots.importable() if not is_install(root)]
+    python = harness.components.server_of(harness.selection).python(also=("pytest", "pytest-asyncio"))
+    roots = [root for root in harness.components.catalog.roots.importable() if not is_install(root)]
     return [CheckResult("validate"), run_pytest(tests, roots, python)]
 
 
 def case_outcomes(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | None, list[Outcome]]:
     if entry.kind not in WORKLOADS:
         return None, []
-    bench = Bench(entry, keywords)
-    return cases_file(bench.selection), play_cases(bench)
+    harness = Harness(entry, keywords)
+    return cases_file(harness.selection), play_cases(harness)
 
 
 def own_tests(entry: Entry) -> Path | None:
@@ -166,8 +166,8 @@ def play(
     if "model" in settings:
         raise TypeError("play() brings its own model. To try another, use gym_core.evaluate().")
     component = open_catalog(settings).find(environment, *WORKLOADS) if isinstance(environment, str) else environment
-    bench = Bench(component, settings)
-    return bench.play_each([(bench.line(task if isinstance(task, int) else dict(task)), ScriptedModel(*turns))])[0]
+    harness = Harness(component, settings)
+    return harness.play_each([(harness.line(task if isinstance(task, int) else dict(task)), ScriptedModel(*turns))])[0]
 
 
 def check_contracts(component: str | type[Environment], /, **settings: Any) -> None:

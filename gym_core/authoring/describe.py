@@ -14,14 +14,15 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel
 
-from gym_core.authoring.harness import lineup_of
+from gym_core.authoring.harness import components_of
 from gym_core.authoring.validate import component_class
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.tools import tools_of
 from gym_core.errors import GymError
 from gym_core.masking import masked, scrub
 from gym_core.placement.launch import project_dependencies
-from gym_core.plan.environments import HOSTED, Selection, load_class
+from gym_core.plan.loading import load_class
+from gym_core.plan.spec import HOSTED, Selection
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTORS, WORKLOADS, Entry
@@ -96,16 +97,17 @@ def _config_facts(entry: Entry, catalog: Catalog) -> dict[str, Any]:
     """Describe a config of NeMo Gym's, without running any of its code."""
     facts = {"config": entry.get("config"), "manifest": entry.plugin.manifest}
     try:
-        lineup = lineup_of(entry, {"search_dir": catalog.roots.named})
+        components = components_of(entry, {"search_dir": catalog.roots.named})
     except GymError as error:
         return facts | {"problem": error}
-    wirings = [one.wiring for one in lineup.selections if one.wiring]
+    names = [one.names for one in components.selections if one.names]
+    datasets = [dataset for one in components.selections if one.datasets for dataset in one.datasets.entries]
     return facts | {
-        "resources servers": ", ".join(dict.fromkeys(one.names.resources for one in wirings)),
-        "agent": ", ".join(one.names.agent for one in wirings),
-        "datasets": ", ".join(f"{dataset.name} ({dataset.type})" for one in wirings for dataset in one.datasets),
+        "resources servers": ", ".join(dict.fromkeys(one.resources for one in names)),
+        "agent": ", ".join(one.agent for one in names),
+        "datasets": ", ".join(f"{dataset.name} ({dataset.type})" for dataset in datasets),
         "runs": ", ".join(
-            {"in its own venv" if one.placement == HOSTED else one.placement for one in lineup.selections}
+            {"in its own venv" if one.placement == HOSTED else one.placement for one in components.selections}
         ),
     }
 
@@ -174,19 +176,19 @@ def task_schema(entry: Entry, keywords: Mapping[str, Any]) -> dict[str, Any] | N
 
     A server of NeMo Gym's declares them in a `task_data.py`, which is imported in that server's venv.
     """
-    lineup = lineup_of(entry, {**keywords, "placement": "inline"})
-    selection = lineup.selections[0]
+    components = components_of(entry, {**keywords, "placement": "inline"})
+    selection = components.selections[0]
     if fields := selection.environment.TaskData:
         return fields.model_json_schema()
     if selection.placement != HOSTED:
         return None
-    folder = lineup.workloads[selection.name].config.model_dump().get("folder")
+    folder = components.workloads[selection.name].config.model_dump().get("folder")
     if not (isinstance(folder, Path) and (folder / "task_data.py").is_file()):
         return None
     # A root that is another Python's site-packages is left off the path. The venv has the same servers.
     root = folder if is_install(folder.parents[1]) else folder.parents[1]
     module = ".".join([*folder.parts[-2:], "task_data"])
-    command = [str(lineup.placed(selection).python()), "-P", "-c", _PRINT_SCHEMA, str(root), module]
+    command = [str(components.server_of(selection).python()), "-P", "-c", _PRINT_SCHEMA, str(root), module]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise GymError(f"Cannot read {folder / 'task_data.py'}: {done.stderr.strip().splitlines()[-1]}")
@@ -219,7 +221,7 @@ def packages(entry: Entry | None) -> dict[str, str | None]:
 def venv_of(entry: Entry, keywords: Mapping[str, Any]) -> Path | None:
     """Return the interpreter of a component that has a venv of its own, and build that venv if need be."""
     may_have_one = entry.get("config") or (keywords.get("placement") or entry.get("placement")) == "venv"
-    return next(iter(lineup_of(entry, keywords).prefetch().values()), None) if may_have_one else None
+    return next(iter(components_of(entry, keywords).prefetch().values()), None) if may_have_one else None
 
 
 def packages_of(python: Path) -> dict[str, str | None]:

@@ -12,21 +12,21 @@ from typing import Any
 
 from gym_core.authoring import cases, validate
 from gym_core.authoring.cases import read_cases
-from gym_core.authoring.harness import Bench, Play
+from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.scripted import ScriptedModel, Turn, call
 from gym_core.authoring.validate import why_no_tasks
+from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
 from gym_core.episode.episode import Episode
-from gym_core.episode.services import SERVICES
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, ModelError, describe
 from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
+from gym_core.http.site import new_key
 from gym_core.placement.remote import connect
-from gym_core.placement.sessions import new_key
-from gym_core.placement.sites import resources_site
+from gym_core.placement.routes import ServedEnvironment
 from gym_core.schema.items import ToolCall, from_model
 from gym_core.schema.rollout import Rollout
 
@@ -43,28 +43,28 @@ class Probe:
     model: ScriptedModel
 
 
-def _make_probes(bench: Bench) -> list[Probe]:
+def _make_probes(harness: Harness) -> list[Probe]:
     """Return the probes of an environment.
 
     Those that call no tool come first, so that state which the others leave behind shows in a second round.
     """
     played = []
-    for case in read_cases(bench.selection):
+    for case in read_cases(harness.selection):
         with contextlib.suppress(GymError):  # A case whose task does not fit is reported with the cases.
             if case.expected_error is None and case.kind != "malformed":
-                played.append(Probe(f"the case '{case.name}'", bench.line(case.task), case.model()))
-    if bench.unmet:  # Only the cases bring a judge with them.
+                played.append(Probe(f"the case '{case.name}'", harness.line(case.task), case.model()))
+    if harness.unmet:  # Only the cases bring a judge with them.
         return played
-    if why_no_tasks(bench):
+    if why_no_tasks(harness):
         lines = [probe.line for probe in played[:_PROBED_TASKS]]
     else:
-        lines = list(itertools.islice(bench.lines(bench.source()), _PROBED_TASKS))
+        lines = list(itertools.islice(harness.lines(harness.source()), _PROBED_TASKS))
     scripts: dict[str, list[Turn]] = {
         "an empty reply": [""],
         "a reply that is no answer": ["I don't know ¯\\_(ツ)_/¯ {[", "Still no idea."],
         "a call to an unknown tool": [call("no_such_tool"), "Done."],
     }
-    for name, tool in bench.workload.tools.items():
+    for name, tool in harness.workload.tools.items():
         schema: Any = tool.spec["parameters"]
         sample = call(name, **_sample(schema, schema, 0))
         scripts[f"a call to {name} with broken JSON"] = [ToolCall(name, '{"a'), "Done."]
@@ -101,33 +101,33 @@ class SkipCheck(Exception):
     """Raised when a check has nothing to work on. Its message says why."""
 
 
-def schemas(bench: Bench) -> list[str]:
+def schemas(harness: Harness) -> list[str]:
     """Check the schemas of the options, the task fields and the tools, and that the manifest names what exists."""
-    return validate.schema_problems(bench.selection.environment) + validate.manifest_problems(bench)
+    return validate.schema_problems(harness.selection.environment) + validate.manifest_problems(harness)
 
 
-def tasks(bench: Bench) -> list[str]:
+def tasks(harness: Harness) -> list[str]:
     """Check that every task row fits."""
     findings = validate.Findings()
-    validate.check_tasks(bench, findings)
+    validate.check_tasks(harness, findings)
     if not findings.datasets:
         raise SkipCheck(findings.warnings[0])
     return findings.errors
 
 
-def verifier_cases(bench: Bench) -> list[str]:
+def verifier_cases(harness: Harness) -> list[str]:
     """Check that each verifier case gets its expected reward."""
-    outcomes = cases.play_cases(bench)
+    outcomes = cases.play_cases(harness)
     if not outcomes:
         raise SkipCheck("It has no verifier cases.")
-    return [f"{one.case.name}: {problem}" for one in outcomes if (problem := cases.mismatch(one, bench.selection))]
+    return [f"{one.case.name}: {problem}" for one in outcomes if (problem := cases.mismatch(one, harness.selection))]
 
 
-def rewards(bench: Bench) -> list[str]:
+def rewards(harness: Harness) -> list[str]:
     """Check that the reward is finite and in range, whatever the model does."""
-    low, high = sorted(cases.worst_and_best_reward(bench.selection))
-    chosen, problems, causes = _probes(bench), [], set()
-    for probe, rollout in zip(chosen, bench.play_each([(one.line, one.model) for one in chosen]), strict=True):
+    low, high = sorted(cases.worst_and_best_reward(harness.selection))
+    chosen, problems, causes = _probes(harness), [], set()
+    for probe, rollout in zip(chosen, harness.play_each([(one.line, one.model) for one in chosen]), strict=True):
         if cause := cases.describe_error(rollout):
             advice = " For a mistake of the model's, raise ToolError." if rollout.tool_errors else ""
             if cause not in causes:
@@ -141,10 +141,10 @@ def rewards(bench: Bench) -> list[str]:
     return problems
 
 
-def repeatable(bench: Bench) -> list[str]:
+def repeatable(harness: Harness) -> list[str]:
     """Check that the same episode gets the same verdict twice."""
-    chosen = _probes(bench, comparing=True)
-    rollouts = bench.play_each([(one.line, one.model) for one in chosen for _ in range(2)])
+    chosen = _probes(harness, comparing=True)
+    rollouts = harness.play_each([(one.line, one.model) for one in chosen for _ in range(2)])
     _skip_if_all_failed(rollouts)
     return [
         f"With {probe.what}, the verdict was {first.verdict} and then {second.verdict}. Seed any randomness from the "
@@ -154,9 +154,9 @@ def repeatable(bench: Bench) -> list[str]:
     ]
 
 
-def isolated(bench: Bench) -> list[str]:
+def isolated(harness: Harness) -> list[str]:
     """Check that an episode goes the same way alone, after others and among others."""
-    chosen = _probes(bench, comparing=True)
+    chosen = _probes(harness, comparing=True)
 
     async def alone_then_together(play: Play) -> list[tuple[Rollout, Rollout]]:
         alone = [await play(one.line, one.model) for one in chosen]
@@ -166,16 +166,16 @@ def isolated(bench: Bench) -> list[str]:
     return [
         f"With {probe.what}, the episode gave {_observed(alone)} alone and {_observed(together)} among others. "
         "Keep state on self, set in setup(), not on the class or the module."
-        for probe, (alone, together) in zip(chosen, bench.run(alone_then_together), strict=True)
+        for probe, (alone, together) in zip(chosen, harness.run(alone_then_together), strict=True)
         if _observed(alone) != _observed(together)
     ]
 
 
-def closed(bench: Bench) -> list[str]:
+def closed(harness: Harness) -> list[str]:
     """Check that `close` is called once and works, after a verdict and after a failure."""
-    if bench.selection.placement != "inline":
+    if harness.selection.placement != "inline":
         raise SkipCheck("It runs in another process.")
-    probe, original = _probes(bench)[0], bench.selection.environment
+    probe, original = _probes(harness)[0], harness.selection.environment
     failing = ScriptedModel(ModelError("scripted"))
     failing.roles = probe.model.roles
     results: list[str | None] = []
@@ -195,23 +195,23 @@ def closed(bench: Bench) -> list[str]:
         (error,) = await asyncio.gather(closing, return_exceptions=True)
         results.append(describe(error) if isinstance(error, BaseException) else None)
 
-    bench.substitute(type(original.__name__, (original,), {"close": close}))
+    harness.substitute(type(original.__name__, (original,), {"close": close}))
     try:
-        bench.play_each([(probe.line, probe.model), (probe.line, failing)])
+        harness.play_each([(probe.line, probe.model), (probe.line, failing)])
     finally:
-        bench.substitute(original)
+        harness.substitute(original)
     if len(results) != 2:
         return [f"close() ended {len(results)} times in 2 episodes."]
     moments = ("a verdict", "the model failed")
     return [f"After {moment}, close() raised {error}" for moment, error in zip(moments, results, strict=True) if error]
 
 
-def served(bench: Bench) -> list[str]:
+def served(harness: Harness) -> list[str]:
     """Check that an episode gives the same rollout inline and over HTTP."""
-    if bench.selection.placement != "inline":
+    if harness.selection.placement != "inline":
         raise SkipCheck("It is only ever played over HTTP.")
-    chosen = _probes(bench, comparing=True)
-    pairs = _inline_and_served(bench, chosen)
+    chosen = _probes(harness, comparing=True)
+    pairs = _inline_and_served(harness, chosen)
     _skip_if_all_failed([inline for inline, _ in pairs])
     return [
         f"With {probe.what}, the episode gave {_comparable(inline)} inline and {_comparable(over_http)} over HTTP. "
@@ -221,7 +221,7 @@ def served(bench: Bench) -> list[str]:
     ]
 
 
-CHECKS: dict[str, Callable[[Bench], list[str]]] = {
+CHECKS: dict[str, Callable[[Harness], list[str]]] = {
     "schemas": schemas,
     "tasks": tasks,
     "isolated": isolated,  # The first to play episodes, since a leak may change what an episode sees only once.
@@ -233,10 +233,10 @@ CHECKS: dict[str, Callable[[Bench], list[str]]] = {
 }
 
 
-def _probes(bench: Bench, comparing: bool = False) -> list[Probe]:
-    if comparing and not bench.selection.get("deterministic", True):
+def _probes(harness: Harness, comparing: bool = False) -> list[Probe]:
+    if comparing and not harness.selection.get("deterministic", True):
         raise SkipCheck("It is declared not to be deterministic.")
-    if not (chosen := _make_probes(bench)):
+    if not (chosen := _make_probes(harness)):
         raise SkipCheck("It has neither tasks at hand nor verifier cases to play.")
     return chosen
 
@@ -264,38 +264,40 @@ def _observed(rollout: Rollout) -> tuple[float | None, list[Any]]:
     return rollout.reward, replies
 
 
-def _inline_and_served(bench: Bench, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:
+def _inline_and_served(harness: Harness, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:
     """Return two rollouts of each probe: one played inline, and one played over a socket."""
-    name, settings = bench.selection.name, bench.plan.settings
+    name, settings = harness.selection.name, harness.plan.settings
 
     async def both(play: Play) -> list[tuple[Rollout, Rollout]]:
-        services, threads, pairs = SERVICES.get(), Threads(), []
+        services, threads, pairs = RUN.get().services, Threads(), []
         assert services
-        casts: dict[str, Mapping[str, Model]] = {}
-        SERVICES.set(dataclasses.replace(services, casts=casts))
+        roles: dict[str, Mapping[str, Model]] = {}
+        RUN.set(RUN.get()._replace(services=dataclasses.replace(services, roles=roles)))
         with contextlib.closing(threads):
-            async with _served(bench, threads) as workload:
+            async with _served(harness, threads) as workload:
                 for probe in probes:
-                    casts[name] = {**services.cast_of(name), **probe.model.roles}
+                    roles[name] = {**services.models_of(name), **probe.model.roles}
                     episode = Episode(probe.line, {name: workload}, probe.model, settings, threads)
                     pairs.append((await play(probe.line, probe.model), await asyncio.create_task(episode.play())))
         return pairs
 
-    return bench.run(both)
+    return harness.run(both)
 
 
 @contextlib.asynccontextmanager
-async def _served(bench: Bench, threads: Threads) -> AsyncIterator[Workload]:
-    settings, meters, token = bench.plan.settings, ServerMetrics(), new_key()
+async def _served(harness: Harness, threads: Threads) -> AsyncIterator[Workload]:
+    settings, meters, token = harness.plan.settings, ServerMetrics(), new_key()
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(listen(LOOPBACK, 0, "the check"))
-        site, _ = await stack.enter_async_context(resources_site(bench.plan, bench.selection, threads, meters))
+        served = ServedEnvironment(harness.components, harness.selection, threads, meters)
+        await stack.enter_async_context(served.sessions.running())
+        site = served.site()
         app = App({port_of(listener): site}, Guard(token), meters, settings.max_body_bytes, ())
         await stack.enter_async_context(serving(app, [listener]))
         link = ServerClient(
             ServerAddress(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds
         )
         stack.callback(link.close)
-        client, _ = await threads.call(connect, link, bench.workload.environment)
+        client, _ = await threads.call(connect, link, harness.workload.environment)
         await stack.enter_async_context(link.running())
-        yield dataclasses.replace(bench.workload, environment=client, tools={}, is_remote=True)
+        yield dataclasses.replace(harness.workload, environment=client, tools={}, is_remote=True)

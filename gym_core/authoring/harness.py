@@ -1,32 +1,30 @@
 """Playing single episodes of one environment, with the code of a real run but none of its files."""
 
-import asyncio
-import contextvars
 import dataclasses
 import itertools
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from gym_core.authoring.scripted import ScriptedModel
-from gym_core.config.check import to_settings
+from gym_core.config.compose import gather, to_settings
+from gym_core.config.settings import POLICY_MODEL
+from gym_core.contracts.context import RUN
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer, Source
+from gym_core.episode.calls import SANDBOX
 from gym_core.episode.episode import Episode
-from gym_core.episode.killable import POOL, Pool
-from gym_core.episode.services import SANDBOX, SERVICES
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
-from gym_core.nemo.blocks import POLICY
-from gym_core.plan.components import Lineup
-from gym_core.plan.configuration import gather
-from gym_core.plan.environments import Selection
-from gym_core.plan.plan import Plan
-from gym_core.plan.services import MissingModel, role_settings
+from gym_core.plan.components import Components
+from gym_core.plan.models import MissingModel
+from gym_core.plan.plan import make_plan
+from gym_core.plan.spec import Selection, make_spec, role_settings
 from gym_core.registry.manifest import SELECTORS, Entry
-from gym_core.run.background import Background
+from gym_core.run.background import run_in_background
+from gym_core.run.scheduler import Scheduler
 from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import Row
 
@@ -36,14 +34,14 @@ Play = Callable[[bytes, Model], Awaitable[Rollout]]
 _SETTINGS = {kind: flag.removeprefix("--").replace("-", "_") for kind, flag in SELECTORS.items()}
 
 
-def lineup_of(entry: Entry, keywords: Mapping[str, Any]) -> Lineup:
+def components_of(entry: Entry, keywords: Mapping[str, Any]) -> Components:
     """One entry's components, with nothing started."""
     passed_on = {key: keywords[key] for key in ("search_dir", "placement") if key in keywords}
     composed, roots = gather(passed_on | {_SETTINGS[entry.kind]: entry.name})
-    return Lineup(to_settings(composed), roots, composed.values)
+    return Components(make_spec(to_settings(composed), roots, composed.values))
 
 
-class Bench:
+class Harness:
     """`keywords` are those of `evaluate`."""
 
     def __init__(self, subject: Entry | type[Environment], keywords: Mapping[str, Any]) -> None:
@@ -54,25 +52,24 @@ class Bench:
         if isinstance(subject, Entry) and subject.get("placement") == "process":  # Inline, more can be checked.
             alone["placement"] = "inline"
         composed, roots = gather({**keywords, **alone})
-        plan = self.plan = Plan(to_settings(composed), roots, composed.values)
-        if len(plan.selections) > 1:
-            raise UsageError(
-                f"That config has several agents. Name one, as in +agent={plan.workloads.popitem()[1].names.agent}"
-            )
-        weakref.finalize(self, plan.close)
-        wiring = self.selection.wiring
-        cast = [role for role, model in wiring.roles.items() if model != POLICY] if wiring else []
-        self.unmet = sorted({*plan.needs(self.selection)} - {*role_settings(plan.settings), *cast, SANDBOX})
+        self.plan = make_plan(to_settings(composed), roots, composed.values)
+        components = self.components = self.plan.components
+        if len(components.selections) > 1:
+            example = components.workloads.popitem()[1].names.agent
+            raise UsageError(f"That config has several agents. Name one, as in +agent={example}")
+        weakref.finalize(self, components.stop_servers)
+        named = [role for role, model in self.selection.roles.items() if model != POLICY_MODEL]
+        self.unmet = sorted({*components.needs(self.selection)} - {*role_settings(self.plan.settings), *named, SANDBOX})
         """The roles that no model was given for. A `ScriptedModel` can bring its own."""
-        plan.place(hosted=False)
+        components.start_servers(hosted=False)
 
     @property
     def selection(self) -> Selection:
-        return self.plan.selections[0]
+        return self.components.selections[0]
 
     @property
     def workload(self) -> Workload:
-        return self.plan.workloads[self.selection.name]
+        return self.components.workloads[self.selection.name]
 
     def source(self, split: str | None = None) -> Source:
         """The tasks of the settings' `input` or `split`, or else of this split."""
@@ -91,49 +88,44 @@ class Bench:
         return line
 
     def substitute(self, environment: type[Environment]) -> None:
-        self.plan.workloads[self.selection.name] = dataclasses.replace(self.workload, environment=environment)
+        self.components.workloads[self.selection.name] = dataclasses.replace(self.workload, environment=environment)
 
     async def session(self, script: Callable[[Play], Awaitable[Value]]) -> Value:
         """Give `script` a function that plays an episode. Its episodes share threads and workers, as a run's do."""
-        threads, pool = Threads(), Pool()
-        services, name = self.plan.build_services(without=self.unmet), self.selection.name
-        await threads.call(self.plan.place)
-        episodes: list[asyncio.Task[Rollout]] = []
-        POOL.set(pool)
+        components, threads, name = self.components, Threads(), self.selection.name
+        components.services = components.build_services(without=self.unmet)
+
+        def new_episode(job: tuple[bytes, Model]) -> Episode:
+            line, model = job
+            run = RUN.get()
+            assert run.services
+            roles = {**run.services.models_of(name), **_own_roles(model)}
+            RUN.set(run._replace(services=dataclasses.replace(run.services, roles={name: roles})))
+            return Episode(line, components.workloads, model, components.settings, threads)
+
+        scheduler = Scheduler[tuple[bytes, Model], Rollout](new_episode)
 
         def play(line: bytes, model: Model) -> Awaitable[Rollout]:
-            episode = Episode(line, self.plan.workloads, model, self.plan.settings, threads)
-            cast = model.roles if isinstance(model, ScriptedModel) else {}
-            if missing := [role for role in self.unmet if role not in cast]:
-                raise MissingModel.of(missing[0], self.selection.name)
-            context, started = contextvars.copy_context(), SERVICES.get() or services  # The started ones know secrets.
-            context.run(SERVICES.set, dataclasses.replace(started, casts={name: {**started.cast_of(name), **cast}}))
-            episodes.append(asyncio.create_task(episode.play(), context=context))
-            episodes[-1].add_done_callback(episodes.remove)
-            return episodes[-1]
+            if missing := [role for role in self.unmet if role not in _own_roles(model)]:
+                raise MissingModel.of(missing[0], name)
+            return cast(Awaitable[Rollout], scheduler.submit((line, model)))  # It gives None only after the script.
 
-        try:
-            async with self.plan.running(services, threads):
-                try:
-                    return await script(play)
-                finally:
-                    for task in episodes:
-                        task.cancel()
-                    await asyncio.gather(*episodes, return_exceptions=True)
-        finally:
-            threads.close()
-            await pool.close()
+        async with components.running(threads, keep_servers=True):
+            try:
+                return await script(play)
+            finally:
+                await scheduler.stop()
 
     def run(self, script: Callable[[Play], Awaitable[Value]]) -> Value:
         """`session`, blocking."""
-        background = Background(self.session(script))
-        try:
-            return background.outcome.result()
-        finally:
-            background.stop()
+        return run_in_background(self.session(script))
 
     def play_each(self, episodes: Sequence[tuple[bytes, Model]]) -> list[Rollout]:
         async def in_turn(play: Play) -> list[Rollout]:
             return [await play(line, model) for line, model in episodes]
 
         return self.run(in_turn)
+
+
+def _own_roles(model: Model) -> Mapping[str, Model]:
+    return model.roles if isinstance(model, ScriptedModel) else {}

@@ -12,11 +12,11 @@ from typing import Any
 import importlib_metadata
 
 from gym_core.authoring.cases import read_cases, worst_and_best_reward
-from gym_core.authoring.harness import Bench
+from gym_core.authoring.harness import Harness
 from gym_core.errors import GymError
 from gym_core.hookspecs import PROJECT
 from gym_core.masking import scrub
-from gym_core.plan.sources import benchmark_of
+from gym_core.plan.benchmarks import benchmark_of
 from gym_core.registry.manifest import WORKLOADS, Entry
 
 
@@ -37,7 +37,7 @@ def readiness_problems(entry: Entry, keywords: Mapping[str, Any]) -> list[str]:
         if text in ("", "unknown") or text.startswith("todo"):
             problems.append(f"Give it a '{key}' in gym.yaml.")
     if entry.kind in WORKLOADS:
-        selection = Bench(entry, keywords).selection
+        selection = Harness(entry, keywords).selection
         cases = read_cases(selection)
         for kind, end in zip(("zero_reward", "full_reward"), worst_and_best_reward(selection), strict=True):
             if not any(case.kind == kind or case.expected_reward == end for case in cases):

@@ -107,20 +107,20 @@ def _reuse_verifier(spec: ProjectSpec) -> tuple[Mapping[str, Any], dict[str, str
     """Return the reward range of the environment whose grader is reused, and some of its tasks and cases."""
     from gym_core import jsonio
     from gym_core.authoring.cases import cases_file, read_cases
-    from gym_core.authoring.harness import Bench
+    from gym_core.authoring.harness import Harness
     from gym_core.authoring.lookup import find_component
     from gym_core.datasets.read import read_rows
 
     keywords = {"search_dir": spec.search_dir}
-    bench = Bench(find_component(open_catalog(keywords), spec.reuse_verifier or "", "environment"), keywords)
-    path = cases_file(bench.selection)
-    if not path or not read_cases(bench.selection):
+    harness = Harness(find_component(open_catalog(keywords), spec.reuse_verifier or "", "environment"), keywords)
+    path = cases_file(harness.selection)
+    if not path or not read_cases(harness.selection):
         raise GymError(f"'{spec.reuse_verifier}' has no verifier cases, so its grader cannot be reused from here.")
     cases = list(read_rows(path))
     wanted = max(_EXAMPLE_TASKS, *(case["task"] + 1 for case in cases if isinstance(case.get("task"), int)), 0)
-    tasks = [row for _, row in itertools.islice(bench.source().rows, wanted)]
+    tasks = [row for _, row in itertools.islice(harness.source().rows, wanted)]
     texts = {"tasks.jsonl": tasks, "cases.jsonl": cases}
-    return bench.selection.get("reward", {}), {
+    return harness.selection.get("reward", {}), {
         file: b"".join(map(jsonio.dump_line, rows)).decode() for file, rows in texts.items()
     }
 

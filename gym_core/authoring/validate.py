@@ -1,6 +1,5 @@
 """Validation: a component's manifest entry, its options and every one of its rows. No episode is played."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -11,8 +10,9 @@ import jsonschema
 from pydantic import PydanticUserError
 
 from gym_core.authoring.cases import read_cases, worst_and_best_reward
-from gym_core.authoring.harness import Bench
-from gym_core.config.check import to_settings
+from gym_core.authoring.harness import Harness
+from gym_core.config.compose import gather, to_settings
+from gym_core.config.settings import POLICY_MODEL
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
@@ -25,16 +25,15 @@ from gym_core.contracts.task_source import TaskSource
 from gym_core.contracts.tools import tools_of
 from gym_core.datasets.materialize import Materializer, Source
 from gym_core.errors import GymError, describe, did_you_mean
-from gym_core.nemo.blocks import POLICY, complete_instances
-from gym_core.nemo.datasets import located
+from gym_core.nemo.blocks import complete_instances
+from gym_core.nemo.datasets import dataset_source, located
 from gym_core.nemo.manifest import check_manifest
-from gym_core.plan import sources
-from gym_core.plan.building import environment_config
-from gym_core.plan.configuration import gather
-from gym_core.plan.environments import load_class, select
-from gym_core.plan.plan import Plan
-from gym_core.plan.services import MissingModel
-from gym_core.plan.sources import is_prepared
+from gym_core.plan.benchmarks import is_prepared
+from gym_core.plan.components import environment_config
+from gym_core.plan.loading import load_class
+from gym_core.plan.models import MissingModel
+from gym_core.plan.plan import Plan, make_plan
+from gym_core.plan.spec import select
 from gym_core.registry.discovery import import_problem, import_target
 from gym_core.registry.manifest import WORKLOADS, Entry, Manifest
 from gym_core.roots import find_file
@@ -73,10 +72,10 @@ def validate(entry: Entry, keywords: Mapping[str, Any], sync: bool = False) -> F
         if entry.get("config"):
             _validate_config(entry, keywords, sync, findings)
         elif entry.kind in WORKLOADS:
-            bench = Bench(entry, keywords)
-            findings.errors += schema_problems(bench.selection.environment) + manifest_problems(bench)
-            check_tasks(bench, findings)
-            _check_cases(bench, findings)
+            harness = Harness(entry, keywords)
+            findings.errors += schema_problems(harness.selection.environment) + manifest_problems(harness)
+            check_tasks(harness, findings)
+            _check_cases(harness, findings)
         else:
             findings.errors += schema_problems(component_class(entry)) + option_problems(entry)
     except GymError as error:
@@ -88,27 +87,28 @@ def _validate_config(entry: Entry, keywords: Mapping[str, Any], sync: bool, find
     composed, roots = gather({**keywords, "config": entry.get("config"), "model": Model()})
     if entry.plugin.manifest:
         findings.errors, findings.synchronized_fields = check_manifest(entry, complete_instances(composed.values), sync)
-    _check_sources(Plan(to_settings(composed), roots, composed.values), findings, every_split=True)
+    _check_sources(make_plan(to_settings(composed), roots, composed.values), findings, every_split=True)
 
 
 def _check_sources(plan: Plan, findings: Findings, every_split: bool = False) -> None:
     """Check the rows of a plan's datasets. Nothing is downloaded for this, and no prepare.py is run."""
     settings = plan.settings
     if settings.input is None:
-        for selection, target in zip(plan.selections, plan.destinations, strict=True):
-            listed = selection.wiring.datasets if selection.wiring and every_split else None
-            for dataset in listed or sources.chosen_datasets(selection, plan.catalog, settings):
-                if located(dataset, plan.catalog.roots):
-                    source = sources.dataset_source(dataset, target, plan.catalog, settings, plan.prompt)
+        for selection, target in zip(plan.components.selections, plan.destinations, strict=True):
+            if not selection.datasets:
+                continue
+            for dataset in selection.datasets.entries if every_split else selection.datasets.chosen(settings.split):
+                if located(dataset, plan.components.catalog.roots):
+                    source = dataset_source(dataset, target, plan.components.catalog, settings, plan.prompt)
                     _check_rows(plan, source, dataset.type, findings)
                     findings.datasets[-1] |= {"name": dataset.name, "prompt_config": dataset.prompt_config}
                     continue
                 if dataset.prepare_script:
-                    find_file(dataset.prepare_script, plan.catalog.roots, "prepare script")
+                    find_file(dataset.prepare_script, plan.components.catalog.roots, "prepare script")
                 problems = findings.warnings if dataset.prepare_script or dataset.remotes else findings.errors
                 problem = f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath}"
                 problems.append(f"{problem}, so no row of it was checked.")
-    if settings.input is not None or not any(one.wiring and one.wiring.datasets for one in plan.selections):
+    if settings.input is not None or not any(one.datasets for one in plan.components.selections):
         for source in plan.sources():
             _check_rows(plan, source, settings.split, findings)
 
@@ -117,33 +117,35 @@ def validate_run(keywords: Mapping[str, Any]) -> Findings:
     """Find what `gym eval run` would refuse with these settings, without contacting the model."""
     composed, roots = gather(keywords)
     settings, findings = to_settings(composed), Findings()
-    if not (settings.model or settings.model_url or settings.model_type or POLICY in composed.values):
+    if not (settings.model or settings.model_url or settings.model_type or POLICY_MODEL in composed.values):
         findings.warnings.append("No model is set, so a run would use the embedded one.")
         settings = settings.model_copy(update={"model": Model()})
-    plan = Plan(settings, roots, composed.values)
+    plan = make_plan(settings, roots, composed.values)
     try:
-        plan.build_services()  # This checks the options of the judge and the sandbox.
+        plan.components.build_services()  # This checks the options of the judge and the sandbox.
     except MissingModel as error:
         findings.warnings.append(str(error))
-    with contextlib.closing(plan):
-        plan.place(hosted=False)
+    try:
+        plan.components.start_servers(hosted=False)
         _check_sources(plan, findings)
+    finally:
+        plan.components.stop_servers()
     return findings
 
 
-def manifest_problems(bench: Bench) -> list[str]:
+def manifest_problems(harness: Harness) -> list[str]:
     """Check the other things that an entry names: agents, model types, flavors, and its plugin's hooks."""
-    catalog, problems = bench.plan.catalog, []
+    catalog, problems = harness.components.catalog, []
     for key, kind in (("allowed_agents", "agents"), ("allowed_model_types", "model_types")):
         known = {name for one in catalog.entries if one.kind == kind for name in one.names}
         # One that resembles nothing may be in a plugin that is not installed here.
-        near = ((name, did_you_mean(name, known, 0.8)) for name in bench.selection.get(key, ()) if name not in known)
+        near = ((name, did_you_mean(name, known, 0.8)) for name in harness.selection.get(key, ()) if name not in known)
         problems += [f"'{key}' has the unknown name '{name}'.{hint}" for name, hint in near if hint]
-    if bench.selection.entries:
-        entry = bench.selection.entries[0]
+    if harness.selection.entries:
+        entry = harness.selection.entries[0]
         problems += _hook_problems(entry)
         for flavor in (one for one in catalog.entries if one.flavor_of is entry):
-            problems += _flavor_problems(bench, flavor)
+            problems += _flavor_problems(harness, flavor)
     return problems
 
 
@@ -157,10 +159,10 @@ def _hook_problems(entry: Entry) -> list[str]:
     return []
 
 
-def _flavor_problems(bench: Bench, flavor: Entry) -> list[str]:
+def _flavor_problems(harness: Harness, flavor: Entry) -> list[str]:
     """Check a flavor's options, and that its files exist. `gym env test NAME/FLAVOR` does the rest."""
     try:
-        selection = select(bench.plan.catalog, flavor.name, flavor.kind)
+        selection = select(harness.components.catalog, flavor.name, flavor.kind)
         environment_config(selection, {}, [selection])
     except GymError as error:
         return [str(error)]
@@ -169,19 +171,19 @@ def _flavor_problems(bench: Bench, flavor: Entry) -> list[str]:
     return [f"The data of {flavor.label}, {name}, does not exist." for name in absent]
 
 
-def _check_cases(bench: Bench, findings: Findings) -> None:
-    cases = read_cases(bench.selection)
+def _check_cases(harness: Harness, findings: Findings) -> None:
+    cases = read_cases(harness.selection)
     if not cases:
         findings.warnings.append("It has no verifier cases. Name a file of them with 'cases:' in gym.yaml.")
     if findings.errors:
         return
-    low, high = sorted(worst_and_best_reward(bench.selection))
+    low, high = sorted(worst_and_best_reward(harness.selection))
     for case in cases:
         try:
             if case.expected_reward is not None and not low <= case.expected_reward <= high:
                 raise GymError(f"It expects a reward outside [{low:g}, {high:g}].")
             if case.expected_error is None and case.kind != "malformed":
-                bench.line(case.task)
+                harness.line(case.task)
         except GymError as error:
             findings.errors.append(f"The case '{case.name}': {error}")
 
@@ -213,38 +215,39 @@ def schema_problems(component: type[Component]) -> list[str]:
     return problems
 
 
-def why_no_tasks(bench: Bench) -> str | None:
+def why_no_tasks(harness: Harness) -> str | None:
     """Return the reason why the environment's tasks are not at hand, if any. Nothing is downloaded for a check."""
-    selection = bench.selection
-    if bench.plan.settings.input is not None:
+    selection = harness.selection
+    if harness.plan.settings.input is not None:
         return None
-    if datasets := sources.chosen_datasets(selection, bench.plan.catalog, bench.plan.settings):
-        absent = next((one for one in datasets if not located(one, bench.plan.catalog.roots)), None)
+    if selection.datasets:
+        datasets = selection.datasets.chosen(harness.plan.settings.split)
+        absent = next((one for one in datasets if not located(one, harness.components.catalog.roots)), None)
         return f"Its rows were not checked, since {absent.jsonl_fpath} is not there yet." if absent else None
     if entry := selection.holder("source"):
-        if is_prepared(entry, bench.plan.settings):
+        if is_prepared(entry, harness.plan.settings):
             return None
         return f"Its rows were not checked. First run: gym eval prepare --benchmark {selection.name}"
     has_tasks = selection.get("data") or selection.environment.tasks is not Environment.tasks
     return None if has_tasks else "It has no tasks of its own, so every run needs --input."
 
 
-def check_tasks(bench: Bench, findings: Findings) -> None:
-    if reason := why_no_tasks(bench):
+def check_tasks(harness: Harness, findings: Findings) -> None:
+    if reason := why_no_tasks(harness):
         findings.warnings.append(reason)
         return
-    data, settings = bench.selection.get("data"), bench.plan.settings
-    is_wired = bench.selection.wiring and bench.selection.wiring.datasets
-    every_split = isinstance(data, dict) and not is_wired and settings.input is None and settings.split is None
+    data, settings = harness.selection.get("data"), harness.plan.settings
+    is_declared = bool(harness.selection.datasets)
+    every_split = isinstance(data, dict) and not is_declared and settings.input is None and settings.split is None
     for split in data if every_split else [None]:
-        _check_rows(bench.plan, bench.source(split), split or settings.split, findings)
+        _check_rows(harness.plan, harness.source(split), split or settings.split, findings)
 
 
 def _check_rows(plan: Plan, source: Source, split: str | None, findings: Findings) -> None:
     """Check each row of a source. Unlike a run, go on after a bad row, so that all can be mended at once."""
     materializer = Materializer(plan.settings.model_copy(update={"num_repeats": 1}), plan.prompt)
     count, errors = 0, []
-    unseen = set(plan.selections[0].get("subsets", ())) if len(plan.selections) == 1 else set()
+    unseen = set(plan.components.selections[0].get("subsets", ())) if len(plan.components.selections) == 1 else set()
     try:
         for placed in source.rows:
             count += 1

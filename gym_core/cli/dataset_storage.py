@@ -181,7 +181,7 @@ def _with_config_keys(call: Call) -> dict[str, Any]:
 
     `yes` is never taken from a file, so that only the command line can confirm a deletion.
     """
-    from gym_core.plan.configuration import gather
+    from gym_core.config.compose import gather
 
     given = dict(call.keywords)
     if not given.get("config"):

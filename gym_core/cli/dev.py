@@ -43,8 +43,8 @@ def dev_test(call: Call) -> int:
 )
 def dev_reinstall(call: Call) -> int:
     from gym_core.files import cache_folder
+    from gym_core.nemo.head import collector_settings
     from gym_core.placement.venvs import rebuild_venvs
-    from gym_core.plan.configuration import collector_settings
 
     rebuilt = rebuild_venvs(cache_folder(collector_settings(call.keywords).cache_dir).resolve())
     command = shlex.join([sys.executable, "-m", "pip", "install", "--force-reinstall", *_install_source()])

@@ -140,7 +140,7 @@ def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
 def env_play(call: Call) -> int:
     import asyncio
 
-    from gym_core.authoring.harness import Bench
+    from gym_core.authoring.harness import Harness
     from gym_core.authoring.human_model import HumanModel, Quit
 
     keywords = dict(call.keywords)
@@ -151,10 +151,10 @@ def env_play(call: Call) -> int:
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 (importing it gives `input` editing and history)
-    bench, person = Bench(entry, keywords | {"max_tool_seconds": None}), HumanModel(show)
-    line = bench.line(task)
+    harness, person = Harness(entry, keywords | {"max_tool_seconds": None}), HumanModel(show)
+    line = harness.line(task)
     try:
-        rollout = asyncio.run(bench.session(lambda play: play(line, person)))
+        rollout = asyncio.run(harness.session(lambda play: play(line, person)))
     except Quit:
         show("\nLeft before the end, so there is no verdict.")
         return 0
@@ -244,8 +244,7 @@ def env_packages(call: Call) -> int:
 def env_resolve(call: Call) -> int:
     import yaml
 
-    from gym_core.config.check import key_problems
-    from gym_core.plan.configuration import gather
+    from gym_core.config.compose import gather, key_problems
 
     composed, _ = gather(call.keywords)
     for _, problem in key_problems(composed):

@@ -187,7 +187,7 @@ def _validation_json(entry: Entry | None, findings: Findings) -> dict[str, Any]:
 def env_test(call: Call) -> int:
     from gym_core.authoring.cases import update_expected
     from gym_core.authoring.checks import CheckResult, check_component, own_tests, roots_for_tests, run_pytest
-    from gym_core.authoring.harness import Bench
+    from gym_core.authoring.harness import Harness
 
     keywords = dict(call.keywords)
     own = {key: keywords.pop(key, None) for key in _TEST_KEYS}
@@ -203,7 +203,7 @@ def env_test(call: Call) -> int:
     for entry in entries:
         with stdout_to_stderr():
             if own["update_expected"]:
-                for change in update_expected(Bench(entry, keywords)):
+                for change in update_expected(Harness(entry, keywords)):
                     tell(f"Updated {change}")
             tested = check_component(entry, keywords, ["tasks"] if own["should_validate_data"] is False else [])
             if tests := own_tests(entry):
@@ -309,7 +309,7 @@ def _test_json(tested: ComponentResults, keywords: dict[str, Any]) -> dict[str, 
 )
 def env_audit(call: Call) -> int:
     from gym_core.authoring.audit import audit
-    from gym_core.authoring.harness import Bench
+    from gym_core.authoring.harness import Harness
 
     keywords = dict(call.keywords)
     limit = keywords.pop("limit", 30)
@@ -319,7 +319,7 @@ def env_audit(call: Call) -> int:
     if entry.kind not in WORKLOADS:
         raise UsageError(f"Only environments and benchmarks have a grader, and this is {entry.label}.")
     with stdout_to_stderr():
-        report = audit(Bench(entry, keywords), limit)
+        report = audit(Harness(entry, keywords), limit)
     findings = {"false_accepts": report.false_accepts, "false_rejects": report.false_rejects, "crashes": report.crashes}
     right = sum(one.must_pass for one in report.attempts)
     counts = {"tasks": report.tasks, "right_answers": right, "cheats": len(report.attempts) - right}

@@ -47,19 +47,19 @@ _STOP_TIMEOUT_SECONDS = 60
     keys={"detach": "detach"},
 )
 def env_start(call: Call) -> int:
+    from gym_core.config.compose import gather
     from gym_core.nemo.head import Register
     from gym_core.nemo.servers import Servers
-    from gym_core.plan.configuration import gather
     from gym_core.run.background import Background
 
     keywords = dict(call.keywords)
     detaches = keywords.pop("detach", False) and _READY_FD not in os.environ
     with stdout_to_stderr():
-        servers = Servers(*gather(keywords, as_instances=True))
+        servers = Servers(*gather(keywords, serving=True))
     keep_secret(servers.secrets)
     settings = servers.settings
     if settings.dry_run:
-        servers.lineup.prefetch()
+        servers.components.prefetch()
         show(f"{_format_servers(servers.instances.values())}\nThis was a dry run: nothing was started.")
         return 0
     register = Register(cache_folder(settings.cache_dir))
@@ -103,13 +103,13 @@ def env_start(call: Call) -> int:
     settings=True,
 )
 def env_prefetch(call: Call) -> int:
-    from gym_core.config.check import to_settings
-    from gym_core.plan.components import Lineup
-    from gym_core.plan.configuration import gather
+    from gym_core.config.compose import gather, to_settings
+    from gym_core.plan.components import Components
+    from gym_core.plan.spec import make_spec
 
     with stdout_to_stderr():
         composed, roots = gather(call.keywords)
-        built = Lineup(to_settings(composed), roots, composed.values).prefetch()
+        built = Components(make_spec(to_settings(composed), roots, composed.values)).prefetch()
     show("\n".join(f"{name}: {python}" for name, python in built.items()) or "Nothing needs a venv.")
     return 0
 
@@ -165,8 +165,7 @@ def _relay(lines: Iterable[str]) -> None:
     "List the running servers, ours or NeMo Gym's.", "gym env status +head_server.port=11000", flags.JSON, settings=True
 )
 def env_status(call: Call) -> int:
-    from gym_core.nemo.head import Register, statuses
-    from gym_core.plan.configuration import collector_settings
+    from gym_core.nemo.head import Register, collector_settings, statuses
 
     settings = collector_settings(call.keywords)
     found = statuses(settings)
@@ -190,8 +189,7 @@ def env_status(call: Call) -> int:
     keys={"all": "all"},
 )
 def env_stop(call: Call) -> int:
-    from gym_core.nemo.head import Register, statuses
-    from gym_core.plan.configuration import collector_settings
+    from gym_core.nemo.head import Register, collector_settings, statuses
 
     keywords = dict(call.keywords)
     everything = keywords.pop("all", False)

@@ -107,7 +107,7 @@ def eval_reverify(call: Call) -> int:
         Reverification(call.keywords, _confirm) as reverification,
         progress_display() as on_progress,
     ):
-        options, secrets = reverification.options, reverification.plan.secrets
+        options, secrets = reverification.options, reverification.plan.components.secrets
         keep_secret(secrets)
         try:
             result = reverification.finish(on_progress)

@@ -157,8 +157,8 @@ def _describe_signal(part: Mapping[str, Any]) -> Iterator[str]:
     },
 )
 def eval_aggregate(call: Call) -> int:
-    from gym_core.config.keys import REFUSED
     from gym_core.config.settings import HealthSettings
+    from gym_core.nemo.keys import REFUSED
     from gym_core.operations.aggregate import AggregateOptions, Aggregation
 
     roots = search_roots(as_list(call.keywords.get("search_dir")))

@@ -32,12 +32,12 @@ _MOST_TOOL_ERRORS = 5
 def eval_run(call: Call) -> int:
     from gym_core.run.budget import BudgetSpent
     from gym_core.run.evaluate import complete
-    from gym_core.run.run import Interrupted, Run, RunStopped
+    from gym_core.run.run import Interrupted, Run, RunStopped, plan_run
 
     stop: BaseException | None = None
     with stdout_to_stderr(), progress_display() as on_progress:
-        evaluation = Run(call.keywords, on_progress)
-        secrets, output = evaluation.plan.secrets, evaluation.plan.files.rollouts
+        evaluation = Run(plan_run(call.keywords), on_progress)
+        secrets, output = evaluation.plan.components.secrets, evaluation.plan.files.rollouts
         keep_secret(secrets)
         gc.freeze()  # What is loaded by now stays, so no collection need look at it.
         try:

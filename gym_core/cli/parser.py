@@ -163,7 +163,7 @@ def _with_overrides(keywords: dict[str, Any], overrides: Sequence[str], name: st
     for override in overrides:
         key, _, text = override.lstrip("+").partition("=")
         if key in keys:
-            from gym_core.config.overrides import parse_overrides
+            from gym_core.config.trees import parse_overrides
 
             value, flag = next(parse_overrides([override]))[key], by_key.get(keys[key])
             given[keys[key]] = flag.read(key, value, text) if flag and value is not None else value

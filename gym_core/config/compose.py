@@ -1,32 +1,48 @@
-"""Merging the layers of a configuration. Lowest first: config files, `env.yaml`, overrides, flags or keywords.
+"""From config files, `env.yaml`, overrides and keywords to checked `Settings`.
 
-That is NeMo Gym's order. For our own settings, a config file that the user named wins over `env.yaml`.
+The layers merge in that order, the weakest first, which is NeMo Gym's. For our own settings, a config file that the
+user named wins over `env.yaml`.
 """
 
 import io
+import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gym_core.config.interpolation import resolve, variables_in
-from gym_core.config.key_servers import without_stray_keys
-from gym_core.config.keys import RENAMED, SAMPLING, TWINS
-from gym_core.config.overrides import parse_overrides
-from gym_core.config.settings import Settings
-from gym_core.config.trees import DELETE, MISSING, Tree, from_omegaconf, merge
-from gym_core.errors import GymError
-from gym_core.nemo.blocks import follow_heirs, is_block, swap_agents, without_policy_as_judge
-from gym_core.nemo.directives import apply_directives
-from gym_core.roots import StrPath, find_file, first_with
+from pydantic import ValidationError
+
+from gym_core.config.settings import OTHER_NAME, POLICY_MODEL, RENAMED, SAMPLING, ModelSettings, Settings, is_block
+from gym_core.config.trees import (
+    DELETE,
+    MISSING,
+    Tree,
+    from_omegaconf,
+    merge,
+    parse_overrides,
+    resolve,
+    variables_in,
+    walk,
+)
+from gym_core.errors import GymError, UsageError, explain
+from gym_core.masking import scrub
+from gym_core.roots import Roots, StrPath, as_list, find_file, first_with, search_roots
 from gym_core.yamlio import LOAD_ERRORS, checked_text, yaml_error
+
+log = logging.getLogger(__name__)
 
 ENV_FILE = "env.yaml"
 OVERRIDE = "an override"
 KNOWN = (*Settings.model_fields, *RENAMED, *SAMPLING, "config_paths")
 
 Config = StrPath | Tree
-"""A file, or what one would hold."""
+"""A config file, or what one would hold."""
+Layer = tuple[str, Tree]
+"""The origin of some settings, for messages, and those settings."""
+
+_DIRECTIVE = re.compile(r"_inherit_from|\b_copy\b|\b_delete_key\b|\$\{(inherit_from|copy):")
 
 
 @dataclass
@@ -39,77 +55,82 @@ class Composed:
     """The top-level keys that an interpolation refers to."""
 
 
-class Library:
-    """Configs that the user did not write. This one has none."""
-
-    def stand_in(self, path: str) -> Tree | None:
-        """What to read in place of a config file that no root has."""
-        return None
-
-    def selected(self, tree: Tree) -> tuple[list[Config], set[str]]:
-        """The configs that the selectors in a tree stand for, and the keys of those selectors."""
-        return [], set()
+def gather(keywords: Mapping[str, Any], as_instances: bool = False, serving: bool = False) -> tuple[Composed, Roots]:
+    """Merge the settings in a call's `keywords` over the files in its `config`, `env.yaml` and its `overrides`."""
+    given = dict(keywords)
+    files, overrides, folders = (as_list(given.pop(key, None)) for key in ("config", "overrides", "search_dir"))
+    roots = search_roots(folders)
+    files += as_list(given.pop("config_paths", None))
+    return compose(files, overrides, given, roots, as_instances=as_instances, serving=serving), roots
 
 
 def compose(
     files: Sequence[StrPath],
     overrides: Sequence[str],
     given: Mapping[str, Any],
-    roots: Sequence[Path],
-    library: Library | None = None,
+    roots: Roots,
     *,
+    as_instances: bool = False,
+    serving: bool = False,
     env_file: Path | None = None,
     initial: Any = None,
 ) -> Composed:
-    """Mappings merge deeply and lists are replaced. The values in `given` are literal, and may be any object.
+    """Merge the layers of a configuration. Mappings merge deeply, and lists are replaced.
 
-    `initial` is a dict or a `DictConfig` that is read as a file is, between `env.yaml` and the overrides.
+    The values in `given` are literal, and may be any object. `initial` is a dict or a `DictConfig` that is read as a
+    file is, between `env.yaml` and the overrides. With `as_instances`, what is selected becomes NeMo Gym's server
+    blocks, as it does wherever a configuration has any. So it does when `serving` with an `agent_type`, which NeMo
+    Gym defines as a swap of blocks.
     """
-    library = library or Library()
     typed = [(OVERRIDE, layer) for layer in parse_overrides(overrides)]
-    typed[:0] = [] if initial is None else [("the given configuration", _as_tree(initial))]
+    if initial is not None:
+        typed.insert(0, ("the given configuration", _as_tree(initial)))
     env_file = env_file or find_env_file(roots)
     env = read_config(env_file) if env_file else {}
     from_env, from_overrides = _paths(env), [path for _, layer in typed for path in _paths(layer)]
-    named = list(_with_includes([*files, *from_overrides], roots, library, set()))
+    named = list(_with_includes([*files, *from_overrides], roots, set()))
     own = _own_settings(layer for _, layer in named)
+    strongest = [*typed, ("", _plain(given))]
 
-    def merged(configs: Sequence[tuple[str, Tree]]) -> tuple[Tree, dict[str, str]]:
+    def merged(configs: Sequence[Layer]) -> tuple[Tree, dict[str, str]]:
         origins: dict[str, str] = {}
-
-        def lay(tree: Tree, layers: Iterable[tuple[str, Tree]]) -> Tree:
-            for origin, layer in layers:
-                respelt = _respell(layer, tree, origin)
-                origins.update(dict.fromkeys(respelt, origin))
-                tree = merge(tree, respelt)
-            return tree
-
-        tree = lay({}, configs)
+        tree = _lay_over({}, configs, origins)
         kept = [(origins[key], {key: value}) for key, value in tree.items() if RENAMED.get(key, key) in own]
-        return lay(tree, [(ENV_FILE, env), *kept, *typed, ("", _plain(given))]), origins
+        return _lay_over(tree, [(ENV_FILE, env), *kept, *strongest], origins), origins
 
-    layers = named or list(_with_includes(from_env, roots, library, set()))
+    layers = named or list(_with_includes(from_env, roots, set()))
     tree, origins = merged(layers)
-    configs, spent = library.selected(tree)
-    if configs:
-        passed = {Path(origin).resolve() for origin, _ in layers}
-        layers = [
-            (origin, without_policy_as_judge(layer) if _is_nemo_gyms(Path(origin), passed, roots) else layer)
-            for origin, layer in _with_includes([*files, *configs, *from_overrides], roots, library, set())
-        ]
-        tree, origins = merged(layers)
-    tree, heirs = apply_directives({key: value for key, value in tree.items() if key not in spent})
-    follow_heirs(tree, heirs)
-    tree = without_stray_keys(swap_agents(tree), [*layers, (ENV_FILE, env), *typed, ("", _plain(given))])
-    literal = {key: value for key, value in given.items() if key not in spent}
+    selectors: set[str] = set()
+    as_instances = as_instances or (serving and bool(tree.get("agent_type")))
+    if as_instances or _may_need_nemo(tree, roots):
+        from gym_core.nemo import configs as nemo
+
+        selected, selectors = nemo.selected_configs(tree, roots, always=as_instances)
+        if selected:
+            included = _with_includes([*files, *selected, *from_overrides], roots, set())
+            layers = nemo.without_self_judging(included, layers, roots)
+            tree, origins = merged(layers)
+        tree = nemo.expand({key: value for key, value in tree.items() if key not in selectors})
+    tree = _without_stray_keys(tree, [*layers, (ENV_FILE, env), *strongest])
+    literal = {key: value for key, value in given.items() if key not in selectors}
     resolved = resolve(tree)
     return Composed(merge(resolved, _respell(literal, resolved, "")), origins, variables_in(tree))
 
 
-def _is_nemo_gyms(file: Path, passed: set[Path], roots: Sequence[Path]) -> bool:
-    """Return True for a file in an install or a checkout of NeMo Gym, unless the user has passed it by its path."""
-    is_shipped = any(file.absolute().is_relative_to(root) and (root / "nemo_gym").is_dir() for root in roots)
-    return is_shipped and file.resolve() not in passed
+def _lay_over(tree: Tree, layers: Iterable[Layer], origins: dict[str, str]) -> Tree:
+    """Merge each layer over the tree, and note in `origins` where each top-level key came from."""
+    for origin, layer in layers:
+        respelt = _respell(layer, tree, origin)
+        origins.update(dict.fromkeys(respelt, origin))
+        tree = merge(tree, respelt)
+    return tree
+
+
+def _may_need_nemo(tree: Tree, roots: Roots) -> bool:
+    """Return True if the tree has server blocks or directives, or if a root has NeMo Gym's folders."""
+    if roots.have_nemo_layout() or any(map(is_block, tree.values())):
+        return True
+    return any(_DIRECTIVE.search(f"{path} {value if isinstance(value, str) else ''}") for path, value in walk(tree))
 
 
 def _own_settings(layers: Iterable[Tree]) -> set[str]:
@@ -120,7 +141,7 @@ def _own_settings(layers: Iterable[Tree]) -> set[str]:
         for key, value in layer.items():
             name = "responses_create_params" if key in SAMPLING else RENAMED.get(key, key)
             # A value such as `model_url: ${policy_base_url}` asks for what env.yaml has under the other name.
-            is_variable = key in RENAMED or TWINS.get(key) in variables_in({key: value})
+            is_variable = key in RENAMED or OTHER_NAME.get(key) in variables_in({key: value})
             is_variable |= has_servers and key in ("judge_model", "judge_api_key")
             is_own[name] = is_setting(name, value) and not is_variable
     return {name for name, own in is_own.items() if own}
@@ -136,25 +157,29 @@ def find_env_file(roots: Sequence[Path]) -> Path | None:
     return next((root / ENV_FILE for root in roots if (root / ENV_FILE).is_file()), None)
 
 
-def _with_includes(
-    configs: Sequence[Config], roots: Sequence[Path], library: Library, seen: set[object]
-) -> Iterator[tuple[str, Tree]]:
+def _with_includes(configs: Sequence[Config], roots: Roots, seen: set[object]) -> Iterator[Layer]:
     """A file that is already listed keeps that place, even if an earlier file includes it."""
     unseen: list[tuple[str, Path | Tree]] = []
     for config in configs:
-        found = config if isinstance(config, dict) else _find(config, roots, library)
+        found = config if isinstance(config, dict) else _find(config, roots)
         identity = found.resolve() if isinstance(found, Path) else repr(found)
         if identity not in seen:
             seen.add(identity)
             unseen.append((str(found) if isinstance(found, Path) else "a built-in config", found))
     for origin, found in unseen:
         layer = read_config(found) if isinstance(found, Path) else dict(found)
-        yield from _with_includes(_paths(layer), roots, library, seen)
+        yield from _with_includes(_paths(layer), roots, seen)
         yield origin, layer
 
 
-def _find(name: StrPath, roots: Sequence[Path], library: Library) -> Path | Tree:
-    return (None if first_with(name, roots) else library.stand_in(str(name))) or find_file(name, roots, "config file")
+def _find(name: StrPath, roots: Roots) -> Path | Tree:
+    """Find a config file. A path of NeMo Gym's that no root has may stand for one of our components."""
+    if not first_with(name, roots):
+        from gym_core.nemo.configs import config_at
+
+        if config := config_at(str(name), roots):
+            return config
+    return find_file(name, roots, "config file")
 
 
 def _paths(layer: Tree) -> list[str]:
@@ -187,11 +212,11 @@ def _respell(layer: Mapping[str, Any], tree: Tree, origin: str) -> Tree:
     """The layer with each key spelt as the tree already spells it."""
     respelt: Tree = {}
     for key, value in layer.items():
-        if key in TWINS and TWINS[key] in layer:
-            raise GymError(f"'{key}' and '{TWINS[key]}' are one setting, and {origin or 'the call'} has both.")
+        if key in OTHER_NAME and OTHER_NAME[key] in layer:
+            raise GymError(f"'{key}' and '{OTHER_NAME[key]}' are one setting, and {origin or 'the call'} has both.")
         if key in SAMPLING:
             key, value = "responses_create_params", {key: value}
-        key = TWINS[key] if TWINS.get(key) in tree else key
+        key = OTHER_NAME[key] if OTHER_NAME.get(key) in tree else key
         both = isinstance(respelt.get(key), dict) and isinstance(value, dict)
         respelt[key] = respelt[key] | value if both else value
     return respelt
@@ -206,3 +231,110 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | Path):
         return None if "${" in str(value) or value == MISSING else str(value)
     return value if isinstance(value, int | float) else None
+
+
+_WRITTEN = "_url_beside_the_key"
+
+
+def _without_stray_keys(tree: Tree, layers: Sequence[Layer]) -> Tree:
+    """Return the merged tree with null for each key whose model now has another server than the key's own layer gave.
+
+    `layers` are those that were merged, weakest first, each with its origin.
+    """
+    values = dict(walk(tree))
+    flat = [(origin, dict(walk(layer))) for origin, layer in layers]
+    for url_paths, key_paths in _models_in(values):
+        for path in (one for one in key_paths if values.get(one) is not None):
+            sources = [one for one in flat if any(one[1].get(name) == values[path] for name in key_paths)]
+            origin, layer = sources[-1] if sources else ("", {})
+            written = _first(layer, url_paths)
+            if not written or written == _first(values, url_paths):
+                continue
+            resolved = dict(walk(resolve(tree | {_WRITTEN: written})))
+            own, now = _urls(resolved[_WRITTEN]), _urls(_first(resolved, url_paths))
+            if own and not (now and all(any(_is_below(url, base) for base in own) for url in now)):
+                if any("://" in url for url in now):
+                    log.info("%s in %s is the key of %s, so no other server gets it.", path, origin, scrub(own[0]))
+                blank: Any = None
+                for name in reversed(path.split(".")):
+                    blank = {name: blank}
+                tree = merge(tree, blank)
+    return tree
+
+
+def _models_in(values: Mapping[str, Any]) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield, for each model, the dotted paths that may hold its URL, strongest first, and those of its key."""
+    blocks: dict[str, list[str]] = {}
+    for path in values:
+        if found := re.fullmatch(r"([^.]+)\.responses_api_models\.[^.]+", path):
+            blocks[found[1]] = [f"{path}.", f"{path}.openai_"]
+    roles = [path.removeprefix("models.") for path in values if re.fullmatch(r"models\.[^.]+", path)]
+    policy = [
+        f"{block}base_url"
+        for block in blocks.get(POLICY_MODEL, ())
+        if values.get(f"{block}base_url") != "${policy_base_url}"
+    ]
+    yield (
+        [*policy, "model_url", "policy_base_url", "model_options.base_url"],
+        ["model_api_key", "policy_api_key", "model_options.api_key"],
+    )
+    for role in dict.fromkeys(["judge", *roles]):
+        urls = [f"models.{role}.model_url", f"models.{role}.model_options.base_url"]
+        keys = [f"models.{role}.model_api_key", f"models.{role}.model_options.api_key"]
+        yield (["judge_url", *urls, "judge_base_url"], ["judge_api_key", *keys]) if role == "judge" else (urls, keys)
+    for prefixes in blocks.values():
+        # A key that refers to a variable is not written in the block. The variable's own layer decides for it.
+        keys = [f"{one}api_key" for one in prefixes if not re.fullmatch(r"\$\{\w+\}", str(values.get(f"{one}api_key")))]
+        yield [f"{one}base_url" for one in prefixes], keys
+
+
+def _first(values: Mapping[str, Any], paths: Sequence[str]) -> Any:
+    return next((value for value in map(values.get, paths) if value and value is not DELETE), None)
+
+
+def _urls(value: Any) -> list[str]:
+    try:
+        return ModelSettings.model_validate({"model_url": value or []}).model_url
+    except ValidationError:  # The check of the settings reports it.
+        return []
+
+
+def _is_below(url: str, base: str) -> bool:
+    root = base.partition("?")[0].rstrip("/").removesuffix("/v1")
+    return f"{url.partition('?')[0]}/".startswith(f"{root}/")
+
+
+_NULLABLE = ("max_steps", "max_tool_seconds", "max_calls_per_turn", "max_failure_rate")
+"""For the other settings, null asks for the default."""
+
+
+def to_settings(composed: Composed) -> Settings:
+    """Check a composed configuration. What does not fit gets one clear error."""
+    problems = dict(key_problems(composed))
+    for key, problem in problems.items():
+        if composed.origins.get(key) != ENV_FILE:
+            raise UsageError(problem)
+        log.warning("%s", problem)
+    if _has_other_keys(composed):
+        from gym_core.nemo.keys import report_unused
+
+        report_unused(composed, problems)
+    values = {RENAMED.get(key, key): value for key, value in composed.values.items() if is_setting(key, value)}
+    try:
+        return Settings(**{key: one for key, one in values.items() if one is not None or key in _NULLABLE})
+    except ValidationError as error:
+        raise UsageError(f"Bad settings: {explain(error)}.") from None
+
+
+def _has_other_keys(composed: Composed) -> bool:
+    """Return True if any key is neither a setting of ours nor a variable. It is then NeMo Gym's, or a mistake."""
+    others = {key: value for key, value in composed.values.items() if not is_setting(key, value)}
+    return any(is_block(value) or key not in composed.variables for key, value in others.items())
+
+
+def key_problems(composed: Composed) -> Iterator[tuple[str, str]]:
+    """Yield each key that cannot be used, with the reason."""
+    if _has_other_keys(composed):
+        from gym_core.nemo.keys import problems_in
+
+        yield from problems_in(composed)

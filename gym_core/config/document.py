@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.config.compose import read_config
-from gym_core.config.interpolation import resolve_whole
-from gym_core.config.overrides import parse_overrides
-from gym_core.config.trees import MISSING, Tree, from_omegaconf, merge, walk
+from gym_core.config.trees import MISSING, Tree, from_omegaconf, merge, parse_overrides, resolve_whole, walk
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.masking import MASK, scrub, secrets_in
 from gym_core.roots import StrPath

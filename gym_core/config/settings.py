@@ -371,3 +371,28 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     @classmethod
     def _path_as_text(cls, source: Any) -> Any:
         return str(source) if isinstance(source, Path) else source
+
+
+# NeMo Gym's names for settings of ours, and the little that every run must know of its server blocks.
+POLICY_MODEL = "policy_model"
+"""The name of the run's own model among its others. A config need not declare it."""
+SERVER_TYPES = ("resources_servers", "responses_api_agents", "responses_api_models", "environment_servers")
+RENAMED = {
+    "agent_name": "agent",
+    "input_jsonl_fpath": "input",
+    "num_samples_in_parallel": "concurrency",
+    "output_jsonl_fpath": "output",
+    "policy_api_key": "model_api_key",
+    "policy_base_url": "model_url",
+    "policy_model_name": "model",
+    "resume_from_cache": "resume",
+}
+OTHER_NAME = RENAMED | {ours: theirs for theirs, ours in RENAMED.items()}
+"""For each setting that has two names, either of them gives the other."""
+SAMPLING = ("temperature", "top_p", "max_output_tokens")
+"""These are short for the same keys under `responses_create_params`."""
+
+
+def is_block(value: Any) -> bool:
+    """Return True for one of NeMo Gym's server blocks, which `gym_core.nemo` reads."""
+    return isinstance(value, dict) and any(kind in value for kind in SERVER_TYPES)

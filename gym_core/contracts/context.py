@@ -7,11 +7,17 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from gym_core.episode.calls import OtherAnswers, Services
+    from gym_core.episode.killable import Pool
+    from gym_core.schema.rollout import ModelCall
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class EpisodeId:
-    """Which episode this is. It says nothing of the task's fields, so that a model or agent may see it."""
+    """The identity of an episode. It says nothing of the task's fields, so that a model or agent may see it."""
 
     environment: str
     task_id: str
@@ -51,19 +57,46 @@ class Stopwatch:
 
 @dataclass(slots=True)
 class Traffic:
-    """A run's count of repeated calls, for its progress line and summary."""
+    """A run's count of repeated model calls, for its progress line and summary."""
 
     retries: int = 0
 
 
-EPISODE: ContextVar[EpisodeId | None] = ContextVar("episode", default=None)
+class RunContext(NamedTuple):
+    """What a run, or a server, offers to all its episodes. `Components.running` fills in the first two fields."""
+
+    services: "Services | None" = None
+    pool: "Pool | None" = None
+    """The processes behind `run_killable`."""
+    traffic: Traffic | None = None
+    count_unrecorded: "Callable[[str, ModelCall], object] | None" = None
+    """Takes an environment's name and a model call that no row will hold, such as one of a stopped episode."""
+    cores: int | None = None
+    """A worker's share of its machine."""
+
+
+class EpisodeContext(NamedTuple):
+    """What belongs to the one episode that a task is playing."""
+
+    identity: EpisodeId | None = None
+    calls: "list[ModelCall] | None" = None
+    other_answers: "OtherAnswers | None" = None
+    claims: "Claims | None" = None
+    """In a server, the places that the episode holds."""
+    position: int | None = None
+    """In a worker, the episode's line in the materialized inputs."""
+
+
+# A plugin calls `model_for` or `waiting` with no handle on its run, so these three travel with the asyncio task.
+# Two runs in one process have different tasks, and so share none of this.
+RUN: ContextVar[RunContext] = ContextVar("run", default=RunContext())  # noqa: B039 (it is immutable)
+EPISODE: ContextVar[EpisodeContext] = ContextVar("episode", default=EpisodeContext())  # noqa: B039
 STOPWATCH: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
-TRAFFIC: ContextVar[Traffic | None] = ContextVar("traffic", default=None)
 
 
 def current_episode() -> EpisodeId | None:
-    """The `environment`, `task_id`, `task_index` and `rollout_index` of the running episode; None outside one."""
-    return EPISODE.get()
+    """Return the `environment`, `task_id`, `task_index` and `rollout_index` of the running episode, if there is one."""
+    return EPISODE.get().identity
 
 
 @contextmanager
@@ -92,7 +125,7 @@ class Places:
 
     async def take(self) -> Callable[[], None]:
         """Wait for a place, and return the function that gives it back. The wait counts as queueing."""
-        claims = CLAIMS.get() or Claims(set())
+        claims = EPISODE.get().claims or Claims(set())
         claims.seen.add(self)
         self.waiters += 1
         try:
@@ -119,11 +152,8 @@ class Places:
 
 @dataclass(slots=True)
 class Claims:
-    """What a server knows of one episode's places."""
+    """The places of one episode, as a server tracks them."""
 
     seen: set[Places]
-    """All that any episode of its environment has asked for."""
+    """Every `Places` that any episode of this environment has asked for."""
     held: list[Places] = field(default_factory=list)
-
-
-CLAIMS: ContextVar[Claims | None] = ContextVar("claims", default=None)

@@ -6,7 +6,6 @@ import errno
 import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from gym_core.contracts.component import Component, operational
-from gym_core.contracts.context import STOPWATCH, EpisodeId, Places, current_episode, waiting
+from gym_core.contracts.context import RUN, STOPWATCH, EpisodeId, Places, current_episode, waiting
 from gym_core.errors import GymError, Unavailable, describe
 
 _TICK = 0.05
@@ -237,13 +236,9 @@ class Sandbox(Component):
         return _Admission(self.config if isinstance(self.config, Sandbox.Config) else Sandbox.Config())
 
 
-CORES: ContextVar[int | None] = ContextVar("cores", default=None)
-"""A worker's share of its machine."""
-
-
 def usable_cores() -> int:
     """The processors that this process may use."""
-    if share := CORES.get():
+    if share := RUN.get().cores:
         return share
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -6,19 +6,135 @@ turns for as long as the observations are the same.
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from gym_core.episode import outcomes
-from gym_core.episode.calls import abandon
+from gym_core.episode.calls import OtherAnswers, abandon, served_name
 from gym_core.episode.episode import Episode
-from gym_core.episode.history import History, SaveTurn
-from gym_core.schema.rollout import POLICY, Rollout
-from gym_core.store.turns import Earlier
+from gym_core.episode.outcomes import LimitReached
+from gym_core.schema.response import Response
+from gym_core.schema.rollout import POLICY, ModelCall, Rollout
+from gym_core.store.turns import Earlier, StoredTurn
 from gym_core.store.writer import Job
 
 _AFTER_A_TURN = ("tool", "reply", "agent", "grader")
 """The stages that can fail on what the policy has written, and be tried without asking it again."""
+
+
+SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
+"""Takes a position, its environment, the name of the model that has answered, and the line of a new turn."""
+
+
+class History:
+    __slots__ = (
+        "_attempt",
+        "_insist",
+        "_last_step",
+        "_may_retry",
+        "_save",
+        "_turns",
+        "earlier",
+        "has_diverged",
+        "has_new_turns",
+        "others",
+        "position",
+        "restarts",
+    )
+
+    def __init__(self, job: Job, earlier: Earlier, save: SaveTurn | None, insist: bool, may_retry: bool) -> None:
+        """With `insist`, the stored turns are given whatever the episode has observed, and `has_diverged` tells.
+
+        With `may_retry`, new turns are added to `earlier` too, for a further attempt in this process.
+        """
+        self.position = job.position
+        self.earlier = earlier
+        self.has_diverged = self.has_new_turns = False
+        self._attempt = job.attempt
+        self._save, self._may_retry = save, may_retry
+        self._insist = insist
+        self._turns: dict[int, StoredTurn] = {}
+        self._last_step = self.restarts = 0
+        self.others = OtherAnswers()
+        if earlier.lines:
+            self._turns = earlier.turns()
+            self._last_step = max(self._turns, default=0)
+            self.restarts = max((turn.restarts for turn in self._turns.values()), default=0)
+            for turn in earlier.other_answers():
+                call = dataclasses.replace(turn.call, replayed=True)
+                self.others.stored.setdefault(turn.asked, []).append((call, turn.response))
+
+    @property
+    def is_saved(self) -> bool:
+        """True if the turns outlast the episode, and are counted from where they are stored."""
+        return self._save is not None
+
+    def has_turns_after(self, step: int) -> bool:
+        return self._last_step > step
+
+    def recall(self, environment: str, step: int, asked: int, observed: int, overlaps: bool) -> StoredTurn | None:
+        """Return the stored answer to this call, or None if the model is to be asked.
+
+        Calls that overlap may come in another order than before, so for them the request must always be the same.
+        """
+        turn = self._turns.get(step)
+        if turn is None:
+            if self._insist and self._last_step and step > self._last_step:
+                self._end_as_before()
+            return None
+        if self._insist:
+            is_whole = self.earlier.stage == "grader" and not overlaps  # Then only the environment's state matters.
+            self.has_diverged |= turn.observed != observed or (turn.asked != asked and not is_whole)
+        elif (turn.asked, turn.observed) != (asked, observed):
+            self._restart(environment, step)
+            return None
+        if turn.attempt < self._attempt:
+            turn.call = dataclasses.replace(turn.call, replayed=True)
+        return turn
+
+    def keep(
+        self,
+        environment: str,
+        step: int,
+        asked: int,
+        observed: int,
+        seconds: float,
+        call: ModelCall,
+        response: Response,
+    ) -> Awaitable[None] | None:
+        self.has_new_turns = True
+        counts = (self.position, self._attempt, step, asked, observed, seconds, self.restarts)
+        return self._keep(StoredTurn(environment, *counts, call, response))
+
+    async def keep_others(self, environment: str) -> None:
+        """Store the new answers of the environment's own models."""
+        while self.others.new:
+            asked, call, response = self.others.new.pop(0)
+            turn = StoredTurn(environment, self.position, self._attempt, 0, asked, 0, 0, self.restarts, call, response)
+            if saving := self._keep(turn):
+                await saving
+
+    def _keep(self, turn: StoredTurn) -> Awaitable[None] | None:
+        line = turn.to_line()
+        if self._may_retry:
+            self.earlier.lines.append(line)
+        if not self._save:
+            return None
+        model = served_name(turn.response.model, turn.response.__pydantic_extra__) if turn.step else ""
+        return self._save(turn.position, turn.environment, model, line)
+
+    def _end_as_before(self) -> None:
+        """Give no further turn to a conversation that had been cut short, or that has gone another way."""
+        if self.earlier.stage == "grader" and self.earlier.cut_short_by:
+            raise LimitReached(self.earlier.cut_short_by)
+        if self.has_diverged:
+            raise LimitReached("incomplete")
+
+    def _restart(self, environment: str, step: int) -> None:
+        dropped = [self._turns.pop(later) for later in list(self._turns) if later >= step]
+        abandon(environment, [turn.call for turn in dropped if turn.attempt == self._attempt])
+        self._last_step = max(self._turns, default=0)
+        self.restarts += 1
 
 
 class Attempts:

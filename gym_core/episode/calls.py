@@ -1,31 +1,30 @@
 """Recording each call of a model, whoever makes it."""
 
 import asyncio
+import contextlib
 import inspect
 import itertools
+import logging
 import operator
 import re
 import time
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.contracts.context import STOPWATCH, Stopwatch, waiting
+from gym_core.contracts.context import EPISODE, RUN, STOPWATCH, Stopwatch, waiting
 from gym_core.contracts.model import Model
+from gym_core.contracts.sandbox import Limits, Machine, Sandbox, Workspace, admitted
 from gym_core.errors import ContextOverflow, GymError, ModelError
-from gym_core.masking import without
+from gym_core.masking import MASK, without
 from gym_core.schema.items import Item
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import POLICY, ModelCall
 
-CALLS: ContextVar[list[ModelCall] | None] = ContextVar("calls", default=None)
-"""Those of the running episode."""
-STRAYS: ContextVar[Callable[[str, ModelCall], object] | None] = ContextVar("strays", default=None)
-"""Takes an environment's name and a call that no row will hold: one from another process, or of a stopped episode."""
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -38,9 +37,6 @@ class OtherAnswers:
     stored: dict[int, list[tuple[ModelCall, Response]]] = field(default_factory=dict)
     """By the checksum of the role and the request."""
     new: list[tuple[int, ModelCall, Response]] = field(default_factory=list)
-
-
-OTHER_ANSWERS: ContextVar[OtherAnswers | None] = ContextVar("other_answers", default=None)
 
 
 def answered(role: str, started: float, response: Response) -> ModelCall:
@@ -107,7 +103,7 @@ def unanswered(role: str, started: float, error: BaseException) -> ModelCall:
 
 def abandon(environment: str, calls: list[ModelCall]) -> None:
     """Have these calls paid for, although they will be in no row."""
-    if count := STRAYS.get():
+    if count := RUN.get().count_unrecorded:
         for call in calls:
             count(environment, call)
 
@@ -127,7 +123,7 @@ class Recorded(Model):
     async def respond(self, request: Request) -> Response:
         if getattr(STOPWATCH.get(), "account", None) != "tools":
             return (await self._respond(request))[1]
-        answers = OTHER_ANSWERS.get() or OtherAnswers()
+        answers = EPISODE.get().other_answers or OtherAnswers()
         said = [item.get("content", item.get("output")) for item in request.input]
         key = zlib.crc32(jsonio.dumps([self._role, request.instructions, said]))
         if answers.stored.get(key):
@@ -164,7 +160,7 @@ class Recorded(Model):
 
     def _note(self, call: ModelCall) -> None:
         call.items = None  # Whatever the role is called, its output is not in the transcript.
-        if (calls := CALLS.get()) is None:
+        if (calls := EPISODE.get().calls) is None:
             abandon(self._environment, [call])
         else:
             calls.append(call)
@@ -176,3 +172,68 @@ def _since(started: float) -> float:
 
 def _count(value: Any) -> int | None:
     return value if type(value) is int and value > 0 else None
+
+
+SANDBOX = "sandbox"
+"""The one need that is not a model's role."""
+
+
+@dataclass(frozen=True)
+class Services:
+    models: Mapping[str, Model] = field(default_factory=dict)
+    """By role, or by the name of their instance."""
+    sandbox: Sandbox | None = None
+    roles: Mapping[str, Mapping[str, Model]] = field(default_factory=dict)
+    """For an environment whose config names its models itself: the one in each role."""
+    is_sandbox_chosen: bool = True
+    """False if it is the default, which neither the user nor a target's checks have chosen."""
+    secrets: Collection[str] = ()
+    """The run's secrets, which are masked in all that environments and models say."""
+
+    masked_tools: set[str] = field(default_factory=set)
+    """The tools of which the user has been told that they return a secret."""
+
+    def models_of(self, environment: str) -> Mapping[str, Model]:
+        """The model in each role. Its calls are recorded."""
+        models = {**self.models, **self.roles.get(environment, {})}
+        return {role: Recorded(model, role, environment, self.secrets) for role, model in models.items()}
+
+
+def known_secrets() -> Collection[str]:
+    services = RUN.get().services
+    return services.secrets if services else ()
+
+
+def result_without_secrets(tool: str, result: str) -> str:
+    """Return a tool's result with the run's secrets masked. The user is told once, since a reward may depend on it."""
+    if not (services := RUN.get().services) or (masked := without(result, services.secrets)) == result:
+        return result
+    if tool not in services.masked_tools:
+        services.masked_tools.add(tool)
+        log.warning("The tool '%s' has returned a secret of this run. The model is shown %s in its place.", tool, MASK)
+    return str(masked)
+
+
+def model_for(role: str) -> Model:
+    """The run's model for a role, such as `judge`. The environment must name the role in its `needs`."""
+    services, episode = RUN.get().services or Services(), EPISODE.get().identity
+    models = services.models_of(episode.environment if episode else "")
+    if role not in models:
+        raise GymError(f"There is no {role} model in this run. Give the environment: needs = ('{role}',)")
+    return models[role]
+
+
+@contextlib.asynccontextmanager
+async def open_workspace(limits: Limits | None = None) -> AsyncIterator[Workspace]:
+    """A workspace in the run's sandbox. The environment must have `sandbox` in its `needs`."""
+    services = RUN.get().services
+    if services is None or services.sandbox is None:
+        raise GymError(f"There is no sandbox in this run. Give the environment: needs = ('{SANDBOX}',)")
+    has_dockerfile = isinstance(limits, Machine) and limits.context and services.sandbox.replaces_image(limits)
+    if has_dockerfile and not services.is_sandbox_chosen:
+        raise GymError(
+            "The default sandbox would replace this task's image with this machine's programs, and so could make it "
+            "impossible. Choose --sandbox docker or --sandbox podman, or accept that with --sandbox bubblewrap."
+        )
+    async with admitted(services.sandbox, limits or Limits()) as workspace:
+        yield workspace

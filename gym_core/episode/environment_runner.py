@@ -8,9 +8,9 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment, Turn
+from gym_core.episode.calls import known_secrets, result_without_secrets
 from gym_core.episode.clock import Stage, timeout_error
 from gym_core.episode.outcomes import ToolRaised, is_interruption, tool_error_for
-from gym_core.episode.services import known_secrets, result_without_secrets
 from gym_core.episode.stalls import labelled
 from gym_core.episode.threads import Lane, Threads
 from gym_core.episode.workload import Workload
@@ -22,7 +22,7 @@ from gym_core.schema.response import Response
 from gym_core.schema.rollout import Timing, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import RESERVED
+from gym_core.store.rows import RESERVED, STAMP_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ class Seat:
             result = await self._lane.call(self._environment.verify, task, response)
         verdict = dataclasses.replace(result) if isinstance(result, Verdict) else Verdict(result)  # Checked anew.
         if verdict.details:
-            if taken := [name for name in verdict.details if name in RESERVED or name.startswith("_ng_")]:
+            if taken := [name for name in verdict.details if name in RESERVED or name.startswith(STAMP_PREFIX)]:
                 raise ValueError(f"A verdict's details cannot have the name '{taken[0]}', which rollouts use.")
             verdict.details = jsonio.loads(jsonio.dumps(verdict.details))  # As a resumed run will read them.
             verdict.details = without(verdict.details, self._secrets, is_message=True)

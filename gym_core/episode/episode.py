@@ -3,27 +3,17 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import EPISODE, EpisodeId
+from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.episode import outcomes
-from gym_core.episode.calls import (
-    CALLS,
-    OTHER_ANSWERS,
-    abandon,
-    answered,
-    request_without,
-    response_without,
-    unanswered,
-)
+from gym_core.episode.calls import abandon, answered, known_secrets, request_without, response_without, unanswered
 from gym_core.episode.clock import Stage
 from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
-from gym_core.episode.history import History
 from gym_core.episode.outcomes import LimitReached
-from gym_core.episode.services import known_secrets
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, ServerFailed, describe
@@ -35,8 +25,11 @@ from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import POLICY, UNANSWERED, Failure, ModelCall, Rollout
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import META, PARAMS, fields_of
+from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, fields_of
 from gym_core.store.turns import checksum, checksum_of_news
+
+if TYPE_CHECKING:
+    from gym_core.episode.attempts import History
 
 _LONGEST_REFUSAL = 400
 
@@ -51,7 +44,7 @@ class Episode:
         model: Model,
         settings: Settings,
         threads: Threads,
-        history: History | None = None,
+        history: "History | None" = None,
         borrowed: Seat | None = None,
     ) -> None:
         """`model` is the policy, unless the workload has its own. A `borrowed` seat is played in and no more: its
@@ -60,7 +53,7 @@ class Episode:
         self.closing = False
         self._line = line
         self._row = jsonio.loads(line)
-        self.task_index: int = self._row["_ng_task_index"]
+        self.task_index: int = self._row[TASK_INDEX]
         self._workload = workloads[self._row[META]["environment"]]
         self._model = self._workload.policy or model
         self._settings = settings
@@ -89,8 +82,10 @@ class Episode:
 
     async def play(self) -> Rollout:
         """Raises only `GymError`, which stops the run, and cancellation."""
-        CALLS.set(self._calls)
-        OTHER_ANSWERS.set(self._history.others if self._history else None)
+        row, outer = self._row, EPISODE.get()
+        identity = EpisodeId(self._workload.name, row[META]["task_id"], self.task_index, row[ROLLOUT_INDEX])
+        other_answers = self._history.others if self._history else None
+        EPISODE.set(EpisodeContext(identity, self._calls, other_answers, outer.claims, outer.position))
         try:
             if self._history and self._history.earlier.type == ServerFailed.__name__:
                 await self._workload.one_replay.acquire()
@@ -120,8 +115,7 @@ class Episode:
         )
 
     async def _play(self) -> Rollout:
-        row, workload = self._row, self._workload
-        EPISODE.set(EpisodeId(workload.name, row[META]["task_id"], self.task_index, row["_ng_rollout_index"]))
+        workload = self._workload
         verdict, failure, reason = None, None, "failed"
         try:
             task = await self._guarded("setup", self._set_up)
@@ -149,7 +143,7 @@ class Episode:
             task=Task(**fields_of(row)),
             task_id=row[META]["task_id"],
             task_index=self.task_index,
-            rollout_index=row["_ng_rollout_index"],
+            rollout_index=row[ROLLOUT_INDEX],
             request=self._request,
             response=self._response or self._so_far(),
             verdict=verdict,

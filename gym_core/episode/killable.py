@@ -6,11 +6,10 @@ import pickle
 import sys
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from gym_core.contracts.context import STOPWATCH, waiting
+from gym_core.contracts.context import RUN, STOPWATCH, waiting
 from gym_core.contracts.sandbox import usable_cores
 from gym_core.episode import killable_main
 from gym_core.errors import GymError, WorkerKilled
@@ -162,9 +161,6 @@ async def _receive(stream: asyncio.StreamReader, header: bytes) -> tuple[str, An
     return outcome
 
 
-POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)
-
-
 async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, timeout: float) -> Any:
     """Call a pure function in a worker process, and kill it after `timeout` seconds.
 
@@ -175,7 +171,7 @@ async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, t
     """
     if getattr(function, "__module__", None) == "__main__":
         raise GymError("run_killable cannot import a function of a script or a notebook. Move it to a module.")
-    if pool := POOL.get():
+    if pool := RUN.get().pool:
         return await pool.call(function, arguments, timeout)
     pool = Pool()
     try:

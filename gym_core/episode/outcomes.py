@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gym_core.episode.services import known_secrets
+from gym_core.episode.calls import known_secrets
 from gym_core.errors import (
     ContextOverflow,
     GymError,

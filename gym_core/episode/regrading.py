@@ -9,8 +9,7 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import EPISODE, EpisodeId
-from gym_core.episode.calls import CALLS
+from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
 from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
 from gym_core.episode.outcomes import failure_of, is_interruption
 from gym_core.episode.threads import Threads
@@ -123,9 +122,9 @@ class Regrade:
 
     async def play(self) -> Rollout:
         saved = self._saved
-        EPISODE.set(EpisodeId(self._workload.name, saved.task_id, saved.task_index, saved.rollout_index))
+        identity = EpisodeId(self._workload.name, saved.task_id, saved.task_index, saved.rollout_index)
         calls = [call for call in saved.calls if call.items is not None]
-        CALLS.set(calls)
+        EPISODE.set(EpisodeContext(identity, calls))
         try:
             outcome = await self._grade()
         except BaseException as error:
@@ -157,7 +156,7 @@ class Regrade:
         response = self._saved.response.model_copy(deep=True)  # So that no grader can change what is stored.
         if self._force or not self.divergence:
             self._stage = "tool"
-            if self._saved.agent == "oracle":  # What it did is in no transcript.
+            if self._saved.agent in self._workload.reference_agents:  # What it did is in no transcript.
                 await seat.solve()
             offered = names_in(seat.tools if request.tools is None else request.tools)
             found = await replay(seat, response, offered, to_end=self._force)

@@ -1,7 +1,7 @@
 """An environment and an agent, configured and ready to play episodes."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,8 @@ class Workload:
     """This and the policy take the place of the run's."""
     fixed_reward: float | None = None
     """Given to every episode, in place of a verdict."""
+    reference_agents: Sequence[str] = ()
+    """The agents that run a task's reference solution, and so leave no transcript to replay."""
     is_remote: bool = False
     one_replay: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Episodes whose server died are replayed one at a time, so that one which kills it again fails alone."""

@@ -24,8 +24,7 @@ from gym_core.gateway.messages import arguments_of
 from gym_core.gateway.routes import ModelRoutes
 from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
-from gym_core.http.site import Refusal
-from gym_core.placement.sessions import new_key
+from gym_core.http.site import Refusal, new_key
 from gym_core.schema.items import Item, ToolCall, from_model, text_of
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
@@ -194,7 +193,7 @@ class EpisodeProxy(Model):
 
     async def answer_mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            from gym_core.placement.mcp import answer_once
+            from gym_core.gateway.mcp import answer_once
         except ImportError:
             self._fail(GymError('The agent asks for tools over MCP. Install its SDK: pip install "gym-core[mcp]"'))
             raise Refusal(503, _OVER) from None

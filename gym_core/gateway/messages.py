@@ -14,11 +14,9 @@ from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.response import Response, Usage
 
 Json = dict[str, Any]
-PATH = "/v1/messages"
 _BILLING = re.compile(r"x-anthropic-billing-header:.*\n*")
 """A system block that Claude Code writes for Anthropic's servers, and that some versions change in each call."""
 _STOPS = {"context_overflow": "model_context_window_exceeded", "content_filter": "refusal"}
-_ERRORS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 
 
 def as_blocks(content: Any) -> Any:
@@ -271,9 +269,3 @@ def to_events(message: Json) -> Iterator[Json]:
     ending = {name: message[name] for name in ("stop_reason", "stop_sequence")}
     yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
     yield {"type": "message_stop"}
-
-
-def to_error(status: int, message: str) -> tuple[Json, int]:
-    """Return the body and the status with which this API would refuse or fail."""
-    kind = "api_error" if status >= 500 else _ERRORS.get(status, "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status

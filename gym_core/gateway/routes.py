@@ -7,10 +7,9 @@ from typing import Any
 from starlette.responses import Response as Text
 
 from gym_core import jsonio
-from gym_core.contracts.context import EPISODE, EpisodeId
+from gym_core.contracts.context import EPISODE, EpisodeId, current_episode
 from gym_core.contracts.model import Model
-from gym_core.episode.calls import request_without, response_without
-from gym_core.episode.services import known_secrets
+from gym_core.episode.calls import known_secrets, request_without, response_without
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, ModelError
 from gym_core.gateway import chat_completions as chat
@@ -19,9 +18,19 @@ from gym_core.gateway import responses as dialect
 from gym_core.gateway.messages import MessagesRequest
 from gym_core.gateway.responses import to_events
 from gym_core.http import bodies, shapes
-from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, Site, check
-from gym_core.nemo.resources_routes import cookie_name
-from gym_core.placement.sessions import Recent, new_key
+from gym_core.http.site import (
+    MESSAGES_PATH,
+    NO_SESSION,
+    Call,
+    Crash,
+    Recent,
+    Refusal,
+    Route,
+    Site,
+    check,
+    cookie_name,
+    new_key,
+)
 from gym_core.schema.items import TOKEN_FIELDS, check_tokens
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
@@ -36,14 +45,14 @@ class ModelRoutes:
         self._model = model
         self._threads = threads
         self._overflow_is_error = overflow_is_error
-        self._in_episode = EPISODE.get() is not None
+        self._in_episode = current_episode() is not None
         self._callers: Recent[EpisodeId] = Recent(_MOST_CALLERS)
 
     def site(self) -> Site:
         routes = [
             Route("/v1/responses", self._responses, "The Responses API.", bodies.Params),
             Route("/v1/chat/completions", self._completions, "The Chat Completions API.", bodies.ChatRequest),
-            Route(messages.PATH, self._messages, "Anthropic's Messages API.", MessagesRequest),
+            Route(MESSAGES_PATH, self._messages, "Anthropic's Messages API.", MessagesRequest),
             Route("/v1/models", self._list, "The one model that is served."),
         ]
         return Site(self._name, routes, cookie_name("Model", self._name))
@@ -85,14 +94,15 @@ class ModelRoutes:
         if not self._in_episode:
             # A caller that keeps its cookie stays with one replica, which has its prefix cached.
             key = call.cookie = new_key() if call.cookie == NO_SESSION else call.cookie
-            EPISODE.set(self._callers.put(key, self._callers.get(key) or EpisodeId(self._name, "", 0, 0)))
+            identity = self._callers.put(key, self._callers.get(key) or EpisodeId(self._name, "", 0, 0))
+            EPISODE.set(EPISODE.get()._replace(identity=identity))
         secrets = known_secrets()
         try:
             response: Response = await self._threads.call(self._model.respond, request_without(request, secrets))
         except ContextOverflow as error:
             if self._overflow_is_error:
                 # Each client looks for its own API's words.
-                words = "prompt is too long" if call.path == messages.PATH else "context_length_exceeded"
+                words = "prompt is too long" if call.path == MESSAGES_PATH else "context_length_exceeded"
                 raise Refusal(400, f"{words}: {error}", "context_length_exceeded") from None
             response = Response.of(incomplete="context_overflow")
         except Exception as error:

@@ -21,14 +21,19 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gym_core import jsonio
 from gym_core.datasets.rows import check_depth
-from gym_core.gateway import messages
 from gym_core.http.server import is_from_owner, is_loopback
-from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, Site, check
+from gym_core.http.site import MESSAGES_PATH, NO_SESSION, Call, Crash, Refusal, Route, Site, check
 from gym_core.masking import scrub, without
 
 log = logging.getLogger(__name__)
 
 HEALTH_PATHS = ("/", "/health", "/healthz", "/livez", "/readyz")
+_ANTHROPIC_ERRORS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+}
 COMMON_PATHS = (*HEALTH_PATHS, "/metrics", "/openapi.json")
 _ROLLOUT_PREFIXES = ("/ng-rollout/{rollout}/training-token-capture", "/ng-rollout/{rollout}")
 """NeMo Gym's clients may put one of these before any path."""
@@ -239,7 +244,7 @@ class App:
         log.warning("%s failed in %s", site.name, message[:500])
         log.debug("%s", crash.failure.traceback)
         words = f"{site.name} failed in {message}"
-        return _json(*messages.to_error(500, words)) if path == messages.PATH else _json(words, 500)
+        return _json(*_anthropic_error(500, words)) if path == MESSAGES_PATH else _json(words, 500)
 
     def _routes_by_path(self, site: Site) -> dict[str, Route]:
         async def health(call: Call) -> Response:
@@ -277,8 +282,8 @@ class _Endpoint:
 
 def _refused(path: str, status: int, detail: Any, code: str | None = None) -> Response:
     """Return the reply to a refused request. NeMo Gym's clients read `detail`, and OpenAI's read `error`."""
-    if path.startswith(messages.PATH):
-        return _json(*messages.to_error(status, _in_words(detail)))
+    if path.startswith(MESSAGES_PATH):
+        return _json(*_anthropic_error(status, _in_words(detail)))
     if not path.startswith("/v1/"):
         return _json({"detail": detail}, status)
     kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -294,3 +299,9 @@ def _in_words(detail: Any) -> str:
 
 def _json(value: Any, status: int = 200) -> Response:
     return Response(jsonio.dumps(value), status, media_type="application/json")
+
+
+def _anthropic_error(status: int, message: str) -> tuple[dict[str, Any], int]:
+    """Return the body and the status with which Anthropic's Messages API would refuse or fail."""
+    kind = "api_error" if status >= 500 else _ANTHROPIC_ERRORS.get(status, "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status

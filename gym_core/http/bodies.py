@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
+from gym_core.store.rows import ROLLOUT_INDEX, TASK_INDEX
+
 Index = Annotated[int, Field(ge=0, lt=2**60)]
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 Reward = Annotated[float, Field(gt=-1e150, lt=1e150)]
@@ -188,8 +190,8 @@ class Response(ResponseSummary):
 
 
 class Indexed(Body):
-    task_index: Index = Field(0, alias="_ng_task_index")
-    rollout_index: Index = Field(0, alias="_ng_rollout_index")
+    task_index: Index = Field(0, validation_alias=TASK_INDEX)
+    rollout_index: Index = Field(0, validation_alias=ROLLOUT_INDEX)
 
 
 class Row(Indexed):
@@ -201,75 +203,6 @@ class Row(Indexed):
 
 class Materialized(Indexed):
     responses_create_params: Params
-
-
-class Played(Row):
-    """A task row, and what the model made of it."""
-
-    response: Response
-
-
-class Scored(Indexed):
-    reward: Reward
-    reward_components: dict[str, Reward] | None = None
-    response: ResponseSummary | None = None
-
-
-class Scores(Body):
-    verify_responses: list[Scored]
-
-
-class EpisodeId(Body):
-    rollout_id: Name
-    attempt: Index = 0
-
-
-class TaskId(Body):
-    taskset: Name
-    task_id: Name
-
-
-class CloseSession(Body):
-    resources_session_id: Name
-    episode_id: EpisodeId
-
-
-class SeedSession(CloseSession):
-    task_id: TaskId
-    task_data: Row
-
-
-class ToolAccess(Body):
-    cookies: dict[str, str] = Field(default_factory=dict)
-    connection: "McpConnection | None" = None
-
-
-class McpConnection(Body):
-    headers: dict[str, str] = Field(default_factory=dict)
-
-
-class CloseAgentSession(Body):
-    agent_session_id: Name
-    episode_id: EpisodeId
-
-
-class OpenAgentSession(CloseAgentSession):
-    task_id: TaskId
-    tool_accesses: list[ToolAccess] = Field(default_factory=list)
-
-
-class TaskInput(Row):
-    task_data: Row | None = None
-
-
-class TypedTask(Body):
-    task_id: TaskId
-    task_input: TaskInput
-
-
-class TypedRun(Body):
-    episode_id: EpisodeId
-    task: TypedTask
 
 
 class InSession(Body):

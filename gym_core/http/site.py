@@ -1,8 +1,11 @@
 """What one port offers: a table of routes, and the ways in which a handler refuses or fails."""
 
+import re
+import secrets
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
@@ -15,6 +18,7 @@ from gym_core.schema.task import NO_SUCH_FIELD
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
+MESSAGES_PATH = "/v1/messages"
 NO_SESSION = "none"
 """The cookie of a client that has no session. NeMo Gym's clients expect one in every reply."""
 
@@ -98,3 +102,35 @@ def check(model: type[Checked], value: Any) -> Checked:
     except ValidationError as error:
         findings = error.errors(include_url=False, include_context=False, include_input=False)[:20]
         raise Refusal(422, [{**one, "loc": ["body", *one["loc"]]} for one in findings]) from None
+
+
+def cookie_name(class_name: str, instance: str) -> str:
+    return re.sub(r"[^\w.-]", "_", f"{class_name}___{instance}", flags=re.ASCII)
+
+
+Value = TypeVar("Value")
+
+
+def new_key() -> str:
+    return secrets.token_urlsafe(24)
+
+
+class Recent(Generic[Value]):
+    """A mapping that forgets its oldest keys."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._values: OrderedDict[str, Value] = OrderedDict()
+
+    def get(self, key: str) -> Value | None:
+        return self._values.get(key)
+
+    def forget(self, key: str) -> None:
+        self._values.pop(key, None)
+
+    def put(self, key: str, value: Value) -> Value:
+        self._values[key] = value
+        self._values.move_to_end(key)
+        if len(self._values) > self._size:
+            self._values.popitem(last=False)
+        return value

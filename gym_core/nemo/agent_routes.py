@@ -15,9 +15,9 @@ from gym_core.errors import GymError
 from gym_core.gateway.routes import request_of
 from gym_core.http import bodies, shapes
 from gym_core.http.app import ServerMetrics
-from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
+from gym_core.http.site import NO_SESSION, Call, Crash, Recent, Refusal, Route, check, new_key
+from gym_core.nemo.bodies import CloseAgentSession, OpenAgentSession, Scores, TypedRun
 from gym_core.nemo.resources_routes import MCP_HEADER, Resources, judge_failure
-from gym_core.placement.sessions import Recent, new_key
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.store.rows import META, PARAMS, Row, flat_row, is_judge_failure, response_on_the_wire, task_id, to_row
 from gym_core.store.turns import Earlier
@@ -54,15 +54,15 @@ class Agents:
         return [
             *self.relay_routes(typed=False),
             Route("/v1/responses", self._converse, "Play an episode, and do not grade it.", bodies.Params),
-            Route("/v1/agent_sessions", self._open, "Open a typed agent session.", bodies.OpenAgentSession),
-            Route("/v1/agent_sessions/close", self._close, "Close one.", bodies.CloseAgentSession),
+            Route("/v1/agent_sessions", self._open, "Open a typed agent session.", OpenAgentSession),
+            Route("/v1/agent_sessions/close", self._close, "Close one.", CloseAgentSession),
         ]
 
     def relay_routes(self, typed: bool) -> list[Route]:
-        handler, body = (self._run_typed, bodies.TypedRun) if typed else (self._run, bodies.Row)
+        handler, body = (self._run_typed, TypedRun) if typed else (self._run, bodies.Row)
         return [
             Route("/run", handler, "Play and grade one episode.", body),
-            Route("/aggregate_metrics", self._resources.aggregate, "The metrics of graded rollouts.", bodies.Scores),
+            Route("/aggregate_metrics", self._resources.aggregate, "The metrics of graded rollouts.", Scores),
         ]
 
     async def _run(self, call: Call) -> Row:
@@ -99,7 +99,7 @@ class Agents:
         return ids | {"result": None, "failure": report | kind}
 
     async def _rollout(self, body: Row) -> Rollout:
-        row = await self._resources.materialize(body)
+        row = await self._resources.served.materialize(body)
         with self._sessions.place():
             rollout = await self._play(row, task_id(body), None, body.get(META))
         name = self._workload.names.agent
@@ -160,7 +160,7 @@ class Agents:
 
     async def _open(self, call: Call) -> dict[str, str]:
         """Only this agent's own environment can be granted: no request makes us call an address of its choosing."""
-        asked = check(bodies.OpenAgentSession, call.json)
+        asked = check(OpenAgentSession, call.json)
         keys = [
             one.connection.headers.get(MCP_HEADER) if one.connection else one.cookies.get(self._resources.cookie)
             for one in asked.tool_accesses
@@ -176,7 +176,7 @@ class Agents:
         return {"agent_session_id": name}
 
     async def _close(self, call: Call) -> dict[str, Any]:
-        asked = check(bodies.CloseAgentSession, call.json)
+        asked = check(CloseAgentSession, call.json)
         episode, cookie = self._named.get(asked.agent_session_id) or (asked.episode_id, None)
         if episode != asked.episode_id:
             raise Refusal(409, f"The session '{asked.agent_session_id}' belongs to another episode.")

@@ -14,9 +14,7 @@ from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.response import Response, Usage
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import Row
-
-PROVENANCE = "_ng_atif_provenance"
+from gym_core.store.rows import PROVENANCE, Row
 
 
 class _Entry(BaseModel):

@@ -14,8 +14,7 @@ from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from gym_core.config.check import to_settings
-from gym_core.config.compose import OVERRIDE
+from gym_core.config.compose import OVERRIDE, gather, to_settings
 from gym_core.datasets import rows
 from gym_core.datasets.held_out import HELD_OUT, checked, splits_by_id
 from gym_core.datasets.read import Faults, format_suffix, read_placed, task_line
@@ -24,7 +23,6 @@ from gym_core.files import replacing
 from gym_core.nemo.blocks import AGENTS
 from gym_core.nemo.dataset_metrics import Fields, MetricsFile, Requests, sizes_of
 from gym_core.nemo.owners import Owners, Part
-from gym_core.plan.configuration import gather
 from gym_core.plan.sources import input_file, run_prompt
 from gym_core.store.rows import PARAMS, Row, is_typed
 

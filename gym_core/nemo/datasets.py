@@ -1,28 +1,36 @@
 """The task files that the `datasets` of a server block name, and the `prepare.py` scripts that make them."""
 
+import dataclasses
 import json
 import logging
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gym_core.config.settings import Settings
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment
+from gym_core.datasets.held_out import kept_apart
+from gym_core.datasets.materialize import Destination, Source
+from gym_core.datasets.read import read_placed
+from gym_core.datasets.rows import Prompt
 from gym_core.errors import GymError
 from gym_core.files import cache_folder
 from gym_core.masking import scrub
 from gym_core.nemo.blocks import Dataset
-from gym_core.nemo.instances import NEMO_SERVER
 from gym_core.nemo.layout import FOLDERS
-from gym_core.plan.environments import load_class
+from gym_core.plan.loading import load_class
+from gym_core.plan.sources import choose_split, expected_columns
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import find_file
 
 log = logging.getLogger(__name__)
+
+NEMO_SERVER = "nemo_gym_server"
+"""The environment that starts a resources server written for NeMo Gym."""
 
 _LACKS_A_MODULE = 75
 # A venv with NeMo Gym has its own copy of each script, which would write its file there. So the roots' copies win.
@@ -44,6 +52,74 @@ except ModuleNotFoundError:
 with open(result, "w") as file:
     file.write(str(written))
 """
+
+
+class DeclaredDatasets:
+    """The datasets that a config declares for one environment."""
+
+    def __init__(
+        self, environment: str, entries: list[Dataset], catalog: Catalog, variables: Mapping[str, Any]
+    ) -> None:
+        self.entries = entries
+        self._environment = environment
+        self._catalog = catalog
+        self._variables = variables
+
+    def chosen(self, split: str | None) -> list[Dataset]:
+        """Return the datasets of a split. With None, take the first split that can be had without a download."""
+        roots = self._catalog.roots
+        offered = list(dict.fromkeys(one.type for one in self.entries))
+        lacking = {one.type for one in self.entries if not (one.prepare_script or located(one, roots))}
+        present = [one for one in offered if one not in lacking] if split is None else []
+        chosen = choose_split(split, present or offered, self._environment)
+        return [one for one in self.entries if one.type == chosen]
+
+    def sources(self, target: Destination, settings: Settings, prompt: Prompt | None) -> list[Source]:
+        """Return the sources of the settings' split, after downloading or preparing any file that is missing."""
+        chosen = self.chosen(settings.split)
+        download_missing(chosen, self._catalog, self._variables)
+        own = [dataset_source(dataset, target, self._catalog, settings, prompt) for dataset in chosen]
+        if not settings.split:
+            return own
+        present = [one for one in self.entries if located(one, self._catalog.roots)]
+
+        def rows_of(split: str) -> Iterator[tuple[str, Any]]:
+            for dataset in present:
+                if dataset.type == split:
+                    yield from dataset_source(dataset, target, self._catalog, settings, prompt).rows
+
+        return kept_apart(self._environment, settings.split, own, [one.type for one in present], rows_of)
+
+    def fingerprint(self, split: str | None) -> dict[str, Any]:
+        """Return, for each dataset of a split, what decides its rollouts besides its rows."""
+        prompts = [(one, _dataset_prompt(one, self._catalog)) for one in self.chosen(split)]
+        return {one.name: {"num_repeats": one.num_repeats, "prompt": own and own.templates} for one, own in prompts}
+
+
+def dataset_source(
+    dataset: Dataset, target: Destination, catalog: Catalog, settings: Settings, prompt: Prompt | None
+) -> Source:
+    own = dataclasses.replace(target, prompt=_dataset_prompt(dataset, catalog) or target.prompt)
+    path = task_file(dataset, catalog, settings)
+    is_limited = not (dataset.prepare_script or dataset.type == "benchmark")
+    rows = read_placed(path, expected_columns([own], prompt, settings), is_limited=is_limited)
+    return Source(str(path), rows, lambda row: own, dataset.num_repeats)
+
+
+def _dataset_prompt(dataset: Dataset, catalog: Catalog) -> Prompt | None:
+    return Prompt(find_file(dataset.prompt_config, catalog.roots, "prompt config")) if dataset.prompt_config else None
+
+
+def download_missing(datasets: Iterable[Dataset], catalog: Catalog, variables: Mapping[str, Any]) -> None:
+    """Download the absent datasets that have a source and no script. A relative path starts in the working folder."""
+    for dataset in datasets:
+        if dataset.remotes and not (dataset.prepare_script or located(dataset, catalog.roots)):
+            from gym_core.operations import storage as storing
+
+            try:
+                log.info("Saved '%s' as %s", dataset.name, storing.download_declared(dataset, catalog, variables))
+            except GymError as error:
+                raise GymError(f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath}. {error}") from None
 
 
 def located(dataset: Dataset, roots: Sequence[Path]) -> Path | None:

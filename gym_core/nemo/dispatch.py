@@ -11,8 +11,9 @@ from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.nemo.blocks import AGENTS
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import post_row
-from gym_core.plan.routing import addressees, names_in
-from gym_core.run.scheduler import make_room_for
+from gym_core.nemo.translate import names_in
+from gym_core.plan.sources import addressees
+from gym_core.run.scheduler import make_room_for, play_all
 from gym_core.store.rows import META, Names, Row, failure_fields, flat_row
 
 Result = tuple[Row, Row]
@@ -106,7 +107,7 @@ class Dispatcher:
                     origin, self._settings.token, self._settings.grader_timeout_seconds
                 )
                 await stack.enter_async_context(link.running())
-            await asyncio.gather(*(post(row, names) for row, names in routed))
+            await play_all(routed, lambda pair: post(*pair), len(routed))
 
 
 def _for_trainer(cause: ServerFailed | GymError) -> RolloutFailed:

@@ -16,6 +16,7 @@ import httpx
 import yaml
 
 from gym_core import __version__, jsonio
+from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import Settings
 from gym_core.errors import GymError
 from gym_core.http.client import ServerAddress, ServerClient, Unreachable
@@ -196,3 +197,8 @@ class Register:
                 port, pid = entry.stem.split("-")
                 found[int(pid)] = int(port)
         return found
+
+
+def collector_settings(keywords: Mapping[str, Any]) -> Settings:
+    """For a command that only talks to running servers."""
+    return to_settings(gather({**keywords, "no_serve": True})[0])

@@ -1,30 +1,27 @@
 """The plan of `--no-serve`: the tasks and the files are ours, and all else is the running servers'."""
 
-import contextlib
-import dataclasses
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
-from gym_core.config.settings import Settings
+from gym_core.config.settings import POLICY_MODEL, Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.model import Model
-from gym_core.datasets.materialize import Destination
-from gym_core.episode.history import SaveTurn
-from gym_core.episode.services import Services
-from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
+from gym_core.errors import UsageError
 from gym_core.http.client import ServerAddress, ServerClient
-from gym_core.nemo.blocks import Instance
+from gym_core.nemo.blocks import AGENTS, Instance
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import ServedEpisode
-from gym_core.placement.remote_stub import Elsewhere
-from gym_core.plan.environments import Selection
-from gym_core.plan.plan import Plan
+from gym_core.nemo.translate import Translator, players_called, wanted_players
+from gym_core.placement.remote_stub import RemoteStub
+from gym_core.plan.components import Components
+from gym_core.plan.models import Models, TypedModel
+from gym_core.plan.plan import Input, Plan, plan_for
+from gym_core.plan.spec import RunSpec, Selection, load_catalog
 from gym_core.roots import Roots
-from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
 
@@ -38,54 +35,56 @@ class _Served(Model):
         model: str | None
 
 
-class ServedPlan(Plan):
-    plays_episodes = False
-
-    def __init__(self, settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> None:
-        for key in sorted(_THEIRS & settings.model_fields_set):
-            log.warning("With --no-serve, '%s' is that of the running servers. Give it to gym env start.", key)
-        self._directory = read_directory(settings)
-        self._links: dict[str, ServerClient] = {}
-        """To each workload's environment server."""
-        if (served := self._directory.model) and settings.model and "${" not in served and settings.model != served:
-            log.warning("The running servers use the model '%s', not '%s'.", served, settings.model)
-        routing = {key: theirs | getattr(settings, key) for key, theirs in self._directory.routing.items()}
-        super().__init__(settings.model_copy(update=routing), roots, variables)
-
-    @property
-    def destinations(self) -> list[Destination]:
-        return [dataclasses.replace(one, is_prepared_later=self._directory.is_ours) for one in super().destinations]
-
-    @contextlib.asynccontextmanager
-    async def running(self, services: Services, threads: Threads) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
-            for link in self._links.values():
-                await stack.enter_async_context(link.running())
-            yield
-
-    def episode(self, job: Job, threads: Threads, save: SaveTurn | None, retry: bool) -> ServedEpisode:
-        return ServedEpisode(job, self.workloads, self._links)
-
-    def _instances(self) -> Mapping[str, Instance]:
-        return self._directory.instances
-
-    def _workload(self, selection: Selection) -> Workload:
-        assert selection.wiring
-        names, settings = selection.wiring.names, self.settings
-        origin = ServerAddress(names.agent, self._directory.entrance(names))
-        link = self._links[selection.name] = ServerClient(origin, settings.token, settings.grader_timeout_seconds)
-        blocks = [self.instances[name] for name in (names.resources, names.agent) if name in self.instances]
-        rules = {one.type: {key: one.fields[key] for key in one.fields.keys() - _INCIDENTAL} for one in blocks}
-        return Workload(
-            name=selection.name,
+def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> Plan:
+    """Ask the head server what is running, and return the plan that posts each task to its agent."""
+    for key in sorted(_THEIRS & settings.model_fields_set):
+        log.warning("With --no-serve, '%s' is that of the running servers. Give it to gym env start.", key)
+    directory = read_directory(settings)
+    if (served := directory.model) and settings.model and "${" not in served and settings.model != served:
+        log.warning("The running servers use the model '%s', not '%s'.", served, settings.model)
+    routing = {key: theirs | getattr(settings, key) for key, theirs in directory.routing.items()}
+    settings = settings.model_copy(update=routing)
+    given, catalog = Input(settings, roots, variables), load_catalog(roots)
+    translator = Translator(catalog, settings, directory.instances, variables)
+    agents = _chosen_agents(settings, translator, given)
+    selections, workloads, clients = [], {}, {}
+    for agent in agents:
+        name, names = translator.label(agent, agents), translator.names(agent)
+        selections.append(Selection(name, RemoteStub, (), "served", names=names, is_prepared_later=directory.is_ours))
+        address = ServerAddress(names.agent, directory.entrance(names))
+        clients[name] = ServerClient(address, settings.token, settings.grader_timeout_seconds)
+        blocks = [directory.instances[one] for one in (names.resources, names.agent) if one in directory.instances]
+        workloads[name] = Workload(
+            name=name,
             names=names,
-            environment=type("Served", (Elsewhere,), {"metrics_link": link}),
-            config=Elsewhere.Config(),
-            options=rules,
+            environment=type("Served", (RemoteStub,), {"metrics_link": clients[name]}),
+            config=RemoteStub.Config(),
+            options={one.type: {key: one.fields[key] for key in one.fields.keys() - _INCIDENTAL} for one in blocks},
             tools={},
-            agent_name=str(selection.wiring.agent).removesuffix("_agent"),
+            agent_name=agent.implementation.removesuffix("_agent"),
             agent=Agent(),
         )
+    spec = RunSpec(
+        settings=settings, catalog=catalog, variables=variables, selections=selections, model_settings=translator.model
+    )
+    models = Models(spec, ready={POLICY_MODEL: TypedModel("served", _Served(model=directory.model))})
+    plan = plan_for(Components(spec, models, workloads=workloads, clients=list(clients.values())), given)
+    plan.new_episode = lambda job, threads: ServedEpisode(job, workloads, clients)
+    return plan
 
-    def _model(self, name: str) -> tuple[str, Model]:
-        return "served", _Served(model=self._directory.model)
+
+def _chosen_agents(settings: Settings, translator: Translator, given: Input) -> list[Instance]:
+    agents = [one for one in translator.players() if one.type == AGENTS]
+    if settings.input is None:
+        raise UsageError("--no-serve needs the tasks: give --input.")
+    if settings.agent_type or settings.placement or settings.environment_url:
+        raise UsageError("With --no-serve, the agent and the placement are those of the running servers.")
+    if not agents:
+        raise UsageError("The running servers have no agent to collect from.")
+    selected = [*settings.environment, *settings.benchmark, *settings.resources_server]
+    known = {name for agent in agents for name in translator.names(agent).all()}
+    if unknown := [name for name in selected if not any(str(name) in one for one in known)]:
+        log.warning("No running instance is named after '%s'. Rows go where they, or --agent, say.", unknown[0])
+    elif not settings.agent and selected and known.issuperset(selected):
+        agents = players_called(translator, agents, selected)
+    return wanted_players(None, settings, translator, agents, given.read_addressees)

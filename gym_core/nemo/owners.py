@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gym_core.config.check import to_settings
-from gym_core.config.keys import REFUSED
+from gym_core.config.compose import gather, to_settings
 from gym_core.contracts.environment import Environment
 from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import format_suffix
@@ -17,16 +16,14 @@ from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.blocks import AGENTS, RESOURCES, Dataset, Instance, complete_instances, datasets_of
 from gym_core.nemo.dataset_metrics import declaration
-from gym_core.nemo.datasets import located
-from gym_core.nemo.instances import Translator
-from gym_core.nemo.library import DEFAULT_AGENT
+from gym_core.nemo.datasets import dataset_source, download_missing, located
+from gym_core.nemo.keys import REFUSED
 from gym_core.nemo.task_data import TaskData
+from gym_core.nemo.translate import Translator
 from gym_core.plan import sources
-from gym_core.plan.building import build_workload
-from gym_core.plan.configuration import gather
-from gym_core.plan.environments import HOSTED, Selection
-from gym_core.plan.sources import download_missing, is_prepared
-from gym_core.registry.catalog import Catalog
+from gym_core.plan.benchmarks import is_prepared
+from gym_core.plan.components import build_workload
+from gym_core.plan.spec import DEFAULT_AGENT, HOSTED, Selection, load_catalog
 from gym_core.store.rows import Row, flat_row
 
 log = logging.getLogger(__name__)
@@ -94,8 +91,7 @@ class Owners:
         for key in REFUSED:  # They are about playing.
             values.pop(key, None)
         self.settings = to_settings(self.composed)
-        self.catalog = Catalog(roots, with_configs=False)
-        self.catalog.warn_of_broken_plugins()
+        self.catalog = load_catalog(roots)
         self._instances = complete_instances(values)
         unwired = self.settings.model_copy(update={"no_serve": True})  # So that a ref to a model may dangle.
         self._translator = Translator(self.catalog, unwired, self._instances, values)
@@ -135,7 +131,7 @@ class Owners:
                 *(instance.name, dataset.name, agents[0]),
             )
         target = dataclasses.replace(owner.destination, repeats=1)
-        source = sources.dataset_source(dataset, target, self.catalog, self.settings, None)
+        source = dataset_source(dataset, target, self.catalog, self.settings, None)
         return Part(
             name=dataset.name,
             type=dataset.type,
@@ -167,8 +163,7 @@ class Owners:
             )
             for kind, split in splits.items()
             for source in sources.own_sources(
-                *(selection, workload, owner.destination, self.catalog),
-                *(self.settings.model_copy(update={"split": split}), None),
+                selection, workload, owner.destination, self.settings.model_copy(update={"split": split}), None
             )
         ]
 

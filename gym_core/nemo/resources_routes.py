@@ -1,22 +1,22 @@
 """An environment behind the routes of a NeMo Gym resources server."""
 
 import asyncio
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
 from starlette.responses import Response as Text
 
 from gym_core import jsonio
-from gym_core.contracts.metrics import Metrics
 from gym_core.datasets.rows import has_input
 from gym_core.episode.regrading import replay
 from gym_core.errors import ToolError
 from gym_core.http import bodies, shapes
 from gym_core.http.client import RemoteSession
-from gym_core.http.site import NO_SESSION, Call, Crash, Refusal, Route, check
-from gym_core.placement.sessions import Recent, Session, Sessions
+from gym_core.http.site import NO_SESSION, Call, Crash, Recent, Refusal, Route, check, cookie_name
+from gym_core.nemo.bodies import CloseSession, Played, Scores, SeedSession
+from gym_core.placement.routes import ServedEnvironment
+from gym_core.placement.sessions import Session
 from gym_core.results.aggregate import aggregate
 from gym_core.results.table import Table
 from gym_core.schema.items import ToolCall, from_model
@@ -26,22 +26,15 @@ from gym_core.store.rows import META, PARAMS, Row, StoredRow, fields_of, is_judg
 
 MCP_HEADER = "X-NeMo-Gym-Session-Token"
 
-Intake = Callable[[Row], Row]
-"""Checks a task row and makes its first request, as a run does. Raises `ValueError`."""
-
-
-def cookie_name(class_name: str, instance: str) -> str:
-    return re.sub(r"[^\w.-]", "_", f"{class_name}___{instance}", flags=re.ASCII)
-
 
 class Resources:
-    def __init__(self, sessions: Sessions, intake: Intake, metrics: Metrics, has_mcp: bool) -> None:
-        self.name = sessions.workload.names.resources
-        self.sessions = sessions
+    def __init__(self, served: ServedEnvironment, has_mcp: bool) -> None:
+        self.served = served
+        self.sessions = sessions = served.sessions
         self.workload = sessions.workload
-        self.metrics = metrics
+        self.name = self.workload.names.resources
+        self.metrics = served.metrics
         self.cookie = cookie_name(self.workload.environment.__name__, self.name)
-        self._intake = intake
         self.has_mcp = has_mcp
         self.traits = sessions.traits
         self._keeps_state = bool(self.traits.tools or self.traits.methods & {"setup", "call_tool", "reply"})
@@ -51,9 +44,9 @@ class Resources:
     def routes(self) -> list[Route]:
         return [
             Route("/seed_session", self._seed, "Open a session for a task row, or a typed one.", bodies.Row),
-            Route("/verify", self._verify, "Grade a response, and close its session.", bodies.Played),
-            Route("/close_session", self._close_named, "Close a typed session.", bodies.CloseSession),
-            Route("/aggregate_metrics", self.aggregate, "The metrics of graded rollouts.", bodies.Scores),
+            Route("/verify", self._verify, "Grade a response, and close its session.", Played),
+            Route("/close_session", self._close_named, "Close a typed session.", CloseSession),
+            Route("/aggregate_metrics", self.aggregate, "The metrics of graded rollouts.", Scores),
             Route("/reverify_mode", self._reverify_mode, "Whether grading needs no session."),
         ]
 
@@ -65,24 +58,6 @@ class Resources:
 
     def other_tools(self) -> Route | None:
         return Route("/{tool}", self._call, "", bodies.Body) if "call_tool" in self.traits.methods else None
-
-    async def materialize(self, body: Mapping[str, Any], *, needs_input: bool = True) -> Row:
-        """A row as a run would give it to the environment."""
-        row = {name: value for name, value in body.items() if name not in ("response", META)}
-        row[PARAMS] = shapes.plain_params(row.get(PARAMS) or {})
-        if isinstance(row.get("input"), list):
-            check(bodies.Params, {"input": row["input"]})
-        try:
-            bare = not (needs_input or has_input(row))
-            if bare:
-                checked: Row = row | {PARAMS: {"input": []}}
-            elif self.workload.defines("prepare"):  # It may block.
-                checked = await self.sessions.threads.call(self._intake, row)
-            else:
-                checked = self._intake(row)
-        except ValueError as error:
-            raise Refusal.invalid(error) from None
-        return checked | {name: body.get(name, 0) for name in ("_ng_task_index", "_ng_rollout_index")}
 
     async def aggregate(self, call: Call) -> Any:
         if link := getattr(self.workload.environment, "metrics_link", None):
@@ -104,7 +79,9 @@ class Resources:
 
     async def _open(self, body: Mapping[str, Any], *, needs_input: bool = False) -> Session:
         is_empty = not (fields_of(body) or body.get(PARAMS) or needs_input or "setup" in self.traits.methods)
-        session = await self.sessions.open(None if is_empty else await self.materialize(body, needs_input=needs_input))
+        session = await self.sessions.open(
+            None if is_empty else await self.served.materialize(body, needs_input=needs_input)
+        )
         session.fingerprint = _fingerprint(body)
         return session
 
@@ -129,7 +106,7 @@ class Resources:
         if "resources_session_id" not in call.json:
             await self.open_for(call)
             return {"mcp": self._mcp_access(call.cookie)} if self.has_mcp else {}
-        seed = check(bodies.SeedSession, call.json)
+        seed = check(SeedSession, call.json)
         key = seed.resources_session_id
         episode, opening = self._named.get(key) or self._named.put(
             key, (seed.episode_id, asyncio.ensure_future(self._open(call.json["task_data"])))
@@ -149,7 +126,7 @@ class Resources:
 
     async def _close_named(self, call: Call) -> dict[str, str]:
         """An id that is closed stays so, even if its seed has yet to arrive."""
-        closing = check(bodies.CloseSession, call.json)
+        closing = check(CloseSession, call.json)
         key = closing.resources_session_id
         episode, opening = self._named.get(key) or (closing.episode_id, None)
         if episode != closing.episode_id:
@@ -185,7 +162,7 @@ class Resources:
         try:
             async with self.sessions.use(session, "grader"):
                 await (self._replay(session, response) if is_new else self._hand_over_last_turn(session, response))
-                verdict = await session.seat.grade(await self.task_of(session, body), response)
+                verdict = await session.seat.grade(await self.served.task_of(session, body), response)
         except Crash as crash:
             if not is_judge_failure(crash.failure):
                 raise
@@ -212,17 +189,6 @@ class Resources:
                 f"There is no session, and the episode cannot be replayed: in turn {found.turn}, {found.source} now "
                 "gives something else. Send the cookie from /seed_session.",
             )
-
-    async def task_of(self, session: Session, body: Row) -> Any:
-        """The one that `setup` was given, as in a run, unless the row has only now been sent whole."""
-        if session.task is not None and session.fingerprint.keys() == fields_of(body).keys() - {"response"}:
-            if not session.task[PARAMS]["input"] and body.get(PARAMS):
-                vars(session.task)[PARAMS] = shapes.plain_params(body[PARAMS])
-            return session.task
-        try:
-            return self.workload.task(await self.materialize(body, needs_input=False))
-        except ValueError as error:
-            raise Refusal.invalid(error) from None
 
     def _echo(self, body: Row) -> Row:
         params = shapes.full_params(body.get(PARAMS) or {"input": body.get("input") if has_input(body) else []})

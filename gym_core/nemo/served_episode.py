@@ -14,7 +14,7 @@ from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, JudgeFailed, ServerFailed
 from gym_core.http import shapes
 from gym_core.http.client import RemoteSession, ServerClient
-from gym_core.placement.remote import verdict_in
+from gym_core.nemo.remote import verdict_in
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Rollout

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gym_core.config.check import to_settings
+from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import ModelSettings, Settings
 from gym_core.errors import GymError, explain
 from gym_core.nemo.blocks import MODELS, complete_instances
-from gym_core.nemo.instances import Translator
-from gym_core.plan import building as components
-from gym_core.plan.configuration import gather
-from gym_core.plan.environments import HOSTED, Selection
+from gym_core.nemo.translate import Translator
+from gym_core.plan.components import build_workload
+from gym_core.plan.models import build_model, model_entry
+from gym_core.plan.spec import HOSTED, Selection
 from gym_core.registry.catalog import Catalog
 
 
@@ -44,7 +44,7 @@ def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> t
             if instance.type == MODELS:
                 chosen = translator.model(instance.name)
                 assert isinstance(chosen, ModelSettings)  # The command line gives no instance of Model.
-                components.build_model(components.model_entry(catalog, chosen), chosen)
+                build_model(model_entry(catalog, chosen), chosen)
             else:
                 findings += _check_pair(catalog, settings, translator.selection(instance, players))
         except GymError as error:
@@ -54,7 +54,7 @@ def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> t
 
 
 def _check_pair(catalog: Catalog, settings: Settings, selection: Selection) -> Iterator[Finding]:
-    workload = components.build_workload(catalog, settings, selection, [selection])
+    workload = build_workload(catalog, settings, selection, [selection])
     if selection.placement in (HOSTED, "venv", "url"):
         yield Finding(
             workload.names.resources, "Its class is not imported here, so its fields were not checked.", False

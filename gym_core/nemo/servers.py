@@ -1,38 +1,45 @@
-"""`gym env start`: a lineup behind NeMo Gym's routes, in one process, with a port for each instance."""
+"""`gym env start`: a run's components behind NeMo Gym's routes, in one process, with a port for each instance."""
 
 import asyncio
 import contextlib
 import dataclasses
+import importlib.util
 import logging
 import socket
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
-from gym_core.config.check import to_settings
-from gym_core.config.compose import Composed
-from gym_core.config.settings import EPISODE_LIMITS, ModelSettings, Settings
+from gym_core.config.compose import Composed, to_settings
+from gym_core.config.settings import EPISODE_LIMITS, POLICY_MODEL, ModelSettings, is_block
+from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import decisive_options
 from gym_core.contracts.model import Model
-from gym_core.episode.killable import POOL, Pool
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
 from gym_core.gateway.restarting_model import RestartingModel
 from gym_core.gateway.routes import ModelRoutes
-from gym_core.http.app import App, Guard, ServerMetrics
+from gym_core.http.app import COMMON_PATHS, App, Guard, ServerMetrics
 from gym_core.http.server import is_loopback, listen, listen_in_range, port_of, serving, url_of
-from gym_core.http.site import Site
+from gym_core.http.site import Site, cookie_name
 from gym_core.masking import masked
 from gym_core.nemo.agent_routes import Agents
-from gym_core.nemo.blocks import AGENTS, MODELS, POLICY, RELAYS, RESOURCES, Instance, is_block
+from gym_core.nemo.blocks import AGENTS, MODELS, RELAYS, RESOURCES, Instance, complete_instances, ref
+from gym_core.nemo.configs import description_of, implementation_name
 from gym_core.nemo.head import RULES, head_site
-from gym_core.nemo.library import DEFAULT_AGENT
-from gym_core.nemo.resources_routes import cookie_name
+from gym_core.nemo.resources_routes import Resources
 from gym_core.nemo.served_episode import TYPED_RELAY
-from gym_core.placement.sites import resources_site, unreachable_tools, wants_mcp
-from gym_core.plan.components import Lineup
+from gym_core.nemo.step_routes import Stepping
+from gym_core.nemo.translate import default_max_steps
+from gym_core.placement.routes import ServedEnvironment
+from gym_core.plan.components import Components
+from gym_core.plan.loading import load_class
+from gym_core.plan.models import Build, Models
+from gym_core.plan.spec import DEFAULT_AGENT, Selection, default_agent, make_spec, names_of
+from gym_core.registry.catalog import Catalog
 from gym_core.roots import Roots
 from gym_core.run.scheduler import make_room_for
 
@@ -41,23 +48,6 @@ log = logging.getLogger(__name__)
 _HEAD = "head_server"
 _PUBLIC = ("agent_map", "allow_unsupported_pairing", "environment_server_routes", "skip_verification")
 _READINESS_SECONDS = 600  # A model server is often started at the same moment.
-
-
-class _ServedLineup(Lineup):
-    def __init__(self, settings: Settings, roots: Roots, variables: Mapping[str, Any], threads: Threads):
-        self._threads = threads
-        super().__init__(settings, roots, variables)
-        for name, instance in self.instances.items():
-            if instance.type == MODELS:
-                self.model_named(name)
-
-    def _build(self, build: Callable[[ModelSettings], Model], chosen: ModelSettings) -> Model:
-        """With no model named, the embedded one is loaded only if it is ever asked."""
-        if chosen.model_endpoint_readiness_timeout_seconds is None:
-            chosen = chosen.model_copy(update={"model_endpoint_readiness_timeout_seconds": _READINESS_SECONDS})
-        return RestartingModel(
-            lambda: build(chosen), self._threads, eager=bool(chosen.model or chosen.model_url or chosen.model_type)
-        )
 
 
 class Servers:
@@ -69,24 +59,38 @@ class Servers:
         if settings.no_serve:
             raise UsageError("no_serve is a setting of gym eval run.")
         self._threads = Threads()
-        self.lineup = _ServedLineup(settings, roots, composed.values, self._threads)
-        self.secrets = self.lineup.secrets
-        self.instances = self._all_instances()
+        spec = make_spec(settings, roots, composed.values)
+        spec = dataclasses.replace(spec, selections=[_with_names(one, spec.catalog) for one in spec.selections])
+        self.components = Components(spec, Models(spec, wrap=self._restarting))
+        declared = complete_instances(composed.values)
+        for name, instance in declared.items():
+            if instance.type == MODELS:
+                self.components.models.named(name)
+        self.secrets = self.components.secrets
+        self.instances = self._all_instances(declared)
         self.head_host = settings.head_server.host or settings.host
         self.is_ready = False
         self._listeners: dict[str, socket.socket] = {}
         if settings.responses_create_params:
             log.warning("Sampling settings belong to each request, not to a server. Give them to gym eval run.")
-        for selection in self.lineup.selections:
-            wants_mcp(self.lineup, selection)
+        for selection in self.components.selections:
+            self._wants_mcp(selection)
         hosts = {self.head_host, *(str(one.fields.get("host") or settings.host) for one in self.instances.values())}
         self._guard = Guard(settings.token, settings.allow_unauthenticated, frozenset(map(str.lower, hosts)))
         is_settled = settings.token or settings.allow_unauthenticated or only_this_machine
-        for host in () if is_settled else sorted(one for one in hosts if not is_loopback(one)):
+        exposed = sorted(one for one in hosts if not is_loopback(one))
+        if exposed and not is_settled:
             raise UsageError(
-                f"On {host}, anyone who can reach this machine could use its environments and its model. Set "
+                f"On {exposed[0]}, anyone who can reach this machine could use its environments and its model. Set "
                 "GYM_SERVER_TOKEN to a secret that clients must send, or give +allow_unauthenticated=true."
             )
+
+    def _restarting(self, build: Build, chosen: ModelSettings) -> Model:
+        """Return a model that outlasts an outage. With no model named, the embedded one is loaded on first use."""
+        if chosen.model_endpoint_readiness_timeout_seconds is None:
+            chosen = chosen.model_copy(update={"model_endpoint_readiness_timeout_seconds": _READINESS_SECONDS})
+        is_named = bool(chosen.model or chosen.model_url or chosen.model_type)
+        return RestartingModel(lambda: build(chosen), self._threads, eager=is_named)
 
     @property
     def head_url(self) -> str:
@@ -112,25 +116,18 @@ class Servers:
             raise
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        lineup, threads, pool, meters = self.lineup, self._threads, Pool(), ServerMetrics()
-        POOL.set(pool)
+        components, meters = self.components, ServerMetrics()
         make_room_for(self.settings.max_sessions, required=False)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self.release)
-            stack.callback(threads.close)
-            stack.push_async_callback(pool.close)
             await self._serve(stack, {_HEAD: head_site(self._public_tree, lambda: self.is_ready)}, meters)
-            stack.push_async_callback(threads.call, lineup.close)
-            await threads.call(lineup.place)
-            stack.push_async_callback(lineup.model.close)
-            lineup.expect_repeats()
-            await lineup.model.start()
-            await stack.enter_async_context(lineup.running(lineup.services, threads))
+            components.expect_repeats()
+            await stack.enter_async_context(components.running(self._threads))
             await self._serve(stack, await self._sites(stack, meters), meters)
             self.is_ready = True
             try:
                 on_ready()
-                while not (problem := lineup.problem()):
+                while not (problem := components.server_problem()):
                     await asyncio.sleep(0.5)
                 raise GymError(problem)
             finally:
@@ -142,20 +139,18 @@ class Servers:
         await stack.enter_async_context(serving(app, [self._listeners[name] for name in sites]))
 
     async def _sites(self, stack: contextlib.AsyncExitStack, meters: ServerMetrics) -> dict[str, Site]:
-        lineup, sites, served, agents = self.lineup, {}, {}, {}
-        for selection in lineup.selections:
-            workload = lineup.workloads[selection.name]
+        components, sites, served, agents = self.components, {}, {}, {}
+        for selection in components.selections:
+            workload = components.workloads[selection.name]
             names = workload.names
             if names.resources not in served:
-                opened = resources_site(lineup, selection, self._threads, meters)
-                sites[names.resources], served[names.resources] = await stack.enter_async_context(opened)
-                if hidden := unreachable_tools(served[names.resources], sites[names.resources]):
-                    log.warning(
-                        "'%s' has routes with the names of its tools %s. Only /run can call those.",
-                        names.resources,
-                        hidden,
-                    )
-            agent = agents[names.agent] = Agents(workload, lineup.model, served[names.resources], meters, self.secrets)
+                served[names.resources] = resources = Resources(
+                    ServedEnvironment(components, selection, self._threads, meters), self._wants_mcp(selection)
+                )
+                sites[names.resources] = await self._resources_site(stack, resources)
+            agent = agents[names.agent] = Agents(
+                workload, components.policy.model, served[names.resources], meters, self.secrets
+            )
             cookie, shortage = cookie_name("Agent", names.agent), sites[names.resources].shortage
             sites[names.agent] = Site(names.agent, agent.agent_routes(), cookie, shortage=shortage)
         for name, instance in self.instances.items():
@@ -165,22 +160,51 @@ class Servers:
                 sites[name] = dataclasses.replace(sites[behind], name=name, routes=agents[behind].relay_routes(typed))
             elif instance.type == MODELS:
                 strict = bool(instance.fields.get("propagate_context_overflow_errors"))
-                sites[name] = ModelRoutes(name, lineup.model_named(name), self._threads, strict).site()
+                sites[name] = ModelRoutes(name, components.models.named(name).model, self._threads, strict).site()
         return sites
 
-    def _all_instances(self) -> dict[str, Instance]:
-        """Those that are declared, and those that NeMo Gym's clients expect beside them."""
-        lineup, instances = self.lineup, dict(self.lineup.instances)
+    async def _resources_site(self, stack: contextlib.AsyncExitStack, resources: Resources) -> Site:
+        """Return an environment's site, with NeMo Gym's routes and ours. The stack closes its sessions."""
+        tools = resources.tool_routes()
+        # Tools come first, so that one with the name of a route does not take its place.
+        routes = [*tools, *resources.routes(), *Stepping(resources).routes(), *resources.served.routes()]
+        sessions = resources.sessions
+        site = Site(resources.name, routes, resources.cookie, resources.other_tools(), shortage=sessions.shortage)
+        await stack.enter_async_context(sessions.running())
+        if resources.has_mcp:
+            from gym_core.nemo.mcp_routes import McpTools
 
-        def add(name: str, kind: str, implementation: str, **refs: tuple[str, str]) -> None:
-            fields = {field: {"type": kind, "name": name} for field, (kind, name) in refs.items()}
+            site.mounts["/mcp"] = mcp = McpTools(resources)
+            await stack.enter_async_context(mcp.running())
+        paths = Counter([*(route.path for route in routes), *COMMON_PATHS, *site.mounts])
+        if hidden := ", ".join(route.path[1:] for route in tools if paths[route.path] > 1):
+            log.warning("'%s' has routes with the names of its tools %s. Only /run can call those.", site.name, hidden)
+        return site
+
+    def _wants_mcp(self, selection: Selection) -> bool:
+        wanted = self.settings.expose_tools_over_mcp or selection.has_mcp
+        if wanted and not importlib.util.find_spec("mcp"):
+            raise GymError('Offering tools over MCP needs its SDK. Install it with: pip install "gym-core[mcp]"')
+        return wanted
+
+    def _all_instances(self, declared: Mapping[str, Instance]) -> dict[str, Instance]:
+        """Return the declared instances, and those that NeMo Gym's clients expect for what is served besides."""
+        components, instances = self.components, dict(declared)
+
+        def add(name: str, kind: str, implementation: str, **fields: Any) -> None:
             instances.setdefault(name, Instance(name, kind, implementation, {"entrypoint": "app.py", **fields}))
 
-        for names in (workload.names for workload in lineup.workloads.values()):
-            refs = {"resources_server": (RESOURCES, names.resources), "model_server": (MODELS, POLICY)}
-            add(names.agent, AGENTS, f"{DEFAULT_AGENT}_agent", **refs)
-            add(names.relay, RELAYS, names.relay_type, agent_server=(AGENTS, names.agent))
-        add(lineup.policy, MODELS, lineup.model_type)
+        for selection in components.selections:
+            names, agent = components.workloads[selection.name].names, f"{DEFAULT_AGENT}_agent"
+            if names.resources not in instances:
+                entries = selection.entries
+                about = description_of(entries[0]) if entries else {}
+                add(names.resources, RESOURCES, selection.name.partition("/")[0], **about)
+                agent = implementation_name(components.catalog.find(default_agent(entries), "agents"))
+            resources, model = ref(RESOURCES, names.resources), ref(MODELS, POLICY_MODEL)
+            add(names.agent, AGENTS, agent, resources_server=resources, model_server=model)
+            add(names.relay, RELAYS, names.relay_type, agent_server=ref(AGENTS, names.agent))
+        add(components.policy_name, MODELS, (self.settings.model_type or components.policy.type).partition("/")[0])
         for one in instances.values():
             if (port := one.fields.get("port")) and not (str(port).isdecimal() and int(port) < 2**16):
                 raise UsageError(f"{one.path}.port should be a number from 1 to 65535.")
@@ -190,8 +214,8 @@ class Servers:
 
     def _public_tree(self) -> dict[str, Any]:
         """The settings that NeMo Gym's clients read. Free variables are left out, since any may be a secret."""
-        tree = {key: one for key, one in self.lineup.variables.items() if key in _PUBLIC and not is_block(one)}
-        rules = {one.names.agent: self._rules(one) for one in self.lineup.workloads.values()}
+        tree = {key: one for key, one in self.components.variables.items() if key in _PUBLIC and not is_block(one)}
+        rules = {one.names.agent: self._rules(one) for one in self.components.workloads.values()}
         for name, instance in self.instances.items():
             fields = {key: value for key, value in instance.fields.items() if not key.startswith("_")}
             fields |= {RULES: rules[name]} if name in rules else {}
@@ -207,10 +231,19 @@ class Servers:
 
     def _policy_options(self) -> dict[str, Any]:
         """None of a model that is loaded on first use, since they would appear in the middle of a run."""
-        policy = self.lineup.model
+        policy = self.components.policy.model
         config = policy.config if isinstance(policy, RestartingModel) and policy.eager else None
         return masked(decisive_options(config), self.secrets) if isinstance(config, BaseModel) else {}
 
     def release(self) -> None:
         while self._listeners:
             self._listeners.popitem()[1].close()
+
+
+def _with_names(selection: Selection, catalog: Catalog) -> Selection:
+    """Give an environment that flags have selected the instance names that NeMo Gym's clients would expect."""
+    if selection.names or not selection.entries:
+        return selection
+    agent = catalog.find(default_agent(selection.entries), "agents")
+    max_steps = default_max_steps(implementation_name(agent), load_class(agent, Agent))
+    return dataclasses.replace(selection, names=names_of(selection.entries[0], agent.name), max_steps=max_steps)

@@ -5,6 +5,7 @@ from typing import Any
 from gym_core.episode.environment_runner import NOT_RUN
 from gym_core.http import bodies, shapes
 from gym_core.http.site import Call, Crash, Route
+from gym_core.nemo.bodies import Played
 from gym_core.nemo.resources_routes import Resources
 from gym_core.schema import items
 from gym_core.store.rows import PARAMS
@@ -18,7 +19,7 @@ class Stepping:
     def routes(self) -> list[Route]:
         return [
             Route("/reset", self._reset, "Open a session, and give its first observation.", bodies.Row),
-            Route("/step", self._step, "Play one turn of the model's.", bodies.Played),
+            Route("/step", self._step, "Play one turn of the model's.", Played),
             Route("/close", self._close, "Close the cookie's session.", bodies.Body),
         ]
 
@@ -45,7 +46,7 @@ class Stepping:
                 if outputs or said:
                     return step | {"observation": _text(said) or None, "info": {"tool_outputs": outputs}}
                 whole = turn.model_copy(update={"output": session.transcript})
-                verdict = await seat.grade(await self._resources.task_of(session, call.json), whole)
+                verdict = await seat.grade(await self._resources.served.task_of(session, call.json), whole)
         except Crash:
             await self._close(call)
             raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from gym_core.config.compose import compose
 from gym_core.errors import GymError
 from gym_core.nemo.dispatch import Dispatcher
-from gym_core.nemo.head import address_of, statuses
+from gym_core.nemo.head import address_of, collector_settings, statuses
 from gym_core.nemo.servers import Servers
-from gym_core.plan.configuration import collector_settings, gather_tree
+from gym_core.roots import search_roots
 from gym_core.run.background import Background
 
 HEAD_SERVER_KEY_NAME = "head_server"
@@ -48,10 +50,12 @@ class RunHelper:
             raise GymError("These servers are already running. Call shutdown() first.")
         given = global_config_dict_parser_config or GlobalConfigDictParserConfig()
         env_file = given.dotenv_path if given.dotenv_path and given.dotenv_path.is_file() else None
-        composed, roots = gather_tree(
-            given.initial_global_config_dict,
-            env_file=Path("/dev/null") if given.skip_load_from_dotenv else env_file,
-            with_argv=not given.skip_load_from_cli,
+        if given.skip_load_from_dotenv:
+            env_file = Path("/dev/null")
+        overrides = [] if given.skip_load_from_cli else [word for word in sys.argv[1:] if word.startswith(("+", "~"))]
+        roots = search_roots()
+        composed = compose(
+            [], overrides, {}, roots, serving=True, env_file=env_file, initial=given.initial_global_config_dict
         )
         self._servers = Servers(composed, roots, only_this_machine=True)
         if self._servers.settings.dry_run:
@@ -74,11 +78,11 @@ class RunHelper:
 
     def wait_for_dry_run_spinup(self) -> None:
         """Build the venvs."""
-        self._started().lineup.prefetch()
+        self._started().components.prefetch()
 
     def poll(self) -> None:
         """Raises `GymError` if the servers have stopped, or a child process could not be started again."""
-        if problem := self._started().lineup.problem():
+        if problem := self._started().components.server_problem():
             raise GymError(problem)
         if self._background and self._background.outcome.done():
             error = self._background.outcome.exception()

@@ -233,9 +233,9 @@ def _metrics_of(shards: Sequence[StoredRun], roots: Roots, environment: str) -> 
     for shard in shards:
         if shard.typed_record and environment in shard.typed_record.environments:
             return shard.metrics(environment)
-    from gym_core.nemo.library import SELECTOR_KINDS
-    from gym_core.plan.environments import select
+    from gym_core.plan.spec import select
     from gym_core.registry.catalog import Catalog
+    from gym_core.registry.manifest import SELECTOR_KINDS
 
     try:
         return select(

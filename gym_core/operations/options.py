@@ -4,9 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gym_core.config.compose import find_env_file, read_config
-from gym_core.config.interpolation import resolve, variables_in
-from gym_core.config.overrides import parse_overrides
-from gym_core.config.trees import Tree, merge
+from gym_core.config.trees import Tree, merge, parse_overrides, resolve, variables_in
 from gym_core.contracts.component import Component
 
 

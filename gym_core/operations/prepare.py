@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gym_core.config.check import to_settings
+from gym_core.config.compose import gather, to_settings
 from gym_core.datasets.fetch import checksum
 from gym_core.datasets.read import read_rows
 from gym_core.errors import UsageError
 from gym_core.nemo.blocks import complete_instances, datasets_of
+from gym_core.nemo.configs import SELECTS
 from gym_core.nemo.datasets import located, run_script
-from gym_core.nemo.library import SELECTS
-from gym_core.plan.configuration import gather
-from gym_core.plan.sources import prepare_benchmark
+from gym_core.plan.benchmarks import prepare_benchmark
 from gym_core.registry.catalog import Catalog
 
 

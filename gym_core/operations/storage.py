@@ -21,8 +21,7 @@ from gym_core.files import cache_folder, nearest_folder, scratch_folder, sha256_
 from gym_core.masking import masked, scrub, secrets_in
 from gym_core.nemo.blocks import Dataset
 from gym_core.operations.options import configured, option_names
-from gym_core.plan.building import instantiate
-from gym_core.plan.environments import load_class
+from gym_core.plan.loading import instantiate, load_class
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.discovery import import_problem
 

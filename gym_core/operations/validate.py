@@ -12,8 +12,7 @@ from gym_core.datasets.read import Faults, format_suffix, read_placed
 from gym_core.datasets.rows import Prompt
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.owners import Owner, Owners
-from gym_core.plan.routing import addressees
-from gym_core.plan.sources import expected_columns, input_file, is_address, run_prompt
+from gym_core.plan.sources import addressees, expected_columns, input_file, is_address, run_prompt
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
 from gym_core.store.rows import TASK_INDEX, Row, flat_row, is_stamped, task_id

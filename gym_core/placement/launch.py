@@ -18,7 +18,7 @@ from gym_core.config.settings import Settings, for_name
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment, Program
 from gym_core.contracts.model import Model
-from gym_core.episode.services import known_secrets
+from gym_core.episode.calls import known_secrets
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
 from gym_core.files import cache_folder
@@ -28,7 +28,7 @@ from gym_core.placement.relay import answering
 from gym_core.placement.remote import connect
 from gym_core.placement.server_process import SupervisedServer
 from gym_core.placement.venvs import cached_venv
-from gym_core.plan.environments import HOSTED, Selection
+from gym_core.plan.spec import HOSTED, Selection
 from gym_core.roots import Roots
 
 
@@ -81,7 +81,7 @@ main(orders)
 _PASSED_ON = {"sandbox", "sandbox_options", "tool_timeout_seconds", "grader_timeout_seconds", "max_body_bytes"}
 
 
-class Placed:
+class EnvironmentServer:
     def __init__(
         self,
         selection: Selection,
@@ -102,7 +102,7 @@ class Placed:
         if selection.placement == "url":
             if (
                 options.keys() - {key for entry in selection.entries for key in entry.get("options")}
-                and not selection.wiring
+                and not selection.names
             ):
                 raise UsageError(f"The options of '{self.name}' are those of its server. Set them there.")
             origin = ServerAddress(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))

@@ -13,16 +13,16 @@ import uvloop
 
 from gym_core.config.settings import Settings
 from gym_core.contracts.model import Model
-from gym_core.episode.killable import POOL, Pool
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError
 from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.server import LOOPBACK, listen, serving
-from gym_core.nemo.library import SELECTOR_KINDS
 from gym_core.placement.relay import ParentModel
-from gym_core.placement.sites import resources_site
-from gym_core.plan.components import Lineup
+from gym_core.placement.routes import ServedEnvironment
+from gym_core.plan.components import Components
+from gym_core.plan.spec import make_spec
+from gym_core.registry.manifest import SELECTOR_KINDS
 from gym_core.roots import Roots
 from gym_core.run.scheduler import make_room_for
 
@@ -38,7 +38,7 @@ def main(orders: dict[str, Any]) -> None:
         sys.exit(str(error))
 
 
-def _lineup(orders: dict[str, Any]) -> Lineup:
+def _components(orders: dict[str, Any]) -> Components:
     if "target" in orders:
         chosen = {"environment": pkgutil.resolve_name(orders["target"])}
     else:
@@ -47,24 +47,28 @@ def _lineup(orders: dict[str, Any]) -> Lineup:
     models = {role: ParentModel(role, port, orders["token"]) for role, port in orders["models"].items()}
     own = {"placement": "inline", "models": models, "model": Model(), "allow_unsupported_pairing": True}
     settings = Settings.model_validate({**orders["settings"], **chosen, **own, **_UNLIMITED})
-    return Lineup(settings, Roots(*orders["roots"]), {})
+    return Components(make_spec(settings, Roots(*orders["roots"]), {}))
 
 
 async def _serve(orders: dict[str, Any]) -> None:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: task.cancelling() or task.cancel())
-    lineup, threads, pool, meters = _lineup(orders), Threads(), Pool(), ServerMetrics()
-    POOL.set(pool)
+    components, threads, meters = _components(orders), Threads(), ServerMetrics()
     make_room_for(2**16, required=False)
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(pool.close)
-        await stack.enter_async_context(lineup.running(lineup.services, threads))
-        site, _ = await stack.enter_async_context(resources_site(lineup, lineup.selections[0], threads, meters))
+        await stack.enter_async_context(components.running(threads))
+        served = ServedEnvironment(components, components.selections[0], threads, meters)
+        await stack.enter_async_context(served.sessions.running())
+        site = served.site()
         app = App(
-            {orders["port"]: site}, Guard(orders["token"]), meters, lineup.settings.max_body_bytes, lineup.secrets
+            {orders["port"]: site},
+            Guard(orders["token"]),
+            meters,
+            components.settings.max_body_bytes,
+            components.secrets,
         )
         listener = stack.enter_context(listen(LOOPBACK, orders["port"], "the environment"))
         await stack.enter_async_context(serving(app, [listener]))
-        seconds = lineup.settings.tool_timeout_seconds
+        seconds = components.settings.tool_timeout_seconds
         await stack.enter_context(Watchdog.started(None, seconds, "worker")).beat()

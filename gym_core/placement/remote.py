@@ -1,9 +1,8 @@
-"""Environments in another process, as local ones: gym-core's servers, and NeMo Gym's with either of their protocols.
+"""An environment in another process, as a local one.
 
-Their task is the whole materialized row, since that is what the server reads.
+Its task is the whole materialized row, since that is what the server reads.
 """
 
-import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
@@ -13,21 +12,16 @@ from gym_core.contracts.context import STOPWATCH, waiting
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.metrics import Metrics
 from gym_core.episode.outcomes import Relayed, ToolRaised
-from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
-from gym_core.http import shapes
+from gym_core.errors import GymError, ToolError
 from gym_core.http.client import RemoteSession, ServerClient, ServerReply
-from gym_core.placement.remote_stub import Elsewhere, Traits
-from gym_core.schema.items import Item, ToolCall, user_message
+from gym_core.placement.remote_stub import RemoteStub, Traits
+from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import META, PARAMS, RESERVED, fields_of
-
-_TOOL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_NOT_REACHED = (429, 502, 503, 504)
-_NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics reset step close mcp".split())  # noqa: SIM905
+from gym_core.store.rows import PARAMS
 
 
 def connect(link: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
@@ -37,17 +31,9 @@ def connect(link: ServerClient, local: type[Environment]) -> tuple[type[Environm
     """
     answer = link.ask("/gym/environment")
     if answer.status != 200:
-        base = _Stepped if link.ask("/verify").status == 404 else _Seeded
-        if base is _Stepped and link.ask("/step").status == 404:
-            raise GymError(f"{link.origin.url} has neither /verify nor /step, so it is no resources server.")
-        kept = {
-            "link": link,
-            "metrics_link": link,
-            "tasks": local.tasks,
-            "metrics": local.metrics,
-            "TaskData": local.TaskData,
-        }
-        return type(local.__name__, (base,), kept), None
+        from gym_core.nemo.remote import client_class
+
+        return client_class(link, local), None
     about = answer.json()
     has = {*about["has"], *(["prepare"] if "schema" in about["has"] else [])}  # Only the server can check a row.
     unused = {name: getattr(Environment, name) for name in ("prepare", "reply", "tasks") if name not in has}
@@ -56,7 +42,7 @@ def connect(link: ServerClient, local: type[Environment]) -> tuple[type[Environm
     return type(about["class"], (_Ours,), members), about["options"]
 
 
-class _Ours(Elsewhere):
+class _Ours(RemoteStub):
     """The server keeps the deadlines, since only it can tell work from queueing."""
 
     _session: str | None = None
@@ -116,90 +102,3 @@ def _result(answer: ServerReply) -> dict[str, Any]:
         crash = jsonio.loads(answer.body)
         raise GymError(crash["failure"]["message"]) if crash["stops_the_run"] else Relayed(Failure(**crash["failure"]))
     return answer.json()
-
-
-class _Seeded(Elsewhere):
-    """`/seed_session`, a route for each tool, and `/verify`."""
-
-    async def setup(self, task: Task) -> None:
-        self._visit, self._row = RemoteSession(), _for_nemo(task)
-        answer = await self.link.begin(self._visit, "/seed_session", self._row)
-        if answer.status != 200:
-            answer.json()
-
-    async def call_tool(self, call: ToolCall) -> str:
-        """As in NeMo Gym, the model sees an error's reply too, since these servers give 500 for a wrong call."""
-        if call.name in _NOT_TOOLS or not _TOOL_NAME.fullmatch(call.name):
-            raise ToolError(f"Unknown tool {call.name[:100]!r}.")
-        try:
-            arguments = call.parse()
-        except ValueError as error:
-            raise ToolError(f"Invalid tool call arguments: {error}. You sent: {call.arguments[:500]}") from None
-        answer = await self.link.post(self._visit, f"/{call.name}", arguments)
-        if answer.status in _NOT_REACHED:
-            answer.json()  # This raises `ServerFailed`.
-        return answer.body.decode(errors="replace")
-
-    async def verify(self, task: Task, response: Response) -> Verdict:
-        body = self._row | {"response": shapes.full_response(response.to_dict(), self._row[PARAMS])}
-        return verdict_in((await self.link.post(self._visit, "/verify", body)).json(), self._row)
-
-
-class _Stepped(Elsewhere):
-    """`/reset` and `/step`. The reward is the sum of those of the steps."""
-
-    _closes = False
-
-    async def setup(self, task: Task) -> str | None:
-        self._visit, self._row = RemoteSession(), _for_nemo(task)
-        self._reward, self._step = 0.0, dict[str, Any]()
-        opened = (await self.link.begin(self._visit, "/reset", self._row)).json()
-        self._closes = (opened.get("info") or {}).get("supports_explicit_close") is True
-        return opened.get("observation") or None
-
-    async def call_tool(self, call: ToolCall) -> None:
-        raise GymError(f"'{self.link.origin.name}' takes a model's calls in /step. Give --agent gymnasium.")
-
-    async def reply(self, response: Response) -> list[Item] | None:
-        body = self._row | {"response": shapes.full_response(response.to_dict(), self._row[PARAMS])}
-        step = self._step = (await self.link.post(self._visit, "/step", body)).json()
-        self._reward += step.get("reward", 0)
-        if step.get("terminated") or step.get("truncated"):
-            return None
-        outputs = [{"type": "function_call_output", **one} for one in (step.get("info") or {}).get("tool_outputs", ())]
-        return outputs + (
-            [user_message(step.get("observation") or "")] if step.get("observation") or not outputs else []
-        )
-
-    async def verify(self, task: Task, response: Response) -> Verdict:
-        terminated = bool(self._step.get("terminated"))
-        details = {"terminated": terminated, "truncated": bool(self._step.get("truncated")) or not terminated}
-        return Verdict(self._reward, details=details | {"info": self._step.get("info") or {}})
-
-    async def close(self) -> None:
-        if self._closes and self._visit.base == self.link.origin.url:
-            await self.link.post(self._visit, "/close", {})
-
-
-def _for_nemo(task: Task) -> dict[str, Any]:
-    row = {name: value for name, value in task if name != META}
-    return row | {PARAMS: shapes.acceptable_params(row[PARAMS])}
-
-
-def verdict_in(reply: dict[str, Any], row: dict[str, Any]) -> Verdict:
-    """The verdict in a reply of NeMo Gym's to a row. Raises for a reply that reports a failure."""
-    if kind := reply.get("_ng_failure_class"):
-        reason = str(reply.get("failure_reason") or reply.get("_ng_failure_message") or kind)
-        raise JudgeFailed(reason) if kind == "judge_failed" else ServerFailed(reason)
-    if not isinstance(reply.get("reward"), int | float):
-        raise ServerFailed("The server's reply has no reward.")
-    details = {
-        name: value
-        for name, value in fields_of(reply).items()
-        # What it only echoes is stored anyway, but NeMo Gym's metrics take in the numbers among that.
-        if name not in RESERVED and (isinstance(value, int | float) or name not in row or row[name] != value)
-    }
-    details |= {f"reported_{name}": reply[name] for name in ("failure_kind", "failure_reason") if reply.get(name)}
-    config = reply.get("instance_config")
-    masked = bool(reply.get("mask_sample") or (isinstance(config, dict) and config.get("mask_sample")))
-    return Verdict(reply["reward"], components=reply.get("reward_components") or {}, details=details, masked=masked)

@@ -22,14 +22,14 @@ class Traits:
 
     @classmethod
     def of(cls, workload: Workload) -> "Traits":
-        if issubclass(workload.environment, Elsewhere) and workload.environment.served_traits:
+        if issubclass(workload.environment, RemoteStub) and workload.environment.served_traits:
             return workload.environment.served_traits
         methods = {name for name in ("tasks", "prepare", "setup", "call_tool", "reply") if workload.defines(name)}
         methods |= {"schema"} if workload.environment.TaskData else set()
         return cls(frozenset(methods), [one.spec for one in workload.tools.values()])
 
 
-class Elsewhere(Environment):
+class RemoteStub(Environment):
     class Config(BaseModel):
         model_config = ConfigDict(extra="allow")
 

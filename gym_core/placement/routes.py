@@ -2,28 +2,71 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
+from gym_core.config.settings import Settings
+from gym_core.datasets.materialize import Materializer
+from gym_core.datasets.rows import has_input
 from gym_core.episode.environment_runner import names_in
 from gym_core.episode.outcomes import ToolRaised
+from gym_core.episode.threads import Threads
 from gym_core.errors import ToolError
 from gym_core.http import bodies, shapes
-from gym_core.http.site import Call, Crash, Refusal, Route
+from gym_core.http.app import ServerMetrics
+from gym_core.http.site import Call, Crash, Refusal, Route, Site, check
 from gym_core.masking import masked
-from gym_core.nemo.resources_routes import Resources
-from gym_core.placement.sessions import Session
+from gym_core.placement.sessions import Session, Sessions
+from gym_core.plan import sources
+from gym_core.plan.components import Components
+from gym_core.plan.spec import Selection
 from gym_core.schema.items import ToolCall
-from gym_core.store.rows import PARAMS, fields_of
+from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, Row, fields_of
 
 
-class Native:
-    def __init__(self, resources: Resources, generate: Callable[[str], list[Any]]) -> None:
-        """`generate` gives the rows of the environment's `tasks` for a split."""
-        self._resources = resources
-        self._sessions = resources.sessions
-        self._workload = resources.workload
-        self._generate = generate
+class ServedEnvironment:
+    """One environment of a server: its sessions, its handling of task rows, and our own routes to it."""
+
+    def __init__(self, components: Components, selection: Selection, threads: Threads, meters: ServerMetrics) -> None:
+        self._workload = workload = components.workloads[selection.name]
+        self.sessions = Sessions(workload, components.settings, threads)
+        self.metrics = selection.metrics(components.settings)
+        self._materializer = Materializer(Settings.model_construct(), None)  # Sampling and repeats are the client's.
+        self._destination = sources.destination(selection, workload)
+        meters.sessions.labels(workload.names.resources).set_function(self.sessions.count)
+
+    def site(self) -> Site:
+        """Return a site with only our own routes. It works while `sessions.running` does."""
+        return Site(self._workload.names.resources, self.routes(), shortage=self.sessions.shortage)
+
+    async def materialize(self, body: Mapping[str, Any], *, needs_input: bool = True) -> Row:
+        """Check a task row, and return it with its first request, as a run would give it to the environment."""
+        row = {name: value for name, value in body.items() if name not in ("response", META)}
+        row[PARAMS] = shapes.plain_params(row.get(PARAMS) or {})
+        if isinstance(row.get("input"), list):
+            check(bodies.Params, {"input": row["input"]})
+        try:
+            bare = not (needs_input or has_input(row))
+            if bare:
+                checked: Row = row | {PARAMS: {"input": []}}
+            elif self._workload.defines("prepare"):  # It may block.
+                checked = await self.sessions.threads.call(self._materializer.materialize, row, self._destination)
+            else:
+                checked = self._materializer.materialize(row, self._destination)
+        except ValueError as error:
+            raise Refusal.invalid(error) from None
+        return checked | {name: body.get(name, 0) for name in (TASK_INDEX, ROLLOUT_INDEX)}
+
+    async def task_of(self, session: Session, body: Row) -> Any:
+        """Return the task that `setup` was given, as in a run, unless the row has only now been sent whole."""
+        if session.task is not None and session.fingerprint.keys() == fields_of(body).keys() - {"response"}:
+            if not session.task[PARAMS]["input"] and body.get(PARAMS):
+                vars(session.task)[PARAMS] = shapes.plain_params(body[PARAMS])
+            return session.task
+        try:
+            return self._workload.task(await self.materialize(body, needs_input=False))
+        except ValueError as error:
+            raise Refusal.invalid(error) from None
 
     def routes(self) -> list[Route]:
         return [
@@ -41,9 +84,9 @@ class Native:
         workload = self._workload
         return {
             "class": workload.environment.__name__,
-            "has": sorted(self._sessions.traits.methods),
-            "tools": self._sessions.traits.tools,
-            "metrics": dataclasses.asdict(self._resources.metrics),
+            "has": sorted(self.sessions.traits.methods),
+            "tools": self.sessions.traits.tools,
+            "metrics": dataclasses.asdict(self.metrics),
             "options": masked(workload.options),
         }
 
@@ -51,18 +94,18 @@ class Native:
         if not self._workload.defines("tasks"):
             raise Refusal(404, "This environment generates no tasks.")
         split = call.request.query_params.get("split", "validation")
-        try:
-            return {"tasks": await self._sessions.threads.call(self._generate, split)}
-        except ValueError as error:
-            raise Refusal.invalid(error) from None
+        if split not in sources.SPLITS:
+            raise Refusal.invalid(f"'split' should be one of {', '.join(sources.SPLITS)}")
+        rows = sources.generated(self._workload, split)
+        return {"tasks": await self.sessions.threads.call(lambda: [row for _, row in rows])}
 
     async def _prepare(self, call: Call) -> Any:
-        return (await self._resources.materialize(call.json))[PARAMS]
+        return (await self.materialize(call.json))[PARAMS]
 
     async def _open(self, call: Call) -> dict[str, Any]:
         try:
             is_bare = not (fields_of(call.json) or call.json[PARAMS]["input"])  # From a server in front of this one.
-            session = await (self._sessions.open_bare() if is_bare else self._sessions.open(call.json))
+            session = await (self.sessions.open_bare() if is_bare else self.sessions.open(call.json))
         except Crash as crash:
             raise Refusal.invalid(crash.failure.message) if crash.is_bad_row else crash from None
         call.seconds = session.seat.timing.tools
@@ -70,11 +113,11 @@ class Native:
 
     @contextlib.asynccontextmanager
     async def _session(self, call: Call, stage: str) -> AsyncIterator[Session]:
-        session = self._sessions.get(call.json["session"])
+        session = self.sessions.get(call.json["session"])
         timing = session.seat.timing
         before = timing.tools + timing.grader
         try:
-            async with self._sessions.use(session, stage):
+            async with self.sessions.use(session, stage):
                 yield session
         finally:
             call.seconds = timing.tools + timing.grader - before
@@ -100,7 +143,7 @@ class Native:
         try:
             async with self._session(call, "grader") as session:
                 row = call.json.get("row")
-                task = await self._resources.task_of(session, row) if row else session.task
+                task = await self.task_of(session, row) if row else session.task
                 if task is None:
                     raise Refusal.invalid("This session was opened without a row, so send that as 'row'.")
                 verdict = await session.seat.grade(task, shapes.response_in(call.json))
@@ -109,6 +152,6 @@ class Native:
             await self._close(call)
 
     async def _close(self, call: Call) -> dict[str, Any]:
-        if session := self._sessions.find(call.json["session"]):
-            await self._sessions.close(session)
+        if session := self.sessions.find(call.json["session"]):
+            await self.sessions.close(session)
         return {}

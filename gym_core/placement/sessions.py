@@ -4,39 +4,32 @@ import asyncio
 import contextlib
 import logging
 import math
-import secrets
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import CLAIMS, EPISODE, Claims, EpisodeId, Places
+from gym_core.contracts.context import EPISODE, Claims, EpisodeId, Places
 from gym_core.episode.environment_runner import Seat, names_in
 from gym_core.episode.outcomes import is_interruption
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import ToolError
 from gym_core.http.client import FULL
-from gym_core.http.site import Crash, Refusal
+from gym_core.http.site import Crash, Recent, Refusal, new_key
 from gym_core.placement.remote_stub import Traits
 from gym_core.schema.items import Item
 from gym_core.schema.task import Task
-from gym_core.store.rows import META, PARAMS, task_id
+from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, task_id
 
 log = logging.getLogger(__name__)
-
-Value = TypeVar("Value")
 
 _LEAST_PATIENCE_SECONDS = 20.0
 _PATIENCE_PER_PAUSE = 4
 _PATIENCE_BESIDE_OTHERS = 10
 _WARNING_SECONDS = 60
-
-
-def new_key() -> str:
-    return secrets.token_urlsafe(24)
 
 
 @dataclass(eq=False, slots=True)
@@ -65,27 +58,6 @@ class Session:
 
 def _no_task(workload: Workload) -> Task:
     return workload.task({PARAMS: {"input": []}}) if workload.is_remote else Task()
-
-
-class Recent(Generic[Value]):
-    """A mapping that forgets its oldest keys."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._values: OrderedDict[str, Value] = OrderedDict()
-
-    def get(self, key: str) -> Value | None:
-        return self._values.get(key)
-
-    def forget(self, key: str) -> None:
-        self._values.pop(key, None)
-
-    def put(self, key: str, value: Value) -> Value:
-        self._values[key] = value
-        self._values.move_to_end(key)
-        if len(self._values) > self._size:
-            self._values.popitem(last=False)
-        return value
 
 
 class Sessions:
@@ -139,7 +111,7 @@ class Sessions:
         """`row` is a materialized one."""
         self._check_room()
         workload, known = self.workload, row or {}
-        indices = known.get("_ng_task_index", 0), known.get("_ng_rollout_index", 0)
+        indices = known.get(TASK_INDEX, 0), known.get(ROLLOUT_INDEX, 0)
         try:
             task = None if row is None else workload.task(row)
         except ValueError as error:
@@ -168,7 +140,7 @@ class Sessions:
     def place(self) -> Iterator[None]:
         """Count an episode that is played here whole as a session."""
         self._check_room()
-        CLAIMS.set(Claims(self._places))
+        EPISODE.set(EPISODE.get()._replace(claims=Claims(self._places)))
         self._episodes += 1
         try:
             yield
@@ -225,8 +197,7 @@ class Sessions:
             self.get(session.id)
             if session.crash:
                 raise session.crash
-            EPISODE.set(session.identity)
-            CLAIMS.set(session.claims)
+            EPISODE.set(EPISODE.get()._replace(identity=session.identity, claims=session.claims))
             self._pauses.append(time.monotonic() - session.used_at)
             try:
                 yield
@@ -264,7 +235,7 @@ class Sessions:
 
         async def close() -> None:
             async with session.lock:
-                EPISODE.set(session.identity)
+                EPISODE.set(EPISODE.get()._replace(identity=session.identity))
                 await session.seat.close()
 
         task = asyncio.create_task(close())

@@ -1,125 +1,157 @@
-"""The components of a run or a server, resolved and checked before anything starts."""
+"""The components of a run or a server: building and checking them, and the one way to start and stop them."""
 
 import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from gym_core.config.settings import ModelSettings, Settings
-from gym_core.contracts.component import configure
-from gym_core.contracts.executor import Executor
+from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings, is_block
+from gym_core.contracts.agent import Agent
+from gym_core.contracts.component import configure, decisive_options
+from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
-from gym_core.episode.services import SANDBOX, Services
+from gym_core.contracts.tools import tools_of
+from gym_core.episode.attempts import Attempts, SaveTurn
+from gym_core.episode.calls import SANDBOX, Services, in_terms_of
+from gym_core.episode.episode import Episode
+from gym_core.episode.killable import Pool
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
-from gym_core.masking import Secrets, environment_secrets, keep_secret, leaves, secrets_in
-from gym_core.nemo.blocks import POLICY, Instance, complete_instances, is_block
-from gym_core.nemo.instances import Translator
-from gym_core.plan import building as components
-from gym_core.plan.choosing import Addressees, choose
-from gym_core.plan.environments import HOSTED, Selection, load_class
-from gym_core.plan.services import MissingModel, declared_needs, listed, parts_of, role_settings, running
+from gym_core.errors import GymError, describe
+from gym_core.masking import Secrets, environment_secrets, keep_secret, leaves, scrub, secrets_in
+from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, checked, instantiate, load_class
+from gym_core.plan.models import Models, TypedModel
+from gym_core.plan.spec import HOSTED, RunSpec, Selection, check_pairing, default_agent, names_of, role_settings
 from gym_core.registry.catalog import Catalog
-from gym_core.roots import Roots
+from gym_core.schema.rollout import Rollout
+from gym_core.store.rows import Names, StoredRow, to_row
+from gym_core.store.writer import Job
 
 if TYPE_CHECKING:
-    from gym_core.placement.launch import Placed
+    from gym_core.http.client import ServerClient
+    from gym_core.placement.launch import EnvironmentServer
 
 log = logging.getLogger(__name__)
 
-DEFAULT_SANDBOX = "bubblewrap"
+REFERENCE = "reference"
+"""The tag of an agent that runs each task's reference solution, with no model."""
 
 
-class Lineup:
+class Components:
+    """The environments, agents, models and sandbox of a spec. Making this starts none of them; `running` does."""
+
     def __init__(
         self,
-        settings: Settings,
-        roots: Roots,
-        variables: Mapping[str, Any],
-        named: Addressees | None = None,
+        spec: RunSpec,
+        models: Models | None = None,
+        *,
+        workloads: Mapping[str, Workload] | None = None,
+        clients: Sequence["ServerClient"] = (),
+        with_policy: bool = True,
     ) -> None:
-        """`variables` is the whole configuration. It has the server blocks, and may have copies of secrets."""
-        self.settings = settings
-        self.variables = variables
-        self.catalog = Catalog(roots, with_configs=False)
-        self.catalog.warn_of_broken_plugins()
-        self.instances = self._instances()
-        self.translator = Translator(self.catalog, settings, self.instances, variables)
-        self.selections = choose(self.catalog, settings, self.translator, named)
-        self._models: dict[str, tuple[str, Model]] = {}
-        self.residents: dict[str, Model] = {}
-        """The models of which no worker may start a copy, by role or instance."""
-        self._placed: dict[str, Placed] = {}
-        policies = [one.wiring.policy if one.wiring else POLICY for one in self.selections]
-        self.policy = POLICY if POLICY in policies or isinstance(settings.model, Model) else policies[0]
+        """`models` and `workloads` take the place of those that the spec would give. `clients` are those that the given
+        workloads use. Without `with_policy`, as for grading stored episodes, no policy is ever built.
+        """
+        self.settings, self.catalog, self.variables = spec.settings, spec.catalog, spec.variables
+        self.selections = list(spec.selections)
+        self.models = models or Models(spec)
+        policies = [one.policy for one in self.selections]
+        has_usual_policy = POLICY_MODEL in policies or isinstance(self.settings.model, Model)
+        self.policy_name = POLICY_MODEL if has_usual_policy else policies[0]
         """The name of the model that plays wherever a workload has none of its own."""
-        self.workloads = {one.name: self._workload(one) for one in self.selections}
+        self._with_policy = with_policy
+        self._ignored_fields = spec.ignored_fields
+        self._clients = clients
+        self._servers: dict[str, EnvironmentServer] = {}
+        self.workloads = dict(workloads or {one.name: self._workload(one) for one in self.selections})
 
-    @property
-    def model_type(self) -> str:
-        return self._policy[0]
+    def _workload(self, selection: Selection) -> Workload:
+        workload = build_workload(self.catalog, self.settings, selection, self.selections)
+        if selection.policy == self.policy_name or isinstance(self.settings.model, Model) or not self._with_policy:
+            return workload
+        return dataclasses.replace(workload, policy=self.models.named(selection.policy).model)
 
-    @property
-    def model(self) -> Model:
-        return self._policy[1]
+    def episode(
+        self, job: Job, threads: Threads, save: SaveTurn | None = None, retry: bool = False, policy: Model | None = None
+    ) -> Attempts:
+        """Return the episode for a job, to be played in this process. See `Attempts` for `save` and `retry`.
 
-    def expect_repeats(self) -> None:
-        """Tell each policy that a task may be played several times. A judge is not told."""
-        for model in (self.model, *(one.policy for one in self.workloads.values() if one.policy)):
-            model.repeated = True
+        A `policy` takes the place of the run's, and of any that an environment has for itself.
+        """
+        workloads = self.workloads
+        if policy is not None:
+            workloads = {name: dataclasses.replace(one, policy=policy) for name, one in workloads.items()}
+        new_episode = functools.partial(Episode, job.line, workloads, self.policy.model, self.settings, threads)
+        return Attempts(job, new_episode, save, retry)
+
+    def row_of(self, job: Job, rollout: Rollout) -> StoredRow:
+        """Return a rollout as the row that is stored, without the run's secrets."""
+        workload = self.workloads[rollout.environment]
+        return to_row(rollout, job.position, job.attempt, self.secrets, workload.names, workload.reward_scale)
 
     @property
     def plays_policy(self) -> bool:
-        return any(one.agent.uses_model for one in self.workloads.values())
+        return self._with_policy and any(one.agent.uses_model for one in self.workloads.values())
 
     @functools.cached_property
-    def _policy(self) -> tuple[str, Model]:
-        """Where no agent calls it, one that does nothing, unless it has another role too."""
+    def policy(self) -> TypedModel:
+        """The run's policy. Where no agent calls it, it is a model that does nothing, unless it has a role too."""
         if self.plays_policy:
-            return self._model(self.policy)
-        in_roles = [model for cast in self.services.casts.values() for model in cast.values()]
-        known = self._models.get(self.policy)
-        return known if known and any(model is known[1] for model in in_roles) else ("none", Model())
+            return self.models.named(self.policy_name)
+        in_roles = [model for models in self.services.roles.values() for model in models.values()]
+        known = self.models.built.get(self.policy_name)
+        return known if known and any(model is known.model for model in in_roles) else TypedModel("none", Model())
 
-    def model_named(self, name: str) -> Model:
-        return self._model(name)[1]
+    def expect_repeats(self) -> None:
+        """Tell each policy that a task may be played several times. A judge is not told."""
+        for model in (self.policy.model, *(one.policy for one in self.workloads.values() if one.policy)):
+            model.repeated = True
 
     def needs(self, selection: Selection) -> list[str]:
-        """What we are to provide. A child process has a sandbox of its own, and a server at a URL has all it needs."""
+        """Return the roles, and `sandbox`, that this process must provide for an environment.
+
+        A child process has a sandbox of its own, and a server at a URL has all that it needs.
+        """
         if selection.placement == "venv":  # Its class cannot be asked.
-            return list({**role_settings(self.settings), **(selection.wiring.roles if selection.wiring else {})})
+            return list({**role_settings(self.settings), **selection.roles})
         needs = self._declared_needs[selection.name]
         return [need for need in needs if need != SANDBOX or selection.placement == "inline"]
 
     @functools.cached_property
+    def _declared_needs(self) -> dict[str, list[str]]:
+        needs = {}
+        for name, workload in self.workloads.items():
+            bare = workload.environment.__new__(workload.environment)  # Its __init__ may set up a whole episode.
+            bare.config = workload.config
+            needs[name] = _as_list(bare.needs)
+        return needs
+
+    @functools.cached_property
     def services(self) -> Services:
-        """Built on first use, since validating an environment calls for no judge."""
+        """What the environments and agents need. It is built on first use, since a check may have no judge."""
         services = self.build_services()
-        if self.translator.unused:
-            log.info("These fields have no effect here: %s", ", ".join(dict.fromkeys(self.translator.unused)))
+        if self._ignored_fields:
+            log.info("These fields have no effect here: %s", ", ".join(dict.fromkeys(self._ignored_fields)))
         return services
 
     def build_services(self, without: Collection[str] = ()) -> Services:
-        needs = {
-            one.name: {*self.needs(one), *listed(self.workloads[one.name].agent.needs)} - {*without}
-            for one in self.selections
-        }
-        casts = {
-            one.name: {role: self._in_role(one, role) for role in sorted(needs[one.name]) if role != SANDBOX}
-            for one in self.selections
-        }
-        models = {name: model for name, (_, model) in self._models.items() if name != self.policy}
-        if not any(SANDBOX in one for one in needs.values()):
-            return Services(models, None, casts)
-        name, options = self.settings.sandbox or DEFAULT_SANDBOX, self.settings.sandbox_options
-        sandbox = components.build_sandbox(self.catalog, name, options)
-        return Services(models, sandbox, casts, is_sandbox_chosen=bool(self.settings.sandbox))
+        """Build the models for roles and the sandbox, except for the needs in `without`."""
+        roles, has_sandbox = {}, False
+        for one in self.selections:
+            needs = {*self.needs(one), *_as_list(self.workloads[one.name].agent.needs)} - {*without}
+            roles[one.name] = {role: self.models.in_role(one, role) for role in sorted(needs - {SANDBOX})}
+            has_sandbox |= SANDBOX in needs
+        models = {name: one.model for name, one in self.models.built.items() if name != self.policy_name}
+        if not has_sandbox:
+            return Services(models, None, roles)
+        sandbox = build_sandbox(self.catalog, self.settings.sandbox or DEFAULT_SANDBOX, self.settings.sandbox_options)
+        return Services(models, sandbox, roles, is_sandbox_chosen=bool(self.settings.sandbox))
 
     @functools.cached_property
     def secrets(self) -> Secrets:
@@ -138,18 +170,21 @@ class Lineup:
     @functools.cached_property
     def checked_options(self) -> list[dict[str, Any]]:
         """The options of every component, with the types that it declares."""
-        workloads = self.workloads.values()
-        policies = [self.model, *(one.policy for one in workloads)]
-        parts = [*policies, *parts_of(self.services).values(), *workloads, *(one.agent for one in workloads)]
+        workloads, services = self.workloads.values(), self.services
+        parts: list[object] = [self.policy.model, *services.models.values(), services.sandbox]
+        parts += [part for one in workloads for part in (one, one.agent, one.policy)]
         # An instance made by the caller may have skipped our __init__, and so have no config.
         configs = [getattr(part, "config", None) for part in parts]
         if self.settings.chosen_executor and self.settings.executor_options:
+            from gym_core.contracts.executor import Executor
+
             entry = self.catalog.find(self.settings.chosen_executor, "executors")
             options = entry.get("options") | self.settings.executor_options
             configs.append(configure(load_class(entry, Executor), options, entry.label))
         return [config.model_dump(by_alias=True) for config in configs if isinstance(config, BaseModel)]
 
     def settings_tree(self) -> dict[str, Any]:
+        """Return the settings as plain values. An object that the caller gave is replaced by the name of its class."""
         tree = dict(self.settings) | {"head_server": dict(self.settings.head_server)}
         tree["environment"] = [getattr(one, "__name__", one) for one in self.settings.environment]
         roles = self.settings.models.items()
@@ -161,112 +196,171 @@ class Lineup:
                 tree[key] = f"<{type(tree[key]).__name__}>"
         return tree
 
-    def placed(self, selection: Selection) -> "Placed":
-        """The server of an environment that does not run inline. Agents that share one in a config share it here."""
-        from gym_core.placement.launch import Placed
+    def server_of(self, selection: Selection) -> "EnvironmentServer":
+        """Return the server of an environment that does not run inline. Agents that share one in a config do here."""
+        from gym_core.placement.launch import EnvironmentServer
 
-        workload = self.workloads[selection.name]
-        if workload.names.resources not in self._placed:
-            options = components.environment_options(selection, self.settings.environment_options, self.selections)
-            roles = self.needs(selection)
-            self._placed[workload.names.resources] = Placed(
-                selection, options, roles, self.settings, self.catalog.roots
-            )
-        return self._placed[workload.names.resources]
+        name = self.workloads[selection.name].names.resources
+        if name not in self._servers:
+            options = environment_options(selection, self.settings.environment_options, self.selections)
+            roles, roots = self.needs(selection), self.catalog.roots
+            self._servers[name] = EnvironmentServer(selection, options, roles, self.settings, roots)
+        return self._servers[name]
 
     def prefetch(self) -> dict[str, Path]:
         """Build the venvs, and return the interpreter of each environment that has one."""
-        return {one.name: self.placed(one).python() for one in self.selections if one.placement in ("venv", HOSTED)}
+        return {one.name: self.server_of(one).python() for one in self.selections if one.placement in ("venv", HOSTED)}
 
-    def place(self, hosted: bool = True) -> None:
-        """Start the servers, and put their clients in the environments' places. This blocks.
+    def start_servers(self, hosted: bool = True) -> None:
+        """Start the environments' servers, and put a client of each in its environment's place. This blocks.
 
-        A hosted one has no say in what its tasks are, so it can be left until those have been checked.
+        A hosted environment has no say in what its tasks are, so it can be left until those have been checked.
         """
-        kinds = ("process", "venv", "url", *([HOSTED] if hosted else []))
+        kinds = ("process", "venv", "url", HOSTED) if hosted else ("process", "venv", "url")
         waiting = [one for one in self.selections if one.placement in kinds and not self.workloads[one.name].is_remote]
         if not waiting:
             return
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda placed: placed.start(), dict.fromkeys(map(self.placed, waiting))))
+            list(pool.map(lambda server: server.start(), dict.fromkeys(map(self.server_of, waiting))))
         for selection in waiting:
-            workload, (client, options) = self.workloads[selection.name], self.placed(selection).client
-            changes: dict[str, Any] = {"tools": {}, "options": workload.options if options is None else options}
+            workload, (client, reported) = self.workloads[selection.name], self.server_of(selection).client
+            options = workload.options if reported is None else reported
             self.workloads[selection.name] = dataclasses.replace(
-                workload, environment=client, is_remote=True, **changes
+                workload, environment=client, is_remote=True, tools={}, options=options
             )
             self.selections[self.selections.index(selection)] = dataclasses.replace(selection, environment=client)
 
+    def server_problem(self) -> str | None:
+        """Return why one of the environments' servers will not come back, or None if they all work."""
+        return next(filter(None, (server.problem for server in list(self._servers.values()))), None)
+
+    def stop_servers(self) -> None:
+        """Stop the environments' servers. This blocks."""
+        while self._servers:
+            self._servers.popitem()[1].stop()
+
     @contextlib.asynccontextmanager
-    async def running(self, services: Services, threads: Threads) -> AsyncIterator[None]:
-        """Start the services, and connect to the servers that `place` has started."""
+    async def running(
+        self, threads: Threads, check_tasks: Callable[[], Awaitable[None]] | None = None, *, keep_servers: bool = False
+    ) -> AsyncIterator[None]:
+        """Start every component, offer them to the episodes that this task starts, and at the end stop them all.
+
+        `check_tasks` is awaited as soon as the environments can give their tasks, before anything slow starts. With
+        `keep_servers`, the environments' servers stay up until `stop_servers` is called. `threads` is closed too.
+        """
         async with contextlib.AsyncExitStack() as stack:
-            if services is vars(self).get("services"):
-                secrets = self.secrets
-            else:  # A check has built services of its own, and may have no judge whose options could be read.
-                options = [one.config.model_dump() for one in self.workloads.values()]
-                secrets = environment_secrets().joined(secrets_in([self.settings_tree(), options]))
-            keep_secret(secrets)
-            services = dataclasses.replace(services, secrets=secrets)
-            await stack.enter_async_context(running(services, threads))
-            for placed in self._placed.values():
-                await stack.enter_async_context(placed.running(services.cast_of(placed.name), threads))
+            stack.callback(threads.close)
+            pool = Pool()
+            stack.push_async_callback(pool.close)
+            RUN.set(RUN.get()._replace(pool=pool))
+            if not keep_servers:
+                stack.push_async_callback(threads.call, self.stop_servers)
+            await threads.call(self.start_servers, False)
+            if check_tasks:
+                await check_tasks()
+            await threads.call(self.start_servers)
+            keep_secret(self.secrets)
+            services = dataclasses.replace(self.services, secrets=self.secrets)
+            for need, part in {**services.models, SANDBOX: services.sandbox}.items():
+                if part is not None:
+                    stack.push_async_callback(self._close, need, part.close, threads)
+                    await self._start_service(need, part.start, threads)
+            RUN.set(RUN.get()._replace(services=services))
+            for server in self._servers.values():
+                await stack.enter_async_context(server.running(services.models_of(server.name), threads))
+            for client in self._clients:
+                await stack.enter_async_context(client.running())
+            stack.push_async_callback(self._close, "model", self.policy.model.close, threads)
+            await self._start_policy(threads)
             yield
 
-    def problem(self) -> str | None:
-        """Why one of those servers will not come back."""
-        return next(filter(None, (placed.problem for placed in list(self._placed.values()))), None)
+    async def _start_service(self, need: str, start: Callable[[], object], threads: Threads) -> None:
+        try:
+            await threads.call(start)
+        except Exception as error:
+            cause = str(error) if isinstance(error, GymError) else describe(error)
+            cause = cause if need == SANDBOX else in_terms_of(need, cause)
+            raise GymError(f"Cannot start the {need}. {scrub(cause, self.secrets)}") from error
 
-    def close(self) -> None:
-        """Stop those servers. This blocks."""
-        while self._placed:
-            self._placed.popitem()[1].stop()
+    async def _start_policy(self, threads: Threads) -> None:
+        try:
+            await threads.call(self.policy.model.start)
+        except GymError:
+            raise
+        except Exception as error:
+            cause = scrub(describe(error), self.secrets)
+            raise GymError(f"The model type '{self.policy.type}' failed to start: {cause}") from error
 
-    def _instances(self) -> Mapping[str, Instance]:
-        return complete_instances(self.variables)
+    async def _close(self, what: str, close: Callable[[], object], threads: Threads) -> None:
+        try:
+            await threads.call(close)
+        except Exception as error:
+            log.warning("close() of the %s failed: %s", what, scrub(describe(error), self.secrets))
 
-    def _workload(self, selection: Selection) -> Workload:
-        workload = components.build_workload(self.catalog, self.settings, selection, self.selections)
-        own = selection.wiring.policy if selection.wiring else POLICY
-        if own == self.policy or isinstance(self.settings.model, Model):
-            return workload
-        return dataclasses.replace(workload, policy=self.model_named(own))
 
-    @functools.cached_property
-    def _declared_needs(self) -> dict[str, list[str]]:
-        return {name: declared_needs(workload) for name, workload in self.workloads.items()}
+def build_workload(catalog: Catalog, settings: Settings, selection: Selection, among: Sequence[Selection]) -> Workload:
+    """Configure one of the selected environments and its agent."""
+    agent_name, agent = _build_agent(catalog, settings, selection)
+    config = environment_config(selection, settings.environment_options, among)
+    usual = names_of(selection.entries[0], agent_name) if selection.entries else Names.usual(selection.name, agent_name)
+    return Workload(
+        name=selection.name,
+        names=selection.names or usual,
+        environment=selection.environment,
+        config=config,
+        options=decisive_options(config),
+        tools=tools_of(selection.environment),
+        agent_name=agent_name,
+        agent=agent,
+        max_steps=None if "max_steps" in settings.model_fields_set else selection.max_steps,
+        fixed_reward=selection.fixed_reward,
+        reference_agents=catalog.tagged("agents", REFERENCE),
+        reward_scale=selection.reward_scale,
+    )
 
-    def _in_role(self, selection: Selection, role: str) -> Model:
-        """`--judge-url` and `models` win over a config's ref. NeMo Gym's `judge_*` variables alone do not."""
-        given, named = role_settings(self.settings), selection.wiring.roles.get(role) if selection.wiring else None
-        is_explicit = role in self.settings.models or (role == "judge" and self.settings.judge_url)
-        if named and not is_explicit:
-            return self.model_named(named)
-        if role in given:
-            return self.model_named(role)
-        raise MissingModel.of(role, selection.name)
 
-    def _model(self, name: str) -> tuple[str, Model]:
-        """A model and its type, by its role or its instance."""
-        if name not in self._models:
-            given = role_settings(self.settings)
-            chosen = given[name] if name in given and name not in self.instances else self.translator.model(name)
-            own = chosen if isinstance(chosen, Model) else chosen.model
-            if isinstance(own, Model):
-                self._models[name] = type(own).__name__, own
-            else:
-                assert isinstance(chosen, ModelSettings)
-                self._models[name] = self._new_model(name, chosen)
-            if isinstance(own, Model) or self._models[name][1].resident:
-                self.residents[name] = self._models[name][1]
-        return self._models[name]
+def environment_config(selection: Selection, given: Mapping[str, Any], selections: Sequence[Selection]) -> BaseModel:
+    options = environment_options(selection, given, selections)
+    return configure(selection.environment, options, f"the environment '{selection.name}'")
 
-    def _new_model(self, name: str, chosen: ModelSettings) -> tuple[str, Model]:
-        entry = components.model_entry(self.catalog, chosen)
-        for selection in self.selections:
-            if name == (selection.wiring.policy if selection.wiring else POLICY):
-                components.check_policy(selection, entry, self.settings)
-        return entry.name, self._build(functools.partial(components.build_model, entry), chosen)
 
-    def _build(self, build: Callable[[ModelSettings], Model], chosen: ModelSettings) -> Model:
-        return build(chosen)
+def environment_options(
+    selection: Selection, given: Mapping[str, Any], selections: Sequence[Selection]
+) -> dict[str, Any]:
+    """Return an environment's options: those of its manifest, then those of a config, then the `given` ones.
+
+    A given option goes to each selected environment that has it. A block under an environment's name goes to that one.
+    """
+    blocks = {one.name for one in selections if isinstance(given.get(one.name), dict)}
+    own = selection.environment.Config.model_fields if len(selections) > 1 else {}
+    elsewhere = {key for one in selections if one is not selection for key in one.environment.Config.model_fields}
+    options: dict[str, Any] = {}
+    for entry in reversed(selection.entries):
+        options |= entry.get("options")
+    options |= selection.options
+    options |= {key: one for key, one in given.items() if key not in blocks and (key in own or key not in elsewhere)}
+    return options | (given[selection.name] if selection.name in blocks else {})
+
+
+def _build_agent(catalog: Catalog, settings: Settings, selection: Selection) -> tuple[str, Agent]:
+    if isinstance(settings.agent, Agent):
+        name = type(settings.agent).__name__
+        checked(type(settings.agent), Agent, name)
+        return name, settings.agent
+    asked = settings.agent_type or settings.agent
+    if selection.agent and not (asked and catalog.candidates("agents", asked)):  # `asked` may name a config's instance.
+        name, options = selection.agent, selection.agent_options
+    else:
+        name, options = asked or default_agent(selection.entries), {}
+    if not catalog.candidates("agents", name):
+        from gym_core.nemo.configs import split_agent_ref
+
+        _, name = split_agent_ref(catalog, name) or ("", name)
+    entry = catalog.find(name, "agents")
+    check_pairing(selection, "allowed_agents", entry, settings)
+    options = {**entry.get("options"), **options, **settings.agent_options}
+    return entry.name, instantiate(load_class(entry, Agent), entry, options)
+
+
+def _as_list(needs: Collection[str]) -> list[str]:
+    return [needs] if isinstance(needs, str) else list(needs)

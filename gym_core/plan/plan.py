@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import logging
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gym_core import __version__, jsonio
 from gym_core.config.settings import EPISODE_LIMITS, Settings
@@ -14,142 +15,139 @@ from gym_core.contracts.component import Component, decisive_options
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
-from gym_core.episode.attempts import Attempts
-from gym_core.episode.episode import Episode
-from gym_core.episode.history import SaveTurn
+from gym_core.datasets.rows import Prompt
 from gym_core.episode.threads import Threads
-from gym_core.episode.workload import Workload
 from gym_core.errors import UsageError
 from gym_core.masking import environment_secrets, masked, secrets_in, without
 from gym_core.plan import sources
-from gym_core.plan.components import Lineup
-from gym_core.plan.routing import addressees
-from gym_core.plan.sources import download_missing, input_file
+from gym_core.plan.components import Components
+from gym_core.plan.spec import make_spec
 from gym_core.roots import Roots
-from gym_core.run.scheduler import Local
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Record, now
 from gym_core.store.writer import Job
 
+if TYPE_CHECKING:
+    from gym_core.run.scheduler import JobEpisode
+
 log = logging.getLogger(__name__)
 
 
-class Plan(Lineup):
-    notes: Sequence[str] = ()
-    """For the summary."""
-    plays_episodes = True
-    """Whether they could be left to workers."""
-    addressed: Sequence[str] = ()
-    """The names that the input's rows are sent to, if what to run has depended on them."""
+class Input:
+    """The tasks that the setting `input` gives, in place of the environments' own."""
 
     def __init__(self, settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> None:
         given = settings.input
-        self._input: Path | Iterable[Any] | None = (
-            input_file(given, roots, settings, variables) if isinstance(given, str | Path) else given
+        self.tasks: Path | Iterable[Any] | None = (
+            sources.input_file(given, roots, settings, variables) if isinstance(given, str | Path) else given
         )
-        super().__init__(settings, roots, variables, self._addressees)
-        if settings.source and (sum(bool(one.holder("source")) for one in self.selections) != 1 or given is not None):
-            raise UsageError("--source is a copy of one benchmark's data: give one --benchmark, and no --input.")
-        self.prompt = sources.run_prompt(settings, roots)
-        self.materializer = Materializer(settings, self.prompt)
-        name = "+".join(self.workloads).replace("/", "_")[:200]
-        self.files = RunFiles(settings.output or default_output(settings, name))
-        if isinstance(self._input, Path) and self._input.resolve() == self.files.rollouts.resolve():
-            raise UsageError(f"{self._input} is both the input and the output. Give another --output.")
-        if self.plays_policy:
-            self.model_named(self.policy)
-        sampling = settings.responses_create_params
-        if without(sampling, environment_secrets().joined(secrets_in(sampling))) is not sampling:
-            raise UsageError(
-                "responses_create_params holds a secret, but it is stored with every rollout. Give the secret to the "
-                "model instead, in +model_options.extra_body or +model_options.default_headers."
-            )
+        self.addressees: list[str] = []
+        """The names that the rows are sent to, if the choice of environments has depended on them."""
+        self._settings = settings
+
+    def read_addressees(self) -> list[str]:
+        rows = read_rows(self.tasks) if isinstance(self.tasks, Path) and self.tasks.is_file() else ()
+        self.addressees = list(dict.fromkeys(name for row in rows for name in sources.addressees(row, self._settings)))
+        return self.addressees
+
+
+@dataclass(kw_only=True)
+class Plan:
+    """A run's components, tasks and files."""
+
+    components: Components
+    input: Input
+    files: RunFiles
+    materializer: Materializer
+    prompt: Prompt | None = None
+
+    # An ordinary run sets none of these. A target, `--no-serve` and `gym eval reverify` each set some.
+    lines: Callable[[], Iterator[bytes]] | None = None
+    """Gives the materialized inputs, where they do not come from `sources`."""
+    new_episode: "Callable[[Job, Threads], JobEpisode] | None" = None
+    """Gives what is played for a job, where the components do not play it."""
+    amend_record: Callable[[Record], None] | None = None
+    write_extra_files: Callable[[], None] | None = None
+    """Is called once the run's own files are in place."""
+    notes: Sequence[str] = ()
+    """Sentences for the summary."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.components.settings
 
     @property
     def metrics(self) -> dict[str, Metrics]:
-        return {one.name: one.metrics(self.settings) for one in self.selections}
+        return {one.name: one.metrics(self.settings) for one in self.components.selections}
 
     @property
     def reward_scales(self) -> dict[str, RewardScale]:
-        return {one.name: RewardScale.of(one.get("reward", {})) for one in self.selections}
+        return {one.name: one.reward_scale for one in self.components.selections}
 
     @property
     def destinations(self) -> list[Destination]:
-        return [sources.destination(one, self.workloads[one.name]) for one in self.selections]
+        return [sources.destination(one, self.components.workloads[one.name]) for one in self.components.selections]
 
     def sources(self, split: str | None = None) -> list[Source]:
-        """This may download a benchmark or a dataset. A `split` takes the place of the settings' input and split."""
-        if self._input is not None and split is None:
+        """Return where the tasks come from, which may download them. `split` replaces the settings' input and split."""
+        if self.input.tasks is not None and split is None:
             address = self.settings.input
             if self.settings.split and not isinstance(address, str):
                 problem = "The input has no splits, so every --split gives the same rows. Leave it out."
                 if not self.settings.no_serve:
                     raise UsageError(problem)
                 log.warning(problem)  # NeMo Gym's collector may share a config with a command that needs the split.
-            given = sources.given_source(self._input, self.destinations, self.prompt, self.settings)
+            given = sources.given_source(self.input.tasks, self.destinations, self.prompt, self.settings)
             return [dataclasses.replace(given, name=address) if isinstance(address, str) else given]
-        settings = self.settings.model_copy(update={"split": split or self.settings.split})
-        for one in self.selections:
-            download_missing(sources.chosen_datasets(one, self.catalog, settings), self.catalog, self.variables)
-        return [
-            source
-            for one, target in zip(self.selections, self.destinations, strict=True)
-            for source in sources.own_sources(
-                one, self.workloads[one.name], target, self.catalog, settings, self.prompt
-            )
-        ]
-
-    def episode(self, job: Job, threads: Threads, save: SaveTurn | None, retry: bool) -> Local:
-        new_episode = functools.partial(Episode, job.line, self.workloads, self.model, self.settings, threads)
-        return Attempts(job, new_episode, save, retry)
-
-    def write_beside(self) -> None:
-        """Write any further files, now that the run's own are in place."""
+        settings, found = self.settings.model_copy(update={"split": split or self.settings.split}), []
+        for one, target in zip(self.components.selections, self.destinations, strict=True):
+            found += sources.own_sources(one, self.components.workloads[one.name], target, settings, self.prompt)
+        return found
 
     def record(self) -> Record:
-        """Call this once the tasks are materialized, and the model has started and so knows its name."""
-        plugins = [entry.plugin for selection in self.selections for entry in selection.entries]
+        """Return the run record. The tasks must be materialized, and the model started so that it knows its name."""
+        components, requested = self.components, self.materializer.requested
+        plugins = [entry.plugin for selection in components.selections for entry in selection.entries]
         versions = {"gym-core": __version__, "python": platform.python_version()}
         environments = {
             one.name: {
-                "requested": self.materializer.requested[one.name],
+                "requested": requested[one.name],
                 "metrics": dataclasses.asdict(one.metrics(self.settings)),
                 "higher_is_better": one.higher_is_better,
-                "reward_range": self.reward_scales[one.name].range,
+                "reward_range": one.reward_scale.range,
             }
-            for one in self.selections
+            for one in components.selections
         }
         if self.settings.shard:
             for name, one in environments.items():
-                one["requested_in_all_shards"] = (
-                    self.materializer.requested[name] + self.materializer.requested_elsewhere[name]
-                )
-        return Record(
+                one["requested_in_all_shards"] = requested[name] + self.materializer.requested_elsewhere[name]
+        settings = masked(components.settings_tree(), components.secrets, checked=components.checked_options)
+        record = Record(
             started_at=now(),
             versions=versions | {plugin.origin: plugin.version for plugin in plugins if plugin.version},
-            settings=_as_json(masked(self.settings_tree(), self.secrets, checked=self.checked_options)),
+            settings=_as_json(settings),
             fingerprint=_as_json(self._fingerprint()),
             environments=_as_json(environments),
         )
-
-    def _addressees(self) -> list[str]:
-        rows = read_rows(self._input) if isinstance(self._input, Path) and self._input.is_file() else ()
-        self.addressed = list(dict.fromkeys(name for row in rows for name in addressees(row, self.settings)))
-        return self.addressed
+        if self.amend_record:
+            self.amend_record(record)
+        return record
 
     def _fingerprint(self) -> dict[str, Any]:
-        settings, tasks = self.settings, self.materializer
-        environments, hide = {}, functools.partial(masked, also=self.secrets)
-        for selection, target in zip(self.selections, self.destinations, strict=True):
-            workload, prompt = self.workloads[selection.name], self.prompt or target.prompt
-            datasets = sources.chosen_datasets(selection, self.catalog, settings) if self._input is None else ()
+        """Return all that decides the results. A resume is refused if any of it has changed."""
+        components, settings, tasks = self.components, self.settings, self.materializer
+        environments, hide = {}, functools.partial(masked, also=components.secrets)
+        for selection, target in zip(components.selections, self.destinations, strict=True):
+            workload, prompt = components.workloads[selection.name], self.prompt or target.prompt
+            own_rules = {"max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
+            datasets = selection.datasets if self.input.tasks is None else None
             environments[workload.name] = {
                 "options": hide(workload.options),
                 "agent": {"name": workload.agent_name, **hide(_decisive(workload.agent))},
                 "prompt": prompt and hide(prompt.templates),
                 "num_repeats": settings.num_repeats or target.repeats,
-                **_own_rules(workload),
-                "datasets": {one.name: sources.dataset_rules(one, self.catalog) for one in datasets},
+                **{name: value for name, value in own_rules.items() if value is not None},
+                "datasets": datasets.fingerprint(settings.split) if datasets else {},
             }
         return {
             "tasks": {
@@ -158,25 +156,50 @@ class Plan(Lineup):
                 "interleaved": settings.interleave_repeats,
                 **({"shard": settings.shard} if settings.shard else {}),
             },
-            "model": {"type": self.model_type, **hide(_decisive(self.model))},
+            "model": {"type": components.policy.type, **hide(_decisive(components.policy.model))},
             "sampling": {
                 **hide(settings.responses_create_params),
                 "num_repeats_add_seed": settings.num_repeats_add_seed,
             },
             "limits": {name: getattr(settings, name) for name in EPISODE_LIMITS},
-            "models": {role: hide(_decisive(model)) for role, model in self.services.models.items()},
+            "models": {role: hide(_decisive(model)) for role, model in components.services.models.items()},
             "environments": environments,
         }
+
+
+def make_plan(settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> Plan:
+    """Build and check the components that the settings select, and return the plan for playing them."""
+    given = Input(settings, roots, variables)
+    return plan_for(Components(make_spec(settings, roots, variables, given.read_addressees)), given)
+
+
+def plan_for(components: Components, given: Input) -> Plan:
+    """Check the settings that concern the tasks, the files and the policy, and return the plan."""
+    settings = components.settings
+    benchmarks = [one for one in components.selections if one.holder("source")]
+    if settings.source and (len(benchmarks) != 1 or given.tasks is not None):
+        raise UsageError("--source is a copy of one benchmark's data: give one --benchmark, and no --input.")
+    prompt = sources.run_prompt(settings, components.catalog.roots)
+    materializer = Materializer(settings, prompt)
+    files = RunFiles(
+        settings.output or default_output(settings, "+".join(components.workloads).replace("/", "_")[:200])
+    )
+    if isinstance(given.tasks, Path) and given.tasks.resolve() == files.rollouts.resolve():
+        raise UsageError(f"{given.tasks} is both the input and the output. Give another --output.")
+    if components.plays_policy:
+        components.models.named(components.policy_name)  # This checks its options.
+    sampling = settings.responses_create_params
+    if without(sampling, environment_secrets().joined(secrets_in(sampling))) is not sampling:
+        raise UsageError(
+            "responses_create_params holds a secret, but it is stored with every rollout. Give the secret to the "
+            "model instead, in +model_options.extra_body or +model_options.default_headers."
+        )
+    return Plan(components=components, input=given, files=files, materializer=materializer, prompt=prompt)
 
 
 def default_output(settings: Settings, name: str) -> Path:
     shard = f"shard-{settings.shard.replace('/', '-of-')}" if settings.shard else ""
     return settings.results_dir / name / shard / "rollouts.jsonl"
-
-
-def _own_rules(workload: Workload) -> dict[str, Any]:
-    rules = {"max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
-    return {name: value for name, value in rules.items() if value is not None}
 
 
 def _decisive(component: Component) -> dict[str, Any]:

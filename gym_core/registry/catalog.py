@@ -13,7 +13,6 @@ import pluggy
 
 from gym_core import hookspecs
 from gym_core.errors import GymError, UsageError, did_you_mean
-from gym_core.nemo import layout
 from gym_core.registry.discovery import discover, import_problem, import_target
 from gym_core.registry.manifest import KINDS, SELECTORS, WORKLOADS, Entry, Manifest, Plugin, read_entries
 from gym_core.roots import Roots, as_list, search_roots
@@ -33,7 +32,7 @@ class Catalog:
     def __init__(self, roots: Roots, with_configs: bool = True) -> None:
         """Without configs, it finds only plugins' entries: for use after a configuration has been composed."""
         self.roots = roots
-        self._config_roots = roots if with_configs else ()
+        self._with_configs = with_configs
         self.plugins: list[Plugin] = []
         self.entries: list[Entry] = []
         """All entries in order of priority, shadowed ones included."""
@@ -63,6 +62,10 @@ class Catalog:
         """Return the entries whose code may run although nobody has selected them."""
         return [one for one in self.entries if one.kind == kind and not one.plugin.is_unnamed]
 
+    def tagged(self, kind: str, tag: str) -> list[str]:
+        """Return the names of the trusted entries with this tag, the strongest first."""
+        return list(dict.fromkeys(one.name for one in self.trusted(kind) if tag in one.get("tags", ())))
+
     def find(self, name: str, *kinds: str) -> Entry:
         """The usable entry with this name, in the first of `kinds` that has one. It may be a config of NeMo Gym's."""
         if name.startswith("resources_servers/") and "resources_servers" in kinds:
@@ -91,14 +94,18 @@ class Catalog:
 
     def config_entry(self, kind: str, name: str) -> Entry | None:
         """The config in NeMo Gym's layout with this name, unless a plugin in the same or an earlier root has it."""
-        config, rivals = layout.find(kind, name, self._config_roots), self.candidates(kind, name)
+        if not (self._with_configs and self.roots.have_nemo_layout()):
+            return None
+        from gym_core.nemo import layout
+
+        config, rivals = layout.find(kind, name, self.roots), self.candidates(kind, name)
         return config if config and not (rivals and rivals[0].plugin.rank <= config.plugin.rank) else None
 
     def visible(self) -> list[Entry]:
         """Return the entries that are neither broken nor shadowed, sorted by name."""
         strongest: dict[tuple[str, str], Entry] = {}
         unshadowed = []
-        for one in sorted([*self.entries, *layout.entries(self.roots)], key=lambda one: one.plugin.rank):
+        for one in sorted([*self.entries, *self._config_entries()], key=lambda one: one.plugin.rank):
             best = strongest.setdefault((one.kind, one.name), one)
             if one is best or (one.plugin.rank == best.plugin.rank and not one.get("config")):
                 unshadowed.append(one)
@@ -153,6 +160,14 @@ class Catalog:
 
         return observe
 
+    def _config_entries(self) -> list[Entry]:
+        """Return the components that the roots have as configs, in NeMo Gym's folder layout."""
+        if not self.roots.have_nemo_layout():
+            return []
+        from gym_core.nemo import layout
+
+        return list(layout.entries(self.roots))
+
     def _add(self, plugin: Plugin, open_hooks: Callable[[], Any]) -> None:
         try:
             with contextlib.redirect_stdout(sys.stderr):  # What a plugin prints must not end up in our JSON.
@@ -199,7 +214,7 @@ class Catalog:
         for kind, flag in SELECTORS.items():
             if kinds[0] in SELECTORS and (self.candidates(kind, name) or self.config_entry(kind, name)):
                 return f" Did you mean {flag} {name}?"
-        configs = layout.entries(self.roots) if kinds[0] in WORKLOADS else ()
+        configs = self._config_entries() if kinds[0] in WORKLOADS else ()
         usable = [one for one in (*self.entries, *configs) if one.kind in kinds]
         names = sorted({one.name for one in usable})
         if flavors := [one for one in names if one.startswith(f"{name}/")]:

@@ -36,6 +36,12 @@ WORKLOADS = tuple(SELECTORS)
 """The kinds that have tasks and a grader. Each is selected by a flag of its own."""
 
 PROFILES = ("custom-gym-verifier", "custom-gym-agent-loop", "external-agent-loop", "external-rollout-driver")
+SELECTOR_KINDS = {
+    "benchmark": ("benchmarks",),
+    "environment": ("environments", "resources_servers"),
+    "resources_server": ("resources_servers", "environments", "benchmarks"),
+}
+"""The kinds in which each selecting setting looks for a name. The settings are in the order in which they merge."""
 PLACEMENTS = ("inline", "process", "venv", "url")
 
 _Types = dict[str, tuple[type, ...]]

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gym_core.store.rows import META, Row
+from gym_core.store.rows import META, Row, StoredRow
 from gym_core.store.stored import StoredRun
 
 REGRADED = "regraded"
@@ -43,8 +43,8 @@ class Changes:
     changes: list[Change] = field(default_factory=list)
 
 
-def outcome_of(row: Row) -> Outcome:
-    return "failed" if "_ng_failure_class" in row else "masked" if row.get("mask_sample") else row.get("reward")
+def outcome_of(row: StoredRow) -> Outcome:
+    return "failed" if row.is_failure else "masked" if row.is_masked else row.get("reward")
 
 
 def changes_in(run: StoredRun) -> Changes:
@@ -71,15 +71,15 @@ def changes_in(run: StoredRun) -> Changes:
     return found
 
 
-def _change(row: Row, mark: Row) -> Change:
-    failed = "_ng_failure_class" in row
+def _change(row: StoredRow, mark: Row) -> Change:
+    failed = row.is_failure
     return Change(
         environment=row[META]["environment"],
         task_id=row[META]["task_id"],
-        task_index=row["_ng_task_index"],
-        rollout_index=row["_ng_rollout_index"],
+        task_index=row.task_index,
+        rollout_index=row.rollout_index,
         was=mark["was"],
         now=outcome_of(row),
         divergence=mark.get("divergence"),
-        failure=f"{row['_ng_failure_type']}: {row['_ng_failure_message']}" if failed else None,
+        failure=f"{row.failure('type')}: {row.failure('message')}" if failed else None,
     )

@@ -11,27 +11,24 @@ from pathlib import Path
 from typing import Any, Self
 
 from gym_core import jsonio
-from gym_core.config.check import to_settings
+from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import Settings
 from gym_core.config.trees import Tree, merge
 from gym_core.errors import GymError, UsageError
 from gym_core.files import scratch_folder
-from gym_core.nemo.atif import rows_in_manifest
-from gym_core.plan.configuration import gather
 from gym_core.registry.catalog import naming_flag
 from gym_core.results.health import check_run
 from gym_core.results.summary import Summary
 from gym_core.reverify.changes import REGRADED, Changes, changes_in
 from gym_core.reverify.options import Options, recorded_settings, selected_in
-from gym_core.reverify.plan import RegradePlan
-from gym_core.reverify.run import RegradeRun
+from gym_core.reverify.regrading import Regrading
 from gym_core.reverify.saved import Saved
 from gym_core.reverify.trust import active_settings, unknown_plugins
 from gym_core.run.evaluate import complete
-from gym_core.run.run import Interrupted, RunStopped
+from gym_core.run.run import Interrupted, Run, RunStopped
 from gym_core.run.tally import Progress
 from gym_core.store.files import Journal, RunFiles, recover
-from gym_core.store.rows import META, PARAMS, RESERVED, Row
+from gym_core.store.rows import META, PARAMS, RESERVED, STAMP_PREFIX, Row
 from gym_core.store.stored import StoredRun, reporting_damage
 
 _TOTALS = (
@@ -72,7 +69,7 @@ def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: S
 def _as_theirs(row: Row) -> Row:
     """In NeMo Gym's rows, every field that is no stamp is the grader's."""
     kept = {*RESERVED, PARAMS, *row[META]["details"]} - {META}
-    return {name: value for name, value in row.items() if name in kept or name.startswith(("_ng_", "ng_"))}
+    return {name: value for name, value in row.items() if name in kept or name.startswith((STAMP_PREFIX, "ng_"))}
 
 
 # The policy's tokens were spent long ago, and a grader that now fails everywhere is a result, not an outage.
@@ -111,7 +108,8 @@ class Reverification:
             saved = Saved(run, scored, options.judge_failed_only, rewarded=not options.atif_manifest)
             stack.callback(saved.close)
             settings = settings.model_copy(update=_FIXED | {"output": output, "input": run.inputs_path})
-            self.plan = self._plan(settings, saved)
+            self._regrading = self._regrading_of(settings, saved)
+            self.plan = self._regrading.plan
             self._stack = stack.pop_all()
         return self
 
@@ -121,8 +119,8 @@ class Reverification:
     def finish(self, on_progress: Callable[[Progress], None] | None = None) -> Reverified:
         """Raises as `evaluate` does."""
         try:
-            with reporting_damage([] if self.options.atif_manifest else [self.plan.saved.run]):
-                summary = complete(RegradeRun(self.plan, on_progress), "command")
+            with reporting_damage([] if self.options.atif_manifest else [self._regrading.saved.run]):
+                summary = complete(Run(self.plan, on_progress, choose_jobs=self._regrading.choose_jobs), "command")
         except (RunStopped, Interrupted) as stop:
             if stop.summary.scored:
                 self._deliver(stop.summary)  # What a judge has been paid for is kept.
@@ -146,9 +144,9 @@ class Reverification:
         if found and not self._confirm(problem):
             raise UsageError(f"{problem}\nIf you trust the run, give --trust-run. Otherwise give each of them again.")
 
-    def _plan(self, settings: Settings, saved: Saved) -> RegradePlan:
+    def _regrading_of(self, settings: Settings, saved: Saved) -> Regrading:
         try:
-            plan = RegradePlan(settings, self._roots, self._composed.values, saved, self.options.force)
+            regrading = Regrading(settings, self._roots, self._composed.values, saved, self.options.force)
         except UsageError as error:
             if not str(error).startswith(("Unknown environment", "Unknown benchmark", "Unknown resources")):
                 raise
@@ -156,13 +154,15 @@ class Reverification:
                 f"{error} Say where the run's environment is: --search-dir, --config or --environment."
             ) from None
         record = saved.run.typed_record
-        if self._target and record and plan.workloads.keys() != record.environments.keys():
+        if self._target and record and regrading.plan.components.workloads.keys() != record.environments.keys():
             raise UsageError(f"--append takes the run's own environments: {', '.join(record.environments)}.")
-        return plan
+        return regrading
 
     def _open_run(self) -> StoredRun:
         options = self.options
         if options.atif_manifest:
+            from gym_core.nemo.atif import rows_in_manifest
+
             rollouts = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "trajectories.jsonl"
             with rollouts.open("wb") as file:
                 file.writelines(map(jsonio.dump_line, rows_in_manifest(options.atif_manifest.expanduser())))

@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from gym_core.config.settings import is_block
 from gym_core.config.trees import Tree
 from gym_core.errors import UsageError, explain
 from gym_core.masking import MASK
-from gym_core.nemo.blocks import is_block
 from gym_core.store.record import Record
 
 log = logging.getLogger(__name__)

@@ -77,8 +77,8 @@ class Saved:
             known[row.key] = start, KEEP if self.judge_failed_only else REGRADE
         return index
 
-    def _reached_the_grader(self, failure: Row) -> bool:
+    def _reached_the_grader(self, failure: StoredRow) -> bool:
         """If so, its transcript is whole."""
-        is_whole = failure.get("_ng_failure_stage") == "grader" or REGRADED in failure.get(META, ())
-        is_wanted = failure.get("_ng_failure_class") in _JUDGE_FAILURES or (is_whole and not self.judge_failed_only)
+        is_whole = failure.failure("stage") == "grader" or REGRADED in failure.get(META, ())
+        is_wanted = failure.failure("class") in _JUDGE_FAILURES or (is_whole and not self.judge_failed_only)
         return is_wanted and isinstance(failure.get("response"), dict)

@@ -8,7 +8,7 @@ from typing import Any
 from gym_core.config.settings import Settings
 from gym_core.config.trees import Tree
 from gym_core.masking import leaves, words_of
-from gym_core.plan.routing import addressees
+from gym_core.plan.sources import addressees
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.discovery import was_selected
 from gym_core.registry.manifest import Plugin

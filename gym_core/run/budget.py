@@ -8,7 +8,7 @@ from typing import Any
 
 from gym_core.config.settings import Price, Settings
 from gym_core.errors import GymError, UsageError
-from gym_core.plan.plan import Plan
+from gym_core.plan.components import Components
 from gym_core.results.spending import RoleUsage, Spending, money
 from gym_core.schema.rollout import POLICY, ModelCall
 from gym_core.store.rows import META, StoredRow, stored_call
@@ -29,7 +29,7 @@ class BudgetSpent(GymError):
 class Budget:
     """Make it once the models have started, and so know their names."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, components: Components) -> None:
         self.outside = Spending()
         """The calls that no row holds. They are in the totals too."""
         self._spending = Spending()
@@ -38,16 +38,16 @@ class Budget:
         self._open: dict[int, Spending] = {}
         self._finished = self._in_flight = 0
         self._changed: asyncio.Future[None] | None = None
-        self._plan = plan
-        self._settings = plan.settings
+        self._components = components
+        self._settings = components.settings
         self._price_of = functools.cache(self._find_price)
-        roles = [(name, POLICY) for name, one in plan.workloads.items() if one.agent.uses_model]
-        roles += [(name, role) for name in plan.workloads for role in plan.services.casts.get(name, ())]
+        roles = [(name, POLICY) for name, one in components.workloads.items() if one.agent.uses_model]
+        roles += [(name, role) for name in components.workloads for role in components.services.roles.get(name, ())]
         if self._settings.max_cost is not None:
             for name, role in roles:
                 if self._price_of(name, role) is None:
                     raise UsageError(_no_price(role, self._model_name(name, role)))
-        elif self._settings.prices and plan.plays_policy:
+        elif self._settings.prices and components.plays_policy:
             names = {role for _, role in roles} | {self._model_name(*one) or POLICY for one in roles}
             if not names & self._settings.prices.keys():
                 log.warning(
@@ -119,11 +119,11 @@ class Budget:
         most_tokens, most_cost = self._settings.max_total_tokens, self._settings.max_cost
         return max(tokens / most_tokens if most_tokens else 0, cost / most_cost if most_cost else 0)
 
-    def add_stray(self, environment: str, call: ModelCall) -> None:
+    def add_unrecorded(self, environment: str, call: ModelCall) -> None:
         for spending in (self._spending, self.outside):
             spending.add_calls(environment, [stored_call(call)])
 
-    def add_earlier_strays(self, entries: list[dict[str, Any]]) -> None:
+    def add_earlier_unrecorded(self, entries: list[dict[str, Any]]) -> None:
         for spending in (self._spending, self.outside):
             spending.add_entries(entries)
 
@@ -158,8 +158,11 @@ class Budget:
         return prices.get(role) or (prices.get(self._model_name(environment, role) or "") if prices else None)
 
     def _model_name(self, environment: str, role: str) -> str | None:
-        plan = self._plan
-        cast = {**plan.services.cast_of(environment), POLICY: plan.workloads[environment].policy or plan.model}
+        components = self._components
+        cast = {
+            **components.services.models_of(environment),
+            POLICY: components.workloads[environment].policy or components.policy.model,
+        }
         name = getattr(getattr(cast.get(role), "config", None), "model", None)
         return None if name is None else str(name)
 

@@ -3,27 +3,24 @@
 import asyncio
 import contextvars
 import dataclasses
-import functools
 from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self
 
 from gym_core import jsonio
+from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer, add_seed
-from gym_core.episode.attempts import Attempts
-from gym_core.episode.calls import STRAYS
-from gym_core.episode.episode import Episode
 from gym_core.episode.outcomes import penalize
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
 from gym_core.plan.sources import given_source
-from gym_core.plan.starting import make_plan, running
 from gym_core.run.background import Background, result_of
 from gym_core.run.budget import Budget
-from gym_core.run.scheduler import make_room_for
+from gym_core.run.run import plan_run
+from gym_core.run.scheduler import make_room_for, play_all
 from gym_core.schema.rollout import Rollout
-from gym_core.store.rows import META, PARAMS, Row, to_row
+from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, Row
 from gym_core.store.writer import Job
 
 Rows = Iterable[Mapping[str, Any]]
@@ -44,13 +41,15 @@ class Collector:
     """
 
     def __init__(self, **settings: Any) -> None:
-        self._plan = make_plan(settings)
+        self._plan = plan_run(settings)
+        self._components = self._plan.components
         if self._plan.settings.chosen_executor:
             raise UsageError("A Collector plays in this process, so it has no workers. stream_groups has.")
         self._threads = Threads()
-        self._observe = self._plan.catalog.observer()
+        self._observe = self._components.catalog.observer()
         self._background: Background[None] | None = None
-        self._playing: set[asyncio.Task[Any]] = set()
+        self._calls: set[asyncio.Task[Any]] = set()
+        """A task for each call of `play` that has not returned."""
 
     def __enter__(self) -> Self:
         if self._background:
@@ -76,15 +75,15 @@ class Collector:
             background.stop()
 
     def tasks(self) -> list[Row]:
-        """The checked rows of the settings' tasks, one for each, with its first request and `_ng_task_index`."""
+        """The checked rows of the settings' tasks, one for each, with its first request and its task index."""
         self._started()
         plan = self._plan
         rows = map(jsonio.loads, Materializer(plan.settings, plan.prompt).lines(plan.sources()))
-        return [row for row in rows if row["_ng_rollout_index"] == 0]
+        return [row for row in rows if row[ROLLOUT_INDEX] == 0]
 
     def higher_is_better(self, environment: str) -> bool:
         """The direction of the rewards of that environment, named as in its rollouts."""
-        return all(one.higher_is_better for one in self._plan.selections if one.name == environment)
+        return all(one.higher_is_better for one in self._components.selections if one.name == environment)
 
     def play(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
         """One rollout, scored or failed, for each row and in their order. Give a row several times for a group.
@@ -130,42 +129,43 @@ class Collector:
             params = dict(row[PARAMS])
             if plan.settings.num_repeats_add_seed:
                 add_seed(params, index)
-            lines.append(jsonio.dumps({**row, PARAMS: params, "_ng_rollout_index": index}))
+            lines.append(jsonio.dumps({**row, PARAMS: params, ROLLOUT_INDEX: index}))
         return lines
 
     async def _stay(self, ready: Future[None]) -> None:
-        plan = self._plan
-        async with running(plan, self._threads) as start:
-            plan.expect_repeats()
-            await start()
-            self._budget = Budget(plan)
-            STRAYS.set(self._budget.add_stray)
-            make_room_for(plan.settings.concurrency, required=False)
-            self._context, self._seats = contextvars.copy_context(), asyncio.Semaphore(plan.settings.concurrency)
+        """Keep the components running until this is cancelled."""
+        concurrency = self._plan.settings.concurrency
+        self._components.expect_repeats()
+        async with self._components.running(self._threads):
+            self._budget = Budget(self._components)
+            RUN.set(RUN.get()._replace(count_unrecorded=self._budget.add_unrecorded))
+            make_room_for(concurrency, required=False)
+            self._context, self._slots = contextvars.copy_context(), asyncio.Semaphore(concurrency)
             ready.set_result(None)
             try:
                 await asyncio.Future()
             finally:
-                await _end(self._playing)
+                for call in self._calls:
+                    if not call.cancelling():  # A second cancellation would keep it from closing its environments.
+                        call.cancel()
+                await asyncio.gather(*self._calls, return_exceptions=True)
 
     async def _play_all(self, lines: list[bytes], model: Model | None) -> list[Rollout]:
-        tasks = [asyncio.create_task(self._play(line, model), context=self._context.copy()) for line in lines]
-        self._playing.update(tasks)
-        try:
-            rollouts = await asyncio.gather(*tasks)
-        finally:
-            await _end(tasks)
-            self._playing.difference_update(tasks)
+        playing = play_all(lines, lambda line: self._play(line, model), self._plan.settings.concurrency)
+        call = asyncio.create_task(playing, context=self._context.copy())
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        rollouts = await call
         if refusal := next((one for one in rollouts if isinstance(one, GymError)), None):
             raise refusal
         played = [one for one in rollouts if isinstance(one, Rollout)]
-        penalize(played, {one.name: one.higher_is_better for one in self._plan.selections})
+        penalize(played, {one.name: one.higher_is_better for one in self._components.selections})
         return played
 
     async def _play(self, line: bytes, model: Model | None) -> Rollout | GymError:
         """Return the budget's refusal in place of raising it, so that the episodes in flight are not cancelled."""
         budget = self._budget
-        async with self._seats:
+        async with self._slots:
             if not budget.is_limited:
                 return await self._play_observed(line, model)
             try:
@@ -175,30 +175,19 @@ class Collector:
                 return refusal
             try:
                 rollout = await self._play_observed(line, model)
-                workload = self._plan.workloads[rollout.environment]
-                budget.add_row(to_row(rollout, 0, 0, (), workload.names, workload.reward_scale))
+                budget.add_row(self._components.row_of(Job(line, 0, 0), rollout))
                 return rollout
             finally:
                 budget.release()
 
     async def _play_observed(self, line: bytes, model: Model | None) -> Rollout:
-        plan, job = self._plan, Job(line, -1, 0)
-        if model is None:
-            rollout = await plan.episode(job, self._threads, None, retry=True).play()
+        components, job = self._components, Job(line, -1, 0)
+        if self._plan.new_episode and model is None:
+            outcome = await self._plan.new_episode(job, self._threads).play()
+            assert isinstance(outcome, Rollout)
+            rollout = outcome
         else:
-            workloads = {name: dataclasses.replace(one, policy=model) for name, one in plan.workloads.items()}
-            new_episode = functools.partial(Episode, line, workloads, model, plan.settings, self._threads)
-            rollout = await Attempts(job, new_episode, None, retry=True).play()
+            rollout = await components.episode(job, self._threads, retry=True, policy=model).play()
         if self._observe:
             self._observe(rollout)
         return rollout
-
-
-async def _end(tasks: Iterable["asyncio.Task[Any]"]) -> None:
-    """Cancel each at most once, so that it can close its environment."""
-    waiting = [task for task in tasks if not task.done()]
-    for task in waiting:
-        if not task.cancelling():
-            task.cancel()
-    if waiting:
-        await asyncio.wait(waiting)

@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 from gym_core.errors import UsageError
 from gym_core.results.summary import Summary
 from gym_core.run.background import Background, result_of
-from gym_core.run.groups import GroupedRun
-from gym_core.run.run import Interrupted, Run
+from gym_core.run.run import Interrupted, Run, plan_run
 from gym_core.run.tally import Progress
 from gym_core.schema.rollout import Group, Rollout
 
@@ -30,7 +29,7 @@ def evaluate(*, on_progress: OnProgress = None, **settings: Any) -> Summary:
     Failed rollouts raise nothing: they are counted in the summary. Raises `GymError` for bad input, `RunStopped` if
     the run could not go on, and `Interrupted` on Ctrl-C.
     """
-    return complete(Run(settings, on_progress))
+    return complete(Run(plan_run(settings), on_progress))
 
 
 def complete(run: Run, role: str = "library") -> Summary:
@@ -48,7 +47,7 @@ def complete(run: Run, role: str = "library") -> Summary:
 
 async def evaluate_async(*, on_progress: OnProgress = None, **settings: Any) -> Summary:
     """`evaluate` on the running event loop. Cancelling it stops the run cleanly."""
-    return await asyncio.create_task(Run(settings, on_progress).execute())
+    return await asyncio.create_task(Run(plan_run(settings), on_progress).execute())
 
 
 def stream(*, on_progress: OnProgress = None, **settings: Any) -> Generator[Rollout, None, None]:
@@ -56,12 +55,12 @@ def stream(*, on_progress: OnProgress = None, **settings: Any) -> Generator[Roll
 
     A slow reader slows the run. Closing the generator, as leaving a `for` loop does, stops the run cleanly.
     """
-    yield from streamed(Run(settings, on_progress), lambda rollout: rollout)
+    yield from streamed(Run(plan_run(settings), on_progress), lambda rollout: rollout)
 
 
 def stream_async(*, on_progress: OnProgress = None, **settings: Any) -> AsyncGenerator[Rollout, None]:
     """`stream` on the running event loop. To stop early at a known moment, use it in `contextlib.aclosing`."""
-    return _streamed_async(Run(settings, on_progress), lambda rollout: rollout, _UNREAD)
+    return _streamed_async(Run(plan_run(settings), on_progress), lambda rollout: rollout, _UNREAD)
 
 
 def stream_groups(
@@ -71,16 +70,22 @@ def stream_groups(
 
     While `max_unread` groups wait for the reader, open episodes finish and no further one starts.
     """
-    run = GroupedRun(settings, on_progress)
-    yield from streamed(run, run.complete, max_unread)
+    yield from streamed(*_grouped_run(settings, on_progress), max_unread)
 
 
 def stream_groups_async(
     *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
 ) -> AsyncGenerator[Group, None]:
     """`stream_groups` on the running event loop."""
-    run = GroupedRun(settings, on_progress)
-    return _streamed_async(run, run.complete, max_unread)
+    return _streamed_async(*_grouped_run(settings, on_progress), max_unread)
+
+
+def _grouped_run(settings: dict[str, Any], on_progress: OnProgress) -> tuple[Run, Gather[Group]]:
+    from gym_core.run.groups import Groups
+
+    plan = plan_run(settings)
+    groups = Groups(plan)
+    return Run(plan, on_progress, is_training=True, choose_jobs=groups.begin), groups.add
 
 
 class _Outbox(Generic[Value]):

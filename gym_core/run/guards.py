@@ -1,12 +1,12 @@
-"""The checks that stop a run: a tool that has never worked, and a server that has begun to answer as another model."""
+"""The checks that stop a run: nearly everything fails, a tool has never worked, or the served model has changed."""
 
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from gym_core import jsonio
 from gym_core.contracts.context import Traffic
-from gym_core.datasets.read import read_rows
 from gym_core.episode.calls import served_name
 from gym_core.errors import GymError
 from gym_core.files import replacing
@@ -15,10 +15,59 @@ from gym_core.run.tally import Tally
 from gym_core.schema.rollout import POLICY, Failure
 from gym_core.store.files import Journal
 from gym_core.store.record import Record
-from gym_core.store.rows import META, Row, StoredRow, from_row, response_as_graded, to_row
+from gym_core.store.rows import META, Row, StoredRow, from_row, response_as_graded
 from gym_core.store.stored import StoredRun
+from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
+
+
+_ROLLOUTS, _TASKS, _MOST_ROLLOUTS = 50, 10, 500
+
+
+@dataclass
+class _Batch:
+    """Rollouts that started one after another. Failures finish sooner, so the order of finishing would mislead."""
+
+    tasks: set[int] = field(default_factory=set)
+    size: int = 0
+    failed: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        # The repeats of one broken task are not "everything".
+        return (self.size >= _ROLLOUTS and len(self.tasks) >= _TASKS) or self.size >= _MOST_ROLLOUTS
+
+
+class FailureRate:
+    """Stops a run in which at least `limit` of a batch of rollouts have failed."""
+
+    def __init__(self, limit: float | None) -> None:
+        self._limit = limit
+        self._latest = _Batch()
+        self._batches: dict[int, _Batch] = {}
+        """The batch of each open episode, by its position."""
+
+    def add_start(self, job: Job, task_index: int) -> None:
+        if job.attempt:  # Earlier failures come first in a resumed run, and would stop it at the same place for ever.
+            return
+        if self._latest.is_full:
+            self._latest = _Batch()
+        self._latest.size += 1
+        self._latest.tasks.add(task_index)
+        self._batches[job.position] = self._latest
+
+    def add_end(self, job: Job, has_failed: bool) -> None:
+        """Count an episode that has ended. Raises `GymError` if the run is to stop."""
+        batch = self._batches.pop(job.position, None)
+        if not (batch and has_failed):
+            return
+        batch.failed += 1
+        if self._limit is not None and batch.is_full and batch.failed >= self._limit * batch.size:
+            raise GymError(
+                f"Stopped early, because {batch.failed} of {batch.size} rollouts in a row failed. "
+                "+max_failure_rate=null runs on regardless."
+            )
 
 
 class BrokenTool(GymError):
@@ -33,7 +82,11 @@ class BrokenTool(GymError):
 
 def check_tools(plan: Plan, tally: Tally, tasks: int) -> None:
     """Raise `BrokenTool` for a tool that has raised in this many tasks, and has never worked."""
-    if plan.plays_policy and plan.settings.max_failure_rate and (found := tally.incidents.broken_tool(tasks)):
+    if (
+        plan.components.plays_policy
+        and plan.settings.max_failure_rate
+        and (found := tally.incidents.broken_tool(tasks))
+    ):
         raise BrokenTool(*found)
 
 
@@ -41,7 +94,7 @@ def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
     """Turn the rollouts in which that tool raised into failures, and return the run's totals without them."""
     files, recount = plan.files, Tally(plan, Traffic())
     with replacing(files.rollouts) as kept, contextlib.closing(Journal(files.failures)) as failures:
-        for row in map(StoredRow, read_rows(files.rollouts)):
+        for row in StoredRun(files.rollouts).rows():
             if failure := _as_failure(row, problem, plan):
                 failures.append(jsonio.dump_line(failure))
             else:
@@ -53,17 +106,16 @@ def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
     return recount
 
 
-def _as_failure(row: Row, problem: BrokenTool, plan: Plan) -> Row | None:
+def _as_failure(row: StoredRow, problem: BrokenTool, plan: Plan) -> StoredRow | None:
     meta = row[META]
     errors = [one for one in meta.get("tool_errors", ()) if one["tool"] == problem.tool]
     if not errors or meta["environment"] != problem.environment:
         return None
-    rollout, workload = from_row(row), plan.workloads[problem.environment]
+    rollout = from_row(row)
     message = f"The tool '{problem.tool}' has never worked. It raised {errors[0]['type']} at {errors[0]['place']}."
     rollout.response, rollout.verdict, rollout.stop_reason = response_as_graded(rollout), None, "failed"
     rollout.failure = Failure(stage="tool", type=BrokenTool.__name__, message=message)
-    attempt = row.get("_ng_attempt_index", 0)
-    return to_row(rollout, meta["position"], attempt, plan.secrets, workload.names, workload.reward_scale)
+    return plan.components.row_of(Job(b"", meta["position"], row.attempt), rollout)
 
 
 class ServedModels:
@@ -86,7 +138,7 @@ class ServedModels:
         for call in meta.get("calls", ()):
             if "model" in call:
                 self._check(f"{call['role']} of {meta['environment']}", call["model"])
-        if self._plan.plays_policy and not self._plan.plays_episodes:
+        if self._plan.components.plays_policy and self._plan.new_episode:
             self.check_policy(meta["environment"], _name_in(row))
 
     def add_unrecorded(self, row: Row) -> None:
@@ -100,7 +152,7 @@ class ServedModels:
         return [f"Several models answered as the {role}: {', '.join(names[:10])}." for role, names in changed.items()]
 
     def _policy_role(self, environment: str) -> str:
-        return f"{POLICY} of {environment}" if self._plan.workloads[environment].policy else POLICY
+        return f"{POLICY} of {environment}" if self._plan.components.workloads[environment].policy else POLICY
 
     def _check(self, role: str, name: str) -> None:
         if not name or name in (known := self._record.served_models.setdefault(role, [])):

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core import jsonio
-from gym_core.store.rows import META, Row
+from gym_core.store.rows import META, StoredRow
 from gym_core.store.writer import Job
 
 TaskKey = tuple[str, int]
 """An environment's name and a task's index."""
-Turn = Job | asyncio.Future[None]
-"""A job, or what to wait for before asking again."""
 
 
 @dataclass(slots=True)
@@ -41,10 +39,10 @@ class Probes:
         """How many rollouts a task gets, as far as is known."""
         return self._repeats_of(key) if self._has_signal.get(key, True) else self._size
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredRow) -> None:
         """Every row of the run, resumed ones first. A probe that measures nothing speaks for going on."""
-        key, is_probe = key_of(row), row["_ng_rollout_index"] < self._size
-        is_measured = "_ng_failure_class" not in row and not row.get("mask_sample")
+        key, is_probe = key_of(row), row.rollout_index < self._size
+        is_measured = not (row.is_failure or row.is_masked)
         if is_probe and is_measured:
             self._sums[key[0]] = self._sums.get(key[0], 0) + row["reward"]
             self._counts[key[0]] += 1
@@ -67,11 +65,12 @@ class Probes:
         if self._decided and not self._decided.done():
             self._decided.set_result(None)
 
-    def turns(self, jobs: Iterator[Job]) -> Iterator[Turn]:
+    def filter(self, jobs: Iterator[Job]) -> Iterator["Job | asyncio.Future[None]"]:
+        """Yield the jobs that are to be played, or else a future to wait for before asking again."""
         for job in jobs:
-            row = jsonio.loads(job.line)
+            row = StoredRow(jsonio.loads(job.line))
             key = key_of(row)
-            if row["_ng_rollout_index"] < self._size or self._has_signal.get(key):
+            if row.rollout_index < self._size or self._has_signal.get(key):
                 self._ready.append(job)
             elif key not in self._has_signal:
                 self._undecided.setdefault(key, _Undecided()).parked.append(job)
@@ -95,5 +94,5 @@ class Probes:
         }
 
 
-def key_of(row: Row) -> TaskKey:
-    return row[META]["environment"], row["_ng_task_index"]
+def key_of(row: StoredRow) -> TaskKey:
+    return row[META]["environment"], row.task_index

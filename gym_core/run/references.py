@@ -1,6 +1,5 @@
 """Showing that tasks can be passed in a sandbox, by running their reference solutions before the model is called."""
 
-import asyncio
 import contextlib
 import hashlib
 import json
@@ -15,10 +14,10 @@ from gym_core import __version__
 from gym_core.config.settings import Settings
 from gym_core.episode.threads import Threads
 from gym_core.files import cache_folder
-from gym_core.plan.plan import Plan
-from gym_core.plan.starting import running
+from gym_core.plan.plan import Plan, make_plan
 from gym_core.roots import Roots
 from gym_core.run.background import run_in_background
+from gym_core.run.scheduler import play_all
 from gym_core.schema.rollout import Rollout
 from gym_core.store.writer import Job
 
@@ -32,7 +31,7 @@ class References:
     """Runs reference solutions. A pass is remembered in the cache, until the task or this machine's programs change."""
 
     def __init__(self, settings: Settings, roots: Roots, rows: Mapping[str, Mapping[str, Any]]) -> None:
-        """`settings` name the environment, the sandbox and the agent `oracle`."""
+        """`settings` name the environment, the sandbox and the reference agent."""
         self._settings, self._roots, self._rows = settings, roots, rows
         self._passes = cache_folder(settings.cache_dir) / "datasets" / ".solved"
         programs = [one.stat().st_mtime for one in map(Path, ("/usr/bin", "/usr/lib")) if one.exists()]
@@ -61,33 +60,25 @@ class References:
             return {}
         log.info("Checking that %d reference solution(s) pass in %s", len(names), self._settings.sandbox)
         settings = self._settings.model_copy(update={"input": [self._rows[name] for name in names]})
-        return run_in_background(self._play(Plan(settings, self._roots, {}), names))
+        return run_in_background(self._play(make_plan(settings, self._roots, {}), names))
 
     async def _play(self, plan: Plan, names: Sequence[str]) -> dict[str, str]:
-        problems: dict[str, str] = {}
-        threads = Threads()
+        threads, lines = Threads(), dict[str, bytes]()
 
-        async def play_some() -> None:
-            for name, line in waiting:
-                if problem := _problem(await plan.episode(Job(line, -1, 0), threads, None, retry=False).play()):
-                    problems[name] = problem
-                else:
-                    with contextlib.suppress(OSError):  # The cache may be read-only.
-                        self._passes.mkdir(parents=True, exist_ok=True)
-                        self._mark(name).touch()
+        async def materialize() -> None:
+            lines.update(zip(names, plan.materializer.lines(plan.sources()), strict=True))
 
-        async with running(plan, threads) as start:
-            waiting = zip(names, list(plan.materializer.lines(plan.sources())), strict=True)
-            await start()
-            players = [asyncio.create_task(play_some()) for _ in range(_AT_ONCE)]
-            try:
-                await asyncio.gather(*players)
-            finally:
-                for player in players:
-                    if not player.cancelling():
-                        player.cancel()
-                await asyncio.wait(players)
-        return problems
+        async def play(name: str) -> str | None:
+            problem = _problem(await plan.components.episode(Job(lines[name], -1, 0), threads).play())
+            if not problem:
+                with contextlib.suppress(OSError):  # The cache may be read-only.
+                    self._passes.mkdir(parents=True, exist_ok=True)
+                    self._mark(name).touch()
+            return problem
+
+        async with plan.components.running(threads, materialize):
+            problems = await play_all(names, play, _AT_ONCE)
+        return {name: problem for name, problem in zip(names, problems, strict=True) if problem}
 
     def _mark(self, name: str) -> Path:
         key = json.dumps([self._conditions, self._rows[name]], default=str)

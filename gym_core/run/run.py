@@ -8,33 +8,32 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gym_core import jsonio
-from gym_core.contracts.context import TRAFFIC, Traffic
+from gym_core.config.compose import gather, to_settings
+from gym_core.contracts.context import RUN, Traffic
 from gym_core.episode import outcomes
-from gym_core.episode.calls import STRAYS
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
-from gym_core.errors import GymError
+from gym_core.errors import GymError, UsageError
 from gym_core.masking import MASK, line_without, scrub, without
-from gym_core.plan.plan import Plan
-from gym_core.plan.starting import make_plan, running
+from gym_core.plan.plan import Plan, make_plan
 from gym_core.registry.discovery import note_selected
 from gym_core.results.aggregate import write_aggregate
 from gym_core.results.summary import Summary
-from gym_core.run.budget import OUTSIDE_ROWS
-from gym_core.run.code_changes import StoredRegrading, changed_environments, code_checksum
-from gym_core.run.guards import BrokenTool, ServedModels, check_tools, withdraw_rewards
-from gym_core.run.probes import Turn
-from gym_core.run.scheduler import Breaker, Outcome, Playable, Scheduler, make_room_for
+from gym_core.run.budget import OUTSIDE_ROWS, check_prices
+from gym_core.run.code_changes import changed_environments, code_checksum
+from gym_core.run.guards import BrokenTool, FailureRate, ServedModels, check_tools, withdraw_rewards
+from gym_core.run.scheduler import JobEpisode, Outcome, Playable, Scheduler, make_room_for
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
-from gym_core.store.rows import META, StoredRow, from_row
+from gym_core.store.rows import DAMAGE, META, TASK_INDEX, StoredRow, from_row
 from gym_core.store.writer import Finished, Job, Writer, damaged_row
-from gym_core.workers.launch import build_executor, crew_of
-from gym_core.workers.pool import Crew
+
+if TYPE_CHECKING:
+    from gym_core.workers.pool import Crew
 
 log = logging.getLogger(__name__)
 
@@ -63,82 +62,117 @@ class Interrupted(KeyboardInterrupt):
 
 Value = TypeVar("Value")
 Deliver = Callable[[Rollout], Awaitable[None]]
+ChooseJobs = Callable[[Iterator[Job], Writer, Tally], Awaitable[Iterator[Job]]]
+"""Takes the rollouts that have no reward yet, once the stored ones are counted, and returns those to be played."""
+Turn = Job | asyncio.Future[None]
 
 _PROGRESS_SECONDS = 0.25
 _SYNC_SECONDS = 5.0
 
 
+def plan_run(keywords: Mapping[str, Any]) -> Plan:
+    """Check a call's keywords, load the plugins that they name, and return the plan of its run."""
+    composed, roots = gather(keywords)
+    settings = to_settings(composed)
+    if settings.dry_run:
+        raise UsageError("A run always collects rollouts, so it has no dry_run. gym env validate checks one.")
+    check_prices(settings)
+    if settings.target:
+        from gym_core.run.targets import plan_for_target
+
+        return plan_for_target(settings, roots, composed.values)
+    if settings.no_serve:
+        from gym_core.nemo.no_serve import plan_for_running_servers
+
+        return plan_for_running_servers(settings, roots, composed.values)
+    return make_plan(settings, roots, composed.values)
+
+
 class Run:
-    """Making one checks the settings and loads the plugins. `execute` does the rest, in a task of its own."""
+    """Carries out a plan. Await `execute` in a task of its own."""
 
-    is_training = False
-    """In a training stream the weights change, and a failure is tried again to learn whether it recurs."""
-
-    def __init__(self, keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None = None) -> None:
-        self.plan = self._make_plan(keywords)
+    def __init__(
+        self,
+        plan: Plan,
+        on_progress: Callable[[Progress], None] | None = None,
+        *,
+        is_training: bool = False,
+        choose_jobs: ChooseJobs | None = None,
+    ) -> None:
+        """With `is_training`, the weights may change, and a failure is tried again to learn whether it recurs."""
+        self.plan = plan
         self.summary: Summary | None = None
         """Set when the run has ended, in whatever way, if it had begun to write."""
+        self._components = plan.components
         self._on_progress = on_progress
+        self._is_training = is_training
+        self._choose_jobs = choose_jobs
         self._threads = Threads()
         self._traffic = Traffic()
         self._tally: Tally | None = None
         self._crew: Crew | None = None
         self._watchdog: Watchdog | None = None
-        self._code = {one.name: code_checksum(self.plan, one) for one in self.plan.selections}
+        self._code = {one.name: code_checksum(plan.components, one) for one in plan.components.selections}
         self._notes: list[str] = []
-        name = self.plan.settings.chosen_executor
-        self._executor = build_executor(self.plan, name) if name else None
+        self._executor = None
+        if name := plan.settings.chosen_executor:
+            from gym_core.workers.launch import build_executor
+
+            self._executor = build_executor(plan, name)
 
     @contextlib.contextmanager
     def watched(self, role: str) -> Iterator[None]:
         """Have a watchdog name any plugin that freezes this process. See `Watchdog.started` for the `role`."""
-        plan = self.plan
-        is_inline = any(one.placement == "inline" for one in plan.selections)
-        plays_here = is_inline and not (self._executor or plan.settings.no_serve)
+        plays_here = not self._executor and any(one.placement == "inline" for one in self._components.selections)
         if not plays_here or threading.current_thread() is not threading.main_thread():
             yield
             return
-        with Watchdog.started(plan.files.stalls, plan.settings.tool_timeout_seconds, role) as self._watchdog:
+        with Watchdog.started(self.plan.files.stalls, self.plan.settings.tool_timeout_seconds, role) as self._watchdog:
             yield
 
     async def execute(self, deliver: Deliver | None = None) -> Summary:
-        plan = self.plan
-        TRAFFIC.set(self._traffic)
-        STRAYS.set(self._count_stray)
+        """Run to the end, and give each new rollout to `deliver` once it is stored."""
+        RUN.set(RUN.get()._replace(traffic=self._traffic, count_unrecorded=self._count_unrecorded))
         try:
-            with plan.files.claim():
-                async with running(plan, self._threads) as start, contextlib.AsyncExitStack() as stack:
-                    await self._materialize()
-                    if plan.materializer.has_repeats:
-                        plan.expect_repeats()
-                    most = min(plan.settings.concurrency, plan.materializer.requested.total())
-                    make_room_for(most, required=not self._executor)
-                    await start()
-                    if self._executor and most:
-                        crew = crew_of(plan, self._executor, most, self._threads, self.is_training)
-                        self._crew = await stack.enter_async_context(crew)
-                    return await self._collect(deliver)
+            async with contextlib.AsyncExitStack() as stack:
+                stack.enter_context(self.plan.files.claim())
+                await stack.enter_async_context(self._components.running(self._threads, self._materialize))
+                if self._executor and self._most_at_once:
+                    from gym_core.workers.launch import crew_of
+
+                    workers = crew_of(self.plan, self._executor, self._most_at_once, self._threads, self._is_training)
+                    self._crew = await stack.enter_async_context(workers)
+                return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
 
-    def _make_plan(self, keywords: Mapping[str, Any]) -> Plan:
-        return make_plan(keywords)
+    @property
+    def _most_at_once(self) -> int:
+        return min(self.plan.settings.concurrency, self.plan.materializer.requested.total())
 
-    def _count_stray(self, environment: str, call: ModelCall) -> None:
+    def _count_unrecorded(self, environment: str, call: ModelCall) -> None:
         if self._tally:
-            self._tally.budget.add_stray(environment, call)
+            self._tally.budget.add_unrecorded(environment, call)
 
     async def _materialize(self) -> None:
-        sources = await self._threads.call(self.plan.sources)
-        with self.plan.files.draft.open("wb") as draft:
-            await for_each(self._without_secrets(self.plan.materializer.lines(sources)), draft.write)
+        """Check every task, and write a line for each rollout to the draft of the materialized inputs."""
+        plan = self.plan
+        if plan.lines:
+            lines = plan.lines()
+        else:
+            lines = self._without_secrets(plan.materializer.lines(await self._threads.call(plan.sources)))
+        with plan.files.draft.open("wb") as draft:
+            await for_each(lines, draft.write)
+        if plan.materializer.has_repeats:
+            self._components.expect_repeats()
+        make_room_for(self._most_at_once, required=not self._executor)
 
     def _without_secrets(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        secrets, tasks = self.plan.secrets, set()
+        secrets, tasks = self._components.secrets, set()
         for line in lines:
             yield (masked := line_without(line, secrets))
             if masked is not line:
-                tasks.add(jsonio.loads(masked)["_ng_task_index"])
+                tasks.add(jsonio.loads(masked)[TASK_INDEX])
         if tasks:
             self._notes.append(
                 f"{len(tasks):,} task(s), from task {min(tasks)} on, hold the value of a secret option or variable, "
@@ -148,16 +182,17 @@ class Run:
     async def _collect(self, deliver: Deliver | None) -> Summary:
         plan, record = self.plan, self.plan.record()
         record.code = self._code
-        if plan.plays_episodes:  # In a regrading, the stored run may have made the selection.
-            note_selected(plan.catalog.plugins, plan.settings.cache_dir)
+        if not plan.new_episode:  # In a regrading, the stored run may have made the selection.
+            note_selected(self._components.catalog.plugins, plan.settings.cache_dir)
         tally = self._tally = Tally(plan, self._traffic)
-        names = {name: one.names for name, one in plan.workloads.items()}
-        writer = self._writer = Writer(plan.files, tally.requested, plan.secrets, names, plan.reward_scales)
-        may_change = self.is_training or plan.settings.allow_model_change
+        names = {name: one.names for name, one in self._components.workloads.items()}
+        writer = self._writer = Writer(plan.files, tally.requested, self._components.secrets, names, plan.reward_scales)
+        may_change = self._is_training or plan.settings.allow_model_change
         self._served = ServedModels(plan, record, partial(self._save_record, record), may_change)
         await self._begin(writer, tally, record)
-        plan.write_beside()
-        tally.budget.add_earlier_strays(getattr(record, OUTSIDE_ROWS, []))
+        if plan.write_extra_files:
+            plan.write_extra_files()
+        tally.budget.add_earlier_unrecorded(getattr(record, OUTSIDE_ROWS, []))
         tally.budget.count_open_turns(writer.open_turns())
         tally.start()
         self._write_status("running")
@@ -181,7 +216,9 @@ class Run:
         except (GymError, OSError) as error:
             if isinstance(error, BrokenTool):
                 tally = self._tally = await self._threads.call(withdraw_rewards, error, plan, tally)
-            message = self._disk_problem(error) if isinstance(error, OSError) else scrub(str(error), plan.secrets)
+            message = (
+                self._disk_problem(error) if isinstance(error, OSError) else scrub(str(error), self._components.secrets)
+            )
             raise RunStopped(message, self._end(record, tally.summary("stopped", False))) from error
         except asyncio.CancelledError:
             self._end(record, tally.summary("interrupted", False))
@@ -192,7 +229,9 @@ class Run:
         """Put the run's files in place. A resume takes over the stored rows, and regrades them if the code is new."""
         plan = self.plan
         earlier = writer.resumable(record) if plan.settings.resume else None
-        if earlier and (changed := changed_environments(plan, record, earlier)):
+        if earlier and (changed := changed_environments(self._components, record, earlier)):
+            from gym_core.run.resume_regrading import StoredRegrading
+
             regrading = StoredRegrading(plan, writer, self._threads, changed)
             if note := await regrading.run(record, earlier, self._watchdog):
                 self._notes.append(note)
@@ -224,21 +263,32 @@ class Run:
         """Count a row of an earlier start."""
         try:
             add(row)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except DAMAGE as error:
             raise damaged_row(self.plan.files, row, error) from error
 
     async def _schedule(self, writer: Writer, tally: Tally, record: Record, deliver: Deliver | None) -> None:
-        plan, settings = self.plan, self.plan.settings
-        observe = plan.catalog.observer()
+        plan, components, settings = self.plan, self._components, self.plan.settings
+        failure_rate = FailureRate(settings.max_failure_rate)
+        observe = self._components.catalog.observer()
         is_limited = tally.budget.is_limited
         objection: GymError | None = None
 
+        def new_episode(job: Job) -> Playable[Outcome]:
+            episode: JobEpisode
+            if plan.new_episode:
+                episode = plan.new_episode(job, self._threads)
+            elif self._crew:
+                episode = self._crew.episode(job)
+            else:
+                episode = components.episode(job, self._threads, self._save_turn, self._is_training)
+            failure_rate.add_start(job, episode.task_index)
+            return episode
+
         def keep(job: Job, outcome: Outcome) -> StoredRow:
-            row, line = (
-                (outcome.row, outcome.line)
-                if isinstance(outcome, Finished)
-                else (self._row_of(writer, job, outcome), None)
-            )
+            if isinstance(outcome, Finished):
+                row, line = outcome.row, outcome.line
+            else:
+                row, line = components.row_of(job, outcome), None
             self._served.check_row(row)
             writer.store(row, line)
             tally.add(row)
@@ -250,13 +300,13 @@ class Run:
                 tally.budget.release()
             if "tool_errors" in row[META]:
                 check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
-            if not (observe or deliver):
-                return
-            rollout = from_row(row) if isinstance(outcome, Finished) else outcome
-            if observe:
-                observe(rollout)
-            if deliver:
-                await deliver(rollout)
+            if observe or deliver:
+                rollout = from_row(row) if isinstance(outcome, Finished) else outcome
+                if observe:
+                    observe(rollout)
+                if deliver:
+                    await deliver(rollout)
+            failure_rate.add_end(job, row.is_failure)
 
         def affordable(jobs: Iterator[Turn]) -> Iterator[Turn]:
             nonlocal objection
@@ -270,42 +320,34 @@ class Run:
                 yield job
 
         with contextlib.closing(writer.jobs()) as stored:
-            missing = await self._jobs(stored, writer, tally)
-            jobs = tally.probes.turns(missing) if tally.probes else missing
+            missing = await self._choose_jobs(stored, writer, tally) if self._choose_jobs else stored
+            jobs = tally.probes.filter(missing) if tally.probes else missing
             jobs = affordable(jobs) if is_limited else jobs
-            scheduler = Scheduler(jobs, self._episode, finish, Breaker(settings.max_failure_rate), keep)
-            chores = [self._report(tally, scheduler), self._sync(writer, record)]
-            chores += [self._crew.watch(self._save_turn, writer.refresh)] if self._crew else []
-            chores += [self._watchdog.beat()] if self._watchdog else []
-            await scheduler.run(min(settings.concurrency, tally.requested - tally.scored), chores)
+            scheduler = Scheduler(new_episode, finish, keep)
+            alongside = [self._report(tally, scheduler), self._sync(writer, record)]
+            if self._crew:
+                alongside.append(self._crew.watch(self._save_turn, writer.refresh))
+            if self._watchdog:
+                alongside.append(self._watchdog.beat())
+            await scheduler.run(jobs, min(settings.concurrency, tally.requested - tally.scored), alongside)
         if self._on_progress:
             self._on_progress(tally.progress(0))
         if objection:
             raise objection
 
-    def _episode(self, job: Job) -> Playable:
-        if self._crew:
-            return self._crew.episode(job)
-        return self.plan.episode(job, self._threads, self._save_turn, self.is_training)
-
-    async def _jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
-        """Which of the rollouts that are not yet scored are to be played."""
-        return missing
-
-    def _row_of(self, writer: Writer, job: Job, rollout: Rollout) -> StoredRow:
-        return writer.row_of(job, rollout)
-
     async def _their_metrics(self) -> dict[str, dict[str, Any]]:
         """Those of the environments whose servers compute their own."""
         found = {}
-        for name, workload in self.plan.workloads.items():
+        for name, workload in self._components.workloads.items():
             if link := getattr(workload.environment, "metrics_link", None):
                 from gym_core.nemo.served_episode import metrics_from
 
-                found[name] = without(await metrics_from(link, self.plan.files.rollouts, name), self.plan.secrets)
+                found[name] = without(
+                    await metrics_from(link, self.plan.files.rollouts, name), self._components.secrets
+                )
         return found
 
-    async def _report(self, tally: Tally, scheduler: Scheduler) -> None:
+    async def _report(self, tally: Tally, scheduler: Scheduler[Job, Outcome]) -> None:
         while self._on_progress:
             self._on_progress(tally.progress(len(scheduler.playing)))
             await asyncio.sleep(_PROGRESS_SECONDS)
@@ -316,7 +358,7 @@ class Run:
             await asyncio.sleep(_SYNC_SECONDS)
             await self._threads.call(writer.sync)
             writer.tidy()
-            if self._note_strays(record):  # Not in a thread, which might write it after the run's last word.
+            if self._note_unrecorded(record):  # Not in a thread, which might write it after the run's last word.
                 record.write(self.plan.files.record)
             self._write_status("running")
 
@@ -324,7 +366,7 @@ class Run:
         assert self._tally
         write_status(self.plan.files.status, status, self.plan.settings.shard, self._tally.standings())
 
-    def _note_strays(self, record: Record) -> bool:
+    def _note_unrecorded(self, record: Record) -> bool:
         """Whether there were any that the record lacked."""
         entries = self._tally.budget.outside.entries() if self._tally else []
         if is_new := entries != getattr(record, OUTSIDE_ROWS, []):
@@ -334,7 +376,7 @@ class Run:
     def _end(self, record: Record, summary: Summary) -> Summary:
         notes = [*self._notes, *self._served.notes(), *summary.notes]
         summary = self.summary = dataclasses.replace(summary, notes=notes)
-        self._note_strays(record)
+        self._note_unrecorded(record)
         ended = {"status": summary.status, "ended_at": now(), "summary": summary.to_dict()}
         with contextlib.suppress(OSError):  # On a full disk the record stays as it was, which is all a resume needs.
             record.model_copy(update=ended).write(self.plan.files.record)

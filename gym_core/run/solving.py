@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gym_core.config.check import to_settings
+from gym_core.config.compose import gather, to_settings
 from gym_core.errors import GymError
-from gym_core.plan.configuration import gather
-from gym_core.plan.plan import Plan
-from gym_core.plan.targets import Target, TargetPlan
+from gym_core.registry.catalog import open_catalog
 from gym_core.run.evaluate import streamed
 from gym_core.run.run import Run
 from gym_core.run.tally import Progress
+from gym_core.run.targets import Target, plan_for_target, reference_agent
 from gym_core.schema.rollout import Rollout
-
-_ORACLE = {"agent": "oracle", "num_repeats": 1, "max_failure_rate": None}
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,8 @@ class Outcome:
 
 def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None) -> list[Outcome]:
     with tempfile.TemporaryDirectory(prefix="gym-validate-") as scratch:
-        composed, roots = gather({**keywords, **_ORACLE, "output": Path(scratch)})
+        once = {"agent": reference_agent(open_catalog(keywords)), "num_repeats": 1, "max_failure_rate": None}
+        composed, roots = gather({**keywords, **once, "output": Path(scratch)})
         target = Target(to_settings(composed), roots)
         outcomes = {name: Outcome(name, "unloadable", reason=why) for name, why in target.unloadable.items()}
         outcomes |= {name: Outcome(name, "unvalidated") for name in target.rows if name in target.tasks.unsolved}
@@ -44,12 +42,10 @@ def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], N
         target.unloadable, names = {}, list(target.rows)
         outcomes |= {name: Outcome(name, "missing") for name in names}
 
-        class Solving(Run):
-            def _make_plan(self, keywords: Mapping[str, Any]) -> Plan:
-                return TargetPlan(to_settings(composed), roots, composed.values, target)
-
-        for rollout in streamed(Solving({}, on_progress), lambda rollout: rollout) if names else ():
-            outcomes[names[rollout.task_index]] = _outcome(names[rollout.task_index], rollout)
+        if names:
+            run = Run(plan_for_target(to_settings(composed), roots, composed.values, target), on_progress)
+            for rollout in streamed(run, lambda rollout: rollout):
+                outcomes[names[rollout.task_index]] = _outcome(names[rollout.task_index], rollout)
     return [outcomes[name] for name in sorted(outcomes)]
 
 

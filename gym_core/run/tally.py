@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gym_core.contracts.context import Traffic
 from gym_core.plan.plan import Plan
@@ -16,9 +16,11 @@ from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.table import Table
 from gym_core.results.totals import Totals
 from gym_core.run.budget import Budget
-from gym_core.run.probes import Probes
 from gym_core.store.record import Standing
-from gym_core.store.rows import StoredRow
+from gym_core.store.rows import ENVIRONMENT_SERVER, StoredRow
+
+if TYPE_CHECKING:
+    from gym_core.run.probes import Probes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,7 @@ class Tally:
     def __init__(self, plan: Plan, traffic: Traffic) -> None:
         self.requested = plan.materializer.requested.total()
         self.scored = self.failed = 0
-        self.budget = Budget(plan)
+        self.budget = Budget(plan.components)
         self._findings: HealthSummary | None = None
         self._plan = plan
         self._traffic = traffic
@@ -49,8 +51,11 @@ class Tally:
         self._tables = self._totals.tables
         self._tables |= {name: Table(one) for name, one in metrics.items()}
         self._rewards = 0.0
-        size = plan.settings.probe_repeats
-        self.probes = Probes(size, plan.materializer.repeats_of) if size else None
+        self.probes: Probes | None = None
+        if size := plan.settings.probe_repeats:
+            from gym_core.run import probes
+
+            self.probes = probes.Probes(size, plan.materializer.repeats_of)
         self.start()
 
     def start(self) -> None:
@@ -67,12 +72,12 @@ class Tally:
         self.budget.add_row(row)
         if self.probes:
             self.probes.add(row)
-        if "_ng_failure_class" in row:
+        if row.is_failure:
             self.failed += 1
         else:
             self.scored += 1
             self.incidents.add_tool_calls(row)
-            self._rewards += 0 if row.get("mask_sample") else row["reward"]
+            self._rewards += 0 if row.is_masked else row["reward"]
 
     @property
     def _expected(self) -> int:
@@ -100,7 +105,7 @@ class Tally:
     def standings(self) -> dict[str, Standing]:
         asked = self._plan.materializer.requested - (self.probes.skipped if self.probes else Counter())
         return {
-            self._plan.workloads[name].names.agent: Standing(
+            self._plan.components.workloads[name].names.agent: Standing(
                 environment=name,
                 expected=asked[name],
                 completed=table.stop_reasons.total(),
@@ -113,10 +118,10 @@ class Tally:
         """`theirs` has the metrics that an environment's own server has computed. They take the place of ours."""
         for name, table in self._tables.items():
             if table.stop_reasons:
-                names = self._plan.workloads[name].names
+                names = self._plan.components.workloads[name].names
                 entry = {
                     "agent_ref": {"name": names.agent},
-                    "_ng_environment_server": names.relay,
+                    ENVIRONMENT_SERVER: names.relay,
                     **aggregate(table, self._plan.settings.per_task_metrics),
                     **theirs.get(name, {}),
                 }

@@ -32,6 +32,9 @@ FAILURE_CLASS = "_ng_failure_class"
 ROLLOUT_ID = "_ng_rollout_id"
 
 _NO_FIELDS = frozenset({PARAMS, META, "agent_ref", TASK_INDEX, ROLLOUT_INDEX})
+PROVENANCE = "_ng_atif_provenance"
+OF_THE_EPISODE = ("agent_ref", "ng_trajectory", "ng_model_call_capture", "ng_perf", "_ng_rollout_id", PROVENANCE)
+"""The fields of a row that no grader has a say in."""
 RESERVED = frozenset(
     {
         PARAMS,

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, WeakSet
 
 from gym_core import jsonio
-from gym_core.contracts.context import EPISODE, STOPWATCH, TRAFFIC, EpisodeId, waiting
+from gym_core.contracts.context import RUN, STOPWATCH, EpisodeId, current_episode, waiting
 from gym_core.errors import ContextOverflow, GymError, ModelError, ReplyTimeout, UsageError, did_you_mean
 from gym_core.schema.response import Response
 from gym_core.transport.faults import Fault, Kind, LimitSearch, limit_field, longest_output, with_limit
@@ -231,7 +231,7 @@ class Endpoint:
                     self._health.succeeded(replica, sent)
             elif not route:  # A server whose engine has died may still tokenize.
                 self._health.succeeded(replica, sent)
-                if len(self._replicas) > 1 and (episode := EPISODE.get()):
+                if len(self._replicas) > 1 and (episode := current_episode()):
                     self._answered.add(episode)
             if (overload or replica.back_at > sent) and (stopwatch := STOPWATCH.get()):  # Wasted, or sat out an outage.
                 stopwatch.discount(time.monotonic() - sent)
@@ -243,7 +243,7 @@ class Endpoint:
         """Return the episode's own replica, which has its prefix cached, or else the least busy one that works."""
         if len(self._replicas) == 1:
             return self._replicas[0]
-        now, episode = time.monotonic(), EPISODE.get()
+        now, episode = time.monotonic(), current_episode()
         replica = self._replica_of.get(episode) if episode else None
         # A passing fault is no reason to move: in training, replicas may differ in their weights.
         patience = min(_TRIES_AT_ONE_REPLICA, self._config.max_attempts - 1) if episode in self._answered else 0
@@ -258,7 +258,7 @@ class Endpoint:
         ceiling = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(tries - 1, 16))
         delay = min(fault.retry_after, self._config.outage_seconds) + self._random.uniform(ceiling / 2, ceiling)
         log.debug("Retrying in %.1f s: %s gave %s", delay, replica.name, fault.message)
-        if traffic := TRAFFIC.get():
+        if traffic := RUN.get().traffic:
             traffic.retries += 1
         with waiting():
             await asyncio.wait([self._watcher], timeout=delay)  # The watcher ends when it gives up on the server.

@@ -18,8 +18,7 @@ from gym_core.contracts.model import Model
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.masking import scrub
-from gym_core.plan.building import instantiate
-from gym_core.plan.environments import load_class
+from gym_core.plan.loading import instantiate, load_class
 from gym_core.plan.plan import Plan
 from gym_core.registry import shipping
 from gym_core.workers.model_proxy import Host
@@ -32,13 +31,16 @@ _PROGRAM = ("-P", "-m", "gym_core.workers.main")
 
 
 def build_executor(plan: Plan, name: str) -> Executor:
-    if not plan.plays_episodes:
+    """Build the executor with this name. A variable of the configuration sets any option that has it as an alias."""
+    if plan.new_episode:
         raise UsageError("Workers play episodes, and this command plays none itself. Drop --workers and --executor.")
-    entry = plan.catalog.find(name, "executors")
-    options, address = plan.settings.executor_options, plan.variables.get("ray_head_node_address")
-    if address and entry.name == "ray":  # NeMo Gym's key.
-        options = {"address": address} | options
-    return instantiate(load_class(entry, Executor), entry, entry.get("options") | options)
+    entry, variables = plan.components.catalog.find(name, "executors"), plan.components.variables
+    kind, options = load_class(entry, Executor), dict(entry.get("options"))
+    for option, field in getattr(kind.Config, "model_fields", {}).items():
+        for alias in getattr(field.validation_alias, "choices", ()):
+            if alias != option and isinstance(alias, str) and variables.get(alias):
+                options[option] = variables[alias]
+    return instantiate(kind, entry, options | plan.settings.executor_options)
 
 
 @contextlib.asynccontextmanager
@@ -51,7 +53,9 @@ async def crew_of(plan: Plan, executor: Executor, most: int, threads: Threads, r
             _hire, executor, _orders(plan, executor.cores, setup) | {"retry": retry}, plan, threads
         )
         patience = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
-        async with Crew(size, hire, plan.workloads, Host(plan.residents, threads), patience) as crew:
+        async with Crew(
+            size, hire, plan.components.workloads, Host(plan.components.models.resident, threads), patience
+        ) as crew:
             yield crew
     finally:
         try:
@@ -71,18 +75,21 @@ def versions(distributions: Iterable[str]) -> dict[str, str]:
 
 def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
     """Of builtin types only, so that a worker of another version can read them and say so."""
-    used = [one for one in plan.catalog.plugins if one.is_used]
+    used = [one for one in plan.components.catalog.plugins if one.is_used]
     return {
         "versions": versions(one.origin for one in used if one.installed and not one.built_in),
         "prefix": sys.prefix,
         "folder": str(Path.cwd()),
         "path": [folder or str(Path.cwd()) for folder in sys.path],
-        "roots": [list(map(str, roots)) for roots in (plan.catalog.roots.named, plan.catalog.roots.unnamed)],
+        "roots": [
+            list(map(str, roots))
+            for roots in (plan.components.catalog.roots.named, plan.components.catalog.roots.unnamed)
+        ],
         "unnamed_plugins": [str(one.folder) for one in used if one.is_unnamed],
         "plugins": shipping.file_hashes(used),
-        "addressees": plan.addressed,
-        "residents": list(plan.residents),
-        "secrets": (set(plan.secrets), plan.secrets.certain),
+        "addressees": plan.input.addressees,
+        "residents": list(plan.components.models.resident),
+        "secrets": (set(plan.components.secrets), plan.components.secrets.certain),
         "stalls": str(plan.files.stalls.absolute()),
         "cores": cores,
         "log_level": logging.getLogger("gym_core").getEffectiveLevel(),
@@ -98,7 +105,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _pickled_setup(plan: Plan) -> bytes:
     """The settings and the variables, without the tasks."""
-    settings, variables = plan.settings, plan.variables
+    settings, variables = plan.settings, plan.components.variables
     if not isinstance(settings.input, str | Path | None):
         variables = {key: value for key, value in variables.items() if key not in ("input", "input_jsonl_fpath")}
         settings = settings.model_copy(update={"input": []})
@@ -125,7 +132,7 @@ async def _hire(executor: Executor, orders: dict[str, Any], plan: Plan, threads:
                     results = [plan.settings.results_dir.resolve(), plan.files.rollouts.resolve().parent]
                     wire.post("folder", await threads.call(shipping.pack, folder, results))
                 case "problem", text, *_:
-                    raise GymError(f"A worker cannot start. {scrub(text, plan.secrets)}")
+                    raise GymError(f"A worker cannot start. {scrub(text, plan.components.secrets)}")
         raise GymError("A worker ended before it was ready. Its own output, above or in the executor's logs, says why.")
     except BaseException:
         await wire.close()

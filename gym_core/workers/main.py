@@ -10,50 +10,33 @@ import pickle
 import signal
 import sys
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import uvloop
 
 from gym_core import jsonio
-from gym_core.contracts.context import TRAFFIC, Traffic
-from gym_core.contracts.model import Model
-from gym_core.contracts.sandbox import CORES
+from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, RunContext, Traffic
 from gym_core.episode.attempts import Attempts
-from gym_core.episode.calls import STRAYS
-from gym_core.episode.episode import Episode
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, describe
 from gym_core.masking import MaskedStream, Secrets, keep_secret
-from gym_core.plan.components import Lineup
-from gym_core.plan.starting import running
+from gym_core.plan.components import Components
+from gym_core.plan.models import Models, TypedModel
+from gym_core.plan.spec import make_spec
 from gym_core.registry import shipping
 from gym_core.roots import Roots
-from gym_core.run.scheduler import GRACE_SECONDS, make_room_for
+from gym_core.run.scheduler import Scheduler, make_room_for
 from gym_core.schema.rollout import Rollout
-from gym_core.store.rows import to_row
 from gym_core.store.writer import Job
 from gym_core.workers.launch import versions
-from gym_core.workers.model_proxy import POSITION, Guest, Resident
+from gym_core.workers.model_proxy import Guest, Resident
 from gym_core.workers.protocol import Stdio, Wire
 
 _REPORT_SECONDS = 0.5
 _EXIT_SECONDS = 5
-
-
-class _Lineup(Lineup):
-    def __init__(self, orders: Mapping[str, Any], roots: Roots, guest: Guest) -> None:
-        self._away = {name: Resident(name, guest) for name in orders["residents"]}
-        settings, variables = pickle.loads(orders["setup"])
-        self.secrets = Secrets.of(*orders["secrets"])  # They include those of models that stay in the main process.
-        super().__init__(settings, roots, variables, lambda: list(orders["addressees"]))
-
-    def _model(self, name: str) -> tuple[str, Model]:
-        if name in self._away:
-            self._models[name] = "resident", self._away[name]
-        return super()._model(name)
 
 
 class _Forwarder(logging.Handler):
@@ -68,67 +51,56 @@ class _Forwarder(logging.Handler):
             self._loop.call_soon_threadsafe(self._wire.post, "log", record.name, record.levelno, text)
 
 
-class _Player:
-    def __init__(self, wire: Wire, lineup: Lineup, secrets: Collection[str], threads: Threads, retry: bool) -> None:
+class _Episodes:
+    """Plays the jobs that the run sends, and sends it their turns, their rows and their errors."""
+
+    def __init__(self, wire: Wire, components: Components, threads: Threads, retry: bool) -> None:
+        self.scheduler = Scheduler[Job, Rollout](self._new_episode, self._finish, self._keep)
         self._wire = wire
-        self._lineup = lineup
-        self._secrets = secrets
+        self._components = components
         self._threads = threads
         self._retry = retry
-        self.grading_error: GymError | None = None
-        """Set when a grader has stopped the run. The episodes that are being graded then keep their transcripts."""
-        self._playing: dict[asyncio.Task[None], Attempts] = {}
-        self._cancelled: set[asyncio.Task[None] | None] = set()
-        self._is_stopping = False
 
     def begin(self, job: Job) -> None:
-        lineup = self._lineup
-        new_episode = functools.partial(
-            Episode, job.line, lineup.workloads, lineup.model, lineup.settings, self._threads
-        )
-        episode = Attempts(job, new_episode, self._save_turn, self._retry)
-        task = asyncio.create_task(self._play(episode, job))
-        self._playing[task] = episode
-        task.add_done_callback(self._playing.pop)
+        self.scheduler.submit(job).add_done_callback(self._report_error)
 
-    async def stop(self) -> None:
-        """An episode that has only to clean up is finished."""
-        self._is_stopping = True
-        for task, episode in self._playing.items():
-            if not episode.closing:
-                self._cancelled.add(task)
-                task.cancel()
-        if self._playing:
-            await asyncio.wait(self._playing, timeout=GRACE_SECONDS)
-
-    async def _play(self, episode: Attempts, job: Job) -> None:
-        POSITION.set(job.position)
+    def _new_episode(self, job: Job) -> Attempts:
+        EPISODE.set(EpisodeContext(position=job.position))
         self._wire.post("begun")
-        try:
-            rollout = await episode.play()
-            if asyncio.current_task() not in self._cancelled:  # Or a plugin has swallowed the cancellation.
-                self._post(job, rollout)
-        except asyncio.CancelledError:
-            if self.grading_error and (kept := episode.as_failure(self.grading_error)):
-                self._post(job, kept)
-            if not self._is_stopping:  # Or the run would wait for it for ever.
-                self._wire.post("problem", "A plugin has cancelled the task that plays its episode.", False)
-            raise
-        except Exception as error:
-            kept = episode.as_failure(error) if isinstance(error, GymError) else None
-            self._wire.post("problem", _text_of(error), bool(kept))
-            if kept:
-                self._post(job, kept)
-
-    def _post(self, job: Job, rollout: Rollout) -> None:
-        workload = self._lineup.workloads[rollout.environment]
-        row = to_row(rollout, job.position, job.attempt, self._secrets, workload.names, workload.reward_scale)
-        self._wire.post("finished", job.position, jsonio.dump_line(row))
+        return self._components.episode(job, self._threads, self._save_turn, self._retry)
 
     async def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
-        """The turn leaves this process before its tool calls run, since one of them may take the process down."""
+        """Send a turn to the run before its tool calls are made, since one of them may take this process down."""
         self._wire.post("turn", position, environment, model, line)
         await self._wire.flush()
+
+    async def _finish(self, job: Job, rollout: Rollout) -> None:
+        self._post_row(job, rollout)
+
+    def _keep(self, job: Job, failure: Rollout) -> None:
+        """Say that a grader has stopped the run, before the run takes the failure for an ordinary one."""
+        self._wire.post("problem", str(self.scheduler.grading_error), True)
+        self._post_row(job, failure)
+
+    def _post_row(self, job: Job, rollout: Rollout) -> None:
+        self._wire.post("finished", job.position, jsonio.dump_line(self._components.row_of(job, rollout)))
+
+    def _report_error(self, task: "asyncio.Task[Rollout | None]") -> None:
+        if task.cancelled():
+            if not self.scheduler.is_stopping:  # Otherwise the run would wait for the episode for ever.
+                self._wire.post("problem", "A plugin has cancelled the task that plays its episode.", False)
+        elif error := task.exception():
+            self._wire.post("problem", _text_of(error), False)
+
+
+def _build_components(orders: Mapping[str, Any], roots: Roots, guest: Guest) -> Components:
+    """Build the run's components again, with a proxy for each model that stays in the main process."""
+    settings, variables = pickle.loads(orders["setup"])
+    spec = make_spec(settings, roots, variables, lambda: list(orders["addressees"]))
+    proxies = {name: TypedModel("resident", Resident(name, guest)) for name in orders["residents"]}
+    components = Components(spec, Models(spec, ready=proxies))
+    components.secrets = Secrets.of(*orders["secrets"])  # They include those of the models that stay there.
+    return components
 
 
 async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
@@ -138,28 +110,29 @@ async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
     roots = await _settle_in(orders, wire, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-"))))
     _check_versions(orders["versions"])
     loop = asyncio.get_running_loop()
-    CORES.set(orders["cores"])
-    TRAFFIC.set(traffic)
-    STRAYS.set(functools.partial(loop.call_soon_threadsafe, wire.post, "stray"))
+    count_unrecorded = functools.partial(loop.call_soon_threadsafe, wire.post, "stray")
+    RUN.set(RunContext(traffic=traffic, count_unrecorded=count_unrecorded, cores=orders["cores"]))
     keep_secret(orders["secrets"][0])
-    lineup = _Lineup(orders, roots, guest)
-    make_room_for(lineup.settings.concurrency, required=False)
-    start = await stack.enter_async_context(running(lineup, threads))
-    await start()
+    components = _build_components(orders, roots, guest)
+    make_room_for(components.settings.concurrency, required=False)
+    await stack.enter_async_context(components.running(threads))
     logging.basicConfig(level=orders["log_level"], handlers=[_Forwarder(wire)], force=True)
     stack.callback(asyncio.create_task(_report(traffic, wire)).cancel)
     stack.callback(_post_retries, traffic, wire)
-    player = _Player(wire, lineup, lineup.secrets, threads, orders["retry"])
-    stack.push_async_callback(player.stop)
-    seconds = lineup.settings.tool_timeout_seconds
+    episodes = _Episodes(wire, components, threads, orders["retry"])
+    stack.push_async_callback(episodes.scheduler.stop)
+    seconds = components.settings.tool_timeout_seconds
     watchdog = stack.enter_context(Watchdog.started(Path(orders["stalls"]), seconds, "worker"))
     stack.callback(asyncio.create_task(watchdog.beat()).cancel)
     gc.freeze()
     wire.post("ready")
     while (message := await wire.receive()) and message[0] != "stop":
-        (player.begin if message[0] == "play" else guest.settle)(*message[1:])
+        if message[0] == "play":
+            episodes.begin(*message[1:])
+        else:
+            guest.settle(*message[1:])
     if message and message[1]:
-        player.grading_error = GymError(message[1])
+        episodes.scheduler.grading_error = GymError(message[1])
 
 
 def _check_versions(wanted: Mapping[str, str]) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import pickle
 from collections.abc import Mapping
-from contextvars import ContextVar
 from typing import Any
 
 import cloudpickle
@@ -19,9 +18,6 @@ from gym_core.errors import describe
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.workers.protocol import Wire
-
-POSITION: ContextVar[int | None] = ContextVar("position", default=None)
-"""In a worker, that of the running episode's job."""
 
 
 class Host:
@@ -46,7 +42,7 @@ class Host:
                 self.drop(wire, number)
 
     async def _answer(self, wire: Wire, number: int, name: str, request: Request, identity: EpisodeId | None) -> None:
-        EPISODE.set(identity)
+        EPISODE.set(EPISODE.get()._replace(identity=identity))
         STOPWATCH.set(stopwatch := Stopwatch())
         try:
             response = await self._threads.call(self._models[name].respond, request)
@@ -80,7 +76,8 @@ class Guest:
         if self._loop is not asyncio.get_running_loop():  # `asyncio.run` inside a plain method.
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.ask(name, request), self._loop))
         number = next(self._numbers)
-        self._wire.post("ask", number, POSITION.get(), name, request, EPISODE.get())
+        episode = EPISODE.get()
+        self._wire.post("ask", number, episode.position, name, request, episode.identity)
         self._open[number] = self._loop.create_future()
         try:
             with waiting():

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
 from gym_core import jsonio
-from gym_core.contracts.context import TRAFFIC
+from gym_core.contracts.context import RUN
+from gym_core.episode.attempts import SaveTurn
 from gym_core.episode.calls import abandon
-from gym_core.episode.history import SaveTurn
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, describe
 from gym_core.run.scheduler import GRACE_SECONDS, Outcome
@@ -18,7 +18,7 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.schema.task import Task
-from gym_core.store.rows import META, PARAMS, StoredRow, fields_of
+from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, StoredRow, fields_of
 from gym_core.store.writer import Finished, Job
 from gym_core.workers.dispatch import Dealer, Errand, Hand
 from gym_core.workers.model_proxy import Host
@@ -199,7 +199,7 @@ class Crew:
                 self._host.drop(wire, number)
             case "stray", environment, call:
                 abandon(environment, [call])
-            case "retries", count if traffic := TRAFFIC.get():
+            case "retries", count if traffic := RUN.get().traffic:
                 traffic.retries += count
             case "log", name, level, text:
                 logging.getLogger(name).log(level, "%s", text)
@@ -227,7 +227,7 @@ class Remote:
     """A stop is left to the worker, since the rollout may be on its way."""
 
     def __init__(self, job: Job, dealer: Dealer) -> None:
-        self.task_index: int = jsonio.loads(job.line)["_ng_task_index"]
+        self.task_index: int = jsonio.loads(job.line)[TASK_INDEX]
         self._job = job
         self._dealer = dealer
 
@@ -248,8 +248,8 @@ def _as_failed(job: Job, workloads: Mapping[str, Workload]) -> Rollout:
         agent=workloads[row[META]["environment"]].agent_name,
         task=Task(**fields_of(row)),
         task_id=row[META]["task_id"],
-        task_index=row["_ng_task_index"],
-        rollout_index=row["_ng_rollout_index"],
+        task_index=row[TASK_INDEX],
+        rollout_index=row[ROLLOUT_INDEX],
         request=Request.model_validate(row[PARAMS]),
         response=Response(output=[item for turn in turns for item in turn.response.output]),
         steps=len(turns),

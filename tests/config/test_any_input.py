@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import Configuration, GymError
-from gym_core.config.check import to_settings
-from gym_core.config.compose import compose
-from gym_core.nemo.blocks import AGENTS, RELAYS, RESOURCES, TYPES, check_refs, datasets_of, instances_in, judges_in
+from gym_core.config.compose import compose, to_settings
+from gym_core.config.settings import SERVER_TYPES
+from gym_core.nemo.blocks import AGENTS, RELAYS, RESOURCES, check_refs, datasets_of, instances_in, judges_in
+from gym_core.roots import Roots
 from gym_core.yamlio import read_yaml
 
 pytestmark = pytest.mark.full
@@ -29,7 +30,7 @@ KEYS = NAMES | st.sampled_from(
             "name",
             "type",
             "judge_url",
-            *TYPES,
+            *SERVER_TYPES,
             1,
             1.5,
             "",
@@ -43,7 +44,7 @@ REFERENCES = st.builds(
     NAMES | NAMES.map("${{{}}}".format) | st.just(""),
 )
 ODD = st.sampled_from(
-    ["???", "", "${", "\\${a}", "~nobody/x", "\0", "x" * 300, "f.yaml", ".", b"\xff", 10**400, *TYPES]
+    ["???", "", "${", "\\${a}", "~nobody/x", "\0", "x" * 300, "f.yaml", ".", b"\xff", 10**400, *SERVER_TYPES]
 )
 VALUES = st.recursive(
     NAMES | REFERENCES | ODD | st.none() | st.booleans() | st.integers(0, 2) | st.floats(),
@@ -87,7 +88,7 @@ OVERRIDES = st.builds(
 
 def read_whole(overrides=()):
     with contextlib.suppress(GymError):
-        composed = compose(["f.yaml"], overrides, {}, [Path.cwd()])
+        composed = compose(["f.yaml"], overrides, {}, Roots([Path.cwd()]))
         instances = instances_in(composed.values)
         to_settings(composed)
         check_refs(instances, judges_in(instances))

@@ -5,8 +5,7 @@ import pytest
 import yaml
 
 from gym_core import Configuration, GymError
-from gym_core.config.check import to_settings
-from gym_core.config.compose import compose
+from gym_core.config.compose import compose, to_settings
 from gym_core.errors import UsageError
 from gym_core.roots import search_roots
 

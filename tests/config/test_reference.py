@@ -3,8 +3,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gym_core.config.keys import RENAMED
-from gym_core.config.settings import Settings
+from gym_core.config.settings import RENAMED, Settings
 
 PAGE = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
 

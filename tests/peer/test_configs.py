@@ -9,13 +9,12 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError
-from gym_core.config.check import to_settings
-from gym_core.config.compose import compose
+from gym_core.config.compose import compose, to_settings
+from gym_core.config.settings import is_block
 from gym_core.config.trees import walk
 from gym_core.nemo import layout
-from gym_core.nemo.blocks import is_block
-from gym_core.nemo.library import StandIns
-from gym_core.plan.components import Lineup
+from gym_core.plan.components import Components
+from gym_core.plan.spec import make_spec
 from gym_core.roots import Roots
 
 pytestmark = [pytest.mark.peer, pytest.mark.offline, pytest.mark.timeout(1800)]
@@ -59,7 +58,7 @@ def shipped(peer, monkeypatch):
 
 
 def composed(peer, given, **settings):
-    return compose([], [], settings, Roots([peer.packages]), StandIns(Roots([peer.packages])), initial=given)
+    return compose([], [], settings, Roots([peer.packages]), initial=given)
 
 
 def swapped(given):
@@ -90,12 +89,12 @@ def outcome(peer, given):
     """Where its environment would run, with a judge given by flag, or else why it cannot."""
     try:
         config = composed(peer, given, judge_url=URL)
-        lineup = Lineup(to_settings(config), Roots([peer.packages]), config.values, list)
-        assert lineup.model
-        lineup.build_services(without=["sandbox"])
+        components = Components(make_spec(to_settings(config), Roots([peer.packages]), config.values, list))
+        assert components.policy.model
+        components.build_services(without=["sandbox"])
     except GymError as error:
         return next((reason for reason, words in REASONS.items() if re.search(words, str(error))), str(error))
-    return max(one.placement for one in lineup.selections)
+    return max(one.placement for one in components.selections)
 
 
 def test_both_parsers_give_the_same_server_blocks(peer, shipped):

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import GymError
-from gym_core.cli.parser import COMMANDS, all_commands, build_parser, overview
+from gym_core.cli import COMMANDS
+from gym_core.cli.parser import all_commands, build_parser, overview
 from gym_core.registry import discovery, listing
 from gym_core.registry.catalog import open_catalog
 from gym_core.registry.listing import search

@@ -115,7 +115,7 @@ def _field(row: StoredRow, field: str) -> str | None:
 
 
 def _without_prefix(old: Names, new: Names) -> tuple[Names, Names]:
-    """A dataset's name before a slash, as in `terminal-bench/chess`, is dropped from the side that alone has it."""
+    """A dataset's name before a slash, as in `terminal-harness/chess`, is dropped from the side that alone has it."""
 
     def bare(names: Names, others: Mapping[int, str]) -> Names:
         known = set(others.values())

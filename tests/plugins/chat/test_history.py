@@ -5,7 +5,7 @@ import contextvars
 import pytest
 
 import gym_core
-from gym_core.contracts.context import EPISODE, EpisodeId
+from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
 from gym_plugins.models.chat import history
 
 REPLIES = {
@@ -73,7 +73,7 @@ def test_an_item_is_converted_once_and_forgotten_with_its_episode():
         messages.extend(items)
 
     def play():
-        EPISODE.set(EpisodeId("any", "id", 0, 0))
+        EPISODE.set(EpisodeContext(EpisodeId("any", "id", 0, 0)))
         items = [*step(0), *step(1)]
         for number in range(2, 20):
             items += step(number)

@@ -6,7 +6,7 @@ agents:
   oracle:
     target: gym_plugins.agents.terminal.controls:Oracle
     description: Runs each task's reference solution, with no model, and so should get the best reward
-    tags: [harbor, control]
+    tags: [harbor, control, reference]
   noop:
     target: gym_plugins.agents.terminal.controls:Noop
     description: Does nothing, with no model, and so should get the worst reward

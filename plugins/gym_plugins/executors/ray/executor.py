@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import ray
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from gym_core import Channel, Executor, GymError
 from gym_plugins.executors.processes import ProcessChannel
@@ -28,7 +28,11 @@ _VARIABLES = ("GYM_*", "OPENAI_*", "AZURE_OPENAI_*", "ANTHROPIC_*", *_URL_OF_KEY
 
 class Ray(Executor):
     class Config(BaseModel):
-        address: str | None = Field(None, description="The cluster's HOST:PORT, or `auto`. Default: RAY_ADDRESS.")
+        address: str | None = Field(
+            None,
+            validation_alias=AliasChoices("address", "ray_head_node_address"),
+            description="The cluster's HOST:PORT, or `auto`. Default: RAY_ADDRESS.",
+        )
         cores: int = Field(1, ge=1, description="The CPUs that each worker reserves.")
         resources: dict[str, float] = Field({}, description="Custom resources that each worker reserves.")
         variables: list[str] = Field([], description="Globs for further environment variables to give the workers.")

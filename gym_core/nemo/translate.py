@@ -1,4 +1,4 @@
-"""From NeMo Gym's instances to our selections and models. An agent and its resources server become one selection."""
+"""From NeMo Gym's server blocks to a `RunSpec`. An agent and its resources server become one selection."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -7,37 +7,45 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gym_core.config.settings import ModelSettings, Settings
+from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings, is_block
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
-from gym_core.errors import GymError, did_you_mean, explain
+from gym_core.errors import GymError, UsageError, did_you_mean, explain
 from gym_core.nemo.blocks import (
     AGENTS,
     JUDGE,
     JUDGE_FIELD,
     MODELS,
-    POLICY,
+    RELAYS,
     RESOURCES,
     Dataset,
     Instance,
     check_refs,
+    complete_instances,
     datasets_of,
-    is_block,
     judges_in,
 )
-from gym_core.nemo.library import SELECTS, TYPED_RELAYS, default_agent
-from gym_core.placement.remote_stub import Elsewhere
-from gym_core.plan.environments import HOSTED, Selection, Wiring, load_class, placement_of, select_entry
-from gym_core.plan.routing import names_in
-from gym_core.plan.services import role_settings
+from gym_core.nemo.configs import SELECTS, TYPED_RELAYS, split_agent_ref
+from gym_core.nemo.datasets import NEMO_SERVER, DeclaredDatasets
+from gym_core.placement.remote_stub import RemoteStub
+from gym_core.plan.loading import load_class
+from gym_core.plan.spec import (
+    DEFAULT_AGENT,
+    HOSTED,
+    ReadAddressees,
+    RunSpec,
+    Selection,
+    default_agent,
+    placement_of,
+    role_settings,
+    select,
+    select_entry,
+)
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.manifest import WORKLOADS, Entry
-from gym_core.store.rows import Names
-
-NEMO_SERVER = "nemo_gym_server"
-"""The environment that starts a resources server written for NeMo Gym."""
+from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
+from gym_core.store.rows import RELAY_ENDING, Names
 
 _ALLOWED = ("allowed_agents", "allowed_model_types")
 _OF_ANY_SERVER = (
@@ -121,27 +129,32 @@ class Translator:
             agent = self._catalog.find("non_executing_simple_agent", "agents")
         skips = self._settings.skip_verification if fields.skip_verification is None else fields.skip_verification
         fixed = fields.skip_verification_reward
-        wiring = Wiring(
+        agent_class = load_class(agent, Agent) if agent else Agent
+        examples = options.get("folder") if selection.placement == HOSTED else None
+        datasets = self.datasets(player) or _examples(examples)
+        return dataclasses.replace(
+            selection,
             names=names,
             options=options,
             allowed={key: resources.fields[key] for key in _ALLOWED if resources.fields.get(key)},
             agent=agent.name if agent else default_agent(selection.entries),
-            agent_options=self._options(player, load_class(agent, Agent), _AgentFields.model_fields) if agent else {},
-            policy=player.ref("model_server") or POLICY,
+            agent_options=self._options(player, agent_class, _AgentFields.model_fields) if agent else {},
+            policy=player.ref("model_server") or POLICY_MODEL,
             roles=roles,
-            max_steps=fields.max_steps or (10 if player.implementation == "gymnasium_agent" else None),
+            max_steps=fields.max_steps or default_max_steps(player.implementation, agent_class),
             fixed_reward=(self._settings.skip_verification_reward if fixed is None else fixed) if skips else None,
-            datasets=self.datasets(player)
-            or _examples(options.get("folder") if selection.placement == HOSTED else None),
+            datasets=DeclaredDatasets(selection.name, datasets, self._catalog, self._variables) if datasets else None,
             has_mcp=bool(resources.fields.get("expose_tools_over_mcp")),
         )
-        return dataclasses.replace(selection, wiring=wiring)
 
     def model(self, name: str) -> ModelSettings | Model:
-        """The policy's block is laid over the run's own model settings."""
-        if name != POLICY and name in self._replaced:
+        """Return the settings of a model by its role or its instance. The policy's block is laid over the run's own."""
+        given = role_settings(self._settings)
+        if name in given and name not in self._instances:
+            return given[name]
+        if name != POLICY_MODEL and name in self._replaced:
             return self._replaced[name]
-        base = self._settings if name == POLICY else ModelSettings.model_construct()
+        base = self._settings if name == POLICY_MODEL else ModelSettings.model_construct()
         instance = self._instances.get(name)
         if instance is None or instance.implementation == "dummy_model":
             return base
@@ -158,17 +171,17 @@ class Translator:
                 kind = "openai"
         if not self._catalog.candidates("model_types", kind):
             flag = "--judge-url URL" if name in judges_in(self._instances) else f"+models.{name}.model_url=URL"
-            fix = "make it a vllm_model or an openai_model" if name == POLICY else f"give {flag}"
+            fix = "make it a vllm_model or an openai_model" if name == POLICY_MODEL else f"give {flag}"
             raise GymError(f"{instance.path}: there is no model type '{kind}' here. Serve that model, and {fix}.")
         if fields.pop("uses_interleaved_reasoning", True) is False:
             fields["reasoning_field"] = "none"
         fields.pop("uses_reasoning_parser", None)  # Reasoning is always set apart.
-        given = {"model": fields.pop("model", None), "model_url": fields.pop("base_url", None)}
-        given["model_api_key"] = fields.pop("api_key", None)
+        own = {"model": fields.pop("model", None), "model_url": fields.pop("base_url", None)}
+        own["model_api_key"] = fields.pop("api_key", None)
         found = load_class(self._catalog.choose("model_types", kind), Model)
         options = self._options(dataclasses.replace(instance, fields=fields), found)
         chosen = {key: getattr(base, key) for key in ModelSettings.model_fields}
-        chosen |= {key: one for key, one in given.items() if one} | {"model_options": options | base.model_options}
+        chosen |= {key: one for key, one in own.items() if one} | {"model_options": options | base.model_options}
         try:
             return ModelSettings.model_validate(chosen | {"model_type": kind})
         except ValidationError as error:
@@ -207,7 +220,7 @@ class Translator:
         if root and placement != "url" and SELECTS not in server.fields and (not kind or placement == "venv"):
             return self._hosted(server, name, root / RESOURCES / server.implementation, models)
         if placement == "url" and not kind:
-            return Selection(name, Elsewhere, placement="url"), {}, {}
+            return Selection(name, RemoteStub, placement="url"), {}, {}
         if not kind:
             known = {one.name for one in catalog.entries if one.kind in WORKLOADS}
             hint = did_you_mean(ours, known, 0.8) or " Give NeMo Gym's install or checkout with --search-dir."
@@ -251,6 +264,11 @@ class Translator:
         return options
 
 
+def default_max_steps(implementation: str, agent: type[Agent]) -> int | None:
+    """Return the limit that NeMo Gym gives this agent. It holds only under NeMo Gym's name for the agent."""
+    return getattr(agent, "nemo_gym_max_steps", None) if implementation.endswith("_agent") else None
+
+
 def _for_chat(extra_body: Any) -> Any:
     """Under their names in the Responses API, vLLM's chat route would ignore these in silence."""
     if not isinstance(extra_body, dict):
@@ -275,3 +293,74 @@ def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
     if not (key.endswith("_fpath") and isinstance(value, str)):
         return value
     return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)
+
+
+def names_in(player: Instance, instances: Mapping[str, Instance]) -> Names:
+    """The instances that belong with an agent, or with a resources server that has none. Those missing are made up."""
+    if player.type == RESOURCES:
+        usual = Names.usual(player.name.removesuffix("_resources_server"), DEFAULT_AGENT)
+        return dataclasses.replace(usual, resources=player.name)
+    relays = (one for one in instances.values() if one.type == RELAYS and one.ref("agent_server") == player.name)
+    relay = next(relays, None)
+    resources = player.ref("resources_server") or (relay and relay.ref("resources_server")) or ""
+    if relay is None:
+        return Names(resources, player.name, (player.stem or player.implementation) + RELAY_ENDING)
+    return Names(resources, player.name, relay.name, relay.implementation)
+
+
+def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> RunSpec:
+    """Add what the spec's server blocks declare. If nothing is selected or declared, add what its rows name."""
+    settings, catalog = spec.settings, spec.catalog
+    translator = Translator(catalog, settings, complete_instances(spec.variables), spec.variables)
+    selections = list(spec.selections)
+    if players := translator.players():
+        players = (
+            wanted_players(catalog, settings, translator, players, read_addressees) if read_addressees else players
+        )
+        selections += [translator.selection(player, players) for player in players]
+    elif read_addressees and not selections:
+        names = _implied(catalog, settings, read_addressees)
+        selections = [select(catalog, name, *SELECTOR_KINDS["resources_server"], settings=settings) for name in names]
+    return dataclasses.replace(
+        spec, selections=selections, model_settings=translator.model, ignored_fields=translator.unused
+    )
+
+
+def _implied(catalog: Catalog, settings: Settings, read_addressees: ReadAddressees) -> list[str]:
+    """NeMo Gym's commands and rows name an agent instance, such as `mcqa_simple_agent`, and no environment."""
+    if isinstance(settings.agent, str) and (pair := split_agent_ref(catalog, settings.agent)):
+        return [pair[0]]
+    return list(dict.fromkeys((split_agent_ref(catalog, name) or [name])[0] for name in read_addressees()))
+
+
+def wanted_players(
+    catalog: Catalog | None,
+    settings: Settings,
+    translator: Translator,
+    players: list[Instance],
+    read_addressees: ReadAddressees,
+) -> list[Instance]:
+    """A config may declare more than a run uses. The rest is not started, and need not work here."""
+    agent = settings.agent_map.get(settings.agent, settings.agent) if isinstance(settings.agent, str) else None
+    if agent and not (catalog and catalog.candidates("agents", agent)):
+        return players_called(translator, players, [agent])
+    if len(players) == 1:
+        return players
+    if settings.input is not None:
+        return players_called(translator, players, read_addressees()) or players
+    with_tasks = [
+        one
+        for one in players
+        if any(settings.split in (None, dataset.type) for dataset in translator.datasets(one))
+        or (translator.is_stand_in(one) and not translator.datasets(one))
+    ]
+    return with_tasks or players
+
+
+def players_called(translator: Translator, players: Sequence[Instance], wanted: Sequence[str]) -> list[Instance]:
+    known = {name: player for player in reversed(players) for name in translator.names(player).all()}
+    for name in wanted:
+        if name not in known:
+            agents = ", ".join(translator.names(player).agent for player in players)
+            raise UsageError(f"There is no agent '{name}'.{did_you_mean(name, known) or f' There are: {agents}.'}")
+    return list({known[name].name: known[name] for name in wanted}.values())

@@ -1,6 +1,7 @@
 """The plan of a run that is given a TARGET, such as a folder of tasks, in place of an environment and a task file."""
 
 import contextlib
+import dataclasses
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
@@ -16,10 +17,9 @@ from gym_core.datasets.materialize import TaskFilter
 from gym_core.errors import GymError, Unavailable, UsageError
 from gym_core.files import replacing, write_json
 from gym_core.masking import without
-from gym_core.plan.building import build_sandbox, instantiate
-from gym_core.plan.components import DEFAULT_SANDBOX
-from gym_core.plan.environments import load_class
-from gym_core.plan.plan import Plan, default_output
+from gym_core.plan.components import REFERENCE
+from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, instantiate, load_class
+from gym_core.plan.plan import Plan, default_output, make_plan
 from gym_core.registry.catalog import Catalog, naming_flag
 from gym_core.registry.manifest import SELECTORS
 from gym_core.roots import Roots
@@ -58,7 +58,7 @@ class Target:
         for key in _RIVALS:
             if getattr(settings, key):
                 raise UsageError(f"The target {settings.target} has its own tasks. Drop --{key.replace('_', '-')}.")
-        catalog = Catalog(roots, with_configs=False)
+        catalog = self._catalog = Catalog(roots, with_configs=False)
         if settings.sandbox:  # Before any download.
             build_sandbox(catalog, settings.sandbox, settings.sandbox_options)
         self.tasks = _load(catalog, settings)
@@ -89,7 +89,7 @@ class Target:
         if self._resumed_sandbox or not unchecked:
             return
         given = {key: getattr(self._given, key) for key in _FOR_REFERENCES}
-        settings = self._spell_out(given | {"agent": "oracle", "num_repeats": 1})
+        settings = self._spell_out(given | {"agent": reference_agent(self._catalog), "num_repeats": 1})
         # A task that is set apart lets a later one come within the limit.
         while names := [one for one in [*self.rows][: self._given.limit] if one in unchecked]:
             unchecked.difference_update(names)
@@ -132,41 +132,48 @@ class Target:
         return Settings.model_validate(given | spelt)
 
 
-class TargetPlan(Plan):
-    def __init__(
-        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], target: Target | None = None
-    ) -> None:
-        """A `target` that is given has been checked by the caller, who may be about to run its solutions."""
-        if target is None:
-            target = Target(settings, roots)
-            if settings.skip_unloadable or not target.unloadable:
-                target.set_apart_unproven()
-        self._target = target
-        if target.unloadable and not (settings.skip_unloadable and target.rows):
-            advice = "".join(f"\n{line}" for line in target.advice)
-            raise GymError(f"{_count(target)} cannot be run:{_listing(target.unloadable)}{advice}")
-        if not target.rows:
-            raise GymError(f"{settings.target} holds no tasks.")
-        super().__init__(target.settings(), roots, variables)
-        self._tasks_file, self._skipped_file = map(self.files.sibling, ("tasks.jsonl", "skipped.json"))
-        if self._tasks_file.exists() and not self._skipped_file.exists():
-            raise UsageError(f"The run would replace {self._tasks_file}, which no run wrote. Give another --output.")
-        if target.unloadable:
-            log.warning("%s are skipped:%s", _count(target), _listing(target.unloadable))
-        for note in target.notes:
-            log.warning("%s", note)
-        self.notes = target.notes + [f"{_count(target)} were skipped: see {self._skipped_file}"] * bool(
-            target.unloadable
-        )
+def plan_for_target(
+    settings: Settings, roots: Roots, variables: Mapping[str, Any], target: Target | None = None
+) -> Plan:
+    """Return the plan for a target's tasks. A given `target` has been checked by the caller, and is taken as it is."""
+    if target is None:
+        target = Target(settings, roots)
+        if settings.skip_unloadable or not target.unloadable:
+            target.set_apart_unproven()
+    if target.unloadable and not (settings.skip_unloadable and target.rows):
+        advice = "".join(f"\n{line}" for line in target.advice)
+        raise GymError(f"{_count(target)} cannot be run:{_listing(target.unloadable)}{advice}")
+    if not target.rows:
+        raise GymError(f"{settings.target} holds no tasks.")
+    plan = make_plan(target.settings(), roots, variables)
+    tasks_file, skipped_file = map(plan.files.sibling, ("tasks.jsonl", "skipped.json"))
+    if tasks_file.exists() and not skipped_file.exists():
+        raise UsageError(f"The run would replace {tasks_file}, which no run wrote. Give another --output.")
+    notes = target.notes
+    if target.unloadable:
+        log.warning("%s are skipped:%s", _count(target), _listing(target.unloadable))
+        notes.append(f"{_count(target)} were skipped: see {skipped_file}")
+    for note in target.notes:
+        log.warning("%s", note)
 
-    def write_beside(self) -> None:
-        skipped = [{"task_id": name, "reason": reason} for name, reason in self._target.unloadable.items()]
-        write_json(self._skipped_file, {"format_version": SKIPPED_VERSION, "skipped": without(skipped, self.secrets)})
-        with replacing(self._tasks_file) as file:
-            file.writelines(jsonio.dump_line(without(row, self.secrets)) for row in self._target.rows.values())
+    def write_tasks() -> None:
+        secrets = plan.components.secrets
+        skipped = [{"task_id": name, "reason": reason} for name, reason in target.unloadable.items()]
+        write_json(skipped_file, {"format_version": SKIPPED_VERSION, "skipped": without(skipped, secrets)})
+        with replacing(tasks_file) as file:
+            file.writelines(jsonio.dump_line(without(row, secrets)) for row in target.rows.values())
 
-    def _fingerprint(self) -> dict[str, Any]:
-        return super()._fingerprint() | {"sandbox": self.settings.sandbox}
+    def add_sandbox(record: Record) -> None:
+        record.fingerprint["sandbox"] = plan.settings.sandbox
+
+    return dataclasses.replace(plan, notes=notes, write_extra_files=write_tasks, amend_record=add_sandbox)
+
+
+def reference_agent(catalog: Catalog) -> str:
+    """Return the name of the agent that runs each task's reference solution."""
+    if agents := catalog.tagged("agents", REFERENCE):
+        return agents[0]
+    raise GymError(f"No installed agent has the tag '{REFERENCE}', so the reference solutions cannot be run.")
 
 
 def _load(catalog: Catalog, settings: Settings) -> TaskSet:
@@ -195,14 +202,10 @@ def _earlier_start(catalog: Catalog, files: RunFiles) -> tuple[str | None, dict[
     with contextlib.suppress(OSError, GymError, ValueError, LookupError, TypeError):  # The resume reports any damage.
         if any(file.exists() and file.stat().st_size for file in (files.rollouts, files.failures, files.turns)):
             stored = Record.read(files.record).fingerprint.get("sandbox")
-            sandbox = stored if stored in (DEFAULT_SANDBOX, *_engines(catalog)) else None
+            sandbox = stored if stored in (DEFAULT_SANDBOX, *catalog.tagged("sandboxes", "container")) else None
             listed = jsonio.loads(files.sibling("skipped.json").read_bytes())["skipped"]
             skipped = {one["task_id"]: one["reason"] for one in listed}
     return sandbox, skipped
-
-
-def _engines(catalog: Catalog) -> list[str]:
-    return list(dict.fromkeys(one.name for one in catalog.trusted("sandboxes") if "container" in one.get("tags", ())))
 
 
 def _best_fit(
@@ -220,7 +223,7 @@ def _best_fit(
     # Tasks with the same notes have the same base image, so one of them shows whether an engine can get it.
     trials = {first.notes[task]: next(iter(machines[task])) for task in reversed(first.stand_ins)}
     fits = []
-    for name in _engines(catalog):
+    for name in catalog.tagged("sandboxes", "container"):
         fits.append(_fit(catalog, name, settings, machines, trials.values()))
         if not fits[-1].refusals:
             return fits[-1]

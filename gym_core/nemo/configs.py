@@ -1,0 +1,200 @@
+"""What NeMo Gym's way of configuring adds to ours: selectors that stand for configs, directives and agent templates.
+
+Where a configuration has server blocks, each of our components that it selects becomes a block too. NeMo Gym's paths,
+overrides and directives can then reach that component, with no copy of NeMo Gym at hand.
+"""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gym_core.config.compose import Config, Layer
+from gym_core.config.settings import POLICY_MODEL, is_block
+from gym_core.config.trees import MISSING, Tree, merge, walk
+from gym_core.errors import GymError
+from gym_core.nemo import layout
+from gym_core.nemo.blocks import AGENTS, JUDGE, JUDGE_FIELD, MODELS, RELAYS, RESOURCES, instances_in, ref
+from gym_core.nemo.directives import apply_directives
+from gym_core.plan.spec import default_agent, names_of
+from gym_core.registry.catalog import Catalog
+from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
+from gym_core.roots import Roots, as_list
+
+SELECTS = "_selects"
+"""In a resources server that we made up: the kind and the name of the entry that it stands for."""
+TYPED_RELAYS = ("single_agent_turn", "single_agent_turn_legacy")
+
+_PARTNER_KINDS = {"model_type": ("model_types",), "agent_type": ("agents",)}
+
+
+def config_at(path: str, roots: Roots) -> Tree | None:
+    """Return the config of our component that NeMo Gym has at this path, if there is one."""
+    if relay := next((one for one in TYPED_RELAYS if path == f"{RELAYS}/{one}/configs/{one}.yaml"), None):
+        refs = {"resources_server": ref(RESOURCES, MISSING), "agent_server": ref(AGENTS, MISSING)}
+        return {relay: _block(RELAYS, relay, **refs)}
+    if not (selected := layout.selected_by(path)):
+        return None
+    (kind, name), catalog = selected, Catalog(roots)
+    kinds = (kind, *WORKLOADS[:2]) if kind in WORKLOADS[:2] else (kind,)
+    found = next((one for one in kinds if catalog.candidates(one, name)), None)
+    return _config_of(catalog, catalog.choose(found, name), name) if found else None
+
+
+def selected_configs(tree: Tree, roots: Roots, always: bool) -> tuple[list[Config], set[str]]:
+    """Return the configs that the selectors in a tree stand for, and the keys of those selectors.
+
+    Unless `always` is set, there are none if the tree has no server blocks and selects no config of NeMo Gym's.
+    """
+    kinds_of = SELECTOR_KINDS | _PARTNER_KINDS
+    chosen = {
+        key: as_list(tree[key])
+        for key in kinds_of
+        if isinstance(tree.get(key), str | list) and tree[key] and all(isinstance(one, str) for one in tree[key])
+    }
+    wanted = [(name, kinds_of[key]) for key, names in chosen.items() for name in names]
+    catalog = functools.cache(lambda: Catalog(roots))  # It takes a while, and most runs find no folder to look in.
+
+    def config(name: str, kinds: Sequence[str]) -> Config:
+        partner = catalog().config_entry(kinds[0], name) if kinds[0] not in WORKLOADS else None
+        entry = partner or catalog().find(name, *kinds)
+        return Path(entry.get("config")) if entry.get("config") else _config_of(catalog(), entry, name)
+
+    def is_in_layout(name: str, kinds: Sequence[str]) -> bool:
+        bare = name.removeprefix(f"{RESOURCES}/")
+        return any(layout.find(kind, bare, roots) for kind in kinds) and isinstance(config(name, kinds), Path)
+
+    has_blocks = any(map(is_block, tree.values())) or any("_inherit_from" in path for path, _ in walk(tree))
+    if tree.get("no_serve") or not (always or has_blocks or any(is_in_layout(*one) for one in wanted)):
+        return [], set()
+    return [config(*one) for one in wanted], set(chosen)
+
+
+def without_self_judging(layers: Iterable[Layer], given: Iterable[Layer], roots: Roots) -> list[Layer]:
+    """Return the layers, with the run's judge wherever a config that NeMo Gym ships has the policy stand in for one.
+
+    The layers in `given` are left as they are, since the user has passed those files by their paths.
+    """
+    passed = {Path(origin).resolve() for origin, _ in given}
+    installs = [root for root in roots if (root / "nemo_gym").is_dir()]
+
+    def is_shipped(file: Path) -> bool:
+        return any(map(file.absolute().is_relative_to, installs)) and file.resolve() not in passed
+
+    return [(origin, _with_own_judge(layer) if is_shipped(Path(origin)) else layer) for origin, layer in layers]
+
+
+def expand(tree: Tree) -> Tree:
+    """Return the tree with its directives applied, and with an agent template in the place of the other agents."""
+    tree, heirs = apply_directives(tree)
+    _follow_heirs(tree, heirs)
+    return _swap_agents(tree)
+
+
+def _config_of(catalog: Catalog, entry: Entry, name: str) -> Tree:
+    """Return the server blocks for one of our components. `name` is what was asked for, and may be an alias."""
+    if entry.kind == "model_types":
+        fields = {"base_url": "${policy_base_url}", "api_key": "${policy_api_key}", "model": "${policy_model_name}"}
+        prefix = "openai_" if name.endswith("openai_model") else ""
+        fields = {prefix + key: value for key, value in fields.items()}
+        flavor = entry.get("options") if entry.flavor_of else {}
+        return {POLICY_MODEL: _block(MODELS, name.partition("/")[0], **fields | flavor)}
+    if entry.kind == "agents":
+        return {name: _agent_block(implementation_name(entry), MISSING)}
+    agent = catalog.find(default_agent(catalog.lineage(entry)), "agents")
+    names = names_of(entry, agent.name)
+    return {
+        names.resources: _block(
+            RESOURCES, entry.name.partition("/")[0], **description_of(entry), _selects=[entry.kind, entry.name]
+        ),
+        names.agent: _agent_block(implementation_name(agent), names.resources),
+        names.relay: _block(RELAYS, names.relay_type, agent_server=ref(AGENTS, names.agent)),
+    }
+
+
+def description_of(entry: Entry) -> dict[str, str]:
+    """Return the fields in which a resources server says what it is."""
+    return {key: entry.get(key) for key in ("domain", "description") if entry.get(key)}
+
+
+def implementation_name(agent: Entry) -> str:
+    return next((alias for alias in agent.get("aliases", ()) if alias == f"{agent.name}_agent"), agent.name)
+
+
+def _block(kind: str, implementation: str, **fields: Any) -> Tree:
+    return {kind: {implementation: {"entrypoint": "app.py", **fields}}}
+
+
+def _agent_block(implementation: str, resources: str) -> Tree:
+    return _block(
+        AGENTS, implementation, resources_server=ref(RESOURCES, resources), model_server=ref(MODELS, POLICY_MODEL)
+    )
+
+
+def split_agent_ref(catalog: Catalog, name: str) -> tuple[str, str] | None:
+    """The environment and the agent in one of NeMo Gym's instance names, such as `mcqa_simple_agent`."""
+    for entry in catalog.entries:
+        if entry.get("instances", {}).get("agent") == name:
+            return entry.name, default_agent([entry])
+    agents = sorted({entry.name for entry in catalog.entries if entry.kind == "agents"}, key=len, reverse=True)
+    agent = next((one for one in agents if name.endswith(f"_{one}_agent")), None)
+    return (name.removesuffix(f"_{agent}_agent"), agent) if agent else None
+
+
+_CARRIED_OVER = ("resources_server", "model_server", "datasets")
+_ELSE_THE_POLICYS = re.compile(r"\$\{oc\.select:(judge_\w+), *\$\{policy_\w+\}\}")
+
+
+def _with_own_judge(value: Any, key: str = "") -> Any:
+    """Return a config that asks for the run's judge wherever it has the policy stand in for one."""
+    if key == JUDGE_FIELD and isinstance(value, dict) and value.get("name") == POLICY_MODEL:
+        return value | {"name": JUDGE}
+    if isinstance(value, dict):
+        return {name: _with_own_judge(child, name) for name, child in value.items()}
+    if isinstance(value, str) and (found := _ELSE_THE_POLICYS.fullmatch(value)):
+        return "${judge_base_url}" if found[1] == "judge_base_url" else f"${{oc.select:{found[1]},null}}"
+    return value
+
+
+def _follow_heirs(tree: Tree, heirs: Mapping[str, list[str]]) -> None:
+    """Point each environment server whose agent was inherited at the one heir. Other refs stay as they are."""
+    for relay in (one for one in instances_in(tree).values() if one.type == RELAYS):
+        agent = relay.ref("agent_server") or ""
+        living = [name for name in heirs.get(agent, ()) if name in tree]
+        if agent not in tree and len(living) == 1:
+            relay.fields["agent_server"]["name"] = living[0]
+
+
+def _swap_agents(tree: Tree) -> Tree:
+    """An agent whose resources server is `???` is a template: it replaces every other that has one."""
+    instances = instances_in(tree)
+    agents = [one for one in instances.values() if one.type == AGENTS]
+    templates = [one for one in agents if one.ref("resources_server") == MISSING]
+    others = [one for one in agents if one.ref("resources_server") not in (None, MISSING)]
+    if templates and not others and (alone := next((one for one in agents if one not in templates), None)):
+        raise GymError(f"{alone.path} has no resources_server, so '{templates[0].name}' cannot take its place.")
+    if not (templates and others):
+        return tree
+    if len(templates) > 1:
+        raise GymError(f"'{templates[0].name}' and '{templates[1].name}' are both agent templates. Give only one.")
+    template, renamed = templates[0], {}
+    swapped = {key: value for key, value in tree.items() if key != template.name}
+    for agent in others:
+        name = renamed[agent.name] = "_".join(filter(None, (agent.stem, template.implementation)))
+        fields = merge(template.fields, {key: agent.fields[key] for key in _CARRIED_OVER if key in agent.fields})
+        del swapped[agent.name]
+        overrides = _mapping(tree, name) if name != agent.name else {}
+        same = agent.block() if agent.implementation == template.implementation else {}
+        swapped[name] = merge(merge({AGENTS: {template.implementation: fields}}, same), overrides)
+    for relay in (one for one in instances.values() if one.type == RELAYS):
+        if (agent_name := relay.ref("agent_server")) in renamed:
+            relay.fields["agent_server"]["name"] = renamed[agent_name]
+    moved = {old: new for old, new in renamed.items() if old != new}
+    return swapped | ({"agent_map": moved | _mapping(tree, "agent_map")} if moved else {})
+
+
+def _mapping(tree: Tree, key: str) -> Tree:
+    if not isinstance(value := tree.get(key) or {}, dict):
+        raise GymError(f"'{key}' should be a mapping, since the agent that --agent-type swaps in is merged with it.")
+    return value

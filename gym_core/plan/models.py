@@ -1,0 +1,105 @@
+"""The models of a run: the policy, and those that play a role such as the judge."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from gym_core.config.settings import ModelSettings
+from gym_core.contracts.model import Model
+from gym_core.errors import GymError, UsageError
+from gym_core.plan.loading import instantiate, load_class
+from gym_core.plan.spec import RunSpec, Selection, check_pairing, role_settings
+from gym_core.registry.catalog import Catalog
+from gym_core.registry.manifest import Entry
+
+Build = Callable[[ModelSettings], Model]
+
+
+class MissingModel(UsageError):
+    """An environment needs a model for a role, and none was given."""
+
+    @classmethod
+    def of(cls, role: str, environment: str) -> "MissingModel":
+        flags = "--judge-url and --judge-model" if role == "judge" else f"+models.{role}.model_url=URL"
+        return cls(f"'{environment}' needs a {role} model. Give {flags}.")
+
+
+class TypedModel(NamedTuple):
+    type: str
+    """The name of its model type, which a run's record stores."""
+    model: Model
+
+
+class Models:
+    """The models of a spec by name, each built when it is first asked for."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        ready: Mapping[str, TypedModel] | None = None,
+        wrap: Callable[[Build, ModelSettings], Model] | None = None,
+    ) -> None:
+        """The `ready` models take the place of the spec's. `wrap` is called in place of building each of the others."""
+        self.built = dict(ready or {})
+        self.resident: dict[str, Model] = {}
+        """The models that stay in the main process, and of which no worker may start a copy."""
+        self._spec = spec
+        self._wrap = wrap
+
+    def named(self, name: str) -> TypedModel:
+        if name not in self.built:
+            chosen = self._spec.model_settings(name)
+            given = chosen if isinstance(chosen, Model) else chosen.model
+            if isinstance(given, Model):
+                self.built[name] = TypedModel(type(given).__name__, given)
+            else:
+                assert isinstance(chosen, ModelSettings)
+                self.built[name] = self._build(name, chosen)
+            if isinstance(given, Model) or self.built[name].model.resident:
+                self.resident[name] = self.built[name].model
+        return self.built[name]
+
+    def in_role(self, selection: Selection, role: str) -> Model:
+        """Return an environment's model for a role.
+
+        `--judge-url` and `models` win over the model that a config names. NeMo Gym's `judge_*` variables alone do not.
+        """
+        settings = self._spec.settings
+        is_explicit = role in settings.models or (role == "judge" and settings.judge_url)
+        if selection.roles.get(role) and not is_explicit:
+            return self.named(selection.roles[role]).model
+        if role in role_settings(settings):
+            return self.named(role).model
+        raise MissingModel.of(role, selection.name)
+
+    def _build(self, name: str, chosen: ModelSettings) -> TypedModel:
+        entry = model_entry(self._spec.catalog, chosen)
+        for selection in self._spec.selections:
+            if name == selection.policy:
+                check_pairing(selection, "allowed_model_types", entry, self._spec.settings)
+        build = functools.partial(build_model, entry)
+        return TypedModel(entry.name, self._wrap(build, chosen) if self._wrap else build(chosen))
+
+
+def model_entry(catalog: Catalog, chosen: ModelSettings) -> Entry:
+    """Return the model type that the settings name. By default it is `chat` for a URL, and otherwise `local`."""
+    has_url = chosen.model_url or chosen.model_options.get("base_url")
+    return catalog.find(chosen.model_type or ("chat" if has_url else "local"), "model_types")
+
+
+def build_model(entry: Entry, chosen: ModelSettings) -> Model:
+    try:
+        kind = load_class(entry, Model)
+    except GymError as error:
+        advice = "" if chosen.model_type or chosen.model_url else "\nOr name a model server with --model-url."
+        raise GymError(f"{error}{advice}") from error.__cause__
+    urls = chosen.model_url
+    flags = {
+        "model": chosen.model,
+        "base_url": urls[0] if len(urls) == 1 else urls or None,
+        "api_key": chosen.model_api_key and chosen.model_api_key.get_secret_value(),
+        "readiness_timeout_seconds": chosen.model_endpoint_readiness_timeout_seconds,
+    }
+    known = getattr(kind.Config, "model_fields", ())
+    taken = {name: value for name, value in flags.items() if value is not None and name in known}
+    return instantiate(kind, entry, entry.get("options") | chosen.model_options | taken)

@@ -1,0 +1,213 @@
+"""A run that grades stored episodes in place of playing new ones."""
+
+import dataclasses
+import functools
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gym_core import jsonio
+from gym_core.config.settings import Settings
+from gym_core.datasets.materialize import Materializer
+from gym_core.episode.outcomes import stop_reason_in
+from gym_core.episode.regrading import Regrade
+from gym_core.episode.threads import Threads
+from gym_core.episode.workload import Workload
+from gym_core.errors import GymError, UsageError
+from gym_core.http import shapes
+from gym_core.masking import without
+from gym_core.plan.components import Components
+from gym_core.plan.plan import Input, Plan
+from gym_core.plan.sources import addressees
+from gym_core.plan.spec import make_spec
+from gym_core.reverify.changes import REGRADED, outcome_of
+from gym_core.reverify.options import GRADING
+from gym_core.reverify.saved import KEEP, REGRADE, Saved
+from gym_core.roots import Roots
+from gym_core.run.run import for_each
+from gym_core.run.tally import Tally
+from gym_core.schema.request import Request
+from gym_core.schema.rollout import Rollout
+from gym_core.schema.task import Task
+from gym_core.store.files import RunFiles
+from gym_core.store.record import Record, differences
+from gym_core.store.rows import (
+    META,
+    OF_THE_EPISODE,
+    PARAMS,
+    Row,
+    StoredRow,
+    fields_of,
+    flat_row,
+    response_as_graded,
+    task_id,
+)
+from gym_core.store.writer import Finished, Job, Writer
+
+log = logging.getLogger(__name__)
+
+
+class Regrading:
+    """The `plan` of the new run, and the parts of it that differ from those of an ordinary run."""
+
+    def __init__(
+        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], saved: Saved, force: bool
+    ) -> None:
+        self.saved = saved
+        self._settings = settings
+        self._force = force
+        self._digest = hashlib.sha256()
+        self._components = Components(make_spec(settings, roots, variables, self._addressees), with_policy=False)
+        assert settings.output
+        self.plan = Plan(
+            components=self._components,
+            input=Input(settings, roots, variables),
+            files=RunFiles(settings.output),
+            materializer=Materializer(settings, None),
+            lines=self._lines,
+            new_episode=self._episode,
+            amend_record=self._amend_record,
+        )
+
+    async def choose_jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
+        """Copy the rollouts that keep their rewards into the new run, and return those that are to be graded."""
+        fates = self.saved.fates
+        for difference in self._changed_setup():
+            log.info("Unlike in the run, %s", difference)
+
+        def keep(job: Job) -> None:
+            if fates[job.position] == KEEP:
+                row = self._kept(job)
+                if not job.attempt:  # Or an earlier start has stored it, as a failure.
+                    writer.store(row)
+                tally.add(row)
+
+        await for_each(writer.jobs(), keep)
+        return (job for job in missing if fates[job.position] == REGRADE)
+
+    def _lines(self) -> Iterator[bytes]:
+        """Yield the materialized inputs of the new run. They are those of the old one, in our form."""
+        for position, stored in enumerate(self.saved.inputs(self._settings.limit)):
+            row, workload = dict(flat_row(stored)), self._workload_of(stored)
+            if META in row:
+                identity = row[META]["task_id"]
+            else:
+                identity = self.saved.run.input_ids.get(stored.task_index) or task_id(stored)
+            try:
+                row[PARAMS] = Request.model_validate(
+                    row[PARAMS] if META in row else shapes.plain_params(row[PARAMS])
+                ).to_dict()
+            except (KeyError, ValueError, AttributeError):
+                raise GymError(
+                    f"{self.saved.run.inputs_path}: {stored.label} has no request that can be read."
+                ) from None
+            row[META] = {"task_id": identity, "environment": workload.name, "position": position}
+            self.plan.materializer.requested[workload.name] += 1
+            self._digest.update(f"{identity}{self.saved.fates[position]}".encode())
+            yield jsonio.dump_line(row)
+        if not self.saved.fates:
+            raise GymError(f"{self.saved.run.inputs_path} is empty.")
+
+    def _stored_rollout(self, line: bytes) -> tuple[Rollout, Row]:
+        """Return the old run's rollout for a line of the inputs, as its grader saw it, and its stored row."""
+        given = jsonio.loads(line)
+        row = without(self.saved.row(given[META]["position"]), self._components.secrets)
+        readable = {"reward": 0, PARAMS: given[PARAMS]} | row
+        if META not in row and isinstance(row.get("response"), dict):
+            readable["response"] = shapes.plain_response({"output": []} | row["response"])
+            readable[PARAMS] = given[PARAMS]
+        rollout = self.saved.run.rollout_of(StoredRow(readable))
+        rollout.task, rollout.task_id = Task(**fields_of(given)), given[META]["task_id"]
+        rollout.environment, rollout.response = given[META]["environment"], response_as_graded(rollout)
+        if rollout.failure:
+            rollout.stop_reason = stop_reason_in(rollout.response, None)
+        return rollout, row
+
+    def _episode(self, job: Job, threads: Threads) -> "_Regraded":
+        rollout, stored = self._stored_rollout(job.line)
+        workload = self._components.workloads[rollout.environment]
+        episode = Regrade(job.line, rollout, workload, self._settings, threads, self._force)
+        return _Regraded(episode, job, StoredRow(stored), self._components)
+
+    def _kept(self, job: Job) -> StoredRow:
+        """Return the row as it was, with a `_gym` block that fits the new run."""
+        rollout, row = self._stored_rollout(job.line)
+        if META not in row:
+            rollout.stop_reason = "failed" if rollout.failure else rollout.stop_reason
+            return StoredRow(row | {META: self._components.row_of(job, rollout)[META]})
+        meta = {name: value for name, value in row[META].items() if name != REGRADED}
+        return StoredRow(row | {META: meta | {"position": job.position, "environment": rollout.environment}})
+
+    def _amend_record(self, record: Record) -> None:
+        """Make the record say of the policy and the tasks what the old run's says."""
+        earlier, ours = self.saved.run.typed_record, record.fingerprint
+        graded_with = {key: record.settings[key] for key in (*GRADING, "output")}
+        record.settings = (earlier.settings if earlier else {}) | graded_with
+        theirs = earlier.fingerprint if earlier else {}
+        environments = {
+            name: theirs.get("environments", {}).get(name, {}) | {"options": one["options"]}
+            for name, one in ours["environments"].items()
+        }
+        with self.saved.scored.open("rb") as file:
+            source = hashlib.file_digest(file, lambda: self._digest.copy()).hexdigest()[:16]
+        regraded = {"source_hash": source, "force": self._force}
+        record.fingerprint = theirs | {"models": ours["models"], "environments": environments, "regraded": regraded}
+
+    def _changed_setup(self) -> list[str]:
+        """Return how the environments' options and the judges differ from those that the old run records."""
+        if (earlier := self.saved.run.typed_record) is None:
+            return []
+        was, now = earlier.fingerprint, self.plan.record().fingerprint
+        shared = [name for name in now["environments"] if name in was.get("environments", ())]
+        before, after = ({name: side["environments"][name].get("options") for name in shared} for side in (was, now))
+        return [*differences(before, after), *differences(was.get("models"), now["models"], "models")]
+
+    def _addressees(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.saved.run.inputs() for name in addressees(row, self._settings)))
+
+    def _workload_of(self, row: StoredRow) -> Workload:
+        if len(self._components.workloads) == 1 and not self._has_several:
+            return next(iter(self._components.workloads.values()))
+        names = [row.get(META, {}).get("environment"), *addressees(row, self._settings)]
+        for name in names:
+            for workload in self._components.workloads.values():
+                if name == workload.name or name in workload.names.all():
+                    return workload
+        raise UsageError(
+            f"{self.saved.run.inputs_path}: {row.label} is for '{next(filter(None, names), '')}', which is not "
+            "selected. Select all the environments of the run."
+        )
+
+    @functools.cached_property
+    def _has_several(self) -> bool:
+        """True if the old run had several environments. If it had one, any other may grade it."""
+        record = self.saved.run.typed_record
+        return len(record.environments if record else self._addressees()) > 1
+
+
+class _Regraded:
+    """A stored episode that is being graded. Its new row keeps what only the old one knew, and the old outcome."""
+
+    def __init__(self, episode: Regrade, job: Job, stored: StoredRow, components: Components) -> None:
+        self.task_index = episode.task_index
+        self._episode = episode
+        self._job = job
+        self._stored = stored
+        self._components = components
+
+    @property
+    def closing(self) -> bool:
+        return self._episode.closing
+
+    def as_failure(self, cause: BaseException) -> None:
+        """A stop loses nothing here, since the old run has the transcript."""
+
+    async def play(self) -> Finished:
+        rollout = await self._episode.play()
+        row = self._components.row_of(self._job, rollout)
+        row.update({name: self._stored[name] for name in OF_THE_EPISODE if name in self._stored})
+        row[META][REGRADED] = {"was": outcome_of(self._stored)}
+        if self._episode.divergence:
+            row[META][REGRADED]["divergence"] = dataclasses.asdict(self._episode.divergence)
+        return Finished(row, jsonio.dump_line(row))

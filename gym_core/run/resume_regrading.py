@@ -1,0 +1,118 @@
+"""Grading a resumed run's stored rollouts again, because its environment's code has changed."""
+
+import asyncio
+import contextlib
+import itertools
+import shlex
+import shutil
+from array import array
+from collections.abc import Callable, Collection, Iterator
+from typing import BinaryIO
+
+from gym_core import jsonio
+from gym_core.episode.regrading import Regrade
+from gym_core.episode.stalls import Watchdog
+from gym_core.episode.threads import Threads
+from gym_core.errors import GymError
+from gym_core.files import replacing
+from gym_core.plan.plan import Plan
+from gym_core.run.scheduler import Scheduler
+from gym_core.schema.rollout import Rollout
+from gym_core.store.files import Journal, recover
+from gym_core.store.record import Record, now
+from gym_core.store.rows import DAMAGE, META, StoredRow, from_row, response_as_graded
+from gym_core.store.writer import AFRESH, Job, Writer, damaged_row
+
+
+class StoredRegrading:
+    """Grades a run's stored rollouts again, in place. The files change only once every rollout has been regraded."""
+
+    def __init__(self, plan: Plan, writer: Writer, threads: Threads, changed: Collection[str]) -> None:
+        self._plan, self._writer, self._threads, self._changed = plan, writer, threads, changed
+        self._files = plan.files
+        self._rows: dict[int, StoredRow] = {}
+        """The stored rows that are being regraded, by position."""
+        self._failures: list[bytes] = []
+        self._regraded = self._moved = 0
+
+    async def run(self, record: Record, earlier: Record, watchdog: Watchdog | None) -> str | None:
+        """Regrade, note it in `record`, and return a sentence that says what moved. Raises `GymError` to refuse."""
+        # A record that holds only what the user has just given needs no consent.
+        is_as_given = record.settings | {"resume": True} == earlier.settings | {"resume": True}
+        self._trust = " --trust-run" if is_as_given else ""
+        files, names = self._files, ", ".join(f"'{name}'" for name in self._changed)
+        if not (files.rollouts.exists() and files.rollouts.stat().st_size):
+            return None
+        with replacing(files.rollouts) as output, files.draft.open("rb") as inputs:
+
+            async def finish(job: Job, rollout: Rollout) -> None:
+                self._store(job, rollout, output)
+
+            scheduler = Scheduler[Job, Rollout](self._episode, finish)
+            most = min(self._plan.settings.concurrency, self._plan.materializer.requested.total())
+            await scheduler.run(self._jobs(inputs, output.write), most, [watchdog.beat()] if watchdog else [])
+            if self._moved:
+                kept = files.new_previous_folder() / files.rollouts.name
+                await asyncio.to_thread(shutil.copyfile, files.rollouts, kept)
+            with contextlib.closing(Journal(files.failures)) as failures:
+                for line in self._failures:
+                    failures.append(line)
+        counts = {"regraded": self._regraded, "moved": self._moved}
+        record.regrades.append({"at": now(), "versions_before": earlier.versions, "code_before": earlier.code} | counts)
+        where = f" The earlier rows are in {kept}." if self._moved else ""
+        return (
+            f"The code of {names} had changed, so {self._regraded:,} stored rollouts were graded again, "
+            f"and {self._moved:,} verdicts moved.{where}"
+        )
+
+    def _jobs(self, inputs: BinaryIO, keep: Callable[[bytes], object]) -> Iterator[Job]:
+        offsets = array("q", itertools.accumulate(map(len, inputs), initial=0))
+        for row in recover(self._files.rollouts, self._files.unreadable):
+            position = self._writer.position_of(row, self._files.rollouts)
+            if (name := row[META]["environment"]) not in self._changed:
+                keep(jsonio.dump_line(row))
+                continue
+            if self._plan.new_episode:
+                raise GymError(f"Cannot resume {self._files.rollouts}: the code of '{name}' has changed. {AFRESH}")
+            if roles := list(self._plan.components.services.roles.get(name, ())):
+                raise self._refusal(name, f"would call the {roles[0]} model")
+            self._rows[position] = row
+            inputs.seek(offsets[position])
+            yield Job(inputs.readline(), position, row.attempt)
+
+    def _episode(self, job: Job) -> Regrade:
+        try:
+            saved = from_row(self._rows[job.position])
+        except DAMAGE as error:
+            raise damaged_row(self._files, self._rows[job.position], error) from error
+        saved.response = response_as_graded(saved)
+        workload = self._plan.components.workloads[saved.environment]
+        return Regrade(job.line, saved, workload, self._plan.settings, self._threads, force=False, same_prompt=True)
+
+    def _store(self, job: Job, rollout: Rollout, output: BinaryIO) -> None:
+        stored = self._rows.pop(job.position)
+        if rollout.failure and rollout.failure.type == "Diverged":
+            if rollout.failure.stage == "setup":
+                raise GymError(
+                    f"Cannot resume {self._files.rollouts}: the code of '{rollout.environment}' has changed, and it "
+                    f"now gives the model another opening or other tools. To regrade the stored rollouts all the same, "
+                    f"run gym eval reverify on them. {AFRESH}"
+                )
+            advice = " Rollouts that diverge are then played again from there. --force grades them as they are."
+            raise self._refusal(rollout.environment, f"is not possible here, since {rollout.failure.message}", advice)
+        row = self._plan.components.row_of(job, rollout)
+        self._regraded += 1
+        self._moved += any(row.get(key) != stored.get(key) for key in ("reward", "mask_sample"))
+        if rollout.failure:  # The resume that follows grades it once more, from these turns.
+            self._failures.append(jsonio.dump_line(row))
+        else:
+            output.write(jsonio.dump_line(row))
+
+    def _refusal(self, environment: str, reason: str, advice: str = "") -> GymError:
+        run = self._files.rollouts
+        regraded = run.with_name("reverified" if run.stem == "rollouts" else f"{run.stem}_reverified")
+        return GymError(
+            f"Cannot resume {run}: the code of '{environment}' has changed, and grading the stored rollouts again "
+            f"{reason}. To regrade them, run:\n  gym eval reverify {shlex.quote(str(run))}{self._trust}\n"
+            f"Then resume with --output {shlex.quote(str(regraded))}.{advice} {AFRESH}"
+        )
