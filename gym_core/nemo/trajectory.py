@@ -1,4 +1,4 @@
-"""The evidence in `ng_trajectory`, which NeMo Gym stores when its observability is on."""
+"""Reading the evidence for health checks from `ng_trajectory`, which NeMo Gym stores when its observability is on."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ _CONTRADICTIONS = {
 
 
 class _Part(BaseModel):
-    """Fields that no check reads are passed over, so that a later release's trajectories can be read."""
+    """A part of a trajectory. Fields that no check reads are ignored, so that a later release's can be read too."""
 
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
@@ -113,7 +113,7 @@ class _Trajectory(_Part):
 
 
 def trajectory_evidence(stored: Any) -> Evidence:
-    """Raises `ValueError` for what is no trajectory."""
+    """Return the evidence in a stored trajectory, or raise `ValueError` if it is no trajectory."""
     trajectory = _Trajectory.model_validate(stored)
     gaps = {gap.code for gap in trajectory.gaps}
     if "trajectory_projection_failed" in gaps:
@@ -137,7 +137,7 @@ def trajectory_evidence(stored: Any) -> Evidence:
 def _matches(
     owners: Iterable[_Invocation], captures: Sequence[_Capture], calls: Sequence[Call]
 ) -> dict[_Reference, list[Call]]:
-    """The calls that each reference fits. It should be one."""
+    """Return the calls that each reference fits. In a sound trajectory, each fits exactly one."""
     candidates: defaultdict[object, list[int]] = defaultdict(list)
     for position, capture in enumerate(captures):
         answer = capture.response_metadata
@@ -202,7 +202,7 @@ def _call(position: int, capture: _Capture) -> Call:
 
 
 def _has_content(response: Row) -> bool:
-    """It is a reply of the Responses, Chat Completions, Completions or Messages API."""
+    """Return True if a reply of the Responses, Chat Completions, Completions or Messages API has any text."""
     choices = [one for one in response.get("choices") or () if isinstance(one, dict)]
     texts = [[one.get("text"), (one.get("message") or {}).get("content")] for one in choices]
     return has_text([response.get("output"), response.get("output_text"), response.get("content"), texts])

@@ -84,7 +84,7 @@ def profile_run(
         )
     if not profile.scored:
         raise GymError(f"{run.path} has no scored rollout: all {profile.failed:,} failed.")
-    chosen = sum(band.holds(task) for one in profile.environments.values() for task in one.tasks.values())
+    chosen = sum(band.contains(task) for one in profile.environments.values() for task in one.tasks.values())
     if training and not chosen:
         why = "has rewards that differ" if band == PassRateBand(None, None) else "has a pass rate inside that band"
         raise GymError(f"No task of {run.path} {why}, so {training} was not written.")

@@ -1,4 +1,8 @@
-"""NeMo Gym's health report: whether the rollouts of a run were collected soundly, whatever their rewards."""
+"""NeMo Gym's health report: whether the rollouts of a run were collected soundly, whatever their rewards.
+
+`Health` runs `health_checks` on each row and keeps the verdict in a `VerdictTable`. At the end, `TaskReview` runs the
+checks that need all of a task's repeats, and `HealthFiles` writes the two files in NeMo Gym's form.
+"""
 
 import contextlib
 import heapq
@@ -15,100 +19,48 @@ from gym_core import jsonio
 from gym_core.config.settings import CHECKS, DUPLICATE, EXCESSIVE_FAILURES, ROLLOUT_CHECKS, TASK_CHECKS, HealthSettings
 from gym_core.errors import GymError
 from gym_core.files import replacing
-from gym_core.results import health_checks
-from gym_core.results.health_checks import duplicate, plain_tokens, transcript_tokens
+from gym_core.results.health_checks import (
+    Outcome,
+    duplicate,
+    ended_badly,
+    examine,
+    plain_tokens,
+    transcript_tokens,
+    unreadable,
+)
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.table import between, bounds_of, order_by, rearrange
 from gym_core.store.files import RunFiles, read_lines
 from gym_core.store.rows import META, ROLLOUT_ID, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
 from gym_core.store.stored import StoredRun
 
+HEALTHY, UNHEALTHY, UNOBSERVED = VERDICTS = ("healthy", "unhealthy", "unobserved")
+_ALL_UNHEALTHY, _NO_SUCCESS = TASK_CHECKS
+_FINAL_ATTEMPT = 2
+"""The index of the last attempt, since NeMo Gym gives a rollout up after three."""
+_NAMED = 2**62
+"""Numbers from here on stand for indices that are not plain numbers, such as that of an unreadable line."""
+_MOST_REMEMBERED = 1000
 _PLAIN_LINE = (
     f'{{"{TASK_INDEX}":%d,"{ROLLOUT_INDEX}":%d,"rollout_id":"%d-%d","verdict":"healthy","findings":[],"unobserved":[]}}\n'
 ).encode()
 
 
-class TaskEntry(NamedTuple):
-    repeats: int
+@dataclass(frozen=True, kw_only=True)
+class HealthSummary:
+    """The number of scored rollouts with each verdict, and what the checks found."""
+
     healthy: int
     unhealthy: int
     unobserved: int
-    flags: tuple[str, ...]
-
-
-class HealthFiles:
-    """They appear when its block ends well. With no `files`, it takes everything and writes nothing."""
-
-    def __init__(self, files: RunFiles | None) -> None:
-        self._files = files
-        self._stack = contextlib.ExitStack()
-        self._lines: BinaryIO | None = None
-        self._entries: dict[TaskEntry, int] = {}
-        self._numbered: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
-        """Each task's index and then its place in `_entries`. Indices with as many digits sort as their texts do."""
-        self._named: dict[str, int] = {}
-
-    def __enter__(self) -> Self:
-        if self._files:
-            self._lines = self._stack.enter_context(replacing(self._files.verdicts))
-        return self
-
-    def __exit__(self, *raised: Any) -> None:
-        self._stack.__exit__(*raised)
-        if self._files and raised[0] is None:
-            self._files.link_health()
-
-    def add_row(self, task: int | str, repeat: int | str, verdict: str, notes: Row | None) -> None:
-        if self._lines is None:
-            return
-        if notes is None and type(task) is type(repeat) is int:
-            self._lines.write(_PLAIN_LINE % (task, repeat, task, repeat))
-        else:
-            line = {TASK_INDEX: task, ROLLOUT_INDEX: repeat, "rollout_id": f"{task}-{repeat}"}
-            lists = notes or {"findings": [], "unobserved": []}
-            self._lines.write(jsonio.dump_line({**line, "verdict": verdict, **lists}))
-
-    def add_task(self, task: int | str, entry: TaskEntry) -> None:
-        """Numbered tasks must come in order."""
-        if self._files is None:
-            return
-        place = self._entries.setdefault(entry, len(self._entries))
-        if isinstance(task, str):
-            self._named[task] = place
-        else:
-            self._numbered[len(str(task))].extend((task, place))
-
-    def write_summary(self, run: Row) -> None:
-        """As `json.dump` with an indent would, but without holding the text of every task."""
-        if self._files is None:
-            return
-        file = self._stack.enter_context(replacing(self._files.quality))
-        file.write(b'{\n  "run": %s,\n  "tasks": {' % _indented(run, 1))
-        texts = [_indented(entry._asdict(), 2) for entry in self._entries]
-        by_digits = (zip(map(b"%d".__mod__, one[::2]), one[1::2], strict=True) for one in self._numbered.values())
-        separator = b""
-        for index, place in heapq.merge(*by_digits):
-            file.write(b'%s\n    "%s": %s' % (separator, index, texts[place]))
-            separator = b","
-        for name, number in sorted(self._named.items()):
-            file.write(b"%s\n    %s: %s" % (separator, jsonio.dumps(name), texts[number]))
-            separator = b","
-        file.write(b"\n  }\n}" if separator else b"}\n}")
-
-
-def _indented(value: Any, depth: int) -> bytes:
-    return json.dumps(value, indent=2).replace("\n", "\n" + "  " * depth).encode()
-
-
-HEALTHY, UNHEALTHY, UNOBSERVED = VERDICTS = ("healthy", "unhealthy", "unobserved")
-
-_NAMED = 2**62
-"""From here on, a number stands for an index that is no plain number, such as that of an unreadable line."""
-_MOST_REMEMBERED = 1000
+    issues: dict[str, int]
+    """The number of findings of each check that has any."""
+    over_limit: list[str]
+    """Each limit on failures that the run has reached, in words."""
 
 
 class RowKind(NamedTuple):
-    """What the checks of a task need of a row. A run has few kinds."""
+    """What the checks of a task need to know of one row. A run has only a few distinct kinds."""
 
     verdict: str
     environment: Any = None
@@ -118,7 +70,19 @@ class RowKind(NamedTuple):
     had_success: bool = True
 
 
+class TaskEntry(NamedTuple):
+    """One task's entry in the quality summary."""
+
+    repeats: int
+    healthy: int
+    unhealthy: int
+    unobserved: int
+    flags: tuple[str, ...]
+
+
 class VerdictTable:
+    """The verdict of each row, kept by column. Findings go to a temporary file, so that memory stays small."""
+
     def __init__(self) -> None:
         self._tasks, self._repeats, self._notes, self._kind_of = array("q"), array("q"), array("q"), array("I")
         self._kinds: dict[RowKind, int] = {}
@@ -130,14 +94,14 @@ class VerdictTable:
         return len(self._tasks)
 
     def add(self, task: Any, repeat: Any, kind: RowKind, notes: Row | None = None) -> None:
-        """`notes` are the fields of its line from `findings` on, unless both lists are empty."""
+        """Add a row. `notes` has the fields of its line from `findings` on, and is None if it has nothing to say."""
         self._tasks.append(task if type(task) is int and -_NAMED < task < _NAMED else self._number(task))
         self._repeats.append(repeat if type(repeat) is int and -_NAMED < repeat < _NAMED else self._number(repeat))
         self._kind_of.append(self._kinds.setdefault(kind, len(self._kinds)))
         self._notes.append(self._spooled(jsonio.dump_line(notes)) if notes else -1)
 
     def by_task(self) -> Iterator[tuple[int | str, Sequence[int | str], tuple[RowKind, ...], Sequence[int]]]:
-        """Each task in order, and of its rows in order: the rollout indices, the kinds, and what `notes` takes."""
+        """Yield each task in order, with its rows' rollout indices, kinds, and offsets for `notes`."""
         tasks, kind_at, names = self._tasks, list(self._kinds).__getitem__, list(self._names)
         rearrange([tasks, self._repeats, self._kind_of, self._notes], order_by(tasks, self._repeats))
         for rows in between(bounds_of(tasks)):
@@ -172,11 +136,71 @@ class VerdictTable:
         return place
 
 
-_ALL_UNHEALTHY, _NO_SUCCESS = TASK_CHECKS
+class HealthFiles:
+    """A context manager that writes the two health files, which appear only if its block ends without error.
+
+    With no `files`, it accepts everything and writes nothing.
+    """
+
+    def __init__(self, files: RunFiles | None) -> None:
+        self._files = files
+        self._stack = contextlib.ExitStack()
+        self._lines: BinaryIO | None = None
+        self._entries: dict[TaskEntry, int] = {}
+        self._numbered: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+        """Pairs of a task's index and its place in `_entries`, by digits, since equally long indices sort as text."""
+        self._named: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        if self._files:
+            self._lines = self._stack.enter_context(replacing(self._files.verdicts))
+        return self
+
+    def __exit__(self, *raised: Any) -> None:
+        self._stack.__exit__(*raised)
+        if self._files and raised[0] is None:
+            self._files.link_health()
+
+    def add_row(self, task: int | str, repeat: int | str, verdict: str, notes: Row | None) -> None:
+        if self._lines is None:
+            return
+        if notes is None and type(task) is type(repeat) is int:
+            self._lines.write(_PLAIN_LINE % (task, repeat, task, repeat))
+        else:
+            line = {TASK_INDEX: task, ROLLOUT_INDEX: repeat, "rollout_id": f"{task}-{repeat}"}
+            lists = notes or {"findings": [], "unobserved": []}
+            self._lines.write(jsonio.dump_line({**line, "verdict": verdict, **lists}))
+
+    def add_task(self, task: int | str, entry: TaskEntry) -> None:
+        """Keep a task's entry for the summary. Tasks whose index is a number must come in order."""
+        if self._files is None:
+            return
+        place = self._entries.setdefault(entry, len(self._entries))
+        if isinstance(task, str):
+            self._named[task] = place
+        else:
+            self._numbered[len(str(task))].extend((task, place))
+
+    def write_summary(self, run: Row) -> None:
+        """Write the quality summary as `json.dump` with an indent would, without holding every task's text."""
+        if self._files is None:
+            return
+        file = self._stack.enter_context(replacing(self._files.quality))
+        file.write(b'{\n  "run": %s,\n  "tasks": {' % _indented(run, 1))
+        texts = [_indented(entry._asdict(), 2) for entry in self._entries]
+        by_digits = (zip(map(b"%d".__mod__, one[::2]), one[1::2], strict=True) for one in self._numbered.values())
+        separator = b""
+        for index, place in heapq.merge(*by_digits):
+            file.write(b'%s\n    "%s": %s' % (separator, index, texts[place]))
+            separator = b","
+        for name, number in sorted(self._named.items()):
+            file.write(b"%s\n    %s: %s" % (separator, jsonio.dumps(name), texts[number]))
+            separator = b","
+        file.write(b"\n  }\n}" if separator else b"}\n}")
 
 
 class TaskReview:
-    """Making one goes through the tasks, and hands each row's verdict and each task's entry to `files`."""
+    """The checks of each task. Making one goes through the tasks, and gives `files` each verdict and task entry."""
 
     def __init__(self, verdicts: VerdictTable, ignored: Collection[str], files: HealthFiles) -> None:
         self.tasks = 0
@@ -190,28 +214,33 @@ class TaskReview:
         for task, indices, repeats, places in verdicts.by_task():
             rows = zip(indices, repeats, places, strict=True)
             if len(indices) > 1 and any(map(operator.eq, indices, indices[1:])):
-                repeats = self._with_copies(task, list(rows), verdicts, files)
+                repeats = self._add_with_duplicates(task, list(rows), verdicts, files)
             else:
                 for repeat, kind, place in rows:
                     self.verdicts[kind.verdict] += 1
                     files.add_row(task, repeat, kind.verdict, None if place < 0 else verdicts.notes(place))
             patterns[repeats] += 1
-            files.add_task(task, entries.get(repeats) or entries.setdefault(repeats, self._entry(repeats)))
+            if repeats not in entries:
+                entries[repeats] = self._entry(repeats)
+            files.add_task(task, entries[repeats])
         for repeats, count in patterns.items():
             self.tasks += count
-            for name, fires in _judged(repeats).items():
+            for name, fires in _task_checks(repeats).items():
                 self.unobserved[name] += count * (fires is None)
                 self.issues[name] += count * (name in entries[repeats].flags)
 
     def _entry(self, repeats: Sequence[RowKind]) -> TaskEntry:
         counts = Counter(one.verdict for one in repeats)
-        flags = tuple(name for name, fires in _judged(repeats).items() if fires and name not in self._ignored)
+        flags = tuple(name for name, fires in _task_checks(repeats).items() if fires and name not in self._ignored)
         return TaskEntry(len(repeats), counts[HEALTHY], counts[UNHEALTHY], counts[UNOBSERVED], flags)
 
-    def _with_copies(
+    def _add_with_duplicates(
         self, task: int | str, rows: list[tuple[int | str, RowKind, int]], verdicts: VerdictTable, files: HealthFiles
     ) -> tuple[RowKind, ...]:
-        """Rows that share a rollout index are one repeat. They are duplicates if they also share a stage."""
+        """Write the rows of a task in which a rollout index recurs, and return a kind for each repeat.
+
+        Rows that share a rollout index are one repeat. They are duplicates if they also share a stage.
+        """
         copies = Counter((repeat, kind.environment, kind.stage) for repeat, kind, _ in rows)
         repeats: dict[object, list[RowKind]] = {}
         for repeat, kind, place in sorted(rows, key=_in_order):
@@ -233,44 +262,8 @@ class TaskReview:
         )
 
 
-def _in_order(row: tuple[int | str, RowKind, int]) -> tuple[object, ...]:
-    repeat, kind, _ = row
-    return isinstance(repeat, str), repeat, kind.stage is None, kind.stage
-
-
-def _judged(repeats: Sequence[RowKind]) -> dict[str, bool | None]:
-    """Whether each check fires. None where the repeats cannot show."""
-    observed = [one.verdict for one in repeats if one.verdict != UNOBSERVED]
-    return {
-        _ALL_UNHEALTHY: HEALTHY not in observed if len(observed) > 1 else None,
-        _NO_SUCCESS: not any(one.had_success for one in repeats) if all(one.shows_calls for one in repeats) else None,
-    }
-
-
-_FINAL_ATTEMPT = 2
-"""NeMo Gym gives a rollout up after three."""
-
-
-def is_final(failure: StoredRow) -> bool:
-    """Return True for a failed attempt after which NeMo Gym would not try the rollout again."""
-    return bool(failure.failure("terminal")) or failure.attempt >= _FINAL_ATTEMPT
-
-
-@dataclass(frozen=True, kw_only=True)
-class HealthSummary:
-    """The verdicts are on scored rollouts."""
-
-    healthy: int
-    unhealthy: int
-    unobserved: int
-    issues: dict[str, int]
-    """The number of findings of each check that has any."""
-    over_limit: list[str]
-    """Each limit on failures that the run has reached, in words."""
-
-
 class Health:
-    """Give it each row, then call `conclude` once."""
+    """The health of one run. Give it each row, and then call `conclude` once."""
 
     def __init__(self, settings: HealthSettings) -> None:
         self._settings = settings
@@ -286,23 +279,24 @@ class Health:
         self._failures = {"final": 0, "not final": 0}
 
     def add(self, row: StoredRow) -> None:
-        """A scored row, ours or NeMo Gym's, in whatever state."""
+        """Check a scored row, ours or NeMo Gym's, however damaged it is."""
         try:
-            tokens = plain_tokens(row) if META in row and "stage_index" not in row else None
-            if tokens:
-                name = row[META]["environment"]
+            meta = row.get(META)
+            tokens = plain_tokens(meta, row["response"]) if meta and "stage_index" not in row else None
+            if meta and tokens:
+                name = meta["environment"]
                 kind = self._plain.get(name) or self._plain.setdefault(name, RowKind(HEALTHY, name))
-                self._verdicts.add(row.task_index, row.rollout_index, kind)
+                self._verdicts.add(row[TASK_INDEX], row[ROLLOUT_INDEX], kind)
         except (LookupError, TypeError, AttributeError, RecursionError):
             tokens = None
         if tokens:
             self._captures += 1
-            self._add_tokens(*tokens)
+            self._add_tokens(tokens)
         else:
-            self._add(row, health_checks.examine(row, self._ignored))
+            self._add(row, examine(row, self._ignored))
 
     def add_unreadable(self, file: str, line: int, error: str) -> None:
-        outcome = health_checks.unreadable({"source_file": file, "line": line}, error, self._ignored)
+        outcome = unreadable({"source_file": file, "line": line}, error, self._ignored)
         self._add(StoredRow({TASK_INDEX: f"__unreadable_record__:input-0:line-{line}"}), outcome)
 
     def add_failure(self, is_final: bool) -> None:
@@ -310,7 +304,7 @@ class Health:
         self._failures["final" if is_final else "not final"] += 1
 
     def conclude(self, expected: int | None, files: RunFiles | None) -> HealthSummary:
-        """`expected` is the number of rollouts requested, if known. With `files`, write the run's two health files."""
+        """Return the summary, and with `files` write the health files. `expected` counts the requested rollouts."""
         try:
             with HealthFiles(files) as writer:
                 review = TaskReview(self._verdicts, self._ignored, writer)
@@ -325,7 +319,7 @@ class Health:
             over_limit=over_limit or [],
         )
 
-    def _add(self, row: StoredRow, outcome: health_checks.Outcome) -> None:
+    def _add(self, row: StoredRow, outcome: Outcome) -> None:
         evidence, calls = outcome.evidence, outcome.evidence.calls
         task, repeat = row.get(TASK_INDEX, len(self._verdicts)), row.get(ROLLOUT_INDEX, 0)
         notes: Row = {"findings": outcome.findings, "unobserved": outcome.unobserved}
@@ -334,8 +328,9 @@ class Health:
         name = row.get(ROLLOUT_ID) or _field(row.get("ng_trajectory"), "rollout_id")
         if name and name != f"{task}-{repeat}":
             notes["rollout_id"] = str(name)
+        verdict = UNOBSERVED if outcome.unobserved else HEALTHY
         kind = RowKind(
-            UNHEALTHY if outcome.findings else UNOBSERVED if outcome.unobserved else HEALTHY,
+            UNHEALTHY if outcome.findings else verdict,
             _as_text(_field(row.get(META), "environment")),
             _as_text(stage),
             evidence.in_turns_are_all,
@@ -347,20 +342,21 @@ class Health:
         self._captures += bool(calls)
         prompt, completion = transcript_tokens(row)
         captured = _total(call.prompt_tokens for call in calls), _total(call.completion_tokens for call in calls)
-        self._add_tokens(prompt or 0, completion or 0, *captured)
+        self._add_tokens((prompt or 0, completion or 0, *captured))
         if statuses := [str(call.status or "unknown") for call in calls if call.failed]:
             self._statuses.update(statuses)
-            self._stats.update(rollouts_affected=1, ended_on_error=int(bool(health_checks.ended_badly(calls))))
+            self._stats.update(rollouts_affected=1, ended_on_error=int(bool(ended_badly(calls))))
         identities = [call.identity for call in calls if call.identity]
         if replayed := len(identities) - len(set(identities)):
             self._stats.update(replayed=replayed, rollouts=1)
 
-    def _add_tokens(self, prompt: int, completion: int, captured_prompt: int, captured_completion: int) -> None:
+    def _add_tokens(self, tokens: tuple[int, int, int, int]) -> None:
+        """Add the input and output tokens that a row's response reports, and then those of its calls."""
         totals = self._tokens
-        totals[0] += prompt
-        totals[1] += completion
-        totals[2] += captured_prompt
-        totals[3] += captured_completion
+        totals[0] += tokens[0]
+        totals[1] += tokens[1]
+        totals[2] += tokens[2]
+        totals[3] += tokens[3]
 
     @property
     def _limits(self) -> dict[str, float]:
@@ -371,7 +367,7 @@ class Health:
         return {group: limit for group, limit in limits.items() if limit is not None}
 
     def _over_limit(self, expected: int | None) -> list[str] | None:
-        """None if it is not checked."""
+        """Describe each limit on failures that the run has reached. Return None if failures are not checked."""
         if not (expected and self._limits) or EXCESSIVE_FAILURES in self._ignored:
             return None
         return [
@@ -381,10 +377,11 @@ class Health:
         ]
 
     def _report(self, review: TaskReview, issues: Counter[str], over_limit: list[str] | None) -> Row:
-        """The block `run` of the quality summary. Without a limit it is that of NeMo Gym 0.7.0, which has none."""
+        """Return the block `run` of the quality summary. Without a limit on failures it is NeMo Gym 0.7.0's."""
         rows, stats = len(self._verdicts), self._stats
         subjects = dict.fromkeys(ROLLOUT_CHECKS, rows) | dict.fromkeys(TASK_CHECKS, review.tasks)
-        subjects |= {EXCESSIVE_FAILURES: 1} if self._limits else {}
+        if self._limits:
+            subjects[EXCESSIVE_FAILURES] = 1
         unobserved = self._unobserved + review.unobserved + Counter({EXCESSIVE_FAILURES: int(over_limit is None)})
         coverage = {
             name: {"evaluated": 0, "unobserved": 0, "ignored": count}
@@ -408,18 +405,6 @@ class Health:
                 "tokens": dict(zip(token_names, self._tokens, strict=True)),
             },
         }
-
-
-def _field(block: Any, name: str) -> Any:
-    return block.get(name) if isinstance(block, dict) else None
-
-
-def _as_text(value: Any) -> str | None:
-    return None if value is None else str(value)
-
-
-def _total(counts: Iterable[int | None]) -> int:
-    return sum(count for count in counts if type(count) is int)
 
 
 def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthSummary:
@@ -451,6 +436,11 @@ def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthS
         raise GymError(f"Cannot write {run.files.quality}: {error.strerror or error}.") from None
 
 
+def is_final(failure: StoredRow) -> bool:
+    """Return True for a failed attempt after which NeMo Gym would not try the rollout again."""
+    return bool(failure.failure("terminal")) or failure.attempt >= _FINAL_ATTEMPT
+
+
 def _expected(run: StoredRun) -> int:
     skips = SkippedRollouts(run, _sound_rows(run))
     return sum(not skips.is_skipped(row) for row in run.inputs())
@@ -461,3 +451,33 @@ def _sound_rows(run: StoredRun) -> Iterator[StoredRow]:
         with contextlib.suppress(LookupError, TypeError):
             if isinstance(row, StoredRow) and row.is_scored and row.owner:
                 yield row
+
+
+def _task_checks(repeats: Sequence[RowKind]) -> dict[str, bool | None]:
+    """Return whether each check of a task fires, or None for a check that these repeats cannot decide."""
+    observed = [one.verdict for one in repeats if one.verdict != UNOBSERVED]
+    return {
+        _ALL_UNHEALTHY: HEALTHY not in observed if len(observed) > 1 else None,
+        _NO_SUCCESS: not any(one.had_success for one in repeats) if all(one.shows_calls for one in repeats) else None,
+    }
+
+
+def _in_order(row: tuple[int | str, RowKind, int]) -> tuple[object, ...]:
+    repeat, kind, _ = row
+    return isinstance(repeat, str), repeat, kind.stage is None, kind.stage
+
+
+def _indented(value: Any, depth: int) -> bytes:
+    return json.dumps(value, indent=2).replace("\n", "\n" + "  " * depth).encode()
+
+
+def _field(block: Any, name: str) -> Any:
+    return block.get(name) if isinstance(block, dict) else None
+
+
+def _as_text(value: Any) -> str | None:
+    return None if value is None else str(value)
+
+
+def _total(counts: Iterable[int | None]) -> int:
+    return sum(count for count in counts if type(count) is int)

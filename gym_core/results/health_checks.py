@@ -14,14 +14,18 @@ _OTHER_TEXTS = (
     *("content", "output_text", "answer", "refusal"),
     *("summary", "reasoning", "reasoning_content", "encrypted_content"),
 )
+Findings = list[Row] | None
+"""What one check found, or None if the row does not show enough to tell."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Call:
+    """One model call, as the checks see it."""
+
     position: int
     name: str | None = None
     identity: str | None = None
-    """Two calls that share one are the same call, stored twice."""
+    """An id that two calls share only if they are the same call, stored twice."""
     model: str | None
     started: float | None
     status: int | None
@@ -30,10 +34,11 @@ class Call:
     prompt_tokens: int | None
     completion_tokens: int | None
     owes_counts: bool = True
+    """Whether the call should have token counts."""
     cut_off_by: str | None = None
-    """The reason given, if it ran out of tokens."""
+    """The reason that the model gave, if it ran out of tokens."""
     has_content: bool | None = None
-    """None if its answer was not kept."""
+    """Whether the answer has text or a tool call. None if the answer was not kept."""
 
     @property
     def succeeded(self) -> bool:
@@ -48,55 +53,76 @@ class Turn(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class Evidence:
-    """None stands for what the row cannot show."""
+    """What a row shows of its turns and model calls. None stands for what it cannot show."""
 
     turns: Sequence[Turn] | None = None
     turns_are_read: bool = True
     """Whether it is known what each turn holds."""
     calls: Sequence[Call] = ()
-    """Of any model."""
+    """The calls of every model. The flag after each list of calls says whether the list is complete."""
     calls_are_all: bool = False
     owned: Sequence[Call] = ()
-    """Those that the agent made."""
+    """The calls that the agent made."""
     owned_are_all: bool = False
     in_turns: Sequence[Call] = ()
-    """Those that the transcript came from."""
+    """The calls that the transcript came from."""
     in_turns_are_all: bool = False
     mismatches: Sequence[tuple[str | None, Row]] | None = None
-    """Where the transcript and the calls disagree: a call's name, and how."""
+    """Each place where the transcript and the calls disagree, as a call's name and the details."""
 
 
-def has_text(value: Any) -> bool:
-    if isinstance(value, str):
-        return bool(value) and not value.isspace()
-    if isinstance(value, list):
-        return any(map(has_text, value))
-    if isinstance(value, dict):
-        return has_text(value.get("text")) or any(has_text(value[name]) for name in _OTHER_TEXTS if name in value)
-    return False
+@dataclass(slots=True)
+class Outcome:
+    """The findings on one row, and the checks for which the row showed too little."""
+
+    evidence: Evidence
+    findings: list[Row] = field(default_factory=list)
+    unobserved: list[str] = field(default_factory=list)
 
 
-def transcript_tokens(row: StoredRow) -> tuple[int | None, int | None]:
-    """The input and output tokens that the row's response reports."""
-    response = row.get("response")
-    usage = response.get("usage") if isinstance(response, dict) else None
-    if not isinstance(usage, dict):
-        return None, None
-    prompt = usage.get("input_tokens", usage.get("prompt_tokens"))
-    completion = usage.get("output_tokens", usage.get("completion_tokens"))
-    return _count(prompt), _count(completion)
+def examine(row: StoredRow, ignored: Collection[str]) -> Outcome:
+    """Run on a row every check that needs no other row."""
+    outcome = Outcome(Evidence())
+    try:
+        outcome.evidence = _evidence(row)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        detail = {"reason": "its record of model calls cannot be read", "error": type(error).__name__}
+        if UNREADABLE not in ignored:
+            outcome.findings.append({"check": UNREADABLE, "detail": detail})
+    for name, check in _CHECKS.items():
+        if name in ignored:
+            continue
+        try:
+            found = check(outcome.evidence, row)
+        except Exception as error:
+            found = None
+            detail = {"reason": "a check has crashed", "failed_check": name, "error": type(error).__name__}
+            if EXECUTION_ERROR not in ignored:
+                outcome.findings.append({"check": EXECUTION_ERROR, "detail": detail})
+        if found is None:
+            outcome.unobserved.append(name)
+        elif found:
+            outcome.findings += ({"check": name, **finding} for finding in found)
+    return outcome
 
 
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and value >= 0 else None
+def unreadable(locator: Row, error: str, ignored: Collection[str]) -> Outcome:
+    """Return the outcome for a line that is no row."""
+    finding = {"check": UNREADABLE, "locator": locator, "detail": {"reason": "the line is no row", "error": error}}
+    unobserved = [name for name in ROLLOUT_CHECKS if name != UNREADABLE and name not in ignored]
+    return Outcome(Evidence(), [] if UNREADABLE in ignored else [finding], unobserved)
 
 
-def plain_tokens(row: StoredRow) -> tuple[int, int, int, int] | None:
-    """For a row on which every check is sure to pass: its input and output tokens, then those of all its calls.
+def duplicate(copies: int) -> Row:
+    return {"check": DUPLICATE, "detail": {"duplicate_count": copies}}
 
-    Nearly every row of a run is one, and this tells so without building its evidence.
+
+def plain_tokens(meta: Row, response: Row) -> tuple[int, int, int, int] | None:
+    """Return the token counts of a row on which every check is sure to pass, and None for any other row.
+
+    Nearly every row of a run is such a row, and this tells so without building its evidence. The counts are the
+    policy's input and output tokens, and then those of all calls.
     """
-    meta, response = row[META], row["response"]
     said = list(filter(from_model, response["output"]))
     end = steps = prompt = completion = other_prompt = other_completion = 0
     for call in meta["calls"]:
@@ -123,8 +149,17 @@ def plain_tokens(row: StoredRow) -> tuple[int, int, int, int] | None:
     return prompt, completion, prompt + other_prompt, completion + other_completion
 
 
-def recorded_evidence(row: StoredRow) -> Evidence | None:
-    """None for a row that does not record the policy's calls."""
+def _evidence(row: StoredRow) -> Evidence:
+    ours = _recorded_evidence(row) if "steps" in row.get(META, ()) else None
+    if ours or row.get("ng_trajectory") is None:
+        return ours or Evidence()
+    from gym_core.nemo.trajectory import trajectory_evidence  # Only NeMo Gym's rows need it, and it is slow to import.
+
+    return trajectory_evidence(row["ng_trajectory"])
+
+
+def _recorded_evidence(row: StoredRow) -> Evidence | None:
+    """Return the evidence in one of our rows, or None if the row does not record the policy's calls."""
     stored, steps = row[META].get("calls", ()), row[META]["steps"]
     said = [item for item in row["response"]["output"] if from_model(item)]
     made = [one["items"] for one in stored if "items" in one]
@@ -138,11 +173,13 @@ def recorded_evidence(row: StoredRow) -> Evidence | None:
         if one["ended"] == "cancelled":  # Its caller had lost interest.
             continue
         call = _call(position, one)
-        call.owes_counts &= not ("items" in one and is_replayed)
         calls.append(call)
-        if "items" in one:
-            owned.append(call)
-        if "items" in one and not call.failed:
+        if "items" not in one:  # Only the policy's calls have it.
+            continue
+        owned.append(call)
+        if is_replayed:
+            call.owes_counts = False
+        if not call.failed:
             output, start = said[start : start + one["items"]], start + one["items"]
             call.has_content = any(map(_is_answer, output)) if is_split else None
             turns.append(Turn(len(turns) + 1, is_split and not (call.has_content or has_text(output)), True))
@@ -179,59 +216,47 @@ def _call(position: int, stored: Row) -> Call:
 
 
 def _is_answer(item: Item) -> bool:
-    """Text for the user, or a call of any kind."""
+    """Return True for text that is meant for the user, and for a call of any kind."""
     kind = item.get("type", "message")
     if kind != "message":
         return bool(kind != "reasoning")
-    return has_text(item.get("content"))
+    content = item.get("content")
+    first = content[0] if type(content) is list and content else None
+    if type(first) is dict and type(text := first.get("text")) is str and text and not text.isspace():
+        return True  # The usual case, which is on the path of every row, needs no search.
+    return has_text(content)
 
 
-Findings = list[Row] | None
+def has_text(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    if isinstance(value, list):
+        return any(map(has_text, value))
+    if isinstance(value, dict):
+        return has_text(value.get("text")) or any(has_text(value[name]) for name in _OTHER_TEXTS if name in value)
+    return False
 
 
-@dataclass(slots=True)
-class Outcome:
-    evidence: Evidence
-    findings: list[Row] = field(default_factory=list)
-    unobserved: list[str] = field(default_factory=list)
+def transcript_tokens(row: StoredRow) -> tuple[int | None, int | None]:
+    """Return the input and output tokens that the row's response reports."""
+    response = row.get("response")
+    usage = response.get("usage") if isinstance(response, dict) else None
+    if not isinstance(usage, dict):
+        return None, None
+    prompt = usage.get("input_tokens", usage.get("prompt_tokens"))
+    completion = usage.get("output_tokens", usage.get("completion_tokens"))
+    return _count(prompt), _count(completion)
 
 
-def examine(row: StoredRow, ignored: Collection[str]) -> Outcome:
-    """Every check that one row is enough for."""
-    outcome = Outcome(Evidence())
-    try:
-        outcome.evidence = _evidence(row)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        detail = {"reason": "its record of model calls cannot be read", "error": type(error).__name__}
-        outcome.findings += [] if UNREADABLE in ignored else [{"check": UNREADABLE, "detail": detail}]
-    for name, check in _CHECKS.items():
-        if name in ignored:
-            continue
-        try:
-            found = check(outcome.evidence, row)
-        except Exception as error:
-            found = None
-            detail = {"reason": "a check has crashed", "failed_check": name, "error": type(error).__name__}
-            outcome.findings += [] if EXECUTION_ERROR in ignored else [{"check": EXECUTION_ERROR, "detail": detail}]
-        if found is None:
-            outcome.unobserved.append(name)
-        elif found:
-            outcome.findings += ({"check": name, **finding} for finding in found)
-    return outcome
-
-
-def unreadable(locator: Row, error: str, ignored: Collection[str]) -> Outcome:
-    finding = {"check": UNREADABLE, "locator": locator, "detail": {"reason": "the line is no row", "error": error}}
-    unobserved = [name for name in ROLLOUT_CHECKS if name != UNREADABLE and name not in ignored]
-    return Outcome(Evidence(), [] if UNREADABLE in ignored else [finding], unobserved)
-
-
-def duplicate(copies: int) -> Row:
-    return {"check": DUPLICATE, "detail": {"duplicate_count": copies}}
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value >= 0 else None
 
 
 def ended_badly(calls: Sequence[Call]) -> list[list[Call]]:
-    """The calls of each model whose last one failed, in order. A judge's success does not make up for the policy."""
+    """Return the calls, in order, of each model whose last call failed.
+
+    Each model counts alone, so that a judge's success does not hide the policy's failure.
+    """
     by_model: defaultdict[str | None, list[Call]] = defaultdict(list)
     for call in calls:
         by_model[call.model].append(call)
@@ -244,16 +269,7 @@ def ended_badly(calls: Sequence[Call]) -> list[list[Call]]:
     ]
 
 
-def _evidence(row: StoredRow) -> Evidence:
-    ours = recorded_evidence(row) if "steps" in row.get(META, ()) else None
-    if ours or row.get("ng_trajectory") is None:
-        return ours or Evidence()
-    from gym_core.nemo.trajectory import trajectory_evidence  # Its models take a while to build.
-
-    return trajectory_evidence(row["ng_trajectory"])
-
-
-def _at(call: Call, **detail: object) -> Row:
+def _finding_at(call: Call, **detail: object) -> Row:
     return {"locator": {"call_id": call.name or str(call.position)}, "detail": detail}
 
 
@@ -271,8 +287,10 @@ def _missing_turns(evidence: Evidence, row: StoredRow) -> Findings:
 def _ended_on_failure(evidence: Evidence, row: StoredRow) -> Findings:
     if not (evidence.calls and evidence.calls_are_all):
         return None
+    if not any(call.failed for call in evidence.calls):
+        return []
     return [
-        _at(
+        _finding_at(
             chain[-1],
             model_ref=chain[-1].model,
             status=chain[-1].status,
@@ -280,7 +298,7 @@ def _ended_on_failure(evidence: Evidence, row: StoredRow) -> Findings:
             observed_calls=len(chain),
             successful_calls=sum(call.succeeded for call in chain),
         )
-        for chain in (ended_badly(evidence.calls) if any(call.failed for call in evidence.calls) else ())
+        for chain in ended_badly(evidence.calls)
     ]
 
 
@@ -294,13 +312,13 @@ def _hollow_turns(evidence: Evidence, row: StoredRow) -> Findings:
 def _zero_tokens(evidence: Evidence, row: StoredRow) -> Findings:
     calls = _owned(evidence)
     empty = (call for call in calls if call.owes_counts and call.completion_tokens == 0)
-    return [_at(call, completion_tokens=0) for call in empty] if calls else None
+    return [_finding_at(call, completion_tokens=0) for call in empty] if calls else None
 
 
 def _missing_counts(evidence: Evidence, row: StoredRow) -> Findings:
     calls, names = _owned(evidence), ("prompt_tokens", "completion_tokens")
     lacking = ((call, [name for name in names if getattr(call, name) is None]) for call in calls if call.owes_counts)
-    return [_at(call, missing=missing) for call, missing in lacking if missing] if calls else None
+    return [_finding_at(call, missing=missing) for call, missing in lacking if missing] if calls else None
 
 
 def _capture_mismatch(evidence: Evidence, row: StoredRow) -> Findings:
@@ -316,7 +334,9 @@ def _failed_calls(evidence: Evidence, row: StoredRow) -> Findings:
     if not (calls := _owned(evidence)):
         return None
     return [
-        _at(call, status=call.status, error_category=call.error, terminal=evidence.owned_are_all and call is calls[-1])
+        _finding_at(
+            call, status=call.status, error_category=call.error, terminal=evidence.owned_are_all and call is calls[-1]
+        )
         for call in calls
         if call.failed
     ]
@@ -337,7 +357,7 @@ def _runaways(evidence: Evidence, row: StoredRow) -> Findings:
     cut_off = [call for call in calls if call.cut_off_by]
     if not calls or any(call.has_content is None for call in cut_off):
         return None
-    return [_at(call, finish_reason=call.cut_off_by) for call in cut_off if not call.has_content]
+    return [_finding_at(call, finish_reason=call.cut_off_by) for call in cut_off if not call.has_content]
 
 
 _CHECKS: Mapping[str, Callable[[Evidence, StoredRow], Findings]] = {

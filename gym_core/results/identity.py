@@ -1,7 +1,7 @@
-"""What tells that a task of one run is a task of another.
+"""Recognising a task of one run in another run.
 
 Our rows carry an id that no setting changes. NeMo Gym's carry none, and its inputs have the run's sampling and prompt
-laid over the task, so its tasks are recognised by hashes: hashes of less and less of the row.
+laid over the task, so its tasks are recognised by hashes of less and less of the row.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,16 +14,16 @@ _SHORTEST_QUESTION = 12
 
 
 class TaskHashes(NamedTuple):
-    """From the surest to the weakest. None matches nothing."""
+    """The hashes of a task, from the surest to the weakest. None matches nothing."""
 
     unsampled: str | None
     """The id that the row had before a run's sampling was laid over it."""
     asked: str | None
-    """Its fields and the text of its messages."""
+    """A hash of the task's fields and the text of its messages."""
     fields: str | None
-    """Its fields alone, if a prompt put the question together from them."""
+    """A hash of the fields alone, if a prompt put the question together from them."""
     messages: str
-    """The text of its messages alone, for a run whose inputs are lost."""
+    """A hash of the text of the messages alone, for a run whose inputs are lost."""
 
 
 def hashes_of_input(row: Mapping[str, Any]) -> TaskHashes:
@@ -38,17 +38,21 @@ def hashes_of_input(row: Mapping[str, Any]) -> TaskHashes:
 
 
 def hashes_of_rollout(row: Mapping[str, Any]) -> TaskHashes:
-    """A rollout's fields are its grader's as much as its task's, so they say nothing."""
+    """Return the hash of a rollout's messages. Its fields are partly its grader's, so they identify nothing."""
     return TaskHashes(None, None, None, task_id({PARAMS: _messages(row)}))
 
 
 def unsampled_id(row: Mapping[str, Any]) -> str:
+    """Return the id that a row had before a run's sampling was laid over it."""
     params = {name: value for name, value in (row.get(PARAMS) or {}).items() if name not in _SAMPLING}
     return task_id({**row, PARAMS: params})
 
 
 def question_of(row: Mapping[str, Any], length: int = 80) -> str:
-    """Enough for a person to know the task: its own question, since a prompt starts alike for all, or else that."""
+    """Return a short text by which a person knows the task.
+
+    That is the task's own question, since a prompt starts alike for all tasks, or else the last user message.
+    """
     own = [row[name] for name in ("question", "problem", "input", "prompt") if isinstance(row.get(name), str)]
     asked = [text for role, text in reversed(_messages(row)) if role == "user"]
     text = " ".join(next(filter(None, [*own, *asked]), "").split())
@@ -56,7 +60,7 @@ def question_of(row: Mapping[str, Any], length: int = 80) -> str:
 
 
 def _messages(row: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The role and the text of each, whichever way they are spelled."""
+    """Return the role and the text of each message of the request, whichever way they are spelled."""
     params = row.get(PARAMS) or {}
     given = params.get("input") or []
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gym_core.results.table import NO_ANSWER
 
-Attempts = tuple[tuple[float, ...], tuple[int, ...]]
-"""One task's scores in the order of its repeats, and the answer that earned each. NaN is a score that is absent."""
+TaskScores = tuple[tuple[float, ...], tuple[int, ...]]
+"""One task's scores in the order of its repeats, and the answer that earned each. NaN is an absent score."""
 _BINARY = frozenset((0.0, 1.0))
 _MOST_HELD = 2**20
-"""Scores in memory at once, at about 40 bytes each. Holding a task costs as much as eight more."""
+"""The most scores in memory at once, at about 40 bytes each. Holding a task costs as much as eight more."""
 
 
 def expected_best(tasks: Iterable[Sequence[float]], ks: Iterable[int], higher_is_better: bool) -> dict[int, float]:
@@ -34,7 +34,10 @@ def expected_best(tasks: Iterable[Sequence[float]], ks: Iterable[int], higher_is
 
 
 def _best_of(ranked: Sequence[float], k: int) -> float:
-    """`ranked` has the best reward first. Each step down counts by the chance that k draws miss all that is above."""
+    """Return the expected best of k draws from rewards that are ranked best first.
+
+    Each step down the ranks counts by the chance that k draws miss every reward above it.
+    """
     size, best, missed = len(ranked), ranked[0], 1.0
     for rank in range(1, size - k + 1):
         missed *= (size - rank + 1 - k) / (size - rank + 1)
@@ -43,7 +46,10 @@ def _best_of(ranked: Sequence[float], k: int) -> float:
 
 
 def pass_at(scores: Sequence[float]) -> Iterator[float]:
-    """For k = 1, 2, ...: the chance that k draws hold a pass. If some score is not 0 or 1, the best of the first k."""
+    """Yield, for k = 1, 2, ..., the chance that k draws hold a pass.
+
+    If some score is neither 0 nor 1, yield the best of the first k scores instead.
+    """
     if not _BINARY.issuperset(scores):
         yield from itertools.accumulate(scores, max)
         return
@@ -54,7 +60,10 @@ def pass_at(scores: Sequence[float]) -> Iterator[float]:
 
 
 def majority_at(scores: Sequence[float], answers: Sequence[int]) -> Iterator[float]:
-    """For k = 1, 2, ...: the score of the commonest answer in the first k. Ties are averaged; no answer scores 0."""
+    """Yield, for k = 1, 2, ..., the score of the commonest answer among the first k.
+
+    Ties are averaged, and a task with no answer scores 0.
+    """
     votes: dict[tuple[int, float], int] = {}
     most = tied = 0
     total = 0.0
@@ -77,14 +86,14 @@ def _running_mean(scores: Sequence[float]) -> Iterator[float]:
 
 
 class _Average:
-    """For each k, the mean over the tasks that have a value there."""
+    """A mean for each k, over the tasks that have a value at that k."""
 
     def __init__(self, size: int) -> None:
         self._totals = array("d", [0]) * size
         self._counts = array("I", [0]) * size
 
     def add(self, values: Iterable[float], tasks: int, hold: bool = False) -> None:
-        """With `hold`, the last value also stands for every higher k."""
+        """Add the values, by k, that this many tasks share. With `hold`, the last one stands for every higher k."""
         if hold:
             values = array("d", values)
             values += values[-1:] * (len(self._totals) - len(values))
@@ -98,10 +107,10 @@ class _Average:
 
 
 class Curves:
-    """One score's averages over tasks."""
+    """One score's pass@k, mean of the first k, majority@k and mean of each repeat, averaged over the tasks."""
 
-    def __init__(self, tasks: Iterable[Attempts], highest: int) -> None:
-        """`highest` is the most scores that any of the tasks has."""
+    def __init__(self, tasks: Iterable[TaskScores], highest: int) -> None:
+        """Compute the curves. `highest` is the largest number of scores that any task has."""
         self.highest = highest
         self.passed, self.mean, self.majority, self.by_repeat = (_Average(highest) for _ in range(4))
         whole = array("d")
@@ -127,10 +136,13 @@ class Curves:
         self.by_repeat.add(scores, tasks)
 
 
-def _counted(tasks: Iterable[Attempts], most: int) -> Iterator[Counter[Attempts]]:
-    """Most tasks look alike, once their answers are numbered in order of appearance. A batch has about `most` kinds."""
+def _counted(tasks: Iterable[TaskScores], most: int) -> Iterator[Counter[TaskScores]]:
+    """Count the tasks that are alike, in batches of about `most` distinct ones.
+
+    Most tasks are alike once their answers are numbered in order of appearance.
+    """
     kinds = ((scores, answers and _renumbered(answers)) for scores, answers in tasks)
-    alike: Counter[Attempts] = Counter()
+    alike: Counter[TaskScores] = Counter()
     for first in kinds:
         if len(alike) >= most:
             yield alike

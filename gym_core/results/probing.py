@@ -15,48 +15,51 @@ def probe_repeats_of(run: StoredRun) -> int | None:
 
 
 class SkippedRollouts:
-    """No file lists them, so they are found as the run chose them. It reads only a run that had the option."""
+    """The rollouts that a stored run skipped. No file lists them, so the run's decisions are worked out again."""
 
     def __init__(self, run: StoredRun, rows: Iterable[StoredRow] | None = None) -> None:
-        """`rows` stands for the scored rollouts."""
+        """Read the run, if it had `--probe-repeats`. `rows` is read in place of its scored rollouts."""
         record = run.typed_record
         # A run that was joined or graded again cannot go on, and was given only the inputs that were not skipped.
         is_derived = record and (hasattr(record, "shards") or "regraded" in record.fingerprint)
         self.size = 0 if is_derived else probe_repeats_of(run) or 0
         self.rollouts: Counter[str] = Counter()
-        """Those that `strike` was shown, by environment."""
+        """The skipped rollouts that `count_if_skipped` has seen, by environment."""
         self.tasks: Counter[str] = Counter()
         rewards: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
-        for row in (run.rows() if rows is None else rows) if self.size else ():
-            is_measured_probe = row.rollout_index < self.size and not row.is_masked
-            rewards[row.owner, row.task_index].append(row["reward"] if is_measured_probe else math.nan)
-        self._flat = {
+        if self.size:
+            for row in run.rows() if rows is None else rows:
+                is_measured_probe = row.rollout_index < self.size and not row.is_masked
+                rewards[row.owner, row.task_index].append(row["reward"] if is_measured_probe else math.nan)
+        self._without_signal = {
             task for task, seen in rewards.items() if sum(one == seen[0] for one in seen) == len(seen) == self.size
         }
-        self._tried = {(row.owner, row.key) for row in run.failed_attempts()} if self._flat else set()
+        self._tried = {(row.owner, row.key) for row in run.failed_attempts()} if self._without_signal else set()
 
     def is_skipped(self, row: StoredRow) -> bool:
-        """Whether this row of the inputs was skipped."""
-        if not self._flat or row.rollout_index < self.size:
+        """Return True if the run skipped this row of its inputs."""
+        if not self._without_signal or row.rollout_index < self.size:
             return False
-        return (row.owner, row.task_index) in self._flat and (row.owner, row.key) not in self._tried
+        return (row.owner, row.task_index) in self._without_signal and (row.owner, row.key) not in self._tried
 
     def count_if_skipped(self, row: StoredRow) -> bool:
-        """`holds`, which also counts it."""
-        if is_skipped := self.is_skipped(row):
+        """Return `is_skipped`, and count the row if it was."""
+        if skipped := self.is_skipped(row):
             self.rollouts[row.owner] += 1
             self.tasks[row.owner] += row.rollout_index == self.size
-        return is_skipped
+        return skipped
 
 
 def skipped_in(run: StoredRun) -> Counter[str]:
     """Return the number of rollouts that `--probe-repeats` skipped in each environment."""
     skips = SkippedRollouts(run)
-    return Counter(row.owner for row in run.inputs() if skips.is_skipped(row)) if skips.size else Counter()
+    if not skips.size:
+        return Counter()
+    return Counter(row.owner for row in run.inputs() if skips.is_skipped(row))
 
 
 def probe_metrics(environment: str, table: Table, parts: Iterable[SkippedRollouts]) -> dict[str, Any]:
-    """As a run writes them, for the runs that make up `table`. Empty if none has skipped anything."""
+    """Return the `probe/` metrics of the runs that make up `table`. It is empty if none has skipped anything."""
     if not (parts := [one for one in parts if one.rollouts[environment]]):
         return {}
     size = min(one.size for one in parts)

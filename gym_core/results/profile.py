@@ -1,4 +1,4 @@
-"""What a run's tasks could teach: how their rewards spread, and what goes with a better reward on one task."""
+"""Profiling a run's tasks for training: how their rewards spread, and what goes with a better reward on a task."""
 
 import functools
 import itertools
@@ -31,23 +31,23 @@ _BINS = 10
 @dataclass(frozen=True, slots=True)
 class TaskProfile:
     rows: slice
-    """Where its rollouts are in the table."""
+    """Where the task's rollouts are in the table."""
     mean: float
     pass_rate: float
-    """The mean. Where lower is better it is mirrored within the range, so that an easy task has a high one."""
+    """The mean reward. Where lower is better it is mirrored within the range, so an easy task's is high."""
     has_signal: bool
-    """Whether its rewards differ. If not, every advantage within its group is 0."""
+    """Whether the task's rewards differ. If not, every advantage within its group is 0."""
 
 
 class Profile:
-    """One environment's."""
+    """The profile of one environment."""
 
     def __init__(self, metrics: Metrics, scale: RewardScale, first: StoredRow) -> None:
         self.scale = scale
         self.agent = first.agent_name or first.environment
         self.table = Table(metrics)
         self.expected: Counter[int] = Counter()
-        """The rollouts that were requested of each task."""
+        """The number of rollouts that were requested of each task."""
         self.tasks: dict[int, TaskProfile] = {}
         self._traits = Table(Metrics())
 
@@ -98,7 +98,7 @@ class Profile:
         return None if is_whole else [statistics.fmean(ends) for ends in zip(*bounds, strict=True)]
 
     def _signal(self, low: float, high: float) -> Values:
-        """A task with one rollout cannot show whether it has any."""
+        """Count the tasks whose rewards are all the same. A task with one rollout cannot show that, and is left out."""
         repeated = [task for task in self.tasks.values() if task.rows.stop - task.rows.start > 1]
         flat = [task.mean for task in repeated if not task.has_signal]
         return {
@@ -110,34 +110,37 @@ class Profile:
         }
 
     def _within_task(self, trait: str) -> Values | None:
-        """None where the trait never varies among the rollouts of a task with signal."""
-        better, worse, moments = array("d"), array("d"), [0.0, 0.0, 0.0]
+        """Relate a trait to the reward within each task. Return None if it never varies in a task with signal."""
+        better, worse = array("d"), array("d")
+        sum_xy = sum_xx = sum_yy = 0.0
         sign = 1 if self.scale.higher_is_better else -1
         for rewards, values in self._groups(trait):
             reward, value = math.fsum(rewards) / len(rewards), math.fsum(values) / len(values)
             xs, ys = [one - reward for one in rewards], [one - value for one in values]
-            for at, (first, second) in enumerate(((xs, ys), (xs, xs), (ys, ys))):
-                moments[at] += math.fsum(a * b for a, b in zip(first, second, strict=True))
-            above, rest = (
-                [y for x, y in zip(xs, values, strict=True) if (sign * x > 0) == side] for side in (True, False)
-            )
+            sum_xy += math.fsum(x * y for x, y in zip(xs, ys, strict=True))
+            sum_xx += math.fsum(x * x for x in xs)
+            sum_yy += math.fsum(y * y for y in ys)
+            above = [one for x, one in zip(xs, values, strict=True) if sign * x > 0]
+            rest = [one for x, one in zip(xs, values, strict=True) if sign * x <= 0]
             if above and rest:
                 better.append(math.fsum(above) / len(above))
                 worse.append(math.fsum(rest) / len(rest))
-        if not (better and moments[1] and moments[2]):
+        if not (better and sum_xx and sum_yy):
             return None
         return {
             "tasks": len(better),
             "in_better_rollouts": math.fsum(better) / len(better),
             "in_worse_rollouts": math.fsum(worse) / len(worse),
-            "correlation": max(-1.0, min(1.0, moments[0] / math.sqrt(moments[1]) / math.sqrt(moments[2]))),
+            "correlation": max(-1.0, min(1.0, sum_xy / math.sqrt(sum_xx) / math.sqrt(sum_yy))),
             "p_value": paired_difference([a - b for a, b in zip(better, worse, strict=True)], False).p_value,
         }
 
     def _groups(self, trait: str) -> Iterator[tuple[Sequence[float], Sequence[float]]]:
-        """The rewards and the trait's values, for each task whose rewards differ where the trait is known."""
+        """Yield the rewards and the trait's values of each task whose rewards differ where the trait is known."""
         columns = self._traits.columns
-        for task, rows in self._traits.by_task() if trait in columns else ():
+        if trait not in columns:
+            return
+        for task, rows in self._traits.by_task():
             if self.tasks[task].has_signal:
                 both = zip(self.table.columns["reward"][rows], columns[trait][rows], strict=True)
                 known = [two for two in both if not math.isnan(two[1])]
@@ -146,7 +149,10 @@ class Profile:
 
 
 class RunProfile:
-    """Reads a run. Raises `GymError` if a rollout is there twice, or is not in its materialized inputs."""
+    """The profile of each environment of a run.
+
+    Making one raises `GymError` if a rollout is there twice, or is not in the materialized inputs.
+    """
 
     def __init__(self, run: StoredRun) -> None:
         self.run = run
@@ -155,11 +161,11 @@ class RunProfile:
         self._skips = SkippedRollouts(run)
         waiting = {hash(f"{row.owner} {row.key}") for row in run.inputs() if not self._skips.count_if_skipped(row)}
         self.skipped = self._skips.rollouts.total()
-        """By `--probe-repeats`. They do not count as requested."""
+        """The rollouts that `--probe-repeats` skipped. They do not count as requested."""
         self.requested = len(waiting)
         self.scored = self.failed = 0
         for row in run.distinct_rows():
-            self._strike(row, waiting)
+            self._cross_off(row, waiting)
             if (name := row.environment) not in self.environments:
                 self.environments[name] = self._by_owner[row.owner] = Profile(
                     run.metrics(name), run.reward_scale(name), row
@@ -167,7 +173,7 @@ class RunProfile:
             self.environments[name].add(row)
             self.scored += 1
         for row in run.failure_rows():
-            self._strike(row, waiting)
+            self._cross_off(row, waiting)
             self.failed += 1
         self.missing = len(waiting)
         for profile in self.environments.values():
@@ -177,7 +183,7 @@ class RunProfile:
                 found.expected[row.task_index] += 1
 
     def asked(self) -> Iterator[StoredRow]:
-        """The materialized inputs. Where they are lost, the rollouts stand for them."""
+        """Yield the materialized inputs. Where they are lost, the rollouts stand for them."""
         if self.requested:
             return itertools.filterfalse(self._skips.is_skipped, self.run.inputs())
         return itertools.chain(self.run.rows(), self.run.failure_rows())
@@ -188,7 +194,7 @@ class RunProfile:
         return next((one for one in self.environments.values() if row.task_index in one.tasks), None)
 
     def tasks(self) -> Iterator[tuple[Profile, StoredRow]]:
-        """The first row that was asked of each task with a reward."""
+        """Yield each task that has a reward, as its environment's profile and its first row of the inputs."""
         seen = set()
         for row in self.asked():
             profile, index = self.profile_of(row), row.task_index
@@ -196,7 +202,7 @@ class RunProfile:
                 seen.add((id(profile), index))
                 yield profile, row
 
-    def _strike(self, row: StoredRow, waiting: set[int]) -> None:
+    def _cross_off(self, row: StoredRow, waiting: set[int]) -> None:
         for owner in (row.owner, ""):  # NeMo Gym's typed inputs may name no agent.
             if (key := hash(f"{owner} {row.key}")) in waiting:
                 waiting.remove(key)
@@ -215,7 +221,10 @@ def _traits(row: StoredRow) -> Values:
 
 
 def _histogram(means: Sequence[float], low: float, high: float) -> list[Values]:
-    """A bin for each value if there are few. Otherwise the two ends have their own, and a bin holds its lower edge."""
+    """Return a bin for each value if there are few.
+
+    Otherwise the two ends have bins of their own, and each bin between them includes its lower edge.
+    """
     if len(counts := Counter(means)) <= _BINS + 1:
         return [{"from": mean, "to": mean, "tasks": count} for mean, count in counts.items()]
     width = (high - low) / _BINS
@@ -226,12 +235,12 @@ def _histogram(means: Sequence[float], low: float, high: float) -> list[Values]:
 
 @dataclass(frozen=True)
 class PassRateBand:
-    """Bounds on a task's pass rate, both included. With neither, it holds the tasks whose rewards differ."""
+    """Inclusive bounds on a task's pass rate. With neither bound, it contains the tasks whose rewards differ."""
 
     low: float | None
     high: float | None
 
-    def holds(self, task: TaskProfile) -> bool:
+    def contains(self, task: TaskProfile) -> bool:
         if self.low is None and self.high is None:
             return task.has_signal
         rate = round(task.pass_rate, 12)
@@ -239,7 +248,7 @@ class PassRateBand:
 
 
 def profile_files(profile: RunProfile) -> dict[str, Iterator[bytes]]:
-    """Each by its name."""
+    """Return the contents of the profile's three files, by file name."""
     parts = [(one.table, {"agent_ref": {"name": one.agent}}) for one in profile.environments.values()]
     stem = profile.run.path.stem
     return {
@@ -252,11 +261,11 @@ def profile_files(profile: RunProfile) -> dict[str, Iterator[bytes]]:
 
 
 def training_rows(profile: RunProfile, band: PassRateBand) -> Iterator[Row]:
-    """Task rows with their prompts applied, and without what this run added: its sampling, its seeds, its numbers."""
+    """Yield the band's tasks with their prompts applied, and without this run's sampling, seeds and indices."""
     record = profile.run.typed_record
     sampling = record.fingerprint.get("sampling", {}) if record else {}
     for environment, row in profile.tasks():
-        if band.holds(environment.tasks[row.task_index]):
+        if band.contains(environment.tasks[row.task_index]):
             params = {name: one for name, one in row.get(PARAMS, {}).items() if sampling.get(name) is None}
             stamps: Row = {name: row[name] for name in ("agent_ref", TYPED_TASK_ID) if name in row}
             yield {PARAMS: _unseeded(params, row.rollout_index), **fields_of(row), **stamps}
@@ -282,7 +291,7 @@ def _array(entries: Iterator[Values]) -> Iterator[bytes]:
 
 
 def _unseeded(params: Mapping[str, Any], seed: int) -> Row:
-    """Left in, the seed of one repeat would make all of a trainer's samples the same."""
+    """Return a request without the repeat's seed, which would make all of a trainer's samples the same."""
     try:
         extra = json.loads(params["metadata"]["extra_body"])
         if extra.pop("seed") != seed:
@@ -290,7 +299,7 @@ def _unseeded(params: Mapping[str, Any], seed: int) -> Row:
     except (KeyError, TypeError, ValueError, AttributeError):
         return dict(params)
     metadata = {name: one for name, one in params["metadata"].items() if name != "extra_body"}
-    metadata |= {"extra_body": json.dumps(extra)} if extra else {}
-    return {name: one for name, one in params.items() if name != "metadata"} | (
-        {"metadata": metadata} if metadata else {}
-    )
+    if extra:
+        metadata["extra_body"] = json.dumps(extra)
+    others = {name: one for name, one in params.items() if name != "metadata"}
+    return others | {"metadata": metadata} if metadata else others

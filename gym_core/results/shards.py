@@ -29,10 +29,14 @@ from gym_core.store.rows import META, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow,
 from gym_core.store.stored import SIDECARS, StoredRun, runs_in
 
 _BESIDE = re.compile(rf"(({'|'.join(SIDECARS)})\.jsonl|\.json|\.md|\.txt|\.log|_previous|_export_done)$")
+_MOST_EXAMPLES = 20
+_REPEAT_BITS = 32
+_MISSING, _FAILED, _SCORED = range(3)
+WINDOW_BYTES = 2**22
 
 
 def find_shards(patterns: Iterable[str], roots: Roots) -> list[StoredRun]:
-    """Each pattern is a run, a folder of runs, or a glob. What lies beside a run is passed over."""
+    """Open the runs that the patterns name. Each is a run, a folder of runs or a glob. Side files are ignored."""
     files: dict[Path, Path] = {}
     for pattern in patterns:
         path = Path(pattern).expanduser()
@@ -63,14 +67,16 @@ def _in_counting_order(path: Path) -> list[str]:
 
 
 def absent_parts(shards: Sequence[StoredRun]) -> list[str] | None:
-    """Of runs that `--shard` has cut from one list of tasks, the `I/N` that are not there. None for other runs."""
+    """Return each `I/N` that is missing among shards that `--shard` cut from one list of tasks, or None for others."""
     cuts: list[Any] = [
         shard.typed_record.fingerprint.get("tasks", {}) if shard.typed_record else {} for shard in shards
     ]
-    wholes = {(cut["content_hash"], parts_of_shard(cut["shard"])[1]) if "shard" in cut else None for cut in cuts}
-    if len(wholes) > 1 or not (whole := wholes.pop()):
+    if not all("shard" in cut for cut in cuts):
         return None
-    count, present = whole[1], {cut["shard"] for cut in cuts}
+    wholes = {(cut["content_hash"], parts_of_shard(cut["shard"])[1]) for cut in cuts}
+    if len(wholes) > 1:
+        return None
+    (_, count), present = wholes.pop(), {cut["shard"] for cut in cuts}
     with_tasks = (f"{index}/{count}" for index in range(min(count, cuts[0]["count"])))
     return [part for part in with_tasks if part not in present]
 
@@ -78,8 +84,8 @@ def absent_parts(shards: Sequence[StoredRun]) -> list[str] | None:
 def recorded_requests(shards: Sequence[StoredRun]) -> Counter[str]:
     """Return the number of rollouts that the shards' records request of each environment."""
     requested: Counter[str] = Counter()
-    for record in filter(None, (shard.typed_record for shard in shards)):
-        requested.update({name: one.get("requested", 0) for name, one in record.environments.items()})
+    for shard in shards:
+        requested.update({name: one.get("requested", 0) for name, one in shard.recorded_environments.items()})
     return requested
 
 
@@ -101,19 +107,19 @@ def whole_requests(shards: Sequence[StoredRun], absent: Sequence[str]) -> Counte
 def joint_scale(shards: Sequence[StoredRun], environment: str) -> RewardScale:
     """Return the scale of an environment's rewards, from the first shard that has stored it if any has."""
     stored = next(filter(None, (shard.stored_scale(environment) for shard in shards)), None)
-    recorded = (shard for shard in shards if shard.typed_record and environment in shard.typed_record.environments)
+    recorded = (shard for shard in shards if environment in shard.recorded_environments)
     return stored or next(recorded, shards[0]).reward_scale(environment)
 
 
 def check_alike(shards: Sequence[StoredRun]) -> None:
-    """Raises `GymError` if two records differ in what a rollout means."""
+    """Raise `GymError` if the records of two shards differ in what a rollout means."""
     first: dict[str, tuple[StoredRun, Any]] = {}
     for shard in shards:
+        if not (record := shard.typed_record):
+            continue
         changes: list[str] = []
         other = shard
-        for name, value in (
-            [*_models(shard, shard.typed_record), *_meaning(shard.typed_record)] if shard.typed_record else ()
-        ):
+        for name, value in [*_models(shard, record), *_meaning(record)]:
             owner, theirs = first.setdefault(name, (shard, value))
             if found := list(differences(theirs, value, name)):
                 changes, other = changes + found, owner
@@ -136,7 +142,10 @@ def _models(shard: StoredRun, record: Record) -> Iterator[tuple[str, Any]]:
 
 
 def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
-    """Shards may differ in their tasks and repeats, and in which environments and so which judges they have."""
+    """Yield the parts of a record that all shards must share.
+
+    Shards may differ in their tasks and repeats, and in which environments, and so which judges, they have.
+    """
     yield from ((f"the checksum of the code of {name}", one) for name, one in record.code.items())
     for part, value in record.fingerprint.items():
         if part == "environments":
@@ -153,7 +162,7 @@ def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
 
 
 def joint_record(shards: Sequence[StoredRun], tasks: int, requested: Mapping[str, int]) -> Record | None:
-    """None unless every shard has a record. Its hash of the tasks is one that no resume will match."""
+    """Return the joined run's record, or None if a shard has none. No resume will match its hash of the tasks."""
     records = [shard.typed_record for shard in shards if shard.typed_record]
     if len(records) < len(shards):
         return None
@@ -181,10 +190,12 @@ def joint_record(shards: Sequence[StoredRun], tasks: int, requested: Mapping[str
 
 
 def joint_usage(shards: Sequence[StoredRun]) -> dict[str, RoleUsage]:
-    """What the shards have spent, duplicates included. Empty unless the record of each says."""
+    """Return what the shards have spent, duplicates included. It is empty unless every shard's record says."""
     usages = [((shard.typed_record and shard.typed_record.summary) or {}).get("usage") for shard in shards]
+    if None in usages:
+        return {}
     totals = {}
-    for role in dict.fromkeys(role for usage in usages for role in usage or ()) if None not in usages else ():
+    for role in dict.fromkeys(role for usage in usages for role in usage or ()):
         parts = [usage[role] for usage in usages if usage and role in usage]
         columns = {field.name: [part.get(field.name) for part in parts] for field in dataclasses.fields(RoleUsage)}
         sums: dict[str, Any] = {name: None if None in column else sum(column) for name, column in columns.items()}
@@ -192,59 +203,56 @@ def joint_usage(shards: Sequence[StoredRun]) -> dict[str, RoleUsage]:
     return totals
 
 
-_MOST_EXAMPLES = 20
-_REPEAT_BITS = 32
-_MISSING, _FAILED, _SCORED = range(3)
-
-
 @dataclass
 class ShardReport:
     path: str
     scored: int = 0
-    """The rollouts that were taken from it."""
+    """The rollouts that were taken from this shard."""
     duplicates: int = 0
-    """Those that were left out, since they had been scored already."""
+    """The rollouts that were left out, since they had been scored already."""
     failed: int = 0
     missing: int = 0
-    """Those that it was the first to be asked for, and that no shard has a row for."""
+    """The rollouts that this shard was the first to be asked for, and that no shard has a row for."""
 
 
 @dataclass
 class _Numbering:
-    """What one shard's numbers become."""
+    """The mapping from one shard's indices to those of the joined run."""
 
     shard: StoredRun
     number: int
     report: ShardReport
     tasks: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
-    """For each owner and task: the new index, and what to add to its rollout indices."""
+    """For each owner and task, the new task index and the number to add to its rollout indices."""
     taken: set[int] = field(default_factory=set)
     alike: Counter[str] = field(default_factory=Counter)
     has_inputs: bool = False
     kept: set[int] = field(default_factory=set)
-    """Without renumbering: a hash of each owner and task index."""
+    """A hash of each owner and task index. It is filled only where the rows are not renumbered."""
 
 
 class ShardJoiner:
-    """Go through `inputs`, `rows` and `failures` in that order. They renumber the rows, and keep none in memory.
+    """Renumbers the shards' rows, keeping none in memory. Read `inputs`, `rows` and `failures` in that order.
 
-    A rollout is a task's identity with a rollout index. Of several rows for one, the first scored one stands.
+    A rollout is identified by its task's id and its rollout index. Of several rows for one, the first scored one
+    counts.
     """
 
     def __init__(self, shards: list[StoredRun], *, renumber: bool, as_repeats: bool, one_list: bool = False) -> None:
-        """With `as_repeats`, a task's rollouts in a later shard are further repeats of it.
+        """Prepare to join. With `as_repeats`, a task's rollouts in a later shard are further repeats of it.
 
-        With `one_list`, the shards' task indices count through the same tasks, and stay.
+        With `one_list`, the shards' task indices count through the same list of tasks, and are kept.
         """
         self._numberings = [_Numbering(one, at, ShardReport(str(one.path))) for at, one in enumerate(shards)]
         self._renumber, self._as_repeats, self._one_list = renumber, as_repeats, one_list
         self.skips: list[SkippedRollouts] = []
-        """Of each shard, once `inputs` has left them out."""
+        """The skipped rollouts of each shard, once `inputs` has left them out."""
         self._indices: dict[str, int] = {}
         self._repeats = array("q")
         """For each task, one more than its highest rollout index."""
         self._positions: dict[int, int] = {}
         self._states = bytearray()
+        """For each position in the joined inputs, whether its rollout is missing, failed or scored."""
         self._asking_shards = array("i")
         self._owners = array("i")
         self._owner_numbers: dict[str, int] = {}
@@ -255,20 +263,19 @@ class ShardJoiner:
         return len(self._indices)
 
     def requested(self) -> Counter[str]:
-        """The number of rollouts for each `StoredRow.owner`."""
+        """Return the number of rollouts for each `StoredRow.owner`."""
         counts = Counter(self._owners)
         return Counter({owner: counts[number] for owner, number in self._owner_numbers.items()})
 
     def inputs(self) -> Iterator[StoredRow]:
         for numbering in self._numberings:
-            self.skips.append(skips := SkippedRollouts(numbering.shard))
-            for row in (
-                itertools.filterfalse(skips.count_if_skipped, numbering.shard.inputs())
-                if skips.size
-                else numbering.shard.inputs()
-            ):
+            skips = SkippedRollouts(numbering.shard)
+            self.skips.append(skips)
+            for row in numbering.shard.inputs():
+                if skips.size and skips.count_if_skipped(row):
+                    continue
                 known = len(self._states)
-                if self._place(row, numbering, task_id) == known:
+                if self._position_of(row, numbering, task_id) == known:
                     yield row
             numbering.has_inputs = bool(numbering.tasks)
 
@@ -276,7 +283,7 @@ class ShardJoiner:
         states = self._states
         for numbering in self._numberings:
             for row in numbering.shard.rows():
-                position = self._place(row, numbering, unsampled_id)
+                position = self._position_of(row, numbering, unsampled_id)
                 if states[position] == _SCORED:
                     numbering.report.duplicates += 1
                     if len(self._duplicates) < _MOST_EXAMPLES:
@@ -287,21 +294,24 @@ class ShardJoiner:
                     yield row
 
     def failures(self) -> Iterator[tuple[StoredRow, bool]]:
-        """Every failed attempt, and whether it is the first of a rollout that no shard has scored."""
+        """Yield every failed attempt, and whether it is the first of a rollout that no shard has scored."""
         for numbering in self._numberings:
             for row in numbering.shard.failed_attempts():
-                position = self._place(row, numbering, unsampled_id)
+                position = self._position_of(row, numbering, unsampled_id)
                 if is_new := self._states[position] == _MISSING:
                     self._states[position], self._asking_shards[position] = _FAILED, numbering.number
                 yield row, is_new
 
     def report(self) -> dict[str, Any]:
-        """The counts for each shard, and the first few duplicates and gaps under their new numbers."""
+        """Return the counts for each shard, and the first few duplicates and gaps under their new numbers."""
         reports = [numbering.report for numbering in self._numberings]
         gaps = [position for position, state in enumerate(self._states) if state != _SCORED]
         for position in gaps:
-            report, failed = reports[self._asking_shards[position]], self._states[position] == _FAILED
-            report.failed, report.missing = report.failed + failed, report.missing + (not failed)
+            report = reports[self._asking_shards[position]]
+            if self._states[position] == _FAILED:
+                report.failed += 1
+            else:
+                report.missing += 1
         keys = list(self._positions) if gaps or self._duplicates else []
         identities = list(self._indices)
 
@@ -320,9 +330,9 @@ class ShardJoiner:
             ],
         }
 
-    def _place(self, row: StoredRow, numbering: _Numbering, identify: Callable[[StoredRow], str]) -> int:
-        """The row's position among the joint inputs. It is given its new numbers."""
-        index, meta, size = row.task_index, row.get(META), len(self._states)
+    def _position_of(self, row: StoredRow, numbering: _Numbering, identify: Callable[[StoredRow], str]) -> int:
+        """Give a row its new indices, and return its position among the joined inputs."""
+        index, meta, size = row[TASK_INDEX], row.get(META), len(self._states)
         owner = meta["environment"] if meta else row.owner
         number = hash((index, meta["task_id"])) if meta else index  # In shards joined by `cat`, tasks share an index.
         known = numbering.tasks.get((owner, number)) or numbering.tasks.get(("", index))
@@ -336,10 +346,10 @@ class ShardJoiner:
                         f"{numbering.shard.path} has several tasks with the index {index}, as shards in one file do. "
                         "Give an --output, where they are numbered afresh."
                     )
-            known = numbering.tasks[owner, number] = self._task(
+            known = numbering.tasks[owner, number] = self._number_task(
                 numbering, f"{index} {owner}" if self._one_list else owner, meta["task_id"] if meta else identify(row)
             )
-        task, repeat = known[0], known[1] + row.rollout_index
+        task, repeat = known[0], known[1] + row[ROLLOUT_INDEX]
         position = self._positions.setdefault((task << _REPEAT_BITS) + repeat, size)
         if position == size:
             if numbering.has_inputs:
@@ -355,7 +365,8 @@ class ShardJoiner:
                 meta["position"] = position
         return position
 
-    def _task(self, numbering: _Numbering, owner: str, identity: str) -> tuple[int, int]:
+    def _number_task(self, numbering: _Numbering, owner: str, identity: str) -> tuple[int, int]:
+        """Return a task's new index, and the number to add to its rollout indices."""
         # Equal rows that a shard was told to keep apart, by indices of their own, stay apart.
         name = f"{owner} {identity}"
         if self._indices.get(name) in numbering.taken:
@@ -372,14 +383,14 @@ def _not_in_inputs(row: StoredRow, shard: StoredRun) -> GymError:
     return GymError(f"{shard.path} has {row.label}, which {shard.inputs_path.name} lacks. They are not of one run.")
 
 
-WINDOW_BYTES = 2**22
-
-
 class SortedWriter:
-    """A run's rows are nearly in order, so waiting in a window puts most files right. Others take a second pass."""
+    """Writes rollouts in the order of their tasks, however they arrive, in bounded memory.
+
+    A run's rows are nearly in order, so sorting within a window is enough for most files. Others get a second pass.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
-        """`file` is new, and has a name."""
+        """Write to `file`, which must be empty and have a name on disk."""
         self._file = file
         self._waiting: list[tuple[int, bytes]] = []
         self._waiting_bytes = 0

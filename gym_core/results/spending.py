@@ -17,36 +17,39 @@ _COUNTS = (
     "reasoning_tokens",
     "cache_write_tokens",
 )
-_PER = 1_000_000
+_TOKENS_PER_PRICE = 1_000_000
 _CACHE_WRITE_MULTIPLE = 1.25
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoleUsage:
+    """What the models in one role, such as the policy, have used."""
+
     calls: int
-    """Those that were answered."""
+    """The calls that were answered."""
     uncounted_calls: int
-    """Those for which the model gave no token counts."""
+    """The calls for which the model gave no token counts."""
     input_tokens: int
     output_tokens: int
     cached_tokens: int
-    """A part of the input."""
+    """The input tokens that were read from a cache."""
     reasoning_tokens: int
-    """A part of the output."""
+    """The output tokens that were reasoning."""
     cache_write_tokens: int = 0
-    """A part of the input."""
+    """The input tokens that were written to a cache."""
     cost: float | None
-    """None without a price."""
+    """The cost, or None if a model has no price."""
 
 
 class Spending:
-    """Counts by environment and role, since environments may have different models in one role."""
+    """Token counts by environment and role, since environments may have different models in one role."""
 
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], list[int]] = {}
+        """The numbers that `_COUNTS` names, in that order."""
 
     def add_row(self, row: StoredRow) -> None:
-        """A rollout or a failed attempt."""
+        """Count the calls of a rollout or of a failed attempt."""
         meta = row[META]
         calls = meta.get("calls", ())
         self.add_calls(meta["environment"], calls)
@@ -56,15 +59,15 @@ class Spending:
         self._add_unrecorded(meta["environment"], meta.get("steps"), row.response)
 
     def add_calls(self, environment: str, calls: Iterable[Mapping[str, Any]]) -> None:
-        """`calls` are in their stored form."""
+        """Count calls that are in their stored form."""
         for call in calls:
             if call["ended"] not in UNANSWERED and "replayed" not in call:
                 counts = self._counts.get((environment, call["role"])) or self._account(environment, call["role"])
                 counts[0] += 1
-                given, made = call.get("input_tokens", 0), call.get("output_tokens", 0)
-                if given or made:
-                    counts[2] += given
-                    counts[3] += made
+                tokens_in, tokens_out = call.get("input_tokens", 0), call.get("output_tokens", 0)
+                if tokens_in or tokens_out:
+                    counts[2] += tokens_in
+                    counts[3] += tokens_out
                     if "cached_tokens" in call or "reasoning_tokens" in call:
                         counts[4] += call.get("cached_tokens", 0)
                         counts[5] += call.get("reasoning_tokens", 0)
@@ -80,14 +83,14 @@ class Spending:
             counts[:] = (count + sign * entry.get(name, 0) for count, name in zip(counts, _COUNTS, strict=True))
 
     def entries(self) -> list[Row]:
-        """The counts, as JSON values."""
+        """Return the counts as JSON values."""
         return [
             {"environment": environment, "role": role, **dict(zip(_COUNTS, counts, strict=True))}
             for (environment, role), counts in self._counts.items()
         ]
 
     def by_role(self, price_of: Callable[[str, str], Price | None]) -> dict[str, RoleUsage]:
-        """The policy comes first. `price_of` takes an environment and a role."""
+        """Return the usage of each role, the policy's first. `price_of` takes an environment and a role."""
         usage = {}
         for role in sorted({role for _, role in self._counts}, key=lambda role: (role != POLICY, role)):
             accounts = {key: counts for key, counts in self._counts.items() if key[1] == role}
@@ -100,7 +103,7 @@ class Spending:
         return self._counts.setdefault((environment, role), [0] * len(_COUNTS))
 
     def _add_unrecorded(self, environment: str, steps: int | None, response: Row) -> None:
-        """Of an episode that a server of NeMo Gym's has played, only the sum is known."""
+        """Count an episode that a NeMo Gym server has played, of which only the total usage is known."""
         usage = response.get("usage") or {}
         # An agent that uses no model has output too, but no step and no model's name.
         if usage or (response.get("output") and (steps or response.get("model"))):
@@ -115,8 +118,10 @@ class Spending:
 
 
 def money(amount: float) -> str:
-    """Prices have no currency, so neither has this."""
-    return f"{amount:,.{2 if amount >= 1 or not amount else 4 if amount >= 0.01 else 6}f}"
+    """Format a cost. It has no currency, since prices have none."""
+    if amount >= 1 or not amount:
+        return f"{amount:,.2f}"
+    return f"{amount:,.4f}" if amount >= 0.01 else f"{amount:,.6f}"
 
 
 def _cost(counts: list[int], price: Price) -> float:
@@ -126,4 +131,4 @@ def _cost(counts: list[int], price: Price) -> float:
     cached_price = price.input if price.cached_input is None else price.cached_input
     write_price = _CACHE_WRITE_MULTIPLE * price.input if price.cache_write is None else price.cache_write
     for_input = (tokens_in - cached - written) * price.input + cached * cached_price + written * write_price
-    return (for_input + tokens_out * price.output) / _PER
+    return (for_input + tokens_out * price.output) / _TOKENS_PER_PRICE

@@ -17,7 +17,7 @@ from gym_core.results.table import NO_ANSWER, Table
 from gym_core.schema.rollout import TRUNCATIONS
 
 Bounds = tuple[float, float]
-"""The lower one comes first, whichever direction is better."""
+"""A lower and an upper bound, in that order whichever direction is better."""
 Source = Literal["declared", "assumed", "observed"]
 
 _SOURCES = {
@@ -39,7 +39,9 @@ class RewardRange(NamedTuple):
         """Return the declared range, or else 0 to 1, widened to hold all of `rewards`."""
         low, high = scale.ends
         seen = min(low, min(rewards, default=low)), max(high, max(rewards, default=high))
-        return cls(*seen, "observed" if seen != (low, high) else "declared" if scale.range else "assumed")
+        if seen != (low, high):
+            return cls(*seen, "observed")
+        return cls(*seen, "declared" if scale.range else "assumed")
 
     def bounds(self, total: float, measured: int, missing: int) -> Bounds:
         """Return the bounds of a mean over `measured` rewards that sum to `total`, and `missing` unknown ones."""
@@ -52,7 +54,7 @@ class RewardRange(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentSummary:
-    """Failed and masked rollouts are in no mean."""
+    """The summary of one environment in a run. Failed and masked rollouts are in no mean."""
 
     requested: int
     scored: int
@@ -81,7 +83,7 @@ class EnvironmentSummary:
     ci95: tuple[float, float] | None
     """The 95% interval of the mean, clustered by task. None for fewer than two tasks."""
     pass_at_k: dict[int, float]
-    """For k = 1, 2, 4, ... and the number of rewards that at least half of the tasks have.
+    """pass@k for k = 1, 2, 4, ... and for the number of rewards that at least half of the tasks have.
 
     It is of the reward if that is 0 or 1, or else of the environment's first such score. Empty if there is none.
     """
@@ -90,7 +92,7 @@ class EnvironmentSummary:
     stop_reasons: dict[str, int]
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary as JSON values."""
+        """Return the summary as JSON values."""
         fields = {name: list(one) if isinstance(one, tuple) else one for name, one in asdict(self).items()}
         return fields | {
             name: {str(k): one for k, one in getattr(self, name).items()} for name in ("pass_at_k", "best_of_k")
@@ -99,7 +101,7 @@ class EnvironmentSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """The counts cover the whole output, including what a resumed run found there."""
+    """The summary of a run. Its counts cover the whole output, including what a resumed run found there."""
 
     status: str
     """`finished` when every rollout was tried, else `interrupted` or `stopped`."""
@@ -124,13 +126,13 @@ class Summary:
     """How often a scored rollout's turns were sampled again, because a replay gave other observations."""
     notes: list[str]
     usage: dict[str, RoleUsage] = field(default_factory=dict)
-    """By role, such as `policy` and `judge`. Failed attempts count."""
+    """The tokens and the cost by role, such as `policy` and `judge`. Failed attempts count."""
     cost: float | None = None
-    """None unless every model that was used has a price."""
+    """The total cost. It is None unless every model that was used has a price."""
     health: HealthSummary | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary as JSON values."""
+        """Return the summary as JSON values."""
         fields = {name: str(one) if isinstance(one, Path) else one for name, one in asdict(self).items()}
         return fields | {
             "mean_bounds": self.mean_bounds and list(self.mean_bounds),
@@ -139,7 +141,7 @@ class Summary:
 
 
 def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0) -> EnvironmentSummary:
-    """`skipped` is the number of the requested rollouts that `--probe-repeats` left out on purpose."""
+    """Return an environment's summary. `skipped` counts the requested rollouts that `--probe-repeats` left out."""
     counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
     rewards = table.columns.get("reward", array("d"))
     missing, reward_range = max(failed, requested - skipped - scored), RewardRange.of(scale, rewards)
@@ -205,12 +207,13 @@ def _curves(table: Table, scale: RewardScale, highest: int) -> tuple[dict[int, f
     rewards = table.columns["reward"]
     best = best_of(rewards, scale.higher_is_better)
     if _is_binary(rewards) and scale.best == (1 if scale.higher_is_better else 0):
-        return (best, {}) if scale.higher_is_better else ({k: 1 - one for k, one in best.items()}, best)
-    scores = (
-        table.columns[name] for name in table.metrics.scores.values() if name in table.columns.keys() - {"reward"}
-    )
-    passes = next(filter(_is_binary, scores), None)
-    return best_of(passes) if passes else {}, best
+        if scale.higher_is_better:
+            return best, {}
+        return {k: 1 - one for k, one in best.items()}, best
+    for name in table.metrics.scores.values():
+        if name != "reward" and name in table.columns and _is_binary(table.columns[name]):
+            return best_of(table.columns[name]), best
+    return {}, best
 
 
 def _is_binary(column: "array[float]") -> bool:

@@ -11,44 +11,14 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
 from gym_core.schema.verdict import LARGEST
-from gym_core.store.rows import ROLLOUT_INDEX, TASK_INDEX, StoredRow
-
-
-def order_by(major: Sequence[int], minor: Sequence[int]) -> "array[int]":
-    """The numbers of the rows, sorted by two columns. Ties keep their order."""
-    size, lowest = len(major), min(minor, default=0)
-    span = max(minor, default=0) - lowest + 1
-    # One integer for each row takes half the memory of sorting by a key.
-    keys = [(one * span + other - lowest) * size + row for row, one, other in zip(itertools.count(), major, minor)]
-    keys.sort()
-    return array("q", map(operator.mod, keys, itertools.repeat(size)))
-
-
-def rearrange(columns: Iterable["array[Any]"], order: Sequence[int]) -> None:
-    for column in columns:
-        column[:] = picked(column, order)
-
-
-def picked(column: "array[Any]", rows: Iterable[int]) -> "array[Any]":
-    return array(column.typecode, map(column.__getitem__, rows))
-
-
-def bounds_of(column: "array[int]") -> "array[int]":
-    """Where each stretch of equal values starts, and then where the last one ends."""
-    changes = itertools.compress(itertools.count(1), map(operator.ne, column, column[1:]))
-    return array("q", itertools.chain([0], changes, [len(column)] if column else []))
-
-
-def between(bounds: "array[int]") -> Iterator[slice]:
-    return itertools.starmap(slice, itertools.pairwise(bounds))
-
+from gym_core.store.rows import FAILURE_CLASS, ROLLOUT_INDEX, TASK_INDEX, StoredRow
 
 NO_ANSWER = 0
 _NUMBERS = (int, float)
 
 
 class Table:
-    """Takes stored rows, ours or NeMo Gym's, in any order. A column holds NaN for a rollout without that field."""
+    """The numeric fields of stored rows, ours or NeMo Gym's, added in any order. NaN stands for an absent field."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.metrics = metrics
@@ -56,18 +26,19 @@ class Table:
         self.repeat = array("q")
         self.columns: dict[str, array[float]] = {}
         self.fractional: set[str] = set()
-        """The columns that have held a float."""
+        """The names of the columns that have held a float."""
         self.answers = array("q")
         """A hash of each extracted answer, or `NO_ANSWER`."""
         self.has_answers = False
         self.subsets: dict[str, dict[str, int]] = {name: {} for name in metrics.subsets}
         """For each subset field, its values, numbered from 1."""
         self._subset_of = {name: array("I") for name in metrics.subsets}
-        """The number of each rollout's value, or 0."""
+        """For each subset field, the number of each rollout's value, or 0."""
         self.stop_reasons: Counter[str] = Counter()
         self.masked: Counter[int] = Counter()
+        """The number of masked rollouts of each task."""
         self.failed: Counter[int] = Counter()
-        """Rollouts by task, like `masked`."""
+        """The number of failed rollouts of each task."""
         self._masked_repeats: set[int] = set()
         self._in_order = True
         self._bounds = array("q", [0])
@@ -78,64 +49,71 @@ class Table:
 
     @property
     def repeats_seen(self) -> set[int]:
-        """The indices of the scored rollouts. This goes through them all."""
+        """The rollout indices of the scored rollouts. Reading this goes through them all."""
         return self._masked_repeats.union(self.repeat)
 
     def add(self, row: StoredRow) -> None:
         task, repeat = row.get(TASK_INDEX, 0), row.get(ROLLOUT_INDEX, 0)
-        if row.is_failure:
+        if FAILURE_CLASS in row:
             self.failed[task] += 1
             return
         self.stop_reasons[row.stop_reason] += 1
-        if row.is_masked:
+        if row.get("mask_sample"):
             self.masked[task] += 1
             self._masked_repeats.add(repeat)
             return
         details = row.details
-        usage = row.response.get("usage") or {}
+        usage = (row.get("response") or {}).get("usage") or {}
         numbers = {"reward": float(row["reward"]), **usage, **details}
         if parts := row.get("reward_components"):
             numbers |= {f"reward_components/{name}": one for name, one in parts.items()}
         self.append(task, repeat, numbers, details.get(self.metrics.answer))
-        self.has_answers |= self.metrics.answer in details
+        if not self.has_answers:
+            self.has_answers = self.metrics.answer in details
         for name, values in self.subsets.items():
             metadata = row.get("verifier_metadata")
             value = row.get(name, metadata.get(name) if isinstance(metadata, dict) else None)
             self._subset_of[name].append(0 if value in (None, "") else values.setdefault(str(value), len(values) + 1))
 
     def append(self, task: int, repeat: int, fields: Mapping[str, Any], answer: Any = None) -> None:
-        """Add one measured rollout. Those of its fields that are numbers get a column."""
+        """Add one rollout that has a reward and is not masked. Each of its fields that is a number gets a column."""
         size, columns, filled = len(self.task), self.columns, 0
         for name, value in fields.items():
             if isinstance(value, _NUMBERS) and abs(value) < LARGEST:
-                if name not in columns:
+                if (column := columns.get(name)) is None:
                     if name.startswith("_"):
                         continue
-                    columns[name] = array("d", [math.nan]) * size
-                columns[name].append(value)
+                    column = columns[name] = array("d", [math.nan]) * size
+                column.append(value)
                 filled += 1
                 if isinstance(value, float):
                     self.fractional.add(name)
-        for column in columns.values() if filled < len(columns) else ():
-            if len(column) == size:
-                column.append(math.nan)
+        if filled < len(columns):
+            for column in columns.values():
+                if len(column) == size:
+                    column.append(math.nan)
         self.task.append(task)
         self.repeat.append(repeat)
-        self.answers.append(NO_ANSWER if answer is None else hash(jsonio.dumps(answer)) or 1)
+        if answer is None:
+            self.answers.append(NO_ANSWER)
+        elif isinstance(answer, str):  # The complement keeps the text "7" apart from the number 7, whose JSON it is.
+            self.answers.append(~str.__hash__(answer) or 1)
+        else:
+            self.answers.append(hash(jsonio.dumps(answer)) or 1)
         self._in_order = False
 
     def by_task(self) -> Iterator[tuple[int, slice]]:
-        """Each task's index, and where its rollouts are in the columns, in the order of their repeats."""
+        """Yield each task's index and the slice of the columns that holds its rollouts, ordered by repeat."""
         slices = self.slices()
         return zip(map(self.task.__getitem__, self._bounds[:-1]), slices, strict=True)
 
     def slices(self, numbers: Iterable[int] | None = None) -> Iterator[slice]:
-        """Those of `by_task`, or with `numbers` only some of them."""
+        """Yield the slice of every task, or only of the tasks at these positions in the order of `by_task`."""
         bounds = self._sorted_bounds()
         return between(bounds) if numbers is None else (slice(bounds[at], bounds[at + 1]) for at in numbers)
 
     def members(self, field: str) -> "dict[str, array[int]]":
-        """For each value of a subset field, the numbers of the `slices` whose last rollout with a value has it."""
+        """Return the positions of the tasks that have each value of a subset field. A task's last value counts."""
         values, column = ["", *self.subsets[field]], self._subset_of[field]
         members: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         for number, rows in enumerate(self.slices()):
@@ -144,7 +122,7 @@ class Table:
         return members
 
     def sizes(self) -> "array[int]":
-        """The number of rollouts in each of the `slices`."""
+        """Return the number of rollouts of each task, in the order of `by_task`."""
         bounds = self._sorted_bounds()
         return array("q", map(operator.sub, bounds[1:], bounds))
 
@@ -158,4 +136,37 @@ class Table:
 
 
 def present(values: Iterable[float]) -> list[float]:
+    """Return the values that are not NaN."""
     return list(itertools.filterfalse(math.isnan, values))
+
+
+def order_by(major: Sequence[int], minor: Sequence[int]) -> "array[int]":
+    """Return the numbers of the rows, sorted by two columns. Ties keep their order."""
+    size, lowest = len(major), min(minor, default=0)
+    span = max(minor, default=0) - lowest + 1
+    # One integer for each row takes half the memory of sorting by a key.
+    keys = [(one * span + other - lowest) * size + row for row, one, other in zip(itertools.count(), major, minor)]
+    keys.sort()
+    return array("q", map(operator.mod, keys, itertools.repeat(size)))
+
+
+def rearrange(columns: Iterable["array[Any]"], order: Sequence[int]) -> None:
+    """Put the values of each column into this order, in place."""
+    for column in columns:
+        column[:] = picked(column, order)
+
+
+def picked(column: "array[Any]", rows: Iterable[int]) -> "array[Any]":
+    """Return a column's values in these rows."""
+    return array(column.typecode, map(column.__getitem__, rows))
+
+
+def bounds_of(column: "array[int]") -> "array[int]":
+    """Return the index at which each stretch of equal values starts, and then the index at which the last ends."""
+    changes = itertools.compress(itertools.count(1), map(operator.ne, column, column[1:]))
+    return array("q", itertools.chain([0], changes, [len(column)] if column else []))
+
+
+def between(bounds: "array[int]") -> Iterator[slice]:
+    """Yield a slice for each two neighbouring bounds."""
+    return itertools.starmap(slice, itertools.pairwise(bounds))

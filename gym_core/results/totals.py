@@ -1,4 +1,4 @@
-"""What rows add up to, by environment: those of a run as it goes, or stored ones."""
+"""Adding up a run's rows by environment, either as the run goes or from its files."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -12,29 +12,135 @@ from gym_core.results.summary import EnvironmentSummary, summarize, with_summary
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.items import calls_in
-from gym_core.store.rows import ENVIRONMENT_SERVER, META, StoredRow
+from gym_core.store.rows import ENVIRONMENT_SERVER, FAILURE_CLASS, META, Row, StoredRow
 from gym_core.store.stored import StoredRun
 
 _MOST_KINDS = 1000
+"""The most distinct tool errors, and causes of failure, that are counted."""
+
+
+class Totals:
+    """The table of each environment, with the run's failures, incidents and health."""
+
+    def __init__(
+        self, metrics_of: Callable[[str], Metrics], health: Health | None, skips: Sequence[SkippedRollouts] = ()
+    ) -> None:
+        """Start with no rows. `health` is given each row too, which saves reading them all again."""
+        self.health = health
+        self._metrics_of = metrics_of
+        self._skips, self.splits = skips, SplitRollouts()
+        self.incidents = Incidents()
+        self.tables: dict[str, Table] = {}
+        self._server_names: dict[str, Values] = {}
+        self._environments: dict[str, str] = {}
+        """The environment of each `StoredRow.owner`."""
+        self.causes: Counter[str] = Counter()
+        self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """The failures of each environment, by class."""
+
+    def add(self, row: StoredRow) -> None:
+        """Add a scored row, or the last failed attempt of a rollout that was never scored."""
+        meta = row.get(META)
+        name = row.environment if meta is None else meta["environment"]
+        if name not in self._server_names:
+            self.tables.setdefault(name, Table(self._metrics_of(name)))
+            self._server_names[name] = {key: row[key] for key in ("agent_ref", ENVIRONMENT_SERVER) if key in row}
+            self._environments[row.owner] = name
+        self.tables[name].add(row)
+        if FAILURE_CLASS in row:
+            self._add_failure(name, row)
+            return
+        if self.health:
+            self.health.add(row)
+        self.splits.add(name, row)
+        if meta:
+            self.incidents.add(meta)
+
+    def _add_failure(self, environment: str, row: StoredRow) -> None:
+        if self.health:
+            self.health.add_failure(is_final(row))
+        self.classes[environment][row.failure("class")] += 1
+        parts = (str(row.failure(part) or "") for part in ("stage", "type", "message"))
+        cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row.failure("class"))
+        if cause in self.causes or len(self.causes) < _MOST_KINDS:
+            self.causes[cause] += 1
+
+    def agent_of(self, environment: str) -> str:
+        return str(self._server_names.get(environment, {}).get("agent_ref", {}).get("name", environment))
+
+    @property
+    def scored(self) -> int:
+        return sum(table.stop_reasons.total() for table in self.tables.values())
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the metrics file leaves out the entry for each task or repeat, unless they are asked for."""
+        sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self.tables.values())
+        return any(size > MOST_ENTRIES for size in sizes)
+
+    def aggregates(self, per_task: bool | None, parts: Mapping[str, EnvironmentSummary]) -> Iterator[Values]:
+        """Yield the metrics file's entry for each environment that has a scored rollout."""
+        for name, table in self.tables.items():
+            if table.stop_reasons:
+                entry = self._server_names[name] | aggregate(table, per_task)
+                entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self.splits.metrics(name)
+                yield with_summary_metrics(entry, parts[name])
+
+    def notes(self) -> Iterator[str]:
+        for name, table in self.tables.items():
+            if metrics := probe_metrics(name, table, self._skips):
+                yield probe_note(name, metrics)
+        yield from self.splits.notes()
+        yield from self.incidents.notes()
+
+    def summaries(
+        self, requested: Mapping[str, int], scale_of: Callable[[str], RewardScale]
+    ) -> dict[str, EnvironmentSummary]:
+        """Return each environment's summary.
+
+        `requested` counts by `StoredRow.owner`, without the rollouts that `--probe-repeats` skipped.
+        """
+        counts: Counter[str] = Counter()
+        for owner, count in requested.items():
+            counts[self._environments.get(owner) or owner or next(iter(self.tables))] += count
+        return {
+            name: summarize(self.tables.get(name, Table(Metrics())), counts[name], scale_of(name))
+            for name in {**self.tables, **counts}
+        }
+
+
+def summarize_run(run: StoredRun) -> dict[str, EnvironmentSummary]:
+    """Return the summary of each environment of a stored run, counted from its rows.
+
+    It works for runs whose record has no summary too, such as NeMo Gym's and those that were killed.
+    """
+    totals = Totals(run.metrics, None)
+    for row in itertools.chain(run.distinct_rows(), run.failure_rows()):
+        totals.add(row)
+    if run.typed_record:
+        requested = Counter({name: one.get("requested", 0) for name, one in run.recorded_environments.items()})
+    else:
+        requested = Counter(row.owner for row in run.inputs())
+    return totals.summaries(requested - skipped_in(run), run.reward_scale)
 
 
 class Incidents:
+    """What went wrong inside scored rollouts: tool errors, restarts, timeouts and refused requests."""
+
     def __init__(self) -> None:
         self.tool_errors: Counter[str] = Counter()
-        """By tool, exception type and place, as in `weather: KeyError at env.py:12`."""
+        """The exceptions by tool, type and place, as in `weather: KeyError at env.py:12`."""
         self.restarts = 0
         self._raised_in: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
-        """For an environment's tool that has never worked: the tasks in which it has raised."""
+        """For each environment and tool that has never worked, the tasks in which it has raised."""
         self._working: set[tuple[str, str]] = set()
         self._refusals: dict[str, str] = {}
         """The server's words for the first refusal under each stop reason."""
         self._timed_out = 0
         self._model_seconds = self._tool_seconds = 0.0
 
-    def add(self, row: StoredRow) -> None:
-        """Take a scored row."""
-        if not (meta := row.get(META)):
-            return
+    def add(self, meta: Row) -> None:
+        """Count what the `_gym` block of a scored row reports."""
         self.restarts += meta.get("restarts", 0)
         for error in meta.get("tool_errors", ()):
             kind = f"{error['tool']}: {error['type']} at {error['place']}"
@@ -52,7 +158,8 @@ class Incidents:
     def add_tool_calls(self, row: StoredRow) -> None:
         """Note which tools have worked in a scored row of a run, and which have raised."""
         meta, names = row[META], {}
-        for item in row["response"]["output"] if meta.get("steps") else ():
+        output = row["response"]["output"] if meta.get("steps") else ()
+        for item in output:
             if (kind := item.get("type")) == "function_call":
                 names[str(item.get("call_id"))] = item.get("name")
             elif kind == "function_call_output" and not str(item.get("output")).startswith('{"error":'):
@@ -92,13 +199,15 @@ class Incidents:
 
 
 class SplitRollouts:
+    """A count of the rollouts whose history was rewritten, which split into several training sequences."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._first = ""
 
     def add(self, environment: str, row: StoredRow) -> None:
-        """A scored row."""
-        output = row.response.get("output") or ()
+        """Count a scored row if it splits."""
+        output = (row.get("response") or {}).get("output") or ()
         for item in output:  # Most runs have no token ids, and this is the quickest way to tell.
             if tokens.PROMPT in item:
                 if cause := next((cause for _, cause in calls_in(output) if cause), None):
@@ -115,102 +224,3 @@ class SplitRollouts:
                 f"The history of {self._counts.total():,} rollouts was rewritten between calls, so each is several "
                 f"training sequences. The first is {self._first}."
             )
-
-
-_MOST_CAUSES = 1000
-
-
-class Totals:
-    def __init__(
-        self, metrics_of: Callable[[str], Metrics], health: Health | None, skips: Sequence[SkippedRollouts] = ()
-    ) -> None:
-        """`health` is shown each row too, which saves reading them all again."""
-        self.health = health
-        self._metrics_of = metrics_of
-        self._skips, self.splits = skips, SplitRollouts()
-        self.incidents = Incidents()
-        self.tables: dict[str, Table] = {}
-        self._stamps: dict[str, Values] = {}
-        self._environments: dict[str, str] = {}
-        """That of each `StoredRow.owner`."""
-        self.causes: Counter[str] = Counter()
-        self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        """The failures of each environment."""
-
-    def add(self, row: StoredRow) -> None:
-        name = row[META]["environment"] if META in row else row.environment
-        if name not in self._stamps:
-            self.tables.setdefault(name, Table(self._metrics_of(name)))
-            self._stamps[name] = {key: row[key] for key in ("agent_ref", ENVIRONMENT_SERVER) if key in row}
-            self._environments[row.owner] = name
-        self.tables[name].add(row)
-        if row.is_failure:
-            self._add_failure(name, row)
-            return
-        if self.health:
-            self.health.add(row)
-        self.splits.add(name, row)
-        self.incidents.add(row)
-
-    def _add_failure(self, environment: str, row: StoredRow) -> None:
-        if self.health:
-            self.health.add_failure(is_final(row))
-        self.classes[environment][row.failure("class")] += 1
-        parts = (str(row.failure(part) or "") for part in ("stage", "type", "message"))
-        cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row.failure("class"))
-        if cause in self.causes or len(self.causes) < _MOST_CAUSES:
-            self.causes[cause] += 1
-
-    def agent_of(self, environment: str) -> str:
-        return str(self._stamps.get(environment, {}).get("agent_ref", {}).get("name", environment))
-
-    @property
-    def scored(self) -> int:
-        return sum(table.stop_reasons.total() for table in self.tables.values())
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the metrics file leaves out the entry for each task or repeat, unless they are asked for."""
-        sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self.tables.values())
-        return any(size > MOST_ENTRIES for size in sizes)
-
-    def aggregates(self, per_task: bool | None, parts: Mapping[str, EnvironmentSummary]) -> Iterator[Values]:
-        for name, table in self.tables.items():
-            if table.stop_reasons:
-                entry = self._stamps[name] | aggregate(table, per_task)
-                entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self.splits.metrics(name)
-                yield with_summary_metrics(entry, parts[name])
-
-    def notes(self) -> Iterator[str]:
-        for name, table in self.tables.items():
-            if metrics := probe_metrics(name, table, self._skips):
-                yield probe_note(name, metrics)
-        yield from self.splits.notes()
-        yield from self.incidents.notes()
-
-    def summaries(
-        self, requested: Mapping[str, int], scale_of: Callable[[str], RewardScale]
-    ) -> dict[str, EnvironmentSummary]:
-        """`requested` counts by `StoredRow.owner`, without the rollouts that `--probe-repeats` skipped."""
-        counts: Counter[str] = Counter()
-        for owner, count in requested.items():
-            counts[self._environments.get(owner) or owner or next(iter(self.tables))] += count
-        return {
-            name: summarize(self.tables.get(name, Table(Metrics())), counts[name], scale_of(name))
-            for name in {**self.tables, **counts}
-        }
-
-
-def summarize_run(run: StoredRun) -> dict[str, EnvironmentSummary]:
-    """Return the summary of each environment of a stored run, counted from its rows.
-
-    It works for runs whose record has no summary too, such as NeMo Gym's and those that were killed.
-    """
-    totals = Totals(run.metrics, None)
-    for row in itertools.chain(run.distinct_rows(), run.failure_rows()):
-        totals.add(row)
-    if run.typed_record:
-        requested = Counter({name: one.get("requested", 0) for name, one in run.typed_record.environments.items()})
-    else:
-        requested = Counter(row.owner for row in run.inputs())
-    return totals.summaries(requested - skipped_in(run), run.reward_scale)

@@ -1,1 +1,1 @@
-"""The files of a run."""
+"""A run's files: writing them so that they survive a crash, reading them back, and resuming from them."""

@@ -1,4 +1,4 @@
-"""Which files a run has, who may write them, and how one is appended to so that it survives any crash."""
+"""The files of a run: their names, the lock on them, appending so that no crash loses a row, and reading lines."""
 
 import contextlib
 import logging
@@ -21,13 +21,17 @@ _QUALITY, _VERDICTS = "quality_summary.json", "rollout_verdicts.jsonl"
 
 
 class RunFiles:
-    """For the output `D/S.jsonl`, the files `D/S_*`. A folder stands for the `rollouts.jsonl` in it."""
+    """The paths of a run's files, which for the output `D/S.jsonl` are `D/S_*`.
+
+    An output that is a folder stands for the `rollouts.jsonl` in it.
+    """
 
     def __init__(self, output: Path) -> None:
         self._lock: tuple[Path, os.stat_result] | None = None
         self.point_at(output)
 
     def point_at(self, output: Path) -> None:
+        """Set every path for this output."""
         output = output.expanduser()
         # The dot in `results/gpt-4.1` starts no extension.
         is_folder = output.is_dir() or not (output.suffix[1:].isalpha() or output.exists())
@@ -42,10 +46,13 @@ class RunFiles:
         self.unreadable = self._beside("_unreadable.txt")
         self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
         self.draft = Draft(self.inputs)
-        """The materialized inputs, until they are known to be good."""
+        """Where the materialized inputs are written until they are known to be good."""
 
     def sibling(self, name: str) -> Path:
-        """NeMo Gym gives some files the same name for every run in a folder. Here only `rollouts.jsonl` owns it."""
+        """Return the path of a file that NeMo Gym names the same for every run in a folder.
+
+        Here only `rollouts.jsonl` gets that name. Any other run puts its own name in front.
+        """
         return self.rollouts.with_name(name) if self.rollouts.stem == "rollouts" else self._beside(f"_{name}")
 
     def _beside(self, ending: str) -> Path:
@@ -53,7 +60,7 @@ class RunFiles:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Be the only writer. The lock goes with the process, however that ends."""
+        """Lock the run against other writers during the block. The lock ends with the process, however that ends."""
         if self.rollouts.exists() and not self.rollouts.is_file():
             raise UsageError(f"The output {self.rollouts} is not a regular file.")
         if self.rollouts.suffix.lower() in (".gz", ".csv", ".tsv", ".parquet"):
@@ -73,21 +80,21 @@ class RunFiles:
 
     @property
     def is_claimed(self) -> bool:
-        """False once the folder has been removed or replaced, after which another run may own these names."""
+        """Whether the lock still holds. Once the folder is removed or replaced, another run may own these names."""
         try:
             return self._lock is not None and os.path.samestat(self._lock[1], self._lock[0].stat())
         except (FileNotFoundError, NotADirectoryError):
             return False
 
     def link_health(self) -> None:
-        """Let NeMo Gym's names lead to this run's health files, unless they are another run's."""
+        """Link NeMo Gym's names for the health files to this run's, unless another run owns those names."""
         if not self.rollouts.with_name("rollouts.jsonl").exists():
             for link, file in self._health_links():
                 with contextlib.suppress(OSError):  # The name is taken, or the file system has no links.
                     link.symlink_to(file.name)
 
     def health_files(self) -> list[Path]:
-        """Those that exist and are this run's, with the links to them."""
+        """Return this run's health files that exist, with the links to them."""
         links = [link for link, file in self._health_links() if link.is_symlink() and link.readlink().name == file.name]
         return links + [file for file in (self.quality, self.verdicts) if file.exists() and not file.is_symlink()]
 
@@ -118,7 +125,10 @@ class RunFiles:
 
 
 class Journal:
-    """A row is handed to the operating system before `append` returns, so killing the process cannot lose it."""
+    """An append-only file.
+
+    A line reaches the operating system before `append` returns, so killing the process cannot lose it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -141,12 +151,12 @@ class Journal:
 
     @property
     def is_intact(self) -> bool:
-        """False if another program has cut the open file short, or added to it."""
+        """Whether the file has the size that we gave it, so that no other program has cut it or added to it."""
         return os.fstat(self._file).st_size == self.size
 
     @property
     def is_in_place(self) -> bool:
-        """False if the path has been removed, or now leads to another file."""
+        """Whether the path still leads to the open file."""
         try:
             return os.path.samestat(os.fstat(self._file), self.path.stat())
         except (FileNotFoundError, NotADirectoryError):
@@ -222,6 +232,7 @@ def recover(path: Path, unreadable: Path) -> Iterator[StoredRow]:
 
 
 def _set_aside(path: Path, damage: list[tuple[int, int]], unreadable: Path) -> None:
+    """Move these lines, each given as its offset and length, from `path` to the end of `unreadable`."""
     with path.open("rb") as file:
         with unreadable.open("ab") as out:
             for start, length in damage:

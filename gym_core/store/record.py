@@ -15,8 +15,9 @@ from gym_core.files import write_json
 from gym_core.masking import MASK
 
 FORMAT_VERSION = 2
-"""Of the record, and with it of the `_gym` block in the run's rows."""
-_SHOWN = 80
+"""The version of the record's format, which also covers the `_gym` block in the run's rows."""
+STATUS_FORMAT_VERSION = 1
+_EXCERPT_LENGTH = 80
 
 
 class Record(BaseModel):
@@ -28,15 +29,15 @@ class Record(BaseModel):
     ended_at: str | None = None
     versions: dict[str, str]
     settings: dict[str, Any]
-    """Those of the latest start, with secrets masked."""
+    """The settings of the latest start, with secrets masked."""
     fingerprint: dict[str, Any]
-    """All that decides what a rollout means. A resume must match it."""
+    """Everything that decides what a rollout means. A resume must match it."""
     environments: dict[str, dict[str, Any]]
-    """For each: how many rollouts were requested, and what metrics it asks for."""
+    """For each environment, how many rollouts were requested and which metrics it asks for."""
     code: dict[str, str] = {}
     """A checksum of the code that has graded each environment's rollouts."""
     regrades: list[dict[str, Any]] = []
-    """Each time that a resume found other code: the versions before, and how many verdicts moved."""
+    """An entry for each resume that found changed code: the earlier versions, and how many verdicts moved."""
     served_models: dict[str, list[str]] = {}
     """For each role, the models that have answered in it, in order. An evaluation has one."""
     summary: dict[str, Any] | None = None
@@ -64,7 +65,7 @@ class Record(BaseModel):
         return list(differences(before, self.fingerprint))
 
     def inherit(self, earlier: "Record") -> None:
-        """Take over what the starts of a run add up to."""
+        """Carry over from the record of an earlier start what accumulates over all the starts of a run."""
         self.regrades, self.served_models = [*earlier.regrades, *self.regrades], earlier.served_models
         for name, value in (earlier.model_extra or {}).items():
             setattr(self, name, getattr(self, name, value))
@@ -85,19 +86,19 @@ def _migrate(fingerprint: dict[str, Any]) -> None:
 
 
 def _unmasked(before: Any, now: Any) -> Any:
-    """Format 1 masked every option whose name looked secret, so there a mask stands for any value."""
+    """Return `before` with today's value for each mask, since format 1 masked every option that looked secret."""
     if isinstance(before, dict) and isinstance(now, dict):
         return {key: _unmasked(value, now.get(key)) for key, value in before.items()}
     return now if isinstance(before, str) and MASK in before else before
 
 
 def now() -> str:
-    """As stored files give a time."""
+    """Return the current time in the form that stored files use."""
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
-    """How two fingerprints differ, in words. A key that only one has counts as unset in the other."""
+    """Describe each difference between two fingerprints. A key that only one has counts as unset in the other."""
     if isinstance(before or {}, dict) and isinstance(now or {}, dict) and (before or now):
         before, now = before or {}, now or {}
         for key in before | now:
@@ -105,32 +106,30 @@ def differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
     elif before != now and {json.dumps(before), json.dumps(now)} != {"null", "{}"}:
         old, new = ("unset" if one is None else json.dumps(one, ensure_ascii=False) for one in (before, now))
         alike = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), 0)
-        start = max(0, alike - _SHOWN // 2)
+        start = max(0, alike - _EXCERPT_LENGTH // 2)
         yield f"{path} was {_excerpt(old, start)} and is now {_excerpt(new, start)}"
 
 
 def _excerpt(text: str, start: int) -> str:
-    if len(text) <= _SHOWN:
+    if len(text) <= _EXCERPT_LENGTH:
         return text
-    return f"{'...' if start else ''}{text[start : start + _SHOWN]}{'...' if len(text) > start + _SHOWN else ''}"
-
-
-STATUS_FORMAT_VERSION = 1
+    end = start + _EXCERPT_LENGTH
+    return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standing:
-    """That of one environment and its agent."""
+    """The progress of one environment and its agent, as the status file reports it."""
 
     environment: str
     expected: int
     completed: int
     failures: Mapping[str, int]
-    """By class. These are among the remaining, since a resume tries them again."""
+    """The failed rollouts by class. They count as remaining, since a resume tries them again."""
 
 
 def write_status(path: Path, status: str, shard: str | None, standings: Mapping[str, Standing]) -> None:
-    """`standings` are by agent."""
+    """Write the status file. `standings` has an entry for each agent's name."""
     agents = {
         name: vars(one) | {"remaining": one.expected - one.completed, "failed": sum(one.failures.values())}
         for name, one in standings.items()

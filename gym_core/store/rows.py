@@ -1,4 +1,4 @@
-"""A rollout as a line on disk: NeMo Gym's fields, the task's, the verdict's, and our own under `_gym`."""
+"""The format of a stored row: NeMo Gym's fields, the task's, the verdict's, and our own under `_gym`."""
 
 import hashlib
 import math
@@ -30,11 +30,11 @@ TYPED_TASK_ID = "_ng_task_id"
 ENVIRONMENT_SERVER = "_ng_environment_server"
 FAILURE_CLASS = "_ng_failure_class"
 ROLLOUT_ID = "_ng_rollout_id"
-
-_NO_FIELDS = frozenset({PARAMS, META, "agent_ref", TASK_INDEX, ROLLOUT_INDEX})
 PROVENANCE = "_ng_atif_provenance"
-OF_THE_EPISODE = ("agent_ref", "ng_trajectory", "ng_model_call_capture", "ng_perf", "_ng_rollout_id", PROVENANCE)
+
+OF_THE_EPISODE = ("agent_ref", "ng_trajectory", "ng_model_call_capture", "ng_perf", ROLLOUT_ID, PROVENANCE)
 """The fields of a row that no grader has a say in."""
+_NOT_TASK_FIELDS = frozenset({PARAMS, META, "agent_ref", TASK_INDEX, ROLLOUT_INDEX})
 RESERVED = frozenset(
     {
         PARAMS,
@@ -48,7 +48,7 @@ RESERVED = frozenset(
         "failure_reason",
     }
 )
-"""Fields of a row that neither a task nor a verdict's details can take."""
+"""The fields of a row that neither a task nor a verdict's details can take."""
 
 RELAY_ENDING = "_environment_server"
 
@@ -156,8 +156,8 @@ class StoredRow(Row):
 
     @property
     def stop_reason(self) -> str:
-        if META in self:
-            return str(self[META]["stop_reason"])
+        if (meta := self.get(META)) is not None:
+            return str(meta["stop_reason"])
         cut_short = self.response.get("incomplete_details") or {}
         return "failed" if FAILURE_CLASS in self else cut_short.get("reason") or "completed"
 
@@ -165,19 +165,23 @@ class StoredRow(Row):
     def is_scored(self) -> bool:
         """Whether the row has a key and a finite reward, as every line of a rollouts file does."""
         reward = self.get("reward")
-        return isinstance(reward, _NUMBERS) and abs(reward) < math.inf and self.has_key
+        has_reward = isinstance(reward, _NUMBERS) and abs(reward) < math.inf
+        return has_reward and type(self.get(TASK_INDEX)) is type(self.get(ROLLOUT_INDEX)) is int
 
     @property
     def is_masked(self) -> bool:
+        """Whether the grader asked for this rollout to be left out of means and of training."""
         return bool(self.get("mask_sample"))
 
     @property
     def details(self) -> Row:
         """The fields that the grader returned. In NeMo Gym's rows, every field that is not reserved counts as one."""
-        if META in self:
-            names = self[META].get("details")
-            return {name: self[name] for name in names} if names else {}
-        return {name: value for name, value in fields_of(self).items() if name not in RESERVED}
+        if (meta := self.get(META)) is None:
+            return {name: value for name, value in fields_of(self).items() if name not in RESERVED}
+        details = {}
+        for name in meta.get("details") or ():
+            details[name] = self[name]
+        return details
 
     @property
     def is_failure(self) -> bool:
@@ -189,25 +193,26 @@ class StoredRow(Row):
 
 
 def fields_of(row: Mapping[str, Any]) -> dict[str, Any]:
-    """A row without its request, and without the stamps that a run or a collation put on it."""
+    """Return a row without its request, and without the stamps that a run or a collation put on it."""
     fields = {}
     for name in row:
-        if name not in _NO_FIELDS and name[:4] != "_ng_":
+        if name not in _NOT_TASK_FIELDS and name[:4] != STAMP_PREFIX:
             fields[name] = row[name]
     return fields
 
 
 def is_typed(row: Mapping[str, Any]) -> bool:
+    """Return True for NeMo Gym's typed row, `{task_id, task_input}`."""
     return isinstance(row.get("task_id"), dict) and isinstance(row.get("task_input"), dict)
 
 
 def is_stamped(row: Mapping[str, Any]) -> bool:
-    """Return True for a row that a run, a collation or a rendering wrote. No limit applies to it."""
-    return META in row or "task_source" in row or "prompt_config_used" in row or "_ng_task_id" in row or is_typed(row)
+    """Return True for a row that a run, a collation or a rendering wrote. No size or depth limit applies to it."""
+    return META in row or "task_source" in row or "prompt_config_used" in row or TYPED_TASK_ID in row or is_typed(row)
 
 
 def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """NeMo Gym's typed row, `{task_id, task_input}`, as a flat one. Any other is returned as it is."""
+    """Return NeMo Gym's typed row as a flat one, and any other row as it is."""
     if not is_typed(row):
         return row
     given = row["task_input"]
@@ -216,11 +221,12 @@ def flat_row(row: Mapping[str, Any]) -> Mapping[str, Any]:
     return {
         **{name: one for name, one in rest.items() if one is not row["task_id"]},
         **data,
-        "_ng_task_id": row["task_id"],
+        TYPED_TASK_ID: row["task_id"],
     }
 
 
 def task_id(row: Mapping[str, Any]) -> str:
+    """Return a task's id, which is a hash of its fields and its request."""
     content = fields_of(row)
     content[PARAMS] = row.get(PARAMS)
     content.pop("task_source", None)
@@ -229,16 +235,16 @@ def task_id(row: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Names:
-    """The instances that an environment and its agent are in NeMo Gym, whose rows and clients go by these names."""
+    """The names of the NeMo Gym servers that an environment and its agent stand for, which rows and clients use."""
 
     resources: str
     agent: str
     relay: str
-    """The environment server."""
+    """The name of the environment server."""
     relay_type: str = "legacy_agent"
 
     def all(self) -> list[str]:
-        """Every name by which a row or a user may mean it."""
+        """Return every name by which a row or a user may refer to the environment."""
         return [self.agent, self.relay, self.resources, self.resources.removesuffix("_resources_server")]
 
     @classmethod
@@ -249,7 +255,10 @@ class Names:
 def to_row(
     rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: Names, scale: RewardScale
 ) -> StoredRow:
-    """`position` is the rollout's line in the materialized inputs, and `attempt` how often it has failed before."""
+    """Return a rollout as the row to store, with secrets masked.
+
+    `position` is the rollout's line in the materialized inputs, and `attempt` is how often it has failed before.
+    """
     params, verdict, timing = rollout.request.to_dict(), rollout.verdict, rollout.timing
     row: Row = {PARAMS: params, "response": response_on_the_wire(rollout, params)}
     meta: Row = {
@@ -291,18 +300,18 @@ def to_row(
             meta.setdefault("displaced_task_fields", {})[name] = value
         else:
             row[name] = value
-    row["_ng_task_index"], row["_ng_rollout_index"] = rollout.task_index, rollout.rollout_index
+    row[TASK_INDEX], row[ROLLOUT_INDEX] = rollout.task_index, rollout.rollout_index
     if attempt:
-        row["_ng_attempt_index"] = attempt
+        row[ATTEMPT_INDEX] = attempt
     row["agent_ref"] = {"name": names.agent}
-    row["_ng_environment_server"] = names.relay
+    row[ENVIRONMENT_SERVER] = names.relay
     row["_ng_result_type"] = names.relay_type
     row[META] = meta
     return StoredRow(without(row, secrets))
 
 
 def stored_call(call: ModelCall) -> Row:
-    """What is None is left out."""
+    """Return a model call in its stored form, which leaves out the fields that are unset."""
     stored: Row = {"role": call.role, "seconds": call.seconds, "ended": call.ended}
     if call.input_tokens is not None:
         stored["input_tokens"] = call.input_tokens
@@ -316,7 +325,7 @@ def stored_call(call: ModelCall) -> Row:
 
 
 def response_on_the_wire(rollout: Rollout, params: Row) -> Row:
-    """The response with what OpenAI's type requires, and with no `incomplete_details.reason` that it forbids."""
+    """Return the response as OpenAI's type requires it, with no `incomplete_details.reason` that the type forbids."""
     response = {
         "object": "response",
         "error": None,
@@ -341,7 +350,7 @@ def response_on_the_wire(rollout: Rollout, params: Row) -> Row:
 
 
 def response_as_graded(rollout: Rollout) -> Response:
-    """The response of a rollout that was read from a row, without the marks of `response_on_the_wire`."""
+    """Return the response of a rollout that was read from a row, without what `response_on_the_wire` added."""
     response = rollout.response
     metadata = dict((response.model_extra or {}).get("metadata") or {})
     if metadata.pop("ng_termination_reason", None) != rollout.stop_reason:
@@ -352,7 +361,7 @@ def response_as_graded(rollout: Rollout) -> Response:
 
 
 def is_judge_failure(failure: Failure) -> bool:
-    """A grader has no model to call but a judge."""
+    """Return True if a judge caused the failure. A judge is the only model that a grader calls."""
     return failure.stage == "grader" and failure.type in _JUDGE_FAILURES
 
 
@@ -361,7 +370,7 @@ def failure_fields(failure: Failure, secrets: Collection[str]) -> Row:
     is_request = failure.stage == "model" or failure.type == ServerFailed.__name__
     unreached = is_request and failure.http_status in (None, 429, 502, 503, 504)
     kind = "agent_request_failed" if unreached else "agent_run_error"
-    row: Row = {"_ng_failure_class": "judge_failed" if is_judge_failure(failure) else kind}
+    row: Row = {FAILURE_CLASS: "judge_failed" if is_judge_failure(failure) else kind}
     for name in _FAILURE_FIELDS:
         value = getattr(failure, name)
         row[f"_ng_failure_{name}"] = scrub(value, secrets) if isinstance(value, str) else value
@@ -369,7 +378,7 @@ def failure_fields(failure: Failure, secrets: Collection[str]) -> Row:
 
 
 def from_row(stored: Mapping[str, Any]) -> Rollout:
-    """Read one of our rows, or one of NeMo Gym's."""
+    """Return the rollout in one of our rows, or in one of NeMo Gym's."""
     row = StoredRow(stored)
     meta, details = row.meta, row.details
     fields = {name: one for name, one in fields_of(row).items() if name not in RESERVED and name not in details}
@@ -379,8 +388,8 @@ def from_row(stored: Mapping[str, Any]) -> Rollout:
         agent=meta.get("agent") or row.agent_name,
         task=Task(**fields, **meta.get("displaced_task_fields", {})),
         task_id=meta.get("task_id") or task_id({PARAMS: row.get(PARAMS)}),
-        task_index=row["_ng_task_index"],
-        rollout_index=row["_ng_rollout_index"],
+        task_index=row.task_index,
+        rollout_index=row.rollout_index,
         request=Request.model_validate(row.get(PARAMS) or {"input": []}),
         response=response,
         stop_reason=row.stop_reason,
@@ -390,9 +399,9 @@ def from_row(stored: Mapping[str, Any]) -> Rollout:
         tool_errors=[ToolErrorRecord(**one) for one in meta.get("tool_errors", ())],
         restarts=meta.get("restarts", 0),
     )
-    if "_ng_failure_class" in row:
+    if row.is_failure:
         failure = {name: row[key] for name in _FAILURE_FIELDS if (key := f"_ng_failure_{name}") in row}
-        rollout.failure = Failure(**{"stage": "agent", "type": row["_ng_failure_class"], "message": ""} | failure)
+        rollout.failure = Failure(**{"stage": "agent", "type": row[FAILURE_CLASS], "message": ""} | failure)
         rollout.failure.recurred = meta.get("recurred", False)
     else:
         components, masked = row.get("reward_components") or {}, row.is_masked

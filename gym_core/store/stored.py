@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import logging
+import operator
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -32,6 +33,7 @@ _BESIDE = (
     "_batch_status.json",
     "_aggregate_metrics.json",
 )
+_row = operator.itemgetter(1)
 
 
 class StoredRun:
@@ -80,7 +82,7 @@ class StoredRun:
 
     def rows(self) -> Iterator[StoredRow]:
         """Yield the scored rollouts, as they are stored."""
-        return (row for _, row in self.scan(self.path, scored=True))
+        return map(_row, self.scan(self.path, scored=True))
 
     def distinct_rows(self) -> Iterator[StoredRow]:
         """Yield `rows`, and raise `GymError` at a rollout that is there twice, since that would bias a statistic."""
@@ -95,7 +97,7 @@ class StoredRun:
 
     def failed_attempts(self) -> Iterator[StoredRow]:
         """Yield every failed attempt, including those of rollouts that were scored later."""
-        return (row for _, row in self.scan(self.files.failures))
+        return map(_row, self.scan(self.files.failures))
 
     def failure_rows(self) -> Iterator[StoredRow]:
         """Yield the last attempt of each rollout that has never been scored."""
@@ -110,7 +112,7 @@ class StoredRun:
 
     def inputs(self) -> Iterator[StoredRow]:
         """Yield a row for each rollout that was requested, or nothing if the materialized inputs are not there."""
-        return (row for _, row in self.scan(self.inputs_path))
+        return map(_row, self.scan(self.inputs_path))
 
     def rollouts(self, failures: bool = False) -> Iterator[Rollout]:
         """Yield the scored rollouts, and then with `failures` those of `failure_rows`."""

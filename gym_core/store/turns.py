@@ -1,4 +1,4 @@
-"""The policy's finished turns in rollouts that have no reward yet, from which a retry or a resume carries on.
+"""The policy's finished turns in rollouts that have no reward yet, from which a retry or a resume continues.
 
 A turn is written as soon as the model has answered, so no stop, crash or failure makes the policy answer twice. The
 file is removed once every rollout that it mentions has been scored.
@@ -22,7 +22,7 @@ from gym_core.store.rows import META, PARAMS, Row, StoredRow, stored_call
 
 _COMPACT_ABOVE = 64 * 2**20
 _INCIDENTAL = re.compile(rb"gym-agent-\w+|Wall time: [\d.]+|Chunk ID: \w+|<current_date>[\d-]+")
-"""What an agent's program says differently each time: its temporary folder, the date, and Codex's note on each call."""
+"""Text that an agent's program changes on every start: its temporary folder, the date, and Codex's call notes."""
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class StoredTurn:
     restarts: int
     """How often the episode had been restarted before this turn.
 
-    A turn with a higher count than the stored ones replaces them, from its own step on.
+    A turn with a higher count than the stored ones respans them, from its own step on.
     """
     call: ModelCall
     response: Response
@@ -70,7 +70,7 @@ class StoredTurn:
 
 @dataclass(slots=True)
 class Earlier:
-    """What earlier attempts at a rollout have left."""
+    """What earlier attempts at a rollout have left behind: their turns, and how the last one ended."""
 
     lines: list[bytes] = field(default_factory=list)
     """The stored turns, as written."""
@@ -92,13 +92,14 @@ class Earlier:
 
     @classmethod
     def from_dict(cls, fields: Row) -> "Earlier":
-        """Raises `ValueError` or `TypeError` for fields that `to_dict` has not made."""
+        """Rebuild it from the result of `to_dict`. Other fields raise `ValueError` or `TypeError`."""
         earlier = cls(**fields)
         earlier.lines = [str.encode(line) for line in fields.get("lines", ())]
         earlier.turns()
         return earlier
 
     def other_answers(self) -> list[StoredTurn]:
+        """Return the stored answers of the models that the environment asked."""
         return [turn for turn in map(StoredTurn.from_line, self.lines) if not turn.step]
 
     def turns(self) -> dict[int, StoredTurn]:
@@ -133,7 +134,7 @@ def checksum_of_news(conversation: Sequence[Item]) -> int:
 
 
 def turns_in(row: StoredRow) -> Iterator[StoredTurn]:
-    """Rebuild the turns of a failure row, for one whose own are not in the file: a regraded or a served one."""
+    """Rebuild the turns from a failure row. A regraded or a served rollout has none in the file of turns."""
     meta, response = row[META], row["response"]
     calls = [one for one in meta.get("calls", ()) if one["role"] == POLICY and one["ended"] not in UNANSWERED]
     conversation, rest = list(row[PARAMS]["input"]), response["output"]
@@ -160,11 +161,11 @@ def _usage_of(call: ModelCall) -> Usage | None:
 
 
 class TurnLog:
-    """The file of turns. Only the place of each open turn is kept in memory."""
+    """The file of turns. Only the offset of each turn of an unscored rollout is kept in memory."""
 
     def __init__(self, path: Path, is_scored: Sequence[int]) -> None:
         """Open the file, and find its turns for the positions that are not yet scored."""
-        self._places: dict[int, list[tuple[int, int]]] = {}
+        self._spans: dict[int, list[tuple[int, int]]] = {}
         """The offset and length of each line, by position."""
         self.journal = Journal(path)
         offset = 0
@@ -172,29 +173,29 @@ class TurnLog:
             for line in lines:
                 with contextlib.suppress(ValueError, TypeError, LookupError):  # A kill can leave a torn line.
                     if line.endswith(b"\n") and not is_scored[position := StoredTurn.from_line(line).position]:
-                        self._places.setdefault(position, []).append((offset, len(line)))
+                        self._spans.setdefault(position, []).append((offset, len(line)))
                 offset += len(line)
         self._compact_at = _COMPACT_ABOVE
         if offset:
             self.compact()
 
     def __contains__(self, position: int) -> bool:
-        return position in self._places
+        return position in self._spans
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._places)
+        return iter(self._spans)
 
     def add(self, position: int, line: bytes) -> None:
         offset = self.journal.size
         self.journal.append(line)
-        self._places.setdefault(position, []).append((offset, len(line)))
+        self._spans.setdefault(position, []).append((offset, len(line)))
 
     def lines_of(self, position: int) -> list[bytes]:
-        return [self.journal.read(offset, length) for offset, length in self._places.get(position, ())]
+        return [self.journal.read(offset, length) for offset, length in self._spans.get(position, ())]
 
     def forget(self, position: int) -> None:
         """Drop the turns of a rollout that has been scored."""
-        self._places.pop(position, None)
+        self._spans.pop(position, None)
 
     @property
     def is_due_for_compaction(self) -> bool:
@@ -202,21 +203,21 @@ class TurnLog:
 
     def compact(self) -> None:
         """Rewrite the file with the open turns alone."""
-        places: dict[int, list[tuple[int, int]]] = {}
+        spans: dict[int, list[tuple[int, int]]] = {}
         offset = 0
         with replacing(self.journal.path, durably=False) as file:
-            for position in self._places:
-                places[position] = []
+            for position in self._spans:
+                spans[position] = []
                 for line in self.lines_of(position):
-                    places[position].append((offset, file.write(line)))
+                    spans[position].append((offset, file.write(line)))
                     offset += len(line)
         self.journal.close(durably=False)
-        self.journal, self._places = Journal(self.journal.path), places
+        self.journal, self._spans = Journal(self.journal.path), spans
         self._compact_at = max(_COMPACT_ABOVE, 4 * offset)
 
     @property
     def is_empty(self) -> bool:
-        return not self._places
+        return not self._spans
 
     def close(self) -> None:
         """Leave only the open turns, and no file if there are none."""

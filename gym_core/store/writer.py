@@ -1,4 +1,4 @@
-"""The one writer of a run: what is already stored, what is still to do, and storing each result."""
+"""The one writer of a run, which knows what is already stored and what is still to do, and stores each result."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
-from gym_core.store.rows import DAMAGE, META, ROLLOUT_INDEX, TASK_INDEX, Names, Row, StoredRow, to_row
+from gym_core.store.rows import DAMAGE, FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, Names, Row, StoredRow, to_row
 from gym_core.store.turns import Earlier, StoredTurn, TurnLog, turns_in
 
 log = logging.getLogger(__name__)
@@ -31,16 +31,16 @@ class Job:
     """A rollout to collect."""
 
     line: bytes
-    """Its row of the materialized inputs."""
+    """The rollout's line of the materialized inputs."""
     position: int
     attempt: int
-    """How often it has failed before."""
+    """The number of times that the rollout has failed before."""
     earlier: Earlier | None = None
 
 
 @dataclass(slots=True)
 class Finished:
-    """A rollout that a worker has made ready to store."""
+    """A rollout that a worker has already turned into its row and its line of JSON."""
 
     row: StoredRow
     line: bytes
@@ -95,6 +95,7 @@ class Writer:
         self._stalled = self._read_stalls()
 
     def jobs(self) -> Generator[Job, None, None]:
+        """Yield a job for each line of the inputs that is not yet scored."""
         with self._files.inputs.open("rb") as lines:
             for position, line in enumerate(lines):
                 if not self._scored[position]:
@@ -110,13 +111,15 @@ class Writer:
         return to_row(rollout, job.position, job.attempt, self._secrets, self._names[name], self._scales[name])
 
     def store(self, row: StoredRow, line: bytes | None = None) -> None:
-        """`line` is the row as JSON, where that is at hand."""
-        position, has_failed = row[META]["position"], row.is_failure
-        self._journals[has_failed].append(line or jsonio.dump_line(row))
-        if has_failed:
+        """Append a row to the rollouts or the failures. `line` is the row as JSON, if the caller has that."""
+        position, line = row[META]["position"], line or jsonio.dump_line(row)
+        if FAILURE_CLASS in row:
+            self._journals[1].append(line)
             self._attempts[position] += 1
-        elif self._turns:
-            self._turns.forget(position)
+        else:
+            self._journals[0].append(line)
+            if self._turns:
+                self._turns.forget(position)
 
     def store_turn(self, position: int, line: bytes) -> None:
         if self._turns:  # A worker that is slow to stop may send one after the files are closed.
@@ -158,9 +161,11 @@ class Writer:
             if not journal.is_intact:
                 raise GymError(f"Another program has changed {journal.path} during the run, so it may lack rows.")
             if not journal.is_in_place:
-                kept = journal.path.exists() and journal.path.rename(files.new_previous_folder() / journal.path.name)
+                fate = "removed during the run"
+                if journal.path.exists():
+                    kept = journal.path.rename(files.new_previous_folder() / journal.path.name)
+                    fate = f"replaced during the run. That file is now {kept}"
                 journal.continue_at(journal.path)
-                fate = f"replaced during the run. That file is now {kept}" if kept else "removed during the run"
                 log.warning("%s was %s. The run's own has been put back whole.", journal.path, fate)
         if self._turns.is_due_for_compaction:
             self._turns.compact()
@@ -212,6 +217,7 @@ class Writer:
         return stalled
 
     def _recover(self, on_failure: Callable[[StoredRow], None]) -> Iterator[StoredRow]:
+        """Yield the scored rows of an earlier start, and load its failures and its turns."""
         for row in recover(self._files.rollouts, self._files.unreadable):
             position = self.position_of(row, self._files.rollouts)
             if self._scored[position]:
@@ -221,7 +227,8 @@ class Writer:
         turns = self._turns = TurnLog(self._files.turns, self._scored)
         rebuilt: dict[int, list[bytes]] = {}
         for row in recover(self._files.failures, self._files.unreadable):
-            self._attempts[position := self.position_of(row, self._files.failures)] += 1
+            position = self.position_of(row, self._files.failures)
+            self._attempts[position] += 1
             on_failure(row)
             if self._scored[position]:
                 continue
@@ -238,6 +245,7 @@ class Writer:
 
     @functools.cached_property
     def _identities(self) -> Sequence[int]:
+        """A hash of the environment and the key of each line of the inputs, by position."""
         with self._files.draft.open("rb") as lines:
             return array("q", map(_identity, map(jsonio.loads, lines)))
 

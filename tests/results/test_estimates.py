@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gym_core.results.passk import majority_at, pass_at
-from gym_core.results.stats import Sample, clustered_mean, t_critical
+from gym_core.results.stats import Sample, clustered_mean, t_bound
 from gym_core.results.table import NO_ANSWER
 
 numbers = st.integers(-(10**6), 10**6).map(lambda n: n / 1000)
@@ -42,7 +42,7 @@ def test_majority_at_k_is_the_score_of_the_commonest_vote(votes):
 
 def test_t_quantiles_equal_scipys():
     degrees = [*range(1, 320), 1000, 10**6]
-    assert list(map(t_critical, degrees)) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-9)
+    assert [t_bound(0.05, one) for one in degrees] == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-9)
 
 
 @given(st.lists(numbers, min_size=2, max_size=40))

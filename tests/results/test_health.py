@@ -112,7 +112,7 @@ def test_the_short_cut_passes_only_rows_on_which_every_check_passes():
         usage = {"input_tokens": 2 * steps, "output_tokens": steps + (chance.random() < 0.05)}
         response = {"output": output[chance.random() < 0.05 :], "usage": usage}
         row = {"response": response, "_gym": {"calls": calls, "steps": steps + (chance.random() < 0.05)}}
-        if health_checks.plain_tokens(row):
+        if health_checks.plain_tokens(row["_gym"], row["response"]):
             passed += 1
             outcome = health_checks.examine(row, ())
             assert (outcome.findings, outcome.unobserved) == ([], [])

@@ -1,4 +1,4 @@
-"""The tasks that two runs have in common, found by what the tasks are and never by where they stand."""
+"""Pairing the tasks that two runs have in common, by what the tasks are and never by their indices."""
 
 import functools
 import math
@@ -25,10 +25,10 @@ class TaskOutcome:
     task_id: str
     task_index: int
     rewards: list[float] = field(default_factory=list)
-    """Those of its scored rollouts that are not masked."""
+    """The rewards of the task's scored rollouts that are not masked."""
     masked: int = 0
     missing: int = 0
-    """Its rollouts that failed or were never run, once `RunOutcomes.add_missing` has counted them."""
+    """The task's rollouts that failed or were never run, once `RunOutcomes.add_missing` has counted them."""
 
     @property
     def rollouts(self) -> int:
@@ -45,9 +45,9 @@ class TaskOutcome:
 @dataclass(frozen=True, slots=True)
 class PairedTask:
     environment: str
-    """As the baseline names it."""
+    """The baseline's name for the environment."""
     task_id: str
-    """The baseline's. Where one run is NeMo Gym's, the candidate's may be another."""
+    """The baseline's id for the task. Where one run is NeMo Gym's, the candidate's may differ."""
     baseline: TaskOutcome
     candidate: TaskOutcome
     flip: Flip | None
@@ -61,7 +61,7 @@ class PairedTask:
 @dataclass(frozen=True)
 class Pairing:
     tasks: list[PairedTask]
-    """Those with a reward in both runs, in the baseline's order."""
+    """The tasks with a reward in both runs, in the baseline's order."""
     baseline_only: int
     """The number of tasks that have a reward in the baseline alone."""
     candidate_only: int
@@ -77,13 +77,13 @@ class RunOutcomes:
     """A run's rewards by environment and task, read in one pass."""
 
     def __init__(self, run: StoredRun, ids: Mapping[int, str] | None = None) -> None:
-        """`ids` names each task index, in place of the tasks' own identities."""
+        """Read the run. `ids` gives an id to each task index, in place of the tasks' own ids."""
         self.run = run
         self.tasks: defaultdict[str, dict[str, TaskOutcome]] = defaultdict(dict)
         self.agents: dict[str, str] = {}
         """NeMo Gym's name for the agent of each environment."""
-        self.exact = True
-        """Whether its ids are free of the run's settings."""
+        self.has_exact_ids = True
+        """Whether the tasks' ids are independent of the run's settings."""
         self.partial: set[str] = set()
         """The environments that may have had more tasks than the run's files name. `add_missing` finds them."""
         self.failed = 0
@@ -108,7 +108,7 @@ class RunOutcomes:
         for (environment, identity), count in asked.items():
             outcome = self.tasks[environment][identity]
             outcome.missing = max(outcome.missing, count - outcome.rollouts - outcome.masked)
-        for name, recorded in run.typed_record.environments.items() if run.typed_record else ():
+        for name, recorded in run.recorded_environments.items():
             known = sum(one.rollouts + one.masked + one.missing for one in self.tasks.get(name, {}).values())
             if recorded.get("requested", 0) > known + skips.rollouts[name]:
                 self.partial.add(name)
@@ -119,24 +119,28 @@ class RunOutcomes:
         return self
 
     def _environment_of(self, row: StoredRow) -> str:
-        """NeMo Gym's inputs and failures may name only their agent, or not even that."""
+        """Return a row's environment. NeMo Gym's inputs and failures may name only their agent, or nothing."""
         if META in row:
             return row.environment
-        by_agent = (name for name, agent in self.agents.items() if agent == row.owner)
-        return next(by_agent, None) or row.environment or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+        for name, agent in self.agents.items():
+            if name and agent == row.owner:
+                return name
+        if not row.environment and len(self.tasks) == 1:
+            return next(iter(self.tasks))
+        return row.environment
 
     def _outcome(self, environment: str, row: StoredRow) -> TaskOutcome:
         index = row.task_index
         if index not in self._named and META not in row:
-            self.exact, self._named[index] = False, self.run.task_id(row)
+            self.has_exact_ids, self._named[index] = False, self.run.task_id(row)
         identity = self._named.get(index) or self.run.task_id(row)
         if not (outcome := self.tasks[environment].get(identity)):
             outcome = self.tasks[environment][identity] = TaskOutcome(identity, index)
-            self.agents.setdefault(environment, (row.get("agent_ref") or {}).get("name") or environment)
+            self.agents.setdefault(environment, row.agent_name or environment)
         return outcome
 
     def environment(self, name: str) -> str:
-        """The environment that has this name, or whose agent has."""
+        """Return the environment that has this name, or whose agent has."""
         for environment, agent in self.agents.items():
             if name in (environment, agent):
                 return environment
@@ -148,8 +152,9 @@ class RunOutcomes:
 
     @functools.cached_property
     def hashes(self) -> dict[int, TaskHashes]:
-        rows, digest = (self.run.inputs(), hashes_of_input) if self.has_inputs else (self.run.rows(), hashes_of_rollout)
-        return {row.task_index: digest(row) for row in first_of_each_task(rows)}
+        if self.has_inputs:
+            return {row.task_index: hashes_of_input(row) for row in first_of_each_task(self.run.inputs())}
+        return {row.task_index: hashes_of_rollout(row) for row in first_of_each_task(self.run.rows())}
 
 
 def first_of_each_task(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
@@ -161,7 +166,7 @@ def first_of_each_task(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
 
 
 def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
-    """Its `tasks` are empty if the runs have none in common. Failed and masked rollouts are left out."""
+    """Pair the tasks of two runs, leaving out failed and masked rollouts. The result may have no tasks."""
     old, new = RunOutcomes(baseline).add_missing(), RunOutcomes(candidate).add_missing()
     parts = [pair_within(old, new, *names) for names in counterparts(old, new).items()]
     tasks = [task for part in parts for task in part.tasks]
@@ -177,10 +182,12 @@ def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
 
 
 def counterparts(baseline: RunOutcomes, candidate: RunOutcomes) -> dict[str, str]:
-    """The candidate's environment for each of the baseline's: that of its name, or the only one left over."""
+    """Map each environment of the baseline to the candidate's of the same name, or to the only one left over."""
     found = {name: name for name in sorted(baseline.tasks) if name in candidate.tasks}
     ours, theirs = ([name for name in side.tasks if name not in found] for side in (baseline, candidate))
-    return found | ({ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else {})
+    if len(ours) == len(theirs) == 1:
+        found[ours[0]] = theirs[0]
+    return found
 
 
 def pair_within(baseline: RunOutcomes, candidate: RunOutcomes, ours: str, theirs: str) -> Pairing:
@@ -226,10 +233,10 @@ def _never_run(other: TaskOutcome) -> TaskOutcome:
 def match(
     baseline: RunOutcomes, candidate: RunOutcomes, ours: str, theirs: str
 ) -> list[tuple[TaskOutcome, TaskOutcome]]:
-    """The tasks that both runs have, with or without a reward, in the baseline's order."""
+    """Return the tasks that both runs have, with or without a reward, in the baseline's order."""
     old, new = baseline.tasks[ours], candidate.tasks[theirs]
     matched = {identity: identity for identity in old if identity in new}
-    for level in _levels(baseline, candidate):
+    for level in _hashes_to_try(baseline, candidate):
         if len(matched) < min(len(old), len(new)):
             taken, others = set(matched.values()), _by_hash(candidate, theirs, level)
             for digest, identity in _by_hash(baseline, ours, level).items():
@@ -238,16 +245,18 @@ def match(
     return sorted(((old[one], new[other]) for one, other in matched.items()), key=lambda two: two[0].task_index)
 
 
-def _levels(baseline: RunOutcomes, candidate: RunOutcomes) -> tuple[str, ...]:
-    """The hashes to try where the ids differ."""
+def _hashes_to_try(baseline: RunOutcomes, candidate: RunOutcomes) -> tuple[str, ...]:
+    """Return the fields of `TaskHashes` by which to match the tasks whose ids differ."""
     with_inputs = baseline.has_inputs and candidate.has_inputs
-    if baseline.exact and candidate.exact:  # A training file holds its tasks with their prompts applied.
+    if (
+        baseline.has_exact_ids and candidate.has_exact_ids
+    ):  # A training file holds its tasks with their prompts applied.
         return ("asked",) if with_inputs else ()
     return ("unsampled", "asked", "fields") if with_inputs else ("messages",)
 
 
 def _by_hash(side: RunOutcomes, environment: str, level: str) -> dict[Any, str]:
-    """The id for each digest that a single task has. One that several tasks share identifies none of them."""
+    """Map each hash that a single task has to that task's id. A hash that tasks share identifies none of them."""
     hashes = {
         one: getattr(side.hashes.get(task.task_index), level, None) for one, task in side.tasks[environment].items()
     }
@@ -256,6 +265,7 @@ def _by_hash(side: RunOutcomes, environment: str, level: str) -> dict[Any, str]:
 
 
 def measured(outcomes: Iterable[TaskOutcome]) -> int:
+    """Return the number of these tasks that have a reward."""
     return sum(1 for outcome in outcomes if outcome.rewards)
 
 
@@ -264,10 +274,12 @@ def is_binary(outcomes: Iterable[TaskOutcome]) -> bool:
 
 
 def differ(old: float, new: float) -> bool:
-    """By more than the rounding of a mean."""
+    """Return True if two means differ by more than rounding."""
     return not math.isclose(old, new, rel_tol=1e-12)
 
 
 def _flip(old: float, new: float, binary: bool) -> Flip | None:
     moved = min(old, new) < 0.5 < max(old, new) if binary else differ(old, new)
-    return ("up" if new > old else "down") if moved else None
+    if not moved:
+        return None
+    return "up" if new > old else "down"

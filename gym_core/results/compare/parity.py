@@ -1,5 +1,6 @@
 """Checking task by task that two runs of the same tasks came out the same, with the verifier's output where not."""
 
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,15 +14,21 @@ from gym_core.results.compare.pairing import RunOutcomes, TaskOutcome, counterpa
 from gym_core.store.rows import TYPED_TASK_ID, StoredRow
 from gym_core.store.stored import StoredRun
 
+STATUSES = ("identical", "flipped", "masked", "missing")
+_ID_FIELDS = (TYPED_TASK_ID, "task_id", "task_name", "instance_id", "problem_id", "uuid")
 _LOG_NAMES = ("verifier/test-stdout.txt", "test-stdout.txt")
 _MOST_BYTES = 2**20
 _LONGEST_LINE = 500
+TaskIds = dict[int, str]
+"""The id of each task index."""
 
 
 @dataclass(frozen=True)
 class VerifierOutput:
+    """Finds what a verifier said of a rollout: the end of its log, or else the details that it returned."""
+
     tail: int
-    """The most lines of a log, and of each detail."""
+    """The most lines to show of a log, and of each detail."""
     logs_root: Path | None = None
 
     def of(self, row: StoredRow, task_id: str, side: str) -> str:
@@ -37,29 +44,22 @@ class VerifierOutput:
         return "\n".join(f"{name}: {self._end(text)}" for name, text in texts.items() if self.tail)
 
     def _logs(self, places: list[str]) -> Iterator[Path]:
-        """A rollout may come from anywhere, so a path in it never leads out of the root."""
-        for root in [self.logs_root.resolve()] if self.logs_root else []:
-            for path in (root / place / name for place in places for name in (*_LOG_NAMES, "")):
-                try:
-                    if path.resolve().is_relative_to(root) and path.is_file():
-                        yield path
-                except (OSError, ValueError):
-                    continue
+        """Yield the logs that exist. A rollout may come from anywhere, so no path in it may lead out of the root."""
+        if not self.logs_root:
+            return
+        root = self.logs_root.resolve()
+        for path in (root / place / name for place in places for name in (*_LOG_NAMES, "")):
+            with contextlib.suppress(OSError, ValueError):
+                if path.resolve().is_relative_to(root) and path.is_file():
+                    yield path
 
     def _end(self, text: str) -> str:
         lines = text.rstrip().splitlines()[-self.tail :] if self.tail else []
         return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines)
 
 
-STATUSES = ("identical", "flipped", "masked", "missing")
-_ID_FIELDS = (TYPED_TASK_ID, "task_id", "task_name", "instance_id", "problem_id", "uuid")
-
-Names = dict[int, str]
-"""The id of each task index."""
-
-
 def parity(old: StoredRun, new: StoredRun, key: str | None, output: VerifierOutput) -> Values:
-    """Tasks are joined by the field `key`, else by a usual id field, else by their content."""
+    """Return the report. Tasks are matched by the field `key`, else by a usual id field, else by their content."""
     key, names = _ids(old, new, key)
     sides = RunOutcomes(old, names[0]), RunOutcomes(new, names[1])
     tasks = list(_joined(*sides))
@@ -77,7 +77,8 @@ def parity(old: StoredRun, new: StoredRun, key: str | None, output: VerifierOutp
     }
 
 
-def _ids(old: StoredRun, new: StoredRun, key: str | None) -> tuple[str | None, Sequence[Names]]:
+def _ids(old: StoredRun, new: StoredRun, key: str | None) -> tuple[str | None, Sequence[TaskIds]]:
+    """Return the field that identifies the tasks of both runs, or None, with its values in each run."""
     fields = (key,) if key else _ID_FIELDS
     found = [_values(run, fields) for run in (old, new)]
     for field in fields:
@@ -91,9 +92,9 @@ def _ids(old: StoredRun, new: StoredRun, key: str | None) -> tuple[str | None, S
     return None, ({}, {})
 
 
-def _values(run: StoredRun, fields: Sequence[str]) -> tuple[dict[str, Names], int]:
-    """Each field's values, and the number of tasks. NeMo Gym's rollouts have only some of their task's fields."""
-    values: dict[str, Names] = {field: {} for field in fields}
+def _values(run: StoredRun, fields: Sequence[str]) -> tuple[dict[str, TaskIds], int]:
+    """Return each field's values and the number of tasks. NeMo Gym's rollouts lack fields, so every file is read."""
+    values: dict[str, TaskIds] = {field: {} for field in fields}
     tasks = set()
     for rows in (run.rows(), run.inputs(), run.failed_attempts()):
         for row in first_of_each_task(rows):
@@ -114,10 +115,10 @@ def _field(row: StoredRow, field: str) -> str | None:
     return None
 
 
-def _without_prefix(old: Names, new: Names) -> tuple[Names, Names]:
-    """A dataset's name before a slash, as in `terminal-harness/chess`, is dropped from the side that alone has it."""
+def _without_prefix(old: TaskIds, new: TaskIds) -> tuple[TaskIds, TaskIds]:
+    """Drop a dataset's name before a slash, as in `terminal-bench/chess`, from the side that alone has it."""
 
-    def bare(names: Names, others: Mapping[int, str]) -> Names:
+    def bare(names: TaskIds, others: Mapping[int, str]) -> TaskIds:
         known = set(others.values())
         short = {index: name.partition("/")[2] for index, name in names.items()}
         if known.isdisjoint(names.values()) and not known.isdisjoint(short.values()):
@@ -165,21 +166,23 @@ def _task(identity: str, old: Values | None, new: Values | None, higher_is_bette
     return {"task_id": identity, "status": status, "old": old, "new": new, "loser": loser, "verifier_output": None}
 
 
-def _only_failed(sides: Sequence[RunOutcomes], names: Sequence[Names], tasks: Sequence[Values]) -> Iterator[Values]:
-    """The tasks that failed in both runs have no row in either, and are missing all the same."""
+def _only_failed(sides: Sequence[RunOutcomes], names: Sequence[TaskIds], tasks: Sequence[Values]) -> list[Values]:
+    """Return the tasks that failed in both runs. They have no scored row in either, and count as missing."""
     failed = [
         dict.fromkeys(ids.get(row.task_index) or side.run.task_id(row) for row in side.run.failure_rows())
         for side, ids in zip(sides, names, strict=True)
     ]
     listed = {task["task_id"] for task in tasks}
-    return iter([_task(one, None, None) for one in failed[0] if one in failed[1] and one not in listed])
+    return [_task(one, None, None) for one in failed[0] if one in failed[1] and one not in listed]
 
 
 def _add_output(run: StoredRun, side: str, lost: Sequence[dict[str, Any]], output: VerifierOutput) -> None:
-    """That of each task's worst rollout."""
+    """Give each of the `lost` tasks the verifier's output for its worst rollout."""
     wanted = {(task[side]["environment"], task[side]["task_index"]): task for task in lost}
     lowest: dict[tuple[str, int], float] = {}
-    for row in run.rows() if wanted else ():
+    if not wanted:
+        return
+    for row in run.rows():
         place = row.environment, row.task_index
         merit = row["reward"] if run.reward_scale(place[0]).higher_is_better else -row["reward"]
         if place in wanted and not row.is_masked and merit < lowest.get(place, float("inf")):

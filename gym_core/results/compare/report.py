@@ -1,5 +1,6 @@
-"""A baseline against its candidates, as the report that NeMo Gym's readers know."""
+"""Comparing a baseline with its candidates, in the form of report that NeMo Gym writes."""
 
+import math
 import re
 import statistics
 from collections import Counter
@@ -28,88 +29,18 @@ from gym_core.store.record import differences
 from gym_core.store.rows import StoredRow
 from gym_core.store.stored import StoredRun
 
-_SPREAD = re.compile(r"^(max|min|median|std|sem|p25|p75|ci_\w+_95)/|_across_(repeats/|runs$)|_std_dev$|^num_repeats$")
-
-
-def read_aggregate(path: Path) -> dict[str, Values]:
-    """Each environment's entry, without the part that has every task."""
-    try:
-        return {
-            StoredRow(entry).environment: {
-                "metrics": {**entry.get("key_metrics", {}), **entry["agent_metrics"]},
-                "key": list(entry.get("key_metrics", ())),
-                "repeats": [dict(one) for one in entry.get("repeat_level_metrics") or ()],
-            }
-            for entry in jsonio.loads(path.read_bytes())
-        }
-    except OSError as error:
-        raise GymError(f"Cannot read the aggregate metrics {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise GymError(
-            f"{path} is not an aggregate metrics file, or is damaged. gym eval aggregate writes one."
-        ) from None
-
-
-def metric_rows(baseline: Values | None, candidates: Sequence[Values | None]) -> Iterator[Values]:
-    """A row for each point estimate that some run has. The runs are entries of `read_aggregate`."""
-    entries = [entry for entry in (baseline, *candidates) if entry]
-    names = (name for entry in entries for name, value in entry["metrics"].items() if _is_number(value))
-    roles = ("baseline", *(f"candidate[{index}]" for index in range(len(candidates))))
-    for name in dict.fromkeys(name for name in names if not _SPREAD.search(name)):
-        first, others = _reading(baseline, name), [_moved(baseline, entry, name) for entry in candidates]
-        yield {
-            "metric": name,
-            "is_key_metric": any(name in entry["key"] for entry in entries),
-            "present_in": [role for role, reading in zip(roles, (first, *others), strict=True) if reading],
-            "baseline": first,
-            "candidates": others,
-        }
-
-
-def _reading(entry: Values | None, name: str) -> Values | None:
-    if not (entry and _is_number(entry["metrics"].get(name))):
-        return None
-    keys = {
-        "value": name,
-        "ci_low": f"ci_low_95_across_repeats/{name}",
-        "ci_high": f"ci_high_95_across_repeats/{name}",
-        "se_across_repeats": f"se_across_repeats/{name}",
-        "mean_across_repeats": f"mean_across_repeats/{name}",
-        "std_err_across_runs": f"{name}/std_err_across_runs",
-    }
-    return {field: value if _is_number(value := entry["metrics"].get(key)) else None for field, key in keys.items()}
-
-
-def _moved(baseline: Values | None, candidate: Values | None, name: str) -> Values | None:
-    old, new = _reading(baseline, name), _reading(candidate, name)
-    change: Values = dict.fromkeys(("delta", "delta_pct", "delta_ci_low", "delta_ci_high"))
-    if baseline and candidate and old and new:
-        before, after = (
-            one["value"] if one["mean_across_repeats"] is None else one["mean_across_repeats"] for one in (old, new)
-        )
-        change |= {"delta": after - before, "delta_pct": 100 * (after - before) / abs(before) if before else None}
-        repeats = (
-            [one[name] for one in entry["repeats"] if _is_number(one.get(name))] for entry in (baseline, candidate)
-        )
-        change |= zip(("delta_ci_low", "delta_ci_high"), welch_interval(*repeats) or (), strict=False)
-    return new and new | change
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and value - value == 0
-
-
 FLIPS_SHOWN = 10
-"""Each way, in a terminal and in Markdown. Only these have their rewards and their question in the JSON."""
-_MOST_CHANGES = 4
+"""The flipped tasks shown in each direction. In the JSON, only these have their rewards and their question."""
 INCONCLUSIVE = "inconclusive"
+_MOST_CHANGES = 4
+_SPREAD = re.compile(r"^(max|min|median|std|sem|p25|p75|ci_\w+_95)/|_across_(repeats/|runs$)|_std_dev$|^num_repeats$")
 
 
 class ComparedRun:
     """One run of a comparison."""
 
     def __init__(self, run: StoredRun, label: str, agent: str | None = None, metrics: Path | None = None) -> None:
-        """`agent` picks one environment. `metrics` is its aggregate file, if that does not lie beside it."""
+        """Read the run. `agent` picks one environment, and `metrics` is its metrics file if that lies elsewhere."""
         self.run, self.label = run, label
         self.outcomes = RunOutcomes(run).add_missing()
         if not any(measured(tasks.values()) for tasks in self.outcomes.tasks.values()):
@@ -132,7 +63,7 @@ class ComparedRun:
         return measured(self.outcomes.tasks[environment].values())
 
     def missing(self) -> int:
-        """The rollouts that were requested, and never tried."""
+        """Return the number of rollouts that were requested and never tried."""
         outcomes = self.outcomes
         return sum(one.missing for tasks in outcomes.tasks.values() for one in tasks.values()) - outcomes.failed
 
@@ -142,7 +73,7 @@ class ComparedRun:
 
 @dataclass(frozen=True)
 class _Match:
-    """A candidate's part in one environment of the baseline."""
+    """The pairing of one environment of the baseline with its counterpart in a candidate."""
 
     side: ComparedRun
     environment: str
@@ -155,7 +86,7 @@ class _Match:
 
 
 def compare(baseline: ComparedRun, candidates: Sequence[ComparedRun], lower_is_better: bool = False) -> Values:
-    """Raises `GymError` for a candidate that has no task in common with the baseline."""
+    """Return the report. A candidate that has no task in common with the baseline raises `GymError`."""
     found = [_matches(baseline, candidate, lower_is_better) for candidate in candidates]
     tests = sum(map(len, found))
     comparisons = [
@@ -229,7 +160,10 @@ def _tested(means: Sequence[tuple[float, float]], binary: bool, tests: int = 1) 
 
 
 def _bounds(pairing: Pairing, binary: bool) -> Values:
-    """The difference is lowest where the baseline's missing rollouts get the most and the candidate's the least."""
+    """Return the bounds of the means and of their difference, given the missing rollouts.
+
+    The difference is lowest where the baseline's missing rollouts get the most and the candidate's the least.
+    """
     lowest = _tested([(old[1], new[0]) for old, new in pairing.bounds], binary)
     highest = _tested([(old[0], new[1]) for old, new in pairing.bounds], binary)
     return {
@@ -284,6 +218,7 @@ def _comparison(baseline: ComparedRun, name: str, matches: Sequence[_Match | Non
 
 
 def _flips(index: int, match: _Match | None) -> Values:
+    """Return the report's section on the tasks whose score has changed in one candidate."""
     if match is None:
         reason = "it has none of these tasks"
         return {"candidate_index": index, "mode": "unavailable", "reason": reason, "field": "reward", "flips": []}
@@ -329,8 +264,10 @@ def _flips(index: int, match: _Match | None) -> Values:
 
 
 def _add_questions(run: StoredRun, environment: str, flips: Sequence[Values]) -> None:
+    if not flips:
+        return
     wanted, questions = {flip["task_index"] for flip in flips}, {}
-    for row in run.rows() if wanted else ():
+    for row in run.rows():
         if row.task_index in wanted and row.environment == environment:
             questions[row.task_index] = question_of(row)
             if len(questions) == len(wanted):
@@ -374,7 +311,76 @@ def _warnings(side: ComparedRun, skipped: Sequence[str]) -> Iterator[str]:
         yield f"{missing:,} rollout(s) of {side.label} were never run, which may bias its mean."
     if size := probe_repeats_of(side.run):
         yield f"{side.label} ran with --probe-repeats {size}, which biases the means of its tasks."
-    if not (side.outcomes.exact or side.outcomes.has_inputs):
+    if not (side.outcomes.has_exact_ids or side.outcomes.has_inputs):
         yield f"{side.label} has no materialized inputs, so its tasks are known by their messages alone."
     if skipped and not side.chosen:
         yield f"Not compared, since {side.label} alone has them: {', '.join(skipped)}."
+
+
+def read_aggregate(path: Path) -> dict[str, Values]:
+    """Return each environment's entry of a metrics file, without the entries of its tasks."""
+    try:
+        return {
+            StoredRow(entry).environment: {
+                "metrics": {**entry.get("key_metrics", {}), **entry["agent_metrics"]},
+                "key": list(entry.get("key_metrics", ())),
+                "repeats": [dict(one) for one in entry.get("repeat_level_metrics") or ()],
+            }
+            for entry in jsonio.loads(path.read_bytes())
+        }
+    except OSError as error:
+        raise GymError(f"Cannot read the aggregate metrics {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise GymError(
+            f"{path} is not an aggregate metrics file, or is damaged. gym eval aggregate writes one."
+        ) from None
+
+
+def metric_rows(baseline: Values | None, candidates: Sequence[Values | None]) -> Iterator[Values]:
+    """Yield a row for each point estimate that some run has. Each run is given as an entry of `read_aggregate`."""
+    entries = [entry for entry in (baseline, *candidates) if entry]
+    names = (name for entry in entries for name, value in entry["metrics"].items() if _is_number(value))
+    roles = ("baseline", *(f"candidate[{index}]" for index in range(len(candidates))))
+    for name in dict.fromkeys(name for name in names if not _SPREAD.search(name)):
+        first, others = _reading(baseline, name), [_reading_with_change(baseline, entry, name) for entry in candidates]
+        yield {
+            "metric": name,
+            "is_key_metric": any(name in entry["key"] for entry in entries),
+            "present_in": [role for role, reading in zip(roles, (first, *others), strict=True) if reading],
+            "baseline": first,
+            "candidates": others,
+        }
+
+
+def _reading(entry: Values | None, name: str) -> Values | None:
+    if not (entry and _is_number(entry["metrics"].get(name))):
+        return None
+    keys = {
+        "value": name,
+        "ci_low": f"ci_low_95_across_repeats/{name}",
+        "ci_high": f"ci_high_95_across_repeats/{name}",
+        "se_across_repeats": f"se_across_repeats/{name}",
+        "mean_across_repeats": f"mean_across_repeats/{name}",
+        "std_err_across_runs": f"{name}/std_err_across_runs",
+    }
+    return {field: value if _is_number(value := entry["metrics"].get(key)) else None for field, key in keys.items()}
+
+
+def _reading_with_change(baseline: Values | None, candidate: Values | None, name: str) -> Values | None:
+    old, new = _reading(baseline, name), _reading(candidate, name)
+    change: Values = dict.fromkeys(("delta", "delta_pct", "delta_ci_low", "delta_ci_high"))
+    if baseline and candidate and old and new:
+        before, after = (
+            one["value"] if one["mean_across_repeats"] is None else one["mean_across_repeats"] for one in (old, new)
+        )
+        change |= {"delta": after - before, "delta_pct": 100 * (after - before) / abs(before) if before else None}
+        repeats = (
+            [one[name] for one in entry["repeats"] if _is_number(one.get(name))] for entry in (baseline, candidate)
+        )
+        if interval := welch_interval(*repeats):
+            change["delta_ci_low"], change["delta_ci_high"] = interval
+    return new | change if new else None
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))

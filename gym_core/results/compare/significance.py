@@ -1,4 +1,4 @@
-"""Whether a difference is more than noise. The task is the unit: each gives one number, however often it was run."""
+"""Testing whether a difference is more than noise. Each task gives one number, however often it was run."""
 
 import math
 from collections.abc import Sequence
@@ -17,24 +17,24 @@ class Difference:
     interval: tuple[float, float] | None
     """The 95% interval. None where the tasks show no spread to take it from."""
     p_value: float
-    """Two-sided."""
+    """The two-sided p-value."""
     detectable: float | None
     """The true difference that would be found significant four times in five. None if there is none, or no telling."""
     method: str
 
 
 def paired_difference(differences: Sequence[float], binary: bool, tests: int = 1) -> Difference:
-    """From the difference on each task. `binary` says that all rewards are 0 or 1.
+    """Test the differences on the tasks. `binary` says that all rewards are 0 or 1.
 
     `tests` is the number of comparisons that share the risk of a false alarm. It changes only `detectable`.
     """
     if binary and all(one in (-1, 0, 1) for one in differences):
-        return _from_flips(differences.count(1), differences.count(-1), len(differences), LEVEL / tests)
-    return _from_means(differences, LEVEL / tests)
+        return _mcnemar_test(differences.count(1), differences.count(-1), len(differences), LEVEL / tests)
+    return _paired_t_test(differences, LEVEL / tests)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected, so that the chance of any false alarm among them stays at the level."""
+    """Return the p-values with Holm's correction, which keeps the chance of any false alarm among them at the level."""
     corrected, highest = list(p_values), 0.0
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         corrected[place] = highest = max(highest, min(1.0, p_values[place] * (len(p_values) - rank)))
@@ -42,7 +42,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def welch_interval(baseline: Sequence[float], candidate: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% interval of the candidate's mean less the baseline's, for samples that are not paired."""
+    """Return the 95% interval of the candidate's mean less the baseline's, for samples that are not paired."""
     if min(len(baseline), len(candidate)) < 2:
         return None
     old, new = Sample(baseline), Sample(candidate)
@@ -52,8 +52,8 @@ def welch_interval(baseline: Sequence[float], candidate: Sequence[float]) -> tup
     return new.mean - old.mean - margin, new.mean - old.mean + margin
 
 
-def _from_flips(up: int, down: int, tasks: int, level: float) -> Difference:
-    """McNemar's exact test, and Tango's score interval, which keeps its width when few tasks flip or none."""
+def _mcnemar_test(up: int, down: int, tasks: int, level: float) -> Difference:
+    """Run McNemar's exact test, with Tango's score interval, which keeps its width when few tasks or none flip."""
     normal, mean = NormalDist(), (up - down) / tasks
     critical = normal.inv_cdf(1 - LEVEL / 2)
 
@@ -76,8 +76,8 @@ def _from_flips(up: int, down: int, tasks: int, level: float) -> Difference:
     )
 
 
-def _from_means(differences: Sequence[float], level: float) -> Difference:
-    """The paired t-test. A few tasks that happen to agree would fool it, so p is never under a sign test's least."""
+def _paired_t_test(differences: Sequence[float], level: float) -> Difference:
+    """Run the paired t-test. A few tasks that happen to agree would fool it, so p is at least a sign test's least."""
     sample, degrees = Sample(differences), len(differences) - 1
     least = coin_tails(len(differences) - differences.count(0), 0)
     if sample.error <= 1e-12 * abs(sample.mean):

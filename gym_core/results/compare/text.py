@@ -1,4 +1,4 @@
-"""A comparison's report as tables of plain text, and as Markdown."""
+"""Formatting a comparison's report as tables of plain text, and as Markdown."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from gym_core.results.aggregate import Values
 from gym_core.results.compare.report import FLIPS_SHOWN
 
 Cells = list[list[str]]
-"""A header, and then the rows."""
+"""A table's header, and then its rows."""
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -76,24 +76,25 @@ def markdown(report: Values) -> str:
 
 
 def _blocks(report: Values) -> Iterator[str]:
-    yield f"# Comparison with {_text(report['baseline']['label'])}"
+    yield f"# Comparison with {_escaped(report['baseline']['label'])}"
     runs = (report["baseline"], *report["candidates"])
     yield _table(
         [["role", "run", "rollouts"], *([one["role"], one["label"], one["rollouts_jsonl_fpath"]] for one in runs)]
     )
-    yield from (f"**Warning:** {_text(warning)}" for warning in report["warnings"])
+    yield from (f"**Warning:** {_escaped(warning)}" for warning in report["warnings"])
     for comparison in report["comparisons"]:
-        yield f"## {_text(comparison['environment'])}"
+        yield f"## {_escaped(comparison['environment'])}"
         yield _table(verdicts(report, comparison))
         yield "Mean reward over the tasks in common. *Detectable* is the true difference found four times in five."
-        yield from (f"- {_text(note)}" for note in comparison["notes"])
+        yield from (f"- {_escaped(note)}" for note in comparison["notes"])
         for run, summary in zip(report["candidates"], comparison["flips"], strict=True):
             if summary["mode"] != "unavailable":
-                yield f"### Flips in {_text(run['label'])}"
+                yield f"### Flips in {_escaped(run['label'])}"
                 cells = flip_list(summary)
                 rest = " The JSON report lists them all." if len(cells) <= len(summary["flips"]) else ""
                 yield f"{flip_counts(summary)}.{rest}"
-                yield from [_table(cells)] if summary["flips"] else []
+                if summary["flips"]:
+                    yield _table(cells)
         if rows := [_metric(row) for row in comparison["metrics"] if row["is_key_metric"]]:
             yield "### Key metrics, over the whole of each run"
             yield _table([["metric", *(run["label"] for run in runs)], *rows])
@@ -108,11 +109,11 @@ def _metric(row: Values) -> list[str]:
 
 
 def _table(cells: Sequence[Sequence[str]]) -> str:
-    header, *rows = (f"| {' | '.join(map(_text, row))} |" for row in cells)
+    header, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in cells)
     return "\n".join([header, "|" + "---|" * len(cells[0]), *rows])
 
 
-def _text(text: str) -> str:
-    """On one line, and with nothing that Markdown or HTML would act on."""
+def _escaped(text: str) -> str:
+    """Return a text on one line, with nothing in it that Markdown or HTML would act on."""
     plain = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
     return _MARKUP.sub(lambda match: "&lt;" if match[0] == "<" else f"\\{match[0]}", plain)
