@@ -1,1 +1,1 @@
-"""What works on stored runs and task files: aggregating, comparing, exporting, storing and validating."""
+"""The work behind the commands on stored runs and task files: aggregate, compare, export, store and validate."""

@@ -1,4 +1,4 @@
-"""Joining shards into one run on disk."""
+"""`gym eval aggregate`: joining shards into one run on disk."""
 
 import contextlib
 import functools
@@ -48,7 +48,7 @@ class AggregateOptions:
     patterns: Sequence[str]
     output: str | None
     merge: bool
-    """If false, only the metrics are written."""
+    """Whether to write the joined rows. If not, only the metrics are written."""
     as_repeats: bool
     per_task: bool | None
     roots: Roots
@@ -56,7 +56,7 @@ class AggregateOptions:
 
 
 class Aggregation:
-    """Making one finds the shards and checks them. `execute` writes."""
+    """One join. Making it finds the shards and checks them, and `execute` writes the output."""
 
     def __init__(self, options: AggregateOptions) -> None:
         self._options, self._started = options, time.monotonic()
@@ -70,12 +70,12 @@ class Aggregation:
             if not (same[0].record or {}).get("shards"):
                 raise UsageError(f"{self.files.rollouts} is both a shard and the output. Give another --output.")
             shards.remove(same[0])  # The shards' glob has caught what an earlier join made of them.
-        if not in_place and self.files.rollouts.resolve() in [file for one in shards for file in _sidecars(one)]:
+        if not in_place and any(one.has_file(self.files.rollouts) for one in shards):
             raise UsageError(f"{self.files.rollouts} is a file of one of the shards. Give another --output.")
         check_alike(shards)
         self._merges = options.merge and not in_place
-        self._has_run = self._merges or in_place
-        """Whether the output's rollouts are those that its metrics are of."""
+        self._has_rollouts_file = self._merges or in_place
+        """Whether the output's rollouts file will hold the rollouts that its metrics describe."""
         absent = None if in_place else absent_parts(shards)
         self._absent, self._is_one_list = absent or [], absent is not None
         self._joiner = ShardJoiner(
@@ -86,10 +86,13 @@ class Aggregation:
         self._totals = Totals(functools.partial(_metrics_of, shards, options.roots), health, self._joiner.skips)
 
     def execute(self) -> tuple[Summary, dict[str, Any]]:
-        """The joint run's summary, and the report of duplicates and gaps."""
+        """Write the output, and return the joined run's summary and the report of duplicates and gaps."""
         try:
             with self.files.claim(), reporting_damage(self._shards):
-                self._merge() if self._merges else self._count()
+                if self._merges:
+                    self._merge()
+                else:
+                    self._count()
                 listed = self._joiner.requested()
                 parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
                 write_aggregate(self.files.metrics, self._totals.aggregates(self._options.per_task, parts))
@@ -121,7 +124,7 @@ class Aggregation:
         return requested - sum((skips.rollouts for skips in self._joiner.skips), Counter[str]())
 
     def _line_of(self, row: StoredRow) -> bytes:
-        """A shard of another tool, or of an earlier release, may hold a secret."""
+        """Return a row as a line with secrets masked, since a shard of another tool or release may hold one."""
         return line_without(jsonio.dump_line(row), self._secrets)
 
     def _write_status(self, summary: Summary) -> None:
@@ -140,7 +143,7 @@ class Aggregation:
         self._count_failures(None)
 
     def _merge(self) -> None:
-        """Nothing appears until every shard has been read to its end."""
+        """Write the joined rows and add them up. No file appears until every shard has been read to its end."""
         files = self.files
         with contextlib.ExitStack() as stack:
             rollouts, failures = (stack.enter_context(replacing(file)) for file in (files.rollouts, files.failures))
@@ -169,12 +172,13 @@ class Aggregation:
     def _health(self, requested: int, duplicates: int) -> HealthSummary | None:
         if not (health := self._totals.health):
             return None
-        found = health.conclude(requested, self.files if self._has_run else None)
+        found = health.conclude(requested, self.files if self._has_rollouts_file else None)
         # Duplicates that stay in the file are findings, and were kept from the totals.
         return check_run(self._shards[0], self._options.health) if duplicates and self._in_place else found
 
     def _summary(self, report: Mapping[str, Any], parts: dict[str, EnvironmentSummary], listed: int) -> Summary:
         means = [(one.mean_reward, one.scored - one.masked) for one in parts.values() if one.mean_reward is not None]
+        measured = sum(count for _, count in means)
         counts = {name: sum(getattr(one, name) for one in parts.values()) for name in _COUNTS}
         usage = joint_usage(self._shards)
         costs = [one.cost for one in usage.values()]
@@ -187,9 +191,7 @@ class Aggregation:
             scored=counts["scored"],
             failed=counts["failed"],
             truncated=counts["truncated"],
-            mean_reward=sum(mean * count for mean, count in means) / sum(count for _, count in means)
-            if means
-            else None,
+            mean_reward=sum(mean * count for mean, count in means) / measured if means else None,
             mean_bounds=overall_bounds(parts.values()),
             retries=sum(((one.record or {}).get("summary") or {}).get("retries", 0) for one in self._shards),
             seconds=round(time.monotonic() - self._started, 3),
@@ -205,7 +207,7 @@ class Aggregation:
 
     def _notes(self) -> list[str]:
         notes = list(self._totals.notes())
-        if not self._has_run:
+        if not self._has_rollouts_file:
             notes.append("With merge_shards=false, only the metrics file was written.")
         if len(self._shards) > 1 and (bare := sum(not shard.typed_record for shard in self._shards)):
             notes.append(f"{bare} shard(s) have no run record, so nothing shows that model and sampling were the same.")
@@ -219,19 +221,13 @@ class Aggregation:
         return notes
 
 
-def _sidecars(shard: StoredRun) -> list[Path]:
-    return [
-        file.resolve() for file in (shard.inputs_path, shard.files.failures, shard.files.record, shard.files.metrics)
-    ]
-
-
 def _metrics_of(shards: Sequence[StoredRun], roots: Roots, environment: str) -> Metrics:
-    """What a record says. NeMo Gym's runs have none, and get what our environment of that name asks for.
+    """Return the metrics that a shard's record names. NeMo Gym's runs get those of our environment of that name.
 
     The name comes from stored rows, so it selects no code that merely lies under the working directory.
     """
     for shard in shards:
-        if shard.typed_record and environment in shard.typed_record.environments:
+        if environment in shard.recorded_environments:
             return shard.metrics(environment)
     from gym_core.plan.spec import select
     from gym_core.registry.catalog import Catalog

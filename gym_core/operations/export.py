@@ -25,66 +25,11 @@ from gym_core.store.stored import StoredRun, reporting_damage
 
 log = logging.getLogger(__name__)
 
-
-def target_of(run: StoredRun, exporter: str, suffix: str | None, output: str | None) -> Path | None:
-    """As for a run's output, a folder or a name without an extension stands for the usual file in it."""
-    if suffix is None:
-        if output:
-            raise UsageError(f"The exporter '{exporter}' writes no file, so it takes no --output.")
-        return None
-    usual = run.path.stem + (suffix if suffix == f".{exporter}" else f"_{exporter}{suffix}")
-    target = Path(output).expanduser() if output else run.path.with_name(usual)
-    if output and suffix and (target.is_dir() or not (target.suffix[1:].isalpha() or target.exists())):
-        target /= usual
-    return target.resolve()
-
-
-def check_target(target: Path, run: StoredRun, is_folder: bool, overwrite: bool, is_ours: bool) -> None:
-    """`is_ours` says that the run's receipt names this place. No other folder is ever removed."""
-    own = (file.resolve() for file in vars(run.files).values() if isinstance(file, Path))
-    if any(file.is_relative_to(target) for file in own):
-        raise UsageError(f"The output {target} would replace a file of the run. Give another --output.")
-    if not target.exists():
-        return
-    if not (target.is_dir() if is_folder else target.is_file()):
-        raise UsageError(f"The output {target} exists and is not a {'folder' if is_folder else 'regular file'}.")
-    if is_folder and not any(target.iterdir()):
-        return
-    if is_folder and not is_ours:
-        raise GymError(f"The folder {target} is not empty, and is not this run's last export. Give a new --output.")
-    if not overwrite:
-        raise GymError(f"{target} already exists. Replace it with --overwrite, or give another --output.")
-
-
-@contextlib.contextmanager
-def drafting(target: Path, is_folder: bool) -> Iterator[Path]:
-    """A path that takes the place of `target` once the block has ended well. Until then no folder is made for it."""
-    try:
-        with scratch_folder(nearest_folder(target.parent)) as stage:
-            draft, old = Path(stage, target.name), Path(stage, f"{target.name}.old")
-            if is_folder:
-                draft.mkdir()
-            yield draft
-            if not is_folder:
-                with draft.open("rb") as file:
-                    os.fsync(file.fileno())
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                if is_folder and target.exists():
-                    target.rename(old)
-                draft.replace(target)
-            finally:
-                if old.exists() and not target.exists():
-                    old.rename(target)
-    except OSError as error:
-        raise GymError(f"Cannot write {target}: {error.strerror or error}.") from error
-
-
 RECEIPT_VERSION = 1
 
 
 class Export:
-    """An exporter whose options have been checked. Lowest first, they are its manifest's, `env.yaml`'s, and these."""
+    """An exporter with checked options. The given ones override those of `env.yaml`, and those the manifest's."""
 
     def __init__(self, catalog: Catalog, name: str, given: Mapping[str, Any], overrides: Sequence[str]) -> None:
         self._entry, self._roots = catalog.find(name, "exporters"), catalog.roots
@@ -102,7 +47,7 @@ class Export:
         with reporting_damage([run]):
             deque(run.distinct_rows(), maxlen=0)  # So that no exporter need look out for duplicates.
         name = self._entry.name.replace("/", "_")
-        target = target_of(run, name, suffix, output)
+        target = _target_of(run, name, suffix, output)
         receipt_file = run.path.with_name(f"{run.path.stem}_{name}_export_done")
         earlier = _read_receipt(receipt_file)
         receipt = {
@@ -115,8 +60,8 @@ class Export:
             "output": target and str(target),
         }
         if target:
-            check_target(target, run, not suffix, overwrite, is_ours=earlier.get("output") == str(target))
-            with drafting(target, is_folder=not suffix) as draft:
+            _check_target(target, run, not suffix, overwrite, is_ours=earlier.get("output") == str(target))
+            with _drafting(target, is_folder=not suffix) as draft:
                 result = self._call(run, draft)
                 if not draft.exists():
                     raise GymError(f"The export failed: {self._entry.label} wrote nothing.")
@@ -162,6 +107,66 @@ class Export:
 
     def _shown(self, tree: Tree) -> Any:
         return masked(jsonio.loads(jsonio.dumps(masked(tree))), self.secrets)
+
+
+def _target_of(run: StoredRun, exporter: str, suffix: str | None, output: str | None) -> Path | None:
+    """Return the path to export to, or None for an exporter that writes no file.
+
+    As for a run's output, a folder or a name without an extension stands for the usual file in it.
+    """
+    if suffix is None:
+        if output:
+            raise UsageError(f"The exporter '{exporter}' writes no file, so it takes no --output.")
+        return None
+    usual = run.path.stem + (suffix if suffix == f".{exporter}" else f"_{exporter}{suffix}")
+    target = Path(output).expanduser() if output else run.path.with_name(usual)
+    if output and suffix and (target.is_dir() or not (target.suffix[1:].isalpha() or target.exists())):
+        target /= usual
+    return target.resolve()
+
+
+def _check_target(target: Path, run: StoredRun, is_folder: bool, overwrite: bool, is_ours: bool) -> None:
+    """Raise if the export may not be written there.
+
+    `is_ours` says that the run's receipt names this path. No other folder is ever replaced.
+    """
+    own = (file.resolve() for file in vars(run.files).values() if isinstance(file, Path))
+    if any(file.is_relative_to(target) for file in own):
+        raise UsageError(f"The output {target} would replace a file of the run. Give another --output.")
+    if not target.exists():
+        return
+    if not (target.is_dir() if is_folder else target.is_file()):
+        raise UsageError(f"The output {target} exists and is not a {'folder' if is_folder else 'regular file'}.")
+    if is_folder and not any(target.iterdir()):
+        return
+    if is_folder and not is_ours:
+        raise GymError(f"The folder {target} is not empty, and is not this run's last export. Give a new --output.")
+    if not overwrite:
+        raise GymError(f"{target} already exists. Replace it with --overwrite, or give another --output.")
+
+
+@contextlib.contextmanager
+def _drafting(target: Path, is_folder: bool) -> Iterator[Path]:
+    """Yield a path that replaces `target` once the block has ended without error. Until then no folder is made."""
+    try:
+        with scratch_folder(nearest_folder(target.parent)) as stage:
+            draft, old = Path(stage, target.name), Path(stage, f"{target.name}.old")
+            if is_folder:
+                draft.mkdir()
+            yield draft
+            if not is_folder:
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                if is_folder and target.exists():
+                    target.rename(old)
+                draft.replace(target)
+            finally:
+                if old.exists() and not target.exists():
+                    old.rename(target)
+    except OSError as error:
+        raise GymError(f"Cannot write {target}: {error.strerror or error}.") from error
 
 
 def _lines(file: Path) -> Iterator[bytes]:

@@ -13,7 +13,10 @@ def option_names(kind: type[Component]) -> set[str]:
 
 
 def configured(known: Collection[str], roots: Sequence[Path], overrides: Sequence[str] = ()) -> Tree:
-    """All that was typed, and the `known` keys of `env.yaml`. No other is resolved, so an unset one stops nothing."""
+    """Return the options in the overrides, and the `known` keys of `env.yaml`.
+
+    No other key is resolved, so one that refers to an unset variable causes no error.
+    """
     env_file = find_env_file(roots)
     tree, typed = read_config(env_file) if env_file else {}, set[str]()
     for layer in parse_overrides(overrides):

@@ -15,7 +15,7 @@ from gym_core.registry.catalog import Catalog
 
 
 def prepare_all(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """A report on each: its `name`, `tasks`, `files`, and whether they are the `pinned` ones."""
+    """Prepare each benchmark and dataset, and yield its `name`, `tasks`, `files`, and whether those are `pinned`."""
     composed, roots = gather(keywords)
     settings, instances = to_settings(composed), complete_instances(composed.values).values()
     stood_for = (one.fields.get(SELECTS, ("", "")) for one in instances)

@@ -1,4 +1,4 @@
-"""Comparing and profiling stored runs, and writing the reports."""
+"""`gym eval compare` and `gym eval profile`: making the reports on stored runs, and writing their files."""
 
 import errno
 import json
@@ -27,7 +27,7 @@ def compare_runs(
     lower_is_better: bool,
     command: str,
 ) -> Values:
-    """The three lists have an element for each run, with the baseline first."""
+    """Return the report of a comparison. The three lists have an element for each run, with the baseline first."""
     runs = [StoredRun(path) for path in paths]
     with reporting_damage(runs):
         baseline, *candidates = (
@@ -45,7 +45,7 @@ def compare_runs(
 
 
 def save_comparison(report: Values, folder: str | None, form: str) -> list[Path]:
-    """`form` is md, json or both. Without a folder, the files go beside the first candidate."""
+    """Write the report as md, json or both. Without a folder, the files go beside the first candidate."""
     forms = {"md": markdown, "json": _as_json}
     if form not in (*forms, "both"):
         raise UsageError(f"The report format should be md, json or both, not '{form}'.")
@@ -60,7 +60,7 @@ def _as_json(report: Values) -> str:
 
 
 def _labels(runs: Sequence[StoredRun]) -> list[str]:
-    """The shortest names that tell the runs apart."""
+    """Return the shortest names that tell the runs apart."""
     places = [run.path.absolute() for run in runs]
     parts = [(place.parent if place.stem == "rollouts" else place.with_suffix("")).parts for place in places]
     for length in range(1, max(map(len, parts)) + 1):
@@ -72,7 +72,10 @@ def _labels(runs: Sequence[StoredRun]) -> list[str]:
 def profile_run(
     run: StoredRun, *, partial: bool, folder: str | None, training: str | None, band: PassRateBand
 ) -> Values:
-    """`partial` accepts a run that lacks rollouts. The tasks in `band` are written to the file `training`."""
+    """Profile a run, write its files, and return the summary.
+
+    `partial` accepts a run that lacks rollouts. The tasks in `band` are written to the file `training`.
+    """
     if training:
         _check_training_file(run, training)
     with reporting_damage([run]):
@@ -126,6 +129,7 @@ def write_reports(files: Mapping[str, Iterable[bytes]], folder: str | None, usua
 
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    """Write a file so that it appears whole or not at all."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
@@ -135,10 +139,9 @@ def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 def apart_from(runs: Sequence[StoredRun], output: str) -> Path:
-    """The output as a path. Raises `UsageError` if it is a file of one of the runs."""
+    """Return the output as a path, or raise `UsageError` if it is a file of one of the runs."""
     path = Path(output).expanduser()
     for run in runs:
-        files = (run.path, run.inputs_path, run.files.failures, run.files.metrics, run.files.record)
-        if path.resolve() in [file.resolve() for file in files]:
+        if run.has_file(path):
             raise UsageError(f"{path} is a file of the run {run.name}. Give another name for the output.")
     return path

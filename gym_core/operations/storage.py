@@ -27,6 +27,12 @@ from gym_core.registry.discovery import import_problem
 
 log = logging.getLogger(__name__)
 
+CACHE_VERSION = 1
+_DEFAULT_SPLITS = ("validation", "test", "train")
+_JSON_LINES = ".jsonl"
+_OLDER = "__versions__"
+"""The folder for older revisions. The Hub counts nothing in a folder that starts with `__` towards a split."""
+
 
 class Unreachable(GymError):
     """The service did not answer."""
@@ -38,7 +44,7 @@ class Unsupported(GymError):
 
 @dataclass(frozen=True)
 class Location:
-    """A dataset, or a part of one."""
+    """A dataset in a storage, or one file or subset of it."""
 
     dataset: str
     revision: str | None = None
@@ -47,6 +53,8 @@ class Location:
 
 
 class Remote:
+    """A storage plugin, with its addresses, and its errors turned into messages that hold no secret."""
+
     def __init__(self, catalog: Catalog, name: str) -> None:
         self._entry = catalog.find(name, "storages")
         self._kind = load_class(self._entry, Storage)
@@ -60,7 +68,7 @@ class Remote:
 
     @property
     def options(self) -> Any:
-        """Without secrets."""
+        """The storage's options, with secrets masked."""
         return masked(self.storage.config.model_dump())
 
     def parse(self, address: str) -> Location:
@@ -77,11 +85,11 @@ class Remote:
     def address(self, location: Location) -> str:
         revision = f"@{quote(location.revision, safe='')}" if location.revision else ""
         path = location.file or location.subset
-        return f"{self.name}://{location.dataset}{revision}{f'/{path}' if path else ''}"
+        return f"{self.name}://{location.dataset}{revision}" + (f"/{path}" if path else "")
 
     @contextlib.contextmanager
     def calling(self, action: str, location: Location) -> Iterator[Storage]:
-        """Wraps every call of the plugin."""
+        """Lend the plugin for one call, and report what it raises as a failure of `action`."""
         failed = f"Cannot {action} {self.address(location)}"
         try:
             yield self.storage
@@ -122,7 +130,7 @@ class Remote:
 
 
 def open_remote(catalog: Catalog, name: str, variables: Mapping[str, Any]) -> Remote:
-    """With the options in a run's whole configuration."""
+    """Open a storage with the options that it finds in a run's configuration."""
     remote = Remote(catalog, name)
     return remote.open({key: variables[key] for key in remote.known if variables.get(key) is not None})
 
@@ -134,7 +142,7 @@ def open_remotes(
     given: Mapping[str, Any],
     variables: Mapping[str, Any],
 ) -> list[Remote]:
-    """For a command. An option goes to each storage that has it, and the first refuses those that none has."""
+    """Open a command's storages. An option goes to each that has it, and the first refuses those that none has."""
     first, *others = [Remote(catalog, name) for name in names]
     theirs = {key for one in others for key in one.known}
     known = first.known | theirs
@@ -146,13 +154,8 @@ def open_remotes(
     ]
 
 
-CACHE_VERSION = 1
-_DEFAULT_SPLITS = ("validation", "test", "train")
-_JSON_LINES = ".jsonl"
-
-
 def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: Mapping[str, Any]) -> Path:
-    """The task file for `STORAGE://DATASET[@REVISION][/FILE or /SUBSET]`.
+    """Return a cached task file for `STORAGE://DATASET[@REVISION][/FILE or /SUBSET]`.
 
     The storage is asked whether its files have changed. If it cannot be reached, the last copy is used.
     """
@@ -196,7 +199,7 @@ def _refresh(remote: Remote, location: Location, split: str | None, folder: Path
 
 
 def download(remote: Remote, location: Location, split: str | None, output: Path, is_folder: bool) -> list[Path]:
-    """One file, one split, or for a folder every split. Returns what was written."""
+    """Download one file, one split, or into a folder every split, and return the paths written."""
     if location.file and split:
         raise UsageError("Name either a file, with --artifact, or a --split.")
     if not is_folder and output.is_dir():
@@ -218,7 +221,7 @@ def download(remote: Remote, location: Location, split: str | None, output: Path
 
 
 def download_declared(dataset: Dataset, catalog: Catalog, variables: Mapping[str, Any]) -> Path:
-    """A config's dataset, to its `jsonl_fpath`: the file that its source names, or else the split of its type."""
+    """Download a config's dataset to its `jsonl_fpath`: the file that its source names, or its type's split."""
     source, *others = dataset.remotes
     if others:
         by_type = {one["type"]: one for one in dataset.remotes}
@@ -245,10 +248,14 @@ def _files_of(split: str, splits: Mapping[str, list[str]], address: str) -> list
 
 
 def _save(remote: Remote, location: Location, wanted: Mapping[Path, Sequence[str]]) -> None:
-    """No target, and no folder for one, appears until all are complete. The targets share a folder."""
+    """Download each target's files.
+
+    The targets share a folder, and neither it nor they appear until all are complete.
+    """
     folder = next(iter(wanted)).absolute().parent
-    for target in filter(Path.is_dir, wanted):
-        raise UsageError(f"{target} is a folder, and cannot be replaced by a file.")
+    for target in wanted:
+        if target.is_dir():
+            raise UsageError(f"{target} is a folder, and cannot be replaced by a file.")
     try:
         with scratch_folder(nearest_folder(folder)) as scratch:
             drafts = {target: Path(scratch, str(number)) for number, target in enumerate(wanted)}
@@ -267,13 +274,13 @@ def _save(remote: Remote, location: Location, wanted: Mapping[Path, Sequence[str
 
 
 def _needs_converting(file: str, target: Path) -> bool:
-    """Under that name, a table or a gzip file could not be read."""
+    """Return True for a table or a gzip file that could not be read under the target's name."""
     is_other = data_format(file) in ("parquet", "csv", "tsv") or file.lower().endswith(".gz")
     return is_other and format_suffix(target.name) == _JSON_LINES
 
 
 def _join(remote: Remote, location: Location, files: Sequence[str], draft: Path) -> None:
-    """Holds one shard on disk, and one batch of rows in memory."""
+    """Write the rows of these files to `draft`, holding one file on disk and one batch of rows in memory at a time."""
     for file in files:
         require_reader(file)
     with draft.open("wb") as joined:
@@ -291,12 +298,8 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(jsonio.dumps(value, sort_keys=True)).hexdigest()[:16]
 
 
-_OLDER = "__versions__"
-"""The Hub counts nothing in a folder that starts with two underscores towards a split."""
-
-
 def check_upload(file: Path, split: str | None) -> None:
-    """Every row must be readable, and for training must have a prompt."""
+    """Raise `GymError` unless every row can be read and, in a split for training, has a prompt."""
     count = 0
     for where, row in read_placed(file):
         count += 1
@@ -309,14 +312,13 @@ def check_upload(file: Path, split: str | None) -> None:
 
 
 def upload(remote: Remote, location: Location, files: Mapping[str, Path]) -> dict[str, Any]:
-    """Returns the storage's facts, with the `dataset`, `revision` and `address` of the copy."""
+    """Upload files, and return what the storage reports, with the `dataset`, `revision` and `address` of the copy."""
     log.info("Uploading %s", ", ".join(files))
     with remote.calling("upload to", location) as storage:
         facts = masked(dict(storage.upload(location.dataset, location.revision, files) or {}), remote.secrets)
     copy = Location(facts.get("dataset", location.dataset), facts.get("revision", location.revision))
-    return {"address": remote.address(copy), "dataset": copy.dataset, "revision": copy.revision, "files": [*files]} | {
-        key: value for key, value in facts.items() if value is not None
-    }
+    result = {"address": remote.address(copy), "dataset": copy.dataset, "revision": copy.revision, "files": [*files]}
+    return result | {key: value for key, value in facts.items() if value is not None}
 
 
 def remove(remote: Remote, dataset: str) -> None:
@@ -325,7 +327,7 @@ def remove(remote: Remote, dataset: str) -> None:
 
 
 def files_by_revision(remote: Remote, dataset: str) -> dict[str, dict[str, str]]:
-    """The files of each revision, oldest first."""
+    """Return the files of each revision of a dataset, oldest first."""
     with remote.calling("list", Location(dataset)) as storage:
         revisions = list(storage.revisions(dataset))
     return {revision: remote.files(Location(dataset, revision)) for revision in revisions}
@@ -359,9 +361,8 @@ def copy_verified(
         for name, path in sent.items():
             if verified[name] != sha256_of(path):
                 raise GymError(f"The copy of {name} at {facts['address']} has another checksum. {kept}. Try again.")
-        if lost := [
-            origin.address(one) for one, path in originals.values() if sha256_of(path) not in verified.values()
-        ]:
+        lost = [origin.address(one) for one, path in originals.values() if sha256_of(path) not in verified.values()]
+        if lost:
             raise GymError(
                 f"The upload to {facts['address']} worked. {kept}, since there is no copy of {', '.join(lost)}. "
                 "Migrate without --input to move every file, or delete them with gym dataset rm."
@@ -370,7 +371,7 @@ def copy_verified(
 
 
 def remove_unchanged(remote: Remote, dataset: str, held: Mapping[str, Mapping[str, str]]) -> None:
-    """Someone may have uploaded while the copy was made, or while the question waited."""
+    """Delete a dataset unless it has changed, as when someone uploaded during the copy or the confirmation."""
     if files_by_revision(remote, dataset) != held:
         raise GymError(
             f"{remote.address(Location(dataset))} has changed since it was copied, so it is kept. Try again."

@@ -36,12 +36,12 @@ class Report:
     rows: int = 0
     faults: Faults = field(default_factory=Faults)
     duplicates: list[dict[str, str]] = field(default_factory=list)
-    """Each with its `place`, that of the `first` like it, and what is the `same`: the `row` or its `input`."""
+    """Each duplicate's `place`, the place of the `first` like it, and what is the `same`: `row` or `input`."""
     overlap: list[Overlap] = field(default_factory=list)
 
 
 def is_task_file(name: str, catalog: Catalog) -> bool:
-    """Whether the name means one, even if it is mistyped, under a search root or in a storage."""
+    """Return True if the name means a task file, even one that is mistyped, under a search root or in a storage."""
     path = Path(name).expanduser()
     is_named_so = "://" not in name and format_suffix(name).removesuffix(".gz") in _SUFFIXES
     return is_address(name, catalog) or (not path.is_dir() and (is_named_so or path.exists()))
@@ -105,7 +105,7 @@ class _Check:
         return report
 
     def _rows(self) -> Iterator[tuple[str, Row]]:
-        """Those that can be read and are chosen, as a run would see their fields."""
+        """Yield the rows that can be read and are selected, with their fields as a run would see them."""
         settings = self._settings
         picker = TaskFilter(settings.only_tasks, settings.exclude_tasks)
         columns = expected_columns([one.destination for one in self._owners], self._given_prompt, settings)
@@ -132,7 +132,7 @@ class _Check:
         self._report.faults.add(message)
 
     def _check(self, place: str, row: Row) -> Prompt | None:
-        """Returns the prompt that would be applied to the row."""
+        """Record what a run would refuse in a row, and return the prompt that would be applied to it."""
         prompt = self.prompt
         try:
             self._indexed = check_index(row.get(TASK_INDEX), self._indexed)

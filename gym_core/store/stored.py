@@ -80,6 +80,11 @@ class StoredRun:
         """What the run record says of each environment. It is empty for a run without a record."""
         return self.typed_record.environments if self.typed_record else {}
 
+    def has_file(self, path: Path) -> bool:
+        """Return True if a path leads to the run's rollouts, inputs, failures, metrics or record."""
+        files = (self.path, self.inputs_path, self.files.failures, self.files.metrics, self.files.record)
+        return path.resolve() in [file.resolve() for file in files]
+
     def rows(self) -> Iterator[StoredRow]:
         """Yield the scored rollouts, as they are stored."""
         return map(_row, self.scan(self.path, scored=True))

@@ -31,6 +31,45 @@ from gym_core.view.runs import NotFound, NotReady, ViewedRun, ViewedRuns
 
 Query = Mapping[str, str]
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+POLICY = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+"""The content security policy of the served page and of a report. Trusted types stop any string becoming markup."""
+_NOT_THE_OWNER = (
+    "This connection does not come from the user who started the viewer. That user can run gym view --share, which "
+    "prints an address that works from any account or port forwarder."
+)
+_HEADERS = {
+    "content-security-policy": f"{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+def serve(views: ViewedRuns, listener: socket.socket, key: str | None) -> None:
+    """Serve the viewer until a signal comes, which is then passed on to the handler that it had before."""
+    config = uvicorn_config(build_app(views, key), timeout_graceful_shutdown=2)
+    uvicorn.Server(config).run([listener])
+
+
+def build_app(views: ViewedRuns, key: str | None) -> ASGIApp:
+    api = Api(views)
+    answers = (api.runs, api.stamp, api.overview, api.rollouts, api.rollout, api.flips)
+    routes = [Route(f"/api/{answer.__name__}", _as_json(answer)) for answer in answers]
+    for name, text in assets().items():
+        file = Response(text, media_type=_TYPES[name.rpartition(".")[2]])
+        routes.append(Route("/" if name == "index.html" else f"/{name}", file))
+    return AccessGuard(Starlette(routes=routes), key)
+
+
+def assets() -> dict[str, str]:
+    """Return the text of each of the page's files, by name."""
+    found = sorted(files("gym_core.view").joinpath("static").iterdir(), key=lambda file: file.name)
+    return {
+        file.name: file.read_text(encoding="utf-8") for file in found if file.name.endswith((".html", ".css", ".js"))
+    }
 
 
 class _FlipsQuery(BaseModel):
@@ -42,11 +81,13 @@ class _FlipsQuery(BaseModel):
     environment: str | None = None
     start: int = Field(0, ge=0)
 
-    def names(self, task: PairedTask) -> bool:
+    def asks_for(self, task: PairedTask) -> bool:
         return task.baseline.task_index == self.task and self.environment in (None, task.environment)
 
 
 class Api:
+    """The routes under `/api/`, each named for its method."""
+
     def __init__(self, views: ViewedRuns) -> None:
         self._views = views
         self._paired = functools.lru_cache(maxsize=4)(self._pair)
@@ -55,7 +96,10 @@ class Api:
         return [run.about() for run in self._views.refresh()]
 
     def stamp(self, query: Query) -> Any:
-        """Of the runs that the query's values name, or of all."""
+        """Return a hash that changes when a run does.
+
+        It covers the runs that the query's values name, or all of them.
+        """
         runs = [self._views.get(name) for name in query.values()] or self._views.refresh()
         return hashlib.sha256(jsonio.dumps([(run.name, run.stamp()) for run in runs])).hexdigest()
 
@@ -80,33 +124,20 @@ class Api:
             pass
         pairing, totals = self._paired(baseline, candidate, baseline.stamp() + candidate.stamp())
         tasks = comparison.flipped_tasks(pairing, asked.way)
-        named = (at for at, task in enumerate(tasks) if asked.names(task))
-        start = asked.start if asked.task is None else max(0, next(named, 0) - 1)
-        shown = tasks[start : start + (listing.PAGE if asked.task is None else 3)]
+        start, count = asked.start, listing.PAGE
+        if asked.task is not None:
+            position = next((at for at, task in enumerate(tasks) if asked.asks_for(task)), 0)
+            start, count = max(0, position - 1), 3
+        shown = tasks[start : start + count]
         return totals | {"start": start, "total": len(tasks), "flips": comparison.describe_tasks(baseline, shown)}
 
     def _run(self, query: Query) -> ViewedRun:
         return self._views.get(query.get("run", ""))
 
     def _pair(self, baseline: ViewedRun, candidate: ViewedRun, stamp: str) -> tuple[Pairing, dict[str, Any]]:
+        """Pair two runs. `stamp` is there for the cache, so that a run that has changed is paired again."""
         pairing = comparison.pair_runs(baseline, candidate)
         return pairing, comparison.summarize_pairing(pairing)
-
-
-def build_app(views: ViewedRuns, key: str | None) -> ASGIApp:
-    api = Api(views)
-    answers = (api.runs, api.stamp, api.overview, api.rollouts, api.rollout, api.flips)
-    routes = [Route(f"/api/{answer.__name__}", _as_json(answer)) for answer in answers]
-    for name, text in assets().items():
-        file = Response(text, media_type=_TYPES[name.rpartition(".")[2]])
-        routes.append(Route("/" if name == "index.html" else f"/{name}", file))
-    return AccessGuard(Starlette(routes=routes), key)
-
-
-def serve(views: ViewedRuns, listener: socket.socket, key: str | None) -> None:
-    """Until a signal, which is then passed on to the handler that it had before."""
-    config = uvicorn_config(build_app(views, key), timeout_graceful_shutdown=2)
-    uvicorn.Server(config).run([listener])
 
 
 def _as_json(answer: Callable[[Query], Any]) -> Callable[[Request], Response]:
@@ -119,35 +150,20 @@ def _as_json(answer: Callable[[Query], Any]) -> Callable[[Request], Response]:
             status, body = 202, {"doing": not_ready.doing, "share": not_ready.share}
         except ValidationError as error:
             status, body = 400, {"error": f"The address is wrong: {explain(error)}."}
+        except NotFound as error:
+            status, body = 404, {"error": str(error)}
         except (GymError, OSError) as error:
-            status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, UsageError) else 422
-            body = {"error": str(error)}
+            status, body = 400 if isinstance(error, UsageError) else 422, {"error": str(error)}
         return Response(jsonio.dumps(without(body, secrets)), status, media_type="application/json")
 
     return endpoint
 
 
-POLICY = "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
-"""What the served page and a report share. With trusted types required, no string can be parsed as markup."""
-
-_NOT_THE_OWNER = (
-    "This connection does not come from the user who started the viewer. That user can run gym view --share, which "
-    "prints an address that works from any account or port forwarder."
-)
-_HEADERS = {
-    "content-security-policy": f"{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "frame-ancestors 'none'",
-    "cross-origin-resource-policy": "same-origin",
-    "cross-origin-opener-policy": "same-origin",
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "no-referrer",
-    "cache-control": "no-store",
-}
-
-
 class AccessGuard:
+    """Lets the owner's programs read from the viewer, and whoever has its shared address, but no other site's page."""
+
     def __init__(self, app: ASGIApp, key: str | None) -> None:
-        """With a key, anyone may read below the path `/KEY/`."""
+        """Wrap the app. With a key, anyone may read below the path `/KEY/`."""
         self._app = app
         self._key = key
 
@@ -161,7 +177,8 @@ class AccessGuard:
         has_key = self._key is not None and hmac.compare_digest(first.encode(), self._key.encode())
         if has_key:
             scope = {**scope, "path": f"/{rest}"}
-        await (_refusal(scope, has_key) or self._app)(scope, receive, send_with_headers)
+        app = _refusal(scope, has_key) or self._app
+        await app(scope, receive, send_with_headers)
 
 
 def _refusal(scope: Scope, has_key: bool) -> PlainTextResponse | None:
@@ -180,11 +197,3 @@ def _refusal(scope: Scope, has_key: bool) -> PlainTextResponse | None:
     if foreign and not followed_link:
         return PlainTextResponse("The viewer takes no requests from other sites.", 403)
     return None
-
-
-def assets() -> dict[str, str]:
-    """The text of each, by name."""
-    found = sorted(files("gym_core.view").joinpath("static").iterdir(), key=lambda file: file.name)
-    return {
-        file.name: file.read_text(encoding="utf-8") for file in found if file.name.endswith((".html", ".css", ".js"))
-    }

@@ -18,12 +18,13 @@ def pair_runs(baseline: ViewedRun, candidate: ViewedRun) -> Pairing:
 
 
 def flipped_tasks(pairing: Pairing, way: str | None = None) -> list[PairedTask]:
-    """Those that went down come first."""
-    return [task for one in ((way,) if way else ("down", "up")) for task in pairing.tasks if task.flip == one]
+    """Return the tasks whose reward went this way, or else those that went down and then those that went up."""
+    ways = [way] if way else ["down", "up"]
+    return [task for one in ways for task in pairing.tasks if task.flip == one]
 
 
 def summarize_pairing(pairing: Pairing) -> dict[str, Any]:
-    """The means are over the tasks in common, each of which counts once. Several environments get no test."""
+    """Return the means over the tasks in common, each counted once, and for a single environment their test."""
     result, test = paired_result(pairing, higher_is_better=True), None  # The page names no side as the better one.
     if len({task.environment for task in pairing.tasks}) == 1:
         decide([result])

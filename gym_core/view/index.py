@@ -1,11 +1,14 @@
-"""A run's index, and keeping it up to date with files that the run may still be writing.
+"""A run's index in SQLite, kept up to date with files that the run may still be writing.
 
-A rollout's key is its kind followed by its place. A kind is all that the filters ask about, but for the task and the
-text. So the rollouts of one kind are a range of keys, in both tables, in the order in which they are listed. A filter
-picks among a few dozen kinds and reads the start of each range, however long the run is.
+The index is a cache: it lies in the cache folder, and can always be rebuilt.
 
-The index has a token for each word, and one for each two neighbours. A phrase is sought by its pairs, which are rare
-even where its words are in every rollout.
+A rollout's place is its task index followed by its rollout index. Its kind is everything that the filters ask about,
+except the task and the text. Its key is its kind followed by its place. So the rollouts of one kind are a range of
+keys, in the order in which they are listed. A filter picks among a few dozen kinds and reads the start of each range,
+however long the run is.
+
+Text search has a token for each word, and one for each two neighbours. A phrase is sought by its pairs, which are rare
+even where its words are in every rollout. static/words.js follows the same rules in a report.
 """
 
 import contextlib
@@ -33,10 +36,10 @@ from gym_core.view.transcript import cause_of, heading, outcome_of, steps_of
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 4
-"""Also of what is kept in it: `words.tokens_of`, `transcript.heading` and the overview."""
+"""The version of the tables, and of what is kept in them: `tokens_of`, `transcript.heading` and the overview."""
 
 REPEAT_BITS, PLACE_BITS = 20, 44
-"""A place is a task's index followed by a repeat's."""
+"""The bits of a place that hold the rollout index, and the bits of a whole place."""
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value BLOB);
@@ -60,8 +63,7 @@ _OVERFLOW = 1 << (REPEAT_BITS - 1)
 _ANSWER_CHARACTERS = 200
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
-_SAMPLE = 4096
-
+_SAMPLE_BYTES = 4096
 
 # Chinese and Japanese put no spaces between words, so each character is one, and a run of them is a phrase.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -71,7 +73,7 @@ _TERM = re.compile(r'"([^"]*)"|([^\s"]+)')
 
 @dataclass
 class FileCursor:
-    """How far a file has been read, and what tells whether it is still that file."""
+    """How far a growing file has been read, with enough to tell whether it is still the same file."""
 
     offset: int = 0
     lines: int = 0
@@ -81,7 +83,7 @@ class FileCursor:
     """A hash of the first and the last bytes that were read."""
 
     def is_stale(self, file: Path) -> bool:
-        """Whether the file was replaced or rewritten, and did not just grow."""
+        """Return True if the file was replaced or rewritten, and did not just grow."""
         if not self.offset or (now := file_signature(file)) == self.seen:
             return False
         # A write that leaves the size as it was has changed something in place.
@@ -89,7 +91,7 @@ class FileCursor:
         return rewritten or self._sample(file) != self.sample
 
     def rows(self, run: StoredRun, file: Path, end: float = math.inf) -> Generator[tuple[int, StoredRow], None, None]:
-        """The new rows before `end`, with their offsets. A line that is still being written is left for later."""
+        """Yield the new rows before `end`, with their offsets. A line that is still being written is left for later."""
         before, self.seen = file_signature(file), ""
         try:
             if before:
@@ -118,16 +120,16 @@ class FileCursor:
     def _sample(self, file: Path) -> str:
         try:
             with file.open("rb") as data:
-                first = data.read(min(self.offset, _SAMPLE))
-                data.seek(max(0, self.offset - _SAMPLE))
-                last = data.read(min(self.offset, _SAMPLE))
+                first = data.read(min(self.offset, _SAMPLE_BYTES))
+                data.seek(max(0, self.offset - _SAMPLE_BYTES))
+                last = data.read(min(self.offset, _SAMPLE_BYTES))
             return f"{file.stat().st_ino}:{hashlib.sha256(first + last).hexdigest()}"
         except FileNotFoundError:
             return ""
 
 
 def file_signature(file: Path) -> str:
-    """Changes whenever the file does. Empty if there is none."""
+    """Return a text that changes whenever the file does. It is empty if there is no file."""
     try:
         status = file.stat()
     except FileNotFoundError:
@@ -144,7 +146,7 @@ def _is_rollout(row: StoredRow, scored: bool) -> bool:
 
 
 class Index:
-    """Where each rollout is in its file, and its line in a list. A failure is there until it is retried."""
+    """The offset of each rollout in its file, and its heading for lists. A failure is listed until it is retried."""
 
     def __init__(self, run: StoredRun, cache: Path) -> None:
         self.run = run
@@ -153,7 +155,7 @@ class Index:
         self._kinds: dict[tuple[str, ...], int] = {}
 
     def refresh(self, seconds: float = math.inf) -> float:
-        """Take in new rows, for about that long at most. Returns the share that is indexed, which is 1 at the end."""
+        """Index new rows for about `seconds` at most, and return the share that is indexed, which is 1 at the end."""
         deadline = time.monotonic() + seconds
         if [cursor.seen for cursor in self.cursors()] == [file_signature(file) for file in self.files]:
             return 1.0
@@ -163,7 +165,10 @@ class Index:
         return 1.0 if reached_end else min(0.99, share)
 
     def refresh_words(self, seconds: float = math.inf) -> float:
-        """As `refresh`, which comes first, for the text. That is most of the work, so it waits for a search."""
+        """Index the text of new rows, as `refresh` does the rest. Call `refresh` first.
+
+        The text is most of the work, so it is indexed only once somebody searches.
+        """
         if not self.database.execute("SELECT 1 FROM unread").fetchone():
             return 1.0
         deadline = time.monotonic() + seconds
@@ -187,7 +192,7 @@ class Index:
     def cursors(self) -> list[FileCursor]:
         return [FileCursor(**fields) for fields in self.load("tails") or ()] or [FileCursor(), FileCursor()]
 
-    def copies(self) -> set[int]:
+    def duplicates(self) -> set[int]:
         """Return the offsets of the duplicate rows. As in `gym eval aggregate`, only the first of each counts."""
         return {start for (start,) in self.database.execute("SELECT start FROM copies")}
 
@@ -195,6 +200,7 @@ class Index:
         return read_row_at(self.files[failed], start)
 
     def load(self, name: str) -> Any:
+        """Return the value that `save` has kept under this name, or None."""
         found = self.database.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return found and jsonio.loads(found[0])
 
@@ -209,11 +215,13 @@ class Index:
         if not self.load("generation"):
             self.save("generation", os.urandom(8).hex())
         self._kinds = {}
-        reached_end = all(self._take(cursor, file, deadline) for cursor, file in zip(cursors, self.files, strict=True))
+        reached_end = all(
+            self._add_new_rows(cursor, file, deadline) for cursor, file in zip(cursors, self.files, strict=True)
+        )
         self.save("tails", [asdict(cursor) for cursor in cursors])
         return cursors, reached_end
 
-    def _take(self, cursor: FileCursor, file: Path, deadline: float) -> bool:
+    def _add_new_rows(self, cursor: FileCursor, file: Path, deadline: float) -> bool:
         with contextlib.closing(cursor.rows(self.run, file)) as rows:
             for start, row in rows:
                 try:
@@ -226,7 +234,7 @@ class Index:
 
     def _add(self, row: StoredRow, failed: bool, start: int) -> None:
         name = _storable(f"{row.key} {row.owner} {row.meta.get('task_id')}")
-        place = self._claim(row, name, failed, start)
+        place = self._free_place(row, name, failed, start)
         if place is None:
             return
         reward = Verdict(row["reward"]).reward if outcome_of(row) == "scored" else None
@@ -240,7 +248,9 @@ class Index:
             {"reward": reward, "kind": kind},
         )
         line = heading(self.run, row)
-        line |= {answer: line[answer] and line[answer][:_ANSWER_CHARACTERS] for answer in ("extracted", "expected")}
+        for answer in ("extracted", "expected"):
+            if line[answer]:
+                line[answer] = line[answer][:_ANSWER_CHARACTERS]
         self.database.execute("REPLACE INTO lines VALUES (?, ?)", (place, jsonio.dumps(line)))
         self.database.execute("INSERT INTO unread VALUES (?)", (key,))
 
@@ -250,7 +260,7 @@ class Index:
         except DAMAGE as error:
             raise self.run.damage_error(row, error) from None
 
-    def _claim(self, row: StoredRow, name: str, failed: bool, start: int) -> int | None:
+    def _free_place(self, row: StoredRow, name: str, failed: bool, start: int) -> int | None:
         """Return a free place for the row, or None if its rollout has been scored by another row."""
         if same := self.database.execute("SELECT key, failed, start FROM rollouts WHERE name = ?", (name,)).fetchone():
             key, was_failure, earlier = same
@@ -287,11 +297,12 @@ class Index:
 
 
 def place_for(task: int, repeat: int) -> int:
-    return task % (1 << (PLACE_BITS - REPEAT_BITS)) << REPEAT_BITS | repeat % _OVERFLOW
+    task %= 1 << (PLACE_BITS - REPEAT_BITS)
+    return (task << REPEAT_BITS) + repeat % _OVERFLOW
 
 
 def _storable(text: str) -> str:
-    """SQLite takes no lone surrogate, and ends a query at a NUL."""
+    """Return a text without lone surrogates, which SQLite refuses, and without NULs, at which it ends a query."""
     return _UNSTORABLE.sub(" ", text)
 
 
@@ -301,7 +312,7 @@ def database_file(cache: Path, rollouts: Path) -> Path:
 
 
 def open_database(cache: Path, rollouts: Path) -> sqlite3.Connection:
-    """Its caller sees to it that one thread uses it at a time."""
+    """Open a run's index. The caller must see to it that one thread uses the connection at a time."""
     file = database_file(cache, rollouts)
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -331,7 +342,7 @@ def _connect(name: str) -> sqlite3.Connection:
 
 @contextlib.contextmanager
 def writing(database: sqlite3.Connection) -> Iterator[None]:
-    """A transaction that has the file to itself, since two viewers may show the same run."""
+    """Run the block in a transaction that has the file to itself, since two viewers may show the same run."""
     with database:
         database.execute("BEGIN IMMEDIATE")
         yield
@@ -344,14 +355,14 @@ def clear(database: sqlite3.Connection) -> None:
 
 
 def tokens_of(row: StoredRow) -> str:
-    """Separated by spaces. A word is there once, since only the pairs' positions are asked about."""
+    """Return a row's search tokens, separated by spaces. Each word is there once, as only pairs need positions."""
     parts = [part for step in steps_of(row) for part in (step.name, step.text)]
     words = _words("\n".join([*parts, str(row.failure("message") or "")]))
     return " ".join([*dict.fromkeys(words), *_pairs(words)])
 
 
 def match_expression(query: str) -> str:
-    """For FTS5. Every word and every "quoted phrase" must occur, and nothing else in the query is an operator."""
+    """Return a search as an FTS5 query. Every word and "quoted phrase" must occur, and nothing is an operator."""
     terms = (_words(phrase or word) for phrase, word in _TERM.findall(query))
     return " AND ".join(f'"{" ".join(_pairs(words) or words)}"' for words in terms if words)
 

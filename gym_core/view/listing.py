@@ -1,4 +1,4 @@
-"""The rollouts that pass a filter, a page at a time, in the order of their tasks and repeats."""
+"""Listing the rollouts that pass a filter, a page at a time, in the order of their tasks and repeats."""
 
 import heapq
 import itertools
@@ -20,7 +20,7 @@ _COLUMNS = "place, failed, start, task_id"
 
 
 class Filter(BaseModel):
-    """A failed or masked rollout has no reward, so it is in no range of rewards."""
+    """The rollouts that a list asks for. A failed or masked one has no reward, so it is in no range of rewards."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -38,6 +38,8 @@ class Filter(BaseModel):
 
 
 class Entry(NamedTuple):
+    """A rollout in the index. `start` is its offset in the rollouts file, or with `failed` in the failures file."""
+
     place: int
     failed: bool
     start: int
@@ -45,12 +47,12 @@ class Entry(NamedTuple):
 
     @property
     def id(self) -> str:
-        """`TASK.REPEAT`, unless another rollout of the run has the same two numbers."""
+        """The rollout's name in an address: `TASK.REPEAT`, unless another rollout has the same two numbers."""
         return "{}.{}".format(*divmod(self.place, 1 << REPEAT_BITS))
 
 
 def page(index: Index, wanted: Filter) -> dict[str, Any]:
-    """`total` is None where only reading every match would tell."""
+    """Return one page of a list. Its `total` is None where only reading every match would tell."""
     kinds, total = _kinds(index, wanted)
     found = list(itertools.islice(_entries(index, kinds, wanted), wanted.limit + 1))
     more, shown = len(found) > wanted.limit, sorted(found[: wanted.limit])
@@ -73,13 +75,13 @@ def entries_by_kind(index: Index) -> list[Iterator[Entry]]:
 
 
 def facets(index: Index) -> dict[str, dict[str, int]]:
-    """The values that each filter can take, with their counts."""
+    """Return the values that each filter can take, with their counts."""
     query = "SELECT {0}, sum(count) FROM kinds WHERE count AND {0} != '' GROUP BY 1 ORDER BY 2 DESC, 1"
     return {name: dict(index.database.execute(query.format(name))) for name in _FACETS}
 
 
 def headings(index: Index, shown: list[Entry]) -> list[dict[str, Any]]:
-    """What a list shows of these, which are in order."""
+    """Return what a list shows of each of these entries, which must be in order."""
     query = f"SELECT line FROM lines WHERE place IN ({', '.join('?' * len(shown))}) ORDER BY place"
     kept = b",".join(line for (line,) in index.database.execute(query, [entry.place for entry in shown]))
     return [line | {"id": entry.id} for line, entry in zip(jsonio.loads(b"[%s]" % kept), shown, strict=True)]
@@ -95,7 +97,7 @@ def find(index: Index, id: str) -> Entry | None:
 
 
 def _kinds(index: Index, wanted: Filter) -> tuple[list[int], int | None]:
-    """The kinds that may hold a match, and the number of matches if the kinds alone tell it."""
+    """Return the kinds that may hold a match, and the number of matches if the kinds alone tell it."""
     terms = ["count", *(f"{name} = :{name}" for name in _FACETS if getattr(wanted, name) is not None)]
     terms += ["(:min IS NULL OR highest >= :min)", "(:max IS NULL OR lowest <= :max)"]
     inside = "(:min IS NULL OR lowest >= :min) AND (:max IS NULL OR highest <= :max)"
@@ -106,7 +108,7 @@ def _kinds(index: Index, wanted: Filter) -> tuple[list[int], int | None]:
 
 
 def _entries(index: Index, kinds: list[int], wanted: Filter) -> Iterator[Entry]:
-    """Going away from the cursor: so backwards, with `before`."""
+    """Yield the matches that follow `wanted.after`, or backwards those that precede `wanted.before`."""
     low = _place(wanted.after) + 1 if wanted.after else 0
     high = _place(wanted.before) - 1 if wanted.before else _LAST_PLACE
     if wanted.task is not None:
@@ -119,7 +121,7 @@ def _entries(index: Index, kinds: list[int], wanted: Filter) -> Iterator[Entry]:
 
 
 def _read(index: Index, ranges: list[list[int]], wanted: Filter) -> Iterator[Iterator[Entry]]:
-    """The matches in each range of keys, lazily.
+    """Yield an iterator over the matches in each range of keys.
 
     A query runs on to the first match past its range, as FTS5 would anyway. That match tells which of the next ranges
     are empty, so that a distant one is not sought again from each of them.

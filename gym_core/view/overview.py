@@ -1,4 +1,4 @@
-"""A run's numbers. They come from `results`, as the run's own summary does, and so they are the same."""
+"""The numbers on a run's overview page. They come from `results`, so they equal those of the run's own summary."""
 
 import contextlib
 import math
@@ -18,10 +18,12 @@ from gym_core.view.index import FileCursor, Index, size_of
 from gym_core.view.listing import Filter, entries
 
 _MOST_CAUSES = 12
+_MOST_VALUES = 8
+_BINS = 20
 
 
 class EnvironmentTotals:
-    """Of one environment."""
+    """The rewards, tokens and times of one environment's rollouts."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.table = Table(metrics)
@@ -46,22 +48,24 @@ class EnvironmentTotals:
 
     def describe(self, requested: int, scale: RewardScale, skipped: int) -> dict[str, Any]:
         summary = summarize(self.table, requested, scale, skipped).to_dict()
-        tokens = self.output_tokens and {
-            "input": self.input_tokens,
-            "output": math.fsum(self.output_tokens),
-            "median": statistics.median(self.output_tokens),
-            **histogram(self.output_tokens, whole=True),
-        }
+        tokens = None
+        if self.output_tokens:
+            tokens = {
+                "input": self.input_tokens,
+                "output": math.fsum(self.output_tokens),
+                "median": statistics.median(self.output_tokens),
+                **histogram(self.output_tokens, whole=True),
+            }
         return {
             "summary": summary,
             "rewards": histogram(self.table.columns.get("reward", ())),
-            "tokens": tokens or None,
+            "tokens": tokens,
             "seconds": {phase: total / self.timed for phase, total in self.seconds.items()} or None,
         }
 
 
 class Overview:
-    """Reads each row once, however often a live run is asked about. The index keeps the last answer."""
+    """A run's overview. Each row is read once, however often a live run is asked about. The index keeps the result."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -69,20 +73,20 @@ class Overview:
         self._totals: dict[str, EnvironmentTotals] = {}
 
     def refresh(self, seconds: float = math.inf) -> float:
-        """As `Index.refresh`, which comes first."""
+        """Add new rows for about `seconds` at most, and return the share that is done. Refresh the index first."""
         run, deadline = self._index.run, time.monotonic() + seconds
         version = [self._index.load("tails"), run.record and run.record["environments"]]
         if self._index.load("overview of") == version:
             return 1.0
         if self._cursor.is_stale(run.path):
             self._cursor, self._totals = FileCursor(), {}
-        end, copies = self._index.cursors()[0].offset, self._index.copies()
+        end, copies = self._index.cursors()[0].offset, self._index.duplicates()
         with contextlib.closing(self._cursor.rows(run, run.path, end)) as rows:
             for start, row in rows:
                 if start in copies:
                     continue
                 try:
-                    self._of(row.environment).add(row)
+                    self._totals_of(row.environment).add(row)
                 except DAMAGE as error:
                     self._cursor, self._totals = FileCursor(), {}
                     raise run.damage_error(row, error) from None
@@ -95,21 +99,21 @@ class Overview:
     def environments(self) -> list[dict[str, Any]]:
         return list(self._index.load("overview"))
 
-    def _of(self, environment: str) -> EnvironmentTotals:
+    def _totals_of(self, environment: str) -> EnvironmentTotals:
         if environment not in self._totals:
             self._totals[environment] = EnvironmentTotals(self._index.run.metrics(environment))
         return self._totals[environment]
 
     def _describe(self) -> list[dict[str, Any]]:
         run, parts = self._index.run, []
-        planned = run.record["environments"] if run.record else {}
+        planned = run.recorded_environments
         counts = "SELECT environment, sum(count * (outcome = 'failed')) FROM kinds WHERE count GROUP BY 1"
         failed = dict(self._index.database.execute(counts))
         names = list(planned | failed)
         inputs = Counter(() if planned else (row.owner for row in run.inputs()))
         skipped = skipped_in(run)
         for name in names:
-            totals = self._of(name)
+            totals = self._totals_of(name)
             totals.table.failed = Counter({0: failed.get(name, 0)})
             asked = sum(count for owner, count in inputs.items() if len(names) == 1 or owner in totals.owners)
             requested = planned.get(name, {}).get("requested", asked)
@@ -130,12 +134,8 @@ class Overview:
         return causes
 
 
-_MOST_VALUES = 8
-_BINS = 20
-
-
 def histogram(values: Sequence[float], whole: bool = False) -> dict[str, Any]:
-    """A bar for each value if they are few, and then `width` is None. Else bins of a round width, empty ones too.
+    """Return bins of a round width, empty ones included, or a bar for each value and no `width` if there are few.
 
     A bar's `min` and `max` are values that it holds, so as a filter they select exactly its rollouts.
     """

@@ -1,4 +1,4 @@
-"""`--html`: the page, its data and some of the transcripts in one file that needs no server."""
+"""`gym view --html`: the page, its data and some of the transcripts in one file that needs no server."""
 
 import base64
 import graphlib
@@ -23,9 +23,12 @@ from gym_core.view.runs import ViewedRun, ViewedRuns
 
 log = logging.getLogger(__name__)
 
+
 FORMAT_VERSION = 1
 MOST_BYTES = 50_000_000
-"""Of transcripts, shared evenly among the runs."""
+"""The most bytes of transcripts in a report, shared evenly among the runs."""
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.M)
+_EXPORT = re.compile(r"^export ((?:async )?(?:function|const|class) (\w+))", re.M)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class ReportCounts:
 
 
 def write_report(views: ViewedRuns, target: Path, most: int) -> ReportCounts:
-    """It has at most `most` transcripts of each run. The first run is the baseline of each of the others."""
+    """Write a report with at most `most` transcripts of each run. The first run is the others' baseline."""
     runs = list(views.runs.values())
     _check_target(target, runs)
     listed = [_about(run, alone=len(runs) == 1) for run in runs]
@@ -66,7 +69,7 @@ def _check_target(target: Path, runs: list[ViewedRun]) -> None:
 
 
 def _about(run: ViewedRun, alone: bool) -> dict[str, Any]:
-    """One unreadable run among several is listed with its error."""
+    """Return a run's entry in the list of runs. An unreadable run among several is listed with its error."""
     try:
         for warning in run.overview()["warnings"]:
             log.warning("%s: %s", run.name, warning)
@@ -114,7 +117,7 @@ def _details(run: ViewedRun, tasks: list[int], most: int, room: int) -> dict[str
 
 
 def _by_interest(index: Index, tasks: list[int]) -> Iterator[Entry]:
-    """Those of these tasks, and then one of each kind in turn, so that a rare failure is not crowded out."""
+    """Yield these tasks' rollouts, and then one of each kind in turn, so that a rare failure is not crowded out."""
     for task in tasks:
         yield from listing.entries(index, Filter(task=task))
     for turn in itertools.zip_longest(*listing.entries_by_kind(index)):
@@ -139,12 +142,8 @@ def _digest(text: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
 
 
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.M)
-_EXPORT = re.compile(r"^export ((?:async )?(?:function|const|class) (\w+))", re.M)
-
-
 def _one_script() -> str:
-    """The modules as one, for a page with no files beside it.
+    """Return the page's JavaScript modules as one script, for a page with no files beside it.
 
     This relies on how they are written: they import by name, with no renaming and no cycle, and no two of them export
     the same name.

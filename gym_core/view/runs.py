@@ -20,44 +20,6 @@ from gym_core.view.transcript import as_text
 _DEEPEST = 4
 _LONGEST_LINE = 1 << 24
 _SKIPPED = ("_previous", "node_modules", "site-packages", "__pycache__")
-
-
-def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
-    """Each rollouts file under a name of its own, which is its path from the folder that all `paths` are in."""
-    roots = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (a link keeps the name that it was given)
-    top = Path(os.path.commonpath([root if root.is_dir() else root.parent for root in roots]))
-    found: dict[str, Path] = {}
-    for root in roots:
-        for file in _below(root, _DEEPEST) if root.is_dir() else (root,):
-            if file not in found.values():
-                short = file.parent if file.stem == "rollouts" else file.with_suffix("")
-                name = top.name or "run" if short == top else str(short.relative_to(top))
-                found[name if name not in found else f"./{file.relative_to(top)}"] = file
-    return found
-
-
-def _below(folder: Path, depth: int) -> Iterator[Path]:
-    try:
-        children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
-        yield from (child for child in children if child.suffix == ".jsonl" and _is_run(child))
-        inner = [child for child in children if depth and not child.name.endswith(_SKIPPED) and child.is_dir()]
-    except OSError:  # Not ours to read, or gone by now.
-        return
-    for child in inner:
-        yield from _below(child, depth - 1)
-
-
-def _is_run(file: Path) -> bool:
-    if file.stem.endswith(SIDECARS) or not (file.is_file() and os.access(file, os.R_OK)):
-        return False
-    files = RunFiles(file)
-    if file.stem == "rollouts" or files.record.exists() or files.inputs.exists():
-        return True
-    with file.open("rb") as lines:
-        first = lines.readline(_LONGEST_LINE)
-    return f'"{ROLLOUT_INDEX}"'.encode() in first and b'"reward"' in first and b'"response"' in first
-
-
 _MOST_OPEN = 32
 
 
@@ -66,14 +28,14 @@ class NotFound(GymError):
 
 
 class NotReady(Exception):
-    """The answer needs more of the run to be read. Asking again goes on from there."""
+    """The answer needs more of the run to be read. Asking again continues from there."""
 
     def __init__(self, doing: str, share: float) -> None:
         self.doing, self.share = doing, share
 
 
 class ViewedRun:
-    """One run. `time_limit` is how many seconds a request may spend on reading it before `NotReady` is raised."""
+    """One run in the viewer. A request may spend `time_limit` seconds on reading it before `NotReady` is raised."""
 
     def __init__(self, name: str, path: Path, cache: Path, time_limit: float) -> None:
         self.name, self.files = name, RunFiles(path)
@@ -83,11 +45,14 @@ class ViewedRun:
         self._sidecars: list[str] = []
 
     def stamp(self) -> str:
-        """Changes when anything that we show of the run does."""
+        """Return a text that changes whenever anything that the viewer shows of the run does."""
         return " ".join(map(file_signature, (self.files.rollouts, self.files.failures, self.files.record)))
 
     def about(self) -> dict[str, Any]:
-        """What is known without reading a rollout. `summaries` is None unless the record has them, with bounds."""
+        """Return what is known without reading a rollout.
+
+        `summaries` is None unless the record has them with bounds.
+        """
         about: dict[str, Any] = {"name": self.name, "error": None, "summaries": None}
         try:
             record = StoredRun(self.files.rollouts).record or {}
@@ -105,7 +70,7 @@ class ViewedRun:
 
     @contextlib.contextmanager
     def index(self, words: bool = False) -> Iterator[Index]:
-        """Up to date, and for this thread alone. A search needs its `words`."""
+        """Lend this thread the run's index, brought up to date. With `words`, it can be searched."""
         with self._lock:
             try:
                 index = self._opened()[0]
@@ -122,11 +87,12 @@ class ViewedRun:
     def overview(self) -> dict[str, Any]:
         with self.index() as index:
             assert self._open
-            if (share := self._open[1].refresh(self._time_limit)) < 1:
+            _, overview = self._open
+            if (share := overview.refresh(self._time_limit)) < 1:
                 raise NotReady("Summing up", share)
             about, record = self.about(), index.run.record or {}
             return about | {
-                "environments": self._open[1].environments(),
+                "environments": overview.environments(),
                 "warnings": list(_warnings(index, is_live=about.get("status") == "running")),
                 **{part: (record.get("summary") or {}).get(part) for part in ("notes", "usage", "cost", "health")},
                 "setup": dict(_flat({"versions": record.get("versions"), **record.get("fingerprint", {})})),
@@ -152,6 +118,8 @@ class ViewedRun:
 
 
 class ViewedRuns:
+    """The runs found under some paths. Only the most recently used are kept open."""
+
     def __init__(self, paths: Sequence[Path], cache: Path, time_limit: float = math.inf) -> None:
         self.runs: dict[str, ViewedRun] = {}
         self._paths, self._cache, self._time_limit = paths, cache, time_limit
@@ -189,13 +157,50 @@ class ViewedRuns:
             run.close()
 
 
+def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
+    """Return each rollouts file under a unique name, which is its path from the folder that all `paths` are in."""
+    roots = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (a link keeps the name that it was given)
+    top = Path(os.path.commonpath([root if root.is_dir() else root.parent for root in roots]))
+    found: dict[str, Path] = {}
+    for root in roots:
+        files = _below(root, _DEEPEST) if root.is_dir() else [root]
+        for file in files:
+            if file not in found.values():
+                short = file.parent if file.stem == "rollouts" else file.with_suffix("")
+                name = top.name or "run" if short == top else str(short.relative_to(top))
+                found[name if name not in found else f"./{file.relative_to(top)}"] = file
+    return found
+
+
+def _below(folder: Path, depth: int) -> Iterator[Path]:
+    try:
+        children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
+        yield from (child for child in children if child.suffix == ".jsonl" and _is_run(child))
+        inner = [child for child in children if depth and not child.name.endswith(_SKIPPED) and child.is_dir()]
+    except OSError:  # Not ours to read, or gone by now.
+        return
+    for child in inner:
+        yield from _below(child, depth - 1)
+
+
+def _is_run(file: Path) -> bool:
+    if file.stem.endswith(SIDECARS) or not (file.is_file() and os.access(file, os.R_OK)):
+        return False
+    files = RunFiles(file)
+    if file.stem == "rollouts" or files.record.exists() or files.inputs.exists():
+        return True
+    with file.open("rb") as lines:
+        first = lines.readline(_LONGEST_LINE)
+    return f'"{ROLLOUT_INDEX}"'.encode() in first and b'"reward"' in first and b'"response"' in first
+
+
 def _warnings(index: Index, is_live: bool) -> Iterator[str]:
-    """What is wrong with a run's files."""
+    """Describe what is wrong with a run's files."""
     if not is_live and any(
         cursor.offset < size_of(file) for cursor, file in zip(index.cursors(), index.files, strict=True)
     ):
         yield "The last line of this run is torn, and is left out."
-    if copies := len(index.copies()):
+    if copies := len(index.duplicates()):
         yield (
             f"This run holds {copies:,} duplicate rollout(s), which are left out: the first of each stands. "
             "gym eval aggregate with an --output writes the run without them."

@@ -17,17 +17,37 @@ from gym_core.store.rows import DAMAGE, PARAMS, Row, StoredRow, from_row
 from gym_core.store.stored import StoredRun
 
 _SHORTEST_ID = 8
+_EXPECTED = ("expected_answer", "answer", "expected_calls", "expected_action", "ground_truth", "secret")
+_EXCERPT_LENGTH = 160
+# No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
+_PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 
 
 @dataclass(frozen=True)
 class FoundRollout:
     row: StoredRow
     repeats: dict[int, float | str]
-    """Of its task: each one's reward, or `failed` or `masked`."""
+    """For each repeat of the rollout's task, its reward, or `failed` or `masked`."""
+
+
+@dataclass(slots=True)
+class Step:
+    """One step of a conversation, as the page, the terminal and the text index all see it."""
+
+    kind: str
+    """`system`, `user`, `assistant`, `reasoning`, `call`, `result` or `other`."""
+    text: str
+    name: str = ""
+    """The tool of a call or a result, or the type of an item that we do not know."""
+    images: list[str] = field(default_factory=list)
+    """The step's images, as `data:` URLs."""
 
 
 def find_rollout(run: StoredRun, task: str | None, repeat: int | None, failed: bool) -> FoundRollout:
-    """The first in the order of tasks and repeats that fits. `task` is an index, or the start of a task's id."""
+    """Return the first matching rollout in the order of tasks and repeats, by reading the run without an index.
+
+    `task` is a task's index, or the start of its id.
+    """
     if task is not None and not (task.isdecimal() or len(task) >= _SHORTEST_ID):
         raise UsageError(f"--task takes a task's index, or at least {_SHORTEST_ID} characters of its id, not '{task}'.")
     best: StoredRow | None = None
@@ -41,21 +61,23 @@ def find_rollout(run: StoredRun, task: str | None, repeat: int | None, failed: b
             if fits and (best is None or row.key < best.key):
                 best = row
     if best is None:
-        asked = [f" of task {task}" * (task is not None), f" with repeat {repeat}" * (repeat is not None)]
-        raise GymError(f"{run.path} has no {'failed ' * failed}rollout{''.join(asked)}. gym view lists those it has.")
+        wanted = "failed rollout" if failed else "rollout"
+        if task is not None:
+            wanted += f" of task {task}"
+        if repeat is not None:
+            wanted += f" with repeat {repeat}"
+        raise GymError(f"{run.path} has no {wanted}. gym view lists those it has.")
     return FoundRollout(best, dict(sorted(repeats[best.task_index].items())))
 
 
-_EXPECTED = ("expected_answer", "answer", "expected_calls", "expected_action", "ground_truth", "secret")
-_EXCERPT_LENGTH = 160
-
-
 def outcome_of(row: StoredRow) -> str:
-    return "failed" if row.is_failure else "masked" if row.is_masked else "scored"
+    if row.is_failure:
+        return "failed"
+    return "masked" if row.is_masked else "scored"
 
 
 def cause_of(row: StoredRow) -> str:
-    """What kind of failure it is. Empty for a rollout with a verdict."""
+    """Return the stage and the type of a failure, or an empty string for a rollout with a verdict."""
     if not row.is_failure:
         return ""
     stage = row.failure("stage") or row.failure("class")
@@ -63,7 +85,7 @@ def cause_of(row: StoredRow) -> str:
 
 
 def heading(run: StoredRun, row: StoredRow) -> dict[str, Any]:
-    """What a list shows of a rollout. Only one that was scored and not masked has a reward."""
+    """Return what a list shows of a rollout. Only one that was scored and not masked has a reward."""
     try:
         environment, outcome, stop = row.environment, outcome_of(row), row.stop_reason
         details = row.details
@@ -93,7 +115,7 @@ def heading(run: StoredRun, row: StoredRow) -> dict[str, Any]:
 
 
 def transcript(run: StoredRun, row: StoredRow, task_id: str) -> dict[str, Any]:
-    """The heading, the conversation, and all that explains the verdict or the failure."""
+    """Return a rollout's heading, its conversation, and everything that explains its verdict or its failure."""
     shown = heading(run, row)
     try:
         rollout = from_row(row)
@@ -126,26 +148,11 @@ def _pairs(values: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _question_excerpt(text: str) -> str:
-    """The last paragraph that asks something, since instructions and examples come before a question."""
+    """Return the start of the last paragraph that asks something, since instructions and examples come first."""
     paragraphs = text.strip().split("\n\n")
     asking = next((one for one in reversed(paragraphs) if "?" in one), None)
     words = " ".join((asking or text)[: 4 * _EXCERPT_LENGTH].split())
     return words if len(words) <= _EXCERPT_LENGTH else f"{words[: _EXCERPT_LENGTH - 1]}…"
-
-
-# No SVG, which is a document, and no address, which would be a request to whoever wrote the task.
-_PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
-
-
-@dataclass(slots=True)
-class Step:
-    kind: str
-    """`system`, `user`, `assistant`, `reasoning`, `call`, `result` or `other`."""
-    text: str
-    name: str = ""
-    """The tool of a call or a result, or the type of an item that we do not know."""
-    images: list[str] = field(default_factory=list)
-    """Each is a `data:` URL."""
 
 
 def steps_of(row: StoredRow) -> list[Step]:
@@ -160,12 +167,12 @@ def steps_of(row: StoredRow) -> list[Step]:
 
 
 def as_text(value: Any) -> str:
-    """Values reach the page as text, because JavaScript would round a long integer."""
+    """Return a value as text. Values reach the page as text, because JavaScript would round a long integer."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def arguments_of(step: Step) -> list[tuple[str, str]] | None:
-    """A call's arguments by name, unless what the model wrote is no JSON object."""
+    """Return a call's arguments by name, or None if what the model wrote is no JSON object."""
     with contextlib.suppress(ValueError, RecursionError):
         if step.kind == "call" and isinstance(arguments := jsonio.loads(step.text), dict):
             return [(name, as_text(value)) for name, value in arguments.items()]
@@ -198,7 +205,9 @@ def _steps(item: Row, tools: dict[str, str]) -> Iterator[Step]:
 
 def _content(kind: str, content: Any, name: str = "") -> Step:
     step, texts = Step(kind, "", name), []
-    for part in content if isinstance(content, list) else () if content is None else (content,):
+    if content is None:
+        return step
+    for part in content if isinstance(content, list) else [content]:
         if not isinstance(part, dict):
             texts.append(as_text(part))
         elif (text := part.get("text", part.get("refusal"))) is not None:
