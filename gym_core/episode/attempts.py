@@ -15,7 +15,7 @@ from gym_core.episode.episode import Episode
 from gym_core.episode.outcomes import LimitReached
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import POLICY, ModelCall, Rollout
-from gym_core.store.turns import Earlier, StoredTurn
+from gym_core.store.turns import EarlierAttempts, StoredTurn
 from gym_core.store.writer import Job
 
 _AFTER_A_TURN = ("tool", "reply", "agent", "grader")
@@ -42,7 +42,9 @@ class History:
         "restarts",
     )
 
-    def __init__(self, job: Job, earlier: Earlier, save: SaveTurn | None, insist: bool, may_retry: bool) -> None:
+    def __init__(
+        self, job: Job, earlier: EarlierAttempts, save: SaveTurn | None, insist: bool, may_retry: bool
+    ) -> None:
         """With `insist`, the stored turns are given whatever the episode has observed, and `has_diverged` tells.
 
         With `may_retry`, new turns are added to `earlier` too, for a further attempt in this process.
@@ -148,7 +150,7 @@ class Attempts:
         self._new_episode = new_episode
         self._save = save
         self._retry = retry
-        self._earlier = job.earlier or Earlier()
+        self._earlier = job.earlier or EarlierAttempts()
         self._begin(insist=True)
         self.task_index = self._episode.task_index
 

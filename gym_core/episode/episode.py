@@ -26,7 +26,7 @@ from gym_core.schema.rollout import POLICY, UNANSWERED, Failure, ModelCall, Roll
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, fields_of
-from gym_core.store.turns import checksum, checksum_of_news
+from gym_core.store.turns import checksum, checksum_of_new_items
 
 if TYPE_CHECKING:
     from gym_core.episode.attempts import History
@@ -229,7 +229,7 @@ class Episode:
 
     async def _respond(self, request: Request) -> Response:
         history, step, observed = self._history, self._steps + 1, self._observed
-        asked = checksum_of_news(request.input) if history else 0
+        asked = checksum_of_new_items(request.input) if history else 0
         try:
             if limit := self._spent_limit():
                 raise LimitReached(limit)

@@ -15,13 +15,13 @@ from gym_core.contracts.tools import Tool
 from gym_core.datasets.rows import task_of
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import Names
+from gym_core.store.rows import ServerNames
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     name: str
-    names: Names
+    names: ServerNames
     environment: type[Environment]
     config: BaseModel
     options: Mapping[str, Any]

@@ -20,7 +20,7 @@ from gym_core.nemo.bodies import CloseAgentSession, OpenAgentSession, Scores, Ty
 from gym_core.nemo.resources_routes import MCP_HEADER, Resources, judge_failure
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.store.rows import META, PARAMS, Row, flat_row, is_judge_failure, response_on_the_wire, task_id, to_row
-from gym_core.store.turns import Earlier
+from gym_core.store.turns import EarlierAttempts
 from gym_core.store.writer import Job
 
 _STAGES = {"setup": "seed", "grader": "verification"}
@@ -116,7 +116,7 @@ class Agents:
         episode: Episode | Attempts
         if isinstance(meta, dict):
             try:
-                job = Job(line, -1, int(meta.get("attempt", 0)), Earlier.from_dict(meta.get("earlier") or {}))
+                job = Job(line, -1, int(meta.get("attempt", 0)), EarlierAttempts.from_dict(meta.get("earlier") or {}))
             except (ValueError, TypeError, LookupError, AttributeError):
                 raise Refusal.invalid(f"The turns under {META}.earlier are not those that a run stores.") from None
             episode = Attempts(job, functools.partial(Episode, *arguments), None)

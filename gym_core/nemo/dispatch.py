@@ -14,7 +14,7 @@ from gym_core.nemo.served_episode import post_row
 from gym_core.nemo.translate import names_in
 from gym_core.plan.sources import addressees
 from gym_core.run.scheduler import make_room_for, play_all
-from gym_core.store.rows import META, Names, Row, failure_fields, flat_row
+from gym_core.store.rows import META, Row, ServerNames, failure_fields, flat_row
 
 Result = tuple[Row, Row]
 
@@ -70,7 +70,7 @@ class Dispatcher:
 
         return results()
 
-    def _route(self, row: Row) -> Names:
+    def _route(self, row: Row) -> ServerNames:
         named = [self._only] if self._only else addressees(row, self._settings)
         if not named and len(self._agents) == 1:
             return self._agents[0]
@@ -82,12 +82,12 @@ class Dispatcher:
 
     async def _post_all(
         self,
-        routed: Sequence[tuple[Row, Names]],
+        routed: Sequence[tuple[Row, ServerNames]],
         semaphore: asyncio.Semaphore | None,
         tolerant: bool,
         finished: "asyncio.Queue[Result | BaseException]",
     ) -> None:
-        async def post(row: Row, names: Names) -> None:
+        async def post(row: Row, names: ServerNames) -> None:
             sent = {name: value for name, value in flat_row(row).items() if name != META}
             try:
                 async with semaphore or contextlib.nullcontext():

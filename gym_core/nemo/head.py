@@ -23,7 +23,7 @@ from gym_core.http.client import ServerAddress, ServerClient, Unreachable
 from gym_core.http.server import url_of
 from gym_core.http.site import Call, Route, Site
 from gym_core.nemo.blocks import Instance, instances_in
-from gym_core.store.rows import Names
+from gym_core.store.rows import ServerNames
 
 RULES = "gym_core_rules"
 """The field of an agent of ours that holds what decides its rollouts."""
@@ -87,7 +87,7 @@ class Directory:
     routing: dict[str, Any]
     """Its settings that say where rows go."""
 
-    def entrance(self, names: Names) -> str:
+    def entrance(self, names: ServerNames) -> str:
         """Where an agent's rows are posted. A server that listens on every address is where the head server was."""
         instance = self.instances.get(names.relay) or self.instances[names.agent]
         host = str(instance.fields["host"])

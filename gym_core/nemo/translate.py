@@ -45,7 +45,7 @@ from gym_core.plan.spec import (
 )
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
-from gym_core.store.rows import RELAY_ENDING, Names
+from gym_core.store.rows import RELAY_ENDING, ServerNames
 
 _ALLOWED = ("allowed_agents", "allowed_model_types")
 _OF_ANY_SERVER = (
@@ -97,7 +97,7 @@ class Translator:
         used = {one.ref("resources_server") for one in agents}
         return agents + [one for one in self._of_type(RESOURCES) if one.name not in used]
 
-    def names(self, player: Instance) -> Names:
+    def names(self, player: Instance) -> ServerNames:
         return names_in(player, self._instances)
 
     def label(self, player: Instance, among: Sequence[Instance]) -> str:
@@ -295,17 +295,17 @@ def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
     return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)
 
 
-def names_in(player: Instance, instances: Mapping[str, Instance]) -> Names:
+def names_in(player: Instance, instances: Mapping[str, Instance]) -> ServerNames:
     """The instances that belong with an agent, or with a resources server that has none. Those missing are made up."""
     if player.type == RESOURCES:
-        usual = Names.usual(player.name.removesuffix("_resources_server"), DEFAULT_AGENT)
+        usual = ServerNames.usual(player.name.removesuffix("_resources_server"), DEFAULT_AGENT)
         return dataclasses.replace(usual, resources=player.name)
     relays = (one for one in instances.values() if one.type == RELAYS and one.ref("agent_server") == player.name)
     relay = next(relays, None)
     resources = player.ref("resources_server") or (relay and relay.ref("resources_server")) or ""
     if relay is None:
-        return Names(resources, player.name, (player.stem or player.implementation) + RELAY_ENDING)
-    return Names(resources, player.name, relay.name, relay.implementation)
+        return ServerNames(resources, player.name, (player.stem or player.implementation) + RELAY_ENDING)
+    return ServerNames(resources, player.name, relay.name, relay.implementation)
 
 
 def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> RunSpec:

@@ -34,7 +34,7 @@ from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.totals import Totals
 from gym_core.roots import Roots
 from gym_core.store.files import RunFiles
-from gym_core.store.record import Standing, write_status
+from gym_core.store.record import AgentStatus, write_status
 from gym_core.store.rows import StoredRow
 from gym_core.store.stored import StoredRun, reporting_damage
 
@@ -128,13 +128,13 @@ class Aggregation:
         return line_without(jsonio.dump_line(row), self._secrets)
 
     def _write_status(self, summary: Summary) -> None:
-        standings = {
-            self._totals.agent_of(name): Standing(
+        agent_statuses = {
+            self._totals.agent_of(name): AgentStatus(
                 environment=name, expected=part.requested, completed=part.scored, failures=self._totals.classes[name]
             )
             for name, part in summary.environments.items()
         }
-        write_status(self.files.status, summary.status, None, standings)
+        write_status(self.files.status, summary.status, None, agent_statuses)
 
     def _count(self) -> None:
         deque(self._joiner.inputs(), maxlen=0)

@@ -30,7 +30,7 @@ from gym_core.plan.models import Models, TypedModel
 from gym_core.plan.spec import HOSTED, RunSpec, Selection, check_pairing, default_agent, names_of, role_settings
 from gym_core.registry.catalog import Catalog
 from gym_core.schema.rollout import Rollout
-from gym_core.store.rows import Names, StoredRow, to_row
+from gym_core.store.rows import ServerNames, StoredRow, to_row
 from gym_core.store.writer import Job
 
 if TYPE_CHECKING:
@@ -302,7 +302,11 @@ def build_workload(catalog: Catalog, settings: Settings, selection: Selection, a
     """Configure one of the selected environments and its agent."""
     agent_name, agent = _build_agent(catalog, settings, selection)
     config = environment_config(selection, settings.environment_options, among)
-    usual = names_of(selection.entries[0], agent_name) if selection.entries else Names.usual(selection.name, agent_name)
+    usual = (
+        names_of(selection.entries[0], agent_name)
+        if selection.entries
+        else ServerNames.usual(selection.name, agent_name)
+    )
     return Workload(
         name=selection.name,
         names=selection.names or usual,

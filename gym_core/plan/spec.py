@@ -15,7 +15,7 @@ from gym_core.plan.loading import checked, load_class
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import PLACEMENTS, SELECTOR_KINDS, WORKLOADS, Entry
 from gym_core.roots import Roots
-from gym_core.store.rows import Names
+from gym_core.store.rows import ServerNames
 
 if TYPE_CHECKING:
     from gym_core.nemo.datasets import DeclaredDatasets
@@ -41,7 +41,7 @@ class Selection:
     """The reward that every episode gets in place of a verdict, if verification is skipped."""
 
     # A config can set the rest for each environment. With flags alone, the run's settings decide.
-    names: Names | None = None
+    names: ServerNames | None = None
     """What the config calls the environment and its agent. It is None where no config has declared them."""
     options: Mapping[str, Any] = field(default_factory=dict)
     allowed: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -221,8 +221,8 @@ def default_agent(chain: Sequence[Entry]) -> str:
     return str(next(named, None) or next(allowed, DEFAULT_AGENT))
 
 
-def names_of(entry: Entry, agent: str) -> Names:
+def names_of(entry: Entry, agent: str) -> ServerNames:
     """Return the names that rows give an environment and its agent. A manifest gives those that follow no rule."""
-    usual, own = Names.usual(entry.name, agent), entry.get("instances", {})
+    usual, own = ServerNames.usual(entry.name, agent), entry.get("instances", {})
     agent_name = own.get("agent") if agent == default_agent([entry]) else None
-    return Names(own.get("resources", usual.resources), agent_name or usual.agent, own.get("relay", usual.relay))
+    return ServerNames(own.get("resources", usual.resources), agent_name or usual.agent, own.get("relay", usual.relay))

@@ -43,7 +43,7 @@ from gym_core.store.rows import (
     response_as_graded,
     task_id,
 )
-from gym_core.store.writer import Finished, Job, Writer
+from gym_core.store.writer import FinishedRow, Job, Writer
 
 log = logging.getLogger(__name__)
 
@@ -203,11 +203,11 @@ class _Regraded:
     def as_failure(self, cause: BaseException) -> None:
         """A stop loses nothing here, since the old run has the transcript."""
 
-    async def play(self) -> Finished:
+    async def play(self) -> FinishedRow:
         rollout = await self._episode.play()
         row = self._components.row_of(self._job, rollout)
         row.update({name: self._stored[name] for name in OF_THE_EPISODE if name in self._stored})
         row[META][REGRADED] = {"was": outcome_of(self._stored)}
         if self._episode.divergence:
             row[META][REGRADED]["divergence"] = dataclasses.asdict(self._episode.divergence)
-        return Finished(row, jsonio.dump_line(row))
+        return FinishedRow(row, jsonio.dump_line(row))

@@ -21,7 +21,7 @@ from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, recover
 from gym_core.store.record import Record, now
 from gym_core.store.rows import DAMAGE, META, StoredRow, from_row, response_as_graded
-from gym_core.store.writer import AFRESH, Job, Writer, damaged_row
+from gym_core.store.writer import START_AGAIN_HINT, Job, Writer, damaged_row
 
 
 class StoredRegrading:
@@ -73,7 +73,9 @@ class StoredRegrading:
                 keep(jsonio.dump_line(row))
                 continue
             if self._plan.new_episode:
-                raise GymError(f"Cannot resume {self._files.rollouts}: the code of '{name}' has changed. {AFRESH}")
+                raise GymError(
+                    f"Cannot resume {self._files.rollouts}: the code of '{name}' has changed. {START_AGAIN_HINT}"
+                )
             if roles := list(self._plan.components.services.roles.get(name, ())):
                 raise self._refusal(name, f"would call the {roles[0]} model")
             self._rows[position] = row
@@ -96,7 +98,7 @@ class StoredRegrading:
                 raise GymError(
                     f"Cannot resume {self._files.rollouts}: the code of '{rollout.environment}' has changed, and it "
                     f"now gives the model another opening or other tools. To regrade the stored rollouts all the same, "
-                    f"run gym eval reverify on them. {AFRESH}"
+                    f"run gym eval reverify on them. {START_AGAIN_HINT}"
                 )
             advice = " Rollouts that diverge are then played again from there. --force grades them as they are."
             raise self._refusal(rollout.environment, f"is not possible here, since {rollout.failure.message}", advice)
@@ -114,5 +116,5 @@ class StoredRegrading:
         return GymError(
             f"Cannot resume {run}: the code of '{environment}' has changed, and grading the stored rollouts again "
             f"{reason}. To regrade them, run:\n  gym eval reverify {shlex.quote(str(run))}{self._trust}\n"
-            f"Then resume with --output {shlex.quote(str(regraded))}.{advice} {AFRESH}"
+            f"Then resume with --output {shlex.quote(str(regraded))}.{advice} {START_AGAIN_HINT}"
         )

@@ -30,7 +30,7 @@ from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
 from gym_core.store.rows import DAMAGE, META, TASK_INDEX, StoredRow, from_row
-from gym_core.store.writer import Finished, Job, Writer, damaged_row
+from gym_core.store.writer import FinishedRow, Job, Writer, damaged_row
 
 if TYPE_CHECKING:
     from gym_core.workers.pool import Crew
@@ -285,7 +285,7 @@ class Run:
             return episode
 
         def keep(job: Job, outcome: Outcome) -> StoredRow:
-            if isinstance(outcome, Finished):
+            if isinstance(outcome, FinishedRow):
                 row, line = outcome.row, outcome.line
             else:
                 row, line = components.row_of(job, outcome), None
@@ -301,7 +301,7 @@ class Run:
             if "tool_errors" in row[META]:
                 check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
             if observe or deliver:
-                rollout = from_row(row) if isinstance(outcome, Finished) else outcome
+                rollout = from_row(row) if isinstance(outcome, FinishedRow) else outcome
                 if observe:
                     observe(rollout)
                 if deliver:
@@ -364,7 +364,7 @@ class Run:
 
     def _write_status(self, status: str) -> None:
         assert self._tally
-        write_status(self.plan.files.status, status, self.plan.settings.shard, self._tally.standings())
+        write_status(self.plan.files.status, status, self.plan.settings.shard, self._tally.agent_statuses())
 
     def _note_unrecorded(self, record: Record) -> bool:
         """Whether there were any that the record lacked."""

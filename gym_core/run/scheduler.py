@@ -8,12 +8,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from gym_core.errors import GymError
 from gym_core.schema.rollout import Rollout
-from gym_core.store.writer import Finished
+from gym_core.store.writer import FinishedRow
 
 GRACE_SECONDS = 10.0
 _SPARE_FILES = 64
 
-Outcome = Rollout | Finished
+Outcome = Rollout | FinishedRow
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)

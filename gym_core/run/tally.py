@@ -16,7 +16,7 @@ from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.table import Table
 from gym_core.results.totals import Totals
 from gym_core.run.budget import Budget
-from gym_core.store.record import Standing
+from gym_core.store.record import AgentStatus
 from gym_core.store.rows import ENVIRONMENT_SERVER, StoredRow
 
 if TYPE_CHECKING:
@@ -102,10 +102,10 @@ class Tally:
             seconds=time.monotonic() - self._started,
         )
 
-    def standings(self) -> dict[str, Standing]:
+    def agent_statuses(self) -> dict[str, AgentStatus]:
         asked = self._plan.materializer.requested - (self.probes.skipped if self.probes else Counter())
         return {
-            self._plan.components.workloads[name].names.agent: Standing(
+            self._plan.components.workloads[name].names.agent: AgentStatus(
                 environment=name,
                 expected=asked[name],
                 completed=table.stop_reasons.total(),

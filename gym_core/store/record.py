@@ -118,7 +118,7 @@ def _excerpt(text: str, start: int) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class AgentStatus:
     """The progress of one environment and its agent, as the status file reports it."""
 
     environment: str
@@ -128,11 +128,11 @@ class Standing:
     """The failed rollouts by class. They count as remaining, since a resume tries them again."""
 
 
-def write_status(path: Path, status: str, shard: str | None, standings: Mapping[str, Standing]) -> None:
-    """Write the status file. `standings` has an entry for each agent's name."""
+def write_status(path: Path, status: str, shard: str | None, agent_statuses: Mapping[str, AgentStatus]) -> None:
+    """Write the status file. `agent_statuses` has an entry for each agent's name."""
     agents = {
         name: vars(one) | {"remaining": one.expected - one.completed, "failed": sum(one.failures.values())}
-        for name, one in standings.items()
+        for name, one in agent_statuses.items()
     }
     fields = {"format_version": STATUS_FORMAT_VERSION, "status": status, "updated_at": now(), "shard": shard}
     write_json(path, fields | {"agents": agents}, durably=status != "running")

@@ -69,7 +69,7 @@ class StoredTurn:
 
 
 @dataclass(slots=True)
-class Earlier:
+class EarlierAttempts:
     """What earlier attempts at a rollout have left behind: their turns, and how the last one ended."""
 
     lines: list[bytes] = field(default_factory=list)
@@ -83,7 +83,7 @@ class Earlier:
     """The numbers of the tool calls that froze their process until their deadline."""
 
     @classmethod
-    def of_failure(cls, row: StoredRow) -> "Earlier":
+    def of_failure(cls, row: StoredRow) -> "EarlierAttempts":
         details = row.response.get("incomplete_details") or {}
         return cls([], row.failure("stage") or "", row.failure("type") or "", details.get("reason"))
 
@@ -91,7 +91,7 @@ class Earlier:
         return asdict(self) | {"lines": [line.decode() for line in self.lines]}
 
     @classmethod
-    def from_dict(cls, fields: Row) -> "Earlier":
+    def from_dict(cls, fields: Row) -> "EarlierAttempts":
         """Rebuild it from the result of `to_dict`. Other fields raise `ValueError` or `TypeError`."""
         earlier = cls(**fields)
         earlier.lines = [str.encode(line) for line in fields.get("lines", ())]
@@ -125,7 +125,7 @@ def checksum(items: Iterable[Item], start: int = 0, ignored: re.Pattern[bytes] |
     return start
 
 
-def checksum_of_news(conversation: Sequence[Item]) -> int:
+def checksum_of_new_items(conversation: Sequence[Item]) -> int:
     """Return the checksum of the items that follow the model's last one."""
     start = len(conversation)
     while start and not from_model(conversation[start - 1]):
@@ -146,7 +146,7 @@ def turns_in(row: StoredRow) -> Iterator[StoredTurn]:
             return
         turn = response | {"output": output, "usage": _usage_of(call), "status": "completed"}
         turn["incomplete_details"] = None if call.ended == "completed" else {"reason": call.ended}
-        asked, attempt = checksum_of_news(conversation), row.attempt
+        asked, attempt = checksum_of_new_items(conversation), row.attempt
         counts = (meta["environment"], meta["position"], attempt, step, asked, observed)
         yield StoredTurn(*counts, call.seconds, meta.get("restarts", 0), call, Response(**turn))
         said = list(itertools.takewhile(lambda item: not from_model(item), rest))

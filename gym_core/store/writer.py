@@ -18,12 +18,22 @@ from gym_core.errors import GymError, describe
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
-from gym_core.store.rows import DAMAGE, FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, Names, Row, StoredRow, to_row
-from gym_core.store.turns import Earlier, StoredTurn, TurnLog, turns_in
+from gym_core.store.rows import (
+    DAMAGE,
+    FAILURE_CLASS,
+    META,
+    ROLLOUT_INDEX,
+    TASK_INDEX,
+    Row,
+    ServerNames,
+    StoredRow,
+    to_row,
+)
+from gym_core.store.turns import EarlierAttempts, StoredTurn, TurnLog, turns_in
 
 log = logging.getLogger(__name__)
 
-AFRESH = "Without --resume, the old files are moved aside and the run starts again."
+START_AGAIN_HINT = "Without --resume, the old files are moved aside and the run starts again."
 
 
 @dataclass(slots=True)
@@ -35,11 +45,11 @@ class Job:
     position: int
     attempt: int
     """The number of times that the rollout has failed before."""
-    earlier: Earlier | None = None
+    earlier: EarlierAttempts | None = None
 
 
 @dataclass(slots=True)
-class Finished:
+class FinishedRow:
     """A rollout that a worker has already turned into its row and its line of JSON."""
 
     row: StoredRow
@@ -56,7 +66,7 @@ class Writer:
         files: RunFiles,
         requested: int,
         secrets: Collection[str],
-        names: Mapping[str, Names],
+        names: Mapping[str, ServerNames],
         scales: Mapping[str, RewardScale],
     ) -> None:
         self._names, self._scales = names, scales
@@ -64,7 +74,7 @@ class Writer:
         self._secrets = secrets
         self._scored = bytearray(requested)
         self._attempts: Counter[int] = Counter()
-        self._failed: dict[int, Earlier] = {}
+        self._failed: dict[int, EarlierAttempts] = {}
         """How the latest attempt ended, for each rollout that has failed and is not scored."""
         self._journals: list[Journal] = []
         """The rollouts, the failures and the inputs. The last is held open only so that it can be put back."""
@@ -129,7 +139,7 @@ class Writer:
         """Yield the turns that no row holds, because their episodes were stopped."""
         assert self._turns
         for position in self._turns:
-            turns = Earlier(self._turns.lines_of(position)).turns().values()
+            turns = EarlierAttempts(self._turns.lines_of(position)).turns().values()
             yield from (turn for turn in turns if turn.attempt == self._attempts[position])
 
     def sync(self) -> None:
@@ -193,20 +203,24 @@ class Writer:
             log.info("Nothing to resume at %s, so the run starts from the beginning", files.rollouts)
             return None
         if not files.record.exists():
-            raise GymError(f"Cannot resume {files.rollouts}: {files.record.name} is not there to check it. {AFRESH}")
+            raise GymError(
+                f"Cannot resume {files.rollouts}: {files.record.name} is not there to check it. {START_AGAIN_HINT}"
+            )
         earlier = Record.read(files.record)
         if changes := record.differences_from(earlier):
-            raise GymError(f"Cannot resume {files.rollouts}: {'; '.join(changes)}. {AFRESH}")
+            raise GymError(f"Cannot resume {files.rollouts}: {'; '.join(changes)}. {START_AGAIN_HINT}")
         return earlier
 
-    def _earlier(self, position: int) -> Earlier | None:
+    def _earlier(self, position: int) -> EarlierAttempts | None:
         assert self._turns
         if position not in self._turns and position not in self._failed:
             return None
         lines, stalled = self._turns.lines_of(position), self._stalled.get(position, [])
-        is_past_failure = any(turn.attempt == self._attempts[position] for turn in Earlier(lines).turns().values())
+        is_past_failure = any(
+            turn.attempt == self._attempts[position] for turn in EarlierAttempts(lines).turns().values()
+        )
         failed = None if is_past_failure else self._failed.get(position)
-        return replace(failed or Earlier(), lines=lines, stalled_calls=stalled)
+        return replace(failed or EarlierAttempts(), lines=lines, stalled_calls=stalled)
 
     def _read_stalls(self) -> dict[int, list[int]]:
         """Read the file in which the watchdog writes a position and the number of a call on each line."""
@@ -233,7 +247,7 @@ class Writer:
             if self._scored[position]:
                 continue
             try:
-                self._failed[position] = Earlier.of_failure(row)
+                self._failed[position] = EarlierAttempts.of_failure(row)
                 if position not in turns and (lines := [turn.to_line() for turn in turns_in(row)]):
                     rebuilt[position] = lines
             except DAMAGE as error:

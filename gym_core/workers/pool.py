@@ -19,7 +19,7 @@ from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.schema.task import Task
 from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, StoredRow, fields_of
-from gym_core.store.writer import Finished, Job
+from gym_core.store.writer import FinishedRow, Job
 from gym_core.workers.dispatch import Dealer, Errand, Hand
 from gym_core.workers.model_proxy import Host
 from gym_core.workers.protocol import Message, Wire
@@ -190,7 +190,7 @@ class Crew:
                     self._refused.add(position)
                     self._fail(problem)
             case "finished", position, line if position not in self._refused:
-                _settle(self._dealer.finish(hand, position), Finished(StoredRow(jsonio.loads(line)), line))
+                _settle(self._dealer.finish(hand, position), FinishedRow(StoredRow(jsonio.loads(line)), line))
             case "ask", number, position, name, request, identity:
                 if errand := hand.errands.get(position):
                     identity = errand.identity = errand.identity or identity
