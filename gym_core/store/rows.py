@@ -234,7 +234,7 @@ def task_id(row: Mapping[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Names:
+class ServerNames:
     """The names of the NeMo Gym servers that an environment and its agent stand for, which rows and clients use."""
 
     resources: str
@@ -248,12 +248,12 @@ class Names:
         return [self.agent, self.relay, self.resources, self.resources.removesuffix("_resources_server")]
 
     @classmethod
-    def usual(cls, environment: str, agent: str) -> "Names":
+    def usual(cls, environment: str, agent: str) -> "ServerNames":
         return cls(environment, f"{environment}_{agent}_agent", environment + RELAY_ENDING)
 
 
 def to_row(
-    rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: Names, scale: RewardScale
+    rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: ServerNames, scale: RewardScale
 ) -> StoredRow:
     """Return a rollout as the row to store, with secrets masked.
 
