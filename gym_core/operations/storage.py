@@ -248,10 +248,7 @@ def _files_of(split: str, splits: Mapping[str, list[str]], address: str) -> list
 
 
 def _save(remote: Remote, location: Location, wanted: Mapping[Path, Sequence[str]]) -> None:
-    """Download each target's files.
-
-    The targets share a folder, and neither it nor they appear until all are complete.
-    """
+    """Download each target's files. Neither the targets nor their common folder appear until all are complete."""
     folder = next(iter(wanted)).absolute().parent
     for target in wanted:
         if target.is_dir():

@@ -42,8 +42,10 @@ _NAMED = 2**62
 """Numbers from here on stand for indices that are not plain numbers, such as that of an unreadable line."""
 _MOST_REMEMBERED = 1000
 _PLAIN_LINE = (
-    f'{{"{TASK_INDEX}":%d,"{ROLLOUT_INDEX}":%d,"rollout_id":"%d-%d","verdict":"healthy","findings":[],"unobserved":[]}}\n'
+    f'{{"{TASK_INDEX}":%d,"{ROLLOUT_INDEX}":%d,"rollout_id":"%d-%d",'
+    '"verdict":"healthy","findings":[],"unobserved":[]}\n'
 ).encode()
+"""The line of a healthy row, which is much quicker to fill in than to serialize."""
 
 
 @dataclass(frozen=True, kw_only=True)

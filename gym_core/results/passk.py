@@ -16,7 +16,7 @@ _MOST_HELD = 2**20
 
 
 def expected_best(tasks: Iterable[Sequence[float]], ks: Iterable[int], higher_is_better: bool) -> dict[int, float]:
-    """For each k, return the best of k rewards, averaged over every choice of k from a task, and then over the tasks.
+    """Return, for each k, the best of k rewards, averaged over every choice of k in a task and then over tasks.
 
     This is an unbiased estimate of the best of k new rollouts. Tasks with fewer than k rewards are left out.
     """

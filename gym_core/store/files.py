@@ -125,10 +125,7 @@ class RunFiles:
 
 
 class Journal:
-    """An append-only file.
-
-    A line reaches the operating system before `append` returns, so killing the process cannot lose it.
-    """
+    """An append-only file. A line reaches the operating system before `append` returns, so a kill cannot lose it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -96,10 +96,7 @@ class Api:
         return [run.about() for run in self._views.refresh()]
 
     def stamp(self, query: Query) -> Any:
-        """Return a hash that changes when a run does.
-
-        It covers the runs that the query's values name, or all of them.
-        """
+        """Return a hash that changes with the runs that the query's values name, or else with any run."""
         runs = [self._views.get(name) for name in query.values()] or self._views.refresh()
         return hashlib.sha256(jsonio.dumps([(run.name, run.stamp()) for run in runs])).hexdigest()
 

@@ -49,10 +49,7 @@ class ViewedRun:
         return " ".join(map(file_signature, (self.files.rollouts, self.files.failures, self.files.record)))
 
     def about(self) -> dict[str, Any]:
-        """Return what is known without reading a rollout.
-
-        `summaries` is None unless the record has them with bounds.
-        """
+        """Return what is known without reading a rollout. `summaries` is None unless the record has bounded ones."""
         about: dict[str, Any] = {"name": self.name, "error": None, "summaries": None}
         try:
             record = StoredRun(self.files.rollouts).record or {}

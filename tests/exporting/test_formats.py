@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from gym_core import GymError, StoredRun, evaluate
 from gym_plugins.exporters.atif.exporter import Atif
 from gym_plugins.exporters.inspect_log.exporter import InspectLog
-from gym_plugins.exporters.tables.csv_file import Csv, inert
+from gym_plugins.exporters.tables.csv_file import Csv, escaped
 from gym_plugins.exporters.tables.parquet_file import Parquet
 from gym_plugins.exporters.training_data.dpo import Dpo
 from gym_plugins.exporters.training_data.sft import Sft
@@ -108,7 +108,7 @@ def test_csv(run, export):
 
 @given(st.text(" \t\r\n\x00\x1b=+-@\uff1d1.A(", max_size=8))
 def test_no_cell_is_a_formula(text):
-    cell = inert(text)
+    cell = escaped(text)
     if cell.lstrip().startswith(tuple("=+-@\uff1d")):
         float(cell)
     assert not cell.startswith(("\t", "\r")) and not {"\x00", "\x1b"} & set(cell)

@@ -21,7 +21,7 @@ export function pick(values, names) {
   return Object.fromEntries(names.filter((name) => values[name]).map((name) => [name, values[name]]));
 }
 
-/** Whether these values name this flipped task. */
+/** Return whether these values name this flipped task. */
 export function isNamed(flip, { task, environment }) {
   return flip.baseline.task === Number(task) && (!environment || flip.environment === environment);
 }

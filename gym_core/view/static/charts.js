@@ -17,7 +17,7 @@ function roundTicks(low, high, whole) {
   return Array.from({ length: steps + 1 }, (_, at) => (first + at) * step);
 }
 
-/** `marks(y)` draws the data. `xTicks` are [share of the width, label]. */
+/** Draw a plot with its axes. `marks(y)` draws the data. `xTicks` are [share of the width, label]. */
 function plot({ xTitle, yTitle, xTicks, yTicks, yFormat }, marks) {
   const y = (value) => HEIGHT * (1 - (value - yTicks[0]) / (yTicks.at(-1) - yTicks[0]));
   const grid = yTicks.map((tick, at) => [
@@ -71,7 +71,7 @@ export function histogram({ width, bars }, xTitle, linkTo) {
   return plot({ xTitle, yTitle: "Rollouts", xTicks, yTicks, yFormat: compact }, (y) => bars.map(column(y)));
 }
 
-/** `points` are [k, value], and k is on a logarithmic axis. */
+/** Draw a curve. `points` are [k, value], and k is on a logarithmic axis. */
 export function curve(points, xTitle, yTitle) {
   const span = Math.log(points.at(-1)[0]);
   const x = (k) => (span ? 0.08 + (0.84 * Math.log(k)) / span : 0.5);
@@ -90,7 +90,7 @@ export function curve(points, xTitle, yTitle) {
   return plot({ xTitle, yTitle, xTicks: labelled.map((k) => [x(k), count(k)]), yTicks, yFormat: short }, marks);
 }
 
-/** A row for each {label, share, value, note, detail, href, tone}. */
+/** Draw a row for each {label, share, value, note, detail, href, tone}. */
 export function meters(rows) {
   const meter = ({ label, share, value, note, detail, href, tone = "" }) =>
     h(

@@ -26,7 +26,7 @@ function marked(text, query) {
   return [parts, text.slice(from)];
 }
 
-/** A long text shows its start until it is asked for. */
+/** Draw a text. A long one shows only its start until the reader asks for the rest. */
 export function passage(text, query = "") {
   const whole = () => h("div.text", marked(text, query));
   if (text.length < 1.2 * LONGEST || hits(text, query).length) return whole();
@@ -88,7 +88,7 @@ export function conversation(rollout, query = "") {
   return h("div.conversation", steps, rollout.failure && failure(rollout.failure, query));
 }
 
-/** The reward, and the extracted answer beside the expected one. */
+/** Draw the reward, and the extracted answer beside the expected one. */
 export function verdict(rollout) {
   const { outcome, extracts, extracted, expected } = rollout;
   const cell = (name, value) => h("div.answer", h("span.name", name), value);
@@ -104,7 +104,7 @@ export function verdict(rollout) {
   );
 }
 
-/** A link to each rollout of a task. */
+/** Draw a link to each rollout of a task. */
 export function repeats(rollouts, current, linkTo) {
   const chip = (one) =>
     h(

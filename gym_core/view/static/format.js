@@ -17,11 +17,11 @@ const RANGE_SOURCES = {
   observed: "widened to the rewards seen",
 };
 
-/** The rewards that the bounds allow a missing rollout. */
+/** Describe the rewards that the bounds allow a missing rollout. */
 export const rewardRange = ({ reward_range: ends, reward_range_source: source }) =>
   ends ? `${short(ends[0])} to ${short(ends[1])} (${RANGE_SOURCES[source]})` : "its environment's range";
 
-/** Prices have no currency, so neither has this. */
+/** Format a cost. It has no currency, since prices have none. */
 export function money(amount) {
   if (amount == null) return DASH;
   const digits = amount >= 1 || !amount ? 2 : amount >= 0.01 ? 4 : 6;
@@ -42,7 +42,7 @@ export function duration(seconds) {
   return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-/** `time` is in seconds since 1970, or an ISO string. */
+/** Format a time, which is in seconds since 1970, or an ISO string. */
 export function moment(time) {
   if (time == null) return DASH;
   const date = new Date(typeof time === "number" ? time * 1000 : time);

@@ -84,7 +84,7 @@ async function follow() {
     } catch (error) {
       if (isGood && !signal.aborted) warn(error.message);
     }
-    wait = Math.max(POLL_MS, 4 * (performance.now() - started)); // A large run is left most of the machine.
+    wait = Math.max(POLL_MS, 4 * (performance.now() - started)); // This leaves most of the CPU to a large run.
   }
 }
 

@@ -7,7 +7,7 @@ import { card, empty, facts, stat, statusBadge, table } from "./parts.js";
 
 const PHASES = { queued: "Queued", model: "Model", tools: "Tools", grader: "Grader" };
 
-/** The name and the points of pass@k, or of the expected best of k where there are no passes. */
+/** Return the name and the points of pass@k, or of the expected best of k where there are no passes. */
 function curveOf({ pass_at_k: passes, best_of_k: best }) {
   const isBest = !Object.keys(passes).length && Object.keys(best).length > 0;
   const points = Object.entries(isBest ? best : passes).map(([k, value]) => [Number(k), value]);

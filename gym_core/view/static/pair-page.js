@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { count, counted, short } from "./format.js";
 import { empty, keyLink } from "./parts.js";
 
-/** Unless the address names a rollout, it is the one that shows the flip best. */
+/** Fetch the rollout that the address names, or else the one that shows the flip best. */
 async function side(source, values, flip, name) {
   const run = values[name];
   const { task, mean, rollouts: number } = flip[name];

@@ -27,20 +27,20 @@ export function statusBadge(status) {
   return status ? h(`span.badge.${STATUS_TONES[status]}`, status) : null;
 }
 
-/** A reward, or why there is none. */
+/** Draw a reward, or why there is none. */
 export function rewardBadge({ outcome, reward, higher_is_better: isUsual, reward_range: [low, high] }) {
   if (outcome !== "scored") return h(`span.badge.${outcome === "failed" ? "warn" : "plain"}`, outcome);
   const tone = reward > low && reward < high ? "live" : reward >= high === isUsual ? "good" : "bad";
   return h(`span.badge.number.${tone}`, short(reward));
 }
 
-/** A link that a key follows. Without `href` it is there but disabled, so that nothing moves. */
+/** Draw a link that a key follows. Without `href` it is there but disabled, so that nothing moves. */
 export function keyLink(label, key, href) {
   if (!href) return h("span.button.disabled", { "aria-disabled": "true" }, label);
   return h("a.button", { href, "data-key": key, id: `key-${key}`, title: `Key: ${key}` }, label);
 }
 
-/** Each column is [title, classes], and a click on a row follows its link of the class `open`. */
+/** Draw a table. Each column is [title, classes], and a click on a row follows its link of the class `open`. */
 export function table(columns, rows) {
   const follow = (event) => {
     const selecting = !getSelection().isCollapsed;
@@ -59,7 +59,7 @@ export function table(columns, rows) {
   return h("div.sheet", h("table", h("thead", head), h("tbody", rows.map(row))));
 }
 
-/** `options` are [value, label]. A chosen value that is not among them is added. */
+/** Draw a menu. `options` are [value, label]. A chosen value that is not among them is added. */
 export function select(label, name, options, chosen = "") {
   const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
   const items = all.map(([value, text]) => h("option", { value, selected: value === chosen }, text));

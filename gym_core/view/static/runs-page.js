@@ -50,7 +50,7 @@ function draw(runs) {
   return [h("div.heading", h("h1", "Runs"), h("span.quiet", counted(runs.length, "run"))), list];
 }
 
-/** Runs whose record has no summary are read one by one, while the list is already there. */
+/** Show the list of runs. Those whose record has no summary are then read one by one. */
 export async function runsPage({ source, show, isFresh }) {
   const runs = (await source.runs()).map((run) => ({ ...run }));
   for (const run of runs.filter((one) => !one.summaries && !one.error)) {

@@ -1,7 +1,7 @@
 // The data of a served page.
 import { queryOf } from "./address.js";
 
-/** `onProgress` hears of a run that is still being read. `signal` ends the wait. */
+/** Ask the server. `onProgress` is called while a run is still being read. `signal` ends the wait. */
 export function serverSource(signal, onProgress) {
   async function ask(route, values = {}) {
     for (;;) {

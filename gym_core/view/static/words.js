@@ -14,7 +14,7 @@ function termsOf(query) {
   return terms.filter((words) => words.length);
 }
 
-/** A test of whether a text holds every term of the query. */
+/** Return a test of whether a text holds every term of the query. */
 export function matcher(query) {
   const terms = termsOf(query).map((words) => ` ${words.join(" ")} `);
   if (query.trim() && !terms.length) throw new Error("A search needs a letter or a digit. Punctuation is not indexed.");
@@ -24,7 +24,7 @@ export function matcher(query) {
   };
 }
 
-/** Where the query's terms are in a text, as [start, end], in order and apart. */
+/** Return where the query's terms are in a text, as [start, end], in order and apart. */
 export function hits(text, query) {
   const terms = termsOf(query);
   const words = terms.length ? [...text.matchAll(WORD)] : [];

@@ -28,9 +28,11 @@ class Atif(Exporter):
         with (path / "manifest.jsonl").open("w") as manifest:
             for rollout in run.rollouts():
                 task, repeat = rollout.task_index, rollout.rollout_index
-                place = [quote(rollout.environment, safe="")] * is_shared + [str(task), str(repeat)]
-                file = path / f"{'-'.join(place)}.json"
-                content = _encoded(_trajectory(rollout, session, ":".join(place), version, path))
+                parts = [str(task), str(repeat)]
+                if is_shared:
+                    parts.insert(0, quote(rollout.environment, safe=""))
+                file = path / f"{'-'.join(parts)}.json"
+                content = _encoded(_trajectory(rollout, session, ":".join(parts), version, path))
                 file.write_bytes(content)
                 line = {"trajectory_path": file.name, StoredRow.TASK_INDEX: task, StoredRow.ROLLOUT_INDEX: repeat}
                 print(json.dumps(line | {"expected_sha256": hashlib.sha256(content).hexdigest()}), file=manifest)
@@ -42,18 +44,19 @@ class Atif(Exporter):
 
 
 def _shares_indices(run: StoredRun) -> bool:
-    """Whether several environments have a task of one index, as after a fan-out."""
+    """Return True if several environments have a task with the same index, as after a fan-out."""
     tasks = {(row.task_index, row.agent_name) for row in itertools.chain(run.rows(), run.failure_rows())}
     return len(tasks) > len({index for index, _ in tasks})
 
 
 def _encoded(trajectory: dict[str, Any]) -> bytes:
-    """Indented, but with a list of numbers, such as token ids, on one line. No string holds a bare line break."""
+    """Return indented JSON in which a list of numbers, such as token ids, takes one line."""
+    # No JSON string holds a bare line break, so this changes only the layout.
     text = re.sub(r"\n +(?=[-0-9])", "", json.dumps(trajectory, ensure_ascii=False, indent=2))
     return text.encode(errors="replace") + b"\n"
 
 
-def _trajectory(rollout: Rollout, session: str, place: str, version: str, folder: Path) -> dict[str, Any]:
+def _trajectory(rollout: Rollout, session: str, name: str, version: str, folder: Path) -> dict[str, Any]:
     assert rollout.verdict
     verdict, usage, steps = rollout.verdict, rollout.response.usage, steps_of(rollout, folder)
     agent: dict[str, Any] = {"name": rollout.agent or "unknown", "version": version}
@@ -61,13 +64,13 @@ def _trajectory(rollout: Rollout, session: str, place: str, version: str, folder
         agent["model_name"] = rollout.response.model
     if rollout.request.tools:
         agent["tool_definitions"] = [_definition(tool) for tool in rollout.request.tools]
-    totals = (
-        {"total_prompt_tokens": usage.input_tokens, "total_completion_tokens": usage.output_tokens} if usage else {}
-    )
+    totals = {}
+    if usage:
+        totals = {"total_prompt_tokens": usage.input_tokens, "total_completion_tokens": usage.output_tokens}
     return {
         "schema_version": "ATIF-v1.7",
         "session_id": session,
-        "trajectory_id": f"{session}:{place}",
+        "trajectory_id": f"{session}:{name}",
         "agent": agent,
         "steps": steps,
         "final_metrics": {**totals, "total_steps": len(steps)},
@@ -84,6 +87,6 @@ def _trajectory(rollout: Rollout, session: str, place: str, version: str, folder
 
 
 def _definition(tool: dict[str, Any]) -> dict[str, Any]:
-    """ATIF wants a function as Chat Completions nests it."""
+    """Return a tool's definition. ATIF wants a function nested as Chat Completions has it."""
     fields = {name: value for name, value in tool.items() if name != "type" and value is not None}
     return {"type": "function", "function": fields} if tool["type"] == "function" else tool

@@ -21,7 +21,7 @@ _TOKEN_FIELDS = dict(zip(TOKEN_FIELDS, ("prompt_token_ids", "completion_token_id
 
 
 def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
-    """Images that the items hold inline are written to `folder`, since ATIF only refers to images."""
+    """Return a rollout's steps. Inline images are written to `folder`, since ATIF only refers to images."""
     request = rollout.request
     steps: list[Step] = [{"source": "system", "message": request.instructions}] if request.instructions else []
     callers: dict[str, Step] = {}
@@ -45,7 +45,7 @@ def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
 
 
 def _groups(items: list[Item]) -> list[list[Item]]:
-    """Adjacent items of the model are one turn, up to one with token ids, which ends a call. Others stand alone."""
+    """Group the model's adjacent items into turns. An item with token ids ends a turn, and other items stand alone."""
     groups: list[list[Item]] = []
     for item in items:
         if groups and from_model(item) and from_model(last := groups[-1][-1]) and not last.get("prompt_token_ids"):
@@ -56,7 +56,7 @@ def _groups(items: list[Item]) -> list[list[Item]]:
 
 
 def _with_usage(rollout: Rollout) -> Iterator[tuple[list[Item], dict[str, Any]]]:
-    """A turn gets the counts of its model call, where the recorded calls and the turns match one to one."""
+    """Yield each group of the response with its metrics. Turns get token counts only if they match the calls."""
     groups = _groups(rollout.response.output)
     calls = [call for call in rollout.calls if call.role == "policy" and call.items]
     match = [call.items for call in calls] == [len(group) for group in groups if from_model(group[0])]
@@ -70,7 +70,7 @@ def _with_usage(rollout: Rollout) -> Iterator[tuple[list[Item], dict[str, Any]]]
 
 
 def _turn(items: list[Item], metrics: dict[str, Any] | None) -> Step:
-    """`metrics` is None for a turn in the prompt, which the model did not write."""
+    """Return one turn as a step. `metrics` is None for a turn in the prompt, which the model did not write."""
     turn = Response(output=items)
     others = [
         {name: value for name, value in one.items() if name not in _TOKEN_FIELDS}

@@ -43,7 +43,7 @@ class InspectLog(Exporter):
 
 
 def _shares_indices(run: StoredRun) -> bool:
-    """Whether several environments have a task of one index, as after a fan-out."""
+    """Return True if several environments have a task with the same index, as after a fan-out."""
     tasks = {(row.task_index, row.agent_name) for row in itertools.chain(run.rows(), run.failure_rows())}
     return len(tasks) > len({index for index, _ in tasks})
 
@@ -101,7 +101,8 @@ def _header(run: StoredRun, totals: _Totals) -> dict[str, Any]:
 
 def _score(environment: str, summary: dict[str, Any]) -> dict[str, Any]:
     values = {"mean": summary["mean_reward"], "stderr": summary["standard_error"]}
-    values |= zip(("mean_low", "mean_high"), summary["mean_bounds"] or (), strict=False)
+    if summary["mean_bounds"]:
+        values["mean_low"], values["mean_high"] = summary["mean_bounds"]
     metrics = {name: {"name": name, "value": value} for name, value in values.items() if value is not None}
     scored = summary["scored"] - summary["masked"]
     return {"name": environment, "scorer": environment, "scored_samples": scored, "metrics": metrics}

@@ -23,7 +23,7 @@ _SUMMARY_LENGTH = 1000
 
 
 def sample_of(rollout: Rollout) -> dict[str, Any]:
-    """A failure has an error. Neither it nor a masked rollout has a score."""
+    """Return a rollout as a sample. A failure has an error, and neither it nor a masked rollout has a score."""
     request, response, verdict, timing = rollout.request, rollout.response, rollout.verdict, rollout.timing
     instructions = [{"role": "system", "content": request.instructions}] if request.instructions else []
     prompt, generated = list(_messages([*instructions, *request.input])), list(_messages(response.output))
@@ -61,15 +61,13 @@ def sample_of(rollout: Rollout) -> dict[str, Any]:
         }
     if failure := rollout.failure:
         message = f"{failure.stage}: {failure.type}: {failure.message}"
-        sample["error"] = {
-            "message": message,
-            **dict.fromkeys(("traceback", "traceback_ansi"), failure.traceback or ""),
-        }
+        traceback = failure.traceback or ""
+        sample["error"] = {"message": message, "traceback": traceback, "traceback_ansi": traceback}
     return sample
 
 
 def summary_of(sample: dict[str, Any]) -> dict[str, Any]:
-    """What Inspect lists without opening the sample."""
+    """Return what Inspect lists of a sample without opening it."""
     asked = next((one["content"] for one in reversed(sample["input"]) if one["role"] == "user"), "")
     return {
         **{name: sample[name] for name in _SUMMARY_FIELDS},
@@ -105,9 +103,8 @@ def _assistant(turn: Response) -> dict[str, Any]:
         message["content"] = [{"type": "reasoning", "reasoning": reasoning}, {"type": "text", "text": turn.text}]
     if calls := turn.tool_calls:
         message["tool_calls"] = [_call(call) for call in calls]
-    if others := [
-        one for one in turn.output if one.get("type", "message") not in ("message", "reasoning", "function_call")
-    ]:
+    usual = ("message", "reasoning", "function_call")
+    if others := [one for one in turn.output if one.get("type", "message") not in usual]:
         message["metadata"] = {"items": others}
     return message
 

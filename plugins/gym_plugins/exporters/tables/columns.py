@@ -34,7 +34,7 @@ _FIXED: dict[str, Kind] = {
 
 
 def columns_of(run: StoredRun) -> dict[str, Kind]:
-    """A field that is nested, or whose type varies, is JSON text in every row, so `4` and `"4"` stay apart."""
+    """Return the type of each column. A nested field, or one of varying type, is JSON, so `4` and `"4"` stay apart."""
     seen: defaultdict[str, set[str]] = defaultdict(set)
     for rollout in run.rollouts(failures=True):
         for name, value in _fields(rollout).items():
@@ -108,5 +108,5 @@ def _cell(value: Any, kind: Kind) -> Any:
 
 
 def _unicode(text: str) -> str:
-    """A model can write half of a surrogate pair, which UTF-8 cannot hold."""
+    """Replace each half of a surrogate pair, which a model can write and UTF-8 cannot hold."""
     return text if text.isascii() else text.encode(errors="replace").decode()

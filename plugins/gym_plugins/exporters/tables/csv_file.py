@@ -22,15 +22,15 @@ class Csv(Exporter):
         # Without the byte-order mark, Excel does not take the file for UTF-8.
         with path.open("w", encoding="utf-8-sig", newline="") as file:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(map(inert, columns))
+            writer.writerow(map(escaped, columns))
             for row in rows_of(run, columns):
-                writer.writerow(inert(cell) if isinstance(cell, str) else cell for cell in row)
+                writer.writerow(escaped(cell) if isinstance(cell, str) else cell for cell in row)
                 count += 1
         return {"rows": count, "columns": len(columns)}
 
 
-def inert(text: str) -> str:
-    """Control characters are escaped as JSON has them, so a cell that holds JSON keeps its meaning."""
+def escaped(text: str) -> str:
+    """Return a text that no spreadsheet misreads. Control characters get JSON's escapes, so JSON keeps its meaning."""
     text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
     is_misread = _HUGE.fullmatch(text) or (_FORMULA.match(text) and not _NUMBER.fullmatch(text))
     return f"'{text}" if is_misread else text

@@ -29,7 +29,7 @@ class Parquet(Exporter):
 
 
 def _batches(rows: Iterator[list[Any]]) -> Iterator[list[list[Any]]]:
-    """By size and not by count, since one transcript can be a thousand times as long as another."""
+    """Group rows by size and not by count, since one transcript can be a thousand times as long as another."""
     batch, size = [], 0
     for row in rows:
         batch.append(row)

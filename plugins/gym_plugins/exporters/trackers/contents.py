@@ -25,7 +25,7 @@ class Options(BaseModel):
 @dataclass
 class Contents:
     parameters: dict[str, Any]
-    """Nested, and with secrets masked."""
+    """The run's setup, nested, with secrets masked."""
     metrics: dict[str, float]
     files: list[Path]
 
@@ -35,7 +35,8 @@ def contents_of(run: StoredRun, options: Options) -> Contents:
     record = run.record or {}
     parameters = {"rollouts": run.path.name, **record.get("fingerprint", {}), "versions": record.get("versions", {})}
     files = [_beside(run, "_run.json"), _beside(run, _METRICS)]
-    files += [run.path, _beside(run, "_failures.jsonl")] if options.upload_rollouts else []
+    if options.upload_rollouts:
+        files += [run.path, _beside(run, "_failures.jsonl")]
     metrics = {
         name: value
         for name, value in flattened(_aggregates(run) | _summaries(run), "/")
@@ -55,16 +56,16 @@ def flattened(tree: Mapping[str, Any], separator: str) -> Iterator[tuple[str, An
 def _summaries(run: StoredRun) -> dict[str, Any]:
     summaries = {}
     for environment, part in summarize_run(run).items():
-        summaries[environment] = {
-            **{name: getattr(part, name) for name in _NUMBERS},
-            **dict(zip(("ci95_low", "ci95_high"), part.ci95 or (), strict=False)),
-            **dict(zip(("mean_reward_low", "mean_reward_high"), part.mean_bounds or (), strict=False)),
-        }
+        numbers = summaries[environment] = {name: getattr(part, name) for name in _NUMBERS}
+        if part.ci95:
+            numbers["ci95_low"], numbers["ci95_high"] = part.ci95
+        if part.mean_bounds:
+            numbers["mean_reward_low"], numbers["mean_reward_high"] = part.mean_bounds
     return {"summary": summaries}
 
 
 def _aggregates(run: StoredRun) -> dict[str, Any]:
-    """Under the names that NeMo Gym logs, so that its dashboards keep working."""
+    """Return the metrics under the names that NeMo Gym logs, so that its dashboards keep working."""
     file = _beside(run, _METRICS)
     try:
         entries = {one["agent_ref"]["name"]: one for one in json.loads(file.read_bytes())} if file.exists() else {}

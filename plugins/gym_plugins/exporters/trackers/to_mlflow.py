@@ -1,4 +1,4 @@
-"""A run in MLflow."""
+"""Sending a run to MLflow."""
 
 import logging
 import os
@@ -43,7 +43,7 @@ class Mlflow(Exporter):
             MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
             MLFLOW_TRACKING_URI=config.mlflow_tracking_uri,  # MLflow 3.0 sends files there, whatever the client's is.
             **credentials,
-            # With its own seven, a mistyped address takes four minutes to be reported.
+            # With MLflow's default of seven retries, a mistyped address takes four minutes to be reported.
             MLFLOW_HTTP_REQUEST_MAX_RETRIES=os.environ.get("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3"),
         ):
             from mlflow import MlflowClient, MlflowException
@@ -60,7 +60,7 @@ class Mlflow(Exporter):
             try:
                 _send(client, run_id, contents)
             except BaseException:
-                _take_back(client, run_id)
+                _remove_incomplete(client, run_id)
                 raise
         return {"experiment_id": experiment, "run_id": run_id, "metrics": len(contents.metrics)}
 
@@ -90,7 +90,7 @@ def _send(client: Any, run_id: str, contents: Contents) -> None:
     client.set_terminated(run_id, "FINISHED")
 
 
-def _take_back(client: Any, run_id: str) -> None:
+def _remove_incomplete(client: Any, run_id: str) -> None:
     try:
         client.set_terminated(run_id, "FAILED")
         client.delete_run(run_id)
@@ -99,7 +99,7 @@ def _take_back(client: Any, run_id: str) -> None:
 
 
 def allowed_name(name: str) -> str:
-    """MLflow takes few characters, and only names that are tidy relative paths. `pass@1` becomes `pass_at_1`."""
+    """Return a name that MLflow accepts: a tidy relative path of plain characters. `pass@1` becomes `pass_at_1`."""
     plain = re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
     tidy = "/".join(re.sub(r"^\.|^$", "_", part) for part in plain.split("/"))
     if len(tidy) <= _LONGEST_NAME:

@@ -1,4 +1,4 @@
-"""Both clients take their keys and their telemetry switches only from environment variables, some as they import."""
+"""Environment variables, the only way to give either client its key and telemetry switches. Some are read on import."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 @contextlib.contextmanager
 def variables(**values: str | SecretStr | None) -> Iterator[None]:
-    """Set those that are not None, for the length of the block."""
+    """Set each environment variable whose value is not None, for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     for name, value in values.items():
         if value is not None:

@@ -17,13 +17,13 @@ from gym_plugins.exporters.training_data.lines import encoded, write_rows
 
 
 class _Candidate(NamedTuple):
-    """Of two with one reward, the earlier rollout wins, so the order of the run's rows does not matter."""
+    """A rollout that may be its task's best or worst. The earlier wins a tie, so the rows' order does not matter."""
 
     merit: float
     task_index: int
     rollout_index: int
     offset: int
-    """Where its messages lie in the spool. Only these few numbers are kept in memory."""
+    """Where the rollout's messages lie in the temporary file. Only these few numbers are kept in memory."""
 
 
 class Dpo(Exporter):
@@ -38,13 +38,14 @@ class Dpo(Exporter):
             return write_rows(_pairs(self._ends(run, spool, left_out), spool, left_out), path, left_out)
 
     def _ends(self, run: StoredRun, spool: IO[bytes], left_out: Counter[str]) -> list[tuple[_Candidate, _Candidate]]:
-        """The best and the worst of each task. Rollouts that began with different prompts are not compared."""
+        """Return the best and the worst rollout of each task. Rollouts with different prompts are not compared."""
         ends: dict[bytes, tuple[_Candidate, _Candidate]] = {}
-        told = self.config.lower_is_better
         for example in examples_in(run, self.config, left_out):
             rollout, common = example.rollout, {"prompt": example.prompt, **example.labels()}
-            is_reversed = not run.reward_scale(rollout.environment).higher_is_better if told is None else told
-            merit = -example.reward if is_reversed else example.reward
+            lower_is_better = self.config.lower_is_better
+            if lower_is_better is None:
+                lower_is_better = not run.reward_scale(rollout.environment).higher_is_better
+            merit = -example.reward if lower_is_better else example.reward
             new = _Candidate(merit, rollout.task_index, rollout.rollout_index, spool.seek(0, os.SEEK_END))
             key = hashlib.sha256(encoded(common)).digest()
             best, worst = ends.get(key, (new, new))

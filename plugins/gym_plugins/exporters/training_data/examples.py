@@ -27,16 +27,16 @@ class Example:
     reward: float
     prompt: list[Message]
     completion: list[Message]
-    """From the model's first turn to its last."""
+    """The messages from the model's first turn to its last."""
     tools: str
-    """As JSON text, which TRL reads, so that the column has one type whatever the tools' schemas are."""
+    """The tools as JSON text, which TRL reads, so that the column has one type whatever their schemas are."""
 
     def labels(self) -> dict[str, Any]:
         return {"tools": self.tools, "environment": self.rollout.environment, "task_id": self.rollout.task_id}
 
 
 class _Unfit(Exception):
-    """The message is the reason under which the rollout is counted."""
+    """A rollout cannot be trained on. The message is the reason under which it is counted."""
 
 
 def examples_in(run: StoredRun, options: Options, left_out: Counter[str]) -> Iterator[Example]:
@@ -76,7 +76,10 @@ def _example(rollout: Rollout, options: Options) -> Example:
 
 
 def _for_templates(message: Message, calls: dict[str, dict[str, str]]) -> None:
-    """Text as content, parsed arguments, a name on each result, and the nine-character ids that Mistral's needs."""
+    """Rewrite a message in place for chat templates.
+
+    They need text as content, parsed arguments and a name on each result, and Mistral's needs ids of nine characters.
+    """
     if isinstance(parts := message["content"], list) and any(part.get("type") != "text" for part in parts):
         raise _Unfit("not plain chat")
     message["content"] = text_of(parts)

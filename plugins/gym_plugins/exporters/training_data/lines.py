@@ -14,16 +14,17 @@ _HEAD_BYTES = 5_000_000
 
 
 def write_rows(rows: Iterable[dict[str, Any]], path: Path, left_out: Counter[str]) -> dict[str, Any]:
-    """`datasets` takes a file's schema from its first 10 MB, and refuses a later row with another key or type.
+    """Write the rows, with those that show a new key or type, such as the first with a tool call, at the top.
 
-    So each row that shows something new, such as the first with a tool call, goes to the top.
+    `datasets` takes a file's schema from its first 10 MB, and refuses a later row with another key or type.
     """
     count, shapes = 0, set[tuple[str, type]]()
     with path.open("wb") as head, tempfile.TemporaryFile() as rest:
         for row in rows:
             new = set(_shapes(row)) - shapes if head.tell() < _HEAD_BYTES else set()
             shapes |= new
-            (head if new else rest).write(encoded(row) + b"\n")
+            file = head if new else rest
+            file.write(encoded(row) + b"\n")
             count += 1
         rest.seek(0)
         shutil.copyfileobj(rest, head)
@@ -34,7 +35,7 @@ def write_rows(rows: Iterable[dict[str, Any]], path: Path, left_out: Counter[str
 
 
 def encoded(value: Any) -> bytes:
-    """Half of a surrogate pair, which no tokenizer takes, becomes a question mark."""
+    """Return a value as JSON. Half of a surrogate pair, which no tokenizer takes, becomes a question mark."""
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 

@@ -117,7 +117,7 @@ class GitLab(Storage):
         return versions[-1]
 
     def _folder(self, dataset: str, version: str) -> re.Match[str]:
-        """Where a version's files are, below the project. The host that GitLab names is not given our token."""
+        """Return the path of a version's files below the project. The host that GitLab names never gets our token."""
         try:
             found = self._client.call(
                 "GET", f"{_MLFLOW}/model-versions/get", params={"name": dataset, "version": version}
@@ -133,7 +133,7 @@ class GitLab(Storage):
         return folder
 
     def _listed(self, dataset: str, version: str, folder: re.Match[str] | None) -> dict[str, Any]:
-        """A file that was uploaded twice is listed twice, and the later one counts."""
+        """Return a version's files by name. GitLab lists a file that was uploaded twice twice, and the later counts."""
         # Older releases of GitLab kept a version's files in a generic package.
         kind, name, version = (
             ("generic", folder[2], folder[3]) if folder and folder[2] else ("ml_model", dataset, version)
@@ -145,7 +145,7 @@ class GitLab(Storage):
         return {unquote_plus(one["file_name"]): one for one in files}
 
     def _packages(self, kind: str, name: str) -> list[Any]:
-        """GitLab also lists those with a similar name."""
+        """Return the packages with exactly this name. GitLab also lists those with a similar one."""
         listed = self._client.pages("packages", package_type=kind, package_name=name)
         return [one for one in listed if one["name"] == name]
 

@@ -20,7 +20,9 @@ def choose_config(configs: Any, subset: str | None) -> Mapping[str, Any]:
     named = {str(one["config_name"]): one for one in configs}
     defaults = (name for name, one in named.items() if len(named) == 1 or name == "default" or one.get("default"))
     if (chosen := subset or next(defaults, None)) not in named:
-        listing = ", ".join(list(named)[:30]) + f" and {len(named) - 30} more" * (len(named) > 30)
+        listing = ", ".join(list(named)[:30])
+        if len(named) > 30:
+            listing += f" and {len(named) - 30} more"
         problem = f"it has no subset '{subset}'" if subset else "it has several subsets"
         raise GymError(f"{problem}. End the address with a slash and one of: {listing}.")
     config: Mapping[str, Any] = named[chosen]
@@ -30,12 +32,17 @@ def choose_config(configs: Any, subset: str | None) -> Mapping[str, Any]:
 
 
 def declared_splits(config: Mapping[str, Any], files: Collection[str]) -> dict[str, list[str]]:
-    """`data_files` is a pattern, a list of them, a list of `{split, path}`, or a mapping from splits to patterns."""
+    """Return the files of each split.
+
+    `data_files` is a pattern, a list of them, a list of `{split, path}`, or a mapping from splits to patterns.
+    """
     declared = config["data_files"]
     if isinstance(declared, list) and all(isinstance(one, dict) for one in declared):
         declared = {one.get("split", "train"): one.get("path") for one in declared}
+    if not isinstance(declared, dict):
+        declared = {"train": declared}
     splits: dict[str, list[str]] = {}
-    for split, patterns in (declared if isinstance(declared, dict) else {"train": declared}).items():
+    for split, patterns in declared.items():
         found = []
         for pattern in patterns if isinstance(patterns, list) else [patterns]:
             found += matching(posixpath.normpath(posixpath.join(config.get("data_dir") or "", str(pattern))), files)
@@ -44,7 +51,10 @@ def declared_splits(config: Mapping[str, Any], files: Collection[str]) -> dict[s
 
 
 def matching(pattern: str, files: Collection[str]) -> list[str]:
-    """The data files that a glob names. A file that is named outright counts even if it is missing, and so fails."""
+    """Return the data files that a glob names.
+
+    A file named outright counts even if it is missing, and so fails later.
+    """
     if not re.search(r"[*?[]", pattern) or pattern in files:
         return [pattern]
     parts = _GLOB.findall(pattern)

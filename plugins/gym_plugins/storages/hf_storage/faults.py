@@ -1,4 +1,4 @@
-"""What the Hub's client raises, as one sentence that says what to do."""
+"""Turning what the Hub's client raises into one sentence that says what to do."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""From a dataset's short name to a repository's, as NeMo Gym derives it."""
+"""The storage's options, and the repository that a dataset's short name stands for, as NeMo Gym derives it."""
 
 from pathlib import Path
 

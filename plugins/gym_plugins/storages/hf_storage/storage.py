@@ -65,7 +65,7 @@ class Hub(Storage):
     def upload(self, dataset: str, revision: str | None, files: Mapping[str, Path]) -> dict[str, Any]:
         options = self.config
         repo = repo_id(dataset, options)
-        shelf = collection(repo, options)
+        collection_id = collection(repo, options)
         with explained():
             self._api.create_repo(repo, repo_type="dataset", private=True, exist_ok=True)
             card = {} if _CARD in self._list(repo, revision) else {_CARD: _NEW_CARD}
@@ -81,10 +81,12 @@ class Hub(Storage):
             )
             self._listings.clear()
             try:
-                if shelf:
-                    self._api.add_collection_item(shelf, repo, "dataset", exists_ok=True)
+                if collection_id:
+                    self._api.add_collection_item(collection_id, repo, "dataset", exists_ok=True)
             except HfHubHTTPError as error:
-                log.warning("It is uploaded, but the collection %s answered %s.", shelf, error.response.status_code)
+                log.warning(
+                    "It is uploaded, but the collection %s answered %s.", collection_id, error.response.status_code
+                )
         return {"dataset": repo, "revision": commit.oid, "pull_request": commit.pr_url}
 
     def remove(self, dataset: str) -> None:
@@ -113,7 +115,7 @@ class Hub(Storage):
 
 
 def _matches(path: Path, listed: RepoFile) -> bool:
-    """A large file is listed with its SHA-256, and a small one with git's name for it."""
+    """Return True if a file has its listed hash: SHA-256 for a large file, and git's blob id for a small one."""
     digest = hashlib.sha256() if listed.lfs else hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False)
     with path.open("rb") as file:
         hashlib.file_digest(file, lambda: digest)
