@@ -18,7 +18,7 @@ from pathlib import Path
 import math_verify
 
 from gym_core.contracts.context import RUN, RunContext
-from gym_core.episode.killable import Pool
+from gym_core.episode.killable import KillablePool
 from gym_plugins.environments.math.grading import grade
 
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
@@ -62,7 +62,7 @@ async def measure(name: str, grader: Grader, pairs: Pairs, labels: list[bool]) -
 async def main() -> int:
     pairs, labels = load()
     baseline, _ = await measure("math-verify", plain, pairs, labels)
-    RUN.set(RunContext(pool=(pool := Pool())))  # As in a run, so that workers are reused.
+    RUN.set(RunContext(pool=(pool := KillablePool())))  # As in a run, so that workers are reused.
     try:
         seconds, agreed = await measure("math", ours, pairs, labels)
     finally:

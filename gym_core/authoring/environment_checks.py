@@ -286,13 +286,13 @@ def _inline_and_served(harness: Harness, probes: Sequence[Probe]) -> list[tuple[
 
 @contextlib.asynccontextmanager
 async def _served(harness: Harness, threads: Threads) -> AsyncIterator[Workload]:
-    settings, meters, token = harness.plan.settings, ServerMetrics(), new_key()
+    settings, server_metrics, token = harness.plan.settings, ServerMetrics(), new_key()
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(listen(LOOPBACK, 0, "the check"))
-        served = ServedEnvironment(harness.components, harness.selection, threads, meters)
+        served = ServedEnvironment(harness.components, harness.selection, threads, server_metrics)
         await stack.enter_async_context(served.sessions.running())
         site = served.site()
-        app = App({port_of(listener): site}, Guard(token), meters, settings.max_body_bytes, ())
+        app = App({port_of(listener): site}, Guard(token), server_metrics, settings.max_body_bytes, ())
         await stack.enter_async_context(serving(app, [listener]))
         link = ServerClient(
             ServerAddress(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds

@@ -224,7 +224,7 @@ def why_no_tasks(harness: Harness) -> str | None:
         datasets = selection.datasets.chosen(harness.plan.settings.split)
         absent = next((one for one in datasets if not located(one, harness.components.catalog.roots)), None)
         return f"Its rows were not checked, since {absent.jsonl_fpath} is not there yet." if absent else None
-    if entry := selection.holder("source"):
+    if entry := selection.entry_with("source"):
         if is_prepared(entry, harness.plan.settings):
             return None
         return f"Its rows were not checked. First run: gym eval prepare --benchmark {selection.name}"

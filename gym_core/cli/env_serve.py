@@ -48,7 +48,7 @@ _STOP_TIMEOUT_SECONDS = 60
 )
 def env_start(call: Call) -> int:
     from gym_core.config.compose import gather
-    from gym_core.nemo.head import Register
+    from gym_core.nemo.head import ServerProcesses
     from gym_core.nemo.servers import Servers
     from gym_core.run.background import Background
 
@@ -62,11 +62,11 @@ def env_start(call: Call) -> int:
         servers.components.prefetch()
         show(f"{_format_servers(servers.instances.values())}\nThis was a dry run: nothing was started.")
         return 0
-    register = Register(cache_folder(settings.cache_dir))
+    processes = ServerProcesses(cache_folder(settings.cache_dir))
     servers.bind()
     if detaches:
         servers.release()
-        return _detach(call.words, register.log_file(settings.head_server.port))
+        return _detach(call.words, processes.log_file(settings.head_server.port))
     if ready := os.environ.pop(_READY_FD, None):
         os.set_inheritable(int(ready), False)
 
@@ -81,7 +81,7 @@ def env_start(call: Call) -> int:
             with os.fdopen(int(ready), "w", encoding="utf-8") as pipe:
                 pipe.write(text)
 
-    with register.entered(settings.head_server.port):
+    with processes.entered(settings.head_server.port):
         background = Background(servers.run(announce))
         try:
             background.outcome.result()
@@ -165,7 +165,7 @@ def _relay(lines: Iterable[str]) -> None:
     "List the running servers, ours or NeMo Gym's.", "gym env status +head_server.port=11000", flags.JSON, settings=True
 )
 def env_status(call: Call) -> int:
-    from gym_core.nemo.head import Register, collector_settings, statuses
+    from gym_core.nemo.head import ServerProcesses, collector_settings, statuses
 
     settings = collector_settings(call.keywords)
     found = statuses(settings)
@@ -176,7 +176,7 @@ def env_status(call: Call) -> int:
         rows = [[*(str(one[key]) for key in columns), f"{one['uptime_seconds']:.0f} s"] for one in found]
         show(format_table(("NAME", "TYPE", "IMPLEMENTATION", "URL", "PID", "STATUS", "UP"), rows))
     else:
-        ports = Register(cache_folder(settings.cache_dir)).running().values()
+        ports = ServerProcesses(cache_folder(settings.cache_dir)).running().values()
         show(f"No servers are running at head port {settings.head_server.port}.{_hint_other_ports(sorted(ports))}")
     return 0
 
@@ -189,13 +189,13 @@ def env_status(call: Call) -> int:
     keys={"all": "all"},
 )
 def env_stop(call: Call) -> int:
-    from gym_core.nemo.head import Register, collector_settings, statuses
+    from gym_core.nemo.head import ServerProcesses, collector_settings, statuses
 
     keywords = dict(call.keywords)
     everything = keywords.pop("all", False)
     settings = collector_settings(keywords)
-    register, wanted = Register(cache_folder(settings.cache_dir)), settings.head_server.port
-    running = register.running()
+    processes, wanted = ServerProcesses(cache_folder(settings.cache_dir)), settings.head_server.port
+    running = processes.running()
     is_only = len(running) == 1 and "head_server" not in settings.model_fields_set
     chosen = {pid for pid, port in running.items() if everything or is_only or port == wanted}
     if not chosen:
@@ -207,7 +207,7 @@ def env_stop(call: Call) -> int:
         return 0
     _signal(chosen, signal.SIGTERM)
     deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
-    while (left := chosen & register.running().keys()) and time.monotonic() < deadline:
+    while (left := chosen & processes.running().keys()) and time.monotonic() < deadline:
         time.sleep(0.05)
     if left:
         tell(f"They did not stop within {_STOP_TIMEOUT_SECONDS} s, and were killed.")

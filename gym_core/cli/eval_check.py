@@ -19,7 +19,7 @@ from gym_core.masking import keep_secret
 
 if TYPE_CHECKING:
     from gym_core.reverify import Reverified
-    from gym_core.reverify.changes import Change, Outcome
+    from gym_core.reverify.changes import Change, Grade
 
 _MOST_ROWS = 20
 _EXCERPT_LENGTH = 160
@@ -164,10 +164,10 @@ def _change_row(change: Change) -> tuple[object, ...]:
     note = (
         f"diverges in turn {where['turn']}, at {where['source']}" if where else (change.failure or "")[:_EXCERPT_LENGTH]
     )
-    return change.task_index, change.rollout_index, _format_outcome(change.was), _format_outcome(change.now), note
+    return change.task_index, change.rollout_index, _format_grade(change.was), _format_grade(change.now), note
 
 
-def _format_outcome(outcome: Outcome) -> str | None:
+def _format_grade(outcome: Grade) -> str | None:
     return outcome if isinstance(outcome, str | None) else f"{outcome:g}"
 
 

@@ -111,7 +111,7 @@ def compose(
             layers = nemo.without_self_judging(included, layers, roots)
             tree, origins = merged(layers)
         tree = nemo.expand({key: value for key, value in tree.items() if key not in selectors})
-    tree = _without_stray_keys(tree, [*layers, (ENV_FILE, env), *strongest])
+    tree = _without_misdirected_keys(tree, [*layers, (ENV_FILE, env), *strongest])
     literal = {key: value for key, value in given.items() if key not in selectors}
     resolved = resolve(tree)
     return Composed(merge(resolved, _respell(literal, resolved, "")), origins, variables_in(tree))
@@ -149,8 +149,8 @@ def _own_settings(layers: Iterable[Tree]) -> set[str]:
 
 def is_setting(key: str, value: Any) -> bool:
     """Return True for one of our settings. NeMo Gym's configs have blocks of their own under two of our names."""
-    is_theirs = is_block(value) or (key in ("sandbox", "agent") and isinstance(value, dict))
-    return key in KNOWN and not is_theirs
+    is_nemo = is_block(value) or (key in ("sandbox", "agent") and isinstance(value, dict))
+    return key in KNOWN and not is_nemo
 
 
 def find_env_file(roots: Sequence[Path]) -> Path | None:
@@ -236,7 +236,7 @@ def _plain(value: Any) -> Any:
 _WRITTEN = "_url_beside_the_key"
 
 
-def _without_stray_keys(tree: Tree, layers: Sequence[Layer]) -> Tree:
+def _without_misdirected_keys(tree: Tree, layers: Sequence[Layer]) -> Tree:
     """Return the merged tree with null for each key whose model now has another server than the key's own layer gave.
 
     `layers` are those that were merged, weakest first, each with its origin.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from gym_core.episode.calls import OtherAnswers, Services
-    from gym_core.episode.killable import Pool
+    from gym_core.episode.killable import KillablePool
     from gym_core.schema.rollout import ModelCall
 
 
@@ -56,7 +56,7 @@ class Stopwatch:
 
 
 @dataclass(slots=True)
-class Traffic:
+class RetryCounter:
     """A run's count of repeated model calls, for its progress line and summary."""
 
     retries: int = 0
@@ -66,9 +66,9 @@ class RunContext(NamedTuple):
     """What a run, or a server, offers to all its episodes. `Components.running` fills in the first two fields."""
 
     services: "Services | None" = None
-    pool: "Pool | None" = None
+    pool: "KillablePool | None" = None
     """The processes behind `run_killable`."""
-    traffic: Traffic | None = None
+    retry_counter: RetryCounter | None = None
     count_unrecorded: "Callable[[str, ModelCall], object] | None" = None
     """Takes an environment's name and a model call that no row will hold, such as one of a stopped episode."""
     cores: int | None = None
@@ -81,7 +81,7 @@ class EpisodeContext(NamedTuple):
     identity: EpisodeId | None = None
     calls: "list[ModelCall] | None" = None
     other_answers: "OtherAnswers | None" = None
-    claims: "Claims | None" = None
+    place_usage: "PlaceUsage | None" = None
     """In a server, the places that the episode holds."""
     position: int | None = None
     """In a worker, the episode's line in the materialized inputs."""
@@ -125,18 +125,18 @@ class Places:
 
     async def take(self) -> Callable[[], None]:
         """Wait for a place, and return the function that gives it back. The wait counts as queueing."""
-        claims = EPISODE.get().claims or Claims(set())
-        claims.seen.add(self)
+        place_usage = EPISODE.get().place_usage or PlaceUsage(set())
+        place_usage.seen.add(self)
         self.waiters += 1
         try:
             with waiting():
                 await self._semaphore.acquire()
         finally:
             self.waiters -= 1
-        claims.held.append(self)
+        place_usage.held.append(self)
 
         def give_back() -> None:
-            claims.held.remove(self)
+            place_usage.held.remove(self)
             self._semaphore.release()
 
         return give_back
@@ -151,7 +151,7 @@ class Places:
 
 
 @dataclass(slots=True)
-class Claims:
+class PlaceUsage:
     """The places of one episode, as a server tracks them."""
 
     seen: set[Places]

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from gym_core.episode import outcomes
-from gym_core.episode.calls import OtherAnswers, abandon, served_name
+from gym_core.episode.calls import OtherAnswers, count_unrecorded_calls, served_name
 from gym_core.episode.episode import Episode
 from gym_core.episode.outcomes import LimitReached
 from gym_core.schema.response import Response
@@ -29,7 +29,7 @@ SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
 class History:
     __slots__ = (
         "_attempt",
-        "_insist",
+        "_force_replay",
         "_last_step",
         "_may_retry",
         "_save",
@@ -43,9 +43,9 @@ class History:
     )
 
     def __init__(
-        self, job: Job, earlier: EarlierAttempts, save: SaveTurn | None, insist: bool, may_retry: bool
+        self, job: Job, earlier: EarlierAttempts, save: SaveTurn | None, force_replay: bool, may_retry: bool
     ) -> None:
-        """With `insist`, the stored turns are given whatever the episode has observed, and `has_diverged` tells.
+        """With `force_replay`, the stored turns are given whatever the episode has observed, and `has_diverged` tells.
 
         With `may_retry`, new turns are added to `earlier` too, for a further attempt in this process.
         """
@@ -54,7 +54,7 @@ class History:
         self.has_diverged = self.has_new_turns = False
         self._attempt = job.attempt
         self._save, self._may_retry = save, may_retry
-        self._insist = insist
+        self._force_replay = force_replay
         self._turns: dict[int, StoredTurn] = {}
         self._last_step = self.restarts = 0
         self.others = OtherAnswers()
@@ -74,17 +74,17 @@ class History:
     def has_turns_after(self, step: int) -> bool:
         return self._last_step > step
 
-    def recall(self, environment: str, step: int, asked: int, observed: int, overlaps: bool) -> StoredTurn | None:
+    def find_turn(self, environment: str, step: int, asked: int, observed: int, overlaps: bool) -> StoredTurn | None:
         """Return the stored answer to this call, or None if the model is to be asked.
 
         Calls that overlap may come in another order than before, so for them the request must always be the same.
         """
         turn = self._turns.get(step)
         if turn is None:
-            if self._insist and self._last_step and step > self._last_step:
+            if self._force_replay and self._last_step and step > self._last_step:
                 self._end_as_before()
             return None
-        if self._insist:
+        if self._force_replay:
             is_whole = self.earlier.stage == "grader" and not overlaps  # Then only the environment's state matters.
             self.has_diverged |= turn.observed != observed or (turn.asked != asked and not is_whole)
         elif (turn.asked, turn.observed) != (asked, observed):
@@ -94,7 +94,7 @@ class History:
             turn.call = dataclasses.replace(turn.call, replayed=True)
         return turn
 
-    def keep(
+    def store_turn(
         self,
         environment: str,
         step: int,
@@ -106,17 +106,17 @@ class History:
     ) -> Awaitable[None] | None:
         self.has_new_turns = True
         counts = (self.position, self._attempt, step, asked, observed, seconds, self.restarts)
-        return self._keep(StoredTurn(environment, *counts, call, response))
+        return self._store(StoredTurn(environment, *counts, call, response))
 
-    async def keep_others(self, environment: str) -> None:
+    async def store_other_answers(self, environment: str) -> None:
         """Store the new answers of the environment's own models."""
         while self.others.new:
             asked, call, response = self.others.new.pop(0)
             turn = StoredTurn(environment, self.position, self._attempt, 0, asked, 0, 0, self.restarts, call, response)
-            if saving := self._keep(turn):
+            if saving := self._store(turn):
                 await saving
 
-    def _keep(self, turn: StoredTurn) -> Awaitable[None] | None:
+    def _store(self, turn: StoredTurn) -> Awaitable[None] | None:
         line = turn.to_line()
         if self._may_retry:
             self.earlier.lines.append(line)
@@ -134,7 +134,7 @@ class History:
 
     def _restart(self, environment: str, step: int) -> None:
         dropped = [self._turns.pop(later) for later in list(self._turns) if later >= step]
-        abandon(environment, [turn.call for turn in dropped if turn.attempt == self._attempt])
+        count_unrecorded_calls(environment, [turn.call for turn in dropped if turn.attempt == self._attempt])
         self._last_step = max(self._turns, default=0)
         self.restarts += 1
 
@@ -151,7 +151,7 @@ class Attempts:
         self._save = save
         self._retry = retry
         self._earlier = job.earlier or EarlierAttempts()
-        self._begin(insist=True)
+        self._begin(force_replay=True)
         self.task_index = self._episode.task_index
 
     @property
@@ -167,7 +167,7 @@ class Attempts:
 
     async def _play_and_retry(self) -> Rollout:
         rollout = await self._attempt()
-        if not (self._retry and rollout.failure and outcomes.may_be_the_policys(rollout)):
+        if not (self._retry and rollout.failure and outcomes.may_be_policy_fault(rollout)):
             return rollout
         for seconds in outcomes.pauses_before_retries(rollout.failure):
             if not (failure := rollout.failure):
@@ -177,7 +177,7 @@ class Attempts:
                 self._earlier, stage=failure.stage, type=failure.type, cut_short_by=reason
             )
             self._discard(rollout)
-            self._begin(insist=True)
+            self._begin(force_replay=True)
             await asyncio.sleep(seconds)
             rollout = await self._attempt()
         return rollout
@@ -191,21 +191,21 @@ class Attempts:
         rollout = await self._play()
         if self._history.has_diverged and not (rollout.failure and rollout.failure.recurred):
             self._discard(rollout)
-            self._begin(insist=False)
+            self._begin(force_replay=False)
             rollout = await self._play()
         return rollout
 
     async def _play(self) -> Rollout:
         rollout, earlier = await self._episode.play(), self._earlier
         if (failure := rollout.failure) and (failure.stage, failure.type) == (earlier.stage, earlier.type):
-            failure.recurred = outcomes.may_be_the_policys(rollout) and not self._history.has_new_turns
+            failure.recurred = outcomes.may_be_policy_fault(rollout) and not self._history.has_new_turns
         return rollout
 
-    def _begin(self, insist: bool) -> None:
-        insist = insist and self._earlier.stage in _AFTER_A_TURN
-        self._history = History(self._job, self._earlier, self._save, insist, self._retry)
+    def _begin(self, force_replay: bool) -> None:
+        force_replay = force_replay and self._earlier.stage in _AFTER_A_TURN
+        self._history = History(self._job, self._earlier, self._save, force_replay, self._retry)
         self._episode = self._new_episode(self._history)
 
     def _discard(self, rollout: Rollout) -> None:
         """Have a judge's calls paid for. The policy's calls will be in the next attempt's row."""
-        abandon(rollout.environment, [call for call in rollout.calls if call.role != POLICY])
+        count_unrecorded_calls(rollout.environment, [call for call in rollout.calls if call.role != POLICY])

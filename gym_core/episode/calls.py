@@ -39,7 +39,7 @@ class OtherAnswers:
     new: list[tuple[int, ModelCall, Response]] = field(default_factory=list)
 
 
-def answered(role: str, started: float, response: Response) -> ModelCall:
+def answered_call(role: str, started: float, response: Response) -> ModelCall:
     """`started` is a reading of `time.monotonic`."""
     call = ModelCall(role, _since(started))
     if response.incomplete_details or response.status == "incomplete":
@@ -84,7 +84,7 @@ def response_without(response: Response, secrets: Collection[str]) -> Response:
     return Response(**masked)
 
 
-def in_terms_of(role: str, message: str) -> str:
+def with_flags_of(role: str, message: str) -> str:
     """Return a model type's message with the flags of this role in place of the policy's."""
     if role == "judge":
         message = re.sub(r"--model-(url|api-key)", r"--judge-\1", message)
@@ -93,7 +93,7 @@ def in_terms_of(role: str, message: str) -> str:
     return re.sub(r"\+model(?!s\.)", f"+models.{role}.model", message)
 
 
-def unanswered(role: str, started: float, error: BaseException) -> ModelCall:
+def unanswered_call(role: str, started: float, error: BaseException) -> ModelCall:
     ended = "failed" if isinstance(error, Exception) else "cancelled"
     call = ModelCall(role, _since(started), "context_overflow" if isinstance(error, ContextOverflow) else ended)
     call.http_status = error.status if isinstance(error, ModelError) else None
@@ -101,19 +101,19 @@ def unanswered(role: str, started: float, error: BaseException) -> ModelCall:
     return call
 
 
-def abandon(environment: str, calls: list[ModelCall]) -> None:
+def count_unrecorded_calls(environment: str, calls: list[ModelCall]) -> None:
     """Have these calls paid for, although they will be in no row."""
     if count := RUN.get().count_unrecorded:
         for call in calls:
             count(environment, call)
 
 
-class Recorded(Model):
+class RecordedModel(Model):
     """A model in a role. In all but `respond` it is the model itself."""
 
     def __init__(self, model: Model, role: str, environment: str, secrets: Collection[str]) -> None:
         self._secrets = secrets
-        self._model: Model = model._model if isinstance(model, Recorded) else model
+        self._model: Model = model._model if isinstance(model, RecordedModel) else model
         self._role = role
         self._environment = environment
 
@@ -128,7 +128,7 @@ class Recorded(Model):
         key = zlib.crc32(jsonio.dumps([self._role, request.instructions, said]))
         if answers.stored.get(key):
             call, response = answers.stored[key].pop(0)
-            self._note(call)
+            self._record(call)
             return response
         with waiting():  # A tool's deadline is scored, so it must not count the time of a model server.
             outer = STOPWATCH.set(Stopwatch())
@@ -150,18 +150,18 @@ class Recorded(Model):
             if not isinstance(response, Response):
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
         except BaseException as error:
-            self._note(unanswered(self._role, started, error))
+            self._record(unanswered_call(self._role, started, error))
             if isinstance(error, GymError):
-                raise GymError(f"The {self._role} cannot go on. {in_terms_of(self._role, str(error))}") from error
+                raise GymError(f"The {self._role} cannot go on. {with_flags_of(self._role, str(error))}") from error
             raise
         response = response_without(response, self._secrets)
-        self._note(call := answered(self._role, started, response))
+        self._record(call := answered_call(self._role, started, response))
         return call, response
 
-    def _note(self, call: ModelCall) -> None:
+    def _record(self, call: ModelCall) -> None:
         call.items = None  # Whatever the role is called, its output is not in the transcript.
         if (calls := EPISODE.get().calls) is None:
-            abandon(self._environment, [call])
+            count_unrecorded_calls(self._environment, [call])
         else:
             calls.append(call)
 
@@ -196,7 +196,7 @@ class Services:
     def models_of(self, environment: str) -> Mapping[str, Model]:
         """The model in each role. Its calls are recorded."""
         models = {**self.models, **self.roles.get(environment, {})}
-        return {role: Recorded(model, role, environment, self.secrets) for role, model in models.items()}
+        return {role: RecordedModel(model, role, environment, self.secrets) for role, model in models.items()}
 
 
 def known_secrets() -> Collection[str]:

@@ -6,7 +6,7 @@ import time
 from types import TracebackType
 
 from gym_core.contracts.context import STOPWATCH, Stopwatch
-from gym_core.episode.threads import Lane
+from gym_core.episode.threads import PinnedThread
 from gym_core.schema.rollout import Timing
 
 _CHECKS = 4
@@ -28,12 +28,12 @@ class Stage(Stopwatch):
     __slots__ = (
         "_cancels",
         "_due",
-        "_lane",
         "_mark",
         "_outer",
         "_seconds",
         "_setting",
         "_task",
+        "_thread",
         "_timer",
         "_timing",
         "account",
@@ -45,14 +45,14 @@ class Stage(Stopwatch):
         account: str | None,
         seconds: float | None = None,
         setting: str = "",
-        lane: Lane | None = None,
+        thread: PinnedThread | None = None,
     ) -> None:
-        """`lane` runs the block's blocking call, which is interrupted at the deadline."""
+        """`thread` runs the block's blocking call, which is interrupted at the deadline."""
         self._timing = timing
         self.account = account
         self._seconds = seconds
         self._setting = setting
-        self._lane = lane
+        self._thread = thread
         self._mark: tuple[float, float, float] | None = None  # The time, and the CPU time of the call and the process.
         self._cancels: int | None = None  # Once the time is up: how often others had cancelled the task by then.
         self._timer: asyncio.TimerHandle | None = None
@@ -81,8 +81,8 @@ class Stage(Stopwatch):
             setattr(self._timing, self.account, getattr(self._timing, self.account) + worked)
             self._timing.queued += waited
         if self._cancels is not None and self._task and self._task.uncancel() <= self._cancels:
-            if self._lane:
-                self._lane.interrupt()
+            if self._thread:
+                self._thread.interrupt()
             raise timeout_error(self._seconds or 0, self._setting) from None
 
     def _check(self) -> None:
@@ -101,7 +101,7 @@ class Stage(Stopwatch):
 
     def _crowded_out(self, now: float) -> float:
         """Return how long, since the last check, a call that computes has waited for other threads of the process."""
-        own = self._lane.cpu_seconds() if self._lane else None
+        own = self._thread.cpu_seconds() if self._thread else None
         before, self._mark = self._mark, None if own is None else (now, own, time.process_time())
         if not (before and self._mark):
             return 0.0

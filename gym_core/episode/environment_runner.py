@@ -12,7 +12,7 @@ from gym_core.episode.calls import known_secrets, result_without_secrets
 from gym_core.episode.clock import Stage, timeout_error
 from gym_core.episode.outcomes import ToolRaised, is_interruption, tool_error_for
 from gym_core.episode.stalls import labelled
-from gym_core.episode.threads import Lane, Threads
+from gym_core.episode.threads import PinnedThread, Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, ToolError, describe
 from gym_core.masking import scrub, without
@@ -33,7 +33,7 @@ NOT_RUN = {
 """What the model is shown for a call that is past a limit."""
 
 
-class Seat:
+class EnvironmentRunner:
     """An `Episode` drives one, and so does a served session. Its methods raise what the environment's raise.
 
     The run's secrets are masked in all that it passes on from the environment.
@@ -53,7 +53,7 @@ class Seat:
         self._secrets = known_secrets()
         self._workload = workload
         self._settings = settings
-        self._lane = Lane(threads)
+        self._thread = PinnedThread(threads)
         self._environment: Environment | None = None
 
     async def set_up(self, task: Task) -> list[Item]:
@@ -96,7 +96,7 @@ class Seat:
                 raise timeout_error(self._settings.tool_timeout_seconds, "tool_timeout_seconds")
             named = labelled(method, self.position, self._calls, call.name)
             result = await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call))
-            return result_without_secrets(call.name, shown(result)), not isinstance(result, str)
+            return result_without_secrets(call.name, result_text(result)), not isinstance(result, str)
         except ToolRaised as error:  # The environment's server has decided.
             self.tool_errors.append(error.record)
             raise ToolRaised(without(str(error), self._secrets), error.record) from None
@@ -113,7 +113,7 @@ class Seat:
         try:
             result, _ = await self.call(call, offered, by_model)
         except ToolError as error:
-            return shown({"error": str(error)})
+            return result_text({"error": str(error)})
         return result
 
     async def reply(self, response: Response) -> list[Item]:
@@ -131,14 +131,17 @@ class Seat:
 
     @property
     def max_episode_seconds(self) -> float | None:
-        ours, theirs = self._settings.max_episode_seconds, getattr(self._environment, "max_episode_seconds", None)
-        return min(ours, theirs) if ours and theirs else ours or theirs or None
+        of_run, of_environment = (
+            self._settings.max_episode_seconds,
+            getattr(self._environment, "max_episode_seconds", None),
+        )
+        return min(of_run, of_environment) if of_run and of_environment else of_run or of_environment or None
 
     async def grade(self, task: Task, response: Response) -> Verdict:
         assert self._environment is not None
         seconds = self._settings.grader_timeout_seconds
-        with Stage(self.timing, "grader", seconds, "grader_timeout_seconds", self._lane):
-            result = await self._lane.call(self._environment.verify, task, response)
+        with Stage(self.timing, "grader", seconds, "grader_timeout_seconds", self._thread):
+            result = await self._thread.call(self._environment.verify, task, response)
         verdict = dataclasses.replace(result) if isinstance(result, Verdict) else Verdict(result)  # Checked anew.
         if verdict.details:
             if taken := [name for name in verdict.details if name in RESERVED or name.startswith(STAMP_PREFIX)]:
@@ -153,27 +156,29 @@ class Seat:
         environment, self._environment = self._environment, None
         try:
             if environment is not None and self._workload.defines("close"):
-                with Stage(self.timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
-                    await self._lane.call(environment.close)
+                with Stage(
+                    self.timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._thread
+                ):
+                    await self._thread.call(environment.close)
         except BaseException as error:
             if is_interruption(error):
                 raise
             log.warning("close() of %s failed: %s", self._workload.name, scrub(describe(error), self._secrets))
         finally:
-            self._lane.release()
+            self._thread.release()
 
     def _items(self, turn: Turn) -> list[Item]:
         return [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
 
     async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._lane):
-            return await self._lane.call(method, *arguments, **keywords)
+        with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._thread):
+            return await self._thread.call(method, *arguments, **keywords)
 
 
-def shown(result: Any) -> str:
+def result_text(result: Any) -> str:
     """A tool's result, as the model sees it."""
     return result if isinstance(result, str) else jsonio.dumps(result).decode()
 
 
-def names_in(tools: list[dict[str, Any]] | None) -> list[str]:
+def tool_names(tools: list[dict[str, Any]] | None) -> list[str]:
     return [spec["name"] for spec in tools or () if "name" in spec]

@@ -10,9 +10,16 @@ from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.episode import outcomes
-from gym_core.episode.calls import abandon, answered, known_secrets, request_without, response_without, unanswered
+from gym_core.episode.calls import (
+    answered_call,
+    count_unrecorded_calls,
+    known_secrets,
+    request_without,
+    response_without,
+    unanswered_call,
+)
 from gym_core.episode.clock import Stage
-from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
+from gym_core.episode.environment_runner import NOT_RUN, EnvironmentRunner, tool_names
 from gym_core.episode.outcomes import LimitReached
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
@@ -45,7 +52,7 @@ class Episode:
         settings: Settings,
         threads: Threads,
         history: "History | None" = None,
-        borrowed: Seat | None = None,
+        borrowed: EnvironmentRunner | None = None,
     ) -> None:
         """`model` is the policy, unless the workload has its own. A `borrowed` seat is played in and no more: its
         owner sets it up, grades it and closes it. The `history` has the turns of earlier attempts, and takes new ones.
@@ -60,11 +67,11 @@ class Episode:
         self._threads = threads
         self._history = history
         self._is_borrowed = borrowed is not None
-        self._seat = borrowed or Seat(self._workload, settings, threads)
+        self._runner = borrowed or EnvironmentRunner(self._workload, settings, threads)
         if history:
-            self._seat.position, self._seat.stalled_calls = history.position, history.earlier.stalled_calls
+            self._runner.position, self._runner.stalled_calls = history.position, history.earlier.stalled_calls
         self._request = Request.model_validate(self._row[PARAMS])
-        self._timing = self._seat.timing
+        self._timing = self._runner.timing
         self._transcript: list[Item] = []
         self._sent: list[Item] = []
         """The conversation in the last request, which need not be searched for secrets again."""
@@ -74,7 +81,7 @@ class Episode:
         self._response: Response | None = None
         self._steps = self._calls_in_turn = self._turn_start = self._observed = 0
         self._replaying, self._overlaps = 0, False
-        self._is_alone = False
+        self._holds_replay_lock = False
         self._refusal: ModelError | None = None
         self._limit: str | None = None
         """What has cut the model short. It holds whatever an agent makes of the exception."""
@@ -85,22 +92,22 @@ class Episode:
         row, outer = self._row, EPISODE.get()
         identity = EpisodeId(self._workload.name, row[META]["task_id"], self.task_index, row[ROLLOUT_INDEX])
         other_answers = self._history.others if self._history else None
-        EPISODE.set(EpisodeContext(identity, self._calls, other_answers, outer.claims, outer.position))
+        EPISODE.set(EpisodeContext(identity, self._calls, other_answers, outer.place_usage, outer.position))
         try:
             if self._history and self._history.earlier.type == ServerFailed.__name__:
-                await self._workload.one_replay.acquire()
-                self._is_alone = True
+                await self._workload.replay_lock.acquire()
+                self._holds_replay_lock = True
             return await self._play()
         except BaseException:
-            abandon(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
+            count_unrecorded_calls(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
             raise
         finally:
-            self._let_others_replay()
+            self._release_replay_lock()
 
-    def _let_others_replay(self) -> None:
-        if self._is_alone:
-            self._is_alone = False
-            self._workload.one_replay.release()
+    def _release_replay_lock(self) -> None:
+        if self._holds_replay_lock:
+            self._holds_replay_lock = False
+            self._workload.replay_lock.release()
 
     def as_failure(self, cause: BaseException) -> Rollout | None:
         """After `play` has raised: return a failure with the whole transcript, if only the grading was left to do."""
@@ -119,9 +126,9 @@ class Episode:
         verdict, failure, reason = None, None, "failed"
         try:
             task = await self._guarded("setup", self._set_up)
-            self._response, reason = await self._guarded("agent", self._converse)
+            self._response, reason = await self._guarded("agent", self._run_agent)
             if not self._is_borrowed:
-                grade = self._seat.grade
+                grade = self._runner.grade
                 verdict = workload.fixed_verdict() or await self._guarded("grader", grade, task, self._response)
         except Exception:
             if not self._crash:
@@ -132,7 +139,7 @@ class Episode:
         finally:
             self.closing = True
             if not self._is_borrowed:
-                await self._seat.close()
+                await self._runner.close()
         return self._rollout(verdict, failure, reason)
 
     def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
@@ -145,14 +152,14 @@ class Episode:
             task_index=self.task_index,
             rollout_index=row[ROLLOUT_INDEX],
             request=self._request,
-            response=self._response or self._so_far(),
+            response=self._response or self._response_so_far(),
             verdict=verdict,
             failure=failure,
             stop_reason=stop_reason,
             steps=self._steps,
             timing=self._timing,
             calls=self._calls,
-            tool_errors=self._seat.tool_errors,
+            tool_errors=self._runner.tool_errors,
             restarts=self._history.restarts if self._history else 0,
         )
 
@@ -178,23 +185,23 @@ class Episode:
         # Parsed anew, so that an environment that changes its task cannot change what is stored.
         task = Task() if self._is_borrowed else self._workload.task(jsonio.loads(self._line))
         if not self._is_borrowed:
-            self._request.input.extend(await self._seat.set_up(task))
-        if self._request.tools is None and self._seat.tools:
-            self._request.tools = self._seat.tools
+            self._request.input.extend(await self._runner.set_up(task))
+        if self._request.tools is None and self._runner.tools:
+            self._request.tools = self._runner.tools
         if saving := self._observe(self._request.input):
             await saving
         return task
 
-    async def _converse(self) -> tuple[Response, str]:
+    async def _run_agent(self) -> tuple[Response, str]:
         request, agent = self._request.extended(()), self._workload.agent
         with Stage(self._timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
             try:
-                response = await agent.run(request, _Session(self), _Model(self))
+                response = await agent.run(request, _AgentSession(self), _AgentModel(self))
             except Exception as error:
                 # An agent that has seen no answer from the model may have spent its steps on trying again.
                 if not self._limit or (isinstance(error, ModelError) and not isinstance(error, ContextOverflow)):
                     raise
-                response = self._so_far(status="incomplete", incomplete_details={"reason": self._limit})
+                response = self._response_so_far(status="incomplete", incomplete_details={"reason": self._limit})
         if self._refusal and not self._last:  # The policy never ran, so there is nothing to score.
             self._crash = self._crash or ("model", self._refusal)
             raise self._refusal
@@ -204,11 +211,11 @@ class Episode:
             response.usage = self._usage
         return response, self._limit or outcomes.stop_reason_in(response, self._last)
 
-    def _so_far(self, **fields: Any) -> Response:
+    def _response_so_far(self, **fields: Any) -> Response:
         fields |= {"output": self._transcript, "usage": self._usage}
         return self._last.model_copy(update=fields) if self._last else Response(**fields)
 
-    def _spent_limit(self) -> str | None:
+    def _reached_limit(self) -> str | None:
         settings = self._settings
         if self._limit == "request_refused":
             return self._limit
@@ -216,14 +223,14 @@ class Episode:
             return "max_steps"
         if settings.max_episode_tokens and self._usage and self._usage.output_tokens >= settings.max_episode_tokens:
             return "max_episode_tokens"
-        return self._spent_time()
+        return self._reached_time_limit()
 
-    def _spent_time(self) -> str | None:
+    def _reached_time_limit(self) -> str | None:
         """Return the time limit that is spent. The model server's time counts only under a limit that someone set."""
         if not self._steps or (self._history and self._history.has_turns_after(self._steps)):
             return None
         timing, tool_seconds = self._timing, self._settings.max_tool_seconds
-        if seconds := self._seat.max_episode_seconds:
+        if seconds := self._runner.max_episode_seconds:
             return "max_episode_seconds" if timing.model + timing.tools >= seconds else None
         return "max_tool_seconds" if tool_seconds and timing.tools >= tool_seconds else None
 
@@ -231,9 +238,9 @@ class Episode:
         history, step, observed = self._history, self._steps + 1, self._observed
         asked = checksum_of_new_items(request.input) if history else 0
         try:
-            if limit := self._spent_limit():
+            if limit := self._reached_limit():
                 raise LimitReached(limit)
-            stored = history and history.recall(self._workload.name, step, asked, observed, self._overlaps)
+            stored = history and history.find_turn(self._workload.name, step, asked, observed, self._overlaps)
         except LimitReached as reached:
             self._limit = str(reached)
             await asyncio.sleep(0)  # An agent that catches this and tries again must not keep the loop to itself.
@@ -245,12 +252,14 @@ class Episode:
             await asyncio.sleep(0)  # Calls that the agent makes side by side take turns, as they did before.
             self._overlaps |= self._replaying > 1
             self._replaying -= 1
-            return self._take(stored.call, stored.response)
+            return self._record_turn(stored.call, stored.response)
         before = self._timing.model
         call, response = await self._ask(request)
-        self._take(call, response)
+        self._record_turn(call, response)
         seconds = self._timing.model - before
-        if history and (saving := history.keep(self._workload.name, step, asked, observed, seconds, call, response)):
+        if history and (
+            saving := history.store_turn(self._workload.name, step, asked, observed, seconds, call, response)
+        ):
             await saving
         return response
 
@@ -264,7 +273,7 @@ class Episode:
                 )
             history.restarts += 1
             history.earlier.type = ""
-        self._let_others_replay()
+        self._release_replay_lock()
         if secrets := known_secrets():
             request = request_without(request, secrets, self._sent)
             self._sent = list(request.input)
@@ -275,12 +284,12 @@ class Episode:
             if not isinstance(response, Response):
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
         except BaseException as error:
-            self._calls.append(call := unanswered(POLICY, started, error))
+            self._calls.append(call := unanswered_call(POLICY, started, error))
             if isinstance(error, ModelError):
                 self._note_refusal(call, error)
             raise
         response = response_without(response, secrets)
-        return answered(POLICY, started, response), response
+        return answered_call(POLICY, started, response), response
 
     def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
         """Note the limit that a refused call has reached, if any. This raises where the agent can do nothing more."""
@@ -295,7 +304,7 @@ class Episode:
             self._limit = reason
             raise LimitReached(reason) from error
 
-    def _take(self, call: ModelCall, response: Response) -> Response:
+    def _record_turn(self, call: ModelCall, response: Response) -> Response:
         self._calls.append(call)
         self._last, self._turn_start, self._calls_in_turn = response, len(self._transcript), 0
         self._transcript += response.output
@@ -308,31 +317,31 @@ class Episode:
         if not (history := self._history):
             return None
         self._observed = checksum(said, self._observed)
-        return history.keep_others(self._workload.name) if history.others.new else None
+        return history.store_other_answers(self._workload.name) if history.others.new else None
 
     async def _call(self, call: ToolCall) -> Item:
         self._calls_in_turn += 1
         most = self._settings.max_calls_per_turn
-        if self._spent_time():
+        if self._reached_time_limit():
             result = NOT_RUN["time"]
         elif most and self._calls_in_turn > most and self._last and len(self._last.output) > most:
             result = NOT_RUN["calls"]
         else:
-            result = await self._seat.observe(call, names_in(self._request.tools), by_model=bool(self._last))
+            result = await self._runner.observe(call, tool_names(self._request.tools), by_model=bool(self._last))
         self._transcript.append(output := items.call_output(call, result))
         if saving := self._observe([output]):
             await saving
         return output
 
     async def _reply(self, response: Response) -> list[Item]:
-        added = await self._seat.reply(response)
+        added = await self._runner.reply(response)
         self._transcript += added
         if saving := self._observe(added):
             await saving
         return added
 
 
-class _Model(Model):
+class _AgentModel(Model):
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 
@@ -341,7 +350,7 @@ class _Model(Model):
         return response
 
 
-class _Session:
+class _AgentSession:
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 
@@ -354,4 +363,4 @@ class _Session:
         return turn
 
     async def solve(self) -> None:
-        await self._episode._guarded("tool", self._episode._seat.solve)
+        await self._episode._guarded("tool", self._episode._runner.solve)

@@ -16,37 +16,37 @@ from gym_core.errors import GymError, WorkerKilled
 from gym_core.processes import PipedProcess
 
 _SLOW_SECONDS = 0.5
-_MOST_PLACES = 16
+_MAX_SLOTS = 16
 _IMPORT_SECONDS = 300
-_DISPLACED = "displaced"
+_PREEMPTED = "preempted"
 
 
-class _Places:
+class _Slots:
     def __init__(self, count: int) -> None:
-        self.free = asyncio.Semaphore(min(count, _MOST_PLACES))
+        self.free = asyncio.Semaphore(min(count, _MAX_SLOTS))
         self.queued = 0
 
 
-class _Ticket:
+class _HeldSlot:
     """The one place that a call holds."""
 
     def __init__(self) -> None:
-        self.places: _Places | None = None
+        self.slots: _Slots | None = None
 
-    async def move_to(self, places: _Places) -> None:
+    async def move_to(self, slots: _Slots) -> None:
         self.release()
-        places.queued += 1
+        slots.queued += 1
         try:
             with waiting():
-                await places.free.acquire()
+                await slots.free.acquire()
         finally:
-            places.queued -= 1
-        self.places = places
+            slots.queued -= 1
+        self.slots = slots
 
     def release(self) -> None:
-        if self.places:
-            self.places.free.release()
-            self.places = None
+        if self.slots:
+            self.slots.free.release()
+            self.slots = None
 
 
 @dataclass
@@ -56,7 +56,7 @@ class _Worker:
     """The longest that a call has waited for its imports, which is about what replacing it costs."""
 
 
-class Pool:
+class KillablePool:
     """Workers are started on demand and reused. There are never more of them than places.
 
     A call begins in a quick place, and moves to a slow one after half a second. If the slow places are full and it is
@@ -64,8 +64,8 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._quick = _Places(usable_cores())
-        self._slow = _Places(2 * usable_cores())  # More would slow each other past their deadlines.
+        self._quick = _Slots(usable_cores())
+        self._slow = _Slots(2 * usable_cores())  # More would slow each other past their deadlines.
         self._idle: list[_Worker] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         with contextlib.suppress(RuntimeError):
@@ -73,20 +73,20 @@ class Pool:
 
     async def call(self, function: Callable[..., Any] | str, arguments: tuple[Any, ...], seconds: float) -> Any:
         if self._loop and self._loop is not asyncio.get_running_loop():  # `asyncio.run` inside a plain method.
-            relayed = asyncio.run_coroutine_threadsafe(self.call(function, arguments, seconds), self._loop)
-            return await asyncio.wrap_future(relayed)
+            future = asyncio.run_coroutine_threadsafe(self.call(function, arguments, seconds), self._loop)
+            return await asyncio.wrap_future(future)
         message = killable_main.frame((sys.path, pickle.dumps((function, arguments)), seconds))
-        ticket = _Ticket()
+        held = _HeldSlot()
         try:
-            await ticket.move_to(self._quick)
-            state, value = await self._exchange(message, seconds, ticket)
-            if state == _DISPLACED:
+            await held.move_to(self._quick)
+            state, value = await self._exchange(message, seconds, held)
+            if state == _PREEMPTED:
                 if stopwatch := STOPWATCH.get():
                     stopwatch.discount(value)
-                await ticket.move_to(self._slow)
-                state, value = await self._exchange(message, seconds, ticket)
+                await held.move_to(self._slow)
+                state, value = await self._exchange(message, seconds, held)
         finally:
-            ticket.release()
+            held.release()
         if state == killable_main.RETURNED:
             return value
         if isinstance(value, MemoryError):
@@ -97,7 +97,7 @@ class Pool:
         await asyncio.gather(*(one.process.close() for one in self._idle))
         self._idle.clear()
 
-    async def _exchange(self, message: bytes, seconds: float, ticket: _Ticket) -> tuple[str, Any]:
+    async def _exchange(self, message: bytes, seconds: float, held: _HeldSlot) -> tuple[str, Any]:
         with waiting():
             taken = await self._take()
         process, sent = taken.process, time.monotonic()
@@ -105,36 +105,36 @@ class Pool:
             with waiting():  # Starting Python and importing the function are not the function's doing.
                 process.stdin.write(message)
                 async with asyncio.timeout(_IMPORT_SECONDS):
-                    outcome = await _receive(process.stdout, await process.stdout.readexactly(8))
+                    reply = await _receive(process.stdout, await process.stdout.readexactly(8))
             taken.start_seconds = max(taken.start_seconds, time.monotonic() - sent)
-            if outcome[0] == killable_main.BEGUN:
-                outcome = await self._await_outcome(process.stdout, seconds, ticket, taken.start_seconds)
+            if reply[0] == killable_main.BEGUN:
+                reply = await self._await_reply(process.stdout, seconds, held, taken.start_seconds)
         except BaseException as error:
             await process.close()
             if isinstance(error, asyncio.IncompleteReadError):
                 raise RuntimeError(f"A worker ended with status {process.poll()} before its call began.") from None
             raise
-        if outcome[0] == _DISPLACED:
+        if reply[0] == _PREEMPTED:
             await process.close()
         else:
             self._idle.append(taken)
-        return outcome
+        return reply
 
-    async def _await_outcome(
-        self, stream: asyncio.StreamReader, seconds: float, ticket: _Ticket, start_seconds: float
+    async def _await_reply(
+        self, stream: asyncio.StreamReader, seconds: float, held: _HeldSlot, start_seconds: float
     ) -> tuple[str, Any]:
-        """The worker's outcome, or `_DISPLACED` and the seconds that the call has lost."""
+        """The worker's outcome, or `_PREEMPTED` and the seconds that the call has lost."""
         begun = time.monotonic()
         try:
             async with asyncio.timeout(seconds):
                 while not (header := await _header_soon(stream)):
-                    if ticket.places is self._slow:
+                    if held.slots is self._slow:
                         continue
                     if not self._slow.free.locked():
-                        await ticket.move_to(self._slow)
+                        await held.move_to(self._slow)
                     # Any sooner, calls that are merely slow would spend most of their time replacing workers.
                     elif self._quick.queued and (lost := time.monotonic() - begun) > start_seconds:
-                        return _DISPLACED, lost
+                        return _PREEMPTED, lost
                 return await _receive(stream, header)
         except TimeoutError:
             raise WorkerKilled(f"no result within {seconds:g} s") from None
@@ -157,8 +157,8 @@ async def _header_soon(stream: asyncio.StreamReader) -> bytes | None:
 
 
 async def _receive(stream: asyncio.StreamReader, header: bytes) -> tuple[str, Any]:
-    outcome: tuple[str, Any] = pickle.loads(await stream.readexactly(int.from_bytes(header)))
-    return outcome
+    reply: tuple[str, Any] = pickle.loads(await stream.readexactly(int.from_bytes(header)))
+    return reply
 
 
 async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, timeout: float) -> Any:
@@ -173,7 +173,7 @@ async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, t
         raise GymError("run_killable cannot import a function of a script or a notebook. Move it to a module.")
     if pool := RUN.get().pool:
         return await pool.call(function, arguments, timeout)
-    pool = Pool()
+    pool = KillablePool()
     try:
         return await pool.call(function, arguments, timeout)
     finally:

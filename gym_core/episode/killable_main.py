@@ -19,10 +19,10 @@ def frame(message: Any) -> bytes:
     return len(payload).to_bytes(8) + payload
 
 
-def _serve(calls: BinaryIO, outcomes: BinaryIO) -> None:
+def _serve(calls: BinaryIO, replies: BinaryIO) -> None:
     def send(data: bytes) -> None:
-        outcomes.write(data)
-        outcomes.flush()
+        replies.write(data)
+        replies.flush()
 
     while size := int.from_bytes(calls.read(8)):
         try:
@@ -33,14 +33,14 @@ def _serve(calls: BinaryIO, outcomes: BinaryIO) -> None:
             send(frame((BEGUN, None)))
             # The parent kills us at the deadline. The alarm does it if the parent was killed first.
             signal.alarm(math.ceil(seconds) + 2)
-            outcome = frame((RETURNED, function(*arguments)))
+            reply = frame((RETURNED, function(*arguments)))
         except Exception as error:
-            outcome = frame((RAISED, portable(error)))
+            reply = frame((RAISED, picklable(error)))
         signal.alarm(0)
-        send(outcome)
+        send(reply)
 
 
-def portable(error: Exception) -> Exception:
+def picklable(error: Exception) -> Exception:
     trace = "In the other process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         error = pickle.loads(pickle.dumps(error))
@@ -51,14 +51,14 @@ def portable(error: Exception) -> Exception:
 
 
 def main() -> None:
-    calls, outcomes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What the function prints must not reach the pipe.
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     if sys.platform == "linux" and (hard == resource.RLIM_INFINITY or hard > MEMORY_BYTES):
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, hard))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    _serve(calls, outcomes)
+    _serve(calls, replies)
 
 
 if __name__ == "__main__":

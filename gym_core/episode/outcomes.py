@@ -60,7 +60,7 @@ _ABOUT_CONTENT = re.compile(
 )
 _VALID_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _UNSENDABLE_TEXT = re.compile("[\0\ud800-\udfff]")
-_WIRE_NAMES = {"max_output_tokens": r"max_(output_|completion_|new_)?tokens", "reasoning": r"reasoning(_effort)?"}
+_API_NAMES = {"max_output_tokens": r"max_(output_|completion_|new_)?tokens", "reasoning": r"reasoning(_effort)?"}
 
 
 class LimitReached(Exception):
@@ -96,7 +96,7 @@ def tool_error_for(error: BaseException, tool: str, method: Any, secrets: Collec
     """Return the error that the model is shown for a tool's exception, or None if the model is not to blame."""
     if is_interruption(error) or any(map(_is_outside_cause, _causes(error))):
         return None
-    record = ToolErrorRecord(tool, type(error).__name__, _place(error, method))
+    record = ToolErrorRecord(tool, type(error).__name__, _source_line(error, method))
     return ToolRaised(scrub(describe(error), secrets)[:_LONGEST_MESSAGE], record)
 
 
@@ -126,7 +126,7 @@ def _is_outside_cause(error: BaseException) -> bool:
     return any(_NETWORK_ERRORS.fullmatch(base.__name__) for base in type(error).__mro__)
 
 
-def _place(error: BaseException, method: Any) -> str:
+def _source_line(error: BaseException, method: Any) -> str:
     """Return the last line that ran in the tool's own file. A tool that passed its deadline gives its first line."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     own = [frame for frame in frames if not frame[0].startswith(_CORE)]
@@ -165,7 +165,7 @@ def refused_setting(error: BaseException, sampling: Mapping[str, Any]) -> GymErr
     """Return the error that stops the run, if a first request was refused for one of the run's sampling settings."""
     if isinstance(error, ModelError) and not isinstance(error, ContextOverflow) and error.status in (400, 422):
         for name, value in sampling.items():
-            if re.search(rf"\b{_WIRE_NAMES.get(name, re.escape(name))}\b", str(error)):
+            if re.search(rf"\b{_API_NAMES.get(name, re.escape(name))}\b", str(error)):
                 return GymError(f"The model refuses the setting {name}={value}. Change or drop it. {error}")
     return None
 
@@ -201,7 +201,7 @@ def is_censored(stage: str, kind: str) -> bool:
     return stage == "model" and kind == ReplyTimeout.__name__
 
 
-def may_be_the_policys(rollout: Rollout) -> bool:
+def may_be_policy_fault(rollout: Rollout) -> bool:
     """Return True if the policy's output may have caused this rollout's failure.
 
     Replaying the same output decides it: a failure that recurs is the policy's, and one that does not was a fault.

@@ -10,7 +10,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
-from gym_core.episode.environment_runner import NOT_RUN, Seat, names_in
+from gym_core.episode.environment_runner import NOT_RUN, EnvironmentRunner, tool_names
 from gym_core.episode.outcomes import failure_of, is_interruption
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
@@ -35,13 +35,15 @@ class Divergence:
     """None where the episode ends."""
 
 
-async def replay(seat: Seat, response: Response, offered: Collection[str], to_end: bool = False) -> Divergence | None:
+async def replay(
+    runner: EnvironmentRunner, response: Response, offered: Collection[str], to_end: bool = False
+) -> Divergence | None:
     """Send the stored tool calls and turns again, as the agent `simple` sent them. The seat must be set up.
 
     Returns the first divergence. It stops there, unless `to_end`.
     """
     first = None
-    async with contextlib.aclosing(_divergences(seat, response, offered)) as divergences:
+    async with contextlib.aclosing(_divergences(runner, response, offered)) as divergences:
         async for divergence in divergences:
             first = first or divergence
             if not to_end:
@@ -54,7 +56,9 @@ def said_in(items: list[Item]) -> str | None:
     return "\n".join(text_of(item.get("content", item.get("output"))) for item in items) if items else None
 
 
-async def _divergences(seat: Seat, response: Response, offered: Collection[str]) -> AsyncGenerator[Divergence, None]:
+async def _divergences(
+    runner: EnvironmentRunner, response: Response, offered: Collection[str]
+) -> AsyncGenerator[Divergence, None]:
     groups = [list(items) for _, items in itertools.groupby(response.output, from_model)]
     turns = [index for index, group in enumerate(groups) if from_model(group[0])]
     for number, index in enumerate(turns, 1):
@@ -65,11 +69,11 @@ async def _divergences(seat: Seat, response: Response, offered: Collection[str])
             if output := next((one for one in outputs if one.get("call_id") == call.call_id), None):
                 outputs.remove(output)
                 stored = text_of(output.get("output"))
-                if _gave_a_result(stored) and not _alike(stored, now := await seat.observe(call, offered)):
+                if _gave_a_result(stored) and not _alike(stored, now := await runner.observe(call, offered)):
                     yield Divergence(number, call.name, stored, now)
         was_cut_off = not answers[0] and response.incomplete_details
         if not (turn.tool_calls or was_cut_off):
-            reply = await seat.reply(turn.model_copy(update={"incomplete_details": None}))
+            reply = await runner.reply(turn.model_copy(update={"incomplete_details": None}))
             if (said := said_in(answers[0])) != (says := said_in(reply)):
                 yield Divergence(number, "reply", said, says)
 
@@ -89,7 +93,7 @@ def _alike(stored: str, now: str) -> bool:
         return False
 
 
-class Regrade:
+class RegradeEpisode:
     """Plays the part of an `Episode` for the scheduler."""
 
     def __init__(
@@ -114,7 +118,7 @@ class Regrade:
         self._saved = saved
         self._workload = workload
         self._force = force
-        self._seat = Seat(workload, settings, threads)
+        self._runner = EnvironmentRunner(workload, settings, threads)
         self._stage = "setup"
 
     def as_failure(self, cause: BaseException) -> None:
@@ -133,8 +137,8 @@ class Regrade:
             outcome = failure_of(self._stage, error)
         finally:
             self.closing = True
-            await self._seat.close()
-        timing = dataclasses.replace(saved.timing, grader=self._seat.timing.grader)
+            await self._runner.close()
+        timing = dataclasses.replace(saved.timing, grader=self._runner.timing.grader)
         rollout = dataclasses.replace(saved, verdict=None, failure=None, calls=calls, timing=timing)
         if isinstance(outcome, Failure):
             rollout.failure, rollout.stop_reason = outcome, "failed"
@@ -143,29 +147,29 @@ class Regrade:
         return rollout
 
     async def _grade(self) -> Verdict | Failure:
-        seat, request, row = self._seat, self._saved.request, jsonio.loads(self._line)
+        runner, request, row = self._runner, self._saved.request, jsonio.loads(self._line)
         prompt_length = len(row[PARAMS]["input"])
         task = self._workload.task(row)
-        opening = said_in(await seat.set_up(task))
+        opening = said_in(await runner.set_up(task))
         # A request that is no longer than its task's says nothing of an opening: not every source keeps one.
         is_known = self._same_prompt or len(request.input) > prompt_length
         if is_known and (stored := said_in(request.input[prompt_length:])) != opening:
             self.divergence = Divergence(0, "setup", stored, opening)
-        if self._same_prompt and "tools" not in row[PARAMS] and _described(request.tools) != _described(seat.tools):
+        if self._same_prompt and "tools" not in row[PARAMS] and _described(request.tools) != _described(runner.tools):
             self.divergence = Divergence(0, "setup", None, None)
         response = self._saved.response.model_copy(deep=True)  # So that no grader can change what is stored.
         if self._force or not self.divergence:
             self._stage = "tool"
             if self._saved.agent in self._workload.reference_agents:  # What it did is in no transcript.
-                await seat.solve()
-            offered = names_in(seat.tools if request.tools is None else request.tools)
-            found = await replay(seat, response, offered, to_end=self._force)
+                await runner.solve()
+            offered = tool_names(runner.tools if request.tools is None else request.tools)
+            found = await replay(runner, response, offered, to_end=self._force)
             self.divergence = self.divergence or found
         if (first := self.divergence) and not self._force:
             stage = first.source if first.source in ("setup", "reply") else "tool"
             return Failure(stage=stage, type="Diverged", message=f"{first.source} now gives something else")
         self._stage = "grader"
-        return self._workload.fixed_verdict() or await seat.grade(task, response)
+        return self._workload.fixed_verdict() or await runner.grade(task, response)
 
 
 def _described(tools: list[dict[str, Any]] | None) -> bytes:

@@ -57,11 +57,11 @@ class Watchdog:
             incoming, pipe = os.pipe()
             stack.callback(os.close, pipe)
             os.set_blocking(pipe, False)
-            orders = {"pid": os.getpid(), "record": record and str(record.absolute()), "deadline": deadline}
+            options = {"pid": os.getpid(), "record": record and str(record.absolute()), "deadline": deadline}
             command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
             try:
-                orders |= {"role": role, "signal": _DUMP_SIGNAL}
-                process = ChildProcess([*command, json.dumps(orders)], stdin=incoming, stdout=subprocess.DEVNULL)
+                options |= {"role": role, "signal": _DUMP_SIGNAL}
+                process = ChildProcess([*command, json.dumps(options)], stdin=incoming, stdout=subprocess.DEVNULL)
             finally:
                 os.close(incoming)
             stack.callback(process.stop, 0)

@@ -13,14 +13,14 @@ from typing import Any, TypeGuard
 
 from gym_core.errors import Unavailable
 
-_Outcome = tuple[Any, BaseException | None]
+_ValueOrError = tuple[Any, BaseException | None]
 
 
 class _Overdue(BaseException):
     """Raised inside a call that has passed its deadline. A loop that catches `Exception` does not swallow it."""
 
 
-class _Inbox(SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[_Outcome]"] | None]):
+class _Inbox(SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[_ValueOrError]"] | None]):
     """The calls for one thread."""
 
     thread: threading.Thread
@@ -59,14 +59,14 @@ class Threads:
             self._idle.pop().put(None)
 
     async def _in_thread(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        lane = Lane(self)
+        thread = PinnedThread(self)
         try:
-            return await lane.call(function, *arguments)
+            return await thread.call(function, *arguments)
         finally:
-            lane.release()
+            thread.release()
 
 
-class Lane:
+class PinnedThread:
     """Runs a series of calls, the blocking ones all in one thread: an SQLite connection, for one, insists on that."""
 
     __slots__ = ("_inbox", "_running", "_threads")
@@ -104,11 +104,11 @@ class Lane:
 
     async def _in_thread(self, call: Callable[[], Any]) -> Any:
         inbox = self._inbox = self._inbox or self._threads.take()
-        outcome: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
-        inbox.put((functools.partial(contextvars.copy_context().run, call), outcome))
+        returned: asyncio.Future[_ValueOrError] = asyncio.get_running_loop().create_future()
+        inbox.put((functools.partial(contextvars.copy_context().run, call), returned))
         self._running = inbox.thread
         try:
-            value, error = await outcome
+            value, error = await returned
         except asyncio.CancelledError:
             inbox.put(None)  # The thread ends if the call ever does. Later calls get another.
             self._inbox = None
@@ -132,15 +132,15 @@ def _work(inbox: _Inbox) -> None:
             del job
 
 
-def _run(call: Callable[[], Any], future: "asyncio.Future[_Outcome]") -> None:
+def _run(call: Callable[[], Any], future: "asyncio.Future[_ValueOrError]") -> None:
     try:
-        outcome: _Outcome = (call(), None)
+        returned: _ValueOrError = (call(), None)
     except BaseException as error:
-        outcome = (None, error)
+        returned = (None, error)
     with contextlib.suppress(RuntimeError):  # The run may be over, and its loop closed.
-        future.get_loop().call_soon_threadsafe(_settle, future, outcome)
+        future.get_loop().call_soon_threadsafe(_settle, future, returned)
 
 
-def _settle(future: "asyncio.Future[_Outcome]", outcome: _Outcome) -> None:
+def _settle(future: "asyncio.Future[_ValueOrError]", returned: _ValueOrError) -> None:
     if not future.done():
-        future.set_result(outcome)
+        future.set_result(returned)

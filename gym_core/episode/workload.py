@@ -37,7 +37,7 @@ class Workload:
     reference_agents: Sequence[str] = ()
     """The agents that run a task's reference solution, and so leave no transcript to replay."""
     is_remote: bool = False
-    one_replay: asyncio.Lock = field(default_factory=asyncio.Lock)
+    replay_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Episodes whose server died are replayed one at a time, so that one which kills it again fails alone."""
     reward_scale: RewardScale = field(default_factory=RewardScale)
 

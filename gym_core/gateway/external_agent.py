@@ -15,7 +15,7 @@ from gym_core.contracts.agent import Session
 from gym_core.contracts.context import STOPWATCH
 from gym_core.contracts.model import Model
 from gym_core.episode.clock import Stage
-from gym_core.episode.environment_runner import names_in
+from gym_core.episode.environment_runner import tool_names
 from gym_core.episode.outcomes import LimitReached, stop_reason_in
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, GymError, ModelError
@@ -275,7 +275,7 @@ class Recording:
     def awaits_other_than(self, tools: list[dict[str, Any]] | None) -> bool:
         """Return True if the model's last turn called a tool that is not among these, and has no result yet."""
         latest = self.last_turn.tool_calls if self.last_turn else ()
-        return any(one in self._unanswered and not one.name.endswith(tuple(names_in(tools))) for one in latest)
+        return any(one in self._unanswered and not one.name.endswith(tuple(tool_names(tools))) for one in latest)
 
     def add_results(self, prompt: list[Item]) -> None:
         """Record the results of the program's own tools, which are seen only in its next prompt."""
@@ -294,7 +294,7 @@ class Recording:
         self.items += turn.output
         self._unanswered += turn.tool_calls
         self.last_turn, self.is_opening = turn, False
-        can_run = all(one.name in names_in(request.tools) and _parses(one) for one in turn.tool_calls)
+        can_run = all(one.name in tool_names(request.tools) and _parses(one) for one in turn.tool_calls)
         self.ends_in_mistake = not can_run or stop_reason_in(turn, None) != "completed"
 
     def add_reply(self, reply: list[Item]) -> None:

@@ -73,12 +73,12 @@ class RemoteSession:
 
 
 class ServerClient:
-    def __init__(self, origin: ServerAddress, token: str | None, patience: float) -> None:
-        """Requests fail once the server has answered nothing for `patience` seconds, not even a ping."""
-        self.origin = origin
+    def __init__(self, address: ServerAddress, token: str | None, silence_seconds: float) -> None:
+        """Requests fail once the server has answered nothing for `silence_seconds` seconds, not even a ping."""
+        self.address = address
         self._token = token
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._patience = patience
+        self._silence_seconds = silence_seconds
         self._session: aiohttp.ClientSession | None = None
         self._in_flight = 0
         self._was_full = False
@@ -97,8 +97,8 @@ class ServerClient:
     async def begin(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
         """Send an episode's first request. Wait for a server that is starting or full. Stop the run if it is down."""
         down_since, delay = 0.0, 0.05
-        while not self.origin.problem:
-            if base := self.origin.url:
+        while not self.address.problem:
+            if base := self.address.url:
                 visit.base = base
                 try:
                     answer = await self.post(visit, path, body)
@@ -107,16 +107,16 @@ class ServerClient:
                     down_since = 0.0
                     if not self._was_full:
                         self._was_full = True
-                        log.warning("The server of '%s' is full, so episodes wait for it.", self.origin.name)
+                        log.warning("The server of '%s' is full, so episodes wait for it.", self.address.name)
                 except ServerFailed as error:
                     if not isinstance(error.__cause__, aiohttp.ClientConnectorError):
                         raise
                     down_since = down_since or time.monotonic()
                     if time.monotonic() - down_since > _OUTAGE_SECONDS:
-                        raise GymError(f"The server of '{self.origin.name}' is down: {error}") from None
+                        raise GymError(f"The server of '{self.address.name}' is down: {error}") from None
             with waiting():
                 await asyncio.sleep(delay := min(2 * delay, 1))
-        raise GymError(self.origin.problem)
+        raise GymError(self.address.problem)
 
     async def post(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
         assert self._session, "running() comes first"
@@ -146,15 +146,15 @@ class ServerClient:
         """Send a blocking request, before any episode. It is a POST if there is a body. Raises `GymError`."""
         import httpx
 
-        while not (base := self.origin.url):
-            if self.origin.problem:
-                raise GymError(self.origin.problem)
+        while not (base := self.address.url):
+            if self.address.problem:
+                raise GymError(self.address.problem)
             time.sleep(0.05)
         url = base + path
         try:
             reply = self._client.get(url) if body is None else self._client.post(url, content=jsonio.dumps(body))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise Unreachable(scrub(f"Cannot reach {base} for '{self.origin.name}' ({describe(error)}).")) from None
+            raise Unreachable(scrub(f"Cannot reach {base} for '{self.address.name}' ({describe(error)}).")) from None
         return self._admitted(ServerReply(url, reply.status_code, reply.content, 0))
 
     def close(self) -> None:
@@ -165,7 +165,9 @@ class ServerClient:
     def _client(self) -> "httpx.Client":
         import httpx
 
-        return httpx.Client(headers=self._headers, timeout=httpx.Timeout(self._patience, connect=10), trust_env=False)
+        return httpx.Client(
+            headers=self._headers, timeout=httpx.Timeout(self._silence_seconds, connect=10), trust_env=False
+        )
 
     def _admitted(self, answer: ServerReply) -> ServerReply:
         if answer.status == 401:
@@ -184,19 +186,19 @@ class ServerClient:
         )
 
     async def _watch(self) -> None:
-        """Ping a silent server, and give up on it after `patience`.
+        """Ping a silent server, and give up on it after `silence_seconds`.
 
         Requests have no deadline, as they may take hours.
         """
-        pause = min(_PING_SECONDS, self._patience / 2)
+        pause = min(_PING_SECONDS, self._silence_seconds / 2)
         while self._session:
             await asyncio.sleep(pause)
-            if not (self._in_flight and self.origin.url and time.monotonic() - self._last_sign > pause):
+            if not (self._in_flight and self.address.url and time.monotonic() - self._last_sign > pause):
                 continue
             with contextlib.suppress(aiohttp.ClientError, OSError):
-                async with self._session.get(f"{self.origin.url}/health", timeout=aiohttp.ClientTimeout(2 * pause)):
+                async with self._session.get(f"{self.address.url}/health", timeout=aiohttp.ClientTimeout(2 * pause)):
                     self._last_sign = time.monotonic()
-            if time.monotonic() - self._last_sign > self._patience:
-                self.origin.give_up()
+            if time.monotonic() - self._last_sign > self._silence_seconds:
+                self.address.give_up()
                 stuck, self._session = self._session, self._connect()
                 await stuck.close()

@@ -7,7 +7,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.contracts.model import Model
 from gym_core.episode.attempts import Attempts
-from gym_core.episode.environment_runner import Seat
+from gym_core.episode.environment_runner import EnvironmentRunner
 from gym_core.episode.episode import Episode
 from gym_core.episode.outcomes import failure_of
 from gym_core.episode.workload import Workload
@@ -17,7 +17,7 @@ from gym_core.http import bodies, shapes
 from gym_core.http.app import ServerMetrics
 from gym_core.http.site import NO_SESSION, Call, Crash, Recent, Refusal, Route, check, new_key
 from gym_core.nemo.bodies import CloseAgentSession, OpenAgentSession, Scores, TypedRun
-from gym_core.nemo.resources_routes import MCP_HEADER, Resources, judge_failure
+from gym_core.nemo.resources_routes import MCP_HEADER, ResourcesRoutes, judge_failure
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.store.rows import META, PARAMS, Row, flat_row, is_judge_failure, response_on_the_wire, task_id, to_row
 from gym_core.store.turns import EarlierAttempts
@@ -34,15 +34,20 @@ class _Stopped(Crash):
         self.rollout = rollout
 
 
-class Agents:
+class AgentRoutes:
     def __init__(
-        self, workload: Workload, policy: Model, resources: Resources, meters: ServerMetrics, secrets: Collection[str]
+        self,
+        workload: Workload,
+        policy: Model,
+        resources: ResourcesRoutes,
+        server_metrics: ServerMetrics,
+        secrets: Collection[str],
     ) -> None:
         self._workload = workload
         self._policy = policy
         self._resources = resources
         self._sessions = resources.sessions
-        self._meters = meters
+        self._server_metrics = server_metrics
         self._secrets = secrets
         size = self._sessions.settings.max_sessions
         self._named: Recent[tuple[Any, str | None]] = Recent(size)
@@ -52,13 +57,13 @@ class Agents:
 
     def agent_routes(self) -> list[Route]:
         return [
-            *self.relay_routes(typed=False),
-            Route("/v1/responses", self._converse, "Play an episode, and do not grade it.", bodies.Params),
+            *self.run_routes(typed=False),
+            Route("/v1/responses", self._respond, "Play an episode, and do not grade it.", bodies.Params),
             Route("/v1/agent_sessions", self._open, "Open a typed agent session.", OpenAgentSession),
             Route("/v1/agent_sessions/close", self._close, "Close one.", CloseAgentSession),
         ]
 
-    def relay_routes(self, typed: bool) -> list[Route]:
+    def run_routes(self, typed: bool) -> list[Route]:
         handler, body = (self._run_typed, TypedRun) if typed else (self._run, bodies.Row)
         return [
             Route("/run", handler, "Play and grade one episode.", body),
@@ -76,7 +81,7 @@ class Agents:
         if META in call.json:  # One of our own runs asks, and stores all that we know.
             return self._row(rollout)
         if rollout.failure and not is_judge_failure(rollout.failure):
-            raise _blamed(rollout.failure)
+            raise _http_error(rollout.failure)
         return self._result(rollout)
 
     def _row(self, rollout: Rollout) -> Row:
@@ -103,12 +108,12 @@ class Agents:
         with self._sessions.place():
             rollout = await self._play(row, task_id(body), None, body.get(META))
         name = self._workload.names.agent
-        self._meters.rollouts.labels(name, "failed" if rollout.failure else "scored").inc()
+        self._server_metrics.rollouts.labels(name, "failed" if rollout.failure else "scored").inc()
         if rollout.verdict and not rollout.verdict.masked:
-            self._meters.rewards.labels(name).inc(rollout.verdict.reward)
+            self._server_metrics.rewards.labels(name).inc(rollout.verdict.reward)
         return rollout
 
-    async def _play(self, row: Row, identity: str, seat: Seat | None, meta: Any = None) -> Rollout:
+    async def _play(self, row: Row, identity: str, runner: EnvironmentRunner | None, meta: Any = None) -> Rollout:
         """`meta` comes from a run of ours, and has what earlier attempts at the rollout have left."""
         workload, sessions = self._workload, self._sessions
         line = jsonio.dumps(row | {META: {"task_id": identity, "environment": workload.name}})
@@ -121,7 +126,7 @@ class Agents:
                 raise Refusal.invalid(f"The turns under {META}.earlier are not those that a run stores.") from None
             episode = Attempts(job, functools.partial(Episode, *arguments), None)
         else:
-            episode = Episode(*arguments, borrowed=seat)
+            episode = Episode(*arguments, borrowed=runner)
         try:
             return await episode.play()
         except GymError as error:
@@ -137,7 +142,7 @@ class Agents:
         assert rollout.verdict
         return self._echo(rollout) | self._resources.verdict_fields(rollout.verdict, dict(rollout.task))
 
-    async def _converse(self, call: Call) -> Any:
+    async def _respond(self, call: Call) -> Any:
         """In the resources session that the caller's cookies lead to, or else in one of its own."""
         if call.json.get("stream"):
             raise Refusal.invalid("An agent's reply cannot be streamed. The model server's can.")
@@ -150,9 +155,9 @@ class Agents:
         session = await self._sessions.open_bare() if key == NO_SESSION else self._sessions.get(key)
         try:
             async with self._sessions.use(session, "agent"):
-                rollout = await self._play(row, session.identity.task_id, session.seat)
+                rollout = await self._play(row, session.identity.task_id, session.runner)
                 if rollout.failure:
-                    raise _blamed(rollout.failure)
+                    raise _http_error(rollout.failure)
         finally:
             if key == NO_SESSION:
                 await self._sessions.close(session)
@@ -186,7 +191,7 @@ class Agents:
         return {"agent_session_id": asked.agent_session_id, "agent_observations": None, "resources_cookies": None}
 
 
-def _blamed(failure: Failure) -> Exception:
+def _http_error(failure: Failure) -> Exception:
     """A request that the model type refuses unsent is the caller's mistake."""
     is_unsent = failure.stage == "model" and failure.http_status == 400 and failure.response_body is None
     return Refusal.invalid(failure.message) if is_unsent else Crash(failure)

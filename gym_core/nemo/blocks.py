@@ -10,7 +10,7 @@ from gym_core.config.settings import POLICY_MODEL, SERVER_TYPES, is_block
 from gym_core.config.trees import Tree, walk
 from gym_core.errors import GymError, did_you_mean, explain
 
-RESOURCES, AGENTS, MODELS, RELAYS = SERVER_TYPES
+RESOURCES, AGENTS, MODELS, ENVIRONMENT_SERVERS = SERVER_TYPES
 JUDGE_FIELD = "judge_model_server"
 JUDGE = "judge"
 """As the name in a judge's ref: the run's own judge. It need not be declared."""

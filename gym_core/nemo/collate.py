@@ -21,8 +21,8 @@ from gym_core.datasets.read import Faults, format_suffix, read_placed, task_line
 from gym_core.errors import GymError, UsageError, explain
 from gym_core.files import replacing
 from gym_core.nemo.blocks import AGENTS
-from gym_core.nemo.dataset_metrics import Fields, MetricsFile, Requests, sizes_of
-from gym_core.nemo.owners import Owners, Part
+from gym_core.nemo.dataset_metrics import FieldStats, MetricsFile, RequestStats, sizes_of
+from gym_core.nemo.environments import ConfiguredEnvironments, DatasetPart
 from gym_core.plan.sources import input_file, run_prompt
 from gym_core.store.rows import PARAMS, Row, is_typed
 
@@ -46,7 +46,7 @@ class Collated:
 class Collation:
     """Every row is read once. No file is replaced until all of them have been read and no metrics conflict."""
 
-    def __init__(self, parts: Sequence[Part], folder: Path, validation: str, overwrite: bool) -> None:
+    def __init__(self, parts: Sequence[DatasetPart], folder: Path, validation: str, overwrite: bool) -> None:
         """`validation` is what a row that its environment would refuse leads to: `off`, `warn` or `error`."""
         self._parts, self._folder, self._validation, self._overwrite = parts, folder, validation, overwrite
         self._drafts = contextlib.ExitStack()
@@ -66,7 +66,7 @@ class Collation:
     def _collate(self, kind: str) -> Collated:
         result = Collated(kind, self._folder / f"{kind}.jsonl", self._folder / f"{kind}_metrics.json")
         parts = [part for part in self._parts if part.type == kind]
-        output, total = self._open(result.path), Requests()
+        output, total = self._open(result.path), RequestStats()
         fields: dict[str, Any] = {}
         for part in parts:
             own = self._add(part, result, output, total)
@@ -75,11 +75,11 @@ class Collation:
         self._totals.append(MetricsFile(result.metrics_path, parts[0].declaration(True) | total.report() | fields))
         return result
 
-    def _add(self, part: Part, result: Collated, output: BinaryIO, total: Requests) -> dict[str, Any]:
+    def _add(self, part: DatasetPart, result: Collated, output: BinaryIO, total: RequestStats) -> dict[str, Any]:
         """Returns the statistics of its fields."""
         files = [output, self._open(self._prepare_path(part))] if part.dataset else [output]
-        requests, repeats = Requests(), part.repeats
-        with contextlib.closing(Fields()) as fields:
+        requests, repeats = RequestStats(), part.repeats
+        with contextlib.closing(FieldStats()) as fields:
             for row in self._rows(part):
                 line = task_line(_routed(row, part, result.tasks))
                 for file in files:
@@ -98,7 +98,7 @@ class Collation:
             self._sidecars.setdefault(sidecar.path.resolve(), sidecar)
         return described
 
-    def _rows(self, part: Part) -> Iterator[Row]:
+    def _rows(self, part: DatasetPart) -> Iterator[Row]:
         faults = Faults()
         for place, row in part.source.rows:
             try:
@@ -117,7 +117,7 @@ class Collation:
                 raise GymError(f"{report}\nMend them, or collate them anyway with +task_data_validation=warn.")
             log.warning("%s", report)
 
-    def _prepare_path(self, part: Part) -> Path:
+    def _prepare_path(self, part: DatasetPart) -> Path:
         """Each declaration of a file gets its own, since the rows name their declarer."""
         both = f".{part.task_source}.{part.name}"
         marks = itertools.chain(["", f".{part.task_source}", both], (f"{both}.{n}" for n in itertools.count(2)))
@@ -151,7 +151,7 @@ class Collation:
             one.conflict_path.unlink(missing_ok=True)
 
 
-def _with_request(row: Any, part: Part) -> Row:
+def _with_request(row: Any, part: DatasetPart) -> Row:
     """The row with `responses_create_params`, unless it is, or will be, a typed one that needs none."""
     if not isinstance(row, dict):
         raise ValueError("a row should be a dict")
@@ -167,7 +167,7 @@ def _with_request(row: Any, part: Part) -> Row:
     return row | {PARAMS: rows.request_of(row, prompt, {}, optional=bool(target.prepare))}
 
 
-def _routed(row: Row, part: Part, index: int) -> Row:
+def _routed(row: Row, part: DatasetPart, index: int) -> Row:
     """A typed row goes by its taskset. Any other gets the agent of its declaration, which wins over a stale one."""
     fields = {name: value for name, value in row.items() if name != "agent_ref"}
     if part.taskset:
@@ -197,17 +197,17 @@ class _Options(BaseModel):
 
 
 def collate(keywords: Mapping[str, Any]) -> list[Collated]:
-    owners = Owners(keywords, _Options.model_fields)
-    if not owners.own.keys() >= {"mode", "output_dirpath"}:
+    environments = ConfiguredEnvironments(keywords, _Options.model_fields)
+    if not environments.own.keys() >= {"mode", "output_dirpath"}:
         raise UsageError(f"Give --output-dir DIR, and --mode {' or '.join(_TYPES)}.")
     try:
-        options = _Options.model_validate(owners.own)
+        options = _Options.model_validate(environments.own)
     except ValidationError as error:
         raise UsageError(f"Bad settings: {explain(error)}.") from None
-    for key in (key for key in _OF_A_RUN if owners.composed.origins.get(key) == OVERRIDE):
+    for key in (key for key in _OF_A_RUN if environments.composed.origins.get(key) == OVERRIDE):
         log.warning("'%s' is a setting of a run, and has no effect on a collation.", key)
     types = _TYPES[options.mode]
-    if not (parts := owners.parts(types, options.should_download)):
+    if not (parts := environments.parts(types, options.should_download)):
         raise UsageError(
             f"There is no dataset of type {' or '.join(types)} to collate. Give another --mode, or select one with "
             "--config, --environment or --benchmark."
@@ -218,7 +218,7 @@ def collate(keywords: Mapping[str, Any]) -> list[Collated]:
     return Collation(_noting_overlap(parts), folder, validation, options.overwrite_metrics_conflicts).run()
 
 
-def _noting_overlap(parts: list[Part]) -> list[Part]:
+def _noting_overlap(parts: list[DatasetPart]) -> list[DatasetPart]:
     """Warn of rows that a config declares both for training and as held out. They stay, as they do in NeMo Gym."""
     held_out: dict[str, str] = {}
     for part in (one for one in parts if one.dataset and one.type in HELD_OUT):

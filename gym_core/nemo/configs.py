@@ -15,7 +15,7 @@ from gym_core.config.settings import POLICY_MODEL, is_block
 from gym_core.config.trees import MISSING, Tree, merge, walk
 from gym_core.errors import GymError
 from gym_core.nemo import layout
-from gym_core.nemo.blocks import AGENTS, JUDGE, JUDGE_FIELD, MODELS, RELAYS, RESOURCES, instances_in, ref
+from gym_core.nemo.blocks import AGENTS, ENVIRONMENT_SERVERS, JUDGE, JUDGE_FIELD, MODELS, RESOURCES, instances_in, ref
 from gym_core.nemo.directives import apply_directives
 from gym_core.plan.spec import default_agent, names_of
 from gym_core.registry.catalog import Catalog
@@ -24,16 +24,18 @@ from gym_core.roots import Roots, as_list
 
 SELECTS = "_selects"
 """In a resources server that we made up: the kind and the name of the entry that it stands for."""
-TYPED_RELAYS = ("single_agent_turn", "single_agent_turn_legacy")
+SINGLE_TURN_SERVERS = ("single_agent_turn", "single_agent_turn_legacy")
 
 _PARTNER_KINDS = {"model_type": ("model_types",), "agent_type": ("agents",)}
 
 
 def config_at(path: str, roots: Roots) -> Tree | None:
     """Return the config of our component that NeMo Gym has at this path, if there is one."""
-    if relay := next((one for one in TYPED_RELAYS if path == f"{RELAYS}/{one}/configs/{one}.yaml"), None):
+    if environment_server := next(
+        (one for one in SINGLE_TURN_SERVERS if path == f"{ENVIRONMENT_SERVERS}/{one}/configs/{one}.yaml"), None
+    ):
         refs = {"resources_server": ref(RESOURCES, MISSING), "agent_server": ref(AGENTS, MISSING)}
-        return {relay: _block(RELAYS, relay, **refs)}
+        return {environment_server: _block(ENVIRONMENT_SERVERS, environment_server, **refs)}
     if not (selected := layout.selected_by(path)):
         return None
     (kind, name), catalog = selected, Catalog(roots)
@@ -109,7 +111,9 @@ def _config_of(catalog: Catalog, entry: Entry, name: str) -> Tree:
             RESOURCES, entry.name.partition("/")[0], **description_of(entry), _selects=[entry.kind, entry.name]
         ),
         names.agent: _agent_block(implementation_name(agent), names.resources),
-        names.relay: _block(RELAYS, names.relay_type, agent_server=ref(AGENTS, names.agent)),
+        names.environment_server: _block(
+            ENVIRONMENT_SERVERS, names.environment_server_type, agent_server=ref(AGENTS, names.agent)
+        ),
     }
 
 
@@ -159,11 +163,11 @@ def _with_own_judge(value: Any, key: str = "") -> Any:
 
 def _follow_heirs(tree: Tree, heirs: Mapping[str, list[str]]) -> None:
     """Point each environment server whose agent was inherited at the one heir. Other refs stay as they are."""
-    for relay in (one for one in instances_in(tree).values() if one.type == RELAYS):
-        agent = relay.ref("agent_server") or ""
+    for environment_server in (one for one in instances_in(tree).values() if one.type == ENVIRONMENT_SERVERS):
+        agent = environment_server.ref("agent_server") or ""
         living = [name for name in heirs.get(agent, ()) if name in tree]
         if agent not in tree and len(living) == 1:
-            relay.fields["agent_server"]["name"] = living[0]
+            environment_server.fields["agent_server"]["name"] = living[0]
 
 
 def _swap_agents(tree: Tree) -> Tree:
@@ -187,9 +191,9 @@ def _swap_agents(tree: Tree) -> Tree:
         overrides = _mapping(tree, name) if name != agent.name else {}
         same = agent.block() if agent.implementation == template.implementation else {}
         swapped[name] = merge(merge({AGENTS: {template.implementation: fields}}, same), overrides)
-    for relay in (one for one in instances.values() if one.type == RELAYS):
-        if (agent_name := relay.ref("agent_server")) in renamed:
-            relay.fields["agent_server"]["name"] = renamed[agent_name]
+    for environment_server in (one for one in instances.values() if one.type == ENVIRONMENT_SERVERS):
+        if (agent_name := environment_server.ref("agent_server")) in renamed:
+            environment_server.fields["agent_server"]["name"] = renamed[agent_name]
     moved = {old: new for old, new in renamed.items() if old != new}
     return swapped | ({"agent_map": moved | _mapping(tree, "agent_map")} if moved else {})
 

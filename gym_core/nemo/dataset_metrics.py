@@ -23,7 +23,7 @@ _LARGEST = 1e150  # Its square is still a float.
 
 
 @dataclass
-class Spread:
+class RunningStats:
     """A running mean and variance, by Welford's method with weights."""
 
     count: int = 0
@@ -53,7 +53,7 @@ class Spread:
 
 
 def sizes_of(row: Mapping[str, Any]) -> dict[str, float]:
-    """What `Requests` counts of one row."""
+    """What `RequestStats` counts of one row."""
     if is_typed(row):
         return {_TASK_WORDS: _words(row["task_input"])}
     if not isinstance(params := row.get(PARAMS), dict):
@@ -73,12 +73,12 @@ def _words(value: Any) -> int:
     return len(json.dumps(value, default=str).split())
 
 
-class Requests:
+class RequestStats:
     """The number of rows, and the sizes of their requests."""
 
     def __init__(self) -> None:
         self.count = 0
-        self._spreads = {name: Spread() for name in (_TOOLS, _WORDS, _TASK_WORDS, _TURNS, _TEMPERATURE)}
+        self._spreads = {name: RunningStats() for name in (_TOOLS, _WORDS, _TASK_WORDS, _TURNS, _TEMPERATURE)}
         self._tasksets: Counter[str] = Counter()
 
     def add(self, row: Mapping[str, Any], sizes: Mapping[str, float], times: int) -> None:
@@ -97,7 +97,7 @@ class Requests:
         return {EXAMPLES: self.count, "Number of tasks": typed, **spreads, "Tasksets": tasksets}
 
 
-class Fields:
+class FieldStats:
     """The other public top-level fields, and the items of those that are lists. Close it after use.
 
     To count distinct texts in flat memory, their 64-bit hashes go to a temporary database, which sorts on disk.
@@ -105,7 +105,7 @@ class Fields:
 
     def __init__(self) -> None:
         self._order: dict[str, int] = {}
-        self._numbers: defaultdict[str, Spread] = defaultdict(Spread)
+        self._numbers: defaultdict[str, RunningStats] = defaultdict(RunningStats)
         self._texts: Counter[str] = Counter()
         self._held: set[tuple[int, int]] = set()
         self._hashes = sqlite3.connect("")

@@ -34,18 +34,18 @@ NEMO_SERVER = "nemo_gym_server"
 
 _LACKS_A_MODULE = 75
 # A venv with NeMo Gym has its own copy of each script, which would write its file there. So the roots' copies win.
-_RUNNER = f"""
+_PROGRAM = f"""
 import importlib, json, os, sys, traceback, types
-orders, result = json.load(sys.stdin), sys.argv.pop()
-sys.path[:0] = orders["path"]
-for name in sorted(set(orders["packages"])):
+request, result = json.load(sys.stdin), sys.argv.pop()
+sys.path[:0] = request["path"]
+for name in sorted(set(request["packages"])):
     sys.modules[name] = package = types.ModuleType(name)
     if "." in name:
         above, _, last = name.rpartition(".")
         setattr(importlib.import_module(above), last, package)
-    package.__path__ = [os.path.join(folder, *name.split(".")) for folder in orders["roots"] + sys.path]
+    package.__path__ = [os.path.join(folder, *name.split(".")) for folder in request["roots"] + sys.path]
 try:
-    written = importlib.import_module(orders["module"]).prepare(**orders["arguments"])
+    written = importlib.import_module(request["module"]).prepare(**request["arguments"])
 except ModuleNotFoundError:
     traceback.print_exc()
     sys.exit({_LACKS_A_MODULE})
@@ -147,14 +147,14 @@ def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
     plain = [str(one) for one in searched if not (one / "nemo_gym").is_dir()]
     bare = [one for one in script.relative_to(root).parents[:-1] if not (root / one / "__init__.py").exists()]
     packages = [*FOLDERS.values(), *(".".join(one.parts) for one in bare)]
-    orders = {"module": module, "arguments": settings.prepare_script_args, "path": plain, "packages": packages}
+    request = {"module": module, "arguments": settings.prepare_script_args, "path": plain, "packages": packages}
     log.info("Preparing '%s' with %s", dataset.name, name)
     status = _LACKS_A_MODULE
     if str(root) in plain and not dataset.prepare_dependencies:
-        status, output, returned = _run(sys.executable, root, orders | {"roots": plain})
+        status, output, returned = _run(sys.executable, root, request | {"roots": plain})
     if status == _LACKS_A_MODULE:
         python = _with_nemo_gym(dataset.prepare_dependencies or [], catalog, settings)
-        status, output, returned = _run(python, root, orders | {"roots": list(map(str, searched))})
+        status, output, returned = _run(python, root, request | {"roots": list(map(str, searched))})
     if status:
         advice = "\nList what it imports under the dataset's prepare_dependencies." * (status == _LACKS_A_MODULE)
         raise GymError(f"{name} failed:\n  " + "\n  ".join(scrub(output).splitlines()[-8:]) + advice)
@@ -164,12 +164,12 @@ def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
     return written
 
 
-def _run(python: str | Path, root: Path, orders: Mapping[str, Any]) -> tuple[int, str, str]:
+def _run(python: str | Path, root: Path, request: Mapping[str, Any]) -> tuple[int, str, str]:
     """The exit status, what was printed, and what `prepare()` returned."""
     with tempfile.NamedTemporaryFile("r") as result:
         done = subprocess.run(
-            [python, "-P", "-c", _RUNNER, result.name],
-            input=json.dumps(orders),
+            [python, "-P", "-c", _PROGRAM, result.name],
+            input=json.dumps(request),
             cwd=root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -183,5 +183,5 @@ def _run(python: str | Path, root: Path, orders: Mapping[str, Any]) -> tuple[int
 def _with_nemo_gym(dependencies: Sequence[str], catalog: Catalog, settings: Settings) -> Path:
     kind = load_class(catalog.find(NEMO_SERVER, "environments"), Environment)
     assert issubclass(kind, HostedEnvironment)
-    host = kind._create(configure(kind, {"roots": catalog.roots.importable()}, NEMO_SERVER))
-    return host.python(cache_folder(settings.cache_dir).resolve(), dependencies)
+    server = kind._create(configure(kind, {"roots": catalog.roots.importable()}, NEMO_SERVER))
+    return server.python(cache_folder(settings.cache_dir).resolve(), dependencies)

@@ -20,11 +20,11 @@ def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:
         raise GymError("The directives nest their copies too deeply. Let fewer of them build on one another.") from None
     for source in expansion.heirs:
         *above, last = source.split(".")
-        holder: Any = expanded
+        parent: Any = expanded
         for key in above:
-            holder = holder.get(key) if isinstance(holder, dict) else None
-        if isinstance(holder, dict):
-            holder.pop(last, None)
+            parent = parent.get(key) if isinstance(parent, dict) else None
+        if isinstance(parent, dict):
+            parent.pop(last, None)
     return expanded, {source: list(heirs) for source, heirs in expansion.heirs.items()}
 
 

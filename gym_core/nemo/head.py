@@ -87,25 +87,25 @@ class Directory:
     routing: dict[str, Any]
     """Its settings that say where rows go."""
 
-    def entrance(self, names: ServerNames) -> str:
+    def url_for(self, names: ServerNames) -> str:
         """Where an agent's rows are posted. A server that listens on every address is where the head server was."""
-        instance = self.instances.get(names.relay) or self.instances[names.agent]
+        instance = self.instances.get(names.environment_server) or self.instances[names.agent]
         host = str(instance.fields["host"])
         return url_of(self.host if host in ("0.0.0.0", "::") else host, int(instance.fields["port"]))
 
 
 def ask_head(settings: Settings, path: str) -> Any:
     url = url_of(settings.head_server.host or settings.host, settings.head_server.port)
-    link = ServerClient(ServerAddress("the head server", url), settings.token, patience=30)
+    client = ServerClient(ServerAddress("the head server", url), settings.token, silence_seconds=30)
     try:
-        answer = link.ask(path)
+        answer = client.ask(path)
         if answer.status != 200:
             raise ValueError
         return jsonio.loads(answer.body)
     except ValueError:
         raise _no_head_server(url) from None
     finally:
-        link.close()
+        client.close()
 
 
 def _no_head_server(url: str) -> GymError:
@@ -163,7 +163,7 @@ def _status(client: httpx.Client, url: str) -> str:
 FORMAT_VERSION = 1
 
 
-class Register:
+class ServerProcesses:
     """An entry counts only while its lock is held, and a lock goes with its process."""
 
     def __init__(self, cache: Path) -> None:

@@ -91,7 +91,7 @@ def check_manifest(entry: Entry, instances: Mapping[str, Instance], sync: bool) 
     if (manifest.name, manifest.kind) != (entry.name, kind):
         problems.append(f"{path}: where it lies, it should have 'name: {entry.name}' and 'kind: {kind}'.")
     own = manifest.model_dump()
-    stale = {key: value for key, value in _mirrors(manifest, instances).items() if own[key] != value}
+    stale = {key: value for key, value in _copied_fields(manifest, instances).items() if own[key] != value}
     if not (sync and stale):
         return problems + [f"{path}: '{key}' differs from the config. --sync rewrites it." for key in stale], []
     if "datasets" in stale:
@@ -101,7 +101,7 @@ def check_manifest(entry: Entry, instances: Mapping[str, Instance], sync: bool) 
     return problems, list(stale)
 
 
-def _mirrors(manifest: _Manifest, instances: Mapping[str, Instance]) -> dict[str, Any]:
+def _copied_fields(manifest: _Manifest, instances: Mapping[str, Instance]) -> dict[str, Any]:
     owners = [one for one in instances.values() if datasets_of(one) and manifest.dataset_owner in (None, one.name)]
     owners = [one for one in owners if any(dataset.type == "benchmark" for dataset in datasets_of(one))] or owners
     if len(owners) != 1:

@@ -8,18 +8,18 @@ from mcp import types
 from mcp.server import Server
 from starlette.types import Receive, Scope, Send
 
-from gym_core.episode.environment_runner import names_in
+from gym_core.episode.environment_runner import tool_names
 from gym_core.errors import ToolError
 from gym_core.gateway.mcp import session_manager, tool_call_in, tool_listing, tool_result
 from gym_core.http.site import Crash, Refusal
-from gym_core.nemo.resources_routes import MCP_HEADER, Resources
+from gym_core.nemo.resources_routes import MCP_HEADER, ResourcesRoutes
 from gym_core.placement.sessions import Session
 
 
 class McpTools:
     """An ASGI application for a resources server. The session is the one whose token `/seed_session` gave out."""
 
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, resources: ResourcesRoutes) -> None:
         self._sessions = resources.sessions
         server = Server(resources.name, on_list_tools=self._list, on_call_tool=self._call)
         self._manager = session_manager(server, self._sessions.settings.max_body_bytes)
@@ -38,14 +38,14 @@ class McpTools:
 
     async def _list(self, context: Any, params: Any) -> types.ListToolsResult:
         session = self._sessions.find(context.request.headers.get(MCP_HEADER, ""))
-        return tool_listing(session.seat.tools if session else self._sessions.traits.tools)
+        return tool_listing(session.runner.tools if session else self._sessions.traits.tools)
 
     async def _call(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             if not (session := self._session(context)):
                 raise Refusal(409, f"Post the task to /seed_session, and send the header {MCP_HEADER} that it gives.")
             async with self._sessions.use(session, "tool"):
-                result, _ = await session.seat.call(tool_call_in(params), names_in(session.seat.tools))
+                result, _ = await session.runner.call(tool_call_in(params), tool_names(session.runner.tools))
         except (ToolError, Refusal) as error:
             return tool_result(str(error), is_error=True)
         except Crash:  # The session remembers it, and /verify reports it.

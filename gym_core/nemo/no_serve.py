@@ -15,7 +15,7 @@ from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.nemo.blocks import AGENTS, Instance
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import ServedEpisode
-from gym_core.nemo.translate import Translator, players_called, wanted_players
+from gym_core.nemo.translate import Translator, runnables_named, wanted_runnables
 from gym_core.placement.remote_stub import RemoteStub
 from gym_core.plan.components import Components
 from gym_core.plan.models import Models, TypedModel
@@ -26,7 +26,7 @@ from gym_core.roots import Roots
 log = logging.getLogger(__name__)
 
 _INCIDENTAL = {"host", "port", "datasets", "num_workers"}
-_THEIRS = {"environment_options", "agent_options", "max_steps", "max_episode_tokens", "skip_verification"}
+_SERVER_SETTINGS = {"environment_options", "agent_options", "max_steps", "max_episode_tokens", "skip_verification"}
 """A model's settings are not among these, since `env.yaml` gives them to the servers and to the collector alike."""
 
 
@@ -37,7 +37,7 @@ class _Served(Model):
 
 def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mapping[str, Any]) -> Plan:
     """Ask the head server what is running, and return the plan that posts each task to its agent."""
-    for key in sorted(_THEIRS & settings.model_fields_set):
+    for key in sorted(_SERVER_SETTINGS & settings.model_fields_set):
         log.warning("With --no-serve, '%s' is that of the running servers. Give it to gym env start.", key)
     directory = read_directory(settings)
     if (served := directory.model) and settings.model and "${" not in served and settings.model != served:
@@ -51,13 +51,13 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
     for agent in agents:
         name, names = translator.label(agent, agents), translator.names(agent)
         selections.append(Selection(name, RemoteStub, (), "served", names=names, is_prepared_later=directory.is_ours))
-        address = ServerAddress(names.agent, directory.entrance(names))
+        address = ServerAddress(names.agent, directory.url_for(names))
         clients[name] = ServerClient(address, settings.token, settings.grader_timeout_seconds)
         blocks = [directory.instances[one] for one in (names.resources, names.agent) if one in directory.instances]
         workloads[name] = Workload(
             name=name,
             names=names,
-            environment=type("Served", (RemoteStub,), {"metrics_link": clients[name]}),
+            environment=type("Served", (RemoteStub,), {"metrics_client": clients[name]}),
             config=RemoteStub.Config(),
             options={one.type: {key: one.fields[key] for key in one.fields.keys() - _INCIDENTAL} for one in blocks},
             tools={},
@@ -74,7 +74,7 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
 
 
 def _chosen_agents(settings: Settings, translator: Translator, given: Input) -> list[Instance]:
-    agents = [one for one in translator.players() if one.type == AGENTS]
+    agents = [one for one in translator.runnables() if one.type == AGENTS]
     if settings.input is None:
         raise UsageError("--no-serve needs the tasks: give --input.")
     if settings.agent_type or settings.placement or settings.environment_url:
@@ -86,5 +86,5 @@ def _chosen_agents(settings: Settings, translator: Translator, given: Input) -> 
     if unknown := [name for name in selected if not any(str(name) in one for one in known)]:
         log.warning("No running instance is named after '%s'. Rows go where they, or --agent, say.", unknown[0])
     elif not settings.agent and selected and known.issuperset(selected):
-        agents = players_called(translator, agents, selected)
-    return wanted_players(None, settings, translator, agents, given.read_addressees)
+        agents = runnables_named(translator, agents, selected)
+    return wanted_runnables(None, settings, translator, agents, given.read_addressees)

@@ -24,14 +24,14 @@ _NOT_REACHED = (429, 502, 503, 504)
 _NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics reset step close mcp".split())  # noqa: SIM905
 
 
-def client_class(link: ServerClient, local: type[Environment]) -> type[Environment]:
+def client_class(client: ServerClient, local: type[Environment]) -> type[Environment]:
     """Return the class that plays episodes at the server, whose tasks and metrics are those of `local`."""
-    base = _Stepped if link.ask("/verify").status == 404 else _Seeded
-    if base is _Stepped and link.ask("/step").status == 404:
-        raise GymError(f"{link.origin.url} has neither /verify nor /step, so it is no resources server.")
+    base = _Stepped if client.ask("/verify").status == 404 else _Seeded
+    if base is _Stepped and client.ask("/step").status == 404:
+        raise GymError(f"{client.address.url} has neither /verify nor /step, so it is no resources server.")
     kept = {
-        "link": link,
-        "metrics_link": link,
+        "client": client,
+        "metrics_client": client,
         "tasks": local.tasks,
         "metrics": local.metrics,
         "TaskData": local.TaskData,
@@ -43,8 +43,8 @@ class _Seeded(RemoteStub):
     """`/seed_session`, a route for each tool, and `/verify`."""
 
     async def setup(self, task: Task) -> None:
-        self._visit, self._row = RemoteSession(), _for_nemo(task)
-        answer = await self.link.begin(self._visit, "/seed_session", self._row)
+        self._remote_session, self._row = RemoteSession(), _for_nemo(task)
+        answer = await self.client.begin(self._remote_session, "/seed_session", self._row)
         if answer.status != 200:
             answer.json()
 
@@ -56,14 +56,14 @@ class _Seeded(RemoteStub):
             arguments = call.parse()
         except ValueError as error:
             raise ToolError(f"Invalid tool call arguments: {error}. You sent: {call.arguments[:500]}") from None
-        answer = await self.link.post(self._visit, f"/{call.name}", arguments)
+        answer = await self.client.post(self._remote_session, f"/{call.name}", arguments)
         if answer.status in _NOT_REACHED:
             answer.json()  # This raises `ServerFailed`.
         return answer.body.decode(errors="replace")
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         body = self._row | {"response": shapes.full_response(response.to_dict(), self._row[PARAMS])}
-        return verdict_in((await self.link.post(self._visit, "/verify", body)).json(), self._row)
+        return verdict_in((await self.client.post(self._remote_session, "/verify", body)).json(), self._row)
 
 
 class _Stepped(RemoteStub):
@@ -72,18 +72,18 @@ class _Stepped(RemoteStub):
     _closes = False
 
     async def setup(self, task: Task) -> str | None:
-        self._visit, self._row = RemoteSession(), _for_nemo(task)
+        self._remote_session, self._row = RemoteSession(), _for_nemo(task)
         self._reward, self._step = 0.0, dict[str, Any]()
-        opened = (await self.link.begin(self._visit, "/reset", self._row)).json()
+        opened = (await self.client.begin(self._remote_session, "/reset", self._row)).json()
         self._closes = (opened.get("info") or {}).get("supports_explicit_close") is True
         return opened.get("observation") or None
 
     async def call_tool(self, call: ToolCall) -> None:
-        raise GymError(f"'{self.link.origin.name}' takes a model's calls in /step. Give --agent gymnasium.")
+        raise GymError(f"'{self.client.address.name}' takes a model's calls in /step. Give --agent gymnasium.")
 
     async def reply(self, response: Response) -> list[Item] | None:
         body = self._row | {"response": shapes.full_response(response.to_dict(), self._row[PARAMS])}
-        step = self._step = (await self.link.post(self._visit, "/step", body)).json()
+        step = self._step = (await self.client.post(self._remote_session, "/step", body)).json()
         self._reward += step.get("reward", 0)
         if step.get("terminated") or step.get("truncated"):
             return None
@@ -98,8 +98,8 @@ class _Stepped(RemoteStub):
         return Verdict(self._reward, details=details | {"info": self._step.get("info") or {}})
 
     async def close(self) -> None:
-        if self._closes and self._visit.base == self.link.origin.url:
-            await self.link.post(self._visit, "/close", {})
+        if self._closes and self._remote_session.base == self.client.address.url:
+            await self.client.post(self._remote_session, "/close", {})
 
 
 def _for_nemo(task: Task) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from gym_core.store.rows import META, PARAMS, Row, StoredRow, fields_of, is_judg
 MCP_HEADER = "X-NeMo-Gym-Session-Token"
 
 
-class Resources:
+class ResourcesRoutes:
     def __init__(self, served: ServedEnvironment, has_mcp: bool) -> None:
         self.served = served
         self.sessions = sessions = served.sessions
@@ -60,8 +60,8 @@ class Resources:
         return Route("/{tool}", self._call, "", bodies.Body) if "call_tool" in self.traits.methods else None
 
     async def aggregate(self, call: Call) -> Any:
-        if link := getattr(self.workload.environment, "metrics_link", None):
-            return (await link.begin(RemoteSession(), "/aggregate_metrics", call.json)).json()
+        if client := getattr(self.workload.environment, "metrics_client", None):
+            return (await client.begin(RemoteSession(), "/aggregate_metrics", call.json)).json()
         return await self.sessions.threads.call(self._aggregate, call.json["verify_responses"])
 
     def _aggregate(self, rows: list[Row]) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class Resources:
             raise Refusal(404, "Not Found")
         try:
             async with self.sessions.use(session, "tool"):
-                text, is_json = await session.seat.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered)
+                text, is_json = await session.runner.call(ToolCall(name, jsonio.dumps(call.json).decode()), offered)
         except ToolError as error:
             return Text(jsonio.dumps({"error": str(error)}), 422, media_type="application/json")
         # The body is what the model is shown, so a text is sent bare.
@@ -161,8 +161,8 @@ class Resources:
         session = await self._open(body) if is_new else self.session_of(call)
         try:
             async with self.sessions.use(session, "grader"):
-                await (self._replay(session, response) if is_new else self._hand_over_last_turn(session, response))
-                verdict = await session.seat.grade(await self.served.task_of(session, body), response)
+                await (self._replay(session, response) if is_new else self._send_last_turn(session, response))
+                verdict = await session.runner.grade(await self.served.task_of(session, body), response)
         except Crash as crash:
             if not is_judge_failure(crash.failure):
                 raise
@@ -171,19 +171,19 @@ class Resources:
             await self.sessions.close(session)
         return self._echo(body) | self.verdict_fields(verdict, body)
 
-    async def _hand_over_last_turn(self, session: Session, response: Response) -> None:
+    async def _send_last_turn(self, session: Session, response: Response) -> None:
         """An agent that only seeds and verifies has never passed on the model's move, which `reply` takes."""
-        if "reply" not in self.traits.methods or session.seat.has_replied:
+        if "reply" not in self.traits.methods or session.runner.has_replied:
             return
         if any(item.get("role") == "user" for item in response.output):
             raise Refusal(409, "This session has not seen the turns of that response. Play them through /step.")
         turn = response.model_copy(update={"output": [*takewhile(from_model, reversed(response.output))][::-1]})
         if turn.output and not (turn.tool_calls or turn.incomplete_details):
-            await session.seat.reply(turn)
+            await session.runner.reply(turn)
 
     async def _replay(self, session: Session, response: Response) -> None:
         offered = session.offers(*(call.name for call in response.tool_calls))
-        if self._keeps_state and (found := await replay(session.seat, response, offered)):
+        if self._keeps_state and (found := await replay(session.runner, response, offered)):
             raise Refusal(
                 409,
                 f"There is no session, and the episode cannot be replayed: in turn {found.turn}, {found.source} now "

@@ -24,33 +24,35 @@ from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
 
-TYPED_RELAY = "single_agent_turn"
+TYPED_SERVER = "single_agent_turn"
 
 
-async def post_row(link: ServerClient, relay_type: str, row: Mapping[str, Any], attempt: int = 0) -> Row:
+async def post_row(client: ServerClient, environment_server_type: str, row: Mapping[str, Any], attempt: int = 0) -> Row:
     """The reply of an environment server to a flat row. Raises `ServerFailed`, or `GymError` if the server is gone."""
-    if relay_type != TYPED_RELAY:
-        return (await link.begin(RemoteSession(), "/run", row)).json()
+    if environment_server_type != TYPED_SERVER:
+        return (await client.begin(RemoteSession(), "/run", row)).json()
     task, repeat = row.get("_ng_task_index", 0), row.get("_ng_rollout_index", 0)
-    identity = row.get("_ng_task_id") or {"taskset": link.origin.name, "task_id": str(task)}
+    identity = row.get("_ng_task_id") or {"taskset": client.address.name, "task_id": str(task)}
     body = {
         "episode_id": {"rollout_id": f"{task}-{repeat}", "attempt": attempt},
         "task": {"task_id": identity, "task_input": {PARAMS: row[PARAMS], "task_data": fields_of(row)}},
     }
-    reply = (await link.begin(RemoteSession(), "/run", body)).json()
+    reply = (await client.begin(RemoteSession(), "/run", body)).json()
     if not isinstance(reply.get("result"), dict):
         raise ServerFailed(str((reply.get("failure") or {}).get("failure_reason")))
     return dict(reply["result"])
 
 
-async def metrics_from(link: ServerClient, rollouts: Path, environment: str) -> Row:
+async def metrics_from(client: ServerClient, rollouts: Path, environment: str) -> Row:
     """The server's own metrics for an environment's stored rollouts. Empty, with a warning, if it gives none."""
     rows = await asyncio.to_thread(
         lambda: [_summary(one) for one in read_rows(rollouts) if one[META]["environment"] == environment]
     )
     try:
         reply = (
-            (await link.begin(RemoteSession(), "/aggregate_metrics", {"verify_responses": rows})).json() if rows else {}
+            (await client.begin(RemoteSession(), "/aggregate_metrics", {"verify_responses": rows})).json()
+            if rows
+            else {}
         )
     except (ServerFailed, GymError) as error:
         log.warning("The metrics of '%s' are the general ones, since its server gave none: %s", environment, error)
@@ -75,13 +77,13 @@ class ServedEpisode:
 
     closing = False
 
-    def __init__(self, job: Job, workloads: Mapping[str, Workload], links: Mapping[str, ServerClient]) -> None:
+    def __init__(self, job: Job, workloads: Mapping[str, Workload], clients: Mapping[str, ServerClient]) -> None:
         self._job = job
         self._stopped: Rollout | None = None
         self._row = jsonio.loads(job.line)
         self.task_index: int = self._row["_ng_task_index"]
         self._workload = workloads[self._row[META]["environment"]]
-        self._link = links[self._workload.name]
+        self._client = clients[self._workload.name]
 
     def as_failure(self, cause: BaseException) -> Rollout | None:
         return self._stopped
@@ -102,7 +104,7 @@ class ServedEpisode:
             if earlier := self._job.earlier:  # A server of ours carries on from these turns. NeMo Gym's cannot.
                 sent[META] = row[META] | {"attempt": self._job.attempt, "earlier": earlier.to_dict()}
                 rollout.restarts = int(bool(earlier.lines))
-            reply = await post_row(self._link, workload.names.relay_type, sent)
+            reply = await post_row(self._client, workload.names.environment_server_type, sent)
             if "stop" in reply.get(META, ()):
                 self._stopped = reply[META].get("kept") and dataclasses.replace(from_row(reply[META]["kept"]), **ours)
                 raise GymError(f"The servers cannot go on. {reply[META]['stop']}")

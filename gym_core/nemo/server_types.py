@@ -38,15 +38,15 @@ def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> t
     except GymError as error:
         raise NotComposed(str(error)) from error
     findings: list[Finding] = []
-    players = translator.players()
-    for instance in [*players, *(one for one in instances.values() if one.type == MODELS)]:
+    runnables = translator.runnables()
+    for instance in [*runnables, *(one for one in instances.values() if one.type == MODELS)]:
         try:
             if instance.type == MODELS:
                 chosen = translator.model(instance.name)
                 assert isinstance(chosen, ModelSettings)  # The command line gives no instance of Model.
                 build_model(model_entry(catalog, chosen), chosen)
             else:
-                findings += _check_pair(catalog, settings, translator.selection(instance, players))
+                findings += _check_pair(catalog, settings, translator.selection(instance, runnables))
         except GymError as error:
             findings += (Finding(instance.name, message) for message in _messages(error, ignored))
     findings += [Finding(name.partition(".")[0], f"{name} has no effect here.", False) for name in translator.unused]

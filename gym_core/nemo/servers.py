@@ -26,13 +26,13 @@ from gym_core.http.app import COMMON_PATHS, App, Guard, ServerMetrics
 from gym_core.http.server import is_loopback, listen, listen_in_range, port_of, serving, url_of
 from gym_core.http.site import Site, cookie_name
 from gym_core.masking import masked
-from gym_core.nemo.agent_routes import Agents
-from gym_core.nemo.blocks import AGENTS, MODELS, RELAYS, RESOURCES, Instance, complete_instances, ref
+from gym_core.nemo.agent_routes import AgentRoutes
+from gym_core.nemo.blocks import AGENTS, ENVIRONMENT_SERVERS, MODELS, RESOURCES, Instance, complete_instances, ref
 from gym_core.nemo.configs import description_of, implementation_name
 from gym_core.nemo.head import RULES, head_site
-from gym_core.nemo.resources_routes import Resources
-from gym_core.nemo.served_episode import TYPED_RELAY
-from gym_core.nemo.step_routes import Stepping
+from gym_core.nemo.resources_routes import ResourcesRoutes
+from gym_core.nemo.served_episode import TYPED_SERVER
+from gym_core.nemo.step_routes import StepRoutes
 from gym_core.nemo.translate import default_max_steps
 from gym_core.placement.routes import ServedEnvironment
 from gym_core.plan.components import Components
@@ -116,14 +116,14 @@ class Servers:
             raise
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        components, meters = self.components, ServerMetrics()
+        components, server_metrics = self.components, ServerMetrics()
         make_room_for(self.settings.max_sessions, required=False)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self.release)
-            await self._serve(stack, {_HEAD: head_site(self._public_tree, lambda: self.is_ready)}, meters)
+            await self._serve(stack, {_HEAD: head_site(self._public_tree, lambda: self.is_ready)}, server_metrics)
             components.expect_repeats()
             await stack.enter_async_context(components.running(self._threads))
-            await self._serve(stack, await self._sites(stack, meters), meters)
+            await self._serve(stack, await self._sites(stack, server_metrics), server_metrics)
             self.is_ready = True
             try:
                 on_ready()
@@ -133,41 +133,43 @@ class Servers:
             finally:
                 self.is_ready = False
 
-    async def _serve(self, stack: contextlib.AsyncExitStack, sites: Mapping[str, Site], meters: ServerMetrics) -> None:
+    async def _serve(
+        self, stack: contextlib.AsyncExitStack, sites: Mapping[str, Site], server_metrics: ServerMetrics
+    ) -> None:
         by_port = {port_of(self._listeners[name]): site for name, site in sites.items()}
-        app = App(by_port, self._guard, meters, self.settings.max_body_bytes, self.secrets)
+        app = App(by_port, self._guard, server_metrics, self.settings.max_body_bytes, self.secrets)
         await stack.enter_async_context(serving(app, [self._listeners[name] for name in sites]))
 
-    async def _sites(self, stack: contextlib.AsyncExitStack, meters: ServerMetrics) -> dict[str, Site]:
+    async def _sites(self, stack: contextlib.AsyncExitStack, server_metrics: ServerMetrics) -> dict[str, Site]:
         components, sites, served, agents = self.components, {}, {}, {}
         for selection in components.selections:
             workload = components.workloads[selection.name]
             names = workload.names
             if names.resources not in served:
-                served[names.resources] = resources = Resources(
-                    ServedEnvironment(components, selection, self._threads, meters), self._wants_mcp(selection)
+                served[names.resources] = resources = ResourcesRoutes(
+                    ServedEnvironment(components, selection, self._threads, server_metrics), self._wants_mcp(selection)
                 )
                 sites[names.resources] = await self._resources_site(stack, resources)
-            agent = agents[names.agent] = Agents(
-                workload, components.policy.model, served[names.resources], meters, self.secrets
+            agent = agents[names.agent] = AgentRoutes(
+                workload, components.policy.model, served[names.resources], server_metrics, self.secrets
             )
             cookie, shortage = cookie_name("Agent", names.agent), sites[names.resources].shortage
             sites[names.agent] = Site(names.agent, agent.agent_routes(), cookie, shortage=shortage)
         for name, instance in self.instances.items():
-            if instance.type == RELAYS:
-                typed = instance.implementation == TYPED_RELAY
+            if instance.type == ENVIRONMENT_SERVERS:
+                typed = instance.implementation == TYPED_SERVER
                 behind = instance.ref("agent_server") or ""
-                sites[name] = dataclasses.replace(sites[behind], name=name, routes=agents[behind].relay_routes(typed))
+                sites[name] = dataclasses.replace(sites[behind], name=name, routes=agents[behind].run_routes(typed))
             elif instance.type == MODELS:
                 strict = bool(instance.fields.get("propagate_context_overflow_errors"))
                 sites[name] = ModelRoutes(name, components.models.named(name).model, self._threads, strict).site()
         return sites
 
-    async def _resources_site(self, stack: contextlib.AsyncExitStack, resources: Resources) -> Site:
+    async def _resources_site(self, stack: contextlib.AsyncExitStack, resources: ResourcesRoutes) -> Site:
         """Return an environment's site, with NeMo Gym's routes and ours. The stack closes its sessions."""
         tools = resources.tool_routes()
         # Tools come first, so that one with the name of a route does not take its place.
-        routes = [*tools, *resources.routes(), *Stepping(resources).routes(), *resources.served.routes()]
+        routes = [*tools, *resources.routes(), *StepRoutes(resources).routes(), *resources.served.routes()]
         sessions = resources.sessions
         site = Site(resources.name, routes, resources.cookie, resources.other_tools(), shortage=sessions.shortage)
         await stack.enter_async_context(sessions.running())
@@ -203,12 +205,17 @@ class Servers:
                 agent = implementation_name(components.catalog.find(default_agent(entries), "agents"))
             resources, model = ref(RESOURCES, names.resources), ref(MODELS, POLICY_MODEL)
             add(names.agent, AGENTS, agent, resources_server=resources, model_server=model)
-            add(names.relay, RELAYS, names.relay_type, agent_server=ref(AGENTS, names.agent))
+            add(
+                names.environment_server,
+                ENVIRONMENT_SERVERS,
+                names.environment_server_type,
+                agent_server=ref(AGENTS, names.agent),
+            )
         add(components.policy_name, MODELS, (self.settings.model_type or components.policy.type).partition("/")[0])
         for one in instances.values():
             if (port := one.fields.get("port")) and not (str(port).isdecimal() and int(port) < 2**16):
                 raise UsageError(f"{one.path}.port should be a number from 1 to 65535.")
-            if one.type == RELAYS and not one.ref("agent_server"):
+            if one.type == ENVIRONMENT_SERVERS and not one.ref("agent_server"):
                 raise GymError(f"{one.path} names no agent_server, so there is nothing for it to run.")
         return instances
 

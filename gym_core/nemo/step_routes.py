@@ -6,13 +6,13 @@ from gym_core.episode.environment_runner import NOT_RUN
 from gym_core.http import bodies, shapes
 from gym_core.http.site import Call, Crash, Route
 from gym_core.nemo.bodies import Played
-from gym_core.nemo.resources_routes import Resources
+from gym_core.nemo.resources_routes import ResourcesRoutes
 from gym_core.schema import items
 from gym_core.store.rows import PARAMS
 
 
-class Stepping:
-    def __init__(self, resources: Resources) -> None:
+class StepRoutes:
+    def __init__(self, resources: ResourcesRoutes) -> None:
         self._resources = resources
         self._sessions = resources.sessions
 
@@ -34,19 +34,21 @@ class Stepping:
         """The whole reward comes with the last step."""
         turn = shapes.response_in(call.json)
         session = self._resources.session_of(call)
-        seat, step = session.seat, {"observation": None, "reward": 0.0, "terminated": False, "truncated": False}
+        runner, step = session.runner, {"observation": None, "reward": 0.0, "terminated": False, "truncated": False}
         try:
             async with self._sessions.use(session, "reply"):
                 calls = () if turn.incomplete_details else turn.tool_calls
                 allowed = calls[: self._sessions.settings.max_calls_per_turn]
-                outputs = [items.call_output(one, await seat.observe(one, session.offers(one.name))) for one in allowed]
+                outputs = [
+                    items.call_output(one, await runner.observe(one, session.offers(one.name))) for one in allowed
+                ]
                 outputs += [items.call_output(one, NOT_RUN["calls"]) for one in calls[len(allowed) :]]
-                said = [] if outputs or turn.incomplete_details else await seat.reply(turn)
+                said = [] if outputs or turn.incomplete_details else await runner.reply(turn)
                 session.transcript += [*turn.output, *outputs, *said]
                 if outputs or said:
                     return step | {"observation": _text(said) or None, "info": {"tool_outputs": outputs}}
                 whole = turn.model_copy(update={"output": session.transcript})
-                verdict = await seat.grade(await self._resources.served.task_of(session, call.json), whole)
+                verdict = await runner.grade(await self._resources.served.task_of(session, call.json), whole)
         except Crash:
             await self._close(call)
             raise

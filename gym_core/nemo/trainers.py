@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from gym_core.config.compose import compose
 from gym_core.errors import GymError
-from gym_core.nemo.dispatch import Dispatcher
 from gym_core.nemo.head import address_of, collector_settings, statuses
+from gym_core.nemo.row_sender import RowSender
 from gym_core.nemo.servers import Servers
 from gym_core.roots import search_roots
 from gym_core.run.background import Background
@@ -138,5 +138,5 @@ class RolloutCollectionHelper:
         no reward instead.
         """
         head = {"head_server": dict(head_server_config)} if head_server_config else {}
-        dispatcher = Dispatcher(collector_settings(head), environment_server_name)
-        return dispatcher.run(examples, semaphore, tolerant=route_failures_to_sidecar)
+        sender = RowSender(collector_settings(head), environment_server_name)
+        return sender.run(examples, semaphore, tolerant=route_failures_to_sidecar)

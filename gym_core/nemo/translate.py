@@ -15,10 +15,10 @@ from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError, did_you_mean, explain
 from gym_core.nemo.blocks import (
     AGENTS,
+    ENVIRONMENT_SERVERS,
     JUDGE,
     JUDGE_FIELD,
     MODELS,
-    RELAYS,
     RESOURCES,
     Dataset,
     Instance,
@@ -27,7 +27,7 @@ from gym_core.nemo.blocks import (
     datasets_of,
     judges_in,
 )
-from gym_core.nemo.configs import SELECTS, TYPED_RELAYS, split_agent_ref
+from gym_core.nemo.configs import SELECTS, SINGLE_TURN_SERVERS, split_agent_ref
 from gym_core.nemo.datasets import NEMO_SERVER, DeclaredDatasets
 from gym_core.placement.remote_stub import RemoteStub
 from gym_core.plan.loading import load_class
@@ -45,7 +45,7 @@ from gym_core.plan.spec import (
 )
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
-from gym_core.store.rows import RELAY_ENDING, ServerNames
+from gym_core.store.rows import ENVIRONMENT_SERVER_SUFFIX, ServerNames
 
 _ALLOWED = ("allowed_agents", "allowed_model_types")
 _OF_ANY_SERVER = (
@@ -91,57 +91,60 @@ class Translator:
         self._instances = instances
         self._variables = variables
 
-    def players(self) -> list[Instance]:
+    def runnables(self) -> list[Instance]:
         """The agents, and the resources servers that no agent uses, which get the default one."""
         agents = self._of_type(AGENTS)
         used = {one.ref("resources_server") for one in agents}
         return agents + [one for one in self._of_type(RESOURCES) if one.name not in used]
 
-    def names(self, player: Instance) -> ServerNames:
-        return names_in(player, self._instances)
+    def names(self, runnable: Instance) -> ServerNames:
+        return instance_names(runnable, self._instances)
 
-    def label(self, player: Instance, among: Sequence[Instance]) -> str:
+    def label(self, runnable: Instance, among: Sequence[Instance]) -> str:
         """Its name as an environment: that of its resources server, unless that would not tell it apart."""
-        names = self.names(player)
+        names = self.names(runnable)
         is_own = names.resources and sum(self.names(one).resources == names.resources for one in among) == 1
         return names.resources.removesuffix("_resources_server") if is_own else names.agent
 
-    def is_stand_in(self, player: Instance) -> bool:
-        resources = self._instances.get(self.names(player).resources)
+    def is_generated(self, runnable: Instance) -> bool:
+        resources = self._instances.get(self.names(runnable).resources)
         return bool(resources and SELECTS in resources.fields)
 
-    def datasets(self, player: Instance) -> list[Dataset]:
-        resources = self._instances.get(self.names(player).resources)
-        shared = datasets_of(resources) if resources and resources is not player else []
-        return datasets_of(player) + [one for one in shared if one.agent in (None, player.name)]
+    def datasets(self, runnable: Instance) -> list[Dataset]:
+        resources = self._instances.get(self.names(runnable).resources)
+        shared = datasets_of(resources) if resources and resources is not runnable else []
+        return datasets_of(runnable) + [one for one in shared if one.agent in (None, runnable.name)]
 
-    def selection(self, player: Instance, among: Sequence[Instance]) -> Selection:
-        names = self.names(player)
-        agent = self._agent_entry(player) if player.type == AGENTS else None
+    def selection(self, runnable: Instance, among: Sequence[Instance]) -> Selection:
+        names = self.names(runnable)
+        agent = self._agent_entry(runnable) if runnable.type == AGENTS else None
         if not names.resources:
-            raise GymError(f"{player.path} has no resources_server, and every agent here plays an environment.")
-        if names.relay_type not in ("legacy_agent", *TYPED_RELAYS):
-            raise GymError(f"The environment server '{names.relay_type}' of {names.relay} exists only in NeMo Gym.")
+            raise GymError(f"{runnable.path} has no resources_server, and every agent here plays an environment.")
+        if names.environment_server_type not in ("legacy_agent", *SINGLE_TURN_SERVERS):
+            raise GymError(
+                f"The environment server '{names.environment_server_type}' of {names.environment_server} "
+                "exists only in NeMo Gym."
+            )
         resources = self._instances[names.resources]
-        selection, options, roles = self._environment(resources, self.label(player, among))
-        fields = self._agent_fields(player if agent else None)
+        selection, options, roles = self._environment(resources, self.label(runnable, among))
+        fields = self._agent_fields(runnable if agent else None)
         if agent and not fields.execute_tools:
             agent = self._catalog.find("non_executing_simple_agent", "agents")
         skips = self._settings.skip_verification if fields.skip_verification is None else fields.skip_verification
         fixed = fields.skip_verification_reward
         agent_class = load_class(agent, Agent) if agent else Agent
         examples = options.get("folder") if selection.placement == HOSTED else None
-        datasets = self.datasets(player) or _examples(examples)
+        datasets = self.datasets(runnable) or _examples(examples)
         return dataclasses.replace(
             selection,
             names=names,
             options=options,
             allowed={key: resources.fields[key] for key in _ALLOWED if resources.fields.get(key)},
             agent=agent.name if agent else default_agent(selection.entries),
-            agent_options=self._options(player, agent_class, _AgentFields.model_fields) if agent else {},
-            policy=player.ref("model_server") or POLICY_MODEL,
+            agent_options=self._options(runnable, agent_class, _AgentFields.model_fields) if agent else {},
+            policy=runnable.ref("model_server") or POLICY_MODEL,
             roles=roles,
-            max_steps=fields.max_steps or default_max_steps(player.implementation, agent_class),
+            max_steps=fields.max_steps or default_max_steps(runnable.implementation, agent_class),
             fixed_reward=(self._settings.skip_verification_reward if fixed is None else fixed) if skips else None,
             datasets=DeclaredDatasets(selection.name, datasets, self._catalog, self._variables) if datasets else None,
             has_mcp=bool(resources.fields.get("expose_tools_over_mcp")),
@@ -295,17 +298,25 @@ def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
     return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)
 
 
-def names_in(player: Instance, instances: Mapping[str, Instance]) -> ServerNames:
+def instance_names(runnable: Instance, instances: Mapping[str, Instance]) -> ServerNames:
     """The instances that belong with an agent, or with a resources server that has none. Those missing are made up."""
-    if player.type == RESOURCES:
-        usual = ServerNames.usual(player.name.removesuffix("_resources_server"), DEFAULT_AGENT)
-        return dataclasses.replace(usual, resources=player.name)
-    relays = (one for one in instances.values() if one.type == RELAYS and one.ref("agent_server") == player.name)
-    relay = next(relays, None)
-    resources = player.ref("resources_server") or (relay and relay.ref("resources_server")) or ""
-    if relay is None:
-        return ServerNames(resources, player.name, (player.stem or player.implementation) + RELAY_ENDING)
-    return ServerNames(resources, player.name, relay.name, relay.implementation)
+    if runnable.type == RESOURCES:
+        usual = ServerNames.usual(runnable.name.removesuffix("_resources_server"), DEFAULT_AGENT)
+        return dataclasses.replace(usual, resources=runnable.name)
+    candidates = (
+        one
+        for one in instances.values()
+        if one.type == ENVIRONMENT_SERVERS and one.ref("agent_server") == runnable.name
+    )
+    environment_server = next(candidates, None)
+    resources = (
+        runnable.ref("resources_server") or (environment_server and environment_server.ref("resources_server")) or ""
+    )
+    if environment_server is None:
+        return ServerNames(
+            resources, runnable.name, (runnable.stem or runnable.implementation) + ENVIRONMENT_SERVER_SUFFIX
+        )
+    return ServerNames(resources, runnable.name, environment_server.name, environment_server.implementation)
 
 
 def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> RunSpec:
@@ -313,11 +324,13 @@ def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> Run
     settings, catalog = spec.settings, spec.catalog
     translator = Translator(catalog, settings, complete_instances(spec.variables), spec.variables)
     selections = list(spec.selections)
-    if players := translator.players():
-        players = (
-            wanted_players(catalog, settings, translator, players, read_addressees) if read_addressees else players
+    if runnables := translator.runnables():
+        runnables = (
+            wanted_runnables(catalog, settings, translator, runnables, read_addressees)
+            if read_addressees
+            else runnables
         )
-        selections += [translator.selection(player, players) for player in players]
+        selections += [translator.selection(runnable, runnables) for runnable in runnables]
     elif read_addressees and not selections:
         names = _implied(catalog, settings, read_addressees)
         selections = [select(catalog, name, *SELECTOR_KINDS["resources_server"], settings=settings) for name in names]
@@ -333,34 +346,34 @@ def _implied(catalog: Catalog, settings: Settings, read_addressees: ReadAddresse
     return list(dict.fromkeys((split_agent_ref(catalog, name) or [name])[0] for name in read_addressees()))
 
 
-def wanted_players(
+def wanted_runnables(
     catalog: Catalog | None,
     settings: Settings,
     translator: Translator,
-    players: list[Instance],
+    runnables: list[Instance],
     read_addressees: ReadAddressees,
 ) -> list[Instance]:
     """A config may declare more than a run uses. The rest is not started, and need not work here."""
     agent = settings.agent_map.get(settings.agent, settings.agent) if isinstance(settings.agent, str) else None
     if agent and not (catalog and catalog.candidates("agents", agent)):
-        return players_called(translator, players, [agent])
-    if len(players) == 1:
-        return players
+        return runnables_named(translator, runnables, [agent])
+    if len(runnables) == 1:
+        return runnables
     if settings.input is not None:
-        return players_called(translator, players, read_addressees()) or players
+        return runnables_named(translator, runnables, read_addressees()) or runnables
     with_tasks = [
         one
-        for one in players
+        for one in runnables
         if any(settings.split in (None, dataset.type) for dataset in translator.datasets(one))
-        or (translator.is_stand_in(one) and not translator.datasets(one))
+        or (translator.is_generated(one) and not translator.datasets(one))
     ]
-    return with_tasks or players
+    return with_tasks or runnables
 
 
-def players_called(translator: Translator, players: Sequence[Instance], wanted: Sequence[str]) -> list[Instance]:
-    known = {name: player for player in reversed(players) for name in translator.names(player).all()}
+def runnables_named(translator: Translator, runnables: Sequence[Instance], wanted: Sequence[str]) -> list[Instance]:
+    known = {name: runnable for runnable in reversed(runnables) for name in translator.names(runnable).all()}
     for name in wanted:
         if name not in known:
-            agents = ", ".join(translator.names(player).agent for player in players)
+            agents = ", ".join(translator.names(runnable).agent for runnable in runnables)
             raise UsageError(f"There is no agent '{name}'.{did_you_mean(name, known) or f' There are: {agents}.'}")
     return list({known[name].name: known[name] for name in wanted}.values())

@@ -11,14 +11,14 @@ from gym_core.datasets.overlap import HeldOut, Words, wordings
 from gym_core.datasets.read import Faults, format_suffix, read_placed
 from gym_core.datasets.rows import Prompt
 from gym_core.errors import GymError, UsageError
-from gym_core.nemo.owners import Owner, Owners
+from gym_core.nemo.environments import ConfiguredEnvironment, ConfiguredEnvironments
 from gym_core.plan.sources import addressees, expected_columns, input_file, is_address, run_prompt
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
 from gym_core.store.rows import TASK_INDEX, Row, flat_row, is_stamped, task_id
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-_ANY = Owner(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
+_ANY = ConfiguredEnvironment(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
 
 
 @dataclass
@@ -48,25 +48,29 @@ def is_task_file(name: str, catalog: Catalog) -> bool:
 
 
 def check_file(name: str, keywords: Mapping[str, Any]) -> Report:
-    owners = Owners(keywords, ["against"])
-    check = _Check(name, owners)
-    names = list(dict.fromkeys(map(str, as_list(owners.own.get("against")))))
-    if owners.settings.source and sum(not is_task_file(one, owners.catalog) for one in names) != 1:
+    environments = ConfiguredEnvironments(keywords, ["against"])
+    check = _Check(name, environments)
+    names = list(dict.fromkeys(map(str, as_list(environments.own.get("against")))))
+    if environments.settings.source and sum(not is_task_file(one, environments.catalog) for one in names) != 1:
         raise UsageError("--source is a copy of one benchmark's data: give one benchmark with --against.")
-    return check.run({one: HeldOut(_test_tasks(one, owners, check.prompt)) for one in names})
+    return check.run({one: HeldOut(_test_tasks(one, environments, check.prompt)) for one in names})
 
 
-def _located(name: str, owners: Owners) -> Path:
-    return input_file(name, owners.catalog.roots, owners.settings, owners.composed.values)
+def _located(name: str, environments: ConfiguredEnvironments) -> Path:
+    return input_file(name, environments.catalog.roots, environments.settings, environments.composed.values)
 
 
-def _test_tasks(name: str, owners: Owners, prompt: Prompt | None) -> Iterator[tuple[str, list[Words]]]:
+def _test_tasks(
+    name: str, environments: ConfiguredEnvironments, prompt: Prompt | None
+) -> Iterator[tuple[str, list[Words]]]:
     found: list[tuple[Iterable[tuple[str, Row]], Prompt | None]]
-    if is_task_file(name, owners.catalog):
-        found = [(read_placed(_located(name, owners), prompt.fields if prompt else ()), prompt)]
+    if is_task_file(name, environments.catalog):
+        found = [(read_placed(_located(name, environments), prompt.fields if prompt else ()), prompt)]
     else:
-        shared = {key: getattr(owners.settings, key) for key in ("source", "allow_unpinned", "cache_dir")}
-        benchmark = Owners({"benchmark": name, "search_dir": owners.catalog.roots.named, **shared})
+        shared = {key: getattr(environments.settings, key) for key in ("source", "allow_unpinned", "cache_dir")}
+        benchmark = ConfiguredEnvironments(
+            {"benchmark": name, "search_dir": environments.catalog.roots.named, **shared}
+        )
         found = [(part.source.rows, part.destination.prompt) for part in benchmark.parts(["benchmark"], download=True)]
     count = 0
     for placed, own in found:
@@ -78,14 +82,14 @@ def _test_tasks(name: str, owners: Owners, prompt: Prompt | None) -> Iterator[tu
 
 
 class _Check:
-    def __init__(self, name: str, owners: Owners) -> None:
-        self._path, self._settings = _located(name, owners), owners.settings
-        self._name = name if is_address(name, owners.catalog) else str(self._path)
-        self._owners = owners.all() or [_ANY]
-        self._given_prompt = run_prompt(self._settings, owners.catalog.roots)
-        self.prompt = self._given_prompt or self._owners[0].destination.prompt
+    def __init__(self, name: str, environments: ConfiguredEnvironments) -> None:
+        self._path, self._settings = _located(name, environments), environments.settings
+        self._name = name if is_address(name, environments.catalog) else str(self._path)
+        self._environments = environments.all() or [_ANY]
+        self._given_prompt = run_prompt(self._settings, environments.catalog.roots)
+        self.prompt = self._given_prompt or self._environments[0].destination.prompt
         self._materializer = Materializer(self._settings, self._given_prompt)
-        self._report = Report(self._name, [one.destination.name for one in owners.all()])
+        self._report = Report(self._name, [one.destination.name for one in environments.all()])
         self._firsts: dict[int, str] = {}
         self._indexed: bool | None = None
 
@@ -108,7 +112,7 @@ class _Check:
         """Yield the rows that can be read and are selected, with their fields as a run would see them."""
         settings = self._settings
         picker = TaskFilter(settings.only_tasks, settings.exclude_tasks)
-        columns = expected_columns([one.destination for one in self._owners], self._given_prompt, settings)
+        columns = expected_columns([one.destination for one in self._environments], self._given_prompt, settings)
         try:
             for place, given in read_placed(self._path, columns, self._unreadable):
                 try:
@@ -136,18 +140,18 @@ class _Check:
         prompt = self.prompt
         try:
             self._indexed = check_index(row.get(TASK_INDEX), self._indexed)
-            for owner in self._route(row):
-                prompt = self._given_prompt or owner.destination.prompt
-                owner.check(self._materializer, row, owner.destination)
+            for environment in self._route(row):
+                prompt = self._given_prompt or environment.destination.prompt
+                environment.check(self._materializer, row, environment.destination)
         except ValueError as error:
             self._report.faults.add(Faults.sentence(self._name, place, error))
         return prompt
 
-    def _route(self, row: Row) -> list[Owner]:
-        if len(self._owners) == 1:
-            return self._owners
+    def _route(self, row: Row) -> list[ConfiguredEnvironment]:
+        if len(self._environments) == 1:
+            return self._environments
         names = set(addressees(row, self._settings))
-        if found := [one for one in self._owners if names & {one.destination.name, *one.destination.aliases}]:
+        if found := [one for one in self._environments if names & {one.destination.name, *one.destination.aliases}]:
             return found
         known = ", ".join(self._report.environments)
         raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {known}")

@@ -24,7 +24,7 @@ from gym_core.errors import GymError, UsageError
 from gym_core.files import cache_folder
 from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.http.server import LOOPBACK, listen, port_of
-from gym_core.placement.relay import answering
+from gym_core.placement.relay import answering_until_ready
 from gym_core.placement.remote import connect
 from gym_core.placement.server_process import SupervisedServer
 from gym_core.placement.venvs import cached_venv
@@ -36,20 +36,22 @@ def requirements_of(selection: Selection) -> tuple[list[str], Path]:
     """Those in the manifest, or in a requirements.txt beside it, or its project's; and where their paths start."""
     if not selection.entries:
         raise UsageError(f"A venv is built from a plugin's requirements, and {selection.name} is a bare class.")
-    owner = selection.holder("requirements") or selection.entries[-1]
-    folder, project = owner.path(""), owner.plugin.project()
-    if "requirements" in owner.fields:
-        lines = owner.get("requirements")
+    declaring = selection.entry_with("requirements") or selection.entries[-1]
+    folder, project = declaring.path(""), declaring.plugin.project()
+    if "requirements" in declaring.fields:
+        lines = declaring.get("requirements")
     elif (folder / "requirements.txt").is_file():
         lines = (folder / "requirements.txt").read_text(encoding="utf-8-sig").splitlines()
-    elif owner.plugin.installed:
-        declared = map(Requirement, importlib.metadata.requires(owner.plugin.origin) or ())
-        extra = {"extra": owner.get("extra", "")}
-        wanted = [one for one in declared if (one.marker.evaluate(extra) if one.marker else not owner.plugin.built_in)]
+    elif declaring.plugin.installed:
+        declared = map(Requirement, importlib.metadata.requires(declaring.plugin.origin) or ())
+        extra = {"extra": declaring.get("extra", "")}
+        wanted = [
+            one for one in declared if (one.marker.evaluate(extra) if one.marker else not declaring.plugin.built_in)
+        ]
         lines = [str(one).partition(";")[0] for one in wanted]
     else:
         lines = project_dependencies(project) if project else []
-    return [line for line in lines if not _is_us(line)], folder
+    return [line for line in lines if not _is_gym_core(line)], folder
 
 
 def project_dependencies(project: Path) -> list[str]:
@@ -60,28 +62,28 @@ def project_dependencies(project: Path) -> list[str]:
     return list(declared.get("project", {}).get("dependencies", ()))
 
 
-def _is_us(line: str) -> bool:
+def _is_gym_core(line: str) -> bool:
     try:
         return Requirement(line).name.replace("_", "-").lower() == "gym-core"
     except InvalidRequirement:
         return False
 
 
-ORDERS = "GYM_CHILD"
+SPEC_VARIABLE = "GYM_CHILD"
 """The environment variable that tells a child of ours what to serve."""
 
 # Our packages come after the venv's own. So gym-core need not be installed there, whatever it was installed from.
 _BOOT = f"""
 import json, os, sys
-orders = json.loads(os.environ.pop({ORDERS!r}))
-sys.path += [folder for folder in orders["path"] if folder not in sys.path]
+child_spec = json.loads(os.environ.pop({SPEC_VARIABLE!r}))
+sys.path += [folder for folder in child_spec["path"] if folder not in sys.path]
 from gym_core.placement.main import main
-main(orders)
+main(child_spec)
 """
 _PASSED_ON = {"sandbox", "sandbox_options", "tool_timeout_seconds", "grader_timeout_seconds", "max_body_bytes"}
 
 
-class EnvironmentServer:
+class PlacedEnvironment:
     def __init__(
         self,
         selection: Selection,
@@ -96,8 +98,8 @@ class EnvironmentServer:
         self._roles = roles
         self._settings = settings
         self._roots = roots
-        self._relays: dict[str, socket.socket] = {}
-        self._patience = max(settings.grader_timeout_seconds, settings.tool_timeout_seconds)
+        self._model_listeners: dict[str, socket.socket] = {}
+        self._silence_seconds = max(settings.grader_timeout_seconds, settings.tool_timeout_seconds)
         self._token = None if selection.placement == HOSTED else secrets.token_urlsafe(24)
         if selection.placement == "url":
             if (
@@ -105,18 +107,18 @@ class EnvironmentServer:
                 and not selection.names
             ):
                 raise UsageError(f"The options of '{self.name}' are those of its server. Set them there.")
-            origin = ServerAddress(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
-            self._link = ServerClient(origin, settings.token, self._patience)
+            address = ServerAddress(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
+            self._client = ServerClient(address, settings.token, self._silence_seconds)
         else:
             spinup = settings.server_spinup_timeout_seconds
             child = SupervisedServer(self.name, self._program, spinup, shows_output=selection.placement != HOSTED)
-            self._link = ServerClient(child, self._token, self._patience)
-        self.client: tuple[type[Environment], dict[str, Any] | None]
+            self._client = ServerClient(child, self._token, self._silence_seconds)
+        self.remote: tuple[type[Environment], dict[str, Any] | None]
         """Once started: the class that plays its episodes, and the options that its server reports."""
 
     @property
     def problem(self) -> str | None:
-        return self._link.origin.problem
+        return self._client.address.problem
 
     def python(self, also: Sequence[str] = ()) -> Path:
         """The interpreter that it runs on. This builds the venv if need be."""
@@ -130,14 +132,14 @@ class EnvironmentServer:
         return cached_venv(cache, [*requirements, *also], constraints=ours, folder=folder)
 
     def start(self) -> None:
-        if isinstance(child := self._link.origin, SupervisedServer):
+        if isinstance(child := self._client.address, SupervisedServer):
             self._python = self.python()
-            self._relays = {role: listen(LOOPBACK, 0, f"the {role} of '{self.name}'") for role in self._roles}
-            with answering(self._relays.values()):
+            self._model_listeners = {role: listen(LOOPBACK, 0, f"the {role} of '{self.name}'") for role in self._roles}
+            with answering_until_ready(self._model_listeners.values()):
                 child.start()
-        self.client = connect(self._link, self._selection.environment)
-        if self._selection.placement == "url" and self._selection.entries and self.client[1] is not None:
-            expected, found = self._selection.entries[-1].get("target").rpartition(":")[2], self.client[0].__name__
+        self.remote = connect(self._client, self._selection.environment)
+        if self._selection.placement == "url" and self._selection.entries and self.remote[1] is not None:
+            expected, found = self._selection.entries[-1].get("target").rpartition(":")[2], self.remote[0].__name__
             if found != expected.rpartition(".")[2]:
                 raise UsageError(
                     f"That server has the environment {found}, not the {expected} of '{self.name}'. Check the URL, or "
@@ -145,23 +147,27 @@ class EnvironmentServer:
                 )
 
     @contextlib.asynccontextmanager
-    async def running(self, cast: Mapping[str, Model], threads: Threads) -> AsyncIterator[None]:
+    async def running(self, models_by_role: Mapping[str, Model], threads: Threads) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
-            if self._relays:
+            if self._model_listeners:
                 from gym_core.placement.relay import relaying
 
-                models = {listener: (role, cast[role]) for role, listener in self._relays.items() if role in cast}
+                models = {
+                    listener: (role, models_by_role[role])
+                    for role, listener in self._model_listeners.items()
+                    if role in models_by_role
+                }
                 await stack.enter_async_context(
                     relaying(models, threads, self._token, self._settings.max_body_bytes, known_secrets())
                 )
-            await stack.enter_async_context(self._link.running())
+            await stack.enter_async_context(self._client.running())
             yield
 
     def stop(self) -> None:
-        self._link.close()
-        if isinstance(self._link.origin, SupervisedServer):
-            self._link.origin.stop()
-        for listener in self._relays.values():
+        self._client.close()
+        if isinstance(self._client.address, SupervisedServer):
+            self._client.address.stop()
+        for listener in self._model_listeners.values():
             listener.close()
 
     def _hosted(self) -> HostedEnvironment:
@@ -170,17 +176,17 @@ class EnvironmentServer:
         return kind._create(configure(kind, self._options, f"the environment '{self.name}'"))
 
     def _program(self, port: int) -> Program:
-        models = {role: port_of(listener) for role, listener in self._relays.items()}
+        models = {role: port_of(listener) for role, listener in self._model_listeners.items()}
         if self._selection.placement == HOSTED:
             return self._hosted().program(self._python, port, models)
         settings = self._settings.model_dump(include=_PASSED_ON) | {"environment_options": self._options}
-        orders: dict[str, Any] = {"port": port, "token": self._token, "models": models, "settings": settings}
-        orders |= {"roots": [self._roots.named, self._roots.unnamed]}
-        orders |= {"path": [folder or str(Path.cwd()) for folder in sys.path], **self._subject()}
-        text = json.dumps(jsonio.loads(jsonio.dumps(orders)))
-        return Program(command=[str(self._python), "-P", "-c", _BOOT], variables={ORDERS: text})
+        child_spec: dict[str, Any] = {"port": port, "token": self._token, "models": models, "settings": settings}
+        child_spec |= {"roots": [self._roots.named, self._roots.unnamed]}
+        child_spec |= {"path": [folder or str(Path.cwd()) for folder in sys.path], **self._environment_ref()}
+        text = json.dumps(jsonio.loads(jsonio.dumps(child_spec)))
+        return Program(command=[str(self._python), "-P", "-c", _BOOT], variables={SPEC_VARIABLE: text})
 
-    def _subject(self) -> dict[str, Any]:
+    def _environment_ref(self) -> dict[str, Any]:
         if entries := self._selection.entries:
             return {"entry": [entries[0].kind, entries[0].name]}
         kind = self._selection.environment

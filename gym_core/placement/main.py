@@ -29,46 +29,46 @@ from gym_core.run.scheduler import make_room_for
 _UNLIMITED = {"max_sessions": sys.maxsize, "session_idle_seconds": math.inf}  # The parent has its own limits.
 
 
-def main(orders: dict[str, Any]) -> None:
+def main(child_spec: dict[str, Any]) -> None:
     logging.basicConfig(format="%(message)s")
     try:
         with contextlib.suppress(asyncio.CancelledError):
-            uvloop.run(_serve(orders))
+            uvloop.run(_serve(child_spec))
     except GymError as error:
         sys.exit(str(error))
 
 
-def _components(orders: dict[str, Any]) -> Components:
-    if "target" in orders:
-        chosen = {"environment": pkgutil.resolve_name(orders["target"])}
+def _components(child_spec: dict[str, Any]) -> Components:
+    if "target" in child_spec:
+        chosen = {"environment": pkgutil.resolve_name(child_spec["target"])}
     else:
-        kind, name = orders["entry"]
+        kind, name = child_spec["entry"]
         chosen = {key: name for key, kinds in SELECTOR_KINDS.items() if kinds[0] == kind}
-    models = {role: ParentModel(role, port, orders["token"]) for role, port in orders["models"].items()}
+    models = {role: ParentModel(role, port, child_spec["token"]) for role, port in child_spec["models"].items()}
     own = {"placement": "inline", "models": models, "model": Model(), "allow_unsupported_pairing": True}
-    settings = Settings.model_validate({**orders["settings"], **chosen, **own, **_UNLIMITED})
-    return Components(make_spec(settings, Roots(*orders["roots"]), {}))
+    settings = Settings.model_validate({**child_spec["settings"], **chosen, **own, **_UNLIMITED})
+    return Components(make_spec(settings, Roots(*child_spec["roots"]), {}))
 
 
-async def _serve(orders: dict[str, Any]) -> None:
+async def _serve(child_spec: dict[str, Any]) -> None:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: task.cancelling() or task.cancel())
-    components, threads, meters = _components(orders), Threads(), ServerMetrics()
+    components, threads, server_metrics = _components(child_spec), Threads(), ServerMetrics()
     make_room_for(2**16, required=False)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(components.running(threads))
-        served = ServedEnvironment(components, components.selections[0], threads, meters)
+        served = ServedEnvironment(components, components.selections[0], threads, server_metrics)
         await stack.enter_async_context(served.sessions.running())
         site = served.site()
         app = App(
-            {orders["port"]: site},
-            Guard(orders["token"]),
-            meters,
+            {child_spec["port"]: site},
+            Guard(child_spec["token"]),
+            server_metrics,
             components.settings.max_body_bytes,
             components.secrets,
         )
-        listener = stack.enter_context(listen(LOOPBACK, orders["port"], "the environment"))
+        listener = stack.enter_context(listen(LOOPBACK, child_spec["port"], "the environment"))
         await stack.enter_async_context(serving(app, [listener]))
         seconds = components.settings.tool_timeout_seconds
         await stack.enter_context(Watchdog.started(None, seconds, "worker")).beat()

@@ -59,21 +59,21 @@ class ParentModel(Model):
     """In a child of ours: a model of the parent's, which raises what that one raises."""
 
     def __init__(self, role: str, port: int, token: str) -> None:
-        self._link = ServerClient(ServerAddress(role, url_of(LOOPBACK, port)), token, patience=3600)
+        self._client = ServerClient(ServerAddress(role, url_of(LOOPBACK, port)), token, silence_seconds=3600)
         self._stack = contextlib.AsyncExitStack()
 
     async def start(self) -> None:
-        await self._stack.enter_async_context(self._link.running())
+        await self._stack.enter_async_context(self._client.running())
 
     async def respond(self, request: Request) -> Response:
         with waiting():  # The parent has the deadlines, and knows what was a retry.
-            outcome = (await self._link.begin(RemoteSession(), _PATH, request.to_dict())).json()
-        if "stop" in outcome:
-            raise GymError(outcome["stop"])
-        if "error" in outcome:
-            kind = ContextOverflow if outcome.get("overflow") else ModelError
-            raise kind(outcome["error"], status=outcome.get("status"), body=outcome.get("body"))
-        return Response.model_validate(outcome["response"])
+            reply = (await self._client.begin(RemoteSession(), _PATH, request.to_dict())).json()
+        if "stop" in reply:
+            raise GymError(reply["stop"])
+        if "error" in reply:
+            kind = ContextOverflow if reply.get("overflow") else ModelError
+            raise kind(reply["error"], status=reply.get("status"), body=reply.get("body"))
+        return Response.model_validate(reply["response"])
 
     async def close(self) -> None:
         await self._stack.aclose()
@@ -101,7 +101,7 @@ class _Starting(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def answering(listeners: Collection[socket.socket]) -> Iterator[None]:
+def answering_until_ready(listeners: Collection[socket.socket]) -> Iterator[None]:
     """Some of NeMo Gym's servers do not listen until their judge answers at all, so each would wait for the other."""
     done, selector = threading.Event(), selectors.PollSelector()
     for listener in listeners:

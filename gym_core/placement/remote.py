@@ -24,42 +24,42 @@ from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import PARAMS
 
 
-def connect(link: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
+def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
     """The class that plays episodes at the link's server, and, from one of ours, the options that decide rewards.
 
     A server of NeMo Gym's says nothing of itself, so its tasks and metrics are those of `local`.
     """
-    answer = link.ask("/gym/environment")
+    answer = client.ask("/gym/environment")
     if answer.status != 200:
         from gym_core.nemo.remote import client_class
 
-        return client_class(link, local), None
+        return client_class(client, local), None
     about = answer.json()
     has = {*about["has"], *(["prepare"] if "schema" in about["has"] else [])}  # Only the server can check a row.
     unused = {name: getattr(Environment, name) for name in ("prepare", "reply", "tasks") if name not in has}
-    members = unused | {"link": link, "metrics": Metrics(**about["metrics"])}
+    members = unused | {"client": client, "metrics": Metrics(**about["metrics"])}
     members["served_traits"] = Traits(frozenset(about["has"]), about["tools"])
-    return type(about["class"], (_Ours,), members), about["options"]
+    return type(about["class"], (_RemoteEnvironment,), members), about["options"]
 
 
-class _Ours(RemoteStub):
+class _RemoteEnvironment(RemoteStub):
     """The server keeps the deadlines, since only it can tell work from queueing."""
 
     _session: str | None = None
 
     def tasks(self, split: str) -> Iterator[dict[str, Any]]:
-        yield from _result(self.link.ask(f"/gym/tasks?split={quote(split)}"))["tasks"]
+        yield from _result(self.client.ask(f"/gym/tasks?split={quote(split)}"))["tasks"]
 
     def prepare(self, task: Task, request: Request) -> Request:
-        answer = self.link.ask("/gym/prepare", dict(task) | {PARAMS: request.to_dict()})
+        answer = self.client.ask("/gym/prepare", dict(task) | {PARAMS: request.to_dict()})
         if answer.status == 422:
             raise ValueError(jsonio.loads(answer.body)["detail"][0]["msg"])
         return Request.model_validate(_result(answer))
 
     async def setup(self, task: Task) -> list[Item] | None:
-        self._visit, self._task = RemoteSession(), task
+        self._remote_session, self._task = RemoteSession(), task
         with waiting():
-            answer = await self.link.begin(self._visit, "/gym/open", dict(task))
+            answer = await self.client.begin(self._remote_session, "/gym/open", dict(task))
         opened = _result(answer)
         self._session, self._tools = opened["session"], opened["tools"]
         return opened["opening"] or None
@@ -86,12 +86,12 @@ class _Ours(RemoteStub):
         return Verdict(**verdict)
 
     async def close(self) -> None:
-        if self._session and self._visit.base == self.link.origin.url:
-            await self.link.post(self._visit, "/gym/close", {"session": self._session})
+        if self._session and self._remote_session.base == self.client.address.url:
+            await self.client.post(self._remote_session, "/gym/close", {"session": self._session})
 
     async def _send(self, action: str, **body: Any) -> dict[str, Any]:
         with waiting():
-            answer = await self.link.post(self._visit, f"/gym/{action}", {"session": self._session, **body})
+            answer = await self.client.post(self._remote_session, f"/gym/{action}", {"session": self._session, **body})
         return _result(answer)
 
 

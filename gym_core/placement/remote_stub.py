@@ -33,7 +33,7 @@ class RemoteStub(Environment):
     class Config(BaseModel):
         model_config = ConfigDict(extra="allow")
 
-    link: ClassVar["ServerClient"]
+    client: ClassVar["ServerClient"]
     served_traits: ClassVar[Traits | None] = None
-    metrics_link: ClassVar["ServerClient | None"] = None
+    metrics_client: ClassVar["ServerClient | None"] = None
     """To a server whose metrics are its own code, and so must be asked for."""

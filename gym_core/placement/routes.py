@@ -8,7 +8,7 @@ from typing import Any
 from gym_core.config.settings import Settings
 from gym_core.datasets.materialize import Materializer
 from gym_core.datasets.rows import has_input
-from gym_core.episode.environment_runner import names_in
+from gym_core.episode.environment_runner import tool_names
 from gym_core.episode.outcomes import ToolRaised
 from gym_core.episode.threads import Threads
 from gym_core.errors import ToolError
@@ -27,13 +27,15 @@ from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, Row, fi
 class ServedEnvironment:
     """One environment of a server: its sessions, its handling of task rows, and our own routes to it."""
 
-    def __init__(self, components: Components, selection: Selection, threads: Threads, meters: ServerMetrics) -> None:
+    def __init__(
+        self, components: Components, selection: Selection, threads: Threads, server_metrics: ServerMetrics
+    ) -> None:
         self._workload = workload = components.workloads[selection.name]
         self.sessions = Sessions(workload, components.settings, threads)
         self.metrics = selection.metrics(components.settings)
         self._materializer = Materializer(Settings.model_construct(), None)  # Sampling and repeats are the client's.
         self._destination = sources.destination(selection, workload)
-        meters.sessions.labels(workload.names.resources).set_function(self.sessions.count)
+        server_metrics.sessions.labels(workload.names.resources).set_function(self.sessions.count)
 
     def site(self) -> Site:
         """Return a site with only our own routes. It works while `sessions.running` does."""
@@ -108,13 +110,13 @@ class ServedEnvironment:
             session = await (self.sessions.open_bare() if is_bare else self.sessions.open(call.json))
         except Crash as crash:
             raise Refusal.invalid(crash.failure.message) if crash.is_bad_row else crash from None
-        call.seconds = session.seat.timing.tools
-        return {"session": session.id, "opening": session.opening, "tools": session.seat.tools}
+        call.seconds = session.runner.timing.tools
+        return {"session": session.id, "opening": session.opening, "tools": session.runner.tools}
 
     @contextlib.asynccontextmanager
     async def _session(self, call: Call, stage: str) -> AsyncIterator[Session]:
         session = self.sessions.get(call.json["session"])
-        timing = session.seat.timing
+        timing = session.runner.timing
         before = timing.tools + timing.grader
         try:
             async with self.sessions.use(session, stage):
@@ -127,8 +129,8 @@ class ServedEnvironment:
         made = ToolCall(*(call.json[key] for key in ("name", "arguments", "call_id")))
         try:
             async with self._session(call, "tool") as session:
-                offered = dict.fromkeys([*names_in(session.seat.tools), made.name])
-                output, _ = await session.seat.call(made, offered)
+                offered = dict.fromkeys([*tool_names(session.runner.tools), made.name])
+                output, _ = await session.runner.call(made, offered)
                 return {"output": output}
         except ToolRaised as error:
             return {"error": str(error), "raised": dataclasses.asdict(error.record)}
@@ -137,7 +139,7 @@ class ServedEnvironment:
 
     async def _reply(self, call: Call) -> dict[str, Any]:
         async with self._session(call, "reply") as session:
-            return {"turn": await session.seat.reply(shapes.response_in(call.json))}
+            return {"turn": await session.runner.reply(shapes.response_in(call.json))}
 
     async def _verify(self, call: Call) -> dict[str, Any]:
         try:
@@ -146,7 +148,7 @@ class ServedEnvironment:
                 task = await self.task_of(session, row) if row else session.task
                 if task is None:
                     raise Refusal.invalid("This session was opened without a row, so send that as 'row'.")
-                verdict = await session.seat.grade(task, shapes.response_in(call.json))
+                verdict = await session.runner.grade(task, shapes.response_in(call.json))
                 return dataclasses.asdict(verdict)
         finally:
             await self._close(call)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import EPISODE, Claims, EpisodeId, Places
-from gym_core.episode.environment_runner import Seat, names_in
+from gym_core.contracts.context import EPISODE, EpisodeId, Places, PlaceUsage
+from gym_core.episode.environment_runner import EnvironmentRunner, tool_names
 from gym_core.episode.outcomes import is_interruption
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
@@ -34,11 +34,11 @@ _WARNING_SECONDS = 60
 
 @dataclass(eq=False, slots=True)
 class Session:
-    seat: Seat
+    runner: EnvironmentRunner
     identity: EpisodeId
     task: Task | None
     """None for a session that was opened without a row. `/verify` then brings it."""
-    claims: Claims
+    place_usage: PlaceUsage
     fingerprint: Mapping[str, int] = field(default_factory=dict)
     """A hash of each field that it was seeded with."""
     id: str = field(default_factory=new_key)
@@ -53,7 +53,7 @@ class Session:
 
     def offers(self, *asked: str) -> list[str]:
         """A server of NeMo Gym's does not list its tools, so there whatever is asked for may exist."""
-        return names_in(self.seat.tools) or list(asked)
+        return tool_names(self.runner.tools) or list(asked)
 
 
 def _no_task(workload: Workload) -> Task:
@@ -118,11 +118,13 @@ class Sessions:
             raise Refusal.invalid(error) from None
         meta = known[META] if isinstance(known.get(META), dict) else {}
         identity = EpisodeId(workload.name, str(meta.get("task_id") or task_id(known)), *indices)
-        session = Session(Seat(workload, self.settings, self.threads), identity, task, Claims(self._places))
+        session = Session(
+            EnvironmentRunner(workload, self.settings, self.threads), identity, task, PlaceUsage(self._places)
+        )
         self._open[session.id] = session
         try:
             async with self.use(session, "setup"):
-                session.opening = await session.seat.set_up(task or _no_task(workload))
+                session.opening = await session.runner.set_up(task or _no_task(workload))
         except Exception:
             await self.close(session)
             raise
@@ -140,7 +142,7 @@ class Sessions:
     def place(self) -> Iterator[None]:
         """Count an episode that is played here whole as a session."""
         self._check_room()
-        EPISODE.set(EPISODE.get()._replace(claims=Claims(self._places)))
+        EPISODE.set(EPISODE.get()._replace(place_usage=PlaceUsage(self._places)))
         self._episodes += 1
         try:
             yield
@@ -160,7 +162,7 @@ class Sessions:
         return [one for one in self._open.values() if one.is_spare and not one.lock.locked()]
 
     def _holders(self, places: Places) -> list[Session]:
-        return [one for one in self._open.values() if places in one.claims.held]
+        return [one for one in self._open.values() if places in one.place_usage.held]
 
     def _abandoned(self, holders: Collection[Session], places: int) -> list[Session]:
         """Return the holders of a full set of places whose clients have probably gone, the longest idle first.
@@ -197,7 +199,7 @@ class Sessions:
             self.get(session.id)
             if session.crash:
                 raise session.crash
-            EPISODE.set(EPISODE.get()._replace(identity=session.identity, claims=session.claims))
+            EPISODE.set(EPISODE.get()._replace(identity=session.identity, place_usage=session.place_usage))
             self._pauses.append(time.monotonic() - session.used_at)
             try:
                 yield
@@ -236,7 +238,7 @@ class Sessions:
         async def close() -> None:
             async with session.lock:
                 EPISODE.set(EPISODE.get()._replace(identity=session.identity))
-                await session.seat.close()
+                await session.runner.close()
 
         task = asyncio.create_task(close())
         self._closing.add(task)

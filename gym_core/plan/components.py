@@ -18,9 +18,9 @@ from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
 from gym_core.contracts.tools import tools_of
 from gym_core.episode.attempts import Attempts, SaveTurn
-from gym_core.episode.calls import SANDBOX, Services, in_terms_of
+from gym_core.episode.calls import SANDBOX, Services, with_flags_of
 from gym_core.episode.episode import Episode
-from gym_core.episode.killable import Pool
+from gym_core.episode.killable import KillablePool
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, describe
@@ -35,7 +35,7 @@ from gym_core.store.writer import Job
 
 if TYPE_CHECKING:
     from gym_core.http.client import ServerClient
-    from gym_core.placement.launch import EnvironmentServer
+    from gym_core.placement.launch import PlacedEnvironment
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Components:
         self._with_policy = with_policy
         self._ignored_fields = spec.ignored_fields
         self._clients = clients
-        self._servers: dict[str, EnvironmentServer] = {}
+        self._servers: dict[str, PlacedEnvironment] = {}
         self.workloads = dict(workloads or {one.name: self._workload(one) for one in self.selections})
 
     def _workload(self, selection: Selection) -> Workload:
@@ -196,15 +196,15 @@ class Components:
                 tree[key] = f"<{type(tree[key]).__name__}>"
         return tree
 
-    def server_of(self, selection: Selection) -> "EnvironmentServer":
+    def server_of(self, selection: Selection) -> "PlacedEnvironment":
         """Return the server of an environment that does not run inline. Agents that share one in a config do here."""
-        from gym_core.placement.launch import EnvironmentServer
+        from gym_core.placement.launch import PlacedEnvironment
 
         name = self.workloads[selection.name].names.resources
         if name not in self._servers:
             options = environment_options(selection, self.settings.environment_options, self.selections)
             roles, roots = self.needs(selection), self.catalog.roots
-            self._servers[name] = EnvironmentServer(selection, options, roles, self.settings, roots)
+            self._servers[name] = PlacedEnvironment(selection, options, roles, self.settings, roots)
         return self._servers[name]
 
     def prefetch(self) -> dict[str, Path]:
@@ -223,12 +223,12 @@ class Components:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda server: server.start(), dict.fromkeys(map(self.server_of, waiting))))
         for selection in waiting:
-            workload, (client, reported) = self.workloads[selection.name], self.server_of(selection).client
+            workload, (stub, reported) = self.workloads[selection.name], self.server_of(selection).remote
             options = workload.options if reported is None else reported
             self.workloads[selection.name] = dataclasses.replace(
-                workload, environment=client, is_remote=True, tools={}, options=options
+                workload, environment=stub, is_remote=True, tools={}, options=options
             )
-            self.selections[self.selections.index(selection)] = dataclasses.replace(selection, environment=client)
+            self.selections[self.selections.index(selection)] = dataclasses.replace(selection, environment=stub)
 
     def server_problem(self) -> str | None:
         """Return why one of the environments' servers will not come back, or None if they all work."""
@@ -250,7 +250,7 @@ class Components:
         """
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(threads.close)
-            pool = Pool()
+            pool = KillablePool()
             stack.push_async_callback(pool.close)
             RUN.set(RUN.get()._replace(pool=pool))
             if not keep_servers:
@@ -279,7 +279,7 @@ class Components:
             await threads.call(start)
         except Exception as error:
             cause = str(error) if isinstance(error, GymError) else describe(error)
-            cause = cause if need == SANDBOX else in_terms_of(need, cause)
+            cause = cause if need == SANDBOX else with_flags_of(need, cause)
             raise GymError(f"Cannot start the {need}. {scrub(cause, self.secrets)}") from error
 
     async def _start_policy(self, threads: Threads) -> None:

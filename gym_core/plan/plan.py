@@ -176,7 +176,7 @@ def make_plan(settings: Settings, roots: Roots, variables: Mapping[str, Any]) ->
 def plan_for(components: Components, given: Input) -> Plan:
     """Check the settings that concern the tasks, the files and the policy, and return the plan."""
     settings = components.settings
-    benchmarks = [one for one in components.selections if one.holder("source")]
+    benchmarks = [one for one in components.selections if one.entry_with("source")]
     if settings.source and (len(benchmarks) != 1 or given.tasks is not None):
         raise UsageError("--source is a copy of one benchmark's data: give one --benchmark, and no --input.")
     prompt = sources.run_prompt(settings, components.catalog.roots)

@@ -50,7 +50,7 @@ def input_file(name: StrPath, roots: Roots, settings: Settings, variables: Mappi
 SPLITS = ("validation", "benchmark", "test", "example", "train")
 """In the order in which one is taken by default."""
 _OF_A_BENCHMARK = ("benchmark", "test")
-_MOST_COMPARED = 1000
+_MAX_COMPARED = 1000
 """The rows of each generated split that are compared with other splits. A generator may be slow, or endless."""
 _ADDRESSEE = f"{STAMP_PREFIX}addressee"
 
@@ -61,7 +61,7 @@ def run_prompt(settings: Settings, roots: Sequence[Path]) -> Prompt | None:
 
 
 def destination(selection: Selection, workload: Workload) -> Destination:
-    entry, prompt = selection.holder("prompt"), selection.get("prompt")
+    entry, prompt = selection.entry_with("prompt"), selection.get("prompt")
     return Destination(
         name=selection.name,
         agent_ref=workload.names.agent,
@@ -128,12 +128,12 @@ def own_sources(
     name, wanted = selection.name, settings.split
     if selection.datasets:
         return selection.datasets.sources(target, settings, prompt)
-    if entry := selection.holder("source"):
+    if entry := selection.entry_with("source"):
         from gym_core.plan.benchmarks import prepare_benchmark
 
         choose_split(wanted, _OF_A_BENCHMARK, name)
         return [Source(f"The source of {entry.name}", prepare_benchmark(entry, settings).rows(), lambda row: target)]
-    if entry := selection.holder("data"):
+    if entry := selection.entry_with("data"):
         files, columns = _data_files(entry), expected_columns([target], prompt, settings)
         offered, path = list(files), files[choose_split(wanted, list(files), name)]
         own = [Source(str(path), read_placed(path, columns), lambda row: target)]
@@ -146,7 +146,7 @@ def own_sources(
         own = [Source(f"The tasks of {name}", rows, lambda row: target)]
 
         def rows_of(split: str) -> Iterable[tuple[str, Any]]:
-            return itertools.islice(generated(workload, split), _MOST_COMPARED)
+            return itertools.islice(generated(workload, split), _MAX_COMPARED)
 
     else:
         raise UsageError(f"'{name}' has no tasks of its own. Give a task file with --input.")

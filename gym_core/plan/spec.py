@@ -61,9 +61,9 @@ class Selection:
         """Return a field of the manifest. Its own entry wins over that of an environment that it builds on."""
         if key in self.allowed:
             return self.allowed[key]
-        return entry.get(key) if (entry := self.holder(key)) else default
+        return entry.get(key) if (entry := self.entry_with(key)) else default
 
-    def holder(self, key: str) -> Entry | None:
+    def entry_with(self, key: str) -> Entry | None:
         """Return the entry that `get` takes a field from. Paths in the field start from that plugin's folder."""
         return next((entry for entry in self.entries if key in entry.fields), None)
 
@@ -225,4 +225,6 @@ def names_of(entry: Entry, agent: str) -> ServerNames:
     """Return the names that rows give an environment and its agent. A manifest gives those that follow no rule."""
     usual, own = ServerNames.usual(entry.name, agent), entry.get("instances", {})
     agent_name = own.get("agent") if agent == default_agent([entry]) else None
-    return ServerNames(own.get("resources", usual.resources), agent_name or usual.agent, own.get("relay", usual.relay))
+    return ServerNames(
+        own.get("resources", usual.resources), agent_name or usual.agent, own.get("relay", usual.environment_server)
+    )

@@ -11,7 +11,7 @@ from gym_core.store.stored import StoredRun
 REGRADED = "regraded"
 """In `_gym` of a row that was graded again: `was`, its earlier outcome, and `divergence` if there was one."""
 
-Outcome = float | str | None
+Grade = float | str | None
 """A reward, `masked` or `failed`. None if there was none, as in a trajectory from elsewhere."""
 
 
@@ -21,8 +21,8 @@ class Change:
     task_id: str
     task_index: int
     rollout_index: int
-    was: Outcome
-    now: Outcome
+    was: Grade
+    now: Grade
     divergence: dict[str, Any] | None
     failure: str | None
 
@@ -43,7 +43,7 @@ class Changes:
     changes: list[Change] = field(default_factory=list)
 
 
-def outcome_of(row: StoredRow) -> Outcome:
+def grade_of(row: StoredRow) -> Grade:
     return "failed" if row.is_failure else "masked" if row.is_masked else row.get("reward")
 
 
@@ -53,7 +53,7 @@ def changes_in(run: StoredRun) -> Changes:
         if (mark := row[META].get(REGRADED)) is None:
             found.kept += 1
             continue
-        was, now = mark["was"], outcome_of(row)
+        was, now = mark["was"], grade_of(row)
         found.regraded += 1
         found.failed += now == "failed"
         found.diverged += "divergence" in mark
@@ -79,7 +79,7 @@ def _change(row: StoredRow, mark: Row) -> Change:
         task_index=row.task_index,
         rollout_index=row.rollout_index,
         was=mark["was"],
-        now=outcome_of(row),
+        now=grade_of(row),
         divergence=mark.get("divergence"),
         failure=f"{row.failure('type')}: {row.failure('message')}" if failed else None,
     )

@@ -21,8 +21,8 @@ from gym_core.results.health import check_run
 from gym_core.results.summary import Summary
 from gym_core.reverify.changes import REGRADED, Changes, changes_in
 from gym_core.reverify.options import Options, recorded_settings, selected_in
-from gym_core.reverify.regrading import Regrading
-from gym_core.reverify.saved import Saved
+from gym_core.reverify.regrading import RegradingRun
+from gym_core.reverify.saved import SavedRollouts
 from gym_core.reverify.trust import active_settings, unknown_plugins
 from gym_core.run.evaluate import complete
 from gym_core.run.run import Interrupted, Run, RunStopped
@@ -47,13 +47,13 @@ _TOTALS = (
 def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: Settings) -> None:
     """`regraded` holds all of `target`, and what was recovered. The caller has claimed `target`."""
     files = target.files
-    is_theirs = target.typed_record is None
+    is_nemo = target.typed_record is None
     for row in recover(files.rollouts, files.unreadable):  # A torn last line would swallow the first new one.
-        is_theirs = META not in row
+        is_nemo = META not in row
     with contextlib.closing(Journal(files.rollouts)) as journal:
         for row in regraded.rows():
             if REGRADED in row[META]:
-                journal.append(jsonio.dump_line(_as_theirs(row) if is_theirs else row))
+                journal.append(jsonio.dump_line(_as_nemo_row(row) if is_nemo else row))
     if summary.metrics_file:
         shutil.move(summary.metrics_file, files.metrics)
     else:
@@ -66,7 +66,7 @@ def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: S
         record.write(files.record)
 
 
-def _as_theirs(row: Row) -> Row:
+def _as_nemo_row(row: Row) -> Row:
     """In NeMo Gym's rows, every field that is no stamp is the grader's."""
     kept = {*RESERVED, PARAMS, *row[META]["details"]} - {META}
     return {name: value for name, value in row.items() if name in kept or name.startswith((STAMP_PREFIX, "ng_"))}
@@ -105,7 +105,7 @@ class Reverification:
                 self._get_consent(run, recorded, given, settings)
             output = self._output(run, settings)
             scored = (self._target or run).path
-            saved = Saved(run, scored, options.judge_failed_only, rewarded=not options.atif_manifest)
+            saved = SavedRollouts(run, scored, options.judge_failed_only, rewarded=not options.atif_manifest)
             stack.callback(saved.close)
             settings = settings.model_copy(update=_FIXED | {"output": output, "input": run.inputs_path})
             self._regrading = self._regrading_of(settings, saved)
@@ -144,9 +144,9 @@ class Reverification:
         if found and not self._confirm(problem):
             raise UsageError(f"{problem}\nIf you trust the run, give --trust-run. Otherwise give each of them again.")
 
-    def _regrading_of(self, settings: Settings, saved: Saved) -> Regrading:
+    def _regrading_of(self, settings: Settings, saved: SavedRollouts) -> RegradingRun:
         try:
-            regrading = Regrading(settings, self._roots, self._composed.values, saved, self.options.force)
+            regrading = RegradingRun(settings, self._roots, self._composed.values, saved, self.options.force)
         except UsageError as error:
             if not str(error).startswith(("Unknown environment", "Unknown benchmark", "Unknown resources")):
                 raise

@@ -11,7 +11,7 @@ from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.datasets.materialize import Materializer
 from gym_core.episode.outcomes import stop_reason_in
-from gym_core.episode.regrading import Regrade
+from gym_core.episode.regrading import RegradeEpisode
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
@@ -21,9 +21,9 @@ from gym_core.plan.components import Components
 from gym_core.plan.plan import Input, Plan
 from gym_core.plan.sources import addressees
 from gym_core.plan.spec import make_spec
-from gym_core.reverify.changes import REGRADED, outcome_of
+from gym_core.reverify.changes import REGRADED, grade_of
 from gym_core.reverify.options import GRADING
-from gym_core.reverify.saved import KEEP, REGRADE, Saved
+from gym_core.reverify.saved import KEEP, REGRADE, SavedRollouts
 from gym_core.roots import Roots
 from gym_core.run.run import for_each
 from gym_core.run.tally import Tally
@@ -48,11 +48,11 @@ from gym_core.store.writer import FinishedRow, Job, Writer
 log = logging.getLogger(__name__)
 
 
-class Regrading:
+class RegradingRun:
     """The `plan` of the new run, and the parts of it that differ from those of an ordinary run."""
 
     def __init__(
-        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], saved: Saved, force: bool
+        self, settings: Settings, roots: Roots, variables: Mapping[str, Any], saved: SavedRollouts, force: bool
     ) -> None:
         self.saved = saved
         self._settings = settings
@@ -72,19 +72,19 @@ class Regrading:
 
     async def choose_jobs(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
         """Copy the rollouts that keep their rewards into the new run, and return those that are to be graded."""
-        fates = self.saved.fates
+        actions = self.saved.actions
         for difference in self._changed_setup():
             log.info("Unlike in the run, %s", difference)
 
         def keep(job: Job) -> None:
-            if fates[job.position] == KEEP:
+            if actions[job.position] == KEEP:
                 row = self._kept(job)
                 if not job.attempt:  # Or an earlier start has stored it, as a failure.
                     writer.store(row)
                 tally.add(row)
 
         await for_each(writer.jobs(), keep)
-        return (job for job in missing if fates[job.position] == REGRADE)
+        return (job for job in missing if actions[job.position] == REGRADE)
 
     def _lines(self) -> Iterator[bytes]:
         """Yield the materialized inputs of the new run. They are those of the old one, in our form."""
@@ -104,9 +104,9 @@ class Regrading:
                 ) from None
             row[META] = {"task_id": identity, "environment": workload.name, "position": position}
             self.plan.materializer.requested[workload.name] += 1
-            self._digest.update(f"{identity}{self.saved.fates[position]}".encode())
+            self._digest.update(f"{identity}{self.saved.actions[position]}".encode())
             yield jsonio.dump_line(row)
-        if not self.saved.fates:
+        if not self.saved.actions:
             raise GymError(f"{self.saved.run.inputs_path} is empty.")
 
     def _stored_rollout(self, line: bytes) -> tuple[Rollout, Row]:
@@ -124,11 +124,11 @@ class Regrading:
             rollout.stop_reason = stop_reason_in(rollout.response, None)
         return rollout, row
 
-    def _episode(self, job: Job, threads: Threads) -> "_Regraded":
+    def _episode(self, job: Job, threads: Threads) -> "_RegradeJob":
         rollout, stored = self._stored_rollout(job.line)
         workload = self._components.workloads[rollout.environment]
-        episode = Regrade(job.line, rollout, workload, self._settings, threads, self._force)
-        return _Regraded(episode, job, StoredRow(stored), self._components)
+        episode = RegradeEpisode(job.line, rollout, workload, self._settings, threads, self._force)
+        return _RegradeJob(episode, job, StoredRow(stored), self._components)
 
     def _kept(self, job: Job) -> StoredRow:
         """Return the row as it was, with a `_gym` block that fits the new run."""
@@ -141,18 +141,18 @@ class Regrading:
 
     def _amend_record(self, record: Record) -> None:
         """Make the record say of the policy and the tasks what the old run's says."""
-        earlier, ours = self.saved.run.typed_record, record.fingerprint
+        earlier, new = self.saved.run.typed_record, record.fingerprint
         graded_with = {key: record.settings[key] for key in (*GRADING, "output")}
         record.settings = (earlier.settings if earlier else {}) | graded_with
-        theirs = earlier.fingerprint if earlier else {}
+        old = earlier.fingerprint if earlier else {}
         environments = {
-            name: theirs.get("environments", {}).get(name, {}) | {"options": one["options"]}
-            for name, one in ours["environments"].items()
+            name: old.get("environments", {}).get(name, {}) | {"options": one["options"]}
+            for name, one in new["environments"].items()
         }
         with self.saved.scored.open("rb") as file:
             source = hashlib.file_digest(file, lambda: self._digest.copy()).hexdigest()[:16]
         regraded = {"source_hash": source, "force": self._force}
-        record.fingerprint = theirs | {"models": ours["models"], "environments": environments, "regraded": regraded}
+        record.fingerprint = old | {"models": new["models"], "environments": environments, "regraded": regraded}
 
     def _changed_setup(self) -> list[str]:
         """Return how the environments' options and the judges differ from those that the old run records."""
@@ -186,10 +186,10 @@ class Regrading:
         return len(record.environments if record else self._addressees()) > 1
 
 
-class _Regraded:
+class _RegradeJob:
     """A stored episode that is being graded. Its new row keeps what only the old one knew, and the old outcome."""
 
-    def __init__(self, episode: Regrade, job: Job, stored: StoredRow, components: Components) -> None:
+    def __init__(self, episode: RegradeEpisode, job: Job, stored: StoredRow, components: Components) -> None:
         self.task_index = episode.task_index
         self._episode = episode
         self._job = job
@@ -207,7 +207,7 @@ class _Regraded:
         rollout = await self._episode.play()
         row = self._components.row_of(self._job, rollout)
         row.update({name: self._stored[name] for name in OF_THE_EPISODE if name in self._stored})
-        row[META][REGRADED] = {"was": outcome_of(self._stored)}
+        row[META][REGRADED] = {"was": grade_of(self._stored)}
         if self._episode.divergence:
             row[META][REGRADED]["divergence"] = dataclasses.asdict(self._episode.divergence)
         return FinishedRow(row, jsonio.dump_line(row))

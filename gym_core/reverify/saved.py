@@ -21,16 +21,16 @@ ABSENT, KEEP, REGRADE = range(3)
 _JUDGE_FAILURES = ("judge_failed", "judge_invalid")
 
 
-class Saved:
+class SavedRollouts:
     def __init__(self, run: StoredRun, scored: Path, judge_failed_only: bool, rewarded: bool = True) -> None:
         """The failures and inputs are those of `run`. The rows in `scored` need no reward unless `rewarded`."""
         self.run = run
         self.scored = scored
         self.judge_failed_only = judge_failed_only
-        self.fates = bytearray()
+        self.actions = bytearray()
         """By position, once `inputs` has been read."""
         self._rewarded = rewarded
-        self._places = array("q")
+        self._offsets = array("q")
         """An offset in the scored file, or the complement of one in the failures file."""
         self._stack = contextlib.ExitStack()
         self._open: dict[Path, BinaryIO] = {}
@@ -40,14 +40,14 @@ class Saved:
         index, graded = self._index(), 0
         skips = SkippedRollouts(self.run, (row for _, row in self.run.scan(self.scored, self._rewarded)))
         for row in itertools.filterfalse(skips.is_skipped, self.run.inputs()):
-            place, fate = (index.get(row.owner) or index[""]).pop(row.key, (0, ABSENT))
-            if fate == REGRADE and graded == limit:
+            offset, action = (index.get(row.owner) or index[""]).pop(row.key, (0, ABSENT))
+            if action == REGRADE and graded == limit:
                 if not self.judge_failed_only:
                     return
-                fate = KEEP
-            graded += fate == REGRADE
-            self._places.append(place)
-            self.fates.append(fate)
+                action = KEEP
+            graded += action == REGRADE
+            self._offsets.append(offset)
+            self.actions.append(action)
             yield row
         for task, repeat in (key for left in index.values() for key in left):
             raise GymError(
@@ -55,10 +55,10 @@ class Saved:
             )
 
     def row(self, position: int) -> Row:
-        place = self._places[position]
-        path = self.scored if place >= 0 else self.run.files.failures
+        offset = self._offsets[position]
+        path = self.scored if offset >= 0 else self.run.files.failures
         file = self._open.get(path) or self._open.setdefault(path, self._stack.enter_context(path.open("rb")))
-        file.seek(place if place >= 0 else ~place)
+        file.seek(offset if offset >= 0 else ~offset)
         return dict(jsonio.loads(file.readline()))
 
     def close(self) -> None:

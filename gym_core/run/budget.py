@@ -30,7 +30,7 @@ class Budget:
     """Make it once the models have started, and so know their names."""
 
     def __init__(self, components: Components) -> None:
-        self.outside = Spending()
+        self.unrecorded = Spending()
         """The calls that no row holds. They are in the totals too."""
         self._spending = Spending()
         self._share = self._largest_share = 0.0
@@ -84,12 +84,12 @@ class Budget:
             self._spending.add_entries(spending.entries(), sign=-1)
 
     def reserve(self) -> "asyncio.Future[None] | None":
-        """Count an episode as started, or return what to wait for before asking again. Raises the `objection`.
+        """Count an episode as started, or return what to wait for before asking again. Raises the `stop_error`.
 
         Episodes start only while the budget would also cover those in flight, so a run overspends by about one.
         """
-        if objection := self.objection():
-            raise objection
+        if stop_error := self.stop_error():
+            raise stop_error
         left, unknown = 1 - self._spent_share(), self._share_of_unknown_episode()
         # The first episodes to finish are the short ones, so their size is trusted only step by step.
         each = self._largest_share if self._in_flight <= self._finished else max(self._largest_share, unknown)
@@ -120,11 +120,11 @@ class Budget:
         return max(tokens / most_tokens if most_tokens else 0, cost / most_cost if most_cost else 0)
 
     def add_unrecorded(self, environment: str, call: ModelCall) -> None:
-        for spending in (self._spending, self.outside):
+        for spending in (self._spending, self.unrecorded):
             spending.add_calls(environment, [stored_call(call)])
 
     def add_earlier_unrecorded(self, entries: list[dict[str, Any]]) -> None:
-        for spending in (self._spending, self.outside):
+        for spending in (self._spending, self.unrecorded):
             spending.add_entries(entries)
 
     def usage(self) -> dict[str, RoleUsage]:
@@ -135,7 +135,7 @@ class Budget:
         costs = [one.cost for one in self.usage().values()]
         return round(sum(cost or 0 for cost in costs), 12) if costs and None not in costs else None
 
-    def objection(self) -> GymError | None:
+    def stop_error(self) -> GymError | None:
         """Why no further episode may start."""
         settings, usage = self._settings, self.usage()
         for role, used in usage.items():
@@ -159,11 +159,11 @@ class Budget:
 
     def _model_name(self, environment: str, role: str) -> str | None:
         components = self._components
-        cast = {
+        models_by_role = {
             **components.services.models_of(environment),
             POLICY: components.workloads[environment].policy or components.policy.model,
         }
-        name = getattr(getattr(cast.get(role), "config", None), "model", None)
+        name = getattr(getattr(models_by_role.get(role), "config", None), "model", None)
         return None if name is None else str(name)
 
 

@@ -28,8 +28,8 @@ def code_checksum(components: Components, selection: Selection) -> str:
     digest, roots = hashlib.sha256(), set[Path]()
     for base in selection.environment.__mro__:
         if issubclass(base, Environment) and not base.__module__.startswith("gym_core."):
-            if selection.entries and (places := _places(base.__module__)):
-                roots |= places
+            if selection.entries and (paths := _module_paths(base.__module__)):
+                roots |= paths
             else:  # The script or notebook of a class that was given in Python holds much else besides.
                 digest.update(repr(list(_compiled(vars(base).values(), set(), roots))).encode())
     for entry in selection.entries:
@@ -48,7 +48,7 @@ def code_checksum(components: Components, selection: Selection) -> str:
     return digest.hexdigest()[:16]
 
 
-def _places(module: str) -> set[Path]:
+def _module_paths(module: str) -> set[Path]:
     """Return the file or the folders of the top-level package of a module, or of its built-in plugin."""
     parts = module.split(".")
     try:
@@ -62,16 +62,18 @@ def _places(module: str) -> set[Path]:
     )
 
 
-def _own_places(module: str, neighbours: Path) -> set[Path]:
+def _local_paths(module: str, neighbours: Path) -> set[Path]:
     """Return the places of a module if it is a plugin, or lies in this folder and that is no site-packages."""
     if module.startswith("gym_core"):
         return {_CORE / "answers"} if module.startswith("gym_core.answers") else set()
     if module.partition(".")[0] in sys.stdlib_module_names:
         return set()
     if module.startswith("gym_"):
-        return _places(module)
+        return _module_paths(module)
     return (
-        set() if neighbours.name.endswith("-packages") else {one for one in _places(module) if one.parent == neighbours}
+        set()
+        if neighbours.name.endswith("-packages")
+        else {one for one in _module_paths(module) if one.parent == neighbours}
     )
 
 
@@ -88,7 +90,7 @@ def _sources(roots: Collection[Path]) -> Iterator[bytes]:
                 for name in re.findall(r"\w[\w.]*", (package or listed).decode()):
                     if (name, root.parent) not in asked:
                         asked.add((name, root.parent))
-                        waiting += (imported := _own_places(name, root.parent) - seen)
+                        waiting += (imported := _local_paths(name, root.parent) - seen)
                         seen |= imported
 
 
@@ -119,7 +121,7 @@ def _compiled(values: Iterable[object], seen: set[int], roots: set[Path]) -> Ite
                 if module == function.__module__:
                     yield from _compiled(vars(used).values() if isinstance(used, type) else [used], seen, roots)
                 elif isinstance(module, str):
-                    roots |= _own_places(module, Path(code.co_filename).absolute().parent)
+                    roots |= _local_paths(module, Path(code.co_filename).absolute().parent)
 
 
 @functools.lru_cache(maxsize=4)

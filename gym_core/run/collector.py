@@ -55,7 +55,7 @@ class Collector:
         if self._background:
             raise GymError("This Collector is already running.")
         ready: Future[None] = Future()
-        self._background = Background(self._stay(ready))
+        self._background = Background(self._keep_running(ready))
         try:
             wait([ready, self._background.outcome], return_when=FIRST_COMPLETED)
             if not ready.done():
@@ -132,7 +132,7 @@ class Collector:
             lines.append(jsonio.dumps({**row, PARAMS: params, ROLLOUT_INDEX: index}))
         return lines
 
-    async def _stay(self, ready: Future[None]) -> None:
+    async def _keep_running(self, ready: Future[None]) -> None:
         """Keep the components running until this is cancelled."""
         concurrency = self._plan.settings.concurrency
         self._components.expect_repeats()

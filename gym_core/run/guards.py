@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gym_core import jsonio
-from gym_core.contracts.context import Traffic
+from gym_core.contracts.context import RetryCounter
 from gym_core.episode.calls import served_name
 from gym_core.errors import GymError
 from gym_core.files import replacing
@@ -92,7 +92,7 @@ def check_tools(plan: Plan, tally: Tally, tasks: int) -> None:
 
 def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
     """Turn the rollouts in which that tool raised into failures, and return the run's totals without them."""
-    files, recount = plan.files, Tally(plan, Traffic())
+    files, recount = plan.files, Tally(plan, RetryCounter())
     with replacing(files.rollouts) as kept, contextlib.closing(Journal(files.failures)) as failures:
         for row in StoredRun(files.rollouts).rows():
             if failure := _as_failure(row, problem, plan):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import BinaryIO
 
 from gym_core import jsonio
-from gym_core.episode.regrading import Regrade
+from gym_core.episode.regrading import RegradeEpisode
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError
@@ -24,7 +24,7 @@ from gym_core.store.rows import DAMAGE, META, StoredRow, from_row, response_as_g
 from gym_core.store.writer import START_AGAIN_HINT, Job, Writer, damaged_row
 
 
-class StoredRegrading:
+class ResumeRegrading:
     """Grades a run's stored rollouts again, in place. The files change only once every rollout has been regraded."""
 
     def __init__(self, plan: Plan, writer: Writer, threads: Threads, changed: Collection[str]) -> None:
@@ -82,14 +82,16 @@ class StoredRegrading:
             inputs.seek(offsets[position])
             yield Job(inputs.readline(), position, row.attempt)
 
-    def _episode(self, job: Job) -> Regrade:
+    def _episode(self, job: Job) -> RegradeEpisode:
         try:
             saved = from_row(self._rows[job.position])
         except DAMAGE as error:
             raise damaged_row(self._files, self._rows[job.position], error) from error
         saved.response = response_as_graded(saved)
         workload = self._plan.components.workloads[saved.environment]
-        return Regrade(job.line, saved, workload, self._plan.settings, self._threads, force=False, same_prompt=True)
+        return RegradeEpisode(
+            job.line, saved, workload, self._plan.settings, self._threads, force=False, same_prompt=True
+        )
 
     def _store(self, job: Job, rollout: Rollout, output: BinaryIO) -> None:
         stored = self._rows.pop(job.position)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gym_core import jsonio
 from gym_core.config.compose import gather, to_settings
-from gym_core.contracts.context import RUN, Traffic
+from gym_core.contracts.context import RUN, RetryCounter
 from gym_core.episode import outcomes
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
@@ -25,7 +25,7 @@ from gym_core.results.summary import Summary
 from gym_core.run.budget import OUTSIDE_ROWS, check_prices
 from gym_core.run.code_changes import changed_environments, code_checksum
 from gym_core.run.guards import BrokenTool, FailureRate, ServedModels, check_tools, withdraw_rewards
-from gym_core.run.scheduler import JobEpisode, Outcome, Playable, Scheduler, make_room_for
+from gym_core.run.scheduler import JobEpisode, JobResult, Playable, Scheduler, make_room_for
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
@@ -33,7 +33,7 @@ from gym_core.store.rows import DAMAGE, META, TASK_INDEX, StoredRow, from_row
 from gym_core.store.writer import FinishedRow, Job, Writer, damaged_row
 
 if TYPE_CHECKING:
-    from gym_core.workers.pool import Crew
+    from gym_core.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ Value = TypeVar("Value")
 Deliver = Callable[[Rollout], Awaitable[None]]
 ChooseJobs = Callable[[Iterator[Job], Writer, Tally], Awaitable[Iterator[Job]]]
 """Takes the rollouts that have no reward yet, once the stored ones are counted, and returns those to be played."""
-Turn = Job | asyncio.Future[None]
+JobOrWait = Job | asyncio.Future[None]
 
 _PROGRESS_SECONDS = 0.25
 _SYNC_SECONDS = 5.0
@@ -108,9 +108,9 @@ class Run:
         self._is_training = is_training
         self._choose_jobs = choose_jobs
         self._threads = Threads()
-        self._traffic = Traffic()
+        self._retry_counter = RetryCounter()
         self._tally: Tally | None = None
-        self._crew: Crew | None = None
+        self._workers: WorkerPool | None = None
         self._watchdog: Watchdog | None = None
         self._code = {one.name: code_checksum(plan.components, one) for one in plan.components.selections}
         self._notes: list[str] = []
@@ -132,16 +132,18 @@ class Run:
 
     async def execute(self, deliver: Deliver | None = None) -> Summary:
         """Run to the end, and give each new rollout to `deliver` once it is stored."""
-        RUN.set(RUN.get()._replace(traffic=self._traffic, count_unrecorded=self._count_unrecorded))
+        RUN.set(RUN.get()._replace(retry_counter=self._retry_counter, count_unrecorded=self._count_unrecorded))
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self.plan.files.claim())
                 await stack.enter_async_context(self._components.running(self._threads, self._materialize))
                 if self._executor and self._most_at_once:
-                    from gym_core.workers.launch import crew_of
+                    from gym_core.workers.launch import start_workers
 
-                    workers = crew_of(self.plan, self._executor, self._most_at_once, self._threads, self._is_training)
-                    self._crew = await stack.enter_async_context(workers)
+                    workers = start_workers(
+                        self.plan, self._executor, self._most_at_once, self._threads, self._is_training
+                    )
+                    self._workers = await stack.enter_async_context(workers)
                 return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
@@ -184,9 +186,8 @@ class Run:
         record.code = self._code
         if not plan.new_episode:  # In a regrading, the stored run may have made the selection.
             note_selected(self._components.catalog.plugins, plan.settings.cache_dir)
-        tally = self._tally = Tally(plan, self._traffic)
-        names = {name: one.names for name, one in self._components.workloads.items()}
-        writer = self._writer = Writer(plan.files, tally.requested, self._components.secrets, names, plan.reward_scales)
+        tally = self._tally = Tally(plan, self._retry_counter)
+        writer = self._writer = Writer(plan.files, tally.requested)
         may_change = self._is_training or plan.settings.allow_model_change
         self._served = ServedModels(plan, record, partial(self._save_record, record), may_change)
         await self._begin(writer, tally, record)
@@ -210,7 +211,7 @@ class Run:
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
             if with_metrics:
                 await self._threads.call(
-                    write_aggregate, plan.files.metrics, tally.aggregates(await self._their_metrics())
+                    write_aggregate, plan.files.metrics, tally.aggregates(await self._metrics_from_servers())
                 )
             await self._threads.call(tally.conclude_health, not plan.settings.disable_aggregation)
         except (GymError, OSError) as error:
@@ -230,9 +231,9 @@ class Run:
         plan = self.plan
         earlier = writer.resumable(record) if plan.settings.resume else None
         if earlier and (changed := changed_environments(self._components, record, earlier)):
-            from gym_core.run.resume_regrading import StoredRegrading
+            from gym_core.run.resume_regrading import ResumeRegrading
 
-            regrading = StoredRegrading(plan, writer, self._threads, changed)
+            regrading = ResumeRegrading(plan, writer, self._threads, changed)
             if note := await regrading.run(record, earlier, self._watchdog):
                 self._notes.append(note)
             plan.files.stalls.unlink(missing_ok=True)
@@ -245,8 +246,8 @@ class Run:
             if earlier and earlier.format_version == 1:
                 self._served.add_unrecorded(row)
 
-        rows = writer.begin(record, earlier, partial(self._take_over, tally.budget.add_row))
-        await for_each(rows, partial(self._take_over, add))
+        rows = writer.begin(record, earlier, partial(self._add_stored_row, tally.budget.add_row))
+        await for_each(rows, partial(self._add_stored_row, add))
 
     def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         self._served.check_policy(environment, model)
@@ -259,7 +260,7 @@ class Run:
         if self.plan.files.is_claimed and not self.summary:
             record.write(self.plan.files.record)
 
-    def _take_over(self, add: Callable[[StoredRow], None], row: StoredRow) -> None:
+    def _add_stored_row(self, add: Callable[[StoredRow], None], row: StoredRow) -> None:
         """Count a row of an earlier start."""
         try:
             add(row)
@@ -271,51 +272,51 @@ class Run:
         failure_rate = FailureRate(settings.max_failure_rate)
         observe = self._components.catalog.observer()
         is_limited = tally.budget.is_limited
-        objection: GymError | None = None
+        budget_error: GymError | None = None
 
-        def new_episode(job: Job) -> Playable[Outcome]:
+        def new_episode(job: Job) -> Playable[JobResult]:
             episode: JobEpisode
             if plan.new_episode:
                 episode = plan.new_episode(job, self._threads)
-            elif self._crew:
-                episode = self._crew.episode(job)
+            elif self._workers:
+                episode = self._workers.episode(job)
             else:
                 episode = components.episode(job, self._threads, self._save_turn, self._is_training)
             failure_rate.add_start(job, episode.task_index)
             return episode
 
-        def keep(job: Job, outcome: Outcome) -> StoredRow:
-            if isinstance(outcome, FinishedRow):
-                row, line = outcome.row, outcome.line
+        def keep(job: Job, result: JobResult) -> StoredRow:
+            if isinstance(result, FinishedRow):
+                row, line = result.row, result.line
             else:
-                row, line = components.row_of(job, outcome), None
+                row, line = components.row_of(job, result), None
             self._served.check_row(row)
             writer.store(row, line)
             tally.add(row)
             return row
 
-        async def finish(job: Job, outcome: Outcome) -> None:
-            row = keep(job, outcome)
+        async def finish(job: Job, result: JobResult) -> None:
+            row = keep(job, result)
             if is_limited:
                 tally.budget.release()
             if "tool_errors" in row[META]:
                 check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
             if observe or deliver:
-                rollout = from_row(row) if isinstance(outcome, FinishedRow) else outcome
+                rollout = from_row(row) if isinstance(result, FinishedRow) else result
                 if observe:
                     observe(rollout)
                 if deliver:
                     await deliver(rollout)
             failure_rate.add_end(job, row.is_failure)
 
-        def affordable(jobs: Iterator[Turn]) -> Iterator[Turn]:
-            nonlocal objection
+        def affordable(jobs: Iterator[JobOrWait]) -> Iterator[JobOrWait]:
+            nonlocal budget_error
             for job in jobs:
                 try:
                     while isinstance(job, Job) and (room := tally.budget.reserve()):
                         yield room
                 except GymError as error:
-                    objection = error
+                    budget_error = error
                     return
                 yield job
 
@@ -325,29 +326,29 @@ class Run:
             jobs = affordable(jobs) if is_limited else jobs
             scheduler = Scheduler(new_episode, finish, keep)
             alongside = [self._report(tally, scheduler), self._sync(writer, record)]
-            if self._crew:
-                alongside.append(self._crew.watch(self._save_turn, writer.refresh))
+            if self._workers:
+                alongside.append(self._workers.watch(self._save_turn, writer.refresh))
             if self._watchdog:
                 alongside.append(self._watchdog.beat())
             await scheduler.run(jobs, min(settings.concurrency, tally.requested - tally.scored), alongside)
         if self._on_progress:
             self._on_progress(tally.progress(0))
-        if objection:
-            raise objection
+        if budget_error:
+            raise budget_error
 
-    async def _their_metrics(self) -> dict[str, dict[str, Any]]:
+    async def _metrics_from_servers(self) -> dict[str, dict[str, Any]]:
         """Those of the environments whose servers compute their own."""
         found = {}
         for name, workload in self._components.workloads.items():
-            if link := getattr(workload.environment, "metrics_link", None):
+            if client := getattr(workload.environment, "metrics_client", None):
                 from gym_core.nemo.served_episode import metrics_from
 
                 found[name] = without(
-                    await metrics_from(link, self.plan.files.rollouts, name), self._components.secrets
+                    await metrics_from(client, self.plan.files.rollouts, name), self._components.secrets
                 )
         return found
 
-    async def _report(self, tally: Tally, scheduler: Scheduler[Job, Outcome]) -> None:
+    async def _report(self, tally: Tally, scheduler: Scheduler[Job, JobResult]) -> None:
         while self._on_progress:
             self._on_progress(tally.progress(len(scheduler.playing)))
             await asyncio.sleep(_PROGRESS_SECONDS)
@@ -368,7 +369,7 @@ class Run:
 
     def _note_unrecorded(self, record: Record) -> bool:
         """Whether there were any that the record lacked."""
-        entries = self._tally.budget.outside.entries() if self._tally else []
+        entries = self._tally.budget.unrecorded.entries() if self._tally else []
         if is_new := entries != getattr(record, OUTSIDE_ROWS, []):
             setattr(record, OUTSIDE_ROWS, entries)
         return is_new
@@ -390,9 +391,9 @@ class Run:
 
 async def for_each(values: Iterable[Value], act: Callable[[Value], object]) -> None:
     """Go through a long iterable without starving the event loop, so that it can be cancelled."""
-    breathe_at = 0.0
+    yield_at = 0.0
     for value in values:
         act(value)
-        if time.monotonic() > breathe_at:
+        if time.monotonic() > yield_at:
             await asyncio.sleep(0)
-            breathe_at = time.monotonic() + 0.02
+            yield_at = time.monotonic() + 0.02

@@ -13,7 +13,7 @@ from gym_core.store.writer import FinishedRow
 GRACE_SECONDS = 10.0
 _SPARE_FILES = 64
 
-Outcome = Rollout | FinishedRow
+JobResult = Rollout | FinishedRow
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
@@ -32,7 +32,7 @@ class Playable(Protocol[Result_co]):
         """After `play` has raised, return a failure with the whole transcript if only the grading was left to do."""
 
 
-class JobEpisode(Playable[Outcome], Protocol):
+class JobEpisode(Playable[JobResult], Protocol):
     """What a run plays for one line of its materialized inputs."""
 
     task_index: int
@@ -71,11 +71,11 @@ class Scheduler(Generic[Work, Result]):
         On an error in any of them, or on cancellation, the open episodes are cancelled and closed first.
         """
         ended: asyncio.Queue[asyncio.Task[Any]] = asyncio.Queue()
-        players = [asyncio.create_task(self._play(jobs)) for _ in range(concurrency)]
-        self._tasks.update(players, map(asyncio.create_task, alongside))
+        consumers = [asyncio.create_task(self._play(jobs)) for _ in range(concurrency)]
+        self._tasks.update(consumers, map(asyncio.create_task, alongside))
         for task in self._tasks:
             task.add_done_callback(ended.put_nowait)
-        waiting_for = set(players)
+        waiting_for = set(consumers)
         try:
             while waiting_for:
                 task = await ended.get()

@@ -17,7 +17,7 @@ from gym_core.schema.rollout import Rollout
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SolutionCheck:
     task_id: str
     status: str
     """`passed`, `wrong`, `failed`, `unloadable`, `missing`, or `unvalidated` for a task with no solution."""
@@ -29,31 +29,31 @@ class Outcome:
         return self.status not in ("passed", "unvalidated")
 
 
-def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None) -> list[Outcome]:
+def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None) -> list[SolutionCheck]:
     with tempfile.TemporaryDirectory(prefix="gym-validate-") as scratch:
         once = {"agent": reference_agent(open_catalog(keywords)), "num_repeats": 1, "max_failure_rate": None}
         composed, roots = gather({**keywords, **once, "output": Path(scratch)})
         target = Target(to_settings(composed), roots)
-        outcomes = {name: Outcome(name, "unloadable", reason=why) for name, why in target.unloadable.items()}
-        outcomes |= {name: Outcome(name, "unvalidated") for name in target.rows if name in target.tasks.unsolved}
-        if not (outcomes or target.rows):
+        checks = {name: SolutionCheck(name, "unloadable", reason=why) for name, why in target.unloadable.items()}
+        checks |= {name: SolutionCheck(name, "unvalidated") for name in target.rows if name in target.tasks.unsolved}
+        if not (checks or target.rows):
             raise GymError(f"{keywords['target']} holds no tasks.")
-        target.rows = {name: row for name, row in target.rows.items() if name not in outcomes}
+        target.rows = {name: row for name, row in target.rows.items() if name not in checks}
         target.unloadable, names = {}, list(target.rows)
-        outcomes |= {name: Outcome(name, "missing") for name in names}
+        checks |= {name: SolutionCheck(name, "missing") for name in names}
 
         if names:
             run = Run(plan_for_target(to_settings(composed), roots, composed.values, target), on_progress)
             for rollout in streamed(run, lambda rollout: rollout):
-                outcomes[names[rollout.task_index]] = _outcome(names[rollout.task_index], rollout)
-    return [outcomes[name] for name in sorted(outcomes)]
+                checks[names[rollout.task_index]] = _check_of(names[rollout.task_index], rollout)
+    return [checks[name] for name in sorted(checks)]
 
 
-def _outcome(name: str, rollout: Rollout) -> Outcome:
+def _check_of(name: str, rollout: Rollout) -> SolutionCheck:
     if failure := rollout.failure:
-        return Outcome(name, "failed", reason=f"{failure.stage}: {failure.message}")
+        return SolutionCheck(name, "failed", reason=f"{failure.stage}: {failure.message}")
     assert rollout.verdict
     if rollout.verdict.reward >= 1:
-        return Outcome(name, "passed", rollout.verdict.reward)
+        return SolutionCheck(name, "passed", rollout.verdict.reward)
     said = max((one for one in rollout.verdict.details.values() if isinstance(one, str)), key=len, default=None)
-    return Outcome(name, "wrong", rollout.verdict.reward, said)
+    return SolutionCheck(name, "wrong", rollout.verdict.reward, said)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gym_core.contracts.context import Traffic
+from gym_core.contracts.context import RetryCounter
 from gym_core.plan.plan import Plan
 from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
@@ -38,13 +38,13 @@ class Progress:
 
 
 class Tally:
-    def __init__(self, plan: Plan, traffic: Traffic) -> None:
+    def __init__(self, plan: Plan, retry_counter: RetryCounter) -> None:
         self.requested = plan.materializer.requested.total()
         self.scored = self.failed = 0
         self.budget = Budget(plan.components)
         self._findings: HealthSummary | None = None
         self._plan = plan
-        self._traffic = traffic
+        self._retry_counter = retry_counter
         metrics, health = plan.metrics, None if plan.settings.disable_health_check else Health(plan.settings)
         self._totals = Totals(metrics.__getitem__, health)
         self.incidents = self._totals.incidents
@@ -65,7 +65,7 @@ class Tally:
 
     def take_over(self, earlier: "Tally") -> None:
         """Keep the spending, the retries and the clock of an earlier count of this run."""
-        self.budget, self._traffic, self._started = earlier.budget, earlier._traffic, earlier._started
+        self.budget, self._retry_counter, self._started = earlier.budget, earlier._retry_counter, earlier._started
 
     def add(self, row: StoredRow) -> None:
         self._totals.add(row)
@@ -97,7 +97,7 @@ class Tally:
             resumed=self._resumed,
             failed=self.failed,
             in_flight=in_flight,
-            retries=self._traffic.retries,
+            retries=self._retry_counter.retries,
             mean_reward=self._rewards / measured if measured else None,
             seconds=time.monotonic() - self._started,
         )
@@ -114,16 +114,16 @@ class Tally:
             for name, table in self._tables.items()
         }
 
-    def aggregates(self, theirs: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
-        """`theirs` has the metrics that an environment's own server has computed. They take the place of ours."""
+    def aggregates(self, from_servers: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+        """`from_servers` has the metrics that an environment's own server has computed. They take the place of ours."""
         for name, table in self._tables.items():
             if table.stop_reasons:
                 names = self._plan.components.workloads[name].names
                 entry = {
                     "agent_ref": {"name": names.agent},
-                    ENVIRONMENT_SERVER: names.relay,
+                    ENVIRONMENT_SERVER: names.environment_server,
                     **aggregate(table, self._plan.settings.per_task_metrics),
-                    **theirs.get(name, {}),
+                    **from_servers.get(name, {}),
                 }
                 ours = self.probes.metrics(name) if self.probes else {}
                 ours |= self._totals.splits.metrics(name)

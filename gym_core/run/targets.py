@@ -31,21 +31,21 @@ from gym_core.store.record import Record
 log = logging.getLogger(__name__)
 
 SKIPPED_VERSION = 1
-_RIVALS = ("environment", "benchmark", "resources_server", "input", "split", "source", "no_serve")
+_CONFLICTING_SETTINGS = ("environment", "benchmark", "resources_server", "input", "split", "source", "no_serve")
 _MOST_SHOWN = 10
 _FOR_REFERENCES = ("environment_options", "sandbox_options", "cache_dir")
 """The user's settings that also hold for the reference solutions. The limits on the model do not."""
 
 
 @dataclass
-class Fit:
+class SandboxFit:
     """How well one sandbox suits the machines that the tasks ask for."""
 
     sandbox: str | None
     refusals: dict[str, str] = field(default_factory=dict)
     notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each task, what will not hold."""
-    stand_ins: list[str] = field(default_factory=list)
+    replaced_images: list[str] = field(default_factory=list)
     """The tasks that would get other programs than their image's."""
     passed_over: list[str] = field(default_factory=list)
     """Why each container engine was not chosen."""
@@ -55,7 +55,7 @@ class Target:
     """The tasks of `settings.target`, each found to load and to have a sandbox, or else set apart with the reason."""
 
     def __init__(self, settings: Settings, roots: Roots) -> None:
-        for key in _RIVALS:
+        for key in _CONFLICTING_SETTINGS:
             if getattr(settings, key):
                 raise UsageError(f"The target {settings.target} has its own tasks. Drop --{key.replace('_', '-')}.")
         catalog = self._catalog = Catalog(roots, with_configs=False)
@@ -78,14 +78,14 @@ class Target:
             for sentence, count in Counter(one for name in self.rows for one in self._fit.notes.get(name, ())).items()
         ]
 
-    def set_apart_unproven(self) -> None:
+    def exclude_unproven(self) -> None:
         """Set apart each task that may be impossible here, unless its reference solution passes.
 
         Its 0 would be our fault. A user who names the sandbox accepts its stand-ins for an image's programs. A resumed
         run keeps the tasks that it began with.
         """
-        stand_ins = set() if self._given.sandbox else set(self._fit.stand_ins)
-        unchecked = stand_ins | self.tasks.doubts.keys()
+        replaced_images = set() if self._given.sandbox else set(self._fit.replaced_images)
+        unchecked = replaced_images | self.tasks.doubts.keys()
         if self._resumed_sandbox or not unchecked:
             return
         given = {key: getattr(self._given, key) for key in _FOR_REFERENCES}
@@ -103,7 +103,7 @@ class Target:
             problems |= {name: f"its reference solution {problem}" for name, problem in failed.items()}
             for name, problem in sorted(problems.items()):
                 del self.rows[name]
-                if name in stand_ins:
+                if name in replaced_images:
                     doubt = f"Under {self._fit.sandbox} this machine's programs stand in for its image"
                     self._needs_an_engine = True
                 else:
@@ -139,7 +139,7 @@ def plan_for_target(
     if target is None:
         target = Target(settings, roots)
         if settings.skip_unloadable or not target.unloadable:
-            target.set_apart_unproven()
+            target.exclude_unproven()
     if target.unloadable and not (settings.skip_unloadable and target.rows):
         advice = "".join(f"\n{line}" for line in target.advice)
         raise GymError(f"{_count(target)} cannot be run:{_listing(target.unloadable)}{advice}")
@@ -177,12 +177,14 @@ def reference_agent(catalog: Catalog) -> str:
 
 
 def _load(catalog: Catalog, settings: Settings) -> TaskSet:
-    target, picker = str(settings.target), TaskFilter(settings.only_tasks, settings.exclude_tasks)
+    target, task_filter = str(settings.target), TaskFilter(settings.only_tasks, settings.exclude_tasks)
     named = catalog.candidates("task_sources", target.partition(":")[0]) if ":" in target else []
     for name in dict.fromkeys(one.name for one in (*named, *catalog.trusted("task_sources"))):
         entry = catalog.choose("task_sources", name)
-        if tasks := instantiate(load_class(entry, TaskSource), entry, entry.get("options")).load(target, picker.wants):
-            picker.conclude()
+        if tasks := instantiate(load_class(entry, TaskSource), entry, entry.get("options")).load(
+            target, task_filter.wants
+        ):
+            task_filter.conclude()
             return tasks
     if Path(target).is_file():
         raise UsageError(f"{target} is a file. Give a task file as: --environment NAME --input {target}")
@@ -210,25 +212,27 @@ def _earlier_start(catalog: Catalog, files: RunFiles) -> tuple[str | None, dict[
 
 def _best_fit(
     catalog: Catalog, settings: Settings, machines: Mapping[str, Collection[Machine]], chosen: str | None
-) -> Fit:
+) -> SandboxFit:
     """Return the fit of the chosen sandbox, or else of the one that runs the most tasks.
 
     A container engine that works here goes before the default sandbox, if that would replace a task's image.
     """
     if not machines:
-        return Fit(chosen)
+        return SandboxFit(chosen)
     first = _fit(catalog, chosen or DEFAULT_SANDBOX, settings, machines)
-    if chosen or not (first.refusals or first.stand_ins):
+    if chosen or not (first.refusals or first.replaced_images):
         return first
     # Tasks with the same notes have the same base image, so one of them shows whether an engine can get it.
-    trials = {first.notes[task]: next(iter(machines[task])) for task in reversed(first.stand_ins)}
+    trials = {first.notes[task]: next(iter(machines[task])) for task in reversed(first.replaced_images)}
     fits = []
     for name in catalog.tagged("sandboxes", "container"):
         fits.append(_fit(catalog, name, settings, machines, trials.values()))
         if not fits[-1].refusals:
             return fits[-1]
-    first.passed_over = [fit.refusals[task] for fit in fits for task in first.stand_ins[:1] if task in fit.refusals]
-    best = min([*fits, first], key=lambda fit: (len(fit.refusals), bool(fit.stand_ins)))
+    first.passed_over = [
+        fit.refusals[task] for fit in fits for task in first.replaced_images[:1] if task in fit.refusals
+    ]
+    best = min([*fits, first], key=lambda fit: (len(fit.refusals), bool(fit.replaced_images)))
     for task in best.refusals:
         best.refusals[task] = " ".join(fit.refusals[task] for fit in (first, *fits) if task in fit.refusals)
     return best
@@ -240,9 +244,9 @@ def _fit(
     settings: Settings,
     machines: Mapping[str, Collection[Machine]],
     trials: Collection[Machine] = (),
-) -> Fit:
+) -> SandboxFit:
     """A sandbox that cannot open one of `trials` refuses every task."""
-    fit = Fit(name)
+    fit = SandboxFit(name)
 
     def refusal(error: Exception) -> str:
         return f"Not in {name}: {str(error).rstrip('.')}."
@@ -252,13 +256,13 @@ def _fit(
         for task, asked in machines.items():
             try:
                 fit.notes[task] = tuple(dict.fromkeys(note for machine in asked for note in sandbox.check(machine)))
-                fit.stand_ins += [task] * any(map(sandbox.replaces_image, asked))
+                fit.replaced_images += [task] * any(map(sandbox.replaces_image, asked))
             except GymError as error:
                 fit.refusals[task] = refusal(error)
         if trials and fit.notes:
             run_in_background(_open_each(sandbox, name, trials))
     except (GymError, Unavailable) as error:
-        return Fit(name, dict.fromkeys(machines, refusal(error)))
+        return SandboxFit(name, dict.fromkeys(machines, refusal(error)))
     return fit
 
 

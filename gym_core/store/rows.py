@@ -50,7 +50,7 @@ RESERVED = frozenset(
 )
 """The fields of a row that neither a task nor a verdict's details can take."""
 
-RELAY_ENDING = "_environment_server"
+ENVIRONMENT_SERVER_SUFFIX = "_environment_server"
 
 _WIRE_REASONS = {
     "context_overflow": "max_output_tokens",
@@ -133,7 +133,7 @@ class StoredRow(Row):
         """The environment's name. NeMo Gym's older rows name only their agent, which then stands for it."""
         if META in self and (name := self[META].get("environment")):
             return str(name)
-        return str(self.get(ENVIRONMENT_SERVER, "").removesuffix(RELAY_ENDING) or self.agent_name)
+        return str(self.get(ENVIRONMENT_SERVER, "").removesuffix(ENVIRONMENT_SERVER_SUFFIX) or self.agent_name)
 
     @property
     def agent_name(self) -> str:
@@ -239,17 +239,17 @@ class ServerNames:
 
     resources: str
     agent: str
-    relay: str
+    environment_server: str
     """The name of the environment server."""
-    relay_type: str = "legacy_agent"
+    environment_server_type: str = "legacy_agent"
 
     def all(self) -> list[str]:
         """Return every name by which a row or a user may refer to the environment."""
-        return [self.agent, self.relay, self.resources, self.resources.removesuffix("_resources_server")]
+        return [self.agent, self.environment_server, self.resources, self.resources.removesuffix("_resources_server")]
 
     @classmethod
     def usual(cls, environment: str, agent: str) -> "ServerNames":
-        return cls(environment, f"{environment}_{agent}_agent", environment + RELAY_ENDING)
+        return cls(environment, f"{environment}_{agent}_agent", environment + ENVIRONMENT_SERVER_SUFFIX)
 
 
 def to_row(
@@ -304,8 +304,8 @@ def to_row(
     if attempt:
         row[ATTEMPT_INDEX] = attempt
     row["agent_ref"] = {"name": names.agent}
-    row[ENVIRONMENT_SERVER] = names.relay
-    row["_ng_result_type"] = names.relay_type
+    row[ENVIRONMENT_SERVER] = names.environment_server
+    row["_ng_result_type"] = names.environment_server_type
     row[META] = meta
     return StoredRow(without(row, secrets))
 

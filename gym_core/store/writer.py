@@ -8,14 +8,12 @@ import re
 import time
 from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gym_core import jsonio
-from gym_core.contracts.metrics import RewardScale
 from gym_core.errors import GymError, describe
-from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
 from gym_core.store.rows import (
@@ -25,9 +23,7 @@ from gym_core.store.rows import (
     ROLLOUT_INDEX,
     TASK_INDEX,
     Row,
-    ServerNames,
     StoredRow,
-    to_row,
 )
 from gym_core.store.turns import EarlierAttempts, StoredTurn, TurnLog, turns_in
 
@@ -61,17 +57,8 @@ class FinishedRow:
 
 
 class Writer:
-    def __init__(
-        self,
-        files: RunFiles,
-        requested: int,
-        secrets: Collection[str],
-        names: Mapping[str, ServerNames],
-        scales: Mapping[str, RewardScale],
-    ) -> None:
-        self._names, self._scales = names, scales
+    def __init__(self, files: RunFiles, requested: int) -> None:
         self._files = files
-        self._secrets = secrets
         self._scored = bytearray(requested)
         self._attempts: Counter[int] = Counter()
         self._failed: dict[int, EarlierAttempts] = {}
@@ -115,10 +102,6 @@ class Writer:
         """Bring a job up to date with what was stored of it, after its worker has died."""
         self._stalled = self._read_stalls()
         job.earlier = self._earlier(job.position)
-
-    def row_of(self, job: Job, rollout: Rollout) -> StoredRow:
-        name = rollout.environment
-        return to_row(rollout, job.position, job.attempt, self._secrets, self._names[name], self._scales[name])
 
     def store(self, row: StoredRow, line: bytes | None = None) -> None:
         """Append a row to the rollouts or the failures. `line` is the row as JSON, if the caller has that."""

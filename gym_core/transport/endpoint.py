@@ -258,8 +258,8 @@ class Endpoint:
         ceiling = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(tries - 1, 16))
         delay = min(fault.retry_after, self._config.outage_seconds) + self._random.uniform(ceiling / 2, ceiling)
         log.debug("Retrying in %.1f s: %s gave %s", delay, replica.name, fault.message)
-        if traffic := RUN.get().traffic:
-            traffic.retries += 1
+        if retry_counter := RUN.get().retry_counter:
+            retry_counter.retries += 1
         with waiting():
             await asyncio.wait([self._watcher], timeout=delay)  # The watcher ends when it gives up on the server.
         return delay

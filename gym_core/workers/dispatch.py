@@ -6,41 +6,41 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gym_core.contracts.context import EpisodeId
-from gym_core.run.scheduler import Outcome
+from gym_core.run.scheduler import JobResult
 from gym_core.store.writer import Job
 
 _PARTS = 4
-AHEAD = 16
+MAX_UNSTARTED = 16
 """How many episodes a worker is given before it has begun them."""
 
 
 @dataclass(eq=False, slots=True)
-class Errand:
+class Assignment:
     """An episode that some worker is to play."""
 
     job: Job
-    outcome: "asyncio.Future[Outcome]"
+    result: "asyncio.Future[JobResult]"
     was_lost: bool = False
     identity: EpisodeId | None = None
     """What the run's own models know it by."""
 
 
 @dataclass(eq=False)
-class Hand:
+class WorkerSlot:
     """A worker that is ready."""
 
-    give: Callable[[Job], None]
-    errands: dict[int, Errand] = field(default_factory=dict)
+    send: Callable[[Job], None]
+    assignments: dict[int, Assignment] = field(default_factory=dict)
     """By position."""
-    unbegun: int = 0
+    unstarted: int = 0
     has_suspects: bool = False
 
     @property
     def has_room(self) -> bool:
-        return self.unbegun < AHEAD and not self.has_suspects
+        return self.unstarted < MAX_UNSTARTED and not self.has_suspects
 
 
-class Dealer:
+class Dispatcher:
     """An episode goes to the worker that has the fewest, of those that keep up.
 
     A worker whose core is full is slow to begin what it has been given. The rest then wait here, where any worker can
@@ -51,59 +51,59 @@ class Dealer:
     """
 
     def __init__(self) -> None:
-        self.hands: list[Hand] = []
-        self._waiting: deque[Errand] = deque()
-        self._suspects: deque[list[Errand]] = deque()
+        self.slots: list[WorkerSlot] = []
+        self._waiting: deque[Assignment] = deque()
+        self._suspects: deque[list[Assignment]] = deque()
 
-    def add(self, errand: Errand) -> None:
-        self._waiting.append(errand)
-        self._deal()
+    def add(self, assignment: Assignment) -> None:
+        self._waiting.append(assignment)
+        self._dispatch()
 
-    def join(self, hand: Hand) -> None:
-        self.hands.append(hand)
-        self._deal()
+    def join(self, slot: WorkerSlot) -> None:
+        self.slots.append(slot)
+        self._dispatch()
 
-    def note_begun(self, hand: Hand) -> None:
-        hand.unbegun -= 1
-        self._deal()
+    def note_started(self, slot: WorkerSlot) -> None:
+        slot.unstarted -= 1
+        self._dispatch()
 
-    def finish(self, hand: Hand, position: int) -> Errand:
-        errand = hand.errands.pop(position)
-        if not hand.errands:
-            hand.has_suspects = False
-            self._deal()
-        return errand
+    def finish(self, slot: WorkerSlot, position: int) -> Assignment:
+        assignment = slot.assignments.pop(position)
+        if not slot.assignments:
+            slot.has_suspects = False
+            self._dispatch()
+        return assignment
 
-    def lose(self, hand: Hand) -> Errand | None:
+    def remove_dead(self, slot: WorkerSlot) -> Assignment | None:
         """Deal a dead worker's episodes again. Returns the one that has killed it, if that is now known."""
-        self.hands.remove(hand)
-        again = [one for one in hand.errands.values() if one.was_lost]
-        if len(again) == len(hand.errands) == 1:
+        self.slots.remove(slot)
+        again = [one for one in slot.assignments.values() if one.was_lost]
+        if len(again) == len(slot.assignments) == 1:
             return again[0]
         self._suspects += filter(None, (again[part::_PARTS] for part in range(_PARTS)))
-        self._waiting.extendleft(one for one in reversed(hand.errands.values()) if not one.was_lost)
-        for errand in hand.errands.values():
-            errand.was_lost, errand.identity = True, None
-        self._deal()
+        self._waiting.extendleft(one for one in reversed(slot.assignments.values()) if not one.was_lost)
+        for assignment in slot.assignments.values():
+            assignment.was_lost, assignment.identity = True, None
+        self._dispatch()
         return None
 
-    def withdraw(self) -> list[Errand]:
+    def take_waiting(self) -> list[Assignment]:
         """Take back all that no worker has."""
-        errands = [*self._waiting, *(one for group in self._suspects for one in group)]
+        assignments = [*self._waiting, *(one for group in self._suspects for one in group)]
         self._waiting.clear()
         self._suspects.clear()
-        return errands
+        return assignments
 
-    def _deal(self) -> None:
-        while self._suspects and (idle := next((one for one in self.hands if not one.errands), None)):
+    def _dispatch(self) -> None:
+        while self._suspects and (idle := next((one for one in self.slots if not one.assignments), None)):
             idle.has_suspects = True
-            for errand in self._suspects.popleft():
-                _give(idle, errand)
-        while self._waiting and (usable := [one for one in self.hands if one.has_room]):
-            _give(min(usable, key=lambda hand: len(hand.errands)), self._waiting.popleft())
+            for assignment in self._suspects.popleft():
+                _assign(idle, assignment)
+        while self._waiting and (usable := [one for one in self.slots if one.has_room]):
+            _assign(min(usable, key=lambda slot: len(slot.assignments)), self._waiting.popleft())
 
 
-def _give(hand: Hand, errand: Errand) -> None:
-    hand.errands[errand.job.position] = errand
-    hand.unbegun += 1
-    hand.give(errand.job)
+def _assign(slot: WorkerSlot, assignment: Assignment) -> None:
+    slot.assignments[assignment.job.position] = assignment
+    slot.unstarted += 1
+    slot.send(assignment.job)

@@ -21,9 +21,9 @@ from gym_core.masking import scrub
 from gym_core.plan.loading import instantiate, load_class
 from gym_core.plan.plan import Plan
 from gym_core.registry import shipping
-from gym_core.workers.model_proxy import Host
-from gym_core.workers.pool import Crew
-from gym_core.workers.protocol import Wire
+from gym_core.workers.model_proxy import ModelServer
+from gym_core.workers.pool import WorkerPool
+from gym_core.workers.protocol import Connection
 
 log = logging.getLogger(__name__)
 
@@ -44,19 +44,25 @@ def build_executor(plan: Plan, name: str) -> Executor:
 
 
 @contextlib.asynccontextmanager
-async def crew_of(plan: Plan, executor: Executor, most: int, threads: Threads, retry: bool) -> AsyncIterator[Crew]:
+async def start_workers(
+    plan: Plan, executor: Executor, most: int, threads: Threads, retry: bool
+) -> AsyncIterator[WorkerPool]:
     """The plan's own components are running. `most` is the number of episodes at once. See `Attempts` for `retry`."""
     setup = _pickled_setup(plan)
     try:
         size = min(await executor.start(plan.settings.workers), most)
-        hire = functools.partial(
-            _hire, executor, _orders(plan, executor.cores, setup) | {"retry": retry}, plan, threads
+        start_worker = functools.partial(
+            _start_worker, executor, _run_info(plan, executor.cores, setup) | {"retry": retry}, plan, threads
         )
-        patience = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
-        async with Crew(
-            size, hire, plan.components.workloads, Host(plan.components.models.resident, threads), patience
-        ) as crew:
-            yield crew
+        longest_deadline = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
+        async with WorkerPool(
+            size,
+            start_worker,
+            plan.components.workloads,
+            ModelServer(plan.components.models.resident, threads),
+            longest_deadline,
+        ) as pool:
+            yield pool
     finally:
         try:
             await executor.close()
@@ -64,7 +70,7 @@ async def crew_of(plan: Plan, executor: Executor, most: int, threads: Threads, r
             log.warning("close() of the executor failed: %s", describe(error))
 
 
-def versions(distributions: Iterable[str]) -> dict[str, str]:
+def shared_versions(distributions: Iterable[str]) -> dict[str, str]:
     """Of what a worker must have in common with its run."""
     found = {"Python": "{}.{}".format(*sys.version_info), "gym-core": __version__}
     for name in set(distributions) - found.keys():
@@ -73,11 +79,11 @@ def versions(distributions: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
+def _run_info(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
     """Of builtin types only, so that a worker of another version can read them and say so."""
     used = [one for one in plan.components.catalog.plugins if one.is_used]
     return {
-        "versions": versions(one.origin for one in used if one.installed and not one.built_in),
+        "versions": shared_versions(one.origin for one in used if one.installed and not one.built_in),
         "prefix": sys.prefix,
         "folder": str(Path.cwd()),
         "path": [folder or str(Path.cwd()) for folder in sys.path],
@@ -88,7 +94,7 @@ def _orders(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
         "unnamed_plugins": [str(one.folder) for one in used if one.is_unnamed],
         "plugins": shipping.file_hashes(used),
         "addressees": plan.input.addressees,
-        "residents": list(plan.components.models.resident),
+        "resident_models": list(plan.components.models.resident),
         "secrets": (set(plan.components.secrets), plan.components.secrets.certain),
         "stalls": str(plan.files.stalls.absolute()),
         "cores": cores,
@@ -120,20 +126,20 @@ def _pickled_setup(plan: Plan) -> bytes:
     return pickled.getvalue()
 
 
-async def _hire(executor: Executor, orders: dict[str, Any], plan: Plan, threads: Threads) -> Wire:
-    wire = Wire(await executor.spawn(_PROGRAM))
+async def _start_worker(executor: Executor, run_info: dict[str, Any], plan: Plan, threads: Threads) -> Connection:
+    connection = Connection(await executor.spawn(_PROGRAM))
     try:
-        wire.post("orders", orders)
-        while message := await wire.receive():
+        connection.post("start", run_info)
+        while message := await connection.receive():
             match message:
                 case ("ready",):
-                    return wire
+                    return connection
                 case "lacks", folder:
                     results = [plan.settings.results_dir.resolve(), plan.files.rollouts.resolve().parent]
-                    wire.post("folder", await threads.call(shipping.pack, folder, results))
+                    connection.post("folder", await threads.call(shipping.pack, folder, results))
                 case "problem", text, *_:
                     raise GymError(f"A worker cannot start. {scrub(text, plan.components.secrets)}")
         raise GymError("A worker ended before it was ready. Its own output, above or in the executor's logs, says why.")
     except BaseException:
-        await wire.close()
+        await connection.close()
         raise

@@ -17,7 +17,7 @@ from typing import Any
 import uvloop
 
 from gym_core import jsonio
-from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, RunContext, Traffic
+from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, RetryCounter, RunContext
 from gym_core.episode.attempts import Attempts
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
@@ -31,32 +31,32 @@ from gym_core.roots import Roots
 from gym_core.run.scheduler import Scheduler, make_room_for
 from gym_core.schema.rollout import Rollout
 from gym_core.store.writer import Job
-from gym_core.workers.launch import versions
-from gym_core.workers.model_proxy import Guest, Resident
-from gym_core.workers.protocol import Stdio, Wire
+from gym_core.workers.launch import shared_versions
+from gym_core.workers.model_proxy import ModelClient, ProxyModel
+from gym_core.workers.protocol import Connection, Stdio
 
 _REPORT_SECONDS = 0.5
 _EXIT_SECONDS = 5
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self._wire = wire
+        self._connection = connection
         self._loop = asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
         text = self.format(record) if logging.root.isEnabledFor(logging.DEBUG) else record.getMessage()
         with contextlib.suppress(RuntimeError):  # An abandoned thread may outlive the loop.
-            self._loop.call_soon_threadsafe(self._wire.post, "log", record.name, record.levelno, text)
+            self._loop.call_soon_threadsafe(self._connection.post, "log", record.name, record.levelno, text)
 
 
 class _Episodes:
     """Plays the jobs that the run sends, and sends it their turns, their rows and their errors."""
 
-    def __init__(self, wire: Wire, components: Components, threads: Threads, retry: bool) -> None:
-        self.scheduler = Scheduler[Job, Rollout](self._new_episode, self._finish, self._keep)
-        self._wire = wire
+    def __init__(self, connection: Connection, components: Components, threads: Threads, retry: bool) -> None:
+        self.scheduler = Scheduler[Job, Rollout](self._new_episode, self._finish, self._keep_failure)
+        self._connection = connection
         self._components = components
         self._threads = threads
         self._retry = retry
@@ -66,112 +66,116 @@ class _Episodes:
 
     def _new_episode(self, job: Job) -> Attempts:
         EPISODE.set(EpisodeContext(position=job.position))
-        self._wire.post("begun")
+        self._connection.post("begun")
         return self._components.episode(job, self._threads, self._save_turn, self._retry)
 
     async def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         """Send a turn to the run before its tool calls are made, since one of them may take this process down."""
-        self._wire.post("turn", position, environment, model, line)
-        await self._wire.flush()
+        self._connection.post("turn", position, environment, model, line)
+        await self._connection.flush()
 
     async def _finish(self, job: Job, rollout: Rollout) -> None:
         self._post_row(job, rollout)
 
-    def _keep(self, job: Job, failure: Rollout) -> None:
+    def _keep_failure(self, job: Job, failure: Rollout) -> None:
         """Say that a grader has stopped the run, before the run takes the failure for an ordinary one."""
-        self._wire.post("problem", str(self.scheduler.grading_error), True)
+        self._connection.post("problem", str(self.scheduler.grading_error), True)
         self._post_row(job, failure)
 
     def _post_row(self, job: Job, rollout: Rollout) -> None:
-        self._wire.post("finished", job.position, jsonio.dump_line(self._components.row_of(job, rollout)))
+        self._connection.post("finished", job.position, jsonio.dump_line(self._components.row_of(job, rollout)))
 
     def _report_error(self, task: "asyncio.Task[Rollout | None]") -> None:
         if task.cancelled():
             if not self.scheduler.is_stopping:  # Otherwise the run would wait for the episode for ever.
-                self._wire.post("problem", "A plugin has cancelled the task that plays its episode.", False)
+                self._connection.post("problem", "A plugin has cancelled the task that plays its episode.", False)
         elif error := task.exception():
-            self._wire.post("problem", _text_of(error), False)
+            self._connection.post("problem", _text_of(error), False)
 
 
-def _build_components(orders: Mapping[str, Any], roots: Roots, guest: Guest) -> Components:
+def _build_components(run_info: Mapping[str, Any], roots: Roots, model_client: ModelClient) -> Components:
     """Build the run's components again, with a proxy for each model that stays in the main process."""
-    settings, variables = pickle.loads(orders["setup"])
-    spec = make_spec(settings, roots, variables, lambda: list(orders["addressees"]))
-    proxies = {name: TypedModel("resident", Resident(name, guest)) for name in orders["residents"]}
+    settings, variables = pickle.loads(run_info["setup"])
+    spec = make_spec(settings, roots, variables, lambda: list(run_info["addressees"]))
+    proxies = {name: TypedModel("resident", ProxyModel(name, model_client)) for name in run_info["resident_models"]}
     components = Components(spec, Models(spec, ready=proxies))
-    components.secrets = Secrets.of(*orders["secrets"])  # They include those of the models that stay there.
+    components.secrets = Secrets.of(*run_info["secrets"])  # They include those of the models that stay there.
     return components
 
 
-async def _work(wire: Wire, stack: contextlib.AsyncExitStack) -> None:
-    if not (first := await wire.receive()):
+async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> None:
+    if not (first := await connection.receive()):
         return
-    orders, guest, threads, traffic = first[1], Guest(wire), Threads(), Traffic()
-    roots = await _settle_in(orders, wire, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-"))))
-    _check_versions(orders["versions"])
+    run_info, model_client, threads, retry_counter = first[1], ModelClient(connection), Threads(), RetryCounter()
+    roots = await _adopt_paths(
+        run_info, connection, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-")))
+    )
+    _check_versions(run_info["versions"])
     loop = asyncio.get_running_loop()
-    count_unrecorded = functools.partial(loop.call_soon_threadsafe, wire.post, "stray")
-    RUN.set(RunContext(traffic=traffic, count_unrecorded=count_unrecorded, cores=orders["cores"]))
-    keep_secret(orders["secrets"][0])
-    components = _build_components(orders, roots, guest)
+    count_unrecorded = functools.partial(loop.call_soon_threadsafe, connection.post, "unrecorded")
+    RUN.set(RunContext(retry_counter=retry_counter, count_unrecorded=count_unrecorded, cores=run_info["cores"]))
+    keep_secret(run_info["secrets"][0])
+    components = _build_components(run_info, roots, model_client)
     make_room_for(components.settings.concurrency, required=False)
     await stack.enter_async_context(components.running(threads))
-    logging.basicConfig(level=orders["log_level"], handlers=[_Forwarder(wire)], force=True)
-    stack.callback(asyncio.create_task(_report(traffic, wire)).cancel)
-    stack.callback(_post_retries, traffic, wire)
-    episodes = _Episodes(wire, components, threads, orders["retry"])
+    logging.basicConfig(level=run_info["log_level"], handlers=[_Forwarder(connection)], force=True)
+    stack.callback(asyncio.create_task(_report(retry_counter, connection)).cancel)
+    stack.callback(_post_retries, retry_counter, connection)
+    episodes = _Episodes(connection, components, threads, run_info["retry"])
     stack.push_async_callback(episodes.scheduler.stop)
     seconds = components.settings.tool_timeout_seconds
-    watchdog = stack.enter_context(Watchdog.started(Path(orders["stalls"]), seconds, "worker"))
+    watchdog = stack.enter_context(Watchdog.started(Path(run_info["stalls"]), seconds, "worker"))
     stack.callback(asyncio.create_task(watchdog.beat()).cancel)
     gc.freeze()
-    wire.post("ready")
-    while (message := await wire.receive()) and message[0] != "stop":
+    connection.post("ready")
+    while (message := await connection.receive()) and message[0] != "stop":
         if message[0] == "play":
             episodes.begin(*message[1:])
         else:
-            guest.settle(*message[1:])
+            model_client.receive_answer(*message[1:])
     if message and message[1]:
         episodes.scheduler.grading_error = GymError(message[1])
 
 
 def _check_versions(wanted: Mapping[str, str]) -> None:
-    found = versions(wanted)
+    found = shared_versions(wanted)
     for name, version in wanted.items():
         if found.get(name) != version:
             has = f"{name} {found[name]}" if name in found else f"no {name}"
             raise GymError(f"Its machine has {has}, and the run has {version}. Install the same on every node.")
 
 
-async def _settle_in(orders: Mapping[str, Any], wire: Wire, scratch: Path) -> Roots:
+async def _adopt_paths(run_info: Mapping[str, Any], connection: Connection, scratch: Path) -> Roots:
     """Take the run's folder and import path, and fetch the plugins that this machine lacks. Returns the roots."""
-    if Path(orders["folder"]).is_dir():
-        os.chdir(orders["folder"])
-    (named, unnamed), stale = orders["roots"], set[str]()
-    for number, folder in enumerate(shipping.missing_folders(orders["plugins"])):
-        wire.post("lacks", folder)
-        if not (answer := await wire.receive()):
+    if Path(run_info["folder"]).is_dir():
+        os.chdir(run_info["folder"])
+    (named, unnamed), stale = run_info["roots"], set[str]()
+    for number, folder in enumerate(shipping.missing_folders(run_info["plugins"])):
+        connection.post("lacks", folder)
+        if not (answer := await connection.receive()):
             raise asyncio.CancelledError
         copy = scratch / str(number) / Path(folder).name
         shipping.unpack(answer[1], copy)
-        (unnamed if folder in orders["unnamed_plugins"] else named).insert(0, copy)
+        (unnamed if folder in run_info["unnamed_plugins"] else named).insert(0, copy)
         stale |= {folder, str(Path(folder).parent)}
-    theirs = [folder for folder in orders["path"] if folder not in stale]
-    sys.path[:] = dict.fromkeys([*theirs, *sys.path] if sys.prefix == orders["prefix"] else [*sys.path, *theirs])
+    main_path = [folder for folder in run_info["path"] if folder not in stale]
+    sys.path[:] = dict.fromkeys(
+        [*main_path, *sys.path] if sys.prefix == run_info["prefix"] else [*sys.path, *main_path]
+    )
     return Roots(named, unnamed)
 
 
-async def _report(traffic: Traffic, wire: Wire) -> None:
+async def _report(retry_counter: RetryCounter, connection: Connection) -> None:
     while True:
         await asyncio.sleep(_REPORT_SECONDS)
-        wire.post("alive")
-        _post_retries(traffic, wire)
+        connection.post("alive")
+        _post_retries(retry_counter, connection)
 
 
-def _post_retries(traffic: Traffic, wire: Wire) -> None:
-    if traffic.retries:
-        wire.post("retries", traffic.retries)
-        traffic.retries = 0
+def _post_retries(retry_counter: RetryCounter, connection: Connection) -> None:
+    if retry_counter.retries:
+        connection.post("retries", retry_counter.retries)
+        retry_counter.retries = 0
 
 
 def _text_of(error: BaseException) -> str:
@@ -179,20 +183,20 @@ def _text_of(error: BaseException) -> str:
 
 
 async def _main() -> None:
-    wire, task = Wire(await Stdio.take()), asyncio.current_task()
+    connection, task = Connection(await Stdio.take()), asyncio.current_task()
     assert task
     with contextlib.suppress(asyncio.CancelledError):
         async with contextlib.AsyncExitStack() as stack:
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGTERM, task.cancel)
             try:
-                await _work(wire, stack)
+                await _work(connection, stack)
             except Exception as error:
-                wire.post("problem", _text_of(error), False)
+                connection.post("problem", _text_of(error), False)
             finally:
                 loop.add_signal_handler(signal.SIGTERM, lambda: None)  # It is stopping already.
     await asyncio.sleep(0)
-    await wire.flush()
+    await connection.flush()
     signal.alarm(_EXIT_SECONDS)  # Python waits for every thread, and the run may be past ending us.
 
 

@@ -11,63 +11,67 @@ import cloudpickle
 
 from gym_core.contracts.context import EPISODE, STOPWATCH, EpisodeId, Stopwatch, waiting
 from gym_core.contracts.model import Model
-from gym_core.episode.killable_main import portable
+from gym_core.episode.killable_main import picklable
 from gym_core.episode.outcomes import is_interruption
 from gym_core.episode.threads import Threads
 from gym_core.errors import describe
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.workers.protocol import Wire
+from gym_core.workers.protocol import Connection
 
 
-class Host:
+class ModelServer:
     """The run's end."""
 
     def __init__(self, models: Mapping[str, Model], threads: Threads) -> None:
         self._models = models
         self._threads = threads
-        self._calls: dict[tuple[Wire, int], asyncio.Task[None]] = {}
+        self._calls: dict[tuple[Connection, int], asyncio.Task[None]] = {}
 
-    def ask(self, wire: Wire, number: int, name: str, request: Request, identity: EpisodeId | None) -> None:
-        task = self._calls[wire, number] = asyncio.create_task(self._answer(wire, number, name, request, identity))
-        task.add_done_callback(lambda _: self._calls.pop((wire, number)))
+    def ask(self, connection: Connection, number: int, name: str, request: Request, identity: EpisodeId | None) -> None:
+        task = self._calls[connection, number] = asyncio.create_task(
+            self._answer(connection, number, name, request, identity)
+        )
+        task.add_done_callback(lambda _: self._calls.pop((connection, number)))
 
-    def drop(self, wire: Wire, number: int) -> None:
-        if task := self._calls.get((wire, number)):
+    def drop(self, connection: Connection, number: int) -> None:
+        if task := self._calls.get((connection, number)):
             task.cancel()
 
-    def forget(self, wire: Wire) -> None:
-        for asker, number in self._calls:
-            if asker is wire:
-                self.drop(wire, number)
+    def forget(self, connection: Connection) -> None:
+        for caller, number in self._calls:
+            if caller is connection:
+                self.drop(connection, number)
 
-    async def _answer(self, wire: Wire, number: int, name: str, request: Request, identity: EpisodeId | None) -> None:
+    async def _answer(
+        self, connection: Connection, number: int, name: str, request: Request, identity: EpisodeId | None
+    ) -> None:
         EPISODE.set(EPISODE.get()._replace(identity=identity))
         STOPWATCH.set(stopwatch := Stopwatch())
         try:
             response = await self._threads.call(self._models[name].respond, request)
             if not isinstance(response, Response):
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
-            wire.post("answer", number, response, stopwatch.read()[0])
+            connection.post("answer", number, response, stopwatch.read()[0])
         except BaseException as error:
             if is_interruption(error):
                 raise
-            wire.post("answer", number, _pickled(error), stopwatch.read()[0])
+            connection.post("answer", number, _pickled(error), stopwatch.read()[0])
 
 
 def _pickled(error: BaseException) -> bytes:
     """With its class, if that is of a script, which a worker cannot import."""
     if isinstance(error, Exception):
         with contextlib.suppress(Exception):
-            return bytes(cloudpickle.dumps(portable(error)))
+            return bytes(cloudpickle.dumps(picklable(error)))
     return pickle.dumps(RuntimeError(describe(error)))
 
 
-class Guest:
+class ModelClient:
     """A worker's end."""
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
         self._open: dict[int, asyncio.Future[tuple[Any, float]]] = {}
@@ -77,35 +81,35 @@ class Guest:
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.ask(name, request), self._loop))
         number = next(self._numbers)
         episode = EPISODE.get()
-        self._wire.post("ask", number, episode.position, name, request, episode.identity)
+        self._connection.post("ask", number, episode.position, name, request, episode.identity)
         self._open[number] = self._loop.create_future()
         try:
             with waiting():
-                outcome, worked = await self._open[number]
+                result, worked = await self._open[number]
         except asyncio.CancelledError:
-            self._wire.post("drop", number)
+            self._connection.post("drop", number)
             raise
         finally:
             del self._open[number]
         if stopwatch := STOPWATCH.get():
             stopwatch.discount(-worked)
-        if isinstance(outcome, bytes):
-            raise pickle.loads(outcome)
-        response: Response = outcome
+        if isinstance(result, bytes):
+            raise pickle.loads(result)
+        response: Response = result
         return response
 
-    def settle(self, number: int, outcome: Any, worked: float) -> None:
+    def receive_answer(self, number: int, result: Any, worked: float) -> None:
         if (future := self._open.get(number)) and not future.done():
-            future.set_result((outcome, worked))
+            future.set_result((result, worked))
 
 
-class Resident(Model):
+class ProxyModel(Model):
     """In a worker, stands for a model of the run's process."""
 
-    def __init__(self, name: str, guest: Guest) -> None:
+    def __init__(self, name: str, model_client: ModelClient) -> None:
         super().__init__()
         self._name = name
-        self._guest = guest
+        self._model_client = model_client
 
     async def respond(self, request: Request) -> Response:
-        return await self._guest.ask(self._name, request)
+        return await self._model_client.ask(self._name, request)

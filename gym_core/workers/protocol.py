@@ -14,7 +14,7 @@ Message = tuple[Any, ...]
 _HEADER = 8
 
 
-class Wire:
+class Connection:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._outbox: list[bytes] = []
@@ -71,12 +71,12 @@ class Stdio:
         os.dup2(nothing, 0)
         os.dup2(2, 1)
 
-        def let_go() -> None:
+        def close_in_child() -> None:
             """A forked child that kept them would hide this process's death."""
             for descriptor in (incoming, outgoing):
                 os.dup2(nothing, descriptor, inheritable=False)
 
-        os.register_at_fork(after_in_child=let_go)
+        os.register_at_fork(after_in_child=close_in_child)
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(2**20)
         await loop.connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(incoming, "rb", 0, closefd=False)

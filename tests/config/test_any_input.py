@@ -11,7 +11,15 @@ from hypothesis import strategies as st
 from gym_core import Configuration, GymError
 from gym_core.config.compose import compose, to_settings
 from gym_core.config.settings import SERVER_TYPES
-from gym_core.nemo.blocks import AGENTS, RELAYS, RESOURCES, check_refs, datasets_of, instances_in, judges_in
+from gym_core.nemo.blocks import (
+    AGENTS,
+    ENVIRONMENT_SERVERS,
+    RESOURCES,
+    check_refs,
+    datasets_of,
+    instances_in,
+    judges_in,
+)
 from gym_core.roots import Roots
 from gym_core.yamlio import read_yaml
 
@@ -57,7 +65,7 @@ FIELDS = st.fixed_dictionaries(
 )
 BLOCKS = st.builds(
     lambda kind, name, fields, more: {kind: {name: fields}} | more,
-    st.sampled_from([AGENTS, AGENTS, RELAYS, RESOURCES]),
+    st.sampled_from([AGENTS, AGENTS, ENVIRONMENT_SERVERS, RESOURCES]),
     NAMES,
     FIELDS,
     st.dictionaries(KEYS, VALUES, max_size=1),

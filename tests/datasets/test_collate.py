@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_core import evaluate, read_rollouts, read_rows
-from gym_core.nemo.dataset_metrics import Fields, Spread
+from gym_core.nemo.dataset_metrics import FieldStats, RunningStats
 from tests.storages.fixtures import jsonl, on_disk
 
 COLLATE = "dataset collate --config quiz.json --mode train_preparation --output-dir out"
@@ -162,7 +162,7 @@ def test_our_own_environments_and_benchmarks(cli, shared):
 
 @given(st.lists(st.tuples(st.integers(-(10**6), 10**6), st.integers(1, 4)), min_size=2))
 def test_repeats_weigh_as_repeated_rows_would(pairs):
-    spread, values = Spread(), [value for value, times in pairs for _ in range(times)]
+    spread, values = RunningStats(), [value for value, times in pairs for _ in range(times)]
     for pair in pairs:
         spread.add(*pair)
     expected = [len(values), statistics.mean(values), min(values), max(values), statistics.stdev(values)]
@@ -170,7 +170,7 @@ def test_repeats_weigh_as_repeated_rows_would(pairs):
 
 
 def test_distinct_texts_are_counted_past_what_memory_holds():
-    fields = Fields()
+    fields = FieldStats()
     for number in range(25_000):
         fields.add({"id": str(number % 21_000), "mixed": ["a", "b", float("nan")], "_ng_task_index": number}, 1)
     assert fields.report() == {

@@ -11,12 +11,12 @@ from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.nemo.blocks import AGENTS
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import post_row
-from gym_core.nemo.translate import names_in
+from gym_core.nemo.translate import instance_names
 from gym_core.plan.sources import addressees
 from gym_core.run.scheduler import make_room_for, play_all
 from gym_core.store.rows import META, Row, ServerNames, failure_fields, flat_row
 
-Result = tuple[Row, Row]
+RowAndReply = tuple[Row, Row]
 
 
 class RolloutFailed(GymError):
@@ -26,40 +26,40 @@ class RolloutFailed(GymError):
     response_content = ""
 
 
-class Dispatcher:
+class RowSender:
     def __init__(self, settings: Settings, only: str | None) -> None:
         """`only` names the one server that gets every row."""
         self._directory = directory = read_directory(settings)
         self._settings = settings.model_copy(update=directory.routing)
         self._only = only
         self._agents = [
-            names_in(one, directory.instances) for one in directory.instances.values() if one.type == AGENTS
+            instance_names(one, directory.instances) for one in directory.instances.values() if one.type == AGENTS
         ]
         self._known = {name: names for names in reversed(self._agents) for name in names.all()}
-        self._links: dict[str, ServerClient] = {}
+        self._clients: dict[str, ServerClient] = {}
 
     def run(
         self, rows: Sequence[Row], semaphore: asyncio.Semaphore | None, tolerant: bool
-    ) -> Iterator[Awaitable[Result]]:
+    ) -> Iterator[Awaitable[RowAndReply]]:
         """Rows are routed now, and posted once the iteration begins."""
         routed = [(row, self._route(row)) for row in rows]
         for row, names in routed:  # NeMo RL reads it from the very rows, before it awaits any.
             row["agent_ref"] = row.get("agent_ref") or {"type": AGENTS, "name": names.agent}
         make_room_for(len(routed), required=False)
 
-        def results() -> Iterator[Awaitable[Result]]:
-            finished: asyncio.Queue[Result | BaseException] = asyncio.Queue()
+        def results() -> Iterator[Awaitable[RowAndReply]]:
+            finished: asyncio.Queue[RowAndReply | BaseException] = asyncio.Queue()
             task = asyncio.create_task(self._post_all(routed, semaphore, tolerant, finished))
             taken = 0
 
-            async def take() -> Result:
+            async def take() -> RowAndReply:
                 nonlocal taken
-                outcome = await finished.get()
+                result = await finished.get()
                 if (taken := taken + 1) == len(routed):
                     await task  # So that no connection outlives the last result.
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                return outcome
+                if isinstance(result, BaseException):
+                    raise result
+                return result
 
             try:
                 yield from (take() for _ in routed)
@@ -85,13 +85,15 @@ class Dispatcher:
         routed: Sequence[tuple[Row, ServerNames]],
         semaphore: asyncio.Semaphore | None,
         tolerant: bool,
-        finished: "asyncio.Queue[Result | BaseException]",
+        finished: "asyncio.Queue[RowAndReply | BaseException]",
     ) -> None:
         async def post(row: Row, names: ServerNames) -> None:
             sent = {name: value for name, value in flat_row(row).items() if name != META}
             try:
                 async with semaphore or contextlib.nullcontext():
-                    finished.put_nowait((row, await post_row(self._links[names.agent], names.relay_type, sent)))
+                    finished.put_nowait(
+                        (row, await post_row(self._clients[names.agent], names.environment_server_type, sent))
+                    )
             except ServerFailed as error:
                 failure = failure_fields(failure_of("agent", error), ())
                 finished.put_nowait((row, failure) if tolerant else _for_trainer(error))
@@ -102,11 +104,11 @@ class Dispatcher:
 
         async with contextlib.AsyncExitStack() as stack:
             for names in {names for _, names in routed}:
-                origin = ServerAddress(names.agent, self._directory.entrance(names))
-                link = self._links[names.agent] = ServerClient(
-                    origin, self._settings.token, self._settings.grader_timeout_seconds
+                address = ServerAddress(names.agent, self._directory.url_for(names))
+                client = self._clients[names.agent] = ServerClient(
+                    address, self._settings.token, self._settings.grader_timeout_seconds
                 )
-                await stack.enter_async_context(link.running())
+                await stack.enter_async_context(client.running())
             await play_all(routed, lambda pair: post(*pair), len(routed))
 
 

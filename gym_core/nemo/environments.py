@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Owner:
+class ConfiguredEnvironment:
     """A resources server, or an agent that has none."""
 
     destination: Destination
@@ -47,7 +47,7 @@ class Owner:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class DatasetPart:
     """One dataset of a collation."""
 
     name: str
@@ -81,7 +81,7 @@ class Part:
         return path.with_name(path.name[: len(path.name) - len(format_suffix(path.name))] + ending)
 
 
-class Owners:
+class ConfiguredEnvironments:
     def __init__(self, keywords: Mapping[str, Any], own_keys: Collection[str] = ()) -> None:
         """`own_keys` are the caller's, and no settings. Their values, from any layer, are put in `own`."""
         # With a judge given, the variables of a config's own judge need not be set. Nothing is sent to it.
@@ -96,12 +96,12 @@ class Owners:
         unwired = self.settings.model_copy(update={"no_serve": True})  # So that a ref to a model may dangle.
         self._translator = Translator(self.catalog, unwired, self._instances, values)
         self._materializer = Materializer(self.settings, None)
-        self._owners: dict[str, Owner] = {}
+        self._environments: dict[str, ConfiguredEnvironment] = {}
 
-    def all(self) -> list[Owner]:
-        return [self._owner(one) for one in self._instances.values() if self._server_of(one) is one]
+    def all(self) -> list[ConfiguredEnvironment]:
+        return [self._environment(one) for one in self._instances.values() if self._server_of(one) is one]
 
-    def parts(self, types: Collection[str], download: bool) -> list[Part]:
+    def parts(self, types: Collection[str], download: bool) -> list[DatasetPart]:
         """The datasets of these types: those that configs declare, and the tasks of our own environments."""
         declared = [(one, dataset) for one in self._instances.values() for dataset in datasets_of(one)]
         wanted = [(one, dataset) for one, dataset in declared if dataset.type in types]
@@ -109,61 +109,65 @@ class Owners:
         if absent and not (download and all(one.remotes or one.prepare_script for one in absent)):
             raise GymError("These datasets have no file:" + "".join(f"\n  {_how_to_get(one)}" for one in absent))
         served = [self._server_of(one) for one, _ in declared]
-        ours = [one for one in self._of_type(RESOURCES) if self._translator.is_stand_in(one) and one not in served]
-        benchmarks = [one for one in ours if (pair := self._owner(one).ours) and pair[0].holder("source")]
+        ours = [one for one in self._of_type(RESOURCES) if self._translator.is_generated(one) and one not in served]
+        benchmarks = [one for one in ours if (pair := self._environment(one).ours) and pair[0].entry_with("source")]
         if self.settings.source and len(benchmarks) != 1:
             raise UsageError("--source is a copy of one benchmark's data: name one benchmark, which has no prepare.py.")
         download_missing(absent, self.catalog, self.composed.values)
         parts = [self._declared(*pair) for pair in wanted]
         return parts + [part for one in ours for part in self._own_tasks(one, types, download)]
 
-    def _declared(self, instance: Instance, dataset: Dataset) -> Part:
+    def _declared(self, instance: Instance, dataset: Dataset) -> DatasetPart:
         if not (server := self._server_of(instance)):
             raise GymError(f"{instance.path} has datasets. Move them to a resources server or an agent.")
-        owner = self._owner(server)
-        agents = [instance.name] if instance.type == AGENTS else [dataset.agent] if dataset.agent else owner.agents
-        if instance.type == RESOURCES and not set(agents) <= set(owner.agents):
-            raise GymError(f"The agent of the dataset '{dataset.name}' should be one of: {', '.join(owner.agents)}.")
+        environment = self._environment(server)
+        agents = (
+            [instance.name] if instance.type == AGENTS else [dataset.agent] if dataset.agent else environment.agents
+        )
+        if instance.type == RESOURCES and not set(agents) <= set(environment.agents):
+            raise GymError(
+                f"The agent of the dataset '{dataset.name}' should be one of: {', '.join(environment.agents)}."
+            )
         if len(agents) > 1:
             log.warning(
                 "Several agents use '%s', so rows of '%s' that name none of them get no agent_ref. To choose, give "
                 "the dataset: agent: %s",
                 *(instance.name, dataset.name, agents[0]),
             )
-        target = dataclasses.replace(owner.destination, repeats=1)
+        target = dataclasses.replace(environment.destination, repeats=1)
         source = dataset_source(dataset, target, self.catalog, self.settings, None)
-        return Part(
+        return DatasetPart(
             name=dataset.name,
             type=dataset.type,
             source=source,
             destination=source.route({}),
             task_source=instance.name,
             agents=agents,
-            check=functools.partial(owner.check, self._materializer),
+            check=functools.partial(environment.check, self._materializer),
             dataset=dataset,
         )
 
-    def _own_tasks(self, server: Instance, types: Collection[str], download: bool) -> list[Part]:
-        owner = self._owner(server)
-        if not owner.ours:
+    def _own_tasks(self, server: Instance, types: Collection[str], download: bool) -> list[DatasetPart]:
+        environment = self._environment(server)
+        if not environment.ours:
             return []
-        selection, workload = owner.ours
+        selection, workload = environment.ours
         splits = {kind: split for kind, split in _splits(selection).items() if kind in types}
-        if splits and (entry := selection.holder("source")) and not (download or is_prepared(entry, self.settings)):
+        if splits and (entry := selection.entry_with("source")) and not (download or is_prepared(entry, self.settings)):
             raise GymError(f"The data of '{entry.name}' is not here yet. Give --download, or a copy with --source.")
         return [
-            Part(
+            DatasetPart(
                 name=selection.name,
                 type=kind,
                 source=source,
-                destination=owner.destination,
+                destination=environment.destination,
                 task_source=server.name,
-                agents=owner.agents[:1],
-                check=functools.partial(owner.check, self._materializer),
+                agents=environment.agents[:1],
+                check=functools.partial(environment.check, self._materializer),
             )
             for kind, split in splits.items()
             for source in sources.own_sources(
-                selection, workload, owner.destination, self.settings.model_copy(update={"split": split}), None
+                selection, workload, environment.destination, self.settings.model_copy(update={"split": split}), None
             )
         ]
 
@@ -175,10 +179,10 @@ class Owners:
             return self._instances.get(self._translator.names(instance).resources, instance)
         return instance if instance.type == RESOURCES else None
 
-    def _owner(self, server: Instance) -> Owner:
-        if server.name not in self._owners:
-            players = [one for one in self._of_type(AGENTS) if self._server_of(one) is server] or [server]
-            names = [self._translator.names(one) for one in players]
+    def _environment(self, server: Instance) -> ConfiguredEnvironment:
+        if server.name not in self._environments:
+            runnables = [one for one in self._of_type(AGENTS) if self._server_of(one) is server] or [server]
+            names = [self._translator.names(one) for one in runnables]
             task_data = TaskData.find(Path(server.type, server.implementation), self.catalog.roots)
             if ours := self._ours(server):
                 destination = sources.destination(*ours)
@@ -188,14 +192,16 @@ class Owners:
                 )
             aliases = [name for one in names for name in one.all()]
             destination = dataclasses.replace(destination, agent_ref=names[0].agent, aliases=aliases)
-            self._owners[server.name] = Owner(destination, [one.agent for one in names], task_data, ours)
-        return self._owners[server.name]
+            self._environments[server.name] = ConfiguredEnvironment(
+                destination, [one.agent for one in names], task_data, ours
+            )
+        return self._environments[server.name]
 
     def _ours(self, server: Instance) -> tuple[Selection, Workload] | None:
         """Nothing for a server that only NeMo Gym has."""
         kinds = ("resources_servers", "environments", "benchmarks")
         is_known = any(self.catalog.candidates(kind, server.implementation) for kind in kinds)
-        if server.type != RESOURCES or not (is_known or self._translator.is_stand_in(server)):
+        if server.type != RESOURCES or not (is_known or self._translator.is_generated(server)):
             return None
         selection = self._translator.selection(server, [server])
         if selection.placement == HOSTED:
@@ -207,7 +213,7 @@ class Owners:
 
 def _splits(selection: Selection) -> dict[str, str]:
     """For each type of dataset that one of our environments has, its split."""
-    if selection.holder("source"):
+    if selection.entry_with("source"):
         return {"benchmark": "benchmark"}
     if isinstance(data := selection.get("data"), dict):
         return {"benchmark" if split == "test" else split: split for split in data}
@@ -215,8 +221,8 @@ def _splits(selection: Selection) -> dict[str, str]:
         kind = selection.entries[0].kind
         kinds = {"resources_servers": ["example"], "benchmarks": ["benchmark"]}.get(kind, ["train", "example"])
         return {one: one for one in kinds}
-    is_generated = selection.environment.tasks is not Environment.tasks
-    return {one: one for one in ("train", "validation", "example") if is_generated}
+    has_generator = selection.environment.tasks is not Environment.tasks
+    return {one: one for one in ("train", "validation", "example") if has_generator}
 
 
 def _how_to_get(dataset: Dataset) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gym_core import Environment, GymError, Verdict, WorkerKilled, run_killable
-from gym_core.episode import killable as pool
+from gym_core.episode import killable
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -113,10 +113,10 @@ def test_workers_are_reused_replaced_and_gone_after_the_run(play):
 
 
 def test_any_number_of_stuck_calls_let_a_quick_one_by_and_take_no_more_workers(monkeypatch):
-    monkeypatch.setattr(pool, "usable_cores", lambda: 1)  # One quick place and two slow ones.
+    monkeypatch.setattr(killable, "usable_cores", lambda: 1)  # One quick slot and two slow ones.
 
     async def main():
-        workers = pool.Pool()
+        workers = killable.KillablePool()
         try:
             stuck = [asyncio.create_task(workers.call("functions:stick", (n,), 120)) for n in range(6)]
             assert await asyncio.create_task(workers.call(pow, (2, 5), 120)) == 32
