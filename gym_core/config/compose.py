@@ -44,11 +44,18 @@ Layer = tuple[str, Tree]
 
 _DIRECTIVE = re.compile(r"_inherit_from|\b_copy\b|\b_delete_key\b|\$\{(inherit_from|copy):")
 
+_WRITTEN = "_url_beside_the_key"
+
+_NULLABLE = ("max_steps", "max_tool_seconds", "max_calls_per_turn", "max_failure_rate")
+"""The settings for which null means no limit. For all others, null asks for the default."""
+
 
 @dataclass
 class Composed:
+    """A configuration whose layers are merged, but which is not yet checked."""
+
     values: Tree
-    """Merged and resolved. A key that has two names keeps the one that came first."""
+    """The merged and resolved values. A key that has two names keeps the one that came first."""
     origins: dict[str, str]
     """Where each top-level key was last set."""
     variables: set[str]
@@ -117,6 +124,56 @@ def compose(
     return Composed(merge(resolved, _respell(literal, resolved, "")), origins, variables_in(tree))
 
 
+def to_settings(composed: Composed) -> Settings:
+    """Check a composed configuration, and return its settings. Anything that does not fit raises `UsageError`."""
+    problems = dict(key_problems(composed))
+    for key, problem in problems.items():
+        if composed.origins.get(key) != ENV_FILE:
+            raise UsageError(problem)
+        log.warning("%s", problem)
+    if _has_other_keys(composed):
+        from gym_core.nemo.keys import report_unused
+
+        report_unused(composed, problems)
+    values = {RENAMED.get(key, key): value for key, value in composed.values.items() if is_setting(key, value)}
+    try:
+        return Settings(**{key: one for key, one in values.items() if one is not None or key in _NULLABLE})
+    except ValidationError as error:
+        raise UsageError(f"Bad settings: {explain(error)}.") from None
+
+
+def key_problems(composed: Composed) -> Iterator[tuple[str, str]]:
+    """Yield each key that cannot be used, with the reason."""
+    if _has_other_keys(composed):
+        from gym_core.nemo.keys import problems_in
+
+        yield from problems_in(composed)
+
+
+def is_setting(key: str, value: Any) -> bool:
+    """Return True for one of our settings. NeMo Gym's configs have blocks of their own under two of our names."""
+    is_nemo = is_block(value) or (key in ("sandbox", "agent") and isinstance(value, dict))
+    return key in KNOWN and not is_nemo
+
+
+def find_env_file(roots: Sequence[Path]) -> Path | None:
+    return next((root / ENV_FILE for root in roots if (root / ENV_FILE).is_file()), None)
+
+
+def read_config(path: Path) -> Tree:
+    from omegaconf import OmegaConf
+    from omegaconf.errors import GrammarParseError, OmegaConfBaseException
+
+    try:
+        return from_omegaconf(OmegaConf.load(io.StringIO(checked_text(path))))
+    except GrammarParseError as error:
+        raise GymError(f"{path}: cannot read the value of '{error.full_key}'. Write a literal ${{ as \\${{.") from None
+    except (*LOAD_ERRORS, OmegaConfBaseException) as error:
+        raise yaml_error(path, error) from None
+    except RecursionError:
+        raise GymError(f"{path}: a value has too many ${{...}} inside one another.") from None
+
+
 def _lay_over(tree: Tree, layers: Iterable[Layer], origins: dict[str, str]) -> Tree:
     """Merge each layer over the tree, and note in `origins` where each top-level key came from."""
     for origin, layer in layers:
@@ -147,18 +204,8 @@ def _own_settings(layers: Iterable[Tree]) -> set[str]:
     return {name for name, own in is_own.items() if own}
 
 
-def is_setting(key: str, value: Any) -> bool:
-    """Return True for one of our settings. NeMo Gym's configs have blocks of their own under two of our names."""
-    is_nemo = is_block(value) or (key in ("sandbox", "agent") and isinstance(value, dict))
-    return key in KNOWN and not is_nemo
-
-
-def find_env_file(roots: Sequence[Path]) -> Path | None:
-    return next((root / ENV_FILE for root in roots if (root / ENV_FILE).is_file()), None)
-
-
 def _with_includes(configs: Sequence[Config], roots: Roots, seen: set[object]) -> Iterator[Layer]:
-    """A file that is already listed keeps that place, even if an earlier file includes it."""
+    """Yield each config as a layer, after those that it includes. A listed file keeps its own place in the order."""
     unseen: list[tuple[str, Path | Tree]] = []
     for config in configs:
         found = config if isinstance(config, dict) else _find(config, roots)
@@ -183,23 +230,9 @@ def _find(name: StrPath, roots: Roots) -> Path | Tree:
 
 
 def _paths(layer: Tree) -> list[str]:
-    """Take `config_paths` out of a layer."""
+    """Remove `config_paths` from a layer, and return them."""
     paths = layer.pop("config_paths", None) or []
     return [] if paths is DELETE else [str(path) for path in (paths if isinstance(paths, list) else [paths])]
-
-
-def read_config(path: Path) -> Tree:
-    from omegaconf import OmegaConf
-    from omegaconf.errors import GrammarParseError, OmegaConfBaseException
-
-    try:
-        return from_omegaconf(OmegaConf.load(io.StringIO(checked_text(path))))
-    except GrammarParseError as error:
-        raise GymError(f"{path}: cannot read the value of '{error.full_key}'. Write a literal ${{ as \\${{.") from None
-    except (*LOAD_ERRORS, OmegaConfBaseException) as error:
-        raise yaml_error(path, error) from None
-    except RecursionError:
-        raise GymError(f"{path}: a value has too many ${{...}} inside one another.") from None
 
 
 def _as_tree(config: Any) -> Tree:
@@ -209,7 +242,7 @@ def _as_tree(config: Any) -> Tree:
 
 
 def _respell(layer: Mapping[str, Any], tree: Tree, origin: str) -> Tree:
-    """The layer with each key spelt as the tree already spells it."""
+    """Return the layer with each key that has two names spelt as the tree already spells it."""
     respelt: Tree = {}
     for key, value in layer.items():
         if key in OTHER_NAME and OTHER_NAME[key] in layer:
@@ -223,7 +256,7 @@ def _respell(layer: Mapping[str, Any], tree: Tree, origin: str) -> Tree:
 
 
 def _plain(value: Any) -> Any:
-    """A literal value as interpolations may see it. What OmegaConf would read or refuse is blanked."""
+    """Return a literal value as interpolations may see it. What OmegaConf would interpret or refuse becomes None."""
     if isinstance(value, Mapping):
         return {key: _plain(child) for key, child in value.items() if type(key) in (str, int)}
     if isinstance(value, list) and all(isinstance(child, str) for child in value):
@@ -233,11 +266,8 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, int | float) else None
 
 
-_WRITTEN = "_url_beside_the_key"
-
-
 def _without_misdirected_keys(tree: Tree, layers: Sequence[Layer]) -> Tree:
-    """Return the merged tree with null for each key whose model now has another server than the key's own layer gave.
+    """Return the tree with null for each API key whose model now has another URL than the key's own layer gave.
 
     `layers` are those that were merged, weakest first, each with its origin.
     """
@@ -281,7 +311,9 @@ def _models_in(values: Mapping[str, Any]) -> Iterator[tuple[list[str], list[str]
     for role in dict.fromkeys(["judge", *roles]):
         urls = [f"models.{role}.model_url", f"models.{role}.model_options.base_url"]
         keys = [f"models.{role}.model_api_key", f"models.{role}.model_options.api_key"]
-        yield (["judge_url", *urls, "judge_base_url"], ["judge_api_key", *keys]) if role == "judge" else (urls, keys)
+        if role == "judge":
+            urls, keys = ["judge_url", *urls, "judge_base_url"], ["judge_api_key", *keys]
+        yield urls, keys
     for prefixes in blocks.values():
         # A key that refers to a variable is not written in the block. The variable's own layer decides for it.
         keys = [f"{one}api_key" for one in prefixes if not re.fullmatch(r"\$\{\w+\}", str(values.get(f"{one}api_key")))]
@@ -304,37 +336,7 @@ def _is_below(url: str, base: str) -> bool:
     return f"{url.partition('?')[0]}/".startswith(f"{root}/")
 
 
-_NULLABLE = ("max_steps", "max_tool_seconds", "max_calls_per_turn", "max_failure_rate")
-"""For the other settings, null asks for the default."""
-
-
-def to_settings(composed: Composed) -> Settings:
-    """Check a composed configuration. What does not fit gets one clear error."""
-    problems = dict(key_problems(composed))
-    for key, problem in problems.items():
-        if composed.origins.get(key) != ENV_FILE:
-            raise UsageError(problem)
-        log.warning("%s", problem)
-    if _has_other_keys(composed):
-        from gym_core.nemo.keys import report_unused
-
-        report_unused(composed, problems)
-    values = {RENAMED.get(key, key): value for key, value in composed.values.items() if is_setting(key, value)}
-    try:
-        return Settings(**{key: one for key, one in values.items() if one is not None or key in _NULLABLE})
-    except ValidationError as error:
-        raise UsageError(f"Bad settings: {explain(error)}.") from None
-
-
 def _has_other_keys(composed: Composed) -> bool:
     """Return True if any key is neither a setting of ours nor a variable. It is then NeMo Gym's, or a mistake."""
     others = {key: value for key, value in composed.values.items() if not is_setting(key, value)}
     return any(is_block(value) or key not in composed.variables for key, value in others.items())
-
-
-def key_problems(composed: Composed) -> Iterator[tuple[str, str]]:
-    """Yield each key that cannot be used, with the reason."""
-    if _has_other_keys(composed):
-        from gym_core.nemo.keys import problems_in
-
-        yield from problems_in(composed)

@@ -1,4 +1,4 @@
-"""A configuration that is a plugin's own, and not the settings of a run."""
+"""Reading a plugin's own configuration file, which holds something other than the settings of a run."""
 
 import os
 import re
@@ -28,16 +28,16 @@ class Configuration:
             _check_scratch(override, tree)
             tree = merge(tree, layer)
         self.values: Tree = tree
-        """As they were written."""
+        """The values as they were written, with no interpolation resolved."""
 
     def resolved(self) -> Tree:
-        """With every `${...}` filled in, and without the top-level keys that start with `_`, which are scratch."""
+        """Return the values with every `${...}` filled in, without the top-level scratch keys that start with `_`."""
         if missing := [path for path, value in walk(self.values) if value == MISSING]:
             raise UsageError(f"These keys are still ???: {', '.join(missing)}. Give each, as in {missing[0]}=VALUE.")
         return {key: value for key, value in resolve_whole(self.values).items() if not key.startswith("_")}
 
     def secrets(self) -> set[str]:
-        """The values under secret names, the logins in URLs, and what it repeats of this process's secret variables."""
+        """Return the values under secret names, the logins in URLs, and any secret variable that it repeats."""
         texts = [value for _, value in walk(self.values) if isinstance(value, str)]
         exported = secrets_in(os.environ, guess=True)
         repeated = {one for one in exported if any(one in text for text in texts) and scrub(one) == MASK}
@@ -45,7 +45,7 @@ class Configuration:
 
 
 def _is_choice(override: str, folder: Path) -> bool:
-    """Whether it picks a file of a config group, as `cluster=small` picks `cluster/small.yaml`."""
+    """Return True if an override picks a file of a config group, as `cluster=small` picks `cluster/small.yaml`."""
     key, _, name = override.lstrip("+").partition("=")
     return os.path.isfile(folder / key / f"{name}.yaml")  # noqa: PTH113 (never raises)
 
@@ -64,6 +64,6 @@ def _with_defaults(path: Path, choices: list[str]) -> Tree:
 
 
 def _check_scratch(override: str, tree: Tree) -> None:
-    """Nothing else would notice a misspelt one."""
+    """Refuse an override of a scratch key that the file lacks, since nothing else would notice a misspelt one."""
     if (scratch := _SCRATCH.match(override)) and scratch[1] not in (known := dict(walk(tree))):
         raise UsageError(f"The override of '{scratch[1]}' names no key of the file.{did_you_mean(scratch[1], known)}")

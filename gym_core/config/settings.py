@@ -32,12 +32,61 @@ TASK_CHECKS = ("task_consistently_unhealthy", "task_no_successful_model_calls")
 EXCESSIVE_FAILURES = "run_excessive_failures"
 CHECKS = (*ROLLOUT_CHECKS, *TASK_CHECKS, EXCESSIVE_FAILURES)
 
+Port = Annotated[int, Field(ge=1, le=65535)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+EPISODE_LIMITS = ("max_steps", "max_episode_seconds", "max_tool_seconds", "max_episode_tokens", "max_calls_per_turn")
+"""The limits on the model, which decide what a rollout means."""
+
+# NeMo Gym's names for settings of ours, and the little that every run must know of its server blocks.
+POLICY_MODEL = "policy_model"
+"""The name under which a run keeps its policy among its models. A config need not declare it."""
+SERVER_TYPES = ("resources_servers", "responses_api_agents", "responses_api_models", "environment_servers")
+RENAMED = {
+    "agent_name": "agent",
+    "input_jsonl_fpath": "input",
+    "num_samples_in_parallel": "concurrency",
+    "output_jsonl_fpath": "output",
+    "policy_api_key": "model_api_key",
+    "policy_base_url": "model_url",
+    "policy_model_name": "model",
+    "resume_from_cache": "resume",
+}
+OTHER_NAME = RENAMED | {ours: theirs for theirs, ours in RENAMED.items()}
+"""For each setting that has two names, either of them gives the other."""
+SAMPLING = ("temperature", "top_p", "max_output_tokens")
+"""These are short for the same keys under `responses_create_params`."""
+
 
 def _none_as_text(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _split(value: Any) -> Any:
+    return [word.strip() for one in _as_list(value) for word in str(one).split(",") if word.strip()]
+
+
+def _pairs(value: Any) -> Any:
+    pairs = [] if isinstance(value, Mapping) else [word.partition("=") for word in _split(value)]
+    if not all(field and column for field, _, column in pairs):
+        raise ValueError("should be like input=question,answer=solution")
+    return {field.strip(): column.strip() for field, _, column in pairs} or value
+
+
 Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_none_as_text)]
+Globs = Annotated[list[str], BeforeValidator(_split)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 
 
 class HealthSettings(BaseModel):
@@ -53,7 +102,7 @@ class HealthSettings(BaseModel):
 
     @classmethod
     def among(cls, keywords: Mapping[str, Any]) -> Self:
-        """From those of a command's keywords that are its fields. Raises `UsageError`."""
+        """Return the health settings among a command's keywords. Raises `UsageError`."""
         try:
             return cls(**{key: value for key, value in keywords.items() if key in cls.model_fields})
         except ValidationError as error:
@@ -86,7 +135,7 @@ class ScalingSettings(BaseModel):
 
     @property
     def chosen_executor(self) -> str | None:
-        """None if the run's own process plays the episodes."""
+        """The name of the executor, or None if the main process plays the episodes."""
         return self.executor or ("processes" if (self.workers or 1) > 1 else None)
 
     @field_validator("shard", mode="before")
@@ -99,15 +148,6 @@ class ScalingSettings(BaseModel):
         if not count or index > count:
             raise ValueError("should be I/N with I from 0 to N, such as 0/4")
         return f"{index % count}/{count}"
-
-
-def parts_of_shard(shard: str | None) -> tuple[int, int]:
-    """Its index and the number of shards."""
-    index, count = (shard or "0/1").split("/")
-    return int(index), int(count)
-
-
-Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class HeadAddress(BaseModel):
@@ -157,38 +197,6 @@ class ServingSettings(BaseModel):
         return socket.gethostbyname(socket.gethostname()) if self.use_absolute_ip else self.default_host
 
 
-def for_name(setting: Any, name: str) -> Any:
-    """The value of a setting that is one for all, or a mapping by name."""
-    return setting.get(name) if isinstance(setting, dict) else setting
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _no_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _split(value: Any) -> Any:
-    return [word.strip() for one in _as_list(value) for word in str(one).split(",") if word.strip()]
-
-
-def _pairs(value: Any) -> Any:
-    pairs = [] if isinstance(value, Mapping) else [word.partition("=") for word in _split(value)]
-    if not all(field and column for field, _, column in pairs):
-        raise ValueError("should be like input=question,answer=solution")
-    return {field.strip(): column.strip() for field, _, column in pairs} or value
-
-
-Globs = Annotated[list[str], BeforeValidator(_split)]
-Names = Annotated[list[str], BeforeValidator(_as_list)]
-Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-
-
 class Price(BaseModel):
     """For a million tokens, in any one currency."""
 
@@ -196,14 +204,10 @@ class Price(BaseModel):
 
     input: float = Field(ge=0)
     cache_write: float | None = Field(None, ge=0)
-    """For input that the server reports as written to its cache. Default: 1.25 times `input`, as at Anthropic."""
+    """The price of input that the server wrote to its cache. Default: 1.25 times `input`, as at Anthropic."""
     cached_input: float | None = Field(None, ge=0)
-    """Default: that of any other input."""
+    """The price of input that the server read from its cache. Default: `input`."""
     output: float = Field(ge=0)
-
-
-EPISODE_LIMITS = ("max_steps", "max_episode_seconds", "max_tool_seconds", "max_episode_tokens", "max_calls_per_turn")
-"""The limits on the model, which decide what a rollout means."""
 
 
 class ModelSettings(BaseModel):
@@ -347,8 +351,8 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     def _check_roles(cls, roles: dict[str, Any]) -> dict[str, Any]:
         known = ModelSettings.model_fields
         for role, chosen in roles.items():
-            for key in chosen.keys() - known.keys() if isinstance(chosen, Mapping) else ():
-                raise ValueError(f"'{role}' has the unknown key '{key}', and takes {', '.join(known)}")
+            if isinstance(chosen, Mapping) and (unknown := chosen.keys() - known.keys()):
+                raise ValueError(f"'{role}' has the unknown key '{unknown.pop()}', and takes {', '.join(known)}")
         return {
             role: one if isinstance(one, Model) else ModelSettings.model_validate(one) for role, one in roles.items()
         }
@@ -373,24 +377,15 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
         return str(source) if isinstance(source, Path) else source
 
 
-# NeMo Gym's names for settings of ours, and the little that every run must know of its server blocks.
-POLICY_MODEL = "policy_model"
-"""The name of the run's own model among its others. A config need not declare it."""
-SERVER_TYPES = ("resources_servers", "responses_api_agents", "responses_api_models", "environment_servers")
-RENAMED = {
-    "agent_name": "agent",
-    "input_jsonl_fpath": "input",
-    "num_samples_in_parallel": "concurrency",
-    "output_jsonl_fpath": "output",
-    "policy_api_key": "model_api_key",
-    "policy_base_url": "model_url",
-    "policy_model_name": "model",
-    "resume_from_cache": "resume",
-}
-OTHER_NAME = RENAMED | {ours: theirs for theirs, ours in RENAMED.items()}
-"""For each setting that has two names, either of them gives the other."""
-SAMPLING = ("temperature", "top_p", "max_output_tokens")
-"""These are short for the same keys under `responses_create_params`."""
+def parts_of_shard(shard: str | None) -> tuple[int, int]:
+    """Return a shard's index and the number of shards."""
+    index, count = (shard or "0/1").split("/")
+    return int(index), int(count)
+
+
+def for_name(setting: Any, name: str) -> Any:
+    """Return a setting's value for one environment. The setting is one value for all, or a mapping by name."""
+    return setting.get(name) if isinstance(setting, dict) else setting
 
 
 def is_block(value: Any) -> bool:

@@ -12,12 +12,21 @@ from gym_core.yamlio import MAX_DEPTH
 Tree = dict[str, Any]
 
 DELETE = object()
-"""As a value in the upper layer: remove the key."""
+"""A value that removes its key when a layer is merged."""
 MISSING = "???"
+
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?(\.*)([\w-][\w.\[\]-]*)")
+_POLICY_KEYS = ("policy_base_url", "policy_api_key", "policy_model_name")
+_JUDGE_KEYS = ("judge_base_url", "judge_api_key", "judge_model_name")
+_MOST_READ = 100_000
+_CHARACTERS_PER_VALUE = 1000
 
 
 def merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> Tree:
-    """Mappings merge deeply and lists are replaced, unless the layer names their items. `???` replaces nothing."""
+    """Lay `layer` over `base`. Mappings merge deeply, and `???` replaces nothing.
+
+    A list is replaced, unless the layer names its items by index.
+    """
     merged = dict(base)
     for key, value in layer.items():
         if value is DELETE:
@@ -37,7 +46,7 @@ def merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> Tree:
 
 
 def walk(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value in a tree, containers included, with its dotted path."""
+    """Yield every value in a tree, containers included, with its dotted path."""
     yield path, value
     if isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
@@ -53,7 +62,7 @@ def from_omegaconf(config: Any, resolve: bool = False) -> Tree:
 
 
 def parse_overrides(overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Each override as a nested mapping. `+`, `++` and no prefix all set a key; `~` gives it the value `DELETE`."""
+    """Yield each override as a nested mapping. `+`, `++` and no prefix set a key; `~` gives it the value `DELETE`."""
     if not overrides:
         return
     from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -83,20 +92,13 @@ def parse_overrides(overrides: Sequence[str]) -> Iterator[dict[str, Any]]:
         yield value
 
 
-_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?(\.*)([\w-][\w.\[\]-]*)")
-_POLICY_KEYS = ("policy_base_url", "policy_api_key", "policy_model_name")
-_JUDGE_KEYS = ("judge_base_url", "judge_api_key", "judge_model_name")
-_MOST_READ = 100_000
-_CHARACTERS_PER_VALUE = 1000
-
-
 def variables_in(tree: Tree) -> set[str]:
-    """The top-level keys that an interpolation refers to."""
+    """Return the top-level keys that an interpolation refers to."""
     return {target.partition(".")[0] for path, value in walk(tree) for target in _targets(path, value)}
 
 
 def resolve(tree: Tree) -> Tree:
-    """A free variable that cannot be resolved, and that nothing uses, is left as it is written."""
+    """Return a run's tree with its interpolations filled in. An unused variable that cannot be resolved is kept."""
     texts = [(path, value) for path, value in walk(tree) if isinstance(value, str)]
     if missing := [path for path, text in texts if text == MISSING]:
         raise GymError(f"These settings are still ???: {', '.join(missing)}. Give each one, as in +{missing[0]}=VALUE.")
@@ -129,7 +131,7 @@ def resolve(tree: Tree) -> Tree:
 
 
 def resolve_whole(tree: Tree) -> Tree:
-    """For a tree that is not the settings of a run: every interpolation must resolve, and no key is implied."""
+    """Resolve a tree that is not the settings of a run: every interpolation must resolve, and no key is implied."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
@@ -141,20 +143,22 @@ def resolve_whole(tree: Tree) -> Tree:
 
 
 def _targets(path: str, value: Any) -> list[str]:
-    """The dotted paths that the value at `path` refers to."""
+    """Return the dotted paths that the value at `path` refers to."""
+    if not isinstance(value, str):
+        return []
     return [
         ".".join([*path.split(".")[: -len(dots)], name.replace("[", ".").replace("]", "")])
-        for dots, name in (_REFERENCE.findall(value) if isinstance(value, str) else ())
+        for dots, name in _REFERENCE.findall(value)
     ]
 
 
 def _check_size(tree: Tree) -> None:
-    """OmegaConf works a value out again for each reference to it, so ten short lines could keep it busy for days."""
+    """Refuse too many interpolations. OmegaConf resolves each reference anew, so ten short lines could take days."""
     values, sizes = dict(walk(tree)), dict[str, int]()
 
     def size(path: str) -> int:
         if path not in sizes:
-            sizes[path] = 1  # OmegaConf reports a circle.
+            sizes[path] = 1  # This ends a cycle, which OmegaConf then reports.
             value = values.get(path)
             keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
             own = 1 + len(value) // _CHARACTERS_PER_VALUE if isinstance(value, str) else 1

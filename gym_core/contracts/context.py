@@ -1,4 +1,4 @@
-"""What code running inside an episode can know about it, and tell it, without being handed anything."""
+"""The context variables through which code inside an episode reaches its run, its episode and its stopwatch."""
 
 import asyncio
 import contextlib
@@ -50,14 +50,14 @@ class Stopwatch:
         self._waited += seconds
 
     def read(self) -> tuple[float, float]:
-        """Seconds worked and seconds waited."""
+        """Return the seconds worked and the seconds waited."""
         worked = (self._paused_at if self._pauses else time.monotonic()) - self._started - self._waited
         return worked if worked > 0 else 0.0, self._waited
 
 
 @dataclass(slots=True)
 class RetryCounter:
-    """A run's count of repeated model calls, for its progress line and summary."""
+    """The number of model calls that a run has retried, for its progress line and summary."""
 
     retries: int = 0
 
@@ -70,13 +70,13 @@ class RunContext(NamedTuple):
     """The processes behind `run_killable`."""
     retry_counter: RetryCounter | None = None
     count_unrecorded: "Callable[[str, ModelCall], object] | None" = None
-    """Takes an environment's name and a model call that no row will hold, such as one of a stopped episode."""
+    """Counts a model call that no row will hold, such as a stopped episode's. It takes the environment's name too."""
     cores: int | None = None
-    """A worker's share of its machine."""
+    """In a worker, the number of cores that it may use."""
 
 
 class EpisodeContext(NamedTuple):
-    """What belongs to the one episode that a task is playing."""
+    """The state of the episode that the current asyncio task is playing."""
 
     identity: EpisodeId | None = None
     calls: "list[ModelCall] | None" = None
@@ -114,7 +114,7 @@ class Places:
     """A semaphore that an episode may hold between its calls. A server frees those that abandoned sessions hold."""
 
     def __init__(self, count: int, setting: str) -> None:
-        """`setting` is the one that gives the count, for messages."""
+        """`setting` names the setting that gives the count, for messages."""
         self.count, self.setting = count, setting
         self.waiters = 0
         self._semaphore = asyncio.Semaphore(count)
@@ -152,7 +152,7 @@ class Places:
 
 @dataclass(slots=True)
 class PlaceUsage:
-    """The places of one episode, as a server tracks them."""
+    """The places that one episode holds, which a server tracks so that it can free those of abandoned sessions."""
 
     seen: set[Places]
     """Every `Places` that any episode of this environment has asked for."""

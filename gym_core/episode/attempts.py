@@ -1,4 +1,4 @@
-"""Playing a rollout without ever sampling again what the policy has already done.
+"""Playing a rollout, in several attempts if need be, without ever sampling a turn of the policy twice.
 
 A further attempt runs the agent from the start on a fresh environment, and answers its model calls from the stored
 turns for as long as the observations are the same.
@@ -19,14 +19,16 @@ from gym_core.store.turns import EarlierAttempts, StoredTurn
 from gym_core.store.writer import Job
 
 _AFTER_A_TURN = ("tool", "reply", "agent", "grader")
-"""The stages that can fail on what the policy has written, and be tried without asking it again."""
+"""The stages that can fail because of what the policy wrote. They can be retried without calling the policy."""
 
 
 SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
-"""Takes a position, its environment, the name of the model that has answered, and the line of a new turn."""
+"""A function that stores a new turn. It takes the position, the environment, the served model's name and the line."""
 
 
 class History:
+    """The turns of one attempt: it answers model calls from the stored turns, and stores the new ones."""
+
     __slots__ = (
         "_attempt",
         "_force_replay",
@@ -45,7 +47,7 @@ class History:
     def __init__(
         self, job: Job, earlier: EarlierAttempts, save: SaveTurn | None, force_replay: bool, may_retry: bool
     ) -> None:
-        """With `force_replay`, the stored turns are given whatever the episode has observed, and `has_diverged` tells.
+        """With `force_replay`, stored turns are used even if the observations differ, which sets `has_diverged`.
 
         With `may_retry`, new turns are added to `earlier` too, for a further attempt in this process.
         """
@@ -68,16 +70,17 @@ class History:
 
     @property
     def is_saved(self) -> bool:
-        """True if the turns outlast the episode, and are counted from where they are stored."""
+        """True if the turns are written to disk. Their tokens are then counted from there."""
         return self._save is not None
 
     def has_turns_after(self, step: int) -> bool:
         return self._last_step > step
 
     def find_turn(self, environment: str, step: int, asked: int, observed: int, overlaps: bool) -> StoredTurn | None:
-        """Return the stored answer to this call, or None if the model is to be asked.
+        """Return the stored turn for a model call, or None if the model must be called.
 
-        Calls that overlap may come in another order than before, so for them the request must always be the same.
+        `asked` and `observed` are checksums of the request and of what the environment has said so far. Calls that
+        overlap may come in another order than before, so their requests must always match.
         """
         turn = self._turns.get(step)
         if turn is None:
@@ -109,7 +112,7 @@ class History:
         return self._store(StoredTurn(environment, *counts, call, response))
 
     async def store_other_answers(self, environment: str) -> None:
-        """Store the new answers of the environment's own models."""
+        """Store the new answers of the models that the environment has called."""
         while self.others.new:
             asked, call, response = self.others.new.pop(0)
             turn = StoredTurn(environment, self.position, self._attempt, 0, asked, 0, 0, self.restarts, call, response)
@@ -126,13 +129,14 @@ class History:
         return self._save(turn.position, turn.environment, model, line)
 
     def _end_as_before(self) -> None:
-        """Give no further turn to a conversation that had been cut short, or that has gone another way."""
+        """Raise `LimitReached` if the earlier conversation was cut short here, or if the replay has diverged."""
         if self.earlier.stage == "grader" and self.earlier.cut_short_by:
             raise LimitReached(self.earlier.cut_short_by)
         if self.has_diverged:
             raise LimitReached("incomplete")
 
     def _restart(self, environment: str, step: int) -> None:
+        """Drop the stored turns from `step` on, which no longer fit the episode."""
         dropped = [self._turns.pop(later) for later in list(self._turns) if later >= step]
         count_unrecorded_calls(environment, [turn.call for turn in dropped if turn.attempt == self._attempt])
         self._last_step = max(self._turns, default=0)
@@ -140,7 +144,7 @@ class History:
 
 
 class Attempts:
-    """One job, as the scheduler sees it. Most jobs take a single episode."""
+    """The episodes that one job takes, which the scheduler treats as one. Most jobs take a single episode."""
 
     def __init__(
         self, job: Job, new_episode: Callable[[History], Episode], save: SaveTurn | None, retry: bool = False
@@ -207,5 +211,5 @@ class Attempts:
         self._episode = self._new_episode(self._history)
 
     def _discard(self, rollout: Rollout) -> None:
-        """Have a judge's calls paid for. The policy's calls will be in the next attempt's row."""
+        """Count the cost of a discarded attempt's judge. The policy's calls will be in the next attempt's row."""
         count_unrecorded_calls(rollout.environment, [call for call in rollout.calls if call.role != POLICY])

@@ -1,4 +1,4 @@
-"""Recording each call of a model, whoever makes it."""
+"""The models and the sandbox that a run offers to its episodes, and the recording and masking of model calls."""
 
 import asyncio
 import contextlib
@@ -26,6 +26,9 @@ from gym_core.schema.rollout import POLICY, ModelCall
 
 log = logging.getLogger(__name__)
 
+SANDBOX = "sandbox"
+"""The only entry of an environment's `needs` that is not a model's role."""
+
 
 @dataclass(slots=True)
 class OtherAnswers:
@@ -35,81 +38,60 @@ class OtherAnswers:
     """
 
     stored: dict[int, list[tuple[ModelCall, Response]]] = field(default_factory=dict)
-    """By the checksum of the role and the request."""
+    """The answers from earlier attempts, by the checksum of the role and the request."""
     new: list[tuple[int, ModelCall, Response]] = field(default_factory=list)
 
 
-def answered_call(role: str, started: float, response: Response) -> ModelCall:
-    """`started` is a reading of `time.monotonic`."""
-    call = ModelCall(role, _since(started))
-    if response.incomplete_details or response.status == "incomplete":
-        call.ended = str((response.incomplete_details or {}).get("reason") or "incomplete")
-    if usage := response.usage:
-        call.input_tokens, call.output_tokens = usage.input_tokens, usage.output_tokens
-        if (details := usage.input_tokens_details) and (count := details.get("cached_tokens")):
-            call.cached_tokens = _count(count)
-        if details and (count := details.get("cache_write_tokens")):
-            call.cache_write_tokens = _count(count)
-        if (details := usage.output_tokens_details) and (count := details.get("reasoning_tokens")):
-            call.reasoning_tokens = _count(count)
-    if role == POLICY:
-        call.items = len(response.output)
-    else:
-        call.model = served_name(response.model, response.__pydantic_extra__) or None
-    return call
+@dataclass(frozen=True)
+class Services:
+    """The models and the sandbox that a run's environments and agents may use, and the run's secrets."""
+
+    models: Mapping[str, Model] = field(default_factory=dict)
+    """The models by role, or by the name of their instance in a config."""
+    sandbox: Sandbox | None = None
+    roles: Mapping[str, Mapping[str, Model]] = field(default_factory=dict)
+    """The model in each role, by environment, since a config may give each environment its own."""
+    is_sandbox_chosen: bool = True
+    """False if the sandbox is the default one, which neither the user nor a target's checks have chosen."""
+    secrets: Collection[str] = ()
+    """The run's secrets, which are masked in all that environments and models say."""
+
+    masked_tools: set[str] = field(default_factory=set)
+    """The tools that have returned a secret, of which the user has been warned."""
+
+    def models_of(self, environment: str) -> Mapping[str, Model]:
+        """Return an environment's model for each role, wrapped so that its calls are recorded."""
+        models = {**self.models, **self.roles.get(environment, {})}
+        return {role: RecordedModel(model, role, environment, self.secrets) for role, model in models.items()}
 
 
-def served_name(name: str, fields: Mapping[str, Any] | None) -> str:
-    """Return what a server has answered with: a response's model, and the `weights` among its other fields if any."""
-    if not (fields and (weights := fields.get("weights"))):
-        return name
-    return f"{name} ({weights})" if name else str(weights)
+def model_for(role: str) -> Model:
+    """Return the run's model for a role, such as `judge`. The environment must name the role in its `needs`."""
+    services, episode = RUN.get().services or Services(), EPISODE.get().identity
+    models = services.models_of(episode.environment if episode else "")
+    if role not in models:
+        raise GymError(f"There is no {role} model in this run. Give the environment: needs = ('{role}',)")
+    return models[role]
 
 
-def request_without(request: Request, secrets: Collection[str], checked: Sequence[Item] = ()) -> Request:
-    """Return a request with no secret in what its model reads. The `checked` items are known to hold none."""
-    if not secrets:
-        return request
-    known = sum(itertools.takewhile(bool, map(operator.is_, request.input, checked)))
-    fields = {"input": request.input[known:], "instructions": request.instructions, "tools": request.tools}
-    if (masked := without(fields, secrets)) is fields:
-        return request
-    return request.model_copy(update=masked | {"input": request.input[:known] + masked["input"]})
-
-
-def response_without(response: Response, secrets: Collection[str]) -> Response:
-    """Return a response with no secret in it, as when a server repeats the key that it was sent."""
-    if not secrets or (masked := without(fields := response.to_dict(), secrets)) is fields:
-        return response
-    return Response(**masked)
-
-
-def with_flags_of(role: str, message: str) -> str:
-    """Return a model type's message with the flags of this role in place of the policy's."""
-    if role == "judge":
-        message = re.sub(r"--model-(url|api-key)", r"--judge-\1", message)
-        message = re.sub(r"--model\b(?!-)", "--judge-model", message)
-    message = re.sub(r"--model(-[a-z-]+)?\b", lambda flag: f"+model{(flag[1] or '').replace('-', '_')}", message)
-    return re.sub(r"\+model(?!s\.)", f"+models.{role}.model", message)
-
-
-def unanswered_call(role: str, started: float, error: BaseException) -> ModelCall:
-    ended = "failed" if isinstance(error, Exception) else "cancelled"
-    call = ModelCall(role, _since(started), "context_overflow" if isinstance(error, ContextOverflow) else ended)
-    call.http_status = error.status if isinstance(error, ModelError) else None
-    call.items = 0 if role == POLICY else None
-    return call
-
-
-def count_unrecorded_calls(environment: str, calls: list[ModelCall]) -> None:
-    """Have these calls paid for, although they will be in no row."""
-    if count := RUN.get().count_unrecorded:
-        for call in calls:
-            count(environment, call)
+@contextlib.asynccontextmanager
+async def open_workspace(limits: Limits | None = None) -> AsyncIterator[Workspace]:
+    """Open a workspace in the run's sandbox. The environment must have `sandbox` in its `needs`."""
+    services = RUN.get().services
+    if services is None or services.sandbox is None:
+        raise GymError(f"There is no sandbox in this run. Give the environment: needs = ('{SANDBOX}',)")
+    has_dockerfile = isinstance(limits, Machine) and limits.context and services.sandbox.replaces_image(limits)
+    if has_dockerfile and not services.is_sandbox_chosen:
+        raise GymError(
+            "The default sandbox would replace this task's image with this machine's programs, and so could make it "
+            "impossible. Choose --sandbox docker or --sandbox podman, or accept that with --sandbox bubblewrap."
+        )
+    async with admitted(services.sandbox, limits or Limits()) as workspace:
+        yield workspace
 
 
 class RecordedModel(Model):
-    """A model in a role. In all but `respond` it is the model itself."""
+    """A model in a role, such as the judge, whose calls are recorded. Other attributes are the wrapped model's."""
 
     def __init__(self, model: Model, role: str, environment: str, secrets: Collection[str]) -> None:
         self._secrets = secrets
@@ -122,7 +104,7 @@ class RecordedModel(Model):
 
     async def respond(self, request: Request) -> Response:
         if getattr(STOPWATCH.get(), "account", None) != "tools":
-            return (await self._respond(request))[1]
+            return (await self._respond(request))[1]  # Only a call that the policy can observe needs replaying.
         answers = EPISODE.get().other_answers or OtherAnswers()
         said = [item.get("content", item.get("output")) for item in request.input]
         key = zlib.crc32(jsonio.dumps([self._role, request.instructions, said]))
@@ -166,42 +148,79 @@ class RecordedModel(Model):
             calls.append(call)
 
 
-def _since(started: float) -> float:
-    return int((time.monotonic() - started) * 10_000) / 10_000  # Fewer digits to store. round() is slower.
+def answered_call(role: str, started: float, response: Response) -> ModelCall:
+    """Return the record of a model call that got a response. `started` is a reading of `time.monotonic`."""
+    call = ModelCall(role, _since(started))
+    if response.incomplete_details or response.status == "incomplete":
+        call.ended = str((response.incomplete_details or {}).get("reason") or "incomplete")
+    if usage := response.usage:
+        call.input_tokens, call.output_tokens = usage.input_tokens, usage.output_tokens
+        if (details := usage.input_tokens_details) and (count := details.get("cached_tokens")):
+            call.cached_tokens = _count(count)
+        if details and (count := details.get("cache_write_tokens")):
+            call.cache_write_tokens = _count(count)
+        if (details := usage.output_tokens_details) and (count := details.get("reasoning_tokens")):
+            call.reasoning_tokens = _count(count)
+    if role == POLICY:
+        call.items = len(response.output)
+    else:
+        call.model = served_name(response.model, response.__pydantic_extra__) or None
+    return call
 
 
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and value > 0 else None
+def unanswered_call(role: str, started: float, error: BaseException) -> ModelCall:
+    """Return the record of a model call that raised."""
+    ended = "failed" if isinstance(error, Exception) else "cancelled"
+    call = ModelCall(role, _since(started), "context_overflow" if isinstance(error, ContextOverflow) else ended)
+    call.http_status = error.status if isinstance(error, ModelError) else None
+    call.items = 0 if role == POLICY else None
+    return call
 
 
-SANDBOX = "sandbox"
-"""The one need that is not a model's role."""
+def count_unrecorded_calls(environment: str, calls: list[ModelCall]) -> None:
+    """Add these calls to the run's spending, although no stored row will hold them."""
+    if count := RUN.get().count_unrecorded:
+        for call in calls:
+            count(environment, call)
 
 
-@dataclass(frozen=True)
-class Services:
-    models: Mapping[str, Model] = field(default_factory=dict)
-    """By role, or by the name of their instance."""
-    sandbox: Sandbox | None = None
-    roles: Mapping[str, Mapping[str, Model]] = field(default_factory=dict)
-    """For an environment whose config names its models itself: the one in each role."""
-    is_sandbox_chosen: bool = True
-    """False if it is the default, which neither the user nor a target's checks have chosen."""
-    secrets: Collection[str] = ()
-    """The run's secrets, which are masked in all that environments and models say."""
+def served_name(name: str, fields: Mapping[str, Any] | None) -> str:
+    """Return the name of the model that answered, with the response's `weights` field if it has one."""
+    if not (fields and (weights := fields.get("weights"))):
+        return name
+    return f"{name} ({weights})" if name else str(weights)
 
-    masked_tools: set[str] = field(default_factory=set)
-    """The tools of which the user has been told that they return a secret."""
 
-    def models_of(self, environment: str) -> Mapping[str, Model]:
-        """The model in each role. Its calls are recorded."""
-        models = {**self.models, **self.roles.get(environment, {})}
-        return {role: RecordedModel(model, role, environment, self.secrets) for role, model in models.items()}
+def with_flags_of(role: str, message: str) -> str:
+    """Return a model type's message with the flags of this role in place of the policy's."""
+    if role == "judge":
+        message = re.sub(r"--model-(url|api-key)", r"--judge-\1", message)
+        message = re.sub(r"--model\b(?!-)", "--judge-model", message)
+    message = re.sub(r"--model(-[a-z-]+)?\b", lambda flag: f"+model{(flag[1] or '').replace('-', '_')}", message)
+    return re.sub(r"\+model(?!s\.)", f"+models.{role}.model", message)
 
 
 def known_secrets() -> Collection[str]:
     services = RUN.get().services
     return services.secrets if services else ()
+
+
+def request_without(request: Request, secrets: Collection[str], checked: Sequence[Item] = ()) -> Request:
+    """Return a request with no secret in what its model reads. The `checked` items are known to hold none."""
+    if not secrets:
+        return request
+    known = sum(itertools.takewhile(bool, map(operator.is_, request.input, checked)))
+    fields = {"input": request.input[known:], "instructions": request.instructions, "tools": request.tools}
+    if (masked := without(fields, secrets)) is fields:
+        return request
+    return request.model_copy(update=masked | {"input": request.input[:known] + masked["input"]})
+
+
+def response_without(response: Response, secrets: Collection[str]) -> Response:
+    """Return a response with no secret in it, as when a server repeats the key that it was sent."""
+    if not secrets or (masked := without(fields := response.to_dict(), secrets)) is fields:
+        return response
+    return Response(**masked)
 
 
 def result_without_secrets(tool: str, result: str) -> str:
@@ -214,26 +233,9 @@ def result_without_secrets(tool: str, result: str) -> str:
     return str(masked)
 
 
-def model_for(role: str) -> Model:
-    """The run's model for a role, such as `judge`. The environment must name the role in its `needs`."""
-    services, episode = RUN.get().services or Services(), EPISODE.get().identity
-    models = services.models_of(episode.environment if episode else "")
-    if role not in models:
-        raise GymError(f"There is no {role} model in this run. Give the environment: needs = ('{role}',)")
-    return models[role]
+def _since(started: float) -> float:
+    return int((time.monotonic() - started) * 10_000) / 10_000  # Fewer digits to store. round() is slower.
 
 
-@contextlib.asynccontextmanager
-async def open_workspace(limits: Limits | None = None) -> AsyncIterator[Workspace]:
-    """A workspace in the run's sandbox. The environment must have `sandbox` in its `needs`."""
-    services = RUN.get().services
-    if services is None or services.sandbox is None:
-        raise GymError(f"There is no sandbox in this run. Give the environment: needs = ('{SANDBOX}',)")
-    has_dockerfile = isinstance(limits, Machine) and limits.context and services.sandbox.replaces_image(limits)
-    if has_dockerfile and not services.is_sandbox_chosen:
-        raise GymError(
-            "The default sandbox would replace this task's image with this machine's programs, and so could make it "
-            "impossible. Choose --sandbox docker or --sandbox podman, or accept that with --sandbox bubblewrap."
-        )
-    async with admitted(services.sandbox, limits or Limits()) as workspace:
-        yield workspace
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value > 0 else None

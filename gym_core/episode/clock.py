@@ -1,4 +1,4 @@
-"""Timing the stages of an episode, and their deadlines. Neither counts time spent waiting."""
+"""Timing the stages of an episode and enforcing their deadlines. Time spent waiting counts towards neither."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ from gym_core.episode.threads import PinnedThread
 from gym_core.schema.rollout import Timing
 
 _CHECKS = 4
-"""How often a stage is looked at before its deadline. Each look discounts the time that it could not work."""
+"""How often a stage is checked before its deadline. Each check discounts the time in which it could not work."""
 _LATE_SECONDS = 0.05
 
 
@@ -19,7 +19,7 @@ def timeout_error(seconds: float, setting: str) -> TimeoutError:
 
 
 class Stage(Stopwatch):
-    """Adds the time of its block to `timing`, and raises `TimeoutError` once it has worked for `seconds`.
+    """A block that adds its time to `timing`, and raises `TimeoutError` once it has worked for `seconds`.
 
     A stage inside another stops the outer one's clock. Nor does the deadline count time in which the process was
     suspended or frozen, or in which other threads kept a blocking call from computing.
@@ -47,7 +47,7 @@ class Stage(Stopwatch):
         setting: str = "",
         thread: PinnedThread | None = None,
     ) -> None:
-        """`thread` runs the block's blocking call, which is interrupted at the deadline."""
+        """`account` is the field of `timing` to add to. A call in `thread` is interrupted at the deadline."""
         self._timing = timing
         self.account = account
         self._seconds = seconds
@@ -72,7 +72,7 @@ class Stage(Stopwatch):
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if self._timer:
             self._timer.cancel()
-            self._timer = None  # Its context holds this stage, and a cycle would wait for the collector.
+            self._timer = None  # Its context holds this stage, and the cycle would wait for the garbage collector.
         STOPWATCH.set(self._outer)
         if self._outer:
             self._outer.resume()

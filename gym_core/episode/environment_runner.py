@@ -1,4 +1,4 @@
-"""One episode's instance of an environment, with the deadline and the checks around each of its methods."""
+"""Running one episode's instance of an environment, with a deadline and checks around each of its methods."""
 
 import dataclasses
 import logging
@@ -34,21 +34,21 @@ NOT_RUN = {
 
 
 class EnvironmentRunner:
-    """An `Episode` drives one, and so does a served session. Its methods raise what the environment's raise.
+    """Creates an environment and calls its methods, for an `Episode` or a served session.
 
-    The run's secrets are masked in all that it passes on from the environment.
+    Its methods raise what the environment's raise. The run's secrets are masked in all that it returns.
     """
 
     def __init__(self, workload: Workload, settings: Settings, threads: Threads) -> None:
         self.timing = Timing()
         self.tools = [one.spec for one in workload.tools.values()]
-        """All that the environment has, once it is set up."""
+        """The specs of the environment's tools. The list is complete after `set_up`."""
         self.has_replied = False
         self.tool_errors: list[ToolErrorRecord] = []
         self.position = -1
         """The episode's line in the run's inputs. With the number of a call, it names that call to the watchdog."""
         self.stalled_calls: Collection[int] = ()
-        """The calls that have frozen a process until their deadline before. They are not run again."""
+        """The numbers of the calls that froze a process in an earlier attempt. They are not run again."""
         self._calls = 0
         self._secrets = known_secrets()
         self._workload = workload
@@ -57,7 +57,7 @@ class EnvironmentRunner:
         self._environment: Environment | None = None
 
     async def set_up(self, task: Task) -> list[Item]:
-        """Returns the environment's opening turn, if it has one."""
+        """Create the environment, set it up for a task, and return its opening turn, which may be empty."""
         workload, opening = self._workload, None
         if workload.defines("__init__"):
             environment = await self._timed(workload.environment._create, workload.config)
@@ -97,7 +97,7 @@ class EnvironmentRunner:
             named = labelled(method, self.position, self._calls, call.name)
             result = await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call))
             return result_without_secrets(call.name, result_text(result)), not isinstance(result, str)
-        except ToolRaised as error:  # The environment's server has decided.
+        except ToolRaised as error:  # A remote environment's server has already blamed the model.
             self.tool_errors.append(error.record)
             raise ToolRaised(without(str(error), self._secrets), error.record) from None
         except ToolError as error:
@@ -109,7 +109,7 @@ class EnvironmentRunner:
             raise mistake from error
 
     async def observe(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> str:
-        """Return what the model is shown for a call, right or wrong."""
+        """Run a tool call, and return what the model is shown: the result, or the error for a wrong call."""
         try:
             result, _ = await self.call(call, offered, by_model)
         except ToolError as error:
@@ -152,7 +152,7 @@ class EnvironmentRunner:
         return verdict
 
     async def close(self) -> None:
-        """Raises only what comes from outside the episode. A second call does nothing."""
+        """Close the environment, once. Its errors are logged, and only an interruption is raised."""
         environment, self._environment = self._environment, None
         try:
             if environment is not None and self._workload.defines("close"):
@@ -176,7 +176,7 @@ class EnvironmentRunner:
 
 
 def result_text(result: Any) -> str:
-    """A tool's result, as the model sees it."""
+    """Return a tool's result as the text that the model sees."""
     return result if isinstance(result, str) else jsonio.dumps(result).decode()
 
 

@@ -1,4 +1,4 @@
-"""One episode: set up, let the agent play, grade, close. `outcomes` says what a mishap means."""
+"""One episode: set up the environment, let the agent play, grade, and close. See `outcomes` for errors."""
 
 import asyncio
 import time
@@ -42,7 +42,7 @@ _LONGEST_REFUSAL = 400
 
 
 class Episode:
-    """Stands between the agent and both the model and the environment, so every agent gets limits and a record."""
+    """Plays one rollout. It stands between the agent and the model and environment, to limit and record every call."""
 
     def __init__(
         self,
@@ -54,8 +54,10 @@ class Episode:
         history: "History | None" = None,
         borrowed: EnvironmentRunner | None = None,
     ) -> None:
-        """`model` is the policy, unless the workload has its own. A `borrowed` seat is played in and no more: its
-        owner sets it up, grades it and closes it. The `history` has the turns of earlier attempts, and takes new ones.
+        """`line` is from the materialized inputs, and `model` is the policy unless the workload has its own.
+
+        `history` has the turns of earlier attempts, and takes new ones. A `borrowed` runner belongs to the caller, who
+        sets it up, grades it and closes it.
         """
         self.closing = False
         self._line = line
@@ -84,11 +86,11 @@ class Episode:
         self._holds_replay_lock = False
         self._refusal: ModelError | None = None
         self._limit: str | None = None
-        """What has cut the model short. It holds whatever an agent makes of the exception."""
+        """The limit that has cut the episode short. It holds even if the agent catches the exception."""
         self._crash: tuple[str, BaseException] | None = None
 
     async def play(self) -> Rollout:
-        """Raises only `GymError`, which stops the run, and cancellation."""
+        """Play the episode. A failure is in the returned rollout; only `GymError` and cancellation are raised."""
         row, outer = self._row, EPISODE.get()
         identity = EpisodeId(self._workload.name, row[META]["task_id"], self.task_index, row[ROLLOUT_INDEX])
         other_answers = self._history.others if self._history else None
@@ -110,16 +112,17 @@ class Episode:
             self._workload.replay_lock.release()
 
     def as_failure(self, cause: BaseException) -> Rollout | None:
-        """After `play` has raised: return a failure with the whole transcript, if only the grading was left to do."""
+        """After `play` has raised, return a failure with the whole transcript if only the grading was left to do."""
         if not self._response or (self._history and self._history.has_diverged):
             return None
-        self._calls = [call for call in self._calls if call.items is not None]  # A judge's have been counted.
+        # Keep only the policy's calls. A judge's were counted when `play` raised.
+        self._calls = [call for call in self._calls if call.items is not None]
         return self._rollout(None, Failure(stage="grader", type="GradingStopped", message=str(cause)), "failed")
 
     def _is_stored(self, call: ModelCall) -> bool:
-        return (
-            bool(self._history and self._history.is_saved) and call.items is not None and call.ended not in UNANSWERED
-        )
+        """Return True if a call is the policy's and is in the file of turns, from which its cost is counted."""
+        is_saved = bool(self._history and self._history.is_saved)
+        return is_saved and call.items is not None and call.ended not in UNANSWERED
 
     async def _play(self) -> Rollout:
         workload = self._workload
@@ -164,7 +167,7 @@ class Episode:
         )
 
     async def _guarded(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Any:
-        """Note the first crash and its stage. It counts even if an agent catches the exception."""
+        """Run a step, and record the episode's first crash with its stage, even if the agent catches it."""
         try:
             if not self._crash:
                 result = await step(*arguments)
@@ -178,7 +181,7 @@ class Episode:
             self._crash = self._crash or (stage, error)
             if isinstance(error, Exception):
                 raise
-        # Also in place of `SystemExit`, which would end the event loop if an agent has made the call in a task.
+        # This also replaces a `SystemExit`, which would end the event loop if the agent made the call in a task.
         raise RuntimeError(f"The episode has failed: {describe(self._crash[1])}")
 
     async def _set_up(self) -> Task:
@@ -193,6 +196,7 @@ class Episode:
         return task
 
     async def _run_agent(self) -> tuple[Response, str]:
+        """Run the agent, and return its response and the stop reason."""
         request, agent = self._request.extended(()), self._workload.agent
         with Stage(self._timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
             try:
@@ -226,7 +230,7 @@ class Episode:
         return self._reached_time_limit()
 
     def _reached_time_limit(self) -> str | None:
-        """Return the time limit that is spent. The model server's time counts only under a limit that someone set."""
+        """Return the time limit that is reached, if any. Model time counts only towards `max_episode_seconds`."""
         if not self._steps or (self._history and self._history.has_turns_after(self._steps)):
             return None
         timing, tool_seconds = self._timing, self._settings.max_tool_seconds
@@ -235,6 +239,7 @@ class Episode:
         return "max_tool_seconds" if tool_seconds and timing.tools >= tool_seconds else None
 
     async def _respond(self, request: Request) -> Response:
+        """Answer a model call of the agent's: check the limits, then replay a stored turn or call the policy."""
         history, step, observed = self._history, self._steps + 1, self._observed
         asked = checksum_of_new_items(request.input) if history else 0
         try:
@@ -243,13 +248,13 @@ class Episode:
             stored = history and history.find_turn(self._workload.name, step, asked, observed, self._overlaps)
         except LimitReached as reached:
             self._limit = str(reached)
-            await asyncio.sleep(0)  # An agent that catches this and tries again must not keep the loop to itself.
+            await asyncio.sleep(0)  # An agent that catches this and retries must not block the event loop.
             raise
         self._limit, self._steps = None, step
         if stored:
             self._timing.model += stored.seconds
             self._replaying += 1
-            await asyncio.sleep(0)  # Calls that the agent makes side by side take turns, as they did before.
+            await asyncio.sleep(0)  # This lets the agent's concurrent calls interleave, as they did before.
             self._overlaps |= self._replaying > 1
             self._replaying -= 1
             return self._record_turn(stored.call, stored.response)
@@ -292,7 +297,7 @@ class Episode:
         return answered_call(POLICY, started, response), response
 
     def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
-        """Note the limit that a refused call has reached, if any. This raises where the agent can do nothing more."""
+        """Record the limit that a refused call has reached, if any. Raise if the agent can do nothing more."""
         if not self._last and (stop := outcomes.refused_setting(error, self._settings.responses_create_params)):
             raise stop from error
         reason = outcomes.stop_reason_for(error, self._transcript[self._turn_start :] if self._last else None)
@@ -313,7 +318,7 @@ class Episode:
         return response
 
     def _observe(self, said: list[Item]) -> Awaitable[None] | None:
-        """Note what the environment has said. If it has asked a model for that, return the storing of the answer."""
+        """Add the environment's output to the checksum. Return an awaitable if a model's answer must be stored."""
         if not (history := self._history):
             return None
         self._observed = checksum(said, self._observed)
@@ -342,6 +347,8 @@ class Episode:
 
 
 class _AgentModel(Model):
+    """The model that an agent is given. It passes each call to the episode."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 
@@ -351,6 +358,8 @@ class _AgentModel(Model):
 
 
 class _AgentSession:
+    """The `Session` that an agent is given. It passes each call to the episode."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 

@@ -1,4 +1,4 @@
-"""Worker processes for pure functions that may hang, which a thread could only abandon."""
+"""`run_killable`, which runs a pure function in a process that can be killed. A hung thread could not be."""
 
 import asyncio
 import contextlib
@@ -21,14 +21,35 @@ _IMPORT_SECONDS = 300
 _PREEMPTED = "preempted"
 
 
+async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, timeout: float) -> Any:
+    """Call a pure function in a worker process, and kill it after `timeout` seconds.
+
+    `function` must be importable. Name it as `"module:name"` to keep its imports out of the main process. Waiting
+    for a worker and importing do not count towards the timeout. Raises what the function raises, or `WorkerKilled`;
+    when the model's own answer was the input, catch that and score it as wrong. A slow call may be killed to make
+    room and run a second time, with its whole timeout.
+    """
+    if getattr(function, "__module__", None) == "__main__":
+        raise GymError("run_killable cannot import a function of a script or a notebook. Move it to a module.")
+    if pool := RUN.get().pool:
+        return await pool.call(function, arguments, timeout)
+    pool = KillablePool()
+    try:
+        return await pool.call(function, arguments, timeout)
+    finally:
+        await pool.close()
+
+
 class _Slots:
+    """A limited number of slots for calls, and the number of calls that wait for one."""
+
     def __init__(self, count: int) -> None:
         self.free = asyncio.Semaphore(min(count, _MAX_SLOTS))
         self.queued = 0
 
 
 class _HeldSlot:
-    """The one place that a call holds."""
+    """The slot that one call holds. It holds at most one at a time."""
 
     def __init__(self) -> None:
         self.slots: _Slots | None = None
@@ -57,10 +78,10 @@ class _Worker:
 
 
 class KillablePool:
-    """Workers are started on demand and reused. There are never more of them than places.
+    """The worker processes of `run_killable`. They are started on demand and reused, at most one for each slot.
 
-    A call begins in a quick place, and moves to a slow one after half a second. If the slow places are full and it is
-    in another call's way, it is killed, and run again once one is free. So any number of calls may be stuck.
+    A call begins in a quick slot, and moves to a slow one after half a second. If the slow slots are full and another
+    call is waiting, it is killed, and run again once a slow slot is free. So stuck calls never block the others.
     """
 
     def __init__(self) -> None:
@@ -102,7 +123,7 @@ class KillablePool:
             taken = await self._take()
         process, sent = taken.process, time.monotonic()
         try:
-            with waiting():  # Starting Python and importing the function are not the function's doing.
+            with waiting():  # Starting Python and importing do not count as the function's time.
                 process.stdin.write(message)
                 async with asyncio.timeout(_IMPORT_SECONDS):
                     reply = await _receive(process.stdout, await process.stdout.readexactly(8))
@@ -123,7 +144,7 @@ class KillablePool:
     async def _await_reply(
         self, stream: asyncio.StreamReader, seconds: float, held: _HeldSlot, start_seconds: float
     ) -> tuple[str, Any]:
-        """The worker's outcome, or `_PREEMPTED` and the seconds that the call has lost."""
+        """Return the worker's reply, or `_PREEMPTED` and the seconds that the call has lost."""
         begun = time.monotonic()
         try:
             async with asyncio.timeout(seconds):
@@ -159,22 +180,3 @@ async def _header_soon(stream: asyncio.StreamReader) -> bytes | None:
 async def _receive(stream: asyncio.StreamReader, header: bytes) -> tuple[str, Any]:
     reply: tuple[str, Any] = pickle.loads(await stream.readexactly(int.from_bytes(header)))
     return reply
-
-
-async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, timeout: float) -> Any:
-    """Call a pure function in a worker process, and kill it after `timeout` seconds.
-
-    `function` must be importable. Name it as `"module:name"` to keep its imports out of the main process. Waiting
-    for a worker and importing do not count towards the timeout. Raises what the function raises, or `WorkerKilled`;
-    when the model's own answer was the input, catch that and score it as wrong. A slow call may be killed to make
-    room and run a second time, with its whole timeout.
-    """
-    if getattr(function, "__module__", None) == "__main__":
-        raise GymError("run_killable cannot import a function of a script or a notebook. Move it to a module.")
-    if pool := RUN.get().pool:
-        return await pool.call(function, arguments, timeout)
-    pool = KillablePool()
-    try:
-        return await pool.call(function, arguments, timeout)
-    finally:
-        await pool.close()

@@ -1,4 +1,4 @@
-"""The program of a killable worker: read a pickled call, say that it has begun, write the pickled outcome."""
+"""The program of a killable worker. It reads a pickled call, says that it has begun, and writes the result."""
 
 import math
 import os
@@ -41,6 +41,7 @@ def _serve(calls: BinaryIO, replies: BinaryIO) -> None:
 
 
 def picklable(error: Exception) -> Exception:
+    """Return an exception that can be sent to another process, with its traceback as a note."""
     trace = "In the other process:\n" + "".join(traceback.format_exception(error)).rstrip()
     try:
         error = pickle.loads(pickle.dumps(error))

@@ -34,7 +34,7 @@ from gym_core.schema.response import Response
 from gym_core.schema.rollout import TRUNCATIONS, Failure, Rollout, ToolErrorRecord
 
 BROKEN_TOOL_TASKS, BROKEN_TOOL_TASKS_AT_END = 50, 20
-"""A tool that has raised in so many tasks, and has never worked, has a bug. A weak policy is right sooner."""
+"""A tool that has raised in this many tasks and never worked has a bug. Even a weak policy would have got it right."""
 
 _LONGEST_MESSAGE = 4000
 _CORE = str(Path(__file__).parent.parent)
@@ -47,7 +47,7 @@ _NETWORK_ERRORS = re.compile(
     r"|TimeoutException|ReadTimeout|\w*ProtocolError|IncompleteRead|ClientPayloadError|ChunkedEncodingError"
 )
 _NETWORK_MODULES = frozenset({"socket", "ssl", "http", "aiohttp", "websockets"})
-"""These raise the built-in `TimeoutError`."""
+"""The modules whose network timeouts are the built-in `TimeoutError`."""
 _MACHINE_ERRNOS = frozenset(
     getattr(errno, name)
     for name in ("ENOSPC", "EDQUOT", "EMFILE", "ENFILE", "EIO", "ESTALE", "ENETDOWN", "ENETUNREACH", "EHOSTUNREACH")
@@ -107,12 +107,14 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         if id(one := waiting.pop()) not in seen:
             seen.add(id(one))
             yield one
-            waiting += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+            if isinstance(one, BaseExceptionGroup):
+                waiting += one.exceptions
             if cause := one.__cause__ or (None if one.__suppress_context__ else one.__context__):
                 waiting.append(cause)
 
 
 def _is_outside_cause(error: BaseException) -> bool:
+    """Return True for an error of the network, the machine or a service, for which the model is not to blame."""
     if isinstance(error, _OUTSIDE_TYPES) or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS):
         return True
     if isinstance(error, TimeoutError):
@@ -131,7 +133,8 @@ def _source_line(error: BaseException, method: Any) -> str:
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     own = [frame for frame in frames if not frame[0].startswith(_CORE)]
     if own:
-        return "{}:{}".format(*[frame for frame in own if frame[0] == own[0][0]][-1])
+        file, line = [frame for frame in own if frame[0] == own[0][0]][-1]
+        return f"{file}:{line}"
     code = getattr(method, "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else ""
 
@@ -228,5 +231,8 @@ def penalize(rollouts: Iterable[Rollout], higher_is_better: Mapping[str, bool]) 
         groups[rollout.environment, rollout.task_id].append(rollout)
     for (environment, _), group in groups.items():
         rewards = [one.verdict.reward for one in group if one.verdict and not one.verdict.masked]
-        for failure in (one.failure for one in group if one.failure and one.failure.recurred and rewards):
-            failure.penalty = min(rewards) if higher_is_better[environment] else max(rewards)
+        if not rewards:
+            continue
+        for rollout in group:
+            if rollout.failure and rollout.failure.recurred:
+                rollout.failure.penalty = min(rewards) if higher_is_better[environment] else max(rewards)

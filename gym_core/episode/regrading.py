@@ -1,4 +1,4 @@
-"""Grading a stored episode again, with no call of the policy, on a fresh instance that its calls are replayed on."""
+"""Grading a stored episode again without the policy, by replaying its calls on a fresh instance of the environment."""
 
 import contextlib
 import dataclasses
@@ -24,77 +24,19 @@ from gym_core.store.rows import PARAMS
 
 @dataclass(frozen=True)
 class Divergence:
-    """Something that the environment says differently now."""
+    """A point at which the environment now says something other than what is stored."""
 
     turn: int
-    """The model's, from 1. The environment's opening is in turn 0."""
+    """The number of the model's turn, from 1. The environment's opening is in turn 0."""
     source: str
-    """A tool's name, `reply` or `setup`."""
+    """What gave the output: a tool's name, `reply` or `setup`."""
     stored: str | None
     now: str | None
-    """None where the episode ends."""
-
-
-async def replay(
-    runner: EnvironmentRunner, response: Response, offered: Collection[str], to_end: bool = False
-) -> Divergence | None:
-    """Send the stored tool calls and turns again, as the agent `simple` sent them. The seat must be set up.
-
-    Returns the first divergence. It stops there, unless `to_end`.
-    """
-    first = None
-    async with contextlib.aclosing(_divergences(runner, response, offered)) as divergences:
-        async for divergence in divergences:
-            first = first or divergence
-            if not to_end:
-                break
-    return first
-
-
-def said_in(items: list[Item]) -> str | None:
-    """A turn of the environment's, as text."""
-    return "\n".join(text_of(item.get("content", item.get("output"))) for item in items) if items else None
-
-
-async def _divergences(
-    runner: EnvironmentRunner, response: Response, offered: Collection[str]
-) -> AsyncGenerator[Divergence, None]:
-    groups = [list(items) for _, items in itertools.groupby(response.output, from_model)]
-    turns = [index for index, group in enumerate(groups) if from_model(group[0])]
-    for number, index in enumerate(turns, 1):
-        turn, answers = response.model_copy(update={"output": groups[index]}), groups[index + 1 : index + 2] or [[]]
-        # In order, and not by id alone: some servers give every call the same one.
-        outputs = [one for one in answers[0] if one.get("type") == "function_call_output"]
-        for call in turn.tool_calls:
-            if output := next((one for one in outputs if one.get("call_id") == call.call_id), None):
-                outputs.remove(output)
-                stored = text_of(output.get("output"))
-                if _gave_a_result(stored) and not _alike(stored, now := await runner.observe(call, offered)):
-                    yield Divergence(number, call.name, stored, now)
-        was_cut_off = not answers[0] and response.incomplete_details
-        if not (turn.tool_calls or was_cut_off):
-            reply = await runner.reply(turn.model_copy(update={"incomplete_details": None}))
-            if (said := said_in(answers[0])) != (says := said_in(reply)):
-                yield Divergence(number, "reply", said, says)
-
-
-def _gave_a_result(stored: str) -> bool:
-    """Return False for a call that was not run, or that passed its deadline and may freeze the process if it is."""
-    return stored not in NOT_RUN.values() and not stored.startswith('{"error":"TimeoutError: no result within ')
-
-
-def _alike(stored: str, now: str) -> bool:
-    """The spacing of JSON and the order of its keys are those of whatever wrote it, and not the environment's."""
-    if stored == now or not stored.startswith(("{", "[")):
-        return stored == now
-    try:
-        return jsonio.dumps(jsonio.loads(stored), sort_keys=True) == jsonio.dumps(jsonio.loads(now), sort_keys=True)
-    except ValueError:
-        return False
+    """The new output. Like `stored`, it is None if the episode ends there."""
 
 
 class RegradeEpisode:
-    """Plays the part of an `Episode` for the scheduler."""
+    """Replays and grades one stored rollout. The scheduler plays it as it would an `Episode`."""
 
     def __init__(
         self,
@@ -122,7 +64,7 @@ class RegradeEpisode:
         self._stage = "setup"
 
     def as_failure(self, cause: BaseException) -> None:
-        """A regrading that is stopped has nothing to keep, since its transcript is stored already."""
+        """Return None: a stopped regrading has nothing to keep, since its transcript is already stored."""
 
     async def play(self) -> Rollout:
         saved = self._saved
@@ -151,7 +93,7 @@ class RegradeEpisode:
         prompt_length = len(row[PARAMS]["input"])
         task = self._workload.task(row)
         opening = said_in(await runner.set_up(task))
-        # A request that is no longer than its task's says nothing of an opening: not every source keeps one.
+        # If the stored request has no more than the task's prompt, the opening is unknown: not every source keeps it.
         is_known = self._same_prompt or len(request.input) > prompt_length
         if is_known and (stored := said_in(request.input[prompt_length:])) != opening:
             self.divergence = Divergence(0, "setup", stored, opening)
@@ -160,7 +102,8 @@ class RegradeEpisode:
         response = self._saved.response.model_copy(deep=True)  # So that no grader can change what is stored.
         if self._force or not self.divergence:
             self._stage = "tool"
-            if self._saved.agent in self._workload.reference_agents:  # What it did is in no transcript.
+            # A reference solution leaves no transcript to replay.
+            if self._saved.agent in self._workload.reference_agents:
                 await runner.solve()
             offered = tool_names(runner.tools if request.tools is None else request.tools)
             found = await replay(runner, response, offered, to_end=self._force)
@@ -170,6 +113,64 @@ class RegradeEpisode:
             return Failure(stage=stage, type="Diverged", message=f"{first.source} now gives something else")
         self._stage = "grader"
         return self._workload.fixed_verdict() or await runner.grade(task, response)
+
+
+async def replay(
+    runner: EnvironmentRunner, response: Response, offered: Collection[str], to_end: bool = False
+) -> Divergence | None:
+    """Send the stored tool calls and turns to a runner that is set up, as the agent `simple` sent them.
+
+    Return the first divergence, if any. The replay stops there, unless `to_end` is set.
+    """
+    first = None
+    async with contextlib.aclosing(_divergences(runner, response, offered)) as divergences:
+        async for divergence in divergences:
+            first = first or divergence
+            if not to_end:
+                break
+    return first
+
+
+def said_in(items: list[Item]) -> str | None:
+    """Return a turn of the environment as text, or None if it is empty."""
+    return "\n".join(text_of(item.get("content", item.get("output"))) for item in items) if items else None
+
+
+async def _divergences(
+    runner: EnvironmentRunner, response: Response, offered: Collection[str]
+) -> AsyncGenerator[Divergence, None]:
+    groups = [list(items) for _, items in itertools.groupby(response.output, from_model)]
+    turns = [index for index, group in enumerate(groups) if from_model(group[0])]
+    for number, index in enumerate(turns, 1):
+        turn, answers = response.model_copy(update={"output": groups[index]}), groups[index + 1 : index + 2] or [[]]
+        # In order, and not by id alone: some servers give every call the same one.
+        outputs = [one for one in answers[0] if one.get("type") == "function_call_output"]
+        for call in turn.tool_calls:
+            if output := next((one for one in outputs if one.get("call_id") == call.call_id), None):
+                outputs.remove(output)
+                stored = text_of(output.get("output"))
+                if _gave_a_result(stored) and not _alike(stored, now := await runner.observe(call, offered)):
+                    yield Divergence(number, call.name, stored, now)
+        was_cut_off = not answers[0] and response.incomplete_details
+        if not (turn.tool_calls or was_cut_off):
+            reply = await runner.reply(turn.model_copy(update={"incomplete_details": None}))
+            if (said := said_in(answers[0])) != (says := said_in(reply)):
+                yield Divergence(number, "reply", said, says)
+
+
+def _gave_a_result(stored: str) -> bool:
+    """Return False for a call that was not run, or that timed out and might freeze the process if it ran again."""
+    return stored not in NOT_RUN.values() and not stored.startswith('{"error":"TimeoutError: no result within ')
+
+
+def _alike(stored: str, now: str) -> bool:
+    """Return True if two tool results are equal, apart from JSON's spacing and key order, which vary by writer."""
+    if stored == now or not stored.startswith(("{", "[")):
+        return stored == now
+    try:
+        return jsonio.dumps(jsonio.loads(stored), sort_keys=True) == jsonio.dumps(jsonio.loads(now), sort_keys=True)
+    except ValueError:
+        return False
 
 
 def _described(tools: list[dict[str, Any]] | None) -> bytes:

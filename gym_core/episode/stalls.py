@@ -25,22 +25,8 @@ _BEAT_SECONDS = 0.5
 _DUMP_SIGNAL = signal.SIGURG  # Few programs use it, and by default it does nothing.
 
 
-def labelled(method: Callable[..., Any], position: int, number: int, tool: str) -> Callable[..., Any]:
-    """Wrap a tool so that its stack says which call it is. The stack is all that a frozen process can still give."""
-
-    def plain(*arguments: Any, **keywords: Any) -> Any:
-        return method(*arguments, **keywords)
-
-    async def awaitable(*arguments: Any, **keywords: Any) -> Any:
-        return await method(*arguments, **keywords)
-
-    wrapper = awaitable if is_async(method) else plain
-    code = wrapper.__code__.replace(co_name=f"call {number} at position {position} of the tool {tool}")
-    return types.FunctionType(code, {}, closure=wrapper.__closure__)
-
-
 class Watchdog:
-    """The watched process's end. There can be one at a time, so it is made on the main thread."""
+    """Starts the watchdog process and sends it heartbeats. A process can have one, made on its main thread."""
 
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
@@ -48,7 +34,7 @@ class Watchdog:
     @classmethod
     @contextlib.contextmanager
     def started(cls, record: Path | None, deadline: float, role: str) -> Iterator["Watchdog"]:
-        """A tool call that freezes the process for `deadline` seconds is written to the file `record`.
+        """Run the watchdog for a block. A tool call that freezes us for `deadline` seconds is written to `record`.
 
         The `role` says when the watchdog kills the frozen process: a `command` after Ctrl-C or SIGTERM, a `worker` at
         that deadline, and a `library` never, since the process is someone else's program.
@@ -83,3 +69,17 @@ class Watchdog:
     def _say(self, words: bytes) -> None:
         with contextlib.suppress(OSError):
             os.write(self._pipe, words)
+
+
+def labelled(method: Callable[..., Any], position: int, number: int, tool: str) -> Callable[..., Any]:
+    """Wrap a tool so that its stack says which call it is. The stack is all that a frozen process can still give."""
+
+    def plain(*arguments: Any, **keywords: Any) -> Any:
+        return method(*arguments, **keywords)
+
+    async def awaitable(*arguments: Any, **keywords: Any) -> Any:
+        return await method(*arguments, **keywords)
+
+    wrapper = awaitable if is_async(method) else plain
+    code = wrapper.__code__.replace(co_name=f"call {number} at position {position} of the tool {tool}")
+    return types.FunctionType(code, {}, closure=wrapper.__closure__)

@@ -27,7 +27,7 @@ class _Inbox(SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[_ValueOrError]
 
 
 class Threads:
-    """A run's idle threads. There is no upper limit, because a limit would let blocked calls stall the rest."""
+    """A run's pool of threads. It has no upper limit, because blocked calls could then stall all the others."""
 
     def __init__(self) -> None:
         self._idle: list[_Inbox] = []
@@ -50,7 +50,7 @@ class Threads:
             self.close()
 
     def call(self, function: Callable[..., Any], /, *arguments: Any) -> Coroutine[Any, Any, Any]:
-        """Await a function that is `async`, and run one that is not in any thread."""
+        """Call a function: on the event loop if it is `async`, and otherwise in a thread of the pool."""
         return function(*arguments) if is_async(function) else self._in_thread(function, *arguments)
 
     def close(self) -> None:
@@ -67,7 +67,7 @@ class Threads:
 
 
 class PinnedThread:
-    """Runs a series of calls, the blocking ones all in one thread: an SQLite connection, for one, insists on that."""
+    """Runs a series of calls, with all blocking ones in the same thread, as an SQLite connection requires."""
 
     __slots__ = ("_inbox", "_running", "_threads")
 
@@ -120,7 +120,7 @@ class PinnedThread:
 
 
 def is_async(function: Callable[..., Any]) -> TypeGuard[Callable[..., Coroutine[Any, Any, Any]]]:
-    """The flag answers for an `async def` several times as fast as `inspect`, which also sees through wrappers."""
+    """Return True for an `async` function. The code's flag is checked first, since `inspect` is much slower."""
     code = getattr(function, "__code__", None)
     return bool(code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(function)
 

@@ -27,10 +27,12 @@ _FIX = (
 
 
 class Watcher:
+    """Counts the seconds since the last heartbeat, and names, records or kills what has frozen the process."""
+
     def __init__(self, pid: int, record: str | None, deadline: float, role: str, signal: int) -> None:
         self._pid, self._record, self._deadline, self._role, self._dump_signal = pid, record, deadline, role, signal
         self._loop_thread: int | None = None
-        """It is None while no episodes are being played."""
+        """The id of the event loop's thread. It is None while no episodes are being played."""
         self._silent = 0
         """The seconds without a heartbeat. They are counted one by one, so a suspended machine adds none."""
         self._signalled_for: int | None = None
@@ -101,7 +103,7 @@ class Watcher:
         )
 
     def _culprit(self) -> tuple[str | None, str | None]:
-        """Return words for the plugin's code that is running, and for a tool the position and number of its call."""
+        """Describe the plugin code that is running. For a tool, also return the position and number of its call."""
         before = _thread_states(self._pid)
         self._listen(0.2)
         used = {tid: ticks - before[tid][1] for tid, (_, ticks) in _thread_states(self._pid).items() if tid in before}

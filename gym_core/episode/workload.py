@@ -20,20 +20,22 @@ from gym_core.store.rows import ServerNames
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
+    """One environment and its agent, with all that an episode needs to know about them."""
+
     name: str
     names: ServerNames
     environment: type[Environment]
     config: BaseModel
     options: Mapping[str, Any]
-    """Those that can change a result."""
+    """The environment's options that can change a result."""
     tools: dict[str, Tool]
     agent_name: str
     agent: Agent
     policy: Model | None = None
     max_steps: int | None = None
-    """This and the policy take the place of the run's."""
+    """If set, `policy` and `max_steps` take the place of the run's."""
     fixed_reward: float | None = None
-    """Given to every episode, in place of a verdict."""
+    """The reward that every episode gets in place of a verdict, if verification is skipped."""
     reference_agents: Sequence[str] = ()
     """The agents that run a task's reference solution, and so leave no transcript to replay."""
     is_remote: bool = False
@@ -42,11 +44,12 @@ class Workload:
     reward_scale: RewardScale = field(default_factory=RewardScale)
 
     def defines(self, method: str) -> bool:
+        """Return True if the environment's class overrides an optional method."""
         return getattr(self.environment, method) is not getattr(Environment, method)
 
     def fixed_verdict(self) -> Verdict | None:
         return None if self.fixed_reward is None else Verdict(self.fixed_reward, details={"verification_skipped": True})
 
     def task(self, row: Mapping[str, Any]) -> Task:
-        """What the environment sees of a materialized row. The client of a remote one passes on all of it."""
+        """Return the task that the environment sees for a materialized row. A remote one gets the whole row."""
         return Task(**row) if self.is_remote else task_of(row, self.environment.TaskData)

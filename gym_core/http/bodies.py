@@ -1,4 +1,4 @@
-"""What each route takes. These check a body and describe it in OpenAPI; handlers read the JSON itself."""
+"""The request bodies of the routes. They check a body and describe it in OpenAPI; handlers read the JSON itself."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -218,4 +218,4 @@ class SessionCall(InSession):
 class SessionResponse(InSession):
     response: Response
     row: Materialized | None = None
-    """For a session that was opened without one."""
+    """The row, for a session that was opened without one."""

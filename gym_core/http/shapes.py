@@ -1,4 +1,4 @@
-"""Requests and responses as NeMo Gym spells them, with every default and null, and as we do, with none."""
+"""Converting requests and responses between NeMo Gym's full form, with every default and null, and our plain one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,10 +25,10 @@ _TOOL = {"type": "function", "parameters": None, "strict": None}
 
 
 def plain_params(params: Mapping[str, Any]) -> Json:
-    """Without nulls, which model servers refuse, and without the defaults that NeMo Gym writes out."""
+    """Return request parameters without nulls, which model servers refuse, and without NeMo Gym's defaults."""
     plain = {name: one for name, one in params.items() if one is not None and _DEFAULTS.get(name, ...) != one}
-    if "tools" in params and len(params) < len(_PARAMS):  # Written by hand, an empty list offers no tools.
-        plain |= {"tools": params["tools"]} if params["tools"] is not None else {}
+    if params.get("tools") is not None and len(params) < len(_PARAMS):
+        plain["tools"] = params["tools"]  # In a request written by hand, an empty list means no tools.
     for name in ("input", "tools"):
         if isinstance(plain.get(name), list):
             plain[name] = [_plain(one) for one in plain[name]]
@@ -40,12 +40,12 @@ def plain_response(response: Mapping[str, Any]) -> Json:
 
 
 def response_in(body: Mapping[str, Any]) -> Response:
-    """The `response` of a request or a reply."""
+    """Return the `response` field of a request or a reply as a `Response`."""
     return Response.model_validate(plain_response(body["response"]))
 
 
 def acceptable_params(params: Mapping[str, Any]) -> Json:
-    """With what NeMo Gym requires of a function tool."""
+    """Return request parameters in which each function tool has the fields that NeMo Gym requires."""
     tools = [_TOOL | one if one.get("type", "function") == "function" else one for one in params.get("tools") or ()]
     return {**params, **({"tools": tools} if tools else {})}
 
@@ -57,7 +57,7 @@ def full_params(params: Mapping[str, Any]) -> Json:
 
 
 def full_response(response: Mapping[str, Any], params: Mapping[str, Any]) -> Json:
-    """With the settings of its request echoed."""
+    """Return a response in NeMo Gym's full form, which echoes the settings of its request."""
     full: Json = _RESPONSE | {name: one for name, one in params.items() if name in _DEFAULTS and one is not None}
     full |= {name: one for name, one in response.items() if one is not None}
     full["tools"] = [_TOOL | {"defer_loading": None} | one if "name" in one else one for one in full["tools"]]

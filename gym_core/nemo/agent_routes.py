@@ -35,6 +35,8 @@ class _Stopped(Crash):
 
 
 class AgentRoutes:
+    """The routes of one agent server, and of the environment server in front of it."""
+
     def __init__(
         self,
         workload: Workload,
@@ -51,9 +53,9 @@ class AgentRoutes:
         self._secrets = secrets
         size = self._sessions.settings.max_sessions
         self._named: Recent[tuple[Any, str | None]] = Recent(size)
-        """By the id that a caller gave an agent session: its episode, and our cookie unless it was closed."""
+        """For each id that a caller gave an agent session, its episode and our cookie, which is None once closed."""
         self._granted: Recent[str] = Recent(size)
-        """By our cookie: the resources session that it may use."""
+        """For each of our cookies, the resources session that it may use."""
 
     def agent_routes(self) -> list[Route]:
         return [
@@ -78,7 +80,7 @@ class AgentRoutes:
                 kept = crash.rollout and self._row(crash.rollout)
                 return {META: {"stop": crash.failure.message, "kept": kept}}
             raise
-        if META in call.json:  # One of our own runs asks, and stores all that we know.
+        if META in call.json:  # The caller is one of our own runs, which stores the whole row.
             return self._row(rollout)
         if rollout.failure and not is_judge_failure(rollout.failure):
             raise _http_error(rollout.failure)
@@ -114,7 +116,7 @@ class AgentRoutes:
         return rollout
 
     async def _play(self, row: Row, identity: str, runner: EnvironmentRunner | None, meta: Any = None) -> Rollout:
-        """`meta` comes from a run of ours, and has what earlier attempts at the rollout have left."""
+        """Play one episode. `meta` comes from a run of ours, and has what earlier attempts at the rollout have left."""
         workload, sessions = self._workload, self._sessions
         line = jsonio.dumps(row | {META: {"task_id": identity, "environment": workload.name}})
         arguments = (line, {workload.name: workload}, self._policy, sessions.settings, sessions.threads)
@@ -143,7 +145,7 @@ class AgentRoutes:
         return self._echo(rollout) | self._resources.verdict_fields(rollout.verdict, dict(rollout.task))
 
     async def _respond(self, call: Call) -> Any:
-        """In the resources session that the caller's cookies lead to, or else in one of its own."""
+        """Play an episode without grading it, in the resources session of the caller's cookies or else in a new one."""
         if call.json.get("stream"):
             raise Refusal.invalid("An agent's reply cannot be streamed. The model server's can.")
         key = self._granted.get(call.cookie) or call.request.cookies.get(self._resources.cookie, NO_SESSION)
@@ -164,7 +166,7 @@ class AgentRoutes:
         return self._echo(rollout)["response"]
 
     async def _open(self, call: Call) -> dict[str, str]:
-        """Only this agent's own environment can be granted: no request makes us call an address of its choosing."""
+        """Open an agent session. It may use only this agent's environment, so a request cannot make us call out."""
         asked = check(OpenAgentSession, call.json)
         keys = [
             one.connection.headers.get(MCP_HEADER) if one.connection else one.cookies.get(self._resources.cookie)
@@ -192,6 +194,6 @@ class AgentRoutes:
 
 
 def _http_error(failure: Failure) -> Exception:
-    """A request that the model type refuses unsent is the caller's mistake."""
+    """Return the error for a failure. A request that the model type refuses to send is the caller's mistake."""
     is_unsent = failure.stage == "model" and failure.http_status == 400 and failure.response_body is None
     return Refusal.invalid(failure.message) if is_unsent else Crash(failure)

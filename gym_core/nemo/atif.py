@@ -1,4 +1,4 @@
-"""ATIF trajectories as rollout rows, by way of NeMo Gym's manifest of them."""
+"""Reading the ATIF trajectories that a NeMo Gym manifest lists, as rollout rows."""
 
 import hashlib
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ class _Trajectory(BaseModel):
 
 
 def rows_in_manifest(manifest: Path) -> Iterator[Row]:
-    """A row has a reward only if its trajectory reports one. Raises `GymError` for what cannot be graded faithfully."""
+    """Yield a row for each trajectory, with a reward if it reports one. Raises `GymError` if one cannot be graded."""
     for place, line in read_placed(manifest):
         try:
             entry = _Entry.model_validate(line)

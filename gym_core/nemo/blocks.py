@@ -13,13 +13,15 @@ from gym_core.errors import GymError, did_you_mean, explain
 RESOURCES, AGENTS, MODELS, ENVIRONMENT_SERVERS = SERVER_TYPES
 JUDGE_FIELD = "judge_model_server"
 JUDGE = "judge"
-"""As the name in a judge's ref: the run's own judge. It need not be declared."""
+"""The name by which a judge's ref asks for the run's own judge. It need not be declared."""
 
 _REF_TYPES = {"resources_server": RESOURCES, "model_server": MODELS, "agent_server": AGENTS, JUDGE_FIELD: MODELS}
 
 
 @dataclass(frozen=True)
 class Instance:
+    """One server block of a config."""
+
     name: str
     type: str
     implementation: str
@@ -31,17 +33,17 @@ class Instance:
 
     @property
     def stem(self) -> str:
-        """An agent's name without the ending that says what it is."""
+        """The name of an agent without its suffix, such as `_simple_agent`."""
         bare = self.name.removesuffix(self.implementation)
         return (bare if bare != self.name else self.name.removesuffix("_agent")).rstrip("_")
 
     def ref(self, field: str) -> str | None:
-        """The instance that a field names."""
+        """Return the name of the instance that a field refers to."""
         value = self.fields.get(field)
         return str(value["name"]) if isinstance(value, dict) and value.get("name") is not None else None
 
     def refs(self) -> Iterator[tuple[str, str, str]]:
-        """The dotted field, server type and instance name of each ref, at any depth."""
+        """Yield the dotted field, server type and instance name of each ref, at any depth."""
         for field, value in walk(self.fields):
             is_ref = field and isinstance(value, dict) and "name" in value and value.keys() <= {"type", "name"}
             if is_ref and (kind := value.get("type", _REF_TYPES.get(field))) in SERVER_TYPES:
@@ -52,7 +54,7 @@ class Instance:
 
 
 def instances_in(tree: Mapping[str, Any]) -> dict[str, Instance]:
-    """The instances, by name. Raises `GymError` for a block of another shape."""
+    """Return the instances in a tree, by name. Raises `GymError` for a block of another shape."""
     instances = {}
     for name, block in tree.items():
         if not is_block(block):
@@ -73,24 +75,25 @@ def instances_in(tree: Mapping[str, Any]) -> dict[str, Instance]:
 
 
 def complete_instances(tree: Mapping[str, Any]) -> dict[str, Instance]:
-    """Without the blocks that only hold overrides for an instance that was not loaded, as `env.yaml` may."""
+    """Return the instances, without blocks that only hold overrides for one that is not loaded, as `env.yaml` may."""
     return {
         name: one for name, one in instances_in(tree).items() if one.fields.get("entrypoint") or name == POLICY_MODEL
     }
 
 
 def judges_in(instances: Mapping[str, Instance]) -> set[str]:
-    """The models that are named as a judge, and as nothing else."""
+    """Return the names of the models that are used as a judge, and as nothing else."""
     refs = [(field, name) for one in instances.values() for field, kind, name in one.refs() if kind == MODELS]
     return {name for _, name in refs} - {name for field, name in refs if field != JUDGE_FIELD} - {POLICY_MODEL}
 
 
 def check_refs(instances: Mapping[str, Instance], models: Collection[str] = ()) -> None:
-    """`models` are given by settings, and so need no block."""
+    """Refuse a ref to an instance that does not exist. `models` are given by settings, and so need no block."""
     for one in instances.values():
         for field, kind, name in one.refs():
             known = [other.name for other in instances.values() if other.type == kind]
-            known += [POLICY_MODEL, *models] if kind == MODELS else []
+            if kind == MODELS:
+                known += [POLICY_MODEL, *models]
             if name not in known and (field, name) != (JUDGE_FIELD, JUDGE):
                 flag = ", or give --judge-url" if field == JUDGE_FIELD else ""
                 hint = did_you_mean(name, known, 0.8) or f" Add the file that defines it with --config{flag}."
@@ -108,14 +111,14 @@ class Dataset(BaseModel):
     prepare_script: str | None = None
     prepare_dependencies: list[str] | None = None
     agent: str | None = None
-    """Which agent gets its rows, where several use the resources server that declares it."""
+    """The agent that gets its rows, if several use the resources server that declares it."""
     source: dict[str, Any] | None = None
     huggingface_identifier: dict[str, Any] | None = None
     gitlab_identifier: dict[str, Any] | None = None
 
     @property
     def remotes(self) -> list[dict[str, Any]]:
-        """Where it can be downloaded, in the form of `source`."""
+        """The places from which the dataset can be downloaded, each in the form of `source`."""
         older = {"huggingface": self.huggingface_identifier, "gitlab": self.gitlab_identifier}
         return [self.source] if self.source else [{"type": kind, **where} for kind, where in older.items() if where]
 

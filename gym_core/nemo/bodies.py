@@ -1,4 +1,4 @@
-"""What the routes of NeMo Gym's servers take. These check a body and describe it in OpenAPI."""
+"""The request bodies of NeMo Gym's routes. They check a body and describe it in OpenAPI."""
 
 from pydantic import Field
 

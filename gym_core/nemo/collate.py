@@ -1,6 +1,7 @@
-"""Collation: datasets become one file of each type, whose rows have a request and say where they go.
+"""`gym dataset collate`, which joins datasets into one file of each type, and `gym dataset render`.
 
-An environment's `prepare` is not applied, since the run or the server that gets a row does that.
+Each collated row has a request and says where it goes. An environment's `prepare` is not applied, since the run or the
+server that gets a row does that.
 """
 
 import contextlib
@@ -30,10 +31,13 @@ log = logging.getLogger(__name__)
 
 _CAPTURE_KEYS = ("_ng_task_index", "_ng_rollout_index", "_ng_rollout_id", "_ng_attempt_index")
 
+_TYPES = {"train_preparation": ("train", "validation", "benchmark"), "example_validation": ("example",)}
+_OF_A_RUN = ("input", "split", "limit", "num_repeats", "prompt_config", "only_tasks", "exclude_tasks", "columns")
+
 
 @dataclass
 class Collated:
-    """The file of one type."""
+    """The collated file of one type of dataset, and what went into it."""
 
     type: str
     path: Path
@@ -43,11 +47,74 @@ class Collated:
     rows: int = 0
 
 
+class _Options(BaseModel):
+    mode: Literal["train_preparation", "example_validation"]
+    output_dirpath: Path
+    should_download: bool = False
+    overwrite_metrics_conflicts: bool = False
+    task_data_validation: Literal["off", "warn", "error", "auto", False] = "auto"  # YAML reads `off` as false.
+
+
+def collate(keywords: Mapping[str, Any]) -> list[Collated]:
+    environments = ConfiguredEnvironments(keywords, _Options.model_fields)
+    if not environments.own.keys() >= {"mode", "output_dirpath"}:
+        raise UsageError(f"Give --output-dir DIR, and --mode {' or '.join(_TYPES)}.")
+    try:
+        options = _Options.model_validate(environments.own)
+    except ValidationError as error:
+        raise UsageError(f"Bad settings: {explain(error)}.") from None
+    for key in _OF_A_RUN:
+        if environments.composed.origins.get(key) == OVERRIDE:
+            log.warning("'%s' is a setting of a run, and has no effect on a collation.", key)
+    types = _TYPES[options.mode]
+    if not (parts := environments.parts(types, options.should_download)):
+        raise UsageError(
+            f"There is no dataset of type {' or '.join(types)} to collate. Give another --mode, or select one with "
+            "--config, --environment or --benchmark."
+        )
+    usual = "error" if options.mode == "example_validation" else "warn"
+    validation = usual if options.task_data_validation == "auto" else options.task_data_validation or "off"
+    folder = options.output_dirpath.expanduser()
+    return Collation(_noting_overlap(parts), folder, validation, options.overwrite_metrics_conflicts).run()
+
+
+def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:
+    """Give each row of a task file its request from a prompt config, and return the output and its number of rows."""
+    composed, roots = gather(keywords)
+    settings = to_settings(composed)
+    if not (isinstance(settings.input, str | Path) and settings.output and (prompt := run_prompt(settings, roots))):
+        raise UsageError("Give --input FILE, --prompt-config FILE and --output FILE.")
+    path, output = input_file(settings.input, roots, settings, composed.values), settings.output.expanduser()
+    if path.resolve() == output.resolve():
+        raise UsageError(f"{path} is both the input and the output. Give another --output.")
+    is_other_format = format_suffix(output.name).endswith((".csv", ".tsv", ".parquet", ".gz"))
+    if is_other_format or (output.exists() and not output.is_file()):
+        raise UsageError(
+            f"The output is a file of JSON Lines, which {output} cannot be. Give a name such as out.jsonl."
+        )
+    stamp = {"prompt_config_used": str(prompt.path.absolute()) if prompt.path else None}
+    count = 0
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(output) as file:
+            for place, row in read_placed(path, prompt.fields):
+                try:
+                    file.write(task_line(row | {PARAMS: rows.request_of(row, prompt, {})} | stamp))
+                except ValueError as error:
+                    raise GymError(Faults.sentence(path, place, error)) from None
+                count += 1
+            if not count:
+                raise GymError(f"{path} holds no tasks.")
+    except OSError as error:
+        raise GymError(f"Cannot write {output}: {error.strerror}.") from None
+    return output, count
+
+
 class Collation:
-    """Every row is read once. No file is replaced until all of them have been read and no metrics conflict."""
+    """Writes the collated files, reading each row once. No file is replaced if a row is bad or metrics conflict."""
 
     def __init__(self, parts: Sequence[DatasetPart], folder: Path, validation: str, overwrite: bool) -> None:
-        """`validation` is what a row that its environment would refuse leads to: `off`, `warn` or `error`."""
+        """`validation` says what to do about a row that its environment would refuse: `off`, `warn` or `error`."""
         self._parts, self._folder, self._validation, self._overwrite = parts, folder, validation, overwrite
         self._drafts = contextlib.ExitStack()
         self._opened: set[Path] = set()
@@ -70,13 +137,13 @@ class Collation:
         fields: dict[str, Any] = {}
         for part in parts:
             own = self._add(part, result, output, total)
-            fields |= own  # As in NeMo Gym, the last dataset that has a field speaks for it.
+            fields |= own  # As in NeMo Gym, the last dataset with a field gives its statistics.
         result.rows = total.count
         self._totals.append(MetricsFile(result.metrics_path, parts[0].declaration(True) | total.report() | fields))
         return result
 
     def _add(self, part: DatasetPart, result: Collated, output: BinaryIO, total: RequestStats) -> dict[str, Any]:
-        """Returns the statistics of its fields."""
+        """Write one dataset's rows, and return the statistics of its fields."""
         files = [output, self._open(self._prepare_path(part))] if part.dataset else [output]
         requests, repeats = RequestStats(), part.repeats
         with contextlib.closing(FieldStats()) as fields:
@@ -118,7 +185,7 @@ class Collation:
             log.warning("%s", report)
 
     def _prepare_path(self, part: DatasetPart) -> Path:
-        """Each declaration of a file gets its own, since the rows name their declarer."""
+        """Return an unused `_prepare` path. Each declaration of a file gets its own, as the rows name the declarer."""
         both = f".{part.task_source}.{part.name}"
         marks = itertools.chain(["", f".{part.task_source}", both], (f"{both}.{n}" for n in itertools.count(2)))
         paths = (part.beside(f"_prepare{mark.replace('/', '_')}.jsonl") for mark in marks)
@@ -152,7 +219,7 @@ class Collation:
 
 
 def _with_request(row: Any, part: DatasetPart) -> Row:
-    """The row with `responses_create_params`, unless it is, or will be, a typed one that needs none."""
+    """Return the row with `responses_create_params`, unless it is, or will be, a typed row that needs none."""
     if not isinstance(row, dict):
         raise ValueError("a row should be a dict")
     if is_typed(row):
@@ -168,7 +235,7 @@ def _with_request(row: Any, part: DatasetPart) -> Row:
 
 
 def _routed(row: Row, part: DatasetPart, index: int) -> Row:
-    """A typed row goes by its taskset. Any other gets the agent of its declaration, which wins over a stale one."""
+    """Return the row with its route: its taskset if it has one, and otherwise the agent of its declaration."""
     fields = {name: value for name, value in row.items() if name != "agent_ref"}
     if part.taskset:
         ids = (row.get(key) for key in ("task_id", "problem_id", "instance_id", "_ng_task_index"))
@@ -184,40 +251,6 @@ def _routed(row: Row, part: DatasetPart, index: int) -> Row:
     return fields
 
 
-_TYPES = {"train_preparation": ("train", "validation", "benchmark"), "example_validation": ("example",)}
-_OF_A_RUN = ("input", "split", "limit", "num_repeats", "prompt_config", "only_tasks", "exclude_tasks", "columns")
-
-
-class _Options(BaseModel):
-    mode: Literal["train_preparation", "example_validation"]
-    output_dirpath: Path
-    should_download: bool = False
-    overwrite_metrics_conflicts: bool = False
-    task_data_validation: Literal["off", "warn", "error", "auto", False] = "auto"  # YAML reads `off` as false.
-
-
-def collate(keywords: Mapping[str, Any]) -> list[Collated]:
-    environments = ConfiguredEnvironments(keywords, _Options.model_fields)
-    if not environments.own.keys() >= {"mode", "output_dirpath"}:
-        raise UsageError(f"Give --output-dir DIR, and --mode {' or '.join(_TYPES)}.")
-    try:
-        options = _Options.model_validate(environments.own)
-    except ValidationError as error:
-        raise UsageError(f"Bad settings: {explain(error)}.") from None
-    for key in (key for key in _OF_A_RUN if environments.composed.origins.get(key) == OVERRIDE):
-        log.warning("'%s' is a setting of a run, and has no effect on a collation.", key)
-    types = _TYPES[options.mode]
-    if not (parts := environments.parts(types, options.should_download)):
-        raise UsageError(
-            f"There is no dataset of type {' or '.join(types)} to collate. Give another --mode, or select one with "
-            "--config, --environment or --benchmark."
-        )
-    usual = "error" if options.mode == "example_validation" else "warn"
-    validation = usual if options.task_data_validation == "auto" else options.task_data_validation or "off"
-    folder = options.output_dirpath.expanduser()
-    return Collation(_noting_overlap(parts), folder, validation, options.overwrite_metrics_conflicts).run()
-
-
 def _noting_overlap(parts: list[DatasetPart]) -> list[DatasetPart]:
     """Warn of rows that a config declares both for training and as held out. They stay, as they do in NeMo Gym."""
     held_out: dict[str, str] = {}
@@ -229,36 +262,3 @@ def _noting_overlap(parts: list[DatasetPart]) -> list[DatasetPart]:
         else one
         for one in parts
     ]
-
-
-def render(keywords: Mapping[str, Any]) -> tuple[Path, int]:
-    """Give each row of a task file its request, from a prompt config. Returns the output and its number of rows."""
-    composed, roots = gather(keywords)
-    settings = to_settings(composed)
-    if not (isinstance(settings.input, str | Path) and settings.output and (prompt := run_prompt(settings, roots))):
-        raise UsageError("Give --input FILE, --prompt-config FILE and --output FILE.")
-    path, output = input_file(settings.input, roots, settings, composed.values), settings.output.expanduser()
-    if path.resolve() == output.resolve():
-        raise UsageError(f"{path} is both the input and the output. Give another --output.")
-    if (output.exists() and not output.is_file()) or format_suffix(output.name).endswith(
-        (".csv", ".tsv", ".parquet", ".gz")
-    ):
-        raise UsageError(
-            f"The output is a file of JSON Lines, which {output} cannot be. Give a name such as out.jsonl."
-        )
-    stamp = {"prompt_config_used": str(prompt.path.absolute()) if prompt.path else None}
-    count = 0
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(output) as file:
-            for place, row in read_placed(path, prompt.fields):
-                try:
-                    file.write(task_line(row | {PARAMS: rows.request_of(row, prompt, {})} | stamp))
-                except ValueError as error:
-                    raise GymError(Faults.sentence(path, place, error)) from None
-                count += 1
-            if not count:
-                raise GymError(f"{path} holds no tasks.")
-    except OSError as error:
-        raise GymError(f"Cannot write {output}: {error.strerror}.") from None
-    return output, count

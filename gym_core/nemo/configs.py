@@ -23,19 +23,21 @@ from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
 from gym_core.roots import Roots, as_list
 
 SELECTS = "_selects"
-"""In a resources server that we made up: the kind and the name of the entry that it stands for."""
+"""The field of a generated resources server that holds the kind and the name of the entry that it stands for."""
 SINGLE_TURN_SERVERS = ("single_agent_turn", "single_agent_turn_legacy")
 
 _PARTNER_KINDS = {"model_type": ("model_types",), "agent_type": ("agents",)}
 
+_CARRIED_OVER = ("resources_server", "model_server", "datasets")
+_ELSE_THE_POLICYS = re.compile(r"\$\{oc\.select:(judge_\w+), *\$\{policy_\w+\}\}")
+
 
 def config_at(path: str, roots: Roots) -> Tree | None:
     """Return the config of our component that NeMo Gym has at this path, if there is one."""
-    if environment_server := next(
-        (one for one in SINGLE_TURN_SERVERS if path == f"{ENVIRONMENT_SERVERS}/{one}/configs/{one}.yaml"), None
-    ):
-        refs = {"resources_server": ref(RESOURCES, MISSING), "agent_server": ref(AGENTS, MISSING)}
-        return {environment_server: _block(ENVIRONMENT_SERVERS, environment_server, **refs)}
+    for kind in SINGLE_TURN_SERVERS:
+        if path == f"{ENVIRONMENT_SERVERS}/{kind}/configs/{kind}.yaml":
+            refs = {"resources_server": ref(RESOURCES, MISSING), "agent_server": ref(AGENTS, MISSING)}
+            return {kind: _block(ENVIRONMENT_SERVERS, kind, **refs)}
     if not (selected := layout.selected_by(path)):
         return None
     (kind, name), catalog = selected, Catalog(roots)
@@ -74,7 +76,7 @@ def selected_configs(tree: Tree, roots: Roots, always: bool) -> tuple[list[Confi
 
 
 def without_self_judging(layers: Iterable[Layer], given: Iterable[Layer], roots: Roots) -> list[Layer]:
-    """Return the layers, with the run's judge wherever a config that NeMo Gym ships has the policy stand in for one.
+    """Return the layers, with the run's judge wherever a config that NeMo Gym ships uses the policy as the judge.
 
     The layers in `given` are left as they are, since the user has passed those files by their paths.
     """
@@ -92,6 +94,25 @@ def expand(tree: Tree) -> Tree:
     tree, heirs = apply_directives(tree)
     _follow_heirs(tree, heirs)
     return _swap_agents(tree)
+
+
+def split_agent_ref(catalog: Catalog, name: str) -> tuple[str, str] | None:
+    """Return the environment and the agent in one of NeMo Gym's instance names, such as `mcqa_simple_agent`."""
+    for entry in catalog.entries:
+        if entry.get("instances", {}).get("agent") == name:
+            return entry.name, default_agent([entry])
+    agents = sorted({entry.name for entry in catalog.entries if entry.kind == "agents"}, key=len, reverse=True)
+    agent = next((one for one in agents if name.endswith(f"_{one}_agent")), None)
+    return (name.removesuffix(f"_{agent}_agent"), agent) if agent else None
+
+
+def description_of(entry: Entry) -> dict[str, str]:
+    """Return the fields in which a resources server says what it is."""
+    return {key: entry.get(key) for key in ("domain", "description") if entry.get(key)}
+
+
+def implementation_name(agent: Entry) -> str:
+    return next((alias for alias in agent.get("aliases", ()) if alias == f"{agent.name}_agent"), agent.name)
 
 
 def _config_of(catalog: Catalog, entry: Entry, name: str) -> Tree:
@@ -117,15 +138,6 @@ def _config_of(catalog: Catalog, entry: Entry, name: str) -> Tree:
     }
 
 
-def description_of(entry: Entry) -> dict[str, str]:
-    """Return the fields in which a resources server says what it is."""
-    return {key: entry.get(key) for key in ("domain", "description") if entry.get(key)}
-
-
-def implementation_name(agent: Entry) -> str:
-    return next((alias for alias in agent.get("aliases", ()) if alias == f"{agent.name}_agent"), agent.name)
-
-
 def _block(kind: str, implementation: str, **fields: Any) -> Tree:
     return {kind: {implementation: {"entrypoint": "app.py", **fields}}}
 
@@ -136,22 +148,8 @@ def _agent_block(implementation: str, resources: str) -> Tree:
     )
 
 
-def split_agent_ref(catalog: Catalog, name: str) -> tuple[str, str] | None:
-    """The environment and the agent in one of NeMo Gym's instance names, such as `mcqa_simple_agent`."""
-    for entry in catalog.entries:
-        if entry.get("instances", {}).get("agent") == name:
-            return entry.name, default_agent([entry])
-    agents = sorted({entry.name for entry in catalog.entries if entry.kind == "agents"}, key=len, reverse=True)
-    agent = next((one for one in agents if name.endswith(f"_{one}_agent")), None)
-    return (name.removesuffix(f"_{agent}_agent"), agent) if agent else None
-
-
-_CARRIED_OVER = ("resources_server", "model_server", "datasets")
-_ELSE_THE_POLICYS = re.compile(r"\$\{oc\.select:(judge_\w+), *\$\{policy_\w+\}\}")
-
-
 def _with_own_judge(value: Any, key: str = "") -> Any:
-    """Return a config that asks for the run's judge wherever it has the policy stand in for one."""
+    """Return a config that asks for the run's judge wherever it uses the policy as the judge."""
     if key == JUDGE_FIELD and isinstance(value, dict) and value.get("name") == POLICY_MODEL:
         return value | {"name": JUDGE}
     if isinstance(value, dict):
@@ -162,7 +160,7 @@ def _with_own_judge(value: Any, key: str = "") -> Any:
 
 
 def _follow_heirs(tree: Tree, heirs: Mapping[str, list[str]]) -> None:
-    """Point each environment server whose agent was inherited at the one heir. Other refs stay as they are."""
+    """Point an environment server whose agent is gone at the one agent that inherits from it. Other refs stay."""
     for environment_server in (one for one in instances_in(tree).values() if one.type == ENVIRONMENT_SERVERS):
         agent = environment_server.ref("agent_server") or ""
         living = [name for name in heirs.get(agent, ()) if name in tree]
@@ -171,7 +169,7 @@ def _follow_heirs(tree: Tree, heirs: Mapping[str, list[str]]) -> None:
 
 
 def _swap_agents(tree: Tree) -> Tree:
-    """An agent whose resources server is `???` is a template: it replaces every other that has one."""
+    """Replace each agent that has a resources server with the template: an agent whose resources server is `???`."""
     instances = instances_in(tree)
     agents = [one for one in instances.values() if one.type == AGENTS]
     templates = [one for one in agents if one.ref("resources_server") == MISSING]

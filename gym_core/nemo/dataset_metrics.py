@@ -21,6 +21,8 @@ _TASK_WORDS = "Json-dumped task-input words (proxy for token count)"
 _MOST_HELD = 20_000
 _LARGEST = 1e150  # Its square is still a float.
 
+_IDENTIFIERS = {"gitlab": ("dataset_name", "version", "artifact_fpath"), "huggingface": ("repo_id", "artifact_fpath")}
+
 
 @dataclass
 class RunningStats:
@@ -53,7 +55,7 @@ class RunningStats:
 
 
 def sizes_of(row: Mapping[str, Any]) -> dict[str, float]:
-    """What `RequestStats` counts of one row."""
+    """Return the sizes that `RequestStats` counts for one row."""
     if is_typed(row):
         return {_TASK_WORDS: _words(row["task_input"])}
     if not isinstance(params := row.get(PARAMS), dict):
@@ -98,7 +100,7 @@ class RequestStats:
 
 
 class FieldStats:
-    """The other public top-level fields, and the items of those that are lists. Close it after use.
+    """Statistics of the other public top-level fields, and of the items of those that are lists. Close it after use.
 
     To count distinct texts in flat memory, their 64-bit hashes go to a temporary database, which sorts on disk.
     """
@@ -112,7 +114,9 @@ class FieldStats:
         self._hashes.execute("CREATE TABLE seen (field INTEGER, hash INTEGER)")
 
     def add(self, row: Mapping[str, Any], times: int) -> None:
-        for name, value in () if is_typed(row) else row.items():
+        if is_typed(row):
+            return
+        for name, value in row.items():
             if name in (PARAMS, "response") or name.startswith("_"):
                 continue
             for item in value if isinstance(value, list | tuple) else (value,):
@@ -126,7 +130,7 @@ class FieldStats:
             self._spill()
 
     def report(self) -> dict[str, Any]:
-        """Of a field with both texts and numbers, it describes the commoner kind."""
+        """Return each field's statistics. For a field with both texts and numbers, they describe the commoner kind."""
         self._spill()
         query = "SELECT field, count(*) FROM (SELECT field FROM seen GROUP BY field, hash) GROUP BY field"
         distinct = dict(self._hashes.execute(query))
@@ -145,16 +149,15 @@ class FieldStats:
         self._held.clear()
 
 
-_IDENTIFIERS = {"gitlab": ("dataset_name", "version", "artifact_fpath"), "huggingface": ("repo_id", "artifact_fpath")}
-
-
 @dataclass(frozen=True)
 class MetricsFile:
+    """A `*_metrics.json` file, and the newly computed metrics that belong in it."""
+
     path: Path
     metrics: dict[str, Any]
 
     def conflicts(self) -> list[str]:
-        """What the file on disk says and the metrics do not. They may say more."""
+        """Return where the file on disk disagrees with the metrics. A key that only the metrics have is no conflict."""
         try:
             stored = jsonio.loads(self.path.read_text(encoding="utf-8-sig"))
         except FileNotFoundError:
@@ -196,7 +199,7 @@ def _agree(old: Any, new: Any) -> bool:
 
 
 def declaration(dataset: Dataset, with_preparation: bool) -> dict[str, Any]:
-    """A config's entry as NeMo Gym records it: with defaults, and with its source in the old form and the new."""
+    """Return a dataset's entry as NeMo Gym records it: with defaults, and its source in the old form and the new."""
     named = {"name": dataset.name, "type": dataset.type, "jsonl_fpath": dataset.jsonl_fpath}
     if dataset.type == "benchmark" and dataset.prepare_script:
         paths = {key: getattr(dataset, key) for key in ("jsonl_fpath", "prepare_script", "prompt_config")}

@@ -128,7 +128,7 @@ def located(dataset: Dataset, roots: Sequence[Path]) -> Path | None:
 
 
 def task_file(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
-    """A file that is not there is prepared first, if it has a script."""
+    """Return a dataset's file. If it is missing and the dataset has a script, prepare it first."""
     if path := located(dataset, catalog.roots):
         return path
     if dataset.prepare_script:
@@ -137,7 +137,7 @@ def task_file(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
 
 
 def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
-    """It runs in the root that holds it: on our Python, or on one with NeMo Gym if ours lacks what it imports."""
+    """Run a dataset's script in its root, and return its file. If an import fails, retry in a venv with NeMo Gym."""
     name, roots = Path(dataset.prepare_script or ""), catalog.roots
     script = find_file(name, roots, "prepare script").absolute()
     root = script.parent if name.is_absolute() or ".." in name.parts else script.parents[len(name.parts) - 1]
@@ -156,7 +156,7 @@ def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
         python = _with_nemo_gym(dataset.prepare_dependencies or [], catalog, settings)
         status, output, returned = _run(python, root, request | {"roots": list(map(str, searched))})
     if status:
-        advice = "\nList what it imports under the dataset's prepare_dependencies." * (status == _LACKS_A_MODULE)
+        advice = "\nList what it imports under the dataset's prepare_dependencies." if status == _LACKS_A_MODULE else ""
         raise GymError(f"{name} failed:\n  " + "\n  ".join(scrub(output).splitlines()[-8:]) + advice)
     written = root / returned
     if not (written.is_file() and written.resolve() in [(one / dataset.jsonl_fpath).resolve() for one in roots]):
@@ -165,7 +165,7 @@ def run_script(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:
 
 
 def _run(python: str | Path, root: Path, request: Mapping[str, Any]) -> tuple[int, str, str]:
-    """The exit status, what was printed, and what `prepare()` returned."""
+    """Run `prepare()` in a child, and return the exit status, what was printed, and what it returned."""
     with tempfile.NamedTemporaryFile("r") as result:
         done = subprocess.run(
             [python, "-P", "-c", _PROGRAM, result.name],

@@ -12,7 +12,7 @@ _AS_VALUE = re.compile(r"\$\{(inherit_from|copy):([^}]*)\}")
 
 
 def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:
-    """The tree without directives, and the heirs of each source that is gone from it."""
+    """Return the tree with its directives applied, and the keys that inherit from each source, which is removed."""
     expansion = _Expansion(tree)
     try:
         expanded: Tree = _pruned(expansion.expand(tree, "", ()))
@@ -29,7 +29,7 @@ def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:
 
 
 class _Expansion:
-    """Sources are read from the tree as it was before any directive, so the order of keys does not matter."""
+    """Applies directives. Sources are read from the tree as it was at first, so the order of keys does not matter."""
 
     def __init__(self, snapshot: Tree) -> None:
         self.heirs: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -37,7 +37,7 @@ class _Expansion:
         self._copied = 0
 
     def expand(self, value: Any, path: str, chain: tuple[str, ...]) -> Any:
-        """`chain` is the sources that are being read, to find a circle."""
+        """Return a value with its directives applied. `chain` has the sources being read, to detect a cycle."""
         if isinstance(value, str) and (match := _AS_VALUE.fullmatch(value)):
             return self._source(match[2].strip(), path, chain, inherits=match[1] == "inherit_from")
         if isinstance(value, list):
@@ -77,7 +77,7 @@ class _Expansion:
 
 
 def _pruned(tree: Any) -> Any:
-    """`_delete_key` acts last, since the keys may come from what a mapping further out inherits."""
+    """Apply `_delete_key`. It comes last, since the keys may come from what a mapping further out inherits."""
     for _, value in walk(tree):
         if isinstance(value, dict) and (unwanted := value.pop("_delete_key", None)):
             for key in unwanted if isinstance(unwanted, list) else str(unwanted).split(","):

@@ -1,4 +1,4 @@
-"""The environments of a configuration, as far as their rows are concerned. No model, agent or server is needed."""
+"""The environments of a configuration, for checking and collating their rows. No model, agent or server is needed."""
 
 import dataclasses
 import functools
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class ConfiguredEnvironment:
-    """A resources server, or an agent that has none."""
+    """Where rows go and how they are checked, for a resources server or for an agent that has none."""
 
     destination: Destination
     agents: Sequence[str]
@@ -39,7 +39,7 @@ class ConfiguredEnvironment:
     ours: tuple[Selection, Workload] | None
 
     def check(self, materializer: Materializer, row: Row, destination: Destination) -> None:
-        """Raises `ValueError` for a row that it would refuse."""
+        """Raise `ValueError` for a row that the environment would refuse."""
         flat = dict(flat_row(row))
         materializer.materialize(flat, destination)
         if self.task_data:
@@ -56,11 +56,11 @@ class DatasetPart:
     destination: Destination
     task_source: str
     agents: Sequence[str]
-    """Those that could play its rows."""
+    """The agents that could play its rows."""
     check: Callable[[Row, Destination], None]
-    """Raises `ValueError` for a row that its environment would refuse."""
+    """A function that raises `ValueError` for a row that the environment would refuse."""
     dataset: Dataset | None = None
-    """Its entry in a config. With one, it gets files of its own."""
+    """The dataset's entry in a config. If it has one, it gets files of its own."""
 
     @property
     def repeats(self) -> int:
@@ -75,20 +75,22 @@ class DatasetPart:
         return declaration(self.dataset, with_preparation) if self.dataset else own
 
     def beside(self, ending: str) -> Path:
-        """As in NeMo Gym, a relative path starts in the working directory, whichever root has the dataset."""
+        """Return a path beside the dataset's. As in NeMo Gym, a relative one starts in the working directory."""
         assert self.dataset
         path = Path(self.dataset.jsonl_fpath).expanduser()
         return path.with_name(path.name[: len(path.name) - len(format_suffix(path.name))] + ending)
 
 
 class ConfiguredEnvironments:
+    """All environments that a command's keywords select, and their datasets."""
+
     def __init__(self, keywords: Mapping[str, Any], own_keys: Collection[str] = ()) -> None:
-        """`own_keys` are the caller's, and no settings. Their values, from any layer, are put in `own`."""
+        """`own_keys` are options of the caller and no settings. Their values, from any layer, are put in `own`."""
         # With a judge given, the variables of a config's own judge need not be set. Nothing is sent to it.
         self.composed, roots = gather({**keywords, "judge_url": "unused"}, as_instances=True)
         values = self.composed.values
         self.own = {key: values.pop(key) for key in own_keys if key in values}
-        for key in REFUSED:  # They are about playing.
+        for key in REFUSED:  # They concern playing episodes, which nothing here does.
             values.pop(key, None)
         self.settings = to_settings(self.composed)
         self.catalog = load_catalog(roots)
@@ -102,7 +104,7 @@ class ConfiguredEnvironments:
         return [self._environment(one) for one in self._instances.values() if self._server_of(one) is one]
 
     def parts(self, types: Collection[str], download: bool) -> list[DatasetPart]:
-        """The datasets of these types: those that configs declare, and the tasks of our own environments."""
+        """Return the datasets of these types: those that configs declare, and the tasks of our own environments."""
         declared = [(one, dataset) for one in self._instances.values() for dataset in datasets_of(one)]
         wanted = [(one, dataset) for one, dataset in declared if dataset.type in types]
         absent = [one for _, one in wanted if not located(one, self.catalog.roots)]
@@ -121,9 +123,10 @@ class ConfiguredEnvironments:
         if not (server := self._server_of(instance)):
             raise GymError(f"{instance.path} has datasets. Move them to a resources server or an agent.")
         environment = self._environment(server)
-        agents = (
-            [instance.name] if instance.type == AGENTS else [dataset.agent] if dataset.agent else environment.agents
-        )
+        if instance.type == AGENTS:
+            agents: Sequence[str] = [instance.name]
+        else:
+            agents = [dataset.agent] if dataset.agent else environment.agents
         if instance.type == RESOURCES and not set(agents) <= set(environment.agents):
             raise GymError(
                 f"The agent of the dataset '{dataset.name}' should be one of: {', '.join(environment.agents)}."
@@ -198,7 +201,7 @@ class ConfiguredEnvironments:
         return self._environments[server.name]
 
     def _ours(self, server: Instance) -> tuple[Selection, Workload] | None:
-        """Nothing for a server that only NeMo Gym has."""
+        """Return our selection and workload for a server, or None if only NeMo Gym has it."""
         kinds = ("resources_servers", "environments", "benchmarks")
         is_known = any(self.catalog.candidates(kind, server.implementation) for kind in kinds)
         if server.type != RESOURCES or not (is_known or self._translator.is_generated(server)):
@@ -212,7 +215,7 @@ class ConfiguredEnvironments:
 
 
 def _splits(selection: Selection) -> dict[str, str]:
-    """For each type of dataset that one of our environments has, its split."""
+    """Return the split for each type of dataset that one of our environments has."""
     if selection.entry_with("source"):
         return {"benchmark": "benchmark"}
     if isinstance(data := selection.get("data"), dict):
@@ -221,8 +224,9 @@ def _splits(selection: Selection) -> dict[str, str]:
         kind = selection.entries[0].kind
         kinds = {"resources_servers": ["example"], "benchmarks": ["benchmark"]}.get(kind, ["train", "example"])
         return {one: one for one in kinds}
-    has_generator = selection.environment.tasks is not Environment.tasks
-    return {one: one for one in ("train", "validation", "example") if has_generator}
+    if selection.environment.tasks is Environment.tasks:
+        return {}
+    return {one: one for one in ("train", "validation", "example")}
 
 
 def _how_to_get(dataset: Dataset) -> str:

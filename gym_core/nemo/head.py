@@ -1,4 +1,4 @@
-"""The head server, from which clients learn where every server is; and finding and asking the servers that run."""
+"""The head server, which tells clients where every server is, and the ways to find the servers that are running."""
 
 import contextlib
 import json
@@ -26,8 +26,12 @@ from gym_core.nemo.blocks import Instance, instances_in
 from gym_core.store.rows import ServerNames
 
 RULES = "gym_core_rules"
-"""The field of an agent of ours that holds what decides its rollouts."""
+"""The field of our agent instances that holds the settings which decide their rollouts."""
 _OURS = "gym_core_version"
+
+_SHOWN = ("process_name", "server_type", "name", "host", "port", "url", "entrypoint", "pid")
+
+FORMAT_VERSION = 1
 
 
 def address_of(instance: Instance) -> str:
@@ -35,7 +39,7 @@ def address_of(instance: Instance) -> str:
 
 
 def head_site(tree: Callable[[], Mapping[str, Any]], is_ready: Callable[[], bool]) -> Site:
-    """`tree` gives the whole configuration, with its secrets masked, and a host and a port in every instance."""
+    """Return the head server's site. `tree` gives the masked configuration, with every instance's host and port."""
     started = time.time()
 
     async def config(call: Call) -> str:
@@ -68,7 +72,7 @@ def describe_instance(instance: Instance, started: float) -> dict[str, Any]:
 
 
 def _literal(value: Any) -> Any:
-    """Clients read the YAML with OmegaConf, which must not resolve anything a second time."""
+    """Escape every `${`, since clients read the YAML with OmegaConf, which must not resolve anything again."""
     if isinstance(value, dict):
         return {key: _literal(child) for key, child in value.items()}
     if isinstance(value, list):
@@ -85,10 +89,10 @@ class Directory:
     is_ours: bool
     model: str | None
     routing: dict[str, Any]
-    """Its settings that say where rows go."""
+    """The head server's settings that say where rows go."""
 
     def url_for(self, names: ServerNames) -> str:
-        """Where an agent's rows are posted. A server that listens on every address is where the head server was."""
+        """Return the URL to post an agent's rows to. A server on every address is reached at the head server's host."""
         instance = self.instances.get(names.environment_server) or self.instances[names.agent]
         host = str(instance.fields["host"])
         return url_of(self.host if host in ("0.0.0.0", "::") else host, int(instance.fields["port"]))
@@ -129,11 +133,8 @@ def read_directory(settings: Settings) -> Directory:
     return Directory(host, running, _OURS in tree, None if model is None else str(model), routing)
 
 
-_SHOWN = ("process_name", "server_type", "name", "host", "port", "url", "entrypoint", "pid")
-
-
 def statuses(settings: Settings) -> list[dict[str, Any]]:
-    """In the shape of NeMo Gym's `gym env status --json`. Empty if nothing answers at the head server's address."""
+    """Return each server's status as NeMo Gym's `gym env status --json` does, or nothing if no head server answers."""
     try:
         instances = ask_head(settings, "/server_instances")
     except Unreachable:
@@ -160,11 +161,8 @@ def _status(client: httpx.Client, url: str) -> str:
     return "success"
 
 
-FORMAT_VERSION = 1
-
-
 class ServerProcesses:
-    """An entry counts only while its lock is held, and a lock goes with its process."""
+    """The list of this machine's `gym env start` processes. An entry counts only while its process holds its lock."""
 
     def __init__(self, cache: Path) -> None:
         self._folder = cache / "servers" / socket.gethostname()  # A home folder may be shared by a whole cluster.
@@ -186,7 +184,7 @@ class ServerProcesses:
         entry.with_suffix(".lock").unlink(missing_ok=True)
 
     def running(self) -> dict[int, int]:
-        """The head port of each process."""
+        """Return the head server's port for each process id, and remove the entries of dead processes."""
         found = {}
         for entry in self._folder.glob("*.json"):
             try:
@@ -200,5 +198,5 @@ class ServerProcesses:
 
 
 def collector_settings(keywords: Mapping[str, Any]) -> Settings:
-    """For a command that only talks to running servers."""
+    """Return the settings of a command that only talks to running servers."""
     return to_settings(gather({**keywords, "no_serve": True})[0])

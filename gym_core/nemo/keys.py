@@ -20,7 +20,7 @@ _INERT = """
     wandb_*
 """
 PASSED_ON = ("python_version", "ray_head_node_address", "skip_venv_if_present", "uv_venv_dir")
-"""Read by whatever starts NeMo Gym's own servers."""
+"""The keys that are passed on to whatever starts NeMo Gym's own servers."""
 
 _NEVER_ZERO = "a failure is never scored as 0 here. Run again with --resume to retry what failed"
 REFUSED = {

@@ -20,7 +20,7 @@ FOLDERS = {
     "agents": "responses_api_agents",
     "model_types": "responses_api_models",
 }
-"""Where each kind of component lies."""
+"""The folder of each kind of component."""
 
 _FROM_MANIFEST = {
     **{key: key for key in ("description", "domain", "version", "modality", "lifecycle", "experimental")},
@@ -38,7 +38,7 @@ _FORMER_NAMES = {
 
 
 def _config_paths(kind: str, name: str) -> list[str]:
-    """Where the config of `NAME` or `NAME/FLAVOR` may be, below a root."""
+    """Return the paths below a root at which the config of `NAME` or `NAME/FLAVOR` may be."""
     folder, (base, _, flavor) = FOLDERS[kind], name.partition("/")
     if kind in ("environments", "benchmarks"):
         current = _FORMER_NAMES.get(name, name)
@@ -47,8 +47,10 @@ def _config_paths(kind: str, name: str) -> list[str]:
 
 
 def selected_by(path: str) -> tuple[str, str] | None:
-    """The kind and the name that a config's path below a root stands for."""
-    folder, *below = Path(path).with_suffix("").parts if path.endswith(".yaml") else ("",)
+    """Return the kind and the name that a config's path below a root stands for."""
+    if not path.endswith(".yaml"):
+        return None
+    folder, *below = Path(path).with_suffix("").parts
     kind = next((kind for kind, one in FOLDERS.items() if one == folder), None)
     if kind in ("environments", "benchmarks") and len(below) > 1:
         return kind, "/".join(below).removesuffix("/config")
@@ -67,7 +69,7 @@ def find(kind: str, name: str, roots: Sequence[Path]) -> Entry | None:
 
 
 def entries(roots: Sequence[Path]) -> Iterator[Entry]:
-    """The environments, benchmarks and resources servers. This reads every config, so only a listing asks."""
+    """Yield the environments, benchmarks and resources servers. This reads every config, so only listings use it."""
     for rank, root in enumerate(roots):
         found = [*root.glob("environments/*/config.yaml")]
         found += [path for path in root.glob("resources_servers/*/configs/*.yaml") if _is_server(path)]
@@ -95,7 +97,7 @@ def _entry(kind: str, name: str, config: Path, root: Path, rank: int) -> Entry:
 
 
 def _read(path: Path) -> Mapping[Any, Any]:
-    """A broken file is still listed. Selecting it gives the error."""
+    """Return a YAML file's content, or nothing if it is broken. Selecting it then gives the error, not listing it."""
     with contextlib.suppress(GymError, *LOAD_ERRORS):
         return yaml.load(checked_text(path), yaml.CSafeLoader) or {}
     return {}
@@ -103,33 +105,37 @@ def _read(path: Path) -> Mapping[Any, Any]:
 
 def _blocks(config: Mapping[Any, Any], *types: str) -> Iterator[dict[str, Any]]:
     for block in config.values():
-        for implementations in (block.get(one) for one in types) if isinstance(block, dict) else ():
+        if not isinstance(block, dict):
+            continue
+        for implementations in map(block.get, types):
             if isinstance(implementations, dict):
                 yield from (fields for fields in implementations.values() if isinstance(fields, dict))
 
 
 def _about(path: Path, root: Path, seen: set[Path]) -> dict[str, str]:
-    """A config has the domain of a server that it includes, but not its description, which is of other tasks."""
+    """Return a config's description and domain. An included server gives the domain only, as its tasks are others."""
     seen.add(path)
     config = _read(path)
     server = next(_blocks(config, "resources_servers"), {})
     about = {key: str(server[key]) for key in ("description", "domain") if server.get(key)}
     included = config.get("config_paths")
-    for one in (root / str(name) for name in included) if isinstance(included, list) else ():
+    if not isinstance(included, list):
+        return about
+    for one in (root / str(name) for name in included):
         if "domain" not in about and one not in seen and first_with(one, [root]):
             about |= {key: value for key, value in _about(one, root, seen).items() if key == "domain"}
     return about
 
 
 def _content(path: Path) -> bytes:
-    """A dead link, or a file that the user may not read, must not stop a listing."""
+    """Return a file's bytes, or none if it cannot be read. A dead link must not stop a listing."""
     with contextlib.suppress(OSError):
         return path.read_bytes()
     return b""
 
 
 def _is_server(path: Path) -> bool:
-    """Prompts and the blocks of judges lie in the same folder."""
+    """Return True for a resources server's config. Prompts and the blocks of judges lie in the same folder."""
     return bool(_SERVER_KEY.search(_content(path)))
 
 

@@ -1,4 +1,4 @@
-"""NeMo Gym's `manifest.yaml`: its schema, and whether it mirrors the config beside it. No run reads it."""
+"""NeMo Gym's `manifest.yaml`: its schema, and whether it agrees with the config beside it. No run reads it."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -73,13 +73,14 @@ class _Manifest(_Strict):
                 self.standard_prompt_config or not is_benchmark or self.prompt_source != "template"
             ),
         }
-        for broken in (rule for rule, holds in rules.items() if not holds):
-            raise ValueError(broken)
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(rule)
         return self
 
 
 def check_manifest(entry: Entry, instances: Mapping[str, Instance], sync: bool) -> tuple[list[str], list[str]]:
-    """Its problems, and the mirrors that `sync` has rewritten."""
+    """Return a manifest's problems, and the fields that `sync` has rewritten to agree with the config."""
     path = entry.plugin.manifest
     assert path
     written = read_yaml(path)

@@ -1,4 +1,4 @@
-"""The plan of `--no-serve`: the tasks and the files are ours, and all else is the running servers'."""
+"""The plan of `--no-serve`, in which this process reads the tasks and writes the files, and running servers play."""
 
 import logging
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _INCIDENTAL = {"host", "port", "datasets", "num_workers"}
 _SERVER_SETTINGS = {"environment_options", "agent_options", "max_steps", "max_episode_tokens", "skip_verification"}
-"""A model's settings are not among these, since `env.yaml` gives them to the servers and to the collector alike."""
+"""The settings that only the servers can apply. A model's are not listed, since `env.yaml` gives them to both sides."""
 
 
 class _Served(Model):

@@ -1,4 +1,4 @@
-"""A resources server of NeMo Gym's as a local environment, with either of its two protocols."""
+"""The client classes that make a NeMo Gym resources server look like a local environment, for both its protocols."""
 
 import re
 from typing import Any
@@ -40,16 +40,16 @@ def client_class(client: ServerClient, local: type[Environment]) -> type[Environ
 
 
 class _Seeded(RemoteStub):
-    """`/seed_session`, a route for each tool, and `/verify`."""
+    """The client of a server with `/seed_session`, a route for each tool, and `/verify`."""
 
     async def setup(self, task: Task) -> None:
         self._remote_session, self._row = RemoteSession(), _for_nemo(task)
         answer = await self.client.begin(self._remote_session, "/seed_session", self._row)
         if answer.status != 200:
-            answer.json()
+            answer.json()  # This raises `ServerFailed`.
 
     async def call_tool(self, call: ToolCall) -> str:
-        """As in NeMo Gym, the model sees an error's reply too, since these servers give 500 for a wrong call."""
+        """Post a tool call. As in NeMo Gym, the model sees an error's reply too, since a wrong call gives 500."""
         if call.name in _NOT_TOOLS or not _TOOL_NAME.fullmatch(call.name):
             raise ToolError(f"Unknown tool {call.name[:100]!r}.")
         try:
@@ -67,7 +67,7 @@ class _Seeded(RemoteStub):
 
 
 class _Stepped(RemoteStub):
-    """`/reset` and `/step`. The reward is the sum of those of the steps."""
+    """The client of a server with `/reset` and `/step`. The reward is the sum of the steps' rewards."""
 
     _closes = False
 
@@ -88,9 +88,9 @@ class _Stepped(RemoteStub):
         if step.get("terminated") or step.get("truncated"):
             return None
         outputs = [{"type": "function_call_output", **one} for one in (step.get("info") or {}).get("tool_outputs", ())]
-        return outputs + (
-            [user_message(step.get("observation") or "")] if step.get("observation") or not outputs else []
-        )
+        if step.get("observation") or not outputs:
+            outputs.append(user_message(step.get("observation") or ""))
+        return outputs
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         terminated = bool(self._step.get("terminated"))
@@ -108,7 +108,7 @@ def _for_nemo(task: Task) -> dict[str, Any]:
 
 
 def verdict_in(reply: dict[str, Any], row: dict[str, Any]) -> Verdict:
-    """The verdict in a reply of NeMo Gym's to a row. Raises for a reply that reports a failure."""
+    """Return the verdict in NeMo Gym's reply to a row. Raises if the reply reports a failure."""
     if kind := reply.get("_ng_failure_class"):
         reason = str(reply.get("failure_reason") or reply.get("_ng_failure_message") or kind)
         raise JudgeFailed(reason) if kind == "judge_failed" else ServerFailed(reason)
@@ -117,7 +117,7 @@ def verdict_in(reply: dict[str, Any], row: dict[str, Any]) -> Verdict:
     details = {
         name: value
         for name, value in fields_of(reply).items()
-        # What it only echoes is stored anyway, but NeMo Gym's metrics take in the numbers among that.
+        # Echoed fields are stored anyway, but numbers are kept, since NeMo Gym's metrics include them.
         if name not in RESERVED and (isinstance(value, int | float) or name not in row or row[name] != value)
     }
     details |= {f"reported_{name}": reply[name] for name in ("failure_kind", "failure_reason") if reply.get(name)}

@@ -28,6 +28,8 @@ MCP_HEADER = "X-NeMo-Gym-Session-Token"
 
 
 class ResourcesRoutes:
+    """The routes of one resources server: seeding a session, calling its tools, and verifying."""
+
     def __init__(self, served: ServedEnvironment, has_mcp: bool) -> None:
         self.served = served
         self.sessions = sessions = served.sessions
@@ -39,7 +41,7 @@ class ResourcesRoutes:
         self.traits = sessions.traits
         self._keeps_state = bool(self.traits.tools or self.traits.methods & {"setup", "call_tool", "reply"})
         self._named: Recent[tuple[Any, asyncio.Future[Session] | None]] = Recent(sessions.settings.max_sessions)
-        """By the id that a caller gave a session: its episode, and the session unless it was closed."""
+        """For each id that a caller gave a session, its episode and the session, which is None once closed."""
 
     def routes(self) -> list[Route]:
         return [
@@ -79,14 +81,13 @@ class ResourcesRoutes:
 
     async def _open(self, body: Mapping[str, Any], *, needs_input: bool = False) -> Session:
         is_empty = not (fields_of(body) or body.get(PARAMS) or needs_input or "setup" in self.traits.methods)
-        session = await self.sessions.open(
-            None if is_empty else await self.served.materialize(body, needs_input=needs_input)
-        )
+        row = None if is_empty else await self.served.materialize(body, needs_input=needs_input)
+        session = await self.sessions.open(row)
         session.fingerprint = _fingerprint(body)
         return session
 
     async def open_for(self, call: Call, *, needs_input: bool = False) -> Session:
-        """Always a new session. The cookie's last one is not closed, since concurrent rollouts may share a jar."""
+        """Open a new session. The cookie's last one stays open, since concurrent rollouts may share a cookie jar."""
         if earlier := self.sessions.find(call.cookie):
             earlier.is_spare = True
         session = await self._open(call.json, needs_input=needs_input)
@@ -94,8 +95,9 @@ class ResourcesRoutes:
         return session
 
     def session_of(self, call: Call) -> Session:
-        """For a route that grades. NeMo Gym's agent makes a path of any tool name, so a model can post there. But it
-        does not know the row.
+        """Return the session for a route that grades, if the call has the row that the session was seeded with.
+
+        NeMo Gym's agent turns any tool name into a path, so a model can post there. But it does not know the row.
         """
         session = self.sessions.get(call.cookie)
         if not session.fingerprint.items() <= _fingerprint(call.json).items():
@@ -125,14 +127,15 @@ class ResourcesRoutes:
         return {"server_name": self.name, "url_path": "/mcp", "transport": "http", "headers": {MCP_HEADER: session}}
 
     async def _close_named(self, call: Call) -> dict[str, str]:
-        """An id that is closed stays so, even if its seed has yet to arrive."""
+        """Close a typed session. Its id stays closed, even if the request that seeds it has yet to arrive."""
         closing = check(CloseSession, call.json)
         key = closing.resources_session_id
         episode, opening = self._named.get(key) or (closing.episode_id, None)
         if episode != closing.episode_id:
             raise Refusal(409, f"The session '{key}' belongs to another episode.")
         self._named.put(key, (episode, None))
-        for session in await asyncio.gather(*filter(None, [opening]), return_exceptions=True):
+        if opening:
+            (session,) = await asyncio.gather(opening, return_exceptions=True)
             if isinstance(session, Session):
                 await self.sessions.close(session)
         return {"resources_session_id": key}
@@ -154,14 +157,18 @@ class ResourcesRoutes:
 
     async def _verify(self, call: Call) -> Row:
         body, response = call.json, shapes.response_in(call.json)
-        for item in response.output if self.has_mcp else ():
-            if item.get("type") == "function_call":  # MCP clients record a tool under its server's name.
-                item["name"] = item["name"].removeprefix(f"mcp__{self.name}__")
+        if self.has_mcp:
+            for item in response.output:
+                if item.get("type") == "function_call":  # MCP clients record a tool under its server's name.
+                    item["name"] = item["name"].removeprefix(f"mcp__{self.name}__")
         is_new = call.cookie == NO_SESSION or not (self._keeps_state or self.sessions.find(call.cookie))
         session = await self._open(body) if is_new else self.session_of(call)
         try:
             async with self.sessions.use(session, "grader"):
-                await (self._replay(session, response) if is_new else self._send_last_turn(session, response))
+                if is_new:
+                    await self._replay(session, response)
+                else:
+                    await self._send_last_turn(session, response)
                 verdict = await session.runner.grade(await self.served.task_of(session, body), response)
         except Crash as crash:
             if not is_judge_failure(crash.failure):
@@ -172,7 +179,7 @@ class ResourcesRoutes:
         return self._echo(body) | self.verdict_fields(verdict, body)
 
     async def _send_last_turn(self, session: Session, response: Response) -> None:
-        """An agent that only seeds and verifies has never passed on the model's move, which `reply` takes."""
+        """Pass the model's last turn to `reply`, which an agent that only seeds and verifies has never called."""
         if "reply" not in self.traits.methods or session.runner.has_replied:
             return
         if any(item.get("role") == "user" for item in response.output):
@@ -195,7 +202,7 @@ class ResourcesRoutes:
         return {PARAMS: params, "response": shapes.full_response(body["response"], params)}
 
     def verdict_fields(self, verdict: Verdict, row: Mapping[str, Any]) -> Row:
-        """With the row's subset fields, which `/aggregate_metrics` will need."""
+        """Return a verdict's fields in a reply, with the row's subset fields, which `/aggregate_metrics` will need."""
         fields: Row = {name: row[name] for name in self.metrics.subsets if name in row}
         fields |= {
             "reward": verdict.reward,
@@ -211,7 +218,7 @@ class ResourcesRoutes:
 
 
 def judge_failure(echo: Row, message: str) -> Row:
-    """NeMo Gym's form, which its collector keeps apart from the scored rollouts."""
+    """Return a judge's failure in NeMo Gym's form, which its collector keeps apart from the scored rollouts."""
     flags = {"reward": 0.0, "mask_sample": True, "instance_config": {"mask_sample": True}}
     kind = {"failure_kind": "judge_failed", "_ng_failure_class": "judge_failed"}
     return echo | flags | kind | {"failure_reason": message, "_ng_failure_judge_error": message}

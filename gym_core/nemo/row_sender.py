@@ -20,13 +20,15 @@ RowAndReply = tuple[Row, Row]
 
 
 class RolloutFailed(GymError):
-    """NeMo RL prints `response_content`, and chooses from `status` how often to try the rollout again."""
+    """A rollout has failed. NeMo RL prints `response_content`, and decides from `status` how often to retry."""
 
     status = 503
     response_content = ""
 
 
 class RowSender:
+    """Posts each row to the running agent that it names, and gives the replies as they arrive."""
+
     def __init__(self, settings: Settings, only: str | None) -> None:
         """`only` names the one server that gets every row."""
         self._directory = directory = read_directory(settings)
@@ -41,9 +43,9 @@ class RowSender:
     def run(
         self, rows: Sequence[Row], semaphore: asyncio.Semaphore | None, tolerant: bool
     ) -> Iterator[Awaitable[RowAndReply]]:
-        """Rows are routed now, and posted once the iteration begins."""
+        """Return an awaitable for each row. Rows are routed now, and posted once the iteration begins."""
         routed = [(row, self._route(row)) for row in rows]
-        for row, names in routed:  # NeMo RL reads it from the very rows, before it awaits any.
+        for row, names in routed:  # NeMo RL reads this from the rows that it passed, before it awaits any.
             row["agent_ref"] = row.get("agent_ref") or {"type": AGENTS, "name": names.agent}
         make_room_for(len(routed), required=False)
 
@@ -55,7 +57,8 @@ class RowSender:
             async def take() -> RowAndReply:
                 nonlocal taken
                 result = await finished.get()
-                if (taken := taken + 1) == len(routed):
+                taken += 1
+                if taken == len(routed):
                     await task  # So that no connection outlives the last result.
                 if isinstance(result, BaseException):
                     raise result
@@ -113,7 +116,7 @@ class RowSender:
 
 
 def _for_trainer(cause: ServerFailed | GymError) -> RolloutFailed:
-    """A server that is gone, or that gave no usable reply, has the status 503."""
+    """Return the error that a trainer gets. Its status is 503 if the server is gone or gave no usable reply."""
     error = RolloutFailed(f"A rollout failed: {cause}")
     error.response_content = str(cause)
     if isinstance(cause, ServerFailed) and cause.status and cause.status >= 400:

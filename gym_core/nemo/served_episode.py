@@ -1,4 +1,4 @@
-"""An episode that a running server plays whole, ours or NeMo Gym's."""
+"""An episode that a running server, ours or NeMo Gym's, plays from start to end."""
 
 import asyncio
 import dataclasses
@@ -27,53 +27,8 @@ log = logging.getLogger(__name__)
 TYPED_SERVER = "single_agent_turn"
 
 
-async def post_row(client: ServerClient, environment_server_type: str, row: Mapping[str, Any], attempt: int = 0) -> Row:
-    """The reply of an environment server to a flat row. Raises `ServerFailed`, or `GymError` if the server is gone."""
-    if environment_server_type != TYPED_SERVER:
-        return (await client.begin(RemoteSession(), "/run", row)).json()
-    task, repeat = row.get("_ng_task_index", 0), row.get("_ng_rollout_index", 0)
-    identity = row.get("_ng_task_id") or {"taskset": client.address.name, "task_id": str(task)}
-    body = {
-        "episode_id": {"rollout_id": f"{task}-{repeat}", "attempt": attempt},
-        "task": {"task_id": identity, "task_input": {PARAMS: row[PARAMS], "task_data": fields_of(row)}},
-    }
-    reply = (await client.begin(RemoteSession(), "/run", body)).json()
-    if not isinstance(reply.get("result"), dict):
-        raise ServerFailed(str((reply.get("failure") or {}).get("failure_reason")))
-    return dict(reply["result"])
-
-
-async def metrics_from(client: ServerClient, rollouts: Path, environment: str) -> Row:
-    """The server's own metrics for an environment's stored rollouts. Empty, with a warning, if it gives none."""
-    rows = await asyncio.to_thread(
-        lambda: [_summary(one) for one in read_rows(rollouts) if one[META]["environment"] == environment]
-    )
-    try:
-        reply = (
-            (await client.begin(RemoteSession(), "/aggregate_metrics", {"verify_responses": rows})).json()
-            if rows
-            else {}
-        )
-    except (ServerFailed, GymError) as error:
-        log.warning("The metrics of '%s' are the general ones, since its server gave none: %s", environment, error)
-        return {}
-    return {key: reply[key] for key in ("agent_metrics", "key_metrics") if key in reply}
-
-
-def _summary(row: Row) -> Row:
-    """What NeMo Gym's collector sends: no transcript, and of the task's numbers only those that the grader returned."""
-    details = row[META].get("details", ())
-    own = {
-        name
-        for name, one in fields_of(row).items()
-        if isinstance(one, int | float) and name not in (*details, *RESERVED)
-    }
-    response = {key: row["response"][key] for key in ("usage", "incomplete_details") if row["response"].get(key)}
-    return {name: one for name, one in row.items() if name not in (PARAMS, META, *own)} | {"response": response}
-
-
 class ServedEpisode:
-    """Plays the part of an `Episode` for the scheduler."""
+    """Posts one job to its agent's server. The scheduler plays it as it would an `Episode`."""
 
     closing = False
 
@@ -121,3 +76,46 @@ class ServedEpisode:
             rollout.stop_reason = "failed"
             rollout.failure = failure_of("grader" if isinstance(error, JudgeFailed) else "agent", error)
         return rollout
+
+
+async def post_row(client: ServerClient, environment_server_type: str, row: Mapping[str, Any], attempt: int = 0) -> Row:
+    """Post a flat row to `/run`, and return the reply. Raises `ServerFailed`, or `GymError` if the server is gone."""
+    if environment_server_type != TYPED_SERVER:
+        return (await client.begin(RemoteSession(), "/run", row)).json()
+    task, repeat = row.get("_ng_task_index", 0), row.get("_ng_rollout_index", 0)
+    identity = row.get("_ng_task_id") or {"taskset": client.address.name, "task_id": str(task)}
+    body = {
+        "episode_id": {"rollout_id": f"{task}-{repeat}", "attempt": attempt},
+        "task": {"task_id": identity, "task_input": {PARAMS: row[PARAMS], "task_data": fields_of(row)}},
+    }
+    reply = (await client.begin(RemoteSession(), "/run", body)).json()
+    if not isinstance(reply.get("result"), dict):
+        raise ServerFailed(str((reply.get("failure") or {}).get("failure_reason")))
+    return dict(reply["result"])
+
+
+async def metrics_from(client: ServerClient, rollouts: Path, environment: str) -> Row:
+    """Return the server's own metrics for an environment's stored rollouts, or warn and return none if it fails."""
+    rows = await asyncio.to_thread(
+        lambda: [_summary(one) for one in read_rows(rollouts) if one[META]["environment"] == environment]
+    )
+    if not rows:
+        return {}
+    try:
+        reply = (await client.begin(RemoteSession(), "/aggregate_metrics", {"verify_responses": rows})).json()
+    except (ServerFailed, GymError) as error:
+        log.warning("The metrics of '%s' are the general ones, since its server gave none: %s", environment, error)
+        return {}
+    return {key: reply[key] for key in ("agent_metrics", "key_metrics") if key in reply}
+
+
+def _summary(row: Row) -> Row:
+    """Return a row as NeMo Gym's collector sends it: no transcript, and only the numbers that the grader returned."""
+    details = row[META].get("details", ())
+    own = {
+        name
+        for name, one in fields_of(row).items()
+        if isinstance(one, int | float) and name not in (*details, *RESERVED)
+    }
+    response = {key: row["response"][key] for key in ("usage", "incomplete_details") if row["response"].get(key)}
+    return {name: one for name, one in row.items() if name not in (PARAMS, META, *own)} | {"response": response}

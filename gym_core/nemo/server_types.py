@@ -1,4 +1,4 @@
-"""`gym env validate --server-types`: each server block against the options of the component that would run it."""
+"""`gym env validate --server-types`, which checks each server block against the options of its component."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class NotComposed(GymError):
 
 
 def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> tuple[int, list[Finding]]:
-    """The number of instances, and the findings but those about a value that holds one of the `ignored` texts."""
+    """Return the number of instances, and the findings except those about a value that holds an `ignored` text."""
     try:
         composed, roots = gather(keywords, as_instances=True)
         settings, instances = to_settings(composed), complete_instances(composed.values)

@@ -51,7 +51,7 @@ _READINESS_SECONDS = 600  # A model server is often started at the same moment.
 
 
 class Servers:
-    """Making one checks everything but the ports. `bind` takes those, and `run` serves until it is cancelled."""
+    """A configuration's servers. The constructor checks all but the ports, `bind` takes those, and `run` serves."""
 
     def __init__(self, composed: Composed, roots: Roots, *, only_this_machine: bool = False) -> None:
         """With `only_this_machine`, any address may be listened on without a token, but other machines are refused."""
@@ -97,7 +97,7 @@ class Servers:
         return url_of(self.head_host, self.settings.head_server.port)
 
     def bind(self) -> None:
-        """Instances that name their port come first, so that no random one takes it."""
+        """Listen on every port. Instances that name their port come first, so that no random choice takes it."""
         settings = self.settings
         try:
             what = "the head server (gym env status shows what runs there, and +head_server.port moves it)"
@@ -220,24 +220,25 @@ class Servers:
         return instances
 
     def _public_tree(self) -> dict[str, Any]:
-        """The settings that NeMo Gym's clients read. Free variables are left out, since any may be a secret."""
+        """Return the settings that NeMo Gym's clients read. Free variables are left out, since any may be a secret."""
         tree = {key: one for key, one in self.components.variables.items() if key in _PUBLIC and not is_block(one)}
         rules = {one.names.agent: self._rules(one) for one in self.components.workloads.values()}
         for name, instance in self.instances.items():
             fields = {key: value for key, value in instance.fields.items() if not key.startswith("_")}
-            fields |= {RULES: rules[name]} if name in rules else {}
+            if name in rules:
+                fields[RULES] = rules[name]
             tree[name] = masked(dataclasses.replace(instance, fields=fields).block(), self.secrets)
         head = {"host": self.head_host, "port": self.settings.head_server.port}
         return tree | {_HEAD: head, "dry_run": False, "policy_model_name": self._policy_options().get("model")}
 
     def _rules(self, workload: Workload) -> dict[str, Any]:
-        """What decides the rollouts of `/run`, so that a collector can refuse to resume under other rules."""
+        """Return what decides the rollouts of `/run`, so that a collector can refuse to resume under other rules."""
         limits = self.settings.model_dump(include=set(EPISODE_LIMITS))
         own = {"own_max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
         return {"options": workload.options, "model": self._policy_options(), **limits, **own}
 
     def _policy_options(self) -> dict[str, Any]:
-        """None of a model that is loaded on first use, since they would appear in the middle of a run."""
+        """Return the policy's options, or none if it is loaded on first use, since they would then change mid-run."""
         policy = self.components.policy.model
         config = policy.config if isinstance(policy, RestartingModel) and policy.eager else None
         return masked(decisive_options(config), self.secrets) if isinstance(config, BaseModel) else {}

@@ -31,7 +31,7 @@ class StepRoutes:
         return {"observation": prepared.removeprefix(known).strip() or None, "info": {"supports_explicit_close": True}}
 
     async def _step(self, call: Call) -> dict[str, Any]:
-        """The whole reward comes with the last step."""
+        """Play one turn. The whole reward comes with the last step."""
         turn = shapes.response_in(call.json)
         session = self._resources.session_of(call)
         runner, step = session.runner, {"observation": None, "reward": 0.0, "terminated": False, "truncated": False}

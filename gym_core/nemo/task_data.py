@@ -22,6 +22,8 @@ _NESTED = "verifier_metadata"
 
 
 class TaskData:
+    """The schema of a NeMo Gym server's task fields, which checks rows."""
+
     def __init__(self, schema: Any, file: Path) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(schema)
         self._file = file
@@ -29,7 +31,7 @@ class TaskData:
 
     @classmethod
     def find(cls, folder: Path, roots: Sequence[Path]) -> "TaskData | None":
-        """That of the server in `folder`, below any root. One that cannot be run is a warning."""
+        """Return the schema of the server in `folder`, below any root. If its file cannot be run, only warn."""
         if not (file := _locate(folder / "task_data.py", roots)):
             return None
         try:
@@ -39,7 +41,7 @@ class TaskData:
             return None
 
     def check(self, row: Mapping[str, Any]) -> None:
-        """Raises `ValueError` for a flat row that does not fit. A field that is not declared is warned of, once."""
+        """Raise `ValueError` for a flat row that does not fit, and warn once of each field that is not declared."""
         fields = {name: value for name, value in fields_of(row).items() if name != "task_source"}
         nested = fields.pop(_NESTED) if isinstance(fields.get(_NESTED), dict) else {}
         for name in fields.keys() & nested.keys():
@@ -67,7 +69,7 @@ def _locate(path: Path, roots: Sequence[Path]) -> Path | None:
 
 
 def _run(file: Path, roots: Sequence[Path]) -> dict[str, Any]:
-    """The file's names. Those of its kind that it imports come from the roots, which stay off the import path."""
+    """Run a file, and return its names. Any `task_data` that it imports comes from the roots, not the import path."""
 
     def importer(name: str, *arguments: Any) -> Any:
         other = name.endswith(".task_data") and _locate(Path(name.replace(".", "/") + ".py"), roots)

@@ -28,7 +28,7 @@ class BaseServerConfig(BaseModel):
 
 class GlobalConfigDictParserConfig(BaseModel):
     dotenv_path: Path | None = None
-    """An `env.yaml`. If it is not there, that of a search root is read."""
+    """The path of an `env.yaml`. If there is no such file, that of a search root is read."""
     initial_global_config_dict: Any = None
     """A dict or an OmegaConf `DictConfig`, laid over the config files that its `config_paths` names."""
     skip_load_from_cli: bool = False
@@ -45,7 +45,7 @@ class RunHelper:
     _background: Background[None] | None = None
 
     def start(self, global_config_dict_parser_config: GlobalConfigDictParserConfig | None = None) -> None:
-        """Returns once all are ready. With no token, they may listen anywhere, but answer only this machine."""
+        """Start the servers, and wait until all are ready. With no token, they answer only this machine."""
         if self._background:
             raise GymError("These servers are already running. Call shutdown() first.")
         given = global_config_dict_parser_config or GlobalConfigDictParserConfig()
@@ -81,7 +81,7 @@ class RunHelper:
         self._started().components.prefetch()
 
     def poll(self) -> None:
-        """Raises `GymError` if the servers have stopped, or a child process could not be started again."""
+        """Raise `GymError` if the servers have stopped, or a child process could not be started again."""
         if problem := self._started().components.server_problem():
             raise GymError(problem)
         if self._background and self._background.outcome.done():
@@ -89,7 +89,7 @@ class RunHelper:
             raise error if isinstance(error, GymError) else GymError(f"The servers have stopped: {error!r}")
 
     def check_http_server_statuses(self, successful_servers: Sequence[str] = ()) -> list[tuple[str, str]]:
-        """Each other instance's name, with `success`, `connection_error`, `timeout` or `unknown_error`."""
+        """Return each other instance's name, with `success`, `connection_error`, `timeout` or `unknown_error`."""
         servers = self._started()
         found = {one["process_name"]: one["status"] for one in statuses(servers.settings)}
         others = (name for name in servers.instances if name not in successful_servers)
@@ -100,7 +100,7 @@ class RunHelper:
             print(f"{one.name} ({one.type}/{one.implementation}): {address_of(one) if self._background else '-'}")
 
     def run_forever(self) -> None:
-        """Until Ctrl-C, or until `poll` raises. Either way the servers are then shut down."""
+        """Block until Ctrl-C, or until `poll` raises. Either way the servers are then shut down."""
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 while background := self._background:
@@ -123,6 +123,8 @@ class RunHelper:
 
 
 class RolloutCollectionHelper:
+    """Collects rollouts from running servers."""
+
     def run_examples(
         self,
         examples: Sequence[dict[str, Any]],

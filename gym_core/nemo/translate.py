@@ -63,6 +63,23 @@ _OF_RESOURCES = (*_ALLOWED, SELECTS, "expose_tools_over_mcp")
 _MODEL_FIELDS = {"max_http_attempts": "max_attempts"}
 
 
+def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> RunSpec:
+    """Add what the spec's server blocks declare. If nothing is selected or declared, add what its rows name."""
+    settings, catalog = spec.settings, spec.catalog
+    translator = Translator(catalog, settings, complete_instances(spec.variables), spec.variables)
+    selections = list(spec.selections)
+    if runnables := translator.runnables():
+        if read_addressees:
+            runnables = wanted_runnables(catalog, settings, translator, runnables, read_addressees)
+        selections += [translator.selection(runnable, runnables) for runnable in runnables]
+    elif read_addressees and not selections:
+        names = _implied(catalog, settings, read_addressees)
+        selections = [select(catalog, name, *SELECTOR_KINDS["resources_server"], settings=settings) for name in names]
+    return dataclasses.replace(
+        spec, selections=selections, model_settings=translator.model, ignored_fields=translator.unused
+    )
+
+
 class _AgentFields(BaseModel):
     resources_server: Any = None
     model_server: Any = None
@@ -73,6 +90,8 @@ class _AgentFields(BaseModel):
 
 
 class Translator:
+    """Turns the instances of a config into selections and model settings."""
+
     def __init__(
         self, catalog: Catalog, settings: Settings, instances: Mapping[str, Instance], variables: Mapping[str, Any]
     ) -> None:
@@ -92,7 +111,10 @@ class Translator:
         self._variables = variables
 
     def runnables(self) -> list[Instance]:
-        """The agents, and the resources servers that no agent uses, which get the default one."""
+        """Return the instances that can be run: the agents, and the resources servers that no agent uses.
+
+        Such a server gets the default agent.
+        """
         agents = self._of_type(AGENTS)
         used = {one.ref("resources_server") for one in agents}
         return agents + [one for one in self._of_type(RESOURCES) if one.name not in used]
@@ -101,12 +123,13 @@ class Translator:
         return instance_names(runnable, self._instances)
 
     def label(self, runnable: Instance, among: Sequence[Instance]) -> str:
-        """Its name as an environment: that of its resources server, unless that would not tell it apart."""
+        """Return a runnable's name as an environment: that of its resources server, unless several share that."""
         names = self.names(runnable)
         is_own = names.resources and sum(self.names(one).resources == names.resources for one in among) == 1
         return names.resources.removesuffix("_resources_server") if is_own else names.agent
 
     def is_generated(self, runnable: Instance) -> bool:
+        """Return True if a runnable's resources server is a block that was generated for one of our environments."""
         resources = self._instances.get(self.names(runnable).resources)
         return bool(resources and SELECTS in resources.fields)
 
@@ -212,11 +235,12 @@ class Translator:
             raise GymError(f"Bad fields in {agent and agent.path}: {explain(error)}.") from None
 
     def _environment(self, server: Instance, name: str) -> tuple[Selection, dict[str, Any], dict[str, str]]:
-        """The selection, its options, and the model instance for each role."""
+        """Return a resources server's selection, its options, and the model instance for each role."""
         catalog, script = self._catalog, Path(RESOURCES, server.implementation, str(server.fields["entrypoint"]))
         root = next((root for root in catalog.roots if (root / script).is_file()), None)
         kind, ours = server.fields.get(SELECTS) or (None, server.implementation)
-        kinds = [kind] if kind else ["resources_servers"] if root else ["resources_servers", *WORKLOADS]
+        usual_kinds = ["resources_servers"] if root else ["resources_servers", *WORKLOADS]
+        kinds = [kind] if kind else usual_kinds
         kind = next((one for one in kinds if catalog.candidates(one, ours)), None)
         placement = placement_of(self._settings, name)
         models = {field: model for field, kind, model in server.refs() if kind == MODELS}
@@ -252,7 +276,7 @@ class Translator:
         return selection, options | {"roots": self._catalog.roots.importable()}, roles
 
     def _options(self, instance: Instance, component: type[Component], read: Collection[str] = ()) -> dict[str, Any]:
-        """The fields that the component has as options. A near miss is passed on, to be refused with its hint."""
+        """Return the fields that are options of the component. A likely typo is kept, to be refused with a hint."""
         schema, options = component.Config, {}
         for key, value in instance.fields.items():
             if key in (*_OF_ANY_SERVER, *read) or (value is None and key not in schema.model_fields):
@@ -267,39 +291,8 @@ class Translator:
         return options
 
 
-def default_max_steps(implementation: str, agent: type[Agent]) -> int | None:
-    """Return the limit that NeMo Gym gives this agent. It holds only under NeMo Gym's name for the agent."""
-    return getattr(agent, "nemo_gym_max_steps", None) if implementation.endswith("_agent") else None
-
-
-def _for_chat(extra_body: Any) -> Any:
-    """Under their names in the Responses API, vLLM's chat route would ignore these in silence."""
-    if not isinstance(extra_body, dict):
-        return extra_body
-    body = dict(extra_body)
-    body["max_tokens"] = body.pop("max_output_tokens", None)
-    if isinstance(body.get("reasoning"), dict):
-        body["reasoning_effort"] = body.pop("reasoning").get("effort")
-    return {name: value for name, value in body.items() if value is not None}
-
-
-def _examples(folder: Any) -> list[Dataset]:
-    """A server of NeMo Gym's has example tasks, whether or not its config names them."""
-    path = Path(folder, "data/example.jsonl") if folder else None
-    if not (path and path.is_file()):
-        return []
-    return [Dataset(name="example", type="example", jsonl_fpath=str(path), num_repeats=1)]
-
-
-def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
-    """A server of NeMo Gym's reads a relative path from its own folder, or from a root."""
-    if not (key.endswith("_fpath") and isinstance(value, str)):
-        return value
-    return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)
-
-
 def instance_names(runnable: Instance, instances: Mapping[str, Instance]) -> ServerNames:
-    """The instances that belong with an agent, or with a resources server that has none. Those missing are made up."""
+    """Return the instance names of an agent, or of a resources server that has none. Missing ones are generated."""
     if runnable.type == RESOURCES:
         usual = ServerNames.usual(runnable.name.removesuffix("_resources_server"), DEFAULT_AGENT)
         return dataclasses.replace(usual, resources=runnable.name)
@@ -319,33 +312,6 @@ def instance_names(runnable: Instance, instances: Mapping[str, Instance]) -> Ser
     return ServerNames(resources, runnable.name, environment_server.name, environment_server.implementation)
 
 
-def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> RunSpec:
-    """Add what the spec's server blocks declare. If nothing is selected or declared, add what its rows name."""
-    settings, catalog = spec.settings, spec.catalog
-    translator = Translator(catalog, settings, complete_instances(spec.variables), spec.variables)
-    selections = list(spec.selections)
-    if runnables := translator.runnables():
-        runnables = (
-            wanted_runnables(catalog, settings, translator, runnables, read_addressees)
-            if read_addressees
-            else runnables
-        )
-        selections += [translator.selection(runnable, runnables) for runnable in runnables]
-    elif read_addressees and not selections:
-        names = _implied(catalog, settings, read_addressees)
-        selections = [select(catalog, name, *SELECTOR_KINDS["resources_server"], settings=settings) for name in names]
-    return dataclasses.replace(
-        spec, selections=selections, model_settings=translator.model, ignored_fields=translator.unused
-    )
-
-
-def _implied(catalog: Catalog, settings: Settings, read_addressees: ReadAddressees) -> list[str]:
-    """NeMo Gym's commands and rows name an agent instance, such as `mcqa_simple_agent`, and no environment."""
-    if isinstance(settings.agent, str) and (pair := split_agent_ref(catalog, settings.agent)):
-        return [pair[0]]
-    return list(dict.fromkeys((split_agent_ref(catalog, name) or [name])[0] for name in read_addressees()))
-
-
 def wanted_runnables(
     catalog: Catalog | None,
     settings: Settings,
@@ -353,7 +319,7 @@ def wanted_runnables(
     runnables: list[Instance],
     read_addressees: ReadAddressees,
 ) -> list[Instance]:
-    """A config may declare more than a run uses. The rest is not started, and need not work here."""
+    """Return those that the run uses. A config may declare others, which are not started and need not work here."""
     agent = settings.agent_map.get(settings.agent, settings.agent) if isinstance(settings.agent, str) else None
     if agent and not (catalog and catalog.candidates("agents", agent)):
         return runnables_named(translator, runnables, [agent])
@@ -377,3 +343,41 @@ def runnables_named(translator: Translator, runnables: Sequence[Instance], wante
             agents = ", ".join(translator.names(runnable).agent for runnable in runnables)
             raise UsageError(f"There is no agent '{name}'.{did_you_mean(name, known) or f' There are: {agents}.'}")
     return list({known[name].name: known[name] for name in wanted}.values())
+
+
+def default_max_steps(implementation: str, agent: type[Agent]) -> int | None:
+    """Return the limit that NeMo Gym gives this agent. It holds only under NeMo Gym's name for the agent."""
+    return getattr(agent, "nemo_gym_max_steps", None) if implementation.endswith("_agent") else None
+
+
+def _for_chat(extra_body: Any) -> Any:
+    """Rename the Responses API's fields for vLLM's chat route, which would otherwise ignore them silently."""
+    if not isinstance(extra_body, dict):
+        return extra_body
+    body = dict(extra_body)
+    body["max_tokens"] = body.pop("max_output_tokens", None)
+    if isinstance(body.get("reasoning"), dict):
+        body["reasoning_effort"] = body.pop("reasoning").get("effort")
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def _examples(folder: Any) -> list[Dataset]:
+    """Return the example tasks that a NeMo Gym server has, whether or not its config names them."""
+    path = Path(folder, "data/example.jsonl") if folder else None
+    if not (path and path.is_file()):
+        return []
+    return [Dataset(name="example", type="example", jsonl_fpath=str(path), num_repeats=1)]
+
+
+def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
+    """Resolve a relative `_fpath` option as a NeMo Gym server does: from its own folder, or from a root."""
+    if not (key.endswith("_fpath") and isinstance(value, str)):
+        return value
+    return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)
+
+
+def _implied(catalog: Catalog, settings: Settings, read_addressees: ReadAddressees) -> list[str]:
+    """Return the environments implied by agent names such as `mcqa_simple_agent`, in the settings or in the rows."""
+    if isinstance(settings.agent, str) and (pair := split_agent_ref(catalog, settings.agent)):
+        return [pair[0]]
+    return list(dict.fromkeys((split_agent_ref(catalog, name) or [name])[0] for name in read_addressees()))

@@ -1,4 +1,4 @@
-"""Starting the server of an environment that does not run inline, and the way back from it to the run's models."""
+"""Starting the server of an environment that does not run inline, and offering it the run's models."""
 
 import contextlib
 import importlib.metadata
@@ -24,50 +24,12 @@ from gym_core.errors import GymError, UsageError
 from gym_core.files import cache_folder
 from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.http.server import LOOPBACK, listen, port_of
-from gym_core.placement.relay import answering_until_ready
+from gym_core.placement.relay import answering_until_ready, relaying
 from gym_core.placement.remote import connect
 from gym_core.placement.server_process import SupervisedServer
 from gym_core.placement.venvs import cached_venv
 from gym_core.plan.spec import HOSTED, Selection
 from gym_core.roots import Roots
-
-
-def requirements_of(selection: Selection) -> tuple[list[str], Path]:
-    """Those in the manifest, or in a requirements.txt beside it, or its project's; and where their paths start."""
-    if not selection.entries:
-        raise UsageError(f"A venv is built from a plugin's requirements, and {selection.name} is a bare class.")
-    declaring = selection.entry_with("requirements") or selection.entries[-1]
-    folder, project = declaring.path(""), declaring.plugin.project()
-    if "requirements" in declaring.fields:
-        lines = declaring.get("requirements")
-    elif (folder / "requirements.txt").is_file():
-        lines = (folder / "requirements.txt").read_text(encoding="utf-8-sig").splitlines()
-    elif declaring.plugin.installed:
-        declared = map(Requirement, importlib.metadata.requires(declaring.plugin.origin) or ())
-        extra = {"extra": declaring.get("extra", "")}
-        wanted = [
-            one for one in declared if (one.marker.evaluate(extra) if one.marker else not declaring.plugin.built_in)
-        ]
-        lines = [str(one).partition(";")[0] for one in wanted]
-    else:
-        lines = project_dependencies(project) if project else []
-    return [line for line in lines if not _is_gym_core(line)], folder
-
-
-def project_dependencies(project: Path) -> list[str]:
-    try:
-        declared = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise GymError(f"{project / 'pyproject.toml'} is not valid TOML: {error}.") from None
-    return list(declared.get("project", {}).get("dependencies", ()))
-
-
-def _is_gym_core(line: str) -> bool:
-    try:
-        return Requirement(line).name.replace("_", "-").lower() == "gym-core"
-    except InvalidRequirement:
-        return False
-
 
 SPEC_VARIABLE = "GYM_CHILD"
 """The environment variable that tells a child of ours what to serve."""
@@ -84,6 +46,8 @@ _PASSED_ON = {"sandbox", "sandbox_options", "tool_timeout_seconds", "grader_time
 
 
 class PlacedEnvironment:
+    """The server of an environment in a child process, a venv or at a URL, and the run's client for it."""
+
     def __init__(
         self,
         selection: Selection,
@@ -102,10 +66,8 @@ class PlacedEnvironment:
         self._silence_seconds = max(settings.grader_timeout_seconds, settings.tool_timeout_seconds)
         self._token = None if selection.placement == HOSTED else secrets.token_urlsafe(24)
         if selection.placement == "url":
-            if (
-                options.keys() - {key for entry in selection.entries for key in entry.get("options")}
-                and not selection.names
-            ):
+            from_manifest = {key for entry in selection.entries for key in entry.get("options")}
+            if options.keys() - from_manifest and not selection.names:
                 raise UsageError(f"The options of '{self.name}' are those of its server. Set them there.")
             address = ServerAddress(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
             self._client = ServerClient(address, settings.token, self._silence_seconds)
@@ -114,14 +76,14 @@ class PlacedEnvironment:
             child = SupervisedServer(self.name, self._program, spinup, shows_output=selection.placement != HOSTED)
             self._client = ServerClient(child, self._token, self._silence_seconds)
         self.remote: tuple[type[Environment], dict[str, Any] | None]
-        """Once started: the class that plays its episodes, and the options that its server reports."""
+        """After `start`, the class that plays its episodes, and the options that its server reports."""
 
     @property
     def problem(self) -> str | None:
         return self._client.address.problem
 
     def python(self, also: Sequence[str] = ()) -> Path:
-        """The interpreter that it runs on. This builds the venv if need be."""
+        """Return the interpreter that the server runs on, after building its venv if need be."""
         cache = cache_folder(self._settings.cache_dir).resolve()
         if self._selection.placement == HOSTED:
             return self._hosted().python(cache, also)
@@ -150,16 +112,13 @@ class PlacedEnvironment:
     async def running(self, models_by_role: Mapping[str, Model], threads: Threads) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             if self._model_listeners:
-                from gym_core.placement.relay import relaying
-
                 models = {
                     listener: (role, models_by_role[role])
                     for role, listener in self._model_listeners.items()
                     if role in models_by_role
                 }
-                await stack.enter_async_context(
-                    relaying(models, threads, self._token, self._settings.max_body_bytes, known_secrets())
-                )
+                max_body_bytes = self._settings.max_body_bytes
+                await stack.enter_async_context(relaying(models, threads, self._token, max_body_bytes, known_secrets()))
             await stack.enter_async_context(self._client.running())
             yield
 
@@ -193,3 +152,43 @@ class PlacedEnvironment:
         if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
             raise UsageError(f"Another process cannot import {kind.__name__}. Define it at the top of a module.")
         return {"target": f"{kind.__module__}:{kind.__qualname__}"}
+
+
+def requirements_of(selection: Selection) -> tuple[list[str], Path]:
+    """Return an environment's requirements, and the folder in which their relative paths start.
+
+    They come from its manifest, or else from a requirements.txt beside that, or else from its project.
+    """
+    if not selection.entries:
+        raise UsageError(f"A venv is built from a plugin's requirements, and {selection.name} is a bare class.")
+    declaring = selection.entry_with("requirements") or selection.entries[-1]
+    folder, project = declaring.path(""), declaring.plugin.project()
+    if "requirements" in declaring.fields:
+        lines = declaring.get("requirements")
+    elif (folder / "requirements.txt").is_file():
+        lines = (folder / "requirements.txt").read_text(encoding="utf-8-sig").splitlines()
+    elif declaring.plugin.installed:
+        declared = map(Requirement, importlib.metadata.requires(declaring.plugin.origin) or ())
+        extra = {"extra": declaring.get("extra", "")}
+        wanted = [
+            one for one in declared if (one.marker.evaluate(extra) if one.marker else not declaring.plugin.built_in)
+        ]
+        lines = [str(one).partition(";")[0] for one in wanted]
+    else:
+        lines = project_dependencies(project) if project else []
+    return [line for line in lines if not _is_gym_core(line)], folder
+
+
+def project_dependencies(project: Path) -> list[str]:
+    try:
+        declared = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise GymError(f"{project / 'pyproject.toml'} is not valid TOML: {error}.") from None
+    return list(declared.get("project", {}).get("dependencies", ()))
+
+
+def _is_gym_core(line: str) -> bool:
+    try:
+        return Requirement(line).name.replace("_", "-").lower() == "gym-core"
+    except InvalidRequirement:
+        return False

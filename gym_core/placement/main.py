@@ -53,7 +53,12 @@ def _components(child_spec: dict[str, Any]) -> Components:
 async def _serve(child_spec: dict[str, Any]) -> None:
     task = asyncio.current_task()
     assert task
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: task.cancelling() or task.cancel())
+
+    def stop() -> None:
+        if not task.cancelling():  # A second cancellation would interrupt the cleanup.
+            task.cancel()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop)
     components, threads, server_metrics = _components(child_spec), Threads(), ServerMetrics()
     make_room_for(2**16, required=False)
     async with contextlib.AsyncExitStack() as stack:
@@ -61,14 +66,9 @@ async def _serve(child_spec: dict[str, Any]) -> None:
         served = ServedEnvironment(components, components.selections[0], threads, server_metrics)
         await stack.enter_async_context(served.sessions.running())
         site = served.site()
-        app = App(
-            {child_spec["port"]: site},
-            Guard(child_spec["token"]),
-            server_metrics,
-            components.settings.max_body_bytes,
-            components.secrets,
-        )
+        settings, sites = components.settings, {child_spec["port"]: site}
+        app = App(sites, Guard(child_spec["token"]), server_metrics, settings.max_body_bytes, components.secrets)
         listener = stack.enter_context(listen(LOOPBACK, child_spec["port"], "the environment"))
         await stack.enter_async_context(serving(app, [listener]))
-        seconds = components.settings.tool_timeout_seconds
-        await stack.enter_context(Watchdog.started(None, seconds, "worker")).beat()
+        watchdog = stack.enter_context(Watchdog.started(None, settings.tool_timeout_seconds, "worker"))
+        await watchdog.beat()

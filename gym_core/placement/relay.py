@@ -1,4 +1,4 @@
-"""The way from a child process to its parent's models, and what the child finds there until they have started."""
+"""Relaying a child process's model calls to its parent's models, and answering for those until they have started."""
 
 import contextlib
 import selectors
@@ -56,7 +56,7 @@ def _private_site(role: str, model: Model, threads: Threads) -> Site:
 
 
 class ParentModel(Model):
-    """In a child of ours: a model of the parent's, which raises what that one raises."""
+    """In our own child process, a proxy for a model of the parent. It raises what that model raises."""
 
     def __init__(self, role: str, port: int, token: str) -> None:
         self._client = ServerClient(ServerAddress(role, url_of(LOOPBACK, port)), token, silence_seconds=3600)
@@ -102,7 +102,7 @@ class _Starting(BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def answering_until_ready(listeners: Collection[socket.socket]) -> Iterator[None]:
-    """Some of NeMo Gym's servers do not listen until their judge answers at all, so each would wait for the other."""
+    """Answer on the models' ports before they start. Some NeMo Gym servers do not listen until their judge answers."""
     done, selector = threading.Event(), selectors.PollSelector()
     for listener in listeners:
         selector.register(listener, selectors.EVENT_READ, listener)

@@ -1,4 +1,4 @@
-"""An environment in another process, as a local one.
+"""The client class that makes an environment in another process look like a local one.
 
 Its task is the whole materialized row, since that is what the server reads.
 """
@@ -25,7 +25,7 @@ from gym_core.store.rows import PARAMS
 
 
 def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
-    """The class that plays episodes at the link's server, and, from one of ours, the options that decide rewards.
+    """Return the class that plays episodes at a server, and the options that decide rewards if the server is ours.
 
     A server of NeMo Gym's says nothing of itself, so its tasks and metrics are those of `local`.
     """
@@ -35,7 +35,9 @@ def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Enviro
 
         return client_class(client, local), None
     about = answer.json()
-    has = {*about["has"], *(["prepare"] if "schema" in about["has"] else [])}  # Only the server can check a row.
+    has = set(about["has"])
+    if "schema" in has:  # Only the server can check a row.
+        has.add("prepare")
     unused = {name: getattr(Environment, name) for name in ("prepare", "reply", "tasks") if name not in has}
     members = unused | {"client": client, "metrics": Metrics(**about["metrics"])}
     members["served_traits"] = Traits(frozenset(about["has"]), about["tools"])
@@ -43,7 +45,7 @@ def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Enviro
 
 
 class _RemoteEnvironment(RemoteStub):
-    """The server keeps the deadlines, since only it can tell work from queueing."""
+    """The client of the `/gym/` routes. The server keeps the deadlines, since only it can tell work from queueing."""
 
     _session: str | None = None
 

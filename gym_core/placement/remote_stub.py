@@ -1,4 +1,4 @@
-"""What stands for an environment whose code is not imported here."""
+"""The placeholder for an environment whose code is not imported in this process."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Traits:
-    """What an environment's class has, wherever that class is."""
+    """The methods and tools of an environment's class, whether that is here or on a server."""
 
     methods: frozenset[str]
-    """The optional ones that it defines, and `schema` if it has a `TaskData`."""
+    """The optional methods that it defines, and `schema` if it has a `TaskData`."""
     tools: list[dict[str, Any]]
 
     @classmethod
@@ -25,15 +25,18 @@ class Traits:
         if issubclass(workload.environment, RemoteStub) and workload.environment.served_traits:
             return workload.environment.served_traits
         methods = {name for name in ("tasks", "prepare", "setup", "call_tool", "reply") if workload.defines(name)}
-        methods |= {"schema"} if workload.environment.TaskData else set()
+        if workload.environment.TaskData:
+            methods.add("schema")
         return cls(frozenset(methods), [one.spec for one in workload.tools.values()])
 
 
 class RemoteStub(Environment):
+    """An environment that accepts any option. The clients of remote environments are its subclasses."""
+
     class Config(BaseModel):
         model_config = ConfigDict(extra="allow")
 
     client: ClassVar["ServerClient"]
     served_traits: ClassVar[Traits | None] = None
     metrics_client: ClassVar["ServerClient | None"] = None
-    """To a server whose metrics are its own code, and so must be asked for."""
+    """The client of a server that computes its own metrics, which must therefore be asked for them."""

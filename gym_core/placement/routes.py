@@ -109,7 +109,9 @@ class ServedEnvironment:
             is_bare = not (fields_of(call.json) or call.json[PARAMS]["input"])  # From a server in front of this one.
             session = await (self.sessions.open_bare() if is_bare else self.sessions.open(call.json))
         except Crash as crash:
-            raise Refusal.invalid(crash.failure.message) if crash.is_bad_row else crash from None
+            if crash.is_bad_row:
+                raise Refusal.invalid(crash.failure.message) from None
+            raise crash from None
         call.seconds = session.runner.timing.tools
         return {"session": session.id, "opening": session.opening, "tools": session.runner.tools}
 
@@ -125,7 +127,7 @@ class ServedEnvironment:
             call.seconds = timing.tools + timing.grader - before
 
     async def _call(self, call: Call) -> dict[str, Any]:
-        """The caller has checked that the model was offered the tool."""
+        """Run a tool. The caller has already checked that the model was offered it."""
         made = ToolCall(*(call.json[key] for key in ("name", "arguments", "call_id")))
         try:
             async with self._session(call, "tool") as session:

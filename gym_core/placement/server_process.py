@@ -20,6 +20,8 @@ _RESTART_PAUSES = (0, 1, 4)
 
 
 class SupervisedServer(ServerAddress):
+    """The address of a child process's server, with a thread that restarts that process."""
+
     def __init__(self, name: str, program: Callable[[int], Program], start_seconds: float, shows_output: bool) -> None:
         """`program` is given the port. Unless `shows_output` is set, what the server prints is shown only with -v."""
         super().__init__(name, None)

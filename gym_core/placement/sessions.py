@@ -34,33 +34,33 @@ _WARNING_SECONDS = 60
 
 @dataclass(eq=False, slots=True)
 class Session:
+    """One episode's instance of the environment, and what the server tracks about its use."""
+
     runner: EnvironmentRunner
     identity: EpisodeId
     task: Task | None
-    """None for a session that was opened without a row. `/verify` then brings it."""
+    """The task, or None if the session was opened without a row. `/verify` then brings the row."""
     place_usage: PlaceUsage
     fingerprint: Mapping[str, int] = field(default_factory=dict)
-    """A hash of each field that it was seeded with."""
+    """A hash of each field of the row that the session was opened with."""
     id: str = field(default_factory=new_key)
     opening: list[Item] = field(default_factory=list)
     transcript: list[Item] = field(default_factory=list)
-    """Kept only by `/step`, which is sent one turn at a time."""
+    """The conversation so far. Only `/step` keeps it, since it is sent one turn at a time."""
     crash: Crash | None = None
     used_at: float = field(default_factory=time.monotonic)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     is_spare: bool = False
-    """Its client has probably left: it has opened another, or never sent a task. It gives way at the limit."""
+    """True if its client has opened another session or never sent a task. It is closed first at the limit."""
 
     def offers(self, *asked: str) -> list[str]:
-        """A server of NeMo Gym's does not list its tools, so there whatever is asked for may exist."""
+        """Return the tools that may be called. A NeMo Gym server lists none, so any that is `asked` for may exist."""
         return tool_names(self.runner.tools) or list(asked)
 
 
-def _no_task(workload: Workload) -> Task:
-    return workload.task({PARAMS: {"input": []}}) if workload.is_remote else Task()
-
-
 class Sessions:
+    """Opens, finds and closes one environment's sessions, and evicts idle ones when new episodes need their places."""
+
     def __init__(self, workload: Workload, settings: Settings, threads: Threads) -> None:
         self.workload = workload
         self.traits = Traits.of(workload)
@@ -73,7 +73,7 @@ class Sessions:
         self._pauses: deque[float] = deque(maxlen=1024)
         """The latest times that clients have taken between two calls of a session."""
         self._evicted: Recent[tuple[float, str]] = Recent(min(settings.max_sessions, 1 << 16))
-        """By session: when it was last used, and the setting whose limit it had to make room under."""
+        """For each evicted session, when it was last used and the setting whose limit evicted it."""
         self._stalled_at = -math.inf
         self._warned_at: dict[str, float] = {}
 
@@ -108,7 +108,7 @@ class Sessions:
         return None
 
     async def open(self, row: Mapping[str, Any] | None) -> Session:
-        """`row` is a materialized one."""
+        """Open a session for a materialized row, and set up its environment."""
         self._check_room()
         workload, known = self.workload, row or {}
         indices = known.get(TASK_INDEX, 0), known.get(ROLLOUT_INDEX, 0)
@@ -131,7 +131,7 @@ class Sessions:
         return session
 
     async def open_bare(self) -> Session:
-        """For a caller that has sent no task."""
+        """Open a session for a caller that has sent no task."""
         if "setup" in self.traits.methods:
             raise Refusal(409, "This environment needs its task first. Post it to /seed_session, and keep the cookie.")
         session = await self.open(None)
@@ -140,7 +140,7 @@ class Sessions:
 
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
-        """Count an episode that is played here whole as a session."""
+        """Count an episode that this server plays from start to end against the limit on sessions."""
         self._check_room()
         EPISODE.set(EPISODE.get()._replace(place_usage=PlaceUsage(self._places)))
         self._episodes += 1
@@ -167,8 +167,8 @@ class Sessions:
     def _abandoned(self, holders: Collection[Session], places: int) -> list[Session]:
         """Return the holders of a full set of places whose clients have probably gone, the longest idle first.
 
-        A slow model also leaves its session idle. So the patience grows with the pauses that clients have made, and it
-        is far longer while any holder is still in use.
+        A slow model also leaves its session idle. So the idle time that is tolerated, `patience`, grows with the pauses
+        that clients have made, and it is far longer while any holder is still in use.
         """
         now, longest = time.monotonic(), max(self._pauses, default=0.0)
         patience = max(_LEAST_PATIENCE_SECONDS, self.settings.session_idle_seconds / 180, _PATIENCE_PER_PAUSE * longest)
@@ -179,7 +179,7 @@ class Sessions:
         return sorted((one for one in idle if one.used_at <= limit), key=lambda one: one.used_at)
 
     def _evict(self, sessions: list[Session], setting: str) -> bool:
-        """Return True if there was any."""
+        """Close these sessions to make room, and return True if there were any."""
         for session in sessions:
             self._evicted.put(session.id, (session.used_at, setting))
             self._begin_closing(session)
@@ -194,7 +194,7 @@ class Sessions:
 
     @contextlib.asynccontextmanager
     async def use(self, session: Session, stage: str) -> AsyncIterator[None]:
-        """One call at a time. After a crash, every later one fails too, so that a crash never ends in a reward."""
+        """Lock a session for one call. After a crash every later call fails too, so a crash never ends in a reward."""
         async with session.lock:
             self.get(session.id)
             if session.crash:
@@ -231,7 +231,7 @@ class Sessions:
             await asyncio.gather(sweeper, *self._closing, return_exceptions=True)
 
     def _begin_closing(self, session: Session) -> "asyncio.Task[None] | None":
-        """In a task of its own, so that it is finished whatever becomes of the request."""
+        """Close a session in a task of its own, which finishes even if the request is cancelled."""
         if not self._open.pop(session.id, None):
             return None
 
@@ -256,3 +256,7 @@ class Sessions:
             limit = time.monotonic() - idle
             for session in [one for one in self._open.values() if one.used_at < limit and not one.lock.locked()]:
                 self._begin_closing(session)
+
+
+def _no_task(workload: Workload) -> Task:
+    return workload.task({PARAMS: {"input": []}}) if workload.is_remote else Task()

@@ -23,7 +23,7 @@ _RELATIVE = re.compile(r"(?<!\S)\.\.?(?:/[^\s\[;]*)?(?![^\s\[;])")
 _WITH_PATH = re.compile(r"(?P<flag>-[rcf]|--requirement|--constraint|--find-links)[ =]*(?P<path>.+)")
 _LISTS = ("requirements", "constraints", "overrides")
 _RECIPE = "gym-recipe.json"
-"""Written last, so a folder without it is a build that did not finish."""
+"""The recipe is written last, so a folder without it is a build that did not finish."""
 
 
 def cached_venv(
@@ -35,7 +35,7 @@ def cached_venv(
     overrides: Sequence[str] = (),
     folder: Path | None = None,
 ) -> Path:
-    """The interpreter of a virtual environment with these requirements. It is built below `cache` on first use.
+    """Return the interpreter of a virtual environment with these requirements, built below `cache` on first use.
 
     Each list holds the lines of a requirements file that lies in `folder`. `python` is a path or a version.
     """
@@ -51,8 +51,16 @@ def cached_venv(
     return venv / "bin/python"
 
 
+def rebuild_venvs(cache: Path) -> list[Path]:
+    """Build each cached venv afresh, and return their folders."""
+    recipes = sorted(cache.glob(f"venvs/*/{_RECIPE}"))
+    for recipe in recipes:
+        _ensure(recipe.parent, recipe.read_text(encoding="utf-8"), again=True)
+    return [recipe.parent for recipe in recipes]
+
+
 def _read(name: str, lines: Iterable[str], folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
-    """Each line and its list, with whole paths. The files of `-r` and `-c` are read in, so the hash covers them."""
+    """Yield each line and its list, with absolute paths. `-r` and `-c` files are read in, so the hash covers them."""
     text = "\n".join(re.sub(r"(^|\s)#.*", "", line).strip() for line in lines).replace("\\\n", " ")
     for line in filter(None, text.splitlines()):
         if "${" not in line and "://git@" not in line and scrub(line) != line:
@@ -70,14 +78,6 @@ def _read(name: str, lines: Iterable[str], folder: Path, above: tuple[Path, ...]
 
 def _unless_option(line: str) -> str:
     return "" if line.startswith("-") else line
-
-
-def rebuild_venvs(cache: Path) -> list[Path]:
-    """Build each cached venv afresh, and return their folders."""
-    recipes = sorted(cache.glob(f"venvs/*/{_RECIPE}"))
-    for recipe in recipes:
-        _ensure(recipe.parent, recipe.read_text(encoding="utf-8"), again=True)
-    return [recipe.parent for recipe in recipes]
 
 
 def _ensure(folder: Path, recipe: str, again: bool) -> None:

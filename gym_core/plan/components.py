@@ -44,7 +44,7 @@ REFERENCE = "reference"
 
 
 class Components:
-    """The environments, agents, models and sandbox of a spec. Making this starts none of them; `running` does."""
+    """The environments, agents, models and sandbox of a spec. The constructor starts none of them; `running` does."""
 
     def __init__(
         self,
@@ -55,8 +55,9 @@ class Components:
         clients: Sequence["ServerClient"] = (),
         with_policy: bool = True,
     ) -> None:
-        """`models` and `workloads` take the place of those that the spec would give. `clients` are those that the given
-        workloads use. Without `with_policy`, as for grading stored episodes, no policy is ever built.
+        """`models` and `workloads` replace those of the spec, and `clients` are what the given workloads use.
+
+        Without `with_policy`, as for grading stored episodes, no policy is ever built.
         """
         self.settings, self.catalog, self.variables = spec.settings, spec.catalog, spec.variables
         self.selections = list(spec.selections)
@@ -118,7 +119,7 @@ class Components:
 
         A child process has a sandbox of its own, and a server at a URL has all that it needs.
         """
-        if selection.placement == "venv":  # Its class cannot be asked.
+        if selection.placement == "venv":  # Its class is not imported here, so it gets every role.
             return list({**role_settings(self.settings), **selection.roles})
         needs = self._declared_needs[selection.name]
         return [need for need in needs if need != SANDBOX or selection.placement == "inline"]
@@ -134,7 +135,7 @@ class Components:
 
     @functools.cached_property
     def services(self) -> Services:
-        """What the environments and agents need. It is built on first use, since a check may have no judge."""
+        """The models and the sandbox that episodes need, built on first use since a check may have no judge."""
         services = self.build_services()
         if self._ignored_fields:
             log.info("These fields have no effect here: %s", ", ".join(dict.fromkeys(self._ignored_fields)))
@@ -197,7 +198,7 @@ class Components:
         return tree
 
     def server_of(self, selection: Selection) -> "PlacedEnvironment":
-        """Return the server of an environment that does not run inline. Agents that share one in a config do here."""
+        """Return the server of an environment that does not run inline. Agents with one resources server share it."""
         from gym_core.placement.launch import PlacedEnvironment
 
         name = self.workloads[selection.name].names.resources
@@ -212,9 +213,9 @@ class Components:
         return {one.name: self.server_of(one).python() for one in self.selections if one.placement in ("venv", HOSTED)}
 
     def start_servers(self, hosted: bool = True) -> None:
-        """Start the environments' servers, and put a client of each in its environment's place. This blocks.
+        """Start the environments' servers, and replace each environment's class with a client. This blocks.
 
-        A hosted environment has no say in what its tasks are, so it can be left until those have been checked.
+        A hosted environment does not supply its own tasks, so it can be started after those have been checked.
         """
         kinds = ("process", "venv", "url", HOSTED) if hosted else ("process", "venv", "url")
         waiting = [one for one in self.selections if one.placement in kinds and not self.workloads[one.name].is_remote]
@@ -302,11 +303,10 @@ def build_workload(catalog: Catalog, settings: Settings, selection: Selection, a
     """Configure one of the selected environments and its agent."""
     agent_name, agent = _build_agent(catalog, settings, selection)
     config = environment_config(selection, settings.environment_options, among)
-    usual = (
-        names_of(selection.entries[0], agent_name)
-        if selection.entries
-        else ServerNames.usual(selection.name, agent_name)
-    )
+    if selection.entries:
+        usual = names_of(selection.entries[0], agent_name)
+    else:
+        usual = ServerNames.usual(selection.name, agent_name)
     return Workload(
         name=selection.name,
         names=selection.names or usual,

@@ -25,8 +25,9 @@ class MissingModel(UsageError):
 
 
 class TypedModel(NamedTuple):
+    """A model, with the name of its model type, which a run's record stores."""
+
     type: str
-    """The name of its model type, which a run's record stores."""
     model: Model
 
 
@@ -39,7 +40,7 @@ class Models:
         ready: Mapping[str, TypedModel] | None = None,
         wrap: Callable[[Build, ModelSettings], Model] | None = None,
     ) -> None:
-        """The `ready` models take the place of the spec's. `wrap` is called in place of building each of the others."""
+        """The `ready` models replace the spec's. If there is a `wrap`, it is called to build each of the others."""
         self.built = dict(ready or {})
         self.resident: dict[str, Model] = {}
         """The models that stay in the main process, and of which no worker may start a copy."""

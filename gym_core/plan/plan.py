@@ -1,4 +1,4 @@
-"""All that a run needs, resolved and checked before it touches a file or a model."""
+"""`Plan`: a run's components, tasks and files, resolved and checked before any file is written or model called."""
 
 import dataclasses
 import functools
@@ -42,7 +42,7 @@ class Input:
             sources.input_file(given, roots, settings, variables) if isinstance(given, str | Path) else given
         )
         self.addressees: list[str] = []
-        """The names that the rows are sent to, if the choice of environments has depended on them."""
+        """The environments or instances that the rows name. They are read only if they decide what is selected."""
         self._settings = settings
 
     def read_addressees(self) -> list[str]:
@@ -63,12 +63,12 @@ class Plan:
 
     # An ordinary run sets none of these. A target, `--no-serve` and `gym eval reverify` each set some.
     lines: Callable[[], Iterator[bytes]] | None = None
-    """Gives the materialized inputs, where they do not come from `sources`."""
+    """Yields the materialized inputs, if they do not come from `sources`."""
     new_episode: "Callable[[Job, Threads], JobEpisode] | None" = None
-    """Gives what is played for a job, where the components do not play it."""
+    """Returns the episode for a job, if the components do not play it."""
     amend_record: Callable[[Record], None] | None = None
     write_extra_files: Callable[[], None] | None = None
-    """Is called once the run's own files are in place."""
+    """A function that is called once the run's own files are in place."""
     notes: Sequence[str] = ()
     """Sentences for the summary."""
 

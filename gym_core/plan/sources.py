@@ -25,97 +25,12 @@ from gym_core.store.rows import ENVIRONMENT_SERVER, STAMP_PREFIX, TYPED_TASK_ID,
 
 log = logging.getLogger(__name__)
 
-
-def is_address(name: str, catalog: Catalog) -> bool:
-    """Whether it starts with the name of a storage, as `hf://ORG/NAME` does."""
-    scheme, separator, _ = name.partition("://")
-    return bool(separator and catalog.candidates("storages", scheme))
-
-
-def input_file(name: StrPath, roots: Roots, settings: Settings, variables: Mapping[str, Any]) -> Path:
-    """For an address, its cached copy. `variables` is the whole configuration, which has the storages' options."""
-    if "://" not in str(name):
-        # The working directory comes first: nearly every plugin under a search root has a tasks.jsonl too.
-        return find_file(name, [Path.cwd(), *roots], "task file")
-    if not is_address(str(name), catalog := Catalog(roots, with_configs=False)):
-        raise UsageError(
-            f"Cannot read tasks from {scrub(str(name))}. Give a file, or an address such as hf://ORG/NAME that starts "
-            "with one of gym list storages."
-        )
-    from gym_core.operations import storage as storing  # Most runs need none of it.
-
-    return storing.cached_copy(str(name), catalog, settings, variables)
-
-
 SPLITS = ("validation", "benchmark", "test", "example", "train")
-"""In the order in which one is taken by default."""
+"""The splits, in the order in which the default one is chosen."""
 _OF_A_BENCHMARK = ("benchmark", "test")
 _MAX_COMPARED = 1000
-"""The rows of each generated split that are compared with other splits. A generator may be slow, or endless."""
+"""How many rows of a generated split are compared with other splits. A generator may be slow, or endless."""
 _ADDRESSEE = f"{STAMP_PREFIX}addressee"
-
-
-def run_prompt(settings: Settings, roots: Sequence[Path]) -> Prompt | None:
-    given = settings.prompt_config
-    return Prompt(find_file(given, roots, "prompt config") if isinstance(given, Path) else given) if given else None
-
-
-def destination(selection: Selection, workload: Workload) -> Destination:
-    entry, prompt = selection.entry_with("prompt"), selection.get("prompt")
-    return Destination(
-        name=selection.name,
-        agent_ref=workload.names.agent,
-        aliases=workload.names.all(),
-        schema=selection.environment.TaskData,
-        prompt=Prompt(entry.path(prompt) if isinstance(prompt, str) else prompt) if entry else None,
-        repeats=selection.get("repeats", 1),
-        is_prepared_later=selection.is_prepared_later,
-        prepare=None if workload.environment.prepare is Environment.prepare else functools.partial(_prepare, workload),
-    )
-
-
-def _prepare(workload: Workload, task: Task, request: Request) -> Request:
-    try:
-        prepared = workload.environment._create(workload.config).prepare(task, request) or request
-    except (ValueError, GymError):
-        raise
-    except Exception as error:
-        raise ValueError(f"prepare() of '{workload.name}' raised {describe(error)}") from error
-    if not isinstance(prepared, Request):
-        raise GymError(f"prepare() of '{workload.name}' must be a plain def that returns a Request or None.")
-    return prepared
-
-
-def given_source(
-    tasks: Path | Iterable[Any], destinations: Sequence[Destination], prompt: Prompt | None, settings: Settings
-) -> Source:
-    """With several environments, each row says where it goes."""
-    name = str(tasks) if isinstance(tasks, Path) else "The input"
-    rows = (
-        read_placed(tasks, expected_columns(destinations, prompt, settings))
-        if isinstance(tasks, Path)
-        else _numbered(tasks)
-    )
-    if len(destinations) == 1:
-        return Source(name, rows, lambda row: destinations[0])
-    by_name = {alias: one for one in reversed(destinations) for alias in (one.name, *one.aliases)}
-
-    def route(row: Row) -> Destination:
-        addressee = row.pop(_ADDRESSEE)
-        if addressee not in by_name:
-            names = ", ".join(one.name for one in destinations)
-            raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {names}")
-        return by_name[addressee]
-
-    return Source(name, _addressed(rows, settings), route)
-
-
-def _addressed(rows: Iterable[tuple[str, Any]], settings: Settings) -> Iterator[tuple[str, Any]]:
-    for place, row in rows:
-        if isinstance(row, Mapping):
-            yield from ((place, {**row, _ADDRESSEE: name}) for name in addressees(row, settings) or [""])
-        else:
-            yield place, row
 
 
 def own_sources(
@@ -157,12 +72,67 @@ def own_sources(
     return kept_apart(name, wanted, own, offered, rows_of)
 
 
-def _data_files(entry: Entry) -> dict[str, Path]:
-    """Return the file of each split. A lone file stands for all of them, which leaves an environment none held out."""
-    data = entry.get("data")
-    splits = (*_OF_A_BENCHMARK, "example") if entry.kind == "benchmarks" else SPLITS
-    files = data if isinstance(data, dict) else dict.fromkeys(splits, data)
-    return {split: entry.path(str(file)) for split, file in files.items()}
+def given_source(
+    tasks: Path | Iterable[Any], destinations: Sequence[Destination], prompt: Prompt | None, settings: Settings
+) -> Source:
+    """Return the source for the tasks in `input`. With several environments, each row must name its own."""
+    name = str(tasks) if isinstance(tasks, Path) else "The input"
+    if isinstance(tasks, Path):
+        rows = read_placed(tasks, expected_columns(destinations, prompt, settings))
+    else:
+        rows = _numbered(tasks)
+    if len(destinations) == 1:
+        return Source(name, rows, lambda row: destinations[0])
+    by_name = {alias: one for one in reversed(destinations) for alias in (one.name, *one.aliases)}
+
+    def route(row: Row) -> Destination:
+        addressee = row.pop(_ADDRESSEE)
+        if addressee not in by_name:
+            names = ", ".join(one.name for one in destinations)
+            raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {names}")
+        return by_name[addressee]
+
+    return Source(name, _addressed(rows, settings), route)
+
+
+def input_file(name: StrPath, roots: Roots, settings: Settings, variables: Mapping[str, Any]) -> Path:
+    """Return a task file, or the cached copy of one in a storage. `variables` has the storages' options."""
+    if "://" not in str(name):
+        # The working directory comes first: nearly every plugin under a search root has a tasks.jsonl too.
+        return find_file(name, [Path.cwd(), *roots], "task file")
+    if not is_address(str(name), catalog := Catalog(roots, with_configs=False)):
+        raise UsageError(
+            f"Cannot read tasks from {scrub(str(name))}. Give a file, or an address such as hf://ORG/NAME that starts "
+            "with one of gym list storages."
+        )
+    from gym_core.operations import storage as storing  # Most runs need none of it.
+
+    return storing.cached_copy(str(name), catalog, settings, variables)
+
+
+def is_address(name: str, catalog: Catalog) -> bool:
+    """Return True if a name starts with the scheme of a storage, as `hf://ORG/NAME` does."""
+    scheme, separator, _ = name.partition("://")
+    return bool(separator and catalog.candidates("storages", scheme))
+
+
+def destination(selection: Selection, workload: Workload) -> Destination:
+    entry, prompt = selection.entry_with("prompt"), selection.get("prompt")
+    return Destination(
+        name=selection.name,
+        agent_ref=workload.names.agent,
+        aliases=workload.names.all(),
+        schema=selection.environment.TaskData,
+        prompt=Prompt(entry.path(prompt) if isinstance(prompt, str) else prompt) if entry else None,
+        repeats=selection.get("repeats", 1),
+        is_prepared_later=selection.is_prepared_later,
+        prepare=None if workload.environment.prepare is Environment.prepare else functools.partial(_prepare, workload),
+    )
+
+
+def run_prompt(settings: Settings, roots: Sequence[Path]) -> Prompt | None:
+    given = settings.prompt_config
+    return Prompt(find_file(given, roots, "prompt config") if isinstance(given, Path) else given) if given else None
 
 
 def choose_split(wanted: str | None, offered: Sequence[str], name: str) -> str:
@@ -183,10 +153,6 @@ def generated(workload: Workload, split: str) -> Iterator[tuple[str, Any]]:
         raise GymError(f"'{workload.name}' could not generate its tasks: {describe(error)}") from error
 
 
-def _numbered(rows: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
-    return zip((f"row {number}" for number in itertools.count(1)), rows, strict=False)
-
-
 def expected_columns(destinations: Sequence[Destination], prompt: Prompt | None, settings: Settings) -> list[str]:
     prompts = filter(None, [prompt, *(one.prompt for one in destinations)])
     fields = [name for one in destinations if one.schema for name in one.schema.model_fields]
@@ -194,7 +160,7 @@ def expected_columns(destinations: Sequence[Destination], prompt: Prompt | None,
 
 
 def addressees(row: Mapping[str, Any], settings: Settings) -> list[str]:
-    """The names that a row is sent to: environments, or instances of any type. Empty if it says nothing."""
+    """Return the names of the environments or instances that a row is sent to. The list is empty if it names none."""
     row = flat_row(row)
     reference, typed = row.get("agent_ref"), row.get(TYPED_TASK_ID)
     taskset = typed.get("taskset") if isinstance(typed, dict) else None
@@ -210,3 +176,35 @@ def addressees(row: Mapping[str, Any], settings: Settings) -> list[str]:
         return fanned
     mapped = [settings.agent_map[name] for name in (*names, "_default") if name in settings.agent_map]
     return [*mapped, *names][:1]
+
+
+def _prepare(workload: Workload, task: Task, request: Request) -> Request:
+    try:
+        prepared = workload.environment._create(workload.config).prepare(task, request) or request
+    except (ValueError, GymError):
+        raise
+    except Exception as error:
+        raise ValueError(f"prepare() of '{workload.name}' raised {describe(error)}") from error
+    if not isinstance(prepared, Request):
+        raise GymError(f"prepare() of '{workload.name}' must be a plain def that returns a Request or None.")
+    return prepared
+
+
+def _addressed(rows: Iterable[tuple[str, Any]], settings: Settings) -> Iterator[tuple[str, Any]]:
+    for place, row in rows:
+        if isinstance(row, Mapping):
+            yield from ((place, {**row, _ADDRESSEE: name}) for name in addressees(row, settings) or [""])
+        else:
+            yield place, row
+
+
+def _data_files(entry: Entry) -> dict[str, Path]:
+    """Return the file of each split. A single file serves for every split, so nothing is then held out."""
+    data = entry.get("data")
+    splits = (*_OF_A_BENCHMARK, "example") if entry.kind == "benchmarks" else SPLITS
+    files = data if isinstance(data, dict) else dict.fromkeys(splits, data)
+    return {split: entry.path(str(file)) for split, file in files.items()}
+
+
+def _numbered(rows: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
+    return zip((f"row {number}" for number in itertools.count(1)), rows, strict=False)

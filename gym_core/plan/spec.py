@@ -1,4 +1,4 @@
-"""`RunSpec`: what a run or a server is to play, whether flags or NeMo Gym's server blocks have said it."""
+"""`RunSpec`: what a run or a server is to play, as selected by flags or by NeMo Gym's server blocks."""
 
 import dataclasses
 import os
@@ -25,7 +25,7 @@ HOSTED = "hosted"
 DEFAULT_AGENT = "simple"
 
 ReadAddressees = Callable[[], list[str]]
-"""Reads a run's input, and returns the names that its rows are sent to."""
+"""A function that reads a run's input, and returns the names that its rows are sent to."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class RunSpec:
     """The whole configuration, which may hold copies of secrets and the options of storages."""
     selections: Sequence[Selection]
     model_settings: Callable[[str], ModelSettings | Model]
-    """Gives a model's settings by its name. Only the models that a run uses are asked for, and so must be valid."""
+    """Returns a model's settings by its name. Only the models that a run uses are asked for, and must be valid."""
     ignored_fields: Sequence[str] = ()
     """The fields of a config that have no effect here. `model_settings` may add to them."""
 

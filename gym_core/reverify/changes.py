@@ -9,7 +9,7 @@ from gym_core.store.rows import META, Row, StoredRow
 from gym_core.store.stored import StoredRun
 
 REGRADED = "regraded"
-"""In `_gym` of a row that was graded again: `was`, its earlier outcome, and `divergence` if there was one."""
+"""The key in a regraded row's `_gym` block. It holds `was`, the earlier grade, and any `divergence`."""
 
 Grade = float | str | None
 """A reward, `masked` or `failed`. None if there was none, as in a trajectory from elsewhere."""
@@ -17,6 +17,8 @@ Grade = float | str | None
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
+    """One rollout whose grade has changed, or whose replay diverged."""
+
     environment: str
     task_id: str
     task_index: int
@@ -29,11 +31,13 @@ class Change:
 
 @dataclass(kw_only=True)
 class Changes:
+    """The totals of a regrading, and each rollout that it has changed."""
+
     regraded: int = 0
     kept: int = 0
     """Rollouts and failures that were carried over as they were."""
     failed: int = 0
-    """Those that were to be graded, and have no verdict."""
+    """The rollouts that were to be graded, and got no verdict."""
     up: int = 0
     down: int = 0
     diverged: int = 0
@@ -44,7 +48,9 @@ class Changes:
 
 
 def grade_of(row: StoredRow) -> Grade:
-    return "failed" if row.is_failure else "masked" if row.is_masked else row.get("reward")
+    if row.is_failure:
+        return "failed"
+    return "masked" if row.is_masked else row.get("reward")
 
 
 def changes_in(run: StoredRun) -> Changes:

@@ -43,47 +43,20 @@ _TOTALS = (
     "health",
 )
 
-
-def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: Settings) -> None:
-    """`regraded` holds all of `target`, and what was recovered. The caller has claimed `target`."""
-    files = target.files
-    is_nemo = target.typed_record is None
-    for row in recover(files.rollouts, files.unreadable):  # A torn last line would swallow the first new one.
-        is_nemo = META not in row
-    with contextlib.closing(Journal(files.rollouts)) as journal:
-        for row in regraded.rows():
-            if REGRADED in row[META]:
-                journal.append(jsonio.dump_line(_as_nemo_row(row) if is_nemo else row))
-    if summary.metrics_file:
-        shutil.move(summary.metrics_file, files.metrics)
-    else:
-        files.metrics.unlink(missing_ok=True)
-    if not settings.disable_health_check:
-        check_run(target, settings)
-    if (record := target.typed_record) and record.summary:
-        totals = summary.to_dict()
-        record.summary |= {name: totals[name] for name in _TOTALS}
-        record.write(files.record)
-
-
-def _as_nemo_row(row: Row) -> Row:
-    """In NeMo Gym's rows, every field that is no stamp is the grader's."""
-    kept = {*RESERVED, PARAMS, *row[META]["details"]} - {META}
-    return {name: value for name, value in row.items() if name in kept or name.startswith((STAMP_PREFIX, "ng_"))}
-
-
 # The policy's tokens were spent long ago, and a grader that now fails everywhere is a result, not an outage.
 _FIXED = {"max_cost": None, "max_total_tokens": None, "max_failure_rate": None, "no_serve": False}
 
 
 @dataclass(frozen=True)
 class Reverified:
+    """The result of `gym eval reverify`."""
+
     summary: Summary
     changes: Changes
 
 
 class Reverification:
-    """Entering its block checks the keywords and loads the plugins. `finish` does the rest."""
+    """One `gym eval reverify`. Entering its block checks the keywords and loads the plugins; `finish` does the rest."""
 
     def __init__(self, keywords: Mapping[str, Any], confirm: Callable[[str], bool] = lambda question: False) -> None:
         """`confirm` asks the user whether the commands, paths and URLs in the run's record may be used."""
@@ -117,7 +90,7 @@ class Reverification:
         self._stack.__exit__(*raised)
 
     def finish(self, on_progress: Callable[[Progress], None] | None = None) -> Reverified:
-        """Raises as `evaluate` does."""
+        """Grade the rollouts, and return the result. This raises what `evaluate` raises."""
         try:
             with reporting_damage([] if self.options.atif_manifest else [self._regrading.saved.run]):
                 summary = complete(Run(self.plan, on_progress, choose_jobs=self._regrading.choose_jobs), "command")
@@ -137,8 +110,9 @@ class Reverification:
 
     def _get_consent(self, run: StoredRun, recorded: Tree, given: Tree, settings: Settings) -> None:
         found = [f"{json.dumps(name)[1:-1]}: {json.dumps(one)}" for name, one in active_settings(recorded, given)]
-        for plugin in [] if selected_in(given) else unknown_plugins(run, recorded, settings, self._roots):
-            found.append(f"a plugin that you have not run before: {naming_flag(plugin)}")
+        if not selected_in(given):
+            for plugin in unknown_plugins(run, recorded, settings, self._roots):
+                found.append(f"a plugin that you have not run before: {naming_flag(plugin)}")
         heading = "The run asks for things that could start a program, read your files or reach a server:"
         problem = "\n  ".join([heading, *found])
         if found and not self._confirm(problem):
@@ -170,7 +144,7 @@ class Reverification:
                 raise GymError(f"{options.atif_manifest} lists no trajectory.")
             return StoredRun(rollouts, options.inputs)
         run = StoredRun(options.run or options.rollouts or "", options.inputs)
-        next(run.rows(), None)  # That it is no run says more than that it has no inputs.
+        next(run.rows(), None)  # "This is no run" is a better error than "its inputs are missing".
         if not run.inputs_path.is_file():
             raise UsageError(
                 f"The run's tasks are not at {run.inputs_path}. Give its materialized inputs with --inputs."
@@ -192,3 +166,31 @@ class Reverification:
         if settings.output and files.rollouts.exists() and not (options.overwrite or settings.resume):
             raise GymError(f"{files.rollouts} exists. Give --overwrite to move it aside, or --resume to go on with it.")
         return files.rollouts
+
+
+def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: Settings) -> None:
+    """Append the recovered rollouts in `regraded` to `target`, which the caller has claimed, and update its totals."""
+    files = target.files
+    is_nemo = target.typed_record is None
+    for row in recover(files.rollouts, files.unreadable):  # A torn last line would swallow the first new one.
+        is_nemo = META not in row
+    with contextlib.closing(Journal(files.rollouts)) as journal:
+        for row in regraded.rows():
+            if REGRADED in row[META]:
+                journal.append(jsonio.dump_line(_as_nemo_row(row) if is_nemo else row))
+    if summary.metrics_file:
+        shutil.move(summary.metrics_file, files.metrics)
+    else:
+        files.metrics.unlink(missing_ok=True)
+    if not settings.disable_health_check:
+        check_run(target, settings)
+    if (record := target.typed_record) and record.summary:
+        totals = summary.to_dict()
+        record.summary |= {name: totals[name] for name in _TOTALS}
+        record.write(files.record)
+
+
+def _as_nemo_row(row: Row) -> Row:
+    """Return a row without the task's fields. In NeMo Gym's rows, every field that is no stamp is the grader's."""
+    kept = {*RESERVED, PARAMS, *row[META]["details"]} - {META}
+    return {name: value for name, value in row.items() if name in kept or name.startswith((STAMP_PREFIX, "ng_"))}

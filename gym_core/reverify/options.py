@@ -47,7 +47,7 @@ class Options(BaseModel):
 
     @classmethod
     def taken_from(cls, values: Tree) -> Self:
-        """Take them out of a composed configuration, which leaves the settings of a run."""
+        """Remove these options from a composed configuration, which leaves the settings of a run, and return them."""
         keys = {**_NEMO_KEYS, **{name: name for name in cls.model_fields}}
         given = {name: value for key, name in keys.items() if (value := values.pop(key, None)) is not None}
         try:
@@ -86,20 +86,21 @@ def recorded_settings(given: Tree, record: Record) -> Tree:
     named = selected_in(given)
     if named or any(map(is_block, given.values())):
         is_same = named and named == record.environments.keys()
-        recorded = {
-            key: one for key, one in recorded.items() if key not in (_SELECTORS if is_same else _OF_THE_ENVIRONMENTS)
-        }
+        dropped = _SELECTORS if is_same else _OF_THE_ENVIRONMENTS
+        recorded = {key: one for key, one in recorded.items() if key not in dropped}
     if "num_samples_in_parallel" in given:
         recorded.pop("concurrency", None)
     return _without_secrets(recorded, given, "")
 
 
 def _listed(names: Any) -> list[Any]:
-    return [] if not names else list(names) if isinstance(names, list | tuple) else [names]
+    if not names:
+        return []
+    return list(names) if isinstance(names, list | tuple) else [names]
 
 
 def _without_secrets(recorded: Mapping[str, Any], given: Any, path: str) -> Tree:
-    """A record has a mask in place of each secret, and only the type of an object that was given in Python."""
+    """Return the settings without those that a record cannot keep: masked secrets, and objects given in Python."""
     kept = {}
     for key, value in recorded.items():
         again = given.get(key) if isinstance(given, Mapping) else None

@@ -79,7 +79,7 @@ class RegradingRun:
         def keep(job: Job) -> None:
             if actions[job.position] == KEEP:
                 row = self._kept(job)
-                if not job.attempt:  # Or an earlier start has stored it, as a failure.
+                if not job.attempt:  # Otherwise an earlier start has already stored it, as a failure.
                     writer.store(row)
                 tally.add(row)
 
@@ -95,9 +95,8 @@ class RegradingRun:
             else:
                 identity = self.saved.run.input_ids.get(stored.task_index) or task_id(stored)
             try:
-                row[PARAMS] = Request.model_validate(
-                    row[PARAMS] if META in row else shapes.plain_params(row[PARAMS])
-                ).to_dict()
+                params = row[PARAMS] if META in row else shapes.plain_params(row[PARAMS])
+                row[PARAMS] = Request.model_validate(params).to_dict()
             except (KeyError, ValueError, AttributeError):
                 raise GymError(
                     f"{self.saved.run.inputs_path}: {stored.label} has no request that can be read."
@@ -140,7 +139,7 @@ class RegradingRun:
         return StoredRow(row | {META: meta | {"position": job.position, "environment": rollout.environment}})
 
     def _amend_record(self, record: Record) -> None:
-        """Make the record say of the policy and the tasks what the old run's says."""
+        """Copy what the old run's record says about the policy and the tasks into the new record."""
         earlier, new = self.saved.run.typed_record, record.fingerprint
         graded_with = {key: record.settings[key] for key in (*GRADING, "output")}
         record.settings = (earlier.settings if earlier else {}) | graded_with
@@ -187,7 +186,7 @@ class RegradingRun:
 
 
 class _RegradeJob:
-    """A stored episode that is being graded. Its new row keeps what only the old one knew, and the old outcome."""
+    """A stored episode that is being graded. Its new row keeps the old one's episode fields, and the old grade."""
 
     def __init__(self, episode: RegradeEpisode, job: Job, stored: StoredRow, components: Components) -> None:
         self.task_index = episode.task_index
@@ -201,7 +200,7 @@ class _RegradeJob:
         return self._episode.closing
 
     def as_failure(self, cause: BaseException) -> None:
-        """A stop loses nothing here, since the old run has the transcript."""
+        """Return None: a stop loses nothing here, since the old run has the transcript."""
 
     async def play(self) -> FinishedRow:
         rollout = await self._episode.play()

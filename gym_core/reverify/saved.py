@@ -16,27 +16,29 @@ from gym_core.store.rows import META, Key, Row, StoredRow
 from gym_core.store.stored import StoredRun
 
 ABSENT, KEEP, REGRADE = range(3)
-"""What becomes of a requested rollout."""
+"""The actions for a requested rollout: leave it out, copy it as it is, or grade it again."""
 
 _JUDGE_FAILURES = ("judge_failed", "judge_invalid")
 
 
 class SavedRollouts:
+    """An index of a stored run's rows, which says what to do with each and reads it on demand."""
+
     def __init__(self, run: StoredRun, scored: Path, judge_failed_only: bool, rewarded: bool = True) -> None:
-        """The failures and inputs are those of `run`. The rows in `scored` need no reward unless `rewarded`."""
+        """The failures and inputs come from `run`, and the rows from `scored`, which need a reward if `rewarded`."""
         self.run = run
         self.scored = scored
         self.judge_failed_only = judge_failed_only
         self.actions = bytearray()
-        """By position, once `inputs` has been read."""
+        """The action for each position, once `inputs` has been read."""
         self._rewarded = rewarded
         self._offsets = array("q")
-        """An offset in the scored file, or the complement of one in the failures file."""
+        """For each position, an offset in the scored file, or the complement of one in the failures file."""
         self._stack = contextlib.ExitStack()
         self._open: dict[Path, BinaryIO] = {}
 
     def inputs(self, limit: int | None) -> Iterator[StoredRow]:
-        """The inputs of the new run. A `limit` counts the rollouts that are graded."""
+        """Yield the inputs of the new run. `limit` counts only the rollouts that are graded."""
         index, graded = self._index(), 0
         skips = SkippedRollouts(self.run, (row for _, row in self.run.scan(self.scored, self._rewarded)))
         for row in itertools.filterfalse(skips.is_skipped, self.run.inputs()):
@@ -49,7 +51,8 @@ class SavedRollouts:
             self._offsets.append(offset)
             self.actions.append(action)
             yield row
-        for task, repeat in (key for left in index.values() for key in left):
+        if unmatched := [key for left in index.values() for key in left]:
+            task, repeat = unmatched[0]
             raise GymError(
                 f"{self.run.inputs_path} lacks rollout {repeat} of task {task}, so it is not this run's inputs."
             )
@@ -57,7 +60,9 @@ class SavedRollouts:
     def row(self, position: int) -> Row:
         offset = self._offsets[position]
         path = self.scored if offset >= 0 else self.run.files.failures
-        file = self._open.get(path) or self._open.setdefault(path, self._stack.enter_context(path.open("rb")))
+        if path not in self._open:
+            self._open[path] = self._stack.enter_context(path.open("rb"))
+        file = self._open[path]
         file.seek(offset if offset >= 0 else ~offset)
         return dict(jsonio.loads(file.readline()))
 
@@ -78,7 +83,7 @@ class SavedRollouts:
         return index
 
     def _reached_the_grader(self, failure: StoredRow) -> bool:
-        """If so, its transcript is whole."""
+        """Return True if a failure is to be regraded. Only one that reached the grader has a whole transcript."""
         is_whole = failure.failure("stage") == "grader" or REGRADED in failure.get(META, ())
         is_wanted = failure.failure("class") in _JUDGE_FAILURES or (is_whole and not self.judge_failed_only)
         return is_wanted and isinstance(failure.get("response"), dict)

@@ -43,7 +43,8 @@ def active_settings(recorded: Tree, given: Tree) -> Iterator[tuple[str, Any]]:
         yield "judge_model", recorded["judge_model"]
     for role, model in (recorded.get("models") or {}).items():
         again = roles.get(role)
-        if has_judge_url if role == "judge" else _part(again, "model_url"):
+        has_url = has_judge_url if role == "judge" else _part(again, "model_url")
+        if has_url:
             options = _part(model, "model_options"), _part(again, "model_options")
             yield from _active_options(f"models.{role}.model_options", *options, is_active=False)
         else:

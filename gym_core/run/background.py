@@ -17,25 +17,15 @@ Result = TypeVar("Result")
 _UVLOOP = threading.Lock()
 
 
-def result_of(future: Future[Result]) -> Result:
-    """Wait for a future, and stay open to Ctrl-C.
-
-    The system may hand a signal to any thread. Python then runs its handler only once the main thread wakes up.
-    """
-    while not wait([future], timeout=0.2).done:
-        pass
-    return future.result()
-
-
 class Background(Generic[Value]):
-    """Starts the coroutine at once."""
+    """Runs a coroutine on a new event loop in a thread of its own, starting at once."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, Value]) -> None:
         self.outcome: Future[Value] = Future()
         self._has_uvloop = _UVLOOP.acquire(blocking=False)
         self._loop = uvloop.new_event_loop() if self._has_uvloop else asyncio.new_event_loop()
         self._task = self._loop.create_task(coroutine)
-        atexit.register(self.stop)  # Any later, the thread is frozen, and whoever waits for it waits for ever.
+        atexit.register(self.stop)  # Later in the exit the thread is frozen, and waiting for it would hang.
         threading.Thread(target=self._run, name="gym-run", daemon=True).start()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
@@ -43,7 +33,7 @@ class Background(Generic[Value]):
             self._loop.call_soon_threadsafe(callback)
 
     def submit(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
-        """Run another beside it. Cancelling the future cancels that."""
+        """Run another coroutine on the same loop. Cancelling the future cancels it."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def stop(self) -> None:
@@ -71,3 +61,13 @@ def run_in_background(coroutine: Coroutine[Any, Any, Value]) -> Value:
         return result_of(background.outcome)
     finally:
         background.stop()
+
+
+def result_of(future: Future[Result]) -> Result:
+    """Wait for a future's result in a way that Ctrl-C can interrupt.
+
+    The system may hand a signal to any thread. Python then runs its handler only once the main thread wakes up.
+    """
+    while not wait([future], timeout=0.2).done:
+        pass
+    return future.result()

@@ -17,9 +17,9 @@ from gym_core.store.turns import StoredTurn
 log = logging.getLogger(__name__)
 
 OUTSIDE_ROWS = "usage_outside_rows"
-"""The field of the run record that has the calls which no row holds."""
+"""The field of the run record for the calls that no row holds."""
 _UNKNOWN_EPISODE_TOKENS = 100_000
-"""What an episode is taken to use before any has finished."""
+"""How many tokens an episode is assumed to use until one has finished."""
 
 
 class BudgetSpent(GymError):
@@ -27,14 +27,14 @@ class BudgetSpent(GymError):
 
 
 class Budget:
-    """Make it once the models have started, and so know their names."""
+    """Counts a run's spending, and admits episodes within its limits. Make it once the models know their names."""
 
     def __init__(self, components: Components) -> None:
         self.unrecorded = Spending()
         """The calls that no row holds. They are in the totals too."""
         self._spending = Spending()
         self._share = self._largest_share = 0.0
-        """The part of the budget that was spent when the last row came, and the most that one row has added."""
+        """The share of the budget that was spent at the last row, and the largest share that one row has added."""
         self._open: dict[int, Spending] = {}
         self._finished = self._in_flight = 0
         self._changed: asyncio.Future[None] | None = None
@@ -84,7 +84,7 @@ class Budget:
             self._spending.add_entries(spending.entries(), sign=-1)
 
     def reserve(self) -> "asyncio.Future[None] | None":
-        """Count an episode as started, or return what to wait for before asking again. Raises the `stop_error`.
+        """Count an episode as started, or return a future to wait for before asking again. Raises the `stop_error`.
 
         Episodes start only while the budget would also cover those in flight, so a run overspends by about one.
         """
@@ -131,12 +131,12 @@ class Budget:
         return self._spending.by_role(self._price_of)
 
     def cost(self) -> float | None:
-        """None unless every model that was used has a price."""
+        """Return the run's cost so far, or None unless every model that was used has a price."""
         costs = [one.cost for one in self.usage().values()]
         return round(sum(cost or 0 for cost in costs), 12) if costs and None not in costs else None
 
     def stop_error(self) -> GymError | None:
-        """Why no further episode may start."""
+        """Return the reason why no further episode may start, if there is one."""
         settings, usage = self._settings, self.usage()
         for role, used in usage.items():
             if used.calls == used.uncounted_calls:
@@ -168,7 +168,7 @@ class Budget:
 
 
 def check_prices(settings: Settings) -> None:
-    """The part of the check that needs no model to have started."""
+    """Refuse `max_cost` without any price. Unlike the check in `Budget`, this needs no started model."""
     if settings.max_cost is not None and not settings.prices:
         raise UsageError(_no_price(POLICY, None))
 

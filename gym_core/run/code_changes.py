@@ -1,4 +1,4 @@
-"""Keeping one grader in one run: noticing on a resume that an environment's code has changed, and regrading."""
+"""Noticing on a resume that an environment's code has changed, so that one run never mixes two graders."""
 
 import ast
 import functools
@@ -23,6 +23,18 @@ _TEST = re.compile(rb"^(?:async )?def test_|^import pytest", re.MULTILINE)
 _CORE = Path(__file__).parent.parent
 
 
+def changed_environments(components: Components, record: Record, earlier: Record) -> list[str]:
+    """Return the environments whose code is not what graded the stored rollouts."""
+    changed = []
+    for selection in components.selections:
+        plugins = {entry.plugin.origin for entry in selection.entries if not entry.plugin.built_in}
+        is_upgraded = any(earlier.versions.get(name) != record.versions.get(name) for name in plugins)
+        checksum = record.code.get(selection.name)
+        if is_upgraded or earlier.code.get(selection.name, checksum) != checksum:
+            changed.append(selection.name)
+    return changed
+
+
 def code_checksum(components: Components, selection: Selection) -> str:
     """Return a checksum of an environment's own code. It does not depend on where that code lies."""
     digest, roots = hashlib.sha256(), set[Path]()
@@ -39,10 +51,10 @@ def code_checksum(components: Components, selection: Selection) -> str:
                 roots.add(folder)
             else:
                 roots.update(filter(Path.exists, (folder / top, folder / f"{top}.py")))
-    if selection.placement == "hosted" and (
-        folder := getattr(components.workloads[selection.name].config, "folder", None)
-    ):
-        roots |= set(Path(folder).glob("*.py"))
+    if selection.placement == "hosted":
+        folder = getattr(components.workloads[selection.name].config, "folder", None)
+        if folder:
+            roots |= set(Path(folder).glob("*.py"))
     for content in sorted(_sources(roots)):
         digest.update(content)
     return digest.hexdigest()[:16]
@@ -57,24 +69,22 @@ def _module_paths(module: str) -> set[Path]:
         return set()
     if spec is None:
         return set()
-    return set(
-        map(Path, spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))
-    )
+    if spec.submodule_search_locations:
+        return set(map(Path, spec.submodule_search_locations))
+    return {Path(spec.origin)} if spec.has_location and spec.origin else set()
 
 
 def _local_paths(module: str, neighbours: Path) -> set[Path]:
-    """Return the places of a module if it is a plugin, or lies in this folder and that is no site-packages."""
+    """Return the paths of a module if it is a plugin, or if it is in the folder `neighbours` outside site-packages."""
     if module.startswith("gym_core"):
         return {_CORE / "answers"} if module.startswith("gym_core.answers") else set()
     if module.partition(".")[0] in sys.stdlib_module_names:
         return set()
     if module.startswith("gym_"):
         return _module_paths(module)
-    return (
-        set()
-        if neighbours.name.endswith("-packages")
-        else {one for one in _module_paths(module) if one.parent == neighbours}
-    )
+    if neighbours.name.endswith("-packages"):
+        return set()
+    return {one for one in _module_paths(module) if one.parent == neighbours}
 
 
 def _sources(roots: Collection[Path]) -> Iterator[bytes]:
@@ -90,7 +100,8 @@ def _sources(roots: Collection[Path]) -> Iterator[bytes]:
                 for name in re.findall(r"\w[\w.]*", (package or listed).decode()):
                     if (name, root.parent) not in asked:
                         asked.add((name, root.parent))
-                        waiting += (imported := _local_paths(name, root.parent) - seen)
+                        imported = _local_paths(name, root.parent) - seen
+                        waiting += imported
                         seen |= imported
 
 
@@ -146,15 +157,3 @@ def _instructions(code: CodeType) -> Iterator[object]:
             yield from _instructions(constant)
         else:  # The order of a set differs between processes.
             yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
-
-
-def changed_environments(components: Components, record: Record, earlier: Record) -> list[str]:
-    """Return the environments whose code is not what graded the stored rollouts."""
-    changed = []
-    for selection in components.selections:
-        plugins = {entry.plugin.origin for entry in selection.entries if not entry.plugin.built_in}
-        is_upgraded = any(earlier.versions.get(name) != record.versions.get(name) for name in plugins)
-        checksum = record.code.get(selection.name)
-        if is_upgraded or earlier.code.get(selection.name, checksum) != checksum:
-            changed.append(selection.name)
-    return changed

@@ -35,9 +35,9 @@ _EACH_ROW_ONCE: dict[str, Any] = {
 
 
 class Collector:
-    """Takes the settings of `evaluate`. In a `with` block its components are running, in a thread of their own.
+    """Plays the rows that it is given, and writes no file. It takes the settings of `evaluate`.
 
-    It writes no file.
+    Inside a `with` block its components are running, in a thread of their own.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -75,18 +75,18 @@ class Collector:
             background.stop()
 
     def tasks(self) -> list[Row]:
-        """The checked rows of the settings' tasks, one for each, with its first request and its task index."""
+        """Return a checked row for each of the settings' tasks, with its first request and its task index."""
         self._started()
         plan = self._plan
         rows = map(jsonio.loads, Materializer(plan.settings, plan.prompt).lines(plan.sources()))
         return [row for row in rows if row[ROLLOUT_INDEX] == 0]
 
     def higher_is_better(self, environment: str) -> bool:
-        """The direction of the rewards of that environment, named as in its rollouts."""
+        """Return True if a higher reward is better in an environment, named as in its rollouts."""
         return all(one.higher_is_better for one in self._components.selections if one.name == environment)
 
     def play(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
-        """One rollout, scored or failed, for each row and in their order. Give a row several times for a group.
+        """Return one rollout, scored or failed, for each row, in order. Give a row several times for a group.
 
         A row is one of `tasks`, or any that a task file could hold. `model` takes the policy's place in this call.
         Raises `GymError` once `max_cost` or `max_total_tokens`, which cover all calls of `play`, has been spent.
@@ -98,7 +98,7 @@ class Collector:
             future.cancel()
 
     async def play_async(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
-        """`play`, from any event loop. Cancelling it cancels its episodes."""
+        """Do the same as `play`, from any event loop. Cancelling it cancels its episodes."""
         return await asyncio.wrap_future(self._submit(rows, model))
 
     def _started(self) -> Background[None]:
@@ -125,7 +125,8 @@ class Collector:
         for row in given:
             if not (isinstance(row, Mapping) and META in row):
                 row = jsonio.loads(next(made))
-            index = repeats[row[META]["task_id"]] = repeats.get(row[META]["task_id"], -1) + 1
+            identity = row[META]["task_id"]
+            index = repeats[identity] = repeats.get(identity, -1) + 1
             params = dict(row[PARAMS])
             if plan.settings.num_repeats_add_seed:
                 add_seed(params, index)
@@ -163,7 +164,7 @@ class Collector:
         return played
 
     async def _play(self, line: bytes, model: Model | None) -> Rollout | GymError:
-        """Return the budget's refusal in place of raising it, so that the episodes in flight are not cancelled."""
+        """Play one row. A spent budget is returned and not raised, so that the episodes in flight are not cancelled."""
         budget = self._budget
         async with self._slots:
             if not budget.is_limited:

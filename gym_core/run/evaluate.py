@@ -46,12 +46,12 @@ def complete(run: Run, role: str = "library") -> Summary:
 
 
 async def evaluate_async(*, on_progress: OnProgress = None, **settings: Any) -> Summary:
-    """`evaluate` on the running event loop. Cancelling it stops the run cleanly."""
+    """Do the same as `evaluate`, on the running event loop. Cancelling it stops the run cleanly."""
     return await asyncio.create_task(Run(plan_run(settings), on_progress).execute())
 
 
 def stream(*, on_progress: OnProgress = None, **settings: Any) -> Generator[Rollout, None, None]:
-    """`evaluate`, yielding each new rollout, scored or failed, once it is stored.
+    """Run as `evaluate` does, and yield each new rollout, scored or failed, once it is stored.
 
     A slow reader slows the run. Closing the generator, as leaving a `for` loop does, stops the run cleanly.
     """
@@ -59,14 +59,14 @@ def stream(*, on_progress: OnProgress = None, **settings: Any) -> Generator[Roll
 
 
 def stream_async(*, on_progress: OnProgress = None, **settings: Any) -> AsyncGenerator[Rollout, None]:
-    """`stream` on the running event loop. To stop early at a known moment, use it in `contextlib.aclosing`."""
+    """Do the same as `stream`, on the running event loop. To stop at a known moment, use `contextlib.aclosing`."""
     return _streamed_async(Run(plan_run(settings), on_progress), lambda rollout: rollout, _UNREAD)
 
 
 def stream_groups(
     *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
 ) -> Generator[Group, None, None]:
-    """`stream`, yielding all the rollouts of a task once the last has ended. `num_repeats` is the size of a group.
+    """Run as `stream` does, and yield all rollouts of a task once the last has ended. A group has `num_repeats`.
 
     While `max_unread` groups wait for the reader, open episodes finish and no further one starts.
     """
@@ -76,7 +76,7 @@ def stream_groups(
 def stream_groups_async(
     *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
 ) -> AsyncGenerator[Group, None]:
-    """`stream_groups` on the running event loop."""
+    """Do the same as `stream_groups`, on the running event loop."""
     return _streamed_async(*_grouped_run(settings, on_progress), max_unread)
 
 
@@ -89,7 +89,7 @@ def _grouped_run(settings: dict[str, Any], on_progress: OnProgress) -> tuple[Run
 
 
 class _Outbox(Generic[Value]):
-    """Passes on what `gather` makes of the rollouts, and holds up each player while too much of that is unread."""
+    """Passes on what `gather` makes of the rollouts, and makes episodes wait while too much of that is unread."""
 
     def __init__(self, gather: Gather[Value], put: Callable[[Value], None], most: int) -> None:
         if most < 1:

@@ -15,13 +15,15 @@ from gym_core.store.writer import Job, Writer
 
 
 class Groups:
+    """Holds each task's rollouts until all of them have ended."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._size_of: Callable[[TaskKey], int] = plan.materializer.repeats_of
         self._open: dict[TaskKey, list[Rollout]] = {}
 
     async def begin(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[Job]:
-        """Take up the groups that a resumed run has yet to complete. Every missing rollout is to be played."""
+        """Load the unfinished groups of a resumed run, and return the missing jobs, all of which are to be played."""
         if tally.probes:
             self._size_of = tally.probes.size_of
         if tally.scored:

@@ -35,7 +35,7 @@ class _Batch:
 
     @property
     def is_full(self) -> bool:
-        # The repeats of one broken task are not "everything".
+        # The repeats of one broken task must not stop the run.
         return (self.size >= _ROLLOUTS and len(self.tasks) >= _TASKS) or self.size >= _MOST_ROLLOUTS
 
 
@@ -71,6 +71,8 @@ class FailureRate:
 
 
 class BrokenTool(GymError):
+    """A tool has raised on every call in many tasks, so the fault is the tool's and not the model's."""
+
     def __init__(self, environment: str, tool: str, tasks: int, cause: str) -> None:
         super().__init__(
             f"The tool '{tool}' has raised on every call, in {tasks:,} tasks ({cause}). That is most likely a bug in "
@@ -82,11 +84,9 @@ class BrokenTool(GymError):
 
 def check_tools(plan: Plan, tally: Tally, tasks: int) -> None:
     """Raise `BrokenTool` for a tool that has raised in this many tasks, and has never worked."""
-    if (
-        plan.components.plays_policy
-        and plan.settings.max_failure_rate
-        and (found := tally.incidents.broken_tool(tasks))
-    ):
+    if not (plan.components.plays_policy and plan.settings.max_failure_rate):
+        return
+    if found := tally.incidents.broken_tool(tasks):
         raise BrokenTool(*found)
 
 
@@ -119,7 +119,7 @@ def _as_failure(row: StoredRow, problem: BrokenTool, plan: Plan) -> StoredRow | 
 
 
 class ServedModels:
-    """Keeps `record.served_models`. An evaluation stops at a change, and a training stream only records it."""
+    """Records which models have answered. An evaluation stops if one changes, and a training stream goes on."""
 
     def __init__(self, plan: Plan, record: Record, save: Callable[[], None], may_change: bool) -> None:
         """`save` writes the record, and is called before the first answer of each new model is stored."""

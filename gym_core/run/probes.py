@@ -21,11 +21,11 @@ class _Undecided:
 
 
 class Probes:
-    """A task's first `size` repeats are its probes. The others wait for them, and hold no seat while they do."""
+    """Plays a task's first `size` repeats, its probes, first. The others wait, and take up no concurrency meanwhile."""
 
     def __init__(self, size: int, repeats_of: Callable[[TaskKey], int]) -> None:
         self.skipped: Counter[str] = Counter()
-        """Rollouts, by environment."""
+        """The number of skipped rollouts, by environment."""
         self._size = size
         self._repeats_of = repeats_of
         self._undecided: dict[TaskKey, _Undecided] = {}
@@ -36,11 +36,11 @@ class Probes:
         self._counts: Counter[str] = Counter()
 
     def size_of(self, key: TaskKey) -> int:
-        """How many rollouts a task gets, as far as is known."""
+        """Return how many rollouts a task gets, as far as is known."""
         return self._repeats_of(key) if self._has_signal.get(key, True) else self._size
 
     def add(self, row: StoredRow) -> None:
-        """Every row of the run, resumed ones first. A probe that measures nothing speaks for going on."""
+        """Count a row of the run; resumed rows come first. A task with a failed or masked probe gets all repeats."""
         key, is_probe = key_of(row), row.rollout_index < self._size
         is_measured = not (row.is_failure or row.is_masked)
         if is_probe and is_measured:
@@ -59,9 +59,13 @@ class Probes:
     def _decide(self, key: TaskKey, has_signal: bool) -> None:
         was_skipped = key in self._has_signal
         self._has_signal[key] = has_signal
-        self.skipped[key[0]] += ((not has_signal) - was_skipped) * (self._repeats_of(key) - self._size)
+        later_repeats = self._repeats_of(key) - self._size
+        if was_skipped:
+            self.skipped[key[0]] -= later_repeats
+        self.skipped[key[0]] += 0 if has_signal else later_repeats
         parked = self._undecided.pop(key, _Undecided()).parked
-        self._ready += parked if has_signal else ()
+        if has_signal:
+            self._ready += parked
         if self._decided and not self._decided.done():
             self._decided.set_result(None)
 
@@ -82,7 +86,7 @@ class Probes:
             yield self._ready.popleft() if self._ready else self._decided
 
     def metrics(self, environment: str) -> dict[str, Any]:
-        """`mean_reward` is of the probes alone. Unlike the run's other means, it weighs every task alike."""
+        """Return the probing metrics. Their mean is over the probes alone, so it weighs every task alike."""
         count = self._counts[environment]
         return {
             "probe/repeats": self._size,

@@ -37,7 +37,7 @@ class ResumeRegrading:
 
     async def run(self, record: Record, earlier: Record, watchdog: Watchdog | None) -> str | None:
         """Regrade, note it in `record`, and return a sentence that says what moved. Raises `GymError` to refuse."""
-        # A record that holds only what the user has just given needs no consent.
+        # If the record holds only what the user has just given, reverifying it needs no further consent.
         is_as_given = record.settings | {"resume": True} == earlier.settings | {"resume": True}
         self._trust = " --trust-run" if is_as_given else ""
         files, names = self._files, ", ".join(f"'{name}'" for name in self._changed)

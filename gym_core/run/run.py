@@ -37,33 +37,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-
-class RunStopped(GymError):
-    """The run could not go on: the server refused the key or stayed down, the disk is full, or everything fails."""
-
-    def __init__(self, message: str, summary: Summary) -> None:
-        super().__init__(message)
-        self.summary = summary
-
-    def __reduce__(self) -> tuple[type, tuple[str, Summary]]:
-        return RunStopped, (str(self), self.summary)
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended the run, cleanly."""
-
-    def __init__(self, summary: Summary) -> None:
-        super().__init__()
-        self.summary = summary
-
-    def __reduce__(self) -> tuple[type, tuple[Summary]]:
-        return Interrupted, (self.summary,)
-
-
 Value = TypeVar("Value")
 Deliver = Callable[[Rollout], Awaitable[None]]
 ChooseJobs = Callable[[Iterator[Job], Writer, Tally], Awaitable[Iterator[Job]]]
-"""Takes the rollouts that have no reward yet, once the stored ones are counted, and returns those to be played."""
+"""A function that takes the jobs with no reward yet, once the stored rows are counted, and returns those to play."""
 JobOrWait = Job | asyncio.Future[None]
 
 _PROGRESS_SECONDS = 0.25
@@ -88,6 +65,28 @@ def plan_run(keywords: Mapping[str, Any]) -> Plan:
     return make_plan(settings, roots, composed.values)
 
 
+class RunStopped(GymError):
+    """The run could not go on: the server refused the key or stayed down, the disk is full, or everything fails."""
+
+    def __init__(self, message: str, summary: Summary) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+    def __reduce__(self) -> tuple[type, tuple[str, Summary]]:
+        return RunStopped, (str(self), self.summary)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended the run, cleanly."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__()
+        self.summary = summary
+
+    def __reduce__(self) -> tuple[type, tuple[Summary]]:
+        return Interrupted, (self.summary,)
+
+
 class Run:
     """Carries out a plan. Await `execute` in a task of its own."""
 
@@ -102,7 +101,7 @@ class Run:
         """With `is_training`, the weights may change, and a failure is tried again to learn whether it recurs."""
         self.plan = plan
         self.summary: Summary | None = None
-        """Set when the run has ended, in whatever way, if it had begun to write."""
+        """The summary is set when the run has ended, in whatever way, if it had begun to write."""
         self._components = plan.components
         self._on_progress = on_progress
         self._is_training = is_training
@@ -182,6 +181,7 @@ class Run:
             )
 
     async def _collect(self, deliver: Deliver | None) -> Summary:
+        """Open the run's files, play every missing rollout, and write the metrics and the record."""
         plan, record = self.plan, self.plan.record()
         record.code = self._code
         if not plan.new_episode:  # In a regrading, the stored run may have made the selection.
@@ -217,9 +217,10 @@ class Run:
         except (GymError, OSError) as error:
             if isinstance(error, BrokenTool):
                 tally = self._tally = await self._threads.call(withdraw_rewards, error, plan, tally)
-            message = (
-                self._disk_problem(error) if isinstance(error, OSError) else scrub(str(error), self._components.secrets)
-            )
+            if isinstance(error, OSError):
+                message = self._disk_problem(error)
+            else:
+                message = scrub(str(error), self._components.secrets)
             raise RunStopped(message, self._end(record, tally.summary("stopped", False))) from error
         except asyncio.CancelledError:
             self._end(record, tally.summary("interrupted", False))
@@ -227,7 +228,7 @@ class Run:
         return self._end(record, tally.summary("finished", with_metrics))
 
     async def _begin(self, writer: Writer, tally: Tally, record: Record) -> None:
-        """Put the run's files in place. A resume takes over the stored rows, and regrades them if the code is new."""
+        """Put the run's files in place. A resume counts the stored rows, and regrades them if the code has changed."""
         plan = self.plan
         earlier = writer.resumable(record) if plan.settings.resume else None
         if earlier and (changed := changed_environments(self._components, record, earlier)):
@@ -261,13 +262,14 @@ class Run:
             record.write(self.plan.files.record)
 
     def _add_stored_row(self, add: Callable[[StoredRow], None], row: StoredRow) -> None:
-        """Count a row of an earlier start."""
+        """Count a row from before a resume, and report it as damaged if it cannot be read."""
         try:
             add(row)
         except DAMAGE as error:
             raise damaged_row(self.plan.files, row, error) from error
 
     async def _schedule(self, writer: Writer, tally: Tally, record: Record, deliver: Deliver | None) -> None:
+        """Play the missing rollouts, and store and count each as it ends."""
         plan, components, settings = self.plan, self._components, self.plan.settings
         failure_rate = FailureRate(settings.max_failure_rate)
         observe = self._components.catalog.observer()
@@ -337,15 +339,14 @@ class Run:
             raise budget_error
 
     async def _metrics_from_servers(self) -> dict[str, dict[str, Any]]:
-        """Those of the environments whose servers compute their own."""
+        """Return the metrics of each environment whose server computes its own."""
         found = {}
         for name, workload in self._components.workloads.items():
             if client := getattr(workload.environment, "metrics_client", None):
                 from gym_core.nemo.served_episode import metrics_from
 
-                found[name] = without(
-                    await metrics_from(client, self.plan.files.rollouts, name), self._components.secrets
-                )
+                metrics = await metrics_from(client, self.plan.files.rollouts, name)
+                found[name] = without(metrics, self._components.secrets)
         return found
 
     async def _report(self, tally: Tally, scheduler: Scheduler[Job, JobResult]) -> None:
@@ -354,12 +355,12 @@ class Run:
             await asyncio.sleep(_PROGRESS_SECONDS)
 
     async def _sync(self, writer: Writer, record: Record) -> None:
-        """Bound what a power cut can take, and look after the files."""
+        """Regularly flush and tidy the run's files, so that a power cut loses little."""
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             await self._threads.call(writer.sync)
             writer.tidy()
-            if self._note_unrecorded(record):  # Not in a thread, which might write it after the run's last word.
+            if self._note_unrecorded(record):  # A thread might write the record after the run's final write.
                 record.write(self.plan.files.record)
             self._write_status("running")
 
@@ -368,7 +369,7 @@ class Run:
         write_status(self.plan.files.status, status, self.plan.settings.shard, self._tally.agent_statuses())
 
     def _note_unrecorded(self, record: Record) -> bool:
-        """Whether there were any that the record lacked."""
+        """Put the calls that no row holds into the record, and return True if that has changed it."""
         entries = self._tally.budget.unrecorded.entries() if self._tally else []
         if is_new := entries != getattr(record, OUTSIDE_ROWS, []):
             setattr(record, OUTSIDE_ROWS, entries)

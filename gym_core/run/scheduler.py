@@ -39,7 +39,7 @@ class JobEpisode(Playable[JobResult], Protocol):
 
 
 class Scheduler(Generic[Work, Result]):
-    """Plays an episode for each job. Use `run` for jobs that are known, and `submit` and `stop` for those that come."""
+    """Plays an episode for each job. Use `run` for a known series of jobs, or `submit` and `stop` as they arrive."""
 
     def __init__(
         self,
@@ -47,12 +47,13 @@ class Scheduler(Generic[Work, Result]):
         finish: Callable[[Work, Result], Awaitable[None]] | None = None,
         keep: Callable[[Work, Result], object] | None = None,
     ) -> None:
-        """`finish` takes each result. When a grader stops the run, `keep` takes a failure for each episode that was
-        being graded. All three are called in the task that plays the episode.
+        """`finish` takes each result. All three functions are called in the task that plays the episode.
+
+        When a grader stops the run, `keep` takes a failure for each episode that was being graded.
         """
         self.playing: dict[asyncio.Task[Any], Playable[Result]] = {}
         self.grading_error: GymError | None = None
-        """What a grader has stopped the run with."""
+        """The error with which a grader has stopped the run."""
         self.is_stopping = False
         self._new_episode = new_episode
         self._finish = finish
@@ -129,10 +130,10 @@ class Scheduler(Generic[Work, Result]):
             if task in self._cancelled:  # A plugin has swallowed the cancellation, so its result means nothing.
                 return None
             if self.is_stopping:
-                task.cancel()  # The rollout is stored, but nobody is waited for to read it.
+                task.cancel()  # The rollout is still stored, but a stream's reader is not waited for.
             if self._finish:
                 await self._finish(job, result)
-            await asyncio.sleep(0)  # An episode that never waits must not keep the loop to itself.
+            await asyncio.sleep(0)  # An episode that never waits must not block the event loop.
         return result
 
     def _keep_transcript(self, job: Work, episode: Playable[Result], error: BaseException) -> None:

@@ -18,6 +18,8 @@ from gym_core.schema.rollout import Rollout
 
 @dataclass(frozen=True)
 class SolutionCheck:
+    """The result of running one task's reference solution."""
+
     task_id: str
     status: str
     """`passed`, `wrong`, `failed`, `unloadable`, `missing`, or `unvalidated` for a task with no solution."""

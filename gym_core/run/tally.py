@@ -25,19 +25,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
+    """A snapshot of a run, which `on_progress` is given."""
+
     requested: int
     scored: int
-    """Including those that a resumed run found."""
+    """The scored rollouts, including those from before a resume."""
     resumed: int
     failed: int
     in_flight: int
     retries: int
     mean_reward: float | None
     seconds: float
-    """Since the first episode started."""
+    """The time since the first episode started."""
 
 
 class Tally:
+    """Counts each row as it is stored, and gives the run's progress, metrics and summary from those counts."""
+
     def __init__(self, plan: Plan, retry_counter: RetryCounter) -> None:
         self.requested = plan.materializer.requested.total()
         self.scored = self.failed = 0
@@ -45,7 +49,8 @@ class Tally:
         self._findings: HealthSummary | None = None
         self._plan = plan
         self._retry_counter = retry_counter
-        metrics, health = plan.metrics, None if plan.settings.disable_health_check else Health(plan.settings)
+        metrics = plan.metrics
+        health = None if plan.settings.disable_health_check else Health(plan.settings)
         self._totals = Totals(metrics.__getitem__, health)
         self.incidents = self._totals.incidents
         self._tables = self._totals.tables
@@ -59,7 +64,7 @@ class Tally:
         self.start()
 
     def start(self) -> None:
-        """What was added so far was resumed."""
+        """Start the clock, and count the rows that were added so far as resumed."""
         self._resumed = self.scored
         self._started = time.monotonic()
 
@@ -84,7 +89,7 @@ class Tally:
         return self.requested - (self.probes.skipped.total() if self.probes else 0)
 
     def conclude_health(self, with_files: bool) -> None:
-        """No row can be added after this. A second call does nothing."""
+        """Finish the health checks, after which no row can be added. A second call does nothing."""
         health, self._totals.health = self._totals.health, None
         if health:
             self._findings = health.conclude(self._expected, self._plan.files if with_files else None)
@@ -115,7 +120,7 @@ class Tally:
         }
 
     def aggregates(self, from_servers: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
-        """`from_servers` has the metrics that an environment's own server has computed. They take the place of ours."""
+        """Yield each environment's entry in the metrics file. Metrics in `from_servers` replace those computed here."""
         for name, table in self._tables.items():
             if table.stop_reasons:
                 names = self._plan.components.workloads[name].names
@@ -174,7 +179,8 @@ class Tally:
         )
 
     def _training_notes(self) -> Iterator[str]:
-        for name in +self.probes.skipped if self.probes else ():
-            assert self.probes
-            yield probe_note(name, self.probes.metrics(name))
+        if self.probes:
+            for name, count in self.probes.skipped.items():
+                if count > 0:
+                    yield probe_note(name, self.probes.metrics(name))
         yield from self._totals.splits.notes()

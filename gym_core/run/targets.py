@@ -44,15 +44,15 @@ class SandboxFit:
     sandbox: str | None
     refusals: dict[str, str] = field(default_factory=dict)
     notes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each task, what will not hold."""
+    """For each task, the sandbox's notes on what it cannot provide."""
     replaced_images: list[str] = field(default_factory=list)
-    """The tasks that would get other programs than their image's."""
+    """The tasks that would get this machine's programs in place of their image."""
     passed_over: list[str] = field(default_factory=list)
     """Why each container engine was not chosen."""
 
 
 class Target:
-    """The tasks of `settings.target`, each found to load and to have a sandbox, or else set apart with the reason."""
+    """The tasks of `settings.target`. Those that do not load or fit no sandbox are in `unloadable`, with the reason."""
 
     def __init__(self, settings: Settings, roots: Roots) -> None:
         for key in _CONFLICTING_SETTINGS:
@@ -72,17 +72,17 @@ class Target:
 
     @property
     def notes(self) -> list[str]:
-        """What the sandbox cannot give."""
+        """Sentences on what the sandbox cannot provide, each with the number of tasks that it affects."""
         return [
             f"{self._fit.sandbox}, {count:,} of {len(self.rows):,} tasks: {sentence}"
             for sentence, count in Counter(one for name in self.rows for one in self._fit.notes.get(name, ())).items()
         ]
 
     def exclude_unproven(self) -> None:
-        """Set apart each task that may be impossible here, unless its reference solution passes.
+        """Exclude each task that may be impossible here, unless its reference solution passes.
 
-        Its 0 would be our fault. A user who names the sandbox accepts its stand-ins for an image's programs. A resumed
-        run keeps the tasks that it began with.
+        A reward of 0 for such a task would be our fault. A user who names the sandbox accepts that it replaces images.
+        A resumed run keeps the tasks that it began with.
         """
         replaced_images = set() if self._given.sandbox else set(self._fit.replaced_images)
         unchecked = replaced_images | self.tasks.doubts.keys()
@@ -90,7 +90,7 @@ class Target:
             return
         given = {key: getattr(self._given, key) for key in _FOR_REFERENCES}
         settings = self._spell_out(given | {"agent": reference_agent(self._catalog), "num_repeats": 1})
-        # A task that is set apart lets a later one come within the limit.
+        # An excluded task lets a later one come within the limit.
         while names := [one for one in [*self.rows][: self._given.limit] if one in unchecked]:
             unchecked.difference_update(names)
             problems, groups = {}, defaultdict(list)
@@ -112,16 +112,18 @@ class Target:
 
     @property
     def advice(self) -> list[str]:
-        """What the user can do about the tasks that are set apart."""
+        """Lines that tell the user what can be done about the excluded tasks."""
         lines = []
         if self._needs_an_engine:
             lines += ["Docker or Podman would give a task its own image."]
             lines += [f"  {' '.join(reason.split())}" for reason in self._fit.passed_over]
             lines += [f"--sandbox {self._fit.sandbox} scores such a task anyway."]
-        return lines + ["--skip-unloadable runs the others."] * bool(self.rows)
+        if self.rows:
+            lines.append("--skip-unloadable runs the others.")
+        return lines
 
     def settings(self) -> Settings:
-        """Those of the same run, with its environment and its tasks spelt out."""
+        """Return the settings of the same run, with the target's environment and tasks spelt out."""
         return self._spell_out({key: getattr(self._given, key) for key in self._given.model_fields_set})
 
     def _spell_out(self, given: dict[str, Any]) -> Settings:
@@ -245,7 +247,7 @@ def _fit(
     machines: Mapping[str, Collection[Machine]],
     trials: Collection[Machine] = (),
 ) -> SandboxFit:
-    """A sandbox that cannot open one of `trials` refuses every task."""
+    """Return how well one sandbox suits the machines. If it cannot open one of `trials`, it refuses every task."""
     fit = SandboxFit(name)
 
     def refusal(error: Exception) -> str:
@@ -256,7 +258,8 @@ def _fit(
         for task, asked in machines.items():
             try:
                 fit.notes[task] = tuple(dict.fromkeys(note for machine in asked for note in sandbox.check(machine)))
-                fit.replaced_images += [task] * any(map(sandbox.replaces_image, asked))
+                if any(map(sandbox.replaces_image, asked)):
+                    fit.replaced_images.append(task)
             except GymError as error:
                 fit.refusals[task] = refusal(error)
         if trials and fit.notes:
@@ -282,4 +285,6 @@ def _count(target: Target) -> str:
 
 def _listing(reasons: Mapping[str, str]) -> str:
     lines = [f"\n  {name}: {reason}" for name, reason in list(reasons.items())[:_MOST_SHOWN]]
-    return "".join(lines) + f"\n  and {len(reasons) - _MOST_SHOWN:,} more" * (len(reasons) > _MOST_SHOWN)
+    if len(reasons) > _MOST_SHOWN:
+        lines.append(f"\n  and {len(reasons) - _MOST_SHOWN:,} more")
+    return "".join(lines)

@@ -1,4 +1,4 @@
-"""Which worker plays which episode, and what becomes of a dead worker's."""
+"""Deciding which worker plays which episode, and where the episodes of a dead worker go."""
 
 import asyncio
 from collections import deque
@@ -10,28 +10,29 @@ from gym_core.run.scheduler import JobResult
 from gym_core.store.writer import Job
 
 _PARTS = 4
+"""The number of groups into which suspect episodes are split each time their worker dies."""
 MAX_UNSTARTED = 16
-"""How many episodes a worker is given before it has begun them."""
+"""How many episodes a worker may have been sent and not yet started."""
 
 
 @dataclass(eq=False, slots=True)
 class Assignment:
-    """An episode that some worker is to play."""
+    """An episode that a worker is to play, and the future for its result."""
 
     job: Job
     result: "asyncio.Future[JobResult]"
     was_lost: bool = False
     identity: EpisodeId | None = None
-    """What the run's own models know it by."""
+    """The episode's identity for the models in the main process, which need one object for all its calls."""
 
 
 @dataclass(eq=False)
 class WorkerSlot:
-    """A worker that is ready."""
+    """The dispatcher's view of one running worker."""
 
     send: Callable[[Job], None]
     assignments: dict[int, Assignment] = field(default_factory=dict)
-    """By position."""
+    """The worker's episodes, by position."""
     unstarted: int = 0
     has_suspects: bool = False
 
@@ -41,13 +42,13 @@ class WorkerSlot:
 
 
 class Dispatcher:
-    """An episode goes to the worker that has the fewest, of those that keep up.
+    """Gives each episode to the worker that has the fewest, among those that have room.
 
-    A worker whose core is full is slow to begin what it has been given. The rest then wait here, where any worker can
-    still get them, and not in one that would be at them long after the others are done.
+    A busy worker is slow to start what it was sent, and so has no room. Further episodes then wait here, where any
+    worker can take them, and not in one that would still be playing them long after the others are done.
 
-    Those of a dead worker are dealt again. If they are lost a second time, one of them may be the cause, so they are
-    played apart from all others, in ever smaller groups, until it is alone.
+    A dead worker's episodes are assigned again. Those that are lost twice are suspects, since one of them may kill its
+    worker. They are played apart from all others, in ever smaller groups, until that one is alone.
     """
 
     def __init__(self) -> None:
@@ -75,7 +76,7 @@ class Dispatcher:
         return assignment
 
     def remove_dead(self, slot: WorkerSlot) -> Assignment | None:
-        """Deal a dead worker's episodes again. Returns the one that has killed it, if that is now known."""
+        """Reassign a dead worker's episodes. Return the one that killed it, if that is now known."""
         self.slots.remove(slot)
         again = [one for one in slot.assignments.values() if one.was_lost]
         if len(again) == len(slot.assignments) == 1:
@@ -88,7 +89,7 @@ class Dispatcher:
         return None
 
     def take_waiting(self) -> list[Assignment]:
-        """Take back all that no worker has."""
+        """Remove and return the assignments that no worker has yet."""
         assignments = [*self._waiting, *(one for group in self._suspects for one in group)]
         self._waiting.clear()
         self._suspects.clear()

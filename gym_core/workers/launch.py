@@ -1,4 +1,4 @@
-"""Starting a run's workers, and telling them what the run is."""
+"""Starting a run's workers, and sending them what they need to build the run's components."""
 
 import contextlib
 import functools
@@ -47,21 +47,15 @@ def build_executor(plan: Plan, name: str) -> Executor:
 async def start_workers(
     plan: Plan, executor: Executor, most: int, threads: Threads, retry: bool
 ) -> AsyncIterator[WorkerPool]:
-    """The plan's own components are running. `most` is the number of episodes at once. See `Attempts` for `retry`."""
+    """Start the workers for `most` episodes at once. The components must be running. See `Attempts` for `retry`."""
     setup = _pickled_setup(plan)
     try:
         size = min(await executor.start(plan.settings.workers), most)
-        start_worker = functools.partial(
-            _start_worker, executor, _run_info(plan, executor.cores, setup) | {"retry": retry}, plan, threads
-        )
+        run_info = _run_info(plan, executor.cores, setup) | {"retry": retry}
+        start_worker = functools.partial(_start_worker, executor, run_info, plan, threads)
+        model_server = ModelServer(plan.components.models.resident, threads)
         longest_deadline = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
-        async with WorkerPool(
-            size,
-            start_worker,
-            plan.components.workloads,
-            ModelServer(plan.components.models.resident, threads),
-            longest_deadline,
-        ) as pool:
+        async with WorkerPool(size, start_worker, plan.components.workloads, model_server, longest_deadline) as pool:
             yield pool
     finally:
         try:
@@ -71,7 +65,7 @@ async def start_workers(
 
 
 def shared_versions(distributions: Iterable[str]) -> dict[str, str]:
-    """Of what a worker must have in common with its run."""
+    """Return the package versions that a worker must share with the main process."""
     found = {"Python": "{}.{}".format(*sys.version_info), "gym-core": __version__}
     for name in set(distributions) - found.keys():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -80,7 +74,7 @@ def shared_versions(distributions: Iterable[str]) -> dict[str, str]:
 
 
 def _run_info(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
-    """Of builtin types only, so that a worker of another version can read them and say so."""
+    """Return a worker's first message. It has only built-in types, so a worker of another version can read it."""
     used = [one for one in plan.components.catalog.plugins if one.is_used]
     return {
         "versions": shared_versions(one.origin for one in used if one.installed and not one.built_in),
@@ -105,12 +99,12 @@ def _run_info(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        """A model that the caller has made stays here."""
+        """Pickle a placeholder for a model instance, which stays in the main process."""
         return (Model, ()) if isinstance(value, Model) else super().reducer_override(value)
 
 
 def _pickled_setup(plan: Plan) -> bytes:
-    """The settings and the variables, without the tasks."""
+    """Return the pickled settings and variables, without the tasks."""
     settings, variables = plan.settings, plan.components.variables
     if not isinstance(settings.input, str | Path | None):
         variables = {key: value for key, value in variables.items() if key not in ("input", "input_jsonl_fpath")}
@@ -127,6 +121,7 @@ def _pickled_setup(plan: Plan) -> bytes:
 
 
 async def _start_worker(executor: Executor, run_info: dict[str, Any], plan: Plan, threads: Threads) -> Connection:
+    """Start one worker, send it any plugin that it lacks, and return its connection once it is ready."""
     connection = Connection(await executor.spawn(_PROGRAM))
     try:
         connection.post("start", run_info)

@@ -40,6 +40,8 @@ _EXIT_SECONDS = 5
 
 
 class _Forwarder(logging.Handler):
+    """Sends a worker's log records to the main process."""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
@@ -52,7 +54,7 @@ class _Forwarder(logging.Handler):
 
 
 class _Episodes:
-    """Plays the jobs that the run sends, and sends it their turns, their rows and their errors."""
+    """Plays the jobs that the main process sends, and sends back their turns, rows and errors."""
 
     def __init__(self, connection: Connection, components: Components, threads: Threads, retry: bool) -> None:
         self.scheduler = Scheduler[Job, Rollout](self._new_episode, self._finish, self._keep_failure)
@@ -78,7 +80,7 @@ class _Episodes:
         self._post_row(job, rollout)
 
     def _keep_failure(self, job: Job, failure: Rollout) -> None:
-        """Say that a grader has stopped the run, before the run takes the failure for an ordinary one."""
+        """Report that a grader has stopped the run, before sending the row, which would look like any other failure."""
         self._connection.post("problem", str(self.scheduler.grading_error), True)
         self._post_row(job, failure)
 
@@ -104,6 +106,7 @@ def _build_components(run_info: Mapping[str, Any], roots: Roots, model_client: M
 
 
 async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> None:
+    """Build and start the run's components, then handle messages until the main process says to stop."""
     if not (first := await connection.receive()):
         return
     run_info, model_client, threads, retry_counter = first[1], ModelClient(connection), Threads(), RetryCounter()
@@ -146,7 +149,7 @@ def _check_versions(wanted: Mapping[str, str]) -> None:
 
 
 async def _adopt_paths(run_info: Mapping[str, Any], connection: Connection, scratch: Path) -> Roots:
-    """Take the run's folder and import path, and fetch the plugins that this machine lacks. Returns the roots."""
+    """Adopt the run's folder and import path, fetch the plugins that this machine lacks, and return the roots."""
     if Path(run_info["folder"]).is_dir():
         os.chdir(run_info["folder"])
     (named, unnamed), stale = run_info["roots"], set[str]()
@@ -197,11 +200,12 @@ async def _main() -> None:
                 loop.add_signal_handler(signal.SIGTERM, lambda: None)  # It is stopping already.
     await asyncio.sleep(0)
     await connection.flush()
-    signal.alarm(_EXIT_SECONDS)  # Python waits for every thread, and the run may be past ending us.
+    # Python waits for every thread at exit, and the main process may no longer be there to kill us.
+    signal.alarm(_EXIT_SECONDS)
 
 
 if __name__ == "__main__":
     gc.set_threshold(50_000, 10, 10)
-    logging.basicConfig(handlers=[logging.NullHandler()])  # What starting has to say, the run has said.
+    logging.basicConfig(handlers=[logging.NullHandler()])  # The main process has already logged what building says.
     sys.stdout, sys.stderr = MaskedStream(sys.stdout), MaskedStream(sys.stderr)
     uvloop.run(_main())

@@ -1,4 +1,4 @@
-"""Models that stay in the run's own process, and how a worker's calls reach them."""
+"""Models that stay in the main process, and the proxies through which workers call them."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from gym_core.workers.protocol import Connection
 
 
 class ModelServer:
-    """The run's end."""
+    """Answers workers' calls of the models in the main process."""
 
     def __init__(self, models: Mapping[str, Model], threads: Threads) -> None:
         self._models = models
@@ -59,16 +59,8 @@ class ModelServer:
             connection.post("answer", number, _pickled(error), stopwatch.read()[0])
 
 
-def _pickled(error: BaseException) -> bytes:
-    """With its class, if that is of a script, which a worker cannot import."""
-    if isinstance(error, Exception):
-        with contextlib.suppress(Exception):
-            return bytes(cloudpickle.dumps(picklable(error)))
-    return pickle.dumps(RuntimeError(describe(error)))
-
-
 class ModelClient:
-    """A worker's end."""
+    """Sends a worker's model calls to the `ModelServer`, and waits for the answers."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -104,7 +96,7 @@ class ModelClient:
 
 
 class ProxyModel(Model):
-    """In a worker, stands for a model of the run's process."""
+    """In a worker, the proxy for one model of the main process."""
 
     def __init__(self, name: str, model_client: ModelClient) -> None:
         super().__init__()
@@ -113,3 +105,11 @@ class ProxyModel(Model):
 
     async def respond(self, request: Request) -> Response:
         return await self._model_client.ask(self._name, request)
+
+
+def _pickled(error: BaseException) -> bytes:
+    """Pickle an exception for a worker. cloudpickle includes its class if that is defined in a script."""
+    if isinstance(error, Exception):
+        with contextlib.suppress(Exception):
+            return bytes(cloudpickle.dumps(picklable(error)))
+    return pickle.dumps(RuntimeError(describe(error)))

@@ -1,4 +1,4 @@
-"""A run's workers, as the run sees them: kept at their number, given episodes, and listened to."""
+"""The main process's pool of workers, which sends them episodes, handles their messages and replaces dead ones."""
 
 import asyncio
 import contextlib
@@ -29,10 +29,12 @@ log = logging.getLogger(__name__)
 _STRAGGLER_SECONDS = 10.0
 _SILENCE_SECONDS = 10
 _RETRY_SECONDS = (2.0, 10.0)
-"""Between the attempts to replace a worker."""
+"""The pauses between attempts to replace a worker."""
 
 
 class WorkerPool:
+    """Keeps `size` workers running. After three failed restarts, the run continues with one fewer worker."""
+
     def __init__(
         self,
         size: int,
@@ -41,9 +43,9 @@ class WorkerPool:
         model_server: ModelServer,
         longest_deadline: float,
     ) -> None:
-        """`start_worker` gives a worker that is ready, or raises `GymError`.
+        """`start_worker` returns the connection to a ready worker, or raises `GymError`.
 
-        A worker that stays silent for longer than `longest_deadline`, the longest deadline of any call, is replaced.
+        A worker that stays silent for longer than `longest_deadline`, that of any one call, is replaced.
         """
         self._longest_deadline = longest_deadline
         self._silent_seconds: dict[Connection, int] = {}
@@ -59,7 +61,7 @@ class WorkerPool:
         self._dispatcher = Dispatcher()
         self._supervisors: list[asyncio.Task[None]] = []
         self._connections: dict[asyncio.Task[None] | None, Connection] = {}
-        """By keeper."""
+        """The connection to each running worker, by the task that supervises it."""
         self._problem: GymError | None = None
         self._changed = asyncio.Event()
         self._has_begun = self._is_stopping = False
@@ -90,9 +92,9 @@ class WorkerPool:
         return WorkerEpisode(job, self._dispatcher)
 
     async def watch(self, save_turn: SaveTurn, refresh: Callable[[Job], None]) -> None:
-        """Raises what stops the run. Cancelling it stops the workers' episodes.
+        """Wait for an error that stops the run, and raise it. Cancelling this stops the workers' episodes.
 
-        `refresh` gives a dead worker's job the turns that were stored of it.
+        `refresh` adds the stored turns to the job of a dead worker.
         """
         self._save_turn, self._refresh = save_turn, refresh
         try:
@@ -125,7 +127,7 @@ class WorkerPool:
                 supervisor.cancel()
 
     async def _supervise(self) -> None:
-        """Keep a worker in one place."""
+        """Keep one worker running, and start another whenever it dies."""
         try:
             while not self._is_stopping:
                 await self._run_worker(await self._next_worker())
@@ -139,10 +141,11 @@ class WorkerPool:
             self._fail(GymError(f"The executor has failed: {describe(error)}"))
 
     async def _next_worker(self) -> Connection:
-        for seconds in _RETRY_SECONDS if self._has_begun else ():
-            with contextlib.suppress(GymError):
-                return await self._start_worker()
-            await asyncio.sleep(seconds)
+        if self._has_begun:
+            for seconds in _RETRY_SECONDS:
+                with contextlib.suppress(GymError):
+                    return await self._start_worker()
+                await asyncio.sleep(seconds)
         return await self._start_worker()
 
     async def _run_worker(self, connection: Connection) -> None:
@@ -170,7 +173,7 @@ class WorkerPool:
                 del self._connections[asyncio.current_task()]
 
     async def _notice_silence(self, connection: Connection, disconnect: asyncio.Timeout) -> None:
-        """Seconds are counted one by one, so the time for which this process itself was suspended adds none."""
+        """Disconnect a silent worker. Seconds are counted one by one, so a suspension of this process adds none."""
         most = _SILENCE_SECONDS + self._longest_deadline
         while self._silent_seconds[connection] < most:
             await asyncio.sleep(1)
@@ -221,10 +224,10 @@ class WorkerPool:
 
 
 class WorkerEpisode:
-    """An episode as the scheduler sees it."""
+    """An episode that a worker plays, as the main process's scheduler sees it."""
 
     closing = True
-    """A stop is left to the worker, since the rollout may be on its way."""
+    """A stop never cancels it here. The worker does that, since the rollout may already be on its way."""
 
     def __init__(self, job: Job, dispatcher: Dispatcher) -> None:
         self.task_index: int = jsonio.loads(job.line)[TASK_INDEX]
@@ -232,7 +235,7 @@ class WorkerEpisode:
         self._dispatcher = dispatcher
 
     def as_failure(self, cause: BaseException) -> None:
-        """The worker sends such a failure as it would any other."""
+        """Return None, because the worker sends such a failure as it would any other."""
 
     async def play(self) -> JobResult:
         assignment = Assignment(self._job, asyncio.get_running_loop().create_future())
@@ -241,6 +244,7 @@ class WorkerEpisode:
 
 
 def _as_failed(job: Job, workloads: Mapping[str, Workload]) -> Rollout:
+    """Return the failure of an episode that keeps killing its worker."""
     row, turns = jsonio.loads(job.line), job.earlier.turns().values() if job.earlier else ()
     message = "Workers kept dying with this episode, the last time with no other. It may crash or run out of memory."
     return Rollout(

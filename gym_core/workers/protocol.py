@@ -1,4 +1,4 @@
-"""The messages between a run and a worker, and the worker's end of their channel."""
+"""The connection between the main process and a worker, and the worker's end of their channel."""
 
 import asyncio
 import os
@@ -9,12 +9,14 @@ from gym_core.contracts.executor import Channel
 from gym_core.episode.killable_main import frame
 
 Message = tuple[Any, ...]
-"""A word for its kind, and then its arguments."""
+"""A message is the name of its kind, followed by its arguments."""
 
 _HEADER = 8
 
 
 class Connection:
+    """Sends and receives pickled messages over an executor's channel. `post` queues one and does not wait."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._outbox: list[bytes] = []
@@ -31,7 +33,7 @@ class Connection:
             await asyncio.shield(self._sender)
 
     async def receive(self) -> Message | None:
-        """None once the other end is gone."""
+        """Return the next message, or None once the other end is gone."""
         inbox = self._inbox
         while len(inbox) < (end := _HEADER + int.from_bytes(inbox[:_HEADER])):
             try:
@@ -60,19 +62,21 @@ class Connection:
 
 
 class Stdio:
+    """A worker's end of the channel, on its standard input and output."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
 
     @classmethod
     async def take(cls) -> Self:
-        """From now on, what plugins print goes to the standard error, and they read nothing."""
+        """Take over both streams. From then on, plugins print to the standard error, and read nothing."""
         incoming, outgoing, nothing = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
         os.dup2(nothing, 0)
         os.dup2(2, 1)
 
         def close_in_child() -> None:
-            """A forked child that kept them would hide this process's death."""
+            """Close the channel in a forked child, which would otherwise hide this process's death."""
             for descriptor in (incoming, outgoing):
                 os.dup2(nothing, descriptor, inheritable=False)
 
@@ -95,4 +99,4 @@ class Stdio:
         return await self._reader.read(2**22)
 
     async def close(self) -> None:
-        """They end with the process."""
+        """Do nothing, since the streams close when the process ends."""
