@@ -1,82 +1,78 @@
 from .config.document import Configuration as Configuration
-from .contracts.agent import Agent as Agent
-from .contracts.agent import Session as Session
+from .contracts.agent import Agent as Agent, Session as Session
 from .contracts.component import operational as operational
-from .contracts.context import Places as Places
-from .contracts.context import current_episode as current_episode
-from .contracts.context import waiting as waiting
-from .contracts.environment import Environment as Environment
-from .contracts.environment import HostedEnvironment as HostedEnvironment
-from .contracts.environment import Program as Program
-from .contracts.executor import Channel as Channel
-from .contracts.executor import Executor as Executor
+from .contracts.context import Places as Places, current_episode as current_episode, waiting as waiting
+from .contracts.environment import (
+    Environment as Environment,
+    HostedEnvironment as HostedEnvironment,
+    Program as Program,
+)
+from .contracts.executor import Channel as Channel, Executor as Executor
 from .contracts.exporter import Exporter as Exporter
 from .contracts.metrics import Metrics as Metrics
 from .contracts.model import Model as Model
-from .contracts.sandbox import Execution as Execution
-from .contracts.sandbox import Limits as Limits
-from .contracts.sandbox import Machine as Machine
-from .contracts.sandbox import Process as Process
-from .contracts.sandbox import Sandbox as Sandbox
-from .contracts.sandbox import Workspace as Workspace
+from .contracts.sandbox import (
+    Execution as Execution,
+    Limits as Limits,
+    Machine as Machine,
+    Process as Process,
+    Sandbox as Sandbox,
+    Workspace as Workspace,
+)
 from .contracts.storage import Storage as Storage
-from .contracts.task_source import TaskSet as TaskSet
-from .contracts.task_source import TaskSource as TaskSource
+from .contracts.task_source import TaskSet as TaskSet, TaskSource as TaskSource
 from .contracts.tools import tool as tool
 from .datasets.read import read_rows as read_rows
-from .episode.calls import model_for as model_for
-from .episode.calls import open_workspace as open_workspace
+from .episode.calls import model_for as model_for, open_workspace as open_workspace
 from .episode.killable import run_killable as run_killable
-from .errors import ContextOverflow as ContextOverflow
-from .errors import GymError as GymError
-from .errors import JudgeFailed as JudgeFailed
-from .errors import ModelError as ModelError
-from .errors import ToolError as ToolError
-from .errors import Unavailable as Unavailable
-from .errors import WorkerKilled as WorkerKilled
+from .errors import (
+    ContextOverflow as ContextOverflow,
+    GymError as GymError,
+    JudgeFailed as JudgeFailed,
+    ModelError as ModelError,
+    ToolError as ToolError,
+    Unavailable as Unavailable,
+    WorkerKilled as WorkerKilled,
+)
 from .files import scratch_folder as scratch_folder
-from .gateway.chat_completions import from_chat_completion as from_chat_completion
-from .gateway.chat_completions import incomplete_reason as incomplete_reason
-from .gateway.chat_completions import to_chat_messages as to_chat_messages
-from .gateway.chat_completions import to_chat_tools as to_chat_tools
+from .gateway.chat_completions import (
+    from_chat_completion as from_chat_completion,
+    incomplete_reason as incomplete_reason,
+    to_chat_messages as to_chat_messages,
+    to_chat_tools as to_chat_tools,
+)
 from .gateway.external_agent import serve_episode as serve_episode
 from .hookspecs import hookimpl as hookimpl
 from .placement.venvs import cached_venv as cached_venv
-from .processes import ChildProcess as ChildProcess
-from .processes import PipedProcess as PipedProcess
-from .processes import ServerProcess as ServerProcess
+from .processes import ChildProcess as ChildProcess, PipedProcess as PipedProcess, ServerProcess as ServerProcess
 from .results.summary import Summary as Summary
 from .results.totals import summarize_run as summarize_run
 from .run.collector import Collector as Collector
-from .run.evaluate import evaluate as evaluate
-from .run.evaluate import evaluate_async as evaluate_async
-from .run.evaluate import stream as stream
-from .run.evaluate import stream_async as stream_async
-from .run.evaluate import stream_groups as stream_groups
-from .run.evaluate import stream_groups_async as stream_groups_async
-from .run.run import Interrupted as Interrupted
-from .run.run import RunStopped as RunStopped
+from .run.evaluate import (
+    evaluate as evaluate,
+    evaluate_async as evaluate_async,
+    stream as stream,
+    stream_async as stream_async,
+    stream_groups as stream_groups,
+    stream_groups_async as stream_groups_async,
+)
+from .run.run import Interrupted as Interrupted, RunStopped as RunStopped
 from .run.tally import Progress as Progress
-from .schema.items import TOKEN_FIELDS as TOKEN_FIELDS
-from .schema.items import ToolCall as ToolCall
-from .schema.items import from_model as from_model
-from .schema.items import text_of as text_of
+from .schema.items import (
+    TOKEN_FIELDS as TOKEN_FIELDS,
+    ToolCall as ToolCall,
+    from_model as from_model,
+    text_of as text_of,
+)
 from .schema.request import Request as Request
-from .schema.response import Response as Response
-from .schema.response import Usage as Usage
-from .schema.rollout import Failure as Failure
-from .schema.rollout import Group as Group
-from .schema.rollout import ModelCall as ModelCall
-from .schema.rollout import Rollout as Rollout
-from .schema.sequences import TrainingSequence as TrainingSequence
-from .schema.sequences import training_sequences as training_sequences
+from .schema.response import Response as Response, Usage as Usage
+from .schema.rollout import Failure as Failure, Group as Group, ModelCall as ModelCall, Rollout as Rollout
+from .schema.sequences import TrainingSequence as TrainingSequence, training_sequences as training_sequences
 from .schema.task import Task as Task
 from .schema.verdict import Verdict as Verdict
 from .store.rows import StoredRow as StoredRow
-from .store.stored import StoredRun as StoredRun
-from .store.stored import read_rollouts as read_rollouts
+from .store.stored import StoredRun as StoredRun, read_rollouts as read_rollouts
 from .transport.endpoint import Endpoint as Endpoint
-from .transport.options import EndpointConfig as EndpointConfig
-from .transport.options import find_key as find_key
+from .transport.options import EndpointConfig as EndpointConfig, find_key as find_key
 
 __version__: str

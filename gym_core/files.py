@@ -1,6 +1,6 @@
 """Writing a file so that it appears whole or not at all, hashing files, and finding the cache folder.
 
-A killed process cannot clean up. So a draft has no name where the system allows that. RemoteStub its name says which
+A killed process cannot clean up. So a draft has no name where the system allows that. Elsewhere its name says which
 process writes it, and the next draft in the same folder removes those of dead processes.
 """
 

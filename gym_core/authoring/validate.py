@@ -27,7 +27,7 @@ from gym_core.datasets.materialize import Materializer, Source
 from gym_core.errors import GymError, describe, did_you_mean
 from gym_core.nemo.blocks import complete_instances
 from gym_core.nemo.datasets import dataset_source, located
-from gym_core.nemo.manifest import check_manifest
+from gym_core.nemo.validate import check_manifest
 from gym_core.plan.benchmarks import is_prepared
 from gym_core.plan.components import environment_config
 from gym_core.plan.loading import load_class

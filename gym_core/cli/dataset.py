@@ -99,7 +99,7 @@ def _section(level: str, what: str, lines: Sequence[str]) -> Iterator[str]:
 
 def _solve_tasks(call: Call) -> int:
     """Validate a folder of tasks, by running each task's own solution."""
-    from gym_core.run.solving import solve_tasks
+    from gym_core.run.targets import solve_tasks
 
     with stdout_to_stderr(), progress_display() as on_progress:
         outcomes = solve_tasks(call.keywords, on_progress)

@@ -88,7 +88,7 @@ def env_validate(call: Call) -> int:
 
 def _check_server_types(call: Call, keywords: dict[str, Any], ignored: list[str], strict: bool) -> int:
     """Return 1 for a wrong value, 2 for configs that do not compose, and 3 if the check itself fails."""
-    from gym_core.nemo.server_types import NotComposed, check_server_types
+    from gym_core.nemo.validate import NotComposed, check_server_types
 
     if "name" in keywords or "manifest" in keywords:
         raise UsageError("--server-types checks configs: give --config or a selector, not a NAME or --manifest.")

@@ -12,9 +12,7 @@ from gym_core.contracts.model import Model
 from gym_core.episode.calls import known_secrets, request_without, response_without
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, ModelError
-from gym_core.gateway import chat_completions as chat
-from gym_core.gateway import messages
-from gym_core.gateway import responses as dialect
+from gym_core.gateway import chat_completions as chat, messages, responses as dialect
 from gym_core.gateway.messages import MessagesRequest
 from gym_core.gateway.responses import to_events
 from gym_core.http import bodies, shapes

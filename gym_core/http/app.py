@@ -9,17 +9,18 @@ import ipaddress
 import logging
 import re
 import time
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from pydantic.json_schema import models_json_schema
 from starlette import routing
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gym_core import jsonio
+from gym_core import __version__, jsonio
 from gym_core.datasets.rows import check_depth
 from gym_core.http.server import is_from_owner, is_loopback
 from gym_core.http.site import MESSAGES_PATH, NO_SESSION, Call, Crash, Refusal, Route, Site, check
@@ -257,7 +258,6 @@ class App:
             return self._metrics.page()
 
         async def description(call: Call) -> dict[str, Any]:
-            from gym_core.http.openapi import openapi
 
             return openapi(site.name, table.values())
 
@@ -305,3 +305,45 @@ def _anthropic_error(status: int, message: str) -> tuple[dict[str, Any], int]:
     """Return the body and the status with which Anthropic's Messages API would refuse or fail."""
     kind = "api_error" if status >= 500 else _ANTHROPIC_ERRORS.get(status, "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status
+
+
+_REPLIES = {
+    "200": {"description": "The result."},
+    "4XX": {"description": 'The request is at fault: {"detail": ...}.'},
+    "500": {"description": "The environment, the model or the agent failed."},
+}
+
+
+def openapi(name: str, routes: Iterable[Route]) -> dict[str, Any]:
+    routes = list(routes)
+    bodies = [(body, "validation") for body in dict.fromkeys(one.body for one in routes) if body]
+    refs, schemas = models_json_schema(bodies, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+    paths = {}
+    for route in routes:
+        operation: dict[str, Any] = {"summary": route.summary, "responses": _REPLIES}
+        if route.body:
+            schema = (
+                _inlined(route.schema, route.schema.get("$defs", {}))
+                if route.schema
+                else refs[route.body, "validation"]
+            )
+            operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+        paths[route.path] = {"post" if route.body else "get": operation}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": name, "version": __version__},
+        "paths": paths,
+        "components": {"schemas": schemas.get("$defs", {})},
+    }
+
+
+def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
+    """Inline the refs to a tool's own `$defs`, which would point nowhere here. A recursive one allows any value."""
+    if isinstance(schema, list):
+        return [_inlined(one, definitions) for one in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if isinstance(ref := schema.get("$ref"), str):
+        name = ref.rpartition("/")[2]
+        return _inlined(definitions.get(name, {}), {key: one for key, one in definitions.items() if key != name})
+    return {key: _inlined(one, definitions) for key, one in schema.items() if key != "$defs"}

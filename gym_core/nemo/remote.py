@@ -12,12 +12,7 @@ from gym_core.schema.items import Item, ToolCall, user_message
 from gym_core.schema.response import Response
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import (
-    META,
-    PARAMS,
-    RESERVED,
-    fields_of,
-)
+from gym_core.store.rows import META, PARAMS, RESERVED, fields_of
 
 _TOOL_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NOT_REACHED = (429, 502, 503, 504)

@@ -30,9 +30,8 @@ from gym_core.nemo.agent_routes import AgentRoutes
 from gym_core.nemo.blocks import AGENTS, ENVIRONMENT_SERVERS, MODELS, RESOURCES, Instance, complete_instances, ref
 from gym_core.nemo.configs import description_of, implementation_name
 from gym_core.nemo.head import RULES, head_site
-from gym_core.nemo.resources_routes import ResourcesRoutes
+from gym_core.nemo.resources_routes import ResourcesRoutes, StepRoutes
 from gym_core.nemo.served_episode import TYPED_SERVER
-from gym_core.nemo.step_routes import StepRoutes
 from gym_core.nemo.translate import default_max_steps
 from gym_core.placement.routes import ServedEnvironment
 from gym_core.plan.components import Components

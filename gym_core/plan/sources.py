@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,6 @@ from gym_core.roots import Roots, StrPath, find_file
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
 from gym_core.store.rows import ENVIRONMENT_SERVER, STAMP_PREFIX, TYPED_TASK_ID, Row, flat_row
-
-log = logging.getLogger(__name__)
 
 SPLITS = ("validation", "benchmark", "test", "example", "train")
 """The splits, in the order in which the default one is chosen."""

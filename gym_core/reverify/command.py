@@ -20,10 +20,8 @@ from gym_core.registry.catalog import naming_flag
 from gym_core.results.health import check_run
 from gym_core.results.summary import Summary
 from gym_core.reverify.changes import REGRADED, Changes, changes_in
-from gym_core.reverify.options import Options, recorded_settings, selected_in
-from gym_core.reverify.regrading import RegradingRun
-from gym_core.reverify.saved import SavedRollouts
-from gym_core.reverify.trust import active_settings, unknown_plugins
+from gym_core.reverify.options import Options, active_settings, recorded_settings, selected_in, unknown_plugins
+from gym_core.reverify.regrading import RegradingRun, SavedRollouts
 from gym_core.run.evaluate import complete
 from gym_core.run.run import Interrupted, Run, RunStopped
 from gym_core.run.tally import Progress

@@ -1,32 +1,44 @@
-"""The plan of a run that is given a TARGET, such as a folder of tasks, in place of an environment and a task file."""
+"""The tasks of a TARGET, such as a folder of tasks: planning a run of them, and running their reference solutions."""
 
 import contextlib
 import dataclasses
+import hashlib
+import json
 import logging
+import platform
+import sys
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gym_core import jsonio
+from gym_core import __version__, jsonio
+from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import Settings
 from gym_core.contracts.sandbox import Machine, Sandbox
 from gym_core.contracts.task_source import TaskSet, TaskSource
 from gym_core.datasets.materialize import TaskFilter
+from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, Unavailable, UsageError
-from gym_core.files import replacing, write_json
+from gym_core.files import cache_folder, replacing, write_json
 from gym_core.masking import without
 from gym_core.plan.components import REFERENCE
 from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, instantiate, load_class
 from gym_core.plan.plan import Plan, default_output, make_plan
-from gym_core.registry.catalog import Catalog, naming_flag
+from gym_core.registry.catalog import Catalog, naming_flag, open_catalog
 from gym_core.registry.manifest import SELECTORS
 from gym_core.roots import Roots
 from gym_core.run.background import run_in_background
-from gym_core.run.references import References
+from gym_core.run.evaluate import streamed
+from gym_core.run.run import Run
+from gym_core.run.scheduler import play_all
+from gym_core.run.tally import Progress
+from gym_core.schema.rollout import Rollout
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Record
+from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
 
@@ -288,3 +300,116 @@ def _listing(reasons: Mapping[str, str]) -> str:
     if len(reasons) > _MOST_SHOWN:
         lines.append(f"\n  and {len(reasons) - _MOST_SHOWN:,} more")
     return "".join(lines)
+
+
+_AT_ONCE = 16
+
+
+class References:
+    """Runs reference solutions. A pass is remembered in the cache, until the task or this machine's programs change."""
+
+    def __init__(self, settings: Settings, roots: Roots, rows: Mapping[str, Mapping[str, Any]]) -> None:
+        """`settings` name the environment, the sandbox and the reference agent."""
+        self._settings, self._roots, self._rows = settings, roots, rows
+        self._passes = cache_folder(settings.cache_dir) / "datasets" / ".solved"
+        programs = [one.stat().st_mtime for one in map(Path, ("/usr/bin", "/usr/lib")) if one.exists()]
+        setup = [settings.environment, settings.environment_options, settings.sandbox, settings.sandbox_options]
+        self._conditions = [__version__, platform.node(), sys.version, sys.prefix, programs, setup]
+
+    def problems(self, groups: Sequence[Sequence[str]]) -> dict[str, str]:
+        """Return what went wrong for each task that cannot be shown to be passable.
+
+        The tasks of a group share a machine, as the rows of a parameterized dataset do. Its first, middle and last task
+        stand for it, and the others are run only if those three disagree.
+        """
+        samples = [list(dict.fromkeys((group[0], group[len(group) // 2], group[-1]))) for group in groups]
+        problems = self._run([name for sample in samples for name in sample])
+        undecided = []
+        for group, sample in zip(groups, samples, strict=True):
+            others = [name for name in group if name not in sample]
+            if all(name in problems for name in sample):
+                problems |= dict.fromkeys(others, f"did not pass for {', '.join(sample)}, which have the same machine")
+            elif any(name in problems for name in sample):
+                undecided += others
+        return problems | self._run(undecided)
+
+    def _run(self, names: Sequence[str]) -> dict[str, str]:
+        if not (names := [name for name in names if not self._mark(name).exists()]):
+            return {}
+        log.info("Checking that %d reference solution(s) pass in %s", len(names), self._settings.sandbox)
+        settings = self._settings.model_copy(update={"input": [self._rows[name] for name in names]})
+        return run_in_background(self._play(make_plan(settings, self._roots, {}), names))
+
+    async def _play(self, plan: Plan, names: Sequence[str]) -> dict[str, str]:
+        threads, lines = Threads(), dict[str, bytes]()
+
+        async def materialize() -> None:
+            lines.update(zip(names, plan.materializer.lines(plan.sources()), strict=True))
+
+        async def play(name: str) -> str | None:
+            problem = _problem(await plan.components.episode(Job(lines[name], -1, 0), threads).play())
+            if not problem:
+                with contextlib.suppress(OSError):  # The cache may be read-only.
+                    self._passes.mkdir(parents=True, exist_ok=True)
+                    self._mark(name).touch()
+            return problem
+
+        async with plan.components.running(threads, materialize):
+            problems = await play_all(names, play, _AT_ONCE)
+        return {name: problem for name, problem in zip(names, problems, strict=True) if problem}
+
+    def _mark(self, name: str) -> Path:
+        key = json.dumps([self._conditions, self._rows[name]], default=str)
+        return self._passes / hashlib.sha256(key.encode()).hexdigest()
+
+
+def _problem(rollout: Rollout) -> str | None:
+    if rollout.failure:
+        return f"failed ({' '.join(rollout.failure.message.split())})"
+    assert rollout.verdict
+    return f"scored {rollout.verdict.reward:g}" if rollout.verdict.reward < 1 else None
+
+
+@dataclass(frozen=True)
+class SolutionCheck:
+    """The result of running one task's reference solution."""
+
+    task_id: str
+    status: str
+    """`passed`, `wrong`, `failed`, `unloadable`, `missing`, or `unvalidated` for a task with no solution."""
+    reward: float | None = None
+    reason: str | None = None
+
+    @property
+    def is_bad(self) -> bool:
+        return self.status not in ("passed", "unvalidated")
+
+
+def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], None] | None) -> list[SolutionCheck]:
+    with tempfile.TemporaryDirectory(prefix="gym-validate-") as scratch:
+        once = {"agent": reference_agent(open_catalog(keywords)), "num_repeats": 1, "max_failure_rate": None}
+        composed, roots = gather({**keywords, **once, "output": Path(scratch)})
+        target = Target(to_settings(composed), roots)
+        checks = {name: SolutionCheck(name, "unloadable", reason=why) for name, why in target.unloadable.items()}
+        checks |= {name: SolutionCheck(name, "unvalidated") for name in target.rows if name in target.tasks.unsolved}
+        if not (checks or target.rows):
+            raise GymError(f"{keywords['target']} holds no tasks.")
+        target.rows = {name: row for name, row in target.rows.items() if name not in checks}
+        target.unloadable, names = {}, list(target.rows)
+        checks |= {name: SolutionCheck(name, "missing") for name in names}
+
+        if names:
+            run = Run(plan_for_target(to_settings(composed), roots, composed.values, target), on_progress)
+            for rollout in streamed(run, lambda rollout: rollout):
+                checks[names[rollout.task_index]] = _check_of(names[rollout.task_index], rollout)
+    return [checks[name] for name in sorted(checks)]
+
+
+def _check_of(name: str, rollout: Rollout) -> SolutionCheck:
+    if failure := rollout.failure:
+        return SolutionCheck(name, "failed", reason=f"{failure.stage}: {failure.message}")
+    assert rollout.verdict
+    if rollout.verdict.reward >= 1:
+        return SolutionCheck(name, "passed", rollout.verdict.reward)
+    said = max((one for one in rollout.verdict.details.values() if isinstance(one, str)), key=len, default=None)
+    return SolutionCheck(name, "wrong", rollout.verdict.reward, said)

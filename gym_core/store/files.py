@@ -1,6 +1,7 @@
 """The files of a run: their names, the lock on them, appending so that no crash loses a row, and reading lines."""
 
 import contextlib
+import gzip
 import logging
 import os
 import shutil
@@ -184,7 +185,7 @@ def read_lines(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes, Stored
     In place of a row, a line that is not JSON has the parser's error, and any other JSON than an object has None.
     Every reader of stored rows is built on this one, and decides only what to do about such lines.
     """
-    with path.open("rb", buffering=2**18) as lines:
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=2**18) as lines:
         if offset:  # A pipe cannot seek.
             lines.seek(offset)
         for line in lines:

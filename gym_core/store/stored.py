@@ -6,6 +6,7 @@ import itertools
 import logging
 import operator
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -308,5 +309,5 @@ def read_rollouts(path: str | os.PathLike[str]) -> Iterator[Rollout]:
                 raise foreign_line(file, number)
             elif line.strip():
                 raise GymError(f"{file}, line {number}: not valid JSON. The line is torn or damaged.")
-    except OSError as error:
-        raise GymError(f"Cannot read {file}: {error.strerror or error}.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise GymError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}.") from None

@@ -16,15 +16,7 @@ from gym_core import jsonio
 from gym_core.errors import GymError, describe
 from gym_core.store.files import Journal, RunFiles, recover
 from gym_core.store.record import Record
-from gym_core.store.rows import (
-    DAMAGE,
-    FAILURE_CLASS,
-    META,
-    ROLLOUT_INDEX,
-    TASK_INDEX,
-    Row,
-    StoredRow,
-)
+from gym_core.store.rows import DAMAGE, FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
 from gym_core.store.turns import EarlierAttempts, StoredTurn, TurnLog, turns_in
 
 log = logging.getLogger(__name__)

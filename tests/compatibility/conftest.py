@@ -9,8 +9,7 @@ import pytest
 
 from gym_core.cli import main as entry
 from gym_core.http.server import free_port
-from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
-from gym_core.nemo import scripts as legacy
+from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper, scripts as legacy
 from tests.compatibility.table import OF_COMMANDS, name_of_test
 from tests.storages.fixtures import *  # noqa: F403
 

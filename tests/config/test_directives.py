@@ -1,9 +1,8 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import GymError
-from gym_core.nemo.directives import apply_directives
+from gym_core.nemo.configs import apply_directives
 
 TREES = st.recursive(
     st.integers() | st.lists(st.integers(), max_size=2),

@@ -5,8 +5,7 @@ import statistics
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import evaluate, read_rollouts, read_rows
 from gym_core.nemo.dataset_metrics import FieldStats, RunningStats

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from gym_core import GymError, evaluate, read_rollouts, read_rows
-from gym_core.datasets import read as json_rows
-from gym_core.datasets import read as lines
+from gym_core.datasets import read as json_rows, read as lines
 from gym_core.testing import ScriptedModel
 from tests.storages.fixtures import jsonl
 

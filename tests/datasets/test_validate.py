@@ -3,11 +3,10 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import read_rows
-from gym_core.datasets.overlap import HeldOut, wordings
+from gym_core.operations.validate import HeldOut, wordings
 from tests.storages.fixtures import jsonl
 
 LONG = "A farmer has 1,200 apples and sells 35 of them each day at the market in town. How many are left after 6 days?"

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import GymError, StoredRun, evaluate
 from gym_plugins.exporters.atif.exporter import Atif

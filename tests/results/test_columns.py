@@ -1,7 +1,6 @@
 from array import array
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core.results.table import between, bounds_of, order_by, rearrange
 

@@ -5,8 +5,7 @@ from collections import Counter
 
 import numpy
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 
 from gym_core.results.passk import majority_at, pass_at

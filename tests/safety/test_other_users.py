@@ -18,7 +18,7 @@ from gym_core import GymError, Program
 from gym_core.files import cache_folder
 from gym_core.http import peers
 from gym_core.http.server import free_port
-from gym_core.placement.server_process import SupervisedServer
+from gym_core.placement.launch import SupervisedServer
 
 GYM = Path(sys.executable).with_name("gym")
 NOBODY = 65534
@@ -150,7 +150,7 @@ def test_a_port_that_another_user_has_taken_is_not_taken_for_a_childs():
         theirs.listen()
         port = theirs.getsockname()[1]
         with (
-            mock.patch("gym_core.placement.server_process.free_port", return_value=port),
+            mock.patch("gym_core.placement.launch.free_port", return_value=port),
             pytest.raises(GymError, match="ended"),
         ):
             SupervisedServer("mine", lambda port: Program(command=["sleep", "0.2"]), 60, shows_output=False).start()

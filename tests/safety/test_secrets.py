@@ -15,8 +15,7 @@ from urllib.parse import quote, quote_plus
 
 import httpx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pydantic import BaseModel, SecretStr
 
 from gym_core import Environment, GymError, Model, Response, ToolCall, evaluate, tool

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core.reverify.trust import active_settings
+from gym_core.reverify.options import active_settings
 
 STARTER = """
 import subprocess

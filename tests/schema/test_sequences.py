@@ -2,8 +2,7 @@ import math
 import statistics
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import Failure, Group, GymError, Request, Response, Rollout, Task, Verdict, training_sequences
 

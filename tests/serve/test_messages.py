@@ -6,8 +6,7 @@ import json
 import anthropic
 import openai
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 SCHEMA = {"type": "object", "properties": {}}
 TOOL = {"name": "add", "description": "Add.", "input_schema": SCHEMA}

@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -124,3 +125,13 @@ def test_reported_writing_faults(cases, run):
         assert run(input=rows).mean_reward == run(input=rows, resume=True).mean_reward == 1
         row = json.loads(Path("out/rollouts.jsonl").read_text(encoding="utf-8"))
         assert row["response"]["output"][0]["content"][0]["text"] == text
+
+
+def test_a_gzipped_run_is_read_and_a_cut_one_is_refused():
+    row = {"_ng_task_index": 0, "_ng_rollout_index": 0, "reward": 0.5}
+    packed = gzip.compress(json.dumps(row).encode() + b"\n")
+    Path("r.jsonl.gz").write_bytes(packed)
+    assert [one.reward for one in read_rollouts("r.jsonl.gz")] == [0.5]
+    Path("r.jsonl.gz").write_bytes(packed[:-9])
+    with pytest.raises(GymError, match=r"Cannot read r\.jsonl\.gz"):
+        list(read_rollouts("r.jsonl.gz"))

@@ -5,8 +5,7 @@ import threading
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import gym_core
 from gym_core import RunStopped, read_rollouts

@@ -5,8 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from gym_core import GymError, Machine
 from gym_plugins.sandboxes.bubblewrap.dockerfile import read_contents

@@ -7,8 +7,7 @@ it is decoded and encoded again.
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import gym_core
 from gym_core import Request, training_sequences

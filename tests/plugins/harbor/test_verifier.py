@@ -6,8 +6,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import GymError, evaluate, stream
 from gym_plugins.hosts.harbor.trial import NoReward, parse_reward, unpack

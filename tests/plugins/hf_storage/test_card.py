@@ -1,8 +1,7 @@
 from fnmatch import fnmatchcase
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_plugins.storages.hf_storage.card import matching
 

@@ -4,8 +4,7 @@ import builtins
 from fractions import Fraction
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_plugins.environments.math.answer import read_answer, write_answer
 from gym_plugins.environments.math.symbolic import compare

@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import GymError, Task, ToolCall, ToolError, Unavailable, evaluate, read_rollouts
 from gym_core.testing import ScriptedModel, call

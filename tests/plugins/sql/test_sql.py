@@ -3,8 +3,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import GymError
 from gym_plugins.environments.sql.ordering import end_of_order

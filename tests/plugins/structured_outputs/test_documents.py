@@ -5,8 +5,7 @@ from xml.sax.saxutils import escape
 
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_plugins.environments.structured_outputs.documents import read_document
 from gym_plugins.environments.structured_outputs.grading import grade

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gym_core import ContextOverflow, Environment, Model, Response, Usage, evaluate, read_rollouts, tool
 from gym_core.testing import call, check_contracts

@@ -1,14 +1,15 @@
-from .child import Child as Child
-from .child import base_environment as base_environment
+from .child import Child as Child, base_environment as base_environment
 from .dockerfile import DEFAULT_WORKDIR as DEFAULT_WORKDIR
-from .folders import absolute_path as absolute_path
-from .folders import folder_entries as folder_entries
-from .folders import resolve_inside as resolve_inside
-from .program_files import holds_private_folders as holds_private_folders
-from .program_files import in_every_sandbox as in_every_sandbox
-from .program_files import is_private as is_private
-from .programs import SandboxedProgram as SandboxedProgram
-from .programs import SandboxOptions as SandboxOptions
-from .programs import SandboxSwitch as SandboxSwitch
-from .programs import is_refusal as is_refusal
-from .programs import may_be_sandbox_error as may_be_sandbox_error
+from .folders import absolute_path as absolute_path, folder_entries as folder_entries, resolve_inside as resolve_inside
+from .program_files import (
+    holds_private_folders as holds_private_folders,
+    in_every_sandbox as in_every_sandbox,
+    is_private as is_private,
+)
+from .programs import (
+    SandboxedProgram as SandboxedProgram,
+    SandboxOptions as SandboxOptions,
+    SandboxSwitch as SandboxSwitch,
+    is_refusal as is_refusal,
+    may_be_sandbox_error as may_be_sandbox_error,
+)

@@ -1,14 +1,22 @@
-"""NeMo Gym's `manifest.yaml`: its schema, and whether it agrees with the config beside it. No run reads it."""
+"""Checking NeMo Gym's configs for `gym env validate`: a `manifest.yaml`, and the fields of each server block."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
+from gym_core.config.compose import gather, to_settings
+from gym_core.config.settings import ModelSettings, Settings
 from gym_core.errors import GymError, explain
 from gym_core.files import replacing
-from gym_core.nemo.blocks import AGENTS, Instance, datasets_of
+from gym_core.nemo.blocks import AGENTS, MODELS, Instance, complete_instances, datasets_of
+from gym_core.nemo.translate import Translator
+from gym_core.plan.components import build_workload
+from gym_core.plan.models import build_model, model_entry
+from gym_core.plan.spec import HOSTED, Selection
+from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import PROFILES, Entry
 from gym_core.yamlio import read_yaml
 
@@ -120,3 +128,58 @@ def _copied_fields(manifest: _Manifest, instances: Mapping[str, Instance]) -> di
         "grading_mode": resources and resources.fields.get("grading_mode"),
         "datasets": [one.model_dump(include=set(_Dataset.model_fields)) for one in datasets_of(owner)],
     }
+
+
+@dataclass(frozen=True)
+class Finding:
+    instance: str
+    message: str
+    is_error: bool = True
+
+
+class NotComposed(GymError):
+    """The configs cannot be merged and resolved, so no block was looked at."""
+
+
+def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> tuple[int, list[Finding]]:
+    """Return the number of instances, and the findings except those about a value that holds an `ignored` text."""
+    try:
+        composed, roots = gather(keywords, as_instances=True)
+        settings, instances = to_settings(composed), complete_instances(composed.values)
+        catalog = Catalog(roots, with_configs=False)
+        translator = Translator(catalog, settings, instances, composed.values)
+    except GymError as error:
+        raise NotComposed(str(error)) from error
+    findings: list[Finding] = []
+    runnables = translator.runnables()
+    for instance in [*runnables, *(one for one in instances.values() if one.type == MODELS)]:
+        try:
+            if instance.type == MODELS:
+                chosen = translator.model(instance.name)
+                assert isinstance(chosen, ModelSettings)  # The command line gives no instance of Model.
+                build_model(model_entry(catalog, chosen), chosen)
+            else:
+                findings += _check_pair(catalog, settings, translator.selection(instance, runnables))
+        except GymError as error:
+            findings += (Finding(instance.name, message) for message in _messages(error, ignored))
+    findings += [Finding(name.partition(".")[0], f"{name} has no effect here.", False) for name in translator.unused]
+    return len(instances), findings
+
+
+def _check_pair(catalog: Catalog, settings: Settings, selection: Selection) -> Iterator[Finding]:
+    workload = build_workload(catalog, settings, selection, [selection])
+    if selection.placement in (HOSTED, "venv", "url"):
+        yield Finding(
+            workload.names.resources, "Its class is not imported here, so its fields were not checked.", False
+        )
+
+
+def _messages(error: GymError, ignored: Sequence[str]) -> Iterator[str]:
+    cause = error.__context__
+    if not isinstance(cause, ValidationError):
+        yield str(error)
+        return
+    subject = str(error).removesuffix(f"{explain(cause)}.")
+    for finding in cause.errors():
+        if finding["type"] == "missing" or not any(text in str(finding["input"]) for text in ignored):
+            yield f"{subject}'{'.'.join(map(str, finding['loc']))}': {finding['msg']}."
