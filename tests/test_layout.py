@@ -1,6 +1,7 @@
 """What keeps the core easy to find one's way in. import-linter checks the order of its layers."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +43,11 @@ def test_our_own_settings_need_nothing_of_nemo(saying, write, more):
     write({"run.yaml": "steps: 3\nmax_steps: ${steps}\n", "env.yaml": "policy_model_name: m\n"})
     modules = modules_of_run("--environment", "calculator", *saying("42"), *more)
     assert [name for name in modules if name.startswith("gym_core.nemo")] == []
+
+
+def test_contributing_names_only_files_that_exist_and_at_most_fifteen_to_read():
+    page = (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    paths = set(re.findall(r"`(\w+/[\w/.]*)`", page)) - {"build/"}
+    places = (ROOT, ROOT / "gym_core", ROOT / "plugins/gym_plugins")
+    assert [path for path in paths if not any((place / path).exists() for place in places)] == []
+    assert 0 < len(re.findall(r"^\| \d+ \|", page, re.MULTILINE)) <= 15
