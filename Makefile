@@ -11,13 +11,16 @@ PEER := build/nemo-gym-venv
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
 WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/test_ray.py tests/plugins/command_agent/test_library.py
 
-.PHONY: demo test test-full test-peer lint perf perf-peer docs promises constraints
+.PHONY: demo test test-slow test-full test-peer lint perf perf-peer docs promises constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/gym eval run --environment calculator --limit 8
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m "slow and not full"
 
 test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents build/coding-agents
 	$(INSTALL) "transformers[serving]" playwright schemathesis vllm-router==0.1.17

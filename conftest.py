@@ -1,7 +1,10 @@
 """Fixtures for the core's tests and the plugins': real sockets and real processes."""
 
+import functools
+import gc
 import json
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -12,13 +15,32 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import importlib_metadata
 import pytest
 from hypothesis import settings
+
+from gym_core.registry import manifest
+from tests.in_process import restored_imports, run_in_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-GYM = str(Path(sys.executable).with_name("gym"))
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parent
+
+
+def pytest_configure():
+    """Collect garbage as rarely as the `gym` command does, since each pass goes through every imported library."""
+    gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Leave out a file of slow tests where they are deselected anyway, because importing torch takes seconds."""
+    if "not slow" in config.option.markexpr and collection_path.match("test_*.py"):
+        text = collection_path.read_text(encoding="utf-8")
+        if re.search(r"^pytestmark = \[?pytest\.mark\.slow", text, re.M):
+            return True
+    return None
 
 
 def pytest_collection_modifyitems(items):
@@ -26,16 +48,16 @@ def pytest_collection_modifyitems(items):
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if os.environ.get("CI") or (shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0):
         return
-    plugins = "bubblewrap|code|python_tool|sql|command_agent|mcp"
+    plugins = "bubblewrap|code|python_tool|sql|command_agent|mcp|gym_mcp"
     for item in items:
-        if re.search(rf"^tests/plugins/({plugins})/|harbor|(sandboxes|agents)\.md|in_the_sandbox", item.nodeid):
+        if re.search(rf"plugins/(\w+/)?({plugins})/|harbor|(sandboxes|agents)\.md|in_the_sandbox", item.nodeid):
             item.add_marker(pytest.mark.skip(reason="needs bubblewrap: apt-get install bubblewrap"))
 
 
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and recordings. Without it a test is skipped, except in CI."""
-    folder = Path(os.environ.get("GYM_SHARED_DIR") or Path(__file__).parent.parent / "shared").resolve()
+    folder = Path(os.environ.get("GYM_SHARED_DIR") or ROOT.parent / "shared").resolve()
     if not (folder / "cases").is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no shared data at {folder}; set GYM_SHARED_DIR")
     return folder
@@ -50,25 +72,75 @@ def cases(shared):
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, tmp_path_factory, monkeypatch):
-    """Each test starts in an empty folder, with an empty cache and none of the user's keys, roots or engines."""
+    """Each test starts in an empty folder, with an empty cache and none of the user's keys, roots or engines.
+
+    The modules that it imports from its folder are forgotten afterwards.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GYM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/no-podman")
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "VLLM_API_KEY", "NEMO_GYM_EXTRA_ROOTS"):
         monkeypatch.delenv(name, raising=False)
+    with restored_imports(tmp_path_factory.getbasetemp()):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _installed_plugins_read_once(tmp_path_factory):
+    """Reading every entry point and built-in manifest again would be most of the cost of a small run."""
+    find_points, read_yaml = importlib_metadata.entry_points, manifest.read_yaml
+    installed_points = functools.cache(find_points)
+    pickled = functools.cache(lambda path: pickle.dumps(read_yaml(path)))
+    temporary_root = str(tmp_path_factory.getbasetemp())
+
+    def entry_points(**selection):
+        has_installed = any(any(Path(one).glob("*.dist-info")) for one in sys.path if one.startswith(temporary_root))
+        return find_points(**selection) if has_installed else installed_points(**selection)
+
+    def read_manifest(path):
+        """Return a new copy each time, so that no run can change what a later one reads."""
+        return pickle.loads(pickled(path)) if path.is_relative_to(ROOT / "plugins") else read_yaml(path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(importlib_metadata, "entry_points", entry_points)
+        patch.setattr(manifest, "read_yaml", read_manifest)
+        yield
 
 
 @pytest.fixture
-def gym():
-    """`gym("eval", "run", ...)` runs the command and checks its exit status, 0 unless `status=` says otherwise."""
+def gym(request, tmp_path_factory, gym_process):
+    """`gym("eval", "run", ...)` calls the command in this process, and checks that its exit status is `status=` or 0.
 
-    def run(*arguments, status=0, **options):
-        done = subprocess.run([GYM, *map(str, arguments)], capture_output=True, text=True, **options)
+    It takes `input`, `cwd` and `env` as `subprocess.run` does. `is_terminal=True` makes the input a keyboard's, and
+    `program=` names another of our programs. Outside `make test` it is `gym_process`, because those tests load other
+    projects' libraries, which read their settings once in each process.
+    """
+    if any(request.node.get_closest_marker(name) for name in ("slow", "full", "peer")):
+        return gym_process
+
+    def run(*arguments, status=0, program="gym", **options):
+        done = run_in_process(_command(program, arguments), tmp_path_factory.getbasetemp(), **options)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
     return run
+
+
+@pytest.fixture
+def gym_process():
+    """`gym_process(...)` is `gym(...)` in a new process, for tests of signals, exits, stdio and what is imported."""
+
+    def run(*arguments, status=0, program="gym", **options):
+        done = subprocess.run(_command(program, arguments), capture_output=True, text=True, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+def _command(program, arguments):
+    return [str(BIN / program), *map(str, arguments)]
 
 
 class Server(ThreadingHTTPServer):
@@ -149,7 +221,7 @@ def scripted_model(shared):
 @pytest.fixture(scope="session")
 def nemo_gym_wheel():
     """The unpacked wheel of NeMo Gym 0.7.0, which `make test-full` fetches. Only its data files are read."""
-    folder = Path(__file__).parent / "build/nemo-gym"
+    folder = ROOT / "build/nemo-gym"
     assert (folder / "resources_servers").is_dir(), "run `make test-full`, which unpacks the wheel"
     return folder
 
@@ -196,7 +268,7 @@ def run_page():
             elif language == "python":
                 python += code
         script += [f"python -c {shlex.quote(python)}"] if python else []
-        environment = os.environ | {"PATH": f"{programs or Path(GYM).parent}:{os.environ['PATH']}"}
+        environment = os.environ | {"PATH": f"{programs or BIN}:{os.environ['PATH']}"}
         command = ["bash", "-c", "\n".join(script)]
         done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -72,7 +72,7 @@ def test_the_users_config_may_name_the_policy(policy, settings):
 @pytest.mark.parametrize("roots", [[], ["--search-dir", "nemo"]])
 def test_no_server_starts_without_a_judge(policy, gym, roots):
     flags = ["--resources-server", NAME, "--model-url", policy.url, *roots]
-    assert "needs a judge model" in gym("env", "start", *flags, status=2, timeout=120).stderr
+    assert "needs a judge model" in gym("env", "start", *flags, status=2).stderr
 
 
 def test_a_judge_block_of_nemo_gyms_takes_neither_the_policys_url_nor_its_key(policy, serve, write):

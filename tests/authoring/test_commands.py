@@ -104,14 +104,14 @@ def test_validate_finds_mistakes_in_the_manifest(gym, old, new, message):
     assert message in done.stdout + done.stderr
 
 
-def test_json_stays_pure_when_a_child_process_prints(gym):
+def test_json_stays_pure_when_a_child_process_prints(gym_process):
     edit(
         "demo/gym_demo/__init__.py",
         "self.coins = task.start",
         "self.coins = task.start + __import__('os').system('echo')",
     )
-    assert gym("env", "test", "demo", "--json").stdout.startswith("{")
-    report = json.loads(gym("env", "audit", "demo", "--json").stdout)
+    assert gym_process("env", "test", "demo", "--json").stdout.startswith("{")
+    report = json.loads(gym_process("env", "audit", "demo", "--json").stdout)
     assert report["right_answers"] == 3
 
 
@@ -153,6 +153,7 @@ def test_outdated_packages_come_from_the_users_index(gym):
     assert [(row["name"], row["latest_version"]) for row in rows] == [("pluggy", "99.0")]
 
 
+@pytest.mark.slow
 def test_publish(gym, write):
     report = json.loads(gym("env", "publish", "demo", "--json").stdout)
     assert report["upload_command"] == "twine upload demo/dist/gym_demo-0.1.0-py3-none-any.whl"

@@ -20,7 +20,7 @@ def ruff(folder):
 
 
 def test_two_commands_from_nothing_to_a_score(gym, saying):
-    printed = gym("env", "init", "demo", stdin=subprocess.DEVNULL).stdout
+    printed = gym("env", "init", "demo").stdout
     assert "gym eval run --environment demo" in printed
     assert len(files("demo")) <= 8
     assert len(Path("demo/gym_demo/__init__.py").read_text().splitlines()) <= 20

@@ -117,9 +117,9 @@ def interval():
     return f"{low:.3f} to {high:.3f}"
 
 
-def test_json_is_all_that_stdout_holds(gym, server):
+def test_json_is_all_that_stdout_holds(gym_process, server):
     Path("noisy").touch()
-    done = gym(*RUN, "--model-url", server.url, "--json")
+    done = gym_process(*RUN, "--model-url", server.url, "--json")
     summary = json.loads(done.stdout)
     assert (summary["status"], summary["scored"], summary["mean_reward"]) == ("finished", 4, 0.5)
     assert summary["environments"]["quiz"]["pass_at_k"] == {"1": 0.5}

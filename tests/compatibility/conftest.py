@@ -2,12 +2,9 @@
 
 import json
 import re
-import sys
-from pathlib import Path
 
 import pytest
 
-from gym_core.cli import main as entry
 from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper, scripts as legacy
 from tests.compatibility.table import OF_COMMANDS, name_of_test
@@ -79,7 +76,7 @@ def as_keys(words, keys):
 
 
 @pytest.fixture(params=["flags", "keys"])
-def run(request, cli, monkeypatch, write):
+def run(request, cli, write):
     """`run(words)` is the test's command with these words, arguments first. It must use all of its names in the table.
 
     The folder `root` has a benchmark and an environment in NeMo Gym's layout.
@@ -99,21 +96,16 @@ def run(request, cli, monkeypatch, write):
         ]
         if not older:
             return cli(as_keys(line, keys), status, **options)
-        (new, old), done = max(older), []
+        new, old = max(older)
         unused.discard(f"ng_{old}")
-        monkeypatch.setattr(sys, "argv", as_keys(f"ng_{old}{line.removeprefix(new)}", keys).split())
-        monkeypatch.setattr(entry, "main", lambda words: done.append(cli(" ".join(words), status, **options)))
-        entry.nemo_script()
-        assert f"use `gym {new}` instead" in done[0].stderr
-        return done[0]
+        program, _, arguments = as_keys(f"ng_{old}{line.removeprefix(new)}", keys).partition(" ")
+        done = cli(arguments, status, program=program, **options)
+        assert f"use `gym {new}` instead" in done.stderr
+        return done
 
     run.json = lambda words="", **options: json.loads(run(f"{words} --json", **options).stdout)
-    monkeypatch.setattr(sys, "path", [*sys.path])
     failures = request.session.testsfailed
     yield run
-    here = str(Path.cwd())
-    for name in [name for name, one in sys.modules.items() if str(vars(one).get("__file__")).startswith(here)]:
-        del sys.modules[name]
     assert not unused or request.session.testsfailed > failures, "these names of the table were not run"
 
 

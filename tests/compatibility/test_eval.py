@@ -35,7 +35,7 @@ def read(path):
 
 
 @pytest.fixture
-def stored(model, quick_catalog):
+def stored(model):
     """`stored("run", "2", "3")` is a run with a task for each of these answers. The model says 2."""
 
     def make(name, *answers, **settings):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from gym_core import Environment, Model, Response, evaluate, read_rollouts, read_rows
-from tests.storages.fixtures import bucket, cli, hub, quick_catalog, waits  # noqa: F401
+from tests.storages.fixtures import bucket, cli, hub, waits  # noqa: F401
 
 
 class Parrot(Model):

@@ -154,15 +154,15 @@ def test_a_live_run_is_refused_and_a_killed_one_is_flagged(run, gym):
     assert "did not finish" in gym("eval", "export", "notes", run).stderr
 
 
-def test_a_missing_extra_names_its_install_command(run, gym, write):
+def test_a_missing_extra_names_its_install_command(run, gym_process, write):
     write({"absent/mlflow.py": "raise ModuleNotFoundError(name='mlflow')"})
     words = ["eval", "export", "mlflow", run, "+mlflow_tracking_uri=unused"]
-    done = gym(*words, status=1, env=os.environ | {"PYTHONPATH": "absent"})
+    done = gym_process(*words, status=1, env=os.environ | {"PYTHONPATH": "absent"})
     assert 'pip install "gym-core[mlflow]"' in done.stderr
 
 
-def test_mlflow_has_the_address_in_its_variable_too_since_its_3_0_sends_files_there(run, gym, write):
+def test_mlflow_has_the_address_in_its_variable_too_since_its_3_0_sends_files_there(run, gym_process, write):
     write({"telling/mlflow.py": "import os\nraise RuntimeError('Files go to ' + os.environ['MLFLOW_TRACKING_URI'])"})
     words = ["eval", "export", "mlflow", run, "+mlflow_tracking_uri=ours"]
-    done = gym(*words, status=1, env=os.environ | {"PYTHONPATH": "telling", "MLFLOW_TRACKING_URI": "another"})
+    done = gym_process(*words, status=1, env=os.environ | {"PYTHONPATH": "telling", "MLFLOW_TRACKING_URI": "another"})
     assert "Files go to ours" in done.stderr

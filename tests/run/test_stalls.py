@@ -56,7 +56,7 @@ def rewards():
     return [one.reward for one in sorted(read_rollouts("out"), key=lambda one: one.task_index)]
 
 
-def test_a_tool_that_holds_the_gil_is_named_and_the_run_stops_and_resumes(powers, gym):
+def test_a_tool_that_holds_the_gil_is_named_and_the_run_stops_and_resumes(powers, gym_process):
     words = powers(2, 9**9, 3)
     with Path("log").open("w") as log, subprocess.Popen([sys.executable, "-m", "gym_core", *words], stderr=log) as run:
         try:
@@ -70,9 +70,9 @@ def test_a_tool_that_holds_the_gil_is_named_and_the_run_stops_and_resumes(powers
     said = Path("log").read_text()
     assert f"the tool 'power' ({Path.cwd() / 'powers.py'}, line 10) has frozen the run" in said
     assert "run_killable" in said and "--resume" in said
-    gym(*words, "--resume")
+    gym_process(*words, "--resume")
     assert (rewards(), len(powers.server.requests)) == ([1, 0, 1], 6)
-    assert "0 changed" in gym("eval", "reverify", "out").stdout
+    assert "0 changed" in gym_process("eval", "reverify", "out").stdout
 
 
 def test_a_worker_that_is_frozen_or_suspended_is_replaced(powers, gym):

@@ -196,17 +196,17 @@ def stored_text(*folders):
 @pytest.mark.parametrize(
     ("seed", "more"), list(enumerate([[], ["--agent", "wordy", "--workers", 2], ["--placement", "process"]]))
 )
-def test_no_file_export_request_or_terminal_gets_a_secret(planted, gym, seed, more):
+def test_no_file_export_request_or_terminal_gets_a_secret(planted, gym_process, seed, more):
     secrets, flags, model = planted(seed)
-    done = [gym("eval", "run", *flags, *more, "-o", "out", status=1)]
+    done = [gym_process("eval", "run", *flags, *more, "-o", "out", status=1)]
     rows = [json.loads(line) for line in Path("out/rollouts.jsonl").read_text().splitlines()]
     assert {row["input"] for row in rows if row["reward"] == 1} == set(PLACES) - {"outside", "grader", "refuse"}
     assert "The tool 'act' has returned a secret" in done[0].stderr
     assert "**** ****" in done[0].stderr and "**** ****" in rows[0]["note"]
     if not more:
-        done += [gym("eval", "show", "out"), gym("eval", "show", "out", "--failed")]
-        done += [gym("view", "out", "--html", "out/report.html")]
-        done += [gym("eval", "export", name, "out") for name in ("inspect", "atif", "sft")]
+        done += [gym_process("eval", "show", "out"), gym_process("eval", "show", "out", "--failed")]
+        done += [gym_process("view", "out", "--html", "out/report.html")]
+        done += [gym_process("eval", "export", name, "out") for name in ("inspect", "atif", "sft")]
     assert not leaks(stored_text("out", os.environ["GYM_CACHE_DIR"]), secrets)
     assert not leaks("".join(one.stdout + one.stderr for one in done), secrets)
     assert not leaks(json.dumps(model.requests), secrets)

@@ -42,7 +42,7 @@ def stored(write, gym, saying):
 
 
 def test_a_command_in_the_record_runs_only_when_it_is_trusted(stored, gym):
-    refusal = gym("eval", "reverify", "run", status=2, stdin=subprocess.DEVNULL).stderr
+    refusal = gym("eval", "reverify", "run", status=2).stderr
     assert 'environment_options.before: "touch ran"' in refusal and "--trust-run" in refusal
     assert not Path("run/reverified").exists()
     assert "0 changed" in gym("eval", "reverify", "run", "+environment_options.before='true'").stdout

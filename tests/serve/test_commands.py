@@ -27,31 +27,31 @@ def test_a_signal_ends_the_servers_cleanly(shop, closings, number):
     assert (servers.returncode, closings()) == (0, 1)
 
 
-def test_detach_status_collect_and_stop(gym, shop, model, is_alive, eventually):
+def test_detach_status_collect_and_stop(gym_process, shop, model, is_alive, eventually):
     head = f"+head_server.port={free_port()}"
-    assert json.loads(gym("env", "status", "--json", head).stdout) == []
+    assert json.loads(gym_process("env", "status", "--json", head).stdout) == []
     assert (
         "servers ready!"
-        in gym("env", "start", "--environment", "counter", "--model-url", model.url, "--detach", head).stdout
+        in gym_process("env", "start", "--environment", "counter", "--model-url", model.url, "--detach", head).stdout
     )
     try:
-        found = json.loads(gym("env", "status", "--json", head).stdout)
+        found = json.loads(gym_process("env", "status", "--json", head).stdout)
         assert {(one["status"], one["pid"]) for one in found} == {("success", found[0]["pid"])} and len(found) == 4
-        assert "is in use" in gym("env", "start", "--environment", "counter", "--detach", head, status=1).stderr
+        assert "is in use" in gym_process("env", "start", "--environment", "counter", "--detach", head, status=1).stderr
         Path("tasks.jsonl").write_text('{"input": "x", "target": 0}')
         keys = ["+agent_name=counter_simple_agent", "+input_jsonl_fpath=tasks.jsonl", "+output_jsonl_fpath=out.jsonl"]
         done = subprocess.run([BIN / "ng_collect_rollouts", head, *keys], capture_output=True, text=True)
         assert "`ng_collect_rollouts` is deprecated; use `gym eval run --no-serve`" in done.stderr
         assert json.loads(Path("out.jsonl").read_text())["reward"] == 1
     finally:
-        assert "Stopped" in gym("env", "stop").stdout
+        assert "Stopped" in gym_process("env", "stop").stdout
     eventually(lambda: not is_alive(found[0]["pid"]))
-    assert "No servers" in gym("env", "stop", head).stdout
+    assert "No servers" in gym_process("env", "stop", head).stdout
 
 
-def test_a_detached_start_that_fails_says_why(gym):
+def test_a_detached_start_that_fails_says_why(gym_process):
     model = ["--model-url", "http://127.0.0.1:9/v1", "+model_endpoint_readiness_timeout_seconds=0.1"]
-    done = gym(
+    done = gym_process(
         "env", "start", "--environment", "math", *model, "--detach", f"+head_server.port={free_port()}", status=1
     )
     assert "127.0.0.1:9" in done.stderr

@@ -1,22 +1,15 @@
 """For the tests of storages, here and in their plugins. No test with these can reach a real service."""
 
-import functools
 import io
 import json
-import logging
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from gym_core.cli.main import _dispatch
-from gym_core.registry import discovery
 from tests.storages import services
 
-__all__ = ["bucket", "cli", "gitlab", "hub", "quick_catalog", "waits"]
-
-_CACHED = {name: functools.cache(getattr(discovery, name)) for name in ("Manifest", "_locate", "_name_and_version")}
+__all__ = ["bucket", "cli", "gitlab", "hub", "waits"]
 
 
 def jsonl(*rows):
@@ -82,28 +75,11 @@ def gitlab(bucket, monkeypatch):
 
 
 @pytest.fixture
-def quick_catalog(monkeypatch):
-    """Reading every plugin's manifest again would be most of each call's cost."""
-    for name, cached in _CACHED.items():
-        monkeypatch.setattr(discovery, name, cached)
+def cli(gym):
+    """`cli("dataset rm --yes")` is the fixture `gym` with its words in one string. `typed` is what a terminal gives."""
 
-
-@pytest.fixture
-def cli(capfd, monkeypatch, quick_catalog):
-    """`cli("dataset rm --yes")` is the fixture `gym` without a process. `typed` is what a terminal gives."""
-
-    def run(words, status=0, typed=None):
-        keyboard = io.StringIO(typed or "")
-        keyboard.isatty = lambda: typed is not None
-        root = logging.getLogger()
-        level = root.level
-        with monkeypatch.context() as patch:
-            patch.setattr("sys.stdin", keyboard)
-            patch.setattr(root, "handlers", [])
-            got = _dispatch(words.split())
-        root.setLevel(level)
-        stdout, stderr = capfd.readouterr()
-        assert got == status, stdout + stderr
-        return SimpleNamespace(stdout=stdout, stderr=stderr)
+    def run(words, status=0, typed=None, **options):
+        keyboard = {} if typed is None else {"input": typed, "is_terminal": True}
+        return gym(*words.split(), status=status, **keyboard, **options)
 
     return run

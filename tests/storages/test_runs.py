@@ -27,7 +27,7 @@ def task(answer):
 
 
 @pytest.fixture
-def answers(saying, quick_catalog):
+def answers(saying):
     """Runs `exact_match`, and returns the answers of its tasks."""
     url, count = saying("yes")[1], iter(range(99))
 
@@ -39,11 +39,11 @@ def answers(saying, quick_catalog):
     return run
 
 
-def test_a_run_maps_the_columns_of_a_private_dataset_and_stores_no_token(hub, gym, saying):
+def test_a_run_maps_the_columns_of_a_private_dataset_and_stores_no_token(hub, gym_process, saying):
     rows = [{"question": "Is it?", "gold": {"text": [word]}} for word in ("yes", "no", "yes", "yes")]
     hub.add("org/quiz", {"data/test-00000-of-00001.parquet": parquet(*rows), "train.csv": "a\n1\n"}, private=True)
     words = f"--input hf://org/quiz --columns input=question,answer=gold.text.0 +hf_token={hub.TOKEN} -v"
-    done = gym("eval", "run", "--environment", "exact_match", *words.split(), *saying("yes"))
+    done = gym_process("eval", "run", "--environment", "exact_match", *words.split(), *saying("yes"))
     assert sorted(row["reward"] for row in read_rows("results/exact_match/rollouts.jsonl")) == [0, 1, 1, 1]
     assert json.loads(Path("results/exact_match/rollouts_run.json").read_text())["settings"]["input"] == "hf://org/quiz"
     written = [path for top in (".", os.environ["GYM_CACHE_DIR"]) for path in Path(top).rglob("*") if path.is_file()]

@@ -107,7 +107,7 @@ def changing(gym, serve, write, monkeypatch):
     write({"tasks.jsonl": "".join(json.dumps(row) + "\n" for row in TASKS)})
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
-    def start(reward, seen="dark", needs=(), broken="", output="out", status=0):
+    def start(reward, seen="dark", needs=(), broken="", output="out", status=0, gym=gym):
         write({"shared_code/rules.py": f"NEEDS = {needs}\nSEEN = {seen!r}\nreward = lambda number: {reward}\n"})
         monkeypatch.setenv("BROKEN", broken)
         words = ["--input", "tasks.jsonl", "--model-url", start.policy.url, "--judge-url", start.judge.url]
@@ -121,12 +121,13 @@ def rewards(run):
     return [one.reward for one in sorted(read_rollouts(run), key=lambda one: one.task_index)]
 
 
-def test_a_resume_with_other_code_regrades_what_is_stored(changing):
+def test_a_resume_with_other_code_regrades_what_is_stored(changing, gym_process):
     changing("1", broken="1", status=1)
     assert "5 stored rollouts were graded again, and 3 verdicts moved" in changing("number % 2").stdout
     assert (rewards("out"), len(changing.policy.requests)) == ([0, 1, 0, 1, 0, 1], 12)
     assert rewards(next(Path("out/rollouts_previous").iterdir())) == [1] * 5
-    assert "graded again" not in changing("number % 2").stdout
+    # The same code must have the same checksum in a process with another hash seed.
+    assert "graded again" not in changing("number % 2", gym=gym_process).stdout
     [regrade] = json.loads(Path("out/rollouts_run.json").read_text())["regrades"]
     assert (regrade["moved"], "gym-core" in regrade["versions_before"]) == (3, True)
 

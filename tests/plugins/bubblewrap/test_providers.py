@@ -243,7 +243,7 @@ def test_it_works_for_an_ordinary_user():
 
 
 @pytest.mark.parametrize("broken", [False, True])
-def test_without_a_usable_bubblewrap_the_run_is_refused_and_local_is_the_way_out(gym, tmp_path, broken):
+def test_without_a_usable_bubblewrap_the_run_is_refused_and_local_is_the_way_out(gym_process, tmp_path, broken):
     if broken:
         (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1")
         (tmp_path / "bwrap").chmod(0o755)
@@ -253,9 +253,9 @@ def test_without_a_usable_bubblewrap_the_run_is_refused_and_local_is_the_way_out
     )
     run = ["eval", "run", "--environment", "code", "--input", "tasks.jsonl", "--output", "out.jsonl"]
     run += ["--model-type", "replay", "--model", "tasks.jsonl", "+model_options.field=reply"]
-    message = " ".join(gym(*run, env=env, status=1).stderr.split())
+    message = " ".join(gym_process(*run, env=env, status=1).stderr.split())
     assert ("No permissions" if broken else "no bwrap on the PATH") in message
     assert "apt-get install bubblewrap" in message
     assert "--sandbox local" in message
-    assert "isolates nothing" in gym(*run, "--sandbox", "local", env=env).stderr
+    assert "isolates nothing" in gym_process(*run, "--sandbox", "local", env=env).stderr
     assert [rollout.reward for rollout in gym_core.read_rollouts("out.jsonl")] == [1.0]

@@ -14,6 +14,8 @@ from gym_plugins.models.local.prompt import Prompt
 from gym_plugins.models.local.reply import Decoder
 from gym_plugins.models.local.sampling import Sampler
 
+pytestmark = pytest.mark.slow
+
 FRANCE = "What is the capital of France?"
 STORY = "Tell me a long story about a fox."
 

@@ -7,6 +7,8 @@ import pytest
 
 from gym_core import GymError, ModelError, Request
 
+pytestmark = pytest.mark.slow
+
 FRANCE = Request(input="What is the capital of France?", max_output_tokens=8)
 
 

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from gym_core import Collector, evaluate, read_rollouts, stream, training_sequences
+
+pytestmark = pytest.mark.slow
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RUN = ["eval", "run", "--environment", "calculator", "--model", SMALL]

@@ -7,6 +7,8 @@ from gym_plugins.models.local.parameters import Parameters
 from gym_plugins.models.local.prompt import PromptEncoder
 from gym_plugins.models.local.reply import Decoder
 
+pytestmark = pytest.mark.slow
+
 SMALL, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"
 TOOLS = [{"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}]
 CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'

@@ -8,6 +8,8 @@ from gym_core import evaluate, read_rollouts, training_sequences
 from gym_plugins.models.local import scheduler
 from gym_plugins.models.local.sampling import Sampler
 
+pytestmark = pytest.mark.slow
+
 SMALL, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"
 
 

@@ -199,16 +199,16 @@ def test_only_the_configs_of_servers_are_offered(run, gym, write):
     assert "jar/critic" not in gym("list", "resources-servers").stdout
 
 
-def test_gym_env_start_serves_it(run, gym, judge, saying, write):
+def test_gym_env_start_serves_it(run, gym, gym_process, judge, saying, write):
     write({FOLDER / "configs/jar.yaml": CONFIG + CRITIC})
     with socket.create_server(("127.0.0.1", 0)) as free:
         head = f"+head_server.port={free.getsockname()[1]}"
     chosen = ["--resources-server", "jar", *saying("Yes."), *judge]
-    gym("env", "start", *chosen, "--detach", head, "+skip_venv_if_present=true")
+    gym_process("env", "start", *chosen, "--detach", head, "+skip_venv_if_present=true")
     try:
         gym("eval", "run", "--no-serve", "--input", FOLDER / "data/example.jsonl", "--output", "out.jsonl", head)
     finally:
-        gym("env", "stop", head)
+        gym_process("env", "stop", head)
     assert rollout()["reward"] == 0.5
 
 

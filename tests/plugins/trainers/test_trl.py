@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples/grpo"
 ROWS = [{"input": "ab"}, {"input": "ba ab ab ab"}]
 
-pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")]
 
 
 class Watched(GRPOTrainer):

@@ -18,6 +18,8 @@ from omegaconf import OmegaConf
 from pydantic import BaseModel
 from transformers import AutoTokenizer
 
+pytestmark = pytest.mark.slow
+
 CALL = '<tool_call>{"arguments":{"expression":"6*7"},  "name":"calculate"}</tool_call>'
 SAMPLING = {"temperature": 0.9, "top_p": 1, "top_k": -1, "repetition_penalty": 1.0, "logprobs": False}
 CALCULATOR = {"environment": ["calculator"]}
