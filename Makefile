@@ -16,8 +16,9 @@ WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/tes
 demo: $(VENV)/.demo
 	$(BIN)/gym eval run --environment calculator --limit 8
 
+# Many tests wait for a process or a deadline, so four workers pay even on two cores.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m "slow and not full"

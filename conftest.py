@@ -27,6 +27,8 @@ settings.load_profile("seeded")
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent
+# Our dependencies install these. Loading them takes seconds in each pytest that a test starts.
+UNUSED_PYTEST_PLUGINS = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesispytest", "platformdirs", "schemathesis")
 
 
 def pytest_configure():
@@ -80,6 +82,7 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GYM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/no-podman")
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in UNUSED_PYTEST_PLUGINS))
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "VLLM_API_KEY", "NEMO_GYM_EXTRA_ROOTS"):
         monkeypatch.delenv(name, raising=False)
     with restored_imports(tmp_path_factory.getbasetemp()):

@@ -114,7 +114,9 @@ def test_spellings(run, gym, words, made):
         ("notes run +text=stop", 143, ""),
     ],
 )
-def test_a_refused_or_failed_export_leaves_nothing(run, gym, words, status, message):
+def test_a_refused_or_failed_export_leaves_nothing(run, gym, gym_process, words, status, message):
+    if status == 143:  # The exporter sends a signal to its own process.
+        gym = gym_process
     before = contents(".")
     assert message in gym("eval", "export", *words.split(), status=status).stderr
     assert contents(".") == before

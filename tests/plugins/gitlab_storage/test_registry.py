@@ -140,7 +140,8 @@ def test_the_token_goes_to_gitlab_alone(gitlab, bucket, cli, monkeypatch):
     gitlab.fail("GET", (403, {"message": f"The token {gitlab.TOKEN} has expired"}))
     refused = cli(f"{GET} -v", 1)
     assert "The token **** has expired" in refused.stderr
-    assert gitlab.TOKEN not in f"{said}{refused}" and SIGNATURE not in f"{said}{refused}"
+    shown = said.stdout + said.stderr + refused.stdout + refused.stderr
+    assert gitlab.TOKEN not in shown and SIGNATURE not in shown
 
 
 def test_a_redirected_deletion_does_not_seem_to_have_worked(gitlab, bucket, cli):

@@ -159,7 +159,8 @@ def test_the_token_goes_to_the_hub_alone(hub, bucket, cli, monkeypatch, place):
     assert bucket.asked and hub.TOKEN not in str([(one.query, dict(one.headers)) for one in bucket.asked])
     hub.fail("/tree/", (403, {"error": f"The token {hub.TOKEN} has expired"}))
     refused = cli(command, 1)
-    assert "The token **** has expired" in refused.stderr and hub.TOKEN not in f"{said}{refused}"
+    shown = said.stdout + said.stderr + refused.stdout + refused.stderr
+    assert "The token **** has expired" in refused.stderr and hub.TOKEN not in shown
 
 
 def test_an_upload_makes_a_private_dataset_that_can_be_downloaded(hub, cli, write):
