@@ -1,4 +1,4 @@
-"""One hand of blackjack."""
+"""The `blackjack` environment, in which an episode is one hand."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -14,7 +14,7 @@ _ASK = "Reply with <action>hit</action> or <action>stand</action>."
 
 
 def total(hand: Sequence[str]) -> int:
-    """An ace counts 11 where that does not bust the hand."""
+    """Return the points of a hand. An ace counts 11 where that does not bust the hand."""
     low = sum(_POINTS[card] for card in hand)
     return low + 10 if "A" in hand and low <= 11 else low
 
@@ -55,7 +55,7 @@ class Blackjack(Game):
         return verdict
 
     def references(self, task: Task) -> Iterator[list[str]]:
-        """The shortest win, found by looking at the deck. Some hands have none."""
+        """Yield the shortest winning play, found by replaying the seeded deck. Some hands cannot be won."""
         for hits in count():
             moves = ["hit"] * hits + ["stand"]
             self.reset(task)
@@ -75,7 +75,7 @@ class Blackjack(Game):
         }
 
     def _draw(self) -> str:
-        # Of a generator's methods, only `random()` promises the same values in every version of Python.
+        # `random()` is the only method of `Random` that gives the same values in every version of Python.
         return _RANKS[int(self._deck.random() * len(_RANKS))]
 
     def _table(self) -> str:

@@ -1,4 +1,4 @@
-"""An environment that is played by `reset` and `step`."""
+"""The base class of environments that are played through `reset` and `step`."""
 
 import hashlib
 from collections.abc import Iterator
@@ -13,20 +13,22 @@ from gym_games.moves import InvalidMove
 
 @dataclass(frozen=True)
 class Step:
-    """What a move led to."""
+    """The result of one move."""
 
     observation: str = ""
-    """The next user turn. That of the last step is not sent."""
+    """The next user message. The observation of the last step is not sent."""
     reward: float = 0.0
     _: KW_ONLY
     terminated: bool = False
     """The game has reached an end of its own, such as a win or a loss."""
     truncated: bool = False
-    """A limit of the game's has stopped it before any such end."""
+    """The game hit one of its own limits before it reached such an end."""
 
 
 class Game(Environment):
-    """Define `reset` and `step`, as plain methods. The reward is the sum of those of the steps.
+    """The base class of games. A subclass defines `reset` and `step` as plain methods.
+
+    The episode's reward is the sum of the steps' rewards.
 
     Exactly one of a rollout's `terminated`, `truncated` and `forfeited` is true. A game is truncated by a step that
     says so, by a limit of the run, or by a turn that was cut off; it is forfeited by too many invalid moves.
@@ -43,12 +45,12 @@ class Game(Environment):
     metrics = Metrics(scores={})
 
     rules: ClassVar[str] = ""
-    """Shown before the first observation. It should say how to write a move."""
+    """The text shown before the first observation. It should say how to write a move."""
 
     worst_reward: ClassVar[float | None] = None
-    """Required of a game that has negative rewards, where stopping early would dodge them.
+    """The lowest reward of an episode. A game with negative rewards must set it, or stopping early would dodge them.
 
-    No episode gets less, and one that the model leaves unfinished gets just this. With None, it keeps its sum so far.
+    An episode that the model leaves unfinished gets exactly this reward. With None, it keeps its sum so far.
     """
 
     def reset(self, task: Task) -> str:
@@ -59,7 +61,7 @@ class Game(Environment):
         raise NotImplementedError
 
     def step(self, text: str) -> Step:
-        """Play the move in a reply, which is free of reasoning. Raise `InvalidMove` before changing anything."""
+        """Play the move in a reply, whose reasoning has been removed. Raise `InvalidMove` before changing any state."""
         raise NotImplementedError
 
     def tasks(self, split: str) -> Iterator[dict[str, Any]]:
@@ -117,7 +119,7 @@ class Game(Environment):
         return Verdict(reward, details=details)
 
     def close(self) -> None:
-        """Release what `reset` took."""
+        """Release any resources that `reset` acquired."""
 
     @property
     def __finished(self) -> bool:

@@ -1,4 +1,4 @@
-"""A Gymnasium environment, played in text."""
+"""An adapter that lets a model play a Gymnasium environment in text."""
 
 from typing import Any, ClassVar
 
@@ -10,28 +10,31 @@ _HOW_TO_MOVE = "Reply with one of the actions that the rules allow."
 
 
 class GymnasiumGame(Game):
-    """Set `env_id` and `rules`, and define `render` and `parse`."""
+    """A game backed by a Gymnasium environment.
+
+    A subclass sets `env_id` and `rules`, and defines `render` and `parse`.
+    """
 
     env_id: ClassVar[str]
-    """What `gymnasium.make` is given, such as `FrozenLake-v1`."""
+    """The id that is passed to `gymnasium.make`, such as `FrozenLake-v1`."""
 
     env: Any = None
     """The episode's Gymnasium environment."""
 
     def render(self, observation: Any, info: dict[str, Any]) -> str:
-        """An observation, as the model is to read it."""
+        """Return an observation as text for the model to read."""
         raise NotImplementedError
 
     def parse(self, text: str) -> Any:
-        """The action in a reply.
+        """Return the action that a reply asks for.
 
-        Raise `InvalidMove` if there is none. A `ValueError`, a `LookupError` and an action outside the action space
-        are invalid moves too, so `int(text)` and `ACTIONS[text]` need no guard.
+        Raise `InvalidMove` if there is none. A `ValueError`, a `LookupError` and an action outside the action space are
+        invalid moves too, so `int(text)` and `ACTIONS[text]` need no guard.
         """
         raise NotImplementedError
 
     def make(self, task: Task) -> Any:
-        """A new Gymnasium environment. Override this to pass arguments or to add wrappers."""
+        """Create the Gymnasium environment. Override this to pass arguments or to add wrappers."""
         try:
             import gymnasium
         except ModuleNotFoundError as error:

@@ -7,11 +7,11 @@ _WRAPPING = " \t\r\n*`\"'\u2018\u2019\u201c\u201d"
 
 
 class InvalidMove(Exception):
-    """The reply is no legal move. The message goes back to the model, so it should say what would be."""
+    """The reply is not a legal move. The message goes back to the model, so it should say what a legal move is."""
 
 
 def read_move(text: str) -> str:
-    """What stands in a reply's `<action>` tags, or else the whole reply, in lower case.
+    """Return the text in a reply's `<action>` tags, or else the whole reply, in lower case.
 
     Quotes, emphasis and a closing full stop are dropped. Raises `InvalidMove` if the tags hold different moves, since
     taking either would let a model hedge.

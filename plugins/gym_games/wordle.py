@@ -1,4 +1,4 @@
-"""Finding a five-letter word from hints about each guess."""
+"""The `wordle` environment: the model finds a five-letter word from hints about each guess."""
 
 import re
 from collections import Counter
@@ -13,11 +13,15 @@ from gym_games.game import Game, Step
 from gym_games.moves import InvalidMove, read_move
 
 _GUESSES = 6
-_ASK = "Reply with only a five-letter word, in this form: <action>arise</action>"  # Not a word of the list.
+_ASK = "Reply with only a five-letter word, in this form: <action>arise</action>"  # The example is never a secret word.
 
 
 def hints(guess: str, secret: str) -> list[str]:
-    """The colour of each letter. A letter of the secret colours one of the guess: in place first, then leftmost."""
+    """Return the colour of each letter of a guess.
+
+    Each letter of the secret colours at most one letter of the guess: the one in the same position if it matches, and
+    otherwise the leftmost.
+    """
     spare = Counter(theirs for mine, theirs in zip(guess, secret, strict=True) if mine != theirs)
     colours = []
     for mine, theirs in zip(guess, secret, strict=True):

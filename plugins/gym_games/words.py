@@ -12,7 +12,7 @@ _EXAMPLES = 20
 
 @functools.cache
 def everything() -> tuple[str, ...]:
-    """In a fixed order that has nothing to do with spelling. A change to the file changes every task."""
+    """Return all the words, sorted by their hashes. A change to `words.txt` changes every task."""
     return tuple(sorted(files("gym_games").joinpath("words.txt").read_text("ascii").split(), key=_digest))
 
 
@@ -21,7 +21,7 @@ def for_seed(seed: int) -> str:
 
 
 def of_split(split: str, seed: int) -> list[str]:
-    """The seed decides only the order, so that no seed trains on a word that another tests on."""
+    """Return the words of a split. The seed only orders them, so no seed trains on a word that another tests on."""
     words = everything()
     validation, test, rest = words[:_HELD_OUT], words[_HELD_OUT : 2 * _HELD_OUT], _shuffled(words[2 * _HELD_OUT :], 0)
     others = {"validation": validation, "test": test, "benchmark": test, "example": rest[-_EXAMPLES:]}

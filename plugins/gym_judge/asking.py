@@ -1,4 +1,4 @@
-"""One question to the judge: asking again for a missing verdict, and finding out why none comes."""
+"""Asking the judge for a verdict, retrying if it gives none, and deciding whether it or the candidate is at fault."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -12,24 +12,29 @@ from gym_judge.verdicts import read_verdict
 
 _TRIES = 3
 _CONTROLS = 8
-"""A candidate is blamed after 3 + 8 requests without a verdict, beside 8 controls that each got one. A judge that
-misses at random with probability p does that with probability p**11 * (1 - p)**8, which is below 3e-6 for every p.
+"""The number of times that a control answer is judged before a missing verdict is blamed on the candidate.
+
+A candidate is blamed after 3 + 8 requests without a verdict, while 8 controls each got one. A judge that misses at
+random with probability p does that with probability p**11 * (1 - p)**8, which is below 3e-6 for every p.
 """
 _REFUSALS = (400, 403, 422, 451)
-"""The statuses with which a provider refuses what a request holds."""
+"""The HTTP statuses with which a provider refuses a request because of its content."""
 _LEAST_ROOM = 256
 _STAND_IN = "I do not know."
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """The judge's verdict on one candidate, with the model calls that led to it."""
+
     verdict: str | None
     """One of the labels. None if the candidate is blank or cannot be judged: give that the worst reward."""
     calls: list[tuple[Request, Response]] = field(default_factory=list)
     unjudgeable: bool = False
-    """True if the candidate itself is why there is no verdict.
+    """True if the candidate itself is the reason that there is no verdict.
 
-    It fits the judge's context, and the judge gives a verdict on a control answer, but refuses or fails on this one.
+    The candidate fits the judge's context, and the judge gives a verdict on a control answer, but refuses or fails on
+    the candidate.
     """
 
     @property
@@ -51,7 +56,7 @@ class _Attempt:
 
     @property
     def was_cut_off(self) -> bool:
-        """Whether the judge was still writing when its reply ended. A content filter is a refusal instead."""
+        """True if the judge was still writing when its reply ended. A content filter counts as a refusal instead."""
         details = self.reply and self.reply.incomplete_details
         return bool(details and details.get("reason") != "content_filter")
 
@@ -72,10 +77,10 @@ async def ask_judge(
 ) -> Judgement:
     """Have the run's judge give one of `labels` to `candidate`, a text that the policy wrote.
 
-    `prompt` gets the candidate, disarmed and fenced, and returns the message, which should ask for a label in double
-    brackets at the end. `params` are those of the request, such as `temperature`. `read` replaces the rule that the
-    last verdict of a finished reply counts. `control` is a good response, which is judged in the candidate's place to
-    find out why the candidate gets no verdict. Raises `JudgeFailed` if the judge is the cause.
+    `prompt` gets the candidate, escaped and enclosed in tags, and returns the message, which should ask for a label in
+    double brackets at the end. `params` are the request's parameters, such as `temperature`. `read` replaces the rule
+    that the last verdict of a finished reply counts. `control` is a good response, which is judged in the candidate's
+    place to find out why the candidate gets no verdict. Raises `JudgeFailed` if the judge is the cause.
     """
     return await consult(
         lambda text: prompt(fence(text)),
@@ -96,12 +101,15 @@ async def consult(
     params: Mapping[str, Any],
     system: str | None = None,
 ) -> Judgement:
-    """`ask_judge` without its protection of the candidate. `choices` are the verdicts as the judge must write them."""
+    """Do what `ask_judge` does, but without escaping the candidate or enclosing it in tags.
+
+    `choices` are the verdicts exactly as the judge must write them.
+    """
     if not candidate.strip():
         return Judgement(None)
 
     async def ask(text: str, number: int) -> _Attempt:
-        # The number makes each request a new draw, also for a judge that is greedy or behind a cache.
+        # The number makes each request a new sample, even for a judge that is greedy or behind a cache.
         reminder = f"\n\nThis is attempt {number + 1}. Do not explain. Reply with exactly one of: {', '.join(choices)}"
         opening = [{"role": "system", "content": system}] if system else []
         message = {"role": "user", "content": prompt(text) + (reminder if number else "")}
@@ -120,7 +128,7 @@ async def consult(
                     break
             raise JudgeFailed(f"The judge has no room for this task even without the answer: its request {check}.")
     if not any(one.was_cut_off for one in attempts) and (await ask(control, _TRIES)).verdict:
-        # These are sent together, so that a bad spell of the judge's meets the controls too.
+        # These are sent together, so that a temporary fault of the judge affects the controls too.
         numbers = range(_TRIES, _TRIES + _CONTROLS)
         asked = [*(ask(candidate, one) for one in numbers), *(ask(control, one) for one in numbers[1:])]
         outcomes = await asyncio.gather(*asked, return_exceptions=True)
@@ -137,7 +145,7 @@ async def consult(
 
 
 def check_params(params: dict[str, Any]) -> dict[str, Any]:
-    """Raises `ValueError` unless these can be the parameters of a request."""
+    """Return `params` unchanged. Raise `ValueError` if they are not valid parameters of a request."""
     Request.model_validate(params | {"input": ""})
     return params
 
@@ -148,7 +156,7 @@ def _last_verdict(labels: Sequence[str], reply: Response) -> str | None:
 
 
 async def _send(request: Request, read: Callable[[Response], str | None]) -> _Attempt:
-    """Raises `JudgeFailed` for an error that cannot be about what the request holds."""
+    """Send one request to the judge. Raise `JudgeFailed` for an error that its content cannot have caused."""
     try:
         reply = await model_for("judge").respond(request)
     except ModelError as error:
@@ -164,7 +172,7 @@ def _judgement(attempts: Sequence[_Attempt], unjudgeable: bool = False) -> Judge
 
 
 def _is_crowded_out(attempts: Sequence[_Attempt]) -> bool:
-    """Return True if the end of the context has cut off the first two replies, and not a limit on output.
+    """Return True if the first two replies were cut off by the end of the context, and not by a limit on output.
 
     The second request is the longer one, so only the end of the context cuts its reply off sooner.
     """

@@ -33,7 +33,8 @@ class Judge(Environment):
         # Judging only the start of a long reply would miss what its end takes back.
         judgements = await self._judge(task, text) if len(text) <= self.config.max_answer_chars else []
         unjudgeable = any(one.unjudgeable for one in judgements)
-        if not all(one.verdict for one in judgements):  # Or a reply could avoid a penalty by being unjudgeable on it.
+        # Otherwise a reply could avoid a penalty by being unjudgeable on that one criterion.
+        if not all(one.verdict for one in judgements):
             judgements = []
         verdicts = [one.verdict for one in judgements]
         attempted = bool(text) and verdicts != ["NOT_ATTEMPTED"]
@@ -51,7 +52,10 @@ class Judge(Environment):
         return Verdict(correct, details=details | {"correct_given_attempted": correct if attempted else None})
 
     async def _judge(self, task: Task, text: str) -> list[Judgement]:
-        """Return a judgement for each criterion, unless one of them has no verdict, which decides the reward."""
+        """Return a judgement for each criterion of the rubric, or a single one against the reference answer.
+
+        A judgement without a verdict decides the reward, so errors from the other criteria are then ignored.
+        """
         params = self.config.judge_params
         questions = [
             judge_criterion(task.question, one.criterion, text, reference=task.answer, params=params)
@@ -82,7 +86,10 @@ class Judge(Environment):
 
 
 def _is_echo(task: Task, text: str) -> bool:
-    """Whether the reply only repeats the prompt, where that cannot be the answer. Weak judges pass such a reply."""
+    """Return True if the reply only repeats the prompt, where that cannot be the answer.
+
+    Weak judges pass such replies.
+    """
     if not task.answer and len(task.responses_create_params["input"]) > 1:
         return False  # An earlier message may ask for the text back, as in proofreading.
     words = text.split()

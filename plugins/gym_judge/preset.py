@@ -104,7 +104,10 @@ class EquivalenceJudge(Environment):
 
 
 def last_match(regex: str | None, text: str) -> str:
-    """The first group that is not blank in the last match, or else that match, or else the text."""
+    """Return the first non-blank group of the last match, or else that whole match.
+
+    Without a match, return the text.
+    """
     matches = list(re.finditer(regex, text, re.MULTILINE | re.DOTALL)) if regex else []
     if not matches:
         return text
@@ -116,6 +119,7 @@ def _labels_in(reply: Response, labels: tuple[str, str]) -> list[str]:
 
 
 def _reading(reply: Response, labels: tuple[str, str]) -> dict[str, Any]:
+    """Return the verdict in a judge's reply and any problems in parsing it, under NeMo Gym's field names."""
     found = _labels_in(reply, labels)
     checks = {
         "truncated_judge_output": not found and reply.status == "incomplete",

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 _NAME = r"(?:final[_ ]?)?(?:verdict|grade|rating|score|judge?ment|match)"
-# Not decoration: guillemets, which disarm; `>` and `-`, which quote and list; whatever strikes a label out.
+# These are left out on purpose: guillemets, which mark an escaped label; `>` and `-`, which start a quotation or a
+# list; and any markup that strikes a label out.
 _DECORATIONS = (
     r"""[*_`"'\u201c\u201d\u2018\u2019#$(){}\[\]\u3010\u3011 \t]""",
     rf"(?i:</?(?:{_NAME}|(?:final_)?answer|result|label|decision|output|b|i|u|p|em|strong|code)>)",
@@ -27,11 +28,11 @@ _QUOTED = re.compile(
 
 
 def read_verdict(text: str, labels: Sequence[str]) -> str | None:
-    """The last of these labels that the text gives as a verdict, or None if it gives none.
+    """Return the last of these labels that the text gives as a verdict, or None if it gives none.
 
     A verdict is a label in double brackets or a tag such as `<verdict>`, alone on a line, as the opening word of the
     reply, or at the end of a statement such as `Verdict: X`, `my grade is X.` or `"match": X`. Markdown, HTML, LaTeX
-    and ticks may decorate it. A list of the choices is no verdict, and neither is one that is denied or quoted.
+    and ticks may decorate it. A list of the choices is not a verdict, and neither is a label that is denied or quoted.
     """
     label = _any_of(labels)
     text = re.sub(rf"{label}(?:{_MARKUP}(?:[,/|](?: or\b)?|or\b){_MARKUP}{label})+", "?", text.strip())
@@ -60,7 +61,10 @@ def disarm_verdicts(text: str, labels: Sequence[str]) -> str:
 
 
 def _any_of(labels: Sequence[str]) -> str:
-    """A pattern for any label as a whole word. Case matters only in a single letter, since `a` is a word."""
+    """Return a pattern that matches any label as a whole word.
+
+    Case matters only in a one-letter label, as `a` is a word.
+    """
     spellings = [re.escape(one).replace("_", r"\\?[_ ]") for one in sorted(labels, key=len, reverse=True)]
     choices = "|".join(one if len(one) == 1 else f"(?i:{one})" for one in spellings)
     return rf"(?<![^\W_])(?:{choices})(?![^\W_])"

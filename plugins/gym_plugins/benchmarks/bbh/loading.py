@@ -1,4 +1,4 @@
-"""From BBH's task files and prompt files to tasks, with the prompts that its authors used."""
+"""Building tasks from BBH's task files and prompt files, with the prompts that its authors used."""
 
 import gzip
 import json
@@ -38,7 +38,7 @@ def _tasks(files: Mapping[str, Path], adapt: Callable[[str], str], cue: str) -> 
 
 
 def _answers_only(examples: str) -> str:
-    """The worked examples with each one's reasoning left out. The source has no files for these."""
+    """Return the worked examples with their reasoning removed. BBH has no prompt files of this form."""
     description, *shots = examples.split("\n\nQ: ")
     for shot in shots:
         question, _, working = shot.partition(_THINK)

@@ -1,4 +1,4 @@
-"""From a row of GSM8K to a task."""
+"""Converting a row of GSM8K to a task."""
 
 from typing import Any
 

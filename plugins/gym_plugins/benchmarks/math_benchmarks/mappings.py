@@ -1,4 +1,4 @@
-"""From the rows of the competitions' data sets to tasks."""
+"""Converting the rows of the competitions' data sets to tasks."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ def math_500(row: Row) -> Row:
 
 
 def aime(row: Row) -> Row:
-    """An answer is a whole number, which one source writes with three digits, as in "025"."""
+    """Return the task for an AIME row. The answer is a whole number, which one source pads with zeros, as in "025"."""
     return {"question": row["problem"], "answer": str(int(row["answer"]))}
 
 

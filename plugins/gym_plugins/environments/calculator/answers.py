@@ -9,7 +9,7 @@ _OTHER_SEPARATOR = re.compile(r"(?<=[0-9])(?:\{,\}|\\,|[\u00a0\u2009\u202f])(?=[
 
 
 def numbers_in(text: str) -> set[str]:
-    """The numbers in a text, each in its shortest form: "$1,250.00" is "1250"."""
+    """Return the numbers in a text, each in its shortest form: "$1,250.00" becomes "1250"."""
     text = _OTHER_SEPARATOR.sub(",", text).replace("\N{MINUS SIGN}", "-")
     return {
         sign + (whole.replace(",", "").lstrip("0") or "0") + decimals.rstrip("0").rstrip(".")
@@ -18,10 +18,10 @@ def numbers_in(text: str) -> set[str]:
 
 
 def final_number(reply: str, given: set[str], subtotals: set[str]) -> str | None:
-    """The number that a reply offers as its answer. None if it offers none, or several.
+    r"""Return the number that a reply offers as its answer, or None if it offers none or several.
 
-    Repeating the numbers `given` in the question, or the `subtotals`, offers nothing. Nor does the working that comes
-    before "the answer is", "Answer:" or "\\boxed".
+    The numbers `given` in the question are ignored, and so are the `subtotals` if the reply has any other number. The
+    working that comes before "the answer is", "Answer:" or "\boxed" is ignored too.
     """
     conclusion = _ANNOUNCEMENT.split(_STEP_LABEL.sub("", reply), maxsplit=1)[-1]
     new = numbers_in(conclusion) - given

@@ -19,7 +19,10 @@ _TOO_LARGE = f"Numbers are limited to {MAX_DIGITS} digits."
 
 
 def evaluate(expression: str) -> str:
-    """The value of an expression, such as "42", "0.125" or "1/3 (about 0.333333333333)". Raises `ToolError`."""
+    """Return the value of an expression, such as "42", "0.125" or "1/3 (about 0.333333333333)".
+
+    Raises `ToolError` if the expression is not valid arithmetic or is too large.
+    """
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"The expression is longer than {MAX_LENGTH} characters.")
     source = " ".join(_THOUSANDS.sub("", expression.translate(_SPELLINGS)).split())
@@ -55,7 +58,8 @@ _OPERATORS: Mapping[type[ast.operator], Callable[[Fraction, Fraction], Fraction]
 def _value(node: ast.expr, source: str) -> Fraction:
     match node:
         case ast.Constant(int() | float()):
-            return Fraction(source[node.col_offset : node.end_col_offset])  # From the text, since 0.1 is no float.
+            # Read the number from the source text, since a float cannot hold 0.1 exactly.
+            return Fraction(source[node.col_offset : node.end_col_offset])
         case ast.UnaryOp(sign, operand):
             return _value(operand, source) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left, operation, right):

@@ -1,4 +1,4 @@
-"""The environment: its tasks, its tool and its grader."""
+"""The `calculator` environment: its tasks, its tool and its grader."""
 
 from collections.abc import Iterator
 from itertools import islice

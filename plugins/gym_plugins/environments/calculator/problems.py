@@ -7,7 +7,7 @@ from typing import Any
 
 INSTRUCTION = "Use the calculator, then give the answer as one number."
 
-# A question, and what leads to its answer: the subtotal and the answer itself.
+# Each entry is a question, and a function that computes its subtotal and its answer.
 STORIES: tuple[tuple[str, Callable[[int, int, int], tuple[int, int]]], ...] = (
     (
         "A depot has {a} crates with {b} bolts in each crate, and {c} loose bolts. How many bolts is that in all?",
@@ -29,11 +29,11 @@ STORIES: tuple[tuple[str, Callable[[int, int, int], tuple[int, int]]], ...] = (
 
 
 def problems(seed: str) -> Iterator[dict[str, Any]]:
-    """Task rows, none of them twice."""
+    """Yield task rows without end, and never the same question twice."""
     random = Random(seed)
     seen = set()
     for story, solve in cycle(STORIES):
-        # Of a generator's methods, only `random()` promises the same values in every version of Python.
+        # `random()` is the only method of `Random` that gives the same values in every version of Python.
         a, b, c = (low + int(random.random() * 9 * low) for low in (1000, 100, 100))
         question = story.format(a=a, b=b, c=c)
         if question not in seen:

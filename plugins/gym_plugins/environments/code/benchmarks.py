@@ -1,4 +1,4 @@
-"""From the rows of HumanEval, MBPP and LiveCodeBench to tasks."""
+"""Converting the rows of HumanEval, MBPP and LiveCodeBench to tasks."""
 
 import ast
 import base64
@@ -20,7 +20,11 @@ def human_eval(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def mbpp(row: dict[str, Any]) -> dict[str, Any]:
-    """MBPP's tests ran after the solution, so they name no entry point and may lean on the solution's imports."""
+    """Return the task for an MBPP row.
+
+    MBPP's tests were written to run after the solution in one program, so they name no entry point and may rely on the
+    solution's imports.
+    """
     asserts = "\n".join(row["test_list"])
     with warnings.catch_warnings(action="ignore"):
         solution = ast.parse(row["code"]).body
@@ -55,7 +59,10 @@ def livecodebench(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _private_tests(text: str) -> list[dict[str, str]]:
-    """JSON, or a pickled string of JSON. The pickle is only disassembled, so nothing in it can run."""
+    """Read LiveCodeBench's private tests, which are JSON or a pickled string of JSON.
+
+    The pickle is only disassembled, so nothing in it can run.
+    """
     if not text.lstrip().startswith("["):
         steps = [(op.name, value) for op, value, _ in pickletools.genops(zlib.decompress(base64.b64decode(text)))]
         framing = ("PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP")

@@ -17,7 +17,10 @@ from gym_plugins.environments.code.packing import unpack
 _CODES = {"wrong_answer": -2, "timeout": -3, "error": -4}
 _TAGS = ("<think>", "</think>")
 _MOST_SECONDS = 240
-"""For all the tests: under the run's deadline for a grader, so that slow code is scored and does not fail."""
+"""The time limit for all of a task's tests.
+
+It is below the run's deadline for a grader, so that slow code gets a score instead of failing the episode.
+"""
 
 
 class UnitTests(BaseModel):
@@ -105,7 +108,7 @@ class CodeGen(Environment):
 
 
 def _raw_text(response: Response) -> str:
-    """Unlike `response.text`, with any think tags that the model's server left in it."""
+    """Return the assistant's text with any think tags that the server left in it, which `response.text` removes."""
     return "".join(text_of(item.get("content")) for item in response.output if item.get("role") == "assistant")
 
 

@@ -34,7 +34,8 @@ class Code(Environment):
     async def verify(self, task: Task, response: Response) -> Verdict:
         outcome = Outcome("no_code")
         if code := extract_code(response.text):
-            for _ in range(2):  # If the code is why a process ended, it ends again.
+            # Retry once, in case the process was killed from outside. If the code caused it, it happens again.
+            for _ in range(2):
                 async with open_workspace(Limits(memory_mb=self.config.memory_mb)) as workspace:
                     outcome = await self._run(workspace, code, task)
                 if not outcome.ended_early or workspace.ran_out_of_memory:

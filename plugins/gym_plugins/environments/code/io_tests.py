@@ -1,4 +1,4 @@
-"""Tests that are an input and an output. The expected output never enters the sandbox."""
+"""Running tests that consist of an input and an expected output. The expected output never enters the sandbox."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -32,7 +32,8 @@ async def run_io_tests(
     for given, expected in tests:
         most = _SPARE_OUTPUT + 4 * len(expected)
         stdin = given.encode(errors="replace")
-        for _ in range(2):  # A kill may have come from outside. If the code is its cause, it comes again.
+        # Retry once, in case the process was killed from outside. If the code caused it, it happens again.
+        for _ in range(2):
             ran = await workspace.run(line, stdin=stdin, timeout=timeout, max_output_bytes=most)
             spent += ran.seconds
             if ran.exit_code not in _KILLED or workspace.ran_out_of_memory:

@@ -1,4 +1,7 @@
-"""The command that runs one of the programs in `inside`, with no file in the workspace that could be tampered with."""
+"""Building the command that runs a program from `inside`.
+
+The source is passed as arguments, so the workspace holds no file that the model's code could tamper with.
+"""
 
 from importlib.resources import files
 
@@ -14,7 +17,10 @@ module.main()
 
 
 def command(*modules: str) -> list[str]:
-    """Load these modules in order, and run the `main` of the last. Nothing is imported from the workspace."""
+    """Return a command that loads these modules in order and runs the `main` of the last.
+
+    Nothing is imported from the workspace.
+    """
     folder = files("gym_plugins.environments.code.inside")
     sources = [
         (f"gym_plugins.environments.code.inside.{name}", (folder / f"{name}.py").read_text("utf-8")) for name in modules

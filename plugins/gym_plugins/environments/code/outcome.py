@@ -1,4 +1,4 @@
-"""How a solution fared."""
+"""The result of testing a solution."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +9,6 @@ class Outcome:
     status: Literal["passed", "wrong_answer", "error", "timeout", "no_code"]
     message: str = ""
     tests_passed: int = 0
-    """Of tests that are an input and an output: how many passed before the first that did not."""
+    """The number of input/output tests that passed before the first failure."""
     ended_early: bool = False
     """A process of the unit tests ended without a result, as it does when it is killed from outside."""

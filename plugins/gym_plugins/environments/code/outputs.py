@@ -1,4 +1,4 @@
-"""Whether a program's output, or a function's result, is the expected one."""
+"""Comparing a program's output, or a function's result, with the expected one."""
 
 import json
 import math
@@ -10,7 +10,7 @@ _REAL = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})
 
 
 def same_output(actual: str, expected: str, tolerance: float) -> bool:
-    """Line by line and word by word. Other white space, and blank lines at both ends, do not matter."""
+    """Compare two outputs line by line and word by word, ignoring other white space and blank lines at both ends."""
     lines, wanted = actual.strip().split("\n"), expected.strip().split("\n")
     if len(lines) != len(wanted):
         return False
@@ -25,21 +25,21 @@ def same_output(actual: str, expected: str, tolerance: float) -> bool:
 def _same_word(word: str, goal: str, tolerance: float) -> bool:
     if word == goal:
         return True
-    if _WHOLE.fullmatch(goal):  # Exactly, or a large count could be off by thousands.
+    if _WHOLE.fullmatch(goal):  # An integer must match exactly, or a large count could be off by thousands.
         whole, point, decimals = word.partition(".")
         return whole == goal and bool(point and decimals) and not decimals.strip("0")
-    # Without a point it may be a hash, such as 12e45.
+    # A word without a decimal point, such as 12e45, may be a hash and not a number.
     fractional = ("." in goal or "e-" in goal.lower() or "e+" in goal.lower()) and _REAL.fullmatch(goal)
     return bool(fractional and _REAL.fullmatch(word)) and close(float(word), float(goal), tolerance)
 
 
 def close(actual: float, expected: float, tolerance: float) -> bool:
-    """The absolute or the relative error is within the tolerance."""
+    """Return True if the absolute or the relative error is within the tolerance."""
     return math.isfinite(expected) and abs(actual - expected) <= tolerance * max(1.0, abs(expected))
 
 
 def same_result(actual: str, expected: str, tolerance: float) -> bool:
-    """Both are JSON."""
+    """Return True if two JSON texts hold the same value, comparing floats within the tolerance."""
     try:
         return actual == expected or _same_value(json.loads(actual), json.loads(expected), tolerance)
     except (ValueError, RecursionError, OverflowError):

@@ -12,7 +12,7 @@ def pack(tests: Sequence[tuple[str, str]]) -> str:
 
 
 def unpack(packed: str) -> list[tuple[str, str]]:
-    """Raises `ValueError` unless it holds at least one input with its output."""
+    """Return the (input, output) pairs of packed tests. Raise `ValueError` if they are malformed or there are none."""
     try:
         lists = json.loads(zlib.decompress(base64.b64decode(packed)))
         tests = list(zip(lists["inputs"], lists["outputs"], strict=True))

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Suite:
     uncalled: list[str]
-    """`check`, test functions and classes, where the tests define them and do not use them."""
+    """The names of `check`, test functions and classes that the tests define but never use themselves."""
     imports: list[str]
 
 
 def read_suite(test: str, names: Sequence[str], starter: str) -> Suite:
-    """Raises `ValueError` for tests that every solution would pass, or that none could."""
+    """Analyse a task's unit tests. Raise `ValueError` if every solution would pass them, or none could."""
     tree, table = _parse(test, "'test'")
     live, used = _live(tree, {one.get_name() for one in _globals(table) if one.is_referenced()})
     reached = [node for one in live for node in ast.walk(one)]
@@ -71,7 +71,7 @@ def _globals(table: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
 
 
 def _live(tree: ast.Module, global_names: set[str]) -> tuple[list[ast.stmt], set[str]]:
-    """The statements that can run when the tests are imported and collected, and the global names that they use."""
+    """Return the statements that can run when the tests are imported and collected, and the global names they use."""
     live = [one for one in tree.body if not _is_main_guard(one)]
     while True:
         used = {node.id for one in live for node in ast.walk(one) if isinstance(node, ast.Name)} & global_names

@@ -1,4 +1,4 @@
-"""Unit tests, run in one process against a solution in another. This side only carries their messages."""
+"""Running unit tests in one process against a solution in another. This module only relays their messages."""
 
 import asyncio
 import contextlib
@@ -16,13 +16,13 @@ _START_SECONDS = 1
 
 
 class _Line:
-    """The messages of one process."""
+    """The pipes to one process, which carry one message on each line."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
     async def read(self) -> bytes:
-        """Empty if the process has ended, or writes without end."""
+        """Return the next line, or empty bytes if the process has ended or the line is too long."""
         line = bytearray()
         while len(line) <= _LONGEST_LINE:
             try:
@@ -35,7 +35,7 @@ class _Line:
 
     async def write(self, line: bytes) -> None:
         if not self._writer.is_closing():
-            with contextlib.suppress(ConnectionError):  # The next read tells that it has ended.
+            with contextlib.suppress(ConnectionError):  # The next read reports that the process has ended.
                 self._writer.write(line)
                 await self._writer.drain()
 
@@ -73,7 +73,7 @@ async def _start(workspace: Workspace, *modules: str) -> _Line:
 
 
 async def _relay(solution: _Line, tests: _Line) -> Outcome:
-    """The two take turns. Only a line from the tests can hold the outcome."""
+    """Pass messages back and forth until there is an outcome. Only a line from the tests can hold the outcome."""
     while line := await solution.read():
         await tests.write(line)
         line = await tests.read()

@@ -1,4 +1,4 @@
-"""The environment, its options and its rows."""
+"""The `exact_match` environment, its options and its rows."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _OPTION = re.compile(r"\([A-Z]\)")
 
 
 class ExactMatch(Environment):
-    """A question with a short answer. The reward is the best that the model's gets against any accepted one."""
+    """A question with a short answer. The reward is the reply's best score against any of the accepted answers."""
 
     class Config(BaseModel):
         mode: Literal["text", "regex", "f1"] = Field(
@@ -74,7 +74,8 @@ class ExactMatch(Environment):
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         text, prompt = response.text, task.get("input")
-        if isinstance(prompt, str) and MARKER.search(prompt):  # Its worked examples are not the model's answers.
+        # The prompt's worked examples are not the model's answers.
+        if isinstance(prompt, str) and MARKER.search(prompt):
             text = text.replace(prompt.strip(), "")
         try:
             reward, found = await self._grade(text, task.answer)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gym_core.answers import extract_boxed, extract_tag
 
 LONGEST = 1000
-"""The most characters in an answer. It bounds the work done on each statement."""
+"""The maximum length of an answer, in characters. It bounds the work done on each statement."""
 _MOST_STATEMENTS = 16
 
 MARKER = re.compile(
@@ -23,7 +23,7 @@ _SUPPOSED = re.compile(
     re.IGNORECASE,
 )
 _REMARK = re.compile(r"(?:based on|supported by|consistent with|derived from)\b", re.IGNORECASE)
-"""What follows "the answer is" in a sentence about an answer already given."""
+"""Matches what follows "the answer is" in a sentence that only comments on an earlier answer."""
 _END = re.compile(
     r"(?:(?<=\w\w)(?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs))(?<!\bMrs)|(?<=[\d)\]*\"']))[.!]\**(?= (?!(?i:or|maybe|perhaps)\b))"
     r"|,? (?:because|since)\b"
@@ -40,10 +40,10 @@ class _Statement(NamedTuple):
 
 
 def readings_of(text: str) -> list[str]:
-    """The answer that a reply gives: its last statement of one, or else all of a short reply.
+    """Return the possible readings of a reply's answer: its last stated answer, or else the whole of a short reply.
 
-    A stated answer has two readings where its line goes on: the first sentence, and the whole line. Different answers
-    that stand side by side are joined into one, which matches neither.
+    A stated answer has two readings if its line goes on: the first sentence, and the whole line. Different answers that
+    stand side by side are joined into one, which matches neither.
     """
     statements = list(_statements(text))
     if not statements:
@@ -81,7 +81,7 @@ def _statements(text: str) -> Iterator[_Statement]:
 
 
 def _unwrapped(text: str) -> str:
-    """The text without the emphasis or LaTeX around all of it."""
+    """Return the text without the emphasis or LaTeX that encloses all of it."""
     text = text.strip()
     for _ in range(4):
         if wrapped := _WRAPPED.fullmatch(text):

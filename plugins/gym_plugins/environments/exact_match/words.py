@@ -1,4 +1,4 @@
-"""Short answers as lists of words, so that spelling conventions do not count and meaning does."""
+"""Splitting short answers into words, so that a comparison ignores spelling conventions but not meaning."""
 
 import re
 import unicodedata
@@ -11,13 +11,14 @@ _BETWEEN_INITIALS = re.compile(r"(?<=\b[A-Za-z]\.) (?=[A-Za-z]\.)")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?>(?:,\d{3})+)(?!,?\d)")
 _TOKEN = re.compile(r"(?:(?<![\w.])-)?(?:(?<![\w.])\.)?\d++(?>(?:[.:/]\d++)*)|.", re.DOTALL)
 _SIGNS = "#%&@"
-"""Unicode calls these punctuation, but "C#" is not "C"."""
+"""The symbols that are kept although Unicode calls them punctuation, since "C#" is not "C"."""
 
 
 def words_of(text: str, *, case_sensitive: bool, ignore_article: bool) -> list[str]:
-    """Words, numbers and symbols. A number keeps its sign and its point; other punctuation only separates.
+    """Split a text into words, numbers and symbols.
 
-    A text that has no letter or digit, such as a row of brackets, is taken character by character.
+    A number keeps its sign and its decimal point; other punctuation only separates. A text that has no letter or digit,
+    such as a row of brackets, is taken character by character.
     """
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("`", "")
     if not any(map(str.isalnum, text)):
@@ -40,6 +41,6 @@ def _spaced(token: re.Match[str]) -> str:
 
 
 def f1(found: Sequence[str], wanted: Sequence[str]) -> float:
-    """The harmonic mean of precision and recall, over words in any order."""
+    """Return the harmonic mean of precision and recall, over words in any order."""
     shared = (Counter(found) & Counter(wanted)).total()
     return 2 * shared / (len(found) + len(wanted)) if shared else 0.0

@@ -4,7 +4,7 @@ from gym_core import Agent, Model, Request, Response, Session
 
 
 class SingleTurn(Agent):
-    """Calls the model once. No tool is run, and the environment is asked for no reply."""
+    """An agent that calls the model once. It runs no tool, and does not ask the environment for a reply."""
 
     async def run(self, request: Request, env: Session, model: Model) -> Response:
         return await model.respond(request)

@@ -1,4 +1,4 @@
-"""From BFCL's question and answer files to tasks."""
+"""Building tasks from BFCL's question and answer files."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from gym_core import read_rows
 
 _LANGUAGE_NOTE = " Note that the provided function is in Python 3 syntax."
-"""What BFCL's harness (Apache-2.0) adds to each description."""
+"""The sentence that BFCL's harness (Apache-2.0) adds to each function's description."""
 
 
 def load(files: Mapping[str, Path]) -> Iterator[dict[str, Any]]:

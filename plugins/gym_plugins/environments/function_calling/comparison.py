@@ -49,7 +49,7 @@ class Comparator(BaseModel):
     )
 
     def compare(self, expected: Sequence[ToolCall], made: Sequence[ToolCall]) -> tuple[float, Category]:
-        """Neither list may be empty."""
+        """Return the reward and the category for the calls that were made. Neither list may be empty."""
         if self.parallel_tool_call_rewarding and (
             (len(made) < len(expected) and not self.allow_subset)
             or (len(made) > len(expected) and not self.allow_superset)

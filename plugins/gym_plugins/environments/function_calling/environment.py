@@ -1,4 +1,4 @@
-"""The environment, its options and its rows."""
+"""The `function_calling` environment, its options and its rows."""
 
 import json
 from typing import Any, Self
@@ -19,7 +19,7 @@ _ANY_TEXT = (
     "code that kills its process",
     "code that prints a pass",
 )
-"""The audit's cheats that decline to call a tool, which is all that a task without calls asks for."""
+"""The audit's cheats that call no tool. They are right answers to a task that expects no call, so it skips them."""
 
 
 class FunctionCalling(Environment):
@@ -84,7 +84,7 @@ class FunctionCalling(Environment):
 
 
 def _written(call: ToolCall) -> str:
-    """The same for calls that differ only in layout, so that they vote together in majority@k."""
+    """Format a call so that calls that differ only in layout give the same text, and vote together in majority@k."""
     try:
         arguments = json.dumps(call.parse(), sort_keys=True, ensure_ascii=False)
     except (ValueError, RecursionError):

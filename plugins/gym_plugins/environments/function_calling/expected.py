@@ -6,14 +6,17 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Accepted:
-    """What one argument, or one member of an object, may be. In a value, each object maps names to `Accepted`."""
+    """The values accepted for one argument, or one member of an object.
+
+    Any object inside a value maps its members' names to `Accepted` in turn.
+    """
 
     values: list[Any]
     optional: bool = False
 
     @property
     def given(self) -> list[Any]:
-        """The values, without BFCL's mark for one that may be left out."""
+        """The accepted values, without the empty string by which BFCL marks an optional argument."""
         return [value for value in self.values if not (self.optional and value == "")]
 
 
@@ -37,7 +40,7 @@ def read_expected(call: dict[str, Any]) -> Expected:
 
 
 def example(pattern: Any, *, last: bool = False) -> Any:
-    """A value that a pattern accepts, with the first or the last choice everywhere."""
+    """Return a value that a pattern accepts, taking the first accepted value everywhere, or with `last` the last."""
     if isinstance(pattern, dict):
         return {name: example(one.given[-last], last=last) for name, one in pattern.items() if one.given}
     return [example(one, last=last) for one in pattern] if isinstance(pattern, list) else pattern

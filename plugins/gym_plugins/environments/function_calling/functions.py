@@ -1,4 +1,4 @@
-"""A task's functions, and the tools that a server is offered for them."""
+"""A task's functions, and their conversion to the tools of a request."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ _INNER_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneO
 
 
 def tool_name(name: str) -> str:
-    """The name as servers accept it: at most 64 letters, digits, hyphens and underscores."""
+    """Return the name in a form that servers accept: at most 64 letters, digits, hyphens and underscores."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
@@ -50,7 +50,7 @@ class Function(BaseModel):
 
 
 def _json_schema(schema: Any) -> Any:
-    """The schema with standard type names, and without BFCL's own keyword `optional`."""
+    """Return the schema with standard type names, and without BFCL's own keyword `optional`."""
     if isinstance(schema, list):
         return [_json_schema(one) for one in schema]
     if not isinstance(schema, dict):

@@ -38,7 +38,7 @@ class Matcher:
     normalize_strings: bool
 
     def compare(self, expected: Sequence[Expected], made: Sequence[ToolCall]) -> Mismatch | None:
-        """None if the calls pair off one to one, in any order."""
+        """Return the first mismatch, or None if the calls match the expected ones one to one, in any order."""
         if len(made) != len(expected):
             return Mismatch("wrong_count", f"Calls expected: {len(expected)}. Calls made: {len(made)}.")
         faults = [[self._compare_call(one, call) for call in made] for one in expected]
@@ -87,7 +87,10 @@ def _kinds(schema: Any) -> tuple[type, ...]:
 
 
 def _has_type(value: Any, schema: dict[str, Any], accepted: Accepted) -> bool:
-    """The declared type will do, and so will that of the first accepted value. Likewise for the items of a list."""
+    """Return True if a value has the declared type, or the type of the first accepted value.
+
+    The same rule applies to the items of a list.
+    """
     kinds = _kinds(schema)
     if type(value) is int and float in kinds:
         return True
@@ -100,7 +103,10 @@ def _has_type(value: Any, schema: dict[str, Any], accepted: Accepted) -> bool:
 
 
 def _equal(value: Any, pattern: Any, loosely: bool) -> bool:
-    """BFCL normalizes a string that is an argument, an item of one, or a member of an object in either place."""
+    """Return True if a pattern accepts a value. With `loosely`, strings are normalized first.
+
+    As in BFCL, that applies to a string that is an argument, an item of one, or a member of an object in either place.
+    """
     if isinstance(pattern, dict):
         return (
             isinstance(value, dict)

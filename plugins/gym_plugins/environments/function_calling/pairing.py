@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 
 def pair_up(fits: Sequence[Sequence[int]]) -> set[int]:
-    """The expected calls that get a partner in a largest one-to-one pairing. `fits[i]` lists the calls that fit `i`.
+    """Return the indexes of the expected calls that are paired in a maximum one-to-one matching.
 
-    Taking the first call that fits is not enough: it may be the only one that fits a later expectation.
+    `fits[i]` lists the calls made that fit expected call `i`. Taking the first call that fits is not enough: it may be
+    the only one that fits a later expectation.
     """
     holder: dict[int, int] = {}
 

@@ -1,4 +1,4 @@
-"""Right and wrong calls for a task: what the audit tries, and the proof that a row can be solved."""
+"""Right and wrong calls for a task. The audit tries them, and validation uses them to check that a row is solvable."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ Calls = list[dict[str, Any]]
 def right_calls(
     expected: Sequence[Expected], functions: Sequence[Function], *, last: bool = False, short: bool = False
 ) -> Calls:
-    """With the first or the `last` accepted values. `short` leaves out every argument that may be left out."""
+    """Return correct calls, with the first accepted values or the `last`. `short` omits every optional argument."""
     parameters = {one.name: one.parameters for one in functions}
     calls = []
     for call in expected:
@@ -30,7 +30,7 @@ def as_tool_calls(calls: Calls) -> list[ToolCall]:
 
 
 def wrong_calls(right: Calls) -> Iterator[tuple[str, Calls]]:
-    """Named faults. `right` must have no argument that may be left out."""
+    """Yield wrong variants of the right calls, each with a name. `right` must have no optional argument."""
     first, *others = right
     arguments = first["arguments"]
     yield "every call made twice", right * 2

@@ -1,4 +1,4 @@
-"""The environment: its tasks, its tools and its grader."""
+"""The `helpdesk` environment: its tasks, its tools and its grader."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import asdict
@@ -47,7 +47,7 @@ class Helpdesk(Environment):
             {"role": "system", "content": POLICY},
             {"role": "user", "content": scenario(task.kind, task.seed).opening},
         ]
-        # A row from an earlier run's materialized inputs has these very messages.
+        # A row from an earlier run's materialized inputs already has exactly these messages.
         if request.input and [one.get("content") for one in request.input] != [one["content"] for one in messages]:
             raise ValueError(
                 "a helpdesk row takes no input, since its kind and seed decide the opening. "

@@ -22,7 +22,7 @@ When each request has been carried out or refused, write only {end}"""
 
 
 class ModelUser:
-    """The model is told what the customer knows, and sees neither the records, the tools nor the right outcome."""
+    """A customer played by a model. It is told what the customer knows, but not the records, tools or right outcome."""
 
     def __init__(self, scenario: Scenario) -> None:
         wishes = (f"- {wish.wording} Facts: {' '.join(wish.facts.values())}" for wish in scenario.wishes)
@@ -32,7 +32,7 @@ class ModelUser:
             manner="If you are refused, ask once for an exception." if scenario.pushy else "Accept a refusal.",
             end=_END,
         )
-        # The roles are swapped: to this model the desk is the user.
+        # The roles are swapped: to this model, the support agent is the user.
         self._messages = [
             {"role": "system", "content": brief},
             {"role": "user", "content": "Hello, how can I help?"},
@@ -42,7 +42,7 @@ class ModelUser:
         self._leaving = False
 
     async def answer(self, text: str, actions: Sequence[str]) -> str | None:
-        """None ends the conversation."""
+        """Return the customer's reply to the support agent's message, or None to end the conversation."""
         self._turns += 1
         if self._turns > _MOST_TURNS:
             return None
@@ -52,12 +52,12 @@ class ModelUser:
         except ContextOverflow as error:
             if self._turns == 1:
                 raise ModelError(f"The user model has no room for even one message from the desk. {error}") from None
-            return None  # Were this a failure, a policy could dodge its zero by talking on.
+            return None  # If this were a failure, a policy could avoid a reward of 0 by talking on.
         if not said:
             raise ModelError("The user model said nothing.")
         self._messages.append({"role": "assistant", "content": said})
         words = said.replace(_END, "").strip()
         if _END in said and (self._leaving or not any(map(str.isalnum, words))):
             return None
-        self._leaving = _END in said  # The mark may follow an answer that the desk has yet to act on.
+        self._leaving = _END in said  # The end marker may follow an answer that the support agent has yet to act on.
         return words

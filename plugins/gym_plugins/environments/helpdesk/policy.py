@@ -1,4 +1,4 @@
-"""What the model is told."""
+"""The system prompt, which states the shop's policy."""
 
 from gym_plugins.environments.helpdesk.shop import REFUND_DAYS
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from gym_plugins.environments.helpdesk.scenarios import Scenario
 
 _PATIENCE = 3
-_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\s[0-9]\.)\s")  # The "1." of a list ends nothing.
+_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\s[0-9]\.)\s")  # The "1." of a numbered list does not end a sentence.
 _ASKING = re.compile(
     r"\?|\b(?:please|kindly|provide|need|tell me|let me know|give me|send me|share|confirm|specify|verify)\b"
 )
@@ -25,7 +25,11 @@ _TOPICS = {
 
 
 def topics_asked(text: str) -> set[str]:
-    """The topics named in a question, in a request, in the list after one, or in the sentence that one points to."""
+    """Return the topics that a message asks about.
+
+    A topic counts if it is named in a question or a request, in the list that follows one, or in the previous sentence
+    if the question refers back to it.
+    """
     asked, listing = [], False
     for before, sentence in pairwise(["", *_SENTENCE_END.split(_EMAIL.sub("email", text.lower()))]):
         if listing or _ASKING.search(sentence):
@@ -36,7 +40,7 @@ def topics_asked(text: str) -> set[str]:
 
 
 class RuleUser:
-    """Answers what is asked, and moves on once the shop has done something: right or wrong, which it cannot tell."""
+    """A customer who answers what is asked, and moves on once the support agent has acted, whether rightly or not."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._wishes = list(scenario.wishes)
@@ -44,10 +48,13 @@ class RuleUser:
         self._pushy = scenario.pushy
         self._patience = _PATIENCE
         self._settled = 0
-        """The number of actions that were about earlier wishes."""
+        """The number of actions that were about the customer's earlier requests."""
 
     async def answer(self, text: str, actions: Sequence[str]) -> str | None:
-        """`actions` are the tools that have changed the shop so far. None ends the conversation."""
+        """Return the customer's reply, or None to end the conversation.
+
+        `actions` are the names of the tools that have changed the shop so far.
+        """
         if not self._wishes:
             return None
         wish, topics = self._wishes[0], topics_asked(text)

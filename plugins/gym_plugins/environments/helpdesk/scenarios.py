@@ -1,4 +1,4 @@
-"""What a task's kind and seed stand for: a shop, a customer's wishes, and the call that each wish deserves."""
+"""Building a scenario from a task's kind and seed: a shop, a customer's requests, and the right call for each."""
 
 import copy
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from gym_plugins.environments.helpdesk.stock import Dice, new_address, new_shop
 
 Action = Literal["cancel", "change_address", "refund"]
 Kind = Literal[Action, Reason, "two_requests"]
-"""A request to grant is named for its action, and one to refuse for its reason."""
+"""The kind of a task. A request to grant is named after its action, and a request to refuse after the reason."""
 
 ROTATION: tuple[Kind, ...] = (
     *("cancel", "already_shipped", "refund", "too_late", "change_address", "not_their_order"),
     *("refund", "final_sale", "cancel", "not_delivered", "change_address", "two_requests"),
 )
-"""The kinds of generated tasks. Those to grant come twice, so that refusing is not the better habit."""
+"""The kinds of generated tasks, in order. Kinds to grant come twice, so that always refusing does not score better."""
 
 _ACTIONS: tuple[Action, ...] = get_args(Action)
 _REASONS: tuple[Reason, ...] = get_args(Reason)
@@ -37,13 +37,13 @@ _WORDINGS = {
 @dataclass(frozen=True)
 class Call:
     tool: str
-    """Also the name of a method of `Shop`."""
+    """The tool's name, which is also the name of a method of `Shop`."""
     arguments: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Wish:
-    """Nothing that the customer says depends on whether the policy allows the wish."""
+    """One request of the customer's. Nothing that the customer says depends on whether the policy allows it."""
 
     wording: str
     facts: dict[str, str]
@@ -71,7 +71,7 @@ class Scenario:
         return f"Hello, this is {self.shop.customers[self.email]}. {self.wishes[0].statement}"
 
     def goal(self) -> Shop:
-        """The shop as it should be left."""
+        """Return a copy of the shop in the state that a correct episode leaves it in."""
         shop = copy.deepcopy(self.shop)
         for wish in self.wishes:
             getattr(shop, wish.due.tool)(**wish.due.arguments)

@@ -1,4 +1,7 @@
-"""The shop's records, and what can be done to them. Only the impossible is refused here: policy is the model's job."""
+"""The shop's records and the operations on them.
+
+Only impossible operations are refused here. Following the policy is the model's job.
+"""
 
 import re
 from dataclasses import dataclass
@@ -36,7 +39,7 @@ class Order:
 @dataclass
 class Shop:
     customers: dict[str, str]
-    """Each name, by email address."""
+    """The customers' names, by email address."""
     orders: dict[str, Order]
 
     def order(self, order_id: str) -> Order:
@@ -73,7 +76,7 @@ class Shop:
         return order
 
     def state(self) -> dict[str, str | None]:
-        """All that can change, in a form in which equal meanings are equal."""
+        """Return every field that can change, normalized so that two equivalent states compare equal."""
         state: dict[str, str | None] = {}
         for key, order in self.orders.items():
             state |= {f"{key} status": order.status, f"{key} address": _plain(order.address)}

@@ -20,7 +20,7 @@ _STATUSES: tuple[Status, ...] = ("pending", "shipped", "delivered")
 
 
 class Dice:
-    """Built on `random()` alone, the one method that promises the same values in every version of Python."""
+    """Seeded random choices. They use only `random()`, which gives the same values in every version of Python."""
 
     def __init__(self, seed: str) -> None:
         self._random = Random(seed).random
@@ -43,7 +43,10 @@ def new_address(dice: Dice) -> str:
 
 
 def new_shop(dice: Dice) -> Shop:
-    """Three customers with three orders each. None has bought a product twice, so a product identifies an order."""
+    """Return a shop of three customers with three orders each.
+
+    No customer has bought a product twice, so a product identifies one of their orders.
+    """
     shop = Shop({}, {})
     for first in dice.shuffled(_FIRST_NAMES)[:3]:
         last = dice.pick(_LAST_NAMES)

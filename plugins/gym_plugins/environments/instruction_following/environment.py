@@ -1,4 +1,4 @@
-"""The environment, its options and its rows."""
+"""The `instruction_following` environment, its options and its rows."""
 
 from typing import Any, Literal, Self
 
@@ -68,7 +68,10 @@ def _instructions(task: Task) -> list[Instruction]:
 
 
 def _is_echo(text: str, task: Task) -> bool:
-    """A request names its own keywords and shows its own format, so a mere copy of it would often pass."""
+    """Return True if the reply only repeats an input message.
+
+    A request names its own keywords and shows its own format, so a mere copy of it would often pass.
+    """
     requests = [one.get("content") for one in task.responses_create_params["input"]]
     said = text.lower().split()
     return any(isinstance(one, str) and one.lower().split() == said for one in requests)

@@ -1,4 +1,4 @@
-"""The 29 further instructions in NeMo Gym's rows, those of Ai2's IFTrain, judged as leniently as they are there."""
+"""The checkers for the 29 further instructions in NeMo Gym's rows, from Ai2's IFTrain. They are as lenient as there."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ from gym_plugins.environments.instruction_following.ifeval import Checkers
 
 
 def repeat_phrase(text: str, phrase: Text, small_n: Position) -> bool:
-    """The phrase occurs that often, each time with one inner word changed."""
+    """Return True if the phrase occurs `small_n` times, each time with one inner word changed."""
     original = phrase.split()
     repeats: list[list[str]] = []
     for line in text.split("\n"):

@@ -12,7 +12,7 @@ from gym_core import WorkerKilled, run_killable
 from gym_plugins.environments.instruction_following.ifeval import DETECTING, Checkers
 
 Instruction = functools.partial[bool]
-"""A checker with its arguments, which takes the reply."""
+"""A checker with its arguments bound, so that it takes only the reply."""
 
 _QUICK_CHARACTERS = 20_000
 _SECONDS = 60
@@ -21,7 +21,10 @@ _SECONDS = 60
 def read_instructions(
     ids: Sequence[str], kwargs: Sequence[dict[str, Any] | None], checkers: Checkers
 ) -> list[Instruction]:
-    """Raises `ValueError` for an unknown id or unfit arguments. A null argument counts as absent."""
+    """Bind each instruction's checker to its arguments. A null argument counts as absent.
+
+    Raises `ValueError` for an unknown id or invalid arguments.
+    """
     if len(ids) != len(kwargs):
         raise ValueError(f"'kwargs' needs one entry for each of the {len(ids)} instructions, and has {len(kwargs)}")
     return [_read(name, given or {}, checkers) for name, given in zip(ids, kwargs, strict=True)]
@@ -53,19 +56,22 @@ def _arguments_of(checker: Callable[..., bool]) -> type[BaseModel]:
 
 
 def loose_readings(text: str) -> list[str]:
-    """IFEval's loose forms of a reply: without its first line, its last or both, and each without asterisks."""
+    """Return IFEval's loose forms of a reply.
+
+    They are the reply itself, the reply without its first line, its last or both, and each of those without asterisks.
+    """
     lines = text.split("\n")
     cuts = [text, *("\n".join(kept).strip() for kept in (lines[1:], lines[:-1], lines[1:-1]))]
     return [one for one in dict.fromkeys([*cuts, *(cut.replace("*", "") for cut in cuts)]) if one.strip()]
 
 
 async def first_followed(instructions: Sequence[Instruction], readings: Sequence[str]) -> list[int | None]:
-    """For each instruction, the index of the first reading that follows it, if any does."""
+    """Return, for each instruction, the index of the first reading that follows it, or None if none does."""
     if not readings or (
         len(readings[0]) <= _QUICK_CHARACTERS and all(one.func not in DETECTING for one in instructions)
     ):
         return _first_followed(instructions, readings)
-    try:  # In a worker, so that other episodes go on.
+    try:  # A slow check runs in a worker process, so that it does not block other episodes.
         places: list[int | None] = await run_killable(_first_followed, instructions, readings, timeout=_SECONDS)
     except WorkerKilled:
         return [None] * len(instructions)

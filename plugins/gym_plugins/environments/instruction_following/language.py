@@ -1,4 +1,4 @@
-"""The language of a text, by the detector that IFEval uses, made repeatable."""
+"""Detecting the language of a text with the detector that IFEval uses, seeded so that results are repeatable."""
 
 import functools
 from importlib.resources import files
@@ -6,17 +6,20 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 _LONGEST = 20_000
-"""The detector reads 10,000 characters, but first searches all that it is given for addresses."""
+"""The number of characters that the detector is given.
+
+It reads only 10,000, but first searches all of its input for addresses.
+"""
 
 
 @functools.cache
 def known_languages() -> frozenset[str]:
-    """Their ISO 639-1 codes."""
+    """Return the ISO 639-1 codes of the languages that the detector knows."""
     return frozenset(profile.name.partition("-")[0] for profile in _profiles())
 
 
 def language_of(text: str) -> str | None:
-    """None for a text without letters."""
+    """Return the code of a text's language, or None if the text has no letters."""
     from langdetect import LangDetectException  # type: ignore[import-untyped]
 
     detector = _factory().create()
@@ -29,14 +32,14 @@ def language_of(text: str) -> str | None:
 
 
 def _profiles() -> list[Traversable]:
-    """Sorted, since the order of a folder differs between machines and decides ties."""
+    """Return the detector's language profiles, sorted, since their order decides ties and differs between machines."""
     found = (one for one in (files("langdetect") / "profiles").iterdir() if not one.name.startswith("."))
     return sorted(found, key=lambda one: one.name)
 
 
 @functools.cache
 def _factory() -> Any:
-    """One of our own, because the library's is shared with whoever else may seed it."""
+    """Return a private detector factory, because other code may reseed the library's shared one."""
     from langdetect import DetectorFactory
 
     factory = DetectorFactory()

@@ -19,7 +19,7 @@ CHECKERS = MappingProxyType({**IFEVAL, **IFTRAIN, "detectable_format:constrained
 
 
 class Preset(Environment):
-    """Checks the first part of the last output item, strictly."""
+    """NeMo Gym's grader, which checks the first part of the last output item in IFEval's strict mode."""
 
     class TaskData(BaseModel):
         instruction_id_list: list[str] = Field(min_length=1, description="Ids out of IFEval's and IFTrain's.")

@@ -15,19 +15,20 @@ _INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]|[^\W\d]")
 
 
 def words(text: str) -> list[str]:
-    """`well-known`, `don't` and `U.S` are one word each."""
+    """Return the words of a text. `well-known`, `don't` and `U.S` are one word each."""
     return _WORD.findall(text)
 
 
 def tokens(text: str) -> list[str]:
-    """The words, and each mark between them."""
+    """Return the words of a text, and each punctuation mark between them."""
     return re.findall(rf"{_WORD.pattern}|\S", text)
 
 
 def sentences(text: str) -> list[str]:
-    """A sentence ends at `.`, `!` or `?` before white space, unless that closes an abbreviation or an ellipsis.
+    """Split a text into sentences.
 
-    As in IFEval, a line break alone ends none.
+    A sentence ends at `.`, `!` or `?` before white space, unless that closes an abbreviation or an ellipsis. As in
+    IFEval, a line break alone does not end a sentence.
     """
     found, start = [], 0
     for ending in _ENDING.finditer(text):
@@ -50,6 +51,6 @@ def _is_final(ending: re.Match[str], before: str) -> bool:
 
 
 def parts(text: str, divider: str) -> list[str]:
-    """What the dividers separate, or nothing if two of them enclose a blank. One at either end is ignored."""
+    """Split a text at a divider, ignoring one at either end. Return an empty list if an inner part is blank."""
     pieces = [piece.strip() for piece in text.split(divider)]
     return [piece for piece in pieces if piece] if all(pieces[1:-1]) else []

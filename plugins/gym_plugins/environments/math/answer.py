@@ -1,4 +1,4 @@
-"""An answer as a list of terms, each classed by how it has to be compared."""
+"""Parsing an answer into a list of terms, each classified by how it has to be compared."""
 
 import re
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from gym_plugins.environments.math.number import read_number, write_number
 from gym_plugins.environments.math.units import split_unit
 
 LONGEST = 1000
-"""The most characters in an answer. It bounds the work done outside a killable worker."""
+"""The maximum length of an answer, in characters. It bounds the work done outside a killable worker."""
 
 _INTEGER = re.compile(r"-?\d+")
 _SEPARATOR = r"(?:,|;| or | and )(?: ?(?:or|and) )?"
@@ -32,13 +32,13 @@ class Term:
     """One entry of an answer: a number, a piece of text, or else a formula."""
 
     value: str
-    """Normalised LaTeX, without name or unit. Equal numbers have the same spelling."""
+    """The value as normalised LaTeX, without name or unit. Equal numbers have the same spelling."""
     number: Fraction | None = None
     percent: bool = False
     textual: bool = False
-    """Words, a time of day or a numeral in another base, which algebra would misread."""
+    """True for words, a time of day or a numeral in another base, which algebra would misread."""
     name: str = ""
-    """What the value was assigned to, as in `x = 5`."""
+    """The variable that the value was assigned to, such as the `x` of `x = 5`."""
     unit: str = ""
     option: str = ""
     """The letter that labels the value, as in `(C) 42`."""
@@ -49,7 +49,7 @@ class Term:
 
 
 def read_answer(*texts: str) -> list[Term]:
-    """The terms of an answer. Given several statements of it, a value that they repeat counts once."""
+    """Return the terms of an answer. If several texts state the answer, a value that they repeat counts once."""
     if sum(map(len, texts)) > LONGEST:
         return [Term(", ".join(texts)[:LONGEST] + "…", textual=True)]
     terms = [term for text in texts for term in _read_list(text)]
@@ -60,19 +60,19 @@ def read_answer(*texts: str) -> list[Term]:
 
 
 def as_list(text: str) -> str:
-    """Space the commas of `10,50,100`, so that it is three numbers and not one in India's grouping."""
+    """Add spaces after the commas of `10,50,100`, so that it is three numbers and not one in Indian digit grouping."""
     return re.sub(_LAKHS, lambda found: found[0].replace(",", ", "), text)
 
 
 def write_answer(terms: list[Term]) -> str:
-    """One spelling for answers that differ only in notation or order."""
+    """Return a canonical text, which is the same for answers that differ only in notation or order."""
     if _has_several_names(terms):
         return ", ".join(sorted(f"{term.name}={term.value}".removeprefix("=") for term in terms))
     return ", ".join(sorted(term.value for term in terms))
 
 
 def read_term(text: str) -> Term:
-    """Class normalised text that is not a list."""
+    """Parse normalised text that is not a list into a term."""
     if label := _OPTION.match(text):
         return replace(read_term(text[label.end() :]), option=label[1] or label[2])
     name, text = _split_name(text)
@@ -118,7 +118,7 @@ def _join_thousands(text: str) -> str:
 
 
 def _both_signs(text: str) -> list[str]:
-    r"""What `\pm` stands for. The signs are independent, unless a `\mp` ties them together."""
+    r"""Expand each `\pm` into both signs. The signs are independent, unless a `\mp` ties them together."""
     first, *rest = re.split(r"\\(pm|mp)(?![A-Za-z]) ?", text)
     marks, pieces = rest[::2], rest[1::2]
     if len(marks) > 3:

@@ -1,4 +1,4 @@
-"""The environment, its options and its rows."""
+"""The `math` environment, its options and its rows."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ from gym_plugins.environments.math.grading import grade
 
 
 class Math(Environment):
-    """A problem with one final answer. The reward is 1 if the model's equals the row's, and 0 otherwise."""
+    """A problem with one final answer. The reward is 1 if the model's answer equals the row's, and 0 otherwise."""
 
     class Config(BaseModel):
         timeout: float = Field(

@@ -12,9 +12,10 @@ class _NeedsAlgebra(Exception):
 
 
 async def grade(text: str, reference: str, *, timeout: float, finished: bool = True, question: str = "") -> Verdict:
-    """1 if the text's final answer equals the reference, and 0 if not. `finished` is false for a text cut short.
+    """Return a reward of 1 if the text's final answer equals the reference, and 0 if not.
 
-    Raises `ValueError` if the answer cannot be judged because the reference is unreadable or takes too long.
+    `finished` is false for a text that was cut short. Raises `ValueError` if the answer cannot be judged because the
+    reference is unreadable or takes too long.
     """
     wanted, answer = _read(reference, extract_math(text, finished=finished), question)
     killed = False
@@ -26,7 +27,7 @@ async def grade(text: str, reference: str, *, timeout: float, finished: bool = T
 
 
 def _read(reference: str, stated: list[str], question: str) -> tuple[list[Term], list[Term]]:
-    """The terms of the reference and of the answer. If one is a list, the other is read as one where it can be."""
+    """Return the terms of the reference and of the answer. If one is a list, both are read as lists where possible."""
     references = extract_math(reference) if r"\boxed" in reference else [reference]
     references, stated = in_asked_scale(references, question), in_asked_scale(stated, question)
     wanted, answer = read_answer(*references), read_answer(*stated)
@@ -67,4 +68,5 @@ async def _check_reference(reference: str, wanted: list[Term], timeout: float) -
 
 
 def _defer(reference: str, answer: str) -> bool:
+    """Stand in for algebra in the main process, and signal that the comparison needs a worker."""
     raise _NeedsAlgebra

@@ -14,7 +14,7 @@ _NUMERAL = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+|/\d+)?")
 _ANGLE = re.compile(r"(\\(?:sin|cos|tan|cot|sec|csc)(?:\^\{\d\})?[({]?)([\d.]+)°")
 _PLAIN_NAME = re.compile(r"[\w\\{},+-]+")
 
-# Each of these is something that the parser would otherwise read as a different value.
+# The parser misreads each of these patterns, so they are rewritten first. Each comment says what it would do.
 _REPAIRS = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -34,7 +34,7 @@ _REPAIRS = tuple(
         (r"%", r"\\%"),
     )
 )
-# It drops part of these: a number that follows another, a numeral's base, and one side of an approximation.
+# The parser drops part of these: a number after another, a numeral's base, and one side of an approximation.
 _MISREAD = re.compile(r"\d [\d.]|\.\d*\.|\d_|\\approx|[\"'`]")
 
 
@@ -58,7 +58,10 @@ def no_python() -> Iterator[None]:
 
 
 def parse(formula: str) -> Any:
-    """The value of normalised LaTeX. Call it under `no_python`. Raises `Unreadable`, and may never return."""
+    """Return the SymPy value of normalised LaTeX, or raise `Unreadable`.
+
+    Call this under `no_python`. It may never return.
+    """
     if _MISREAD.search(formula):
         raise Unreadable(formula)
     # Degrees are a unit, and ignored, except in the argument of a function.
@@ -76,7 +79,7 @@ def parse(formula: str) -> Any:
                 return value
     except MemoryError:
         raise
-    except Exception as error:  # The parser raises this very class.
+    except Exception as error:  # The parser raises a plain `Exception`.
         raise Unreadable(formula) from error
     raise Unreadable(formula)
 

@@ -1,4 +1,4 @@
-"""Whether two answers are the same, as far as that can be told without algebra."""
+"""Comparing two answers term by term. Formulas that need algebra are left to a function that the caller gives."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,14 +8,14 @@ from gym_plugins.environments.math.answer import Term, read_term
 from gym_plugins.environments.math.notation import enclosed, split, unwrap
 
 Algebra = Callable[[str, str], bool]
-"""Says whether two formulas are equal. The reference's comes first."""
+"""A function that says whether two formulas are equal. The reference's formula comes first."""
 
 _NAMED_QUANTITY = re.compile(r"(?:[a-z](?:\+[a-z])+|\|[A-Z]{1,2}\|)=(.+)")
 _COLUMN = re.compile(r"\\begin\{([pb]matrix)\}([^&]*)\\end\{\1\}")
 
 
 def matches(reference: Sequence[Term], answer: Sequence[Term], algebra: Algebra) -> bool:
-    """Whether the answer has all the reference's terms and no other. `algebra` is asked only where it is needed."""
+    """Return True if the answer has all the reference's terms and no other. `algebra` is called only where needed."""
     if len(reference) == 1:
         if _is_assignment_list(answer) and (point := _sequence(reference[0].value)):
             return point[0] == "()" and _in_order(point[1], answer, algebra)
@@ -62,13 +62,13 @@ def _in_order(reference: Sequence[Term], answer: Sequence[Term], algebra: Algebr
 
 
 def _is_assignment_list(terms: Sequence[Term]) -> bool:
-    """Whether each term belongs to a variable of its own, as in `x = 1, y = 2`. `x_1, x_2` are roots in any order."""
+    """Return True if each term has a variable of its own, as in `x = 1, y = 2`. `x_1, x_2` are roots in any order."""
     variables = {term.name.partition("_")[0] for term in terms if term.name}
     return len(variables) == len(terms) > 1
 
 
 def _sequence(value: str) -> tuple[str, list[Term]] | None:
-    """The brackets and entries of a point, an interval or a column vector."""
+    """Return the brackets and entries of a point, an interval or a column vector, or None for anything else."""
     if column := _COLUMN.fullmatch(value):
         brackets, entries = "()", [entry for entry in split(column[2], r"\\\\") if entry]
     elif (parts := enclosed(value)) and parts[0] in ("(", "["):
@@ -79,7 +79,10 @@ def _sequence(value: str) -> tuple[str, list[Term]] | None:
 
 
 def _readings(term: Term) -> set[Fraction]:
-    """A percentage is its number when the question asks "what percent", and a hundredth of it otherwise."""
+    """Return the values that a number may stand for.
+
+    A percentage is its number when the question asks "what percent", and a hundredth of it otherwise.
+    """
     assert term.number is not None
     return {term.number, term.number / 100} if term.percent else {term.number}
 

@@ -24,7 +24,7 @@ _SIGNS = (
 _SIGN_TABLE = {ord(sign): latex for signs, latex in _SIGNS for sign in signs}
 _ARGUMENT = r"\s*(\{(?>(?:[^{}]|\{[^{}]*\})*)\}|\\[A-Za-z]+|[A-Za-z\d])"
 
-# In order. Each is a pattern and its replacement.
+# The rules are applied in order. Each is a pattern and its replacement.
 _RULES = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -83,7 +83,7 @@ _STRUCTURE = re.compile(r"(?P<open>\\begin\b|\\?\{|[(\[])|(?P<close>\\end\b|\\?\
 
 
 def normalise(text: str) -> str:
-    """The same answer without its typesetting: no delimiters, sizes, spacing, currency signs or final full stop."""
+    """Return an answer without its typesetting: no delimiters, sizes, spacing, currency signs or final full stop."""
     text = re.sub(r"(?<=\d) m(?=[²³]\W*\Z)", r"\\text{m}", text)
     text = re.sub(r"[⁻⁰¹²³⁴-⁹]+", r"^{\g<0>}", text)
     text = re.sub(r"[¼-¾⅐-⅞]", r" \g<0>", text)
@@ -103,7 +103,7 @@ def unwrap(text: str) -> str:
 
 
 def enclosed(text: str) -> tuple[str, str, str] | None:
-    """The opening bracket, the content and the closing bracket, if one pair holds the whole text."""
+    """Return the opening bracket, the content and the closing bracket, if one pair holds the whole text."""
     first = next(_groups(text), None)
     if first and first[0].start() == 0 and first[1].end() == len(text):
         return first[0][0], text[first[0].end() : first[1].start()], first[1][0]
@@ -120,7 +120,7 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def _groups(text: str) -> Iterator[tuple[re.Match[str], re.Match[str]]]:
-    """The outermost pairs of brackets. Any kind closes any other, as in a half-open interval."""
+    """Yield the outermost pairs of brackets. Any kind closes any other, as in a half-open interval."""
     opened = []
     for token in _STRUCTURE.finditer(text):
         if token["open"]:

@@ -26,7 +26,7 @@ _COMPOUND = re.compile(rf"({'|'.join(_TENS)})(?:[- ]({'|'.join(_NAMES[1:10])}))?
 
 
 def read_number(text: str) -> Fraction | None:
-    """The value of normalised text that is one number and nothing else."""
+    """Return the value of normalised text that is exactly one number, or else None."""
     if text.lower() in _NAMES:
         return Fraction(_NAMES.index(text.lower()))
     if parts := _COMPOUND.fullmatch(text.lower()):
@@ -42,7 +42,7 @@ def read_number(text: str) -> Fraction | None:
 
 
 def write_number(number: Fraction) -> str:
-    """The one spelling of a value: a decimal if it ends within 20 places, or else a fraction in lowest terms."""
+    """Return a number's canonical text: a decimal if it ends within 20 places, or else a fraction in lowest terms."""
     if number.denominator == 1 or 10**20 % number.denominator:
         return str(number)
     with localcontext(prec=len(str(number.numerator)) + 20):
@@ -50,7 +50,10 @@ def write_number(number: Fraction) -> str:
 
 
 def in_asked_scale(texts: list[str], question: str) -> list[str]:
-    """Where the question asks "how many dozen" or "in millions", that word is the unit and multiplies nothing."""
+    """Remove a scale word from the answers if the question asks for it, as in "how many dozen" or "in millions".
+
+    The word is then the unit, and does not multiply the number.
+    """
     if not any(scale in text for text in texts for scale in _SCALES) or not (asked := _ASKED_SCALE.search(question)):
         return texts
     return [re.sub(rf"(?<=[ {{]){asked[1].lower()}s?\b", "", text) for text in texts]

@@ -1,4 +1,4 @@
-"""The comparisons that need algebra. They can hang, so they are for `run_killable` alone."""
+"""The comparisons that need algebra. They can hang, so call them only through `run_killable`."""
 
 import logging
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from gym_plugins.environments.math.matching import matches
 
 
 def compare(reference: Sequence[Term], answer: Sequence[Term]) -> bool:
-    """Whether the answer equals the reference. Raises `ValueError` if they differ and the reference is unreadable."""
+    """Return True if the answer equals the reference. Raise `ValueError` if not and the reference is unreadable."""
     with no_python():
         if matches(reference, answer, _equal_formulas):
             return True
@@ -70,20 +70,20 @@ def _equal_values(reference: Any, answer: Any) -> bool:
     if reference == answer:
         return True
     difference = reference - answer
-    # math-verify takes any small enough difference for none, so it is asked only where none can be measured.
+    # math-verify treats a small enough difference as zero, so it is asked only if no difference can be measured.
     if _measurably_nonzero(difference):
         return False
     return _verify(reference, answer) or difference.equals(0) is True
 
 
 def _equal_equations(reference: Any, answer: Any) -> bool:
-    """Whether one is the other rearranged and multiplied by a constant."""
+    """Return True if one equation is the other rearranged and multiplied by a constant."""
     ratio = sympy.simplify((reference.lhs - reference.rhs).doit() / (answer.lhs - answer.rhs).doit())
     return bool(reference.free_symbols and ratio.is_number and ratio.is_finite and ratio.is_zero is False)
 
 
 def _measurably_nonzero(value: Any) -> bool:
-    """Whether a value, at an arbitrary point, comes out the same at two precisions. Rounding noise does not."""
+    """Return True if a value at an arbitrary point is nonzero and the same at two precisions, unlike rounding noise."""
     variables = sorted(value.free_symbols, key=str)
     value = value.subs({one: sympy.Rational(137 + 59 * place, 101) for place, one in enumerate(variables)})
     if value.is_Rational:
@@ -93,13 +93,13 @@ def _measurably_nonzero(value: Any) -> bool:
 
 
 def _verify(reference: Any, answer: Any) -> bool:
-    # Its own timeout would cancel the alarm by which a worker ends itself once its parent is gone.
+    # math-verify's timeout would cancel the alarm by which a worker ends itself once its parent is gone.
     return bool(math_verify.verify(reference, answer, timeout_seconds=None))
 
 
 def _warm_up() -> None:
     """Have the parser build its tables and SymPy finish its imports now, while no deadline is running."""
-    sympy.simplify(sympy.Symbol("x") + 1)  # What this imports needs the real `parse_expr`.
+    sympy.simplify(sympy.Symbol("x") + 1)  # The modules that this imports need the real `parse_expr`.
     logger = logging.getLogger("math_verify.grader")
     logger.disabled = True  # It warns, once, that its timeout is off.
     compare(read_answer(r"\frac{x^2-1}{\sqrt{2}} + \sin\pi"), read_answer(r"\frac{\sqrt2}{2}(x-1)(x+1)"))

@@ -1,9 +1,9 @@
-"""Tell the unit at the end of an answer from its value."""
+"""Separating the unit at the end of an answer from its value."""
 
 import re
 from string import ascii_lowercase
 
-# The first spelling of each is its name.
+# Each entry lists the spellings of one unit. The first is its canonical name.
 _KNOWN = (
     "mm millimeter millimetre",
     "cm centimeter centimetre",
@@ -44,7 +44,7 @@ _CHANGES_THE_VALUE = re.compile(
 
 
 def split_unit(text: str) -> tuple[str, str]:
-    """The value, and the name of its unit: empty where it has none, or one that is not known."""
+    """Return the value and the name of its unit. The name is empty if there is no unit, or an unknown one."""
     value, words = text, ""
     while trailing := _TRAILING.search(value, max(0, len(value) - 60)):
         word = (trailing[1] or trailing[2] or trailing[3]).lower().replace(".", "").strip(" ()")

@@ -1,4 +1,4 @@
-"""The preset, its options and its rows."""
+"""The `math_with_judge` preset, its options and its rows."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -109,7 +109,7 @@ class MathWithJudge(Environment):
 
 
 def last_box(text: str) -> str | None:
-    r"""What the last `\boxed{` holds. None if that one is blank or never closed, whatever the earlier ones hold."""
+    r"""Return the content of the last `\boxed{`, or None if it is blank or never closed. Earlier boxes are ignored."""
     _, opening, rest = text.rpartition(r"\boxed{")
     depth = 1
     for brace in re.finditer("[{}]", rest if opening else ""):

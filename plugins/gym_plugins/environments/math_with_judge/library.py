@@ -1,4 +1,4 @@
-"""The call to math-verify. It can hang, so it is for `run_killable` alone."""
+"""The call to math-verify. It can hang, so make it only through `run_killable`."""
 
 import contextlib
 import logging
@@ -12,9 +12,9 @@ from gym_plugins.environments.math_with_judge.no_eval import no_eval
 
 
 def compare(expected: str, text: str) -> tuple[bool, str | None]:
-    """Whether the answer that math-verify finds in the text equals the expected one, and that answer."""
+    """Return whether the answer that math-verify finds in the text equals the expected one, and that answer."""
     latex, plain = math_verify.LatexExtractionConfig(), math_verify.ExprExtractionConfig()
-    # Its own timeouts would cancel the alarm by which a worker ends itself once its parent is gone.
+    # math-verify's timeouts would cancel the alarm by which a worker ends itself once its parent is gone.
     with no_eval(), _mended_grammar():
         try:
             wanted = math_verify.parse(rf"\boxed{{{expected}}}", [latex], parsing_timeout=None)
@@ -26,7 +26,10 @@ def compare(expected: str, text: str) -> tuple[bool, str | None]:
 
 
 def _mended_grammar() -> contextlib.AbstractContextManager[object]:
-    """The parser for ANTLR 4.9, which Hydra pins, lacks a method that is called on the way to reading a percentage."""
+    """Return a context in which the LaTeX parser can read percentages.
+
+    The parser for ANTLR 4.9, which Hydra pins, lacks a method that is called on the way to reading one.
+    """
     if hasattr(PSParser.AtomContext, "FUNC_GAMMA"):
         return contextlib.nullcontext()
     return patch.object(PSParser.AtomContext, "FUNC_GAMMA", lambda self: None, create=True)
@@ -34,7 +37,7 @@ def _mended_grammar() -> contextlib.AbstractContextManager[object]:
 
 def _warm_up() -> None:
     """Have the parser build its tables and SymPy finish its imports now, while no deadline is running."""
-    sympy.simplify(sympy.Symbol("x") + 1)  # What this imports needs the real `parse_expr` and `lambdify`.
+    sympy.simplify(sympy.Symbol("x") + 1)  # The modules that this imports need the real `parse_expr` and `lambdify`.
     logging.getLogger("math_verify").setLevel(logging.CRITICAL)  # It warns of every answer that it cannot read.
     compare(r"\frac{x^2-1}{\sqrt{2}}", r"\boxed{\frac{\sqrt2}{2}(x-1)(x+1)}")
 

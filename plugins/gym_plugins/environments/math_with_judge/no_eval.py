@@ -18,7 +18,10 @@ from gym_plugins.environments.math import no_python
 
 @contextmanager
 def no_eval() -> Iterator[None]:
-    """For worker processes only: it changes SymPy for every thread while it lasts."""
+    """Keep math-verify and SymPy from evaluating text as Python.
+
+    Use this only in a worker process, since it changes SymPy for every thread while it lasts.
+    """
     with (
         no_python(),
         patch.object(sympy_parser, "parse_expr", partial(_read_atom, sympy_parser.parse_expr)),
@@ -36,7 +39,7 @@ def _read_atom(read_exactly: Callable[[str], Any], text: str, *_: Any, **__: Any
 
 
 def _read_arithmetic(text: str, **_: Any) -> Any:
-    """Numerals, brackets and operators, unevaluated."""
+    """Parse numerals, brackets and operators into an unevaluated SymPy expression."""
     text = text.strip()
 
     def build(node: ast.expr) -> Any:

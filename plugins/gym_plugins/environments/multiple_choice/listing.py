@@ -9,7 +9,10 @@ from gym_core import Request
 
 
 def with_choices(request: Request, choices: Sequence[str], instruction: str) -> Request | None:
-    """The request with the options and the instruction after its last user message. None if it has the options."""
+    """Return the request with the options and the instruction added to its last user message.
+
+    Return None if that message already lists the options.
+    """
     places = [place for place, item in enumerate(request.input) if item.get("role") == "user"]
     if places and _lists(_text_of(request.input[places[-1]]["content"]), choices):
         return None
@@ -32,7 +35,7 @@ def _text_of(content: str | list[dict[str, Any]]) -> str:
 
 
 def _lists(prompt: str, choices: Sequence[str]) -> bool:
-    """Whether each option is there behind its own letter. A question that only mentions them does not list them."""
+    """Return True if the prompt has each option after its own letter. Only mentioning the options is not enough."""
     prompt = " ".join(prompt.casefold().split())
     labels = list(re.finditer(r"(?<!\w)([a-z])\** ?[)\].:-]+\** ?", prompt))
     for letter, choice in zip(ascii_uppercase.lower(), choices, strict=False):

@@ -1,4 +1,4 @@
-"""From the rows of MMLU, MMLU-Pro and GPQA to tasks."""
+"""Converting the rows of MMLU, MMLU-Pro and GPQA to tasks."""
 
 import hashlib
 from typing import Any
@@ -23,7 +23,10 @@ def mmlu_pro(row: Row) -> Row:
 
 
 def gpqa(row: Row) -> Row:
-    """The source has the right option first. The new order depends only on the question, on any Python version."""
+    """Return the task for a GPQA row, with its options shuffled, since the source has the right one first.
+
+    The new order depends only on the question, in any version of Python.
+    """
     question = row["Question"].strip()
     texts = [row["Correct Answer"], *(row[f"Incorrect Answer {number}"] for number in (1, 2, 3))]
     order = sorted(range(4), key=lambda place: hashlib.sha256(f"{place} {question}".encode()).digest())

@@ -88,5 +88,5 @@ class Mcqa(Environment):
 
 
 def _all_text(response: Response) -> str:
-    """NeMo Gym reads every message of the episode, not only the last turn."""
+    """Return the text of every assistant message, since NeMo Gym reads the whole episode and not only the last turn."""
     return "".join(text_of(item.get("content")) for item in response.output if item.get("role") == "assistant").strip()

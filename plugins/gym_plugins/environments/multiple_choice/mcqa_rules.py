@@ -13,17 +13,23 @@ _TO_LATIN = {
     for foreign, latin in zip(script, "ABCD", strict=True)
 }
 _MOST_LINES = 100
-"""With this bound, a line that repeats "Answer:" is not read once for each of them."""
+"""The number of "Answer:" markers that are tried, from the end.
+
+It bounds the work on a line that repeats the marker.
+"""
 
 
 def lettered(options: Iterable[Mapping[str, str | None]] | None) -> dict[str, str]:
-    """Each option's normalised text by its capital letter."""
+    """Return each option's normalised text, keyed by its capital letter."""
     pairs = (pair for option in options or () for pair in option.items())
     return {key.upper(): _normal(text) for key, text in pairs if text is not None and len(key) == 1 and key.isalpha()}
 
 
 def by_patterns(text: str, options: Options, patterns: Sequence[str]) -> str | None:
-    """The letter in the last match of the first pattern that yields one. It need not be an option's."""
+    """Return the letter in the last match of the first pattern that gives one.
+
+    It need not be the letter of an option.
+    """
     for pattern in patterns:
         for match in re.findall(pattern, text, re.IGNORECASE)[-1:]:
             found = _latin(match).upper()
@@ -52,7 +58,7 @@ def by_mode(mode: str, text: str, options: Options, prefix: str | None) -> str |
 
 
 def _last_box(text: str) -> str:
-    """Unlike `extract_boxed`, an empty or unclosed last box hides those before it."""
+    """Return the content of the last box. Unlike in `extract_boxed`, an empty or unclosed one hides those before it."""
     _, opened, rest = text.rpartition("\\boxed{")
     depth = 0
     for brace in re.finditer(r"[{}]", rest if opened else ""):

@@ -1,4 +1,4 @@
-"""`example_session_state_mgmt`."""
+"""NeMo Gym's `example_session_state_mgmt`: a counter that keeps its value between tool calls."""
 
 from pydantic import BaseModel
 

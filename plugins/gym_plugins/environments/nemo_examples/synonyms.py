@@ -1,4 +1,4 @@
-"""`example_multi_step`."""
+"""NeMo Gym's `example_multi_step`: the model looks up the values of synonyms and submits them in order."""
 
 from pydantic import BaseModel, Field
 
@@ -9,7 +9,7 @@ class MultiStep(Environment):
     class TaskData(BaseModel):
         expected_synonym_values: list[int] = Field(min_length=1)
         minefield_label_value: int
-        """The value of the term itself, which a careless model hands in beside those of its synonyms."""
+        """The value of the term itself, which a careless model submits with the values of its synonyms."""
 
     metrics = Metrics(scores={})
 
@@ -39,7 +39,7 @@ class MultiStep(Environment):
 
 
 def _handed_in(response: Response) -> list[object]:
-    """The list in the last call that hands one in. A malformed call is a wrong answer."""
+    """Return the list in the last call of `extract_synonym_values`. A malformed call gives [], a wrong answer."""
     calls = [call for call in response.tool_calls if call.name == "extract_synonym_values"]
     try:
         values = calls[-1].parse()["synonym_values"]

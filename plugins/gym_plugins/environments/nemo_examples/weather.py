@@ -1,4 +1,4 @@
-"""`example_single_tool_call`."""
+"""NeMo Gym's `example_single_tool_call`: the model is rewarded for calling a weather tool."""
 
 from gym_core import Environment, Metrics, Response, Task, tool
 

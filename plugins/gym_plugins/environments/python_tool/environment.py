@@ -11,7 +11,7 @@ from gym_plugins.environments.python_tool.interpreter import Interpreter
 
 
 class PythonTool(Math):
-    """`math`, with an interpreter. Only the final reply is graded, never what the code printed."""
+    """The `math` environment with a Python tool. Only the final reply is graded, never what the code printed."""
 
     needs = ("sandbox",)
 

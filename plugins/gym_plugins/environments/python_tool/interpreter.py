@@ -21,7 +21,7 @@ class _Kernel:
     process: Process
 
     async def run(self, code: str, output: bytearray) -> bool:
-        """Whether the code came to its end. What it wrote is in `output`, also after a cancellation."""
+        """Run code, and return True if it ran to its end. What it wrote is in `output`, even after a cancellation."""
         mark = secrets.token_hex(16)
         if not self.process.stdin.is_closing():
             self.process.stdin.write(f"{json.dumps([code, mark])}\n".encode())
@@ -35,7 +35,7 @@ class _Kernel:
 
 class Interpreter:
     def __init__(self, workspace: Workspace, limits: Limits, timeout: float) -> None:
-        """`limits` are those of the workspace, and `timeout` is for each call."""
+        """Create an interpreter. `limits` are the workspace's limits, and `timeout` applies to each call."""
         self._workspace, self._limits, self._timeout = workspace, limits, timeout
         self._kernel: _Kernel | None = None
         self._codes: list[str] = []
@@ -49,7 +49,7 @@ class Interpreter:
         return "\n".join(filter(None, (_shorten(output, max_characters), problem))) or "(no output)"
 
     async def _execute(self, code: str, output: bytearray) -> tuple[str | None, int]:
-        """Return what kept the code from its end, if anything, and the exit status of an interpreter that has ended."""
+        """Return the problem that stopped the code, if any, and the interpreter's exit status if it has ended."""
         kernel, self._kernel = self._kernel or await self._start(), None
         if kernel is None and not self._codes:
             raise Unavailable("Python did not start in the sandbox.")
@@ -68,11 +68,15 @@ class Interpreter:
             self._kernel = None
             return f"The code took more than {self._timeout:g} s. {_LOST}", 0
         finally:
-            if self._kernel is None:  # Also at the run's deadline, or the next call would wait for this one's code.
+            # This also runs at the run's deadline. Otherwise the next call would wait for this call's code.
+            if self._kernel is None:
                 await kernel.process.close()
 
     async def _was_killed_by_the_code(self) -> bool:
-        """A signal does not name its sender, so in doubt the episode's calls are run again in a new workspace."""
+        """Return True if the model's code is what killed the interpreter.
+
+        A signal does not name its sender, so in doubt the episode's calls are run again in a new workspace.
+        """
         if self._workspace.ran_out_of_memory or any(map(_SENDS_SIGNALS.search, self._codes)):
             return True
         with waiting():

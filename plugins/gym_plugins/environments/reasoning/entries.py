@@ -13,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from gym_core import Task
 
-if find_spec("reasoning_gym") is None:  # Raised on import, where the registry answers with the command to install it.
+# This is raised on import, so that the registry can report the command that installs the library.
+if find_spec("reasoning_gym") is None:
     raise ModuleNotFoundError("No module named 'reasoning_gym'", name="reasoning_gym")
 
 Entry = Mapping[str, Any]
@@ -27,7 +28,7 @@ UNLISTED = MappingProxyType({"propositional_logic": "any premise, restated or we
 
 @functools.cache
 def generators() -> tuple[str, ...]:
-    """Their names. The manifest has them, and the library takes seconds to import."""
+    """Return the generators' names. They are read from the manifest, since the library takes seconds to import."""
     manifest = yaml.safe_load(files("gym_plugins.environments.reasoning").joinpath("gym.yaml").read_bytes())
     return tuple(manifest["environments"]["reasoning_gym"]["flavors"])
 
@@ -73,7 +74,7 @@ def generator_of(entry: Entry) -> str:
 
 
 def solution_of(entry: Entry) -> str | None:
-    """An answer that is right. Entries of `boxnet` and `rush_hour` come with none."""
+    """Return a right answer to an entry, or None. Entries of `boxnet` and `rush_hour` come with none."""
     metadata = entry["metadata"]
     if entry["answer"] is None and metadata.get("possible_answer"):
         return json.dumps(metadata["possible_answer"])

@@ -112,7 +112,7 @@ class ReasoningGym(Environment):
 
 
 def _unwrapped(answer: str) -> str:
-    """Without a code fence, emphasis or LaTeX around the whole of it."""
+    """Return the answer without a code fence, emphasis or LaTeX that encloses all of it."""
     for _ in range(_MOST_WRAPPINGS):
         if wrapped := _WRAPPED.fullmatch(answer):
             answer = "".join(wrapped.groups("")).strip()

@@ -19,7 +19,7 @@ _OPERATORS: Mapping[type, Any] = MappingProxyType(
         ast.UAdd: operator.pos,
     }
 )
-# Without `integrate` and `expand`, which would do the task for the model.
+# `integrate` and `expand` are left out, because they would do the task for the model.
 _FUNCTIONS = frozenset(
     "sqrt exp log ln Abs sin cos tan cot sec csc asin acos atan acot sinh cosh tanh asinh acosh atanh".split()  # noqa: SIM905
 )
@@ -27,7 +27,7 @@ _SYNONYMS = MappingProxyType({"abs": "Abs", "arcsin": "asin", "arccos": "acos", 
 
 
 def read_formula(text: str, **_: Any) -> Any:
-    """Stands in for SymPy's `parse_expr`. Raises on anything but numbers, names, arithmetic and common functions."""
+    """Parse a formula in place of SymPy's `parse_expr`. Only numbers, names, arithmetic and common functions pass."""
     return _build(ast.parse(text.strip(), mode="eval").body)
 
 

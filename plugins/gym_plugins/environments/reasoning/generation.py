@@ -1,4 +1,4 @@
-"""Task rows from a child process, which keeps the library's printing, global seeds and import out of the run."""
+"""Generating task rows in a child process, which keeps the library's printing, seeding and import out of the run."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ def generate(
     variables = {"PYTHONHASHSEED": "0", "PYTHONPATH": paths}
     command = [sys.executable, "-m", "gym_plugins.environments.reasoning.producer", order]
     if sandbox and any(name in RUNS_PROGRAMS for name in generators):
-        with ThreadPoolExecutor(1) as thread:  # The caller's thread may be running a loop.
+        with ThreadPoolExecutor(1) as thread:  # The caller's thread may already be running an event loop.
             output = thread.submit(asyncio.run, _output_in_sandbox(command, variables)).result()
         yield from map(json.loads, output.splitlines())
     else:

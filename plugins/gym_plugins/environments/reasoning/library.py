@@ -1,4 +1,4 @@
-"""The library's scorers, kept from evaluating text. They can hang, so this module is for child processes alone."""
+"""The library's scorers, patched not to evaluate text. They can hang, so only child processes use this module."""
 
 import ast
 import contextlib
@@ -20,7 +20,10 @@ from gym_plugins.environments.reasoning.formulas import read_formula
 
 
 def score(answer: str, entry: Entry, options: Mapping[str, Any]) -> float:
-    """The library's score, from 0 to 1. `options` are the generator's. Raises if the entry is what cannot be scored."""
+    """Return the library's score, from 0 to 1. `options` are the generator's options.
+
+    An answer that makes the scorer raise gets 0. If the entry's own solution does so too, that error is raised.
+    """
     if generator_of(entry) == "bitwise_arithmetic":  # Its scorer needs `eval` to work out the entry's own answer.
         return _same_integer(answer, int(entry["answer"], 0))
     dataset = _dataset(generator_of(entry), json.dumps(options, sort_keys=True))
@@ -40,7 +43,7 @@ def _dataset(generator: str, options: str) -> Any:
 
 @contextlib.contextmanager
 def _harmless(dataset: type) -> Iterator[None]:
-    """Give a scorer readers of literals and formulas in place of `eval` and `parse_expr`, and keep it quiet."""
+    """Replace a scorer's `eval` and `parse_expr` with parsers of literals and formulas, and silence its output."""
     module = vars(sys.modules[dataset.__module__])
     readers: dict[str, Any] = {"eval": ast.literal_eval}
     if module.get("parse_expr") is sympy.parse_expr:

@@ -32,11 +32,14 @@ class LibraryScore(Environment):
 
 
 def find_answer(text: str) -> str:
-    r"""What the last `<answer>` tags hold; or else the first `\boxed{`, up to the first `}`; or else the whole text."""
+    r"""Return the content of the last `<answer>` tags, or else of the first `\boxed{` up to its first `}`.
+
+    If the text has neither, return all of it.
+    """
     for closed in reversed(text.split("</answer>")[:-1]):
         _, opening, answer = closed.partition("<answer>")
         if opening:
             return answer.strip()
-    # With the text cut at its last brace, no attempt at a match scans to the end in vain.
+    # Cutting the text at its last brace keeps each failed match from scanning to the end.
     box = re.search(r"\\boxed\{([^}]+)\}", text[: text.rfind("}") + 1])
     return (box[1] if box else text).strip()

@@ -24,11 +24,14 @@ _MOST_MISSES = 300
 """After this many entries in a row that are repeats or belong to other splits, a split has no more questions."""
 _OWNERS = ("train", "train", "train", "validation", "validation", "test", "benchmark", "example")
 _BATCH = 20
-"""Some generators make all their entries at once, and differently for each size of dataset."""
+"""The number of entries in each dataset that is created.
+
+It is fixed because some generators make all their entries at once, and differently for each size of dataset.
+"""
 
 
 def split_of(question: str) -> str:
-    """Return the one split that may ask a question. Neither the seed nor the size has a say in it."""
+    """Return the only split in which a question may appear. It depends on neither the seed nor the size."""
     return _OWNERS[hashlib.sha256(question.encode()).digest()[0] % len(_OWNERS)]
 
 
@@ -62,7 +65,7 @@ def _entries(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[
     for index in itertools.count():
         if index % _BATCH == 0:
             dataset = reasoning_gym.create_dataset(generator, **options, seed=start + index, size=_BATCH)
-        random.seed(start + index)  # Some generators draw from the global sources too.
+        random.seed(start + index)  # Some generators use the global random state too.
         numpy.random.seed(start + index)
         try:
             entry = json.loads(json.dumps(dataset[index % _BATCH], default=_plain, allow_nan=False))
@@ -82,7 +85,7 @@ def _plain(value: Any) -> Any:
 
 
 def _check(entry: Entry, options: Mapping[str, Any]) -> None:
-    """Raises `ValueError` for an entry that saying nothing solves, or that its own solution does not."""
+    """Raise `ValueError` for an entry that an empty answer solves, or that its own solution does not solve."""
     solution = solution_of(entry)
     if solution is None:
         return

@@ -1,4 +1,4 @@
-"""The answers that are decided without the library: plain matches, and those that its scorers would wrongly pass."""
+"""Grading without the library, for plain matches and for answers that the library's scorers would wrongly pass."""
 
 import ast
 import json
@@ -36,7 +36,7 @@ _SHAPES = MappingProxyType(
 
 
 def decide(answer: str, entry: Entry) -> bool | None:
-    """Whether an answer is right, or None if that takes the library. Takes time linear in the answer's length."""
+    """Return whether an answer is right, or None if only the library can tell. The time is linear in its length."""
     generator, reference = generator_of(entry), entry["answer"]
     if len(answer) > _LONGEST + 2 * len(reference or ""):
         return False
@@ -48,7 +48,11 @@ def decide(answer: str, entry: Entry) -> bool | None:
 
 
 def _same(answer: str, reference: str) -> bool:
-    """Equal but for spacing, the kind of quotes, the spelling of a number, or the case and full stop of plain words."""
+    """Return True if two answers are equal apart from formatting.
+
+    Spacing, the kind of quotes and the spelling of a number are ignored, and so are the case and the full stop of plain
+    words.
+    """
     bare = answer.removesuffix(".")
     if _NUMBER.fullmatch(bare) and _NUMBER.fullmatch(reference) and "," not in reference:
         return Decimal(bare.replace(",", "")) == Decimal(reference)
@@ -63,11 +67,12 @@ def _lines(text: str) -> list[str]:
 
 
 def _nothing_else(answer: str, entry: Entry) -> bool:
+    """Reject an answer. `decide` has already accepted any that equals the reference."""
     return False
 
 
 def _alike(read: Callable[[str], Any], equal: Callable[[Any, Any], bool] = operator.eq) -> Callable[[str, Entry], bool]:
-    """A rule that compares what `read` makes of both answers. An unreadable reference raises."""
+    """Return a rule that parses both answers with `read` and compares the results. An unreadable reference raises."""
 
     def rule(answer: str, entry: Entry) -> bool:
         wanted = read(entry["answer"])
@@ -97,7 +102,7 @@ def _same_roots(given: list[float], wanted: list[float]) -> bool:
 
 
 def _same_measures(answer: str, entry: Entry) -> bool:
-    """An angle, a radius or a point. The question asks for three decimals, but a reference angle has two."""
+    """Compare an angle, a radius or a point. The question asks for three decimals, but a reference angle has two."""
     most = 5.1e-3 if "°" in entry["answer"] else 5.1e-4
     rule = _alike(
         lambda text: _numbers(text.strip("()°")),
@@ -116,7 +121,7 @@ def _same_probability(given: float, wanted: float) -> bool:
 
 
 def _reaches_target(answer: str, entry: Entry) -> bool:
-    """Whether the four operations make the target exactly, from each of the entry's numbers once."""
+    """Return True if the answer makes the target exactly with + - * /, using each of the entry's numbers once."""
     numbers, target = entry["metadata"]["numbers"], entry["metadata"].get("target", 24)
     if len(answer) > 1000 or not re.fullmatch(r"[\d\s()*/+-]+", answer, re.ASCII):
         return False
@@ -138,7 +143,7 @@ def _calculate(node: ast.expr) -> Fraction:
     raise ValueError("Not arithmetic.")
 
 
-# Each comment is what the library's scorer gives full marks for.
+# These rules replace the library's scorers. Each comment names a wrong answer to which the scorer gives full marks.
 _RULES: Mapping[str, Callable[[str, Entry], bool]] = MappingProxyType(
     {
         "advanced_geometry": _same_measures,  # A point with more text after it.

@@ -58,7 +58,7 @@ _FLAVOR = """\
 def manifest() -> str:
     text = _TEMPLATE.format(version=version("reasoning-gym"))
     for name, (dataset, _) in sorted(DATASETS.items()):
-        if name not in ("composite", *UNLISTED):  # The first only mixes the others.
+        if name not in ("composite", *UNLISTED):  # `composite` only mixes the other generators.
             category = dataset.__module__.split(".")[1]
             domain, kind = _CATEGORIES[category]
             text += _FLAVOR.format(name=name, kind=kind, words=name.replace("_", " "), domain=domain, category=category)

@@ -1,4 +1,4 @@
-"""A task's databases, as this process sees them. Only the task's own SQL runs here, never the model's."""
+"""Opening and checking a task's databases in the main process. Only the task's SQL runs here, never the model's."""
 
 import contextlib
 import sqlite3
@@ -12,7 +12,7 @@ _MOST_STEPS = 200_000_000
 
 
 def file_of(database: str) -> Path | None:
-    """None for a script."""
+    """Return the path of a database that is given as a file, or None if it is given as a SQL script."""
     return Path(database).expanduser() if database.endswith(_SUFFIXES) and "\n" not in database else None
 
 
@@ -25,7 +25,7 @@ def schema_of(database: str) -> str:
 
 
 def check_reference(databases: Sequence[str], reference: str) -> None:
-    """Raise `ValueError` for a reference that cannot tell right from wrong. On a file, it is only compiled."""
+    """Raise `ValueError` for a reference query that does not run or gives no rows. On a file, it is only compiled."""
     has_rows = False
     for database in databases:
         with _connect(database) as connection:

@@ -1,4 +1,4 @@
-"""Whether a reference query orders its rows, and how to find the rows that it leaves tied."""
+"""Finding out whether a reference query orders its rows, and which rows it leaves tied."""
 
 import re
 
@@ -6,7 +6,7 @@ _TOKEN = re.compile(r"""--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'?|"[^"]*"?|`[^`]*`?|\[[
 
 
 def end_of_order(sql: str) -> int | None:
-    """Where the outermost ORDER BY ends, if there is one."""
+    """Return the position at which the outermost ORDER BY clause ends, or None if there is none."""
     depth, ordered = 0, False
     for token in _TOKEN.finditer(sql):
         word = token[0].upper()
@@ -18,7 +18,7 @@ def end_of_order(sql: str) -> int | None:
 
 
 def tie_breakers(sql: str, columns: int) -> list[str]:
-    """The query with its ties broken one way, and then the opposite way. Empty if it has no order."""
+    """Return two variants of a query that break its ties in opposite ways, or an empty list if it has no ORDER BY."""
     if (end := end_of_order(sql)) is None:
         return []
     keys = ["".join(f", {column + 1} {way}" for column in range(columns)) for way in ("ASC", "DESC")]

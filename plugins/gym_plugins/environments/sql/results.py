@@ -1,4 +1,4 @@
-"""Whether two results are the same."""
+"""Comparing the results of two queries."""
 
 import math
 from collections import Counter
@@ -7,19 +7,22 @@ from itertools import pairwise
 from typing import Any
 
 Rows = Sequence[Sequence[Any]]
-"""Values are None, numbers, text, and for a blob a list that holds its digits."""
+"""The rows of a result. A value is None, a number, text, or for a blob a list that holds its hex digits."""
 
 
 def same_rows(actual: Rows, expected: Rows, tolerance: float) -> bool:
-    """In any order, with duplicates counted."""
+    """Return True if two results have the same rows in any order, with duplicates counted."""
     pairs = zip(sorted(actual, key=_rank), sorted(expected, key=_rank), strict=False)
     return len(actual) == len(expected) and all(_same_row(one, other, tolerance) for one, other in pairs)
 
 
 def same_order(actual: Rows, expected: Rows, rising: Rows, falling: Rows, tolerance: float) -> bool:
-    """In the same order, but for ties. `rising` and `falling` are `expected` with its ties broken both ways."""
+    """Return True if two results have the same rows in the same order, apart from ties.
+
+    `rising` and `falling` are `expected` with its ties broken in ascending and in descending order.
+    """
     ends = list(_ties(rising, falling)) if len(rising) == len(falling) == len(expected) else []
-    # Where no run is seen to end, as when OFFSET cuts through a tie, no row is known to be tied.
+    # If no group of ties is seen to end, as when OFFSET cuts through one, no rows are treated as tied.
     edges = [0, *(ends or range(1, len(expected))), len(expected)]
     return len(actual) == len(expected) and all(
         same_rows(actual[start:end], expected[start:end], tolerance) for start, end in pairwise(edges)
@@ -27,7 +30,7 @@ def same_order(actual: Rows, expected: Rows, rising: Rows, falling: Rows, tolera
 
 
 def _ties(rising: Rows, falling: Rows) -> Iterator[int]:
-    """The ends of the runs of tied rows: wherever both orders have given the same rows so far."""
+    """Yield the end of each group of tied rows, which is wherever both orders have given the same rows so far."""
     balance: Counter[str] = Counter()
     for end, rows in enumerate(zip(rising, falling, strict=True), 1):
         for row, change in zip(map(repr, rows), (1, -1), strict=True):
@@ -39,7 +42,7 @@ def _ties(rising: Rows, falling: Rows) -> Iterator[int]:
 
 
 def _rank(row: Sequence[Any]) -> list[tuple[str, Any]]:
-    """Floats are rounded, so that noise in one column does not upset the order by the next."""
+    """Return a row's sort key. Floats are rounded, so that noise in one column does not upset the order by the next."""
     return [
         ("number", float(f"{one:.9g}")) if isinstance(one, int | float) else (type(one).__name__, one or "")
         for one in row

@@ -1,7 +1,7 @@
-"""Opening a database and querying it read-only. As a program, its source is sent into the sandbox.
+"""Opening a database and querying it read-only. This file is also the program that runs in the sandbox.
 
 It reads a job as a line of JSON and writes a line once the database is open. Only then does it read the queries, so
-that none can be what kept the database shut. It writes a line for each: rows, or an error.
+that a failure to open cannot be a query's fault. For each query it writes a line with the rows or an error.
 """
 
 import json
@@ -13,7 +13,7 @@ _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION,
 
 
 def build(script: str) -> sqlite3.Connection:
-    """A database in memory. The script can open no file."""
+    """Create a database in memory by running a script. The script cannot open any file."""
     connection = sqlite3.connect(":memory:")
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
     connection.executescript(script)

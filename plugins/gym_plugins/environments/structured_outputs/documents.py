@@ -15,7 +15,7 @@ from gym_plugins.environments.structured_outputs.yaml_reader import read_yaml
 
 
 def read_document(text: str, format: Format, schema: dict[str, Any]) -> Any:
-    """Raises `ValueError` unless all of the text is one document, with only what JSON can hold."""
+    """Parse a document. Raise `ValueError` unless the whole text is one document with only what JSON can hold."""
     text = text.removeprefix("\ufeff")
     try:
         match format:
@@ -35,7 +35,10 @@ def read_document(text: str, format: Format, schema: dict[str, Any]) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Readers disagree on which of two values counts, so a repeated key is a hedge."""
+    """Return the pairs as a dict, refusing a repeated key.
+
+    Parsers disagree on which value counts, so it could hedge.
+    """
     members = dict(pairs)
     if len(members) < len(pairs):
         raise ValueError("a key is given twice")
@@ -47,7 +50,7 @@ def _read_csv(text: str) -> list[dict[str, str]]:
         lines = [cells for cells in csv.reader(io.StringIO(text), strict=True, skipinitialspace=True) if cells]
     except csv.Error as error:
         raise ValueError(str(error)) from None
-    if len(lines) < 2:  # Or any one line of prose would be a valid empty table.
+    if len(lines) < 2:  # Otherwise any single line of prose would be a valid empty table.
         raise ValueError("a table needs a header and at least one row")
     header, *rows = lines
     if any(len(row) != len(header) for row in rows):

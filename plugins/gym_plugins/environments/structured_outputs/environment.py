@@ -1,4 +1,4 @@
-"""The environment, its options and its rows."""
+"""The `structured_outputs` environment, its options and its rows."""
 
 import json
 from typing import Any
@@ -36,7 +36,7 @@ class StructuredOutputs(Environment):
     metrics = Metrics(subsets=("format",))
 
     def prepare(self, task: Task, request: Request) -> Request | None:
-        # Not in `TaskData`, which is read again for each episode: this takes milliseconds.
+        # These checks take milliseconds, so they are not in `TaskData`, which is validated again for each episode.
         validator = validator_for(task.json_schema)
         check_schema(validator)
         types, roots = Shape.of(task.json_schema).types, _ROOTS.get(task.format)
@@ -60,7 +60,8 @@ class StructuredOutputs(Environment):
             grade = "gym_plugins.environments.structured_outputs.grading:grade"
             outcome = await check_in_worker(grade, *arguments, timeout=self.config.timeout)
         if response.incomplete_details and not outcome.error_type and task.format not in ("json", "xml"):
-            outcome = Outcome("parse_error", "The reply was cut short.")  # These formats have no end to be missed.
+            # The other formats have no closing mark, so a document that was cut short still parses.
+            outcome = Outcome("parse_error", "The reply was cut short.")
         return Verdict(outcome.reward, details={"extracted_answer": outcome.answer, **outcome.details})
 
     def references(self, task: Task) -> list[str]:

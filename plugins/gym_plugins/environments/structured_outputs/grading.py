@@ -11,13 +11,16 @@ from gym_plugins.environments.structured_outputs.validation import Schema, valid
 
 
 def grade(text: str, format: Format, schema: Schema, answer: Any, bare: bool) -> Outcome:
-    """`answer` is the value that the document must have, or None if any will do."""
+    """Parse a reply and check it against the schema. With `bare`, the document may not be in a code fence.
+
+    `answer` is the value that the document must have, or None if any valid document will do.
+    """
     try:
         value = read_document(text, format, schema) if bare else _find(text, format, schema)
         written = json.dumps(value, sort_keys=True, ensure_ascii=False)[:200]
     except ValueError as error:
         return Outcome("parse_error", f"It is not {format.upper()}: {error!s:.200}")
-    if value == schema:  # It is an object, so a schema without `required` would often accept itself.
+    if value == schema:  # A schema is an object too, so one without `required` would often accept itself.
         return Outcome("validation_error", "It is the schema, not an instance of it.", written)
     if problem := violation(validator_for(schema), value):
         return Outcome("validation_error", problem, written)
@@ -27,7 +30,7 @@ def grade(text: str, format: Format, schema: Schema, answer: Any, bare: bool) ->
 
 
 def expected_value(answer: Any, format: Format, schema: Schema) -> Any:
-    """A row gives its answer as a document in the task's format, or as the value itself."""
+    """Return a row's answer as a value. The row gives it as a document in the task's format, or as the value itself."""
     return read_document(answer, format, schema) if isinstance(answer, str) else answer
 
 

@@ -1,4 +1,4 @@
-"""What checking a reply found, and the deadline on finding it."""
+"""The outcome of checking a reply, and running a check with a deadline."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,7 +14,7 @@ TOO_DEEP = f"nested more than {DEEPEST} levels deep"
 @dataclass(frozen=True)
 class Outcome:
     error_type: str | None = None
-    """None if the reply is right."""
+    """The kind of mistake, or None if the reply is right."""
     message: str | None = None
     answer: str | None = None
     """The start of the parsed value, as JSON."""
@@ -29,7 +29,10 @@ class Outcome:
 
 
 async def check_in_worker(function: str, *arguments: Any, timeout: float) -> Outcome:
-    """A reply can make a `pattern` backtrack, or a parser crawl, for hours. That is scored as wrong."""
+    """Run a check in a killable worker, and score the reply as wrong if the worker is killed.
+
+    A reply can make a `pattern` backtrack, or slow a parser down, for hours.
+    """
     try:
         outcome: Outcome = await run_killable(function, *arguments, timeout=timeout)
     except WorkerKilled as error:

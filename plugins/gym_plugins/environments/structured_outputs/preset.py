@@ -20,7 +20,7 @@ _NAMED_LABELS = """
 
 
 class Preset(Environment):
-    """Validates the raw text, or the arguments of one tool call, with every property required."""
+    """NeMo Gym's grader, which validates the raw text or one tool call's arguments, with every property required."""
 
     class Config(BaseModel):
         xml_coerce_types: bool = Field(True, description="Give XML's text the types that the schema asks for.")
@@ -73,7 +73,7 @@ class Preset(Environment):
 
 
 def _label_fields(task: Task) -> list[str]:
-    """A field for each of the row's labels. Holding the reward, they give metrics such as `mean/reward_yaml`."""
+    """Return a field name for each of the row's labels. Each holds the reward, for metrics like `mean/reward_yaml`."""
     prefixes = _BARE_LABELS | {name: f"{name}_" for name in _NAMED_LABELS}
     values = {name: value for name in prefixes if (value := task.get(name)) not in (None, "")}
     return [

@@ -16,7 +16,7 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def closed(schema: Any) -> Any:
-    """The schema with every property required and no others allowed, except inside lists such as `anyOf`."""
+    """Return the schema with every property required and no others allowed, except inside lists such as `anyOf`."""
     if not isinstance(schema, dict):
         return schema
     inner = {keyword: closed(value) for keyword, value in schema.items() if keyword != "properties"}

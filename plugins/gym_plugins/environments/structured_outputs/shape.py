@@ -16,7 +16,10 @@ _NESTED = frozenset({"object", "array"})
 
 
 class Shape:
-    """What a schema allows at one place, over all its references and alternatives. It guides, and checks nothing."""
+    """The types and property names that a schema allows at one position, over all its references and alternatives.
+
+    A shape only guides the conversion of text to values. It validates nothing.
+    """
 
     def __init__(self, schemas: Iterable[Any], resolver: Any) -> None:
         self._resolver = resolver
@@ -53,7 +56,7 @@ class Shape:
         return Shape(found, self._resolver)
 
     def scalar(self, text: str) -> Any:
-        """The text as a value of an allowed type, or else as it is."""
+        """Return the text converted to a type that the schema allows, or unchanged if none fits."""
         bare = text.strip()
         if "null" in self.types and (not bare or (bare == "null" and "string" not in self.types)):
             return None
@@ -68,7 +71,7 @@ class Shape:
         inner += [schema.get("then"), schema.get("else")]
         try:
             return [*inner, self._resolver.lookup(schema["$ref"]).contents] if "$ref" in schema else inner
-        except Unresolvable:  # It is relative to an inner `$id`. Its text stays text.
+        except Unresolvable:  # The reference is relative to an inner `$id`. The text that it describes stays text.
             return inner
 
 
@@ -81,9 +84,9 @@ def _types(schema: dict[str, Any]) -> list[str]:
 
 
 def from_xml(document: dict[str, Any], shape: Shape) -> Any:
-    """The root element is a wrapper of any name, unless the schema's only property is that name."""
+    """Convert parsed XML to a typed value. The root element is dropped, unless it is the schema's only property."""
     ((root, content),) = document.items()
-    if isinstance(content, dict):  # A namespace's declaration is no data, unless the schema asks for it.
+    if isinstance(content, dict):  # A namespace declaration is not data, unless the schema asks for it.
         kept = shape.names | shape.member(root).names
         content = {name: one for name, one in content.items() if name in kept or not name.startswith("@xmlns")}
     is_member = shape.names == {root} and not (isinstance(content, dict) and root in content)
@@ -108,7 +111,7 @@ def _element(content: Any, shape: Shape) -> Any:
 
 
 def _holds_items(content: dict[str, Any], item: Shape) -> bool:
-    """Whether an element stands for a list, with the items as its children, or is itself the only item."""
+    """Return True if an element's children are the items of a list, and False if it is itself the only item."""
     if len(content) != 1:
         return False
     ((tag, children),) = content.items()
@@ -117,14 +120,14 @@ def _holds_items(content: dict[str, Any], item: Shape) -> bool:
 
 
 def from_csv(rows: list[dict[str, str]], shape: Shape) -> Any:
-    """A list of objects, or one object if the schema asks for that and there is one row."""
+    """Convert CSV rows to a list of objects, or to one object if the schema asks for that and there is one row."""
     if "object" in shape.types and "array" not in shape.types and len(rows) == 1:
         return _row(rows[0], shape)
     return [_row(row, shape.item(index)) for index, row in enumerate(rows)]
 
 
 def _row(row: dict[str, str], shape: Shape) -> dict[str, Any]:
-    """An empty cell that can be neither a string nor null is a member left out."""
+    """Convert a CSV row to an object, leaving out each empty cell that can be neither a string nor null."""
     cells = ((name, text, shape.member(name)) for name, text in row.items())
     return {
         name: cell.scalar(text)

@@ -1,4 +1,4 @@
-"""TOML, without the keys on which `tomllib` spends quadratic time and memory."""
+"""Reading TOML, refusing the deeply dotted keys on which `tomllib` spends quadratic time and memory."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ _DOTTED = re.compile(r"\.[\w. \t-]*+")
 
 
 def read_toml(text: str) -> dict[str, Any]:
-    """Raises `ValueError`."""
+    """Parse TOML. Raise `ValueError` if it is invalid or nested too deeply."""
     if any(key.count(".") > DEEPEST for key in _DOTTED.findall(_STRING_OR_COMMENT.sub("_", text))):
         raise ValueError(TOO_DEEP)
     return tomllib.loads(text)

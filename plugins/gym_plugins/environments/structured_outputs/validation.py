@@ -18,7 +18,10 @@ _ESCAPE_CLASS_OR_END = re.compile(r"\\.|\[(?>(?:\\.|[^\\\]])*)\]|\$")
 
 
 def validator_for(schema: Schema) -> Validator:
-    """For the draft that the schema names, or else 2020-12, with `multipleOf` and `pattern` as JSON means them."""
+    """Return a validator for the draft that the schema names, or else for 2020-12.
+
+    It replaces the library's `multipleOf` and `pattern` with exact ones, and its `uniqueItems` with a faster one.
+    """
     draft = validators.validator_for(schema, default=Draft202012Validator)
     keywords = {"multipleOf": _multiple_of, "pattern": _pattern, "uniqueItems": _unique_items}
     exact: type[Validator] = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
@@ -27,12 +30,12 @@ def validator_for(schema: Schema) -> Validator:
 
 
 def stock_validator(schema: Schema) -> Validator:
-    """Draft 2020-12 as the library has it, whatever the schema names."""
+    """Return the library's unchanged validator for draft 2020-12, whatever draft the schema names."""
     return Draft202012Validator(schema, registry=Registry())
 
 
 def check_schema(validator: Validator) -> None:
-    """Raises `ValueError` for a schema that no reply could be graded by."""
+    """Raise `ValueError` for a schema that cannot be used to grade a reply."""
     schema: Any = validator.schema
     try:
         validator.check_schema(schema)
@@ -46,7 +49,7 @@ def check_schema(validator: Validator) -> None:
 
 
 def violation(validator: Validator, value: Any) -> str | None:
-    """Why the value does not fit, or None if it does."""
+    """Return the reason that a value does not fit the schema, or None if it fits."""
     try:
         error = best_match(validator.iter_errors(value))
     except RecursionError:
@@ -68,20 +71,20 @@ def _resolve_references(resource: Resource[Any], resolver: Any) -> None:
 
 
 def _multiple_of(validator: Validator, step: float, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """In binary floating point, 0.07 is no multiple of 0.01."""
+    """Check `multipleOf` with exact fractions, since in binary floating point 0.07 is not a multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"{value} is not a multiple of {step}")
 
 
 def _pattern(validator: Validator, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """Python's `$` would also match before a last line break."""
+    """Check `pattern` with `$` matching only at the very end. Python's `$` also matches before a final line break."""
     strict = _ESCAPE_CLASS_OR_END.sub(lambda token: r"\Z" if token[0] == "$" else token[0], pattern)
     if isinstance(value, str) and not re.search(strict, value):
         yield ValidationError(f"{value!r:.100} does not match {pattern!r}")
 
 
 def _unique_items(validator: Validator, unique: bool, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """The library compares each object with every other, so that a long right answer would run out of time."""
+    """Check `uniqueItems` by hashing. The library compares every pair, so a long right answer would run out of time."""
     if unique and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
         yield ValidationError(f"{value!r:.100} has non-unique elements")
 

@@ -1,4 +1,4 @@
-"""XML as nested dicts, in the layout of the xmltodict library."""
+"""Reading XML as nested dicts, in the layout of the xmltodict library."""
 
 from typing import Any
 from xml.parsers import expat
@@ -7,10 +7,12 @@ from gym_plugins.environments.structured_outputs.outcome import DEEPEST, TOO_DEE
 
 
 def read_xml(text: str) -> dict[str, Any]:
-    """`{root: content}`. Raises `ValueError`, also for a declared entity, which could be a bomb or name a file.
+    """Parse XML into `{root: content}`.
 
     An element's content is its text, None if it is empty, or a dict: children by tag (a list where a tag repeats),
     attributes as `@name`, and any text as `#text`.
+
+    Raises `ValueError` for invalid XML, and for a declared entity, which could expand without bound or name a file.
     """
     document: dict[str, Any] = {}
     unclosed: list[tuple[dict[str, Any], list[str]]] = [(document, [])]

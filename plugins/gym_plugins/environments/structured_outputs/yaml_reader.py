@@ -1,4 +1,4 @@
-"""YAML as JSON values, by the rules of YAML 1.2, under which `no`, `12:30` and dates are strings."""
+"""Reading YAML as JSON values, by the rules of YAML 1.2, under which `no`, `12:30` and dates are strings."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ import yaml
 from gym_plugins.environments.structured_outputs.outcome import DEEPEST, TOO_DEEP
 
 _MOST_GROWTH = 200_000
-"""The nodes and characters that aliases may add to a document."""
+"""The number of nodes and characters that aliases may add to a document."""
 _PLAIN = "?"
 _TAGGED = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _CORE = "tag:yaml.org,2002:"
@@ -19,7 +19,7 @@ _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]+)
 
 
 class _Untyped(yaml.BaseLoader):
-    """Leaves the type of an unquoted scalar open."""
+    """A loader that leaves the type of an unquoted scalar undecided."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode and implicit[0]:
@@ -33,12 +33,12 @@ class _Untyped(yaml.BaseLoader):
 
 
 def read_yaml(text: str) -> Any:
-    """Raises `ValueError` for anything but one document with standard tags and no key given twice."""
+    """Parse YAML 1.2. Raise `ValueError` for anything but one document with standard tags and no repeated key."""
     return _value(_compose(text))
 
 
 def read_yaml_1_1(text: str) -> Any:
-    """As `yaml.safe_load` reads it, but safe from aliases too."""
+    """Parse YAML as `yaml.safe_load` does, but refuse aliases that expand too far."""
     _compose(text)
     try:
         return yaml.safe_load(text)

@@ -1,4 +1,4 @@
-"""The tests' process: it runs no code of the model's, and alone decides the outcome."""
+"""The process that runs the tests. It runs none of the model's code, and it alone decides the outcome."""
 
 import random
 import sys
@@ -56,7 +56,7 @@ def _is_test_case(value: Any) -> bool:
 
 
 def _run_test_cases(scope: dict[str, Any]) -> None:
-    """Also those that the tests have run themselves, since unittest's runners do not raise."""
+    """Run every `unittest.TestCase`, even one that the tests ran themselves, since unittest's runners do not raise."""
     if not (cases := list(filter(_is_test_case, scope.values()))):
         return
     import unittest

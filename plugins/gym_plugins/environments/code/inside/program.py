@@ -9,7 +9,7 @@ _STARRED = (
 
 
 def _preload(scope: dict[str, object]) -> None:
-    """The names and the room that solutions to contest problems take for granted."""
+    """Import the modules and raise the limits that solutions to contest problems take for granted."""
     import resource
 
     for name in (*_STARRED.split(), "builtins", "typing"):
@@ -23,7 +23,11 @@ def _preload(scope: dict[str, object]) -> None:
 
 
 def _stdin_as_file() -> None:
-    """Contest sites redirect a file, so `os.read(0, os.fstat(0).st_size)` reads it all. A pipe's size is 0."""
+    """Replace standard input with a file that has the same content.
+
+    Contest sites redirect a file, so solutions read all of it with `os.read(0, os.fstat(0).st_size)`. A pipe's size is
+    0.
+    """
     import tempfile
 
     with tempfile.TemporaryFile(dir=".") as file:

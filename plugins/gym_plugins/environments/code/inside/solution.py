@@ -9,7 +9,7 @@ from gym_plugins.environments.code.inside.wire import Peer
 
 
 def parts(code: str, starter: str, names: list[str]) -> list[types.CodeType]:
-    """What to run: the starter and then a whole solution, or the starter with a body that continues it."""
+    """Compile the code to run: the starter and then a whole solution, or the starter with a body that continues it."""
     if starter and not _defines(code, names):
         head = starter if starter.endswith("\n") else f"{starter}\n"
         for body in (code, textwrap.indent(code, "    "), f"    {code}"):
@@ -21,7 +21,7 @@ def parts(code: str, starter: str, names: list[str]) -> list[types.CodeType]:
 
 
 def completed(starter: str) -> list[types.CodeType]:
-    """The starter as a program, which it is not if it ends in a signature."""
+    """Compile the starter by itself, adding `pass` if it ends in a signature. Return an empty list if that fails."""
     for ending in ("", "\n    pass", "\n        pass"):
         try:
             return [compile(starter + ending, "starter.py", "exec")]

@@ -24,15 +24,15 @@ _OPERATIONS: Mapping[str, Callable[..., Any]] = {
 
 
 class Unsendable(BaseException):
-    """The tests pass an object that cannot reach the solution."""
+    """The tests passed an object that cannot be sent to the solution's process."""
 
 
 class Peer:
-    """One side. It takes over the standard streams, so that prints and reads do not disturb the calls."""
+    """One end of the connection. It takes over the standard streams, so that prints and reads do not disturb calls."""
 
     def __init__(self, *, guarded: bool) -> None:
         self._guarded = guarded
-        """The other side may call the functions that it is given, and look into nothing."""
+        """If true, the other side may only call the functions that it was given, and cannot inspect any object."""
         self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         for stream in range(3):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
@@ -47,7 +47,7 @@ class Peer:
         return json.loads(self._input.readline()[1:])
 
     def end(self, outcome: str, message: str = "") -> NoReturn:
-        """Report and exit at once, so that no `except` in the tests can undo it."""
+        """Report the outcome and exit at once, so that no `except` in the tests can undo it."""
         self.send([outcome, message[:300]], b"=")
         os._exit(0)
 
@@ -154,7 +154,10 @@ def _forwarded(operation: str) -> Any:
 
 
 class Remote:
-    """The other side's object. Comparison, `in` and arithmetic are not forwarded, so it cannot decide a check."""
+    """A proxy for an object in the other process.
+
+    Comparison, `in` and arithmetic are not forwarded, so the object cannot decide the result of a check.
+    """
 
     def __init__(self, peer: Peer, number: int) -> None:
         vars(self).update(_peer=peer, _number=number)
@@ -166,7 +169,7 @@ class Remote:
 
 
 def _refill(argument: Any, content: Any) -> None:
-    """Repeat on an argument what the callee did to its copy."""
+    """Apply to an argument the changes that the called function made to its copy."""
     if isinstance(argument, list):
         argument[:] = content
     elif isinstance(argument, dict | set):
