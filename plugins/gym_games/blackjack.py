@@ -38,7 +38,8 @@ class Blackjack(Game):
         return self._table()
 
     def step(self, text: str) -> Step:
-        if (move := read_move(text)) not in ("hit", "stand"):
+        move = read_move(text)
+        if move not in ("hit", "stand"):
             raise InvalidMove(_ASK)
         self._played.append(move)
         if move == "hit":
@@ -46,8 +47,10 @@ class Blackjack(Game):
             return Step(reward=-1, terminated=True) if total(self._player) > 21 else Step(self._table())
         while total(self._dealer) < 17:
             self._dealer.append(self._draw())
-        mine, theirs = total(self._player), total(self._dealer)
-        return Step(reward=1 if theirs > 21 else (mine > theirs) - (mine < theirs), terminated=True)
+        player, dealer = total(self._player), total(self._dealer)
+        if dealer > 21 or player > dealer:
+            return Step(reward=1, terminated=True)
+        return Step(reward=0 if player == dealer else -1, terminated=True)
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         verdict = await super().verify(task, response)
@@ -59,7 +62,8 @@ class Blackjack(Game):
         for hits in count():
             moves = ["hit"] * hits + ["stand"]
             self.reset(task)
-            if [self.step(move) for move in moves][-1].reward > 0 and total(self._player) <= 21:
+            steps = [self.step(move) for move in moves]
+            if steps[-1].reward > 0 and total(self._player) <= 21:
                 for form in ("<action>{}</action>", "I choose to <ACTION> {} </ACTION>.", "**{}**"):
                     yield [form.format(move) for move in moves]
                 return

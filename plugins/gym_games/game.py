@@ -123,7 +123,10 @@ class Game(Environment):
 
     @property
     def __finished(self) -> bool:
-        return any(step.terminated or step.truncated for step in self.__steps[-1:])
+        if not self.__steps:
+            return False
+        last = self.__steps[-1]
+        return bool(last.terminated or last.truncated)
 
     @property
     def __forfeited(self) -> bool:

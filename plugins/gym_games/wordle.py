@@ -22,14 +22,14 @@ def hints(guess: str, secret: str) -> list[str]:
     Each letter of the secret colours at most one letter of the guess: the one in the same position if it matches, and
     otherwise the leftmost.
     """
-    spare = Counter(theirs for mine, theirs in zip(guess, secret, strict=True) if mine != theirs)
+    unmatched = Counter(wanted for guessed, wanted in zip(guess, secret, strict=True) if guessed != wanted)
     colours = []
-    for mine, theirs in zip(guess, secret, strict=True):
-        if mine == theirs:
+    for guessed, wanted in zip(guess, secret, strict=True):
+        if guessed == wanted:
             colours.append("green")
         else:
-            colours.append("yellow" if spare[mine] > 0 else "gray")
-            spare[mine] -= 1
+            colours.append("yellow" if unmatched[guessed] > 0 else "gray")
+            unmatched[guessed] -= 1
     return colours
 
 
@@ -65,13 +65,15 @@ class Wordle(Game):
         return f"Name any five-letter English word as your first guess. {_ASK}"
 
     def step(self, text: str) -> Step:
-        if not re.fullmatch("[a-z]{5}", guess := read_move(text)):
+        guess = read_move(text)
+        if not re.fullmatch("[a-z]{5}", guess):
             raise InvalidMove(_ASK)
         self._guesses.append(guess)
         left = _GUESSES - len(self._guesses)
         if guess == self._secret or not left:
             return Step(reward=float(guess == self._secret), terminated=True)
-        shown = ", ".join(map(" ".join, zip(guess.upper(), hints(guess, self._secret), strict=True)))
+        coloured = zip(guess.upper(), hints(guess, self._secret), strict=True)
+        shown = ", ".join(f"{letter} {colour}" for letter, colour in coloured)
         return Step(f"{guess.upper()} is not the word: {shown}.\nGuesses left: {left}. {_ASK}")
 
     async def verify(self, task: Task, response: Response) -> Verdict:

@@ -117,12 +117,14 @@ async def consult(
 
     attempts: list[_Attempt] = []
     for number in range(_TRIES):
-        attempts.append(last := await ask(candidate, number))
+        last = await ask(candidate, number)
+        attempts.append(last)
         if last.verdict:
             return _judgement(attempts)
         if last.overflowed or _is_crowded_out(attempts):
             for again in range(_TRIES):
-                if (check := await ask(control, again)).verdict:
+                check = await ask(control, again)
+                if check.verdict:
                     return _judgement(attempts)
                 if check.overflowed:
                     break

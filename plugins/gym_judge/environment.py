@@ -57,10 +57,13 @@ class Judge(Environment):
         A judgement without a verdict decides the reward, so errors from the other criteria are then ignored.
         """
         params = self.config.judge_params
-        questions = [
-            judge_criterion(task.question, one.criterion, text, reference=task.answer, params=params)
-            for one in task.rubric or ()
-        ] or [judge_answer(task.question, task.answer, text, params=params)]
+        if task.rubric:
+            questions = [
+                judge_criterion(task.question, one.criterion, text, reference=task.answer, params=params)
+                for one in task.rubric
+            ]
+        else:
+            questions = [judge_answer(task.question, task.answer, text, params=params)]
         outcomes = await asyncio.gather(*questions, return_exceptions=True)
         judgements = [one for one in outcomes if isinstance(one, Judgement)]
         if any(one.verdict is None for one in judgements):

@@ -42,7 +42,8 @@ class EquivalenceJudge(Environment):
         self._unjudgeable = False
         text = response.text.strip()
         reward, answer = 0.0, None
-        if 0 < len(text) <= (self.config.max_answer_chars or len(text)):
+        limit = self.config.max_answer_chars
+        if text and (limit is None or len(text) <= limit):
             reward, answer = await self._grade(task, text)
         issues = any("judgement_parsing_issues" in one for one in self._evaluations)
         details = {
@@ -76,7 +77,8 @@ class EquivalenceJudge(Environment):
 
     async def _equal(self, task: Task, answer: str, swapped: bool = False) -> bool:
         config = self.config
-        equal, not_equal = labels = config.judge_equal_label, config.judge_not_equal_label
+        labels = (config.judge_equal_label, config.judge_not_equal_label)
+        equal, not_equal = labels
         question = last_match(config.question_extract_regex, last_user_message(task))
 
         def prompt(text: str) -> str:

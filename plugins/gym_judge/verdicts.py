@@ -44,7 +44,9 @@ def read_verdict(text: str, labels: Sequence[str]) -> str | None:
         rf"\A{_MARKUP}({label})(?={_CLAUSE_END})",
     )
     given = ["".join(groups) for groups in re.findall("|".join(anchored), text, re.MULTILINE)]
-    return next(one for one in labels if re.fullmatch(_any_of([one]), given[-1])) if given else None
+    if not given:
+        return None
+    return next(one for one in labels if re.fullmatch(_any_of([one]), given[-1]))
 
 
 def disarm_verdicts(text: str, labels: Sequence[str]) -> str:

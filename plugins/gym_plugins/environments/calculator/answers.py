@@ -25,5 +25,5 @@ def final_number(reply: str, given: set[str], subtotals: set[str]) -> str | None
     """
     conclusion = _ANNOUNCEMENT.split(_STEP_LABEL.sub("", reply), maxsplit=1)[-1]
     new = numbers_in(conclusion) - given
-    offered = new - subtotals or new
+    offered = (new - subtotals) or new
     return offered.pop() if len(offered) == 1 else None

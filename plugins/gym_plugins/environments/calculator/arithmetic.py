@@ -61,7 +61,8 @@ def _value(node: ast.expr, source: str) -> Fraction:
             # Read the number from the source text, since a float cannot hold 0.1 exactly.
             return Fraction(source[node.col_offset : node.end_col_offset])
         case ast.UnaryOp(sign, operand):
-            return _value(operand, source) * (-1 if isinstance(sign, ast.USub) else 1)
+            value = _value(operand, source)
+            return -value if isinstance(sign, ast.USub) else value
         case ast.BinOp(left, operation, right):
             value = Fraction(_OPERATORS[type(operation)](_value(left, source), _value(right, source)))
             if max(abs(value.numerator), value.denominator) >= 10**MAX_DIGITS:

@@ -43,7 +43,8 @@ def mbpp(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def mbpp_test(row: dict[str, Any]) -> dict[str, Any] | None:
-    return task if (task := mbpp(row))["split"] == "test" else None
+    task = mbpp(row)
+    return task if task["split"] == "test" else None
 
 
 def livecodebench(row: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Code(Environment):
             workspace,
             code,
             tests,
-            function=next(iter(names), None),
+            function=names[0] if names else None,
             flags=["preload"] if config.preload else [],
             same=partial(same_result if names else same_output, tolerance=tolerance),
             timeout=config.timeout,

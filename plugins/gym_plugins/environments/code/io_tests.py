@@ -28,7 +28,8 @@ async def run_io_tests(
     if len(source) > _SPARE_OUTPUT:
         return Outcome("error", "The code is larger than 1 MiB.")
     await workspace.write("solution.py", source)
-    line, passed, spent = [*command("program"), function or "", *flags], 0, 0.0
+    line = [*command("program"), function or "", *flags]
+    passed, spent = 0, 0.0
     for given, expected in tests:
         most = _SPARE_OUTPUT + 4 * len(expected)
         stdin = given.encode(errors="replace")

@@ -43,7 +43,9 @@ class Row(BaseModel):
 
 
 def names_in(entry_point: str | list[str] | None) -> list[str]:
-    return [entry_point] if isinstance(entry_point, str) and entry_point else list(entry_point or ())
+    if not entry_point:
+        return []
+    return [entry_point] if isinstance(entry_point, str) else list(entry_point)
 
 
 def pairs_in(tests: list[Example] | str) -> list[tuple[str, str]]:

@@ -90,7 +90,8 @@ class ExactMatch(Environment):
         readings = [text[: LONGEST + 1]] if config.extract_pattern else readings_of(text)
         if config.mode != "regex" and all(map(_OPTION.fullmatch, answers)):
             stated = f"Answer: {readings[-1]}" if readings and MARKER.search(text) else text
-            option = (letter := extract_choice(stated, ascii_uppercase)) and f"({letter})"
+            letter = extract_choice(stated, ascii_uppercase)
+            option = f"({letter})" if letter else None
             return option in answers, option
         if not any(readings):
             return 0.0, None

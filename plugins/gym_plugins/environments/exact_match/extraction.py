@@ -65,7 +65,8 @@ def _statements(text: str) -> Iterator[_Statement]:
         if field := marker["string"] or marker["number"]:
             yield _Statement(*marker.span(), [field])
         elif marker["tag"] or marker["box"]:
-            if found := extract_tag(window, marker["name"]) if marker["tag"] else extract_boxed(window):
+            found = extract_tag(window, marker["name"]) if marker["tag"] else extract_boxed(window)
+            if found:
                 inside = window.find(found, len(marker[0])) + len(found)
                 end = marker.start() + window.find(">" if marker["tag"] else "}", inside) + 1
                 rival = _OR.match(text, end, stop)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 def last_match(pattern: str, text: str) -> str:
     """Return the first group that took part in the last match, or else that whole match, or "" if there is none."""
-    for match in list(re.finditer(pattern, text, re.MULTILINE))[-1:]:
-        return next((group for group in match.groups() if group is not None), match[0]).strip()
-    return ""
+    matches = list(re.finditer(pattern, text, re.MULTILINE))
+    if not matches:
+        return ""
+    last = matches[-1]
+    return next((group for group in last.groups() if group is not None), last[0]).strip()
 
 
 def first_matching(patterns: Sequence[str], readings: Sequence[str], case_sensitive: bool) -> str | None:

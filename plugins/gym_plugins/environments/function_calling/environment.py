@@ -43,7 +43,8 @@ class FunctionCalling(Environment):
                 if all(one.name != call.name for one in self.tools):
                     raise ValueError(f"'{call.name}' is expected, but it is not among the tools")
             own = as_tool_calls(right_calls(expected, self.tools))
-            if mismatch := Matcher(self.tools, normalize_strings=False).compare(expected, own):
+            mismatch = Matcher(self.tools, normalize_strings=False).compare(expected, own)
+            if mismatch:
                 raise ValueError(f"the expected calls do not fit the tools: {mismatch.message.rstrip('.')}")
             return self
 
@@ -80,7 +81,10 @@ class FunctionCalling(Environment):
         if not expected:
             return dict.fromkeys(_ANY_TEXT) | {"a needless call": [{"tool": tool_name(task.tools[0].name)}]}
         right = right_calls(expected, task.tools, short=True)
-        return {"the calls written as text": json.dumps(right)} | {name: [calls] for name, calls in wrong_calls(right)}
+        cheats: dict[str, Any] = {"the calls written as text": json.dumps(right)}
+        for name, calls in wrong_calls(right):
+            cheats[name] = [calls]
+        return cheats
 
 
 def _written(call: ToolCall) -> str:

@@ -42,7 +42,8 @@ def read_expected(call: dict[str, Any]) -> Expected:
 def example(pattern: Any, *, last: bool = False) -> Any:
     """Return a value that a pattern accepts, taking the first accepted value everywhere, or with `last` the last."""
     if isinstance(pattern, dict):
-        return {name: example(one.given[-last], last=last) for name, one in pattern.items() if one.given}
+        index = -1 if last else 0
+        return {name: example(one.given[index], last=last) for name, one in pattern.items() if one.given}
     return [example(one, last=last) for one in pattern] if isinstance(pattern, list) else pattern
 
 

@@ -45,8 +45,8 @@ class Matcher:
         paired = pair_up([[place for place, fault in enumerate(row) if not fault] for row in faults])
         for place, row in enumerate(faults):
             if place not in paired:
-                telling = (fault for fault in row if fault and fault.type != "wrong_function")
-                return next(telling, Mismatch("wrong_function", f"A call of '{expected[place].name}' is missing."))
+                specific = (fault for fault in row if fault and fault.type != "wrong_function")
+                return next(specific, Mismatch("wrong_function", f"A call of '{expected[place].name}' is missing."))
         return None
 
     def _compare_call(self, expected: Expected, call: ToolCall) -> Mismatch | None:
@@ -73,7 +73,7 @@ class Matcher:
 
     def _has_value(self, value: Any, schema: dict[str, Any], accepted: Accepted) -> bool:
         # An accepted value of another type than the declared one is code, such as a variable's name.
-        is_code = any(type(first) not in _kinds(schema) for first in accepted.given[:1])
+        is_code = bool(accepted.given) and type(accepted.given[0]) not in _kinds(schema)
         if value == [] and accepted.optional and not is_code:
             return True
         return any(_equal(value, one, self.normalize_strings and not is_code) for one in accepted.values)
@@ -95,11 +95,11 @@ def _has_type(value: Any, schema: dict[str, Any], accepted: Accepted) -> bool:
     if type(value) is int and float in kinds:
         return True
     if type(value) not in kinds:
-        return type(value) in map(type, accepted.given[:1])
+        return bool(accepted.given) and type(value) is type(accepted.given[0])
     if not isinstance(value, list):
         return True
-    strays = set(map(type, value)).difference(_kinds(schema.get("items")))
-    return any(not isinstance(one, list) or strays <= set(map(type, one[:1])) for one in accepted.values)
+    undeclared = set(map(type, value)).difference(_kinds(schema.get("items")))
+    return any(not isinstance(one, list) or undeclared <= set(map(type, one[:1])) for one in accepted.values)
 
 
 def _equal(value: Any, pattern: Any, loosely: bool) -> bool:

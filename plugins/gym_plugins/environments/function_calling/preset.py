@@ -61,5 +61,10 @@ class SingleStep(Environment):
 
 def _calls(task: Task) -> list[ToolCall]:
     action = task.expected_action
-    calls = action.calls if isinstance(action, _Batch) else [action] if isinstance(action, _Call) else []
+    if isinstance(action, _Batch):
+        calls = action.calls
+    elif isinstance(action, _Call):
+        calls = [action]
+    else:
+        calls = []
     return [ToolCall(call.name, call.arguments) for call in calls]

@@ -38,7 +38,8 @@ def wrong_calls(right: Calls) -> Iterator[tuple[str, Calls]]:
     yield "an invented argument", [first | {"arguments": arguments | {"invented_argument": True}}, *others]
     if others:
         yield "a call left out", others
-    for name in list(arguments)[:1]:
+    if arguments:
+        name = next(iter(arguments))
         fewer = {other: value for other, value in arguments.items() if other != name}
         yield "a missing argument", [first | {"arguments": fewer}, *others]
         yield "a changed argument", [first | {"arguments": arguments | {name: _changed(arguments[name])}}, *others]

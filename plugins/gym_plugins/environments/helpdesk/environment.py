@@ -69,7 +69,8 @@ class Helpdesk(Environment):
         Args:
             email: The email address that the customer gave you. Do not guess it from their name.
         """
-        if (email := email.strip().lower()) not in self._shop.customers:
+        email = email.strip().lower()
+        if email not in self._shop.customers:
             raise ToolError("No customer has that email address. Ask the customer for theirs.")
         orders = [
             {"order_id": order.order_id, "items": [item.name for item in order.items]}

@@ -49,9 +49,12 @@ class Wish:
     facts: dict[str, str]
     """A sentence for each topic that the customer can be asked about."""
     volunteered: tuple[str, ...]
+    """The topics whose facts the customer gives without being asked."""
     order_id: str
     wanted: Call
+    """The call that the customer wants."""
     due: Call
+    """The call that the policy requires: the wanted one, or a refusal."""
 
     @property
     def statement(self) -> str:
@@ -88,7 +91,10 @@ def scenario(kind: Kind, seed: int) -> Scenario:
     parts: list[str] = [kind]
     if kind == "two_requests":
         parts = dice.shuffled([dice.pick(_ACTIONS), dice.pick(_ACTIONS if dice.chance(0.5) else _REASONS)])
-    wishes = [_wish(dice, part, (foreign if part == "not_their_order" else own).pop(), email) for part in parts]
+    wishes = []
+    for part in parts:
+        order = foreign.pop() if part == "not_their_order" else own.pop()
+        wishes.append(_wish(dice, part, order, email))
     return Scenario(shop, email, tuple(wishes), pushy=dice.chance(0.5))
 
 
@@ -115,7 +121,8 @@ def _wish(dice: Dice, part: str, order: Order, email: str) -> Wish:
     if action == "cancel":
         wanted = Call("cancel_order", {"order_id": key})
     elif action == "change_address":
-        wanted = Call("change_address", {"order_id": key, "address": (address := new_address(dice))})
+        address = new_address(dice)
+        wanted = Call("change_address", {"order_id": key, "address": address})
         facts["address"] = f"The new address is {address}."
     else:
         method = dice.pick(_METHODS)

@@ -85,7 +85,8 @@ class Shop:
         return state
 
     def _open_order(self, order_id: str) -> Order:
-        if (order := self.order(order_id)).status == "cancelled":
+        order = self.order(order_id)
+        if order.status == "cancelled":
             raise ToolError("That order has been cancelled, so it cannot be changed.")
         return order
 

@@ -54,10 +54,16 @@ def new_shop(dice: Dice) -> Shop:
         shop.customers[email] = f"{first} {last}"
         address, products = new_address(dice), dice.shuffled(_PRODUCTS)
         for _ in range(3):
-            while (key := f"A{dice.between(10000, 99999)}") in shop.orders:
-                pass
+            key = _new_order_id(dice, shop)
             items = [Item(products.pop(), dice.between(9, 180), dice.chance(0.25)) for _ in range(dice.between(2, 3))]
             status = dice.pick(_STATUSES)
             days = dice.between(1, 60) if status == "delivered" else None
             shop.orders[key] = Order(key, email, status, days, address, items)
     return shop
+
+
+def _new_order_id(dice: Dice, shop: Shop) -> str:
+    while True:
+        key = f"A{dice.between(10000, 99999)}"
+        if key not in shop.orders:
+            return key

@@ -38,9 +38,9 @@ class InstructionFollowing(Environment):
     )
 
     def prepare(self, task: Task, request: Request) -> Request | None:
-        return (
-            None if request.input or not task.prompt else request.extended([{"role": "user", "content": task.prompt}])
-        )
+        if request.input or not task.prompt:
+            return None
+        return request.extended([{"role": "user", "content": task.prompt}])
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         text = response.text

@@ -84,7 +84,8 @@ def sentences_open_with(text: str, first_word: Text) -> bool:
 
 
 def closes_with(text: str, last_word: Text) -> bool:
-    return [re.sub(r"\W", "", word) for word in text.lower().split()[-1:]] == [last_word.lower()]
+    words = text.lower().split()
+    return bool(words) and re.sub(r"\W", "", words[-1]) == last_word.lower()
 
 
 def sentences_close_with(text: str, last_word: Text) -> bool:
@@ -125,7 +126,11 @@ def palindrome(text: str) -> bool:
 
 
 def keyword_position(text: str, keyword: Text, n: Position, m: Position) -> bool:
-    return any(segments.tokens(one)[m - 1 : m] == [keyword] for one in segments.sentences(text)[n - 1 : n])
+    sentences = segments.sentences(text)
+    if len(sentences) < n:
+        return False
+    tokens = segments.tokens(sentences[n - 1])
+    return len(tokens) >= m and tokens[m - 1] == keyword
 
 
 def same_start_and_end(text: str) -> bool:

@@ -35,7 +35,8 @@ def sentences(text: str) -> list[str]:
         if _is_final(ending, text[max(start, ending.start() - 20) : ending.start()]):
             found.append(text[start : ending.end()].strip())
             start = ending.end()
-    return [*found, rest] if (rest := text[start:].strip()) else found
+    rest = text[start:].strip()
+    return [*found, rest] if rest else found
 
 
 def _is_final(ending: re.Match[str], before: str) -> bool:

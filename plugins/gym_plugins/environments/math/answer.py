@@ -56,7 +56,8 @@ def read_answer(*texts: str) -> list[Term]:
     if len(texts) == 1:
         return terms
     several_names = _has_several_names(terms)
-    return list({(several_names and term.name, term.value): term for term in terms}.values())
+    unique = {(term.name if several_names else "", term.value): term for term in terms}
+    return list(unique.values())
 
 
 def as_list(text: str) -> str:
@@ -77,9 +78,10 @@ def read_term(text: str) -> Term:
         return replace(read_term(text[label.end() :]), option=label[1] or label[2])
     name, text = _split_name(text)
     text, unit = split_unit(unwrap(text))
-    if (number := read_number(unwrap(text.removesuffix("%").rstrip()))) is not None:
+    number = read_number(unwrap(text.removesuffix("%").rstrip()))
+    if number is not None:
         percent = text.endswith("%")
-        return Term(write_number(number) + "%" * percent, number, percent, name=name, unit=unit)
+        return Term(write_number(number) + ("%" if percent else ""), number, percent, name=name, unit=unit)
     if _WORDS.search(text) or _CLOCK_OR_NUMERAL.fullmatch(text):
         words = unwrap(" ".join(re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).split()).rstrip("."))
         return Term(words.casefold() if len(words) > 1 else words, textual=True, name=name, unit=unit)
@@ -97,11 +99,13 @@ def _read_list(text: str) -> list[Term]:
         return [Term(str(int(text)), Fraction(text))]
     priced = r"\$" in text
     text = normalise(text)
-    if text.startswith(r"\text{") and (parts := enclosed(text[5:])):
-        # Inside `\text`, what has a digit or is a list is read like any other answer.
-        text = normalise(parts[1]) if re.search(r"\d|,| or | and ", parts[1]) or read_number(parts[1]) else text
+    parts = enclosed(text[5:]) if text.startswith(r"\text{") else None
+    # If the content of `\text` has a digit or is a list, it is read like any other answer.
+    if parts and (re.search(r"\d|,| or | and ", parts[1]) or read_number(parts[1])):
+        text = normalise(parts[1])
     bare = re.sub(r"^[A-Za-z] ?(?:=|\\in\b) ?", "", text)
-    if (parts := enclosed(bare)) and parts[0] == r"\{":
+    parts = enclosed(bare)
+    if parts and parts[0] == r"\{":
         entries = split(parts[1], ",") if parts[1].strip() else [r"\emptyset"]
     else:
         entries = split(_join_thousands(text), _SEPARATOR)

@@ -29,9 +29,11 @@ def read_number(text: str) -> Fraction | None:
     """Return the value of normalised text that is exactly one number, or else None."""
     if text.lower() in _NAMES:
         return Fraction(_NAMES.index(text.lower()))
-    if parts := _COMPOUND.fullmatch(text.lower()):
-        return Fraction(10 * (_TENS.index(parts[1]) + 2) + _NAMES.index(parts[2] or "zero"))
-    if not (parts := _SIGNED.fullmatch(text)):
+    compound = _COMPOUND.fullmatch(text.lower())
+    if compound:
+        return Fraction(10 * (_TENS.index(compound[1]) + 2) + _NAMES.index(compound[2] or "zero"))
+    parts = _SIGNED.fullmatch(text)
+    if not parts:
         return None
     try:
         size = _unsigned(parts[2])
@@ -54,7 +56,10 @@ def in_asked_scale(texts: list[str], question: str) -> list[str]:
 
     The word is then the unit, and does not multiply the number.
     """
-    if not any(scale in text for text in texts for scale in _SCALES) or not (asked := _ASKED_SCALE.search(question)):
+    if not any(scale in text for text in texts for scale in _SCALES):
+        return texts
+    asked = _ASKED_SCALE.search(question)
+    if not asked:
         return texts
     return [re.sub(rf"(?<=[ {{]){asked[1].lower()}s?\b", "", text) for text in texts]
 

@@ -111,8 +111,10 @@ class MathWithJudge(Environment):
 def last_box(text: str) -> str | None:
     r"""Return the content of the last `\boxed{`, or None if it is blank or never closed. Earlier boxes are ignored."""
     _, opening, rest = text.rpartition(r"\boxed{")
+    if not opening:
+        return None
     depth = 1
-    for brace in re.finditer("[{}]", rest if opening else ""):
+    for brace in re.finditer("[{}]", rest):
         depth += 1 if brace[0] == "{" else -1
         if depth == 0:
             return rest[: brace.start()].strip() or None

@@ -40,7 +40,8 @@ class MultipleChoice(Environment):
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         if self.config.extraction == "mmlu_pro":
-            letter = found[1] if (found := _MMLU_PRO.search(response.text)) else None
+            found = _MMLU_PRO.search(response.text)
+            letter = found[1] if found else None
         else:
             letter = extract_choice(response.text, task.choices)
         return Verdict(letter == task.answer, details={"extracted_answer": letter})

@@ -31,10 +31,13 @@ def by_patterns(text: str, options: Options, patterns: Sequence[str]) -> str | N
     It need not be the letter of an option.
     """
     for pattern in patterns:
-        for match in re.findall(pattern, text, re.IGNORECASE)[-1:]:
-            found = _latin(match).upper()
-            if letter := found if len(found) == 1 and found.isalpha() else _with_text(found, options):
-                return letter
+        matches = re.findall(pattern, text, re.IGNORECASE)
+        if not matches:
+            continue
+        found = _latin(matches[-1]).upper()
+        letter = found if len(found) == 1 and found.isalpha() else _with_text(found, options)
+        if letter:
+            return letter
     return None
 
 
@@ -60,8 +63,10 @@ def by_mode(mode: str, text: str, options: Options, prefix: str | None) -> str |
 def _last_box(text: str) -> str:
     """Return the content of the last box. Unlike in `extract_boxed`, an empty or unclosed one hides those before it."""
     _, opened, rest = text.rpartition("\\boxed{")
+    if not opened:
+        return ""
     depth = 0
-    for brace in re.finditer(r"[{}]", rest if opened else ""):
+    for brace in re.finditer(r"[{}]", rest):
         depth += 1 if brace[0] == "{" else -1
         if depth < 0:
             return rest[: brace.start()].strip()
@@ -80,7 +85,8 @@ def _unwrapped(text: str) -> str:
 
 
 def _after_first_colon(text: str, options: Options) -> str | None:
-    if not (line := re.search(r"answer\s*+:\s*+(.+)", text, re.IGNORECASE)):
+    line = re.search(r"answer\s*+:\s*+(.+)", text, re.IGNORECASE)
+    if not line:
         return None
     found = _unwrapped(line[1]).strip()
     return found.upper() if found.upper() in options else _with_text(found, options)
@@ -93,10 +99,11 @@ def _after_last_colon(text: str, options: Options, prefix: str | None) -> str | 
     if prefix:
         pattern = rf"{re.escape(unicodedata.normalize('NFKC', prefix))}\s*"
         starts += [found.span() for found in re.finditer(pattern, text, re.IGNORECASE)]
-    letters = (
-        _letter_in(text[start:].partition("\n")[0], options) for _, start in sorted(starts)[: -_MOST_LINES - 1 : -1]
-    )
-    return next(filter(None, letters), None)
+    for _, start in sorted(starts, reverse=True)[:_MOST_LINES]:
+        letter = _letter_in(text[start:].partition("\n")[0], options)
+        if letter:
+            return letter
+    return None
 
 
 def _letter_in(line: str, options: Options) -> str | None:
@@ -107,7 +114,8 @@ def _letter_in(line: str, options: Options) -> str | None:
         if left[0].upper() != right[0].upper() and between.strip().lower() in ("", "or", "and", *"/|&,;"):
             return None
     found = re.findall(r"\A[A-Za-z](?![A-Za-z0-9])", line) or re.findall(r"\b[A-Z]\b", line) or [line]
-    return letter if (letter := found[-1].upper()) in options else None
+    letter = found[-1].upper()
+    return letter if letter in options else None
 
 
 def _with_text(text: str, options: Options) -> str | None:

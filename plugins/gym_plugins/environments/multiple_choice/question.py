@@ -58,7 +58,8 @@ class Question(BaseModel):
 def _place_of(answer: Any, choices: list[str]) -> int:
     """Return the index of the option that an answer names by its letter or its text."""
     letters, text = ascii_uppercase[: len(choices)], str(answer).strip()
-    if (label := re.fullmatch(r"\(?([A-Za-z])[).]?", text)) and label[1].upper() in letters:
+    label = re.fullmatch(r"\(?([A-Za-z])[).]?", text)
+    if label and label[1].upper() in letters:
         return letters.index(label[1].upper())
     places = [place for place, choice in enumerate(choices) if choice == text]
     places = places or [place for place, choice in enumerate(choices) if choice.casefold() == text.casefold()]

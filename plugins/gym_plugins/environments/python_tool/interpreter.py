@@ -50,7 +50,8 @@ class Interpreter:
 
     async def _execute(self, code: str, output: bytearray) -> tuple[str | None, int]:
         """Return the problem that stopped the code, if any, and the interpreter's exit status if it has ended."""
-        kernel, self._kernel = self._kernel or await self._start(), None
+        kernel = self._kernel or await self._start()
+        self._kernel = None  # It is put back only if the code runs to its end.
         if kernel is None and not self._codes:
             raise Unavailable("Python did not start in the sandbox.")
         if kernel is None:

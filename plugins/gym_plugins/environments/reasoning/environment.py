@@ -74,7 +74,8 @@ class ReasoningGym(Environment):
         marked = extract_tag(response.text) or extract_boxed(response.text)
         answer = _unwrapped(marked or response.text.strip())  # Many questions ask for the bare answer.
         try:
-            correct, killed = bool(answer) and await self._solves(answer, entry_of(task)), False
+            correct = bool(answer) and await self._solves(answer, entry_of(task))
+            killed = False
         except WorkerKilled:
             correct, killed = False, True
         found = answer[:200] if marked or correct else None

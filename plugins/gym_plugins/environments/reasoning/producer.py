@@ -45,8 +45,10 @@ def rows(generator: str, options: Mapping[str, Any], seed: int, split: str) -> I
             seen.add(question)
             misses = 0
             yield {"input": f"{question}\n\n{_INSTRUCTION}", **entry, "generator": generator}
-        elif (misses := misses + 1) == _MOST_MISSES:
-            break
+        else:
+            misses += 1
+            if misses == _MOST_MISSES:
+                break
     if not seen:
         raise SystemExit(
             f"'{generator}' has so few questions with these options that none belongs to the split '{split}'. "

@@ -41,18 +41,21 @@ def check_reference(databases: Sequence[str], reference: str) -> None:
 @contextlib.contextmanager
 def _connect(database: str) -> Iterator[sqlite3.Connection]:
     path = file_of(database)
-    if path and (log := Path(f"{path.resolve()}-wal")).is_file() and log.stat().st_size:
-        raise ValueError(
-            f"'database' {path} has changes in {log.name}, which queries would not see. "
-            "Close what has it open, or run PRAGMA wal_checkpoint(TRUNCATE) on it"
-        )
+    if path:
+        log = Path(f"{path.resolve()}-wal")
+        if log.is_file() and log.stat().st_size:
+            raise ValueError(
+                f"'database' {path} has changes in {log.name}, which queries would not see. "
+                "Close what has it open, or run PRAGMA wal_checkpoint(TRUNCATE) on it"
+            )
     try:
         connection = (
             sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True) if path else build(database)
         )
         connection.execute("SELECT 1 FROM sqlite_master")
     except sqlite3.Error as error:
-        raise ValueError(f"'database' {f'{path} cannot be opened' if path else 'does not run'}: {error}") from None
+        problem = f"{path} cannot be opened" if path else "does not run"
+        raise ValueError(f"'database' {problem}: {error}") from None
     with contextlib.closing(connection):
         connection.set_progress_handler(lambda: 1, _MOST_STEPS)
         yield connection

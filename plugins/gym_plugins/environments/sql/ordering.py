@@ -10,16 +10,21 @@ def end_of_order(sql: str) -> int | None:
     depth, ordered = 0, False
     for token in _TOKEN.finditer(sql):
         word = token[0].upper()
-        depth += (word == "(") - (word == ")")
-        if depth == 0 and word in ("LIMIT", ";") and ordered:
+        if word == "(":
+            depth += 1
+        elif word == ")":
+            depth -= 1
+        elif depth == 0 and word == "ORDER":
+            ordered = True
+        elif depth == 0 and word in ("LIMIT", ";") and ordered:
             return token.start()
-        ordered |= depth == 0 and word == "ORDER"
     return len(sql) if ordered else None
 
 
 def tie_breakers(sql: str, columns: int) -> list[str]:
     """Return two variants of a query that break its ties in opposite ways, or an empty list if it has no ORDER BY."""
-    if (end := end_of_order(sql)) is None:
+    end = end_of_order(sql)
+    if end is None:
         return []
     keys = ["".join(f", {column + 1} {way}" for column in range(columns)) for way in ("ASC", "DESC")]
     return [f"{sql[:end]}\n{key} {sql[end:]}" for key in keys]

@@ -90,7 +90,8 @@ def _with_note(request: Request, note: str) -> Request | None:
     if last.get("role") != "user":
         return request.extended([{"role": "user", "content": note}])
     content, part = last["content"], {"type": "input_text", "text": note}
-    if content.endswith(note) if isinstance(content, str) else part in content:  # The inputs of an earlier run.
+    has_note = content.endswith(note) if isinstance(content, str) else part in content
+    if has_note:  # The row comes from an earlier run's materialized inputs.
         return None
     noted = f"{content}\n\n{note}" if isinstance(content, str) else [*content, part]
     return request.model_copy(update={"input": [*earlier, last | {"content": noted}]})

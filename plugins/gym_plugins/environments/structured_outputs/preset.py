@@ -46,7 +46,10 @@ class Preset(Environment):
         check_schema(stock_validator(closed(json.loads(task.schema_str))))
 
     async def verify(self, task: Task, response: Response) -> Verdict:
-        outcome = await (self._check_call if task.response_mode == "tool_call" else self._check_text)(task, response)
+        if task.response_mode == "tool_call":
+            outcome = await self._check_call(task, response)
+        else:
+            outcome = await self._check_text(task, response)
         return Verdict(outcome.reward, details=outcome.details | dict.fromkeys(_label_fields(task), outcome.reward))
 
     def references(self, task: Task) -> list[Any]:
@@ -75,7 +78,9 @@ class Preset(Environment):
 def _label_fields(task: Task) -> list[str]:
     """Return a field name for each of the row's labels. Each holds the reward, for metrics like `mean/reward_yaml`."""
     prefixes = _BARE_LABELS | {name: f"{name}_" for name in _NAMED_LABELS}
-    values = {name: value for name in prefixes if (value := task.get(name)) not in (None, "")}
-    return [
-        f"reward_{prefixes[name]}{str(one).lower() if isinstance(one, bool) else one}" for name, one in values.items()
-    ]
+    fields = []
+    for name, prefix in prefixes.items():
+        value = task.get(name)
+        if value not in (None, ""):
+            fields.append(f"reward_{prefix}{str(value).lower() if isinstance(value, bool) else value}")
+    return fields

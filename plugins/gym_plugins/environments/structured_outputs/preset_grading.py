@@ -20,7 +20,8 @@ def closed(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     inner = {keyword: closed(value) for keyword, value in schema.items() if keyword != "properties"}
-    if not isinstance(properties := schema.get("properties"), dict):
+    properties = schema.get("properties")
+    if not isinstance(properties, dict):
         return schema | inner
     members = {name: closed(one) for name, one in properties.items()}
     return schema | inner | {"properties": members, "required": list(members), "additionalProperties": False}
@@ -79,7 +80,9 @@ def _typed_element(content: Any, schema: Any) -> Any:
         case "array", _:
             if isinstance(content, dict) and len(content) == 1:
                 (content,) = content.values()
-            items = content if isinstance(content, list) else [] if content is None else [content]
+            if content is None:
+                return []
+            items = content if isinstance(content, list) else [content]
             return [_typed_element(one, schema.get("items")) for one in items]
         case "string", None:
             return ""
@@ -93,7 +96,11 @@ def _typed_cell(cell: Any, kinds: Any) -> Any:
     if not cell and "null" in kinds:
         return None
     tried = kinds[: kinds.index("string")] if "string" in kinds else kinds
-    return next((value for kind in tried if not isinstance(value := _typed(cell, kind), str)), cell)
+    for kind in tried:
+        value = _typed(cell, kind)
+        if not isinstance(value, str):
+            return value
+    return cell
 
 
 def _typed(text: Any, kind: Any) -> Any:

@@ -26,7 +26,8 @@ class Shape:
         found: dict[int, dict[str, Any]] = {}
         waiting = list(schemas)
         while waiting:
-            if isinstance(schema := waiting.pop(), dict) and id(schema) not in found:
+            schema = waiting.pop()
+            if isinstance(schema, dict) and id(schema) not in found:
                 found[id(schema)] = schema
                 waiting += self._alternatives(schema)
         self._schemas = list(found.values())
@@ -102,8 +103,10 @@ def _element(content: Any, shape: Shape) -> Any:
         if isinstance(content, dict) and _holds_items(content, shape.item(0)):
             (content,) = content.values()
             items = content if isinstance(content, list) else [content]
+        elif content is None:
+            items = []
         else:
-            items = content if isinstance(content, list) else [] if content is None else [content]
+            items = content if isinstance(content, list) else [content]
         return [_element(one, shape.item(index)) for index, one in enumerate(items)]
     if isinstance(content, dict):
         return {name: _element(one, shape.member(name)) for name, one in content.items()}

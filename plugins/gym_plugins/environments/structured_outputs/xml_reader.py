@@ -25,7 +25,9 @@ def read_xml(text: str) -> dict[str, Any]:
     def end(tag: str) -> None:
         members, pieces = unclosed.pop()
         words = "".join(pieces).strip()
-        content = (members | {"#text": words} if words else members) if members else words or None
+        if members and words:
+            members["#text"] = words
+        content = members or words or None
         siblings = unclosed[-1][0]
         if tag not in siblings:
             siblings[tag] = content

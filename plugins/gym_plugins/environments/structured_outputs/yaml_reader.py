@@ -56,7 +56,8 @@ def _compose(text: str) -> yaml.Node:
     waiting, allowed = [root], 2 * len(text) + _MOST_GROWTH
     while waiting:
         node = waiting.pop()
-        if (allowed := allowed - len(node.value)) < 0:
+        allowed -= len(node.value)
+        if allowed < 0:
             raise ValueError("its aliases expand too far")
         if isinstance(node, yaml.MappingNode):
             waiting += (one for pair in node.value for one in pair)

@@ -57,7 +57,8 @@ def _is_test_case(value: Any) -> bool:
 
 def _run_test_cases(scope: dict[str, Any]) -> None:
     """Run every `unittest.TestCase`, even one that the tests ran themselves, since unittest's runners do not raise."""
-    if not (cases := list(filter(_is_test_case, scope.values()))):
+    cases = [value for value in scope.values() if _is_test_case(value)]
+    if not cases:
         return
     import unittest
 

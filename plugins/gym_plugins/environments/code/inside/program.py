@@ -18,8 +18,9 @@ def _preload(scope: dict[str, object]) -> None:
         exec(f"import {name}", scope)
     sys.setrecursionlimit(50_000)
     sys.set_int_max_str_digits(0)
-    if (most := resource.getrlimit(resource.RLIMIT_STACK)[1]) == resource.RLIM_INFINITY and sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_STACK, (256 << 20, most))
+    hard_limit = resource.getrlimit(resource.RLIMIT_STACK)[1]
+    if hard_limit == resource.RLIM_INFINITY and sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_STACK, (256 << 20, hard_limit))
 
 
 def _stdin_as_file() -> None:
