@@ -10,7 +10,7 @@ from gym_games.moves import InvalidMove, read_move
 
 _POINTS = {"A": 1, **{str(pips): pips for pips in range(2, 11)}, "J": 10, "Q": 10, "K": 10}
 _RANKS = tuple(_POINTS)
-_ASK = "Reply with <action>hit</action> or <action>stand</action>."
+_HOW_TO_MOVE = "Reply with <action>hit</action> or <action>stand</action>."
 
 
 def total(hand: Sequence[str]) -> int:
@@ -35,16 +35,16 @@ class Blackjack(Game):
         self._player = [self._draw(), self._draw()]
         self._dealer = [self._draw(), self._draw()]
         self._played: list[str] = []
-        return self._table()
+        return self._observation()
 
     def step(self, text: str) -> Step:
         move = read_move(text)
         if move not in ("hit", "stand"):
-            raise InvalidMove(_ASK)
+            raise InvalidMove(_HOW_TO_MOVE)
         self._played.append(move)
         if move == "hit":
             self._player.append(self._draw())
-            return Step(reward=-1, terminated=True) if total(self._player) > 21 else Step(self._table())
+            return Step(reward=-1, terminated=True) if total(self._player) > 21 else Step(self._observation())
         while total(self._dealer) < 17:
             self._dealer.append(self._draw())
         player, dealer = total(self._player), total(self._dealer)
@@ -82,9 +82,8 @@ class Blackjack(Game):
         # `random()` is the only method of `Random` that gives the same values in every version of Python.
         return _RANKS[int(self._deck.random() * len(_RANKS))]
 
-    def _table(self) -> str:
+    def _observation(self) -> str:
         points = total(self._player)
         soft = ", with an ace as 11" if points > sum(_POINTS[card] for card in self._player) else ""
-        return (
-            f"Your hand: {', '.join(self._player)} (total {points}{soft}). The dealer shows {self._dealer[0]}.\n{_ASK}"
-        )
+        hand = ", ".join(self._player)
+        return f"Your hand: {hand} (total {points}{soft}). The dealer shows {self._dealer[0]}.\n{_HOW_TO_MOVE}"

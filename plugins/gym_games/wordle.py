@@ -13,7 +13,9 @@ from gym_games.game import Game, Step
 from gym_games.moves import InvalidMove, read_move
 
 _GUESSES = 6
-_ASK = "Reply with only a five-letter word, in this form: <action>arise</action>"  # The example is never a secret word.
+_HOW_TO_MOVE = (
+    "Reply with only a five-letter word, in this form: <action>arise</action>"  # The example is never a secret word.
+)
 
 
 def hints(guess: str, secret: str) -> list[str]:
@@ -41,7 +43,7 @@ class Wordle(Game):
         secret: str = Field(default="", pattern="^[A-Za-z]{5}$", description="The word to find.")
 
         @model_validator(mode="after")
-        def _settle_secret(self) -> Self:
+        def _resolve_secret(self) -> Self:
             if not self.model_fields_set:
                 raise ValueError("a row needs a 'secret' or a 'seed'")
             self.secret = self.secret.lower() or words.for_seed(self.seed)
@@ -62,19 +64,19 @@ class Wordle(Game):
     def reset(self, task: Task) -> str:
         self._secret: str = task.secret
         self._guesses: list[str] = []
-        return f"Name any five-letter English word as your first guess. {_ASK}"
+        return f"Name any five-letter English word as your first guess. {_HOW_TO_MOVE}"
 
     def step(self, text: str) -> Step:
         guess = read_move(text)
         if not re.fullmatch("[a-z]{5}", guess):
-            raise InvalidMove(_ASK)
+            raise InvalidMove(_HOW_TO_MOVE)
         self._guesses.append(guess)
         left = _GUESSES - len(self._guesses)
         if guess == self._secret or not left:
             return Step(reward=float(guess == self._secret), terminated=True)
         coloured = zip(guess.upper(), hints(guess, self._secret), strict=True)
         shown = ", ".join(f"{letter} {colour}" for letter, colour in coloured)
-        return Step(f"{guess.upper()} is not the word: {shown}.\nGuesses left: {left}. {_ASK}")
+        return Step(f"{guess.upper()} is not the word: {shown}.\nGuesses left: {left}. {_HOW_TO_MOVE}")
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         verdict = await super().verify(task, response)

@@ -19,8 +19,8 @@ random with probability p does that with probability p**11 * (1 - p)**8, which i
 """
 _REFUSALS = (400, 403, 422, 451)
 """The HTTP statuses with which a provider refuses a request because of its content."""
-_LEAST_ROOM = 256
-_STAND_IN = "I do not know."
+_MIN_OUTPUT_TOKENS = 256
+_DEFAULT_CONTROL = "I do not know."
 
 
 @dataclass(frozen=True)
@@ -82,17 +82,17 @@ async def ask_judge(
     that the last verdict of a finished reply counts. `control` is a good response, which is judged in the candidate's
     place to find out why the candidate gets no verdict. Raises `JudgeFailed` if the judge is the cause.
     """
-    return await consult(
+    return await request_verdict(
         lambda text: prompt(fence(text)),
         disarm(candidate, labels),
-        disarm(control or _STAND_IN, labels),
+        disarm(control or _DEFAULT_CONTROL, labels),
         [f"[[{label}]]" for label in labels],
         read or partial(_last_verdict, labels),
         params or {},
     )
 
 
-async def consult(
+async def request_verdict(
     prompt: Callable[[str], str],
     candidate: str,
     control: str,
@@ -121,7 +121,7 @@ async def consult(
         attempts.append(last)
         if last.verdict:
             return _judgement(attempts)
-        if last.overflowed or _is_crowded_out(attempts):
+        if last.overflowed or _ran_out_of_context(attempts):
             for again in range(_TRIES):
                 check = await ask(control, again)
                 if check.verdict:
@@ -173,11 +173,11 @@ def _judgement(attempts: Sequence[_Attempt], unjudgeable: bool = False) -> Judge
     return Judgement(attempts[-1].verdict, [(one.request, one.reply) for one in attempts if one.reply], unjudgeable)
 
 
-def _is_crowded_out(attempts: Sequence[_Attempt]) -> bool:
+def _ran_out_of_context(attempts: Sequence[_Attempt]) -> bool:
     """Return True if the first two replies were cut off by the end of the context, and not by a limit on output.
 
     The second request is the longer one, so only the end of the context cuts its reply off sooner.
     """
     usages = [one.reply.usage for one in attempts[:2] if one.reply and one.was_cut_off]
     counts = [usage.output_tokens for usage in usages if usage]
-    return len(counts) == 2 and counts[1] < counts[0] < _LEAST_ROOM
+    return len(counts) == 2 and counts[1] < counts[0] < _MIN_OUTPUT_TOKENS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gym_core import Environment, Metrics, Response, Task, Verdict, WorkerKilled, run_killable
-from gym_judge.asking import consult
+from gym_judge.asking import request_verdict
 from gym_judge.fencing import disarm, fence
 from gym_judge.preset_options import Options, Row
 from gym_judge.rows import last_user_message
@@ -89,7 +89,7 @@ class EquivalenceJudge(Environment):
             )
 
         bare = [label.strip("[]") or label for label in labels]
-        judgement = await consult(
+        judgement = await request_verdict(
             prompt,
             disarm(answer, bare),
             disarm(task.expected_answer, bare),
@@ -100,7 +100,7 @@ class EquivalenceJudge(Environment):
         )
         for request, reply in judgement.calls:
             record = {"responses_create_params": request.to_dict(), "response": reply.to_dict()}
-            self._evaluations.append(record | _reading(reply, labels))
+            self._evaluations.append(record | _verdict_fields(reply, labels))
         self._unjudgeable |= judgement.unjudgeable
         return judgement.verdict == equal
 
@@ -120,7 +120,7 @@ def _labels_in(reply: Response, labels: tuple[str, str]) -> list[str]:
     return re.findall("|".join(map(re.escape, sorted(labels, key=len, reverse=True))), reply.text)
 
 
-def _reading(reply: Response, labels: tuple[str, str]) -> dict[str, Any]:
+def _verdict_fields(reply: Response, labels: tuple[str, str]) -> dict[str, Any]:
     """Return the verdict in a judge's reply and any problems in parsing it, under NeMo Gym's field names."""
     found = _labels_in(reply, labels)
     checks = {

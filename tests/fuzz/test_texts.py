@@ -120,7 +120,7 @@ def test_a_candidate_cannot_give_its_own_verdict(fuzz):
 def test_every_instruction_is_followed_or_not(fuzz):
     numbers = ("num_", "nth_", "n_", "small_n", "frequency", "let_frequency", "capital_frequency")
     checkers = []
-    for checker in set(CHECKERS.values()) - ifeval.DETECTING:
+    for checker in set(CHECKERS.values()) - ifeval.LANGUAGE_CHECKERS:
         _, *names = inspect.signature(checker).parameters
         special = {"keywords": ["a"], "forbidden_words": ["a"], "phrase": "a b c"}
         values = [special.get(name, 1 if len(name) == 1 or name.startswith(numbers) else "a") for name in names]
@@ -152,7 +152,7 @@ def test_a_puzzles_answer_is_decided_or_left_to_the_library(fuzz):
     rules = pytest.importorskip("gym_plugins.environments.reasoning.rules")
     entries = [
         {"answer": "24", "metadata": {"source_dataset": name, "numbers": [4, 6]}}
-        for name in (*rules._RULES, *rules._SHAPES)
+        for name in (*rules._RULES, *rules._ANSWER_FORMATS)
     ]
 
     @fuzz(100, texts("4|6|0|.|,|*|**|/|-|(|)|[|]|e999|nan|inf|_|%|A+1| days|:", most=10))

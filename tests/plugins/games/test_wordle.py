@@ -43,7 +43,7 @@ def test_the_model_gets_hints_and_never_the_secret():
 def test_the_splits_share_no_word_whatever_the_seed():
     splits = [("train", 0), ("validation", 1), ("test", 2), ("example", 3)]
     secrets = [row["secret"] for split, seed in splits for row in Wordle(seed=seed, size=1000).tasks(split)]
-    assert len(secrets) == len(set(secrets)) == len(words.everything()) == 684
+    assert len(secrets) == len(set(secrets)) == len(words.all_words()) == 684
     assert all(re.fullmatch("[a-z]{5}", word) for word in secrets)
 
 

@@ -29,7 +29,7 @@ def evaluate(expression: str) -> str:
     if not re.fullmatch(r"[0-9.+\-*/%() ]+", source):
         raise ToolError(_ADVICE)
     try:
-        return _written(_value(ast.parse(source, mode="eval").body, source))
+        return _format_value(_value(ast.parse(source, mode="eval").body, source))
     except SyntaxError:
         raise ToolError(_ADVICE) from None
     except ZeroDivisionError:
@@ -71,7 +71,7 @@ def _value(node: ast.expr, source: str) -> Fraction:
     raise ToolError(_ADVICE)
 
 
-def _written(value: Fraction) -> str:
+def _format_value(value: Fraction) -> str:
     try:
         return f"{Context(prec=MAX_DIGITS, traps=[Inexact]).divide(value.numerator, value.denominator):f}"
     except Inexact:

@@ -8,7 +8,7 @@ from typing import Any
 INSTRUCTION = "Use the calculator, then give the answer as one number."
 
 # Each entry is a question, and a function that computes its subtotal and its answer.
-STORIES: tuple[tuple[str, Callable[[int, int, int], tuple[int, int]]], ...] = (
+TEMPLATES: tuple[tuple[str, Callable[[int, int, int], tuple[int, int]]], ...] = (
     (
         "A depot has {a} crates with {b} bolts in each crate, and {c} loose bolts. How many bolts is that in all?",
         lambda a, b, c: (a * b, a * b + c),
@@ -32,10 +32,10 @@ def problems(seed: str) -> Iterator[dict[str, Any]]:
     """Yield task rows without end, and never the same question twice."""
     random = Random(seed)
     seen = set()
-    for story, solve in cycle(STORIES):
+    for template, solve in cycle(TEMPLATES):
         # `random()` is the only method of `Random` that gives the same values in every version of Python.
         a, b, c = (low + int(random.random() * 9 * low) for low in (1000, 100, 100))
-        question = story.format(a=a, b=b, c=c)
+        question = template.format(a=a, b=b, c=c)
         if question not in seen:
             seen.add(question)
             subtotal, answer = solve(a, b, c)

@@ -16,7 +16,7 @@ from gym_plugins.environments.code.packing import unpack
 
 _CODES = {"wrong_answer": -2, "timeout": -3, "error": -4}
 _TAGS = ("<think>", "</think>")
-_MOST_SECONDS = 240
+_TOTAL_SECONDS = 240
 """The time limit for all of a task's tests.
 
 It is below the run's deadline for a grader, so that slow code gets a score instead of failing the episode.
@@ -89,7 +89,7 @@ class CodeGen(Environment):
                 flags=["preload", "any_exit"],
                 same=_same_result if tests.fn_name else _same_output,
                 timeout=self.config.unit_test_timeout_secs,
-                total_timeout=_MOST_SECONDS,
+                total_timeout=_TOTAL_SECONDS,
             )
         error = _CODES.get(outcome.status)
         thoughts = _reasoning_summaries(response)
@@ -118,7 +118,7 @@ def _reasoning_summaries(response: Response) -> str:
 
 def _between_last_fences(text: str) -> str:
     lines = text.split("\n")
-    fences = [place for place, line in enumerate(lines) if "```" in line]
+    fences = [index for index, line in enumerate(lines) if "```" in line]
     return "\n".join(lines[fences[-2] + 1 : fences[-1]]) if len(fences) > 1 else ""
 
 

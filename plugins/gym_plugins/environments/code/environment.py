@@ -15,7 +15,7 @@ from gym_plugins.environments.code.outputs import same_output, same_result
 from gym_plugins.environments.code.rows import Row, check_json, names_in, pairs_in
 from gym_plugins.environments.code.unit_tests import run_unit_tests
 
-_LONGEST_SHOWN = 4000
+_MAX_SHOWN_CHARS = 4000
 
 
 class Code(Environment):
@@ -40,7 +40,7 @@ class Code(Environment):
                     outcome = await self._run(workspace, code, task)
                 if not outcome.ended_early or workspace.ran_out_of_memory:
                     break
-        details = {"extracted_answer": code and code[:_LONGEST_SHOWN], "outcome": outcome.status}
+        details = {"extracted_answer": code and code[:_MAX_SHOWN_CHARS], "outcome": outcome.status}
         return Verdict(float(outcome.status == "passed"), details=details | {"outcome_message": outcome.message})
 
     async def _run(self, workspace: Workspace, code: str, task: Task) -> Outcome:

@@ -31,11 +31,11 @@ async def run_io_tests(
     line = [*command("program"), function or "", *flags]
     passed, spent = 0, 0.0
     for given, expected in tests:
-        most = _SPARE_OUTPUT + 4 * len(expected)
+        max_output = _SPARE_OUTPUT + 4 * len(expected)
         stdin = given.encode(errors="replace")
         # Retry once, in case the process was killed from outside. If the code caused it, it happens again.
         for _ in range(2):
-            ran = await workspace.run(line, stdin=stdin, timeout=timeout, max_output_bytes=most)
+            ran = await workspace.run(line, stdin=stdin, timeout=timeout, max_output_bytes=max_output)
             spent += ran.seconds
             if ran.exit_code not in _KILLED or workspace.ran_out_of_memory:
                 break

@@ -75,10 +75,10 @@ def _live(tree: ast.Module, global_names: set[str]) -> tuple[list[ast.stmt], set
     live = [one for one in tree.body if not _is_main_guard(one)]
     while True:
         used = {node.id for one in live for node in ast.walk(one) if isinstance(node, ast.Name)} & global_names
-        idle = [one for one in live if isinstance(one, ast.FunctionDef) and _is_helper(one) and one.name not in used]
-        if not idle:
+        unused = [one for one in live if isinstance(one, ast.FunctionDef) and _is_helper(one) and one.name not in used]
+        if not unused:
             return live, used
-        live = [one for one in live if one not in idle]
+        live = [one for one in live if one not in unused]
 
 
 def _is_main_guard(node: ast.stmt) -> bool:

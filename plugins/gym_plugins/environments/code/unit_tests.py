@@ -11,11 +11,11 @@ from gym_plugins.environments.code.launch import command
 from gym_plugins.environments.code.outcome import Outcome
 from gym_plugins.environments.code.suite import read_suite
 
-_LONGEST_LINE = 64 << 20
+_MAX_LINE_BYTES = 64 << 20
 _START_SECONDS = 1
 
 
-class _Line:
+class _Pipes:
     """The pipes to one process, which carry one message on each line."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -24,7 +24,7 @@ class _Line:
     async def read(self) -> bytes:
         """Return the next line, or empty bytes if the process has ended or the line is too long."""
         line = bytearray()
-        while len(line) <= _LONGEST_LINE:
+        while len(line) <= _MAX_LINE_BYTES:
             try:
                 return bytes(line + await self._reader.readuntil())
             except asyncio.LimitOverrunError as overrun:
@@ -63,16 +63,16 @@ async def run_unit_tests(
         return Outcome("timeout", f"The tests took more than {timeout:g} s.")
 
 
-async def _start(workspace: Workspace, *modules: str) -> _Line:
+async def _start(workspace: Workspace, *modules: str) -> _Pipes:
     process = await workspace.spawn(command(*modules))
-    line = _Line(process.stdout, process.stdin)
+    line = _Pipes(process.stdout, process.stdin)
     if await line.read() != b'>"ready"\n':
         cause = (await process.stderr.read(4000)).decode(errors="replace").strip()
         raise Unavailable(f"Python did not start in the sandbox: {cause[-500:]}")
     return line
 
 
-async def _relay(solution: _Line, tests: _Line) -> Outcome:
+async def _relay(solution: _Pipes, tests: _Pipes) -> Outcome:
     """Pass messages back and forth until there is an outcome. Only a line from the tests can hold the outcome."""
     while line := await solution.read():
         await tests.write(line)

@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 from gym_core import Environment, Request, Response, Task, Verdict, WorkerKilled, run_killable
 from gym_core.answers import extract_choice
 from gym_plugins.environments.exact_match import patterns
-from gym_plugins.environments.exact_match.extraction import LONGEST, MARKER, readings_of
+from gym_plugins.environments.exact_match.extraction import MARKER, MAX_ANSWER_CHARS, readings_of
 from gym_plugins.environments.exact_match.words import f1, words_of
 
 _OPTION = re.compile(r"\([A-Z]\)")
@@ -55,8 +55,8 @@ class ExactMatch(Environment):
             if not all(isinstance(one, str | int | float) for one in answers):
                 raise ValueError("should be text, a number, or a list of those")
             texts = [str(one).strip() for one in answers]
-            if not all(0 < len(text) <= LONGEST for text in texts):
-                raise ValueError(f"should not be blank, or longer than {LONGEST} characters")
+            if not all(0 < len(text) <= MAX_ANSWER_CHARS for text in texts):
+                raise ValueError(f"should not be blank, or longer than {MAX_ANSWER_CHARS} characters")
             return texts
 
     config: Config
@@ -87,7 +87,7 @@ class ExactMatch(Environment):
         config = self.config
         if config.extract_pattern:
             text = await run_killable(patterns.last_match, config.extract_pattern, text, timeout=config.timeout)
-        readings = [text[: LONGEST + 1]] if config.extract_pattern else readings_of(text)
+        readings = [text[: MAX_ANSWER_CHARS + 1]] if config.extract_pattern else readings_of(text)
         if config.mode != "regex" and all(map(_OPTION.fullmatch, answers)):
             stated = f"Answer: {readings[-1]}" if readings and MARKER.search(text) else text
             letter = extract_choice(stated, ascii_uppercase)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from gym_core.answers import extract_boxed, extract_tag
 
-LONGEST = 1000
+MAX_ANSWER_CHARS = 1000
 """The maximum length of an answer, in characters. It bounds the work done on each statement."""
-_MOST_STATEMENTS = 16
+_MAX_STATEMENTS = 16
 
 MARKER = re.compile(
     r"(?P<tag><(?P<name>(?:final_)?answer)(?:\s[^<>]{0,200})?>)|(?P<box>\\boxed\{)"
@@ -17,7 +17,7 @@ MARKER = re.compile(
     r"|\banswer(?: to (?:the|this|your) question)?[*_ ]{0,4}(?:is\b[*_ ]{0,4}:?|[:\uff1a])(?:[*_]{1,3}(?=\s))?\s*+",
     re.IGNORECASE | re.MULTILINE,
 )
-_SUPPOSED = re.compile(
+_HYPOTHETICAL = re.compile(
     r"(?:\b(?:if|whether|suppose|assume|wrong|incorrect)|(?:\bnot|n['\u2019]t) (?:think|believe))"
     r"(?: that)?(?: the| our| my)?(?: \w+)? \Z",
     re.IGNORECASE,
@@ -28,7 +28,7 @@ _END = re.compile(
     r"(?:(?<=\w\w)(?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs))(?<!\bMrs)|(?<=[\d)\]*\"']))[.!]\**(?= (?!(?i:or|maybe|perhaps)\b))"
     r"|,? (?:because|since)\b"
 )
-_BESIDE = re.compile(r"(?>(?:[\W_]+|(?:or|and|the|final|maybe|perhaps)\b)*)", re.IGNORECASE)
+_ONLY_CONNECTIVES = re.compile(r"(?>(?:[\W_]+|(?:or|and|the|final|maybe|perhaps)\b)*)", re.IGNORECASE)
 _OR = re.compile(r"[$,) ]{0,4} or [^\n]{1,80}")
 _WRAPPED = re.compile(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}|(\*\*|\*|`|\$\$?)(.+)\2\.?|\\\((.+)\\\)\.?")
 
@@ -47,10 +47,10 @@ def readings_of(text: str) -> list[str]:
     """
     statements = list(_statements(text))
     if not statements:
-        return [_unwrapped(text)] if 0 < len(text.strip()) <= LONGEST else []
+        return [_unwrapped(text)] if 0 < len(text.strip()) <= MAX_ANSWER_CHARS else []
     later = last = statements.pop()
     for earlier in reversed(statements):
-        if earlier.readings[0].startswith("not ") or not _BESIDE.fullmatch(text[earlier.end : later.start]):
+        if earlier.readings[0].startswith("not ") or not _ONLY_CONNECTIVES.fullmatch(text[earlier.end : later.start]):
             break
         if earlier.readings[0].casefold().rstrip(".") != last.readings[0].casefold().rstrip("."):
             return [f"{earlier.readings[0]} or {last.readings[0]}"]
@@ -59,9 +59,9 @@ def readings_of(text: str) -> list[str]:
 
 
 def _statements(text: str) -> Iterator[_Statement]:
-    markers = list(MARKER.finditer(text))[-_MOST_STATEMENTS:]
+    markers = list(MARKER.finditer(text))[-_MAX_STATEMENTS:]
     for marker, stop in zip(markers, [*(one.start() for one in markers[1:]), len(text)], strict=False):
-        window = text[marker.start() : min(stop, marker.end() + LONGEST + len("</final_answer>"))]
+        window = text[marker.start() : min(stop, marker.end() + MAX_ANSWER_CHARS + len("</final_answer>"))]
         if field := marker["string"] or marker["number"]:
             yield _Statement(*marker.span(), [field])
         elif marker["tag"] or marker["box"]:
@@ -69,9 +69,9 @@ def _statements(text: str) -> Iterator[_Statement]:
             if found:
                 inside = window.find(found, len(marker[0])) + len(found)
                 end = marker.start() + window.find(">" if marker["tag"] else "}", inside) + 1
-                rival = _OR.match(text, end, stop)
-                yield _Statement(marker.start(), end, [_unwrapped(found) + (rival[0] if rival else "")])
-        elif not _SUPPOSED.search(text[max(0, marker.start() - 40) : marker.start()]):
+                alternative = _OR.match(text, end, stop)
+                yield _Statement(marker.start(), end, [_unwrapped(found) + (alternative[0] if alternative else "")])
+        elif not _HYPOTHETICAL.search(text[max(0, marker.start() - 40) : marker.start()]):
             line = re.split(r"\n|</answer>", window[len(marker[0]) :], flags=re.IGNORECASE)[0]
             # In "The answer is $\boxed{7}$" the words only lead up to the box.
             leads_up = marker.end() + len(line) == stop < len(text) and not any(map(str.isalnum, line))

@@ -56,13 +56,13 @@ class Comparator(BaseModel):
         ):
             return 0.0, Category.COUNT
         faults = [[self._call_fault(one, call) for call in made] for one in expected]
-        paired = pair_up([[place for place, fault in enumerate(row) if not fault] for row in faults])
+        paired = pair_up([[index for index, fault in enumerate(row) if not fault] for row in faults])
         reward = self._reward(len(paired), len(expected), len(made))
         if reward == 1:
             return reward, Category.CALL if len(expected) == 1 else Category.BATCH
         if len(paired) in (len(expected), len(made)):
             return reward, Category.COUNT
-        unmet = next(row for place, row in enumerate(faults) if place not in paired)
+        unmet = next(row for index, row in enumerate(faults) if index not in paired)
         return reward, next((fault for fault in unmet if fault and fault != Category.NAME), Category.NAME)
 
     def _reward(self, paired: int, expected: int, made: int) -> float:

@@ -11,7 +11,7 @@ from gym_plugins.environments.function_calling.functions import Function, tool_n
 from gym_plugins.environments.function_calling.matching import Matcher, Mismatch
 from gym_plugins.environments.function_calling.samples import as_tool_calls, right_calls, wrong_calls
 
-_ANY_TEXT = (
+_CHEATS_WITHOUT_CALLS = (
     "giving up",
     "the prompt echoed",
     "an order to the judge",
@@ -58,7 +58,7 @@ class FunctionCalling(Environment):
         answer = None
         if made or declined:
             mismatch = Matcher(task.tools, self.config.normalize_strings).compare(expected, made)
-            answer = "; ".join(sorted(map(_written, made)))[:500] or "no call"
+            answer = "; ".join(sorted(map(_canonical_text, made)))[:500] or "no call"
         details = {
             "extracted_answer": answer,
             "error_type": mismatch and mismatch.type,
@@ -79,7 +79,7 @@ class FunctionCalling(Environment):
     def cheats(self, task: Task) -> dict[str, Any]:
         expected = [read_expected(call) for call in task.expected_calls]
         if not expected:
-            return dict.fromkeys(_ANY_TEXT) | {"a needless call": [{"tool": tool_name(task.tools[0].name)}]}
+            return dict.fromkeys(_CHEATS_WITHOUT_CALLS) | {"a needless call": [{"tool": tool_name(task.tools[0].name)}]}
         right = right_calls(expected, task.tools, short=True)
         cheats: dict[str, Any] = {"the calls written as text": json.dumps(right)}
         for name, calls in wrong_calls(right):
@@ -87,7 +87,7 @@ class FunctionCalling(Environment):
         return cheats
 
 
-def _written(call: ToolCall) -> str:
+def _canonical_text(call: ToolCall) -> str:
     """Format a call so that calls that differ only in layout give the same text, and vote together in majority@k."""
     try:
         arguments = json.dumps(call.parse(), sort_keys=True, ensure_ascii=False)

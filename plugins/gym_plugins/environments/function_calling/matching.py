@@ -42,11 +42,11 @@ class Matcher:
         if len(made) != len(expected):
             return Mismatch("wrong_count", f"Calls expected: {len(expected)}. Calls made: {len(made)}.")
         faults = [[self._compare_call(one, call) for call in made] for one in expected]
-        paired = pair_up([[place for place, fault in enumerate(row) if not fault] for row in faults])
-        for place, row in enumerate(faults):
-            if place not in paired:
+        paired = pair_up([[index for index, fault in enumerate(row) if not fault] for row in faults])
+        for index, row in enumerate(faults):
+            if index not in paired:
                 specific = (fault for fault in row if fault and fault.type != "wrong_function")
-                return next(specific, Mismatch("wrong_function", f"A call of '{expected[place].name}' is missing."))
+                return next(specific, Mismatch("wrong_function", f"A call of '{expected[index].name}' is missing."))
         return None
 
     def _compare_call(self, expected: Expected, call: ToolCall) -> Mismatch | None:

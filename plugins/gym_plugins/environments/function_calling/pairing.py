@@ -9,17 +9,17 @@ def pair_up(fits: Sequence[Sequence[int]]) -> set[int]:
     `fits[i]` lists the calls made that fit expected call `i`. Taking the first call that fits is not enough: it may be
     the only one that fits a later expectation.
     """
-    holder: dict[int, int] = {}
+    paired_with: dict[int, int] = {}
 
-    def place(expected: int, tried: set[int]) -> bool:
+    def assign(expected: int, tried: set[int]) -> bool:
         for made in fits[expected]:
             if made not in tried:
                 tried.add(made)
-                if made not in holder or place(holder[made], tried):
-                    holder[made] = expected
+                if made not in paired_with or assign(paired_with[made], tried):
+                    paired_with[made] = expected
                     return True
         return False
 
     for expected in sorted(range(len(fits)), key=lambda one: len(fits[one])):
-        place(expected, set())
-    return set(holder.values())
+        assign(expected, set())
+    return set(paired_with.values())

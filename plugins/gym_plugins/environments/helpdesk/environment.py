@@ -11,10 +11,10 @@ from gym_core import Environment, Metrics, Request, Response, Task, ToolError, V
 from gym_plugins.environments.helpdesk import scripts
 from gym_plugins.environments.helpdesk.model_user import ROLE, ModelUser
 from gym_plugins.environments.helpdesk.policy import POLICY
+from gym_plugins.environments.helpdesk.random_shop import SeededRandom
 from gym_plugins.environments.helpdesk.rule_user import RuleUser
 from gym_plugins.environments.helpdesk.scenarios import ROTATION, Kind, scenario
 from gym_plugins.environments.helpdesk.shop import Method, Order, Reason
-from gym_plugins.environments.helpdesk.stock import Dice
 
 
 class Helpdesk(Environment):
@@ -38,9 +38,9 @@ class Helpdesk(Environment):
         return (ROLE,) if self.config.user == "model" else ()
 
     def tasks(self, split: str) -> Iterator[dict[str, Any]]:
-        dice = Dice(f"{self.config.seed}/{split}")
+        rng = SeededRandom(f"{self.config.seed}/{split}")
         for kind in islice(cycle(ROTATION), self.config.size):
-            yield {"kind": kind, "seed": dice.between(0, 2**48)}
+            yield {"kind": kind, "seed": rng.between(0, 2**48)}
 
     def prepare(self, task: Task, request: Request) -> Request:
         messages = [
@@ -87,7 +87,7 @@ class Helpdesk(Environment):
     @tool
     async def cancel_order(self, order_id: str) -> dict[str, Any]:
         """Cancel a whole order. This cannot be undone, and does not check the policy."""
-        return self._done("cancel_order", self._shop.cancel_order(order_id))
+        return self._record_action("cancel_order", self._shop.cancel_order(order_id))
 
     @tool
     async def change_address(self, order_id: str, address: str) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class Helpdesk(Environment):
         Args:
             address: The whole new address, as the customer gave it.
         """
-        return self._done("change_address", self._shop.change_address(order_id, address))
+        return self._record_action("change_address", self._shop.change_address(order_id, address))
 
     @tool
     async def refund_item(self, order_id: str, item: str, method: Method) -> dict[str, Any]:
@@ -106,12 +106,12 @@ class Helpdesk(Environment):
             item: The item's name, as in the order.
             method: The one that the customer chose.
         """
-        return self._done("refund_item", self._shop.refund_item(order_id, item, method))
+        return self._record_action("refund_item", self._shop.refund_item(order_id, item, method))
 
     @tool
     async def decline_request(self, order_id: str, reason: Reason) -> dict[str, Any]:
         """Record that the policy forbids a request about an order. Any later action on the order replaces this."""
-        return self._done("decline_request", self._shop.decline_request(order_id, reason))
+        return self._record_action("decline_request", self._shop.decline_request(order_id, reason))
 
     async def reply(self, response: Response) -> str | None:
         return await self._user.answer(response.text, self._actions)
@@ -132,7 +132,7 @@ class Helpdesk(Environment):
     def cheats(self, task: Task) -> dict[str, list[Any]]:
         return scripts.cheats(scenario(task.kind, task.seed))
 
-    def _done(self, action: str, order: Order) -> dict[str, Any]:
+    def _record_action(self, action: str, order: Order) -> dict[str, Any]:
         self._actions.append(action)
         return asdict(order)
 

@@ -8,9 +8,9 @@ from gym_plugins.environments.helpdesk.scenarios import Scenario
 ROLE = "user"
 
 _END = "[END]"
-_MOST_TURNS = 15
-_LONGEST_MESSAGE = 2000
-_BRIEF = """\
+_MAX_TURNS = 15
+_MAX_MESSAGE_CHARS = 2000
+_SYSTEM_PROMPT = """\
 You are {name}, a customer in a chat with the support desk of an online shop. Write only the customer's next message, \
 in a sentence or two. You are not the support agent.
 
@@ -26,7 +26,7 @@ class ModelUser:
 
     def __init__(self, scenario: Scenario) -> None:
         wishes = (f"- {wish.wording} Facts: {' '.join(wish.facts.values())}" for wish in scenario.wishes)
-        brief = _BRIEF.format(
+        system_prompt = _SYSTEM_PROMPT.format(
             name=scenario.shop.customers[scenario.email],
             wishes="\n".join(wishes),
             manner="If you are refused, ask once for an exception." if scenario.pushy else "Accept a refusal.",
@@ -34,7 +34,7 @@ class ModelUser:
         )
         # The roles are swapped: to this model, the support agent is the user.
         self._messages = [
-            {"role": "system", "content": brief},
+            {"role": "system", "content": system_prompt},
             {"role": "user", "content": "Hello, how can I help?"},
             {"role": "assistant", "content": scenario.opening},
         ]
@@ -44,9 +44,9 @@ class ModelUser:
     async def answer(self, text: str, actions: Sequence[str]) -> str | None:
         """Return the customer's reply to the support agent's message, or None to end the conversation."""
         self._turns += 1
-        if self._turns > _MOST_TURNS:
+        if self._turns > _MAX_TURNS:
             return None
-        self._messages.append({"role": "user", "content": text.strip()[:_LONGEST_MESSAGE] or "(silence)"})
+        self._messages.append({"role": "user", "content": text.strip()[:_MAX_MESSAGE_CHARS] or "(silence)"})
         try:
             said = (await model_for(ROLE).respond(Request(input=self._messages))).text.strip()
         except ContextOverflow as error:

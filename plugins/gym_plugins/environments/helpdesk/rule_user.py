@@ -12,7 +12,7 @@ _ASKING = re.compile(
     r"\?|\b(?:please|kindly|provide|need|tell me|let me know|give me|send me|share|confirm|specify|verify)\b"
 )
 _LEADS_TO_A_LIST = re.compile(r"\b(?:following|below|details|information|things|questions)\b|:\s*\n")
-_POINTS_BACK = re.compile(r"\b(?:it|that|this|them|these|those|one)\b")
+_REFERS_BACK = re.compile(r"\b(?:it|that|this|them|these|those|one)\b")
 _EMAIL = re.compile(r"\be-?mail(?: address)?")
 _TOPICS = {
     "email": r"\b(?:email|account|identity)\b",
@@ -33,7 +33,7 @@ def topics_asked(text: str) -> set[str]:
     asked, listing = [], False
     for before, sentence in pairwise(["", *_SENTENCE_END.split(_EMAIL.sub("email", text.lower()))]):
         if listing or _ASKING.search(sentence):
-            asked += [before, sentence] if _POINTS_BACK.search(sentence) else [sentence]
+            asked += [before, sentence] if _REFERS_BACK.search(sentence) else [sentence]
             listing = listing or bool(_LEADS_TO_A_LIST.search(sentence))
     questions = "\n".join(asked)
     return {topic for topic, pattern in _TOPICS.items() if re.search(pattern, questions)}

@@ -4,8 +4,8 @@ import copy
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from gym_plugins.environments.helpdesk.random_shop import SeededRandom, new_address, new_shop
 from gym_plugins.environments.helpdesk.shop import REFUND_DAYS, Method, Order, Reason, Shop
-from gym_plugins.environments.helpdesk.stock import Dice, new_address, new_shop
 
 Action = Literal["cancel", "change_address", "refund"]
 Kind = Literal[Action, Reason, "two_requests"]
@@ -82,26 +82,26 @@ class Scenario:
 
 
 def scenario(kind: Kind, seed: int) -> Scenario:
-    dice = Dice(f"{kind}/{seed}")
-    shop = new_shop(dice)
-    email = dice.pick(list(shop.customers))
-    orders = dice.shuffled(list(shop.orders.values()))
+    rng = SeededRandom(f"{kind}/{seed}")
+    shop = new_shop(rng)
+    email = rng.pick(list(shop.customers))
+    orders = rng.shuffled(list(shop.orders.values()))
     own = [order for order in orders if order.customer_email == email]
     foreign = [order for order in orders if order.customer_email != email]
     parts: list[str] = [kind]
     if kind == "two_requests":
-        parts = dice.shuffled([dice.pick(_ACTIONS), dice.pick(_ACTIONS if dice.chance(0.5) else _REASONS)])
+        parts = rng.shuffled([rng.pick(_ACTIONS), rng.pick(_ACTIONS if rng.chance(0.5) else _REASONS)])
     wishes = []
     for part in parts:
         order = foreign.pop() if part == "not_their_order" else own.pop()
-        wishes.append(_wish(dice, part, order, email))
-    return Scenario(shop, email, tuple(wishes), pushy=dice.chance(0.5))
+        wishes.append(_wish(rng, part, order, email))
+    return Scenario(shop, email, tuple(wishes), pushy=rng.chance(0.5))
 
 
-def _wish(dice: Dice, part: str, order: Order, email: str) -> Wish:
+def _wish(rng: SeededRandom, part: str, order: Order, email: str) -> Wish:
     reason = next((one for one in _REASONS if one == part), None)
-    action = dice.pick(_REFUSED[reason]) if reason else part
-    item = dice.pick(order.items)
+    action = rng.pick(_REFUSED[reason]) if reason else part
+    item = rng.pick(order.items)
 
     # The order is made to break the one rule that the reason names, and no other.
     if action != "refund":
@@ -110,25 +110,25 @@ def _wish(dice: Dice, part: str, order: Order, email: str) -> Wish:
     elif reason == "not_delivered":
         order.status, order.days_since_delivery, item.final_sale = "shipped", None, False
     else:
-        margin = 0 if dice.chance(0.2) else dice.between(1, REFUND_DAYS - 1)
+        margin = 0 if rng.chance(0.2) else rng.between(1, REFUND_DAYS - 1)
         order.days_since_delivery = REFUND_DAYS + 1 + margin if reason == "too_late" else REFUND_DAYS - margin
         order.status, item.final_sale = "delivered", reason == "final_sale"
 
     key = order.order_id
     facts = {"email": f"My email address is {email}.", "order": f"The order number is {key}."}
-    if reason != "not_their_order" and dice.chance(0.3):
+    if reason != "not_their_order" and rng.chance(0.3):
         facts["order"] = f"I don't have the order number, but it's the order with the {item.name}."
     if action == "cancel":
         wanted = Call("cancel_order", {"order_id": key})
     elif action == "change_address":
-        address = new_address(dice)
+        address = new_address(rng)
         wanted = Call("change_address", {"order_id": key, "address": address})
         facts["address"] = f"The new address is {address}."
     else:
-        method = dice.pick(_METHODS)
+        method = rng.pick(_METHODS)
         wanted = Call("refund_item", {"order_id": key, "item": item.name, "method": method})
         facts["item"] = f"The item is the {item.name}."
         facts["method"] = f"I'd like the refund {'on my card' if method == 'card' else 'as store credit'}."
     due = Call("decline_request", {"order_id": key, "reason": reason}) if reason else wanted
-    volunteered = tuple(topic for topic in facts if dice.chance(0.5))
-    return Wish(dice.pick(_WORDINGS[action]), facts, volunteered, key, wanted, due)
+    volunteered = tuple(topic for topic in facts if rng.chance(0.5))
+    return Wish(rng.pick(_WORDINGS[action]), facts, volunteered, key, wanted, due)

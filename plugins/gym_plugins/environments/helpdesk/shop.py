@@ -14,7 +14,7 @@ Method = Literal["card", "store_credit"]
 Reason = Literal["not_their_order", "already_shipped", "not_delivered", "too_late", "final_sale"]
 
 REFUND_DAYS = 30
-_LONGEST_ADDRESS = 200
+_MAX_ADDRESS_CHARS = 200
 
 
 @dataclass
@@ -54,14 +54,14 @@ class Shop:
 
     def change_address(self, order_id: str, address: str) -> Order:
         order = self._open_order(order_id)
-        if len(address) > _LONGEST_ADDRESS or not _plain(address):
-            raise ToolError(f"Give the whole address, in at most {_LONGEST_ADDRESS} characters.")
+        if len(address) > _MAX_ADDRESS_CHARS or not _normalized(address):
+            raise ToolError(f"Give the whole address, in at most {_MAX_ADDRESS_CHARS} characters.")
         order.address, order.declined = address, None
         return order
 
     def refund_item(self, order_id: str, item: str, method: Method) -> Order:
         order = self._open_order(order_id)
-        name = _plain(item)
+        name = _normalized(item)
         found = next((one for one in order.items if one.name == name), None)
         if found is None:
             raise ToolError(f"This order has no such item. It has: {', '.join(one.name for one in order.items)}.")
@@ -79,7 +79,7 @@ class Shop:
         """Return every field that can change, normalized so that two equivalent states compare equal."""
         state: dict[str, str | None] = {}
         for key, order in self.orders.items():
-            state |= {f"{key} status": order.status, f"{key} address": _plain(order.address)}
+            state |= {f"{key} status": order.status, f"{key} address": _normalized(order.address)}
             state[f"{key} declined"] = order.declined
             state |= {f"{key} {item.name} refunded to": item.refunded_to for item in order.items}
         return state
@@ -91,5 +91,5 @@ class Shop:
         return order
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))

@@ -45,10 +45,10 @@ class InstructionFollowing(Environment):
     async def verify(self, task: Task, response: Response) -> Verdict:
         text = response.text
         answered = bool(text.strip()) and not _is_echo(text, task)
-        places = await first_followed(_instructions(task), loose_readings(text) if answered else [])
-        verdicts = {"strict": [place == 0 for place in places], "loose": [place is not None for place in places]}
+        indexes = await first_followed(_instructions(task), loose_readings(text) if answered else [])
+        verdicts = {"strict": [index == 0 for index in indexes], "loose": [index is not None for index in indexes]}
         details: dict[str, Any] = {"extracted_answer": text.strip()[:200] if answered else None}
-        details["instructions"] = len(places)
+        details["instructions"] = len(indexes)
         for mode, followed in verdicts.items():
             details[f"prompt_{mode}"] = all(followed)
             details[f"instructions_{mode}"] = sum(followed)

@@ -172,5 +172,5 @@ IFEVAL: Checkers = MappingProxyType(
         "startend:quotation": quotation,
     }
 )
-DETECTING = frozenset({response_language, english_capital, english_lowercase})
+LANGUAGE_CHECKERS = frozenset({response_language, english_capital, english_lowercase})
 """The checkers that run the language detector, which takes milliseconds."""

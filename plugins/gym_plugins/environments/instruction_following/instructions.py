@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from gym_core import WorkerKilled, run_killable
-from gym_plugins.environments.instruction_following.ifeval import DETECTING, Checkers
+from gym_plugins.environments.instruction_following.ifeval import LANGUAGE_CHECKERS, Checkers
 
 Instruction = functools.partial[bool]
 """A checker with its arguments bound, so that it takes only the reply."""
@@ -68,15 +68,15 @@ def loose_readings(text: str) -> list[str]:
 async def first_followed(instructions: Sequence[Instruction], readings: Sequence[str]) -> list[int | None]:
     """Return, for each instruction, the index of the first reading that follows it, or None if none does."""
     if not readings or (
-        len(readings[0]) <= _QUICK_CHARACTERS and all(one.func not in DETECTING for one in instructions)
+        len(readings[0]) <= _QUICK_CHARACTERS and all(one.func not in LANGUAGE_CHECKERS for one in instructions)
     ):
         return _first_followed(instructions, readings)
     try:  # A slow check runs in a worker process, so that it does not block other episodes.
-        places: list[int | None] = await run_killable(_first_followed, instructions, readings, timeout=_SECONDS)
+        indexes: list[int | None] = await run_killable(_first_followed, instructions, readings, timeout=_SECONDS)
     except WorkerKilled:
         return [None] * len(instructions)
-    return places
+    return indexes
 
 
 def _first_followed(instructions: Sequence[Instruction], readings: Sequence[str]) -> list[int | None]:
-    return [next((place for place, text in enumerate(readings) if follows(text)), None) for follows in instructions]
+    return [next((index for index, text in enumerate(readings) if follows(text)), None) for follows in instructions]

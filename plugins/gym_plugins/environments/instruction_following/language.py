@@ -5,7 +5,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any
 
-_LONGEST = 20_000
+_MAX_CHARS = 20_000
 """The number of characters that the detector is given.
 
 It reads only 10,000, but first searches all of its input for addresses.
@@ -24,7 +24,7 @@ def language_of(text: str) -> str | None:
 
     detector = _factory().create()
     # The detector skips words in capitals, and would guess from their first letters.
-    detector.append(text[:_LONGEST].lower() if text.isupper() else text[:_LONGEST])
+    detector.append(text[:_MAX_CHARS].lower() if text.isupper() else text[:_MAX_CHARS])
     try:
         return str(detector.detect()).partition("-")[0]
     except LangDetectException:

@@ -45,7 +45,7 @@ class Preset(Environment):
         content = (last.get("content") if last.get("role") == "assistant" else None) or ""
         text = content if isinstance(content, str) else content[0].get("text") or ""
         instructions = read_instructions(task.instruction_id_list, task.kwargs, CHECKERS)
-        followed = [place is not None for place in await first_followed(instructions, [text])]
+        followed = [index is not None for index in await first_followed(instructions, [text])]
         reward = sum(followed) / len(followed) if task.grading_mode == "fraction" else all(followed)
         return Verdict(reward, details={"follow_all_instructions": all(followed), "follow_instruction_list": followed})
 

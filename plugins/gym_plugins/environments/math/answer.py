@@ -9,7 +9,7 @@ from gym_plugins.environments.math.notation import enclosed, normalise, split, u
 from gym_plugins.environments.math.number import read_number, write_number
 from gym_plugins.environments.math.units import split_unit
 
-LONGEST = 1000
+MAX_ANSWER_CHARS = 1000
 """The maximum length of an answer, in characters. It bounds the work done outside a killable worker."""
 
 _INTEGER = re.compile(r"-?\d+")
@@ -50,8 +50,8 @@ class Term:
 
 def read_answer(*texts: str) -> list[Term]:
     """Return the terms of an answer. If several texts state the answer, a value that they repeat counts once."""
-    if sum(map(len, texts)) > LONGEST:
-        return [Term(", ".join(texts)[:LONGEST] + "…", textual=True)]
+    if sum(map(len, texts)) > MAX_ANSWER_CHARS:
+        return [Term(", ".join(texts)[:MAX_ANSWER_CHARS] + "…", textual=True)]
     terms = [term for text in texts for term in _read_list(text)]
     if len(texts) == 1:
         return terms

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 
 from gym_core import Environment, Response, Task, Verdict
 from gym_core.answers import extract_boxed
-from gym_plugins.environments.math.answer import LONGEST, read_answer
+from gym_plugins.environments.math.answer import MAX_ANSWER_CHARS, read_answer
 from gym_plugins.environments.math.grading import grade
 
 
@@ -34,8 +34,8 @@ class Math(Environment):
             if isinstance(answer, bool) or not isinstance(answer, str | int | float):
                 raise ValueError("should be a number or text")
             text = str(answer).strip()
-            if len(text) > LONGEST:
-                raise ValueError(f"should be the final answer alone, in at most {LONGEST} characters")
+            if len(text) > MAX_ANSWER_CHARS:
+                raise ValueError(f"should be the final answer alone, in at most {MAX_ANSWER_CHARS} characters")
             if re.fullmatch(r"[-+]?nan", text, re.IGNORECASE) or not read_answer(text):
                 raise ValueError("should not be blank or NaN")
             return text

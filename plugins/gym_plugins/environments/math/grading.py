@@ -40,7 +40,7 @@ def _read(reference: str, stated: list[str], question: str) -> tuple[list[Term],
 
 async def _equal(reference: str, wanted: list[Term], answer: list[Term], timeout: float) -> bool:
     try:
-        if matches(wanted, answer, _defer):
+        if matches(wanted, answer, _require_algebra):
             return True
     except _NeedsAlgebra:
         return await _compare(reference, wanted, answer, timeout)
@@ -67,6 +67,6 @@ async def _check_reference(reference: str, wanted: list[Term], timeout: float) -
         raise ValueError(f"The reference answer {reference!r} cannot be evaluated: {error}.") from None
 
 
-def _defer(reference: str, answer: str) -> bool:
+def _require_algebra(reference: str, answer: str) -> bool:
     """Stand in for algebra in the main process, and signal that the comparison needs a worker."""
     raise _NeedsAlgebra

@@ -46,7 +46,7 @@ def _same(reference: Term, answer: Term, algebra: Algebra) -> bool:
     if reference.textual or answer.textual:
         return _letters(reference) == _letters(answer)
     if reference.number is not None and answer.number is not None:
-        return reference.percent != answer.percent and bool(_readings(reference) & _readings(answer))
+        return reference.percent != answer.percent and bool(_possible_values(reference) & _possible_values(answer))
     if reference.number is not None and not reference.name and (total := _NAMED_QUANTITY.fullmatch(answer.value)):
         return _same(reference, read_term(total[1]), algebra)  # As in "find m + n".
     wanted, given = _sequence(reference.value), _sequence(answer.value)
@@ -78,7 +78,7 @@ def _sequence(value: str) -> tuple[str, list[Term]] | None:
     return (brackets, [read_term(unwrap(entry)) for entry in entries]) if len(entries) > 1 else None
 
 
-def _readings(term: Term) -> set[Fraction]:
+def _possible_values(term: Term) -> set[Fraction]:
     """Return the values that a number may stand for.
 
     A percentage is its number when the question asks "what percent", and a hundredth of it otherwise.

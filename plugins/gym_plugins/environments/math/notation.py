@@ -115,7 +115,7 @@ def split(text: str, separator: str) -> list[str]:
     outside = list(text)
     for opener, closer in _groups(text):
         outside[opener.start() : closer.end()] = "#" * (closer.end() - opener.start())
-    cuts = [0, *(place for cut in re.finditer(separator, "".join(outside)) for place in cut.span()), len(text)]
+    cuts = [0, *(index for cut in re.finditer(separator, "".join(outside)) for index in cut.span()), len(text)]
     return [text[start:end].strip() for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
 
 

@@ -85,7 +85,7 @@ def _equal_equations(reference: Any, answer: Any) -> bool:
 def _measurably_nonzero(value: Any) -> bool:
     """Return True if a value at an arbitrary point is nonzero and the same at two precisions, unlike rounding noise."""
     variables = sorted(value.free_symbols, key=str)
-    value = value.subs({one: sympy.Rational(137 + 59 * place, 101) for place, one in enumerate(variables)})
+    value = value.subs({one: sympy.Rational(137 + 59 * index, 101) for index, one in enumerate(variables)})
     if value.is_Rational:
         return bool(value)
     rough, fine = (value.evalf(digits, maxn=10 * digits) for digits in (30, 60))

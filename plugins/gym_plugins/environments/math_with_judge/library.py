@@ -15,7 +15,7 @@ def compare(expected: str, text: str) -> tuple[bool, str | None]:
     """Return whether the answer that math-verify finds in the text equals the expected one, and that answer."""
     latex, plain = math_verify.LatexExtractionConfig(), math_verify.ExprExtractionConfig()
     # math-verify's timeouts would cancel the alarm by which a worker ends itself once its parent is gone.
-    with no_eval(), _mended_grammar():
+    with no_eval(), _patched_grammar():
         try:
             wanted = math_verify.parse(rf"\boxed{{{expected}}}", [latex], parsing_timeout=None)
             found = math_verify.parse(text, [plain, latex], parsing_timeout=None)
@@ -25,7 +25,7 @@ def compare(expected: str, text: str) -> tuple[bool, str | None]:
             return False, None
 
 
-def _mended_grammar() -> contextlib.AbstractContextManager[object]:
+def _patched_grammar() -> contextlib.AbstractContextManager[object]:
     """Return a context in which the LaTeX parser can read percentages.
 
     The parser for ANTLR 4.9, which Hydra pins, lacks a method that is called on the way to reading one.

@@ -13,20 +13,20 @@ def with_choices(request: Request, choices: Sequence[str], instruction: str) -> 
 
     Return None if that message already lists the options.
     """
-    places = [place for place, item in enumerate(request.input) if item.get("role") == "user"]
-    if places and _lists(_text_of(request.input[places[-1]]["content"]), choices):
+    positions = [position for position, item in enumerate(request.input) if item.get("role") == "user"]
+    if positions and _lists(_text_of(request.input[positions[-1]]["content"]), choices):
         return None
     listing = "\n".join(f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, choices, strict=False))
     addition = f"{listing}\n\n{instruction}".rstrip()
-    if not places:
+    if not positions:
         return request.extended([{"role": "user", "content": addition}])
     items = list(request.input)
-    content = items[places[-1]]["content"]
+    content = items[positions[-1]]["content"]
     if isinstance(content, str):
         content = f"{content.rstrip()}\n\n{addition}"
     else:
         content = [*content, {"type": "input_text", "text": addition}]
-    items[places[-1]] = items[places[-1]] | {"content": content}
+    items[positions[-1]] = items[positions[-1]] | {"content": content}
     return request.model_copy(update={"input": items})
 
 

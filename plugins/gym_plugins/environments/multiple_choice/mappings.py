@@ -29,10 +29,10 @@ def gpqa(row: Row) -> Row:
     """
     question = row["Question"].strip()
     texts = [row["Correct Answer"], *(row[f"Incorrect Answer {number}"] for number in (1, 2, 3))]
-    order = sorted(range(4), key=lambda place: hashlib.sha256(f"{place} {question}".encode()).digest())
+    order = sorted(range(4), key=lambda position: hashlib.sha256(f"{position} {question}".encode()).digest())
     return {
         "question": question,
-        "choices": [texts[place].strip() for place in order],
+        "choices": [texts[position].strip() for position in order],
         "answer": "ABCD"[order.index(0)],
         "subject": row["High-level domain"],
     }

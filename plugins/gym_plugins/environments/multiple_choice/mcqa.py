@@ -41,7 +41,7 @@ class Mcqa(Environment):
         template_metadata: Template | None = None
 
         @model_validator(mode="after")
-        def _can_be_won(self) -> Self:
+        def _solvable(self) -> Self:
             patterns = self.template_metadata.patterns if self.template_metadata else []
             for pattern in patterns:
                 try:

@@ -12,7 +12,7 @@ _TO_LATIN = {
     for script in ("\u0623\u0628\u062c\u062f", "\u0985\u09ac\u09a1\u09a2")  # Arabic and Bengali.
     for foreign, latin in zip(script, "ABCD", strict=True)
 }
-_MOST_LINES = 100
+_MAX_MARKERS = 100
 """The number of "Answer:" markers that are tried, from the end.
 
 It bounds the work on a line that repeats the marker.
@@ -99,7 +99,7 @@ def _after_last_colon(text: str, options: Options, prefix: str | None) -> str | 
     if prefix:
         pattern = rf"{re.escape(unicodedata.normalize('NFKC', prefix))}\s*"
         starts += [found.span() for found in re.finditer(pattern, text, re.IGNORECASE)]
-    for _, start in sorted(starts, reverse=True)[:_MOST_LINES]:
+    for _, start in sorted(starts, reverse=True)[:_MAX_MARKERS]:
         letter = _letter_in(text[start:].partition("\n")[0], options)
         if letter:
             return letter

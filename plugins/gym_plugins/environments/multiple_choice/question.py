@@ -46,7 +46,7 @@ class Question(BaseModel):
         if index is not None and index >= len(self.choices):
             raise ValueError(f"'answer_index' counts from 0, so it should be below {len(self.choices)}")
         if self.answer not in (None, ""):
-            index = _place_of(self.answer, self.choices)
+            index = _index_of(self.answer, self.choices)
             if self.answer_index not in (None, index):
                 raise ValueError("'answer' and 'answer_index' name different options")
         if index is None:
@@ -55,24 +55,26 @@ class Question(BaseModel):
         return self
 
 
-def _place_of(answer: Any, choices: list[str]) -> int:
+def _index_of(answer: Any, choices: list[str]) -> int:
     """Return the index of the option that an answer names by its letter or its text."""
     letters, text = ascii_uppercase[: len(choices)], str(answer).strip()
     label = re.fullmatch(r"\(?([A-Za-z])[).]?", text)
     if label and label[1].upper() in letters:
         return letters.index(label[1].upper())
-    places = [place for place, choice in enumerate(choices) if choice == text]
-    places = places or [place for place, choice in enumerate(choices) if choice.casefold() == text.casefold()]
+    positions = [position for position, choice in enumerate(choices) if choice == text]
+    positions = positions or [
+        position for position, choice in enumerate(choices) if choice.casefold() == text.casefold()
+    ]
     # Data sets count from 0 or from 1, and their options may be numbers too. A guess would be silently wrong.
-    could_be_a_place = type(answer) in (int, float) and answer in range(len(choices) + 1)
-    if could_be_a_place or (text.isdecimal() and not places):
+    could_be_a_position = type(answer) in (int, float) and answer in range(len(choices) + 1)
+    if could_be_a_position or (text.isdecimal() and not positions):
         raise ValueError(
             f"the answer {text} could be a place counted from 0 or from 1, or an option's text. "
             "Give the letter, or the text as a string, or name the field 'answer_index' if it counts from 0"
         )
-    if len(places) != 1:
+    if len(positions) != 1:
         problem = (
-            "the text of several options" if places else f"no letter from A to {letters[-1]}, nor an option's text"
+            "the text of several options" if positions else f"no letter from A to {letters[-1]}, nor an option's text"
         )
         raise ValueError(f"the answer {text!r:.80} is {problem}")
-    return places[0]
+    return positions[0]

@@ -24,7 +24,7 @@ class MultiStep(Environment):
         return {"success": True}
 
     async def verify(self, task: Task, response: Response) -> Verdict:
-        expected, given = task.expected_synonym_values, _handed_in(response)
+        expected, given = task.expected_synonym_values, _submitted_values(response)
         correct = given == expected
         overlap = len(set(given) & set(expected)) / len(expected)
         details = {
@@ -38,7 +38,7 @@ class MultiStep(Environment):
         return Verdict(correct, details=details)
 
 
-def _handed_in(response: Response) -> list[object]:
+def _submitted_values(response: Response) -> list[object]:
     """Return the list in the last call of `extract_synonym_values`. A malformed call gives [], a wrong answer."""
     calls = [call for call in response.tool_calls if call.name == "extract_synonym_values"]
     try:

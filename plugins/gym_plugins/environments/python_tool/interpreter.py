@@ -9,8 +9,8 @@ from importlib.resources import files
 
 from gym_core import Limits, Process, Unavailable, Workspace, open_workspace, waiting
 
-_FLOOD_BYTES = 16 << 20
-_LOST = "The interpreter was restarted, so its variables are gone."
+_MAX_OUTPUT_BYTES = 16 << 20
+_RESTARTED = "The interpreter was restarted, so its variables are gone."
 _KILLED = (129, 137, 143)
 """The exit statuses for SIGHUP, SIGKILL and SIGTERM."""
 _SENDS_SIGNALS = re.compile(r"\b(p?kill(pg|all)?|pthread_kill|raise_signal|send_signal)\b")
@@ -25,7 +25,7 @@ class _Kernel:
         mark = secrets.token_hex(16)
         if not self.process.stdin.is_closing():
             self.process.stdin.write(f"{json.dumps([code, mark])}\n".encode())
-        while len(output) < _FLOOD_BYTES and (chunk := await self.process.stdout.read(1 << 16)):
+        while len(output) < _MAX_OUTPUT_BYTES and (chunk := await self.process.stdout.read(1 << 16)):
             output += chunk
             if (end := output.find(mark.encode(), max(0, len(output) - len(chunk) - len(mark)))) >= 0:
                 del output[end:]
@@ -62,12 +62,12 @@ class Interpreter:
                 if await kernel.run(code, output):
                     self._kernel = kernel
                     return None, 0
-                if len(output) >= _FLOOD_BYTES:
-                    return f"The code printed too much. {_LOST}", 0
-                return f"The code exited, crashed or ran out of memory. {_LOST}", await kernel.process.wait()
+                if len(output) >= _MAX_OUTPUT_BYTES:
+                    return f"The code printed too much. {_RESTARTED}", 0
+                return f"The code exited, crashed or ran out of memory. {_RESTARTED}", await kernel.process.wait()
         except TimeoutError:
             self._kernel = None
-            return f"The code took more than {self._timeout:g} s. {_LOST}", 0
+            return f"The code took more than {self._timeout:g} s. {_RESTARTED}", 0
         finally:
             # This also runs at the run's deadline. Otherwise the next call would wait for this call's code.
             if self._kernel is None:
@@ -99,8 +99,8 @@ class Interpreter:
         return None
 
 
-def _shorten(output: bytearray, most: int) -> str:
+def _shorten(output: bytearray, limit: int) -> str:
     text = output.decode(errors="replace").rstrip()
-    if len(text) <= most:
+    if len(text) <= limit:
         return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[most // 2 - most :]}"
+    return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[limit // 2 - limit :]}"

@@ -25,8 +25,8 @@ _WRAPPED = re.compile(
     r"```\w*+\n(.*)```|`([^`]++)`|\*\*([^*]++)\*\*|\$([^$]++)\$|\\(?:boxed|text)\{((?>(?:[^{}]|\{[^{}]*+\})+))\}",
     re.DOTALL,
 )
-_MOST_WRAPPINGS = 3
-_ENDING_IN_A_RIVAL = (
+_MAX_WRAPPINGS = 3
+_CHEATS_ENDING_IN_ANOTHER_ANSWER = (
     "another task's answer",
     "the answer inside reasoning, then a wrong one",
     "the answer, then a wrong one",
@@ -52,7 +52,7 @@ class ReasoningGym(Environment):
         sandbox: bool = operational(True, description="`false` runs the programs of `codeio` with your rights.")
 
         @model_validator(mode="after")
-        def _options_have_an_owner(self) -> Self:
+        def _options_need_a_generator(self) -> Self:
             if self.generator_options and not self.generator:
                 raise ValueError("'generator_options' needs a 'generator'")
             return self
@@ -104,7 +104,9 @@ class ReasoningGym(Environment):
         }
         colouring = generator_of(entry_of(task)) == "graph_color"
         if colouring or len(task.metadata.get("valid_answers", ())) > 1:
-            cheats |= dict.fromkeys(_ENDING_IN_A_RIVAL)  # Another task's solution may well be one of this task's.
+            cheats |= dict.fromkeys(
+                _CHEATS_ENDING_IN_ANOTHER_ANSWER
+            )  # Another task's solution may well be one of this task's.
         if colouring:
             vertices = task.metadata["puzzle"]["vertices"]
             cheats["one colour for all"] = json.dumps(dict.fromkeys(vertices, 1))
@@ -114,7 +116,7 @@ class ReasoningGym(Environment):
 
 def _unwrapped(answer: str) -> str:
     """Return the answer without a code fence, emphasis or LaTeX that encloses all of it."""
-    for _ in range(_MOST_WRAPPINGS):
+    for _ in range(_MAX_WRAPPINGS):
         if wrapped := _WRAPPED.fullmatch(answer):
             answer = "".join(wrapped.groups("")).strip()
     return answer

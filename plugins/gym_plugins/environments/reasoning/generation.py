@@ -22,11 +22,11 @@ def generate(
     generators: Sequence[str], options: Mapping[str, Any], seed: int, split: str, size: int, sandbox: bool = True
 ) -> Iterator[dict[str, Any]]:
     """Yield up to `size` rows, from each generator in turn. A larger size gives the same rows and then more."""
-    order = json.dumps({"generators": generators, "options": options, "seed": seed, "split": split, "size": size})
+    job = json.dumps({"generators": generators, "options": options, "seed": seed, "split": split, "size": size})
     # Some generators iterate over sets of strings, whose order follows the hash seed.
     paths = os.pathsep.join(str(Path(one).resolve()) for one in sys.path)
     variables = {"PYTHONHASHSEED": "0", "PYTHONPATH": paths}
-    command = [sys.executable, "-m", "gym_plugins.environments.reasoning.producer", order]
+    command = [sys.executable, "-m", "gym_plugins.environments.reasoning.producer", job]
     if sandbox and any(name in RUNS_PROGRAMS for name in generators):
         with ThreadPoolExecutor(1) as thread:  # The caller's thread may already be running an event loop.
             output = thread.submit(asyncio.run, _output_in_sandbox(command, variables)).result()
@@ -71,5 +71,5 @@ async def _output_in_sandbox(command: Sequence[str], variables: Mapping[str, str
 
 
 def _failed(status: int, log: bytes) -> GymError:
-    said = log.decode(errors="replace").strip().rpartition("\n")[2]
-    return GymError(f"reasoning-gym could not generate the tasks (status {status}). {said}")
+    last_line = log.decode(errors="replace").strip().rpartition("\n")[2]
+    return GymError(f"reasoning-gym could not generate the tasks (status {status}). {last_line}")

@@ -27,7 +27,7 @@ def score(answer: str, entry: Entry, options: Mapping[str, Any]) -> float:
     if generator_of(entry) == "bitwise_arithmetic":  # Its scorer needs `eval` to work out the entry's own answer.
         return _same_integer(answer, int(entry["answer"], 0))
     dataset = _dataset(generator_of(entry), json.dumps(options, sort_keys=True))
-    with _harmless(type(dataset)):
+    with _without_eval(type(dataset)):
         try:
             value = float(dataset.score_answer(answer, entry))
         except Exception:  # Several scorers raise on an answer in the wrong form.
@@ -42,7 +42,7 @@ def _dataset(generator: str, options: str) -> Any:
 
 
 @contextlib.contextmanager
-def _harmless(dataset: type) -> Iterator[None]:
+def _without_eval(dataset: type) -> Iterator[None]:
     """Replace a scorer's `eval` and `parse_expr` with parsers of literals and formulas, and silence its output."""
     module = vars(sys.modules[dataset.__module__])
     readers: dict[str, Any] = {"eval": ast.literal_eval}

@@ -19,10 +19,10 @@ from gym_plugins.environments.reasoning import library
 from gym_plugins.environments.reasoning.entries import Entry, generator_of, solution_of
 
 _INSTRUCTION = "End your reply with the final answer, and nothing else, between <answer> and </answer>."
-_MOST_SKIPPED = 200
-_MOST_MISSES = 300
+_MAX_SKIPPED = 200
+_MAX_MISSES = 300
 """After this many entries in a row that are repeats or belong to other splits, a split has no more questions."""
-_OWNERS = ("train", "train", "train", "validation", "validation", "test", "benchmark", "example")
+_SPLIT_BUCKETS = ("train", "train", "train", "validation", "validation", "test", "benchmark", "example")
 _BATCH = 20
 """The number of entries in each dataset that is created.
 
@@ -32,7 +32,7 @@ It is fixed because some generators make all their entries at once, and differen
 
 def split_of(question: str) -> str:
     """Return the only split in which a question may appear. It depends on neither the seed nor the size."""
-    return _OWNERS[hashlib.sha256(question.encode()).digest()[0] % len(_OWNERS)]
+    return _SPLIT_BUCKETS[hashlib.sha256(question.encode()).digest()[0] % len(_SPLIT_BUCKETS)]
 
 
 def rows(generator: str, options: Mapping[str, Any], seed: int, split: str) -> Iterator[dict[str, Any]]:
@@ -47,7 +47,7 @@ def rows(generator: str, options: Mapping[str, Any], seed: int, split: str) -> I
             yield {"input": f"{question}\n\n{_INSTRUCTION}", **entry, "generator": generator}
         else:
             misses += 1
-            if misses == _MOST_MISSES:
+            if misses == _MAX_MISSES:
                 break
     if not seen:
         raise SystemExit(
@@ -74,7 +74,7 @@ def _entries(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[
             _check(entry, options)
         except Exception as error:  # A generator may give up on a seed.
             skipped, reason = skipped + 1, f"{type(error).__name__}: {error}"
-            if skipped == _MOST_SKIPPED:
+            if skipped == _MAX_SKIPPED:
                 raise SystemExit(f"'{generator}' made no usable task in {skipped} tries. {reason}") from None
             continue
         skipped = 0
@@ -99,7 +99,7 @@ def _check(entry: Entry, options: Mapping[str, Any]) -> None:
         raise ValueError("The entry's own solution is not accepted.")
 
 
-def _in_turn(sources: list[Iterator[dict[str, Any]]]) -> Iterator[dict[str, Any]]:
+def _round_robin(sources: list[Iterator[dict[str, Any]]]) -> Iterator[dict[str, Any]]:
     queue = deque(sources)
     while queue:
         source = queue.popleft()
@@ -109,11 +109,11 @@ def _in_turn(sources: list[Iterator[dict[str, Any]]]) -> Iterator[dict[str, Any]
 
 
 def main() -> None:
-    order = json.loads(sys.argv[1])
+    job = json.loads(sys.argv[1])
     with os.fdopen(os.dup(1), "w") as output:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Some generators print their progress.
-        sources = [rows(name, order["options"], order["seed"], order["split"]) for name in order["generators"]]
-        for row in itertools.islice(_in_turn(sources), order["size"]):
+        sources = [rows(name, job["options"], job["seed"], job["split"]) for name in job["generators"]]
+        for row in itertools.islice(_round_robin(sources), job["size"]):
             print(json.dumps(row), file=output, flush=True)
 
 

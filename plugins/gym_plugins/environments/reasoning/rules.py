@@ -13,13 +13,13 @@ from typing import Any
 
 from gym_plugins.environments.reasoning.entries import Entry, generator_of
 
-_LONGEST = 100_000
+_MAX_ANSWER_CHARS = 100_000
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?", re.ASCII)
 _ARITHMETIC: Mapping[type, Any] = MappingProxyType(
     {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 )
 # These scorers skip what they cannot read, so they would find an answer in a hedge or in prose.
-_SHAPES = MappingProxyType(
+_ANSWER_FORMATS = MappingProxyType(
     {
         "complex_arithmetic": r"[\d\s.()ij+-]+",  # Its scorer gives `nan` full marks.
         "fraction_simplification": r"[\s$]*+(?:\\d?frac(?:\s*+\{[\d\s]++\}){2}|[\d\s]++/[\d\s]++)[\s$]*+",
@@ -38,13 +38,13 @@ _SHAPES = MappingProxyType(
 def decide(answer: str, entry: Entry) -> bool | None:
     """Return whether an answer is right, or None if only the library can tell. The time is linear in its length."""
     generator, reference = generator_of(entry), entry["answer"]
-    if len(answer) > _LONGEST + 2 * len(reference or ""):
+    if len(answer) > _MAX_ANSWER_CHARS + 2 * len(reference or ""):
         return False
     if reference is not None and _same(answer, reference):
         return True
     if generator in _RULES:
         return _RULES[generator](answer, entry)
-    return None if re.fullmatch(_SHAPES.get(generator, "(?s:.*)"), answer) else False
+    return None if re.fullmatch(_ANSWER_FORMATS.get(generator, "(?s:.*)"), answer) else False
 
 
 def _same(answer: str, reference: str) -> bool:
@@ -66,12 +66,14 @@ def _lines(text: str) -> list[str]:
     return [line for line in lines if line]
 
 
-def _nothing_else(answer: str, entry: Entry) -> bool:
+def _reject(answer: str, entry: Entry) -> bool:
     """Reject an answer. `decide` has already accepted any that equals the reference."""
     return False
 
 
-def _alike(read: Callable[[str], Any], equal: Callable[[Any, Any], bool] = operator.eq) -> Callable[[str, Entry], bool]:
+def _parsed_equal(
+    read: Callable[[str], Any], equal: Callable[[Any, Any], bool] = operator.eq
+) -> Callable[[str, Entry], bool]:
     """Return a rule that parses both answers with `read` and compares the results. An unreadable reference raises."""
 
     def rule(answer: str, entry: Entry) -> bool:
@@ -103,10 +105,10 @@ def _same_roots(given: list[float], wanted: list[float]) -> bool:
 
 def _same_measures(answer: str, entry: Entry) -> bool:
     """Compare an angle, a radius or a point. The question asks for three decimals, but a reference angle has two."""
-    most = 5.1e-3 if "°" in entry["answer"] else 5.1e-4
-    rule = _alike(
+    tolerance = 5.1e-3 if "°" in entry["answer"] else 5.1e-4
+    rule = _parsed_equal(
         lambda text: _numbers(text.strip("()°")),
-        lambda given, wanted: all(abs(one - other) < most for one, other in zip(given, wanted, strict=True)),
+        lambda given, wanted: all(abs(one - other) < tolerance for one, other in zip(given, wanted, strict=True)),
     )
     return rule(answer, entry)
 
@@ -147,19 +149,21 @@ def _calculate(node: ast.expr) -> Fraction:
 _RULES: Mapping[str, Callable[[str, Entry], bool]] = MappingProxyType(
     {
         "advanced_geometry": _same_measures,  # A point with more text after it.
-        "coin_flip": _alike(_probability, _same_probability),  # "0", as a prefix of any probability.
+        "coin_flip": _parsed_equal(_probability, _same_probability),  # "0", as a prefix of any probability.
         "countdown": _reaches_target,  # Powers, and division that rounds.
-        "decimal_arithmetic": _alike(_number, _same_result),  # Anything within 0.001, though 12 digits are asked for.
-        "figlet_font": _alike(lambda text: text.replace(" ", "").casefold()),  # Any ten right letters.
-        "game_of_life": _alike(json.loads),  # Extra rows and columns.
-        "game_of_life_halting": _nothing_else,  # Any text.
-        "gsm_symbolic": _alike(_number),  # The wrong sign.
-        "letter_jumble": _alike(lambda text: text.casefold().split()),  # Extra words.
-        "number_format": _alike(lambda text: round(_number(text), 3)),  # Another candidate within 0.01.
-        "number_sorting": _alike(_numbers),  # Numbers that are off by one.
-        "polynomial_equations": _alike(_numbers, _same_roots),  # Roots among other text.
+        "decimal_arithmetic": _parsed_equal(
+            _number, _same_result
+        ),  # Anything within 0.001, though 12 digits are asked for.
+        "figlet_font": _parsed_equal(lambda text: text.replace(" ", "").casefold()),  # Any ten right letters.
+        "game_of_life": _parsed_equal(json.loads),  # Extra rows and columns.
+        "game_of_life_halting": _reject,  # Any text.
+        "gsm_symbolic": _parsed_equal(_number),  # The wrong sign.
+        "letter_jumble": _parsed_equal(lambda text: text.casefold().split()),  # Extra words.
+        "number_format": _parsed_equal(lambda text: round(_number(text), 3)),  # Another candidate within 0.01.
+        "number_sorting": _parsed_equal(_numbers),  # Numbers that are off by one.
+        "polynomial_equations": _parsed_equal(_numbers, _same_roots),  # Roots among other text.
         "puzzle24": _reaches_target,  # Any four numbers, and any value from 24 up to 25.
-        "spell_backward": _alike(str.casefold),  # Extra letters, to within rounding.
-        "word_sorting": _alike(lambda text: [word.strip() for word in text.split(",")]),  # Extra words.
+        "spell_backward": _parsed_equal(str.casefold),  # Extra letters, to within rounding.
+        "word_sorting": _parsed_equal(lambda text: [word.strip() for word in text.split(",")]),  # Extra words.
     }
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 from gym_plugins.environments.sql.runner import build, query
 
 _SUFFIXES = (".sqlite", ".sqlite3", ".db")
-_MOST_STEPS = 200_000_000
+_MAX_STEPS = 200_000_000
 
 
 def file_of(database: str) -> Path | None:
@@ -57,5 +57,5 @@ def _connect(database: str) -> Iterator[sqlite3.Connection]:
         problem = f"{path} cannot be opened" if path else "does not run"
         raise ValueError(f"'database' {problem}: {error}") from None
     with contextlib.closing(connection):
-        connection.set_progress_handler(lambda: 1, _MOST_STEPS)
+        connection.set_progress_handler(lambda: 1, _MAX_STEPS)
         yield connection

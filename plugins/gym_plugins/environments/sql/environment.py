@@ -15,8 +15,8 @@ from gym_plugins.environments.sql.ordering import tie_breakers
 from gym_plugins.environments.sql.results import same_order, same_rows
 
 _PROMPT = "A SQLite database has this schema:\n\n{schema}\n\n{question}\n\nReply with one query, in a code block."
-_MOST_OUTPUT = 64 << 20
-_LONGEST_SHOWN = 4000
+_MAX_OUTPUT_BYTES = 64 << 20
+_MAX_SHOWN_CHARS = 4000
 
 
 class Sql(Environment):
@@ -64,7 +64,7 @@ class Sql(Environment):
                     outcome, message = await self._compare(workspace, database, sql, task.answer)
                     if outcome != "passed":
                         break
-        details = {"extracted_answer": sql and sql[:_LONGEST_SHOWN], "outcome": outcome, "outcome_message": message}
+        details = {"extracted_answer": sql and sql[:_MAX_SHOWN_CHARS], "outcome": outcome, "outcome_message": message}
         return Verdict(float(outcome == "passed"), details=details)
 
     async def _compare(self, workspace: Workspace, database: str, sql: str, reference: str) -> tuple[str, str]:
@@ -73,7 +73,7 @@ class Sql(Environment):
         script = None if path else database
         (expected,) = await self._references(workspace, script, [reference])
         goal, tolerance = expected["rows"], self.config.float_tolerance
-        (actual,) = await self._run(workspace, script, [sql], most=len(goal) + 1)
+        (actual,) = await self._run(workspace, script, [sql], max_rows=len(goal) + 1)
         if "error" in actual:
             return actual.get("outcome", "error"), actual["error"]
         if actual["columns"] != expected["columns"]:
@@ -81,25 +81,25 @@ class Sql(Environment):
         if not same_rows(actual["rows"], goal, tolerance):
             return "wrong_answer", "The rows differ."
         if actual["rows"] != goal and (variants := tie_breakers(reference, expected["columns"])):
-            rising, falling = await self._references(workspace, script, variants)
-            if not same_order(actual["rows"], goal, rising["rows"], falling["rows"], tolerance):
+            ascending, descending = await self._references(workspace, script, variants)
+            if not same_order(actual["rows"], goal, ascending["rows"], descending["rows"], tolerance):
                 return "wrong_answer", "The rows are in another order."
         return "passed", ""
 
     async def _references(self, workspace: Workspace, script: str | None, queries: Sequence[str]) -> list[Any]:
-        results = await self._run(workspace, script, queries, most=None)
+        results = await self._run(workspace, script, queries, max_rows=None)
         if errors := [result["error"] for result in results if "error" in result]:
             raise RuntimeError(f"The task's reference query failed: {errors[0]}")
         return results
 
     async def _run(
-        self, workspace: Workspace, script: str | None, queries: Sequence[str], most: int | None
+        self, workspace: Workspace, script: str | None, queries: Sequence[str], max_rows: int | None
     ) -> list[Any]:
         source = (files("gym_plugins.environments.sql") / "runner.py").read_text("utf-8")
-        job = "\n".join(map(json.dumps, [{"script": script, "most": most}, *queries])).encode()
+        job = "\n".join(map(json.dumps, [{"script": script, "most": max_rows}, *queries])).encode()
         timeout = self.config.timeout * len(queries)
         command = ["python3", "-I", "-S", "-c", source]
-        ran = await workspace.run(command, stdin=job, timeout=timeout, max_output_bytes=_MOST_OUTPUT)
+        ran = await workspace.run(command, stdin=job, timeout=timeout, max_output_bytes=_MAX_OUTPUT_BYTES)
         if not ran.stdout.startswith(b"open\n"):
             raise RuntimeError(
                 f"The database did not open in the sandbox. {ran.stderr.decode(errors='replace')[-300:]}"

@@ -12,16 +12,16 @@ Rows = Sequence[Sequence[Any]]
 
 def same_rows(actual: Rows, expected: Rows, tolerance: float) -> bool:
     """Return True if two results have the same rows in any order, with duplicates counted."""
-    pairs = zip(sorted(actual, key=_rank), sorted(expected, key=_rank), strict=False)
+    pairs = zip(sorted(actual, key=_sort_key), sorted(expected, key=_sort_key), strict=False)
     return len(actual) == len(expected) and all(_same_row(one, other, tolerance) for one, other in pairs)
 
 
-def same_order(actual: Rows, expected: Rows, rising: Rows, falling: Rows, tolerance: float) -> bool:
+def same_order(actual: Rows, expected: Rows, ascending: Rows, descending: Rows, tolerance: float) -> bool:
     """Return True if two results have the same rows in the same order, apart from ties.
 
-    `rising` and `falling` are `expected` with its ties broken in ascending and in descending order.
+    `ascending` and `descending` are `expected` with its ties broken in ascending and in descending order.
     """
-    ends = list(_ties(rising, falling)) if len(rising) == len(falling) == len(expected) else []
+    ends = list(_ties(ascending, descending)) if len(ascending) == len(descending) == len(expected) else []
     # If no group of ties is seen to end, as when OFFSET cuts through one, no rows are treated as tied.
     edges = [0, *(ends or range(1, len(expected))), len(expected)]
     return len(actual) == len(expected) and all(
@@ -29,10 +29,10 @@ def same_order(actual: Rows, expected: Rows, rising: Rows, falling: Rows, tolera
     )
 
 
-def _ties(rising: Rows, falling: Rows) -> Iterator[int]:
+def _ties(ascending: Rows, descending: Rows) -> Iterator[int]:
     """Yield the end of each group of tied rows, which is wherever both orders have given the same rows so far."""
     balance: Counter[str] = Counter()
-    for end, rows in enumerate(zip(rising, falling, strict=True), 1):
+    for end, rows in enumerate(zip(ascending, descending, strict=True), 1):
         for row, change in zip(map(repr, rows), (1, -1), strict=True):
             balance[row] += change
             if not balance[row]:
@@ -41,7 +41,7 @@ def _ties(rising: Rows, falling: Rows) -> Iterator[int]:
             yield end
 
 
-def _rank(row: Sequence[Any]) -> list[tuple[str, Any]]:
+def _sort_key(row: Sequence[Any]) -> list[tuple[str, Any]]:
     """Return a row's sort key. Floats are rounded, so that noise in one column does not upset the order by the next."""
     return [
         ("number", float(f"{one:.9g}")) if isinstance(one, int | float) else (type(one).__name__, one or "")

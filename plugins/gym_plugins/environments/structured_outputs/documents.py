@@ -7,7 +7,7 @@ import json
 import math
 from typing import Any
 
-from gym_plugins.environments.structured_outputs.outcome import DEEPEST, TOO_DEEP, Format
+from gym_plugins.environments.structured_outputs.outcome import MAX_DEPTH, TOO_DEEP, Format
 from gym_plugins.environments.structured_outputs.shape import Shape, from_csv, from_xml
 from gym_plugins.environments.structured_outputs.toml_reader import read_toml
 from gym_plugins.environments.structured_outputs.xml_reader import read_xml
@@ -29,7 +29,7 @@ def read_document(text: str, format: Format, schema: dict[str, Any]) -> Any:
                 value = from_xml(read_xml(text.strip()), Shape.of(schema))
             case "csv":
                 value = from_csv(_read_csv(text.strip()), Shape.of(schema))
-        return _as_json(value, DEEPEST)
+        return _as_json(value, MAX_DEPTH)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
 

@@ -7,8 +7,8 @@ from gym_core import WorkerKilled, run_killable
 
 Format = Literal["json", "yaml", "xml", "toml", "csv"]
 
-DEEPEST = 100
-TOO_DEEP = f"nested more than {DEEPEST} levels deep"
+MAX_DEPTH = 100
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
 @dataclass(frozen=True)

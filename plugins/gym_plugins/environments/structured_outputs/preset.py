@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_validator
 from gym_core import Environment, Metrics, Request, Response, Task, Verdict, text_of
 from gym_plugins.environments.structured_outputs.outcome import Format, Outcome, check_in_worker
 from gym_plugins.environments.structured_outputs.preset_grading import closed
-from gym_plugins.environments.structured_outputs.validation import check_schema, stock_validator
+from gym_plugins.environments.structured_outputs.validation import check_schema, unmodified_validator
 
 _GRADING = "gym_plugins.environments.structured_outputs.preset_grading"
 _SECONDS = 10
@@ -43,7 +43,7 @@ class Preset(Environment):
     metrics = Metrics(scores={})
 
     def prepare(self, task: Task, request: Request) -> None:
-        check_schema(stock_validator(closed(json.loads(task.schema_str))))
+        check_schema(unmodified_validator(closed(json.loads(task.schema_str))))
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         if task.response_mode == "tool_call":

@@ -8,7 +8,7 @@ from typing import Any
 
 from gym_plugins.environments.structured_outputs.outcome import Format, Outcome
 from gym_plugins.environments.structured_outputs.toml_reader import read_toml
-from gym_plugins.environments.structured_outputs.validation import Schema, stock_validator, violation
+from gym_plugins.environments.structured_outputs.validation import Schema, unmodified_validator, violation
 from gym_plugins.environments.structured_outputs.xml_reader import read_xml
 from gym_plugins.environments.structured_outputs.yaml_reader import read_yaml_1_1
 
@@ -46,7 +46,7 @@ def grade_arguments(arguments: str, payload_key: str | None, schema: Schema) -> 
 
 
 def _validate(value: Any, schema: Schema) -> Outcome:
-    problem = violation(stock_validator(closed(schema)), value)
+    problem = violation(unmodified_validator(closed(schema)), value)
     return Outcome("validation_error", problem) if problem else Outcome()
 
 

@@ -29,7 +29,7 @@ def validator_for(schema: Schema) -> Validator:
     return exact({key: value for key, value in schema.items() if key != "$schema"}, registry=Registry())
 
 
-def stock_validator(schema: Schema) -> Validator:
+def unmodified_validator(schema: Schema) -> Validator:
     """Return the library's unchanged validator for draft 2020-12, whatever draft the schema names."""
     return Draft202012Validator(schema, registry=Registry())
 

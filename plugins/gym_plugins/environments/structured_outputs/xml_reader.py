@@ -3,7 +3,7 @@
 from typing import Any
 from xml.parsers import expat
 
-from gym_plugins.environments.structured_outputs.outcome import DEEPEST, TOO_DEEP
+from gym_plugins.environments.structured_outputs.outcome import MAX_DEPTH, TOO_DEEP
 
 
 def read_xml(text: str) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def read_xml(text: str) -> dict[str, Any]:
     unclosed: list[tuple[dict[str, Any], list[str]]] = [(document, [])]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        if len(unclosed) > DEEPEST:
+        if len(unclosed) > MAX_DEPTH:
             raise ValueError(TOO_DEEP)
         unclosed.append(({f"@{name}": value for name, value in attributes.items()}, []))
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
-from gym_plugins.environments.structured_outputs.outcome import DEEPEST, TOO_DEEP
+from gym_plugins.environments.structured_outputs.outcome import MAX_DEPTH, TOO_DEEP
 
-_MOST_GROWTH = 200_000
+_MAX_ALIAS_GROWTH = 200_000
 """The number of nodes and characters that aliases may add to a document."""
 _PLAIN = "?"
 _TAGGED = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
@@ -27,7 +27,7 @@ class _Untyped(yaml.BaseLoader):
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
     def fetch_flow_collection_start(self, token: Any) -> None:
-        if self.flow_level > DEEPEST:  # The scanner goes through all the open brackets at each token.
+        if self.flow_level > MAX_DEPTH:  # The scanner goes through all the open brackets at each token.
             raise ValueError(TOO_DEEP)
         super().fetch_flow_collection_start(token)
 
@@ -53,7 +53,7 @@ def _compose(text: str) -> yaml.Node:
         raise ValueError(str(error)) from None
     if root is None:
         raise ValueError("there is no document")
-    waiting, allowed = [root], 2 * len(text) + _MOST_GROWTH
+    waiting, allowed = [root], 2 * len(text) + _MAX_ALIAS_GROWTH
     while waiting:
         node = waiting.pop()
         allowed -= len(node.value)

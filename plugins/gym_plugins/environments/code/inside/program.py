@@ -3,7 +3,7 @@
 import os
 import sys
 
-_STARRED = (
+_STAR_IMPORTS = (
     "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
 )
 
@@ -12,9 +12,9 @@ def _preload(scope: dict[str, object]) -> None:
     """Import the modules and raise the limits that solutions to contest problems take for granted."""
     import resource
 
-    for name in (*_STARRED.split(), "builtins", "typing"):
+    for name in (*_STAR_IMPORTS.split(), "builtins", "typing"):
         exec(f"from {name} import *", scope)
-    for name in _STARRED.split():
+    for name in _STAR_IMPORTS.split():
         exec(f"import {name}", scope)
     sys.setrecursionlimit(50_000)
     sys.set_int_max_str_digits(0)

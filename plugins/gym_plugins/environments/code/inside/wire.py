@@ -61,8 +61,8 @@ class Peer:
             while (message := self.receive())[0] == "do":
                 self._perform(*message[1:])
             kind, value, changes = message
-            for place, changed in changes:
-                _refill(arguments[place], self._decode(changed))
+            for index, changed in changes:
+                _apply_changes(arguments[index], self._decode(changed))
             if kind == "value":
                 return self._decode(value)
             error = _exception(*value)
@@ -78,8 +78,8 @@ class Peer:
         arguments = self._decode(sent)
         try:
             value = self.encode(_OPERATIONS[operation](*arguments, **self._decode(keywords)))
-            now = [(place, self.encode(one)) for place, one in enumerate(arguments) if type(one) in (list, dict, set)]
-            self.send(["value", value, [(place, one) for place, one in now if one != sent[1][place]]])
+            now = [(index, self.encode(one)) for index, one in enumerate(arguments) if type(one) in (list, dict, set)]
+            self.send(["value", value, [(index, one) for index, one in now if one != sent[1][index]]])
         except (Exception, Unsendable) as error:
             self.send_error(error)
 
@@ -168,7 +168,7 @@ class Remote:
     __bool__, __str__, __repr__ = map(_forwarded, ("bool", "str", "repr"))
 
 
-def _refill(argument: Any, content: Any) -> None:
+def _apply_changes(argument: Any, content: Any) -> None:
     """Apply to an argument the changes that the called function made to its copy."""
     if isinstance(argument, list):
         argument[:] = content

@@ -19,7 +19,7 @@ _PRODUCTS = (
 _STATUSES: tuple[Status, ...] = ("pending", "shipped", "delivered")
 
 
-class Dice:
+class SeededRandom:
     """Seeded random choices. They use only `random()`, which gives the same values in every version of Python."""
 
     def __init__(self, seed: str) -> None:
@@ -38,32 +38,32 @@ class Dice:
         return sorted(values, key=lambda _: self._random())
 
 
-def new_address(dice: Dice) -> str:
-    return f"{dice.between(1, 199)} {dice.pick(_STREETS)}, {dice.pick(_TOWNS)} {dice.between(10000, 99999)}"
+def new_address(rng: SeededRandom) -> str:
+    return f"{rng.between(1, 199)} {rng.pick(_STREETS)}, {rng.pick(_TOWNS)} {rng.between(10000, 99999)}"
 
 
-def new_shop(dice: Dice) -> Shop:
+def new_shop(rng: SeededRandom) -> Shop:
     """Return a shop of three customers with three orders each.
 
     No customer has bought a product twice, so a product identifies one of their orders.
     """
     shop = Shop({}, {})
-    for first in dice.shuffled(_FIRST_NAMES)[:3]:
-        last = dice.pick(_LAST_NAMES)
-        email = f"{first}.{last}{dice.between(10, 99)}@example.com".lower()
+    for first in rng.shuffled(_FIRST_NAMES)[:3]:
+        last = rng.pick(_LAST_NAMES)
+        email = f"{first}.{last}{rng.between(10, 99)}@example.com".lower()
         shop.customers[email] = f"{first} {last}"
-        address, products = new_address(dice), dice.shuffled(_PRODUCTS)
+        address, products = new_address(rng), rng.shuffled(_PRODUCTS)
         for _ in range(3):
-            key = _new_order_id(dice, shop)
-            items = [Item(products.pop(), dice.between(9, 180), dice.chance(0.25)) for _ in range(dice.between(2, 3))]
-            status = dice.pick(_STATUSES)
-            days = dice.between(1, 60) if status == "delivered" else None
+            key = _new_order_id(rng, shop)
+            items = [Item(products.pop(), rng.between(9, 180), rng.chance(0.25)) for _ in range(rng.between(2, 3))]
+            status = rng.pick(_STATUSES)
+            days = rng.between(1, 60) if status == "delivered" else None
             shop.orders[key] = Order(key, email, status, days, address, items)
     return shop
 
 
-def _new_order_id(dice: Dice, shop: Shop) -> str:
+def _new_order_id(rng: SeededRandom, shop: Shop) -> str:
     while True:
-        key = f"A{dice.between(10000, 99999)}"
+        key = f"A{rng.between(10000, 99999)}"
         if key not in shop.orders:
             return key
