@@ -3,12 +3,14 @@
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import orjson
 from pydantic_core import from_json, to_jsonable_python
 
+MAX_DEPTH = 100
+_CONTAINERS = (dict, list, tuple)
 # Legal inside a JSON string, but `str.splitlines` in someone else's reader would break the row at them.
 _LINE_BREAKS = tuple((char.encode(), b"\\u%04x" % ord(char)) for char in "\x85\u2028\u2029")
 
@@ -52,6 +54,16 @@ def dump_line(value: Any) -> bytes:
         for raw, escaped in _LINE_BREAKS:
             line = line.replace(raw, escaped)
     return line + b"\n"
+
+
+def is_too_deep(values: Iterable[Any], depth: int = 1) -> bool:
+    """Return True if an object with these values is so deep that writing or reading it could exhaust the stack."""
+    for value in values:
+        if type(value) is not str and isinstance(value, _CONTAINERS):
+            members = value.values() if isinstance(value, dict) else value
+            if depth == MAX_DEPTH or is_too_deep(members, depth + 1):
+                return True
+    return False
 
 
 def _converted(value: Any) -> Any:

@@ -77,6 +77,11 @@ def first_with(path: StrPath, roots: Sequence[Path]) -> Path | None:
     return next((root for root in roots if os.path.exists(root / os.path.expanduser(path))), None)  # noqa: PTH110, PTH111
 
 
+def first_file(path: StrPath, folders: Iterable[Path]) -> Path | None:
+    """Return the file with this path in the first folder that has it."""
+    return next((folder / path for folder in folders if (folder / path).is_file()), None)
+
+
 def as_list(paths: StrPath | Iterable[StrPath] | None) -> list[Any]:
     """Return the value of a keyword that takes one path or several as a list."""
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())

@@ -92,9 +92,6 @@ class Options:
         label = self._label(line.strip())
         return label[0] if label and not self._past_words(*label).strip(" .!") else None
 
-    def starts_entry(self, line: str) -> bool:
-        return bool(_ENTRY.match(line))
-
     def has_rival(self, letter: str, rest: str) -> bool:
         """Return True if the text after a pick offers another option too."""
         while True:
@@ -276,12 +273,12 @@ def _unannounced(text: str, options: Options) -> str | None:
     for lines in (tail[::-1], head):
         first, second, *_ = (*filter(str.strip, lines), "", "")
         # Beside another option it is part of a list, and a small letter beside any text is likelier a variable.
-        alone = not second or not (options.starts_entry(second) or first.strip(" .").islower())
+        alone = not second or not (_ENTRY.match(second) or first.strip(" .").islower())
         if alone and (letter := options.alone(_past_lead_in(first))):
             return letter
     if (closing := _CLOSING.search(tail[-1] if tail else "")) and options.alone(f"({closing[1]}){closing['rest']}"):
         return closing[1]
-    opening = options.read(head[0]) if head and options.starts_entry(head[0]) else None
-    if opening and not opening.hedged and not any(map(options.starts_entry, head[1:])):
+    opening = options.read(head[0]) if head and _ENTRY.match(head[0]) else None
+    if opening and not opening.hedged and not any(map(_ENTRY.match, head[1:])):
         return opening.letter
     return None

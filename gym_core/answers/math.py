@@ -1,7 +1,7 @@
 """The final answer to a math problem, boxed or plainly stated.
 
-The time taken is linear in the text: the patterns that scan all of it
-have bounded repeats, and the others see a window of bounded size.
+The time taken is linear in the text: the patterns that scan all of it have bounded repeats, and the others see a window
+of bounded size.
 """
 
 import re

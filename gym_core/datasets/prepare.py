@@ -136,10 +136,10 @@ class Prepared:
 
 def is_cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> bool:
     """Return True if `prepare` needs no download."""
-    slots = [CacheEntry(cache, benchmark, name) for name, file in benchmark.files.items() if is_url(file.url)]
-    if allow_unpinned and any(slot.holds(True) or slot.holds(False) for slot in slots):
+    entries = [CacheEntry(cache, benchmark, name) for name, file in benchmark.files.items() if is_url(file.url)]
+    if allow_unpinned and any(entry.holds(True) or entry.holds(False) for entry in entries):
         return True
-    return all(slot.holds(True) for slot in slots)
+    return all(entry.holds(True) for entry in entries)
 
 
 def prepare(benchmark: Benchmark, cache: Path, source: str | None = None, allow_unpinned: bool = False) -> Prepared:
@@ -180,13 +180,13 @@ def _warn(prepared: Prepared) -> None:
 def _cached(benchmark: Benchmark, cache: Path, allow_unpinned: bool) -> dict[str, CachedFile]:
     copies, passed_over = {}, False
     for name, file in benchmark.files.items():
-        slot = CacheEntry(cache, benchmark, name)
+        entry = CacheEntry(cache, benchmark, name)
         if not is_url(file.url):
             copies[name] = _verified(benchmark, file, local_path(file.url), file.url, allow_unpinned)
-        elif copy := (slot.read(False) if allow_unpinned else None) or slot.read(True):
+        elif copy := (entry.read(False) if allow_unpinned else None) or entry.read(True):
             copies[name] = copy
         else:
-            passed_over |= slot.holds(False)
+            passed_over |= entry.holds(False)
     if passed_over and not allow_unpinned:
         log.info("The cached copy of %s is not the pinned source. --allow-unpinned uses it.", benchmark.name)
     return copies
@@ -244,9 +244,8 @@ def _fetch(
             for name, copy in {**cached, **kept, **waiting}.items():
                 message = message.replace(str(copy.file), copy.source)  # The scratch files are about to go.
                 if name not in waiting and not (copy.pinned and benchmark.files[name].sha256):
-                    CacheEntry(cache, benchmark, name).forget(
-                        copy
-                    )  # Nothing vouches for it, so it may be the broken one.
+                    # Nothing vouches for this copy, so it may be the broken one.
+                    CacheEntry(cache, benchmark, name).forget(copy)
             raise GymError(message) from error.__cause__
         return kept | {name: CacheEntry(cache, benchmark, name).keep(copy) for name, copy in waiting.items()}
 

@@ -18,7 +18,6 @@ from gym_core.store.rows import PARAMS, Row, is_stamped
 MAX_ROW_CHARS = 64 * 2**20
 """The longest row in a user's task file. A longer one most likely means that the file has another format."""
 
-
 MOST_SHOWN = 20
 _CHUNK = 2**16
 _SPACE = re.compile(r"\s*")

@@ -2,12 +2,13 @@
 
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from gym_core import jsonio
 from gym_core.errors import GymError, did_you_mean, explain
 from gym_core.schema.items import Item
 from gym_core.schema.request import Request
@@ -15,8 +16,6 @@ from gym_core.schema.task import Task
 from gym_core.store.rows import PARAMS, fields_of
 from gym_core.yamlio import read_yaml
 
-MAX_DEPTH = 100
-_CONTAINERS = (dict, list, tuple)
 _PARAMETERS = frozenset(
     """
     background context_management conversation include input instructions max_output_tokens max_tool_calls metadata
@@ -75,16 +74,9 @@ class Prompt:
 
 
 def check_depth(row: Mapping[str, Any]) -> None:
-    """Raise `ValueError` for a row so deep that writing or reading it could exhaust the stack during a run."""
-    _check_depth(row.values(), 1)
-
-
-def _check_depth(values: Iterable[Any], depth: int) -> None:
-    for value in values:
-        if type(value) is not str and isinstance(value, _CONTAINERS):
-            if depth == MAX_DEPTH:
-                raise ValueError(f"the row is nested more than {MAX_DEPTH} levels deep")
-            _check_depth(value.values() if isinstance(value, dict) else value, depth + 1)
+    """Raise `ValueError` for a row that is too deep to be written or read during a run."""
+    if jsonio.is_too_deep(row.values()):
+        raise ValueError(f"the row is nested more than {jsonio.MAX_DEPTH} levels deep")
 
 
 def task_of(row: Mapping[str, Any], schema: type[BaseModel] | None) -> Task:

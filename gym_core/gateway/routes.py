@@ -12,9 +12,7 @@ from gym_core.contracts.model import Model
 from gym_core.episode.calls import known_secrets, request_without, response_without
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, ModelError
-from gym_core.gateway import chat_completions as chat, messages, responses as dialect
-from gym_core.gateway.messages import MessagesRequest
-from gym_core.gateway.responses import to_events
+from gym_core.gateway import chat_completions as chat, messages, responses
 from gym_core.http import bodies, shapes
 from gym_core.http.site import (
     MESSAGES_PATH,
@@ -50,7 +48,7 @@ class ModelRoutes:
         routes = [
             Route("/v1/responses", self._responses, "The Responses API.", bodies.Params),
             Route("/v1/chat/completions", self._completions, "The Chat Completions API.", bodies.ChatRequest),
-            Route(MESSAGES_PATH, self._messages, "Anthropic's Messages API.", MessagesRequest),
+            Route(MESSAGES_PATH, self._messages, "Anthropic's Messages API.", messages.MessagesRequest),
             Route("/v1/models", self._list, "The one model that is served."),
         ]
         return Site(self._name, routes, cookie_name("Model", self._name))
@@ -69,9 +67,9 @@ class ModelRoutes:
         params = shapes.plain_params(call.json)
         if not call.json.get("stream"):
             return shapes.full_response((await self._respond(call, params)).to_dict(), params)
-        plain, names = dialect.for_the_model(params)
+        plain, names = responses.for_the_model(params)
         response = shapes.full_response((await self._respond(call, plain)).to_dict(), params)
-        return _stream(map(_named, to_events(dialect.for_the_client(response, names))))
+        return _stream(map(_named, responses.to_events(responses.for_the_client(response, names))))
 
     async def _completions(self, call: Call) -> Any:
         completion = chat.to_completion(await self._respond(call, _with_extra_body(*chat.to_params(call.json))))
@@ -81,9 +79,8 @@ class ModelRoutes:
         return _stream([*(b"data: " + jsonio.dumps(chunk) for chunk in chunks), b"data: [DONE]"])
 
     async def _messages(self, call: Call) -> Any:
-        message = messages.to_message(
-            await self._respond(call, _with_extra_body(*messages.to_params(call.json))), call.json
-        )
+        response = await self._respond(call, _with_extra_body(*messages.to_params(call.json)))
+        message = messages.to_message(response, call.json)
         return _stream(map(_named, messages.to_events(message))) if call.json.get("stream") else message
 
     async def _respond(self, call: Call, params: dict[str, Any]) -> Response:

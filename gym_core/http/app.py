@@ -9,7 +9,7 @@ import ipaddress
 import logging
 import re
 import time
-from collections.abc import Awaitable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,11 @@ _ROLLOUT_PREFIXES = ("/ng-rollout/{rollout}/training-token-capture", "/ng-rollou
 _COOKIE_VALUE = re.compile(r"[\w-]{1,100}", re.ASCII)
 _HISTOGRAM_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 _ONLY_IF_ALLOWED = "served only with +server_token or +allow_unauthenticated=true."
+_REPLIES = {
+    "200": {"description": "The result."},
+    "4XX": {"description": 'The request is at fault: {"detail": ...}.'},
+    "500": {"description": "The environment, the model or the agent failed."},
+}
 
 
 @dataclass(frozen=True)
@@ -245,7 +250,7 @@ class App:
         log.warning("%s failed in %s", site.name, message[:500])
         log.debug("%s", crash.failure.traceback)
         words = f"{site.name} failed in {message}"
-        return _json(*_anthropic_error(500, words)) if path == MESSAGES_PATH else _json(words, 500)
+        return _anthropic_error(500, words) if path == MESSAGES_PATH else _json(words, 500)
 
     def _routes_by_path(self, site: Site) -> dict[str, Route]:
         async def health(call: Call) -> Response:
@@ -258,7 +263,6 @@ class App:
             return self._metrics.page()
 
         async def description(call: Call) -> dict[str, Any]:
-
             return openapi(site.name, table.values())
 
         common = [
@@ -283,7 +287,7 @@ class _Endpoint:
 def _refused(path: str, status: int, detail: Any, code: str | None = None) -> Response:
     """Return the reply to a refused request. NeMo Gym's clients read `detail`, and OpenAI's read `error`."""
     if path.startswith(MESSAGES_PATH):
-        return _json(*_anthropic_error(status, _in_words(detail)))
+        return _anthropic_error(status, _in_words(detail))
     if not path.startswith("/v1/"):
         return _json({"detail": detail}, status)
     kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -301,32 +305,22 @@ def _json(value: Any, status: int = 200) -> Response:
     return Response(jsonio.dumps(value), status, media_type="application/json")
 
 
-def _anthropic_error(status: int, message: str) -> tuple[dict[str, Any], int]:
-    """Return the body and the status with which Anthropic's Messages API would refuse or fail."""
+def _anthropic_error(status: int, message: str) -> Response:
+    """Return the reply with which Anthropic's Messages API would refuse or fail."""
     kind = "api_error" if status >= 500 else _ANTHROPIC_ERRORS.get(status, "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status
+    return _json({"type": "error", "error": {"type": kind, "message": message}}, 400 if status == 422 else status)
 
 
-_REPLIES = {
-    "200": {"description": "The result."},
-    "4XX": {"description": 'The request is at fault: {"detail": ...}.'},
-    "500": {"description": "The environment, the model or the agent failed."},
-}
-
-
-def openapi(name: str, routes: Iterable[Route]) -> dict[str, Any]:
-    routes = list(routes)
+def openapi(name: str, routes: Collection[Route]) -> dict[str, Any]:
     bodies = [(body, "validation") for body in dict.fromkeys(one.body for one in routes) if body]
     refs, schemas = models_json_schema(bodies, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
     paths = {}
     for route in routes:
         operation: dict[str, Any] = {"summary": route.summary, "responses": _REPLIES}
         if route.body:
-            schema = (
-                _inlined(route.schema, route.schema.get("$defs", {}))
-                if route.schema
-                else refs[route.body, "validation"]
-            )
+            schema = refs[route.body, "validation"]
+            if route.schema:
+                schema = _inlined(route.schema, route.schema.get("$defs", {}))
             operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
         paths[route.path] = {"post" if route.body else "get": operation}
     return {

@@ -94,14 +94,14 @@ class ServerClient:
             watcher.cancel()
             await asyncio.gather(watcher, self._session.close(), return_exceptions=True)
 
-    async def begin(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
+    async def begin(self, remote: RemoteSession, path: str, body: Any) -> ServerReply:
         """Send an episode's first request. Wait for a server that is starting or full. Stop the run if it is down."""
         down_since, delay = 0.0, 0.05
         while not self.address.problem:
             if base := self.address.url:
-                visit.base = base
+                remote.base = base
                 try:
-                    answer = await self.post(visit, path, body)
+                    answer = await self.post(remote, path, body)
                     if answer.status != FULL:
                         return self._admitted(answer)
                     down_since = 0.0
@@ -118,10 +118,10 @@ class ServerClient:
                 await asyncio.sleep(delay := min(2 * delay, 1))
         raise GymError(self.address.problem)
 
-    async def post(self, visit: RemoteSession, path: str, body: Any) -> ServerReply:
+    async def post(self, remote: RemoteSession, path: str, body: Any) -> ServerReply:
         assert self._session, "running() comes first"
-        url, content = visit.base + path, bytearray()
-        headers = {"Cookie": "; ".join(visit.cookies.values())} if visit.cookies else None
+        url, content = remote.base + path, bytearray()
+        headers = {"Cookie": "; ".join(remote.cookies.values())} if remote.cookies else None
         if not self._in_flight:
             self._last_sign = time.monotonic()
         self._in_flight += 1
@@ -139,7 +139,7 @@ class ServerClient:
             self._in_flight -= 1
         self._last_sign = time.monotonic()
         for cookie in reply.headers.getall("Set-Cookie", ()):
-            visit.cookies[cookie.partition("=")[0]] = cookie.partition(";")[0]
+            remote.cookies[cookie.partition("=")[0]] = cookie.partition(";")[0]
         return ServerReply(url, reply.status, bytes(content), float(reply.headers.get("X-Gym-Seconds", 0)))
 
     def ask(self, path: str, body: Any = None) -> ServerReply:

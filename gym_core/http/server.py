@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 BACKLOG = 4096
-
-
 _GRACE_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 75  # Above the clients', so that they are the ones to close an idle connection.
 

@@ -17,6 +17,7 @@ from gym_core.schema.rollout import Failure
 from gym_core.schema.task import NO_SUCH_FIELD
 
 Checked = TypeVar("Checked", bound=BaseModel)
+Value = TypeVar("Value")
 
 MESSAGES_PATH = "/v1/messages"
 NO_SESSION = "none"
@@ -106,9 +107,6 @@ def check(model: type[Checked], value: Any) -> Checked:
 
 def cookie_name(class_name: str, instance: str) -> str:
     return re.sub(r"[^\w.-]", "_", f"{class_name}___{instance}", flags=re.ASCII)
-
-
-Value = TypeVar("Value")
 
 
 def new_key() -> str:

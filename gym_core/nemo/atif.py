@@ -141,14 +141,14 @@ def _items(step: _Step) -> Iterator[Item]:
             raise ValueError(f"step {step.step_id} has an observation that is not the result of one of its calls")
         # NeMo Relay keeps a result that is no text in `extra`.
         value = (result.extra or {}).get("tool_result", "") if result.content is None else _text(result.content, step)
-        yield items.call_output(calls[result.source_call_id], value if isinstance(value, str) else _json(value))
+        output = value if isinstance(value, str) else jsonio.dumps(value).decode()
+        yield items.call_output(calls[result.source_call_id], output)
 
 
 def _call(call: _Call) -> ToolCall:
     unparsed = (call.extra or {}).get("raw_arguments")
-    return ToolCall(
-        call.function_name, unparsed if isinstance(unparsed, str) else _json(call.arguments), call.tool_call_id
-    )
+    arguments = unparsed if isinstance(unparsed, str) else jsonio.dumps(call.arguments).decode()
+    return ToolCall(call.function_name, arguments, call.tool_call_id)
 
 
 def _text(content: str | list[_Part], step: _Step) -> str:
@@ -157,10 +157,6 @@ def _text(content: str | list[_Part], step: _Step) -> str:
     if any(part.type != "text" for part in content):
         raise ValueError(f"step {step.step_id} holds more than text")
     return "".join(part.text for part in content)
-
-
-def _json(value: Any) -> str:
-    return jsonio.dumps(value).decode()
 
 
 def _usage(totals: _Counts | None, steps: list[_Step]) -> Usage | None:

@@ -81,6 +81,10 @@ def complete_instances(tree: Mapping[str, Any]) -> dict[str, Instance]:
     }
 
 
+def of_type(instances: Mapping[str, Instance], kind: str) -> list[Instance]:
+    return [one for one in instances.values() if one.type == kind]
+
+
 def judges_in(instances: Mapping[str, Instance]) -> set[str]:
     """Return the names of the models that are used as a judge, and as nothing else."""
     refs = [(field, name) for one in instances.values() for field, kind, name in one.refs() if kind == MODELS]
@@ -91,7 +95,7 @@ def check_refs(instances: Mapping[str, Instance], models: Collection[str] = ()) 
     """Refuse a ref to an instance that does not exist. `models` are given by settings, and so need no block."""
     for one in instances.values():
         for field, kind, name in one.refs():
-            known = [other.name for other in instances.values() if other.type == kind]
+            known = [other.name for other in of_type(instances, kind)]
             if kind == MODELS:
                 known += [POLICY_MODEL, *models]
             if name not in known and (field, name) != (JUDGE_FIELD, JUDGE):

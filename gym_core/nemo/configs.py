@@ -21,6 +21,7 @@ from gym_core.plan.spec import default_agent, names_of
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
 from gym_core.roots import Roots, as_list
+from gym_core.store.rows import ServerNames
 from gym_core.yamlio import MAX_DEPTH, MAX_VALUES
 
 SELECTS = "_selects"
@@ -30,6 +31,7 @@ SINGLE_TURN_SERVERS = ("single_agent_turn", "single_agent_turn_legacy")
 _PARTNER_KINDS = {"model_type": ("model_types",), "agent_type": ("agents",)}
 
 _CARRIED_OVER = ("resources_server", "model_server", "datasets")
+_AS_VALUE = re.compile(r"\$\{(inherit_from|copy):([^}]*)\}")
 _ELSE_THE_POLICYS = re.compile(r"\$\{oc\.select:(judge_\w+), *\$\{policy_\w+\}\}")
 
 
@@ -107,36 +109,40 @@ def split_agent_ref(catalog: Catalog, name: str) -> tuple[str, str] | None:
     return (name.removesuffix(f"_{agent}_agent"), agent) if agent else None
 
 
-def description_of(entry: Entry) -> dict[str, str]:
-    """Return the fields in which a resources server says what it is."""
-    return {key: entry.get(key) for key in ("domain", "description") if entry.get(key)}
-
-
 def implementation_name(agent: Entry) -> str:
     return next((alias for alias in agent.get("aliases", ()) if alias == f"{agent.name}_agent"), agent.name)
+
+
+def environment_blocks(names: ServerNames, name: str, entry: Entry | None, agent: str, **fields: Any) -> Tree:
+    """Return the blocks of an environment's three servers. `agent` is the implementation of its agent server."""
+    about = {key: entry.get(key) for key in ("domain", "description") if entry and entry.get(key)}
+    return {
+        names.resources: _block(RESOURCES, name.partition("/")[0], **about, **fields),
+        names.agent: _agent_block(agent, names.resources),
+        names.environment_server: _block(
+            ENVIRONMENT_SERVERS, names.environment_server_type, agent_server=ref(AGENTS, names.agent)
+        ),
+    }
+
+
+def model_block(entry: Entry, name: str, **fields: Any) -> Tree:
+    """Return the block of a model type that was asked for as `name`, with `fields` spelt as NeMo Gym has them there."""
+    prefix = "openai_" if name.endswith("openai_model") else ""
+    fields = {prefix + key: value for key, value in fields.items()}
+    flavor = entry.get("options") if entry.flavor_of else {}
+    return _block(MODELS, name.partition("/")[0], **fields | flavor)
 
 
 def _config_of(catalog: Catalog, entry: Entry, name: str) -> Tree:
     """Return the server blocks for one of our components. `name` is what was asked for, and may be an alias."""
     if entry.kind == "model_types":
         fields = {"base_url": "${policy_base_url}", "api_key": "${policy_api_key}", "model": "${policy_model_name}"}
-        prefix = "openai_" if name.endswith("openai_model") else ""
-        fields = {prefix + key: value for key, value in fields.items()}
-        flavor = entry.get("options") if entry.flavor_of else {}
-        return {POLICY_MODEL: _block(MODELS, name.partition("/")[0], **fields | flavor)}
+        return {POLICY_MODEL: model_block(entry, name, **fields)}
     if entry.kind == "agents":
         return {name: _agent_block(implementation_name(entry), MISSING)}
     agent = catalog.find(default_agent(catalog.lineage(entry)), "agents")
     names = names_of(entry, agent.name)
-    return {
-        names.resources: _block(
-            RESOURCES, entry.name.partition("/")[0], **description_of(entry), _selects=[entry.kind, entry.name]
-        ),
-        names.agent: _agent_block(implementation_name(agent), names.resources),
-        names.environment_server: _block(
-            ENVIRONMENT_SERVERS, names.environment_server_type, agent_server=ref(AGENTS, names.agent)
-        ),
-    }
+    return environment_blocks(names, entry.name, entry, implementation_name(agent), _selects=[entry.kind, entry.name])
 
 
 def _block(kind: str, implementation: str, **fields: Any) -> Tree:
@@ -201,9 +207,6 @@ def _mapping(tree: Tree, key: str) -> Tree:
     if not isinstance(value := tree.get(key) or {}, dict):
         raise GymError(f"'{key}' should be a mapping, since the agent that --agent-type swaps in is merged with it.")
     return value
-
-
-_AS_VALUE = re.compile(r"\$\{(inherit_from|copy):([^}]*)\}")
 
 
 def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:

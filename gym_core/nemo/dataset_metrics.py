@@ -80,23 +80,23 @@ class RequestStats:
 
     def __init__(self) -> None:
         self.count = 0
-        self._spreads = {name: RunningStats() for name in (_TOOLS, _WORDS, _TASK_WORDS, _TURNS, _TEMPERATURE)}
+        self._sizes = {name: RunningStats() for name in (_TOOLS, _WORDS, _TASK_WORDS, _TURNS, _TEMPERATURE)}
         self._tasksets: Counter[str] = Counter()
 
     def add(self, row: Mapping[str, Any], sizes: Mapping[str, float], times: int) -> None:
         self.count += times
         for name, size in sizes.items():
-            self._spreads[name].add(size, times)
+            self._sizes[name].add(size, times)
         if is_typed(row):
             self._tasksets[str(row["task_id"].get("taskset"))] += times
 
     def report(self) -> dict[str, Any]:
-        spreads = {name: one.report() for name, one in self._spreads.items() if name != _TASK_WORDS or one.count}
+        sizes = {name: one.report() for name, one in self._sizes.items() if name != _TASK_WORDS or one.count}
         if not (typed := self._tasksets.total()):
-            return {EXAMPLES: self.count, **spreads}
+            return {EXAMPLES: self.count, **sizes}
         counts = dict(sorted(self._tasksets.items()))
         tasksets = {"counts": counts, "unique_count": len(counts), "total_count": typed}
-        return {EXAMPLES: self.count, "Number of tasks": typed, **spreads, "Tasksets": tasksets}
+        return {EXAMPLES: self.count, "Number of tasks": typed, **sizes, "Tasksets": tasksets}
 
 
 class FieldStats:

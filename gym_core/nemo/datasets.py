@@ -25,7 +25,7 @@ from gym_core.nemo.layout import FOLDERS
 from gym_core.plan.loading import load_class
 from gym_core.plan.sources import choose_split, expected_columns
 from gym_core.registry.catalog import Catalog
-from gym_core.roots import find_file
+from gym_core.roots import find_file, first_file
 
 log = logging.getLogger(__name__)
 
@@ -123,8 +123,7 @@ def download_missing(datasets: Iterable[Dataset], catalog: Catalog, variables: M
 
 
 def located(dataset: Dataset, roots: Sequence[Path]) -> Path | None:
-    path = Path(dataset.jsonl_fpath).expanduser()
-    return next((root / path for root in roots if (root / path).is_file()), None)
+    return first_file(Path(dataset.jsonl_fpath).expanduser(), roots)
 
 
 def task_file(dataset: Dataset, catalog: Catalog, settings: Settings) -> Path:

@@ -1,7 +1,4 @@
-"""The environments of a configuration, for checking and collating their rows. No model, agent or server is needed.
-
-By NeMo Gym's rules it imports only pydantic and other such files, so it can be run here, without the server's venv.
-"""
+"""The environments of a configuration, for checking and collating their rows. No model, agent or server is needed."""
 
 import builtins
 import dataclasses
@@ -22,7 +19,7 @@ from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import format_suffix
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError, describe, explain
-from gym_core.nemo.blocks import AGENTS, RESOURCES, Dataset, Instance, complete_instances, datasets_of
+from gym_core.nemo.blocks import AGENTS, RESOURCES, Dataset, Instance, complete_instances, datasets_of, of_type
 from gym_core.nemo.dataset_metrics import declaration
 from gym_core.nemo.datasets import dataset_source, download_missing, located
 from gym_core.nemo.keys import REFUSED
@@ -31,6 +28,7 @@ from gym_core.plan import sources
 from gym_core.plan.benchmarks import is_prepared
 from gym_core.plan.components import build_workload
 from gym_core.plan.spec import DEFAULT_AGENT, HOSTED, Selection, load_catalog
+from gym_core.roots import first_file
 from gym_core.store.rows import Row, fields_of, flat_row
 
 log = logging.getLogger(__name__)
@@ -39,7 +37,10 @@ _NESTED = "verifier_metadata"
 
 
 class TaskData:
-    """The schema of a NeMo Gym server's task fields, which checks rows."""
+    """The schema of a NeMo Gym server's task fields, from its `task_data.py`, which checks rows.
+
+    By NeMo Gym's rules that file imports only pydantic and other such files, so it runs here without the server's venv.
+    """
 
     def __init__(self, schema: Any, file: Path) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(schema)
@@ -49,7 +50,7 @@ class TaskData:
     @classmethod
     def find(cls, folder: Path, roots: Sequence[Path]) -> "TaskData | None":
         """Return the schema of the server in `folder`, below any root. If its file cannot be run, only warn."""
-        if not (file := _locate(folder / "task_data.py", roots)):
+        if not (file := first_file(folder / "task_data.py", roots)):
             return None
         try:
             return cls(_run(file, roots)["TaskData"], file)
@@ -81,22 +82,18 @@ class TaskData:
             log.warning("Rows have the field '%s', which %s does not declare.", name, self._file)
 
 
-def _locate(path: Path, roots: Sequence[Path]) -> Path | None:
-    return next((root / path for root in roots if (root / path).is_file()), None)
-
-
 def _run(file: Path, roots: Sequence[Path]) -> dict[str, Any]:
     """Run a file, and return its names. Any `task_data` that it imports comes from the roots, not the import path."""
 
     def importer(name: str, *arguments: Any) -> Any:
-        other = name.endswith(".task_data") and _locate(Path(name.replace(".", "/") + ".py"), roots)
+        other = name.endswith(".task_data") and first_file(name.replace(".", "/") + ".py", roots)
         return SimpleNamespace(**_run(other, roots)) if other else __import__(name, *arguments)
 
     names = {"__builtins__": vars(builtins) | {"__import__": importer}}
     return runpy.run_path(str(file), names, f"{file.parent.name}_task_data")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class ConfiguredEnvironment:
     """Where rows go and how they are checked, for a resources server or for an agent that has none."""
 
@@ -178,7 +175,8 @@ class ConfiguredEnvironments:
         if absent and not (download and all(one.remotes or one.prepare_script for one in absent)):
             raise GymError("These datasets have no file:" + "".join(f"\n  {_how_to_get(one)}" for one in absent))
         served = [self._server_of(one) for one, _ in declared]
-        ours = [one for one in self._of_type(RESOURCES) if self._translator.is_generated(one) and one not in served]
+        servers = of_type(self._instances, RESOURCES)
+        ours = [one for one in servers if self._translator.is_generated(one) and one not in served]
         benchmarks = [one for one in ours if (pair := self._environment(one).ours) and pair[0].entry_with("source")]
         if self.settings.source and len(benchmarks) != 1:
             raise UsageError("--source is a copy of one benchmark's data: name one benchmark, which has no prepare.py.")
@@ -241,9 +239,6 @@ class ConfiguredEnvironments:
             )
         ]
 
-    def _of_type(self, kind: str) -> list[Instance]:
-        return [one for one in self._instances.values() if one.type == kind]
-
     def _server_of(self, instance: Instance) -> Instance | None:
         if instance.type == AGENTS:
             return self._instances.get(self._translator.names(instance).resources, instance)
@@ -251,7 +246,7 @@ class ConfiguredEnvironments:
 
     def _environment(self, server: Instance) -> ConfiguredEnvironment:
         if server.name not in self._environments:
-            runnables = [one for one in self._of_type(AGENTS) if self._server_of(one) is server] or [server]
+            runnables = [one for one in of_type(self._instances, AGENTS) if self._server_of(one) is server] or [server]
             names = [self._translator.names(one) for one in runnables]
             task_data = TaskData.find(Path(server.type, server.implementation), self.catalog.roots)
             if ours := self._ours(server):

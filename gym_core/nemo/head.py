@@ -47,7 +47,7 @@ def head_site(tree: Callable[[], Mapping[str, Any]], is_ready: Callable[[], bool
         return yaml.dump(_literal(whole), Dumper=yaml.CSafeDumper)
 
     async def instances(call: Call) -> list[dict[str, Any]]:
-        return [describe_instance(one, started) for one in instances_in(tree()).values()]
+        return [_described(one, started) for one in instances_in(tree()).values()]
 
     routes = [
         Route("/global_config_dict_yaml", config, "The configuration, as a string of YAML, without its secrets."),
@@ -56,7 +56,7 @@ def head_site(tree: Callable[[], Mapping[str, Any]], is_ready: Callable[[], bool
     return Site("head", routes, is_ready=is_ready)
 
 
-def describe_instance(instance: Instance, started: float) -> dict[str, Any]:
+def _described(instance: Instance, started: float) -> dict[str, Any]:
     return {
         **dict.fromkeys(("process_name", "config_path"), instance.name),
         "server_type": instance.type,
@@ -91,11 +91,12 @@ class Directory:
     routing: dict[str, Any]
     """The head server's settings that say where rows go."""
 
-    def url_for(self, names: ServerNames) -> str:
-        """Return the URL to post an agent's rows to. A server on every address is reached at the head server's host."""
+    def client_for(self, names: ServerNames, settings: Settings) -> ServerClient:
+        """Return the client for an agent's rows. A server on every address is reached at the head server's host."""
         instance = self.instances.get(names.environment_server) or self.instances[names.agent]
         host = str(instance.fields["host"])
-        return url_of(self.host if host in ("0.0.0.0", "::") else host, int(instance.fields["port"]))
+        url = url_of(self.host if host in ("0.0.0.0", "::") else host, int(instance.fields["port"]))
+        return ServerClient(ServerAddress(names.agent, url), settings.token, settings.grader_timeout_seconds)
 
 
 def ask_head(settings: Settings, path: str) -> Any:

@@ -75,9 +75,9 @@ def is_inert(key: str) -> bool:
 
 def _sends_tokens_away(block: Any) -> bool:
     """Return True if `token_id_capture` names a place for tokens. A trainer that waits there would get none."""
-    return isinstance(block, dict) and bool(
-        block.get("enabled") and (block.get("sink") or block.get("external_staging"))
-    )
+    if not (isinstance(block, dict) and block.get("enabled")):
+        return False
+    return bool(block.get("sink") or block.get("external_staging"))
 
 
 def _misspelt_type(value: Any) -> str:

@@ -72,7 +72,8 @@ def entries(roots: Sequence[Path]) -> Iterator[Entry]:
     """Yield the environments, benchmarks and resources servers. This reads every config, so only listings use it."""
     for rank, root in enumerate(roots):
         found = [*root.glob("environments/*/config.yaml")]
-        found += [path for path in root.glob("resources_servers/*/configs/*.yaml") if _is_server(path)]
+        # Prompts and the blocks of judges lie in the same folder as a server's configs.
+        found += [one for one in root.glob("resources_servers/*/configs/*.yaml") if _SERVER_KEY.search(_content(one))]
         found += [path for path in root.glob("benchmarks/*/**/*.yaml") if _is_benchmark(path)]
         for path in sorted(found):
             kind, name = selected_by(str(path.relative_to(root))) or ("", "")
@@ -132,11 +133,6 @@ def _content(path: Path) -> bytes:
     with contextlib.suppress(OSError):
         return path.read_bytes()
     return b""
-
-
-def _is_server(path: Path) -> bool:
-    """Return True for a resources server's config. Prompts and the blocks of judges lie in the same folder."""
-    return bool(_SERVER_KEY.search(_content(path)))
 
 
 def _is_benchmark(path: Path) -> bool:

@@ -11,7 +11,6 @@ from gym_core.contracts.agent import Agent
 from gym_core.contracts.model import Model
 from gym_core.episode.workload import Workload
 from gym_core.errors import UsageError
-from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.nemo.blocks import AGENTS, Instance
 from gym_core.nemo.head import read_directory
 from gym_core.nemo.served_episode import ServedEpisode
@@ -51,8 +50,7 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
     for agent in agents:
         name, names = translator.label(agent, agents), translator.names(agent)
         selections.append(Selection(name, RemoteStub, (), "served", names=names, is_prepared_later=directory.is_ours))
-        address = ServerAddress(names.agent, directory.url_for(names))
-        clients[name] = ServerClient(address, settings.token, settings.grader_timeout_seconds)
+        clients[name] = directory.client_for(names, settings)
         blocks = [directory.instances[one] for one in (names.resources, names.agent) if one in directory.instances]
         workloads[name] = Workload(
             name=name,

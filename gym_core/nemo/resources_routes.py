@@ -30,7 +30,7 @@ MCP_HEADER = "X-NeMo-Gym-Session-Token"
 
 
 class ResourcesRoutes:
-    """The routes of one resources server: seeding a session, calling its tools, and verifying."""
+    """The routes of one resources server: `/seed_session`, its tools and `/verify`, or `/reset` and `/step`."""
 
     def __init__(self, served: ServedEnvironment, has_mcp: bool) -> None:
         self.served = served
@@ -52,6 +52,9 @@ class ResourcesRoutes:
             Route("/close_session", self._close_named, "Close a typed session.", CloseSession),
             Route("/aggregate_metrics", self.aggregate, "The metrics of graded rollouts.", Scores),
             Route("/reverify_mode", self._reverify_mode, "Whether grading needs no session."),
+            Route("/reset", self._reset, "Open a session, and give its first observation.", bodies.Row),
+            Route("/step", self._step, "Play one turn of the model's.", Played),
+            Route("/close", self._close, "Close the cookie's session.", bodies.Body),
         ]
 
     def tool_routes(self) -> list[Route]:
@@ -88,7 +91,7 @@ class ResourcesRoutes:
         session.fingerprint = _fingerprint(body)
         return session
 
-    async def open_for(self, call: Call, *, needs_input: bool = False) -> Session:
+    async def _open_for(self, call: Call, *, needs_input: bool = False) -> Session:
         """Open a new session. The cookie's last one stays open, since concurrent rollouts may share a cookie jar."""
         if earlier := self.sessions.find(call.cookie):
             earlier.is_spare = True
@@ -96,7 +99,7 @@ class ResourcesRoutes:
         call.cookie = session.id
         return session
 
-    def session_of(self, call: Call) -> Session:
+    def _session_of(self, call: Call) -> Session:
         """Return the session for a route that grades, if the call has the row that the session was seeded with.
 
         NeMo Gym's agent turns any tool name into a path, so a model can post there. But it does not know the row.
@@ -108,7 +111,7 @@ class ResourcesRoutes:
 
     async def _seed(self, call: Call) -> dict[str, Any]:
         if "resources_session_id" not in call.json:
-            await self.open_for(call)
+            await self._open_for(call)
             return {"mcp": self._mcp_access(call.cookie)} if self.has_mcp else {}
         seed = check(SeedSession, call.json)
         key = seed.resources_session_id
@@ -164,7 +167,7 @@ class ResourcesRoutes:
                 if item.get("type") == "function_call":  # MCP clients record a tool under its server's name.
                     item["name"] = item["name"].removeprefix(f"mcp__{self.name}__")
         is_new = call.cookie == NO_SESSION or not (self._keeps_state or self.sessions.find(call.cookie))
-        session = await self._open(body) if is_new else self.session_of(call)
+        session = await self._open(body) if is_new else self._session_of(call)
         try:
             async with self.sessions.use(session, "grader"):
                 if is_new:
@@ -199,6 +202,45 @@ class ResourcesRoutes:
                 "gives something else. Send the cookie from /seed_session.",
             )
 
+    async def _reset(self, call: Call) -> dict[str, Any]:
+        session = await self._open_for(call, needs_input=True)
+        assert session.task
+        sent = shapes.full_params(call.json.get(PARAMS) or {"input": call.json.get("input")})["input"]
+        known, prepared = _text(sent), _text([*session.task[PARAMS]["input"], *session.opening])
+        return {"observation": prepared.removeprefix(known).strip() or None, "info": {"supports_explicit_close": True}}
+
+    async def _step(self, call: Call) -> dict[str, Any]:
+        """Play one turn. The whole reward comes with the last step."""
+        turn = shapes.response_in(call.json)
+        session = self._session_of(call)
+        runner, step = session.runner, {"observation": None, "reward": 0.0, "terminated": False, "truncated": False}
+        try:
+            async with self.sessions.use(session, "reply"):
+                calls = () if turn.incomplete_details else turn.tool_calls
+                allowed = calls[: self.sessions.settings.max_calls_per_turn]
+                outputs = [
+                    items.call_output(one, await runner.observe(one, session.offers(one.name))) for one in allowed
+                ]
+                outputs += [items.call_output(one, NOT_RUN["calls"]) for one in calls[len(allowed) :]]
+                said = [] if outputs or turn.incomplete_details else await runner.reply(turn)
+                session.transcript += [*turn.output, *outputs, *said]
+                if outputs or said:
+                    return step | {"observation": _text(said) or None, "info": {"tool_outputs": outputs}}
+                whole = turn.model_copy(update={"output": session.transcript})
+                verdict = await runner.grade(await self.served.task_of(session, call.json), whole)
+        except Crash:
+            await self._close(call)
+            raise
+        await self._close(call)
+        truncated = bool(turn.incomplete_details or verdict.details.get("truncated"))
+        ending = {"reward": verdict.reward, "terminated": not truncated, "truncated": truncated}
+        return step | ending | {"mask_sample": verdict.masked, "info": self.verdict_fields(verdict, {})}
+
+    async def _close(self, call: Call) -> dict[str, Any]:
+        if session := self.sessions.find(call.cookie):
+            await self.sessions.close(session)
+        return {}
+
     def _echo(self, body: Row) -> Row:
         params = shapes.full_params(body.get(PARAMS) or {"input": body.get("input") if has_input(body) else []})
         return {PARAMS: params, "response": shapes.full_response(body["response"], params)}
@@ -228,58 +270,6 @@ def judge_failure(echo: Row, message: str) -> Row:
 
 def _fingerprint(row: Mapping[str, Any]) -> dict[str, int]:
     return {name: hash(jsonio.dumps(one, sort_keys=True)) for name, one in fields_of(row).items() if name != "response"}
-
-
-class StepRoutes:
-    def __init__(self, resources: ResourcesRoutes) -> None:
-        self._resources = resources
-        self._sessions = resources.sessions
-
-    def routes(self) -> list[Route]:
-        return [
-            Route("/reset", self._reset, "Open a session, and give its first observation.", bodies.Row),
-            Route("/step", self._step, "Play one turn of the model's.", Played),
-            Route("/close", self._close, "Close the cookie's session.", bodies.Body),
-        ]
-
-    async def _reset(self, call: Call) -> dict[str, Any]:
-        session = await self._resources.open_for(call, needs_input=True)
-        assert session.task
-        sent = shapes.full_params(call.json.get(PARAMS) or {"input": call.json.get("input")})["input"]
-        known, prepared = _text(sent), _text([*session.task[PARAMS]["input"], *session.opening])
-        return {"observation": prepared.removeprefix(known).strip() or None, "info": {"supports_explicit_close": True}}
-
-    async def _step(self, call: Call) -> dict[str, Any]:
-        """Play one turn. The whole reward comes with the last step."""
-        turn = shapes.response_in(call.json)
-        session = self._resources.session_of(call)
-        runner, step = session.runner, {"observation": None, "reward": 0.0, "terminated": False, "truncated": False}
-        try:
-            async with self._sessions.use(session, "reply"):
-                calls = () if turn.incomplete_details else turn.tool_calls
-                allowed = calls[: self._sessions.settings.max_calls_per_turn]
-                outputs = [
-                    items.call_output(one, await runner.observe(one, session.offers(one.name))) for one in allowed
-                ]
-                outputs += [items.call_output(one, NOT_RUN["calls"]) for one in calls[len(allowed) :]]
-                said = [] if outputs or turn.incomplete_details else await runner.reply(turn)
-                session.transcript += [*turn.output, *outputs, *said]
-                if outputs or said:
-                    return step | {"observation": _text(said) or None, "info": {"tool_outputs": outputs}}
-                whole = turn.model_copy(update={"output": session.transcript})
-                verdict = await runner.grade(await self._resources.served.task_of(session, call.json), whole)
-        except Crash:
-            await self._close(call)
-            raise
-        await self._close(call)
-        truncated = bool(turn.incomplete_details or verdict.details.get("truncated"))
-        ending = {"reward": verdict.reward, "terminated": not truncated, "truncated": truncated}
-        return step | ending | {"mask_sample": verdict.masked, "info": self._resources.verdict_fields(verdict, {})}
-
-    async def _close(self, call: Call) -> dict[str, Any]:
-        if session := self._sessions.find(call.cookie):
-            await self._sessions.close(session)
-        return {}
 
 
 def _text(turn: list[items.Item]) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from gym_core.config.compose import Composed, to_settings
-from gym_core.config.settings import EPISODE_LIMITS, POLICY_MODEL, ModelSettings, is_block
+from gym_core.config.settings import EPISODE_LIMITS, ModelSettings, is_block
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import decisive_options
 from gym_core.contracts.model import Model
@@ -27,10 +27,10 @@ from gym_core.http.server import is_loopback, listen, listen_in_range, port_of, 
 from gym_core.http.site import Site, cookie_name
 from gym_core.masking import masked
 from gym_core.nemo.agent_routes import AgentRoutes
-from gym_core.nemo.blocks import AGENTS, ENVIRONMENT_SERVERS, MODELS, RESOURCES, Instance, complete_instances, ref
-from gym_core.nemo.configs import description_of, implementation_name
+from gym_core.nemo.blocks import ENVIRONMENT_SERVERS, MODELS, Instance, complete_instances, instances_in
+from gym_core.nemo.configs import environment_blocks, implementation_name, model_block
 from gym_core.nemo.head import RULES, head_site
-from gym_core.nemo.resources_routes import ResourcesRoutes, StepRoutes
+from gym_core.nemo.resources_routes import ResourcesRoutes
 from gym_core.nemo.served_episode import TYPED_SERVER
 from gym_core.nemo.translate import default_max_steps
 from gym_core.placement.routes import ServedEnvironment
@@ -168,15 +168,14 @@ class Servers:
         """Return an environment's site, with NeMo Gym's routes and ours. The stack closes its sessions."""
         tools = resources.tool_routes()
         # Tools come first, so that one with the name of a route does not take its place.
-        routes = [*tools, *resources.routes(), *StepRoutes(resources).routes(), *resources.served.routes()]
+        routes = [*tools, *resources.routes(), *resources.served.routes()]
         sessions = resources.sessions
         site = Site(resources.name, routes, resources.cookie, resources.other_tools(), shortage=sessions.shortage)
         await stack.enter_async_context(sessions.running())
         if resources.has_mcp:
-            from gym_core.nemo.mcp_routes import McpTools
+            from gym_core.nemo.mcp_routes import serving_tools
 
-            site.mounts["/mcp"] = mcp = McpTools(resources)
-            await stack.enter_async_context(mcp.running())
+            site.mounts["/mcp"] = await stack.enter_async_context(serving_tools(resources))
         paths = Counter([*(route.path for route in routes), *COMMON_PATHS, *site.mounts])
         if hidden := ", ".join(route.path[1:] for route in tools if paths[route.path] > 1):
             log.warning("'%s' has routes with the names of its tools %s. Only /run can call those.", site.name, hidden)
@@ -191,32 +190,31 @@ class Servers:
     def _all_instances(self, declared: Mapping[str, Instance]) -> dict[str, Instance]:
         """Return the declared instances, and those that NeMo Gym's clients expect for what is served besides."""
         components, instances = self.components, dict(declared)
-
-        def add(name: str, kind: str, implementation: str, **fields: Any) -> None:
-            instances.setdefault(name, Instance(name, kind, implementation, {"entrypoint": "app.py", **fields}))
-
         for selection in components.selections:
-            names, agent = components.workloads[selection.name].names, f"{DEFAULT_AGENT}_agent"
-            if names.resources not in instances:
-                entries = selection.entries
-                about = description_of(entries[0]) if entries else {}
-                add(names.resources, RESOURCES, selection.name.partition("/")[0], **about)
+            names, entries = components.workloads[selection.name].names, selection.entries
+            if names.resources in instances:
+                agent = f"{DEFAULT_AGENT}_agent"
+            else:
                 agent = implementation_name(components.catalog.find(default_agent(entries), "agents"))
-            resources, model = ref(RESOURCES, names.resources), ref(MODELS, POLICY_MODEL)
-            add(names.agent, AGENTS, agent, resources_server=resources, model_server=model)
-            add(
-                names.environment_server,
-                ENVIRONMENT_SERVERS,
-                names.environment_server_type,
-                agent_server=ref(AGENTS, names.agent),
-            )
-        add(components.policy_name, MODELS, (self.settings.model_type or components.policy.type).partition("/")[0])
+            blocks = environment_blocks(names, selection.name, entries[0] if entries else None, agent)
+            instances |= {name: one for name, one in instances_in(blocks).items() if name not in instances}
+        if components.policy_name not in instances:
+            instances |= instances_in({components.policy_name: self._policy_block()})
         for one in instances.values():
             if (port := one.fields.get("port")) and not (str(port).isdecimal() and int(port) < 2**16):
                 raise UsageError(f"{one.path}.port should be a number from 1 to 65535.")
             if one.type == ENVIRONMENT_SERVERS and not one.ref("agent_server"):
                 raise GymError(f"{one.path} names no agent_server, so there is nothing for it to run.")
         return instances
+
+    def _policy_block(self) -> dict[str, Any]:
+        """Return the block of a policy that no config declares. With `--model-type`, it says where the model is."""
+        settings, name, urls = self.settings, self.settings.model_type, self.settings.model_url
+        if not name:
+            return {MODELS: {self.components.policy.type: {"entrypoint": "app.py"}}}
+        entry = self.components.catalog.find(name, "model_types")
+        url = urls[0] if len(urls) == 1 else urls or None
+        return model_block(entry, name, base_url=url, api_key=settings.model_api_key, model=settings.model)
 
     def _public_tree(self) -> dict[str, Any]:
         """Return the settings that NeMo Gym's clients read. Free variables are left out, since any may be a secret."""

@@ -14,8 +14,8 @@ from gym_core.config.compose import compose
 from gym_core.config.settings import Settings
 from gym_core.episode.outcomes import failure_of
 from gym_core.errors import GymError, ServerFailed, did_you_mean
-from gym_core.http.client import ServerAddress, ServerClient
-from gym_core.nemo.blocks import AGENTS
+from gym_core.http.client import ServerClient
+from gym_core.nemo.blocks import AGENTS, of_type
 from gym_core.nemo.head import address_of, collector_settings, read_directory, statuses
 from gym_core.nemo.served_episode import post_row
 from gym_core.nemo.servers import Servers
@@ -27,6 +27,7 @@ from gym_core.run.scheduler import make_room_for, play_all
 from gym_core.store.rows import META, Row, ServerNames, failure_fields, flat_row
 
 HEAD_SERVER_KEY_NAME = "head_server"
+RowAndReply = tuple[Row, Row]
 
 
 class BaseServerConfig(BaseModel):
@@ -152,9 +153,6 @@ class RolloutCollectionHelper:
         return sender.run(examples, semaphore, tolerant=route_failures_to_sidecar)
 
 
-RowAndReply = tuple[Row, Row]
-
-
 class RolloutFailed(GymError):
     """A rollout has failed. NeMo RL prints `response_content`, and decides from `status` how often to retry."""
 
@@ -170,9 +168,7 @@ class RowSender:
         self._directory = directory = read_directory(settings)
         self._settings = settings.model_copy(update=directory.routing)
         self._only = only
-        self._agents = [
-            instance_names(one, directory.instances) for one in directory.instances.values() if one.type == AGENTS
-        ]
+        self._agents = [instance_names(one, directory.instances) for one in of_type(directory.instances, AGENTS)]
         self._known = {name: names for names in reversed(self._agents) for name in names.all()}
         self._clients: dict[str, ServerClient] = {}
 
@@ -230,9 +226,8 @@ class RowSender:
             sent = {name: value for name, value in flat_row(row).items() if name != META}
             try:
                 async with semaphore or contextlib.nullcontext():
-                    finished.put_nowait(
-                        (row, await post_row(self._clients[names.agent], names.environment_server_type, sent))
-                    )
+                    reply = await post_row(self._clients[names.agent], names.environment_server_type, sent)
+                    finished.put_nowait((row, reply))
             except ServerFailed as error:
                 failure = failure_fields(failure_of("agent", error), ())
                 finished.put_nowait((row, failure) if tolerant else _for_trainer(error))
@@ -243,10 +238,7 @@ class RowSender:
 
         async with contextlib.AsyncExitStack() as stack:
             for names in {names for _, names in routed}:
-                address = ServerAddress(names.agent, self._directory.url_for(names))
-                client = self._clients[names.agent] = ServerClient(
-                    address, self._settings.token, self._settings.grader_timeout_seconds
-                )
+                client = self._clients[names.agent] = self._directory.client_for(names, self._settings)
                 await stack.enter_async_context(client.running())
             await play_all(routed, lambda pair: post(*pair), len(routed))
 

@@ -26,6 +26,7 @@ from gym_core.nemo.blocks import (
     complete_instances,
     datasets_of,
     judges_in,
+    of_type,
 )
 from gym_core.nemo.configs import SELECTS, SINGLE_TURN_SERVERS, split_agent_ref
 from gym_core.nemo.datasets import NEMO_SERVER, DeclaredDatasets
@@ -45,6 +46,7 @@ from gym_core.plan.spec import (
 )
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
+from gym_core.roots import first_file
 from gym_core.store.rows import ENVIRONMENT_SERVER_SUFFIX, ServerNames
 
 _ALLOWED = ("allowed_agents", "allowed_model_types")
@@ -111,13 +113,10 @@ class Translator:
         self._variables = variables
 
     def runnables(self) -> list[Instance]:
-        """Return the instances that can be run: the agents, and the resources servers that no agent uses.
-
-        Such a server gets the default agent.
-        """
-        agents = self._of_type(AGENTS)
+        """Return what can be run: the agents, and the resources servers that have none and so get the default agent."""
+        agents = of_type(self._instances, AGENTS)
         used = {one.ref("resources_server") for one in agents}
-        return agents + [one for one in self._of_type(RESOURCES) if one.name not in used]
+        return agents + [one for one in of_type(self._instances, RESOURCES) if one.name not in used]
 
     def names(self, runnable: Instance) -> ServerNames:
         return instance_names(runnable, self._instances)
@@ -156,8 +155,9 @@ class Translator:
         skips = self._settings.skip_verification if fields.skip_verification is None else fields.skip_verification
         fixed = fields.skip_verification_reward
         agent_class = load_class(agent, Agent) if agent else Agent
-        examples = options.get("folder") if selection.placement == HOSTED else None
-        datasets = self.datasets(runnable) or _examples(examples)
+        datasets = self.datasets(runnable)
+        if not datasets and selection.placement == HOSTED and options.get("folder"):
+            datasets = _examples(Path(options["folder"]))
         return dataclasses.replace(
             selection,
             names=names,
@@ -212,9 +212,6 @@ class Translator:
             return ModelSettings.model_validate(chosen | {"model_type": kind})
         except ValidationError as error:
             raise GymError(f"Bad fields in {instance.path}: {explain(error)}.") from None
-
-    def _of_type(self, kind: str) -> list[Instance]:
-        return [one for one in self._instances.values() if one.type == kind]
 
     def _defined(self, roles: Mapping[str, str]) -> dict[str, str]:
         """Leave out a ref to the run's own judge, which the settings must then give."""
@@ -296,19 +293,13 @@ def instance_names(runnable: Instance, instances: Mapping[str, Instance]) -> Ser
     if runnable.type == RESOURCES:
         usual = ServerNames.usual(runnable.name.removesuffix("_resources_server"), DEFAULT_AGENT)
         return dataclasses.replace(usual, resources=runnable.name)
-    candidates = (
-        one
-        for one in instances.values()
-        if one.type == ENVIRONMENT_SERVERS and one.ref("agent_server") == runnable.name
-    )
+    candidates = (one for one in of_type(instances, ENVIRONMENT_SERVERS) if one.ref("agent_server") == runnable.name)
     environment_server = next(candidates, None)
-    resources = (
-        runnable.ref("resources_server") or (environment_server and environment_server.ref("resources_server")) or ""
-    )
+    resources = runnable.ref("resources_server") or ""
     if environment_server is None:
-        return ServerNames(
-            resources, runnable.name, (runnable.stem or runnable.implementation) + ENVIRONMENT_SERVER_SUFFIX
-        )
+        stem = runnable.stem or runnable.implementation
+        return ServerNames(resources, runnable.name, stem + ENVIRONMENT_SERVER_SUFFIX)
+    resources = resources or environment_server.ref("resources_server") or ""
     return ServerNames(resources, runnable.name, environment_server.name, environment_server.implementation)
 
 
@@ -361,19 +352,17 @@ def _for_chat(extra_body: Any) -> Any:
     return {name: value for name, value in body.items() if value is not None}
 
 
-def _examples(folder: Any) -> list[Dataset]:
+def _examples(folder: Path) -> list[Dataset]:
     """Return the example tasks that a NeMo Gym server has, whether or not its config names them."""
-    path = Path(folder, "data/example.jsonl") if folder else None
-    if not (path and path.is_file()):
-        return []
-    return [Dataset(name="example", type="example", jsonl_fpath=str(path), num_repeats=1)]
+    path = folder / "data/example.jsonl"
+    return [Dataset(name="example", type="example", jsonl_fpath=str(path), num_repeats=1)] if path.is_file() else []
 
 
 def _located(key: str, value: Any, folders: Sequence[Path]) -> Any:
     """Resolve a relative `_fpath` option as a NeMo Gym server does: from its own folder, or from a root."""
     if not (key.endswith("_fpath") and isinstance(value, str)):
         return value
-    return next((str(folder / value) for folder in folders if (folder / value).is_file()), value)
+    return str(first_file(value, folders) or value)
 
 
 def _implied(catalog: Catalog, settings: Settings, read_addressees: ReadAddressees) -> list[str]:

@@ -11,7 +11,7 @@ from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import ModelSettings, Settings
 from gym_core.errors import GymError, explain
 from gym_core.files import replacing
-from gym_core.nemo.blocks import AGENTS, MODELS, Instance, complete_instances, datasets_of
+from gym_core.nemo.blocks import AGENTS, MODELS, Instance, complete_instances, datasets_of, of_type
 from gym_core.nemo.translate import Translator
 from gym_core.plan.components import build_workload
 from gym_core.plan.models import build_model, model_entry
@@ -152,7 +152,7 @@ def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> t
         raise NotComposed(str(error)) from error
     findings: list[Finding] = []
     runnables = translator.runnables()
-    for instance in [*runnables, *(one for one in instances.values() if one.type == MODELS)]:
+    for instance in [*runnables, *of_type(instances, MODELS)]:
         try:
             if instance.type == MODELS:
                 chosen = translator.model(instance.name)

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-
 _HOOK_ORDER = {f"gym_{kind}": place for place, kind in enumerate(KINDS)}
 
 
@@ -30,7 +29,7 @@ class Catalog:
     """What the plugins offer. Each plugin's hooks are called on their own, so a broken one harms no other."""
 
     def __init__(self, roots: Roots, with_configs: bool = True) -> None:
-        """Without configs, it finds only plugins' entries: for use after a configuration has been composed."""
+        """Without `with_configs`, NeMo Gym's configs are not looked up, as after a configuration has been composed."""
         self.roots = roots
         self._with_configs = with_configs
         self.plugins: list[Plugin] = []
@@ -67,7 +66,7 @@ class Catalog:
         return list(dict.fromkeys(one.name for one in self.trusted(kind) if tag in one.get("tags", ())))
 
     def find(self, name: str, *kinds: str) -> Entry:
-        """The usable entry with this name, in the first of `kinds` that has one. It may be a config of NeMo Gym's."""
+        """Return the usable entry with this name, in the first of `kinds` that has one. It may be a NeMo Gym config."""
         if name.startswith("resources_servers/") and "resources_servers" in kinds:
             return self.find(name.removeprefix("resources_servers/"), "resources_servers", "environments")
         for kind in kinds:
@@ -93,7 +92,7 @@ class Catalog:
         return chosen
 
     def config_entry(self, kind: str, name: str) -> Entry | None:
-        """The config in NeMo Gym's layout with this name, unless a plugin in the same or an earlier root has it."""
+        """Return the NeMo Gym config with this name, unless a plugin in the same or an earlier root has the name."""
         if not (self._with_configs and self.roots.have_nemo_layout()):
             return None
         from gym_core.nemo import layout

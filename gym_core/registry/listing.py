@@ -25,8 +25,6 @@ TYPES = {
 FILTERS = ("kind", "domain", "modality", "licensing", "status", "lifecycle")
 
 _KIND_NAMES = {kind: noun for kind, noun in KINDS.items() if kind != "resources_servers"} | {"model_types": "model"}
-
-
 _WEIGHTS = {"description": 1.0, "domain": 2.0, "tags": 2.0, "aliases": 3.0}
 _NAME_WEIGHT = 4.0
 _TYPO_RATIO = 0.7

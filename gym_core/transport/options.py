@@ -140,7 +140,7 @@ def _parsed(text: str) -> URL | None:
 
 
 def _is_below(url: URL, base: URL) -> bool:
-    """The path counts too, since a gateway may give each of its customers a path."""
+    """Return True if a URL is at or below a base URL. The path counts, as a gateway may give each customer one."""
     root = re.sub(r"(/v1)?(/messages)?/*$", "", base.path, count=1)
     is_same_server = (url.scheme, url.raw_host, url.port) == (base.scheme, base.raw_host, base.port)
     return is_same_server and f"{url.path}/".startswith(f"{root}/")

@@ -9,7 +9,7 @@ import re
 import socket
 import time
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import aiohttp
@@ -33,7 +33,6 @@ _LISTING_SECONDS = 10.0
 _RESTART_SECONDS = 1.0  # No server loads another model sooner.
 # A dead connection is found within two minutes. macOS has TCP_KEEPALIVE in place of TCP_KEEPIDLE.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
-_DEEPEST = 100
 _MOST_TOKENS = 10**9
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
@@ -233,11 +232,8 @@ class Replica:
                 return outcome
         if is_stream:  # A stream reports an error in its last event.
             body = (events_in(body) or [body])[-1]
-        return self._fault(reply.status, body, reply.headers, flaw)
-
-    def _fault(self, status: int, body: bytes, headers: Mapping[str, str], flaw: str) -> Fault:
         text = scrub(body[:_LONGEST_ERROR].decode(errors="replace"), self._secrets)
-        return classify(status, text, headers, self.proven, scrub(flaw, self._secrets))
+        return classify(reply.status, text, reply.headers, self.proven, scrub(flaw, self._secrets))
 
 
 def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply:
@@ -249,8 +245,8 @@ def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply
     if isinstance(reply, Response):
         if reply.usage:
             _check_usage(reply.usage)
-        if body.count(b"[") + body.count(b"{") > _DEEPEST:
-            _check_depth(reply.to_dict())
+        if body.count(b"[") + body.count(b"{") > jsonio.MAX_DEPTH and jsonio.is_too_deep(reply.to_dict().values()):
+            raise ValueError("it is nested too deeply")
     return reply
 
 
@@ -296,15 +292,6 @@ def _is_possible(counts: dict[str, Any] | None) -> bool:
         elif count and isinstance(count, int | float) and not abs(count) <= _MOST_TOKENS:
             return False
     return True
-
-
-def _check_depth(value: dict[str, Any]) -> None:
-    level: list[Any] = [value]
-    for _ in range(_DEEPEST):
-        members = (one for holder in level for one in (holder.values() if type(holder) is dict else holder))
-        if not (level := [one for one in members if type(one) in (dict, list)]):
-            return
-    raise ValueError("it is nested too deeply")
 
 
 def _any_reply(body: dict[str, object]) -> None:

@@ -2,6 +2,7 @@
 
 import openai
 import pytest
+import yaml
 
 TOOL = {"name": "add", "description": "Add.", "parameters": {"type": "object", "properties": {}}}
 CALL = 'add {"amount": 1}; Done.'
@@ -120,3 +121,11 @@ def test_a_caller_that_keeps_its_cookie_stays_with_one_replica(start, serve, mod
             client.post("/v1/responses", json={"input": "x"})
     assert len(model.requests) == len(other.requests) == 3
     assert running.client("policy_model").post("/v1/responses", json={"input": "x"}).status_code == 200
+
+
+@pytest.mark.parametrize(("kind", "prefix"), [("vllm_model", ""), ("openai_model", "openai_")])
+def test_the_head_server_says_where_a_model_of_a_named_type_is(start, model, kind, prefix):
+    running = start(environment="calculator", model_type=kind, model_url=model.url, model="m", model_api_key="short")
+    config = yaml.safe_load(running.client().get("/global_config_dict_yaml").json())
+    fields = config["policy_model"]["responses_api_models"][kind]
+    assert [fields[prefix + key] for key in ("base_url", "model", "api_key")] == [model.url, "m", "****"]
