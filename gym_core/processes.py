@@ -130,24 +130,21 @@ class PipedProcess(ChildProcess):
         **options: Any,
     ) -> Self:
         """Start the program. Its stderr is ours unless `read_stderr`. Each output is a `reader_class(limit)`."""
-        loop = asyncio.get_running_loop()
         readers = {"stdout": reader_class(limit), "stderr": reader_class(limit)}
         outputs = []
         with contextlib.ExitStack() as their_ends, contextlib.ExitStack() as on_error:
             options["stdin"], ours = _pipe()
             their_ends.callback(os.close, options["stdin"])
-            protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
-            writer, _ = await loop.connect_write_pipe(lambda: protocol, _pipe_for_loop(ours, "wb"))
-            on_error.callback(writer.abort)
+            stdin = await connect_writer(ours)
+            on_error.callback(stdin.transport.abort)
             for name in readers if read_stderr else ["stdout"]:
                 ours, options[name] = _pipe()
                 their_ends.callback(os.close, options[name])
-                outputs.append(await _connect(readers[name], ours))
+                outputs.append(await connect_reader(readers[name], ours))
                 on_error.callback(outputs[-1].close)
             child = cls(command, **options)
             on_error.pop_all()
-        child._input, child._outputs = writer, outputs
-        child.stdin = asyncio.StreamWriter(writer, protocol, None, loop)
+        child.stdin, child._input, child._outputs = stdin, stdin.transport, outputs
         child.stdout, child.stderr = readers.values()
         return child
 
@@ -191,9 +188,13 @@ def _pipe() -> tuple[int, int]:
     return reading, writing
 
 
-async def _connect(reader: asyncio.StreamReader, descriptor: int) -> asyncio.ReadTransport:
-    protocol = asyncio.StreamReaderProtocol(reader)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: protocol, _pipe_for_loop(descriptor, "rb")
-    )
+async def connect_reader(reader: asyncio.StreamReader, descriptor: int) -> asyncio.ReadTransport:
+    loop, protocol = asyncio.get_running_loop(), asyncio.StreamReaderProtocol(reader)
+    transport, _ = await loop.connect_read_pipe(lambda: protocol, _pipe_for_loop(descriptor, "rb"))
     return transport
+
+
+async def connect_writer(descriptor: int) -> asyncio.StreamWriter:
+    loop, protocol = asyncio.get_running_loop(), asyncio.StreamReaderProtocol(asyncio.StreamReader())
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, _pipe_for_loop(descriptor, "wb"))
+    return asyncio.StreamWriter(transport, protocol, None, loop)

@@ -18,8 +18,8 @@ from gym_core.errors import GymError, UsageError
 from gym_core.masking import keep_secret
 
 if TYPE_CHECKING:
-    from gym_core.reverify import Reverified
     from gym_core.reverify.changes import Change, Grade
+    from gym_core.reverify.command import Reverified
 
 _MOST_ROWS = 20
 _EXCERPT_LENGTH = 160
@@ -99,7 +99,7 @@ def eval_health_check(call: Call) -> int:
     settings=True,
 )
 def eval_reverify(call: Call) -> int:
-    from gym_core.reverify import Reverification
+    from gym_core.reverify.command import Reverification
     from gym_core.run.run import Interrupted, RunStopped
 
     with (

@@ -62,7 +62,8 @@ def _none_as_text(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
-def _as_list(value: Any) -> Any:
+def listed(value: Any) -> Any:
+    """Return a list or a tuple as it is, and any other value in a list."""
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -73,7 +74,7 @@ def _no_boolean(value: Any) -> Any:
 
 
 def _split(value: Any) -> Any:
-    return [word.strip() for one in _as_list(value) for word in str(one).split(",") if word.strip()]
+    return [word.strip() for one in listed(value) for word in str(one).split(",") if word.strip()]
 
 
 def _pairs(value: Any) -> Any:
@@ -85,7 +86,7 @@ def _pairs(value: Any) -> Any:
 
 Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_none_as_text)]
 Globs = Annotated[list[str], BeforeValidator(_split)]
-Names = Annotated[list[str], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(listed)]
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 
 
@@ -116,8 +117,7 @@ class HealthSettings(BaseModel):
     @field_validator("health_check_ignored_checks", mode="before")
     @classmethod
     def _check_names(cls, given: Any) -> list[str]:
-        listed = given if isinstance(given, list | tuple) else [given or ""]
-        names = [name for one in listed for part in str(one).split(",") if (name := part.strip())]
+        names: list[str] = _split(given or "")
         for name in names:
             if name not in CHECKS:
                 hint = did_you_mean(name, CHECKS) or f" There are: {', '.join(CHECKS)}"
@@ -234,8 +234,8 @@ class ModelSettings(BaseModel):
     @field_validator("model_url")
     @classmethod
     def _split_urls(cls, urls: list[str]) -> list[str]:
-        lists = [listed[1:-1] if listed.startswith("[") else listed for listed in urls]
-        return [url for listed in lists for one in listed.split(",") if (url := one.strip(" '\""))]
+        texts = [text[1:-1] if text.startswith("[") else text for text in urls]
+        return [url for text in texts for one in text.split(",") if (url := one.strip(" '\""))]
 
 
 class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
@@ -243,7 +243,7 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
 
     # What to run.
     target: str | None = Field(None, description="Tasks that bring their environment, such as a folder of Harbor's.")
-    environment: Annotated[list[Any], BeforeValidator(_as_list)] = Field([], description="Environments to run.")
+    environment: Annotated[list[Any], BeforeValidator(listed)] = Field([], description="Environments to run.")
     benchmark: Names = Field([], description="Benchmarks to run.")
     resources_server: Names = Field([], description="Environments by the names of NeMo Gym's resources servers.")
     environment_options: dict[str, Any] = Field({}, description="The environment's options, or `NAME: options`.")

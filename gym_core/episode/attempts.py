@@ -21,7 +21,6 @@ from gym_core.store.writer import Job
 _AFTER_A_TURN = ("tool", "reply", "agent", "grader")
 """The stages that can fail because of what the policy wrote. They can be retried without calling the policy."""
 
-
 SaveTurn = Callable[[int, str, str, bytes], Awaitable[None] | None]
 """A function that stores a new turn. It takes the position, the environment, the served model's name and the line."""
 

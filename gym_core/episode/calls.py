@@ -55,7 +55,6 @@ class Services:
     """False if the sandbox is the default one, which neither the user nor a target's checks have chosen."""
     secrets: Collection[str] = ()
     """The run's secrets, which are masked in all that environments and models say."""
-
     masked_tools: set[str] = field(default_factory=set)
     """The tools that have returned a secret, of which the user has been warned."""
 

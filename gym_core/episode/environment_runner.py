@@ -131,10 +131,8 @@ class EnvironmentRunner:
 
     @property
     def max_episode_seconds(self) -> float | None:
-        of_run, of_environment = (
-            self._settings.max_episode_seconds,
-            getattr(self._environment, "max_episode_seconds", None),
-        )
+        of_run = self._settings.max_episode_seconds
+        of_environment = getattr(self._environment, "max_episode_seconds", None)
         return min(of_run, of_environment) if of_run and of_environment else of_run or of_environment or None
 
     async def grade(self, task: Task, response: Response) -> Verdict:
@@ -156,9 +154,8 @@ class EnvironmentRunner:
         environment, self._environment = self._environment, None
         try:
             if environment is not None and self._workload.defines("close"):
-                with Stage(
-                    self.timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._thread
-                ):
+                seconds = self._settings.tool_timeout_seconds
+                with Stage(self.timing, None, seconds, "tool_timeout_seconds", self._thread):
                     await self._thread.call(environment.close)
         except BaseException as error:
             if is_interruption(error):

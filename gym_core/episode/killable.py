@@ -88,12 +88,10 @@ class KillablePool:
         self._quick = _Slots(usable_cores())
         self._slow = _Slots(2 * usable_cores())  # More would slow each other past their deadlines.
         self._idle: list[_Worker] = []
-        self._loop: asyncio.AbstractEventLoop | None = None
-        with contextlib.suppress(RuntimeError):
-            self._loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
 
     async def call(self, function: Callable[..., Any] | str, arguments: tuple[Any, ...], seconds: float) -> Any:
-        if self._loop and self._loop is not asyncio.get_running_loop():  # `asyncio.run` inside a plain method.
+        if self._loop is not asyncio.get_running_loop():  # `asyncio.run` inside a plain method.
             future = asyncio.run_coroutine_threadsafe(self.call(function, arguments, seconds), self._loop)
             return await asyncio.wrap_future(future)
         message = killable_main.frame((sys.path, pickle.dumps((function, arguments)), seconds))

@@ -1,9 +1,8 @@
 """Grading a stored episode again without the policy, by replaying its calls on a fresh instance of the environment."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,10 +91,10 @@ class RegradeEpisode:
         runner, request, row = self._runner, self._saved.request, jsonio.loads(self._line)
         prompt_length = len(row[PARAMS]["input"])
         task = self._workload.task(row)
-        opening = said_in(await runner.set_up(task))
+        opening = _said_in(await runner.set_up(task))
         # If the stored request has no more than the task's prompt, the opening is unknown: not every source keeps it.
         is_known = self._same_prompt or len(request.input) > prompt_length
-        if is_known and (stored := said_in(request.input[prompt_length:])) != opening:
+        if is_known and (stored := _said_in(request.input[prompt_length:])) != opening:
             self.divergence = Divergence(0, "setup", stored, opening)
         if self._same_prompt and "tools" not in row[PARAMS] and _described(request.tools) != _described(runner.tools):
             self.divergence = Divergence(0, "setup", None, None)
@@ -123,22 +122,6 @@ async def replay(
     Return the first divergence, if any. The replay stops there, unless `to_end` is set.
     """
     first = None
-    async with contextlib.aclosing(_divergences(runner, response, offered)) as divergences:
-        async for divergence in divergences:
-            first = first or divergence
-            if not to_end:
-                break
-    return first
-
-
-def said_in(items: list[Item]) -> str | None:
-    """Return a turn of the environment as text, or None if it is empty."""
-    return "\n".join(text_of(item.get("content", item.get("output"))) for item in items) if items else None
-
-
-async def _divergences(
-    runner: EnvironmentRunner, response: Response, offered: Collection[str]
-) -> AsyncGenerator[Divergence, None]:
     groups = [list(items) for _, items in itertools.groupby(response.output, from_model)]
     turns = [index for index, group in enumerate(groups) if from_model(group[0])]
     for number, index in enumerate(turns, 1):
@@ -150,12 +133,22 @@ async def _divergences(
                 outputs.remove(output)
                 stored = text_of(output.get("output"))
                 if _gave_a_result(stored) and not _alike(stored, now := await runner.observe(call, offered)):
-                    yield Divergence(number, call.name, stored, now)
+                    first = first or Divergence(number, call.name, stored, now)
+                    if not to_end:
+                        return first
         was_cut_off = not answers[0] and response.incomplete_details
         if not (turn.tool_calls or was_cut_off):
             reply = await runner.reply(turn.model_copy(update={"incomplete_details": None}))
-            if (said := said_in(answers[0])) != (says := said_in(reply)):
-                yield Divergence(number, "reply", said, says)
+            if (said := _said_in(answers[0])) != (says := _said_in(reply)):
+                first = first or Divergence(number, "reply", said, says)
+                if not to_end:
+                    return first
+    return first
+
+
+def _said_in(items: list[Item]) -> str | None:
+    """Return a turn of the environment as text, or None if it is empty."""
+    return "\n".join(text_of(item.get("content", item.get("output"))) for item in items) if items else None
 
 
 def _gave_a_result(stored: str) -> bool:

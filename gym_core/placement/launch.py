@@ -22,7 +22,6 @@ from gym_core.config.settings import Settings, for_name
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment, Program
 from gym_core.contracts.model import Model
-from gym_core.episode.calls import known_secrets
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
 from gym_core.files import cache_folder
@@ -50,6 +49,7 @@ from gym_core.placement.main import main
 main(child_spec)
 """
 _PASSED_ON = {"sandbox", "sandbox_options", "tool_timeout_seconds", "grader_timeout_seconds", "max_body_bytes"}
+_RESTART_PAUSES = (0, 1, 4)
 
 
 class PlacedEnvironment:
@@ -70,18 +70,18 @@ class PlacedEnvironment:
         self._settings = settings
         self._roots = roots
         self._model_listeners: dict[str, socket.socket] = {}
-        self._silence_seconds = max(settings.grader_timeout_seconds, settings.tool_timeout_seconds)
+        silence_seconds = max(settings.grader_timeout_seconds, settings.tool_timeout_seconds)
         self._token = None if selection.placement == HOSTED else secrets.token_urlsafe(24)
         if selection.placement == "url":
             from_manifest = {key for entry in selection.entries for key in entry.get("options")}
             if options.keys() - from_manifest and not selection.names:
                 raise UsageError(f"The options of '{self.name}' are those of its server. Set them there.")
             address = ServerAddress(self.name, str(for_name(settings.environment_url, self.name)).rstrip("/"))
-            self._client = ServerClient(address, settings.token, self._silence_seconds)
+            self._client = ServerClient(address, settings.token, silence_seconds)
         else:
             spinup = settings.server_spinup_timeout_seconds
             child = SupervisedServer(self.name, self._program, spinup, shows_output=selection.placement != HOSTED)
-            self._client = ServerClient(child, self._token, self._silence_seconds)
+            self._client = ServerClient(child, self._token, silence_seconds)
         self.remote: tuple[type[Environment], dict[str, Any] | None]
         """After `start`, the class that plays its episodes, and the options that its server reports."""
 
@@ -118,14 +118,9 @@ class PlacedEnvironment:
     @contextlib.asynccontextmanager
     async def running(self, models_by_role: Mapping[str, Model], threads: Threads) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
-            if self._model_listeners:
-                models = {
-                    listener: (role, models_by_role[role])
-                    for role, listener in self._model_listeners.items()
-                    if role in models_by_role
-                }
-                max_body_bytes = self._settings.max_body_bytes
-                await stack.enter_async_context(relaying(models, threads, self._token, max_body_bytes, known_secrets()))
+            if listeners := self._model_listeners:
+                relay = relaying(models_by_role, listeners, threads, self._token, self._settings.max_body_bytes)
+                await stack.enter_async_context(relay)
             await stack.enter_async_context(self._client.running())
             yield
 
@@ -199,9 +194,6 @@ def _is_gym_core(line: str) -> bool:
         return Requirement(line).name.replace("_", "-").lower() == "gym-core"
     except InvalidRequirement:
         return False
-
-
-_RESTART_PAUSES = (0, 1, 4)
 
 
 class SupervisedServer(ServerAddress):

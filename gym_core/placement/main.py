@@ -65,8 +65,7 @@ async def _serve(child_spec: dict[str, Any]) -> None:
         await stack.enter_async_context(components.running(threads))
         served = ServedEnvironment(components, components.selections[0], threads, server_metrics)
         await stack.enter_async_context(served.sessions.running())
-        site = served.site()
-        settings, sites = components.settings, {child_spec["port"]: site}
+        settings, sites = components.settings, {child_spec["port"]: served.site()}
         app = App(sites, Guard(child_spec["token"]), server_metrics, settings.max_body_bytes, components.secrets)
         listener = stack.enter_context(listen(LOOPBACK, child_spec["port"], "the environment"))
         await stack.enter_async_context(serving(app, [listener]))

@@ -10,6 +10,7 @@ from typing import Any
 
 from gym_core.contracts.context import waiting
 from gym_core.contracts.model import Model
+from gym_core.episode.calls import known_secrets
 from gym_core.episode.threads import Threads
 from gym_core.errors import ContextOverflow, GymError, ModelError, describe
 from gym_core.gateway.routes import ModelRoutes
@@ -26,18 +27,19 @@ _PATH = "/gym/respond"
 
 @contextlib.asynccontextmanager
 async def relaying(
-    models: Mapping[socket.socket, tuple[str, Model]],
+    models: Mapping[str, Model],
+    listeners: Mapping[str, socket.socket],
     threads: Threads,
     token: str | None,
     max_body_bytes: int,
-    secrets: Collection[str],
 ) -> AsyncIterator[None]:
     """Serve each role's model on its listener. A child of ours has a `token`; a hosted one uses the model routes."""
+    served = {listener: (role, models[role]) for role, listener in listeners.items() if role in models}
     sites = {
         port_of(listener): _private_site(role, model, threads) if token else ModelRoutes(role, model, threads).site()
-        for listener, (role, model) in models.items()
+        for listener, (role, model) in served.items()
     }
-    async with serving(App(sites, Guard(token), ServerMetrics(), max_body_bytes, secrets), models):
+    async with serving(App(sites, Guard(token), ServerMetrics(), max_body_bytes, known_secrets()), served):
         yield
 
 

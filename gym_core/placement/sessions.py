@@ -118,9 +118,8 @@ class Sessions:
             raise Refusal.invalid(error) from None
         meta = known[META] if isinstance(known.get(META), dict) else {}
         identity = EpisodeId(workload.name, str(meta.get("task_id") or task_id(known)), *indices)
-        session = Session(
-            EnvironmentRunner(workload, self.settings, self.threads), identity, task, PlaceUsage(self._places)
-        )
+        runner = EnvironmentRunner(workload, self.settings, self.threads)
+        session = Session(runner, identity, task, PlaceUsage(self._places))
         self._open[session.id] = session
         try:
             async with self.use(session, "setup"):

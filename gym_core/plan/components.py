@@ -29,6 +29,7 @@ from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, checked, insta
 from gym_core.plan.models import Models, TypedModel
 from gym_core.plan.spec import HOSTED, RunSpec, Selection, check_pairing, default_agent, names_of, role_settings
 from gym_core.registry.catalog import Catalog
+from gym_core.roots import as_list
 from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import ServerNames, StoredRow, to_row
 from gym_core.store.writer import Job
@@ -130,7 +131,7 @@ class Components:
         for name, workload in self.workloads.items():
             bare = workload.environment.__new__(workload.environment)  # Its __init__ may set up a whole episode.
             bare.config = workload.config
-            needs[name] = _as_list(bare.needs)
+            needs[name] = as_list(bare.needs)
         return needs
 
     @functools.cached_property
@@ -145,7 +146,7 @@ class Components:
         """Build the models for roles and the sandbox, except for the needs in `without`."""
         roles, has_sandbox = {}, False
         for one in self.selections:
-            needs = {*self.needs(one), *_as_list(self.workloads[one.name].agent.needs)} - {*without}
+            needs = {*self.needs(one), *as_list(self.workloads[one.name].agent.needs)} - {*without}
             roles[one.name] = {role: self.models.in_role(one, role) for role in sorted(needs - {SANDBOX})}
             has_sandbox |= SANDBOX in needs
         models = {name: one.model for name, one in self.models.built.items() if name != self.policy_name}
@@ -364,7 +365,3 @@ def _build_agent(catalog: Catalog, settings: Settings, selection: Selection) -> 
     check_pairing(selection, "allowed_agents", entry, settings)
     options = {**entry.get("options"), **options, **settings.agent_options}
     return entry.name, instantiate(load_class(entry, Agent), entry, options)
-
-
-def _as_list(needs: Collection[str]) -> list[str]:
-    return [needs] if isinstance(needs, str) else list(needs)

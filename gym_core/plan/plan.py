@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from gym_core import __version__, jsonio
 from gym_core.config.settings import EPISODE_LIMITS, Settings
 from gym_core.contracts.component import Component, decisive_options
-from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.datasets.materialize import Destination, Materializer, Source
 from gym_core.datasets.read import read_rows
 from gym_core.datasets.rows import Prompt
@@ -77,12 +76,9 @@ class Plan:
         return self.components.settings
 
     @property
-    def metrics(self) -> dict[str, Metrics]:
-        return {one.name: one.metrics(self.settings) for one in self.components.selections}
-
-    @property
-    def reward_scales(self) -> dict[str, RewardScale]:
-        return {one.name: one.reward_scale for one in self.components.selections}
+    def most_at_once(self) -> int:
+        """The most episodes that can be in flight. It is known once the tasks are materialized."""
+        return min(self.settings.concurrency, self.materializer.requested.total())
 
     @property
     def destinations(self) -> list[Destination]:
@@ -113,7 +109,7 @@ class Plan:
             one.name: {
                 "requested": requested[one.name],
                 "metrics": dataclasses.asdict(one.metrics(self.settings)),
-                "higher_is_better": one.higher_is_better,
+                "higher_is_better": one.reward_scale.higher_is_better,
                 "reward_range": one.reward_scale.range,
             }
             for one in components.selections
@@ -181,9 +177,8 @@ def plan_for(components: Components, given: Input) -> Plan:
         raise UsageError("--source is a copy of one benchmark's data: give one --benchmark, and no --input.")
     prompt = sources.run_prompt(settings, components.catalog.roots)
     materializer = Materializer(settings, prompt)
-    files = RunFiles(
-        settings.output or default_output(settings, "+".join(components.workloads).replace("/", "_")[:200])
-    )
+    name = "+".join(components.workloads).replace("/", "_")[:200]
+    files = RunFiles(settings.output or default_output(settings, name))
     if isinstance(given.tasks, Path) and given.tasks.resolve() == files.rollouts.resolve():
         raise UsageError(f"{given.tasks} is both the input and the output. Give another --output.")
     if components.plays_policy:

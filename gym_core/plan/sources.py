@@ -123,7 +123,7 @@ def destination(selection: Selection, workload: Workload) -> Destination:
         prompt=Prompt(entry.path(prompt) if isinstance(prompt, str) else prompt) if entry else None,
         repeats=selection.get("repeats", 1),
         is_prepared_later=selection.is_prepared_later,
-        prepare=None if workload.environment.prepare is Environment.prepare else functools.partial(_prepare, workload),
+        prepare=functools.partial(_prepare, workload) if workload.defines("prepare") else None,
     )
 
 

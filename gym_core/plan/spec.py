@@ -71,10 +71,6 @@ class Selection:
     def reward_scale(self) -> RewardScale:
         return RewardScale.of(self.get("reward", {}))
 
-    @property
-    def higher_is_better(self) -> bool:
-        return self.reward_scale.higher_is_better
-
     def metrics(self, settings: Settings) -> Metrics:
         """Return what the environment asks of its metrics, with the subsets of its manifest and of the run."""
         own = self.environment.metrics

@@ -78,7 +78,6 @@ def changes_in(run: StoredRun) -> Changes:
 
 
 def _change(row: StoredRow, mark: Row) -> Change:
-    failed = row.is_failure
     return Change(
         environment=row[META]["environment"],
         task_id=row[META]["task_id"],
@@ -87,5 +86,5 @@ def _change(row: StoredRow, mark: Row) -> Change:
         was=mark["was"],
         now=grade_of(row),
         divergence=mark.get("divergence"),
-        failure=f"{row.failure('type')}: {row.failure('message')}" if failed else None,
+        failure=f"{row.failure('type')}: {row.failure('message')}" if row.is_failure else None,
     )

@@ -47,8 +47,6 @@ _FIXED = {"max_cost": None, "max_total_tokens": None, "max_failure_rate": None, 
 
 @dataclass(frozen=True)
 class Reverified:
-    """The result of `gym eval reverify`."""
-
     summary: Summary
     changes: Changes
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from gym_core.config.settings import Settings, is_block
+from gym_core.config.settings import Settings, is_block, listed
 from gym_core.config.trees import Tree
 from gym_core.errors import UsageError, explain
 from gym_core.masking import MASK, leaves, words_of
@@ -36,6 +36,17 @@ GRADING = (
     *("tool_timeout_seconds", "grader_timeout_seconds", "concurrency", "prices", "per_task_metrics"),
 )
 """The settings that bear on grading."""
+
+_SAFE_SANDBOXES = ("bubblewrap", "docker", "podman")
+_ACTIVE_NAME = re.compile(
+    r"(^|_)(command|cmd|program|arg|argument|argv|script|executable|entrypoint|shell|module|requirement|package|image"
+    r"|url|uri|endpoint|host|server|address|port|path|file|folder|dir|directory|root|env|variable"
+    r"|sandbox|network|trust|unsafe)s?(_|$)"
+)
+_SWITCH_NAME = re.compile(r"_(port|sandbox|network|trust|unsafe)(_(?!options)|$)")
+"""Under these names even a number could open something."""
+_PROSE_NAME = re.compile(r"(prompt|template|pattern|regex|instruction|rubric|message|label)s?$")
+_PLAIN_TEXT = re.compile(r"([\w ,:?!-]|(?<=\w)\.(?= |$))*|v?\d+(\.\d+){1,2}")
 
 
 class Options(BaseModel):
@@ -82,7 +93,7 @@ class Options(BaseModel):
 
 def selected_in(given: Tree) -> set[str]:
     """Return the names of the environments that the user has selected."""
-    return {getattr(one, "__name__", one) for key in _SELECTORS for one in _listed(given.get(key))}
+    return {getattr(one, "__name__", one) for key in _SELECTORS for one in listed(given.get(key) or [])}
 
 
 def recorded_settings(given: Tree, record: Record) -> Tree:
@@ -101,12 +112,6 @@ def recorded_settings(given: Tree, record: Record) -> Tree:
     return _without_secrets(recorded, given, "")
 
 
-def _listed(names: Any) -> list[Any]:
-    if not names:
-        return []
-    return list(names) if isinstance(names, list | tuple) else [names]
-
-
 def _without_secrets(recorded: Mapping[str, Any], given: Any, path: str) -> Tree:
     """Return the settings without those that a record cannot keep: masked secrets, and objects given in Python."""
     kept = {}
@@ -119,18 +124,6 @@ def _without_secrets(recorded: Mapping[str, Any], given: Any, path: str) -> Tree
         elif again is None:
             log.warning("The run's record does not keep %s%s. Give it again if the grader needs it.", path, key)
     return kept
-
-
-_SAFE_SANDBOXES = ("bubblewrap", "docker", "podman")
-_ACTIVE_NAME = re.compile(
-    r"(^|_)(command|cmd|program|arg|argument|argv|script|executable|entrypoint|shell|module|requirement|package|image"
-    r"|url|uri|endpoint|host|server|address|port|path|file|folder|dir|directory|root|env|variable"
-    r"|sandbox|network|trust|unsafe)s?(_|$)"
-)
-_SWITCH_NAME = re.compile(r"_(port|sandbox|network|trust|unsafe)(_(?!options)|$)")
-"""Under these names even a number could open something."""
-_PROSE_NAME = re.compile(r"(prompt|template|pattern|regex|instruction|rubric|message|label)s?$")
-_PLAIN_TEXT = re.compile(r"([\w ,:?!-]|(?<=\w)\.(?= |$))*|v?\d+(\.\d+){1,2}")
 
 
 def active_settings(recorded: Tree, given: Tree) -> Iterator[tuple[str, Any]]:

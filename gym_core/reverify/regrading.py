@@ -1,6 +1,5 @@
 """A run that grades stored episodes in place of playing new ones."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -73,7 +72,6 @@ class SavedRollouts:
         self._rewarded = rewarded
         self._offsets = array("q")
         """For each position, an offset in the scored file, or the complement of one in the failures file."""
-        self._stack = contextlib.ExitStack()
         self._open: dict[Path, BinaryIO] = {}
 
     def inputs(self, limit: int | None) -> Iterator[StoredRow]:
@@ -100,13 +98,14 @@ class SavedRollouts:
         offset = self._offsets[position]
         path = self.scored if offset >= 0 else self.run.files.failures
         if path not in self._open:
-            self._open[path] = self._stack.enter_context(path.open("rb"))
+            self._open[path] = path.open("rb")
         file = self._open[path]
         file.seek(offset if offset >= 0 else ~offset)
         return dict(jsonio.loads(file.readline()))
 
     def close(self) -> None:
-        self._stack.close()
+        for file in self._open.values():
+            file.close()
 
     def _index(self) -> defaultdict[str, dict[Key, tuple[int, int]]]:
         index: defaultdict[str, dict[Key, tuple[int, int]]] = defaultdict(dict)

@@ -40,6 +40,7 @@ class Budget:
         self._changed: asyncio.Future[None] | None = None
         self._components = components
         self._settings = components.settings
+        self.is_limited = self._settings.max_cost is not None or self._settings.max_total_tokens is not None
         self._price_of = functools.cache(self._find_price)
         roles = [(name, POLICY) for name, one in components.workloads.items() if one.agent.uses_model]
         roles += [(name, role) for name in components.workloads for role in components.services.roles.get(name, ())]
@@ -54,10 +55,6 @@ class Budget:
                     "No price is for this run, so it has no cost. A price's key is one of: %s.",
                     ", ".join(sorted(names)),
                 )
-
-    @property
-    def is_limited(self) -> bool:
-        return self._settings.max_cost is not None or self._settings.max_total_tokens is not None
 
     def add_row(self, row: StoredRow) -> None:
         self._spending.add_row(row)
@@ -84,12 +81,11 @@ class Budget:
             self._spending.add_entries(spending.entries(), sign=-1)
 
     def reserve(self) -> "asyncio.Future[None] | None":
-        """Count an episode as started, or return a future to wait for before asking again. Raises the `stop_error`.
+        """Count an episode as started, or return a future to wait for before asking again. May raise `GymError`.
 
         Episodes start only while the budget would also cover those in flight, so a run overspends by about one.
         """
-        if stop_error := self.stop_error():
-            raise stop_error
+        self._check_limits()
         left, unknown = 1 - self._spent_share(), self._share_of_unknown_episode()
         # The first episodes to finish are the short ones, so their size is trusted only step by step.
         each = self._largest_share if self._in_flight <= self._finished else max(self._largest_share, unknown)
@@ -135,23 +131,22 @@ class Budget:
         costs = [one.cost for one in self.usage().values()]
         return round(sum(cost or 0 for cost in costs), 12) if costs and None not in costs else None
 
-    def stop_error(self) -> GymError | None:
-        """Return the reason why no further episode may start, if there is one."""
+    def _check_limits(self) -> None:
+        """Raise `GymError` if no further episode may start."""
         settings, usage = self._settings, self.usage()
         for role, used in usage.items():
             if used.calls == used.uncounted_calls:
-                return GymError(f"The {role} model gives no token counts, so no budget can be kept. Go on without one.")
+                raise GymError(f"The {role} model gives no token counts, so no budget can be kept. Go on without one.")
             if used.cost is None and settings.max_cost is not None:
-                return GymError(_no_price(role, None))
+                raise GymError(_no_price(role, None))
         tokens = sum(one.input_tokens + one.output_tokens for one in usage.values())
         if settings.max_total_tokens is not None and tokens >= settings.max_total_tokens:
-            return BudgetSpent(
+            raise BudgetSpent(
                 f"The run has used {tokens:,} tokens, and --max-total-tokens is {settings.max_total_tokens:,}."
             )
         cost = sum(one.cost or 0 for one in usage.values())
         if settings.max_cost is not None and cost >= settings.max_cost:
-            return BudgetSpent(f"The run has cost {money(cost)}, and --max-cost is {settings.max_cost:g}.")
-        return None
+            raise BudgetSpent(f"The run has cost {money(cost)}, and --max-cost is {settings.max_cost:g}.")
 
     def _find_price(self, environment: str, role: str) -> Price | None:
         prices = self._settings.prices

@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from gym_core.contracts.environment import Environment
 from gym_core.plan.components import Components
-from gym_core.plan.spec import Selection
+from gym_core.plan.spec import HOSTED, Selection
 from gym_core.store.record import Record
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from (\w[\w.]*)|import (\w[\w., ]*))", re.MULTILINE)
@@ -51,7 +51,7 @@ def code_checksum(components: Components, selection: Selection) -> str:
                 roots.add(folder)
             else:
                 roots.update(filter(Path.exists, (folder / top, folder / f"{top}.py")))
-    if selection.placement == "hosted":
+    if selection.placement == HOSTED:
         folder = getattr(components.workloads[selection.name].config, "folder", None)
         if folder:
             roots |= set(Path(folder).glob("*.py"))

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import dataclasses
+import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self
@@ -50,6 +51,8 @@ class Collector:
         self._background: Background[None] | None = None
         self._calls: set[asyncio.Task[Any]] = set()
         """A task for each call of `play` that has not returned."""
+        self._episodes: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The tasks that play episodes. They outlive a call that is cancelled while it waits for them to close."""
 
     def __enter__(self) -> Self:
         if self._background:
@@ -83,7 +86,7 @@ class Collector:
 
     def higher_is_better(self, environment: str) -> bool:
         """Return True if a higher reward is better in an environment, named as in its rollouts."""
-        return all(one.higher_is_better for one in self._components.selections if one.name == environment)
+        return all(one.reward_scale.higher_is_better for one in self._components.selections if one.name == environment)
 
     def play(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
         """Return one rollout, scored or failed, for each row, in order. Give a row several times for a group.
@@ -149,7 +152,7 @@ class Collector:
                 for call in self._calls:
                     if not call.cancelling():  # A second cancellation would keep it from closing its environments.
                         call.cancel()
-                await asyncio.gather(*self._calls, return_exceptions=True)
+                await asyncio.gather(*self._calls, *self._episodes, return_exceptions=True)
 
     async def _play_all(self, lines: list[bytes], model: Model | None) -> list[Rollout]:
         playing = play_all(lines, lambda line: self._play(line, model), self._plan.settings.concurrency)
@@ -160,11 +163,12 @@ class Collector:
         if refusal := next((one for one in rollouts if isinstance(one, GymError)), None):
             raise refusal
         played = [one for one in rollouts if isinstance(one, Rollout)]
-        penalize(played, {one.name: one.higher_is_better for one in self._components.selections})
+        penalize(played, {one.name: one.reward_scale.higher_is_better for one in self._components.selections})
         return played
 
     async def _play(self, line: bytes, model: Model | None) -> Rollout | GymError:
         """Play one row. A spent budget is returned and not raised, so that the episodes in flight are not cancelled."""
+        self._episodes.add(asyncio.current_task())
         budget = self._budget
         async with self._slots:
             if not budget.is_limited:
@@ -184,9 +188,8 @@ class Collector:
     async def _play_observed(self, line: bytes, model: Model | None) -> Rollout:
         components, job = self._components, Job(line, -1, 0)
         if self._plan.new_episode and model is None:
-            outcome = await self._plan.new_episode(job, self._threads).play()
-            assert isinstance(outcome, Rollout)
-            rollout = outcome
+            rollout = await self._plan.new_episode(job, self._threads).play()
+            assert isinstance(rollout, Rollout)
         else:
             rollout = await components.episode(job, self._threads, retry=True, policy=model).play()
         if self._observe:

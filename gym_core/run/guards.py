@@ -15,12 +15,11 @@ from gym_core.run.tally import Tally
 from gym_core.schema.rollout import POLICY, Failure
 from gym_core.store.files import Journal
 from gym_core.store.record import Record
-from gym_core.store.rows import META, Row, StoredRow, from_row, response_as_graded
+from gym_core.store.rows import META, StoredRow, from_row, response_as_graded
 from gym_core.store.stored import StoredRun
 from gym_core.store.writer import Job
 
 log = logging.getLogger(__name__)
-
 
 _ROLLOUTS, _TASKS, _MOST_ROLLOUTS = 50, 10, 500
 
@@ -132,7 +131,7 @@ class ServedModels:
             self._check(self._policy_role(environment), name)
             self._last_checked = environment, name
 
-    def check_row(self, row: Row) -> None:
+    def check_row(self, row: StoredRow) -> None:
         """Check a judge's calls. The policy's have been checked turn by turn, unless a server has played them."""
         meta = row[META]
         for call in meta.get("calls", ()):
@@ -141,7 +140,7 @@ class ServedModels:
         if self._plan.components.plays_policy and self._plan.new_episode:
             self.check_policy(meta["environment"], _name_in(row))
 
-    def add_unrecorded(self, row: Row) -> None:
+    def add_unrecorded(self, row: StoredRow) -> None:
         """Take the policy's name from a row of a record of format 1, which lists no models."""
         if name := _name_in(row):
             self._unrecorded.add(role := self._policy_role(row[META]["environment"]))
@@ -172,6 +171,5 @@ class ServedModels:
         self._save()
 
 
-def _name_in(row: Row) -> str:
-    response = row.get("response") or {}
-    return served_name(response.get("model") or "", response)
+def _name_in(row: StoredRow) -> str:
+    return served_name(row.response.get("model") or "", row.response)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import shlex
 import shutil
@@ -44,13 +45,9 @@ class ResumeRegrading:
         if not (files.rollouts.exists() and files.rollouts.stat().st_size):
             return None
         with replacing(files.rollouts) as output, files.draft.open("rb") as inputs:
-
-            async def finish(job: Job, rollout: Rollout) -> None:
-                self._store(job, rollout, output)
-
-            scheduler = Scheduler[Job, Rollout](self._episode, finish)
-            most = min(self._plan.settings.concurrency, self._plan.materializer.requested.total())
-            await scheduler.run(self._jobs(inputs, output.write), most, [watchdog.beat()] if watchdog else [])
+            scheduler = Scheduler[Job, Rollout](self._episode, functools.partial(self._store, output))
+            jobs = self._jobs(inputs, output.write)
+            await scheduler.run(jobs, self._plan.most_at_once, [watchdog.beat()] if watchdog else [])
             if self._moved:
                 kept = files.new_previous_folder() / files.rollouts.name
                 await asyncio.to_thread(shutil.copyfile, files.rollouts, kept)
@@ -93,7 +90,7 @@ class ResumeRegrading:
             job.line, saved, workload, self._plan.settings, self._threads, force=False, same_prompt=True
         )
 
-    def _store(self, job: Job, rollout: Rollout, output: BinaryIO) -> None:
+    async def _store(self, output: BinaryIO, job: Job, rollout: Rollout) -> None:
         stored = self._rows.pop(job.position)
         if rollout.failure and rollout.failure.type == "Diverged":
             if rollout.failure.stage == "setup":

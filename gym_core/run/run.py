@@ -136,20 +136,14 @@ class Run:
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self.plan.files.claim())
                 await stack.enter_async_context(self._components.running(self._threads, self._materialize))
-                if self._executor and self._most_at_once:
+                if self._executor and self.plan.most_at_once:
                     from gym_core.workers.launch import start_workers
 
-                    workers = start_workers(
-                        self.plan, self._executor, self._most_at_once, self._threads, self._is_training
-                    )
+                    workers = start_workers(self.plan, self._executor, self._threads, self._is_training)
                     self._workers = await stack.enter_async_context(workers)
                 return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
-
-    @property
-    def _most_at_once(self) -> int:
-        return min(self.plan.settings.concurrency, self.plan.materializer.requested.total())
 
     def _count_unrecorded(self, environment: str, call: ModelCall) -> None:
         if self._tally:
@@ -166,7 +160,7 @@ class Run:
             await for_each(lines, draft.write)
         if plan.materializer.has_repeats:
             self._components.expect_repeats()
-        make_room_for(self._most_at_once, required=not self._executor)
+        make_room_for(plan.most_at_once, required=not self._executor)
 
     def _without_secrets(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         secrets, tasks = self._components.secrets, set()
@@ -272,8 +266,7 @@ class Run:
         """Play the missing rollouts, and store and count each as it ends."""
         plan, components, settings = self.plan, self._components, self.plan.settings
         failure_rate = FailureRate(settings.max_failure_rate)
-        observe = self._components.catalog.observer()
-        is_limited = tally.budget.is_limited
+        observe = components.catalog.observer()
         budget_error: GymError | None = None
 
         def new_episode(job: Job) -> Playable[JobResult]:
@@ -299,7 +292,7 @@ class Run:
 
         async def finish(job: Job, result: JobResult) -> None:
             row = keep(job, result)
-            if is_limited:
+            if tally.budget.is_limited:
                 tally.budget.release()
             if "tool_errors" in row[META]:
                 check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
@@ -325,7 +318,7 @@ class Run:
         with contextlib.closing(writer.jobs()) as stored:
             missing = await self._choose_jobs(stored, writer, tally) if self._choose_jobs else stored
             jobs = tally.probes.filter(missing) if tally.probes else missing
-            jobs = affordable(jobs) if is_limited else jobs
+            jobs = affordable(jobs) if tally.budget.is_limited else jobs
             scheduler = Scheduler(new_episode, finish, keep)
             alongside = [self._report(tally, scheduler), self._sync(writer, record)]
             if self._workers:

@@ -49,7 +49,7 @@ class Tally:
         self._findings: HealthSummary | None = None
         self._plan = plan
         self._retry_counter = retry_counter
-        metrics = plan.metrics
+        metrics = {one.name: one.metrics(plan.settings) for one in plan.components.selections}
         health = None if plan.settings.disable_health_check else Health(plan.settings)
         self._totals = Totals(metrics.__getitem__, health)
         self.incidents = self._totals.incidents
@@ -61,6 +61,7 @@ class Tally:
             from gym_core.run import probes
 
             self.probes = probes.Probes(size, plan.materializer.repeats_of)
+        self._skipped = self.probes.skipped if self.probes else Counter[str]()
         self.start()
 
     def start(self) -> None:
@@ -86,7 +87,7 @@ class Tally:
 
     @property
     def _expected(self) -> int:
-        return self.requested - (self.probes.skipped.total() if self.probes else 0)
+        return self.requested - self._skipped.total()
 
     def conclude_health(self, with_files: bool) -> None:
         """Finish the health checks, after which no row can be added. A second call does nothing."""
@@ -108,7 +109,7 @@ class Tally:
         )
 
     def agent_statuses(self) -> dict[str, AgentStatus]:
-        asked = self._plan.materializer.requested - (self.probes.skipped if self.probes else Counter())
+        asked = self._plan.materializer.requested - self._skipped
         return {
             self._plan.components.workloads[name].names.agent: AgentStatus(
                 environment=name,
@@ -137,10 +138,10 @@ class Tally:
     @functools.cached_property
     def _parts(self) -> dict[str, EnvironmentSummary]:
         """The summary of each environment. No row can be added once it has been read."""
-        requested, scales = self._plan.materializer.requested, self._plan.reward_scales
-        skipped = self.probes.skipped if self.probes else Counter[str]()
+        requested, workloads = self._plan.materializer.requested, self._plan.components.workloads
         return {
-            name: summarize(one, requested[name], scales[name], skipped[name]) for name, one in self._tables.items()
+            name: summarize(table, requested[name], workloads[name].reward_scale, self._skipped[name])
+            for name, table in self._tables.items()
         }
 
     def summary(self, status: str, with_metrics: bool) -> Summary:

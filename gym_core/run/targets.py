@@ -45,6 +45,7 @@ log = logging.getLogger(__name__)
 SKIPPED_VERSION = 1
 _CONFLICTING_SETTINGS = ("environment", "benchmark", "resources_server", "input", "split", "source", "no_serve")
 _MOST_SHOWN = 10
+_REFERENCES_AT_ONCE = 16
 _FOR_REFERENCES = ("environment_options", "sandbox_options", "cache_dir")
 """The user's settings that also hold for the reference solutions. The limits on the model do not."""
 
@@ -195,9 +196,8 @@ def _load(catalog: Catalog, settings: Settings) -> TaskSet:
     named = catalog.candidates("task_sources", target.partition(":")[0]) if ":" in target else []
     for name in dict.fromkeys(one.name for one in (*named, *catalog.trusted("task_sources"))):
         entry = catalog.choose("task_sources", name)
-        if tasks := instantiate(load_class(entry, TaskSource), entry, entry.get("options")).load(
-            target, task_filter.wants
-        ):
+        source = instantiate(load_class(entry, TaskSource), entry, entry.get("options"))
+        if tasks := source.load(target, task_filter.wants):
             task_filter.conclude()
             return tasks
     if Path(target).is_file():
@@ -302,9 +302,6 @@ def _listing(reasons: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
-_AT_ONCE = 16
-
-
 class References:
     """Runs reference solutions. A pass is remembered in the cache, until the task or this machine's programs change."""
 
@@ -355,7 +352,7 @@ class References:
             return problem
 
         async with plan.components.running(threads, materialize):
-            problems = await play_all(names, play, _AT_ONCE)
+            problems = await play_all(names, play, _REFERENCES_AT_ONCE)
         return {name: problem for name, problem in zip(names, problems, strict=True) if problem}
 
     def _mark(self, name: str) -> Path:

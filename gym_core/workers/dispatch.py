@@ -35,6 +35,7 @@ class WorkerSlot:
     """The worker's episodes, by position."""
     unstarted: int = 0
     has_suspects: bool = False
+    silent_seconds: int = 0
 
     @property
     def has_room(self) -> bool:

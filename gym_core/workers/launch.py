@@ -44,13 +44,11 @@ def build_executor(plan: Plan, name: str) -> Executor:
 
 
 @contextlib.asynccontextmanager
-async def start_workers(
-    plan: Plan, executor: Executor, most: int, threads: Threads, retry: bool
-) -> AsyncIterator[WorkerPool]:
-    """Start the workers for `most` episodes at once. The components must be running. See `Attempts` for `retry`."""
+async def start_workers(plan: Plan, executor: Executor, threads: Threads, retry: bool) -> AsyncIterator[WorkerPool]:
+    """Start the workers of a plan. Its components must be running. See `Attempts` for `retry`."""
     setup = _pickled_setup(plan)
     try:
-        size = min(await executor.start(plan.settings.workers), most)
+        size = min(await executor.start(plan.settings.workers), plan.most_at_once)
         run_info = _run_info(plan, executor.cores, setup) | {"retry": retry}
         start_worker = functools.partial(_start_worker, executor, run_info, plan, threads)
         model_server = ModelServer(plan.components.models.resident, threads)
@@ -75,16 +73,14 @@ def shared_versions(distributions: Iterable[str]) -> dict[str, str]:
 
 def _run_info(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
     """Return a worker's first message. It has only built-in types, so a worker of another version can read it."""
-    used = [one for one in plan.components.catalog.plugins if one.is_used]
+    catalog = plan.components.catalog
+    used = [one for one in catalog.plugins if one.is_used]
     return {
         "versions": shared_versions(one.origin for one in used if one.installed and not one.built_in),
         "prefix": sys.prefix,
         "folder": str(Path.cwd()),
         "path": [folder or str(Path.cwd()) for folder in sys.path],
-        "roots": [
-            list(map(str, roots))
-            for roots in (plan.components.catalog.roots.named, plan.components.catalog.roots.unnamed)
-        ],
+        "roots": [list(map(str, catalog.roots.named)), list(map(str, catalog.roots.unnamed))],
         "unnamed_plugins": [str(one.folder) for one in used if one.is_unnamed],
         "plugins": shipping.file_hashes(used),
         "addressees": plan.input.addressees,

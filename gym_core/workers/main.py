@@ -110,9 +110,8 @@ async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> Non
     if not (first := await connection.receive()):
         return
     run_info, model_client, threads, retry_counter = first[1], ModelClient(connection), Threads(), RetryCounter()
-    roots = await _adopt_paths(
-        run_info, connection, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-")))
-    )
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gym-")))
+    roots = await _adopt_paths(run_info, connection, scratch)
     _check_versions(run_info["versions"])
     loop = asyncio.get_running_loop()
     count_unrecorded = functools.partial(loop.call_soon_threadsafe, connection.post, "unrecorded")
@@ -162,9 +161,8 @@ async def _adopt_paths(run_info: Mapping[str, Any], connection: Connection, scra
         (unnamed if folder in run_info["unnamed_plugins"] else named).insert(0, copy)
         stale |= {folder, str(Path(folder).parent)}
     main_path = [folder for folder in run_info["path"] if folder not in stale]
-    sys.path[:] = dict.fromkeys(
-        [*main_path, *sys.path] if sys.prefix == run_info["prefix"] else [*sys.path, *main_path]
-    )
+    path = [*main_path, *sys.path] if sys.prefix == run_info["prefix"] else [*sys.path, *main_path]
+    sys.path[:] = dict.fromkeys(path)
     return Roots(named, unnamed)
 
 

@@ -48,7 +48,6 @@ class WorkerPool:
         A worker that stays silent for longer than `longest_deadline`, that of any one call, is replaced.
         """
         self._longest_deadline = longest_deadline
-        self._silent_seconds: dict[Connection, int] = {}
         self._save_turn: SaveTurn = lambda *turn: None
         self._refresh: Callable[[Job], None] = lambda job: None
         self._grading_error: str | None = None
@@ -153,18 +152,16 @@ class WorkerPool:
         self._connections[asyncio.current_task()] = connection
         self._changed.set()
         self._dispatcher.join(slot)
-        self._silent_seconds[connection] = 0
         disconnect = asyncio.timeout(None)
-        listener = asyncio.create_task(self._notice_silence(connection, disconnect))
+        listener = asyncio.create_task(self._notice_silence(slot, disconnect))
         try:
             with contextlib.suppress(TimeoutError):
                 async with disconnect:
                     while message := await connection.receive():
-                        self._silent_seconds[connection] = 0
+                        slot.silent_seconds = 0
                         self._handle(message, connection, slot)
         finally:
             listener.cancel()
-            del self._silent_seconds[connection]
             self._model_server.forget(connection)
             self._remove_slot(slot)
             try:
@@ -172,13 +169,13 @@ class WorkerPool:
             finally:
                 del self._connections[asyncio.current_task()]
 
-    async def _notice_silence(self, connection: Connection, disconnect: asyncio.Timeout) -> None:
+    async def _notice_silence(self, slot: WorkerSlot, disconnect: asyncio.Timeout) -> None:
         """Disconnect a silent worker. Seconds are counted one by one, so a suspension of this process adds none."""
         most = _SILENCE_SECONDS + self._longest_deadline
-        while self._silent_seconds[connection] < most:
+        while slot.silent_seconds < most:
             await asyncio.sleep(1)
-            self._silent_seconds[connection] += 1
-            if self._silent_seconds[connection] == _SILENCE_SECONDS:
+            slot.silent_seconds += 1
+            if slot.silent_seconds == _SILENCE_SECONDS:
                 log.warning("A worker has been silent for %d s. It is replaced after %d s.", _SILENCE_SECONDS, most)
         disconnect.reschedule(0)
 

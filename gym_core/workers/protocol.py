@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from gym_core.contracts.executor import Channel
 from gym_core.episode.killable_main import frame
+from gym_core.processes import connect_reader, connect_writer
 
 Message = tuple[Any, ...]
 """A message is the name of its kind, followed by its arguments."""
@@ -81,15 +82,11 @@ class Stdio:
                 os.dup2(nothing, descriptor, inheritable=False)
 
         os.register_at_fork(after_in_child=close_in_child)
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(2**20)
-        await loop.connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(incoming, "rb", 0, closefd=False)
-        )
-        transport, protocol = await loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(outgoing, "wb", 0, closefd=False)
-        )
-        transport.set_write_buffer_limits(0)  # So that `send` returns only once all is written.
-        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop))
+        reader = asyncio.StreamReader(2**20)
+        await connect_reader(reader, incoming)
+        writer = await connect_writer(outgoing)
+        writer.transport.set_write_buffer_limits(0)  # So that `send` returns only once all is written.
+        return cls(reader, writer)
 
     async def send(self, data: bytes) -> None:
         self._writer.write(data)

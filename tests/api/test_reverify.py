@@ -20,7 +20,7 @@ from gym_core import (
     model_for,
     tool,
 )
-from gym_core.reverify import Reverification
+from gym_core.reverify.command import Reverification
 
 USAGE = {"input_tokens": 10, "output_tokens": 5}
 

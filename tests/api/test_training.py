@@ -185,6 +185,32 @@ def test_cancelling_a_batch_closes_its_episodes_and_leaves_the_collector_usable(
     assert sorted(closed) == [0, 0, 1]
 
 
+def test_closing_a_collector_waits_for_the_episodes_of_a_batch_that_has_just_raised():
+    is_closing, closed = threading.Event(), []
+
+    class SlowToClose(Scripted):
+        async def close(self):
+            if current_episode().task_index == 0:
+                is_closing.set()
+                await asyncio.sleep(0.3)
+                closed.append(True)
+
+    class RefusesTheSecond(Model):
+        async def respond(self, request):
+            if current_episode().task_index == 1:
+                raise GymError("The key is refused.")
+            await asyncio.Future()
+
+    async def main(collector):
+        playing = asyncio.ensure_future(collector.play_async(collector.tasks(), model=RefusesTheSecond()))
+        await asyncio.to_thread(is_closing.wait)
+        playing.cancel()
+
+    with Collector(**settings([1], [0], environment=SlowToClose)) as collector:
+        asyncio.run(main(collector))
+    assert closed == [True]
+
+
 def test_a_collector_whose_model_cannot_start_says_so():
     class Broken(Model):
         def start(self):

@@ -11,7 +11,7 @@ from gym_core.operations.aggregate import AggregateOptions, Aggregation
 from gym_core.operations.reports import compare_runs, profile_run
 from gym_core.results.health import check_run
 from gym_core.results.profile import PassRateBand
-from gym_core.reverify import Reverification
+from gym_core.reverify.command import Reverification
 from gym_core.testing import ScriptedModel
 
 FIRST = {"easy": [1, 1, 0, 0], "mixed": [1, 0, 1, 1], "unlucky": [None, 1, 1, 1]}
