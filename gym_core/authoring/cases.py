@@ -55,7 +55,7 @@ class Case(BaseModel):
 
 
 @dataclass
-class Outcome:
+class CaseResult:
     case: Case
     reward: float | None = None
     error: str | None = None
@@ -70,9 +70,8 @@ def cases_file(selection: Selection) -> Path | None:
 
 
 def worst_and_best_reward(selection: Selection) -> tuple[float, float]:
-    reward = selection.get("reward", {})
-    low, high = reward.get("range", (0, 1))
-    return (low, high) if reward.get("higher_is_better", True) else (high, low)
+    low, high = selection.reward_scale.ends
+    return (low, high) if selection.reward_scale.higher_is_better else (high, low)
 
 
 def read_cases(selection: Selection) -> list[Case]:
@@ -92,22 +91,22 @@ def read_cases(selection: Selection) -> list[Case]:
     return cases
 
 
-def play_cases(harness: Harness) -> list[Outcome]:
-    outcomes = [Outcome(case) for case in read_cases(harness.selection)]
+def play_cases(harness: Harness) -> list[CaseResult]:
+    results = [CaseResult(case) for case in read_cases(harness.selection)]
     playable = []
-    for outcome in outcomes:
+    for result in results:
         try:
-            playable.append((outcome, harness.line(outcome.case.task)))
+            playable.append((result, harness.line(result.case.task)))
         except GymError as error:
-            outcome.error = str(error)
-    rollouts = harness.play_each([(line, outcome.case.model()) for outcome, line in playable]) if playable else []
-    for (outcome, _), rollout in zip(playable, rollouts, strict=True):
-        outcome.reward = rollout.reward
+            result.error = str(error)
+    rollouts = harness.play_each([(line, result.case.model()) for result, line in playable]) if playable else []
+    for (result, _), rollout in zip(playable, rollouts, strict=True):
+        result.reward = rollout.reward
         if cause := describe_error(rollout):
-            outcome.reward, outcome.error = None, cause
+            result.reward, result.error = None, cause
         else:
-            outcome.mistake = _find_mistake(outcome.case, rollout.steps, harness.workload.tools)
-    return outcomes
+            result.mistake = _find_mistake(result.case, rollout.steps, harness.workload.tools)
+    return results
 
 
 def describe_error(rollout: Rollout) -> str | None:
@@ -138,25 +137,25 @@ def _find_mistake(case: Case, steps: int, tools: Collection[str]) -> str | None:
     return None
 
 
-def mismatch(outcome: Outcome, selection: Selection) -> str | None:
-    """Describe how an outcome differs from what its case expects, or return None if it does not."""
-    case = outcome.case
-    if case.kind == "malformed" and not outcome.error:
-        return f"a malformed case must be refused, and got the reward {outcome.reward:g}"
+def mismatch(result: CaseResult, selection: Selection) -> str | None:
+    """Describe how a result differs from what its case expects, or return None if it does not."""
+    case = result.case
+    if case.kind == "malformed" and not result.error:
+        return f"a malformed case must be refused, and got the reward {result.reward:g}"
     if case.expected_error is not None or case.kind == "malformed":
-        if outcome.error and (case.expected_error or "") in outcome.error:
+        if result.error and (case.expected_error or "") in result.error:
             return None
-        got = outcome.error or f"the reward {outcome.reward:g}"
+        got = result.error or f"the reward {result.reward:g}"
         return f"expected an error with '{case.expected_error}', got {got}"
-    if outcome.reward is None or outcome.mistake:
-        return outcome.error or outcome.mistake
+    if result.reward is None or result.mistake:
+        return result.error or result.mistake
     ends = dict(zip(("zero_reward", "full_reward"), worst_and_best_reward(selection), strict=True))
-    if case.kind in ends and outcome.reward != ends[case.kind]:
-        return f"a {case.kind} case must get {ends[case.kind]:g}, got {outcome.reward:g}"
+    if case.kind in ends and result.reward != ends[case.kind]:
+        return f"a {case.kind} case must get {ends[case.kind]:g}, got {result.reward:g}"
     if case.expected_reward is None:
-        return None if case.kind else f"no expected_reward. It got {outcome.reward:g}; --update-expected records that"
-    if not math.isclose(outcome.reward, case.expected_reward, abs_tol=1e-9):
-        return f"expected the reward {case.expected_reward:g}, got {outcome.reward:g}"
+        return None if case.kind else f"no expected_reward. It got {result.reward:g}; --update-expected records that"
+    if not math.isclose(result.reward, case.expected_reward, abs_tol=1e-9):
+        return f"expected the reward {case.expected_reward:g}, got {result.reward:g}"
     return None
 
 
@@ -168,11 +167,11 @@ def update_expected(harness: Harness) -> list[str]:
             f"'{harness.selection.name}' has no cases to update. Name a .jsonl file with 'cases:' in gym.yaml."
         )
     rows, changes = [row for _, row in read_placed(path)], []
-    for row, outcome in zip(rows, play_cases(harness), strict=True):
-        case = outcome.case
-        if outcome.reward is not None and case.expected_error is None and outcome.reward != case.expected_reward:
-            changes.append(f"{case.name}: {case.expected_reward} -> {outcome.reward}")
-            row["expected_reward"] = outcome.reward
+    for row, result in zip(rows, play_cases(harness), strict=True):
+        case = result.case
+        if result.reward is not None and case.expected_error is None and result.reward != case.expected_reward:
+            changes.append(f"{case.name}: {case.expected_reward} -> {result.reward}")
+            row["expected_reward"] = result.reward
     if changes:
         with replacing(path) as file:
             for row in rows:

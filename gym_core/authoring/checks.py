@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.authoring import environment_checks, validate
-from gym_core.authoring.cases import Outcome, cases_file, describe_failure, play_cases
+from gym_core.authoring.cases import CaseResult, cases_file, describe_failure, play_cases
 from gym_core.authoring.environment_checks import SkipCheck
 from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.lookup import find_component
-from gym_core.authoring.scripted import ScriptedModel, Turn, call
+from gym_core.authoring.scripted import ScriptedModel, ScriptedTurn, call
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
 from gym_core.contracts.tools import tool
@@ -28,6 +28,9 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
+
+_NO_TESTS_COLLECTED = 5
+"""The exit status of pytest when it finds no test."""
 
 
 class StubEnvironment(Environment):
@@ -91,7 +94,7 @@ def isolated(harness: Harness) -> list[str]:
     return ["Episodes differ when they run at once. One agent serves them all, so keep state in local variables."]
 
 
-CHECKS: dict[str, Callable[[Harness], list[str]]] = {
+_AGENT_CHECKS: dict[str, Callable[[Harness], list[str]]] = {
     "finishes": finishes,
     "transcript": transcript,
     "isolated": isolated,
@@ -116,7 +119,7 @@ def check_names(component: Checkable) -> list[str]:
     """
     if isinstance(component, type) or component.kind in WORKLOADS:
         return list(environment_checks.CHECKS)
-    return ["schemas", *(CHECKS if component.kind == "agents" else ())]
+    return ["schemas", *(_AGENT_CHECKS if component.kind == "agents" else ())]
 
 
 def run_check(component: Checkable, name: str, keywords: Mapping[str, Any]) -> CheckResult:
@@ -140,11 +143,7 @@ def _problems(component: Checkable, name: str, keywords: Mapping[str, Any]) -> l
     given = {**component.get("options", {}), **keywords.get("agent_options", {})}
     if missing := [key for key, one in options.items() if one.is_required() and (one.alias or key) not in given]:
         raise SkipCheck(f"its option '{missing[0]}' has no default; give one under `options` in gym.yaml")
-    return CHECKS[name](Harness(StubEnvironment, {**keywords, "agent": component.name}))
-
-
-_NO_TESTS_COLLECTED = 5
-"""The exit status of pytest when it finds no test."""
+    return _AGENT_CHECKS[name](Harness(StubEnvironment, {**keywords, "agent": component.name}))
 
 
 @dataclass
@@ -186,7 +185,7 @@ def _check_config(entry: Entry, keywords: Mapping[str, Any]) -> list[CheckResult
     return [CheckResult("validate"), run_pytest(tests, roots, python)]
 
 
-def case_outcomes(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | None, list[Outcome]]:
+def case_results(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | None, list[CaseResult]]:
     if entry.kind not in WORKLOADS:
         return None, []
     harness = Harness(entry, keywords)
@@ -232,7 +231,7 @@ def run_pytest(tests: Path, roots: Sequence[Path], python: Path | None = None) -
 
 
 def play(
-    environment: str | type[Environment], /, *turns: Turn, task: int | Mapping[str, Any] = 0, **settings: Any
+    environment: str | type[Environment], /, *turns: ScriptedTurn, task: int | Mapping[str, Any] = 0, **settings: Any
 ) -> Rollout:
     """Play one episode in which the model takes these turns, and return its rollout. No file is written.
 

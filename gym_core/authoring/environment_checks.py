@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gym_core.authoring import cases, validate
-from gym_core.authoring.cases import read_cases
 from gym_core.authoring.harness import Harness, Play
-from gym_core.authoring.scripted import ScriptedModel, Turn, call
-from gym_core.authoring.validate import why_no_tasks
+from gym_core.authoring.scripted import ScriptedModel, ScriptedTurn, call
 from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
 from gym_core.episode.episode import Episode
@@ -32,6 +30,7 @@ from gym_core.schema.rollout import Rollout
 
 _PROBED_TASKS = 2
 _SAMPLE_VALUES: Mapping[str, Any] = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "null": None}
+_TIME_FIELD = re.compile(r"(^|_)(time|seconds)($|_)")
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,17 @@ def _make_probes(harness: Harness) -> list[Probe]:
     Those that call no tool come first, so that state which the others leave behind shows in a second round.
     """
     played = []
-    for case in read_cases(harness.selection):
+    for case in cases.read_cases(harness.selection):
         with contextlib.suppress(GymError):  # A case whose task does not fit is reported with the cases.
             if case.expected_error is None and case.kind != "malformed":
                 played.append(Probe(f"the case '{case.name}'", harness.line(case.task), case.model()))
     if harness.unmet:  # Only the cases bring a judge with them.
         return played
-    if why_no_tasks(harness):
+    if validate.why_no_tasks(harness):
         lines = [probe.line for probe in played[:_PROBED_TASKS]]
     else:
         lines = list(itertools.islice(harness.lines(harness.source()), _PROBED_TASKS))
-    scripts: dict[str, list[Turn]] = {
+    scripts: dict[str, list[ScriptedTurn]] = {
         "an empty reply": [""],
         "a reply that is no answer": ["I don't know ¯\\_(ツ)_/¯ {[", "Still no idea."],
         "a call to an unknown tool": [call("no_such_tool"), "Done."],
@@ -94,9 +93,6 @@ def _sample(schema: Any, root: dict[str, Any], depth: int) -> Any:
     return schema.get("minimum", _SAMPLE_VALUES.get(str(schema.get("type")), "example"))
 
 
-_TIME_FIELD = re.compile(r"(^|_)(time|seconds)($|_)")
-
-
 class SkipCheck(Exception):
     """Raised when a check has nothing to work on. Its message says why."""
 
@@ -117,15 +113,15 @@ def tasks(harness: Harness) -> list[str]:
 
 def verifier_cases(harness: Harness) -> list[str]:
     """Check that each verifier case gets its expected reward."""
-    outcomes = cases.play_cases(harness)
-    if not outcomes:
+    results = cases.play_cases(harness)
+    if not results:
         raise SkipCheck("It has no verifier cases.")
-    return [f"{one.case.name}: {problem}" for one in outcomes if (problem := cases.mismatch(one, harness.selection))]
+    return [f"{one.case.name}: {problem}" for one in results if (problem := cases.mismatch(one, harness.selection))]
 
 
 def rewards(harness: Harness) -> list[str]:
     """Check that the reward is finite and in range, whatever the model does."""
-    low, high = sorted(cases.worst_and_best_reward(harness.selection))
+    low, high = harness.selection.reward_scale.ends
     chosen, problems, causes = _probes(harness), [], set()
     for probe, rollout in zip(chosen, harness.play_each([(one.line, one.model) for one in chosen]), strict=True):
         if cause := cases.describe_error(rollout):
@@ -294,10 +290,9 @@ async def _served(harness: Harness, threads: Threads) -> AsyncIterator[Workload]
         site = served.site()
         app = App({port_of(listener): site}, Guard(token), server_metrics, settings.max_body_bytes, ())
         await stack.enter_async_context(serving(app, [listener]))
-        link = ServerClient(
-            ServerAddress(site.name, url_of(LOOPBACK, port_of(listener))), token, settings.grader_timeout_seconds
-        )
-        stack.callback(link.close)
-        client, _ = await threads.call(connect, link, harness.workload.environment)
-        await stack.enter_async_context(link.running())
-        yield dataclasses.replace(harness.workload, environment=client, tools={}, is_remote=True)
+        address = ServerAddress(site.name, url_of(LOOPBACK, port_of(listener)))
+        client = ServerClient(address, token, settings.grader_timeout_seconds)
+        stack.callback(client.close)
+        remote, _ = await threads.call(connect, client, harness.workload.environment)
+        await stack.enter_async_context(client.running())
+        yield dataclasses.replace(harness.workload, environment=remote, tools={}, is_remote=True)

@@ -35,20 +35,19 @@ _SETTINGS = {kind: flag.removeprefix("--").replace("-", "_") for kind, flag in S
 
 
 def components_of(entry: Entry, keywords: Mapping[str, Any]) -> Components:
-    """One entry's components, with nothing started."""
+    """Return one entry's components, with nothing started."""
     passed_on = {key: keywords[key] for key in ("search_dir", "placement") if key in keywords}
     composed, roots = gather(passed_on | {_SETTINGS[entry.kind]: entry.name})
     return Components(make_spec(to_settings(composed), roots, composed.values))
 
 
 class Harness:
-    """`keywords` are those of `evaluate`."""
+    """Plays episodes of one environment with any model. `keywords` are those of `evaluate`."""
 
     def __init__(self, subject: Entry | type[Environment], keywords: Mapping[str, Any]) -> None:
         chosen = {_SETTINGS[subject.kind]: subject.name} if isinstance(subject, Entry) else {"environment": subject}
-        alone: dict[str, Any] = (
-            {key: [] for key in _SETTINGS.values()} | chosen | {"model": ScriptedModel(), "num_repeats": 1}
-        )
+        alone: dict[str, Any] = {key: [] for key in _SETTINGS.values()}
+        alone |= {**chosen, "model": ScriptedModel(), "num_repeats": 1}
         if isinstance(subject, Entry) and subject.get("placement") == "process":  # Inline, more can be checked.
             alone["placement"] = "inline"
         composed, roots = gather({**keywords, **alone})
@@ -72,17 +71,17 @@ class Harness:
         return self.components.workloads[self.selection.name]
 
     def source(self, split: str | None = None) -> Source:
-        """The tasks of the settings' `input` or `split`, or else of this split."""
+        """Return the tasks of the settings' `input` or `split`, or else of this split."""
         return self.plan.sources(split)[0]
 
     def lines(self, source: Source) -> Iterator[bytes]:
-        """The materialized input of each task. Raises `GymError` at a row that does not fit."""
+        """Yield the materialized input of each task, and raise `GymError` at a row that does not fit."""
         return Materializer(self.plan.settings, self.plan.prompt).lines([source])
 
-    def line(self, task: int | Row, name: str = "The task", place: str = "as given") -> bytes:
-        """The materialized input for a row, or for the task with this index."""
+    def line(self, task: int | Row) -> bytes:
+        """Return the materialized input for a row, or for the task with this index."""
         if not isinstance(task, int):
-            return next(self.lines(Source(name, [(place, task)], lambda row: self.plan.destinations[0])))
+            return next(self.lines(Source("The task", [("as given", task)], lambda row: self.plan.destinations[0])))
         if task < 0 or not (line := next(itertools.islice(self.lines(self.source()), task, None), None)):
             raise GymError(f"'{self.selection.name}' has no task {task}. Tasks are numbered from 0.")
         return line
@@ -117,7 +116,7 @@ class Harness:
                 await scheduler.stop()
 
     def run(self, script: Callable[[Play], Awaitable[Value]]) -> Value:
-        """`session`, blocking."""
+        """Run `session`, and wait for its result."""
         return run_in_background(self.session(script))
 
     def play_each(self, episodes: Sequence[tuple[bytes, Model]]) -> list[Rollout]:

@@ -30,6 +30,8 @@ from gym_core.registry.manifest import PROFILES
 
 _ENVIRONMENT_STYLES = ("tools", "single-turn", "multi-turn")
 _EXAMPLE_TASKS = 5
+_VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,48}[a-z0-9])?")
+_IMPORTED_BY_TEMPLATES = ("Environment", "Agent", "Model", "Request", "Response", "Session", "BaseModel", "Verdict")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,10 +168,6 @@ def _assemble_template(name: str, work: Path) -> Path:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
     return template
-
-
-_VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,48}[a-z0-9])?")
-_IMPORTED_BY_TEMPLATES = ("Environment", "Agent", "Model", "Request", "Response", "Session", "BaseModel", "Verdict")
 
 
 def derive_names(name: str) -> dict[str, str]:

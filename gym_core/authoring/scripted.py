@@ -14,11 +14,11 @@ from gym_core.schema.items import ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 
-Turn = str | ToolCall | Mapping[str, Any] | Sequence[ToolCall | Mapping[str, Any]] | Response | Exception
+ScriptedTurn = str | ToolCall | Mapping[str, Any] | Sequence[ToolCall | Mapping[str, Any]] | Response | Exception
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
-    """A turn in which the model calls a tool."""
+    """Return a turn in which the model calls a tool."""
     return ToolCall(tool, json.dumps(arguments))
 
 
@@ -29,7 +29,7 @@ class ScriptedModel(Model):
     exception to raise. When the turns run out, the episode is cut short and graded.
     """
 
-    def __init__(self, *turns: Turn) -> None:
+    def __init__(self, *turns: ScriptedTurn) -> None:
         super().__init__()
         self.roles: dict[str, Model] = {}
         """The judge and other models that come with this script, when a verifier case is played."""
@@ -56,7 +56,7 @@ def from_script(script: Script) -> ScriptedModel:
     return ScriptedModel(*([script] if isinstance(script, str) else script))
 
 
-def _as_response(turn: Turn) -> Response | Exception:
+def _as_response(turn: ScriptedTurn) -> Response | Exception:
     if isinstance(turn, Response | Exception):
         return turn
     if isinstance(turn, str | int | float):

@@ -9,7 +9,7 @@ from typing import Any
 import jsonschema
 from pydantic import PydanticUserError
 
-from gym_core.authoring.cases import read_cases, worst_and_best_reward
+from gym_core.authoring.cases import read_cases
 from gym_core.authoring.harness import Harness
 from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import POLICY_MODEL
@@ -177,7 +177,7 @@ def _check_cases(harness: Harness, findings: Findings) -> None:
         findings.warnings.append("It has no verifier cases. Name a file of them with 'cases:' in gym.yaml.")
     if findings.errors:
         return
-    low, high = sorted(worst_and_best_reward(harness.selection))
+    low, high = harness.selection.reward_scale.ends
     for case in cases:
         try:
             if case.expected_reward is not None and not low <= case.expected_reward <= high:

@@ -8,7 +8,7 @@ from gym_core.authoring.lookup import find_component
 from gym_core.cli import flags
 from gym_core.cli.flags import argument, value
 from gym_core.cli.parser import Call, command
-from gym_core.cli.terminal import format_table, show, show_json, stdout_to_stderr
+from gym_core.cli.terminal import format_table, stdout_to_stderr
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog, open_catalog
@@ -90,14 +90,11 @@ def _filters(call: Call) -> dict[str, str]:
 
 def _show_entries(call: Call, catalog: Catalog, entries: Sequence[Entry], type_: str | None, if_none: str) -> None:
     rows = listing.rows(catalog, entries, type_)
-    if call.json:
-        show_json(rows)
-        return
     table = [
         (row["name"], listing.kind_name(entry), entry.get("domain"), entry.plugin.origin, _description(entry))
         for row, entry in zip(rows, entries, strict=True)
     ]
-    show(format_table(("NAME", "KIND", "DOMAIN", "FROM", "DESCRIPTION"), table) if table else if_none)
+    call.report(rows, format_table(("NAME", "KIND", "DOMAIN", "FROM", "DESCRIPTION"), table) if table else if_none)
 
 
 def _description(entry: Entry) -> str:
@@ -116,11 +113,9 @@ def _show_details(call: Call, catalog: Catalog, type_: str | None, name: str) ->
         raise GymError(str(error)) from None  # NeMo Gym exits with 1 here.
     with stdout_to_stderr():
         shown = details(catalog, entry)
-    if call.json:
-        show_json(shown)
-        return
-    show(f"{shown['name']} ({', '.join(filter(None, (shown['type'], shown['domain'])))})\n{shown['description'] or ''}")
-    show(f"\n{_format_facts(shown['details'])}\n\nRun it:\n  {shown['usage_example']}")
+    title = f"{shown['name']} ({', '.join(filter(None, (shown['type'], shown['domain'])))})"
+    lines = [title, shown["description"] or "", "", _format_facts(shown["details"])]
+    call.report(shown, [*lines, "", "Run it:", f"  {shown['usage_example']}"])
 
 
 def _format_facts(facts: dict[str, Any]) -> str:
@@ -132,15 +127,10 @@ def _show_plugins(call: Call, catalog: Catalog, name: str | None) -> None:
     rows = [row for row in listing.plugin_rows(catalog) if name in (None, row["name"], row["origin"])]
     if not rows and name:
         raise GymError(f"Unknown plugin '{name}'.{did_you_mean(name, (one.name for one in catalog.plugins))}")
-    if call.json:
-        show_json(rows)
-        return
     offers = [[*row["components"], *(f"{one} (shadowed)" for one in row["shadowed"])] for row in rows]
     table = [
         (row["name"], row["version"], row["status"], row["origin"], ", ".join(names))
         for row, names in zip(rows, offers, strict=True)
     ]
-    show(format_table(("NAME", "VERSION", "STATUS", "FROM", "OFFERS"), table))
-    for row in rows:
-        if row["problem"]:
-            show(f"\n{row['name']} is broken: {row['problem']}")
+    broken = [f"\n{row['name']} is broken: {row['problem']}" for row in rows if row["problem"]]
+    call.report(rows, [format_table(("NAME", "VERSION", "STATUS", "FROM", "OFFERS"), table), *broken])

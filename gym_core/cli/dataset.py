@@ -102,17 +102,17 @@ def _solve_tasks(call: Call) -> int:
     from gym_core.run.targets import solve_tasks
 
     with stdout_to_stderr(), progress_display() as on_progress:
-        outcomes = solve_tasks(call.keywords, on_progress)
+        results = solve_tasks(call.keywords, on_progress)
     if call.json:
-        show_json([dataclasses.asdict(one) for one in outcomes])
+        show_json([dataclasses.asdict(one) for one in results])
     else:
-        for outcome in outcomes:
-            show(f"{outcome.task_id}\t{outcome.status}\t{'-' if outcome.reward is None else outcome.reward}")
-            if outcome.reason:
-                tell(textwrap.indent("\n".join(outcome.reason.splitlines()[-_LAST_LINES:]), "    "))
-    tell(", ".join(f"{count:,} {status}" for status, count in Counter(one.status for one in outcomes).items()))
+        for result in results:
+            show(f"{result.task_id}\t{result.status}\t{'-' if result.reward is None else result.reward}")
+            if result.reason:
+                tell(textwrap.indent("\n".join(result.reason.splitlines()[-_LAST_LINES:]), "    "))
+    tell(", ".join(f"{count:,} {status}" for status, count in Counter(one.status for one in results).items()))
     excused = ("unloadable",) if call.keywords.get("skip_unloadable") else ()
-    return int(any(one.is_bad and one.status not in excused for one in outcomes))
+    return int(any(one.is_bad and one.status not in excused for one in results))
 
 
 @command(
@@ -139,12 +139,11 @@ def dataset_collate(call: Call) -> int:
 
     with stdout_to_stderr():
         results = collate(call.keywords)
-    if call.json:
-        show_json([dataclasses.asdict(one) for one in results])
-        return 0
+    lines = []
     for file in results:
         names = ", ".join(dataset["name"] for dataset in file.datasets)
-        show(f"{file.path}: {file.rows:,} rows of {file.tasks:,} tasks, from {names}")
+        lines.append(f"{file.path}: {file.rows:,} rows of {file.tasks:,} tasks, from {names}")
+    call.report([dataclasses.asdict(one) for one in results], lines)
     return 0
 
 

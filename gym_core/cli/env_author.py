@@ -159,11 +159,11 @@ def env_play(call: Call) -> int:
         show("\nLeft before the end, so there is no verdict.")
         return 0
     person.catch_up([*rollout.request.input, *rollout.response.output])
-    show(_describe_outcome(rollout))
+    show(_describe_ending(rollout))
     return int(rollout.failure is not None)
 
 
-def _describe_outcome(rollout: Rollout) -> str:
+def _describe_ending(rollout: Rollout) -> str:
     if failure := rollout.failure:
         return f"\nFailure in the {failure.stage}, so no reward:\n{failure.traceback or failure.message}".rstrip()
     assert rollout.verdict

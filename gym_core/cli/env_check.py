@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from gym_core.authoring.lookup import local_components, manifest_components, pop_named_component, pop_one_component
 from gym_core.cli import flags
-from gym_core.cli.flags import switch, value
+from gym_core.cli.flags import repeated, switch, value
 from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import show, show_json, stdout_to_stderr, tell
 from gym_core.errors import GymError, UsageError, describe
@@ -53,7 +53,7 @@ _TEST_KEYS = (
     switch("--strict", "Treat warnings as errors."),
     switch("--sync", "Rewrite the fields of a manifest.yaml of NeMo Gym's that mirror its config."),
     switch("--server-types", "Check each server block against the options of its component."),
-    flags.repeated("--ignore-input-containing", "TEXT", "With that, pass over values that hold this text."),
+    repeated("--ignore-input-containing", "TEXT", "With that, pass over values that hold this text."),
     *flags.RUN,
     flags.JSON,
     settings=True,
@@ -270,16 +270,16 @@ def _shard(entries: list[Entry], shards: Any, index: Any) -> list[Entry]:
 
 
 def _test_json(tested: ComponentResults, keywords: dict[str, Any]) -> dict[str, Any]:
-    from gym_core.authoring.checks import case_outcomes
+    from gym_core.authoring.checks import case_results
 
     entry = tested.entry
     try:
-        path, outcomes = case_outcomes(entry, keywords)
+        path, played = case_results(entry, keywords)
     except GymError:  # The checks have reported it.
-        path, outcomes = None, []
+        path, played = None, []
     cases = [
         {"name": one.case.name, "kind": one.case.kind, "observed_rewards": [] if one.reward is None else [one.reward]}
-        for one in outcomes
+        for one in played
     ]
     return {
         "name": entry.name,
@@ -356,8 +356,8 @@ def _describe_attempts(attempts: Sequence[Attempt]) -> Iterator[str]:
         reply = json.dumps(first.script, ensure_ascii=False, default=str)
         if len(reply) > _LONGEST_EXAMPLE:
             reply = f"{reply[: _LONGEST_EXAMPLE // 2]} ... {reply[-_LONGEST_EXAMPLE // 2 :]}"
-        outcome = f"reward {first.reward:g}" if first.reward is not None else first.failure
-        yield f"    {1 + len(more)} x {name}. On task {first.task_index}, {outcome}, for:"
+        ending = f"reward {first.reward:g}" if first.reward is not None else first.failure
+        yield f"    {1 + len(more)} x {name}. On task {first.task_index}, {ending}, for:"
         yield f"        {reply}"
 
 
@@ -399,7 +399,7 @@ def env_publish(call: Call) -> int:
         show(f"\nBuilt {os.path.relpath(wheel)}. Nothing was uploaded. To upload it:\n  {upload}")
         return 0
     with stdout_to_stderr():
-        cases = len(checks.case_outcomes(entry, keywords)[1])
+        cases = len(checks.case_results(entry, keywords)[1])
     facts = {"name": entry.name, "version": wheel.name.split("-")[1], "kind": listing.kind_name(entry)}
     checked = {"manifest_path": entry.plugin.manifest, "verifier_cases": cases}
     show_json({**facts, **listing.status_of(entry), **checked, "wheel": wheel, "upload_command": upload})

@@ -115,10 +115,8 @@ def eval_reverify(call: Call) -> int:
             tell(f"Stopped. To go on, run:\n  {resume_command(call.words, secrets)}")
             raise
     found = result.changes
-    if call.json:
-        show_json({**dataclasses.asdict(found), "summary": result.summary.to_dict()})
-    else:
-        show("\n".join(_describe_changes(result, options.force)))
+    data = {**dataclasses.asdict(found), "summary": result.summary.to_dict()}
+    call.report(data, _describe_changes(result, options.force))
     return 1 if found.failed or (options.fail_on_change and found.changes) else 0
 
 
@@ -167,8 +165,8 @@ def _change_row(change: Change) -> tuple[object, ...]:
     return change.task_index, change.rollout_index, _format_grade(change.was), _format_grade(change.now), note
 
 
-def _format_grade(outcome: Grade) -> str | None:
-    return outcome if isinstance(outcome, str | None) else f"{outcome:g}"
+def _format_grade(grade: Grade) -> str | None:
+    return grade if isinstance(grade, str | None) else f"{grade:g}"
 
 
 def _describe_divergence(change: Change, where: dict[str, Any]) -> Iterator[str]:

@@ -166,7 +166,7 @@ def eval_aggregate(call: Call) -> int:
     if key := next((key for key in REFUSED if given.get(key)), None):
         raise UsageError(f"{key} is not supported: a failure is never scored as 0 here. Resume the shard to retry it.")
     globs = [one.strip() for text in as_list(given.get("input_glob")) for one in text.split(",") if one.strip()]
-    order = AggregateOptions(
+    options = AggregateOptions(
         patterns=[*as_list(given.get("shards")), *globs],
         output=given.get("output"),
         merge=bool(given.get("merge_shards", True)),
@@ -176,12 +176,11 @@ def eval_aggregate(call: Call) -> int:
         health=HealthSettings.among(given),
     )
     with stdout_to_stderr():
-        aggregation = Aggregation(order)
+        aggregation = Aggregation(options)
         summary, report = aggregation.execute()
-    if call.json:
-        show_json(summary.to_dict() | report)
-    else:
-        show("\n".join([*_describe_shards(report, summary), "", describe_summary(summary, "Joined")]))
+    call.report(
+        summary.to_dict() | report, [*_describe_shards(report, summary), "", describe_summary(summary, "Joined")]
+    )
     return 1 if summary.status != "finished" or (summary.failed and not aggregation.tolerates_failures) else 0
 
 

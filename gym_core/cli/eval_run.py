@@ -44,10 +44,7 @@ def eval_run(call: Call) -> int:
             summary = complete(evaluation, "command")
         except (RunStopped, Interrupted) as error:
             summary, stop = error.summary, error
-    if call.json:
-        show_json(summary.to_dict())
-    else:
-        show(describe_summary(summary))
+    call.report(summary.to_dict(), describe_summary(summary))
     if stop or summary.failed:
         if stop is None:
             what = "To retry them"

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_REPEATS = 3
 _MOST_REMEMBERED = 1000
+_WIDEST_COLUMN = 40  # A longer cell pushes its own row out of line, rather than every row off the screen.
+_FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 10.0, 60.0
+_IDLE_SECONDS = 5.0
 
 
 def escape_controls(text: str) -> str:
@@ -80,18 +83,14 @@ class LogHandler(logging.Handler):
         tell(f"Warning: {text}" if record.levelno >= logging.WARNING else text)
 
 
-_WIDEST_COLUMN = 40  # A longer cell pushes its own row out of line, rather than every row off the screen.
-
-
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Return plain columns of text. On a terminal, the last column is cut to fit.
 
     This does not use rich, which takes longer to import than a listing takes to make.
     """
     cells = [[" ".join(str("-" if cell is None else cell).split()) for cell in row] for row in (header, *rows)]
-    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN) for column in zip(*cells, strict=True)][
-        :-1
-    ]
+    *columns, _ = zip(*cells, strict=True)  # The last column is not padded.
+    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST_COLUMN) for column in columns]
     room = sys.maxsize
     if sys.stdout.isatty():
         room = max(30, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths))
@@ -100,10 +99,6 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str
         cut = f"{last[: room - 3]}..." if len(last) > room else last
         lines.append("  ".join([*(cell.ljust(width) for cell, width in zip(first, widths, strict=True)), cut]).rstrip())
     return "\n".join(lines)
-
-
-_FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 10.0, 60.0
-_IDLE_SECONDS = 5.0
 
 
 @contextlib.contextmanager

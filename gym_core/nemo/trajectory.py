@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
 
-from gym_core.results.health_checks import Call, Evidence, Turn, has_text
+from gym_core.results.health_checks import Call, Evidence, TurnEvidence, has_text
 from gym_core.store.rows import Row
 
 _CALLS_LOST = frozenset(
@@ -208,9 +208,9 @@ def _has_content(response: Row) -> bool:
     return has_text([response.get("output"), response.get("output_text"), response.get("content"), texts])
 
 
-def _turn(turn: _Turn) -> Turn:
+def _turn(turn: _Turn) -> TurnEvidence:
     is_hollow = not (has_text([turn.answer, turn.reasoning_content]) or _calls_a_tool(turn.answer))
-    return Turn(turn.turn_no, is_hollow, bool(turn.model_calls))
+    return TurnEvidence(turn.turn_no, is_hollow, bool(turn.model_calls))
 
 
 def _calls_a_tool(answer: Any) -> bool:

@@ -16,8 +16,9 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
 from gym_core.masking import environment_secrets, line_without, without
-from gym_core.results.aggregate import MOST_ENTRIES, write_aggregate
+from gym_core.results.aggregate import Values, write_aggregate
 from gym_core.results.health import Health, HealthSummary, check_run
+from gym_core.results.probing import probe_metrics, probe_note
 from gym_core.results.shards import (
     ShardJoiner,
     SortedWriter,
@@ -30,8 +31,8 @@ from gym_core.results.shards import (
     recorded_requests,
     whole_requests,
 )
-from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
-from gym_core.results.totals import Totals
+from gym_core.results.summary import EnvironmentSummary, Summary
+from gym_core.results.totals import ENTRIES_LEFT_OUT, Totals
 from gym_core.roots import Roots
 from gym_core.store.files import RunFiles
 from gym_core.store.record import AgentStatus, write_status
@@ -39,8 +40,6 @@ from gym_core.store.rows import StoredRow
 from gym_core.store.stored import StoredRun, reporting_damage
 
 log = logging.getLogger(__name__)
-
-_COUNTS = ("requested", "scored", "failed", "truncated")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +82,7 @@ class Aggregation:
         )
         health = None if options.health.disable_health_check else Health(options.health)
         self._secrets = environment_secrets()
-        self._totals = Totals(functools.partial(_metrics_of, shards, options.roots), health, self._joiner.skips)
+        self._totals = Totals(functools.partial(_metrics_of, shards, options.roots), health)
 
     def execute(self) -> tuple[Summary, dict[str, Any]]:
         """Write the output, and return the joined run's summary and the report of duplicates and gaps."""
@@ -95,7 +94,8 @@ class Aggregation:
                     self._count()
                 listed = self._joiner.requested()
                 parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
-                write_aggregate(self.files.metrics, self._totals.aggregates(self._options.per_task, parts))
+                entries = self._totals.aggregates(self._options.per_task, parts, self._probing(), overrides={})
+                write_aggregate(self.files.metrics, entries)
                 report = self._joiner.report() | {"absent_shards": self._absent}
                 summary = self._summary(report, parts, listed.total())
                 requested = {name: part.requested for name, part in summary.environments.items()}
@@ -122,6 +122,9 @@ class Aggregation:
         else:  # Several runs may have tasks in common, so their counts cannot be added.
             requested = recorded_requests(self._shards if len(self._shards) == 1 else ())
         return requested - sum((skips.rollouts for skips in self._joiner.skips), Counter[str]())
+
+    def _probing(self) -> dict[str, Values]:
+        return {name: probe_metrics(name, table, self._joiner.skips) for name, table in self._totals.tables.items()}
 
     def _line_of(self, row: StoredRow) -> bytes:
         """Return a row as a line with secrets masked, since a shard of another tool or release may hold one."""
@@ -157,8 +160,7 @@ class Aggregation:
                 sorter.add(without(row, self._secrets))
             self._count_failures(failures)
             sorter.finish()
-            if folder := files.move_aside():
-                log.info("Moved the files of the previous run to %s", folder)
+            files.move_aside()
 
     def _count_failures(self, file: BinaryIO | None) -> None:
         for row, is_new in self._joiner.failures():
@@ -179,26 +181,18 @@ class Aggregation:
     def _summary(self, report: Mapping[str, Any], parts: dict[str, EnvironmentSummary], listed: int) -> Summary:
         means = [(one.mean_reward, one.scored - one.masked) for one in parts.values() if one.mean_reward is not None]
         measured = sum(count for _, count in means)
-        counts = {name: sum(getattr(one, name) for one in parts.values()) for name in _COUNTS}
+        requested = sum(one.requested for one in parts.values())
         usage = joint_usage(self._shards)
         costs = [one.cost for one in usage.values()]
-        return Summary(
-            status="stopped" if report["missing"] or self._absent or counts["requested"] > listed else "finished",
-            output=self.files.rollouts,
-            failures_file=self.files.failures,
+        return self._totals.summary(
+            self.files,
+            parts,
+            status="stopped" if report["missing"] or self._absent or requested > listed else "finished",
             metrics_file=self.files.metrics,
-            requested=counts["requested"],
-            scored=counts["scored"],
-            failed=counts["failed"],
-            truncated=counts["truncated"],
+            requested=requested,
             mean_reward=sum(mean * count for mean, count in means) / measured if means else None,
-            mean_bounds=overall_bounds(parts.values()),
             retries=sum(((one.record or {}).get("summary") or {}).get("retries", 0) for one in self._shards),
             seconds=round(time.monotonic() - self._started, 3),
-            environments=parts,
-            failure_causes=dict(self._totals.causes.most_common(3)),
-            tool_errors=dict(self._totals.incidents.tool_errors.most_common()),
-            restarts=self._totals.incidents.restarts,
             notes=self._notes(),
             usage=usage,
             cost=sum(cost or 0 for cost in costs) if costs and None not in costs else None,
@@ -206,7 +200,8 @@ class Aggregation:
         )
 
     def _notes(self) -> list[str]:
-        notes = list(self._totals.notes())
+        notes = [probe_note(name, metrics) for name, metrics in self._probing().items() if metrics]
+        notes += self._totals.notes()
         if not self._has_rollouts_file:
             notes.append("With merge_shards=false, only the metrics file was written.")
         if len(self._shards) > 1 and (bare := sum(not shard.typed_record for shard in self._shards)):
@@ -214,10 +209,7 @@ class Aggregation:
         if lost := sum(not shard.inputs_path.is_file() for shard in self._shards):
             notes.append(f"{lost} shard(s) have no materialized inputs, so rollouts that they never ran go unnoticed.")
         if self._options.per_task is None and self._totals.is_large:
-            notes.append(
-                f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each. "
-                "+per_task_metrics=true adds them."
-            )
+            notes.append(f"{ENTRIES_LEFT_OUT} +per_task_metrics=true adds them.")
         return notes
 
 

@@ -66,11 +66,6 @@ class Remote:
         self.secrets = set(secrets_in(self.storage.config.model_dump()))
         return self
 
-    @property
-    def options(self) -> Any:
-        """The storage's options, with secrets masked."""
-        return masked(self.storage.config.model_dump())
-
     def parse(self, address: str) -> Location:
         form = rf"(?P<dataset>{self._kind.name_pattern})(@(?P<revision>[^/]+))?(/(?P<path>.*))?"
         if not (parts := re.fullmatch(form, address.partition("://")[2])):
@@ -163,7 +158,7 @@ def cached_copy(address: str, catalog: Catalog, settings: Settings, variables: M
     location = remote.parse(address)
     if location.file and settings.split:
         raise UsageError(f"{remote.address(location)} is one file, which has no splits. Leave out --split.")
-    key = _digest([remote.address(location), settings.split, remote.options])
+    key = _digest([remote.address(location), settings.split, masked(remote.storage.config.model_dump())])
     label = re.sub(r"[^\w.-]+", "-", f"{remote.name}-{location.dataset}")[:100]
     folder = cache_folder(settings.cache_dir) / "datasets" / f"v{CACHE_VERSION}" / f"{label}-{key}"
     try:

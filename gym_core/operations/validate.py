@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gym_core.datasets import rows
 from gym_core.datasets.materialize import Destination, Materializer, TaskFilter, check_index, own_id
 from gym_core.datasets.read import Faults, format_suffix, read_placed
-from gym_core.datasets.rows import Prompt
+from gym_core.datasets.rows import Prompt, check_depth
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.environments import ConfiguredEnvironment, ConfiguredEnvironments
 from gym_core.plan.sources import addressees, expected_columns, input_file, is_address, run_prompt
@@ -20,7 +19,7 @@ from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
 from gym_core.store.rows import PARAMS, TASK_INDEX, Row, fields_of, flat_row, is_stamped, task_id
 
-RUN = 4
+_GRAM_LENGTH = 4
 """The words in an n-gram."""
 NEAR = 0.5
 """The share of a test task's n-grams that makes a row its near copy."""
@@ -31,6 +30,8 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # Operators and brackets count as words, since 2+3 is not 2*3. Punctuation, quotes and TeX's marks do not.
 _WORD = re.compile(rf"\d+(?:\.\d+)?|[^\W\d_{_UNSPACED}]+|[^\s_.,;:!?'\"`$\\{{}}\u2018-\u201f\u3001\u3002]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_ANY = ConfiguredEnvironment(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
 
 Words = tuple[str, ...]
 
@@ -66,7 +67,7 @@ def _words(text: str) -> Words:
 
 
 def _grams(words: Words) -> set[int]:
-    return set(map(hash, zip(*(words[start:] for start in range(RUN)), strict=False)))
+    return set(map(hash, zip(*(words[start:] for start in range(_GRAM_LENGTH)), strict=False)))
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,6 @@ class HeldOut:
         shares = ((count / self._sizes[one], -one) for one, count in shared.items() if count >= _FEWEST_SHARED)
         share, first = max(shares, default=(0, 0))
         return Match(self._places[-first], False, round(share, 2)) if share >= NEAR else None
-
-
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-_ANY = ConfiguredEnvironment(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
 
 
 @dataclass
@@ -202,25 +199,25 @@ class _Check:
     def _rows(self) -> Iterator[tuple[str, Row]]:
         """Yield the rows that can be read and are selected, with their fields as a run would see them."""
         settings = self._settings
-        picker = TaskFilter(settings.only_tasks, settings.exclude_tasks)
+        task_filter = TaskFilter(settings.only_tasks, settings.exclude_tasks)
         columns = expected_columns([one.destination for one in self._environments], self._given_prompt, settings)
         try:
             for place, given in read_placed(self._path, columns, self._unreadable):
                 try:
                     row = self._materializer.fields(given)
                     if not is_stamped(row):
-                        rows.check_depth(row)
+                        check_depth(row)
                 except ValueError as error:
                     self._unreadable(Faults.sentence(self._name, place, error))
                     continue
                 identity = task_id(row)
-                if picker.wants(own_id(row) or identity, identity):
+                if task_filter.wants(own_id(row) or identity, identity):
                     self._report.rows += 1
                     yield place, row
         except GymError as error:
             self._unreadable(f"{error} Nothing after that was checked." if self._report.rows else str(error))
         else:
-            picker.conclude()
+            task_filter.conclude()
 
     def _unreadable(self, message: str) -> None:
         self._report.rows += 1

@@ -19,15 +19,7 @@ from gym_core import jsonio
 from gym_core.config.settings import CHECKS, DUPLICATE, EXCESSIVE_FAILURES, ROLLOUT_CHECKS, TASK_CHECKS, HealthSettings
 from gym_core.errors import GymError
 from gym_core.files import replacing
-from gym_core.results.health_checks import (
-    Outcome,
-    duplicate,
-    ended_badly,
-    examine,
-    plain_tokens,
-    transcript_tokens,
-    unreadable,
-)
+from gym_core.results.health_checks import RowReport, ended_badly, examine, plain_tokens, transcript_tokens, unreadable
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.table import between, bounds_of, order_by, rearrange
 from gym_core.store.files import RunFiles, read_lines
@@ -248,7 +240,7 @@ class TaskReview:
         for repeat, kind, place in sorted(rows, key=_in_order):
             notes = verdicts.notes(place)
             if (count := copies[repeat, kind.environment, kind.stage]) > 1 and DUPLICATE not in self._ignored:
-                notes["findings"].append(duplicate(count))
+                notes["findings"].append({"check": DUPLICATE, "detail": {"duplicate_count": count}})
                 self.issues[DUPLICATE] += 1
                 kind = kind._replace(verdict=UNHEALTHY)
             self.verdicts[kind.verdict] += 1
@@ -298,8 +290,8 @@ class Health:
             self._add(row, examine(row, self._ignored))
 
     def add_unreadable(self, file: str, line: int, error: str) -> None:
-        outcome = unreadable({"source_file": file, "line": line}, error, self._ignored)
-        self._add(StoredRow({TASK_INDEX: f"__unreadable_record__:input-0:line-{line}"}), outcome)
+        report = unreadable({"source_file": file, "line": line}, error, self._ignored)
+        self._add(StoredRow({TASK_INDEX: f"__unreadable_record__:input-0:line-{line}"}), report)
 
     def add_failure(self, is_final: bool) -> None:
         """Count a rollout that was never scored."""
@@ -321,26 +313,26 @@ class Health:
             over_limit=over_limit or [],
         )
 
-    def _add(self, row: StoredRow, outcome: Outcome) -> None:
-        evidence, calls = outcome.evidence, outcome.evidence.calls
+    def _add(self, row: StoredRow, report: RowReport) -> None:
+        evidence, calls = report.evidence, report.evidence.calls
         task, repeat = row.get(TASK_INDEX, len(self._verdicts)), row.get(ROLLOUT_INDEX, 0)
-        notes: Row = {"findings": outcome.findings, "unobserved": outcome.unobserved}
+        notes: Row = {"findings": report.findings, "unobserved": report.unobserved}
         if (stage := row.get("stage_index")) is not None:
             notes["stage_index"] = stage
         name = row.get(ROLLOUT_ID) or _field(row.get("ng_trajectory"), "rollout_id")
         if name and name != f"{task}-{repeat}":
             notes["rollout_id"] = str(name)
-        verdict = UNOBSERVED if outcome.unobserved else HEALTHY
+        verdict = UNOBSERVED if report.unobserved else HEALTHY
         kind = RowKind(
-            UNHEALTHY if outcome.findings else verdict,
+            UNHEALTHY if report.findings else verdict,
             _as_text(_field(row.get(META), "environment")),
             _as_text(stage),
             evidence.in_turns_are_all,
             any(call.succeeded for call in evidence.in_turns),
         )
         self._verdicts.add(task, repeat, kind, notes)
-        self._issues.update(finding["check"] for finding in outcome.findings)
-        self._unobserved.update(outcome.unobserved)
+        self._issues.update(finding["check"] for finding in report.findings)
+        self._unobserved.update(report.unobserved)
         self._captures += bool(calls)
         prompt, completion = transcript_tokens(row)
         captured = _total(call.prompt_tokens for call in calls), _total(call.completion_tokens for call in calls)

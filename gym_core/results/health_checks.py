@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gym_core.config.settings import DUPLICATE, EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
+from gym_core.config.settings import EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
 from gym_core.schema.items import Item, from_model
 from gym_core.schema.rollout import UNANSWERED
 from gym_core.store.rows import META, Row, StoredRow
@@ -45,7 +45,7 @@ class Call:
         return not self.failed and (self.status is None or self.status >= 200)
 
 
-class Turn(NamedTuple):
+class TurnEvidence(NamedTuple):
     number: int
     is_hollow: bool
     called_a_model: bool
@@ -55,7 +55,7 @@ class Turn(NamedTuple):
 class Evidence:
     """What a row shows of its turns and model calls. None stands for what it cannot show."""
 
-    turns: Sequence[Turn] | None = None
+    turns: Sequence[TurnEvidence] | None = None
     turns_are_read: bool = True
     """Whether it is known what each turn holds."""
     calls: Sequence[Call] = ()
@@ -72,7 +72,7 @@ class Evidence:
 
 
 @dataclass(slots=True)
-class Outcome:
+class RowReport:
     """The findings on one row, and the checks for which the row showed too little."""
 
     evidence: Evidence
@@ -80,41 +80,37 @@ class Outcome:
     unobserved: list[str] = field(default_factory=list)
 
 
-def examine(row: StoredRow, ignored: Collection[str]) -> Outcome:
+def examine(row: StoredRow, ignored: Collection[str]) -> RowReport:
     """Run on a row every check that needs no other row."""
-    outcome = Outcome(Evidence())
+    report = RowReport(Evidence())
     try:
-        outcome.evidence = _evidence(row)
+        report.evidence = _evidence(row)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         detail = {"reason": "its record of model calls cannot be read", "error": type(error).__name__}
         if UNREADABLE not in ignored:
-            outcome.findings.append({"check": UNREADABLE, "detail": detail})
+            report.findings.append({"check": UNREADABLE, "detail": detail})
     for name, check in _CHECKS.items():
         if name in ignored:
             continue
         try:
-            found = check(outcome.evidence, row)
+            found = check(report.evidence, row)
         except Exception as error:
             found = None
             detail = {"reason": "a check has crashed", "failed_check": name, "error": type(error).__name__}
             if EXECUTION_ERROR not in ignored:
-                outcome.findings.append({"check": EXECUTION_ERROR, "detail": detail})
+                report.findings.append({"check": EXECUTION_ERROR, "detail": detail})
         if found is None:
-            outcome.unobserved.append(name)
+            report.unobserved.append(name)
         elif found:
-            outcome.findings += ({"check": name, **finding} for finding in found)
-    return outcome
+            report.findings += ({"check": name, **finding} for finding in found)
+    return report
 
 
-def unreadable(locator: Row, error: str, ignored: Collection[str]) -> Outcome:
-    """Return the outcome for a line that is no row."""
+def unreadable(locator: Row, error: str, ignored: Collection[str]) -> RowReport:
+    """Return the report on a line that is no row."""
     finding = {"check": UNREADABLE, "locator": locator, "detail": {"reason": "the line is no row", "error": error}}
     unobserved = [name for name in ROLLOUT_CHECKS if name != UNREADABLE and name not in ignored]
-    return Outcome(Evidence(), [] if UNREADABLE in ignored else [finding], unobserved)
-
-
-def duplicate(copies: int) -> Row:
-    return {"check": DUPLICATE, "detail": {"duplicate_count": copies}}
+    return RowReport(Evidence(), [] if UNREADABLE in ignored else [finding], unobserved)
 
 
 def plain_tokens(meta: Row, response: Row) -> tuple[int, int, int, int] | None:
@@ -167,7 +163,7 @@ def _recorded_evidence(row: StoredRow) -> Evidence | None:
         return None if said or steps else Evidence(turns=())
     is_split = sum(made) == len(said)  # Or the agent has returned something else than all that the model said.
     is_replayed = row["response"].get("model") == "replay"  # No model was called, so none has counted tokens.
-    turns: list[Turn] = []
+    turns: list[TurnEvidence] = []
     calls, owned, start = [], [], 0
     for position, one in enumerate(stored):
         if one["ended"] == "cancelled":  # Its caller had lost interest.
@@ -182,7 +178,7 @@ def _recorded_evidence(row: StoredRow) -> Evidence | None:
         if not call.failed:
             output, start = said[start : start + one["items"]], start + one["items"]
             call.has_content = any(map(_is_answer, output)) if is_split else None
-            turns.append(Turn(len(turns) + 1, is_split and not (call.has_content or has_text(output)), True))
+            turns.append(TurnEvidence(len(turns) + 1, is_split and not (call.has_content or has_text(output)), True))
     miscount = {"kind": "missing_captured_call", "steps": steps, "calls": len(made)}
     return Evidence(
         turns=turns,

@@ -399,7 +399,7 @@ class SortedWriter:
 
     def add(self, row: Row) -> None:
         line = jsonio.dump_line(row)
-        self._waiting.append(((row[TASK_INDEX] << 32) + row[ROLLOUT_INDEX], line))
+        self._waiting.append(((row[TASK_INDEX] << _REPEAT_BITS) + row[ROLLOUT_INDEX], line))
         self._waiting_bytes += len(line)
         if self._waiting_bytes > 2 * WINDOW_BYTES:
             self._release(len(self._waiting) // 2 + 1)

@@ -2,19 +2,22 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
 from gym_core.results.health import Health, is_final
-from gym_core.results.probing import SkippedRollouts, probe_metrics, probe_note, skipped_in
-from gym_core.results.summary import EnvironmentSummary, summarize, with_summary_metrics
+from gym_core.results.probing import skipped_in
+from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds, summarize, with_summary_metrics
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.items import calls_in
+from gym_core.store.files import RunFiles
 from gym_core.store.rows import ENVIRONMENT_SERVER, FAILURE_CLASS, META, Row, StoredRow
 from gym_core.store.stored import StoredRun
 
+ENTRIES_LEFT_OUT = f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each."
 _MOST_KINDS = 1000
 """The most distinct tool errors, and causes of failure, that are counted."""
 
@@ -22,19 +25,17 @@ _MOST_KINDS = 1000
 class Totals:
     """The table of each environment, with the run's failures, incidents and health."""
 
-    def __init__(
-        self, metrics_of: Callable[[str], Metrics], health: Health | None, skips: Sequence[SkippedRollouts] = ()
-    ) -> None:
+    def __init__(self, metrics_of: Callable[[str], Metrics], health: Health | None) -> None:
         """Start with no rows. `health` is given each row too, which saves reading them all again."""
         self.health = health
         self._metrics_of = metrics_of
-        self._skips, self.splits = skips, SplitRollouts()
+        self._splits = SplitRollouts()
         self.incidents = Incidents()
         self.tables: dict[str, Table] = {}
         self._server_names: dict[str, Values] = {}
         self._environments: dict[str, str] = {}
         """The environment of each `StoredRow.owner`."""
-        self.causes: Counter[str] = Counter()
+        self._causes: Counter[str] = Counter()
         self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """The failures of each environment, by class."""
 
@@ -52,7 +53,7 @@ class Totals:
             return
         if self.health:
             self.health.add(row)
-        self.splits.add(name, row)
+        self._splits.add(name, row)
         if meta:
             self.incidents.add(meta)
 
@@ -62,8 +63,8 @@ class Totals:
         self.classes[environment][row.failure("class")] += 1
         parts = (str(row.failure(part) or "") for part in ("stage", "type", "message"))
         cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row.failure("class"))
-        if cause in self.causes or len(self.causes) < _MOST_KINDS:
-            self.causes[cause] += 1
+        if cause in self._causes or len(self._causes) < _MOST_KINDS:
+            self._causes[cause] += 1
 
     def agent_of(self, environment: str) -> str:
         return str(self._server_names.get(environment, {}).get("agent_ref", {}).get("name", environment))
@@ -78,20 +79,42 @@ class Totals:
         sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self.tables.values())
         return any(size > MOST_ENTRIES for size in sizes)
 
-    def aggregates(self, per_task: bool | None, parts: Mapping[str, EnvironmentSummary]) -> Iterator[Values]:
-        """Yield the metrics file's entry for each environment that has a scored rollout."""
+    def aggregates(
+        self,
+        per_task: bool | None,
+        parts: Mapping[str, EnvironmentSummary],
+        probing: Mapping[str, Values],
+        overrides: Mapping[str, Values],
+    ) -> Iterator[Values]:
+        """Yield the metrics file's entry for each environment that has a scored rollout.
+
+        For each environment, `probing` may have its `probe/` metrics, and `overrides` fields that replace its entry's.
+        """
         for name, table in self.tables.items():
             if table.stop_reasons:
-                entry = self._server_names[name] | aggregate(table, per_task)
-                entry["agent_metrics"] |= probe_metrics(name, table, self._skips) | self.splits.metrics(name)
+                entry = self._server_names[name] | aggregate(table, per_task) | overrides.get(name, {})
+                entry["agent_metrics"] = entry["agent_metrics"] | probing.get(name, {}) | self._splits.metrics(name)
                 yield with_summary_metrics(entry, parts[name])
 
     def notes(self) -> Iterator[str]:
-        for name, table in self.tables.items():
-            if metrics := probe_metrics(name, table, self._skips):
-                yield probe_note(name, metrics)
-        yield from self.splits.notes()
+        yield from self._splits.notes()
         yield from self.incidents.notes()
+
+    def summary(self, files: RunFiles, parts: dict[str, EnvironmentSummary], **others: Any) -> Summary:
+        """Return the run's summary. `others` are the fields of `Summary` that the rows alone do not decide."""
+        return Summary(
+            output=files.rollouts,
+            failures_file=files.failures,
+            scored=sum(part.scored for part in parts.values()),
+            failed=sum(part.failed for part in parts.values()),
+            truncated=sum(part.truncated for part in parts.values()),
+            mean_bounds=overall_bounds(parts.values()),
+            environments=parts,
+            failure_causes=dict(self._causes.most_common(3)),
+            tool_errors=dict(self.incidents.tool_errors.most_common()),
+            restarts=self.incidents.restarts,
+            **others,
+        )
 
     def summaries(
         self, requested: Mapping[str, int], scale_of: Callable[[str], RewardScale]

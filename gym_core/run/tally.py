@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from gym_core.contracts.context import RetryCounter
 from gym_core.plan.plan import Plan
-from gym_core.results.aggregate import MOST_ENTRIES, aggregate
 from gym_core.results.health import Health, HealthSummary
 from gym_core.results.probing import probe_note
-from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds, summarize, with_summary_metrics
+from gym_core.results.summary import EnvironmentSummary, Summary, summarize
 from gym_core.results.table import Table
-from gym_core.results.totals import Totals
+from gym_core.results.totals import ENTRIES_LEFT_OUT, Totals
 from gym_core.run.budget import Budget
 from gym_core.store.record import AgentStatus
 from gym_core.store.rows import ENVIRONMENT_SERVER, StoredRow
@@ -122,18 +121,15 @@ class Tally:
 
     def aggregates(self, from_servers: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
         """Yield each environment's entry in the metrics file. Metrics in `from_servers` replace those computed here."""
-        for name, table in self._tables.items():
-            if table.stop_reasons:
-                names = self._plan.components.workloads[name].names
-                entry = {
-                    "agent_ref": {"name": names.agent},
-                    ENVIRONMENT_SERVER: names.environment_server,
-                    **aggregate(table, self._plan.settings.per_task_metrics),
-                    **from_servers.get(name, {}),
-                }
-                ours = self.probes.metrics(name) if self.probes else {}
-                ours |= self._totals.splits.metrics(name)
-                yield with_summary_metrics(entry | {"agent_metrics": entry["agent_metrics"] | ours}, self._parts[name])
+        overrides = {}
+        for name, workload in self._plan.components.workloads.items():
+            names = {"agent_ref": {"name": workload.names.agent}, ENVIRONMENT_SERVER: workload.names.environment_server}
+            overrides[name] = {**names, **from_servers.get(name, {})}
+        per_task = self._plan.settings.per_task_metrics
+        yield from self._totals.aggregates(per_task, self._parts, self._probing(), overrides)
+
+    def _probing(self) -> dict[str, dict[str, Any]]:
+        return {name: self.probes.metrics(name) for name in self._tables} if self.probes else {}
 
     @functools.cached_property
     def _parts(self) -> dict[str, EnvironmentSummary]:
@@ -146,42 +142,25 @@ class Tally:
 
     def summary(self, status: str, with_metrics: bool) -> Summary:
         self.conclude_health(with_files=False)
-        plan, progress, parts = self._plan, self.progress(0), self._parts
-        notes = [*plan.notes, *self._training_notes(), *self.incidents.notes()]
+        plan, progress, probing = self._plan, self.progress(0), self._probing()
+        probe_notes = [probe_note(name, probing[name]) for name, count in self._skipped.items() if count > 0]
+        notes = [*plan.notes, *probe_notes, *self._totals.notes()]
         if with_metrics and plan.settings.per_task_metrics is None and self._totals.is_large:
-            notes.append(
-                f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each. "
-                "To add them, run again with --resume +per_task_metrics=true."
-            )
+            notes.append(f"{ENTRIES_LEFT_OUT} To add them, run again with --resume +per_task_metrics=true.")
         for field in plan.settings.subsets:
             if self.scored and not any(table.subsets[field] for table in self._tables.values()):
                 notes.append(f"No task has the field '{field}', so it gave no subsets.")
-        return Summary(
+        return self._totals.summary(
+            plan.files,
+            self._parts,
             status=status,
-            output=plan.files.rollouts,
-            failures_file=plan.files.failures,
             metrics_file=plan.files.metrics if with_metrics else None,
             requested=self.requested,
-            scored=self.scored,
-            failed=self.failed,
-            truncated=sum(part.truncated for part in parts.values()),
             mean_reward=progress.mean_reward,
-            mean_bounds=overall_bounds(parts.values()),
             retries=progress.retries,
             seconds=round(progress.seconds, 3),
-            environments=parts,
-            failure_causes=dict(self._totals.causes.most_common(3)),
-            tool_errors=dict(self.incidents.tool_errors.most_common()),
-            restarts=self.incidents.restarts,
             notes=notes,
             usage=self.budget.usage(),
             cost=self.budget.cost(),
             health=self._findings,
         )
-
-    def _training_notes(self) -> Iterator[str]:
-        if self.probes:
-            for name, count in self.probes.skipped.items():
-                if count > 0:
-                    yield probe_note(name, self.probes.metrics(name))
-        yield from self._totals.splits.notes()

@@ -102,17 +102,17 @@ class RunFiles:
     def _health_links(self) -> list[tuple[Path, Path]]:
         return [(self.quality.with_name(_QUALITY), self.quality), (self.verdicts.with_name(_VERDICTS), self.verdicts)]
 
-    def move_aside(self) -> Path | None:
-        """Move an earlier run's files into a new folder, and return it."""
+    def move_aside(self) -> None:
+        """Move an earlier run's files into a new folder."""
         # The record goes last: until then, an interrupted move still leaves a run that can be resumed.
         minor = (self.metrics, self.status, self.unreadable, self.turns, self.stalls)
         existing = [file for file in (*minor, self.failures, self.rollouts, self.inputs, self.record) if file.exists()]
         if not existing:
-            return None
+            return
         folder = self.new_previous_folder()
         for file in (*self.health_files(), *existing):
             file.rename(folder / file.name)
-        return folder
+        log.info("Moved the files of the previous run to %s", folder)
 
     def new_previous_folder(self) -> Path:
         """Make a folder for files that are being replaced."""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from gym_core import jsonio
 from gym_core.errors import GymError
@@ -52,7 +52,7 @@ class Record(BaseModel):
             if record.format_version == 1:
                 _migrate(record.fingerprint)
             return record
-        except (ValueError, KeyError, TypeError, AttributeError, ValidationError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise GymError(f"{path} is not a run record, or is damaged.") from None
 
     def differences_from(self, earlier: "Record") -> list[str]:

@@ -240,7 +240,6 @@ class ServerNames:
     resources: str
     agent: str
     environment_server: str
-    """The name of the environment server."""
     environment_server_type: str = "legacy_agent"
 
     def all(self) -> list[str]:

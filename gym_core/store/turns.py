@@ -42,7 +42,7 @@ class StoredTurn:
     restarts: int
     """How often the episode had been restarted before this turn.
 
-    A turn with a higher count than the stored ones respans them, from its own step on.
+    A turn with a higher count than the stored ones replaces them, from its own step on.
     """
     call: ModelCall
     response: Response

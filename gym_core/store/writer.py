@@ -75,8 +75,8 @@ class Writer:
             yield from self._recover(on_failure)
             for stale in (files.metrics, *files.health_files()):
                 stale.unlink(missing_ok=True)
-        elif folder := files.move_aside():
-            log.info("Moved the files of the previous run to %s", folder)
+        else:
+            files.move_aside()
         record.write(files.record)
         files.draft.commit()
         self._journals = [Journal(files.rollouts), Journal(files.failures), Journal(files.inputs)]

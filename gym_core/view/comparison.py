@@ -3,7 +3,7 @@
 from typing import Any
 
 from gym_core.errors import UsageError
-from gym_core.results.compare.pairing import PairedTask, Pairing, TaskOutcome, pair
+from gym_core.results.compare.pairing import PairedTask, Pairing, TaskRewards, pair
 from gym_core.results.compare.report import INCONCLUSIVE, decide, paired_result
 from gym_core.store.stored import StoredRun
 from gym_core.view.listing import Filter, entries, headings
@@ -58,5 +58,5 @@ def describe_tasks(baseline: ViewedRun, tasks: list[PairedTask]) -> list[dict[st
     return described
 
 
-def _side(outcome: TaskOutcome) -> dict[str, Any]:
-    return {"task": outcome.task_index, "mean": outcome.mean, "rollouts": outcome.rollouts}
+def _side(task: TaskRewards) -> dict[str, Any]:
+    return {"task": task.task_index, "mean": task.mean, "rollouts": task.rollouts}

@@ -55,11 +55,12 @@ class ViewedRun:
             record = StoredRun(self.files.rollouts).record or {}
             model = record.get("fingerprint", {}).get("model") or {}
             summary = record.get("summary") or {}
+            journals = filter(Path.exists, (self.files.rollouts, self.files.failures))
             return about | {
                 "status": record.get("status"),
                 "model": model.get("model") or record.get("settings", {}).get("model") or model.get("type"),
                 "started_at": record.get("started_at"),
-                "changed_at": max(file.stat().st_mtime for file in self._journals()),
+                "changed_at": max(file.stat().st_mtime for file in journals),
                 "summaries": summary.get("environments") if "mean_bounds" in summary else None,
             }
         except (GymError, OSError) as error:
@@ -100,9 +101,6 @@ class ViewedRun:
             if self._open:
                 self._open[0].database.close()
             self._open = None
-
-    def _journals(self) -> list[Path]:
-        return [file for file in (self.files.rollouts, self.files.failures) if file.exists()]
 
     def _opened(self) -> tuple[Index, Overview]:
         sidecars = [file_signature(self.files.record), file_signature(self.files.inputs)]

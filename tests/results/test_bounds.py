@@ -25,7 +25,7 @@ from gym_core import (
 )
 from gym_core.cli.eval_run import describe_summary
 from gym_core.contracts.metrics import RewardScale
-from gym_core.results.compare.pairing import PairedTask, Pairing, TaskOutcome
+from gym_core.results.compare.pairing import PairedTask, Pairing, TaskRewards
 from gym_core.results.compare.report import decide, paired_result
 from gym_core.results.summary import RewardRange, overall_bounds, summarize
 from gym_core.results.table import Table
@@ -147,7 +147,7 @@ def test_a_verdict_stands_only_if_every_way_to_fill_the_gaps_gives_it():
             for at, reward in zip(gaps, filled, strict=True):
                 flat[at] = reward
             possible.add(verdict(list(zip(flat[::2], flat[1::2], strict=True))))
-        outcomes = [TaskOutcome("", 0, [] if one is None else [one], missing=int(one is None)) for one in flat]
+        outcomes = [TaskRewards("", 0, [] if one is None else [one], missing=int(one is None)) for one in flat]
         pairs = list(zip(outcomes[::2], outcomes[1::2], strict=True))
         scored = [PairedTask("", "", old, new, None) for old, new in pairs if old.rewards and new.rewards]
         bounds = [(old.bounds(unit), new.bounds(unit)) for old, new in pairs]

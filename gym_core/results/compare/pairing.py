@@ -19,8 +19,8 @@ Flip = Literal["up", "down"]
 
 
 @dataclass(slots=True)
-class TaskOutcome:
-    """How one run did on one task."""
+class TaskRewards:
+    """The rewards that one run got on one task."""
 
     task_id: str
     task_index: int
@@ -28,7 +28,7 @@ class TaskOutcome:
     """The rewards of the task's scored rollouts that are not masked."""
     masked: int = 0
     missing: int = 0
-    """The task's rollouts that failed or were never run, once `RunOutcomes.add_missing` has counted them."""
+    """The task's rollouts that failed or were never run, once `RunRewards.add_missing` has counted them."""
 
     @property
     def rollouts(self) -> int:
@@ -48,8 +48,8 @@ class PairedTask:
     """The baseline's name for the environment."""
     task_id: str
     """The baseline's id for the task. Where one run is NeMo Gym's, the candidate's may differ."""
-    baseline: TaskOutcome
-    candidate: TaskOutcome
+    baseline: TaskRewards
+    candidate: TaskRewards
     flip: Flip | None
     """Which way the mean reward went. With rewards of 0 and 1 it has to cross 0.5; with others, any change counts."""
 
@@ -72,14 +72,18 @@ class Pairing:
     reward_range: RewardRange | None
     """The range that the bounds rest on. None for a pairing of several environments."""
 
+    @property
+    def is_binary(self) -> bool:
+        return _is_binary(side for task in self.tasks for side in (task.baseline, task.candidate))
 
-class RunOutcomes:
+
+class RunRewards:
     """A run's rewards by environment and task, read in one pass."""
 
     def __init__(self, run: StoredRun, ids: Mapping[int, str] | None = None) -> None:
         """Read the run. `ids` gives an id to each task index, in place of the tasks' own ids."""
         self.run = run
-        self.tasks: defaultdict[str, dict[str, TaskOutcome]] = defaultdict(dict)
+        self.tasks: defaultdict[str, dict[str, TaskRewards]] = defaultdict(dict)
         self.agents: dict[str, str] = {}
         """NeMo Gym's name for the agent of each environment."""
         self.has_exact_ids = True
@@ -89,25 +93,25 @@ class RunOutcomes:
         self.failed = 0
         self._named = dict(ids or {})
         for row in run.distinct_rows():
-            outcome = self._outcome(row.environment, row)
+            task = self._task_of(row.environment, row)
             if row.is_masked:
-                outcome.masked += 1
+                task.masked += 1
             else:
-                outcome.rewards.append(float(row["reward"]))
+                task.rewards.append(float(row["reward"]))
 
-    def add_missing(self) -> "RunOutcomes":
+    def add_missing(self) -> "RunRewards":
         """Count the rollouts that failed or were never run, and add the tasks that have no others."""
         run = self.run
         for row in run.failure_rows():
-            self._outcome(self._environment_of(row), row).missing += 1
+            self._task_of(self._environment_of(row), row).missing += 1
             self.failed += 1
         skips, asked = SkippedRollouts(run), Counter[tuple[str, str]]()
         for row in run.inputs():
             if not skips.count_if_skipped(row) and (environment := self._environment_of(row)):
-                asked[environment, self._outcome(environment, row).task_id] += 1
+                asked[environment, self._task_of(environment, row).task_id] += 1
         for (environment, identity), count in asked.items():
-            outcome = self.tasks[environment][identity]
-            outcome.missing = max(outcome.missing, count - outcome.rollouts - outcome.masked)
+            task = self.tasks[environment][identity]
+            task.missing = max(task.missing, count - task.rollouts - task.masked)
         for name, recorded in run.recorded_environments.items():
             known = sum(one.rollouts + one.masked + one.missing for one in self.tasks.get(name, {}).values())
             if recorded.get("requested", 0) > known + skips.rollouts[name]:
@@ -129,15 +133,15 @@ class RunOutcomes:
             return next(iter(self.tasks))
         return row.environment
 
-    def _outcome(self, environment: str, row: StoredRow) -> TaskOutcome:
+    def _task_of(self, environment: str, row: StoredRow) -> TaskRewards:
         index = row.task_index
         if index not in self._named and META not in row:
             self.has_exact_ids, self._named[index] = False, self.run.task_id(row)
         identity = self._named.get(index) or self.run.task_id(row)
-        if not (outcome := self.tasks[environment].get(identity)):
-            outcome = self.tasks[environment][identity] = TaskOutcome(identity, index)
+        if not (task := self.tasks[environment].get(identity)):
+            task = self.tasks[environment][identity] = TaskRewards(identity, index)
             self.agents.setdefault(environment, row.agent_name or environment)
-        return outcome
+        return task
 
     def environment(self, name: str) -> str:
         """Return the environment that has this name, or whose agent has."""
@@ -167,7 +171,7 @@ def first_of_each_task(rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
 
 def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
     """Pair the tasks of two runs, leaving out failed and masked rollouts. The result may have no tasks."""
-    old, new = RunOutcomes(baseline).add_missing(), RunOutcomes(candidate).add_missing()
+    old, new = RunRewards(baseline).add_missing(), RunRewards(candidate).add_missing()
     parts = [pair_within(old, new, *names) for names in counterparts(old, new).items()]
     tasks = [task for part in parts for task in part.tasks]
     ours, theirs = (sum(measured(one.values()) for one in side.tasks.values()) for side in (old, new))
@@ -181,7 +185,7 @@ def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
     )
 
 
-def counterparts(baseline: RunOutcomes, candidate: RunOutcomes) -> dict[str, str]:
+def counterparts(baseline: RunRewards, candidate: RunRewards) -> dict[str, str]:
     """Map each environment of the baseline to the candidate's of the same name, or to the only one left over."""
     found = {name: name for name in sorted(baseline.tasks) if name in candidate.tasks}
     ours, theirs = ([name for name in side.tasks if name not in found] for side in (baseline, candidate))
@@ -190,11 +194,11 @@ def counterparts(baseline: RunOutcomes, candidate: RunOutcomes) -> dict[str, str
     return found
 
 
-def pair_within(baseline: RunOutcomes, candidate: RunOutcomes, ours: str, theirs: str) -> Pairing:
+def pair_within(baseline: RunRewards, candidate: RunRewards, ours: str, theirs: str) -> Pairing:
     """Pair one environment of the baseline with one of the candidate."""
     matched = match(baseline, candidate, ours, theirs)
     both = [(old, new) for old, new in matched if old.rewards and new.rewards]
-    binary = is_binary(outcome for two in both for outcome in two)
+    binary = _is_binary(task for two in both for task in two)
     tasks = [PairedTask(ours, old.task_id, old, new, _flip(old.mean, new.mean, binary)) for old, new in both]
     counts = measured(baseline.tasks[ours].values()), measured(candidate.tasks[theirs].values())
     if theirs in candidate.partial:
@@ -220,19 +224,17 @@ def common_scale(ours: RewardScale, theirs: RewardScale) -> RewardScale:
     return RewardScale((min(ends), max(ends)) if ends else None, ours.higher_is_better and theirs.higher_is_better)
 
 
-def _others(tasks: Mapping[str, TaskOutcome], taken: Iterable[TaskOutcome]) -> list[TaskOutcome]:
+def _others(tasks: Mapping[str, TaskRewards], taken: Iterable[TaskRewards]) -> list[TaskRewards]:
     identities = {one.task_id for one in taken}
     return [one for one in tasks.values() if one.task_id not in identities]
 
 
-def _never_run(other: TaskOutcome) -> TaskOutcome:
-    """Return the outcome of a task that only the other run names, in a run that may have lost it."""
-    return TaskOutcome(other.task_id, other.task_index, missing=other.rollouts + other.masked + other.missing)
+def _never_run(other: TaskRewards) -> TaskRewards:
+    """Return a task that only the other run names, with all its rollouts missing, for a run that may have lost it."""
+    return TaskRewards(other.task_id, other.task_index, missing=other.rollouts + other.masked + other.missing)
 
 
-def match(
-    baseline: RunOutcomes, candidate: RunOutcomes, ours: str, theirs: str
-) -> list[tuple[TaskOutcome, TaskOutcome]]:
+def match(baseline: RunRewards, candidate: RunRewards, ours: str, theirs: str) -> list[tuple[TaskRewards, TaskRewards]]:
     """Return the tasks that both runs have, with or without a reward, in the baseline's order."""
     old, new = baseline.tasks[ours], candidate.tasks[theirs]
     matched = {identity: identity for identity in old if identity in new}
@@ -245,17 +247,16 @@ def match(
     return sorted(((old[one], new[other]) for one, other in matched.items()), key=lambda two: two[0].task_index)
 
 
-def _hashes_to_try(baseline: RunOutcomes, candidate: RunOutcomes) -> tuple[str, ...]:
+def _hashes_to_try(baseline: RunRewards, candidate: RunRewards) -> tuple[str, ...]:
     """Return the fields of `TaskHashes` by which to match the tasks whose ids differ."""
     with_inputs = baseline.has_inputs and candidate.has_inputs
-    if (
-        baseline.has_exact_ids and candidate.has_exact_ids
-    ):  # A training file holds its tasks with their prompts applied.
+    if baseline.has_exact_ids and candidate.has_exact_ids:
+        # A training file holds its tasks with their prompts applied.
         return ("asked",) if with_inputs else ()
     return ("unsampled", "asked", "fields") if with_inputs else ("messages",)
 
 
-def _by_hash(side: RunOutcomes, environment: str, level: str) -> dict[Any, str]:
+def _by_hash(side: RunRewards, environment: str, level: str) -> dict[Any, str]:
     """Map each hash that a single task has to that task's id. A hash that tasks share identifies none of them."""
     hashes = {
         one: getattr(side.hashes.get(task.task_index), level, None) for one, task in side.tasks[environment].items()
@@ -264,13 +265,13 @@ def _by_hash(side: RunOutcomes, environment: str, level: str) -> dict[Any, str]:
     return {digest: identity for identity, digest in hashes.items() if digest and counts[digest] == 1}
 
 
-def measured(outcomes: Iterable[TaskOutcome]) -> int:
+def measured(tasks: Iterable[TaskRewards]) -> int:
     """Return the number of these tasks that have a reward."""
-    return sum(1 for outcome in outcomes if outcome.rewards)
+    return sum(1 for task in tasks if task.rewards)
 
 
-def is_binary(outcomes: Iterable[TaskOutcome]) -> bool:
-    return all(reward in (0, 1) for outcome in outcomes for reward in outcome.rewards)
+def _is_binary(tasks: Iterable[TaskRewards]) -> bool:
+    return all(reward in (0, 1) for task in tasks for reward in task.rewards)
 
 
 def differ(old: float, new: float) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from gym_core.errors import UsageError
 from gym_core.results.aggregate import Values
-from gym_core.results.compare.pairing import RunOutcomes, TaskOutcome, counterparts, differ, first_of_each_task, match
+from gym_core.results.compare.pairing import RunRewards, TaskRewards, counterparts, differ, first_of_each_task, match
 from gym_core.store.rows import TYPED_TASK_ID, StoredRow
 from gym_core.store.stored import StoredRun
 
@@ -61,7 +61,7 @@ class VerifierOutput:
 def parity(old: StoredRun, new: StoredRun, key: str | None, output: VerifierOutput) -> Values:
     """Return the report. Tasks are matched by the field `key`, else by a usual id field, else by their content."""
     key, names = _ids(old, new, key)
-    sides = RunOutcomes(old, names[0]), RunOutcomes(new, names[1])
+    sides = RunRewards(old, names[0]), RunRewards(new, names[1])
     tasks = list(_joined(*sides))
     tasks += _only_failed(sides, names, tasks)
     for name, run in (("old", old), ("new", new)):
@@ -128,7 +128,7 @@ def _without_prefix(old: TaskIds, new: TaskIds) -> tuple[TaskIds, TaskIds]:
     return bare(old, new), bare(new, old)
 
 
-def _joined(old: RunOutcomes, new: RunOutcomes) -> Iterator[Values]:
+def _joined(old: RunRewards, new: RunRewards) -> Iterator[Values]:
     names, taken = counterparts(old, new), set()
     for environment in sorted(old.tasks):
         pairs = match(old, new, environment, names[environment]) if environment in names else []
@@ -147,13 +147,13 @@ def _joined(old: RunOutcomes, new: RunOutcomes) -> Iterator[Values]:
         yield from (_task(one.task_id, None, _side(environment, one)) for one in tasks.values() if id(one) not in taken)
 
 
-def _side(environment: str, outcome: TaskOutcome) -> Values:
+def _side(environment: str, task: TaskRewards) -> Values:
     return {
         "environment": environment,
-        "task_index": outcome.task_index,
-        "reward": outcome.mean if outcome.rewards else None,
-        "rollouts": outcome.rollouts,
-        "masked": outcome.masked,
+        "task_index": task.task_index,
+        "reward": task.mean if task.rewards else None,
+        "rollouts": task.rollouts,
+        "masked": task.masked,
     }
 
 
@@ -166,7 +166,7 @@ def _task(identity: str, old: Values | None, new: Values | None, higher_is_bette
     return {"task_id": identity, "status": status, "old": old, "new": new, "loser": loser, "verifier_output": None}
 
 
-def _only_failed(sides: Sequence[RunOutcomes], names: Sequence[TaskIds], tasks: Sequence[Values]) -> list[Values]:
+def _only_failed(sides: Sequence[RunRewards], names: Sequence[TaskIds], tasks: Sequence[Values]) -> list[Values]:
     """Return the tasks that failed in both runs. They have no scored row in either, and count as missing."""
     failed = [
         dict.fromkeys(ids.get(row.task_index) or side.run.task_id(row) for row in side.run.failure_rows())

@@ -14,11 +14,10 @@ from gym_core.errors import GymError
 from gym_core.results.aggregate import Values
 from gym_core.results.compare.pairing import (
     Pairing,
-    RunOutcomes,
+    RunRewards,
     common_scale,
     counterparts,
     differ,
-    is_binary,
     measured,
     pair_within,
 )
@@ -42,10 +41,10 @@ class ComparedRun:
     def __init__(self, run: StoredRun, label: str, agent: str | None = None, metrics: Path | None = None) -> None:
         """Read the run. `agent` picks one environment, and `metrics` is its metrics file if that lies elsewhere."""
         self.run, self.label = run, label
-        self.outcomes = RunOutcomes(run).add_missing()
-        if not any(measured(tasks.values()) for tasks in self.outcomes.tasks.values()):
+        self.rewards = RunRewards(run).add_missing()
+        if not any(measured(tasks.values()) for tasks in self.rewards.tasks.values()):
             raise GymError(f"{run.path} has no reward to compare: its rollouts all failed, or are masked.")
-        self.chosen = self.outcomes.environment(agent) if agent else None
+        self.chosen = self.rewards.environment(agent) if agent else None
         self.metrics_file = metrics or (run.files.metrics if run.files.metrics.is_file() else None)
         self.metrics = read_aggregate(self.metrics_file) if self.metrics_file else {}
 
@@ -56,19 +55,19 @@ class ComparedRun:
             "label": self.label,
             "rollouts_jsonl_fpath": str(self.run.path),
             "aggregate_metrics_fpath": self.metrics_file and str(self.metrics_file),
-            "agent_names": sorted(self.outcomes.agents.values()),
+            "agent_names": sorted(self.rewards.agents.values()),
         }
 
     def tasks(self, environment: str) -> int:
-        return measured(self.outcomes.tasks[environment].values())
+        return measured(self.rewards.tasks[environment].values())
 
     def missing(self) -> int:
         """Return the number of rollouts that were requested and never tried."""
-        outcomes = self.outcomes
-        return sum(one.missing for tasks in outcomes.tasks.values() for one in tasks.values()) - outcomes.failed
+        rewards = self.rewards
+        return sum(one.missing for tasks in rewards.tasks.values() for one in tasks.values()) - rewards.failed
 
     def repeats(self, environment: str) -> int:
-        return max((one.rollouts + one.masked for one in self.outcomes.tasks[environment].values()), default=0)
+        return max((one.rollouts + one.masked for one in self.rewards.tasks[environment].values()), default=0)
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,6 @@ class _Match:
     environment: str
     pairing: Pairing
     higher_is_better: bool
-
-    @property
-    def binary(self) -> bool:
-        return is_binary(outcome for task in self.pairing.tasks for outcome in (task.baseline, task.candidate))
 
 
 def compare(baseline: ComparedRun, candidates: Sequence[ComparedRun], lower_is_better: bool = False) -> Values:
@@ -97,7 +92,7 @@ def compare(baseline: ComparedRun, candidates: Sequence[ComparedRun], lower_is_b
     decide(results)
     used = [{name for one in found for name in one}, *({match.environment for match in one.values()} for one in found)]
     skipped = {
-        side.label: sorted(agent for name, agent in side.outcomes.agents.items() if name not in names)
+        side.label: sorted(agent for name, agent in side.rewards.agents.items() if name not in names)
         for side, names in zip((baseline, *candidates), used, strict=True)
     }
     return {
@@ -117,8 +112,7 @@ def paired_result(pairing: Pairing, higher_is_better: bool, tests: int = 1) -> V
 
     `decide` adds the verdict.
     """
-    tasks = pairing.tasks
-    binary = is_binary(outcome for task in tasks for outcome in (task.baseline, task.candidate))
+    tasks, binary = pairing.tasks, pairing.is_binary
     means = [(task.baseline.mean, task.candidate.mean) for task in tasks]
     result = _tested(means, binary, tests) if tasks else None
     return {
@@ -180,13 +174,13 @@ def _bounds(pairing: Pairing, binary: bool) -> Values:
 
 
 def _matches(baseline: ComparedRun, candidate: ComparedRun, lower_is_better: bool) -> dict[str, _Match]:
-    names = counterparts(baseline.outcomes, candidate.outcomes)
+    names = counterparts(baseline.rewards, candidate.rewards)
     if baseline.chosen or candidate.chosen:
-        ours = [baseline.chosen] if baseline.chosen else list(baseline.outcomes.tasks)
-        theirs = [candidate.chosen] if candidate.chosen else list(candidate.outcomes.tasks)
+        ours = [baseline.chosen] if baseline.chosen else list(baseline.rewards.tasks)
+        theirs = [candidate.chosen] if candidate.chosen else list(candidate.rewards.tasks)
         kept = {one: other for one, other in names.items() if one in ours and other in theirs}
         names = {ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else kept
-    pairings = {name: pair_within(baseline.outcomes, candidate.outcomes, name, other) for name, other in names.items()}
+    pairings = {name: pair_within(baseline.rewards, candidate.rewards, name, other) for name, other in names.items()}
     if not any(pairing.tasks for pairing in pairings.values()):
         fix = "Run both on the same tasks" if names else "Name an agent of each: --baseline-agent, --candidate-agents"
         raise GymError(f"{baseline.run.path} and {candidate.run.path} have no scored task in common. {fix}.")
@@ -204,8 +198,8 @@ def _comparison(baseline: ComparedRun, name: str, matches: Sequence[_Match | Non
     metrics = [match.side.metrics.get(match.environment) if match else None for match in matches]
     return {
         "environment": name,
-        "baseline_agent": baseline.outcomes.agents[name],
-        "candidate_agents": [match and match.side.outcomes.agents[match.environment] for match in matches],
+        "baseline_agent": baseline.rewards.agents[name],
+        "candidate_agents": [match and match.side.rewards.agents[match.environment] for match in matches],
         "baseline_task_count": baseline.tasks(name),
         "candidate_task_counts": [match.side.tasks(match.environment) if match else 0 for match in matches],
         "baseline_repeat_count": baseline.repeats(name),
@@ -222,7 +216,7 @@ def _flips(index: int, match: _Match | None) -> Values:
     if match is None:
         reason = "it has none of these tasks"
         return {"candidate_index": index, "mode": "unavailable", "reason": reason, "field": "reward", "flips": []}
-    pairing, binary = match.pairing, match.binary
+    pairing, binary = match.pairing, match.pairing.is_binary
     flipped = [task for task in pairing.tasks if task.flip]
     better, worse = ("up", "down") if match.higher_is_better else ("down", "up")
     flipped.sort(key=lambda task: (binary and task.flip == better, -abs(task.difference)))
@@ -303,7 +297,7 @@ def _setup(fingerprint: Mapping[str, Values], environment: str) -> Values:
 
 
 def _warnings(side: ComparedRun, skipped: Sequence[str]) -> Iterator[str]:
-    if failed := side.outcomes.failed:
+    if failed := side.rewards.failed:
         yield f"{failed:,} rollout(s) of {side.label} failed and are left out, which may bias its mean."
     if side.run.typed_record and side.run.typed_record.status != "finished":
         yield f"{side.label} has not finished: it is {side.run.typed_record.status}."
@@ -311,7 +305,7 @@ def _warnings(side: ComparedRun, skipped: Sequence[str]) -> Iterator[str]:
         yield f"{missing:,} rollout(s) of {side.label} were never run, which may bias its mean."
     if size := probe_repeats_of(side.run):
         yield f"{side.label} ran with --probe-repeats {size}, which biases the means of its tasks."
-    if not (side.outcomes.has_exact_ids or side.outcomes.has_inputs):
+    if not (side.rewards.has_exact_ids or side.rewards.has_inputs):
         yield f"{side.label} has no materialized inputs, so its tasks are known by their messages alone."
     if skipped and not side.chosen:
         yield f"Not compared, since {side.label} alone has them: {', '.join(skipped)}."
