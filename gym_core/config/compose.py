@@ -87,7 +87,7 @@ def compose(
     The values in `given` are literal, and may be any object. `initial` is a dict or a `DictConfig` that is read as a
     file is, between `env.yaml` and the overrides. With `as_instances`, what is selected becomes NeMo Gym's server
     blocks, as it does wherever a configuration has any. So it does when `serving` with an `agent_type`, which NeMo
-    Gym defines as a swap of blocks.
+    Gym defines as a swap of blocks, or with keys that are not ours, which are accepted only beside blocks.
     """
     typed = [(OVERRIDE, layer) for layer in parse_overrides(overrides)]
     if initial is not None:
@@ -108,7 +108,8 @@ def compose(
     layers = named or list(_with_includes(from_env, roots, set()))
     tree, origins = merged(layers)
     selectors: set[str] = set()
-    as_instances = as_instances or (serving and bool(tree.get("agent_type")))
+    if serving and (tree.get("agent_type") or _has_other_keys(Composed(tree, origins, variables_in(tree)))):
+        as_instances = True
     if as_instances or _may_need_nemo(tree, roots):
         from gym_core.nemo import configs as nemo
 

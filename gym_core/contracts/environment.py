@@ -16,7 +16,9 @@ from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 
 Turn = str | list[Item] | None
+"""What an environment says to the model: a user's message as text, several items, or nothing."""
 Specs = Iterable[Mapping[str, Any]]
+"""Descriptions of tools, each with a `name`, a `description` and `parameters`."""
 Script = str | Sequence[Any]
 """What a model does in an episode: one text, or turns that are texts and `{"tool": name, "arguments": {...}}`."""
 

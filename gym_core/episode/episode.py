@@ -81,8 +81,11 @@ class Episode:
         self._last: Response | None = None
         self._usage: Usage | None = None
         self._response: Response | None = None
-        self._steps = self._calls_in_turn = self._turn_start = self._observed = 0
+        self._steps = self._calls_in_turn = self._turn_start = 0
+        self._observed = 0
+        """A checksum of all that the environment has said. A stored turn is replayed only if it is the same."""
         self._replaying, self._overlaps = 0, False
+        """How many stored turns are being replayed, and whether the agent has ever asked for several at once."""
         self._holds_replay_lock = False
         self._refusal: ModelError | None = None
         self._limit: str | None = None

@@ -27,8 +27,8 @@ _MOST_LISTED = 100
 def aggregate(table: Table, per_task: bool | None = None) -> Values:
     """Return one environment's entry of the metrics file.
 
-    Every metric that all environments get is added to `metrics` here. The long lists in the entry are iterators, so
-    that they are never in memory at once.
+    The entry has exactly NeMo Gym's keys, and `with_summary_metrics` adds ours. Its long lists are iterators, so that
+    they are never in memory at once.
     """
     tasks = len(table.sizes())  # This sorts the table, which all that follows relies on.
     repeats = _Repeats(table)

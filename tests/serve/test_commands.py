@@ -64,6 +64,11 @@ def test_a_dry_run_starts_nothing_and_another_address_needs_a_decision(gym):
     gym(*everywhere, "+allow_unauthenticated=true")
 
 
+def test_a_start_accepts_keys_that_are_not_ours_as_nemo_gym_does(gym):
+    done = gym("env", "start", "--environment", "math", "+dry_run=true", "+my_own_key=1")
+    assert "math_environment_server" in done.stdout
+
+
 def test_every_legacy_program_is_installed():
     scripts = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["scripts"]
     assert scripts.keys() == {"gym", "ng", *(prefix + name for prefix in PREFIXES for name in REPLACEMENTS)}
