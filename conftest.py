@@ -19,7 +19,7 @@ import importlib_metadata
 import pytest
 from hypothesis import settings
 
-from gym_core.registry import manifest
+from gym_core.registry import discovery, manifest
 from tests.in_process import restored_imports, run_in_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -32,8 +32,31 @@ UNUSED_PYTEST_PLUGINS = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesis
 
 
 def pytest_configure():
-    """Collect garbage as rarely as the `gym` command does, since each pass goes through every imported library."""
-    gc.set_threshold(50_000, 10, 10)
+    gc.set_threshold(50_000, 10, 10)  # As the command does. Each pass goes through every imported library.
+    _read_installed_plugins_once()
+
+
+def _read_installed_plugins_once():
+    """Cache the entry points and the built-in manifests. Reading them is most of the cost of a small run."""
+    find_points, locate, read_yaml = importlib_metadata.entry_points, discovery._locate, manifest.read_yaml
+    installed_points, located = functools.cache(find_points), functools.cache(locate)
+    pickled = functools.cache(lambda path: pickle.dumps(read_yaml(path)))
+    first_path = set(sys.path)
+
+    def entry_points(**selection):
+        added = [Path(one) for one in sys.path if one not in first_path and not one.startswith(sys.prefix)]
+        if any(list(folder.glob("*.dist-info")) for folder in added):  # A test has installed a package.
+            return find_points(**selection)
+        return installed_points(**selection)
+
+    def locate_module(name):
+        return located(name) if name.startswith("gym_plugins.") else locate(name)
+
+    def read_manifest(path):
+        """Return a new copy each time, so that no run can change what a later one reads."""
+        return pickle.loads(pickled(path)) if path.is_relative_to(ROOT / "plugins") else read_yaml(path)
+
+    importlib_metadata.entry_points, discovery._locate, manifest.read_yaml = entry_points, locate_module, read_manifest
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -89,42 +112,20 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
         yield
 
 
-@pytest.fixture(autouse=True, scope="session")
-def _installed_plugins_read_once(tmp_path_factory):
-    """Reading every entry point and built-in manifest again would be most of the cost of a small run."""
-    find_points, read_yaml = importlib_metadata.entry_points, manifest.read_yaml
-    installed_points = functools.cache(find_points)
-    pickled = functools.cache(lambda path: pickle.dumps(read_yaml(path)))
-    temporary_root = str(tmp_path_factory.getbasetemp())
-
-    def entry_points(**selection):
-        has_installed = any(any(Path(one).glob("*.dist-info")) for one in sys.path if one.startswith(temporary_root))
-        return find_points(**selection) if has_installed else installed_points(**selection)
-
-    def read_manifest(path):
-        """Return a new copy each time, so that no run can change what a later one reads."""
-        return pickle.loads(pickled(path)) if path.is_relative_to(ROOT / "plugins") else read_yaml(path)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(importlib_metadata, "entry_points", entry_points)
-        patch.setattr(manifest, "read_yaml", read_manifest)
-        yield
-
-
 @pytest.fixture
 def gym(request, tmp_path_factory, gym_process):
     """`gym("eval", "run", ...)` calls the command in this process, and checks that its exit status is `status=` or 0.
 
-    It takes `input`, `cwd` and `env` as `subprocess.run` does. `is_terminal=True` makes the input a keyboard's, and
-    `program=` names another of our programs. Outside `make test` it is `gym_process`, because those tests load other
-    projects' libraries, which read their settings once in each process.
+    `status=None` accepts any. It takes `input`, `cwd` and `env` as `subprocess.run` does. `is_terminal=True` makes the
+    input a keyboard's, and `program=` names another of our programs. Outside `make test` it is `gym_process`, because
+    those tests load other projects' libraries, which read their settings once in each process.
     """
     if any(request.node.get_closest_marker(name) for name in ("slow", "full", "peer")):
         return gym_process
 
     def run(*arguments, status=0, program="gym", **options):
         done = run_in_process(_command(program, arguments), tmp_path_factory.getbasetemp(), **options)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (None, done.returncode), done.stdout + done.stderr
         return done
 
     return run
@@ -136,7 +137,7 @@ def gym_process():
 
     def run(*arguments, status=0, program="gym", **options):
         done = subprocess.run(_command(program, arguments), capture_output=True, text=True, **options)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status in (None, done.returncode), done.stdout + done.stderr
         return done
 
     return run

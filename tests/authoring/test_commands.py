@@ -1,5 +1,6 @@
 """The `gym env` commands, on a scaffolded plugin."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -14,10 +15,17 @@ from gym_core.registry.catalog import open_catalog
 CASES, TASKS, MANIFEST = (Path("demo/gym_demo", name) for name in ("cases.jsonl", "tasks.jsonl", "gym.yaml"))
 
 
+@pytest.fixture(scope="module")
+def scaffolded(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("scaffolded")):
+        scaffold(ProjectSpec(name="demo"))
+        shutil.rmtree("demo/tests")
+        return Path("demo").resolve()
+
+
 @pytest.fixture(autouse=True)
-def demo(_isolated):
-    scaffold(ProjectSpec(name="demo"))
-    shutil.rmtree("demo/tests")
+def demo(_isolated, scaffolded):
+    shutil.copytree(scaffolded, "demo")
 
 
 def edit(path, old, new):

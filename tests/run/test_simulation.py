@@ -7,8 +7,6 @@ samples anything twice, drops a wrong answer, or scores a fault as 0 reports ano
 import json
 import math
 import random
-import subprocess
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -116,7 +114,7 @@ class Policy:
 
 
 @pytest.fixture
-def simulate(serve, write):
+def simulate(serve, write, gym, gym_process):
     """`simulate(policy, faults, *flags)` resumes a run until it is done or stuck, and gives its status and summary."""
 
     def run(policy, faults, *flags):
@@ -125,12 +123,14 @@ def simulate(serve, write):
         write({"tasks.jsonl": "".join(json.dumps({"input": name}) + "\n" for name in names), "marks/none": ""})
         quota = error(429, "You exceeded your quota", code="insufficient_quota")
         judge = serve(lambda body: quota if len(judge.requests) == 2 else completion(content="Yes"))
-        command = [sys.executable, "-m", "gym_core", "eval", "run", "--environment", "world", "--input", "tasks.jsonl"]
+        command = ["eval", "run", "--environment", "world", "--input", "tasks.jsonl"]
         command += ["--model-url", serve(policy).url, "--judge-url", judge.url, "--output", "out", "--resume", "--json"]
         command += ["+tool_timeout_seconds=2", "+model_options.timeout_seconds=3", "+model_options.max_attempts=2"]
         summaries = []
         for _ in range(MOST_STARTS):
-            done = subprocess.run([*command, *flags], capture_output=True, text=True)
+            # After its one death, a run of one episode at a time can share this process with the servers.
+            start = gym if Path("marks/death").exists() else gym_process
+            done = start(*command, *flags, status=None)
             summaries.append(json.loads(done.stdout or "{}"))
             progress = [(one.get("status"), one.get("scored")) for one in summaries[-3:]]
             if done.returncode == 0 or progress == [("finished", summaries[-1].get("scored"))] * 3:
