@@ -18,7 +18,7 @@ from gym_core.errors import GymError, describe
 from gym_core.plan.models import MissingModel
 from gym_core.schema.items import text_of
 from gym_core.schema.task import Task
-from gym_core.store.rows import PARAMS, TASK_INDEX
+from gym_core.store.rows import META, PARAMS, TASK_INDEX
 
 _ANSWER_FIELDS = ("answer", "expected_answer", "target")
 _OTHER_SOLUTIONS = 2
@@ -192,14 +192,12 @@ def _audited_task(harness: Harness, line: bytes) -> _AuditedTask:
     return _AuditedTask(index, line, "\n".join(asked[-1:]), task, answer, references, own_cheats)
 
 
-def _solving_cases(harness: Harness) -> dict[bytes, list[Script]]:
-    """Return the verifier cases that solve one of the environment's own tasks, by that task's line."""
-    if harness.plan.settings.input is not None:
-        return {}
-    solving: dict[bytes, list[Script]] = {}
+def _solving_cases(harness: Harness) -> dict[str, list[Script]]:
+    """Return the verifier cases that solve one of the environment's own tasks, by that task's id."""
+    solving: dict[str, list[Script]] = {}
     for case in read_cases(harness.selection):
-        if isinstance(case.task, int) and case.expected_reward == worst_and_best_reward(harness.selection)[1]:
-            solving.setdefault(harness.line(case.task), []).append(case.turns)
+        if case.expected_reward == worst_and_best_reward(harness.selection)[1]:
+            solving.setdefault(jsonio.loads(harness.case_line(case.task))[META]["task_id"], []).append(case.turns)
     return solving
 
 
@@ -252,7 +250,7 @@ class _Audit:
             forms = ", ".join(form.format("X") for form in _ANSWER_FORMATS)
             self._report.unchecked.append(f"The grader accepted the tasks' own answers in none of these forms: {forms}")
         for task in self._tasks:
-            task.references += self._solving_cases.get(task.line, [])
+            task.references += self._solving_cases.get(jsonio.loads(task.line)[META]["task_id"], [])
 
     async def _examine(self, task: _AuditedTask) -> list[Attempt]:
         solutions = await self._other_solutions(task)

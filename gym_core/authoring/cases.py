@@ -29,7 +29,7 @@ class Case(BaseModel):
     name: str
     kind: Literal["full_reward", "zero_reward", "malformed", "determinism"] | None = None
     task: dict[str, Any] | int = 0
-    """A row, or the index of one of the environment's own tasks."""
+    """A row. A number is the index of one of the environment's example tasks, whatever a command's flags choose."""
     turns: list[Any] | str = []
     models: dict[str, list[str] | str] = {}
     """What the judge, or the model of another role, says."""
@@ -96,7 +96,7 @@ def play_cases(harness: Harness) -> list[CaseResult]:
     playable = []
     for result in results:
         try:
-            playable.append((result, harness.line(result.case.task)))
+            playable.append((result, harness.case_line(result.case.task)))
         except GymError as error:
             result.error = str(error)
     rollouts = harness.play_each([(line, result.case.model()) for result, line in playable]) if playable else []

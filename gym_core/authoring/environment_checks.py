@@ -51,7 +51,7 @@ def _make_probes(harness: Harness) -> list[Probe]:
     for case in cases.read_cases(harness.selection):
         with contextlib.suppress(GymError):  # A case whose task does not fit is reported with the cases.
             if case.expected_error is None and case.kind != "malformed":
-                played.append(Probe(f"the case '{case.name}'", harness.line(case.task), case.model()))
+                played.append(Probe(f"the case '{case.name}'", harness.case_line(case.task), case.model()))
     if harness.unmet:  # Only the cases bring a judge with them.
         return played
     if validate.why_no_tasks(harness):

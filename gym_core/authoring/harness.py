@@ -1,5 +1,6 @@
 """Playing single episodes of one environment, with the code of a real run but none of its files."""
 
+import contextlib
 import dataclasses
 import itertools
 import weakref
@@ -8,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from gym_core.authoring.scripted import ScriptedModel
 from gym_core.config.compose import gather, to_settings
-from gym_core.config.settings import POLICY_MODEL
+from gym_core.config.settings import POLICY_MODEL, Settings
 from gym_core.contracts.context import RUN
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
@@ -18,9 +19,10 @@ from gym_core.episode.episode import Episode
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
-from gym_core.plan.components import Components
+from gym_core.plan.components import Components, environment_config
 from gym_core.plan.models import MissingModel
 from gym_core.plan.plan import make_plan
+from gym_core.plan.sources import own_sources
 from gym_core.plan.spec import Selection, make_spec, role_settings
 from gym_core.registry.manifest import SELECTORS, Entry
 from gym_core.run.background import run_in_background
@@ -32,6 +34,7 @@ Value = TypeVar("Value")
 Play = Callable[[bytes, Model], Awaitable[Rollout]]
 
 _SETTINGS = {kind: flag.removeprefix("--").replace("-", "_") for kind, flag in SELECTORS.items()}
+_TASK_SETTINGS = ("input", "split", "columns", "only_tasks", "exclude_tasks", "limit", "shard", "prompt_config")
 
 
 def components_of(entry: Entry, keywords: Mapping[str, Any]) -> Components:
@@ -39,6 +42,12 @@ def components_of(entry: Entry, keywords: Mapping[str, Any]) -> Components:
     passed_on = {key: keywords[key] for key in ("search_dir", "placement") if key in keywords}
     composed, roots = gather(passed_on | {_SETTINGS[entry.kind]: entry.name})
     return Components(make_spec(to_settings(composed), roots, composed.values))
+
+
+def has_own_tasks(selection: Selection) -> bool:
+    """Return True if an environment has tasks without `--input`: in files, in a source, or from its own code."""
+    is_generated = selection.environment.tasks is not Environment.tasks
+    return bool(selection.datasets or selection.get("source") or selection.get("data") or is_generated)
 
 
 class Harness:
@@ -82,8 +91,30 @@ class Harness:
         """Return the materialized input for a row, or for the task with this index."""
         if not isinstance(task, int):
             return next(self.lines(Source("The task", [("as given", task)], lambda row: self.plan.destinations[0])))
-        if task < 0 or not (line := next(itertools.islice(self.lines(self.source()), task, None), None)):
-            raise GymError(f"'{self.selection.name}' has no task {task}. Tasks are numbered from 0.")
+        return self._numbered(self.lines(self.source()), task)
+
+    def case_line(self, task: int | Row) -> bytes:
+        """Return the materialized input for a verifier case's task: a row, or the index of an example task.
+
+        The settings that choose or reshape a run's tasks, such as `input`, `split` and `columns`, do not apply to it.
+        """
+        defaults = {name: Settings.model_fields[name].default for name in _TASK_SETTINGS}
+        settings, target = self.plan.settings.model_copy(update=defaults), self.plan.destinations[0]
+        materializer = Materializer(settings, None)
+        if not isinstance(task, int):
+            return next(materializer.lines([Source("The task", [("as given", task)], lambda row: target)]))
+        workload = self.workload
+        with contextlib.suppress(GymError):  # An option that has no default keeps the value that it was given.
+            # The options of one command, such as a seed, would generate other tasks.
+            workload = dataclasses.replace(workload, config=environment_config(self.selection, {}, [self.selection]))
+        if not has_own_tasks(self.selection):
+            raise GymError(f"'{self.selection.name}' has no tasks of its own, so the case needs a row as its 'task'.")
+        sources = own_sources(self.selection, workload, target, settings, None)
+        return self._numbered(materializer.lines(sources[:1]), task)
+
+    def _numbered(self, lines: Iterator[bytes], index: int) -> bytes:
+        if index < 0 or not (line := next(itertools.islice(lines, index, None), None)):
+            raise GymError(f"'{self.selection.name}' has no task {index}. Tasks are numbered from 0.")
         return line
 
     def substitute(self, environment: type[Environment]) -> None:

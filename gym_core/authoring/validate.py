@@ -10,12 +10,11 @@ import jsonschema
 from pydantic import PydanticUserError
 
 from gym_core.authoring.cases import read_cases
-from gym_core.authoring.harness import Harness
+from gym_core.authoring.harness import Harness, has_own_tasks
 from gym_core.config.compose import gather, to_settings
 from gym_core.config.settings import POLICY_MODEL
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
-from gym_core.contracts.environment import Environment
 from gym_core.contracts.executor import Executor
 from gym_core.contracts.exporter import Exporter
 from gym_core.contracts.model import Model
@@ -183,7 +182,7 @@ def _check_cases(harness: Harness, findings: Findings) -> None:
             if case.expected_reward is not None and not low <= case.expected_reward <= high:
                 raise GymError(f"It expects a reward outside [{low:g}, {high:g}].")
             if case.expected_error is None and case.kind != "malformed":
-                harness.line(case.task)
+                harness.case_line(case.task)
         except GymError as error:
             findings.errors.append(f"The case '{case.name}': {error}")
 
@@ -228,8 +227,7 @@ def why_no_tasks(harness: Harness) -> str | None:
         if is_prepared(entry, harness.plan.settings):
             return None
         return f"Its rows were not checked. First run: gym eval prepare --benchmark {selection.name}"
-    has_tasks = selection.get("data") or selection.environment.tasks is not Environment.tasks
-    return None if has_tasks else "It has no tasks of its own, so every run needs --input."
+    return None if has_own_tasks(selection) else "It has no tasks of its own, so every run needs --input."
 
 
 def check_tasks(harness: Harness, findings: Findings) -> None:

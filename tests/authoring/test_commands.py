@@ -69,6 +69,42 @@ def test_a_wrong_case_fails_until_it_is_updated(gym):
     assert [json.loads(line).get("expected_reward") for line in CASES.read_text().splitlines()] == [1, 1, 0, None]
 
 
+@pytest.mark.parametrize("task", [1, {"input": "Put 4 coins in.", "start": 0, "target": 4}])
+def test_a_case_keeps_its_task_whatever_tasks_the_command_chooses(gym, write, task):
+    turns = [{"tool": "add_coins", "arguments": {"amount": 4}}]
+    CASES.write_text(json.dumps({"task": task, "turns": turns, "expected_reward": 1}))
+    write({"one.jsonl": '{"id": "a", "ask": "Add a coin.", "start": 1, "target": 2}', "p.yaml": "user: '{ask}'"})
+    for flags in (["--columns", "input=ask"], ["--prompt-config", "p.yaml", "--only-tasks", "a"]):
+        assert "is valid (1 rows" in gym("env", "validate", "demo", "--input", "one.jsonl", *flags).stdout
+    assert "cases       ok" in gym("env", "test", "demo", "+split=train").stdout
+
+
+def test_a_numbered_case_of_generated_tasks_ignores_the_split_and_the_options(gym, write):
+    code = """
+from gym_core import Environment
+from pydantic import BaseModel
+
+class Echo(Environment):
+    class Config(BaseModel):
+        seed: int = 0
+
+    def tasks(self, split):
+        return [{"input": f"{split} {self.config.seed}"}]
+
+    def verify(self, task, response):
+        return response.text == task.input
+"""
+    manifest = "environments: {echo: {target: 'echo:Echo', cases: cases.jsonl, options: {seed: 3}}}"
+    write({"echo.py": code, "gym.yaml": manifest, "cases.jsonl": '{"turns": "validation 3", "expected_reward": 1}'})
+    assert "cases       ok" in gym("env", "test", "echo", "+split=train", "+environment_options.seed=4").stdout
+
+
+def test_the_cases_of_the_built_ins_carry_their_tasks():
+    entries = [one for one in open_catalog({}).entries if one.plugin.built_in and one.get("cases")]
+    lines = [line for one in entries for line in one.path(one.get("cases")).read_text().splitlines()]
+    assert {type(json.loads(line).get("task")) for line in lines} == {dict}
+
+
 def test_nemo_gyms_cases(gym):
     output = [{"type": "function_call", "call_id": "c", "name": "add_coins", "arguments": '{"amount": 1}'}]
     request = {"responses_create_params": {"input": "Add."}, "start": 1, "target": 2, "response": {"output": output}}
