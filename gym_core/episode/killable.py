@@ -3,31 +3,35 @@
 import asyncio
 import contextlib
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gym_core.contracts.context import RUN, STOPWATCH, waiting
 from gym_core.contracts.sandbox import usable_cores
 from gym_core.episode import killable_main
-from gym_core.errors import GymError, WorkerKilled
+from gym_core.errors import GymError, Unavailable, WorkerKilled
 from gym_core.processes import PipedProcess
 
 _SLOW_SECONDS = 0.5
 _MAX_SLOTS = 16
 _IMPORT_SECONDS = 300
-_PREEMPTED = "preempted"
+_PREEMPTED, _KILLED_FROM_OUTSIDE = "preempted", "killed from outside"
+_OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+_MOST_ATTEMPTS = 4
 
 
 async def run_killable(function: Callable[..., Any] | str, /, *arguments: Any, timeout: float) -> Any:
-    """Call a pure function in a worker process, and kill it after `timeout` seconds.
+    """Call a pure function in a worker process, and kill it once it has computed, or slept, for `timeout` seconds.
 
-    `function` must be importable. Name it as `"module:name"` to keep its imports out of the main process. Waiting
-    for a worker and importing do not count towards the timeout. Raises what the function raises, or `WorkerKilled`;
-    when the model's own answer was the input, catch that and score it as wrong. A slow call may be killed to make
-    room and run a second time, with its whole timeout.
+    `function` must be importable. Name it as `"module:name"` to keep its imports out of the main process. Importing,
+    being suspended and waiting for a worker or a core do not count towards the timeout. Raises what the function
+    raises, or `WorkerKilled`; when the model's own answer was the input, catch that and score it as wrong. The call is
+    run again, with its whole timeout, if it was killed from outside or to make room.
     """
     if getattr(function, "__module__", None) == "__main__":
         raise GymError("run_killable cannot import a function of a script or a notebook. Move it to a module.")
@@ -86,7 +90,7 @@ class KillablePool:
 
     def __init__(self) -> None:
         self._quick = _Slots(usable_cores())
-        self._slow = _Slots(2 * usable_cores())  # More would slow each other past their deadlines.
+        self._slow = _Slots(2 * usable_cores())
         self._idle: list[_Worker] = []
         self._loop = asyncio.get_running_loop()
 
@@ -98,12 +102,16 @@ class KillablePool:
         held = _HeldSlot()
         try:
             await held.move_to(self._quick)
-            state, value = await self._exchange(message, seconds, held)
-            if state == _PREEMPTED:
+            for _ in range(_MOST_ATTEMPTS):
+                state, value = await self._exchange(message, seconds, held)
+                if state not in (_PREEMPTED, _KILLED_FROM_OUTSIDE):
+                    break
                 if stopwatch := STOPWATCH.get():
                     stopwatch.discount(value)
-                await held.move_to(self._slow)
-                state, value = await self._exchange(message, seconds, held)
+                if state == _PREEMPTED:
+                    await held.move_to(self._slow)
+            else:
+                raise Unavailable("The grader's process is killed again and again. Is the machine out of memory?")
         finally:
             held.release()
         if state == killable_main.RETURNED:
@@ -117,9 +125,11 @@ class KillablePool:
         self._idle.clear()
 
     async def _exchange(self, message: bytes, seconds: float, held: _HeldSlot) -> tuple[str, Any]:
+        """Return a worker's reply. If the call must be run again, return why, and the seconds that it has lost."""
         with waiting():
             taken = await self._take()
         process, sent = taken.process, time.monotonic()
+        begun = None
         try:
             with waiting():  # Starting Python and importing do not count as the function's time.
                 process.stdin.write(message)
@@ -127,11 +137,18 @@ class KillablePool:
                     reply = await _receive(process.stdout, await process.stdout.readexactly(8))
             taken.start_seconds = max(taken.start_seconds, time.monotonic() - sent)
             if reply[0] == killable_main.BEGUN:
-                reply = await self._await_reply(process.stdout, seconds, held, taken.start_seconds)
-        except BaseException as error:
+                begun = time.monotonic()
+                reply = await self._await_reply(taken, seconds, held)
+        except asyncio.IncompleteReadError:
+            status = await _end(process)
+            if -status in _OUTSIDE_SIGNALS:
+                return _KILLED_FROM_OUTSIDE, time.monotonic() - begun if begun else 0.0
+            if not begun:
+                raise RuntimeError(f"A worker ended with status {status} before its call began.") from None
+            is_late = -status == signal.SIGPROF
+            raise WorkerKilled(f"no result within {seconds:g} s" if is_late else "the worker's process died") from None
+        except BaseException:
             await process.close()
-            if isinstance(error, asyncio.IncompleteReadError):
-                raise RuntimeError(f"A worker ended with status {process.poll()} before its call began.") from None
             raise
         if reply[0] == _PREEMPTED:
             await process.close()
@@ -139,26 +156,24 @@ class KillablePool:
             self._idle.append(taken)
         return reply
 
-    async def _await_reply(
-        self, stream: asyncio.StreamReader, seconds: float, held: _HeldSlot, start_seconds: float
-    ) -> tuple[str, Any]:
-        """Return the worker's reply, or `_PREEMPTED` and the seconds that the call has lost."""
-        begun = time.monotonic()
-        try:
-            async with asyncio.timeout(seconds):
-                while not (header := await _header_soon(stream)):
-                    if held.slots is self._slow:
-                        continue
-                    if not self._slow.free.locked():
-                        await held.move_to(self._slow)
-                    # Any sooner, calls that are merely slow would spend most of their time replacing workers.
-                    elif self._quick.queued and (lost := time.monotonic() - begun) > start_seconds:
-                        return _PREEMPTED, lost
-                return await _receive(stream, header)
-        except TimeoutError:
-            raise WorkerKilled(f"no result within {seconds:g} s") from None
-        except asyncio.IncompleteReadError:
-            raise WorkerKilled("the worker's process died") from None
+    async def _await_reply(self, worker: _Worker, seconds: float, held: _HeldSlot) -> tuple[str, Any]:
+        """Wait for a call that has begun. The worker limits its own CPU time, and this limits the time it sleeps."""
+        stream, pause = worker.process.stdout, min(_SLOW_SECONDS, seconds / 2)
+        begun, slept = time.monotonic(), 0.0
+        while not (header := await _header_within(pause, stream)):
+            # Pauses are added up one by one, so a suspension of this process adds none.
+            if _is_asleep(worker.process):
+                slept += pause
+            if slept > seconds:
+                raise WorkerKilled(f"no result within {seconds:g} s")
+            if held.slots is self._slow:
+                continue
+            if not self._slow.free.locked():
+                await held.move_to(self._slow)
+            # Any sooner, calls that are merely slow would spend most of their time replacing workers.
+            elif self._quick.queued and (lost := time.monotonic() - begun) > worker.start_seconds:
+                return _PREEMPTED, lost
+        return await _receive(stream, header)
 
     async def _take(self) -> _Worker:
         while self._idle:
@@ -168,9 +183,29 @@ class KillablePool:
         return _Worker(await PipedProcess.start([sys.executable, "-P", killable_main.__file__]))
 
 
-async def _header_soon(stream: asyncio.StreamReader) -> bytes | None:
+async def _end(process: PipedProcess) -> int:
+    """Close a worker whose output has ended, and return its own exit status."""
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                return await process.ended()
+        return 0
+    finally:
+        await process.close()
+
+
+def _is_asleep(process: PipedProcess) -> bool:
+    """Return False if a process is computing, stopped, or waiting for a core or the disk. Only Linux tells."""
+    try:
+        status = Path(f"/proc/{process.popen.pid}/stat").read_bytes()
+    except OSError:
+        return True
+    return status.rpartition(b") ")[2].startswith(b"S")
+
+
+async def _header_within(seconds: float, stream: asyncio.StreamReader) -> bytes | None:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_SLOW_SECONDS):
+        async with asyncio.timeout(seconds):
             return await stream.readexactly(8)
     return None
 

@@ -1,6 +1,5 @@
 """The program of a killable worker. It reads a pickled call, says that it has begun, and writes the result."""
 
-import math
 import os
 import pickle
 import pkgutil
@@ -24,6 +23,11 @@ def _serve(calls: BinaryIO, replies: BinaryIO) -> None:
         replies.write(data)
         replies.flush()
 
+    def end_if_orphaned(*_: object) -> None:
+        if os.getppid() != parent:
+            os.killpg(0, signal.SIGKILL)
+
+    parent = os.getppid()
     while size := int.from_bytes(calls.read(8)):
         try:
             sys.path[:], call, seconds = pickle.loads(calls.read(size))
@@ -31,12 +35,14 @@ def _serve(calls: BinaryIO, replies: BinaryIO) -> None:
             if isinstance(function, str):
                 function = pkgutil.resolve_name(function)
             send(frame((BEGUN, None)))
-            # The parent kills us at the deadline. The alarm does it if the parent was killed first.
-            signal.alarm(math.ceil(seconds) + 2)
+            signal.setitimer(signal.ITIMER_PROF, seconds)  # The kernel ends this process after that much CPU time.
+            signal.signal(signal.SIGALRM, end_if_orphaned)  # The parent ends a call that sleeps, if it is still there.
+            signal.setitimer(signal.ITIMER_REAL, 1, 1)
             reply = frame((RETURNED, function(*arguments)))
         except Exception as error:
             reply = frame((RAISED, picklable(error)))
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         send(reply)
 
 
@@ -58,7 +64,8 @@ def main() -> None:
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     if sys.platform == "linux" and (hard == resource.RLIM_INFINITY or hard > MEMORY_BYTES):
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, hard))
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGPROF):
+        signal.signal(number, signal.SIG_DFL)
     _serve(calls, replies)
 
 

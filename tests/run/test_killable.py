@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_core import Environment, GymError, Verdict, WorkerKilled, run_killable
+from gym_core import Environment, GymError, Unavailable, Verdict, WorkerKilled, run_killable
 from gym_core.episode import killable
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -30,6 +31,14 @@ def stick(number):
     while not os.path.exists("go"):
         time.sleep(0.01)
     return number
+
+def compute(seconds):
+    pathlib.Path("pids.partial").write_text(str(os.getpid()))
+    os.rename("pids.partial", "pids")
+    start = time.process_time()
+    while time.process_time() - start < seconds:
+        pass
+    return os.getpid()
 
 def chatter():
     print("noise", flush=True)
@@ -86,6 +95,29 @@ def test_the_deadline_kills_the_worker_and_what_it_started():
     with pytest.raises(WorkerKilled, match="no result within 1 s"):
         call("functions:spin", True, timeout=1)
     wait_until(lambda: all(map(is_gone, Path("pids").read_text().split())))
+
+
+def test_the_deadline_ends_a_call_that_computes():
+    with pytest.raises(WorkerKilled, match=r"no result within 0\.2 s"):
+        call("functions:compute", 600, timeout=0.2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL, signal.SIGTERM])
+def test_a_suspension_or_a_kill_from_outside_changes_no_result(number):
+    with ThreadPoolExecutor() as threads:
+        result = threads.submit(call, "functions:compute", 0.3, timeout=0.6)
+        wait_until(Path("pids").exists)
+        pid = int(Path("pids").read_text())
+        os.kill(pid, number)
+        if number == signal.SIGSTOP:
+            time.sleep(1.5)
+            os.kill(pid, signal.SIGCONT)
+        assert (result.result() == pid) == (number == signal.SIGSTOP)
+
+
+def test_a_worker_that_is_killed_every_time_is_a_fault_and_no_wrong_answer():
+    with pytest.raises(Unavailable, match="killed again and again"):
+        call(signal.raise_signal, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
