@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gym_core.answers.markup import extract_tag
-from gym_core.answers.reply import without_end_token
 from gym_core.reasoning import without_reasoning
 
 _ALIASES = (
@@ -67,7 +66,7 @@ def extract_code(text: str, language: str = "python") -> str | None:
     """
     names = next((names for names in _ALIASES if language.lower() in names), (language.lower(),))
     sign = _SIGNS.get(names[0])
-    lead, *blocks = _blocks(_unquoted(without_end_token(without_reasoning(text)).replace("\r\n", "\n")), names)
+    lead, *blocks = _blocks(_unquoted(without_reasoning(text).replace("\r\n", "\n")), names)
     codes = [
         code
         for block in blocks

@@ -7,7 +7,6 @@ from gym_core.reasoning import without_reasoning
 IS = r"(?:, (?:therefore|then|thus), )?(?:is|(?:would|will|must|should|(?:has|appears|seems) to) be)\b"
 """A pattern for the verb of a statement such as "the answer is"."""
 
-_END_TOKEN = re.compile(r"<\|(?:im_end|eot_id|endoftext|end|return)\|>|<end_of_turn>")
 _EMPHASIS = re.compile(r"</?(?:b|strong)>")
 _TOKEN_BOX = re.compile(r"<\|begin_of_box\|>((?>(?:(?!<\|).){1,1000}))<\|end_of_box\|>", re.DOTALL)
 _FIELD = re.compile(
@@ -43,16 +42,9 @@ _SECOND_THOUGHT = re.compile(
 
 def readable(text: str) -> str:
     """Return a text without reasoning or a chat template's tokens, and with a JSON answer field as a statement."""
-    text = _TOKEN_BOX.sub(r"\\boxed{\1}", _EMPHASIS.sub("**", without_end_token(without_reasoning(text))))
+    text = _TOKEN_BOX.sub(r"\\boxed{\1}", _EMPHASIS.sub("**", without_reasoning(text)))
     text = text.replace("final_answer>", "answer>")
     return _FIELD.sub(lambda field: "\nAnswer: " + (field[1] or field[2]).replace("\\\\", "\\") + "\n", text)
-
-
-def without_end_token(text: str) -> str:
-    """Return a text without the token that ended the turn, which some servers leave in."""
-    trimmed = text.rstrip()
-    token = _END_TOKEN.search(trimmed, max(0, len(trimmed) - 16))
-    return trimmed[: token.start()] if token and token.end() == len(trimmed) else text
 
 
 def is_disowned(text: str, place: int) -> bool:

@@ -138,7 +138,7 @@ async def replay(
                         return first
         was_cut_off = not answers[0] and response.incomplete_details
         if not (turn.tool_calls or was_cut_off):
-            reply = await runner.reply(turn.model_copy(update={"incomplete_details": None}))
+            reply = await runner.reply(turn.as_finished())
             if (said := _said_in(answers[0])) != (says := _said_in(reply)):
                 first = first or Divergence(number, "reply", said, says)
                 if not to_end:

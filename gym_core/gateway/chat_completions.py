@@ -309,9 +309,10 @@ def to_completion(response: Response) -> Json:
         {"id": one.call_id, "type": "function", "function": {"name": one.name, "arguments": one.arguments}}
         for one in response.tool_calls
     ]
-    message: Json = {"role": "assistant", "content": response.text or (None if calls else ""), "refusal": None}
-    if response.reasoning:
-        message["reasoning_content"] = response.reasoning
+    said = response.as_finished()
+    message: Json = {"role": "assistant", "content": said.text or (None if calls else ""), "refusal": None}
+    if reasoning := said.reasoning:
+        message["reasoning_content"] = reasoning
     if calls:
         message["tool_calls"] = calls
     if response.output:

@@ -360,7 +360,8 @@ def _extended(digest: bytes, key: Any) -> bytes:
 def _turn_key(output: list[Item]) -> Any:
     """Return the parts of a turn that survive conversion to and from any of the three APIs."""
     turn = Response(output=output)
-    return {"text": turn.text.strip(), "calls": [[one.call_id, one.name, arguments_of(one)] for one in turn.tool_calls]}
+    calls = [[one.call_id, one.name, arguments_of(one)] for one in turn.tool_calls]
+    return {"text": turn.as_finished().text.strip(), "calls": calls}
 
 
 def _item_key(item: Item) -> Any:

@@ -217,7 +217,8 @@ def to_message(response: Response, body: Json) -> Json:
     """Convert a response to a message. Thinking is left out unless asked for, since clients read the first block."""
     thinks = (body.get("thinking") or {"type": "disabled"})["type"] != "disabled"
     content = [_thought(item) for item in response.output if thinks and item.get("type") == "reasoning"]
-    content += [{"type": "text", "text": response.text}] if response.text else []
+    if text := response.as_finished().text:
+        content.append({"type": "text", "text": text})
     calls = response.tool_calls
     content += [{"type": "tool_use", "id": one.call_id, "name": one.name, "input": arguments_of(one)} for one in calls]
     cut_short = response.incomplete_details and _STOPS.get(str(response.incomplete_details.get("reason")), "max_tokens")

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from gym_core.reasoning import split_reasoning
+from gym_core.reasoning import has_marks_of_its_own, split_reasoning, without_end_token
 from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Wire
 
 _COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 _NUMBERS = frozenset({int, float})
+_CUT_OFF = ("max_output_tokens", "context_overflow", "repetition", "content_filter", "incomplete")
+"""The reasons for which a model stops in the middle of its message."""
 
 
 class Usage(Wire):
@@ -56,9 +58,9 @@ def _sum(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
     return total
 
 
-def _separate(text: str) -> tuple[str, str]:
+def _separate(text: str, is_cut_off: bool = False) -> tuple[str, str]:
     """Return a text's reasoning and its answer, without the blank lines that set the two apart."""
-    reasoning, answer = split_reasoning(text)
+    reasoning, answer = split_reasoning(text, is_cut_off=is_cut_off)
     return reasoning, answer if answer == text else answer.strip()
 
 
@@ -85,7 +87,7 @@ class Response(Wire):
         **fields: Any,
     ) -> Self:
         """Build one turn of a model. `<think>` blocks in `text` become reasoning. `incomplete` is why it was cut."""
-        if text:
+        if text and not has_marks_of_its_own(text):
             inline, text = _separate(text)
             if inline:
                 reasoning = f"{reasoning}\n{inline}" if reasoning else inline
@@ -114,10 +116,10 @@ class Response(Wire):
             if items.from_model(item):
                 in_turn = True
                 if "role" in item:
-                    messages.append(_separate(items.text_of(item.get("content")))[1])
+                    messages.append(self._split_message(item)[1])
             elif in_turn:
                 break
-        return "\n".join(reversed(messages))
+        return without_end_token("\n".join(reversed(messages)))
 
     @property
     def reasoning(self) -> str:
@@ -127,8 +129,20 @@ class Response(Wire):
             if item.get("type") == "reasoning":
                 thoughts.append(items.text_of(item.get("content") or item.get("summary")))
             elif item.get("role") == "assistant":
-                thoughts.append(_separate(items.text_of(item.get("content")))[0])
+                thoughts.append(self._split_message(item)[0])
         return "\n".join(filter(None, thoughts))
+
+    def as_finished(self) -> Self:
+        """Return the response without the mark that it was cut short, so that its `text` is all that was said."""
+        return self.model_copy(update={"incomplete_details": None}) if self.incomplete_details else self
+
+    def _split_message(self, message: Item) -> tuple[str, str]:
+        """Return the reasoning and the answer in one of the model's messages."""
+        is_cut_off = False
+        if self.incomplete_details and message is self.output[-1]:
+            follows_reasoning = len(self.output) > 1 and self.output[-2].get("type") == "reasoning"
+            is_cut_off = self.incomplete_details.get("reason") in _CUT_OFF and not follows_reasoning
+        return _separate(items.text_of(message.get("content")), is_cut_off)
 
     @property
     def tool_calls(self) -> list[ToolCall]:

@@ -12,7 +12,8 @@ from gym_plugins.models.local.parameters import Parameters
 if TYPE_CHECKING:
     from gym_plugins.models.local.prompt import Prompt
 
-_REASONING_MARKS = ("<think>", "</think>", "[THINK]", "[/THINK]", "<seed:think>", "</seed:think>")
+_OPENING_MARKS = ("<think>", "[THINK]", "<seed:think>", "<|channel>thought")
+_REASONING_MARKS = (*_OPENING_MARKS, "</think>", "[/THINK]", "</seed:think>", "<|channel>", "<channel|>")
 
 
 class Decoder:
@@ -52,7 +53,7 @@ class Decoder:
         """Return the reasoning, the text and the calls in these tokens, up to the first of the `stop` strings."""
         text = self._text([token for token in generated[: -1 if stopped else None] if token not in self._hidden])
         text, is_complete = _before(stop, text), stopped or self.reaches_stop(generated, stop)
-        if prompt.rstrip().endswith("<think>"):
+        if prompt.rstrip().endswith(_OPENING_MARKS):
             text = f"<think>{text}"
         turn = Response.of(text.strip())
         reasoning, (text, calls) = turn.reasoning, split_calls(turn.text, tools)
