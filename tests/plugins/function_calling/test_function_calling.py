@@ -70,9 +70,14 @@ def test_values(schema, accepted, value, expected):
     assert fault(schema, accepted, value) == expected
 
 
-def test_strings_can_be_compared_exactly():
-    assert fault({"type": "string"}, ["-1.5"], "15") is None
-    assert fault({"type": "string"}, ["-1.5"], "15", normalize=False) == "wrong_value"
+@pytest.mark.parametrize(
+    ("wanted", "given"), [("-1.5", "15"), ("rm -rf ./tmp/x", "rm -rf / tmp/x"), (["a/B"], ["a/b"]), ("x**2", "x*2")]
+)
+def test_only_bfcl_normalizes_strings(play, wanted, given):
+    tools = [function(x={})]
+    task = {"input": "Do it.", "tools": tools, "expected_calls": [{"name": "f", "arguments": {"x": wanted}}]}
+    assert [play(NAME, call("f", x=one), task=task).reward for one in (wanted, given)] == [1, 0]
+    assert play("bfcl", call("f", x=given), task=task | {"category": "simple_python"}).reward == 1
 
 
 @given(VALUES, VALUES)
@@ -118,12 +123,23 @@ def test_no_call_is_no_answer_unless_it_is_the_answer(play):
         ([function(x={"type": "str"})], [], "unknown type 'str'"),
         ([function(x={})], [{"f": {"x": 1}}], "list of accepted values"),
         ([function(x={})], [{"f": {"y": [1]}}], "'y' is not expected"),
+        ([function(x={"type": "integer"})], [{"f": {"x": ["", "2"]}}], "no accepted value of 'x'"),
+        ([function(x={"enum": ["a"]})], [{"name": "f", "arguments": {"x": "b"}}], "'b' is not one of"),
+        ([function(x=array("integer"))], [{"f": {"x": [["1"]]}}], "no accepted value of 'x'"),
+        ([function(x={"properties": {"k": {"maximum": 3}}})], [{"f": {"x": [{"k": [4]}]}}], "greater than"),
+        ([function(x={"$ref": "#/nowhere"})], [{"f": {"x": [1]}}], "not a usable JSON Schema"),
         ([function()], [{"name": "f", "args": {}}], "a call should be"),
     ],
 )
 def test_an_ungradable_row_is_refused(play, tools, calls, message):
     with pytest.raises(gym_core.GymError, match=message):
         play(NAME, "Hi", task={"input": "Do it.", "tools": tools, "expected_calls": calls})
+
+
+def test_one_value_that_fits_the_schema_is_enough(play):
+    tools = [function(x={"type": "integer"}, y={"type": "float"})]
+    task = {"input": "Do it.", "tools": tools, "expected_calls": [{"f": {"x": ["2", 2], "y": ["", None]}}]}
+    assert play(NAME, call("f", x=2), task=task).reward == 1
 
 
 def test_a_server_is_called_once_with_standard_tools(serve):

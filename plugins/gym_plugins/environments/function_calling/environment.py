@@ -5,11 +5,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from gym_core import Environment, Request, Response, Task, ToolCall, Verdict
+from gym_core import Environment, Request, Response, Task, ToolCall, Verdict, operational
 from gym_plugins.environments.function_calling.expected import read_expected
 from gym_plugins.environments.function_calling.functions import Function, tool_name
 from gym_plugins.environments.function_calling.matching import Matcher, Mismatch
 from gym_plugins.environments.function_calling.samples import as_tool_calls, right_calls, wrong_calls
+from gym_plugins.environments.function_calling.schemas import check_arguments
 
 _CHEATS_WITHOUT_CALLS = (
     "giving up",
@@ -27,8 +28,9 @@ class FunctionCalling(Environment):
 
     class Config(BaseModel):
         normalize_strings: bool = Field(
-            True, description="Compare strings as BFCL does, without case, spaces and the characters ,./-_*^"
+            False, description="Compare strings as BFCL does, without case, spaces and the characters ,./-_*^"
         )
+        check_schemas: bool = operational(True, description="Refuse a row whose values do not fit its tools' schemas.")
 
     class TaskData(BaseModel):
         tools: list[Function] = Field(min_length=1, description="The functions that the model is offered.")
@@ -49,6 +51,8 @@ class FunctionCalling(Environment):
             return self
 
     def prepare(self, task: Task, request: Request) -> Request:
+        if self.config.check_schemas:
+            check_arguments([read_expected(call) for call in task.expected_calls], task.tools)
         return request.model_copy(update={"tools": [one.as_tool() for one in task.tools]})
 
     async def verify(self, task: Task, response: Response) -> Verdict:

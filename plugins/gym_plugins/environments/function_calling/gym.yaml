@@ -8,7 +8,7 @@ agents:
 environments:
   function_calling:
     target: gym_plugins.environments.function_calling.environment:FunctionCalling
-    description: Choose the right functions and arguments, or none, graded by BFCL's matching rules
+    description: Choose the right functions and arguments, or none, graded against the expected calls
     domain: agent
     tags: [single-turn, tools]
     license: Apache-2.0
@@ -52,6 +52,7 @@ benchmarks:
     domain: agent
     tags: [single-turn, tools]
     environment: function_calling
+    options: {normalize_strings: true, check_schemas: false}
     agent: single_turn
     source:
       files:
