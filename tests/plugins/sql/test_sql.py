@@ -1,12 +1,15 @@
 import contextlib
+import itertools
 import sqlite3
+import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 
 from gym_core import GymError
-from gym_plugins.environments.sql.ordering import end_of_order
+from gym_plugins.environments.sql.ordering import inner_limits, read_clauses
+from gym_plugins.environments.sql.references import difference, expected_result
 from gym_plugins.environments.sql.results import same_rows
 
 DATABASE = "CREATE TABLE t (name TEXT, n INT); INSERT INTO t VALUES ('a', 2), ('b', 1), ('c', 2), ('d', NULL);"
@@ -33,6 +36,7 @@ def outcome(play):
         ("SELECT name FROM t", "SELECT name FROM t ORDER BY n -- lowest first", "wrong_answer"),
         ("SELECT name FROM t ORDER BY n, name DESC", "SELECT name FROM t ORDER BY n;", "passed"),
         ("SELECT name FROM t ORDER BY n, name DESC", "SELECT name FROM t ORDER BY n, name LIMIT 9", "wrong_answer"),
+        ("SELECT 'c'", "SELECT name FROM t ORDER BY n DESC LIMIT 1", "passed"),
         ("VALUES ('b'), ('c')", "SELECT name FROM t WHERE n ORDER BY n DESC LIMIT 2 OFFSET 1", "wrong_answer"),
         ("VALUES ('c'), ('b')", "SELECT name FROM t WHERE n ORDER BY n DESC LIMIT 2 OFFSET 1", "passed"),
         ("SELECT DISTINCT n FROM t", "SELECT n FROM t", "wrong_answer"),
@@ -66,6 +70,10 @@ def test_a_file_is_asked_about_by_its_schema_and_left_unchanged(play, outcome):
     before = Path("my data.sqlite").read_bytes()
     assert outcome("SELECT max(n) FROM t", "SELECT 2", "my data.sqlite") == "passed"
     assert outcome("DROP TABLE t", "SELECT 2", "my data.sqlite") == "error"
+    with pytest.raises(GymError, match="gives no rows"):
+        outcome("SELECT 1 WHERE 0", "SELECT n FROM t WHERE n > 5", "my data.sqlite")
+    with pytest.raises(GymError, match=r"takes more than the 0\.05 s"):
+        outcome("SELECT 1", f"{COUNT} count(*) FROM c", "my data.sqlite", timeout=0.05)
     assert Path("my data.sqlite").read_bytes() == before
     rollout = play("sql", "No idea.", task={"question": "Which?", "database": "my data.sqlite", "answer": "SELECT 2"})
     assert "CREATE TABLE t (name TEXT, n INT);\n\nWhich?" in rollout.request.input[0]["content"]
@@ -86,6 +94,10 @@ def test_a_file_is_refused_while_its_log_has_changes(outcome):
     [
         ({"answer": "SELECT nothing_here FROM t"}, "no such column"),
         ({"answer": "SELECT n FROM t WHERE n > 5"}, "gives no rows"),
+        ({"answer": "SELECT max(n) FROM t WHERE n > 5"}, "only NULL"),
+        ({"answer": "SELECT name FROM t ORDER BY random() LIMIT 1"}, "calls random"),
+        ({"answer": "SELECT name FROM (SELECT n, name FROM t ORDER BY n DESC LIMIT 1)"}, "cuts through a tie"),
+        ({"answer": "SELECT json(iif(name = 'd', '{', 1)) FROM t"}, "malformed JSON"),
         ({"answer": "DELETE FROM t"}, "one query"),
         ({"database": "missing.db"}, "cannot be opened"),
         ({"database": "ATTACH 'made' AS made;"}, "does not run"),
@@ -103,8 +115,49 @@ def test_an_ungradable_row_is_refused(play, change, message):
 def test_only_the_outermost_order_counts(text):
     quoted = text.replace("'", "''")
     sql = f"SELECT '{quoted}' /* {text} */, rank() OVER (ORDER BY n) FROM t"
-    assert end_of_order(sql) is None
-    assert end_of_order(f"{sql} order by n limit 1") == len(f"{sql} order by n ")
+    assert not read_clauses(sql).is_ordered and not inner_limits(sql)
+    clauses = read_clauses(f"{sql} order by n limit 2, 1;")
+    assert (clauses.body, clauses.is_ordered, clauses.offset) == (f"{sql} order by n ", True, " 2")
+
+
+def is_right(reference, rows, database=DATABASE):
+    return difference(database, reference, rows, expected_result(database, reference, 10)[1], 1e-9) is None
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 2)), min_size=3, max_size=5), st.data())
+def test_exactly_the_results_that_some_order_of_the_ties_gives_are_right(rows, data):
+    offset, count = data.draw(st.integers(0, 2)), data.draw(st.integers(1, 2))
+    database = f"CREATE TABLE t (name, n); INSERT INTO t VALUES {', '.join(map(str, rows))}"
+    reference = f"SELECT name FROM t ORDER BY n LIMIT {count} OFFSET {offset} -- cut"
+    orders = (sorted(order, key=lambda row: row[1]) for order in itertools.permutations(rows))
+    right = {tuple(name for name, _ in order[offset : offset + count]) for order in orders}
+    for names in itertools.product("abc", repeat=min(count, len(rows) - offset)):
+        assert is_right(reference, [[name] for name in names], database) == (names in right)
+
+
+def test_a_limit_with_no_order_takes_any_rows_unless_an_order_is_implied():
+    assert is_right("SELECT name FROM t WHERE n LIMIT 2", [["c"], ["b"]])
+    assert not is_right("SELECT name FROM t WHERE n LIMIT 2", [["c"], ["d"]])
+    assert not is_right("SELECT name FROM t WHERE n LIMIT 2", [["c"], ["c"]])
+    assert not is_right("SELECT name FROM (SELECT * FROM t ORDER BY name) LIMIT 1", [["c"]])
+    assert not is_right(
+        "SELECT name FROM v LIMIT 1", [["c"]], f"{DATABASE} CREATE VIEW v AS SELECT * FROM t ORDER BY 1"
+    )
+    assert not is_right(f"{COUNT} i FROM c LIMIT 1", [[5]])
+
+
+@pytest.mark.parametrize(("kills", "reward"), [(2, 1), (99, None)])
+def test_a_kill_from_outside_is_never_a_zero(play, monkeypatch, tmp_path, kills, reward):
+    python = tmp_path / "python"
+    python.write_text(
+        f"#!/bin/sh\necho >> {tmp_path}/runs\n[ $(wc -l < {tmp_path}/runs) -le {kills} ] && echo open && kill -9 $$\n"
+        f'exec {sys.executable} "$@"'
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    task = {"question": "Which?", "database": DATABASE, "answer": "SELECT 1"}
+    assert play("sql", "SELECT 1", task=task, sandbox="local").reward == reward
 
 
 @given(st.lists(st.tuples(*[st.none() | st.integers() | st.floats(allow_nan=False) | st.text()] * 2)), st.randoms())

@@ -1,14 +1,13 @@
-"""Opening and checking a task's databases in the main process. Only the task's SQL runs here, never the model's."""
+"""Opening a task's databases in the main process. Only the task's SQL runs here, never the model's."""
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from gym_plugins.environments.sql.runner import build, query
+from gym_plugins.environments.sql.runner import build
 
 _SUFFIXES = (".sqlite", ".sqlite3", ".db")
-_MAX_STEPS = 200_000_000
 
 
 def file_of(database: str) -> Path | None:
@@ -17,29 +16,16 @@ def file_of(database: str) -> Path | None:
 
 
 def schema_of(database: str) -> str:
-    with _connect(database) as connection:
+    with connect(database) as connection:
         rows = connection.execute(
             "SELECT sql FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
         )
         return "\n".join(f"{sql};" for (sql,) in rows)
 
 
-def check_reference(databases: Sequence[str], reference: str) -> None:
-    """Raise `ValueError` for a reference query that does not run or gives no rows. On a file, it is only compiled."""
-    has_rows = False
-    for database in databases:
-        with _connect(database) as connection:
-            try:
-                cursor = query(connection, f"EXPLAIN {reference}" if file_of(database) else reference)
-                has_rows |= cursor.fetchone() is not None
-            except sqlite3.Error as error:
-                raise ValueError(f"'answer' should be one query that runs on the database: {error}") from None
-    if not has_rows:
-        raise ValueError("'answer' gives no rows, so any query that finds nothing would pass")
-
-
 @contextlib.contextmanager
-def _connect(database: str) -> Iterator[sqlite3.Connection]:
+def connect(database: str) -> Iterator[sqlite3.Connection]:
+    """Open a database. Raises `ValueError` if it cannot be used."""
     path = file_of(database)
     if path:
         log = Path(f"{path.resolve()}-wal")
@@ -57,5 +43,4 @@ def _connect(database: str) -> Iterator[sqlite3.Connection]:
         problem = f"{path} cannot be opened" if path else "does not run"
         raise ValueError(f"'database' {problem}: {error}") from None
     with contextlib.closing(connection):
-        connection.set_progress_handler(lambda: 1, _MAX_STEPS)
         yield connection

@@ -2,21 +2,36 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from gym_core import Environment, Limits, Request, Response, Task, Verdict, Workspace, open_workspace
+from gym_core import (
+    Environment,
+    Limits,
+    Request,
+    Response,
+    Task,
+    Unavailable,
+    Verdict,
+    Workspace,
+    open_workspace,
+    waiting,
+)
 from gym_core.answers import extract_code
-from gym_plugins.environments.sql.databases import check_reference, file_of, schema_of
-from gym_plugins.environments.sql.ordering import tie_breakers
-from gym_plugins.environments.sql.results import same_order, same_rows
+from gym_plugins.environments.sql.databases import file_of, schema_of
+from gym_plugins.environments.sql.references import check_reference, difference, expected_result
 
 _PROMPT = "A SQLite database has this schema:\n\n{schema}\n\n{question}\n\nReply with one query, in a code block."
 _MAX_OUTPUT_BYTES = 64 << 20
+_MEMORY_PER_OUTPUT_BYTE = 32
+"""Rows of small values take up to this many times their size as JSON while the sandbox holds them."""
 _MAX_SHOWN_CHARS = 4000
+_ATTEMPTS = 3
+_KILLED = (129, 137, 143)
+"""The exit statuses for SIGHUP, SIGKILL and SIGTERM."""
 
 
 class Sql(Environment):
@@ -25,7 +40,7 @@ class Sql(Environment):
     needs = ("sandbox",)
 
     class Config(BaseModel):
-        timeout: float = Field(10.0, gt=0, description="Seconds for the query on each database.")
+        timeout: float = Field(10.0, gt=0, description="Seconds of CPU time for the query on each database.")
         memory_mb: int = Field(1024, ge=128, description="Memory for the query.")
         float_tolerance: float = Field(1e-9, ge=0, description="The absolute or relative error in a real number.")
 
@@ -43,10 +58,11 @@ class Sql(Environment):
         def _gradable(self) -> Self:
             if not all(map(str.strip, self.database)):
                 raise ValueError("'database' should not be blank")
-            check_reference(self.database, self.answer)
             return self
 
     def prepare(self, task: Task, request: Request) -> Request | None:
+        max_bytes = min(_MAX_OUTPUT_BYTES, (self.config.memory_mb << 20) // _MEMORY_PER_OUTPUT_BYTE)
+        check_reference(task.database, task.answer, self.config.timeout, max_bytes)
         if request.input:
             return None
         if not task.question:
@@ -58,8 +74,9 @@ class Sql(Environment):
         outcome, message = "no_query", ""
         if sql := extract_code(response.text, "sql"):
             sizes = [path.stat().st_size >> 20 for database in task.database if (path := file_of(database))]
-            limits = Limits(memory_mb=self.config.memory_mb, disk_mb=Limits().disk_mb + max(sizes, default=0))
-            async with open_workspace(limits) as workspace:
+            disk_mb = Limits().disk_mb + max(sizes, default=0)
+            # The runner limits its own memory, so that a container, whose files count as memory, never has to kill it.
+            async with open_workspace(Limits(memory_mb=self.config.memory_mb + disk_mb, disk_mb=disk_mb)) as workspace:
                 for database in task.database:
                     outcome, message = await self._compare(workspace, database, sql, task.answer)
                     if outcome != "passed":
@@ -68,47 +85,40 @@ class Sql(Environment):
         return Verdict(float(outcome == "passed"), details=details)
 
     async def _compare(self, workspace: Workspace, database: str, sql: str, reference: str) -> tuple[str, str]:
+        with waiting():  # The reference has its own limit in CPU time, so a busy machine cannot make it fail.
+            columns, expected = await asyncio.to_thread(expected_result, database, reference, self.config.timeout)
         if path := file_of(database):
             await workspace.write("database", await asyncio.to_thread(path.read_bytes))
-        script = None if path else database
-        (expected,) = await self._references(workspace, script, [reference])
-        goal, tolerance = expected["rows"], self.config.float_tolerance
-        (actual,) = await self._run(workspace, script, [sql], max_rows=len(goal) + 1)
+        actual = await self._run(workspace, None if path else database, sql, max_rows=len(expected) + 1)
         if "error" in actual:
             return actual.get("outcome", "error"), actual["error"]
-        if actual["columns"] != expected["columns"]:
-            return "wrong_answer", f"The result has {actual['columns']} columns, not {expected['columns']}."
-        if not same_rows(actual["rows"], goal, tolerance):
-            return "wrong_answer", "The rows differ."
-        if actual["rows"] != goal and (variants := tie_breakers(reference, expected["columns"])):
-            ascending, descending = await self._references(workspace, script, variants)
-            if not same_order(actual["rows"], goal, ascending["rows"], descending["rows"], tolerance):
-                return "wrong_answer", "The rows are in another order."
-        return "passed", ""
+        if actual["columns"] != columns:
+            return "wrong_answer", f"The result has {actual['columns']} columns, not {columns}."
+        tolerance = self.config.float_tolerance
+        with waiting():
+            message = await asyncio.to_thread(difference, database, reference, actual["rows"], expected, tolerance)
+        return ("wrong_answer", message) if message else ("passed", "")
 
-    async def _references(self, workspace: Workspace, script: str | None, queries: Sequence[str]) -> list[Any]:
-        results = await self._run(workspace, script, queries, max_rows=None)
-        if errors := [result["error"] for result in results if "error" in result]:
-            raise RuntimeError(f"The task's reference query failed: {errors[0]}")
-        return results
-
-    async def _run(
-        self, workspace: Workspace, script: str | None, queries: Sequence[str], max_rows: int | None
-    ) -> list[Any]:
+    async def _run(self, workspace: Workspace, script: str | None, sql: str, max_rows: int) -> Any:
         source = (files("gym_plugins.environments.sql") / "runner.py").read_text("utf-8")
-        job = "\n".join(map(json.dumps, [{"script": script, "most": max_rows}, *queries])).encode()
-        timeout = self.config.timeout * len(queries)
-        command = ["python3", "-I", "-S", "-c", source]
-        ran = await workspace.run(command, stdin=job, timeout=timeout, max_output_bytes=_MAX_OUTPUT_BYTES)
+        settings = {"script": script, "most": max_rows, "memory": self.config.memory_mb << 20}
+        job = f"{json.dumps(settings)}\n{json.dumps(sql)}".encode()
+        command, timeout = ["python3", "-I", "-S", "-c", source], self.config.timeout
+        for _ in range(_ATTEMPTS):
+            ran = await workspace.run(command, stdin=job, timeout=timeout, max_output_bytes=_MAX_OUTPUT_BYTES)
+            if ran.exit_code not in _KILLED or workspace.ran_out_of_memory:
+                break
+        else:  # A query cannot send a signal.
+            raise Unavailable(f"The query's process was killed from outside {_ATTEMPTS} times.")
         if not ran.stdout.startswith(b"open\n"):
             raise RuntimeError(
                 f"The database did not open in the sandbox. {ran.stderr.decode(errors='replace')[-300:]}"
             )
         if ran.timed_out:
-            return [{"outcome": "timeout", "error": f"The query took more than {timeout:g} s."}]
+            return {"outcome": "timeout", "error": f"The query took more than {timeout:g} s."}
         if ran.exit_code != 0:
-            return [{"error": "The query needs too much memory, or its result is too large."}]
-        return [json.loads(line) for line in ran.stdout.splitlines()[1:]]
+            return {"error": "The query needs too much memory, or its result is too large."}
+        return json.loads(ran.stdout.removeprefix(b"open\n"))
 
     def references(self, task: Task) -> Iterator[str]:
         yield f"```sql\n{task.answer}\n```"

@@ -1,9 +1,8 @@
 """Comparing the results of two queries."""
 
+import bisect
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Rows = Sequence[Sequence[Any]]
@@ -16,29 +15,34 @@ def same_rows(actual: Rows, expected: Rows, tolerance: float) -> bool:
     return len(actual) == len(expected) and all(_same_row(one, other, tolerance) for one, other in pairs)
 
 
-def same_order(actual: Rows, expected: Rows, ascending: Rows, descending: Rows, tolerance: float) -> bool:
-    """Return True if two results have the same rows in the same order, apart from ties.
-
-    `ascending` and `descending` are `expected` with its ties broken in ascending and in descending order.
-    """
-    ends = list(_ties(ascending, descending)) if len(ascending) == len(descending) == len(expected) else []
-    # If no group of ties is seen to end, as when OFFSET cuts through one, no rows are treated as tied.
-    edges = [0, *(ends or range(1, len(expected))), len(expected)]
-    return len(actual) == len(expected) and all(
-        same_rows(actual[start:end], expected[start:end], tolerance) for start, end in pairwise(edges)
-    )
+def same_order(actual: Rows, expected: Rows, tolerance: float) -> bool:
+    """Return True if two results of the same length have the same rows in the same order."""
+    return all(_same_row(one, other, tolerance) for one, other in zip(actual, expected, strict=True))
 
 
-def _ties(ascending: Rows, descending: Rows) -> Iterator[int]:
-    """Yield the end of each group of tied rows, which is wherever both orders have given the same rows so far."""
-    balance: Counter[str] = Counter()
-    for end, rows in enumerate(zip(ascending, descending, strict=True), 1):
-        for row, change in zip(map(repr, rows), (1, -1), strict=True):
-            balance[row] += change
-            if not balance[row]:
-                del balance[row]
-        if not balance:
-            yield end
+def are_among(actual: Rows, candidates: Iterable[Sequence[Any]], tolerance: float) -> bool:
+    """Return True if each row has a candidate of its own. The candidates are read once, and are not held."""
+    missing: dict[str, list[Sequence[Any]]] = {}
+    for row in actual:
+        missing.setdefault(_without_numbers(row), []).append(row)
+    for rows in missing.values():
+        rows.sort(key=_sort_key)
+    left = len(actual)
+    for candidate in candidates:
+        rows = missing.get(_without_numbers(candidate), [])
+        place = bisect.bisect_left(rows, _sort_key(candidate), key=_sort_key) if rows else 0
+        for index in (place, place - 1):
+            if 0 <= index < len(rows) and _same_row(rows[index], candidate, tolerance):
+                del rows[index]
+                left -= 1
+                break
+        if not left:
+            break
+    return not left
+
+
+def _without_numbers(row: Sequence[Any]) -> str:
+    return repr([0 if isinstance(one, int | float) else one for one in row])
 
 
 def _sort_key(row: Sequence[Any]) -> list[tuple[str, Any]]:
