@@ -18,8 +18,11 @@ from gym_core.contracts.context import RUN, STOPWATCH, EpisodeId, Places, curren
 from gym_core.errors import GymError, Unavailable, describe
 
 _TICK = 0.05
+_LONGEST_GAP = 1.0
+"""Readings of the time that are further apart mean that this process was suspended."""
 _SLACK = 20
-"""A deadline also ends after this many times its seconds of real time, since a program can make itself wait."""
+"""A sandbox is taken to be stuck if its clock stands still for this many times a deadline's seconds."""
+_LEAST_STUCK_SECONDS = 60
 _FILE_SECONDS = 60
 
 
@@ -31,6 +34,8 @@ class Limits:
     processes: int = 64
     """The limit for each command. Threads count."""
     disk_mb: int = 256
+    packages: Sequence[str] = ()
+    """Installed Python packages that programs may import. A container has only those of its image."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +97,7 @@ class Workspace:
     ran_out_of_memory: bool = False
     """A provider sets this once it has killed programs for using more than `memory_mb`."""
     _turns: asyncio.Semaphore | None = None
+    _clock_reading: tuple[float, float] | None = None
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
         """Start a program in the folder, to talk to it within `deadline`. `python3` and `sh` are on its PATH."""
@@ -124,8 +130,14 @@ class Workspace:
         raise NotImplementedError
 
     def clock(self) -> float:
-        """Return the time in seconds, for deadlines. If it can, a provider leaves out waits for a processor."""
-        return time.monotonic()
+        """Return the time in seconds, for deadlines, without the time in which the run was suspended.
+
+        If it can, a provider also leaves out waits for a processor.
+        """
+        now = time.monotonic()
+        read_at, seconds = self._clock_reading or (now, 0.0)
+        self._clock_reading = (now, seconds + min(now - read_at, _LONGEST_GAP))
+        return self._clock_reading[1]
 
     @contextlib.asynccontextmanager
     async def deadline(self, seconds: float) -> AsyncIterator[None]:
@@ -133,24 +145,32 @@ class Workspace:
 
         It kills nothing. Blocks must not nest, and `run` is one.
         """
-        async with _holding(self._turns), asyncio.timeout(seconds * _SLACK) as timeout:
-            watcher = asyncio.create_task(self._watch(self.clock() + seconds, timeout))
+        async with _holding(self._turns), asyncio.timeout(None) as timeout:
+            watcher = asyncio.create_task(self._watch(self.clock() + seconds, seconds * _SLACK, timeout))
             try:
                 yield
             finally:
+                is_stuck = watcher.done() and watcher.result()
                 watcher.cancel()
                 self.clock()  # Raises if the sandbox has broken meanwhile.
+                if is_stuck:
+                    raise Unavailable("The sandbox's programs were kept from running for too long.")
 
-    async def _watch(self, end: float, timeout: asyncio.Timeout) -> None:
-        stopwatch = STOPWATCH.get()
+    async def _watch(self, end: float, patience: float, timeout: asyncio.Timeout) -> bool:
+        """End a block once the clock reaches `end`, or has stood still for `patience`. Return True for the latter."""
+        stopwatch, stood_still = STOPWATCH.get(), 0.0
+        patience = max(patience, _LEAST_STUCK_SECONDS)
         with contextlib.suppress(Exception):  # `deadline` meets the same error, and raises it.
-            while (before := self.clock()) < end:
-                worked = stopwatch.read()[0] if stopwatch else 0.0
+            now = self.clock()
+            while now < end and stood_still < patience:
+                before, worked = now, stopwatch.read()[0] if stopwatch else 0.0
                 await asyncio.sleep(_TICK)
+                now = self.clock()
+                stood_still = stood_still + _TICK if now == before else 0.0
                 if stopwatch:  # What the program is not charged for must not use up the episode's time either.
-                    stopwatch.discount(max(0.0, stopwatch.read()[0] - worked - (self.clock() - before)))
-        if not timeout.expired():
-            timeout.reschedule(0)
+                    stopwatch.discount(max(0.0, stopwatch.read()[0] - worked - (now - before)))
+        timeout.reschedule(0)
+        return stood_still >= patience
 
     async def run(
         self,

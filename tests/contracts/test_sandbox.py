@@ -1,6 +1,7 @@
 """What the core adds to any provider: `run`, files, deadlines and admission."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -73,6 +74,32 @@ class Empty(Workspace):
 class Counting(Sandbox):
     async def open(self, limits):
         return Empty()
+
+
+def test_a_suspension_uses_up_no_deadline(monkeypatch):
+    """The event loop's time jumps ahead, as it does when the run is continued."""
+    monotonic = time.monotonic
+
+    async def main():
+        async with Empty().deadline(5):
+            await asyncio.sleep(0)
+            monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 3600)
+            await asyncio.sleep(0.2)
+        return "finished"
+
+    assert asyncio.run(main()) == "finished"
+
+
+def test_a_clock_that_stands_still_is_a_failure_and_no_timeout(monkeypatch):
+    monkeypatch.setattr("gym_core.contracts.sandbox._LEAST_STUCK_SECONDS", 0)
+    monkeypatch.setattr(Empty, "clock", lambda self: 0.0)
+
+    async def main():
+        async with Empty().deadline(0.005):
+            await asyncio.sleep(60)
+
+    with pytest.raises(gym_core.Unavailable, match="kept from running"):
+        asyncio.run(main())
 
 
 def test_only_so_many_are_open_and_running():

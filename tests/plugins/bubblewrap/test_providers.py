@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -139,6 +140,35 @@ def test_a_process_that_ends_while_it_is_sampled_is_no_error(tmp_path):
     meter = Meter(tmp_path, tmp_path)
     meter.sample(starting=False)
     assert not meter.busy
+
+
+@pytest.mark.parametrize(
+    ("state", "place", "holder", "share"),
+    [
+        ("S", "hrtimer_nanosleep", "S", 1),
+        ("R", "0", "S", 0),
+        ("S", "pipe_read", "S", 0.05),
+        ("T", "do_signal_stop", "S", 0.05),
+        ("T", "do_signal_stop", "T", 0),
+    ],
+)
+def test_what_a_wait_is_charged(tmp_path, monkeypatch, state, place, holder, share):
+    for number, letter in (("1", holder), ("7", state)):
+        stat = f"{number} (python3) {letter}" + " 0" * 16 + " 1" + " 0" * 32
+        (tmp_path / number).mkdir()
+        for name, text in {"stat": stat, "comm": "python3\n", "wchan": place, "schedstat": "1 1 1"}.items():
+            (tmp_path / number / name).write_text(text)
+    times = iter([0, 0.1, 1000])
+    monkeypatch.setattr("gym_plugins.sandboxes.bubblewrap.meter.time", SimpleNamespace(monotonic=times.__next__))
+    meter = Meter(tmp_path, tmp_path)
+    meter.sample(starting=False)
+    assert meter.seconds == pytest.approx(0.1 * share)
+    meter.sample(starting=False)
+    assert meter.seconds < 1
+
+
+def test_blocking_at_a_pipe_runs_out_of_time():
+    assert python("import os\nos.read(os.pipe()[0], 1)", timeout=0.2).timed_out
 
 
 def test_computing_runs_out_of_time():

@@ -8,46 +8,76 @@ from pathlib import Path
 _HOLDER = ("1", "2")
 _LONGEST_GAP = 0.25
 """Samples further apart mean that this process was held up, and the programs may have been waiting for it."""
+_DOUBTFUL_SHARE = 0.05
+"""The charge for a wait that the host has probably caused. It is not 0, since a program can cause such a wait too."""
+_SAMPLES_FOR_A_REPLY = 20
+"""Programs that have not run for this many samples are not waiting for this process, however slow it is."""
 _INODE_BYTES = 1024
 _STATE, _TIMES, _THREADS, _RESIDENT = 0, slice(11, 15), 17, 21
 
 
 class Meter:
-    """Measures a workspace.
+    """Measures a workspace, so that a program is charged the same time however busy the machine is.
 
-    `seconds` follows the wall clock while every process sleeps, and their CPU time while one wants a processor.
+    `seconds` follows the processes' CPU time while one wants a processor, and the wall clock while all sleep. On a
+    machine, whose builds are meant to use many processors, it never runs faster than the wall clock.
     """
 
-    def __init__(self, proc: Path, *disks: Path) -> None:
+    def __init__(self, proc: Path, *disks: Path, is_machine: bool = False) -> None:
         self.seconds = 0.0
         self.busy = False
-        self._proc, self.disks = proc, list(disks)
+        self._proc, self.disks, self._is_machine = proc, list(disks), is_machine
         self._sampled_at = time.monotonic()
         self._ticks = 0
         self._resident: dict[str, int] = {}
+        self._activity: list[bytes] = []
+        self._idle_samples = 0
 
     def sample(self, starting: bool) -> None:
         """Take a sample, or raise `OSError` if the workspace is gone.
 
         While a command is `starting`, only CPU time counts.
         """
-        ticks, runnable, self._resident = 0, starting, {}
+        ticks, states, self._resident = 0, set[bytes](), {}
         for name in os.listdir(self._proc):  # noqa: PTH208 (pathlib would double the cost of a sample)
             if name.isdigit() and name not in _HOLDER:
                 with contextlib.suppress(OSError, IndexError, ValueError):  # It has just ended.
                     fields = _stat(folder := f"{self._proc}/{name}")
                     threads = [fields] if fields[_THREADS] == b"1" else list(map(_stat, Path(folder, "task").iterdir()))
                     ticks += sum(map(int, fields[_TIMES]))
-                    runnable |= any(thread[_STATE] in b"RD" for thread in threads)
                     # A killed command's first process is left to the host's init, which may reap it late or never.
                     if all(thread[_STATE] in b"ZX" for thread in threads):
                         continue
+                    states.update(thread[_STATE] for thread in threads)
                     self._resident[folder] = max(int(one[_RESIDENT]) for one in threads) * os.sysconf("SC_PAGE_SIZE")
         now = time.monotonic()
         passed, worked = now - self._sampled_at, max(0, ticks - self._ticks) / os.sysconf("SC_CLK_TCK")
-        self.seconds += min(passed, worked if runnable else max(worked, _LONGEST_GAP))
-        self.busy = runnable or worked > 0
+        waited = 0.0 if starting else min(passed, _LONGEST_GAP) * self._charged_share(states)
+        self.seconds += max(waited, min(passed, worked) if self._is_machine else worked)
+        self.busy = starting or worked > 0 or not states.isdisjoint((b"R", b"D"))
         self._sampled_at, self._ticks = now, ticks
+
+    def _charged_share(self, states: set[bytes]) -> float:
+        """Return the share of the wall time that is charged to processes in these states."""
+        if not states or b"R" in states:
+            return 0.0
+        if b"T" in states and _stat(f"{self._proc}/1")[_STATE] == b"T":  # No program can stop the first process.
+            return 0.0
+        if b"T" in states or b"D" in states or (not self._is_machine and self._awaits_input()):
+            return _DOUBTFUL_SHARE
+        return 1.0
+
+    def _awaits_input(self) -> bool:
+        """Return True if the programs only wait at pipes and have run lately, as when this process is slow to reply."""
+        try:
+            programs = [one for one in self._resident if _read(one, "comm") != b"bwrap\n"]
+            places = {_read(one, "wchan") for one in programs} - {b"do_wait"}
+            activity = [_read(one, "schedstat") for one in programs]
+        except OSError:  # One has just ended, or the kernel does not keep these files.
+            return False
+        self._idle_samples = self._idle_samples + 1 if activity == self._activity else 0
+        self._activity = activity
+        return self._idle_samples < _SAMPLES_FOR_A_REPLY and all(b"pipe" in place for place in places)
 
     @property
     def processes(self) -> list[str]:
@@ -68,8 +98,12 @@ class Meter:
 
 
 def _stat(folder: str | Path) -> list[bytes]:
-    descriptor = os.open(f"{folder}/stat", os.O_RDONLY)
+    return _read(folder, "stat").rpartition(b")")[2].split()
+
+
+def _read(folder: str | Path, name: str) -> bytes:
+    descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
     try:
-        return os.read(descriptor, 4096).rpartition(b")")[2].split()
+        return os.read(descriptor, 4096)
     finally:
         os.close(descriptor)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from gym_core import Limits, Unavailable, Workspace
+from gym_core import Limits, Machine, Unavailable, Workspace
 from gym_plugins.sandboxes.bubblewrap import kernel, view
 from gym_plugins.sandboxes.bubblewrap.child import Child, base_environment
 from gym_plugins.sandboxes.bubblewrap.meter import Meter
@@ -79,7 +79,7 @@ class BwrapSetup:
 class Namespaces(Workspace):
     def __init__(self, setup: BwrapSetup, limits: Limits, holder: Child, pid: int, root: Root) -> None:
         self._setup, self._limits, self._holder, self._pid, self._root = setup, limits, holder, pid, root
-        self._meter = Meter(root.path / "proc", root.path / "scratch")
+        self._meter = Meter(root.path / "proc", root.path / "scratch", is_machine=isinstance(limits, Machine))
         self._children: list[Child] = []
         self._namespaces = ["--mount", "--pid"]
         self._starting = 0

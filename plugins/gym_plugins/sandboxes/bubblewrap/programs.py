@@ -75,7 +75,8 @@ class SandboxOptions(BaseModel):
     def as_requested(self) -> dict[str, Any]:
         """Return the `Machine` that the user's settings spell, for a run's record. Paths may change on a resume."""
         given = self.model_dump(include=self.model_fields_set)
-        return self.model_dump(exclude={"host_paths"}) | dataclasses.asdict(Limits()) | given | {"host_paths": None}
+        defaults = {name: one for name, one in dataclasses.asdict(Limits()).items() if name in type(self).model_fields}
+        return self.model_dump(exclude={"host_paths"}) | defaults | given | {"host_paths": None}
 
 
 def _from_switch(value: Any) -> Any:

@@ -1,9 +1,11 @@
 """The default sandbox: Linux namespaces, set up by bubblewrap."""
 
 import asyncio
+import dataclasses
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -76,12 +78,17 @@ class Bubblewrap(Sandbox):
         return True
 
     async def open(self, limits: Limits) -> Workspace:
+        setup = self._setup_with(limits.packages)
         if not isinstance(limits, Machine):
-            return await Namespaces.create(self._setup, limits)
+            return await Namespaces.create(setup, limits)
         network = self.config.network if limits.network else "none"
-        layout = await asyncio.to_thread(Layout, limits, self._setup.view, host_network=network == "host")
+        layout = await asyncio.to_thread(Layout, limits, setup.view, host_network=network == "host")
         outbound = Outbound.of_this_host(self._slirp4netns) if network == "outbound" else None
-        return await BubblewrapMachine.build(self._setup, limits, layout, outbound)
+        return await BubblewrapMachine.build(setup, limits, layout, outbound)
+
+    def _setup_with(self, packages: Sequence[str]) -> BwrapSetup:
+        more = [name for name in packages if name not in self.config.packages]
+        return dataclasses.replace(self._setup, view=self._setup.view.with_packages(more)) if more else self._setup
 
 
 def _program(name: str) -> str:

@@ -41,6 +41,12 @@ class View:
         """Return True if the host's own file, folder or link is at this path in the view."""
         return any(map(path.is_relative_to, self.shown)) and not any(map(path.is_relative_to, self.hidden))
 
+    def with_packages(self, names: Sequence[str]) -> "View":
+        """Return a view in which these installed packages can be imported too."""
+        paths = dict.fromkeys(path for name in names for path in _package(name))
+        mounts = [word for path in paths for word in ("--ro-bind", str(path), f"{ROOT}{PACKAGES}/{path.name}")]
+        return View([*self.arguments, *mounts], self.shown, self.hidden)
+
     def read_only(self) -> list[str]:
         """Return bwrap's last arguments, after which nothing can be added to the view."""
         return [word for path in (*self.hidden, "") for word in ("--remount-ro", f"{ROOT}{path}")]
@@ -65,11 +71,9 @@ def build_view(packages: Sequence[str]) -> View:
         arguments += folders(Path(name))
     for name in ("python", "python3"):
         arguments += ["--symlink", str(python[0]), f"{ROOT}/gym/bin/{name}"]
-    for path in dict.fromkeys(path for name in packages for path in _package(name)):
-        arguments += ["--ro-bind", str(path), f"{ROOT}{PACKAGES}/{path.name}"]
     for name in ("usr", "etc", *_TOP):
         arguments += ["--symlink", f"{ROOT}/{name}", f"/{name}"]
-    return View(arguments, shown, hidden)
+    return View(arguments, shown, hidden).with_packages(packages)
 
 
 def folders(path: PurePath) -> list[str]:
@@ -94,5 +98,5 @@ def _package(name: str) -> list[Path]:
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     paths = [Path(place) for place in places if place and Path(place).exists()][:1]
     if not paths:
-        raise GymError(f"sandbox_options.packages names '{name}', which is not an installed top-level package.")
+        raise GymError(f"The sandbox is asked for '{name}', which is not an installed top-level package. Install it.")
     return [*paths, *paths[0].parent.glob(f"{name}.libs")]  # Where a wheel keeps its shared libraries.

@@ -205,7 +205,7 @@ class Container(Workspace):
     def _advance(self) -> None:
         now = time.monotonic()
         if not self._pauses:
-            self._seconds += now - self._read_at
+            self._seconds += min(now - self._read_at, 1.0)  # After a longer gap, the run has been suspended.
         self._read_at = now
 
     def clock(self) -> float:
