@@ -219,7 +219,7 @@ def test_the_audit_finds_nothing(gym):
 @pytest.mark.parametrize(
     "tests", [{"tests": [{"input": "", "output": "1"}]}, {"entry_point": "f", "test": "assert f()"}]
 )
-@pytest.mark.parametrize(("kills", "reward"), [(1, 1), (9, 0)], ids=["from outside", "by the code"])
+@pytest.mark.parametrize(("kills", "reward"), [(2, 1), (9, 0)], ids=["from outside", "by the code"])
 def test_a_kill_costs_the_reward_only_if_it_comes_again(play, tmp_path, tests, kills, reward):
     code = f"""
 import os
@@ -238,3 +238,35 @@ def test_a_sandbox_without_python_is_a_failure_and_the_codes_own_127_is_not(play
     assert play("code", "```python\nraise SystemExit(127)\n```", task=task, sandbox="local").reward == 0
     monkeypatch.setattr(sys, "executable", "/no/python")
     assert play("code", "```python\nprint(1)\n```", task=task, sandbox="local").failure.type == "Unavailable"
+
+
+def stand_in_for_python(monkeypatch, path, line):
+    path.write_text(f'#!/bin/sh\n{line}\nexec {sys.executable} -S "$@"')
+    path.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(path))
+
+
+def test_kills_that_hit_every_program_are_a_failure(play, monkeypatch, tmp_path):
+    stand_in_for_python(monkeypatch, tmp_path / "python", "kill -9 $$")
+    task = {"input": "Go.", "tests": [{"input": "", "output": "1"}]}
+    assert "keeps killing" in play("code", "```python\nprint(1)\n```", task=task, sandbox="local").failure.message
+
+
+def test_numpy_is_there_for_code_that_names_it(outcome):
+    code = "import os, numpy as np\nnp.linalg.inv(np.eye(300))\nprint(len(os.listdir('/proc/self/task')))"
+    assert outcome(code, tests=[{"input": "", "output": "1"}]) == "passed"
+    assert outcome("import numpy\nnumpy.nothing", tests=[{"input": "", "output": "1"}]) == "error"
+    assert outcome("import os\nprint(os.listdir('/gym/packages'))", tests=[{"input": "", "output": "[]"}]) == "passed"
+
+
+def test_arrays_cross_between_the_tests_and_the_code(outcome):
+    test = "import numpy as np\nx = np.ones((2, 3), 'int8')\ny = f(x)\nassert (y.shape, y.dtype) == ((3, 2), 'int8')"
+    assert outcome("def f(x):\n  x *= 2\n  return x.T", test=f"{test}\nassert x.sum() == 12") == "passed"
+    assert outcome("import numpy\ndef f(): return numpy.arange(2)", test="assert f() == [0, 1]") == "passed"
+
+
+def test_a_missing_numpy_is_a_failure(play, monkeypatch, tmp_path):
+    stand_in_for_python(monkeypatch, tmp_path / "python", "")
+    task = {"input": "Go.", "tests": [{"input": "", "output": "1"}]}
+    rollout = play("code", "```python\nimport sys, numpy\nprint(1)\n```", task=task, sandbox="local")
+    assert "NumPy, which does not load" in rollout.failure.message

@@ -5,11 +5,13 @@ import json
 import time
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from gym_core import Environment, Limits, Metrics, Response, Task, Verdict, open_workspace, operational, text_of
+from gym_core import Environment, Metrics, Response, Task, Verdict, operational, text_of
+from gym_plugins.environments.code.attempts import attempt
 from gym_plugins.environments.code.io_tests import run_io_tests
 from gym_plugins.environments.code.outputs import close
 from gym_plugins.environments.code.packing import unpack
@@ -79,18 +81,18 @@ class CodeGen(Environment):
         }
         if not code:
             return Verdict(0.0, details=details)
-        async with open_workspace(Limits(memory_mb=4096)) as workspace:
-            started = time.monotonic()
-            outcome = await run_io_tests(
-                workspace,
-                code,
-                await asyncio.to_thread(tests.pairs),
-                function=tests.fn_name,
-                flags=["preload", "any_exit"],
-                same=_same_result if tests.fn_name else _same_output,
-                timeout=self.config.unit_test_timeout_secs,
-                total_timeout=_TOTAL_SECONDS,
-            )
+        run = partial(
+            run_io_tests,
+            code=code,
+            tests=await asyncio.to_thread(tests.pairs),
+            function=tests.fn_name,
+            flags=["preload", "any_exit"],
+            same=_same_result if tests.fn_name else _same_output,
+            timeout=self.config.unit_test_timeout_secs,
+            total_timeout=_TOTAL_SECONDS,
+        )
+        started = time.monotonic()
+        outcome = await attempt(run, code, memory_mb=4096)
         error = _CODES.get(outcome.status)
         thoughts = _reasoning_summaries(response)
         violation = any(tag in text or thoughts.count(tag) > 1 for tag in _TAGS)

@@ -6,8 +6,9 @@ from functools import partial
 
 from pydantic import BaseModel, Field
 
-from gym_core import Environment, Limits, Response, Task, Verdict, Workspace, open_workspace
+from gym_core import Environment, Response, Task, Verdict, Workspace
 from gym_core.answers import extract_code
+from gym_plugins.environments.code.attempts import attempt
 from gym_plugins.environments.code.cheats import cheats
 from gym_plugins.environments.code.io_tests import run_io_tests
 from gym_plugins.environments.code.outcome import Outcome
@@ -34,16 +35,12 @@ class Code(Environment):
     async def verify(self, task: Task, response: Response) -> Verdict:
         outcome = Outcome("no_code")
         if code := extract_code(response.text):
-            # Retry once, in case the process was killed from outside. If the code caused it, it happens again.
-            for _ in range(2):
-                async with open_workspace(Limits(memory_mb=self.config.memory_mb)) as workspace:
-                    outcome = await self._run(workspace, code, task)
-                if not outcome.ended_early or workspace.ran_out_of_memory:
-                    break
+            source = "\n".join((code, task.starter, task.test or ""))
+            outcome = await attempt(partial(self._run, code, task), source, self.config.memory_mb)
         details = {"extracted_answer": code and code[:_MAX_SHOWN_CHARS], "outcome": outcome.status}
         return Verdict(float(outcome.status == "passed"), details=details | {"outcome_message": outcome.message})
 
-    async def _run(self, workspace: Workspace, code: str, task: Task) -> Outcome:
+    async def _run(self, code: str, task: Task, workspace: Workspace) -> Outcome:
         config, names = self.config, names_in(task.entry_point)
         if task.test:
             return await run_unit_tests(

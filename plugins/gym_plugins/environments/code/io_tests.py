@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gym_core import Unavailable, Workspace, open_workspace
+from gym_core import Workspace
+from gym_plugins.environments.code.attempts import check_python
 from gym_plugins.environments.code.launch import command
-from gym_plugins.environments.code.outcome import Outcome
+from gym_plugins.environments.code.outcome import KILLED, Outcome
 
 _SPARE_OUTPUT = 1 << 20
-_KILLED = (129, 137, 143)
-"""The exit statuses for SIGHUP, SIGKILL and SIGTERM."""
 _NOT_STARTED = (126, 127)
 
 
@@ -33,14 +32,10 @@ async def run_io_tests(
     for given, expected in tests:
         max_output = _SPARE_OUTPUT + 4 * len(expected)
         stdin = given.encode(errors="replace")
-        # Retry once, in case the process was killed from outside. If the code caused it, it happens again.
-        for _ in range(2):
-            ran = await workspace.run(line, stdin=stdin, timeout=timeout, max_output_bytes=max_output)
-            spent += ran.seconds
-            if ran.exit_code not in _KILLED or workspace.ran_out_of_memory:
-                break
+        ran = await workspace.run(line, stdin=stdin, timeout=timeout, max_output_bytes=max_output)
+        spent += ran.seconds
         if ran.exit_code in _NOT_STARTED:
-            await _check_python()
+            await check_python()
         where, actual = f"Test {passed + 1}", ran.stdout.decode(errors="replace")
         if ran.timed_out:
             return Outcome("timeout", f"{where} took more than {timeout:g} s.", passed)
@@ -50,16 +45,9 @@ async def run_io_tests(
             return Outcome("wrong_answer", f"{where} wrote far too much.", passed)
         if ran.exit_code != 0:
             cause = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
-            return Outcome("error", f"{where} ended with status {ran.exit_code}. {cause}".strip(), passed)
+            message = f"{where} ended with status {ran.exit_code}. {cause}".strip()
+            return Outcome("error", message, passed, killed=ran.exit_code in KILLED)
         if not same(actual, expected):
             return Outcome("wrong_answer", f"{where} gave {actual[:100]!r}, not {expected[:100]!r}.", passed)
         passed += 1
     return Outcome("passed", tests_passed=passed)
-
-
-async def _check_python() -> None:
-    """Raise `Unavailable` unless Python starts in a workspace that the code has not touched."""
-    async with open_workspace() as workspace:
-        ran = await workspace.run(["python3", "-c", ""], timeout=60)
-    if ran.exit_code != 0:
-        raise Unavailable(f"Python did not start in the sandbox: {ran.stderr.decode(errors='replace').strip()[-500:]}")

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+KILLED = (129, 137, 143)
+"""The exit statuses for SIGHUP, SIGKILL and SIGTERM."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -10,5 +13,5 @@ class Outcome:
     message: str = ""
     tests_passed: int = 0
     """The number of input/output tests that passed before the first failure."""
-    ended_early: bool = False
-    """A process of the unit tests ended without a result, as it does when it is killed from outside."""
+    killed: bool = False
+    """A signal ended a process, which the code or something outside the sandbox may have sent."""

@@ -6,9 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from gym_core import Unavailable, Workspace
+from gym_core import Process, Unavailable, Workspace
 from gym_plugins.environments.code.launch import command
-from gym_plugins.environments.code.outcome import Outcome
+from gym_plugins.environments.code.outcome import KILLED, Outcome
 from gym_plugins.environments.code.suite import read_suite
 
 _MAX_LINE_BYTES = 64 << 20
@@ -18,8 +18,12 @@ _START_SECONDS = 1
 class _Pipes:
     """The pipes to one process, which carry one message on each line."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, process: Process) -> None:
+        self._process, self._reader, self._writer = process, process.stdout, process.stdin
+
+    async def was_killed(self) -> bool:
+        """Return True if the last read gave nothing because a signal had ended the process."""
+        return self._reader.at_eof() and await self._process.wait() in KILLED
 
     async def read(self) -> bytes:
         """Return the next line, or empty bytes if the process has ended or the line is too long."""
@@ -65,7 +69,7 @@ async def run_unit_tests(
 
 async def _start(workspace: Workspace, *modules: str) -> _Pipes:
     process = await workspace.spawn(command(*modules))
-    line = _Pipes(process.stdout, process.stdin)
+    line = _Pipes(process)
     if await line.read() != b'>"ready"\n':
         cause = (await process.stderr.read(4000)).decode(errors="replace").strip()
         raise Unavailable(f"Python did not start in the sandbox: {cause[-500:]}")
@@ -78,11 +82,14 @@ async def _relay(solution: _Pipes, tests: _Pipes) -> Outcome:
         await tests.write(line)
         line = await tests.read()
         if not line:
-            return Outcome("error", "The tests ran out of memory, or could not handle a result.", ended_early=True)
+            message = "The tests ran out of memory, or could not handle a result."
+            return Outcome("error", message, killed=await tests.was_killed())
         if line.startswith(b"="):
             status, message = json.loads(line[1:])
             if status == "ungradable":
                 raise RuntimeError(message)
             return Outcome(status, message.encode(errors="replace").decode())
         await solution.write(line)
-    return Outcome("error", "The code exited, or was killed, before the tests ended.", ended_early=True)
+    return Outcome(
+        "error", "The code exited, or was killed, before the tests ended.", killed=await solution.was_killed()
+    )

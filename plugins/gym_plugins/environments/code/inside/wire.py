@@ -9,6 +9,7 @@ import collections
 import json
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -78,7 +79,7 @@ class Peer:
         arguments = self._decode(sent)
         try:
             value = self.encode(_OPERATIONS[operation](*arguments, **self._decode(keywords)))
-            now = [(index, self.encode(one)) for index, one in enumerate(arguments) if type(one) in (list, dict, set)]
+            now = [(index, self.encode(one)) for index, one in enumerate(arguments) if _is_mutable(one)]
             self.send(["value", value, [(index, one) for index, one in now if one != sent[1][index]]])
         except (Exception, Unsendable) as error:
             self.send_error(error)
@@ -108,6 +109,8 @@ class Peer:
             return [kind.__name__, [self.encode(one) for one in (value.start, value.stop, value.step)]]
         if kind.__module__ in ("fractions", "decimal") and kind.__name__ in ("Fraction", "Decimal"):
             return [kind.__name__, str(value)]
+        if _is_array(value):
+            return ["array", [self.encode(value.tolist()), value.dtype.name, value.shape]]
         if kind.__module__ == "numpy" and hasattr(value, "tolist"):
             return self.encode(value.tolist())
         if self._guarded and isinstance(value, type) and value in vars(builtins).values():
@@ -135,6 +138,8 @@ class Peer:
                 return getattr(builtins, name)(*map(self._decode, parts))
             case ["Fraction" | "Decimal" as name, str(text)]:
                 return getattr(__import__("fractions" if name == "Fraction" else "decimal"), name)(text)
+            case ["array", [items, str(dtype), list(shape)]]:
+                return self._array(self._decode(items), dtype, shape)
             case ["type", name] if not self._guarded:
                 return getattr(builtins, name)
             case ["iter", items] if not self._guarded:
@@ -144,6 +149,24 @@ class Peer:
             case ["mine", int(number)]:
                 return self._remotes.setdefault(number, Remote(self, number))
         raise ValueError(data)
+
+    def _array(self, items: Any, dtype: str, shape: list[int]) -> Any:
+        """Rebuild a NumPy array. Tests that do not use NumPy get its items as lists, which `==` can compare."""
+        if self._guarded and "numpy" not in sys.modules:
+            return items
+        array = __import__("numpy").array(items, dtype).reshape(shape)
+        if not _is_array(array):
+            raise ValueError(dtype)
+        return array
+
+
+def _is_array(value: Any) -> bool:
+    """Return True for a NumPy array of numbers or truth values."""
+    return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype.kind in "biufc"
+
+
+def _is_mutable(value: Any) -> bool:
+    return type(value) in (list, dict, set) or _is_array(value)
 
 
 def _forwarded(operation: str) -> Any:
@@ -175,6 +198,8 @@ def _apply_changes(argument: Any, content: Any) -> None:
     elif isinstance(argument, dict | set):
         argument.clear()
         argument.update(content)
+    elif _is_array(argument):
+        argument[...] = content
 
 
 def _exception(name: str, message: str) -> Exception:
