@@ -40,6 +40,19 @@ _DEFINITION = re.compile(r"^(?:(?:async )?def|class) (\w+)", re.MULTILINE)
 _FIRST_LINE = re.compile(r"(?:def|class|import|from|(?i:select|with)) ")
 """Code on the line of its fence, where a title or a file's name is more usual."""
 _TEST_CLASS = re.compile(r"^class (\w++)\((?:unittest\.)?TestCase\)", re.MULTILINE)
+_MARKER_NAME = r"(?:python|sql|code|sol|solution|answer|program)"
+_MARKER = re.compile(
+    rf"^(?:(?P<opening>\[(?:BEGIN|START|{_MARKER_NAME})\](?![ \t]*+[=.,(\[])"
+    r"|\\begin\{(?:code|verbatim|lstlisting|python)\}"
+    rf"(?:\[[^\]\n]*\])?|(?:BEGIN|START) {_MARKER_NAME}$) ?"
+    rf"|(?:\[/{_MARKER_NAME}\]|\[END\]|\\end\{{(?:code|verbatim|lstlisting|python)\}}|END {_MARKER_NAME})[ \t]*+$)"
+    r"|(?:^|(?<=[\w)\]'\"] )(?<!return )(?<!in ))(?-i:\[DONE\])[ \t]*+$",
+    re.MULTILINE | re.IGNORECASE,
+)
+"""Matches the marks that some prompts put around code in place of a fence."""
+_IMPORT = re.compile(r"^(?:from [\w.]++ )?import ([^\n#]++)", re.MULTILINE)
+_STATEMENT = re.compile(r"^(?![\s#)@]|(?:async )?def |class |import |from |[A-Z_]++ ?=|\Z)", re.MULTILINE)
+_MAX_PARTS = 8
 _CALL = re.compile(r"\b(\w++)\(")
 
 
@@ -66,7 +79,8 @@ def extract_code(text: str, language: str = "python") -> str | None:
     """
     names = next((names for names in _ALIASES if language.lower() in names), (language.lower(),))
     sign = _SIGNS.get(names[0])
-    lead, *blocks = _blocks(_unquoted(without_reasoning(text).replace("\r\n", "\n")), names)
+    text = _unquoted(without_reasoning(text).replace("\r\n", "\n"))
+    lead, *blocks = _blocks(_without_markers(text) if names[0] in ("python", "sql") else text, names)
     codes = [
         code
         for block in blocks
@@ -82,8 +96,34 @@ def extract_code(text: str, language: str = "python") -> str | None:
         codes.insert(0, code)
     codes = codes or [code for block in blocks if not block.label and (code := block.code)]
     if names[0] == "python":
-        codes = list(_without_demonstrations(codes))
+        return _joined(list(_without_demonstrations(codes))) if codes else None
     return codes[-1] if codes else None
+
+
+def _without_markers(text: str) -> str:
+    """Return the code between marks such as [BEGIN] and [DONE], or else the text without them."""
+    parts: list[str] = []
+    start, quotes, seen, opened = 0, 0, 0, False
+    for marker in _MARKER.finditer(text):
+        quotes += text.count('"""', seen, marker.start()) + text.count("'''", seen, marker.start())
+        seen = marker.start()
+        if quotes % 2:
+            continue
+        if not marker["opening"]:
+            parts.append(text[start : marker.start()])
+        start, opened = marker.end(), bool(marker["opening"])
+    if not start:
+        return text
+    if "```" in text:
+        return _MARKER.sub("", text)
+    if opened:
+        parts.append(text[start:])
+    # After its own solution, a base model may go on to make up and solve another problem.
+    names = set(_DEFINITION.findall(parts[0]))
+    parts = [part for part in parts if not names or names & set(_DEFINITION.findall(part))]
+    code = next((part for part in reversed(parts) if part.strip()), "")
+    # One widely used form of MBPP's prompt has its examples in quotes.
+    return quoted[1] if (quoted := re.fullmatch(r"\s*+'((?:def|import|from|class) .*)'\s*", code, re.DOTALL)) else code
 
 
 def _unquoted(text: str) -> str:
@@ -158,9 +198,8 @@ def _unwrapped(text: str, sign: re.Pattern[str] | None) -> str:
     """Return the code that tags, a label or single backticks mark off in a reply without a fence."""
     if sign is None:
         return text
-    text = re.sub(r"(?m)^\[(/?)PYTHON\]$", r"<\1python>", text)
     outside = sign.search(text)
-    for tag in ("answer", "code", "sql", "python"):
+    for tag in ("answer", "code", "sql", "python", "solution"):
         opening = re.search(f"<{tag}>", text, re.IGNORECASE)
         # After a line of code, a tag is likelier part of a string.
         if opening and not (outside and outside.start() < opening.start()) and (code := extract_tag(text, tag)):
@@ -179,14 +218,22 @@ def _unfenced(text: str, sign: re.Pattern[str] | None) -> str:
     if not (first := sign.search(text)):
         return ""
     before, lines = text[: first.start()].split("\n")[:-1], text[first.start() :].split("\n")
-    start = max((place + 1 for place, line in enumerate(before) if _SENTENCE.match(line)), default=0)
+    start = max((place + 1 for place, line in enumerate(before) if _is_heading(line)), default=0)
     quoted = False
     for place, line in enumerate(lines):
-        if place and not quoted and not lines[place - 1].strip() and _SENTENCE.match(line) and not sign.match(line):
+        is_prose = _SENTENCE.match(line) and not sign.match(line)
+        # Directly below code, only a whole sentence is prose, since a line of SQL can also open with a word.
+        is_apart = not lines[place - 1].strip() or re.fullmatch(r"[^\s=]++ [^\s=]++ [^=]*[.:!]", line)
+        if place and not quoted and ((is_prose and is_apart) or line.startswith(">>> ") or line == "---"):
             del lines[place:]
             break
         quoted ^= (line.count('"""') + line.count("'''")) % 2 == 1
     return _trim("\n".join(before[start:] + lines))
+
+
+def _is_heading(line: str) -> bool:
+    """Return True if a line before code is a sentence, or the label of a fence that has been lost."""
+    return bool(_SENTENCE.match(line)) or line in ("python", "sql", "json")
 
 
 def _without_demonstrations(codes: list[str]) -> Iterator[str]:
@@ -203,6 +250,28 @@ def _without_demonstrations(codes: list[str]) -> Iterator[str]:
             known |= defined
             kept = lines
             yield code
+
+
+def _joined(codes: list[str]) -> str:
+    """Return the last block, after the earlier ones that hold other parts of the same program."""
+    *earlier, program = codes[-_MAX_PARTS:]
+    for code in reversed(earlier):
+        defined, own = _names_defined(code), _names_defined(program)
+        is_draft = not set(_DEFINITION.findall(code)).isdisjoint(own)
+        if is_draft or _STATEMENT.search(code) or _indent(code) or _indent(program):
+            continue
+        if (defined - own) & _names_used(program) or (own - defined) & _names_used(code):
+            program = f"{code}\n\n{program}"
+    return program
+
+
+def _names_defined(code: str) -> set[str]:
+    imported = [name for names in _IMPORT.findall(code) for name in re.findall(r"\w+", names)]
+    return {*_DEFINITION.findall(code), *imported}
+
+
+def _names_used(code: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.])(\w++)[(.\[]", code))
 
 
 def _indent(line: str) -> int:

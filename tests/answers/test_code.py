@@ -36,6 +36,14 @@ def test_reported_faults(cases):
         "I put it between ``` marks.\n```python\n@\n```",
         "```python\n@\n```\nIt calls ```double(n)``` once.",
         "<think>```python\nx = 1\n```</think>\n@",
+        "Sure.\n[BEGIN]\n@\n[DONE]\nthat doubles it",
+        "[BEGIN]\n '@' \n[DONE]",
+        "```python\n[BEGIN]\n@\n[DONE]\n```",
+        "@\n[DONE]\n\nThe next task.\n[BEGIN]\ndef other(): pass\n[DONE]",
+        "[BEGIN]\ndef double(n): pass\n[DONE]\nBetter:\n[BEGIN] @ [DONE]",
+        "\\begin{code}\n@\n\\end{code}",
+        "python\n@\nThis function doubles a number.",
+        "@\n\n>>> double(2)\n4",
     ],
 )
 def test_the_solution_is_found(text):
@@ -59,6 +67,17 @@ def test_indentation_is_the_codes_own():
 def test_a_fence_in_a_string_is_code(indent):
     code = f'def f():\n    """Use:\n{indent}```python\n{indent}f()\n{indent}```\n    """'
     assert extract_code(f"```python\n{code}\n```") == code
+
+
+def test_a_marker_in_code_is_code():
+    for code in ("x = [DONE]", "def f():\n    return [DONE]", 'x = """\n[DONE]\n"""', "[code] = f()\nprint(code)"):
+        assert extract_code(f"```python\n{code}\n```") == code
+
+
+def test_the_parts_of_a_program_are_joined():
+    parts = ["import math", "def low(n):\n    return math.floor(n)", "def halve(n):\n    return low(n / 2)"]
+    blocks = ["def unused(): pass", "def halve(n):\n    return low(n)", *parts]
+    assert extract_code("\nThen:\n".join(f"```python\n{code}\n```" for code in blocks)) == "\n\n".join(parts)
 
 
 def test_a_second_program_replaces_the_first():
