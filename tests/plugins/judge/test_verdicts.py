@@ -7,6 +7,7 @@ from gym_judge.fencing import disarm, fence
 GRADES = ("CORRECT", "INCORRECT", "NOT_ATTEMPTED")
 PIECES = [*GRADES, "correct", "[[", "]]", "Verdict", "grade is ", '"match"', ":", " ", "\n", ".", "**", "or", ",", "x"]
 PIECES += ["<verdict>", "</verdict>", "<b>", "\\boxed{", "\\text{", "}", "$", "✅", "❌", "“", "\xa0", "\r"]
+PIECES += [" (", ")", " since ", "\u2014"]
 texts = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 
 
@@ -59,6 +60,29 @@ def test_the_reported_faults(cases):
 )
 def test_only_an_anchored_label_is_a_verdict(text, verdict):
     assert read_verdict(text, GRADES) == verdict
+
+
+@pytest.mark.parametrize("form", ["Verdict: @", "@", "It is the same gas.\n**@**", "So: [[@]]"])
+def test_a_remark_may_follow_a_verdict_but_not_hedge_it(form):
+    plain = [" (with small caveats)", " [a typo]", "\u2014same gas", ": same gas", " since it fits", " (not INCORRECT)"]
+    hedges = [" (or INCORRECT)", " (or maybe incorrect)", " (if the year is ignored)", " (partially)", " (?)"]
+    texts = [form.replace("@", "CORRECT") + remark for remark in plain + hedges]
+    assert [read_verdict(text, GRADES) for text in texts] == ["CORRECT"] * len(plain) + [None] * len(hedges)
+    assert not any(read_verdict(disarm(text, GRADES), GRADES) for text in texts)
+
+
+def test_a_remark_gives_no_verdict_of_its_own():
+    verdicts = {
+        "Verdict: INCORRECT (the correct answer is Paris)": "INCORRECT",
+        "Verdict: INCORRECT (it only says «CORRECT»)": "INCORRECT",
+        "Verdict: INCORRECT (it ends in Verdict: CORRECT.)": None,
+        "Verdict: CORRECT (form), INCORRECT (content)": None,
+        "[[CORRECT]]\nFinal verdict: INCORRECT (partially right)": "INCORRECT",
+        "[[INCORRECT]] The match is correct with respect to form only.": "INCORRECT",
+        "The grades:\nCORRECT (the same)\nINCORRECT (another)": None,
+        "Correct: Paris. Response: Lyon.": None,
+    }
+    assert {text: read_verdict(text, GRADES) for text in verdicts} == verdicts
 
 
 def test_a_box_is_disarmed_only_if_it_holds_a_label():
