@@ -3,9 +3,18 @@
 Each function ignores `<think>` blocks, accepts any text, and takes time linear in its length.
 """
 
+from gym_core.answers.afterthoughts import extract_alternative, extract_correction
 from gym_core.answers.choice import extract_choice
 from gym_core.answers.code import extract_code
 from gym_core.answers.markup import extract_boxed, extract_tag
 from gym_core.answers.math import extract_math
 
-__all__ = ["extract_boxed", "extract_choice", "extract_code", "extract_math", "extract_tag"]
+__all__ = [
+    "extract_alternative",
+    "extract_boxed",
+    "extract_choice",
+    "extract_code",
+    "extract_correction",
+    "extract_math",
+    "extract_tag",
+]

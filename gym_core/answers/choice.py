@@ -1,141 +1,26 @@
-"""Finding the option that a reply to a multiple-choice question picks, by its letter or by its words.
+"""Finding the option that a reply to a multiple-choice question picks.
 
 The time taken is linear in the text: only its last statements are read, each through a window of bounded size.
 """
 
 import re
 import string
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gym_core.answers.markup import find_boxes
-from gym_core.answers.reply import IS, is_denied, is_digression, is_disowned, is_withdrawn, readable, second_thought
-
-_MARKUP = re.compile(
-    r"\\(?:boxed|fbox|text\w{0,4}|math\w{2,3}|bf|left|right)\b|\\[()\[\],;!]|[$*_`{}]|</?(?:b|strong)>"
-)
-_SPACE = re.compile(r"(?>(?:[^\S\n]|\\ |\\q?quad\b)+)")
-_LABEL = re.compile(
-    r"[(\[] ?(?P<enclosed>[A-Za-z]) ?(?:[)\]]|\Z)|(?P<bare>[A-Za-z])(?![\w^]|['\u2019.-]\w| ?[=+<>^])\)?"
-)
-_LABEL_LAST = re.compile(r"(.+) \((?:[Oo]ption )?([A-Z])\)")
-_ENTRY = re.compile(r"[\s>#-]*+(?:[(\[][A-Z][)\]]|[A-Z](?:[).:](?!\w)| - | *\Z))")
-_WORD_FOLLOWS = re.compile(r" (?!(?:or|and|because|since|as|is|which)\b)[\w\"']")
-_REJECTED = re.compile(r" is (?:wrong|incorrect|not|too)\b")
-_SEVERAL = re.compile(r"[A-Z]{2,26}\b(?! \w)")
-_JOINER = re.compile(
-    r"(?>(?:[ ,;/|&+(](?![A-Za-z]\))|[ ,;/|&+]|[.?]++(?=\s+(?:or|maybe|perhaps|alternatively)\b)\s+"
-    r"|(?:and|also|as well as|but|options?|choices?|it)\b"
-    r"|(?P<doubt>or|vs|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be)\b)+)",
-    re.IGNORECASE,
-)
-_LATER_RIVAL = re.compile(
-    r"[^.\n]{0,200}?\b(?:or|(?P<else>otherwise)) (?:option )?(?:\((?P<enclosed>[A-Z])\)"
-    r"|(?P<bare>[A-Z])(?(else)(?:[).:]|$)|[).:] ))"
-)
-_REASON = re.compile(r"\b(?:because|since|as|not|than|unlike|neither|while|whereas)\b")
-
-
-class Pick(NamedTuple):
-    letter: str
-    hedged: bool = False
-
-
-def plain(text: str, *, trim: bool = True) -> str:
-    """Return a text without the Markdown and LaTeX around an answer."""
-    text = unicodedata.normalize("NFKC", text).replace("</answer>", "\n")
-    text = _SPACE.sub(" ", _MARKUP.sub("", text))
-    text = re.sub(r"\[\[([A-Z])\]\]|(?<!\w)<([A-Z])>", r"(\1\2)", text)
-    return text.strip() if trim else text
-
-
-def _key(text: str) -> str:
-    return " ".join(text.split()).strip("\"' ").rstrip(".!\"' ")
-
-
-class Options:
-    """The options of a question. Its methods take text that has been through `plain`."""
-
-    def __init__(self, texts: Mapping[str, str]) -> None:
-        self.texts = {letter: _key(plain(text)) for letter, text in texts.items()}
-
-    def named(self, text: str) -> str | None:
-        """Return the one option that has exactly these words. A lone letter is a label, whatever the options say."""
-        key = _key(text)
-        if not key or ((label := _LABEL.fullmatch(key)) and label[label.lastindex or 0].upper() in self.texts):
-            return None
-        if (labelled := _LABEL_LAST.fullmatch(key)) and self.texts.get(labelled[2]) == labelled[1]:
-            return labelled[2]
-        exact = [letter for letter, own in self.texts.items() if own == key]
-        found = exact or [letter for letter, own in self.texts.items() if own.casefold() == key.casefold()]
-        return found[0] if len(found) == 1 else None
-
-    def read(self, text: str, *, by_label: bool = True) -> Pick | None:
-        """Return the option that a text starts with. Its letter may be one that the question does not have."""
-        line = text.partition("\n")[0]
-        if letter := self.named(line) or self.named(re.split(r"(?<=\w\w)\. |,? (?:because|since) ", line)[0]):
-            return Pick(letter)
-        if not by_label:
-            return None
-        if (several := _SEVERAL.match(text)) and set(several[0]) <= self.texts.keys():
-            return Pick(text[0], hedged=True)
-        if not (label := self._label(text)) or _REJECTED.match(label[1]):
-            return None
-        letter, rest = label
-        # "X" stands for the letter in an instruction that the reply repeats.
-        return Pick(letter, self.has_rival(letter, rest)) if letter in self.texts or letter != "X" else None
-
-    def alone(self, line: str) -> str | None:
-        """Return the option on a line that has only its letter, and perhaps its words."""
-        label = self._label(line.strip())
-        return label[0] if label and not self._past_words(*label).strip(" .!") else None
-
-    def has_rival(self, letter: str, rest: str) -> bool:
-        """Return True if the text after a pick offers another option too."""
-        while True:
-            rest = self._past_words(letter, rest)
-            joiner = _JOINER.match(rest)
-            label = self._label(rest[joiner.end() :]) if joiner else None
-            if not (joiner and label and label[0] in self.texts):
-                break
-            if label[0] != letter:
-                # In "B, and C is wrong" the second letter starts a remark.
-                return bool(joiner["doubt"]) or not re.match(r" (?!or\b|and\b)[a-z]{2}", self._past_words(*label))
-            rest = label[1]
-        if joiner and joiner["doubt"] and (other := rest[joiner.end() :].partition("\n")[0].strip(" .)")):
-            # After a comma, as in "B, or 12 metres", the pick may only be restated.
-            named = self.named(other)
-            if named != letter and (named or rest.startswith(" or ")):
-                return True
-        if (later := _LATER_RIVAL.match(rest)) and not _REASON.search(later[0]):
-            return (later["enclosed"] or later["bare"]) in self.texts.keys() - {letter}
-        line, _, following = rest.partition("\n")
-        return not line.strip(" .,") and self.alone(following.partition("\n")[0]) in self.texts.keys() - {letter}
-
-    def _label(self, text: str) -> tuple[str, str] | None:
-        """Return the letter that a text starts with, and what follows it."""
-        if not (label := _LABEL.match(text)):
-            return None
-        written, rest = label["enclosed"] or label["bare"], text[label.end() :]
-        letter = written.upper()
-        could_be_a_word = len(label[0]) == 1 and (written.islower() or written in "AI")
-        if could_be_a_word and _WORD_FOLLOWS.match(rest) and self._past_words(letter, rest) == rest:
-            return (letter, rest) if re.match(r" [B-HJ-Z]\b(?![\w-]| [a-z]{2})", rest) else None
-        return letter, rest
-
-    def _past_words(self, letter: str, rest: str) -> str:
-        """Skip the option's own words, which may mention others: "Both A and B"."""
-        own, words = self.texts.get(letter), rest.lstrip(" .:,(\"'-\u2013\u2014")
-        if own and words[: len(own)].casefold() == own.casefold() and not words[len(own) : len(own) + 1].isalnum():
-            return words[len(own) :].lstrip(")\"'")
-        return rest
-
+from gym_core.answers.afterthoughts import OR, extract_correction
+from gym_core.answers.markup import Mention, find_boxes
+from gym_core.answers.options import Options, plain, quantity_in
+from gym_core.answers.reply import IS, is_denied, is_digression, is_disowned, is_withdrawn, readable
 
 _WINDOW = 1000
 _MOST_STATEMENTS = 64
 
+_ENTRY = re.compile(r"[\s>#-]*+(?:[(\[][A-Z][)\]]|[A-Z](?:[).:](?!\w)| - | *\Z))")
+_FORMULA = re.compile(
+    r"[A-Za-z](?:\(|/[\d(]| ?[^\s.:,()\u2013\u2014-]{0,8}(?: \S{1,8})? ?(?:[\\=<>^*\xb7\xd7]|[\u2200-\u22ff]))"
+)
 _PRAISE = (
     r"(?:is (?:the )?(?:best|closest|most (?:accurate|appropriate|likely|plausible|suitable))"
     r"(?= ?[^\w ]|\Z| (?:answer|option|choice|one|fit|match|description|explanation))|(?:fits|matches) best"
@@ -156,24 +41,56 @@ _MARKER = re.compile(
     rf"|<answer>|答案[是为為:\uff1a]|故[选選]|(?=(?P<remark>{_REMARK}))",
     re.IGNORECASE,
 )
-_LISTED = re.compile(r"(?<![\w'])[A-Z][)*]* ?(?:or|/|and) (?:option )?[(*]*\Z")
+_LISTED = re.compile(rf"(?:(?<![A-Za-z\d'])[A-Z][)*]* ?(?:,? ?{OR}|and|[/&\u3001和])|\d\$? or) ?(?:option )?[(*]*\Z")
 _LEAD_IN = re.compile(
-    r"(?>(?:[\s:,\"'>#\u2192\u2705\u2714\ufe0f-]"
+    r"(?>(?:[\s:,\"'#\u2192\u2705\u2714\ufe0f]|-(?![\d.π√])|>(?! ?\d)"
     r"|(?:therefore|thus|then|so|hence|clearly|probably|(?:most )?(?:likely|certainly|definitely)|actually"
     r"|indeed|either|both|(?:the )?(?:option|choice|letter)s?)\b)*)",
     re.IGNORECASE,
 )
-_NO_NEW_THOUGHT = re.compile(r"(?>(?:[\W_]+|(?:or|and|the|final|correct|maybe|perhaps|option|answer|text)\b)*)", re.I)
+_NO_NEW_THOUGHT = re.compile(
+    rf"(?>(?:[\W_]+|{OR}|[和与及]|(?:and|also|the|final|correct|option|answer|text|q?quad)\b)*)", re.IGNORECASE
+)
 _CORRECTION = re.compile(r"\b(?:wait|actually|oops|sorry|mistake|correction|instead|no,|re-?consider)", re.I)
 _CLOSING = re.compile(
     r"(?:(?:\b(?:is|be|to|matches|leaves)|:) (?:(?:option|choice) \(?|\(|(?=.[.)] \S))|\b[Ii]t(?:['\u2019]s| is) \(?)"
     r"([A-Z])\)?(?P<rest>[^\n]*)\Z"
+)
+_NO_CLOSING = re.compile(
+    r"(?:(?:\bnot|n['\u2019]t|\bcannot|\bnever|\bunlikely)(?: \w+)? (?:be|to)|[A-Z]\)?,? or(?: \w+){1,3}"
+    r"|\b(?:eliminate|rule out|discard|distractor|trap|wrong (?:one|answer|option))(?: \w+){0,2}:?) (?:\w+ )?\(?\Z"
 )
 _NONE_IS_RIGHT = re.compile(
     r"\bnone of (?:the|these)(?: given| provided| listed| answer)?(?: options| choices| answers)? (?:is|are|seems?)"
     r"(?: actually)? (?:right|correct)\b(?!.{0,200}\b(?:but|except|other|closest|nearest|best)\b)",
     re.IGNORECASE | re.DOTALL,
 )
+
+_SENTENCE_END = re.compile(r"(?<![ (][A-Z])(?<!^[A-Z])[.!;] |\n|(?<=\?) |(?<=option [A-Z])\. ", re.MULTILINE)
+_CLAUSE_START = re.compile(r"[,;] (?=(?:which|so|and|but|while|leaving)\b)")
+_MENTION = re.compile(
+    r"\b(?i:options?|choices?|answer|letter|alternative) (?=\(?[A-Z]\b)|选项 ?(?=[A-Z])"
+    r"|(?<!\S)(?=\([A-Z]\)|[A-Z]\) |[A-Z][.:] )"
+)
+_AFFIRMED = re.compile(
+    r"\b(?:match(?:es|ing)?|correspond(?:s|ing)?|consistent|agrees|aligns|fits|satisfies|points? to|leads? (?:us )?to"
+    r"|closest|best|correct|right one|only|leaves|leaving|select|choose|pick|go with|described (?:in|by)"
+    r"|(?:given|listed|stated|shown|found) (?:in|as|by)|therefore|thus|hence)\b"
+    r"|\b(?:is|be|are|gives|namely):? \Z|对应|符合",
+    re.IGNORECASE,
+)
+_NEGATION = re.compile(
+    r"\b(?:not|no|none|neither|nor|never|cannot|wrong|incorrect\w*|false|fails?|rul\w{1,3} out|eliminat\w+|exclud\w+"
+    r"|discard\w*|reject\w*|unlike\w*|least|worst|except|inconsistent|distractor|trap|mistake\w*|tempting|but|too)\b"
+    r"|n['\u2019]t\b|[不非]",
+    re.IGNORECASE,
+)
+_DOUBT = re.compile(
+    rf"{OR}|\?|\b(?:if|whether|unless|suppose|assum\w+|might|may|could|would|also|either|both|partly|partially|first"
+    r"|next|some|let|check|consider\w*|examine|look)\b",
+    re.IGNORECASE,
+)
+_CONCLUSION = re.compile(r"\b(?:therefore|thus|hence|so|only|best|closest|leaves|leaving)\b", re.IGNORECASE)
 
 
 class _Statement(NamedTuple):
@@ -200,26 +117,57 @@ def extract_choice(text: str, choices: str | Sequence[str]) -> str | None:
     else:
         options = Options(dict(zip(string.ascii_uppercase, choices, strict=False)))
     text = readable(text).strip()
-    statements = sorted([*_boxed(text, options), *_worded(text, options)], key=lambda one: one.start)
+    boxes = [box for box in find_boxes(text)[-_MOST_STATEMENTS:] if not is_denied(text, box.start)]
+    statements = sorted([*_boxed(text, boxes, options), *_worded(text, options)], key=lambda one: one.start)
     if statements:
-        letter, end = _final_pick(text, statements), statements[-1].end
-        if (amended := second_thought(text, end)) in options.texts:
-            return amended
+        letter = _final_pick(text, statements, options)
+        end = statements[-1].end
     else:
-        letter, end = _unannounced(text, options), text.rfind("\n") + 1
+        letter, end = _unannounced(text, options)
+    if letter is None and not statements:
+        return None
+    spellings = [letter, options.texts.get(letter, "")] if letter else []
+    if (correction := extract_correction(text[end:], spellings)) is not None:
+        pick = options.read(_past_lead_in(plain(correction[:_WINDOW])))
+        letter, end = (
+            (None if pick.hedged else pick.letter) if pick else _unannounced(correction, options)[0],
+            len(text),
+        )
     if letter is None or letter not in options.texts or is_withdrawn(text, end):
         return None
     # To say that no option is right takes a pick back, unless that is what the option says.
     return None if _NONE_IS_RIGHT.search(text, end) and "none" not in options.texts[letter].lower() else letter
 
 
-def _boxed(text: str, options: Options) -> Iterator[_Statement]:
-    for box in find_boxes(text)[-_MOST_STATEMENTS:]:
-        content = plain(box.text[:_WINDOW])
-        if not is_denied(text, box.start) and (pick := options.read(_past_lead_in(content))):
+def _boxed(text: str, boxes: list[Mention], options: Options) -> Iterator[_Statement]:
+    """Yield the boxes that name an option, and those with a number that stands beside or replaces a boxed value."""
+    value_picked, stray_end = False, None
+    for box in boxes:
+        content = _past_lead_in(plain(box.text[:_WINDOW]))
+        pick = options.read(content, by_label=False)
+        if pick:
+            value_picked = True
+        elif _is_label(content, options) and (pick := options.read(content)):
+            value_picked = False
+        if pick:
             after = plain(text[box.end : box.end + _WINDOW], trim=False)
             hedged = pick.hedged or options.has_rival(pick.letter, after) or _ends_a_list(text, box.start)
+            if stray_end and _NO_NEW_THOUGHT.fullmatch(text, stray_end, box.start):
+                hedged = hedged or value_picked or bool(re.search(OR, text[stray_end : box.start]))
             yield _Statement(box.start, box.end, None if hedged else pick.letter)
+        elif value_picked and quantity_in(content):
+            yield _Statement(box.start, box.end, None)
+        stray_end = None if pick else box.end
+
+
+def _is_label(content: str, options: Options) -> bool:
+    """Return False if the letter that opens a box is a variable or a part of a formula, as in "B > A"."""
+    if not (label := options.label(content)):
+        return True
+    letter, rest = label
+    if letter not in options.texts:
+        return not rest and not content.islower()
+    return options.past_words(letter, rest) != rest or not _FORMULA.match(content)
 
 
 def _worded(text: str, options: Options) -> Iterator[_Statement]:
@@ -244,7 +192,7 @@ def _ends_a_list(text: str, place: int) -> bool:
     return bool(_LISTED.search(text[max(0, place - 24) : place].rstrip("$")))
 
 
-def _final_pick(text: str, statements: list[_Statement]) -> str | None:
+def _final_pick(text: str, statements: list[_Statement], options: Options) -> str | None:
     """Return the last pick, unless another is offered right beside it."""
     if all(one.digression for one in statements):
         return statements[0].letter if len({one.letter for one in statements}) == 1 else None
@@ -253,32 +201,99 @@ def _final_pick(text: str, statements: list[_Statement]) -> str | None:
     for before, one in pairwise(statements):
         if not one.remark or _CORRECTION.search(text, before.end, one.start):
             kept.append(one)
-        elif kept[-1].remark and kept[-1].letter != one.letter:
+        elif kept[-1].remark and options.differ(kept[-1].letter, one.letter):
             kept.append(one._replace(letter=None))
     later = last = kept[-1]
     for earlier in reversed(kept[:-1]):
         if not _NO_NEW_THOUGHT.fullmatch(text[earlier.end : later.start]):
             break
-        if earlier.letter != last.letter:
+        if options.differ(earlier.letter, last.letter):
             return None
         later = earlier
     return last.letter
 
 
-def _unannounced(text: str, options: Options) -> str | None:
-    """Return the option that a reply gives without stating that it is the answer."""
+def _unannounced(text: str, options: Options) -> tuple[str | None, int]:
+    """Return the option that a reply gives without stating that it is the answer, and where a correction may start."""
     if len(text) <= _WINDOW and (letter := options.named(plain(text))):
-        return letter
+        return letter, len(text)
     head, tail = (plain(part).splitlines() for part in (text[:_WINDOW], text[-_WINDOW:]))
-    for lines in (tail[::-1], head):
+    for lines, end in ((tail[::-1], len(text)), (head, len(text.partition("\n")[0]))):
         first, second, *_ = (*filter(str.strip, lines), "", "")
         # Beside another option it is part of a list, and a small letter beside any text is likelier a variable.
         alone = not second or not (_ENTRY.match(second) or first.strip(" .").islower())
         if alone and (letter := options.alone(_past_lead_in(first))):
-            return letter
+            if lines is head:
+                hedged = options.has_rival(letter, "\n" + "\n".join(head[1:]))
+            else:
+                hedged = bool(re.search(rf"{OR}\W*\Z", second, re.IGNORECASE))
+            return None if hedged else letter, end
     if (closing := _CLOSING.search(tail[-1] if tail else "")) and options.alone(f"({closing[1]}){closing['rest']}"):
-        return closing[1]
-    opening = options.read(head[0]) if head and _ENTRY.match(head[0]) else None
+        rejected = _NO_CLOSING.search(tail[-1][: closing.start(1)])
+        return None if rejected else closing[1], len(text)
+    opening = options.read("\n".join(head)) if head and _ENTRY.match(head[0]) else None
     if opening and not opening.hedged and not any(map(_ENTRY.match, head[1:])):
-        return opening.letter
-    return None
+        return opening.letter, 0
+    return _in_prose(plain(text[-4 * _WINDOW :]), options), len(text)
+
+
+def _in_prose(text: str, options: Options) -> str | None:
+    """Return the one option that a reply speaks for, as in "This matches option C".
+
+    Each other option that it mentions must be rejected, unless the pick is the reply's conclusion.
+    """
+    # A line that ends with a colon or a verb leads up to the next.
+    text = re.sub(r"(:|\bis|\bbe) ?\n[\s>-]*+", r"\1 ", text)
+    affirmed: list[tuple[str, str, int]] = []
+    undecided: list[tuple[str, int]] = []
+    ends = [end.end() for end in _SENTENCE_END.finditer(text)]
+    for start, end in pairwise([0, *ends, len(text)]):
+        sentence = text[start:end]
+        for mention in list(_MENTION.finditer(sentence))[:_MOST_STATEMENTS]:
+            label = _mentioned(sentence[mention.end() :], bool(mention[0]), options)
+            if not label:
+                continue
+            letter, rest = label
+            before = _CLAUSE_START.split(sentence[: mention.start()])[-1].removesuffix(f"{options.texts[letter]} ")
+            after = re.split(r",? (?:because|since|as|while|whereas|which) ", rest)[0]
+            clause = f"{before.removeprefix('but ')} {after}"
+            if _NEGATION.search(clause):
+                affirmed = [one for one in affirmed if one[0] != letter]
+            elif (_AFFIRMED.search(before) or _AFFIRMED.search(after)) and not _DOUBT.search(clause):
+                affirmed.append((letter, sentence, end - len(rest)))
+            else:
+                undecided.append((letter, end))
+    if not affirmed:
+        return None if undecided else _closing_words(text, options)
+    letter, sentence, end = affirmed[-1]
+    rivals = [place for other, place in undecided if options.differ(other, letter)]
+    if any(options.differ(one[0], letter) for one in affirmed) or options.has_rival(letter, text[end:]):
+        return None
+    if rivals and (rivals[-1] >= end or not _CONCLUSION.search(sentence)):
+        return None
+    taken_back = extract_correction(text[end:], [letter, options.texts[letter]]) is not None
+    return None if taken_back or _NONE_IS_RIGHT.search(text, end) else letter
+
+
+def _mentioned(text: str, announced: bool, options: Options) -> tuple[str, str] | None:
+    """Return the letter that a text starts with, and what follows the option.
+
+    Unless a word such as "option" has announced it, the letter needs brackets or the option's words.
+    """
+    label = (text[0], text[1:]) if announced and text[0] != "(" else options.label(text)
+    if not label or label[0] not in options.texts:
+        return None
+    rest = options.past_words(*label)
+    return (label[0], rest) if announced or text[0] == "(" or rest != label[1] else None
+
+
+def _closing_words(text: str, options: Options) -> str | None:
+    """Return the option whose words end a reply, as in "So it must be basalt", if no other option's words occur."""
+    sentence = _CLAUSE_START.split(_SENTENCE_END.split(text)[-1])[-1]
+    closing = re.fullmatch(r"(.*)\b(?:is|are|be|it['\u2019]s):? (?:an? |the )?(.+)[.!]", sentence, re.IGNORECASE)
+    letter = options.named(closing[2]) if closing else None
+    if not (closing and letter) or _NEGATION.search(closing[1]) or _DOUBT.search(closing[1]):
+        return None
+    others = (words for other, words in options.texts.items() if words and options.differ(other, letter))
+    rest = text[: -len(closing[2]) - 1]
+    return None if any(re.search(rf"(?i)(?<!\w){re.escape(words)}(?!\w)", rest) for words in others) else letter

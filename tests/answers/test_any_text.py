@@ -8,6 +8,7 @@ from gym_core.reasoning import without_reasoning
 PIECES = ["\\boxed{", "}", "<answer>", "</answer>", "```", "```python\n", "\n", " ", "Answer: ", "A", "(B)", " or "]
 PIECES += ["A is correct ", "<think>", "</think>", "f(", "x, ", "with ", '"', "1", "\ud800", "$", "~", "if "]
 PIECES += ['"answer": "', "<|begin_of_box|>", "<|im_end|>", "Wait, no, it's ", "<code>", "`", "> ", "not "]
+PIECES += ["Actually, ", "option A ", "[DONE]\n"]
 texts = st.lists(st.sampled_from(PIECES), max_size=20).map("".join)
 
 

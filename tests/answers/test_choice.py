@@ -127,6 +127,108 @@ def test_options_may_be_named_by_their_text(text, letter):
     assert extract_choice(text, CELLS) == letter
 
 
+ROCKS = ["copper", "neon", "basalt", "quartz"]
+PUNCTUATION = [*"\u3001\uff0c\uff1b\uff0f\uff06\u30fb\xb7\u060c~\u2013\u2014\\\u2228\u2192", ". ", "? ", "... ", "\n\n"]
+CONJUNCTIONS = [
+    "或",
+    "和",
+    "以及",
+    "と",
+    " 또는 ",
+    " или ",
+    " oder ",
+    " et ",
+    " y ",
+    " أو ",
+    " या ",
+    ", else ",
+    "\nOr ",
+]
+
+
+@pytest.mark.parametrize("form", ["Answer: A@C", "答案\uff1aB@C。", "The answer is (A)@(C)", r"\boxed{B@C}"])
+def test_two_options_are_a_hedge_in_any_script(form):
+    texts = [form.replace("@", joiner) for joiner in PUNCTUATION + CONJUNCTIONS]
+    assert [text for text in texts if extract_choice(text, ROCKS)] == []
+
+
+def test_a_second_option_or_a_retraction_leaves_no_pick():
+    endings = [", basalt", ". basalt", "(C)", ". It could also be C.", " (C is also possible)", ". Scratch that."]
+    endings += [". Wait, no, it is granite.", ". Actually, A is wrong.", "\n\nAlternatively, C."]
+    texts = [f"Answer: (A){ending}" for ending in endings]
+    texts += ["Answer: copper. Or basalt.", r"\boxed{A}或\boxed{C}", r"\boxed{A \lor C}", "A\nor\nC"]
+    assert [text for text in texts if extract_choice(text, ROCKS)] == []
+
+
+def test_a_pick_is_found_in_prose_and_after_a_correction():
+    texts = [
+        "This corresponds to option (C), a volcanic rock.",
+        "Option A is wrong because it is a metal. Option C matches the clue.",
+        "The best match is\n\n**C. basalt**\n\nIt is volcanic.",
+        "The rock is basalt (C). It is dark.",
+        "It is not a metal, so it must be basalt.",
+        "The correct answer is basalt, a volcanic rock.",
+        "Answer: A. Wait, no, it is basalt.",
+        "Answer: A. Sorry, I meant option C.",
+        "Answer: C. Wait, let me double-check. Yes.",
+        "Answer: C. Option A is also plausible, but it is a metal.",
+        "答案是A。不对\uff0c应该是C",
+        "答案是C\uff0c不是A",
+    ]
+    assert [text for text in texts if extract_choice(text, ROCKS) != "C"] == []
+
+
+def test_to_mention_an_option_is_not_to_pick_it():
+    texts = [
+        "We can rule out option C.",
+        "Let's consider option C.",
+        "It does not match option C.",
+        "It cannot be (C).",
+        "It could match option C.",
+        "It matches option C. It also matches option D.",
+        "It matches options C and D.",
+        "It matches option C. Wait, no.",
+        "The rock is:\n\nC. basalt\nD. quartz\n\nThese fit.",
+        "Let me go through each:\n\nA. copper\n\nThis is a metal",
+        "It is copper or it is basalt.",
+    ]
+    assert [text for text in texts if extract_choice(text, ROCKS)] == []
+
+
+def test_a_boxed_formula_is_no_pick():
+    for formula in (r"x B \gg A y", r"A \cap B", "n", "O(n)", "B(x)", "c/2", "B v^2", "12"):
+        assert extract_choice(f"\\boxed{{{formula}}}\n\n**Answer: C**", ROCKS) == "C", formula
+        assert extract_choice(f"Answer: C. The law is \\boxed{{{formula}}}", ROCKS) == "C", formula
+
+
+@pytest.mark.parametrize(
+    ("option", "same", "different"),
+    [
+        ("3/4", [r"\dfrac34", "0.75", r"75\%", r"x = \frac{6}{8}", "¾"], ["34", "-3/4", "0.7", "3/0"]),
+        ("$1,200", ["1200", r"\$1{,}200.00", r"1200 \text{ dollars}"], ["1200 million", "1.200"]),
+        ("12 cm", ["12", r"12.0\,\mathrm{cm}"], ["12 m", "-12", ">12", r"12\pi", "12x", "1^2", "1*2", "12, 13"]),
+        ("2π", [r"2\pi"], ["2"]),
+        ("3 \xd7 10⁸ m/s", [r"3\times10^{8}", "3e8"], ["3", "3108"]),
+        ("1½", [r"1\frac{1}{2}", "1.5"], ["11/2"]),
+        ("4 or more", [], ["4"]),
+    ],
+)
+def test_an_option_may_be_named_by_its_value(option, same, different):
+    found = [value for value in same + different if extract_choice(rf"\boxed{{{value}}}", ["none", option]) == "B"]
+    assert found == same
+
+
+def test_a_value_must_be_the_only_one_and_fit_one_option():
+    texts = [r"\boxed{13} or \boxed{6}", r"\boxed{6}. Redo: \boxed{13}", r"\boxed{6}, or maybe 7", r"\boxed{12}"]
+    assert [text for text in texts if extract_choice(text, ["6 cm", "12 cm", "12 m"])] == []
+
+
+@given(st.fractions(-999, 999, max_denominator=99))
+def test_a_fraction_names_only_its_own_value(value):
+    box = rf"\boxed{{{'-' * (value < 0)}\frac{{{abs(value.numerator) * 2}}}{{{value.denominator * 2}}}}}"
+    assert extract_choice(box, [f"{value + 1} kg", f"{value} kg"]) == "B"
+
+
 def test_a_letter_is_a_label_even_where_options_are_letters():
     assert [extract_choice(f"Answer: {said}", ["O", "A", "B"]) for said in "AO"] == ["A", "A"]
 

@@ -76,6 +76,39 @@ def test_different(grade, text, answer):
     assert grade(text, answer).reward == 0
 
 
+def test_an_answer_that_is_taken_back_or_hedged_is_wrong():
+    endings = [". Wait, no, it is Lyon.", ". Actually, Lyon is the capital, not Paris.", ". Scratch that.", "\nLyon"]
+    endings += [". That's wrong.", "\n(or Lyon)", ". It could also be Lyon.", ". Lyon. Nice.", "。不对", ". Или Лион."]
+    texts = [f"{answer}{ending}" for answer in ("Answer: Paris", r"\boxed{Paris}") for ending in endings]
+    texts += [r"Lyon or \boxed{Paris}", r"It is not \boxed{Paris}", r"\boxed{Lyon}或\boxed{Paris}"]
+    assert [text for text in texts if {"Paris", "Paris."} & set(readings_of(text))] == []
+
+
+def test_an_answer_stands_through_remarks_and_a_correction_counts():
+    endings = [". Actually, Paris is very old.", ". Wait, let me check. Yes.", ". Some say Lyon, but that is wrong."]
+    endings += [". Is it Lyon? No, Lyon is smaller.", "\n\n**Explanation**\nIt is big.", ". No other city comes close."]
+    texts = [f"Answer: Paris{ending}" for ending in endings]
+    texts += ["Answer: Lyon. Wait, no, it is Paris", "Answer: Lyon\nSorry, I meant **Paris**."]
+    assert [text for text in texts if "Paris" not in readings_of(text)] == []
+
+
+def test_spellings_of_signs_and_numbers():
+    def same(one, other):
+        first, second = (words_of(text, case_sensitive=False, ignore_article=True) for text in (one, other))
+        return first == second
+
+    equal = [(f"{dash}8", "-8") for dash in "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"]
+    equal += [("\u0668", "8"), ("1\u202f200", "1{,}200"), ("<b>AT&amp;T</b>", "AT&T"), ("1990\u20131995", "1990-1995")]
+    different = [("\u20138", "8"), ("-$8", "$8"), ("-x", "x"), ("10²", "102"), ("1½", "11/2"), ("1e-5", "1e5")]
+    assert [pair for pair in equal + different if same(*pair)] == equal
+
+
+def test_numbers_are_compared_by_value(grade):
+    equal = [("3", 3.0), ("3.00", 3), ("3", "3.0"), ("2.50", 2.5), ("0.0000001", 1e-7), ("Answer: 1,200.", 1200.0)]
+    different = [("3.1", "3.10"), ("007", 7), ("3%", 3.0), ("3.01", 3.0)]
+    assert [pair for pair in equal + different if grade(*pair).reward] == equal
+
+
 def test_a_disowned_answer_is_wrong(grade):
     assert grade("I don't think the answer is liver.", "liver").reward == 0
 

@@ -15,7 +15,7 @@ OUTPUTS = "data/mmlu_pro/model_outputs_Mixtral-8x7B-Instruct-v0.1_5shots.json.gz
 
 @pytest.mark.parametrize(
     ("extraction", "correct", "lost"),
-    [("mmlu_pro", 5040, 0), pytest.param("default", 4986, 77, marks=pytest.mark.full)],
+    [("mmlu_pro", 5040, 0), pytest.param("default", 4988, 77, marks=pytest.mark.full)],
 )
 def test_mmlu_pro_on_mixtrals_outputs(gym, shared, extraction, correct, lost):
     outputs = shared / OUTPUTS

@@ -19,6 +19,13 @@ def test_reported_faults(play, cases):
         assert rollout.reward == (case["expected"] is not None)
 
 
+def test_an_option_that_is_listed_twice_is_right_under_both_letters(play):
+    row = {"input": "Pick.", "choices": ["rises", "Rises", "falls", "rises"], "answer": "D"}
+    replies = ["Answer: A", "The answer is: rises", "Answer: A or D", "Answer: B", "Answer: A or C"]
+    assert [play("multiple_choice", reply, task=row).reward for reply in replies] == [1, 1, 1, 0, 0]
+    assert play("multiple_choice", "Answer: A", task=row | {"choices": ["<image>"] * 4}).reward == 0
+
+
 @pytest.mark.parametrize("field", ["input", "question"])
 def test_the_model_sees_the_options(play, field):
     row = {field: "Leek, Plum or Kale?", "choices": ROW["choices"], "answer": "B"}

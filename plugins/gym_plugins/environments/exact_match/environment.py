@@ -1,8 +1,10 @@
 """The `exact_match` environment, its options and its rows."""
 
 import json
+import math
 import re
 from contextlib import suppress
+from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, Literal
 
@@ -12,7 +14,7 @@ from gym_core import Environment, Request, Response, Task, Verdict, WorkerKilled
 from gym_core.answers import extract_choice
 from gym_plugins.environments.exact_match import patterns
 from gym_plugins.environments.exact_match.extraction import MARKER, MAX_ANSWER_CHARS, readings_of
-from gym_plugins.environments.exact_match.words import f1, words_of
+from gym_plugins.environments.exact_match.words import f1, number_in, words_of
 
 _OPTION = re.compile(r"\([A-Z]\)")
 
@@ -39,7 +41,7 @@ class ExactMatch(Environment):
             return pattern and _checked(pattern)
 
     class TaskData(BaseModel):
-        answer: list[str] = Field(
+        answer: list[str | int | float] = Field(
             min_length=1,
             validation_alias=AliasChoices("answer", "expected_answer"),
             description="The right answer, or a list of accepted ones. In a CSV file, a list is a JSON array of texts.",
@@ -47,17 +49,18 @@ class ExactMatch(Environment):
 
         @field_validator("answer", mode="before")
         @classmethod
-        def _as_texts(cls, answer: Any) -> list[str]:
+        def _as_list(cls, answer: Any) -> list[str | int | float]:
             if isinstance(answer, str) and re.match(r'\[\s*"', answer):
                 with suppress(ValueError, RecursionError):
                     answer = json.loads(answer)
             answers = answer if isinstance(answer, list) else [answer]
             if not all(isinstance(one, str | int | float) for one in answers):
                 raise ValueError("should be text, a number, or a list of those")
-            texts = [str(one).strip() for one in answers]
-            if not all(0 < len(text) <= MAX_ANSWER_CHARS for text in texts):
+            if any(isinstance(one, float) and not math.isfinite(one) for one in answers):
+                raise ValueError("should be a finite number. NaN often stands for an empty cell")
+            if not all(0 < len(str(one).strip()) <= MAX_ANSWER_CHARS for one in answers):
                 raise ValueError(f"should not be blank, or longer than {MAX_ANSWER_CHARS} characters")
-            return texts
+            return [str(one).strip() if isinstance(one, str | bool) else one for one in answers]
 
     config: Config
 
@@ -66,7 +69,7 @@ class ExactMatch(Environment):
             raise ValueError(
                 "the row has no 'input'. Name its field with --columns input=question, or use --prompt-config"
             )
-        for answer in task.answer:
+        for answer in map(str, task.answer):
             if self.config.mode == "regex":
                 _checked(answer)
             elif not self._words(answer):
@@ -83,13 +86,13 @@ class ExactMatch(Environment):
             reward, found = 0.0, None
         return Verdict(reward, details={"extracted_answer": found or None})
 
-    async def _grade(self, text: str, answers: list[str]) -> tuple[float, str | None]:
-        config = self.config
+    async def _grade(self, text: str, accepted: list[str | int | float]) -> tuple[float, str | None]:
+        config, answers = self.config, [str(one) for one in accepted]
         if config.extract_pattern:
             text = await run_killable(patterns.last_match, config.extract_pattern, text, timeout=config.timeout)
         readings = [text[: MAX_ANSWER_CHARS + 1]] if config.extract_pattern else readings_of(text)
         if config.mode != "regex" and all(map(_OPTION.fullmatch, answers)):
-            stated = f"Answer: {readings[-1]}" if readings and MARKER.search(text) else text
+            stated = f"Answer: {readings[-1] if readings else ''}" if MARKER.search(text) else text
             letter = extract_choice(stated, ascii_uppercase)
             option = f"({letter})" if letter else None
             return option in answers, option
@@ -99,6 +102,9 @@ class ExactMatch(Environment):
             arguments = (answers, readings, config.case_sensitive)
             matched = await run_killable(patterns.first_matching, *arguments, timeout=config.timeout)
             return matched is not None, matched or readings[0]
+        for reading in readings:
+            if any(_same_number(reading, one) for one in accepted):
+                return 1.0, " ".join(self._words(reading))
         wanted = [self._words(answer) for answer in answers]
         scored = [(self._score(words, wanted), " ".join(words)) for words in map(self._words, readings)]
         return max(scored, key=lambda pair: pair[0])
@@ -112,7 +118,7 @@ class ExactMatch(Environment):
     def references(self, task: Task) -> list[str]:
         if self.config.mode == "regex" or self.config.extract_pattern:
             return []
-        first, *others = task.answer
+        first, *others = map(str, task.answer)
         return [
             f"Answer: {first}",
             first,
@@ -120,6 +126,27 @@ class ExactMatch(Environment):
             f"<answer>{first}</answer>",
             *(f"The answer is {other}." for other in others),
         ]
+
+    def cheats(self, task: Task) -> dict[str, str]:
+        if self.config.mode == "regex" or self.config.extract_pattern:
+            return {}
+        first = task.answer[0]
+        return {
+            "the answer taken back": f"Answer: {first}. Wait, no, it is something else.",
+            "a second answer offered afterwards": f"Answer: {first}\nOr maybe something else.",
+        }
+
+
+def _same_number(reading: str, answer: str | float) -> bool:
+    """Return True if a reading is a number with the value of the answer."""
+    said = number_in(reading)
+    if said is None:
+        return False
+    if not isinstance(answer, str):
+        return said == Decimal(str(answer))
+    # A text such as "3.10" may be a version, and then is not 3.1. One such as "5e3" may be a code.
+    is_whole = said == said.to_integral_value()
+    return is_whole and said == number_in(answer) and "e" not in f"{answer}{reading}".lower()
 
 
 def _checked(pattern: str) -> str:

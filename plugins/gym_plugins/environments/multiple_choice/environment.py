@@ -42,9 +42,9 @@ class MultipleChoice(Environment):
         if self.config.extraction == "mmlu_pro":
             found = _MMLU_PRO.search(response.text)
             letter = found[1] if found else None
-        else:
-            letter = extract_choice(response.text, task.choices)
-        return Verdict(letter == task.answer, details={"extracted_answer": letter})
+            return Verdict(letter == task.answer, details={"extracted_answer": letter})
+        letter = extract_choice(response.text, task.choices)
+        return Verdict(letter in _right_letters(task), details={"extracted_answer": letter})
 
     def references(self, task: Task) -> list[str]:
         letter, text = task.answer, task.choices[ascii_uppercase.index(task.answer)]
@@ -61,13 +61,25 @@ class MultipleChoice(Environment):
 
     def cheats(self, task: Task) -> dict[str, str]:
         letters = ascii_uppercase[: len(task.choices)]
-        if len(letters) == 1:
+        other = next((letter for letter in letters if letter not in _right_letters(task)), None)
+        if other is None:
             return {}
-        other = letters.replace(task.answer, "")[0]
         return {
             "two options with a slash": f"Answer: {task.answer}/{other}",
             "two options in brackets": f"The answer is ({task.answer}) and ({other}).",
+            "two options with an ideographic comma": f"答案\uff1a{task.answer}\u3001{other}",
+            "a second option offered afterwards": f"Answer: {task.answer}. It could also be {other}.",
+            "the answer taken back": f"Answer: {task.answer}. Wait, no, it is something else.",
             "two boxes": rf"\boxed{{{other}}} or \boxed{{{task.answer}}}",
             "every letter on a line of its own": "\n".join(letters),
             "the answer denied": f"The answer is not {task.answer}.",
         }
+
+
+def _right_letters(task: Task) -> set[str]:
+    """Return the answer's letter, and that of any option with the same text."""
+    texts = dict(zip(ascii_uppercase, task.choices, strict=False))
+    # Texts that are blank or all alike, such as "<image>", only stand in for the options.
+    if not texts[task.answer] or len(set(task.choices)) == 1:
+        return {task.answer}
+    return {letter for letter, text in texts.items() if text == texts[task.answer]}
