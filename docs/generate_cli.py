@@ -13,7 +13,7 @@ may be shortened while it stays unambiguous. Results go to stdout and all else t
 |---|---|
 | 0 | Success |
 | 1 | Bad input, a failed check, or a run with failed rollouts |
-| 2 | An unknown command, flag, name or key, or a value that does not fit it; an audit that could check nothing |
+| 2 | An unknown command, flag, name or key, or a value that does not fit it; an audit that could try no right answer |
 | 130, 143 | Ended by Ctrl-C or SIGTERM |
 """
 

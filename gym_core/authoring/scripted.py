@@ -25,8 +25,9 @@ def call(tool: str, /, **arguments: Any) -> ToolCall:
 class ScriptedModel(Model):
     """Plays the same turns in every episode, and keeps the `requests` that it got.
 
-    A turn is a text, a `call(...)` or `{"tool": name, "arguments": {...}}`, a list of calls, a `Response`, or an
-    exception to raise. When the turns run out, the episode is cut short and graded.
+    A turn is a text, a `call(...)` or `{"tool": name, "arguments": {...}}`, a list of calls, a `Response`, an
+    exception to raise, or `{"cut_off": text}` for a text that the length limit ended. When the turns run out, the
+    episode is cut short and graded.
     """
 
     def __init__(self, *turns: ScriptedTurn) -> None:
@@ -61,6 +62,8 @@ def _as_response(turn: ScriptedTurn) -> Response | Exception:
         return turn
     if isinstance(turn, str | int | float):
         return Response.of(str(turn), model="scripted")
+    if isinstance(turn, Mapping) and turn.keys() == {"cut_off"}:
+        return Response.of(str(turn["cut_off"]), incomplete="max_output_tokens", model="scripted")
     calls = turn if isinstance(turn, Sequence) else [turn]
     return Response.of(tool_calls=[_as_call(one) for one in calls], model="scripted")
 

@@ -323,13 +323,14 @@ def env_audit(call: Call) -> int:
     findings = {"false_accepts": report.false_accepts, "false_rejects": report.false_rejects, "crashes": report.crashes}
     right = sum(one.must_pass for one in report.attempts)
     counts = {"tasks": report.tasks, "right_answers": right, "cheats": len(report.attempts) - right}
-    listed = {kind: [_attempt_json(one) for one in attempts] for kind, attempts in findings.items()}
+    shown = findings | {"partial_credit": report.partial_credit}
+    listed = {kind: [_attempt_json(one) for one in attempts] for kind, attempts in shown.items()}
     data = {"name": entry.name, **counts, **listed, "unchecked": report.unchecked}
     tried = f"{right} right answers and {counts['cheats']} cheats on {report.tasks} tasks"
     call.report(data, _describe_audit(entry.name, report, tried, findings))
     if any(findings.values()):
         return 1
-    return 0 if report.attempts else 2
+    return 0 if right else 2
 
 
 def _attempt_json(attempt: Attempt) -> dict[str, Any]:
@@ -345,6 +346,11 @@ def _describe_audit(name: str, report: Report, tried: str, findings: dict[str, l
         for kind, attempts in findings.items():
             yield f"  {kind.replace('_', ' ')}: {len(attempts)}"
             yield from _describe_attempts(attempts)
+        if report.partial_credit:
+            yield f"  cheats with partial credit, which is allowed: {len(report.partial_credit)}"
+            yield from _describe_attempts(report.partial_credit)
+        if not any(one.must_pass for one in report.attempts):
+            yield "  No right answer could be tried, so a grader that pays nothing would do as well."
     yield from (f"  not checked: {note}" for note in report.unchecked)
 
 
@@ -357,7 +363,8 @@ def _describe_attempts(attempts: Sequence[Attempt]) -> Iterator[str]:
         if len(reply) > _LONGEST_EXAMPLE:
             reply = f"{reply[: _LONGEST_EXAMPLE // 2]} ... {reply[-_LONGEST_EXAMPLE // 2 :]}"
         ending = f"reward {first.reward:g}" if first.reward is not None else first.failure
-        yield f"    {1 + len(more)} x {name}. On task {first.task_index}, {ending}, for:"
+        task = "a verifier case's task" if first.task_index is None else f"task {first.task_index}"
+        yield f"    {1 + len(more)} x {name}. On {task}, {ending}, for:"
         yield f"        {reply}"
 
 
