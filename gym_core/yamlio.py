@@ -1,6 +1,7 @@
 """Reading manifests and prompts, whose YAML is taken literally. Configs, which interpolate, are read in `config`."""
 
 import itertools
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -49,14 +50,15 @@ def read_yaml(path: Path) -> dict[Any, Any]:
 def checked_text(path: Path) -> str:
     """Return a file's text after checking that it is a YAML mapping that stays in the limits when aliases expand."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1)
-        if len(text) > MAX_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise GymError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for YAML.")
+        text = _decoded(data).replace("\r\n", "\n").replace("\r", "\n")
         _check_shape(text, path)
         if "\xa0" in text:
             _check_keys(text)
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise GymError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise GymError(f"Cannot read {path}: {error.strerror}.") from None
@@ -67,6 +69,15 @@ def checked_text(path: Path) -> str:
             raise GymError(f"{yaml_error(path, error)} It has no-break spaces: retype them as spaces.") from None
         raise yaml_error(path, error) from None
     return text
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        from gym_core.encoding import from_windows_1252
+
+        return from_windows_1252(data)
 
 
 def yaml_error(path: Path, error: Exception) -> GymError:

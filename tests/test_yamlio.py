@@ -28,13 +28,18 @@ def test_text_is_read_literally(text, expected):
     assert read(text) == expected
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-8-sig", "cp1252"])
+def test_what_windows_saves_is_read(encoding):
+    assert read("a: café €\r\nb: |\r\n  x\r\n".encode(encoding)) == {"a": "café €", "b": "x\n"}
+
+
 REFUSED = {
     "line 3: not valid YAML: the key 'a' is there twice": "a: 1\nb: 2\na: 3",
     "line 2: not valid YAML: indent with spaces": "a:\n\tb: 1",
     "'key: value'": "- a\n- b",
     "a plain space after the colon": "a:\xa01",
     "code fence": "```yaml\na: 1\n```",
-    "not UTF-8": "a: café".encode("cp1252"),
+    "not UTF-8": "a: Сколько".encode("cp1251"),
     "month must be": "a: 2024-13-45",
     "50 levels": "a: " + "[" * 60 + "]" * 60,
     "(levels|depth)": "a: " + "[" * 50_000,

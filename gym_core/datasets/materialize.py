@@ -12,13 +12,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings, parts_of_shard
 from gym_core.datasets import rows
+from gym_core.datasets.read import Reading
 from gym_core.datasets.rows import Prompt
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.files import nearest_folder
@@ -36,6 +37,9 @@ from gym_core.store.rows import (
     is_stamped,
     task_id,
 )
+
+if TYPE_CHECKING:
+    from gym_core.datasets.shapes import Shaper
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +82,8 @@ class Source:
     """Returns a row's environment, or raises `ValueError` if it has none."""
     repeats: int = 1
     """A factor by which the run's repeats are multiplied."""
+    reading: Reading | None = None
+    """With this, the rows are a user's, and are fitted to their environment if they have one of the common shapes."""
 
 
 class Materializer:
@@ -103,6 +109,7 @@ class Materializer:
             self._filter = TaskFilter(settings.only_tasks, settings.exclude_tasks)
         self._shard, self._shards = parts_of_shard(settings.shard)
         self._reached_limit = False
+        self._shapers: dict[tuple[Reading, str], Shaper] = {}
         self._digest = hashlib.sha256()
         try:
             rows.check_parameters({"input": "", **self._overlay})
@@ -130,7 +137,7 @@ class Materializer:
     def lines(self, sources: Sequence[Source]) -> Iterator[bytes]:
         """Yield one line for each rollout, in the order in which they will start."""
         taken: Counter[str] = Counter()
-        tasks = (task for source in sources for task in self._check(source, taken))
+        tasks = (task for source in sources for task in self._reported(source, taken))
         adds_seed = self._settings.num_repeats_add_seed
         for position, (row, rollout_index) in enumerate(self._expand(tasks)):
             row[ROLLOUT_INDEX] = rollout_index
@@ -177,6 +184,13 @@ class Materializer:
                 row = jsonio.loads(spool.readline())
                 yield from ((row, index) for index in due)
 
+    def _reported(self, source: Source, taken: Counter[str]) -> Iterator[tuple[Row, range]]:
+        try:
+            yield from self._check(source, taken)
+        finally:  # An error about a field is clearer after a line that says which column it came from.
+            if source.reading:
+                source.reading.report(source.name)
+
     def _check(self, source: Source, taken: Counter[str]) -> Iterator[tuple[Row, range]]:
         """Yield each checked row of this shard, with the indices of its rollouts.
 
@@ -192,6 +206,7 @@ class Materializer:
                     raise ValueError("a row should be a dict with string keys")
                 row, is_empty = self.fields(row), False
                 destination = source.route(row)
+                row, doubt = self.fit(row, destination, source.reading)
                 identity, index = task_id(row), row.get(TASK_INDEX)
                 indexed = check_index(index, indexed)
                 if self._filter and not self._filter.wants(own_id(row) or identity, identity):
@@ -209,6 +224,8 @@ class Materializer:
                 if ordinal % self._shards != self._shard:
                     self.requested_elsewhere[destination.name] += (repeats or destination.repeats) * source.repeats
                     continue
+                if doubt:
+                    raise doubt
                 checked = self.materialize(row, destination)
             except ValueError as error:
                 raise GymError(f"{source.name}, {place}: {_sentence(error)}") from None
@@ -232,6 +249,31 @@ class Materializer:
         """Return a flat copy of a row, with --columns applied. Raises `ValueError` if it lacks a column."""
         flat = flat_row(row)
         return renamed(flat, self._settings.columns) if self._settings.columns else dict(flat)
+
+    def fit(self, row: Row, destination: Destination, reading: Reading | None) -> tuple[Row, ValueError | None]:
+        """Return a row in the shape that its environment needs, or else as it is, with the reason.
+
+        The reason is not raised, since the run may leave this row out. NeMo Gym's rows and our own never change.
+        """
+        if reading is None or PARAMS in row or is_stamped(row):
+            return row, None
+        if not (shaper := self._shapers.get((reading, destination.name))):
+            from gym_core.datasets.shapes import Shaper
+
+            shaper = self._shapers[reading, destination.name] = Shaper(
+                reading,
+                fields=destination.schema.model_fields if destination.schema else None,
+                prompt=self._prompt or destination.prompt,
+                is_prompt_given=self._prompt is not None,
+                columns=self._settings.columns,
+                renamed=self.fields,
+                materialize=lambda one: self.materialize(one, destination),
+            )
+        try:
+            rows.check_depth(row)
+            return shaper.fit(row), None
+        except ValueError as error:
+            return row, error
 
     def materialize(self, row: Row, destination: Destination) -> Row:
         """Return a row with its first request built. Raises `ValueError` if the row does not fit."""

@@ -147,5 +147,5 @@ def _no_input(row: Mapping[str, Any]) -> str:
     names = ", ".join(f"'{name}'" for name in list(row)[:10]) or "no fields"
     return (
         f"the row has no 'input' (and no {PARAMS}.input); it has {names}. "
-        "Name the field with the question, as in --columns input=question, or build one with --prompt-config."
+        "Name the field with the question, as in --columns input=COLUMN, or build one with --prompt-config."
     )

@@ -5,12 +5,14 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gym_core.datasets import names as column_names
 from gym_core.datasets.materialize import Destination, Materializer, TaskFilter, check_index, own_id
-from gym_core.datasets.read import Faults, format_suffix, read_placed
+from gym_core.datasets.read import WORKBOOKS, Faults, Reading, format_suffix, read_placed
 from gym_core.datasets.rows import Prompt, check_depth
 from gym_core.errors import GymError, UsageError
 from gym_core.nemo.environments import ConfiguredEnvironment, ConfiguredEnvironments
@@ -25,12 +27,12 @@ NEAR = 0.5
 """The share of a test task's n-grams that makes a row its near copy."""
 _FEWEST_SHARED = 4
 _MOST_HOLDERS = 5
-_QUESTIONS = ("question", "problem", "prompt", "instruction", "messages")
+_QUESTIONS = ("question", "problem", *column_names.QUESTIONS, *column_names.INSTRUCTIONS, *column_names.CONVERSATIONS)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # Operators and brackets count as words, since 2+3 is not 2*3. Punctuation, quotes and TeX's marks do not.
 _WORD = re.compile(rf"\d+(?:\.\d+)?|[^\W\d_{_UNSPACED}]+|[^\s_.,;:!?'\"`$\\{{}}\u2018-\u201f\u3001\u3002]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", *WORKBOOKS)
 _ANY = ConfiguredEnvironment(Destination(name="", agent_ref="", schema=None, prompt=None, repeats=1), (), None, None)
 
 Words = tuple[str, ...]
@@ -46,7 +48,9 @@ def wordings(row: Mapping[str, Any], prompt: Prompt | None) -> list[Words]:
     if prompt and prompt.fields and all(name in row for name in prompt.fields):
         bare = [row[name] for name in prompt.fields]
     else:
-        bare = [row[name] for name in _QUESTIONS if row.get(name)][:1]
+        others = column_names.Columns({name: value for name, value in row.items() if value and name != "input"})
+        column = others.find(_QUESTIONS)
+        bare = [row[column]] if column else []
     found = [words for words in (_words(_text(asked)), _words(" ".join(map(_text, bare)))) if words]
     fields = {name: value for name, value in fields_of(row).items() if name != "task_source"}
     return found or [(json.dumps(fields, sort_keys=True, default=str),)]  # Such as a game's seed.
@@ -153,7 +157,8 @@ def _test_tasks(
 ) -> Iterator[tuple[str, list[Words]]]:
     found: list[tuple[Iterable[tuple[str, Row]], Prompt | None]]
     if is_task_file(name, environments.catalog):
-        found = [(read_placed(_located(name, environments), prompt.fields if prompt else ()), prompt)]
+        path = _located(name, environments)
+        found = [(read_placed(path, prompt.fields if prompt else (), reading=Reading(path)), prompt)]
     else:
         shared = {key: getattr(environments.settings, key) for key in ("source", "allow_unpinned", "cache_dir")}
         benchmark = ConfiguredEnvironments(
@@ -184,8 +189,8 @@ class _Check:
     def run(self, tests: Mapping[str, HeldOut]) -> Report:
         report = self._report
         report.overlap = [Overlap(name, one.size) for name, one in tests.items()]
-        for place, row in self._rows():
-            prompt = self._check(place, row)
+        for place, row, doubt in self._rows():
+            prompt = self._check(place, row, doubt)
             forms = wordings(row, prompt)
             self._find_duplicate(place, row, forms[0])
             for overlap in report.overlap:
@@ -196,13 +201,14 @@ class _Check:
             report.faults.add(f"{self._name} holds no tasks.")
         return report
 
-    def _rows(self) -> Iterator[tuple[str, Row]]:
-        """Yield the rows that can be read and are selected, with their fields as a run would see them."""
+    def _rows(self) -> Iterator[tuple[str, Row, ValueError | None]]:
+        """Yield the rows that can be read and are selected, as a run would see them, each with any doubt about it."""
         settings = self._settings
         task_filter = TaskFilter(settings.only_tasks, settings.exclude_tasks)
         columns = expected_columns([one.destination for one in self._environments], self._given_prompt, settings)
+        reading = Reading(self._path, columns)
         try:
-            for place, given in read_placed(self._path, columns, self._unreadable):
+            for place, given in read_placed(self._path, columns, self._unreadable, reading=reading):
                 try:
                     row = self._materializer.fields(given)
                     if not is_stamped(row):
@@ -210,23 +216,29 @@ class _Check:
                 except ValueError as error:
                     self._unreadable(Faults.sentence(self._name, place, error))
                     continue
+                doubt = None
+                with suppress(ValueError):  # `_check` reports a row that has no environment.
+                    row, doubt = self._materializer.fit(row, self._route(row)[0].destination, reading)
                 identity = task_id(row)
                 if task_filter.wants(own_id(row) or identity, identity):
                     self._report.rows += 1
-                    yield place, row
+                    yield place, row, doubt
         except GymError as error:
             self._unreadable(f"{error} Nothing after that was checked." if self._report.rows else str(error))
         else:
             task_filter.conclude()
+        reading.report(self._name)
 
     def _unreadable(self, message: str) -> None:
         self._report.rows += 1
         self._report.faults.add(message)
 
-    def _check(self, place: str, row: Row) -> Prompt | None:
+    def _check(self, place: str, row: Row, doubt: ValueError | None) -> Prompt | None:
         """Record what a run would refuse in a row, and return the prompt that would be applied to it."""
         prompt = self.prompt
         try:
+            if doubt:
+                raise doubt
             self._indexed = check_index(row.get(TASK_INDEX), self._indexed)
             for environment in self._route(row):
                 prompt = self._given_prompt or environment.destination.prompt

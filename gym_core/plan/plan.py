@@ -13,7 +13,7 @@ from gym_core import __version__, jsonio
 from gym_core.config.settings import EPISODE_LIMITS, Settings
 from gym_core.contracts.component import Component, decisive_options
 from gym_core.datasets.materialize import Destination, Materializer, Source
-from gym_core.datasets.read import read_rows
+from gym_core.datasets.read import Reading, read_placed
 from gym_core.datasets.rows import Prompt
 from gym_core.episode.threads import Threads
 from gym_core.errors import UsageError
@@ -45,7 +45,9 @@ class Input:
         self._settings = settings
 
     def read_addressees(self) -> list[str]:
-        rows = read_rows(self.tasks) if isinstance(self.tasks, Path) and self.tasks.is_file() else ()
+        rows: Iterable[Any] = ()
+        if isinstance(self.tasks, Path) and self.tasks.is_file():
+            rows = (row for _, row in read_placed(self.tasks, is_limited=False, reading=Reading(self.tasks)))
         self.addressees = list(dict.fromkeys(name for row in rows for name in sources.addressees(row, self._settings)))
         return self.addressees
 

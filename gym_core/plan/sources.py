@@ -9,7 +9,7 @@ from typing import Any
 from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment
 from gym_core.datasets.materialize import Destination, Source
-from gym_core.datasets.read import read_placed
+from gym_core.datasets.read import Reading, read_placed
 from gym_core.datasets.rows import Prompt
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError, describe, did_you_mean
@@ -48,10 +48,11 @@ def own_sources(
     if entry := selection.entry_with("data"):
         files, columns = _data_files(entry), expected_columns([target], prompt, settings)
         offered, path = list(files), files[choose_split(wanted, list(files), name)]
-        own = [Source(str(path), read_placed(path, columns), lambda row: target)]
+        reading = Reading(path, columns)
+        own = [Source(str(path), read_placed(path, columns, reading=reading), lambda row: target, reading=reading)]
 
         def rows_of(split: str) -> Iterable[tuple[str, Any]]:
-            return read_placed(files[split], columns)
+            return read_placed(files[split], columns, reading=Reading(files[split]))
 
     elif selection.environment.tasks is not Environment.tasks:
         offered, rows = list(SPLITS), generated(workload, choose_split(wanted, SPLITS, name))
@@ -74,12 +75,11 @@ def given_source(
 ) -> Source:
     """Return the source for the tasks in `input`. With several environments, each row must name its own."""
     name = str(tasks) if isinstance(tasks, Path) else "The input"
-    if isinstance(tasks, Path):
-        rows = read_placed(tasks, expected_columns(destinations, prompt, settings))
-    else:
-        rows = _numbered(tasks)
+    columns = expected_columns(destinations, prompt, settings)
+    reading = Reading(tasks, columns)
+    rows = read_placed(tasks, columns, reading=reading) if isinstance(tasks, Path) else _numbered(tasks)
     if len(destinations) == 1:
-        return Source(name, rows, lambda row: destinations[0])
+        return Source(name, rows, lambda row: destinations[0], reading=reading)
     by_name = {alias: one for one in reversed(destinations) for alias in (one.name, *one.aliases)}
 
     def route(row: Row) -> Destination:
@@ -89,7 +89,7 @@ def given_source(
             raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {names}")
         return by_name[addressee]
 
-    return Source(name, _addressed(rows, settings), route)
+    return Source(name, _addressed(rows, settings), route, reading=reading)
 
 
 def input_file(name: StrPath, roots: Roots, settings: Settings, variables: Mapping[str, Any]) -> Path:

@@ -75,8 +75,11 @@ BROKEN = {
     "line 1: an object is spread": '{\n"input": "Hi"\n}',
     "line 1: this is a Markdown code fence": "```json\n" + GOOD,
     "line 2: JSON has no comments": GOOD + "// more later",
-    "line 3001: this is not UTF-8": GOOD.encode() * 3000 + '{"input": "café"}'.encode("cp1252"),
-    "line 1: this is not UTF-8": GOOD.encode("utf-16"),
+    "line 3001: this is not UTF-8": GOOD.encode() * 3000 + '{"input": "Сколько?"}'.encode("cp1251"),
+    "line 2: this is not UTF-8": '{"input": "é"}\n'.encode() + '{"input": "é"}'.encode("cp1252"),
+    "line 3: this is not UTF-8": '{"input": "é"}\n'.encode("cp1252") * 2 + '{"input": "é"}'.encode(),
+    "line 1: the backslash at column 12 .* twice": r'{"input": "\sqrt{2}"}',
+    "line 3: not valid JSON: Expecting value": '{\n"data": [\n{"input": Hi}\n]}',
     "line 2: a number has thousands of digits": GOOD + '{"input": "Hi", "n": ' + "9" * 5000 + "}",
     "line 2: the JSON is nested too deeply": GOOD + '{"a": ' + "[" * 50_000,
     "line 2: the row is nested more than 100 levels": GOOD + '{"input": "Hi", "a": ' + "[" * 100 + "]" * 100 + "}",
@@ -86,7 +89,7 @@ BROKEN = {
     "line 1: not valid JSON: Expecting value at column 85008": "[" + '{"input": "Hi"}, ' * 5000 + '{"a": x}]',
     "line 2: there is more after the array": '[{"input": "Hi"}]\n[]',
     "line 1: the JSON is nested too deeply": "[" * 50_000,
-    "line 2: the row has no 'input'.*'question'": GOOD + '{"question": "Hi"}',
+    "line 2: the row has no 'input'.*'topic'": GOOD + '{"topic": "Hi"}',
     "line 2: 'input' is empty": GOOD + '{"input": " "}',
 }
 
@@ -124,7 +127,7 @@ def test_files_that_cannot_be_read_say_why(run):
     write(GOOD, "tasks.jsonl")
     for name, message in {
         "cut.jsonl.gz": "not a whole gzip file",
-        "t.xlsx": "Save it as CSV",
+        "t.xlsx": "not a readable workbook",
         "t.jsonl.zst": "Unpack it",
         "task.jsonl": "does not exist. Did you mean 'tasks.jsonl'",
         ".": "is a folder",

@@ -78,7 +78,7 @@ BROKEN = {
     "line 5: the quotes do not match": PLAIN + '"Why?,1\nHow?,2\n',
     "line 1: two columns are called 'answer'": "input,answer,Answer\na,b,c\n",
     "line 5: this looks like a row of totals": PLAIN + "Total,7\n",
-    "line 2: '0,5' may have a decimal comma": "input;answer\nHalf?;0,5\n",
+    "line 2: '1,5' may have a decimal comma": "input;answer\nHalf?;1,5\nMore?;2.5\n",
     "line 5: 'input' is empty": PLAIN + ",7\n",
     "holds no tasks": "input,answer\n",
 }

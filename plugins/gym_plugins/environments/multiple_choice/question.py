@@ -7,6 +7,9 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
+_LABELLED = re.compile(r"[(\[]?([A-Za-z])(?:[)\]:\uff09\uff0e\uff1a\u3001]\.?|\.(?![A-Za-z]\.)| - )\s*(.+)", re.DOTALL)
+"""Matches an option behind its letter, such as "B. Plum" or "(b) Plum"."""
+
 
 class Question(BaseModel):
     choices: list[str] = Field(
@@ -31,7 +34,12 @@ class Question(BaseModel):
                 raise ValueError('should be a list, or a JSON array such as ["red", "green"]') from None
         if not isinstance(choices, list):
             return choices
-        return [str(one).strip() if isinstance(one, str | int | float) else one for one in choices]
+        texts = [str(one).strip() if isinstance(one, str | int | float) else one for one in choices]
+        labelled = [_LABELLED.fullmatch(text) if isinstance(text, str) else None for text in texts]
+        letters = "".join(found[1].upper() if found else "?" for found in labelled)
+        if len(texts) > 1 and ascii_uppercase.startswith(letters):  # The environment adds the letters itself.
+            return [found[2] for found in labelled if found]
+        return texts
 
     @field_validator("answer_index", mode="before")
     @classmethod
@@ -65,6 +73,10 @@ def _index_of(answer: Any, choices: list[str]) -> int:
     positions = positions or [
         position for position, choice in enumerate(choices) if choice.casefold() == text.casefold()
     ]
+    if not positions and (labelled := _LABELLED.fullmatch(text)):
+        position = letters.find(labelled[1].upper())
+        if position >= 0 and choices[position].casefold() == labelled[2].casefold():
+            return position
     # Data sets count from 0 or from 1, and their options may be numbers too. A guess would be silently wrong.
     could_be_a_position = type(answer) in (int, float) and answer in range(len(choices) + 1)
     if could_be_a_position or (text.isdecimal() and not positions):
