@@ -69,7 +69,7 @@ def read_workbook(
         on_fault(str(error(number, problem)))
 
     try:
-        with load_workbook(path) as book:
+        with load_workbook(path, load_merged_cells=False) as book:
             visible = [one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible]
             sheets = {name: book.get_sheet_by_name(name).to_python(False, preserve_errors=True) for name in visible}
     except CalamineError as cause:

@@ -16,7 +16,8 @@ _COMMAND = re.compile(
       | \f (?: rac | orall | box | lat )
       | \n (?: abla | otin | [lg]?eq (?! \w* \s* [=(.:,\[] ) )
       | \r (?: ight (?:arrow)? | ho | angle | floor | ceil | vert )
-      | \t (?: imes | heta | frac (?=[{\d]) | riangle | ilde | herefore | ext (?:bf|it|rm|tt)? (?=\s?\{) | an (?=[({^\\]) )
+      | \t (?: imes | heta | frac (?=[{\d]) | riangle | ilde | herefore | ext (?:bf|it|rm|tt)? (?=\s?\{)
+             | an (?=[({^\\]) )
       | \v (?: ec | ar(?:phi|epsilon|theta|nothing) | dots | ee )
     ) (?! [A-Za-z] )
     """,

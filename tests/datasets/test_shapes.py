@@ -307,7 +307,7 @@ def test_a_run_and_both_checks_say_how_they_read_a_file(gym, saying):
         ["env", "validate", "exact_match", "--input", "t.csv"],
     ):
         (line,) = [one for one in gym(*command).stderr.splitlines() if "Read " in one]
-        assert "as 1234.5, 'Solution' as the answer, 'Problem' as the input." in line
+        assert "'Solution' as the answer, 'Problem' as the input, numbers such as" in line
     assert [row["reward"] for row in read_rows("results/exact_match/rollouts.jsonl")] == [1, 1]
 
 

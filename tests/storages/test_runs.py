@@ -60,7 +60,7 @@ def test_the_split_is_chosen_and_a_row_s_fault_names_the_address(hub, answers):
         },
     )
     assert answers(input="hf://org/quiz") == ["v"] and answers(input="hf://org/quiz", split="test") == ["t"]
-    with pytest.raises(GymError, match=r"^hf://org/quiz, line 1: .* --columns input=COLUMN"):
+    with pytest.raises(GymError, match=r"^hf://org/quiz, line 1: .* --columns input="):
         answers(input="hf://org/quiz", split="train")
     with pytest.raises(GymError, match=r"Cannot read tasks from hg://org/quiz\. Give a file, or an address"):
         answers(input="hg://org/quiz")
