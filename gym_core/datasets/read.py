@@ -261,7 +261,8 @@ def read_json(lines: Lines, start: str) -> Iterator[tuple[str, dict[str, Any]]]:
 def _read_object(lines: Lines, start: str, reading: Reading) -> Iterator[Placed]:
     """Yield the rows of a file that is JSON Lines, or one object around a list of rows, such as `{"data": [...]}`."""
     numbered = lines.whole(start, _OUR_BEGINNINGS)
-    top, whole = [next(numbered)], None
+    top = [next(numbered)]
+    whole: dict[str, Any] | None = None
     is_spread = bool(_OPEN_OBJECT.fullmatch(top[0][1])) and not top[0][1].rstrip().endswith("},")
     if is_spread:
         size = 0

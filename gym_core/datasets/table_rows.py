@@ -69,9 +69,12 @@ def read_workbook(
         on_fault(str(error(number, problem)))
 
     try:
-        with load_workbook(path, load_merged_cells=False) as book:
+        with load_workbook(path) as book:
             visible = [one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible]
-            sheets = {name: book.get_sheet_by_name(name).to_python(False, preserve_errors=True) for name in visible}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
+                for name in visible
+            }
     except CalamineError as cause:
         raise GymError(f"{path} is not a readable workbook ({cause}). Save it again, or as CSV.") from None
     texts = {name: [list(map(_cell_text, cells)) for cells in sheet] for name, sheet in sheets.items() if sheet}
