@@ -6,15 +6,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 CONVERSATIONS = ("messages", "conversations", "conversation", "chat")
-QUESTIONS = ("input", "prompt", "question", "problem", "query", "question_text", "problem_statement", "inputs", "ctx")
+QUESTIONS = (
+    *("input", "prompt", "question", "problem", "query", "question_text", "problem_statement", "question_stem"),
+    *("stem", "inputs", "ctx"),
+)
 INSTRUCTIONS = ("instruction",)
-CONTEXTS = ("context", "passage", "article", "story", "paragraph")
+CONTEXTS = ("context", "passage", "article", "story", "paragraph", "body")
 SYSTEM_PROMPTS = ("system", "system_prompt")
 IMAGES = ("image", "images", "image_url")
 REFERENCES = (
     *("answer", "expected_answer", "final_answer", "correct_answer", "answer_key", "correct_option", "ground_truth"),
     *("reward_model", "gold_answer", "reference_answer", "short_answer", "answers", "target", "targets", "gold"),
-    *("ideal", "expected_output", "expected", "reference", "solution", "correct", "label"),
+    *("ideal", "expected_output", "expected", "reference", "solution", "correct", "cop", "label"),
     *("output", "response", "completion"),
 )
 OPTIONS = ("choices", "options", "answer_choices", "answer_options", "endings")

@@ -18,6 +18,7 @@ from gym_core.store.rows import PARAMS, Row
 
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "ai": "assistant"}
 _KNOWN = frozenset(map(names.plain, names.ALL))
+_NESTED = {"question": {"stem", "choices"}, "row": {"row_idx"}}
 _AS_WRITTEN = "--columns answer=answer"
 
 Notes = list[str]
@@ -55,6 +56,7 @@ class Shaper:
         """The field that holds the reference."""
         self._reference_names = [one for target in targets for one in self._spellings(target)]
         self._reference_type = self._fields[targets[0]].annotation if fields and targets else None
+        self._takes_list = typing.get_origin(self._reference_type) is list
         self._has_choices = "choices" in self._fields and "answer" in self._fields
         self._steps: dict[tuple[str, ...], list[Step]] = {}
         """What rows with these fields have needed."""
@@ -64,7 +66,7 @@ class Shaper:
         """Return a row as the environment needs it. Raises `ValueError` if it could be read in two ways."""
         notes: Notes = []
         try:
-            row = self._with_latex(row, notes)
+            row = self._with_latex(self._flattened(row, notes), notes)
             if self._reading.separator == ";" and not self._has_choices:
                 row = self._with_decimal_points(row, notes)
             if row.get("input") is not None and not self._is_prompt_given and not self._is_as_written("input"):
@@ -104,6 +106,16 @@ class Shaper:
         except ValueError:
             return False
         return True
+
+    def _flattened(self, row: Row, notes: Notes) -> Row:
+        """Lift the fields that AI2's files keep inside `question`, and the Hub's viewer inside `row`."""
+        for name, marks in _NESTED.items():
+            inner = row.get(name)
+            is_nested = isinstance(inner, dict) and marks <= {*row, *inner}
+            if is_nested and row.get("input") is None and not self._declares([name]) and not self._fits(row):
+                notes.append(f"the fields inside '{name}'")
+                return {key: value for key, value in row.items() if key != name} | row[name]
+        return row
 
     def _with_latex(self, row: Row, notes: Notes) -> Row:
         if self._reading.separator is not None:  # A table has no escapes.
@@ -175,6 +187,8 @@ class Shaper:
                 row[self._target] = self._reference_of(row)
         if self._has_choices and (options := options_of(row)):
             row = _with_options(row, options, notes)
+        elif self._has_choices and (column := columns.find(names.OPTIONS)):
+            row["choices"] = row[column]  # The schema says what is wrong with them.
         for name, field in self._fields.items():
             if name in row and name != self._target and typing.get_origin(field.annotation) in (list, dict):
                 row[name] = values.parsed(row[name])
@@ -252,7 +266,7 @@ class Shaper:
         if column and names.plain(column) == "rewardmodel":
             value = values.parsed(value)
             value = value.get("ground_truth") if isinstance(value, dict) else None
-        if isinstance(value, dict) and self._reference_type == list[str]:
+        if isinstance(value, dict) and self._takes_list:
             value = value.get("text", value.get("target", value))
         if isinstance(value, list) and len(value) == 1 and self._reference_type is str:
             return value[0]
@@ -285,12 +299,12 @@ class Shaper:
                 f"the column 'answer' and add {_AS_WRITTEN}"
             )
         # A field for a number or for short accepted answers cannot be meant to hold a worked solution.
-        if self._reference_type in (list[str], int, float) and (final := values.final_answer(text)):
+        if (self._takes_list or self._reference_type in (int, float)) and (final := values.final_answer(text)):
             notes.append("the end of each worked solution as its answer")
             return final
         if not in_table:
             return text
-        if self._reference_type == list[str] and text.startswith("['"):
+        if self._takes_list and text.startswith("['"):
             notes.append("a list as the accepted answers")
             return values.parsed(text)
         if text in self._reading.dates_among_numbers:
@@ -302,7 +316,9 @@ class Shaper:
 
     def _number(self, cell: str, name: str, notes: Notes) -> str:
         if not values.may_have_decimal_comma(cell):
-            return cell
+            if (number := values.plain_number(cell)) != cell:
+                notes.append("numbers such as 12 000 as 12000")
+            return number
         separator = self._reading.separator or ""
         if name not in self._marks:
             is_reference = name in self._reference_names

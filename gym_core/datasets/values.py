@@ -39,6 +39,11 @@ _NUMPY_ARRAY = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*+)++\]|\[\s*+(?:-?\d[\
 _WITH_COMMA = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+),\d+|[-+]?[1-9]\d{0,2}(?:\.\d{3}){1,2}")
 _WITH_POINT = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)\.\d+|[-+]?[1-9]\d{0,2}(?:,\d{3})+")
 _ONLY_A_NUMBER = re.compile(r"[-+]?(?:0,\d+|\d+,0\d?|[\d.]+\.\d{3},\d+|\d+\.\d{3}\.\d{3})")
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?:(?:[\xa0\u202f\u2009'\u2019]\d{3})+(?:[.,]\d+)?|(?: \d{3})+,\d+|(?: \d{3})* 0\d\d)"
+)
+"""Matches a number with spaces or apostrophes between thousands. `12 100`, with a plain space, may be a list."""
+_ACCOUNTANTS_MINUS = re.compile(r"\((\d{1,3}(?:,?\d{3})*\.\d+)\)|(\d[\d.,]{2,})-")
 _FORMULA_OR_LIST = re.compile(r"\\[a-z]|\d,-\d|\d,\d{1,2},\d")
 Mark = Literal["comma", "point", "list"]
 
@@ -105,13 +110,27 @@ def decimal_mark(cells: Iterable[str], separator: str) -> Mark | None:
         has_comma, has_point = _WITH_COMMA.fullmatch(cell), _WITH_POINT.fullmatch(cell)
         if _FORMULA_OR_LIST.search(cell):
             marks.add("list")
+        elif _GROUPED.fullmatch(cell) and "," in cell:
+            marks.add("comma")
         elif has_point and not has_comma:
             marks.add("point")
         elif has_comma and not has_point and (separator == ";" or _ONLY_A_NUMBER.fullmatch(cell)):
             marks.add("comma")
     if "list" in marks and separator != ";":
         return "list"
-    return "point" if "point" in marks else "list" if "list" in marks else "comma" if marks else None
+    if "point" in marks:
+        return "point"
+    if "list" in marks:
+        return "list"
+    return "comma" if marks else None
+
+
+def plain_number(cell: str) -> str:
+    """Return a cell without spaces between thousands. Raises `ValueError` for a sign as accountants write it."""
+    if found := _ACCOUNTANTS_MINUS.fullmatch(cell):
+        number = found[1] or found[2]
+        raise ValueError(f"'{cell}' may be a negative number. Write -{number} or {number}")
+    return re.sub(r"[^-+.\d]", "", cell.replace(",", ".")) if _GROUPED.fullmatch(cell) else cell
 
 
 def may_have_decimal_comma(cell: str) -> bool:

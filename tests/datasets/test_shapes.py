@@ -3,6 +3,7 @@
 import csv
 import json
 import logging
+import re
 import zipfile
 from pathlib import Path
 
@@ -71,6 +72,7 @@ SHAPES = [
     ({"instruction": "Add.", "input": "2, 2", "output": "4"}, "Add.\n\n2, 2"),
     ({"instruction": "2+2?", "input": "", "output": "4"}, "2+2?"),
     ({"context": "Ann has 4.", "question": "How many?", "answer": "4"}, "Ann has 4.\n\nHow many?"),
+    ({"row_idx": 0, "row": {"Body": "Ann has 4.", "Question": "How many?", "Answer": "4"}}, "Ann has 4.\n\nHow many?"),
     ({"messages": [turn("user", "2+2?"), turn("assistant", "4")]}, "2+2?"),
     ({"input": [turn("user", "2+2?"), turn("assistant", "It is 4.")], "answer": "4"}, "2+2?"),
     ({"input": [turn("user", "2+2?"), turn("assistant", "Let me see")], "answer": "4"}, "2+2?|Let me see"),
@@ -82,7 +84,7 @@ SHAPES = [
 @pytest.mark.parametrize(("row", "shown"), SHAPES)
 def test_a_common_shape_needs_no_flag(row, shown):
     assert read([row, row]) == [(shown, "4")] * 2
-    assert read([row], ExactMatch) == [(shown, ["4"])]
+    assert [(one, str(*answers)) for one, answers in read([row], ExactMatch)] == [(shown, "4")]
 
 
 def test_columns_that_name_a_conversation_do_not_show_its_reply():
@@ -101,6 +103,7 @@ CHOICES = [
     {"question": FRUIT, "option1": "Leek", "option2": "Plum", "answer": "2"},
     {"question": FRUIT, "choices": "['Leek' 'Plum']", "answer": "B"},
     {"question": FRUIT, "subject": "food", "choices": ["Leek", "Plum"], "answer": 1},
+    {"question": {"stem": FRUIT, "choices": {"A": "Leek", "B": "Plum"}}, "answerKey": "B"},
     {"ctx": FRUIT, "endings": ["Leek", "Plum"], "label": "1"},
 ]
 
@@ -135,6 +138,7 @@ NUMBERS = [
     (";", ["4,5", "12.000", "1.234,5", "1,500"], ["4.5", "12000", "1234.5", "1.500"]),
     (";", ["3.142", "0.5"], ["3.142", "0.5"]),
     ("\t", ["4,5", "0,25"], ["4.5", "0.25"]),
+    ("\t", ["4,5", "-1\xa0234,75", "12 000", "12 100"], ["4.5", "-1234.75", "12000", "12 100"]),
     (",", ["1,000", "3.142"], ["1,000", "3.142"]),
     (",", ["4,5", r"\frac{1}{2}"], ["4,5", r"\frac{1}{2}"]),
 ]
@@ -151,10 +155,15 @@ def test_the_separator_and_the_column_show_the_decimal_mark(separator, written, 
 
 @pytest.mark.parametrize(
     ("separator", "cell", "fixes"),
-    [(",", "4,5", ["4.5", "4, 5"]), (";", "12.000", ["12000", "12.0000"]), (";", "1,500", ["1.5000", "1500"])],
+    [
+        (",", "4,5", ["4.5", "4, 5"]),
+        (";", "12.000", ["12000", "12.0000"]),
+        (";", "1,500", ["1.5000", "1500"]),
+        (",", "(4.50)", ["-4.50", "4.50"]),
+    ],
 )
 def test_a_number_with_two_readings_is_refused_with_fixes_that_work(separator, cell, fixes):
-    with pytest.raises(GymError, match=f"line 2: '{cell}' may have .*Write {fixes[0]} .*or {fixes[1]}"):
+    with pytest.raises(GymError, match=f"line 2: '{re.escape(cell)}' may .*Write {fixes[0]} .*or {fixes[1]}"):
         read(table_of([cell], separator))
     for fix in fixes:
         assert read(table_of([fix], separator)) == [("Q", fix)]
@@ -177,6 +186,11 @@ def test_latex_with_one_backslash_keeps_it(text):
 @pytest.mark.parametrize("text", ["def f():\n\tfrac = 1\n\to = 2\neq = 3\nu = 4", "Pay $5\nu pay $6", "a\fThe end"])
 def test_real_control_characters_stay(text):
     assert values.with_backslashes(text) == text
+
+
+def test_accepted_answers_as_pandas_and_squad_write_them():
+    assert read(file("question,answer\nQ,\"['a', 'b']\"\n"), ExactMatch) == [("Q", ["a", "b"])]
+    assert read([{"question": "Q", "answers": {"text": ["a", "b"]}}], ExactMatch) == [("Q", ["a", "b"])]
 
 
 def test_a_worked_solution_gives_its_final_answer():
