@@ -346,7 +346,7 @@ def test_the_reported_files(shared):
         if has_options:
             assert answer == "B" and f"{FRUIT}\n\nA. Leek\nB. Plum\n" in shown
         else:
-            assert answer == ([r"\frac{1}{2}"] if "latex" in path.name else ["4"]) and "4" not in shown, path
+            assert str(*answer) == (r"\frac{1}{2}" if "latex" in path.name else "4") and "4" not in shown, path
 
 
 def test_a_resume_takes_a_reshaped_file():
