@@ -23,6 +23,9 @@ from gym_core.processes import ChildProcess
 
 _BEAT_SECONDS = 0.5
 _DUMP_SIGNAL = signal.SIGURG  # Few programs use it, and by default it does nothing.
+# A run that ends within half a second needs no watchdog, so Python starts only then. The pipe keeps what it has missed.
+# The trap makes the shell wait for its `sleep` when both get SIGTERM, so that no zombie is left.
+_AFTER_A_WHILE = ("/bin/sh", "-c", 'trap exit TERM; { command -p sleep 0.5; } 2>/dev/null; exec "$@"', "sh")
 
 
 class Watchdog:
@@ -44,13 +47,13 @@ class Watchdog:
             stack.callback(os.close, pipe)
             os.set_blocking(pipe, False)
             options = {"pid": os.getpid(), "record": record and str(record.absolute()), "deadline": deadline}
-            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
+            command = [*_AFTER_A_WHILE, sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
             try:
                 options |= {"role": role, "signal": _DUMP_SIGNAL}
                 process = ChildProcess([*command, json.dumps(options)], stdin=incoming, stdout=subprocess.DEVNULL)
             finally:
                 os.close(incoming)
-            stack.callback(process.stop, 0)
+            stack.callback(process.stop, 1)
             faulthandler.register(_DUMP_SIGNAL, pipe, all_threads=False)
             stack.callback(faulthandler.unregister, _DUMP_SIGNAL)
             if role == "command":  # The number of each signal is written to the pipe, without the GIL.

@@ -2,8 +2,10 @@
 
 import io
 import json
+import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,6 +39,7 @@ def configure(**options):
 def waits(monkeypatch):
     """The pauses between attempts, which are recorded and not taken."""
     asked = []
+    monkeypatch.setattr(subprocess, "time", SimpleNamespace(sleep=time.sleep))  # It sleeps while a child ends.
     monkeypatch.setattr(time, "sleep", asked.append)
     return asked
 
