@@ -33,9 +33,10 @@ def discover(roots: Roots) -> Iterator[Found]:
     for rank, root in enumerate(roots):
         for folder in _plugin_folders(str(root)):
             in_roots.setdefault(Path(folder).resolve(), rank)
+    name_and_version = functools.cache(_name_and_version)  # One distribution may have dozens of entry points.
     for point in importlib_metadata.entry_points(group=PROJECT):
-        origin, version = _name_and_version(point)
-        plugin = Plugin(name=point.name, origin=origin, version=version, rank=len(roots), installed=True)
+        name, version = name_and_version(point.dist)
+        plugin = Plugin(name=point.name, origin=name or point.value, version=version, rank=len(roots), installed=True)
         if plugin.built_in:  # Any other installed plugin shadows it.
             plugin.rank += 1
         plugin.folder, is_package = _locate(point.value)
@@ -55,11 +56,11 @@ def discover(roots: Roots) -> Iterator[Found]:
         yield plugin, functools.partial(Manifest, manifest)
 
 
-def _name_and_version(point: importlib_metadata.EntryPoint) -> tuple[str, str | None]:
-    """Return the name and version of an entry point's distribution. `dist.metadata` would parse its whole README."""
-    text = point.dist and (point.dist.read_text("METADATA") or point.dist.read_text("PKG-INFO"))
+def _name_and_version(dist: importlib_metadata.Distribution | None) -> tuple[str | None, str | None]:
+    """Return the name and version of a distribution. `dist.metadata` would parse its whole README."""
+    text = dist and (dist.read_text("METADATA") or dist.read_text("PKG-INFO"))
     head = dict(re.findall(r"^(Name|Version): (.+)$", (text or "").partition("\n\n")[0], re.MULTILINE))
-    return head.get("Name", point.value), head.get("Version")
+    return head.get("Name"), head.get("Version")
 
 
 def _plugin_folders(root: str) -> Iterator[str]:
