@@ -16,10 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from cookiecutter.exceptions import CookiecutterException
-from cookiecutter.main import cookiecutter
-
 from gym_core import __version__
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.files import scratch_folder
@@ -128,6 +124,11 @@ def _reuse_verifier(spec: ProjectSpec) -> tuple[Mapping[str, Any], dict[str, str
 
 
 def _generate(spec: ProjectSpec, context: dict[str, Any], work: Path) -> Path:
+    # The template's hook imports this module in a new process, and needs none of these.
+    import jinja2
+    from cookiecutter.exceptions import CookiecutterException
+    from cookiecutter.main import cookiecutter
+
     if spec.template:
         template = spec.template
         if "://" in template and not template.startswith("git+") and not template.endswith(".zip"):
