@@ -18,6 +18,7 @@ demo: $(VENV)/.demo
 
 # Many tests wait for a process or a deadline, so four workers pay even on two cores.
 test: $(VENV)/.dev
+	$(COMPILE)
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-slow: $(VENV)/.dev

@@ -8,6 +8,7 @@ import pickle
 import re
 import shlex
 import shutil
+import ssl
 import subprocess
 import sys
 import textwrap
@@ -19,7 +20,7 @@ import importlib_metadata
 import pytest
 from hypothesis import settings
 
-from gym_core.registry import discovery, manifest
+from gym_core.registry import catalog, discovery, manifest
 from tests.in_process import restored_imports, run_in_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -27,6 +28,7 @@ settings.load_profile("seeded")
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent
+BUILT_IN_PACKAGES = ("gym_plugins.", "gym_games", "gym_judge", "gym_mcp", "gym_trainers")
 # Our dependencies install these. Loading them takes seconds in each pytest that a test starts.
 UNUSED_PYTEST_PLUGINS = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesispytest", "platformdirs", "schemathesis")
 
@@ -34,14 +36,16 @@ UNUSED_PYTEST_PLUGINS = ("anyio", "huggingface_hub", "hydra_pytest", "hypothesis
 def pytest_configure():
     gc.set_threshold(50_000, 10, 10)  # As the command does. Each pass goes through every imported library.
     _read_installed_plugins_once()
+    _read_certificates_once()
 
 
 def _read_installed_plugins_once():
-    """Cache the entry points and the built-in manifests. Reading them is most of the cost of a small run."""
+    """Cache the entry points and what the built-in manifests say. Reading them is most of the cost of a small run."""
     find_points, locate, read_yaml = importlib_metadata.entry_points, discovery._locate, manifest.read_yaml
     installed_points, located = functools.cache(find_points), functools.cache(locate)
     pickled = functools.cache(lambda path: pickle.dumps(read_yaml(path)))
-    first_path = set(sys.path)
+    first_path, built_in_folder = set(sys.path), f"{ROOT}/plugins/"
+    sections = {}
 
     def entry_points(**selection):
         added = [Path(one) for one in sys.path if one not in first_path and not one.startswith(sys.prefix)]
@@ -50,20 +54,44 @@ def _read_installed_plugins_once():
         return installed_points(**selection)
 
     def locate_module(name):
-        return located(name) if name.startswith("gym_plugins.") else locate(name)
+        return located(name) if name.startswith(BUILT_IN_PACKAGES) else locate(name)
 
     def read_manifest(path):
         """Return a new copy each time, so that no run can change what a later one reads."""
-        return pickle.loads(pickled(path)) if path.is_relative_to(ROOT / "plugins") else read_yaml(path)
+        return pickle.loads(pickled(path)) if str(path).startswith(built_in_folder) else read_yaml(path)
 
-    importlib_metadata.entry_points, discovery._locate, manifest.read_yaml = entry_points, locate_module, read_manifest
+    def read_entries(kind, descriptions, plugin):
+        """Return new copies of the checked entries of a built-in's section."""
+        if not str(plugin.manifest).startswith(built_in_folder):
+            return manifest.read_entries(kind, descriptions, plugin)
+        if (key := (plugin.manifest, kind)) not in sections:
+            sections[key] = pickle.dumps(list(manifest.read_entries(kind, descriptions, None)))
+        entries = pickle.loads(sections[key])
+        for entry in entries:
+            entry.plugin = plugin
+        return entries
+
+    importlib_metadata.entry_points, discovery._locate = entry_points, locate_module
+    manifest.read_yaml, catalog.read_entries = read_manifest, read_entries
+
+
+def _read_certificates_once():
+    """Share the TLS context of each file of certificates. httpx reads one for every client, even for plain HTTP."""
+    create = ssl.create_default_context
+    shared = functools.cache(create)
+
+    def create_default_context(*arguments, **options):
+        return (shared if options.get("cafile") else create)(*arguments, **options)
+
+    ssl.create_default_context = create_default_context
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Leave out a file of slow tests where they are deselected anyway, because importing torch takes seconds."""
-    if "not slow" in config.option.markexpr and collection_path.match("test_*.py"):
+    """Leave out a file whose tests are all deselected anyway, because importing torch or Ray takes seconds."""
+    if collection_path.match("test_*.py"):
         text = collection_path.read_text(encoding="utf-8")
-        if re.search(r"^pytestmark = \[?pytest\.mark\.slow", text, re.M):
+        marked = re.search(r"^pytestmark = \[?pytest\.mark\.(slow|full|peer)\b", text, re.M)
+        if marked and f"not {marked[1]}" in config.option.markexpr:
             return True
     return None
 

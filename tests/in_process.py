@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import gc
 import linecache
 import logging
@@ -70,12 +71,23 @@ def restored_imports(temporary_root):
 
 
 def _modules_below(folder, names):
-    found = []
+    found, elsewhere = [], _modules_elsewhere(folder)
     for name in names:
-        attributes = getattr(sys.modules.get(name), "__dict__", {})  # Asking for `__file__` would load a lazy module.
+        module = sys.modules.get(name)
+        if elsewhere.get(name) is module:
+            continue
+        attributes = getattr(module, "__dict__", {})  # Asking for `__file__` would load a lazy module.
         if str(folder) in str(attributes.get("__file__") or attributes.get("__spec__")):
             found.append(name)
+        else:
+            elsewhere[name] = module
     return found
+
+
+@functools.cache
+def _modules_elsewhere(folder):
+    """Return the record, by name, of the thousands of modules that are already known not to lie below a folder."""
+    return {}
 
 
 @contextlib.contextmanager

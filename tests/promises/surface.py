@@ -48,15 +48,19 @@ class Page:
         self.path, self.text = path, path.read_text(encoding="utf-8").replace("\\\n", " ")
         spans = re.findall(r"```.*?```|`[^`]+`", self.text, re.DOTALL)
         self.code = "\n".join(spans) if path.suffix == ".md" else self.text
+        self.passages = re.split(r"\n\n|\n\|", self.text)
+        self._lowered = self.text.lower()
 
     def mentions(self, name):
         """Return whether the page is about something, as `ModelCall` or as "model calls"."""
         words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]", name)
+        if not all(word.lower() in self._lowered for word in words):  # This is much quicker than the search.
+            return False
         return bool(re.search(rf"(?<![a-z]){'[ _-]?'.join(words)}", self.text, re.IGNORECASE))
 
 
 def has_word(text, word):
-    return bool(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text))
+    return word in text and bool(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text))
 
 
 @functools.cache
@@ -70,7 +74,7 @@ def pages(topic=""):
 
 def is_shown(word, topic=""):
     """Return whether a word occurs as code on a page that mentions the topic, if one is given."""
-    return any(word in page.code and has_word(page.code, word) for page in pages(topic))
+    return any(has_word(page.code, word) for page in pages(topic))
 
 
 def parameters(path, function, name, is_documented, skipped=()):
@@ -78,7 +82,7 @@ def parameters(path, function, name, is_documented, skipped=()):
 
     Anywhere on such a page will do for `word=`, or for a name of several words. Its position is not listed.
     """
-    passages = [part for page in pages(name) for part in re.split(r"\n\n|\n\|", page.text) if has_word(part, name)]
+    passages = [part for page in pages(name) for part in page.passages if has_word(part, name)]
     for parameter in inspect.signature(function).parameters.values():
         word = parameter.name
         can_be_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
@@ -126,6 +130,9 @@ def documented_modules():
 def python_names():
     # verl is too large to install for this.
     sys.modules["verl.experimental.agent_loop.agent_loop"] = mock.Mock(AgentLoopBase=object)
+    # What the TRL adapter imports takes seconds, and gives it no public name.
+    for name in ("accelerate.utils", "datasets", "torch", "gym_trainers.trl_policy"):
+        sys.modules[name] = mock.Mock(__spec__=mock.Mock())
     for module_name, taken in documented_modules().items():
         module = importlib.import_module(module_name)
         for name in {*getattr(module, "__all__", ()), *taken}:

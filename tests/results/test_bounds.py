@@ -9,7 +9,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from scipy import stats
 
 from gym_core import (
     Environment,
@@ -131,6 +130,8 @@ def test_a_run_in_which_everything_failed_says_that_it_has_no_mean():
 
 
 def test_a_verdict_stands_only_if_every_way_to_fill_the_gaps_gives_it():
+    from scipy import stats
+
     def verdict(pairs):
         up, down = pairs.count((0, 1)), pairs.count((1, 0))
         if not up + down or stats.binom.cdf(min(up, down), up + down, 0.5) >= 0.025:

@@ -3,7 +3,6 @@ import json
 from pathlib import Path
 
 import pytest
-from scipy import stats
 
 from gym_core import Environment, Model, Response, StoredRun, evaluate, read_rows
 from gym_core.results.compare.report import ComparedRun, compare
@@ -20,6 +19,8 @@ def report_of(gym, *arguments, status=0):
 
 
 def test_recorded_gsm8k_systems_flip_as_their_labels_imply(shared, gym):
+    from scipy import stats
+
     rows = list(read_rows(shared / "data/gsm8k/example_model_solutions.jsonl.gz"))
 
     class LastLine(Environment):
@@ -87,6 +88,8 @@ def test_several_candidates_are_corrected_for(gym, make_run):
 
 
 def test_repeats_do_not_count_as_tasks(make_run):
+    from scipy import stats
+
     old = {f"q{n}": [n / 20, n / 30] * 5 for n in range(12)}
     new = {f"q{n}": [(n * 7 % 12) / 15] * 3 for n in range(12)}
     report = compare(

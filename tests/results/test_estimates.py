@@ -6,7 +6,6 @@ from collections import Counter
 import numpy
 import pytest
 from hypothesis import given, strategies as st
-from scipy import stats
 
 from gym_core.results.passk import majority_at, pass_at
 from gym_core.results.stats import Sample, clustered_mean, t_bound
@@ -40,12 +39,16 @@ def test_majority_at_k_is_the_score_of_the_commonest_vote(votes):
 
 
 def test_t_quantiles_equal_scipys():
+    from scipy import stats
+
     degrees = [*range(1, 320), 1000, 10**6]
     assert [t_bound(0.05, one) for one in degrees] == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-9)
 
 
 @given(st.lists(numbers, min_size=2, max_size=40))
 def test_a_sample_is_described_as_scipy_would(values):
+    from scipy import stats
+
     sample = Sample(values)
     margin = stats.t.ppf(0.975, len(values) - 1) * numpy.std(values, ddof=1) / math.sqrt(len(values))
     assert sample.std == pytest.approx(statistics.stdev(values), abs=1e-9)
@@ -55,6 +58,8 @@ def test_a_sample_is_described_as_scipy_would(values):
 
 @given(st.lists(st.lists(numbers, min_size=1, max_size=5), min_size=2, max_size=20))
 def test_the_clustered_error_is_the_sandwich_estimate(tasks):
+    from scipy import stats
+
     rewards = numpy.concatenate(tasks)
     residuals = numpy.array([sum(numpy.array(task) - rewards.mean()) for task in tasks])
     error = math.sqrt(len(tasks) / (len(tasks) - 1) * residuals @ residuals) / len(rewards)
@@ -65,6 +70,8 @@ def test_the_clustered_error_is_the_sandwich_estimate(tasks):
 
 @given(st.lists(st.sampled_from([0, 1]), min_size=2, max_size=60), st.integers(1, 8))
 def test_passes_get_wilsons_interval_which_identical_repeats_do_not_narrow(passes, repeats):
+    from scipy import stats
+
     wilson = stats.binomtest(sum(passes), len(passes)).proportion_ci(method="wilson")
     estimate = clustered_mean([one * repeats for one in passes], [repeats] * len(passes), binary=True)
     assert estimate.interval == pytest.approx(tuple(wilson), abs=1e-9)

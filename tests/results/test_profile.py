@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from gym_core import GymError, StoredRun
 from gym_core.operations.reports import profile_run
@@ -28,6 +27,8 @@ def test_the_spread_and_the_share_without_signal(gym, make_run):
 
 def test_reward_is_related_to_traits_within_a_task_only(gym, make_run, rewrite):
     """Easy tasks get long answers, yet on any one task the longer answer is the worse."""
+    from scipy import stats
+
     rng = random.Random(1)
     rewards = np.array([[int(rng.random() < (task + 1) / 32) for _ in range(6)] for task in range(30)])
     tokens = np.array(

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
-from scipy import optimize, stats
 
 from gym_core.results.compare.significance import holm, paired_difference, welch_interval
 from gym_core.results.stats import coin_tails, t_bound, t_tails
@@ -15,11 +14,15 @@ TRIALS = 2000
 
 @given(st.floats(-60, 60), st.floats(1, 300_000))
 def test_tails_of_t_equal_scipys(statistic, degrees):
+    from scipy import stats
+
     assert t_tails(statistic, degrees) == pytest.approx(2 * stats.t.sf(abs(statistic), degrees), rel=1e-7, abs=1e-300)
 
 
 @given(st.floats(1e-6, 0.9), st.floats(1, 300_000))
 def test_bounds_of_t_equal_scipys(tails, degrees):
+    from scipy import stats
+
     assert t_bound(tails, degrees) == pytest.approx(stats.t.isf(tails / 2, degrees), rel=1e-7)
 
 
@@ -32,12 +35,16 @@ def test_tails_of_a_coin_equal_counting():
 
 @given(st.integers(0, 50_000), st.integers(1, 400))
 def test_tails_of_a_coin_equal_scipys(heads, lead):
+    from scipy import stats
+
     expected = stats.binomtest(heads, 2 * heads + lead).pvalue
     assert coin_tails(heads, heads + lead) == pytest.approx(expected, rel=1e-7)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_means_get_scipys_paired_t_test(seed):
+    from scipy import stats
+
     rng = random.Random(seed)
     old = [rng.random() for _ in range(rng.choice([20, 80, 1000]))]
     new = [one + rng.gauss(0.02, 0.3) for one in old]
@@ -51,6 +58,8 @@ def test_means_get_scipys_paired_t_test(seed):
 
 @pytest.mark.parametrize(("up", "down", "tasks"), [(16, 2, 50), (3, 9, 100), (0, 5, 30), (1, 1, 4), (300, 240, 5000)])
 def test_flips_get_mcnemars_test_and_the_ends_of_the_score_interval(up, down, tasks):
+    from scipy import optimize, stats
+
     found = paired_difference([1] * up + [-1] * down + [0] * (tasks - up - down), binary=True)
     assert found.p_value == pytest.approx(stats.binomtest(up, up + down).pvalue)
     for end in found.interval:
@@ -85,6 +94,7 @@ def test_holm_equals_closed_testing(p_values):
 
 def simulate(rng, binary, tasks, repeats, gain):
     """Each trial's differences. Tasks differ in difficulty, and each model has strengths of its own."""
+    from scipy import stats
 
     def chances(shape, gain):
         return 1 / (1 + np.exp(-(difficulty + gain + rng.normal(0, 0.7, shape))))

@@ -15,7 +15,7 @@ from gym_core import read_rollouts
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which thread is running")
 
 POWERS = """
-    import os, signal
+    import ctypes, functools, operator, os, signal
     from gym_core import Environment, tool
 
     class Powers(Environment):
@@ -24,7 +24,10 @@ POWERS = """
             if exponent == 0 and not os.path.exists("suspended"):
                 open("suspended", "w").close()
                 os.kill(os.getpid(), signal.SIGSTOP)
-            return str(9**exponent % 1000)
+            # No thread can take the GIL between these steps. The first spares the processor until the watchdog looks.
+            wait = functools.partial(ctypes.PyDLL(None).sleep, 4 if exponent > 1000 else 0)
+            _, result = map(operator.call, [wait, functools.partial(pow, 9, exponent)])
+            return str(result % 1000)
 
         def verify(self, task, response):
             return float("error" not in response.text)
@@ -68,7 +71,7 @@ def test_a_tool_that_holds_the_gil_is_named_and_the_run_stops_and_resumes(powers
         finally:
             run.kill()
     said = Path("log").read_text()
-    assert f"the tool 'power' ({Path.cwd() / 'powers.py'}, line 10) has frozen the run" in said
+    assert f"the tool 'power' ({Path.cwd() / 'powers.py'}, line 12) has frozen the run" in said
     assert "run_killable" in said and "--resume" in said
     gym_process(*words, "--resume")
     assert (rewards(), len(powers.server.requests)) == ([1, 0, 1], 6)

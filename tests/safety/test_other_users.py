@@ -27,10 +27,9 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a s
 
 def as_nobody(script, *arguments):
     """Bash makes the connections, since this Python may lie where only its owner can read it."""
-    command = ["bash", "-c", script, "bash", *map(str, arguments)]
-    return subprocess.run(
-        command, user=NOBODY, group=NOBODY, cwd="/", capture_output=True, text=True, check=True
-    ).stdout
+    # With `user=`, Python would copy this whole process for each call.
+    command = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--keep-groups", "bash", "-c", script, "bash"]
+    return subprocess.run([*command, *map(str, arguments)], cwd="/", capture_output=True, text=True, check=True).stdout
 
 
 def request(url, body=None):

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from gym_plugins.executors.ray.executor import Relay
-
 
 def test_the_runs_key_is_not_paired_with_a_nodes_url(monkeypatch):
+    from gym_plugins.executors.ray.executor import Relay
+
     monkeypatch.setenv("OPENAI_BASE_URL", "http://node.example/v1")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-of-the-node")
     code = "import os; print(*map(os.getenv, ['OPENAI_API_KEY', 'OPENAI_BASE_URL', 'ANTHROPIC_API_KEY']))"

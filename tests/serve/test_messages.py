@@ -3,8 +3,6 @@
 import copy
 import json
 
-import anthropic
-import openai
 import pytest
 from hypothesis import given, strategies as st
 
@@ -16,6 +14,8 @@ ASK = {"model": "any", "max_tokens": 9, "messages": [{"role": "user", "content":
 
 @pytest.fixture
 def connect(start):
+    import anthropic
+
     clients = []
 
     def make(upstream, api_key="any", **more):
@@ -113,6 +113,9 @@ def test_thinking_is_shown_if_asked_for_and_goes_back_to_the_model(connect, serv
 
 
 def test_each_client_gets_errors_in_its_own_shape(connect, model):
+    import anthropic
+    import openai
+
     client = connect(model, api_key="the-right-token", server_token="the-right-token")
     refusals = {
         "invalid_request_error": (400, "max_tokens", lambda: client.messages.create(**ASK | {"max_tokens": 0})),

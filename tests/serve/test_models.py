@@ -1,6 +1,5 @@
 """The model routes, through OpenAI's own client."""
 
-import openai
 import pytest
 import yaml
 
@@ -10,6 +9,8 @@ CALL = 'add {"amount": 1}; Done.'
 
 @pytest.fixture
 def client(start, model):
+    import openai
+
     running = start(environment="calculator", model_url=model.url)
     with openai.OpenAI(base_url=running.urls["policy_model"] + "/v1", api_key="any", max_retries=0) as client:
         yield client
@@ -69,6 +70,8 @@ def test_a_chat_tool_is_strict_only_if_it_says_so(start, serve):
 
 
 def test_reasoning_and_a_cut_off_reply_survive_both_apis(start, serve):
+    import openai
+
     message = {"content": "4", "reasoning_content": "2 and 2"}
     upstream = serve(lambda body: {"choices": [{"message": message, "finish_reason": "length"}]})
     url = start(environment="calculator", model_url=upstream.url).urls["policy_model"]
@@ -88,6 +91,8 @@ def test_reasoning_and_a_cut_off_reply_survive_both_apis(start, serve):
 
 
 def test_what_the_model_type_cannot_send_is_the_callers_fault_and_an_upstream_fault_is_not(client):
+    import openai
+
     with pytest.raises(openai.UnprocessableEntityError, match="previous_response_id"):
         client.responses.create(model="m", input="x", previous_response_id="resp_1")
     with pytest.raises(openai.InternalServerError) as failure:

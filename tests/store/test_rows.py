@@ -3,7 +3,6 @@ import json
 from pathlib import Path
 
 import pytest
-from openai.types.responses import Response as OpenAIResponse
 
 from gym_core import (
     ContextOverflow,
@@ -65,6 +64,8 @@ def rollouts():
 
 
 def test_every_response_is_one_that_the_openai_client_accepts(rollouts):
+    from openai.types.responses import Response as OpenAIResponse
+
     rows = [*read_rows("r.jsonl"), *read_rows("r_failures.jsonl")]
     assert {row["input"]: row["_gym"]["stop_reason"] for row in rows} == ENDINGS
     for row in rows:

@@ -3,9 +3,6 @@
 import json
 
 import pytest
-from anthropic import Anthropic
-from anthropic.types import Message, RawMessageStreamEvent
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from pydantic import TypeAdapter
 
 import gym_core
@@ -31,6 +28,8 @@ def text(words):
 
 
 def message(*content, stop="end_turn", **usage):
+    from anthropic.types import Message
+
     reply = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": list(content)}
     reply |= {"stop_reason": stop, "usage": {"input_tokens": 7, "output_tokens": 3, **usage}}
     Message.model_validate(reply)
@@ -80,6 +79,8 @@ def spelt_out(value):
 
 @pytest.fixture(scope="module")
 def parameters():
+    from anthropic.types.message_create_params import MessageCreateParamsStreaming
+
     return TypeAdapter(MessageCreateParamsStreaming)
 
 
@@ -121,6 +122,9 @@ def test_thinking_and_calls_go_back_as_they_came(exchange):
 
 
 def test_the_official_client_reads_the_streams_of_these_tests(serve):
+    from anthropic import Anthropic
+    from anthropic.types import RawMessageStreamEvent
+
     reply = message(THINKING, text("Let me see."), *HIDDEN, USE, stop="tool_use", cache_read_input_tokens=100)
     for event in events_of(reply):
         TypeAdapter(RawMessageStreamEvent).validate_python(event)
@@ -152,6 +156,8 @@ def test_a_prompt_that_is_too_long_is_not_sent_again(exchange):
 
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/messages"])
 def test_the_route_is_the_official_clients(exchange, path):
+    from anthropic import Anthropic
+
     server, _ = exchange((200, message(text("5"))), (200, message()), path=path)
     with Anthropic(base_url=server.url.removesuffix("/v1"), api_key="sk-from-the-shell") as client:
         client.messages.create(model="m", max_tokens=1, messages=[{"role": "user", "content": "Hi."}])
@@ -245,25 +251,29 @@ def test_what_the_api_lacks_is_not_dropped_in_silence(exchange, params):
 
 @pytest.mark.parametrize(
     "reply, reason, requests",
-    [
-        (message(USE, stop="max_tokens"), "max_output_tokens", 1),
-        (message(stop="refusal"), "content_filter", 1),
-        (message(), "empty_output", 1),
-        (message(text("4"), stop="model_context_window_exceeded"), "context_overflow", 1),
-        (error(400, "invalid_request_error", "messages: roles must alternate"), "failed", 1),
-        (stream(events_of(message(text("4")))[:-2]), "completed", 2),
-        (stream([*events_of(message(text("4")))[:3], error(0, "overloaded_error", "Overloaded")[1]]), "completed", 2),
-        (message(text("4"), stop=None), "completed", 2),
-        (message(text("4")) | {"stop_reason": "network_error"}, "completed", 2),
-        ((200, message(text("4"))), "completed", 1),
-        ({"content": []}, "completed", 2),
-        (error(529, "overloaded_error", "Overloaded"), "completed", 2),
-        ({"content": "garbled"}, "completed", 2),
-        (message(USE, stop="schema_enforcement_failed"), "incomplete", 1),
+    [  # Each reply is made in its test, because `message` imports the client, which takes seconds.
+        (lambda: message(USE, stop="max_tokens"), "max_output_tokens", 1),
+        (lambda: message(stop="refusal"), "content_filter", 1),
+        (lambda: message(), "empty_output", 1),
+        (lambda: message(text("4"), stop="model_context_window_exceeded"), "context_overflow", 1),
+        (lambda: error(400, "invalid_request_error", "messages: roles must alternate"), "failed", 1),
+        (lambda: stream(events_of(message(text("4")))[:-2]), "completed", 2),
+        (
+            lambda: stream([*events_of(message(text("4")))[:3], error(0, "overloaded_error", "Overloaded")[1]]),
+            "completed",
+            2,
+        ),
+        (lambda: message(text("4"), stop=None), "completed", 2),
+        (lambda: message(text("4")) | {"stop_reason": "network_error"}, "completed", 2),
+        (lambda: (200, message(text("4"))), "completed", 1),
+        (lambda: {"content": []}, "completed", 2),
+        (lambda: error(529, "overloaded_error", "Overloaded"), "completed", 2),
+        (lambda: {"content": "garbled"}, "completed", 2),
+        (lambda: message(USE, stop="schema_enforcement_failed"), "incomplete", 1),
     ],
 )
 def test_how_a_call_ends(exchange, reply, reason, requests):
-    server, rollout = exchange(reply)
+    server, rollout = exchange(reply())
     assert (rollout.stop_reason, len(server.requests)) == (reason, requests)
 
 

@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
-from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 
 import gym_core
@@ -66,6 +64,9 @@ def spelt_out(value):
     ],
 )
 def test_a_request_has_the_shapes_of_openais_client(exchange, choice, sent):
+    from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+    from openai.types.responses import ResponseOutputItem
+
     picture = [{"type": "input_text", "text": "Add."}, {"type": "input_image", "image_url": IMAGE, "detail": "low"}]
     params = {
         "instructions": "Be exact.",

@@ -4,7 +4,6 @@ import threading
 import time
 
 import pytest
-from openai import AzureOpenAI
 
 import gym_core
 
@@ -34,6 +33,8 @@ def run(tasks=1, **settings):
 
 
 def test_nemo_gyms_config_reaches_the_url_of_the_official_client(serve, write):
+    from openai import AzureOpenAI
+
     open_now, peak = set(), []
 
     def handler(body):

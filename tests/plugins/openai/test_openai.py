@@ -1,7 +1,6 @@
 """What `openai` sends, and what it makes of replies."""
 
 import pytest
-from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
 import gym_core
@@ -37,6 +36,8 @@ def exchange(serve, monkeypatch):
 
 
 def test_items_pass_through_in_both_directions(exchange):
+    from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
+
     picture = {"role": "user", "content": [{"type": "input_image", "image_url": "data:,", "detail": "auto"}]}
     usage = {
         "input_tokens": 7,

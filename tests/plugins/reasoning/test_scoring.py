@@ -2,27 +2,24 @@ import itertools
 import json
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
 
-pytest.importorskip("reasoning_gym")
-
-import reasoning_gym
-import sympy
-from reasoning_gym.utils import extract_answer
-
-from gym_plugins.environments.reasoning import library, producer
 from gym_plugins.environments.reasoning.entries import generators, solution_of
-from gym_plugins.environments.reasoning.formulas import read_formula
 from gym_plugins.environments.reasoning.preset import find_answer
 from gym_plugins.environments.reasoning.rules import decide
+
+pytestmark = pytest.mark.skipif(not find_spec("reasoning_gym"), reason="needs the extra `reasoning`")
 
 PAYLOAD = "__import__('os').mkdir('owned')"
 
 
 def solves(answer, entry):
+    from gym_plugins.environments.reasoning import library
+
     decision = decide(answer, entry)
     return library.score(answer, entry, {}) == 1 if decision is None else decision
 
@@ -39,6 +36,8 @@ def test_the_manifest_is_current():
 
 
 def test_every_module_that_evaluates_text_has_been_read():
+    import reasoning_gym
+
     root = Path(reasoning_gym.__file__).parent
     evaluating = re.compile(r"(?<![\w.])(?:eval|exec)\(|sympify|parse_expr|parse_latex|lambdify")
     assert {path.stem for path in root.rglob("*.py") if evaluating.search(path.read_text())} == {
@@ -51,6 +50,8 @@ def test_every_module_that_evaluates_text_has_been_read():
 
 
 def test_a_generator_with_few_questions_asks_each_once_and_in_one_split():
+    from gym_plugins.environments.reasoning import producer
+
     splits, options = ("train", "validation", "test", "benchmark", "example"), {"min_value": 2, "max_value": 41}
     rows = [
         row for seed, split in enumerate(splits) for row in producer.rows("prime_factorization", options, seed, split)
@@ -62,6 +63,8 @@ def test_a_generator_with_few_questions_asks_each_once_and_in_one_split():
 
 @pytest.mark.parametrize("generator", generators())
 def test_the_solution_passes_and_junk_does_not(generator):
+    from gym_plugins.environments.reasoning import library, producer
+
     (row,) = itertools.islice(producer.rows(generator, {}, 0, "train"), 1)
     if generator not in ("boxnet", "rush_hour"):
         assert solves(solution_of(row), row)
@@ -115,10 +118,14 @@ def test_right_and_wrong_answers(row, right, wrong):
 
 
 def test_a_list_keeps_the_partial_credit_of_the_library():
+    from gym_plugins.environments.reasoning import library
+
     assert library.score("[1, 2]", entry("spiral_matrix", "1 2"), {}) == 0.1
 
 
 def test_a_broken_row_is_not_a_wrong_answer():
+    from gym_plugins.environments.reasoning import library
+
     with pytest.raises(KeyError):
         library.score("1", entry("calendar_arithmetic", "2"), {})
 
@@ -133,11 +140,17 @@ formulas = st.recursive(
 
 @given(formulas)
 def test_formulas_are_read_as_sympy_reads_them(text):
+    import sympy
+
+    from gym_plugins.environments.reasoning.formulas import read_formula
+
     assert read_formula(text) == sympy.parse_expr(text)
 
 
 @given(st.lists(st.sampled_from(["<answer>", "</answer>", "\\boxed{", "}", "a", "b", " ", "\n"])).map("".join))
 def test_the_preset_reads_tags_as_the_library_does(text):
+    from reasoning_gym.utils import extract_answer
+
     if (tagged := extract_answer(text)) is not None:
         assert find_answer(text) == tagged
 
