@@ -19,6 +19,7 @@ from gym_core.store.rows import PARAMS, Row
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "ai": "assistant"}
 _KNOWN = frozenset(map(names.plain, names.ALL))
 _NESTED = {"question": {"stem", "choices"}, "row": {"row_idx"}}
+_INSTRUCTION_COLUMNS = ("instruction", "Instruction", "INSTRUCTION")
 _AS_WRITTEN = "--columns answer=answer"
 
 Notes = list[str]
@@ -64,6 +65,8 @@ class Shaper:
 
     def fit(self, row: Row) -> Row:
         """Return a row as the environment needs it. Raises `ValueError` if it could be read in two ways."""
+        if self._is_clean(row):
+            return row
         notes: Notes = []
         try:
             row = self._with_latex(self._flattened(row, notes), notes)
@@ -75,6 +78,20 @@ class Shaper:
         finally:
             for note in notes:
                 self._reading.note(note)
+
+    def _is_clean(self, row: Row) -> bool:
+        """Return True for the most common row, quickly: its fields have needed no step, and no value needs a look."""
+        if self._steps.get(tuple(row)) != [] or self._reading.separator is not None or self._has_choices:
+            return False
+        for name, value in row.items():
+            if type(value) is str:
+                if name in _INSTRUCTION_COLUMNS or values.may_have_lost_backslash(value):
+                    return False
+                if name in self._reference_names and values.may_be_no_final_answer(value):
+                    return False
+            elif type(value) not in (int, float, bool) and names.plain(name) in _KNOWN:
+                return False
+        return True
 
     def _with_needed_fields(self, row: Row, notes: Notes) -> Row:
         """Take as few steps as make the row fit. The first row with these fields that fits decides for the others."""
@@ -148,8 +165,8 @@ class Shaper:
             if reply and (is_shown or is_needed or "input" in self._columns):  # Otherwise the model continues it.
                 return self._with_conversation(row, given, notes)
             return row if reply or asked == given else row | {"input": asked}
-        column = "instruction" if "instruction" in row else "Instruction"
-        instruction = row.get(column)
+        column = next((name for name in _INSTRUCTION_COLUMNS if name in row), "")
+        instruction = row[column] if column else None
         if not (isinstance(given, str) and isinstance(instruction, str) and instruction.strip()):
             return row
         if "input" in self._columns or self._declares(names.INSTRUCTIONS) or self._is_shown(instruction, row):

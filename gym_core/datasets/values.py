@@ -25,6 +25,7 @@ _COMMAND = re.compile(
 )
 _SHORT_COMMAND = re.compile(r"(?:\n(?:eq?|eg|u|ot|i|mid)|\t(?:o|op|anh?|au))(?![A-Za-z.])")
 """Commands that are also a line break or a tab before a word, and so count only inside a formula."""
+_AFTER_A_LINE_BREAK = re.compile(r"\n[aeuoimlg]")
 _SPACED_COMMAND = re.compile(r"(?:^\nu|(?<![^ ])(?:\ne|\t(?:o|an|au)))(?![A-Za-z.])")
 """The same, in a text of one line that is a formula without dollar signs."""
 _FORMULA = re.compile(r"(?<![\w$])\$[^$ ][^$]{0,300}+(?<!\s)\$(?![\w$])|\\\([^$]{1,300}?\\\)")
@@ -48,13 +49,20 @@ _FORMULA_OR_LIST = re.compile(r"\\[a-z]|\d,-\d|\d,\d{1,2},\d")
 Mark = Literal["comma", "point", "list"]
 
 
+def may_have_lost_backslash(text: str) -> bool:
+    """Return False, quickly, for most of the texts that `with_backslashes` would leave alone."""
+    if "\n" in text and _AFTER_A_LINE_BREAK.search(text):
+        return True
+    return "\t" in text or "\r" in text or "\f" in text or "\b" in text or "\a" in text or "\v" in text
+
+
 def with_backslashes(value: Any) -> Any:
     """Restore the LaTeX commands that JSON or Python read as control characters, such as a form feed and `rac`."""
     if isinstance(value, list):
         return [with_backslashes(one) for one in value]
     if isinstance(value, dict):
         return {key: with_backslashes(one) for key, one in value.items()}
-    if not isinstance(value, str) or value.isprintable():
+    if not isinstance(value, str) or not may_have_lost_backslash(value):
         return value
     text = _COMMAND.sub(_spelt_out, value)
     if _SHORT_COMMAND.search(text):
@@ -71,6 +79,11 @@ def _spelt_out(command: re.Match[str]) -> str:
 def is_missing(text: str, in_table: bool) -> bool:
     """Return True for what stands for no value. JSON has a null, so there a text such as "null" is meant."""
     return bool(_MISSING.fullmatch(text.strip()) or (in_table and _MISSING_IN_A_TABLE.fullmatch(text)))
+
+
+def may_be_no_final_answer(text: str) -> bool:
+    """Return True if a reference in JSON is missing, or may be a worked solution."""
+    return "####" in text or "\\boxed" in text or is_missing(text, in_table=False)
 
 
 def final_answer(solution: str) -> str | None:
