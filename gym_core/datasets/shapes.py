@@ -131,7 +131,7 @@ class Shaper:
             is_nested = isinstance(inner, dict) and marks <= {*row, *inner}
             if is_nested and row.get("input") is None and not self._declares([name]) and not self._fits(row):
                 notes.append(f"the fields inside '{name}'")
-                return {key: value for key, value in row.items() if key != name} | row[name]
+                return {key: value for key, value in row.items() if key != name} | dict(row[name])
         return row
 
     def _with_latex(self, row: Row, notes: Notes) -> Row:
