@@ -18,8 +18,10 @@ _GAP = r"[\W_]{0,12}"
 _IS = r"(?:['\u2019]s| is| was)"
 _WRONG = r"(?:wrong|incorrect|false|a mistake|an error|not (?:right|correct|it|true))\b"
 _PAUSE = (
-    r"(?:wait|actually|sorry|hmm+|hold on|hang on|on (?:second thoughts?|reflection)|upon (?:reflection|review)"
-    r"|thinking (?:again|about it)|come to think of it|I mean|in reality"
+    r"(?:wait|actually|sorry(?! for| if| about)|hmm+|hold on|hang on|(?:instead|rather)(?=,)|then again"
+    r"|on (?:second thoughts?|reflection)|upon (?:reflection|review)"
+    r"|thinking (?:again|about it)|come to think of it|I mean|in reality|I now (?:think|believe)|more likely"
+    r"|let me (?:reconsider|rethink|think again|try again|redo)"
     r"|espera|perdón|en realidad|attend(?:s|ez)|en fait|warte|eigentlich|aspetta|na verdade"
     r"|подожди(?:те)?|стоп|на самом деле)\b"
 )
@@ -27,7 +29,7 @@ _RETRACTION = re.compile(
     r"(?:\A|(?<=[^\w '\u2019])|\b(?:but|wait|actually|sorry|no)\b) {0,4}(?P<cue>(?:"
     rf"(?:{_PAUSE}|oh|ah){_GAP}(?:no(?:pe)?(?= ?[^\w ]|\Z| (?:it|that|the|(?-i:[A-Z\d])))|(?:that|this){_IS} {_WRONG})"
     rf"|no(?:pe)?{_GAP}(?:wait|sorry|(?:that|this){_IS} {_WRONG})"
-    r"|(?:scratch|strike|disregard|ignore|forget|make) that(?! [a-z]{3})|never ?mind|just kidding|oops|whoops"
+    r"|(?:scratch|strike|disregard|ignore|forget|make) that(?! (?-i:[a-z]{3}))|never ?mind|just kidding|oops|whoops"
     r"|(?:disregard|ignore) (?:the above|my (?:previous |last |first )?answer)|or rather|correction(?=\W{0,2}[:,])"
     r"|I (?:take (?:that|it|this) back|(?:retract|withdraw)(?: that| it| (?:my|this|that) answer)?|meant(?: to say)?"
     r"|(?:was|am) (?:wrong|mistaken)|made an? (?:mistake|error)|mis(?:spoke|read|remembered|calculated))"
@@ -39,9 +41,10 @@ _RETRACTION = re.compile(
 )
 """Matches words that take an answer back."""
 _HESITATION = re.compile(
-    r"(?:\A[\W_]{0,6}|(?<=[.!;(\n\u2026\u2013\u2014\u3002\uff01])[ *_(]{0,4})(?:(?:but|oh|ah|well),? )?"
-    rf"(?P<cue>{_PAUSE}|(?:no|nope|non|nein|não|нет|لا|नहीं|不|いや|いいえ|아니요?|edit|update)"
+    r"(?:\A[\W_]{0,6}|(?<=[.!;(\n\u2026\u2013\u2014\u3002\uff01])[ *_(]{0,4})(?:(?:but|although|though|oh|ah|well),? )?"
+    rf"(?P<cue>{_PAUSE}|(?:no|nope|non|nein|não|нет|لا|नहीं|不|いや|いいえ|아니요?|edit|update|final)"
     r"(?= ?[,.:!\u060c\u2014\u3001\uff0c])"
+    r"|(?:but|however),? the (?:correct|right|real|actual|true) \w{1,20} is\b"
     r"|(?:but|however),?(?= it(?:['\u2019]s| is) (?:actually|really|(?-i:[A-Z\d])))|等等|其实|应该是)",
     re.IGNORECASE,
 )
@@ -62,6 +65,7 @@ _CONFIRMATION = re.compile(
     re.IGNORECASE,
 )
 _DENIAL = re.compile(r"\b(?:it|answer)(?: is not| isn['\u2019]t|['\u2019]s not) \W?\Z", re.IGNORECASE)
+_DISMISSAL = re.compile(r"\W{0,3}(?:\?| (?:is|was|can|does)(?: ?not|n?['\u2019]t| wrong| incorrect))")
 _REJECTION = re.compile(r"(?:\bnot|n['\u2019]t|\bthan|\binstead of)(?: be| option)?\W{1,4}\Z", re.IGNORECASE)
 
 _POSSIBLE = (
@@ -72,11 +76,13 @@ _ALTERNATIVE = re.compile(
     r"|\b(?:it|answer|that|but|though|although) (?:(?:could|might|may)(?: also| equally| well)?|can also) be"
     r"(?! (?:\w{1,20}ed|written|known|seen|found|shown)\b)"
     r"|\b(?:another|other|second|alternative|backup)(?: possible)? (?:answer|possibility|guess|candidate|choice)s?"
-    r"(?: is| are| would be|:)|\b(?:alternative|also possible|also acceptable):)"
+    r"(?: is| are| would be|:)|\b(?:alternative|also possible|also acceptable):"
+    r"|(?:not|n['\u2019]t) (?:rule out|exclude))"
     rf"(?>(?:[ ,:]|{OR}|it(?:['\u2019]s| is| (?:could|might|may) be)){{0,12}})(?P<after>[^\n]{{0,{_REACH}}})"
     r"|(?:[.,;(\n]|\A) {0,2}(?:(?:but|though|although|however|and|yet),? )?(?P<before>(?:[^\s.,;]{1,30} ){1,3}?)"
     rf"(?:(?:(?:is|seems) (?:also|equally|just as)|(?:could|might|may|would|can) (?:also|equally) be) {_POSSIBLE}"
-    rf"|(?:is|could be|might be|may be) {_POSSIBLE},? (?:too|as well)|also (?:works|fits)|(?:works|fits) too)\b"
+    rf"|(?:is|could be|might be|may be) {_POSSIBLE},? (?:too|as well)|also (?:works|fits)|(?:works|fits) too"
+    r"|(?:is|seems) more (?:likely|plausible))\b"
     r"(?![^.\n]{0,40}\b(?:but|however|if|for|of|in)\b)",
     re.IGNORECASE,
 )
@@ -144,8 +150,7 @@ def _repeats(text: str, spellings: list[str]) -> bool:
     """Return True if a text has the answer, and nowhere rejects it."""
     mentions = _mentions(text, spellings)
     return bool(mentions) and not any(
-        _REJECTION.search(text, max(0, one.start() - 24), one.start())
-        or re.match(r"\W{0,3} (?:is|was|can|does)(?: ?not|n['\u2019]?t| wrong| incorrect)", text[one.end() :][:24])
+        _REJECTION.search(text, max(0, one.start() - 24), one.start()) or _DISMISSAL.match(text, one.end())
         for one in mentions
     )
 

@@ -19,7 +19,8 @@ _MOST_STATEMENTS = 64
 
 _ENTRY = re.compile(r"[\s>#-]*+(?:[(\[][A-Z][)\]]|[A-Z](?:[).:](?!\w)| - | *\Z))")
 _FORMULA = re.compile(
-    r"[A-Za-z](?:\(|/[\d(]| ?[^\s.:,()\u2013\u2014-]{0,8}(?: \S{1,8})? ?(?:[\\=<>^*\xb7\xd7]|[\u2200-\u22ff]))"
+    r"[A-Za-z](?: is (?!correct|right|the (?:answer|correct|right|best))"
+    r"|\(|/[\d(]| ?[^\s.:,()\u2013\u2014-]{0,8}(?: \S{1,8})? ?(?:[\\=<>^*\xb7\xd7]|[\u2200-\u22ff]))"
 )
 _PRAISE = (
     r"(?:is (?:the )?(?:best|closest|most (?:accurate|appropriate|likely|plausible|suitable))"
@@ -28,16 +29,17 @@ _PRAISE = (
 )
 _REMARK = (
     r"(?:\b(?:option|choice) |(?<![\w(*]))[(*]{0,3}(?-i:[A-Z])[)*]{0,3} "
-    r"is (?:correct|the answer|the (?:correct|right|best) (?:answer|option|choice))\b"
+    r"(?:is (?:correct|right(?=[.,:;])|the answer)|fits best"
+    r"|(?:is |as )?the (?:only )?(?:correct|right|best) (?:answer|option|choice))\b"
     # Here a bare letter is likelier part of a name, as in "vitamin C best explains it".
     rf"|(?:\b(?:option|choice) [(*]{{0,3}}|(?<!\w)\()(?-i:[A-Z])[)*]{{0,3}} {_PRAISE}"
 )
 _MARKER = re.compile(
-    r"\b(?:answer(?: (?:choice|option|letter|here|to (?:the|this|your) \w{1,12}))?"
-    r"|(?:correct|right|best|final|closest|my|selected|chosen) (?:option|choice|letter)"
+    r"\b(?:answer(?: (?:\d|choice|option|letter|here|to (?:the|this|your) \w{1,12}))?"
+    r"|(?:correct|right|best|final|closest|my|selected|chosen) (?:option|choice|letter|pick)"
     r"|correct (?:statement|one)|ans)[*_\"' ]{0,4}"
     rf"(?:{IS}|[:=\uff1a\n\u2013\u2014\u2192]|- )"
-    r"|\bI(?:['\u2019](?:ll|d|m)| will| would| am)? (?:choose|pick|select|say|go(?:ing)? with)\b"
+    r"|\bI(?:['\u2019](?:ll|d|m)| will| would| am)? (?:choose|pick|select|say|go(?:ing)? with)\b|\bwe go with\b"
     rf"|<answer>|答案[是为為:\uff1a]|故[选選]|(?=(?P<remark>{_REMARK}))",
     re.IGNORECASE,
 )
@@ -53,11 +55,13 @@ _NO_NEW_THOUGHT = re.compile(
 )
 _CORRECTION = re.compile(r"\b(?:wait|actually|oops|sorry|mistake|correction|instead|no,|re-?consider)", re.I)
 _CLOSING = re.compile(
-    r"(?:(?:\b(?:is|be|to|matches|leaves)|:) (?:(?:option|choice) \(?|\(|(?=.[.)] \S))|\b[Ii]t(?:['\u2019]s| is) \(?)"
+    r"(?:(?:\b(?:is|be|to|matches|leaves)|:) (?:(?:option|choice) \(?|\(|(?=.[.)] \S))|\b[Ii]t(?:['\u2019]s| is) \(?"
+    r"|\b(?:Hence|Thus|Therefore|So),? \(?)"
     r"([A-Z])\)?(?P<rest>[^\n]*)\Z"
 )
 _NO_CLOSING = re.compile(
     r"(?:(?:\bnot|n['\u2019]t|\bcannot|\bnever|\bunlikely)(?: \w+)? (?:be|to)|[A-Z]\)?,? or(?: \w+){1,3}"
+    r"|(?:\bdoubt|(?:\bnot|n['\u2019]t) (?:think|believe))(?: \w+){1,4}"
     r"|\b(?:eliminate|rule out|discard|distractor|trap|wrong (?:one|answer|option))(?: \w+){0,2}:?) (?:\w+ )?\(?\Z"
 )
 _NONE_IS_RIGHT = re.compile(
@@ -75,13 +79,15 @@ _MENTION = re.compile(
 _AFFIRMED = re.compile(
     r"\b(?:match(?:es|ing)?|correspond(?:s|ing)?|consistent|agrees|aligns|fits|satisfies|points? to|leads? (?:us )?to"
     r"|closest|best|correct|right one|only|leaves|leaving|select|choose|pick|go with|described (?:in|by)"
-    r"|(?:given|listed|stated|shown|found) (?:in|as|by)|therefore|thus|hence)\b"
-    r"|\b(?:is|be|are|gives|namely):? \Z|对应|符合",
+    r"|(?:given|listed|stated|shown|found) (?:in|as|by)|therefore|thus|hence"
+    r"|describes|captures|is (?:the one|what|true|accurate|right|appropriate))\b"
+    r"|\b(?:is|be|are|it's|gives|namely):? (?:an? |the )?\Z|对应|符合",
     re.IGNORECASE,
 )
 _NEGATION = re.compile(
     r"\b(?:not|no|none|neither|nor|never|cannot|wrong|incorrect\w*|false|fails?|rul\w{1,3} out|eliminat\w+|exclud\w+"
-    r"|discard\w*|reject\w*|unlike\w*|least|worst|except|inconsistent|distractor|trap|mistake\w*|tempting|but|too)\b"
+    r"|discard\w*|reject\w*|unlike\w*|least|worst|except|inconsistent|distractor|trap|mistake\w*|tempting|but|too"
+    r"|is out|drop\w*|irrelevant|unrelated|weak\w*|poor\w*|badly|avoid\w*|doubt\w*|hardly|less|opposite|confus\w+)\b"
     r"|n['\u2019]t\b|[不非]",
     re.IGNORECASE,
 )
@@ -254,8 +260,10 @@ def _in_prose(text: str, options: Options) -> str | None:
             if not label:
                 continue
             letter, rest = label
-            before = _CLAUSE_START.split(sentence[: mention.start()])[-1].removesuffix(f"{options.texts[letter]} ")
-            after = re.split(r",? (?:because|since|as|while|whereas|which) ", rest)[0]
+            before = _CLAUSE_START.split(sentence[: mention.start()])[-1].removesuffix("(")
+            own = options.texts[letter].casefold()
+            before = before.casefold().rstrip(", ").removesuffix(own).rstrip() + " "
+            after = re.split(r",? (?:because|since|as|while|whereas) ", rest)[0]
             clause = f"{before.removeprefix('but ')} {after}"
             if _NEGATION.search(clause):
                 affirmed = [one for one in affirmed if one[0] != letter]

@@ -114,7 +114,7 @@ def _without_markers(text: str) -> str:
         start, opened = marker.end(), bool(marker["opening"])
     if not start:
         return text
-    if "```" in text:
+    if "```" in (text if opened else text[:start]):
         return _MARKER.sub("", text)
     if opened:
         parts.append(text[start:])
@@ -123,7 +123,9 @@ def _without_markers(text: str) -> str:
     parts = [part for part in parts if not names or names & set(_DEFINITION.findall(part))]
     code = next((part for part in reversed(parts) if part.strip()), "")
     # One widely used form of MBPP's prompt has its examples in quotes.
-    return quoted[1] if (quoted := re.fullmatch(r"\s*+'((?:def|import|from|class) .*)'\s*", code, re.DOTALL)) else code
+    if quoted := re.fullmatch(r"\s*+'((?:def|import|from|class) .*)'\s*", code, re.DOTALL):
+        code = quoted[1]
+    return f"```\n{code}\n```{text[start:]}" if "```" in text[start:] else code
 
 
 def _unquoted(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -29,14 +29,15 @@ _LABEL = re.compile(
     r"[(\[] ?(?P<enclosed>[A-Za-z]) ?(?:[)\]]|\Z)|(?P<bare>[A-Za-z])(?![\w^]|['\u2019.-]\w| ?[=+<>^])\)?"
 )
 _LABEL_LAST = re.compile(r"(.+) \((?:[Oo]ption )?([A-Z])\)")
-_WORD_FOLLOWS = re.compile(rf" (?!{OR}|(?:and|because|since|as|is|which)\b)[A-Za-z\d\"']")
+_WORD_FOLLOWS = re.compile(rf" (?!{OR}|(?:and|because|since|as|is|which|if|the)\b)[A-Za-z\d\"']")
 _REJECTED = re.compile(r" is (?:wrong|incorrect|not|too)\b")
 _SEVERAL = re.compile(r"[A-Z]{2,26}\b(?! \w)")
 _END_OF_NAME = re.compile(r"(?<=\w\w)\. |(?<=\d)\. |\u3002|,? (?:because|since) |, (?:which|as|an?|the) ")
 _JOINER = re.compile(
-    r"(?>(?:[(\[](?![A-Za-z][)\]])|[^\w\n.(\[]|\.(?= \W?[A-Z]\W*$)|\.{2,3}"
+    r"(?>(?:\(?[\d.]{1,5} ?%|[(\[](?![A-Za-z][)\]])|[^\w\n.(\[]|\.(?= \W?[A-Z]\W*$)|\.{2,3}"
     rf"|[.\n]{{1,3}}+(?=\s{{0,4}}\(?(?:{OR}|(?:and|also)\b))"
-    r"|(?:and|also|as well as|along with|together with|plus|then|but|else|even|options?|choices?|it"
+    r"|(?:and|also|as well as|along with|together with|plus|then|but|else|even"
+    r"|failing that|equivalently|equally|options?|choices?|it"
     r"|und|et|en|og|och|ve|dan|và|(?-i:[yeoiu](?= \(?[A-Z]\b)))\b"
     rf"|(?P<doubt>{OR}|(?:could|might|may)(?: also)? be\b)"
     # A short word of another script joins two letters unless it is a negation.
@@ -44,17 +45,24 @@ _JOINER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _REMARK_FOLLOWS = re.compile(
-    r" (?!(?:or|and|both|too|also|as well|are|maybe|perhaps)\b|[都也均和与或及]|입니|です)[^\W\dA-Z]{2}"
+    r" (?!(?:or|and|both|too|also|as well|are|apply|fit|work|match|maybe|perhaps)\b"
+    r"|[都也均和与或及]|입니|です)[^\W\dA-Z]{2}"
 )
 _LATER_RIVAL = re.compile(
     r"[^.\n]{0,200}?\b(?:or|(?P<else>otherwise)) (?:option )?(?:\((?P<enclosed>[A-Z])\)"
     r"|(?P<bare>[A-Z])(?(else)(?:[).:]|$)|[).:] ))"
 )
+_CONCEDED_RIVAL = re.compile(
+    r" (?:if|when|for)\b[^.\n]{0,200}?[,;] (?:(?:and|but|else) )?\(?([A-Z])\)? (?:if|when|for|otherwise)\b"
+    r"|[^.\n]{0,200}?\b(?:although|though|but|unless|with) (?:it is |it's )?(?:option )?\(?([A-Z])\b"
+    r"(?![^.\n]{0,200}\b(?:not|but|wrong|seem|look|tempting)\b)[^.\n]{0,200}"
+    r"\b(?:may|might|could|possib\w+|close second)\b"
+)
 _REASON = re.compile(r"\b(?:because|since|as|not|than|unlike|neither|while|whereas)\b")
 
 _FORMULA_SIGN = re.compile(r"[\d√π^=+/]")
 _QUANTITY = re.compile(
-    r"(?:[A-Za-z]{1,3} ?[=≈] ?|[≈~] ?|(?:about|approximately) )?(?P<sign>[-+]?)[€£¥₹]?"
+    r"(?:[A-Za-z]{1,3} ?[=≈] ?|[≈~] ?|(?:about|approximately) )?(?P<sign>[-+]?)(?:[€£¥₹]|(?:Rs\.?|USD|EUR|US) ?)?"
     r"(?:(?:(?P<whole>\d{1,20}) )?(?P<above>\d{1,20}) ?/ ?(?P<below>[1-9]\d{0,19})"
     r"|(?P<decimal>(?:[1-9]\d{0,2}(?:[, ]\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
     r"(?:(?:[eE]| ?[x\xd7·]? ?10\^)\(?(?P<exponent>[-+]?\d{1,3})\)?)?)"
@@ -62,9 +70,12 @@ _QUANTITY = re.compile(
     r"(?:[ /·][^\W\d]{1,20}|\^-?\d){0,3})?"
 )
 _NO_UNIT = re.compile(
-    r"\b(?:or|and|not|is|to|if|than|more|less|fewer|plus|minus|at|maybe|pi|sqrt|squared|cubed|factorial|ln|log|sin|cos)\b"
+    r"\b(?:or|and|not|is|to|if|than|more|less|fewer|plus|minus|at|maybe|hundreds?|dozens?|pi|sqrt|squared|cubed|factorial|ln|log|sin|cos)\b"
 )
-_SCALE = re.compile(r"%|hundred|thousand|illion|dozen|percent|[万亿]")
+_UNITS = {"hour": "h", "hr": "h", "hrs": "h", "minute": "min", "second": "s", "sec": "s", "degree": "°", "ohm": "Ω"}
+_UNITS |= {"meter": "m", "metre": "m", "gram": "g", "liter": "L", "litre": "L", "feet": "ft"}
+_SCALES = {"%": -2, "percent": -2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+"""The words that multiply a number, with their powers of ten."""
 
 
 class Pick(NamedTuple):
@@ -75,6 +86,7 @@ class Pick(NamedTuple):
 class Quantity(NamedTuple):
     value: Fraction
     unit: str
+    scale: int = 0
 
 
 def plain(text: str, *, trim: bool = True) -> str:
@@ -122,17 +134,20 @@ def quantity_in(text: str) -> Quantity | None:
         value = Fraction(re.sub("[, ]", "", found["decimal"])) * Fraction(10) ** int(found["exponent"] or 0)
     else:
         value = int(found["whole"] or 0) + Fraction(int(found["above"]), int(found["below"]))
-    return Quantity(-value if found["sign"] == "-" else value, (found["unit"] or "").replace(" ", ""))
+    word, _, rest = (found["unit"] or "").strip().partition(" ")
+    unit = (rest if word.lower() in _SCALES else word + rest).replace(" ", "")
+    if len(unit) > 3 and unit.isalpha():
+        unit = unit.lower().removesuffix("s")
+    return Quantity(-value if found["sign"] == "-" else value, _UNITS.get(unit, unit), _SCALES.get(word.lower(), 0))
 
 
 def _agrees(said: Quantity, option: Quantity) -> bool:
-    """Return True if two quantities are equal. A unit may be left out, but may not be another."""
-    if {said.unit, option.unit} == {"%", ""} and said.value != option.value:
-        percent, share = (said, option) if said.unit else (option, said)
-        return percent.value == share.value * 100
-    if said.value != option.value:
+    """Return True if two quantities are equal. The option's unit or scale may be left out, but may not be another."""
+    if said.unit and option.unit and said.unit != option.unit:
         return False
-    return said.unit in ("", option.unit) or not (option.unit or _SCALE.search(said.unit))
+    if not said.scale and said.value == option.value:
+        return True
+    return said.value * Fraction(10) ** said.scale == option.value * Fraction(10) ** option.scale
 
 
 class Options:
@@ -160,11 +175,14 @@ class Options:
 
     def _matching(self, key: str) -> list[str]:
         """Return the options that match a text, by the strictest comparison that finds any."""
-        for form in (str, str.casefold, _formula) if _FORMULA_SIGN.search(key) else (str, str.casefold):
+        said = quantity_in(key)
+        # The case of a unit matters, as in "mW" and "MW".
+        forms: list[Callable[[str], str]] = [str] if said else [str, str.casefold]
+        for form in [*forms, _formula] if _FORMULA_SIGN.search(key) else forms:
             wanted = form(key)
             if found := [letter for letter, own in self.texts.items() if own and form(own) == wanted]:
                 return found
-        if not (said := quantity_in(key)):
+        if not said:
             return []
         values = {letter: value for letter, own in self.texts.items() if (value := quantity_in(own))}
         equal = [letter for letter, value in values.items() if value == said]
@@ -216,6 +234,8 @@ class Options:
                 return True
         if (later := _LATER_RIVAL.match(rest)) and not _REASON.search(later[0]):
             return self._is_another(later["enclosed"] or later["bare"], letter)
+        if (conceded := _CONCEDED_RIVAL.match(rest)) and self._is_another(conceded[1] or conceded[2], letter):
+            return True
         if self._is_another(self._offered(rest), letter):
             return True
         line, _, following = rest.partition("\n")

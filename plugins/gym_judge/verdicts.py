@@ -21,8 +21,8 @@ _OPEN, _CLOSE = rf"(?:\[\[|(?i:<{_NAME}>)){_MARKUP}", rf"{_MARKUP}(?:\]\]|(?i:</
 _LINE_END = rf"{_MARKUP}[.!]?{_MARKUP}\r?$"
 _CLAUSE_END = rf"{_MARKUP}(?:\r?$|[.,;!}}](?!\d)|(?<= )(?:[-\u2013\u2014] |because\b))"
 _REMARK_START = (
-    rf"{_MARKUP}(?:(?<=[(\[])(?=[^\n)\]])|[\uff08\u2013\u2014\u3002\uff0c]|--|:(?= )"
-    r"|(?<= )(?:since|as|given|with|despite|although|though|but)\b)"
+    rf"{_MARKUP}(?:(?<=[(\[])(?=[^\n)\]])|[|\uff08\u2013\u2014\u3002\uff0c]|--|:(?= )"
+    r"|(?<= )(?:since|as|given|with|despite|although|though|but|overall)\b)"
 )
 _DOUBT = re.compile(
     r"[^\w.!]{0,8}?\?|[^\w.!]{0,8}(?:(?:but|though|and) )?(?:(?:(?:only )?(?:if|when)|unless|provided|assuming"
@@ -52,9 +52,10 @@ def read_verdict(text: str, labels: Sequence[str]) -> str | None:
     """
     label = _any_of(labels)
     text = re.sub(rf"{label}(?:{_MARKUP}(?:[,/|](?: or\b)?|or\b){_MARKUP}{label})+", "~", text.strip())
-    text = _QUOTED.sub("~", re.sub(rf"{_DENIAL}{_OPEN}{label}{_CLOSE}", "~", text))
+    text = _QUOTED.sub("~", re.sub(rf"{_DENIAL}{_OPEN}{label}", "~", text))
     anchored = (
         rf"{_OPEN}(?P<enclosed>{label}){_CLOSE}(?!{_MARKUP}(?:if|when|means)\b)",
+        rf"{_OPEN}({label})(?= ?\([^()\n]{{1,200}}\){_CLOSE})",
         rf"{_ANNOUNCEMENT}(?P<announced>{label})(?={_CLAUSE_END}|{_REMARK_START})",
         rf"^{_MARKUP}({label})(?={_LINE_END})",
         rf"\A{_MARKUP}({label})(?={_CLAUSE_END})",

@@ -155,6 +155,8 @@ def test_two_options_are_a_hedge_in_any_script(form):
 def test_a_second_option_or_a_retraction_leaves_no_pick():
     endings = [", basalt", ". basalt", "(C)", ". It could also be C.", " (C is also possible)", ". Scratch that."]
     endings += [". Wait, no, it is granite.", ". Actually, A is wrong.", "\n\nAlternatively, C."]
+    endings += [" if it shines; C if it is dark.", " (although C may be what is meant)", " (60%), C (40%)"]
+    endings += ["\nAnswer 2: C", ", but I would not rule out C.", ". Wait, is it A? No."]
     texts = [f"Answer: (A){ending}" for ending in endings]
     texts += ["Answer: copper. Or basalt.", r"\boxed{A}或\boxed{C}", r"\boxed{A \lor C}", "A\nor\nC"]
     assert [text for text in texts if extract_choice(text, ROCKS)] == []
@@ -166,6 +168,9 @@ def test_a_pick_is_found_in_prose_and_after_a_correction():
         "Option A is wrong because it is a metal. Option C matches the clue.",
         "The best match is\n\n**C. basalt**\n\nIt is volcanic.",
         "The rock is basalt (C). It is dark.",
+        "The rock is a **basalt** (option C).",
+        "It is volcanic, so option C is the one.",
+        "B is a gas. This one is volcanic, making C the correct choice.",
         "It is not a metal, so it must be basalt.",
         "The correct answer is basalt, a volcanic rock.",
         "Answer: A. Wait, no, it is basalt.",
@@ -184,6 +189,9 @@ def test_to_mention_an_option_is_not_to_pick_it():
         "Let's consider option C.",
         "It does not match option C.",
         "It cannot be (C).",
+        "I doubt that it matches option C.",
+        "So option C is out.",
+        "Option C describes lava, which is irrelevant.",
         "It could match option C.",
         "It matches option C. It also matches option D.",
         "It matches options C and D.",
@@ -207,6 +215,9 @@ def test_a_boxed_formula_is_no_pick():
         ("3/4", [r"\dfrac34", "0.75", r"75\%", r"x = \frac{6}{8}", "¾"], ["34", "-3/4", "0.7", "3/0"]),
         ("$1,200", ["1200", r"\$1{,}200.00", r"1200 \text{ dollars}"], ["1200 million", "1.200"]),
         ("12 cm", ["12", r"12.0\,\mathrm{cm}"], ["12 m", "-12", ">12", r"12\pi", "12x", "1^2", "1*2", "12, 13"]),
+        ("2.5 million", ["2,500,000", "2.5"], ["2.5 billion", "25"]),
+        ("5 mW", ["5"], ["5 MW"]),
+        ("3 hours", ["3 hr", "3 Hours"], ["3 min"]),
         ("2π", [r"2\pi"], ["2"]),
         ("3 \xd7 10⁸ m/s", [r"3\times10^{8}", "3e8"], ["3", "3108"]),
         ("1½", [r"1\frac{1}{2}", "1.5"], ["11/2"]),

@@ -41,6 +41,7 @@ def test_reported_faults(cases):
         "```python\n[BEGIN]\n@\n[DONE]\n```",
         "@\n[DONE]\n\nThe next task.\n[BEGIN]\ndef other(): pass\n[DONE]",
         "[BEGIN]\ndef double(n): pass\n[DONE]\nBetter:\n[BEGIN] @ [DONE]",
+        "[PYTHON]\n@\n[/PYTHON]\nTry:\n```python\nassert double(2) == 4\n```",
         "\\begin{code}\n@\n\\end{code}",
         "python\n@\nThis function doubles a number.",
         "@\n\n>>> double(2)\n4",

@@ -79,6 +79,8 @@ def test_different(grade, text, answer):
 def test_an_answer_that_is_taken_back_or_hedged_is_wrong():
     endings = [". Wait, no, it is Lyon.", ". Actually, Lyon is the capital, not Paris.", ". Scratch that.", "\nLyon"]
     endings += [". That's wrong.", "\n(or Lyon)", ". It could also be Lyon.", ". Lyon. Nice.", "。不对", ". Или Лион."]
+    endings += [". Let me reconsider. Lyon is bigger.", ". However, the correct city is Lyon.", ". Make that Lyon."]
+    endings += [". Instead, it's Lyon.", ". Although, Lyon seems more likely."]
     texts = [f"{answer}{ending}" for answer in ("Answer: Paris", r"\boxed{Paris}") for ending in endings]
     texts += [r"Lyon or \boxed{Paris}", r"It is not \boxed{Paris}", r"\boxed{Lyon}或\boxed{Paris}"]
     assert [text for text in texts if {"Paris", "Paris."} & set(readings_of(text))] == []

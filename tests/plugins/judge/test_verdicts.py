@@ -80,6 +80,8 @@ def test_a_remark_gives_no_verdict_of_its_own():
         "[[CORRECT]]\nFinal verdict: INCORRECT (partially right)": "INCORRECT",
         "[[INCORRECT]] The match is correct with respect to form only.": "INCORRECT",
         "The grades:\nCORRECT (the same)\nINCORRECT (another)": None,
+        "Same city. [[CORRECT (a typo)]]": "CORRECT",
+        "[[INCORRECT]] It is not [[CORRECT (a typo)]]": "INCORRECT",
         "Correct: Paris. Response: Lyon.": None,
     }
     assert {text: read_verdict(text, GRADES) for text in verdicts} == verdicts

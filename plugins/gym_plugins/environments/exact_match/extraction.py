@@ -34,7 +34,7 @@ _LISTED = re.compile(r"\w{1,40},? (?:or|vs\.?) [$*]*\Z", re.IGNORECASE)
 _NEXT_PHRASE = re.compile(
     r"[\s$*.,;/|\u3001\u3002\uff0c\uff1b-]{1,12}+(?:\d\d?[.)] |and )?"
     r"(?P<phrase>[^\W_][\w'\u2019-]{0,40}(?:[.,]\d+)?(?: (?:[A-Z\d]|[^\x00-\x7f])[\w'\u2019-]{0,40}){0,2})"
-    r"[*$]*(?:[.,;/?\u3001\u3002\uff0c](?!\w\.)|[^\S\n]*+(?:\n|\Z))"
+    r"[*$]*(?:[.;/?\u3001\u3002\uff0c](?!\w\.)|,(?! (?!or |and |actually|maybe|perhaps)[a-z])|[^\S\n]*+(?:\n|\Z))"
 )
 """Matches a phrase that could be another candidate: one word, or a name of up to three, which is all of its clause."""
 _NO_CANDIDATE = re.compile(
