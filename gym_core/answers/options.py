@@ -44,6 +44,7 @@ _JOINER = re.compile(
     r"|(?!не\b|لا|ليس|नहीं|\w{0,3}[不非除比错錯]|ではな|아니)[^\s\x00-\u036f]{1,4}+(?= ?\(?[A-Z]\b))*)",
     re.IGNORECASE | re.MULTILINE,
 )
+_OR_FOLLOWS = re.compile(rf" ?(?!maybe|perhaps|possibly){OR}")
 _REMARK_FOLLOWS = re.compile(
     r" (?!(?:or|and|both|too|also|as well|are|apply|fit|work|match|maybe|perhaps)\b"
     r"|[都也均和与或及]|입니|です)[^\W\dA-Z]{2}"
@@ -228,7 +229,7 @@ class Options:
         if joiner and (other := rest[joiner.end() :].partition("\n")[0].strip(" .)")):
             # After a comma, as in "B, or 12 metres", the pick may only be restated.
             named = self.named(other)
-            if self.differ(named, letter) and (named or (joiner["doubt"] and rest.startswith(" or "))):
+            if self.differ(named, letter) and (named or _OR_FOLLOWS.match(rest)):
                 return True
             if joiner["doubt"] and self._is_another_value(other, letter):
                 return True

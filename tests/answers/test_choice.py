@@ -156,7 +156,7 @@ def test_a_second_option_or_a_retraction_leaves_no_pick():
     endings = [", basalt", ". basalt", "(C)", ". It could also be C.", " (C is also possible)", ". Scratch that."]
     endings += [". Wait, no, it is granite.", ". Actually, A is wrong.", "\n\nAlternatively, C."]
     endings += [" if it shines; C if it is dark.", " (although C may be what is meant)", " (60%), C (40%)"]
-    endings += ["\nAnswer 2: C", ", but I would not rule out C.", ". Wait, is it A? No."]
+    endings += ["\nAnswer 2: C", ", but I would not rule out C.", ". Wait, is it A? No.", "或20"]
     texts = [f"Answer: (A){ending}" for ending in endings]
     texts += ["Answer: copper. Or basalt.", r"\boxed{A}或\boxed{C}", r"\boxed{A \lor C}", "A\nor\nC"]
     assert [text for text in texts if extract_choice(text, ROCKS)] == []
