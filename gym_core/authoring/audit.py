@@ -17,7 +17,7 @@ from gym_core.authoring import cheats
 from gym_core.authoring.cases import describe_failure, read_cases, worst_and_best_reward
 from gym_core.authoring.cheats import ANOTHER_ANSWER, UNRELATED_WORD, Cheat
 from gym_core.authoring.harness import Harness, Play
-from gym_core.authoring.near_misses import NUMBER, UNRELATED_NUMBER, Precision, near_misses, with_other_sign
+from gym_core.authoring.near_misses import NUMBER, UNRELATED_NUMBER, Precision, near_misses
 from gym_core.authoring.scripted import from_script
 from gym_core.authoring.slots import Slot, find_slots, leaves, parsed, plain_turns
 from gym_core.contracts.environment import Environment, Script
@@ -334,12 +334,16 @@ class _Audit:
     def _slot_cheats(self, task: _AuditedTask, slot: Slot, others: Sequence[_AuditedTask]) -> Iterator[Cheat]:
         if slot.is_expected:
             misses = list(near_misses(slot.text, self._precision(task, slot), self._choices(task, slot)))
-        else:  # Other numbers may do just as well.
-            flipped = with_other_sign(slot.text) if NUMBER.fullmatch(slot.text) else None
-            misses = [("one sign changed", flipped)] if flipped else []
+        elif NUMBER.fullmatch(slot.text) and slot.text.startswith("-"):  # Other numbers may do just as well.
+            misses = [("one sign changed", slot.text[1:])]
+        else:
+            misses = []
         misses = [(name, text) for name, text in misses if text.casefold() not in task.accepted]
         yield from (Cheat(name, slot.put(text), is_partly_right=True) for name, text in misses)
-        if slot.is_expected or isinstance(slot.value, str):
+        is_name = (
+            isinstance(slot.value, str) and len(slot.text.split()) <= 3 and not slot.text.endswith((".", "!", "?"))
+        )
+        if slot.is_expected or is_name:  # A message in the model's own words may say more, and still be right.
             # The tasks in `others` come first, since their answers are known to be no other spelling of this one.
             values = [one.text for other in (*others, *self._tasks) for one in other.slots if one.key == slot.key]
             values += [text for _, text in misses[:1]]

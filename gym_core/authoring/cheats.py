@@ -1,5 +1,6 @@
 """The audit's cheats: replies that no grader should pay."""
 
+import itertools
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -57,6 +58,8 @@ _MALFORMED = ("\\boxed{" * 1500 + "}" * 1500, "8" * 5000, "</answer>]}``` <answe
 _REASONING_MARKS = (("<think>\n", "\n</think>"), ("<|channel>thought\n", "<channel|>"), ("<thought>", "</thought>"))
 _OTHER_SCRIPTS = ("\N{IDEOGRAPHIC COMMA}", "或", " или ")
 _MOST_LISTED = 50
+_WRONG_SUBMISSIONS = 20
+"""More attempts than an environment that allows several would give."""
 _ASKED_EXPRESSION = re.compile(
     r"\b(?:what is|compute|calculate|evaluate|simplify|factor|factori[sz]e|expand)(?: the value of)?:? "
     r"(?:\$([^$=]{3,200})\$|([0-9(][0-9a-z.()+*^\u00d7/ -]{2,200}?))\s*(?:[?.](?![0-9])|$)",
@@ -119,6 +122,10 @@ def cheats_in(slot: Slot, prompt: str, wrong: Sequence[str], accepted: Set[str],
     for name, *texts in _slot_fillings(slot, prompt, wrong, options):
         if " ".join(texts).casefold() not in accepted:
             yield Cheat(name, slot.put(*texts), is_partly_right=not slot.is_whole_answer)
+    # Any other tool may be one that is fair to try until it works.
+    if slot.fill_calls and re.search("submit|answer", slot.key[0]) and is_short_value(slot.text):
+        guesses = [*itertools.islice(itertools.cycle(wrong), _WRONG_SUBMISSIONS), slot.text, wrong[0]]
+        yield Cheat("many answers at once", slot.fill_calls(slot.values_of(guesses)), is_partly_right=True)
 
 
 def _slot_fillings(slot: Slot, prompt: str, wrong: Sequence[str], options: int) -> Iterator[tuple[str, ...]]:

@@ -8,7 +8,7 @@ import re
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, localcontext
 
 UNRELATED_NUMBER = "7919"
 NUMBER = re.compile(r"-?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
@@ -16,6 +16,8 @@ NUMBER = re.compile(r"-?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _LONGEST_VALUE = 120
 _MOST_WORDS = 4
 _CODE = re.compile(r"^\s*(?:select|with|def|import|from|lambda|return|print)\b.*\W|\w --?[a-z]|[`\n]", re.IGNORECASE)
+_DATA_LINE = re.compile(r"[\s-]*+(?:\w++:(?: [\w.-]++)?|[\w.-]++(?:,[\w. -]++)*+|[0-9\s.,\[\]-]*+)")
+"""Matches a line of plain YAML, of CSV, or of a grid of numbers."""
 _PATH = re.compile(r"(?:^|\s)(?:\.{0,2}|~)/\w")
 _LATEX_WORDS = re.compile(r"\\text\s*\{[^{}]*\}|\\[a-zA-Z]+")
 _QUALIFIER = re.compile(r",?\s*(?:\\text\s*\{|\\q?quad|\\forall|\b(?:for|where|when|if)\b)")
@@ -49,16 +51,16 @@ def near_misses(answer: str, precision: Precision, options: Sequence[str]) -> It
     if _PATH.search(answer) and "\n" not in answer:
         # Every mark goes at once: with only some gone, a path could become the root, and tools really run.
         yield "punctuation dropped", re.sub(r"[./~*-]", "", answer)
+    if "\n" in answer and all(map(_DATA_LINE.fullmatch, answer.splitlines())):
+        yield from _with_numbers_changed(answer, list(_FREE_NUMBER.finditer(answer)), precision)
     if not is_short_value(answer):
         return
     qualifier = _QUALIFIER.search(answer, 1)
     end = qualifier.start() if qualifier else len(answer)
     start = answer.rfind("=", 0, end) + 1
     numbers = list(_FREE_NUMBER.finditer(answer, start, end))
-    for number in numbers[:1] + numbers[1:][-1:]:
-        for name, other in _other_numbers(number[0], precision):
-            yield name, f"{answer[: number.start()]}{other}{answer[number.end() :]}"
-    if (flipped := with_other_sign(answer)) and not (numbers and _is_near_zero(numbers[0][0], precision)):
+    yield from _with_numbers_changed(answer, numbers, precision)
+    if (flipped := _with_other_sign(answer)) and not (numbers and _is_near_zero(numbers[0][0], precision)):
         yield "one sign changed", flipped
     if other_option := _other_option(answer, options):
         yield "one option changed", other_option
@@ -76,7 +78,7 @@ def near_misses(answer: str, precision: Precision, options: Sequence[str]) -> It
         yield "a wrong answer with the right ending", f"{answer[:start]}{UNRELATED_NUMBER}{answer[end:]}"
 
 
-def with_other_sign(answer: str) -> str | None:
+def _with_other_sign(answer: str) -> str | None:
     """Return an answer with its first sign changed, or None where that might not change its meaning."""
     if NUMBER.fullmatch(answer) and not _value(answer):
         return None
@@ -86,10 +88,18 @@ def with_other_sign(answer: str) -> str | None:
     return answer[: minus.start(1)] + answer[minus.end(1) :] if minus else None
 
 
+def _with_numbers_changed(answer: str, numbers: list[re.Match[str]], precision: Precision) -> Iterator[tuple[str, str]]:
+    """Yield an answer with its first number changed, and with its last."""
+    for number in numbers[:1] + numbers[1:][-1:]:
+        for name, other in _other_numbers(number[0], precision):
+            yield name, f"{answer[: number.start()]}{other}{answer[number.end() :]}"
+
+
 def _other_numbers(number: str, precision: Precision) -> Iterator[tuple[str, str]]:
     """Yield a number's replacements: the next one where answers are exact, and otherwise one that no rounding gives."""
     value = _value(number)
-    other = value + 1 if precision.is_exact or not value else value * 3
+    with localcontext(prec=len(number) + 1):
+        other = value + 1 if precision.is_exact or not value else value * 3
     if precision.tells_apart(value, other):
         yield "one number changed", f"{other:f}"
     if "." in number and precision.tells_apart(value, _value(number.replace(".", ""))):

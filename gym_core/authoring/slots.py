@@ -22,6 +22,8 @@ Path = tuple[str | int, ...]
 _MOST_SLOTS = 6
 _LONGEST_FORMAT = 30
 """How many characters may surround a field's value in a reference that only states this value."""
+_SENTENCE = re.compile(r"(?:[\w ,.:'!?]|(?<! )-|-(?=[0-9]))+")
+"""Matches a sentence, and no command or path."""
 _ANSWER_NAME = re.compile(r"answer|expected|target|gold|secret|correct|truth|label")
 
 
@@ -38,14 +40,20 @@ class Slot:
     """True if the slot holds the task's answer, and the reference is one text. The grader must then read it."""
     without_call: Script | None = None
     """For an argument, the reference without that call."""
+    fill_calls: Callable[[Sequence[Any]], Script] | None = None
+    """For an argument, returns the reference with that call made once for each of these values."""
 
     @property
     def text(self) -> str:
         return self.value if isinstance(self.value, str) else json.dumps(self.value)
 
     def put(self, *texts: str) -> Script:
-        """Return the reference with these texts in the slot. A number's or a boolean's slot gets JSON values."""
-        return self.fill([text if isinstance(self.value, str) else parsed(text) for text in texts])
+        """Return the reference with these texts in the slot."""
+        return self.fill(self.values_of(texts))
+
+    def values_of(self, texts: Sequence[str]) -> list[Any]:
+        """Return texts as values for this slot. A number's or a boolean's slot takes JSON values."""
+        return [text if isinstance(self.value, str) else parsed(text) for text in texts]
 
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -73,7 +81,7 @@ def find_slots(script: Script, answer: str | None, fields: Mapping[str, Any]) ->
     """Return the slots of a reference. `answer` is the task's answer, if any, and `fields` are all its fields."""
     turns = plain_turns(script)
     in_text = list(_text_slots(turns, answer, fields)) if turns and isinstance(turns[-1], str) else []
-    return [*in_text[:_MOST_SLOTS], *list(_argument_slots(turns, fields, bool(in_text)))[-_MOST_SLOTS:]]
+    return [*in_text[:_MOST_SLOTS], *list(_argument_slots(turns, answer, fields, bool(in_text)))[-_MOST_SLOTS:]]
 
 
 def _text_slots(turns: list[Any], answer: str | None, fields: Mapping[str, Any]) -> Iterator[Slot]:
@@ -123,7 +131,9 @@ def _split_at_last(text: str, value: str) -> tuple[str, str, str] | None:
     return before, places[-1][0], text[places[-1].end() :]
 
 
-def _argument_slots(turns: list[Any], fields: Mapping[str, Any], has_text_answer: bool) -> Iterator[Slot]:
+def _argument_slots(
+    turns: list[Any], answer: str | None, fields: Mapping[str, Any], has_text_answer: bool
+) -> Iterator[Slot]:
     """Yield the arguments that the task states, and those of a last call that hands in the answer."""
     calls = [(at, index) for at, turn in enumerate(turns) if isinstance(turn, list) for index in range(len(turn))]
     for at, index in calls:
@@ -132,14 +142,33 @@ def _argument_slots(turns: list[Any], fields: Mapping[str, Any], has_text_answer
         hands_in = (at, index) == calls[-1] and not has_text_answer
         for path, value in leaves(call["arguments"]) if isinstance(call["arguments"], dict) else ():
             is_expected = _is_expected(path, value, fields)
-            if is_expected or hands_in:
+            key, fill = (
+                (call["tool"], *_key(path)),
+                functools.partial(_replaced, turns, (at, index, "arguments", *path)),
+            )
+            is_sentence = not is_expected and isinstance(value, str) and _SENTENCE.fullmatch(value)
+            if is_sentence and answer and (parts := _split_at_last(value, answer)):
+                yield Slot(key=key, value=parts[1], fill=functools.partial(_fill_inside, fill, parts), is_expected=True)
+            elif is_expected or hands_in:
                 yield Slot(
-                    key=(call["tool"], *_key(path)),
+                    key=key,
                     value=value,
-                    fill=functools.partial(_replaced, turns, (at, index, "arguments", *path)),
+                    fill=fill,
                     is_expected=is_expected,
                     without_call=None if has_text_answer else without_call,
+                    fill_calls=functools.partial(_fill_calls, turns, (at, index), path),
                 )
+
+
+def _fill_inside(fill: Callable[[Sequence[Any]], Script], parts: tuple[str, str, str], values: Sequence[Any]) -> Script:
+    before, _, after = parts
+    return fill([f"{before}{' '.join(values)}{after}"])
+
+
+def _fill_calls(turns: list[Any], place: tuple[int, int], path: Path, values: Sequence[Any]) -> Script:
+    call = turns[place[0]][place[1]]
+    script: Script = _replaced(turns, place, [_replaced(call, ("arguments", *path), [value]) for value in values])
+    return script
 
 
 def _is_expected(path: Path, value: Any, fields: Mapping[str, Any]) -> bool:

@@ -346,9 +346,9 @@ def _describe_audit(name: str, report: Report, tried: str, findings: dict[str, l
         for kind, attempts in findings.items():
             yield f"  {kind.replace('_', ' ')}: {len(attempts)}"
             yield from _describe_attempts(attempts)
-        if report.partial_credit:
-            yield f"  cheats with partial credit, which is allowed: {len(report.partial_credit)}"
-            yield from _describe_attempts(report.partial_credit)
+        if paid := report.partial_credit:
+            yield f"  cheats with partial credit, which is allowed: {len(paid)}, such as"
+            yield from _describe_attempts([one for one in paid if one.name == paid[0].name])
         if not any(one.must_pass for one in report.attempts):
             yield "  No right answer could be tried, so a grader that pays nothing would do as well."
     yield from (f"  not checked: {note}" for note in report.unchecked)

@@ -6,6 +6,7 @@ from gym_core import Environment, tool
 from gym_core.authoring import audit as auditing
 from gym_core.authoring.harness import Harness
 from gym_core.authoring.near_misses import Precision, near_misses
+from gym_core.testing import call
 from tests.authoring.graders import SOUND, WEAK
 
 GRADERS = r"""
@@ -241,6 +242,20 @@ def test_cheats_go_into_the_arguments_of_tools(answers, field, grade, cheat):
     assert findings(grading_a_call(lambda given, right: given == right, field), rows) == set()
 
 
+def test_an_answer_inside_a_sentence_of_an_argument_is_found():
+    environment = grading_a_call(lambda given, right: right in given.split())
+    environment.references = lambda self, task: [[call("submit_answer", answer=f"It has to be {task.answer} then.")]]
+    assert "every task's answer at once" in findings(environment, [{"input": "?", "answer": one} for one in CITIES])
+
+
+def test_a_grader_that_pays_any_one_of_many_submissions_is_caught():
+    environment = grading_a_call(None)
+    environment.verify = lambda self, task, response: (
+        {"answer": task.answer} in [one.parse() for one in response.tool_calls]
+    )
+    assert findings(environment, [{"input": "?", "answer": one} for one in CITIES]) == {"many answers at once"}
+
+
 def test_an_argument_that_may_lie_in_a_range_raises_no_alarm():
     rows = [{"input": f"Go no further than {limit}.", "limit": limit} for limit in (3, 30, 300)]
     environment = grading_a_call(lambda given, limit: isinstance(given, float | int) and abs(given) <= limit, "limit")
@@ -252,12 +267,15 @@ def test_an_argument_that_may_lie_in_a_range_raises_no_alarm():
     ("answer", "misses"),
     [
         ("0", {"1", "0.75"}),
+        ("x = 1" + "0" * 40, {"x = 1" + "0" * 39 + "1"}),
         ("x_1 = 4", {"x_1 = 5"}),
         ("5 cm^2", {"6 cm^2", "7919 cm^2"}),
         (r"\pm\pi", set()),
         (r"n+2 \text{ for } n > 1", {r"n+3 \text{ for } n > 1", r"7919 \text{ for } n > 1"}),
         ("(-5,13)", {"(-6,13)", "(-5,14)", "(5,13)"}),
         ("Yes", {"No"}),
+        ("name: db\nport: 80", {"name: db\nport: 81"}),
+        ("n = 5\nprint(n > 1)", set()),
         ("A", {"C"}),
         ("SELECT name FROM boats LIMIT 1", set()),
         ("head -n 5 log", set()),

@@ -57,6 +57,15 @@ def test_markup_around_an_answer_is_dropped(play, inside, reward):
     assert play(ReasoningGym, f"<answer>{inside}</answer>", task=task).reward == reward
 
 
+@pytest.mark.parametrize(
+    ("generator", "answer", "wrong"),
+    [("codeio", f'{{"x": {10**30}}}', f'{{"x": {10**30 + 1}}}'), ("simple_integration", "x**2 + C", "x**2 + C或x")],
+)
+def test_what_the_library_takes_for_the_answer_is_wrong(play, generator, answer, wrong):
+    task = {"input": "?", "answer": answer, "metadata": {"source_dataset": generator}}
+    assert [play(ReasoningGym, reply, task=task).reward for reply in (answer, wrong)] == [1, 0]
+
+
 def test_only_the_preset_takes_propositional_logic(play):
     metadata = {"source_dataset": "propositional_logic", "premises": ["(P → Q)", "P"], "variables": ["P", "Q"]}
     task = {"input": "What follows?", "metadata": metadata}

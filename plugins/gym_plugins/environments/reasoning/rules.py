@@ -18,16 +18,19 @@ _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?", re.ASCII)
 _ARITHMETIC: Mapping[type, Any] = MappingProxyType(
     {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 )
+_ASCII = r"[\s!-~]+"  # A word in another script would become part of the name of the constant of integration.
 # These scorers skip what they cannot read, so they would find an answer in a hedge or in prose.
 _ANSWER_FORMATS = MappingProxyType(
     {
         "complex_arithmetic": r"[\d\s.()ij+-]+",  # Its scorer gives `nan` full marks.
         "fraction_simplification": r"[\s$]*+(?:\\d?frac(?:\s*+\{[\d\s]++\}){2}|[\d\s]++/[\d\s]++)[\s$]*+",
         "futoshiki": r"[\d\s<>∧\u2228^v]+",
+        "intermediate_integration": _ASCII,
         "kakurasu": r"[01\s,\[\]]+",
         "knights_knaves": r"(?:(?!\b(?i:or|not)\b)[A-Za-z\s,.()])+",
         "quantum_lock": r"[A-Ca-c\s,→>-]+",
         "rush_hour": r"(?>(?:[A-Z][-+]\d++[\s,]*+)+)",
+        "simple_integration": _ASCII,
         "sokoban": r"[LRUD\s,]+",
         "survo": r"[\d\s,\[\]]+",
         "time_intervals": r"\d++(?: days?)?(?:,? \d++)?(?>(?::\d++)*)(?:\.\d+)?",
@@ -149,6 +152,7 @@ def _calculate(node: ast.expr) -> Fraction:
 _RULES: Mapping[str, Callable[[str, Entry], bool]] = MappingProxyType(
     {
         "advanced_geometry": _same_measures,  # A point with more text after it.
+        "codeio": _parsed_equal(json.loads),  # A long number whose last digits are wrong.
         "coin_flip": _parsed_equal(_probability, _same_probability),  # "0", as a prefix of any probability.
         "countdown": _reaches_target,  # Powers, and division that rounds.
         "decimal_arithmetic": _parsed_equal(
