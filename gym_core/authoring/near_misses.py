@@ -36,7 +36,7 @@ class Precision:
     """The largest tolerance that the task or an option states. It may be absolute or relative."""
 
     def tells_apart(self, right: Decimal, other: Decimal) -> bool:
-        return abs(right - other) > Decimal(self.tolerance) * max(1, abs(right))
+        return abs(right - other) > Decimal(self.tolerance) * max(Decimal(1), abs(right))
 
 
 def is_short_value(answer: str) -> bool:
