@@ -18,11 +18,16 @@ async def attempt(run: Callable[[Workspace], Awaitable[Outcome]], source: str, m
     Code that is killed is run again. If it is killed every time while an idle program is left alone, it is the cause.
     """
     limits = Limits(memory_mb=memory_mb, packages=("numpy",) if "numpy" in source else ())
-    for _ in range(_ATTEMPTS):
-        async with open_workspace(limits) as workspace:
-            started = workspace.clock()
-            outcome = await run(workspace)
-            seconds = workspace.clock() - started
+    for number in range(1, _ATTEMPTS + 1):
+        try:
+            async with open_workspace(limits) as workspace:
+                started = workspace.clock()
+                outcome = await run(workspace)
+                seconds = workspace.clock() - started
+        except Unavailable:  # A kill may also hit the workspace, or a process that is still starting.
+            if number == _ATTEMPTS:
+                raise
+            continue
         if not outcome.killed or workspace.ran_out_of_memory:
             break
     else:

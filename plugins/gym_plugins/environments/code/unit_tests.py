@@ -57,7 +57,9 @@ async def run_unit_tests(
             tests = await _start(workspace, "wire", "solution", "checker")
             await tests.send(test=test, names=names, starter=starter, uncalled=suite.uncalled, imports=suite.imports)
             if (line := await tests.read()) != b'="prepared"\n':
-                raise RuntimeError(json.loads(line[1:])[1] if line else "The tests' process ended before any test.")
+                if not line:
+                    raise Unavailable("The tests' process ended before any test.")
+                raise RuntimeError(json.loads(line[1:])[1])
             solution = await _start(workspace, "wire", "solution")
             await solution.send(code=code, names=names, starter=starter)
             return await _relay(solution, tests)
