@@ -80,6 +80,10 @@ def test_only_bfcl_normalizes_strings(play, wanted, given):
     assert play("bfcl", call("f", x=given), task=task | {"category": "simple_python"}).reward == 1
 
 
+def test_only_bfcl_takes_no_integer_in_an_array_of_floats():
+    assert [fault(array("float"), [[1.0, 2.5]], [1, 2.5], as_bfcl) for as_bfcl in (False, True)] == [None, "wrong_type"]
+
+
 @given(VALUES, VALUES)
 def test_a_plain_value_matches_itself_and_nothing_unequal(expected, other):
     matcher, wanted = Matcher([Function(**function(x={}))], False), {"name": "f", "arguments": {"x": expected}}

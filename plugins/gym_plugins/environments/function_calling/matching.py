@@ -65,7 +65,7 @@ class Matcher:
         for name, value in arguments.items():
             if name not in declared or name not in expected.arguments:
                 return Mismatch("unexpected_argument", f"'{name:.80}' is not expected.")
-            if not _has_type(value, declared[name], expected.arguments[name]):
+            if not _has_type(value, declared[name], expected.arguments[name], self.normalize_strings):
                 return Mismatch("wrong_type", f"'{name}' has the wrong type.")
             if not self._has_value(value, declared[name], expected.arguments[name]):
                 return Mismatch("wrong_value", f"'{name}' has none of the accepted values.")
@@ -86,10 +86,10 @@ def _kinds(schema: Any) -> tuple[type, ...]:
     return tuple(kind for name in ([names] if isinstance(names, str) else names) for kind in _KINDS[name])
 
 
-def _has_type(value: Any, schema: dict[str, Any], accepted: Accepted) -> bool:
+def _has_type(value: Any, schema: dict[str, Any], accepted: Accepted, as_bfcl: bool) -> bool:
     """Return True if a value has the declared type, or the type of the first accepted value.
 
-    The same rule applies to the items of a list.
+    The same rule applies to the items of a list, where BFCL takes no integer for a float.
     """
     kinds = _kinds(schema)
     if type(value) is int and float in kinds:
@@ -98,7 +98,10 @@ def _has_type(value: Any, schema: dict[str, Any], accepted: Accepted) -> bool:
         return bool(accepted.given) and type(value) is type(accepted.given[0])
     if not isinstance(value, list):
         return True
-    undeclared = set(map(type, value)).difference(_kinds(schema.get("items")))
+    item_kinds = _kinds(schema.get("items"))
+    undeclared = set(map(type, value)).difference(item_kinds)
+    if float in item_kinds and not as_bfcl:
+        undeclared.discard(int)
     return any(not isinstance(one, list) or undeclared <= set(map(type, one[:1])) for one in accepted.values)
 
 
