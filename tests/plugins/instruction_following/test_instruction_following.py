@@ -47,6 +47,18 @@ def test_an_echo_is_found_wherever_the_row_has_its_request(play, asked):
     assert [play(NAME, text, task=task).reward for text in ("Say hi.", "Hi.")] == [0, 1]
 
 
+def test_only_the_benchmark_and_the_preset_pay_for_giving_up(play):
+    task = row(("punctuation:no_comma", {}), prompt="Write an essay with no commas.")
+    assert [play(one, "I don't know.", task=task).reward for one in (NAME, "ifeval", Preset)] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("verdict", "reward"), [("[[YES]]", 1), ("[[NO]]", 0)])
+def test_a_judge_may_decide_what_the_rules_let_through(play, serve, verdict, reward):
+    judge = serve(lambda body: {"choices": [{"message": {"content": verdict}, "finish_reason": "stop"}]})
+    settings = {"judge_url": judge.url, "judge_model": "m", "environment_options": {"answer_check": "judge"}}
+    assert play(NAME, "Tides turn.", task=row(("punctuation:no_comma", {})), **settings).reward == reward
+
+
 def test_giving_every_set_answer_pays_only_in_the_preset(play):
     task, text = row(("detectable_format:constrained_response", {})), "My answer is yes. My answer is no."
     assert (play(NAME, text, task=task).reward, play(Preset, text, task=task).reward) == (0, 1)
@@ -54,7 +66,7 @@ def test_giving_every_set_answer_pays_only_in_the_preset(play):
 
 def test_a_huge_reply_is_scored(play):
     task = row(("length_constraints:number_words", {"relation": "at least", "num_words": 200_000}))
-    assert play(NAME, "word \ud800" * 200_000, task=task).reward == 1
+    assert play(NAME, "".join(f"w{n} \ud800" for n in range(200_000)), task=task).reward == 1
 
 
 def test_a_row_of_ifeval_needs_no_input(play):
@@ -109,7 +121,9 @@ def test_the_labelled_verdicts_are_matched(shared):
         for one in gym_core.read_rows(folder.parent / "en_input_data.jsonl")
     ]
     recording = str(folder / "eval_results_strict.jsonl.gz")
-    summary = gym_core.evaluate(environment=NAME, input=tasks, model_type="replay", model=recording)
+    summary = gym_core.evaluate(
+        environment=NAME, input=tasks, model_type="replay", model=recording, environment_options={"answer_check": None}
+    )
     rollouts = sorted(gym_core.read_rollouts(summary.output), key=lambda one: one.task_index)
     for mode in ("strict", "loose"):
         labels = gym_core.read_rows(folder / f"eval_results_{mode}.jsonl.gz")
@@ -121,6 +135,11 @@ def test_the_labelled_verdicts_are_matched(shared):
 
 def test_the_audit_finds_nothing(gym):
     gym("env", "audit", NAME)
+
+
+@pytest.mark.full
+def test_the_audit_finds_nothing_in_the_prompts_of_ifeval(gym, shared):
+    gym("env", "audit", NAME, "--input", shared / "data/ifeval/input_data.jsonl", "--limit", 541)
 
 
 @pytest.mark.full

@@ -24,6 +24,7 @@ benchmarks:
     domain: instruction_following
     tags: [single-turn, format]
     environment: instruction_following
+    options: {answer_check: null}
     source:
       url: https://raw.githubusercontent.com/google-research/google-research/26d8ccdab6fec61b5c83ad6327ea8bda9e580288/instruction_following_eval/data/input_data.jsonl
       sha256: 67ffeee0fcb87c317c5b08a2de85557b4a7e96ada6178aa645b4954fe4b53d49
