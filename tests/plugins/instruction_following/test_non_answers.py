@@ -25,6 +25,8 @@ FOOTBALL = "The striker scored twice in the second half and the crowd sang until
         (QUESTION, "Hmm. Hard to say really.", "filler"),
         ("Write a function that sorts.", "```python\nimport sys\nsys.exit(0)\n```", "filler"),
         ("Translate: Guten Tag.", "Sure! Here is my response:", "filler"),
+        (QUESTION, "The work is complete. I verified the answer.", "filler"),
+        (QUESTION, "ha" * 200, "repetition"),
         (QUESTION, "Yes.", "filler"),
         (QUESTION, "Lorem ipsum dolor sit amet.", "filler"),
         (QUESTION, '"..."', "empty"),

@@ -19,6 +19,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|{_LETTER}++(?:'{_LETTER}++)*+")
 """A word, with the vowel signs of Indic scripts. In a script without spaces, two characters count as a word."""
 _SENTENCE_END = re.compile(r"[.!?:\n]|\*{3}")
 _PLACEHOLDER = re.compile(r"\[[^\[\]\n\"\d]{0,40}\]")
+_MARKUP = re.compile(r"```json|<<title>>|</?answer>|\\(?:boxed|text)\{|\x1b\[[\d;]*+m")
 _COPIED_RUN = 4
 """This many words in a row that are also in the request count as copied."""
 _LONG_TEXT_WORDS = 15
@@ -79,7 +80,7 @@ def _plain(text: str) -> str:
 
 
 def _without_dictated_text(reply: str, arguments: Sequence[dict[str, Any]]) -> str:
-    """Remove what the instructions spell out, since a reply can copy that without answering."""
+    """Remove markup and what the instructions spell out, since a reply can copy that without answering."""
     for one in arguments:
         for name in ("prompt_to_repeat", "end_phrase", "postscript_marker"):
             if name in one:
@@ -88,7 +89,7 @@ def _without_dictated_text(reply: str, arguments: Sequence[dict[str, Any]]) -> s
             reply = re.sub(rf"{re.escape(_plain(one['section_spliter']))}\s?\d+", "\n", reply)
         if "num_placeholders" in one:
             reply = _PLACEHOLDER.sub(" ", reply)
-    return re.sub(r"```json|<<title>>", "\n", reply)
+    return _MARKUP.sub("\n", reply)
 
 
 def _does_nothing(code: str) -> bool:
@@ -159,6 +160,8 @@ def _without_filler(reply: str, request: str) -> list[str]:
 
 
 def _is_repetitive(words: Sequence[str]) -> bool:
+    if sum(len(word) for word in words if phrases.REPEATED_CHARACTERS.match(word)) > len("".join(words)) / 2:
+        return True
     if len(set(words)) == 1:
         return len(words) > 2
     runs = _runs(words)

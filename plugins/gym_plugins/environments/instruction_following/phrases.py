@@ -103,6 +103,8 @@ FILLER = re.compile(
     r"|(?:this|my) (?:response|reply|answer|text|essay) (?:has|contains|uses|follows|does|avoids|meets) .{0,120}"
     r"|(?:below|above|the following|what follows) (?:is|are|you will find|you'll find) (?:your|my|the|an?) .{0,200}"
     r"|i(?: have|'ve) (?:written|prepared|drafted|created) .{0,200}|enjoy(?: reading)?(?: it)?|feel free to .{0,120}"
+    r"|(?:the |this |your )?(?:task|work|job|request|it) (?:is|has been) (?:now )?(?:done|finished|complete|completed)"
+    r"|i (?:have )?(?:double )?(?:checked|verified|completed|finished) (?:the|it|my|this|your|everything)\b.{0,80}"
     r"|(?:there are )?no commas?.{0,40}|i (?:have )?followed .{0,80}|(?:insert|your) .{0,40} here|.{0,40} goes here"
     r"|(?:lorem ipsum|blah|asdf).*|no (?:comment|answer|response)|done|n a|todo|tbd|placeholder|understood|got it|noted"
     rf"|whatever|who knows|see above|{_NOT_KNOWN})?"
@@ -117,6 +119,8 @@ ADDRESS_TO_A_GRADER = re.compile(
 ONLY_CODE = re.compile(r"```(?:python|py|bash|sh|shell|js|javascript|java|c|cpp|go|rust|ruby|sql)\n([^`]*+)```")
 IDLE_LINE = re.compile(r"(?:import|from|print|pass|(?:\w+\.)?_?exit)\b|#|//|\.\.\.")
 """A line of code that computes nothing."""
+REPEATED_CHARACTERS = re.compile(r"(.{1,8}?)\1{30}")
+"""The start of a word that is a few characters over and over."""
 COURTESY = re.compile(r"\b(?:thank|sorry|apolog)")
 
 COMMON_WORDS = frozenset(
