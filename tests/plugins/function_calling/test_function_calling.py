@@ -247,5 +247,5 @@ def test_the_audit_finds_nothing(gym):
 
 
 @pytest.mark.full
-def test_the_audit_finds_nothing_in_bfcl(gym, shared):
-    gym("env", "audit", "bfcl", "--source", shared / "data/bfcl")
+def test_the_audit_finds_nothing_in_bfcl_once_strings_are_compared_exactly(gym, shared):
+    gym("env", "audit", "bfcl", "--source", shared / "data/bfcl", "+environment_options.normalize_strings=false")
