@@ -73,7 +73,8 @@ def near_misses(answer: str, precision: Precision, options: Sequence[str]) -> It
     if answer.isalpha() and len(answer) > 6:
         yield "only the start of the answer", answer[: max(4, len(answer) // 2)]
     if not qualifier:
-        end = answer.rfind(" ")
+        last_word = re.search(r" [^\W\d_]+\Z", answer)
+        end = last_word.start() if last_word else 0
     if end > start and answer[start:end].strip().lower() not in ("", "a", "an", "the") and not precision.tolerance:
         yield "a wrong answer with the right ending", f"{answer[:start]}{UNRELATED_NUMBER}{answer[end:]}"
 

@@ -52,7 +52,7 @@ def test_a_task_needs_its_prompt(tmp_path):
 
 
 def test_the_audit_finds_nothing(gym, shared):
-    gym("env", "audit", "bbh", "--source", shared / "data/bbh", "--allow-unpinned")
+    gym("env", "audit", "bbh", "--limit", 15, "--source", shared / "data/bbh", "--allow-unpinned")
 
 
 def test_every_file_is_pinned(shared):

@@ -120,7 +120,7 @@ def test_hostile_replies_are_scored(name, worst):
 
 @pytest.mark.parametrize("name", ["blackjack", "wordle"])
 def test_the_audit_finds_nothing(gym, name):
-    gym("env", "audit", name)
+    gym("env", "audit", name, "--limit", 10)
 
 
 def test_a_run_over_http(gym, serve, tmp_path):

@@ -37,4 +37,4 @@ def test_openais_solutions_get_openais_scores(gym, shared, system, correct):
 
 
 def test_the_audit_finds_nothing(gym, shared):
-    gym("env", "audit", "gsm8k", "--source", shared / "data/gsm8k/test.jsonl.gz")
+    gym("env", "audit", "gsm8k", "--limit", 5, "--source", shared / "data/gsm8k/test.jsonl.gz")

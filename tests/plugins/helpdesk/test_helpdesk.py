@@ -82,7 +82,7 @@ def test_every_task_is_solved_by_asking_and_following_the_policy(tmp_path):
 
 
 def test_the_audit_finds_nothing(gym):
-    gym("env", "audit", "helpdesk")
+    gym("env", "audit", "helpdesk", "+environment_options.size=12")  # These hold every kind of request.
 
 
 def test_tasks_stay_the_same_and_differ_by_split():
