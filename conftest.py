@@ -16,6 +16,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import importlib_metadata
 import pytest
 from hypothesis import settings
@@ -140,6 +141,25 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
         yield
 
 
+@pytest.fixture(scope="session")
+def _one_certificate(tmp_path_factory):
+    file = tmp_path_factory.mktemp("certificates") / "one.pem"
+    file.write_text(ssl.DER_cert_to_PEM_cert(httpx.create_ssl_context(trust_env=False).get_ca_certs(True)[0]))
+    return file
+
+
+@pytest.fixture(autouse=True)
+def _quick_starts(request, monkeypatch, _one_certificate):
+    """Spare each process of `make test` the work that libraries do on import, for features that no test there uses."""
+    if not _has_its_own_target(request.node):
+        monkeypatch.setenv("SSL_CERT_FILE", str(_one_certificate))  # aiohttp reads all the system's, twice.
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads spin while they wait.
+
+
+def _has_its_own_target(test):
+    return any(test.get_closest_marker(name) for name in ("slow", "full", "peer"))
+
+
 @pytest.fixture
 def gym(request, tmp_path_factory, gym_process):
     """`gym("eval", "run", ...)` calls the command in this process, and checks that its exit status is `status=` or 0.
@@ -148,7 +168,7 @@ def gym(request, tmp_path_factory, gym_process):
     input a keyboard's, and `program=` names another of our programs. Outside `make test` it is `gym_process`, because
     those tests load other projects' libraries, which read their settings once in each process.
     """
-    if any(request.node.get_closest_marker(name) for name in ("slow", "full", "peer")):
+    if _has_its_own_target(request.node):
         return gym_process
 
     def run(*arguments, status=0, program="gym", **options):
