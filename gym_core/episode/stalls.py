@@ -24,8 +24,8 @@ from gym_core.processes import ChildProcess
 _BEAT_SECONDS = 0.5
 _DUMP_SIGNAL = signal.SIGURG  # Few programs use it, and by default it does nothing.
 # A run that ends within half a second needs no watchdog, so Python starts only then. The pipe keeps what it has missed.
-# The trap makes the shell wait for its `sleep` when both get SIGTERM, so that no zombie is left.
-_AFTER_A_WHILE = ("/bin/sh", "-c", 'trap exit TERM; { command -p sleep 0.5; } 2>/dev/null; exec "$@"', "sh")
+# On SIGTERM the shell kills its `sleep` and waits for it, so that no zombie is left.
+_AFTER_A_WHILE = """{ trap 'kill -9 $!; wait; exit' TERM; sleep 0.5 & wait; trap - TERM; } 2>/dev/null; exec "$@" """
 
 
 class Watchdog:
@@ -47,7 +47,8 @@ class Watchdog:
             stack.callback(os.close, pipe)
             os.set_blocking(pipe, False)
             options = {"pid": os.getpid(), "record": record and str(record.absolute()), "deadline": deadline}
-            command = [*_AFTER_A_WHILE, sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
+            program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog_main.py"))]
+            command = ["/bin/sh", "-c", _AFTER_A_WHILE, "sh", *program]
             try:
                 options |= {"role": role, "signal": _DUMP_SIGNAL}
                 process = ChildProcess([*command, json.dumps(options)], stdin=incoming, stdout=subprocess.DEVNULL)
