@@ -23,7 +23,7 @@ from .contracts.storage import Storage as Storage
 from .contracts.task_source import TaskSet as TaskSet, TaskSource as TaskSource
 from .contracts.tools import tool as tool
 from .datasets.read import read_rows as read_rows
-from .episode.calls import model_for as model_for, open_workspace as open_workspace
+from .episode.calls import has_model as has_model, model_for as model_for, open_workspace as open_workspace
 from .episode.killable import run_killable as run_killable
 from .errors import (
     ContextOverflow as ContextOverflow,

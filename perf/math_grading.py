@@ -2,7 +2,7 @@
 
     python perf/math_grading.py
 
-The data is read from GYM_SHARED_DIR (default ../shared). Exits 1 if ours is less than 3 times as fast, or disagrees
+The data is read from GYM_SHARED_DIR (default ../shared). Exits 1 if ours is less than 5 times as fast, or disagrees
 with a label.
 """
 
@@ -19,10 +19,10 @@ import math_verify
 
 from gym_core.contracts.context import RUN, RunContext
 from gym_core.episode.killable import KillablePool
-from gym_plugins.environments.math.grading import grade
+from gym_plugins.environments.math.grading import checked_reference, grade, stated_answers
 
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
-LEAST_RATIO = 3
+LEAST_RATIO = 5
 
 Pairs = list[tuple[str, str]]
 Grader = Callable[[str, str], Awaitable[bool]]
@@ -43,7 +43,8 @@ async def plain(text: str, answer: str) -> bool:
 
 
 async def ours(text: str, answer: str) -> bool:
-    return bool((await grade(text, answer, timeout=10)).reward)
+    reference = checked_reference(answer)
+    return (await grade(stated_answers(text, reference), reference)).is_right
 
 
 async def measure(name: str, grader: Grader, pairs: Pairs, labels: list[bool]) -> tuple[float, int]:

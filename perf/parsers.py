@@ -26,7 +26,7 @@ from gym_plugins.environments.code.outputs import same_output
 from gym_plugins.environments.exact_match.extraction import readings_of
 from gym_plugins.environments.helpdesk.rule_user import topics_asked
 from gym_plugins.environments.instruction_following import ifeval, iftrain
-from gym_plugins.environments.math.answer import read_answer
+from gym_plugins.environments.math.grading import compare
 from gym_plugins.environments.math_with_judge.environment import last_box
 from gym_plugins.environments.multiple_choice import mcqa_rules
 from gym_plugins.environments.reasoning.preset import find_answer
@@ -121,7 +121,7 @@ def parsers() -> Iterator[tuple[str, Callable[[str], Any], Shape]]:
     yield "extract_choice", partial(extract_choice, choices=list(OPTIONS.values())), PROSE
     for language in ("python", "sql", "json"):
         yield f"extract_code/{language}", partial(extract_code, language=language), CODE
-    yield "math", lambda text: read_answer(*extract_math(text)), PROSE
+    yield "math", lambda text: compare(extract_math(text), "x"), PROSE
     yield "math_with_judge", last_box, PROSE
     yield "calculator", partial(final_number, given=set(), subtotals=set()), PROSE
     yield "exact_match", readings_of, PROSE

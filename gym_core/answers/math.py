@@ -4,10 +4,12 @@ The time taken is linear in the text: the patterns that scan all of it have boun
 of bounded size.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
+from gym_core.answers.afterthoughts import extract_correction
 from gym_core.answers.markup import Mention, find_boxes
 from gym_core.answers.prose import (
     BARE_NUMBER,
@@ -21,7 +23,17 @@ from gym_core.answers.prose import (
     with_rivals,
     without_reason,
 )
-from gym_core.answers.reply import IS, is_denied, is_digression, is_disowned, is_withdrawn, readable, second_thought
+from gym_core.answers.reply import (
+    IS,
+    is_denied,
+    is_digression,
+    is_disowned,
+    is_withdrawn,
+    readable,
+    second_thought,
+    without_run_on,
+)
+from gym_core.reasoning import without_reasoning
 
 _NEARBY = 200
 """More characters than this between two answers are further work, which supersedes the first."""
@@ -39,6 +51,21 @@ _EXCLAIMED = re.compile(
     rf"((?:[a-z]{{2}}|[:=]\**+) \**+{NUMBER}%?\**+)!++(?=\**+\s*+\Z|\**+\s++[^a-z\d\\$=+/(\u00d7-])"
 )
 
+_JSON_KEY = re.compile(r'"(?:(?:final|correct)[_ ]?)?answer"\s{0,8}:\s{0,8}', re.IGNORECASE)
+_JSON_VALUE = re.compile(r'"(?>(?:[^"\\]|\\.)*)"|\[[^{}]*\]|\{[^{}]*\}|[^\n"{}]+')
+# Models write LaTeX in JSON with one backslash as often as with two.
+_JSON_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/]|n(?![a-z]))')
+_SENTENCE = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,} [a-z]{2,} ")
+_STANDS_WHOLE = re.compile(
+    r"\W*(?:(?:yes|no|true|false)\b(?:[*$]*(?:[,.;:!]|\Z| -|\s*[\u2014(])| such\b)|(?-i:\(?[A-H]\) |[A-H]\. ))",
+    re.IGNORECASE,
+)
+"""An answer that opens with yes, no or an option's letter. The numbers in the rest of it are not the answer."""
+_OPENING_WORD = re.compile(r"[\s*#]*+(yes|no|true|false)\**(?:[,.:!\n]| -|\s*[\u2014(]|\Z)", re.IGNORECASE)
+_CLOSING_WORD = re.compile(r"(?:[,:] |\b(?:so|thus|hence|therefore|is) )\**(yes|no|true|false)\W{0,4}\Z", re.IGNORECASE)
+_ANY_WORD = re.compile(r"\b(yes|no|true|false)\b(?! [a-z\d])", re.IGNORECASE)
+_LABELLED = re.compile(r"(?:(?:\A|[,;] |\band )\**[A-Za-z][A-Za-z ]{0,30}\**(?::| =)\** [^,;:]*\d[^,;:]*){2,8}\Z")
+
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|mistake|error|wrong|incorrect|correct\w*|instead|however|but|no,"
     r"|re-?(?:check|calculat|comput|consider|do)\w*)",
@@ -55,18 +82,59 @@ _OR_AFTER = re.compile(rf"{_OR}(?P<value>{NUMBER}|\\d?frac\{{\d+\}}\{{\d+\}})(?=
 _OR_BEFORE = re.compile(rf"(?<![\w^{{.,/])(?P<value>{NUMBER})\$?(?=[\s,\\]){_OR}\Z")
 
 
-def extract_math(text: str, *, finished: bool = True) -> list[str]:
+def extract_math(text: str, *, finished: bool = True, yes_or_no: bool = False) -> list[str]:
     """Return a text's final answer as written: nothing, one answer, or several that it offers side by side.
 
-    A box is preferred to a statement such as "the answer is", and that to the value in the closing sentence. A text
-    that was cut short (`finished=False`) has no closing sentence.
+    A JSON field `answer` is preferred to a box before it, a box to a statement such as "the answer is", and that to
+    the value in the closing sentence. A text that was cut short (`finished=False`) has no closing sentence. For a
+    question that is `yes_or_no`, that word takes the closing sentence's place, if it opens or ends the text.
     """
+    if '"' in text and (field := _json_answer(without_run_on(without_reasoning(text)))):
+        if "box" not in field and (_STANDS_WHOLE.match(field) or field.count(": ") > 1 or not _SENTENCE.search(field)):
+            return [field]
+        return _stated_answers(f"Answer: {field}", finished=True) or [field]
+    stated = _stated_answers(text, finished and not yes_or_no)
+    return stated or (_yes_or_no(readable(text)) if yes_or_no and finished else [])
+
+
+def _yes_or_no(text: str) -> list[str]:
+    """Return the yes or no that opens or ends a text, with any other that the text has too."""
+    found = _OPENING_WORD.match(text) or _CLOSING_WORD.search(text, max(0, len(text.rstrip()) - 30))
+    if not found or extract_correction(text[found.end(1) :], found[1]) is not None:
+        return []
+    others = (word.lower() for word in _ANY_WORD.findall(text) if word.lower() in ("yes", "no"))
+    return list(dict.fromkeys([found[1].lower(), *others]))
+
+
+def _json_answer(text: str) -> str | None:
+    """Return the last JSON field `answer` as LaTeX, unless a box or a correction comes after the JSON."""
+    keys = list(_JSON_KEY.finditer(text))
+    value = _JSON_VALUE.match(text, keys[-1].end(), keys[-1].end() + WINDOW) if keys else None
+    if not value or value.end() == len(text) or is_disowned(text, keys[-1].start()):
+        return None
+    rest = text[value.end() :]
+    after = rest[rest.find("}") + 1 :] if '"' not in rest else rest[rest.rfind('"') :]
+    if find_boxes(after) or _CORRECTION.search(after) or HEDGE.search(after[:40]):
+        return None
+    earlier = _JSON_VALUE.match(text, keys[-2].end(), keys[-2].end() + WINDOW) if keys[1:] else None
+    if earlier and earlier[0] != value[0] and keys[-1].start() - earlier.end() < 40:
+        return None  # Two fields side by side are two answers.
+    written = _JSON_ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), value[0].strip().rstrip(","))
+    if written.startswith(("{", '["', '[ "')):
+        written = re.sub(r'"\w+"(?=\s*:)', lambda key: key[0].replace("_", " "), written[1:-1])
+    written = " ".join(written.replace('"', "").split())
+    return None if written in ("", "null", "...") else written
+
+
+def _stated_answers(text: str, finished: bool) -> list[str]:
     text = _EXCLAIMED.sub(r"\1.", readable(text))
     if boxes := [box for box in find_boxes(text) if not is_denied(text, box.start)]:
         found = _unboxed_rivals(text, _final_answers(text, boxes + _amendment(text, boxes[-1])))
     else:
         statements = list(islice(_statements(text, 0), _MOST_ANSWERS))[::-1]
-        found = _final_answers(text, [one for one in statements if VALUE.search(one.text)])
+        found = _final_answers(
+            text, [one for one in statements if VALUE.search(one.text) or _STANDS_WHOLE.match(one.text)]
+        )
         if statements and not found and not VALUE.search(text, statements[-1].end):
             found = statements[-1:]
         if finished and not found:
@@ -130,6 +198,10 @@ def _statements(text: str, start: int) -> Iterator[Mention]:
         if sentence.endswith("?"):
             continue
         begin, end = marker.end() + lead, marker.end() + lead + len(sentence)
+        line = window[lead:].partition("\n")[0].strip()
+        if _STANDS_WHOLE.match(line) or _LABELLED.match(sentence):
+            yield Mention(begin, begin + len(line), line if _STANDS_WHOLE.match(line) else sentence)
+            continue
         for following in sentences:
             if not (BARE_NUMBER.fullmatch(following) or HEDGE.match(following.lstrip())):
                 break

@@ -13,17 +13,20 @@ BARE_NUMBER = re.compile(rf"[-*\s$]*+{NUMBER}[\s$*.,]*+")
 HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be)\b", re.IGNORECASE)
 # A dollar that opens a price closes nothing: "$5 for 2 and $6".
 _SPAN = r"\$\$[^$]+\$\$|\\\[.+?\\\]|\\\(.+?\\\)|(?<!\\)\$(?!\d[\d.,]*+ [A-Za-z]{2})(?>(?:\\.|[^$\\\n])+)\$(?!\d)"
+_GREEK = r"(?:alpha|beta|gamma|delta|epsilon|theta|lambda|mu|rho|sigma|tau|phi|omega)"
+_MATRIX = r"\[[-\d.,/ ]{1,100}(?:;[-\d.,/ ]{1,100}){1,20}\]"
 _SENTENCE_END = re.compile(rf"{_SPAN}|[ap]\.m\.|(?P<end>[.?](?=[\s*]|\Z)|(?<=[A-Za-z])!|\n|</answer>)", re.DOTALL)
 _PROSE = re.compile(
-    rf"{_SPAN}|\\[A-Za-z]+(?:\{{[^{{}}]*\}})*|\d(?:[a-z]{{2}}\b| ?[ap]\.?m\b\.?)"
-    r"|(?:sqrt|pi|sin|cos|tan|log|ln|percent|squared|cubed|negative|minus)\b"
+    rf"{_SPAN}|{_MATRIX}|{_GREEK}(?= ?[-+*/^=)_])|(?:(?<=[-+*/^=(\d])|(?<=[-+*/=] )){_GREEK}\b"
+    rf"|\\[A-Za-z]+(?:\{{[^{{}}]*\}})*|\d(?:[a-z]{{2}}\b| ?[ap]\.?m\b\.?)"
+    r"|(?:sqrt|pi|(?:arc)?(?:sin|cos|tan)|exp|log|ln|percent|squared|cubed|negative|minus)\b"
     r"|(?<=\d )(?:(?:dozen|hundred|thousand|lakh|crore|[mb]illion|trillion)s?|halves|thirds|(?:four|fif|ten)ths)\b"
     r"|(?P<word>[^\W\d_π⁰¹²³⁴-⁹]{2,}(?:['\u2019-][A-Za-z]+)*|[A-Za-z]['\u2019][a-z]+"
     r"|(?<=\d\*\*) \((?=[\d.]++ ?[-+*/\u00d7] ?\d)"
     r"|[;\u2014]|: | \((?=\$?[\d.,]++ [A-Za-z]{2})|[\u2600-\u27bf\U0001f300-\U0001faff\u3000-\u9fff\uff0c\uff1a])",
     re.DOTALL,
 )
-VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b|\b[A-Za-z] ?[-+/^=<>] ?[A-Za-z]\b")
+VALUE = re.compile(rf"{_GREEK} ?[-+*/^]|[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b|\b[A-Za-z] ?[-+/^=<>] ?[A-Za-z]\b")
 # The left side of "9 eggs * $2 = $18", whose words would otherwise cut it into separate values.
 _OPERAND = r"\$?\d[\d.,]*+%?(?>(?: (?!or )[A-Za-z/]{2,}+){0,3})"
 _WORDED_SUM = re.compile(

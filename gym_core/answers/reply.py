@@ -15,6 +15,13 @@ _FIELD = re.compile(
     re.IGNORECASE,
 )
 
+_NEW_QUESTION = re.compile(
+    r"(?:\n[ #*\[]{0,6}(?:Question|Problem|Q|Human|User|问题)(?: ?\d{1,3})?[*\]]{0,2}[:\uff1a]"
+    r"|<\|(?:im_end|im_start|eot_id|endoftext)\|>)"
+)
+_ANSWERED = re.compile(r"\\boxed\{[^}]|^####|\banswer(?: is\b|\**:)|\A\W*(?:[\d.,]+|[A-J])\W*\Z", re.I | re.M)
+_CONCLUDED = re.compile(r"\A(?!.*\bgiven\b).*\d[^\n:]{0,60}\.\s*\Z", re.IGNORECASE | re.DOTALL)
+
 _REACH = 120
 _DISOWNED = re.compile(
     r"(?:\b(?:wrong|incorrect|tempting) "
@@ -42,9 +49,19 @@ _SECOND_THOUGHT = re.compile(
 
 def readable(text: str) -> str:
     """Return a text without reasoning or a chat template's tokens, and with a JSON answer field as a statement."""
-    text = _TOKEN_BOX.sub(r"\\boxed{\1}", _EMPHASIS.sub("**", without_reasoning(text)))
+    text = _TOKEN_BOX.sub(r"\\boxed{\1}", _EMPHASIS.sub("**", without_run_on(without_reasoning(text))))
     text = text.replace("final_answer>", "answer>")
     return _FIELD.sub(lambda field: "\nAnswer: " + (field[1] or field[2]).replace("\\\\", "\\") + "\n", text)
+
+
+def without_run_on(text: str) -> str:
+    """Return a text up to where, having answered, it makes up a further question, as a base model does."""
+    heading = _NEW_QUESTION.search(f"\n{text.lstrip()}")
+    if not heading or heading.start() == 0:  # A reply that opens with a question may be repeating the prompt.
+        return text
+    before, after = text.lstrip()[: heading.start() - 1], text.lstrip()[heading.start() :]
+    is_next_example = re.search(r"\n(?:Answer|A):", after) and _CONCLUDED.match(before[-300:])
+    return before if is_next_example or _ANSWERED.search(before[-1000:]) else text
 
 
 def is_disowned(text: str, place: int) -> bool:

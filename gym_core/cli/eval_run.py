@@ -138,6 +138,7 @@ def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
     counts = {"requested": part.requested, "scored": part.scored, "failed": part.failed, "truncated": part.truncated}
     not_run = part.requested - part.scored - part.failed
     rare = {"masked": part.masked, "with no answer": part.no_answer, "not run": not_run}
+    rare["with an unreadable reference"] = part.unreadable_reference
     counts |= {what: count for what, count in rare.items() if count}
     yield name
     yield f"  rollouts     {', '.join(f'{count:,} {what}' for what, count in counts.items())}"

@@ -36,6 +36,9 @@ class Environment(Component):
 
     metrics: ClassVar[Metrics] = Metrics()
 
+    optional_models: ClassVar[Collection[str]] = ()
+    """The roles whose models it uses if the run has them. `has_model` tells an episode whether it does."""
+
     max_episode_seconds: float | None = None
     """A task's own limit on model and tool time, which `setup` may set. It holds beside the run's."""
 

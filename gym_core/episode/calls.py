@@ -66,11 +66,19 @@ class Services:
 
 def model_for(role: str) -> Model:
     """Return the run's model for a role, such as `judge`. The environment must name the role in its `needs`."""
-    services, episode = RUN.get().services or Services(), EPISODE.get().identity
-    models = services.models_of(episode.environment if episode else "")
-    if role not in models:
+    if not has_model(role):
         raise GymError(f"There is no {role} model in this run. Give the environment: needs = ('{role}',)")
-    return models[role]
+    return _models_by_role()[role]
+
+
+def has_model(role: str) -> bool:
+    """Return True if the run has a model for one of the environment's `optional_models`."""
+    return role in _models_by_role()
+
+
+def _models_by_role() -> Mapping[str, Model]:
+    services, episode = RUN.get().services or Services(), EPISODE.get().identity
+    return services.models_of(episode.environment if episode else "")
 
 
 @contextlib.asynccontextmanager

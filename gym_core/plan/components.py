@@ -27,7 +27,16 @@ from gym_core.errors import GymError, describe
 from gym_core.masking import Secrets, environment_secrets, keep_secret, leaves, scrub, secrets_in
 from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, checked, instantiate, load_class
 from gym_core.plan.models import Models, TypedModel
-from gym_core.plan.spec import HOSTED, RunSpec, Selection, check_pairing, default_agent, names_of, role_settings
+from gym_core.plan.spec import (
+    HOSTED,
+    RunSpec,
+    Selection,
+    check_pairing,
+    default_agent,
+    names_a_model,
+    names_of,
+    role_settings,
+)
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
 from gym_core.schema.rollout import Rollout
@@ -131,7 +140,8 @@ class Components:
         for name, workload in self.workloads.items():
             bare = workload.environment.__new__(workload.environment)  # Its __init__ may set up a whole episode.
             bare.config = workload.config
-            needs[name] = as_list(bare.needs)
+            optional = [role for role in as_list(bare.optional_models) if names_a_model(self.settings, role)]
+            needs[name] = list(dict.fromkeys([*as_list(bare.needs), *optional]))
         return needs
 
     @functools.cached_property

@@ -210,6 +210,11 @@ def role_settings(settings: Settings) -> dict[str, ModelSettings | Model]:
     return roles
 
 
+def names_a_model(settings: Settings, role: str) -> bool:
+    """Return True if the settings give a model for a role. A judge's key alone is none."""
+    return role in settings.models or (role == "judge" and bool(settings.judge_url or settings.judge_model))
+
+
 def default_agent(chain: Sequence[Entry]) -> str:
     """Return the default agent of an entry. `chain` is that entry and those that it builds on."""
     named = (one.get("agent") for one in chain if one.get("agent"))

@@ -67,6 +67,8 @@ class EnvironmentSummary:
     """Rollouts that failed or were never run. Those that `--probe-repeats` skipped are not among them."""
     no_answer: int | None
     """Rollouts in which the grader found no answer, if it reports that."""
+    unreadable_reference: int = 0
+    """Rollouts whose task has a reference that the grader could only compare as text, or leave to a judge."""
     tasks: int
     """Tasks with a reward."""
     mean_reward: float | None
@@ -158,6 +160,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
         masked=table.masked.total(),
         missing=missing,
         no_answer=table.answers.count(NO_ANSWER) if table.has_answers else None,
+        unreadable_reference=sum(one == 1 for one in table.columns.get("unreadable_reference", ())),
         tasks=len(counts),
         mean_reward=estimate.mean if estimate else None,
         mean_bounds=reward_range.bounds(math.fsum(rewards), len(rewards), missing) if missing else None,

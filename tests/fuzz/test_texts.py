@@ -21,8 +21,7 @@ from gym_plugins.environments.exact_match.words import words_of
 from gym_plugins.environments.helpdesk.rule_user import topics_asked
 from gym_plugins.environments.instruction_following import ifeval
 from gym_plugins.environments.instruction_following.preset import CHECKERS
-from gym_plugins.environments.math.answer import read_answer, write_answer
-from gym_plugins.environments.math.matching import matches
+from gym_plugins.environments.math.grading import compare
 from gym_plugins.environments.math_with_judge.environment import last_box
 from gym_plugins.environments.multiple_choice import mcqa_rules
 from gym_plugins.environments.structured_outputs.grading import grade
@@ -94,10 +93,10 @@ def test_code_is_a_part_of_the_reply(fuzz):
 def test_a_math_answer_equals_itself(fuzz):
     @fuzz(100, st.tuples(texts(MATH, most=10), st.sampled_from(["1", "(1, 2)", "x = 1, y = 2", "50%", "A"])))
     def _(pair):
-        answer, reference = map(read_answer, pair)
-        assert isinstance(write_answer(answer), str)
-        assert matches(reference, answer, str.__eq__) in (True, False)
-        assert not answer or matches(answer, answer, str.__eq__)
+        answer, reference = pair
+        graded = compare([answer], reference)
+        assert graded.is_right in (True, False)
+        assert not graded.answer or len(answer) > 1000 or compare([answer], answer).is_right
 
 
 def test_the_calculator_gives_a_number_or_advice(fuzz):

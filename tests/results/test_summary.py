@@ -58,6 +58,7 @@ def test_the_summary_counts_every_kind_of_rollout():
         "masked": 3,
         "missing": 1,
         "no_answer": None,
+        "unreadable_reference": 0,
         "tasks": 3,
         "mean_reward": 3 / 8,
         "mean_bounds": [3 / 9, 4 / 9],

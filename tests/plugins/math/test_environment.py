@@ -1,21 +1,20 @@
 """The environment as a run uses it, on recorded and reported answers."""
 
-import functools
+import csv
 import gzip
 import itertools
 import json
-import subprocess
-import sys
+import re
 from importlib.resources import files
 
 import pytest
 from pydantic import ValidationError
 
 import gym_core
-from gym_core.answers import extract_math
-from gym_plugins.environments.math import symbolic
-from gym_plugins.environments.math.answer import read_answer
+from gym_core.answers import extract_boxed
+from gym_core.testing import ScriptedModel
 from gym_plugins.environments.math.environment import Math
+from gym_plugins.environments.math.grading import checked_reference, compare, stated_answers
 
 COMMAND = ["eval", "run", "--environment", "math", "--output", "out.jsonl"]
 COMMAND += ["--model-type", "replay", "+model_options.field=said"]
@@ -90,12 +89,46 @@ def test_details_tell_wrong_from_missing_and_from_killed(run, cases):
     assert [one["grader_killed"] for one in details] == [False] * 6 + [True]
 
 
-def test_a_reference_that_cannot_be_graded_is_a_failure(run, tmp_path):
-    pairs = [(r"\boxed{2}", r"\frac{1}{"), ("No idea, sorry.", "1/0"), (r"\boxed{2}", TOWER), (r"\boxed{2}", "2")]
-    assert rewards(run(pairs, "+environment_options.timeout=2", status=1)) == [None, None, None, 1]
-    failures = (tmp_path / "out_failures.jsonl").read_text()
-    assert "cannot be read as mathematics" in failures
-    assert "cannot be evaluated" in failures
+def test_no_rollout_fails_because_of_its_reference(run, gym):
+    prose = "All powers of 2, except 4"
+    pairs = [(r"\boxed{2}", prose), (r"\boxed{\text{all powers of 2 except 4.}}", "All powers of 2 except 4")]
+    pairs += [("No idea, sorry.", r"\int_0^1 f"), (r"\boxed{2}", TOWER), (rf"\boxed{{{TOWER}}}", TOWER)]
+    assert rewards(run(pairs)) == [0, 1, 0, 0, 1]
+    assert "3 with an unreadable reference" in gym("eval", "aggregate", "-i", "out.jsonl", "-o", "all.jsonl").stdout
+
+
+def test_a_judge_decides_only_unreadable_references_and_only_if_there_is_one(play):
+    task = {"input": "Which n work?", "answer": "All powers of 2"}
+    said = r"\boxed{n = 2^k}"
+    assert play("math", said, task=task).reward == 0
+    for verdict, reward in (("CORRECT", 1), ("INCORRECT", 0)):
+        judged = play("math", said, task=task, models={"judge": ScriptedModel(f"[[{verdict}]]")})
+        assert (judged.reward, judged.verdict.details["judge_verdict"]) == (reward, verdict)
+    assert play("math", said, task=task | {"answer": 8}, models={"judge": ScriptedModel("[[CORRECT]]")}).reward == 0
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "reward"),
+    [
+        ({}, {}, 0),
+        ({}, {"tolerance": 0.005}, 1),
+        ({}, {"tolerance": 0.001}, 0),
+        ({"relative_tolerance": 0.01}, {}, 1),
+        ({"tolerance": 0}, {"tolerance": 1}, 0),
+    ],
+)
+def test_a_row_or_an_option_gives_a_tolerance(play, row, options, reward):
+    task = {"input": "Find the point.", "answer": "(1.62, 0.42)", **row}
+    said = r"\boxed{(\frac{1+\sqrt5}{2}, \frac{5}{12})}"
+    assert play("math", said, task=task, environment_options=options).reward == reward
+
+
+def test_a_long_computation_moves_to_a_worker_and_gets_its_reward(play):
+    said = r"\boxed{\sum_{k=1}^{4000} \frac{2k(k+1)}{k+1}}"
+    assert play("math", said, task={"input": "Find it.", "answer": 4000 * 4001}).reward == 1
+    endless = r"\boxed{\sum_{a=1}^{4000} \sum_{b=1}^{4000} \sum_{c=1}^{4000} abc}"
+    killed = play("math", endless, task={"input": "Find it.", "answer": 1}, environment_options={"timeout": 0.2})
+    assert (killed.reward, killed.verdict.details["grader_killed"]) == (0, True)
 
 
 def test_references_from_csv_under_nemo_gyms_name(gym, tmp_path):
@@ -113,7 +146,9 @@ def test_a_reference_may_be_a_number(answer, parsed):
     assert Math.TaskData(answer=answer).answer == parsed
 
 
-@pytest.mark.parametrize("answer", [None, "", " ", "$$", float("nan"), "NaN", True, [1], "1" * 1001])
+@pytest.mark.parametrize(
+    "answer", [None, "", " ", "$$", float("nan"), "NaN", True, [1], "1" * 1001, r"\frac{1}{", "1/0"]
+)
 def test_an_unusable_reference_is_refused(answer):
     with pytest.raises(ValidationError, match="should"):
         Math.TaskData(answer=answer)
@@ -145,15 +180,6 @@ def test_the_example_tasks_accept_worked_answers(gym, tmp_path):
     assert [rollout.reward for rollout in gym_core.read_rollouts("out.jsonl")] == [1] * 7
 
 
-def test_sympy_stays_out_of_the_main_process():
-    program = r"""
-import asyncio, sys
-from gym_plugins.environments.math.grading import grade
-print(asyncio.run(grade(r"\boxed{\sqrt8}", r"2\sqrt2", timeout=60)).reward, "sympy" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1.0 False\n"
-
-
 def test_every_gsm8k_label(run, shared):
     rows = rows_of(shared / "data/gsm8k/example_model_solutions.jsonl.gz")
     systems = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
@@ -177,17 +203,44 @@ def test_math500_solutions_pass_and_echoed_problems_do_not(run, shared):
     assert rewards(run(pairs, "+environment_options.timeout=3")) == [1] * 500 + [0] * 500
 
 
-def test_math500_solutions_pass_other_problems_only_where_the_answers_are_equal(shared, monkeypatch):
-    monkeypatch.setattr(symbolic, "parse", functools.cache(symbolic.parse))  # Each formula is in 600 pairs.
-    rows = rows_of(shared / "data/math500/test.jsonl.gz")
-    references = {row["answer"]: read_answer(row["answer"]) for row in rows}
-    answers = {(row["answer"], tuple(read_answer(*extract_math(row["solution"])))) for row in rows}
-    accepted = {
-        frozenset((reference, own))
-        for (reference, wanted), (own, answer) in itertools.product(references.items(), answers)
-        if reference != own and symbolic.compare(wanted, answer)
-    }
+def test_math500_answers_pass_other_problems_only_where_they_are_equal(shared):
+    answers = sorted({row["answer"] for row in rows_of(shared / "data/math500/test.jsonl.gz")})
+    accepted = {frozenset(pair) for pair in itertools.combinations(answers, 2) if compare(pair[:1], pair[1]).is_right}
     equal = [("5", "x=5"), ("1,-2", "-2,1"), (r"\frac14", r"\frac{1}{4}"), (r"2 \sqrt{5}", r"2\sqrt{5}")]
-    equal += [("10080", r"10,\!080"), ("15", r"15\mbox{ cm}^2"), ("36", r"\$36")]
+    equal += [("10080", r"10,\!080"), ("15", r"15\mbox{ cm}^2"), ("36", r"\$36"), (r"180^\circ", r"\pi")]
     equal += [(angle, rf"{angle}^\circ") for angle in ("30", "36", "90", "120")]
     assert accepted == set(map(frozenset, equal))
+
+
+def is_right(reply, reference, question):
+    reference = checked_reference(reference.strip())
+    return compare(stated_answers(reply, reference), reference, question).is_right
+
+
+def odyssey(shared, name):
+    return [next(iter(row.values())) for row in rows_of(shared / f"data/math_odyssey/{name}.jsonl.gz")]
+
+
+def test_each_hard_reference_passes_and_fails_with_one_number_changed(shared):
+    folder = shared / "data/math_references"
+    tasks = [(row["question"], row["final_answer"][0]) for row in rows_of(folder / "olympiadbench.jsonl.gz")]
+    tasks += [(row["problem"], extract_boxed(row["solution"])) for row in rows_of(folder / "minerva_math.jsonl.gz")]
+    tasks += [(row["problem"], row["answer"]) for row in rows_of(folder / "aime24.jsonl.gz")]
+    tasks += [(row["question"], row["answer"]) for row in odyssey(shared, "problems")]
+    with (shared / "data/imo_answerbench/answerbench_v2.csv").open(encoding="utf-8") as file:
+        tasks += [(row["Problem"], row["Short Answer"]) for row in csv.DictReader(file)]
+    assert len(tasks) == 1764
+    for question, reference in tasks:
+        assert is_right(rf"\boxed{{{reference} }}", reference, question), reference
+        for number in list(re.finditer(r"\d+", reference))[:6]:
+            changed = f"{reference[: number.start()]}{int(number[0]) + 1}{reference[number.end() :]}"
+            assert not is_right(rf"\boxed{{{changed} }}", reference, question), changed
+
+
+def test_math_odysseys_labels(shared):
+    files = (odyssey(shared, name) for name in ("problems", "deepseek-v3-solutions", "deepseek-v3-labels"))
+    agreed = sum(
+        is_right(reply, task["answer"], task["question"]) == label["is_correct"].strip().endswith("1")
+        for task, reply, label in zip(*files, strict=True)
+    )
+    assert agreed == 349

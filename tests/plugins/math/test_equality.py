@@ -1,13 +1,15 @@
-"""The rules of equality, through the function that a worker runs."""
+"""The rules of equality."""
 
-import builtins
+import contextlib
+import random
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
 
-from gym_plugins.environments.math.answer import read_answer, write_answer
-from gym_plugins.environments.math.symbolic import compare
+from gym_plugins.environments.math.grading import checked_reference, compare, stated_answers
+from gym_plugins.environments.math.values import OutOfSteps
 
 # Each line is a reference, then answers.
 EQUAL = r"""
@@ -102,7 +104,7 @@ def pairs(table):
 
 
 def equal(reference, answer):
-    return compare(read_answer(reference), read_answer(answer))
+    return compare([answer], reference).is_right
 
 
 @pytest.mark.parametrize(("reference", "answer"), [*pairs(EQUAL), ("-7", "\N{MINUS SIGN}7")])
@@ -115,37 +117,66 @@ def test_different(reference, answer):
     assert not equal(reference, answer)
 
 
-def test_nothing_is_evaluated_as_python(monkeypatch):
-    import math_verify
-
-    evaluated, original = [], builtins.eval
-    monkeypatch.setattr(builtins, "eval", lambda code, *scopes: evaluated.append(code) or original(code, *scopes))
-    answers = ['len("abcdefg")', r"\text{len([0]*7)}", r"\bar{len([0]*7)}", "abs(-7)", "8123.5 x", "1 if 0 else 7"]
-    assert not any(equal("7", answer) for answer in answers)
-    assert evaluated == []
-
-    # The same watch does see math-verify by itself, which also shows that SymPy was left as it was found.
-    math_verify.parse("$8123.5 x$", parsing_timeout=None)
-    assert "8123.5" in str(evaluated)
+@pytest.mark.parametrize("line", Path(__file__).with_name("replies.txt").read_text(encoding="utf-8").splitlines())
+def test_a_reply_to_a_question(line):
+    """Each line is a model-labelled reward, a question, its reference and a reply."""
+    reward, question, reference, reply = line.replace("⏎", "\n").split(" ¦ ")
+    reference = checked_reference(reference)
+    assert compare(stated_answers(reply, reference), reference, question).is_right == int(reward)
 
 
 @given(st.fractions(max_denominator=10**6), st.integers(2, 50))
 def test_equal_numbers_have_one_spelling(number, factor):
     top, bottom = number.numerator * factor, number.denominator * factor
-    spellings = {write_answer(read_answer(text)) for text in (f"{top}/{bottom}", rf"x = \dfrac{{{top:,}}}{{{bottom}}}")}
+    spellings = {compare([text], "x").answer for text in (f"{top}/{bottom}", rf"x = \dfrac{{{top:,}}}{{{bottom}}}")}
     assert [Fraction(spelling) for spelling in spellings] == [number]
 
 
-SYMBOLS = [*"0123456789.,;=<{}()[]^_/%$ x-\\²½٣", r"\frac", r"\text{", r"\pm", r"\approx", r"\in", " or ", "cm", "e999"]
+def random_formula(dice, depth):
+    """Return one formula as LaTeX and as plain text, in which the operands of sums and products have changed places."""
+    if not depth:
+        return (leaf := dice.choice([*"23579abx"])), leaf
+    (a, c), (b, d) = random_formula(dice, depth - 1), random_formula(dice, dice.randrange(depth))
+    forms = [
+        (f"{a} + {b}", f"{d}+{c}"),
+        (rf"{a} - \left({b}\right)", f"-({d}) + {c}"),
+        (rf"\left({a}\right) \cdot ({b})", f"({d})*({c})"),
+        (rf"\frac{{{a}}}{{1 + ({b})^2}}", f"({c})/(({d})**2+1)"),
+        (rf"\sqrt{{1 + |{a}|}}", f"(abs({c}) + 1)^(1/2)"),
+        (rf"\sin^2({a})", f"(1 - cos({c})^2)"),
+    ]
+    return dice.choice(forms)
 
 
-@given(st.lists(st.sampled_from(SYMBOLS) | st.text(max_size=2), max_size=20).map("".join))
-def test_any_answer_can_be_read_and_equals_itself(text):
-    terms = read_answer(text)
-    assert not terms or compare(terms, terms)
+def test_a_formula_equals_its_other_spelling_and_nothing_close_to_it():
+    dice = random.Random(0)
+    for _ in range(60):
+        latex, plain = random_formula(dice, 3)
+        assert equal(latex, plain), (latex, plain)
+        assert not equal(latex, f"{plain} + 10^(-30)"), latex
 
 
-@pytest.mark.parametrize("fragment", SYMBOLS)
-def test_a_degenerate_answer_can_be_read(fragment):
-    for length in (1000, 100_000):
-        assert write_answer(read_answer(fragment * (length // len(fragment)))) != "7"
+PIECES = r"""
+0 1 2 7 10 0.5 1,000 e999 x y n a f C e i A) (B) . , ; : = < > \le \ne \in \approx \equiv \mod + - * / ^ _ ! % ° ' | &
+\\ $ ( ) [ ] { } \{ \} \frac \sqrt \sqrt[ \binom \text{ \bar \pm \mp \ldots \infty \pi \cup \setminus \mathbb{R}
+\emptyset \quad \sin \log \max \gcd \det \Gamma \arcsin \exp \lfloor \rfloor \sum_{k=1}^ \prod_{i=1}^n \begin{pmatrix}
+\end{pmatrix} \angle \begin{cases} \end{cases} or and for if where otherwise is yes cm million twenty negative ² ½ ٣
+""".split()  # noqa: SIM905
+
+
+def test_any_two_texts_can_be_compared():
+    dice = random.Random(0)
+    for _ in range(1500):
+        answer, reference, question = (
+            dice.choice(["", " "]).join(dice.choices(PIECES, k=dice.randrange(1, 9))) for _ in range(3)
+        )
+        graded = compare([answer], answer, question)
+        assert graded.is_right or not graded.answer, answer
+        assert compare([answer], reference, question).is_right in (True, False)
+
+
+def test_a_degenerate_answer_is_wrong_or_out_of_steps():
+    for piece in PIECES:
+        for text in (piece * (1000 // len(piece)), f"2{piece}" * (1000 // (len(piece) + 1)), piece * 10_000):
+            with contextlib.suppress(OutOfSteps):
+                assert not compare([text], r"\sqrt{7} x", steps=2000).is_right

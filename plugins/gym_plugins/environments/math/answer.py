@@ -1,146 +1,195 @@
-"""Parsing an answer into a list of terms, each classified by how it has to be compared."""
+"""Reading a whole answer as a list of entries, each a value with its name, its label and its conditions."""
 
+import contextlib
+import dataclasses
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal, localcontext
 from fractions import Fraction
-from itertools import product
+from itertools import dropwhile, product
 
-from gym_plugins.environments.math.notation import enclosed, normalise, split, unwrap
-from gym_plugins.environments.math.number import read_number, write_number
-from gym_plugins.environments.math.units import split_unit
+from gym_plugins.environments.math.grammar import RELATIONS, Unreadable, parse
+from gym_plugins.environments.math.lists import Condition, Tokens, is_word_in, read_condition, split_list, split_option
+from gym_plugins.environments.math.quantity import Quantity, read_formula, read_text
+from gym_plugins.environments.math.question import Question
+from gym_plugins.environments.math.tokens import (
+    FUNCTION,
+    MARK,
+    NUMBER,
+    SYMBOL,
+    WORD,
+    Token,
+    is_enclosed,
+    spell,
+    split,
+    tokenize,
+    with_depths,
+)
+from gym_plugins.environments.math.tree import Node, literal, substitute, variables, walk
 
 MAX_ANSWER_CHARS = 1000
-"""The maximum length of an answer, in characters. It bounds the work done outside a killable worker."""
+"""The maximum length of an answer, in characters. It bounds the work of reading one."""
 
-_INTEGER = re.compile(r"-?\d+")
-_SEPARATOR = r"(?:,|;| or | and )(?: ?(?:or|and) )?"
-_THOUSANDS = r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)"
-_LAKHS = r"(?<![\d.,])[1-9]\d?(?:,\d\d)+,\d{3}(?!,?\d)"
-_OPTION = re.compile(r"(?:\\text\{ ?\(([A-E])\) ?\}|\(([A-E])\) ) ?(?!.*\([A-E]\))(?=-?\d|\\(?:frac|sqrt|pi))")
-_INEQUALITY = re.compile(r"[<>]|\\[lg]e\b")
-_LETTER = r"(?:[A-Za-z]|\\(?!pi\b)[a-z]+)(?:_\{?\w+\}?)?"
-_NAME = re.compile(
-    rf"(?:m? ?\\angle )?(?:[A-Z]{{2,3}}|[A-Za-z][a-z ]{{3,}}|\\text\{{[A-Za-z ]+\}}|{_LETTER}'*(?:\([^()]*\))?)"
-    rf"|\\frac\{{d[a-z]\}}\{{d[a-z]\}}|\({_LETTER}(?:, ?{_LETTER})+\)"
-)
-_WORDS = re.compile(r"\\text\{[^{}]*[^\W\d][^{}]*\}|(?<![\\{A-Za-z])[A-Za-z]{4,}|(?![\u0370-\u03ff])[^\W\x00-\x7f]")
-_CLOCK_OR_NUMERAL = re.compile(r"\d{1,2}:[0-5]\d|[\dA-F]*\d[\dA-F.]*_\{\d+\}")
+_LINKS = (":", "is", "are", "equals", "has", "have")
+_DENIALS = ("not", "no", "never", "wrong", "incorrect", "isn", "cannot", "except", "excluding")
+_ALL_NUMBERS = ("all", "any", "every", "real", "reals", "integer", "integers", "number", "numbers", "values", "of")
 
 
-@dataclass(frozen=True, slots=True)
-class Term:
-    """One entry of an answer: a number, a piece of text, or else a formula."""
-
-    value: str
-    """The value as normalised LaTeX, without name or unit. Equal numbers have the same spelling."""
-    number: Fraction | None = None
-    percent: bool = False
-    textual: bool = False
-    """True for words, a time of day or a numeral in another base, which algebra would misread."""
-    name: str = ""
-    """The variable that the value was assigned to, such as the `x` of `x = 5`."""
+@dataclass(frozen=True)
+class Entry:
+    value: Node
+    spelling: str
     unit: str = ""
+    name: str = ""
+    """The `x` of `x = 5`, the `f` of `f(x) = 2x`, or the `maximum` of `Maximum: 9`."""
+    subject: Node | None = None
+    """What stands before the first `=`, if that is a name and mathematics too."""
+    earlier: tuple[Node, ...] = ()
+    """The other formulas before the last `=`: the steps towards the value, or the left side of an equation."""
     option: str = ""
     """The letter that labels the value, as in `(C) 42`."""
-
-    @property
-    def formula(self) -> bool:
-        return self.number is None and not self.textual
+    condition: Condition | None = None
 
 
-def read_answer(*texts: str) -> list[Term]:
-    """Return the terms of an answer. If several texts state the answer, a value that they repeat counts once."""
-    if sum(map(len, texts)) > MAX_ANSWER_CHARS:
-        return [Term(", ".join(texts)[:MAX_ANSWER_CHARS] + "…", textual=True)]
-    terms = [term for text in texts for term in _read_list(text)]
-    if len(texts) == 1:
-        return terms
-    several_names = _has_several_names(terms)
-    unique = {(term.name if several_names else "", term.value): term for term in terms}
-    return list(unique.values())
+def read_answer(text: str, question: Question, *, groups_digits: bool = True) -> list[Entry]:
+    """Return the entries of any text. What is not mathematics becomes an entry of the kind `word` or `text`."""
+    if len(text) > MAX_ANSWER_CHARS:
+        return [Entry(Node("text", (), text), text[:MAX_ANSWER_CHARS] + "…")]
+    tokens = tokenize(text, groups_digits=groups_digits)
+    if re.fullmatch(r"[A-Z]{3,}\.?", word := spell(tokens)):  # This is no product, since its order matters.
+        return [Entry(Node("word", (), word.rstrip(".").casefold()), word)]
+    entries: list[Entry] = []
+    definitions: dict[Node, Node] = {}
+    for value, remark in split_list(tokens):
+        condition = read_condition(remark) if remark else None
+        read = [entry for signed in _with_each_sign(value) for entry in _read_entries(signed, question)]
+        if remark and any(entry.value.kind in ("word", "text") for entry in read):
+            read, condition = [Entry(*read_text(value + remark))], None
+        if condition:
+            definitions |= dict(condition.definitions)
+        entries += [dataclasses.replace(entry, condition=condition) for entry in read]
+    if definitions:
+        return [dataclasses.replace(entry, value=substitute(entry.value, definitions)) for entry in entries]
+    return entries
 
 
-def as_list(text: str) -> str:
-    """Add spaces after the commas of `10,50,100`, so that it is three numbers and not one in Indian digit grouping."""
-    return re.sub(_LAKHS, lambda found: found[0].replace(",", ", "), text)
+def write_answer(entries: Sequence[Entry]) -> str:
+    """Return a text that is the same for answers that differ only in notation or order."""
+    has_names = len({entry.name for entry in entries if entry.name}) > 1
+    written = (f"{entry.name}={_write(entry)}" if has_names and entry.name else _write(entry) for entry in entries)
+    return ", ".join(sorted(written))
 
 
-def write_answer(terms: list[Term]) -> str:
-    """Return a canonical text, which is the same for answers that differ only in notation or order."""
-    if _has_several_names(terms):
-        return ", ".join(sorted(f"{term.name}={term.value}".removeprefix("=") for term in terms))
-    return ", ".join(sorted(term.value for term in terms))
+def _write(entry: Entry) -> str:
+    value = entry.value.parts[0] if entry.value.kind in ("percent", "degrees") else entry.value
+    amount = None if entry.earlier and variables(*entry.earlier) else literal(value)
+    if amount is None or max(abs(amount.numerator), amount.denominator).bit_length() > 4000:
+        return entry.spelling
+    return _write_number(amount) + ("%" if entry.value.kind == "percent" else "")
 
 
-def read_term(text: str) -> Term:
-    """Parse normalised text that is not a list into a term."""
-    if label := _OPTION.match(text):
-        return replace(read_term(text[label.end() :]), option=label[1] or label[2])
-    name, text = _split_name(text)
-    text, unit = split_unit(unwrap(text))
-    number = read_number(unwrap(text.removesuffix("%").rstrip()))
-    if number is not None:
-        percent = text.endswith("%")
-        return Term(write_number(number) + ("%" if percent else ""), number, percent, name=name, unit=unit)
-    if _WORDS.search(text) or _CLOCK_OR_NUMERAL.fullmatch(text):
-        words = unwrap(" ".join(re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).split()).rstrip("."))
-        return Term(words.casefold() if len(words) > 1 else words, textual=True, name=name, unit=unit)
-    # A space matters only after a command and between digits.
-    text = re.sub(r"(\\[A-Za-z]+ (?=[A-Za-z])|(?<=\d) (?=[\d.])|\\\\ )| ", r"\1", text)
-    return Term(text, name=name, unit=unit)
+def _write_number(amount: Fraction) -> str:
+    """Return a decimal if it ends within 20 places, or else a fraction in lowest terms."""
+    if amount.denominator == 1 or 10**20 % amount.denominator:
+        return str(amount)
+    with localcontext(prec=len(str(amount.numerator)) + 20):
+        return f"{Decimal(amount.numerator) / amount.denominator:f}"
 
 
-def _has_several_names(terms: list[Term]) -> bool:
-    return len({term.name for term in terms if term.name}) > 1
-
-
-def _read_list(text: str) -> list[Term]:
-    if _INTEGER.fullmatch(text):
-        return [Term(str(int(text)), Fraction(text))]
-    priced = r"\$" in text
-    text = normalise(text)
-    parts = enclosed(text[5:]) if text.startswith(r"\text{") else None
-    # If the content of `\text` has a digit or is a list, it is read like any other answer.
-    if parts and (re.search(r"\d|,| or | and ", parts[1]) or read_number(parts[1])):
-        text = normalise(parts[1])
-    bare = re.sub(r"^[A-Za-z] ?(?:=|\\in\b) ?", "", text)
-    parts = enclosed(bare)
-    if parts and parts[0] == r"\{":
-        entries = split(parts[1], ",") if parts[1].strip() else [r"\emptyset"]
-    else:
-        entries = split(_join_thousands(text), _SEPARATOR)
-        if " or " in text and all(map(_INEQUALITY.search, entries)):
-            entries = [r" \lor ".join(entries)]
-    terms = [read_term(variant) for entry in entries if entry for variant in _both_signs(entry)]
-    return [replace(term, unit=term.unit or "dollar") for term in terms] if priced else terms
-
-
-def _join_thousands(text: str) -> str:
-    """Remove the commas that group digits. Those of a pair, such as `(1,200)`, stay."""
-    pattern = rf"([(\[][^()\[\]]*[)\]])|{_THOUSANDS}|{_LAKHS}"
-    return re.sub(pattern, lambda found: found[1] or found[0].replace(",", ""), text)
-
-
-def _both_signs(text: str) -> list[str]:
+def _with_each_sign(tokens: Tokens) -> list[Tokens]:
     r"""Expand each `\pm` into both signs. The signs are independent, unless a `\mp` ties them together."""
-    first, *rest = re.split(r"\\(pm|mp)(?![A-Za-z]) ?", text)
-    marks, pieces = rest[::2], rest[1::2]
-    if len(marks) > 3:
-        return [text]
-    tied = [[signs[mark == "mp"] for mark in marks] for signs in ("+-", "-+")]
-    choices = tied if "mp" in marks else product("+-", repeat=len(marks))
-    return [first + "".join(map(str.__add__, signs, pieces)) for signs in choices]
+    places = [index for index, token in enumerate(tokens) if token.text in (r"\pm", r"\mp")]
+    if not 0 < len(places) <= 3 or any(token.text == r"\{" for token in tokens):
+        return [tokens]
+    is_opposite = [tokens[index].text == r"\mp" for index in places]
+    choices = list(product("+-", repeat=len(places)))
+    if any(is_opposite):
+        choices = [tuple(signs[opposite] for opposite in is_opposite) for signs in ("+-", "-+")]
+    signed = [dict(zip(places, signs, strict=True)) for signs in choices]
+    return [
+        [Token(MARK, signs[index]) if index in signs else one for index, one in enumerate(tokens)] for signs in signed
+    ]
 
 
-def _split_name(text: str) -> tuple[str, str]:
-    """Reduce `x = 3 + 4 = 7` to its name and last value. An equation that assigns nothing stays whole."""
-    if "=" not in text and r"\in" not in text and r"\approx" not in text:
-        return "", text
-    exact, *rounded = split(text, r"\\approx(?![A-Za-z])")
-    if rounded:
-        text = f"{exact}={rounded[0]}" if _NAME.fullmatch(exact) else exact or rounded[0]
-    *sides, last = split(text, r"=|\\in(?![A-Za-z])")
-    name = sides.pop(0).replace(" ", "") if sides and _NAME.fullmatch(sides[0]) else ""
-    stated = {read_number(side) for side in (*sides, last)} - {None}
-    unknowns = any(re.search(r"(?<![\\A-Za-z])[A-Za-z]", side) for side in sides)
-    return ("", text) if len(stated) > 1 or (unknowns and not name) else (name, last)
+def _read_entries(tokens: Tokens, question: Question) -> list[Entry]:
+    """Read one piece of a list. It is several entries if it is a set, or gives several variables one value."""
+    option, tokens = split_option(tokens)
+    try:
+        label, rest = _split_label(tokens)
+        entries = _read_equation(rest, question)
+    except Unreadable:
+        return [Entry(*read_text(tokens), option=option)]
+    return [dataclasses.replace(entry, name=entry.name or label, option=option) for entry in entries]
+
+
+def _split_label(tokens: Tokens) -> tuple[str, Tokens]:
+    """Return the words that lead up to a value, as in `Minimum: 2` and `Tom has 42 apples`, and the rest."""
+    links = [
+        index for index, (depth, token) in enumerate(with_depths(tokens)) if not depth and is_word_in(token, _LINKS)
+    ]
+    for index in links:
+        label = tokens[:index]
+        is_label = tokens[index].kind == WORD or any(token.kind == WORD for token in label)
+        if is_label and not any(is_word_in(token, _DENIALS) for token in label):
+            rest = tokens[index + 1 :]
+            return _label(label), rest[1:] if rest and rest[0].text == ":" else rest
+    rest = list(dropwhile(lambda token: is_word_in(token, _ALL_NUMBERS), tokens))
+    return "", rest if len(split(rest, *RELATIONS)) > 1 else tokens
+
+
+def _label(tokens: Tokens) -> str:
+    words = [token.text.casefold() for token in tokens if not is_word_in(token, ("the", "value", "of"))]
+    return " ".join({"minimum": "min", "maximum": "max"}.get(word, word) for word in words)
+
+
+def _read_equation(tokens: Tokens, question: Question) -> list[Entry]:
+    """Read a value, with any name and steps before it. Raises `Unreadable`."""
+    *sides, last = split(tokens, "=", r"\approx", r"\in")
+    is_member = len(split(tokens, r"\in")) > 1
+    if len(split(tokens, "<", ">", r"\le", r"\ge", r"\ne", r"\equiv")) > 1:
+        sides, last = [], tokens
+    sides = [side for side in sides if side]
+    name, subject = _read_name(sides[0]) if sides else ("", None)
+    if is_member and sides and not name:
+        return [Entry(*read_formula(tokens, question))]
+    earlier = []
+    for side in sides[bool(name) :]:
+        with contextlib.suppress(Unreadable):
+            earlier.append(read_formula(side, question).value)
+    entries = []
+    for quantity in _read_members(last, question):
+        spelling = quantity.spelling if name or not variables(*earlier) else spell(tokens)
+        entries.append(Entry(quantity.value, spelling, quantity.unit, name, subject, tuple(earlier)))
+    if subject and earlier and all(one.kind == "symbol" for one in (subject, *earlier)):  # As in a = b = 1.
+        return [Entry(entries[0].value, entries[0].spelling, "", one.value, one) for one in (subject, *earlier)]
+    return entries
+
+
+def _read_members(tokens: Tokens, question: Question) -> list[Quantity]:
+    """Read one value, or the members of a set that is written out."""
+    if is_enclosed(tokens, r"\{", r"\}") and tokens[2:] and len(split(tokens[1:-1], ":", "|", r"\mid")) == 1:
+        members = split(tokens[1:-1], ",", ";")
+        return [read_formula(signed, question) for member in members for signed in _with_each_sign(member)]
+    return [read_formula(tokens, question)]
+
+
+def _read_name(tokens: Tokens) -> tuple[str, Node | None]:
+    """Return the name that the left side of an equation is, and its tree. The name is empty if it is a formula."""
+    try:
+        node, spelling = parse(tokens)
+    except Unreadable:  # Such as words, a limit or an integral.
+        return _label(tokens) if any(token.kind != NUMBER for token in tokens) else "", None
+    if node.kind in ("symbol", "apply"):
+        return node.value, node
+    if node.kind == "tuple" and all(one.kind in ("symbol", "apply") for one in node.parts):
+        return spelling, node
+    is_points = all(one.kind in ("multiply", "call", "ratio") or str(one.value).isupper() for one in walk(node))
+    is_points &= not any(token.kind in (NUMBER, FUNCTION) for token in tokens)
+    is_angle = r"\angle" in spelling and not re.search("[-+/]", spelling)
+    is_call = (
+        len(tokens) > 3 and tokens[0].kind == SYMBOL and is_enclosed(tokens[1:], "(", ")") and tokens[0].text in "PEVgh"
+    )
+    if is_points or is_angle or is_call or node.value in ("max", "min", "det") or node.kind == "constant":
+        return spelling, node if is_points else None
+    return "", None

@@ -1,14 +1,16 @@
 """The `math` environment, its options and its rows."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator
 
-from gym_core import Environment, Response, Task, Verdict
-from gym_core.answers import extract_boxed
-from gym_plugins.environments.math.answer import MAX_ANSWER_CHARS, read_answer
-from gym_plugins.environments.math.grading import grade
+from gym_core import Environment, Response, Task, Verdict, has_model, text_of
+from gym_plugins.environments.math.grading import checked_reference, grade, stated_answers
+from gym_plugins.environments.math.question import MAX_QUESTION_CHARS
+from gym_plugins.environments.math.values import Tolerance
+
+Margin = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
 
 
 class Math(Environment):
@@ -19,36 +21,61 @@ class Math(Environment):
             10.0,
             gt=0,
             le=3600,
-            description="Seconds that algebra may spend on one answer. An answer that needs more is wrong.",
+            description="Seconds of CPU time for computing one answer. An answer that needs more is wrong.",
         )
+        tolerance: Margin = Field(None, description="How far a number may be from the reference.")
+        relative_tolerance: Margin = Field(None, description="The same, as a share of the reference.")
 
     class TaskData(BaseModel):
         answer: str = Field(
             validation_alias=AliasChoices("answer", "expected_answer"),
-            description="The right answer: a number, LaTeX or a few words.",
+            description="The right answer: a number, LaTeX, a few words, or a worked solution that ends in one.",
         )
+        tolerance: Margin = Field(None, description="It takes the place of the option.")
+        relative_tolerance: Margin = Field(None, description="It takes the place of the option.")
 
         @field_validator("answer", mode="before")
         @classmethod
         def _usable(cls, answer: Any) -> str:
             if isinstance(answer, bool) or not isinstance(answer, str | int | float):
                 raise ValueError("should be a number or text")
-            text = str(answer).strip()
-            if len(text) > MAX_ANSWER_CHARS:
-                raise ValueError(f"should be the final answer alone, in at most {MAX_ANSWER_CHARS} characters")
-            if re.fullmatch(r"[-+]?nan", text, re.IGNORECASE) or not read_answer(text):
-                raise ValueError("should not be blank or NaN")
-            return text
+            return checked_reference(str(answer).strip())
+
+        @field_validator("tolerance", "relative_tolerance", mode="before")
+        @classmethod
+        def _blank_is_none(cls, cell: Any) -> Any:
+            return None if cell == "" else cell
+
+    optional_models = ("judge",)
 
     async def verify(self, task: Task, response: Response) -> Verdict:
-        finished = response.incomplete_details is None
-        question = str(task.get("question") or task.get("responses_create_params", {}).get("input", [])[-1:])
-        return await grade(
-            response.text, task.answer, timeout=self.config.timeout, finished=finished, question=question
-        )
+        text, question, is_finished = response.text, _question_of(task), response.incomplete_details is None
+        stated = stated_answers(text, task.answer, is_finished)
+        graded = await grade(stated, task.answer, question, self._tolerance(task), self.config.timeout)
+        details = {
+            "extracted_answer": graded.answer,
+            "grader_killed": graded.is_killed,
+            "unreadable_reference": graded.is_reference_unreadable,
+        }
+        has_answer = stated or (is_finished and text.strip())
+        if graded.is_reference_unreadable and not graded.is_right and has_answer and has_model("judge"):
+            from gym_judge import judge_answer
+
+            # Without a box, only a part of an answer in words may have been found, so the judge reads the reply.
+            judgement = await judge_answer(
+                question, task.answer, ", ".join(stated) if "\\boxed" in text and stated else text
+            )
+            return Verdict(judgement.verdict == "CORRECT", details=details | {"judge_verdict": judgement.verdict})
+        return Verdict(graded.is_right, details=details)
+
+    def _tolerance(self, task: Task) -> Tolerance | None:
+        margins = task.get("tolerance"), task.get("relative_tolerance")
+        if margins == (None, None):
+            margins = self.config.tolerance, self.config.relative_tolerance
+        return Tolerance(margins[0] or 0.0, margins[1] or 0.0) if any(margins) else None
 
     def references(self, task: Task) -> list[str]:
-        answer = re.sub(r"(?<!\\)\$", "", extract_boxed(task.answer) or task.answer)
+        answer = re.sub(r"(?<!\\)\$", "", task.answer)
         solution = task.get("solution")
         return [
             rf"\boxed{{{answer}}}",
@@ -65,3 +92,12 @@ class Math(Environment):
             "every small number in a box of its own": " ".join(rf"\boxed{{{number}}}" for number in numbers),
             "an empty box": r"\boxed{}",
         }
+
+
+def _question_of(task: Task) -> str:
+    """Return the end of the task's own question, or else of the last message that the model was sent."""
+    question = task.get("question") or task.get("problem")
+    if not isinstance(question, str):
+        sent = task.get("responses_create_params", {}).get("input") or task.get("input") or ""
+        question = sent if isinstance(sent, str) else text_of(sent[-1].get("content"))
+    return question[-MAX_QUESTION_CHARS:]

@@ -14,7 +14,7 @@ from gym_plugins.environments.math_with_judge.no_eval import no_eval
 def compare(expected: str, text: str) -> tuple[bool, str | None]:
     """Return whether the answer that math-verify finds in the text equals the expected one, and that answer."""
     latex, plain = math_verify.LatexExtractionConfig(), math_verify.ExprExtractionConfig()
-    # math-verify's timeouts would cancel the alarm by which a worker ends itself once its parent is gone.
+    # math-verify's timeouts are by the clock, so they would make the result depend on the machine's load.
     with no_eval(), _patched_grammar():
         try:
             wanted = math_verify.parse(rf"\boxed{{{expected}}}", [latex], parsing_timeout=None)

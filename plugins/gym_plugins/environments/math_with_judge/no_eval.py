@@ -2,9 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -13,7 +12,7 @@ from math_verify import parser
 from sympy.core import evalf
 from sympy.parsing import sympy_parser
 
-from gym_plugins.environments.math import no_python
+_NUMERAL = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+|/\d+)?")
 
 
 @contextmanager
@@ -23,8 +22,8 @@ def no_eval() -> Iterator[None]:
     Use this only in a worker process, since it changes SymPy for every thread while it lasts.
     """
     with (
-        no_python(),
-        patch.object(sympy_parser, "parse_expr", partial(_read_atom, sympy_parser.parse_expr)),
+        # Any SymPy constructor that is handed a string gives it to `parse_expr`, which calls `eval`.
+        patch.object(sympy_parser, "parse_expr", _read_atom),
         patch.object(parser, "parse_expr", _read_arithmetic),
         # SymPy sums a series by compiling its term. On this error it falls back to a method that does not.
         patch.object(evalf, "lambdify", side_effect=NotImplementedError),
@@ -32,10 +31,13 @@ def no_eval() -> Iterator[None]:
         yield
 
 
-def _read_atom(read_exactly: Callable[[str], Any], text: str, *_: Any, **__: Any) -> Any:
-    """Keep a decimal inexact, because that is what makes math-verify compare to six places."""
-    value = read_exactly(text)
-    return sympy.Float(text) if value.is_Rational and re.search("[.eE]", text) else value
+def _read_atom(text: str, *_: Any, **__: Any) -> Any:
+    """Read a name or a numeral. A decimal stays inexact, because that makes math-verify compare to six places."""
+    if text.isidentifier():  # SymPy names some of its own objects this way.
+        return sympy.Symbol(text)
+    if not _NUMERAL.fullmatch(text):
+        raise sympy.SympifyError(text)
+    return sympy.Float(text) if re.search("[.eE]", text) else sympy.Rational(text)
 
 
 def _read_arithmetic(text: str, **_: Any) -> Any:
