@@ -1,18 +1,18 @@
 import json
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import gym_core
+
+pytest.importorskip("reasoning_gym")
+
 from gym_plugins.environments.reasoning.entries import generators
 from gym_plugins.environments.reasoning.environment import ReasoningGym
 from gym_plugins.environments.reasoning.generation import generate
 from gym_plugins.environments.reasoning.preset import LibraryScore
-
-pytestmark = pytest.mark.skipif(not find_spec("reasoning_gym"), reason="needs the extra `reasoning`")
 
 
 def questions(split, **options):
@@ -90,11 +90,6 @@ def test_the_main_process_never_imports_the_library(gym):
     assert "reasoning_gym/zebra_puzzles" in gym("list", "environments", "--json").stdout
     package = "gym_plugins.environments.reasoning"
     code = f"import sys, {package}.environment, {package}.preset; sys.exit('reasoning_gym' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_a_worker_neither_imports_matplotlib_nor_keeps_its_stand_in():
-    code = "import sys, gym_plugins.environments.reasoning.library; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -12,13 +12,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest.mock import patch
 
+import reasoning_gym  # type: ignore[import-untyped]
 import sympy
 
 from gym_plugins.environments.reasoning.entries import Entry, generator_of, solution_of
 from gym_plugins.environments.reasoning.formulas import read_formula
-from gym_plugins.environments.reasoning.loading import import_library
-
-reasoning_gym = import_library()
 
 
 def score(answer: str, entry: Entry, options: Mapping[str, Any]) -> float:

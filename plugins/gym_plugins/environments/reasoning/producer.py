@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
+import reasoning_gym  # type: ignore[import-untyped]
+from reasoning_gym.factory import DATASETS  # type: ignore[import-untyped]
 
 from gym_plugins.environments.reasoning import library
 from gym_plugins.environments.reasoning.entries import Entry, generator_of, solution_of
@@ -56,8 +58,7 @@ def rows(generator: str, options: Mapping[str, Any], seed: int, split: str) -> I
 
 def _entries(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[Entry]:
     """Yield a generator's usable entries, without end."""
-    _, config_class = library.reasoning_gym.factory.DATASETS[generator]
-    known = [one.name for one in dataclasses.fields(config_class) if one.name not in ("seed", "size")]
+    known = [one.name for one in dataclasses.fields(DATASETS[generator][1]) if one.name not in ("seed", "size")]
     if unknown := sorted(options.keys() - set(known)):
         raise SystemExit(f"'{generator}' has no option '{unknown[0]}'. It has: {', '.join(known) or 'none'}.")
     # An entry is seeded with the dataset's seed plus its index, so seeds that are close give the same entries.
@@ -65,7 +66,7 @@ def _entries(generator: str, options: Mapping[str, Any], seed: str) -> Iterator[
     skipped, reason = 0, ""
     for index in itertools.count():
         if index % _BATCH == 0:
-            dataset = library.reasoning_gym.create_dataset(generator, **options, seed=start + index, size=_BATCH)
+            dataset = reasoning_gym.create_dataset(generator, **options, seed=start + index, size=_BATCH)
         random.seed(start + index)  # Some generators use the global random state too.
         numpy.random.seed(start + index)
         try:
