@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 # pip compiles an ordinary install but not an editable one, which matters where Python may not write bytecode.
 COMPILE := @$(BIN)/python -m compileall -q gym_core plugins
-EXTRAS := local,parquet,reasoning,gymnasium,mcp,ray,venv,mlflow,wandb,hf,trl,dev
+EXTRAS := local,numpy,parquet,reasoning,gymnasium,mcp,ray,venv,mlflow,wandb,hf,trl,dev
 
 PEER := build/nemo-gym-venv
 # NeMo Gym starts Ray, and trackers report home, so they run where only loopback exists.

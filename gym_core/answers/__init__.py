@@ -8,6 +8,7 @@ from gym_core.answers.choice import extract_choice
 from gym_core.answers.code import extract_code
 from gym_core.answers.markup import extract_boxed, extract_tag
 from gym_core.answers.math import extract_math
+from gym_core.answers.reply import without_run_on
 
 __all__ = [
     "extract_alternative",
@@ -17,4 +18,5 @@ __all__ = [
     "extract_correction",
     "extract_math",
     "extract_tag",
+    "without_run_on",
 ]

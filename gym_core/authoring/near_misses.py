@@ -16,7 +16,7 @@ NUMBER = re.compile(r"-?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _LONGEST_VALUE = 120
 _MOST_WORDS = 4
 _CODE = re.compile(r"^\s*(?:select|with|def|import|from|lambda|return|print)\b.*\W|\w --?[a-z]|[`\n]", re.IGNORECASE)
-_DATA_LINE = re.compile(r"[\s-]*+(?:\w++:(?: [\w.-]++)?|[\w.-]++(?:,[\w. -]++)*+|[0-9\s.,\[\]-]*+)")
+_DATA_LINE = re.compile(r"[\s-]*+(?:\w++:(?: [\w.-]++)?|[\w.-]++(?>(?:,[\w. -]++)*)|[0-9\s.,\[\]-]*+)")
 """Matches a line of plain YAML, of CSV, or of a grid of numbers."""
 _PATH = re.compile(r"(?:^|\s)(?:\.{0,2}|~)/\w")
 _LATEX_WORDS = re.compile(r"\\text\s*\{[^{}]*\}|\\[a-zA-Z]+")

@@ -34,8 +34,8 @@ _MISSING = re.compile(r"(?i:#?n/a|n\.a\.|<na>|tbd|todo|#(?:div/0|ref|value|num|n
 _MISSING_IN_A_TABLE = re.compile(r"NULL|null|NA|NaN|nan|\\N|[-\u2013\u2014?]+")
 _FINAL_LINE = re.compile(r"(?:^|\s)#### *(\S[^\n]{0,99})\Z")
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
-_NUMPY_ARRAY = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*+)++\]|\[\s*+(?:-?\d[\d.]*+\s*+)++\]")
+_QUOTED = re.compile(r"""'(?>(?:[^'\\]|\\.)*)'|"(?>(?:[^"\\]|\\.)*)\"""")
+_NUMPY_ARRAY = re.compile(rf"\[(?>(?:(?:{_QUOTED.pattern})\s*+)+)\]|\[\s*+(?>(?:-?\d[\d.]*+\s*+)+)\]")
 
 _WITH_COMMA = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+),\d+|[-+]?[1-9]\d{0,2}(?:\.\d{3}){1,2}")
 _WITH_POINT = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)\.\d+|[-+]?[1-9]\d{0,2}(?:,\d{3})+")

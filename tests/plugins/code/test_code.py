@@ -270,3 +270,11 @@ def test_a_missing_numpy_is_a_failure(play, monkeypatch, tmp_path):
     task = {"input": "Go.", "tests": [{"input": "", "output": "1"}]}
     rollout = play("code", "```python\nimport sys, numpy\nprint(1)\n```", task=task, sandbox="local")
     assert "NumPy, which does not load" in rollout.failure.message
+
+
+def test_without_numpy_livecodebench_is_refused_and_a_mention_of_it_does_no_harm(play, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numpy", None)
+    task = {"input": "Go.", "tests": [{"input": "", "output": "1"}]}
+    assert play("code", "```python\nprint(1)  # No numpy is needed.\n```", task=task).reward == 1
+    with pytest.raises(GymError, match=r"gym-core\[numpy\]"):
+        play("code", "print(1)", task=task, environment_options={"require_numpy": True})

@@ -33,6 +33,7 @@ def grade(play):
         ("cafe\u0301", "Café"),
         ("Answer: ] } >.", "]}>"),
         ("A", "a"),
+        ("Answer: Paris\n\nQuestion: And of Italy?\nAnswer: Rome", "Paris"),
         ("Format: <answer>...</answer>\n<answer>liver</answer>", "liver"),
         ('<answer type="text">liver</answer >', "liver"),
         ("<final_answer>liver</final_answer>", "liver"),

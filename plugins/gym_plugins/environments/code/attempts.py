@@ -1,5 +1,6 @@
 """Testing a solution in a workspace, so that a kill from outside or a missing NumPy is never taken for its mistake."""
 
+import importlib.util
 import re
 from collections.abc import Awaitable, Callable
 
@@ -7,6 +8,7 @@ from gym_core import Limits, Unavailable, Workspace, open_workspace
 from gym_plugins.environments.code.launch import command
 from gym_plugins.environments.code.outcome import KILLED, Outcome
 
+INSTALL_NUMPY = 'Install it with: pip install "gym-core[numpy]"'
 _ATTEMPTS = 3
 _CHECK_SECONDS = 60
 _IMPORTS_NUMPY = re.compile(r"(?:import|from) [\w ,]{0,200}\bnumpy\b")
@@ -17,7 +19,7 @@ async def attempt(run: Callable[[Workspace], Awaitable[Outcome]], source: str, m
 
     Code that is killed is run again. If it is killed every time while an idle program is left alone, it is the cause.
     """
-    limits = Limits(memory_mb=memory_mb, packages=("numpy",) if "numpy" in source else ())
+    limits = Limits(memory_mb=memory_mb, packages=("numpy",) if "numpy" in source and has_numpy() else ())
     for number in range(1, _ATTEMPTS + 1):
         try:
             async with open_workspace(limits) as workspace:
@@ -37,6 +39,10 @@ async def attempt(run: Callable[[Workspace], Awaitable[Outcome]], source: str, m
     return outcome
 
 
+def has_numpy() -> bool:
+    return importlib.util.find_spec("numpy") is not None
+
+
 async def check_python() -> None:
     """Raise `Unavailable` unless Python starts in a workspace that the code has not touched."""
     if error := await _error_of("", Limits()):
@@ -47,7 +53,7 @@ async def _check_numpy(limits: Limits) -> None:
     if error := await _error_of("import numpy", limits):
         raise Unavailable(
             f"The code imports NumPy, which does not load in the sandbox with {limits.memory_mb} MB: {error}. "
-            "Under docker or podman, name an image that has it with +sandbox_options.image."
+            f"{INSTALL_NUMPY}. Under docker or podman, name an image that has it with +sandbox_options.image."
         )
 
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from pydantic import BaseModel, Field
 
-from gym_core import Environment, Response, Task, Verdict, Workspace
+from gym_core import Environment, GymError, Request, Response, Task, Verdict, Workspace, operational
 from gym_core.answers import extract_code
-from gym_plugins.environments.code.attempts import attempt
+from gym_plugins.environments.code.attempts import INSTALL_NUMPY, attempt, has_numpy
 from gym_plugins.environments.code.cheats import cheats
 from gym_plugins.environments.code.io_tests import run_io_tests
 from gym_plugins.environments.code.outcome import Outcome
@@ -31,6 +31,11 @@ class Code(Environment):
         memory_mb: int = Field(2048, ge=128, description="Memory for all of the code's processes.")
         float_tolerance: float = Field(1e-6, ge=0, description="The absolute or relative error that `tests` allow.")
         preload: bool = Field(False, description="For `tests`: import the modules that contest sites do.")
+        require_numpy: bool = operational(False, description="Refuse to run if programs could not import NumPy.")
+
+    def prepare(self, task: Task, request: Request) -> None:
+        if self.config.require_numpy and not has_numpy():
+            raise GymError(f"The programs for these tasks may import NumPy. {INSTALL_NUMPY}")
 
     async def verify(self, task: Task, response: Response) -> Verdict:
         outcome = Outcome("no_code")

@@ -62,7 +62,7 @@ benchmarks:
     domain: coding
     tags: [python, sandbox, competitive-programming]
     environment: code
-    options: {timeout: 6, total_timeout: 240, memory_mb: 4096, preload: true}
+    options: {timeout: 6, total_timeout: 240, memory_mb: 4096, preload: true, require_numpy: true}
     source:
       url: https://huggingface.co/datasets/livecodebench/code_generation_lite/resolve/0fe84c3912ea0c4d4a78037083943e8f0c4dd505/test6.jsonl
       sha256: bb4c364f71921c4495a6ad15abe1a927350b720009f4933e2e71f8af0f6fd1f5

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, Field, field_validator
 
 from gym_core import Environment, Request, Response, Task, Verdict, WorkerKilled, run_killable
-from gym_core.answers import extract_choice
+from gym_core.answers import extract_choice, without_run_on
 from gym_plugins.environments.exact_match import patterns
 from gym_plugins.environments.exact_match.extraction import MARKER, MAX_ANSWER_CHARS, readings_of
 from gym_plugins.environments.exact_match.words import f1, number_in, words_of
@@ -80,6 +80,8 @@ class ExactMatch(Environment):
         # The prompt's worked examples are not the model's answers.
         if isinstance(prompt, str) and MARKER.search(prompt):
             text = text.replace(prompt.strip(), "")
+        if not self.config.extract_pattern:
+            text = without_run_on(text)
         try:
             reward, found = await self._grade(text, task.answer)
         except WorkerKilled:
