@@ -13,8 +13,12 @@ from pydantic import ValidationError
 import gym_core
 from gym_core.answers import extract_boxed
 from gym_core.testing import ScriptedModel
+from gym_plugins.environments.math.answer import read_answer
 from gym_plugins.environments.math.environment import Math
 from gym_plugins.environments.math.grading import checked_reference, compare, stated_answers
+from gym_plugins.environments.math.matching import Matcher
+from gym_plugins.environments.math.question import Question
+from gym_plugins.environments.math.values import Budget
 
 COMMAND = ["eval", "run", "--environment", "math", "--output", "out.jsonl"]
 COMMAND += ["--model-type", "replay", "+model_options.field=said"]
@@ -204,8 +208,10 @@ def test_math500_solutions_pass_and_echoed_problems_do_not(run, shared):
 
 
 def test_math500_answers_pass_other_problems_only_where_they_are_equal(shared):
-    answers = sorted({row["answer"] for row in rows_of(shared / "data/math500/test.jsonl.gz")})
-    accepted = {frozenset(pair) for pair in itertools.combinations(answers, 2) if compare(pair[:1], pair[1]).is_right}
+    rows, matcher = rows_of(shared / "data/math500/test.jsonl.gz"), Matcher(Question(), Budget())
+    answers = {row["answer"]: read_answer(row["answer"], Question()) for row in rows}
+    pairs = itertools.combinations(answers, 2)
+    accepted = {frozenset(pair) for pair in pairs if matcher.same_answer(*map(answers.get, pair))}
     equal = [("5", "x=5"), ("1,-2", "-2,1"), (r"\frac14", r"\frac{1}{4}"), (r"2 \sqrt{5}", r"2\sqrt{5}")]
     equal += [("10080", r"10,\!080"), ("15", r"15\mbox{ cm}^2"), ("36", r"\$36"), (r"180^\circ", r"\pi")]
     equal += [(angle, rf"{angle}^\circ") for angle in ("30", "36", "90", "120")]

@@ -15,7 +15,7 @@ _MAX_CHARS = 20_000
 """The rules read this much of a reply, besides a copy of the request."""
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
-_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|{_LETTER}++(?:'{_LETTER}++)*+")
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|{_LETTER}++(?>(?:'{_LETTER}++)*)")
 """A word, with the vowel signs of Indic scripts. In a script without spaces, two characters count as a word."""
 _SENTENCE_END = re.compile(r"[.!?:\n]|\*{3}")
 _PLACEHOLDER = re.compile(r"\[[^\[\]\n\"\d]{0,40}\]")

@@ -119,7 +119,7 @@ class Matcher:
         """Return an entry's value, and the exact one if that is rounded. An equation has none."""
         if not entry.earlier:
             return [entry.value]
-        exact = []
+        exact: list[Node] = []
         for step in entry.earlier:
             if entry.name and variables(step) and not variables(entry.value):
                 continue
