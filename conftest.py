@@ -13,6 +13,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -97,8 +98,15 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Outside CI, a machine on which bubblewrap is missing or forbidden skips what runs a model's code."""
+    """Outside CI, a machine on which bubblewrap is missing or forbidden skips what runs a model's code.
+
+    The checks of reasoning-gym are slow wherever they run, since each starts that library and has it generate tasks.
+    """
+    for item in items:
+        if re.search(r"reasoning/(gym\.yaml|test_environment\.py)::", item.nodeid):
+            item.add_marker(pytest.mark.slow)
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if os.environ.get("CI") or (shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0):
         return
@@ -131,7 +139,7 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     The modules that it imports from its folder are forgotten afterwards.
     """
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GYM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("GYM_CACHE_DIR", str(tmp_path_factory.mktemp(f"cache-{uuid.uuid4().hex}", numbered=False)))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/no-podman")
     monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in UNUSED_PYTEST_PLUGINS))

@@ -18,6 +18,7 @@ def report_of(gym, *arguments, status=0):
     return json.loads(gym("eval", "compare", *arguments, "--json", status=status).stdout)
 
 
+@pytest.mark.slow
 def test_recorded_gsm8k_systems_flip_as_their_labels_imply(shared, gym):
     from scipy import stats
 

@@ -17,6 +17,7 @@ TASKS = ("date_understanding", "multistep_arithmetic_two", "word_sorting")
     ("benchmark", "style", "scores", "same_prompts"),
     [("bbh", "cot", [87.2, 47.6, 40.4], 750), ("bbh/direct", "direct", [63.6, 1.2, 50.4], 500)],
 )
+@pytest.mark.slow
 def test_the_published_scores(gym, shared, tmp_path, benchmark, style, scores, same_prompts):
     folder, recorded = shared / "data/bbh", []
     for task in TASKS:

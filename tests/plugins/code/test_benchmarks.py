@@ -49,6 +49,7 @@ def reply(row, form):
         ),
     ],
 )
+@pytest.mark.slow
 def test_reference_solutions_pass_and_empty_bodies_do_not(gym, shared, name, form, count, passed):
     source = shared / SOURCES[name]
     gym("eval", "prepare", "--benchmark", name, "--source", source)

@@ -214,6 +214,7 @@ def test_bfcls_tools_are_standard(bfcl):
             Draft202012Validator.check_schema(tool["parameters"])
 
 
+@pytest.mark.slow
 def test_bfcls_answers_score_fully_in_every_category(gym, shared, bfcl):
     with Path("answers.jsonl").open("w") as file:
         for task in bfcl:

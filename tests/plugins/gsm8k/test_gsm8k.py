@@ -24,6 +24,7 @@ def test_a_row_without_a_final_number_is_refused():
     ("system", "correct"),
     [("6b_finetuning", 286), ("6b_verification", 515), ("175b_finetuning", 458), ("175b_verification", 742)],
 )
+@pytest.mark.slow
 def test_openais_solutions_get_openais_scores(gym, shared, system, correct):
     folder = shared / "data/gsm8k"
     gym("eval", "prepare", "--benchmark", "gsm8k", "--source", folder / "test.jsonl.gz")

@@ -102,6 +102,7 @@ def test_an_ungradable_row_is_refused(play, environment, task, message):
         play(environment, "Hello", task=task)
 
 
+@pytest.mark.slow
 def test_gpt_4_gets_its_published_scores(gym, shared):
     folder = shared / "data/ifeval"
     model = ["--model-type", "replay", "--model", folder / "input_response_data_gpt4_20231107_145030.jsonl.gz"]
@@ -114,6 +115,7 @@ def test_gpt_4_gets_its_published_scores(gym, shared):
         assert abs(round(metrics[f"instruction_level/{way}"] * 834) - instructions) <= 3
 
 
+@pytest.mark.slow
 def test_the_labelled_verdicts_are_matched(shared):
     (folder,) = (shared / "data/ifeval_labelled").glob("Qwen*")
     tasks = [

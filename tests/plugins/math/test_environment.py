@@ -184,6 +184,7 @@ def test_the_example_tasks_accept_worked_answers(gym, tmp_path):
     assert [rollout.reward for rollout in gym_core.read_rollouts("out.jsonl")] == [1] * 7
 
 
+@pytest.mark.slow
 def test_every_gsm8k_label(run, shared):
     rows = rows_of(shared / "data/gsm8k/example_model_solutions.jsonl.gz")
     systems = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
@@ -193,6 +194,7 @@ def test_every_gsm8k_label(run, shared):
     assert [sum(graded[start : start + 1319]) for start in range(0, 5276, 1319)] == [286, 515, 458, 742]
 
 
+@pytest.mark.slow
 def test_math_solutions_differ_from_their_labels_only_where_those_are_wrong(run, shared):
     rows = rows_of(shared / "data/math_outputs/math_cot_100.jsonl.gz")
     graded = rewards(run([(text, row["answer"]) for row in rows for text in row["response"]]))
@@ -201,12 +203,14 @@ def test_math_solutions_differ_from_their_labels_only_where_those_are_wrong(run,
     assert [idx for reward, (idx, label) in zip(graded, labels, strict=True) if reward != label] == [3] * 8 + [72]
 
 
+@pytest.mark.slow
 def test_math500_solutions_pass_and_echoed_problems_do_not(run, shared):
     rows = rows_of(shared / "data/math500/test.jsonl.gz")
     pairs = [(row[field], row["answer"]) for field in ("solution", "problem") for row in rows]
     assert rewards(run(pairs, "+environment_options.timeout=3")) == [1] * 500 + [0] * 500
 
 
+@pytest.mark.slow
 def test_math500_answers_pass_other_problems_only_where_they_are_equal(shared):
     rows, matcher = rows_of(shared / "data/math500/test.jsonl.gz"), Matcher(Question(), Budget())
     answers = {row["answer"]: read_answer(row["answer"], Question()) for row in rows}
@@ -227,6 +231,7 @@ def odyssey(shared, name):
     return [next(iter(row.values())) for row in rows_of(shared / f"data/math_odyssey/{name}.jsonl.gz")]
 
 
+@pytest.mark.slow
 def test_each_hard_reference_passes_and_fails_with_one_number_changed(shared):
     folder = shared / "data/math_references"
     tasks = [(row["question"], row["final_answer"][0]) for row in rows_of(folder / "olympiadbench.jsonl.gz")]

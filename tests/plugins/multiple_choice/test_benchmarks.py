@@ -17,6 +17,7 @@ OUTPUTS = "data/mmlu_pro/model_outputs_Mixtral-8x7B-Instruct-v0.1_5shots.json.gz
     ("extraction", "correct", "lost"),
     [("mmlu_pro", 5040, 0), pytest.param("default", 4988, 77, marks=pytest.mark.full)],
 )
+@pytest.mark.slow
 def test_mmlu_pro_on_mixtrals_outputs(gym, shared, extraction, correct, lost):
     outputs = shared / OUTPUTS
     gym(
@@ -30,6 +31,7 @@ def test_mmlu_pro_on_mixtrals_outputs(gym, shared, extraction, correct, lost):
     assert (len(rows), len(ours), len(theirs - ours)) == (12032, correct, lost)
 
 
+@pytest.mark.slow
 def test_the_default_rule_loses_only_hedges_and_changed_answers(shared):
     right = [row for row in gym_core.read_rows(shared / OUTPUTS) if row["pred"] == row["answer"]]
     texts = [(row["generated_text"], extract_choice(row["generated_text"], row["options"]), row) for row in right]
