@@ -41,6 +41,7 @@ _MOST_ANSWERS = 64
 
 _MARKER = re.compile(
     rf"\banswer(?: to (?:the|this|your) \w{{1,12}})?[*_ ]{{0,4}}(?:{IS}|[:=\n\u2192])"
+    r"|\b(?:correct|right) (?:choice|option) is\b|答案(?:[是为]|[:\uff1a])|故选[:\uff1a]?"
     r"|<answer>|^(?P<terse>####|(?-i:A:))",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -66,6 +67,13 @@ _CLOSING_WORD = re.compile(r"(?:[,:] |\b(?:so|thus|hence|therefore|is) )\**(yes|
 _ANY_WORD = re.compile(r"\b(yes|no|true|false)\b(?! [a-z\d])", re.IGNORECASE)
 _LABELLED = re.compile(r"(?:(?:\A|[,;] |\band )\**[A-Za-z][A-Za-z ]{0,30}\**(?::| =)\** [^,;:]*\d[^,;:]*){2,8}\Z")
 
+_LABEL = re.compile(
+    r"(?:(?:(?<=[$(])|(?<=\w\w )|(?<=[,.;] )|\A)(?P<variable>[A-Za-z]) ?="
+    r"|\b(?P<extreme>minimum|maximum)(?: value)?(?: is|:))"
+    r"(?:[ $]|\\\()*\Z",
+    re.IGNORECASE,
+)
+_REJECTED = re.compile(r"(?:[ $,]|\\\)){0,6}(?:(?:but|however,) (?:that|this)|which) is (?:wrong|incorrect)\b")
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|mistake|error|wrong|incorrect|correct\w*|instead|however|but|no,"
     r"|re-?(?:check|calculat|comput|consider|do)\w*)",
@@ -128,8 +136,10 @@ def _json_answer(text: str) -> str | None:
 
 def _stated_answers(text: str, finished: bool) -> list[str]:
     text = _EXCLAIMED.sub(r"\1.", readable(text))
-    if boxes := [box for box in find_boxes(text) if not is_denied(text, box.start)]:
+    if boxes := [box for box in find_boxes(text) if not _is_rejected(text, box)]:
         found = _unboxed_rivals(text, _final_answers(text, boxes + _amendment(text, boxes[-1])))
+        if len({one.text for one in found}) > 1:
+            found = [_with_label(text, one) for one in found]
     else:
         statements = list(islice(_statements(text, 0), _MOST_ANSWERS))[::-1]
         found = _final_answers(
@@ -144,6 +154,20 @@ def _stated_answers(text: str, finished: bool) -> list[str]:
     if finished and (amended := second_thought(text, found[-1].end)) and BARE_NUMBER.fullmatch(amended):
         return [amended]
     return list(dict.fromkeys(one.text for one in found))
+
+
+def _is_rejected(text: str, box: Mention) -> bool:
+    return is_denied(text, box.start) or bool(_REJECTED.match(text, box.end))
+
+
+def _with_label(text: str, box: Mention) -> Mention:
+    """Return one of several boxes with the name that stands before it, as in `y = ` or "the minimum is"."""
+    label = _LABEL.search(text, max(0, box.start - 40), box.start)
+    if not label or "=" in box.text:
+        return box
+    return box._replace(
+        text=f"{label['variable']} = {box.text}" if label["variable"] else f"{label['extreme']}: {box.text}"
+    )
 
 
 def _amendment(text: str, box: Mention) -> list[Mention]:
@@ -210,4 +234,4 @@ def _statements(text: str, start: int) -> Iterator[Mention]:
         if values and not any(map(str.isalpha, values[0][0])):
             yield from (Mention(begin, end, value) for value in reversed(with_rivals(values, 0)))
         elif not values and 0 < len(sentence.split()) <= 4 and not sentence.endswith(":"):
-            yield Mention(begin, end, sentence.strip("*_`. "))
+            yield Mention(begin, end, sentence.strip("*_`. \u3002"))

@@ -10,7 +10,10 @@ WINDOW = 1000
 """How far a plainly stated answer may reach, in characters."""
 NUMBER = r"-?(?:\\?\$)?\d+(?>(?:[.,/]\d+)*)"
 BARE_NUMBER = re.compile(rf"[-*\s$]*+{NUMBER}[\s$*.,]*+")
-HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be)\b", re.IGNORECASE)
+HEDGE = re.compile(
+    r"\b(?:or|maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also)? be|или)\b|或|还是|也许|可能",
+    re.IGNORECASE,
+)
 # A dollar that opens a price closes nothing: "$5 for 2 and $6".
 _SPAN = r"\$\$[^$]+\$\$|\\\[.+?\\\]|\\\(.+?\\\)|(?<!\\)\$(?!\d[\d.,]*+ [A-Za-z]{2})(?>(?:\\.|[^$\\\n])+)\$(?!\d)"
 _GREEK = r"(?:alpha|beta|gamma|delta|epsilon|theta|lambda|mu|rho|sigma|tau|phi|omega)"
@@ -23,7 +26,8 @@ _PROSE = re.compile(
     r"|(?<=\d )(?:(?:dozen|hundred|thousand|lakh|crore|[mb]illion|trillion)s?|halves|thirds|(?:four|fif|ten)ths)\b"
     r"|(?P<word>[^\W\d_π⁰¹²³⁴-⁹]{2,}(?:['\u2019-][A-Za-z]+)*|[A-Za-z]['\u2019][a-z]+"
     r"|(?<=\d\*\*) \((?=[\d.]++ ?[-+*/\u00d7] ?\d)"
-    r"|[;\u2014]|: | \((?=\$?[\d.,]++ [A-Za-z]{2})|[\u2600-\u27bf\U0001f300-\U0001faff\u3000-\u9fff\uff0c\uff1a])",
+    r"|[;\u2014]|(?<!\d ): "
+    r"| \((?=\$?[\d.,]++ [A-Za-z]{2})|[\u2600-\u27bf\U0001f300-\U0001faff\u3000-\u9fff\uff0c\uff1a])",
     re.DOTALL,
 )
 VALUE = re.compile(rf"{_GREEK} ?[-+*/^]|[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b|\b[A-Za-z] ?[-+/^=<>] ?[A-Za-z]\b")
@@ -34,7 +38,7 @@ _WORDED_SUM = re.compile(
 )
 _BOUND = re.compile(r" or (?:more|less|fewer|higher|lower|greater)\b")
 # "3 hours 20 minutes" is no more 3 than "3 and 20" is.
-_LISTING = re.compile(r"(?:\b(?:and|to)|[,;]|\A (?:hours?|minutes?|feet|foot|years?))[\s*]*\Z")
+_LISTING = re.compile(r"(?:\b(?:and|to)|[,;\u3001和]|\A (?:hours?|minutes?|feet|foot|years?))[\s*]*\Z")
 # Words that are part of a value, and remarks on its rounding, which are not.
 _REWRITES = (
     (re.compile(r"(?<=\d) out of (?=\d)"), "/"),
@@ -105,6 +109,7 @@ def with_rivals(values: list[tuple[str, str]], chosen: int) -> list[str]:
 
 _MOST_SENTENCES = 3
 
+_BOLD_WORD = re.compile(r"(?<= )\*\*([^\W\d_]{2,30})\.?\*\*")
 _PROGRAM = re.compile(r"(?!(?:output|text|plaintext|txt|math|latex|tex|markdown|json)\b)[a-z][\w+#]*+[ \r]*+\n", re.I)
 _RECORD = re.compile(r'\A(?!.*(?:answer|result)"\s?:).*"\w+"\s?:', re.IGNORECASE)
 """A line of JSON with no field for the answer."""
@@ -136,7 +141,8 @@ _ASIDE = re.compile(
 _NEED = re.compile(r"\b(?:need|take|took|require|cost)")
 _PURPOSE = re.compile(r"(?!.*\b(?:so|and|needs?)\b)[^,]*\bto [a-z]+(?: (?:the|all|those|these|his|her|their|its))*\W*")
 _DENIAL = re.compile(
-    r"(?:\bnot|n't|\bcannot|\bnever|\bthan|\bat (?:least|most)|\bexcept|\banything but|\bis (?:over|under))"
+    r"(?:\bnot|n't|\bcannot|\bnever|\bthan|\bat (?:least|most)|\bexcept|\banything but|\bis (?:over|under)"
+    r"|不是|不等于|不为)"
     r"(?: be| equal(?: to)?)?\W*\Z",
     re.IGNORECASE,
 )
@@ -145,7 +151,8 @@ _DENIAL = re.compile(
 def closing_values(text: str) -> list[str]:
     """Return the value in the last sentence that has one, with its rivals, for a reply that declares no answer.
 
-    Only the last few sentences are read, and a question among them ends the search.
+    Only the last few sentences are read, and a question among them ends the search. If they have no value, a word in
+    bold counts.
     """
     text = _without_programs(text)
     sentences = list(split_sentences(_NOT_A_RESULT.sub("", text[-WINDOW:])))
@@ -154,6 +161,7 @@ def closing_values(text: str) -> list[str]:
     if len(sentences) == 1 and (word := sentences[0].strip("*$. ")).isalpha():
         return [word]
     sentences = [sentence for sentence in sentences if not _AFTERWORD.match(sentence)]
+    last_words: list[str] = []
     for _ in range(_MOST_SENTENCES):
         if not sentences or _asks(sentences) or _RECORD.search(sentences[-1]) or is_withdrawn(sentences[-1], 0):
             break
@@ -164,7 +172,9 @@ def closing_values(text: str) -> list[str]:
             sentence = f"{sentences.pop().rstrip('.')} or {sentence}"
         if values := find_values(without_reason(sentence)) or find_values(sentence):
             return _result(values)
-    return []
+        if (bold := _BOLD_WORD.findall(sentence)) and not re.search(r"\bnot\b|n't\b|:\**\Z", sentence):
+            last_words = last_words or bold
+    return last_words
 
 
 def _without_programs(text: str) -> str:

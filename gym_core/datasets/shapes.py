@@ -312,8 +312,8 @@ class Shaper:
         in_table = self._reading.separator is not None
         if (in_table or self._reference_type is not None) and values.is_missing(text, in_table):
             raise ValueError(
-                f"'{text}' marks a missing answer. Give the answer, or remove the row. If it is the answer, call "
-                f"the column 'answer' and add {_AS_WRITTEN}"
+                f"'{text}' marks a missing answer. Give the answer, or remove the row. If it is the answer, put "
+                f"it in a column called 'answer' and add {_AS_WRITTEN}"
             )
         # A field for a number or for short accepted answers cannot be meant to hold a worked solution.
         if (self._takes_list or self._reference_type in (int, float)) and (final := values.final_answer(text)):

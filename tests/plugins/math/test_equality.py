@@ -71,6 +71,7 @@ x+y = 5 | 5
 7 | 77 | -7 | 0.7 | 7.0000001 | 7x | 7i | 7\pi | 7! | 7 million | 7 \text{ or more} | \text{not } 7 | 7, 8 | 3 4 | 3(4)
 7 | 8 = 7 | x > 7 | 2x = 7 | \pm 7 | 7_8 | (7, 7) | 7 squared | 7 ) 8 | 7 \text{ or 8} | \frac{7}{0} | 7 + | x \ne 7
 7 | 7 \text{ thirds} | 7 abc | 7 \# 8 | 7 & 8 | 7 \\ 8 | 7 \ldots | 6 \approx 7 | 7 \to 8 | 7] | 7\foo
+7 | \det\emptyset | \max\{\} | \floor(7, 8) | 2:3:4 + 1
 0 | 5x - 2y + 9 = 0 | 10^{-400} | e^{-1000} | \sin(10^{-50}) | \emptyset | x - x = 1
 \frac13 | 0.333333 | 0.3333333333333333
 \sqrt2 | 1.414214 | \sqrt2 + 10^{-40}

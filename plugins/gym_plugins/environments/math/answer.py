@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
-from itertools import dropwhile, product
+from itertools import dropwhile, permutations, product
 
 from gym_plugins.environments.math.grammar import RELATIONS, Unreadable, parse
 from gym_plugins.environments.math.lists import Condition, Tokens, is_word_in, read_condition, split_list, split_option
@@ -27,10 +27,13 @@ from gym_plugins.environments.math.tokens import (
     with_depths,
 )
 from gym_plugins.environments.math.tree import Node, literal, substitute, variables, walk
+from gym_plugins.environments.math.units import NO_UNIT, Unit
+from gym_plugins.environments.math.words import TAKEN_BACK
 
 MAX_ANSWER_CHARS = 1000
 """The maximum length of an answer, in characters. It bounds the work of reading one."""
 
+_PERMUTATIONS = re.compile(r"(?:its |their )?permutation(?: thereof)?")
 _LINKS = (":", "is", "are", "equals", "has", "have")
 _DENIALS = ("not", "no", "never", "wrong", "incorrect", "isn", "cannot", "except", "excluding")
 _ALL_NUMBERS = ("all", "any", "every", "real", "reals", "integer", "integers", "number", "numbers", "values", "of")
@@ -40,7 +43,7 @@ _ALL_NUMBERS = ("all", "any", "every", "real", "reals", "integer", "integers", "
 class Entry:
     value: Node
     spelling: str
-    unit: str = ""
+    unit: Unit = NO_UNIT
     name: str = ""
     """The `x` of `x = 5`, the `f` of `f(x) = 2x`, or the `maximum` of `Maximum: 9`."""
     subject: Node | None = None
@@ -50,6 +53,8 @@ class Entry:
     option: str = ""
     """The letter that labels the value, as in `(C) 42`."""
     condition: Condition | None = None
+    is_alternative: bool = False
+    """True if the word "or" joins the answer's entries."""
 
 
 def read_answer(text: str, question: Question, *, groups_digits: bool = True) -> list[Entry]:
@@ -58,20 +63,36 @@ def read_answer(text: str, question: Question, *, groups_digits: bool = True) ->
         return [Entry(Node("text", (), text), text[:MAX_ANSWER_CHARS] + "…")]
     tokens = tokenize(text, groups_digits=groups_digits)
     if re.fullmatch(r"[A-Z]{3,}\.?", word := spell(tokens)):  # This is no product, since its order matters.
-        return [Entry(Node("word", (), word.rstrip(".").casefold()), word)]
+        return [Entry(read_text([Token(WORD, word.rstrip("."))]).value, word)]
+    if not any(token.text == r"\mod" for token in tokens):  # As in "f is identically 0".
+        tokens = [token._replace(text="=") if token.text == r"\equiv" else token for token in tokens]
+    has_or = len(split(tokens, "or")) > 1
     entries: list[Entry] = []
     definitions: dict[Node, Node] = {}
     for value, remark in split_list(tokens):
         condition = read_condition(remark) if remark else None
         read = [entry for signed in _with_each_sign(value) for entry in _read_entries(signed, question)]
-        if remark and any(entry.value.kind in ("word", "text") for entry in read):
+        if remark and (any(entry.value.kind in ("word", "text") for entry in read) or TAKEN_BACK.search(spell(remark))):
             read, condition = [Entry(*read_text(value + remark))], None
         if condition:
             definitions |= dict(condition.definitions)
-        entries += [dataclasses.replace(entry, condition=condition) for entry in read]
+        entries += [dataclasses.replace(entry, condition=condition, is_alternative=has_or) for entry in read]
+    if len(entries) > 1 and _PERMUTATIONS.fullmatch(str(entries[-1].value.value)):
+        entries = _with_permutations(entries[:-1]) or entries
     if definitions:
         return [dataclasses.replace(entry, value=substitute(entry.value, definitions)) for entry in entries]
     return entries
+
+
+def _with_permutations(entries: list[Entry]) -> list[Entry] | None:
+    """Return every order of each point, or None if the entries are not all short points."""
+    if len(entries) > 8 or not all(entry.value.kind == "tuple" and len(entry.value.parts) < 5 for entry in entries):
+        return None
+    return [
+        dataclasses.replace(entry, value=entry.value._replace(parts=parts))
+        for entry in entries
+        for parts in dict.fromkeys(permutations(entry.value.parts))
+    ]
 
 
 def write_answer(entries: Sequence[Entry]) -> str:
@@ -145,6 +166,8 @@ def _label(tokens: Tokens) -> str:
 
 def _read_equation(tokens: Tokens, question: Question) -> list[Entry]:
     """Read a value, with any name and steps before it. Raises `Unreadable`."""
+    if any(is_word_in(token, _DENIALS) for token in split(tokens, "=")[0]):
+        raise Unreadable
     *sides, last = split(tokens, "=", r"\approx", r"\in")
     is_member = len(split(tokens, r"\in")) > 1
     if len(split(tokens, "<", ">", r"\le", r"\ge", r"\ne", r"\equiv")) > 1:
@@ -162,7 +185,7 @@ def _read_equation(tokens: Tokens, question: Question) -> list[Entry]:
         spelling = quantity.spelling if name or not variables(*earlier) else spell(tokens)
         entries.append(Entry(quantity.value, spelling, quantity.unit, name, subject, tuple(earlier)))
     if subject and earlier and all(one.kind == "symbol" for one in (subject, *earlier)):  # As in a = b = 1.
-        return [Entry(entries[0].value, entries[0].spelling, "", one.value, one) for one in (subject, *earlier)]
+        return [Entry(entries[0].value, entries[0].spelling, NO_UNIT, one.value, one) for one in (subject, *earlier)]
     return entries
 
 
@@ -190,6 +213,7 @@ def _read_name(tokens: Tokens) -> tuple[str, Node | None]:
     is_call = (
         len(tokens) > 3 and tokens[0].kind == SYMBOL and is_enclosed(tokens[1:], "(", ")") and tokens[0].text in "PEVgh"
     )
+    is_call |= bool(re.fullmatch(r"[A-Za-z]\^\{-1\}\(.\)", spelling))  # An inverse function.
     if is_points or is_angle or is_call or node.value in ("max", "min", "det") or node.kind == "constant":
         return spelling, node if is_points else None
     return "", None

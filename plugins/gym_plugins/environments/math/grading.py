@@ -12,9 +12,10 @@ from gym_plugins.environments.math.answer import MAX_ANSWER_CHARS, Entry, read_a
 from gym_plugins.environments.math.form import is_unfinished
 from gym_plugins.environments.math.matching import Matcher
 from gym_plugins.environments.math.question import Question
-from gym_plugins.environments.math.tokens import NUMBER, WORD, spell, tokenize
+from gym_plugins.environments.math.tokens import MARK, NUMBER, WORD, spell, tokenize
 from gym_plugins.environments.math.tree import Node, has, variables
 from gym_plugins.environments.math.values import Budget, OutOfSteps, Tolerance, TooLarge, has_value
+from gym_plugins.environments.math.words import TAKEN_BACK
 
 _STEPS_IN_PROCESS = 20_000
 """A comparison that needs more is moved to a worker, so that it holds up no other episode."""
@@ -38,6 +39,7 @@ def checked_reference(text: str) -> str:
     """Return the final answer in a reference, which may be a worked solution. Raises `ValueError` for a faulty one."""
     if _WORKED_SOLUTION.search(text):
         text = ", ".join(extract_math(text, finished=False)) or text
+    text = re.sub(r"(?:\\noindent|\\\\|\s){1,40}\Z", "", text)  # What is left of a page of LaTeX.
     if _INTEGER.fullmatch(text):
         return text
     if len(text) > MAX_ANSWER_CHARS:
@@ -154,7 +156,8 @@ def _opening_word(text: str) -> Node | None:
     """Return the "yes" or "no" that an answer opens with, unless it goes on to offer the other."""
     tokens = tokenize(text[:MAX_ANSWER_CHARS])
     words = [{"true": "yes", "false": "no"}.get(one.text.lower(), one.text.lower()) for one in tokens]
-    if not words or words[0] not in ("yes", "no"):
+    following = next((one.text for one in tokens[1:] if one.kind != MARK), "")
+    if not words or words[0] not in ("yes", "no") or following in ("or", "maybe", "perhaps"):
         return None
     for index, word in enumerate(words):
         is_alone = index + 1 == len(words) or tokens[index + 1].kind not in (WORD, NUMBER)
@@ -167,6 +170,9 @@ def _opening_word(text: str) -> Node | None:
 def _letters_of_options(entries: Sequence[Entry], question: Question) -> list[str]:
     """Return the letters in order, if the entries are nothing but letters that can be those of options."""
     letters = [entry.spelling.strip("()") for entry in entries if not (entry.subject or entry.earlier or entry.option)]
+    word = letters[0] if len(entries) == len(letters) == 1 else ""
+    if word[1:] and word.isupper() and list(word) == sorted(question.options.keys() & set(word)):
+        return list(word)  # Several options, as in "ACD".
     if len(letters) != len(entries) or not all(re.fullmatch("[A-Ha-h]", one) for one in letters):
         return []
     is_letter = [
@@ -185,7 +191,8 @@ def _picked(given: Sequence[Entry], question: Question, matcher: Matcher) -> lis
     if labels := {entry.option for entry in given if entry.option}:
         labels.update(letter for entry in given for letter in _letters_of_options([entry], question))
         contradicts = len(labels) == 1 and by_value and not labels.intersection(by_value)
-        return [] if contradicts else sorted(labels)
+        is_taken_back = not by_value and any(TAKEN_BACK.search(entry.spelling) for entry in given)
+        return [] if contradicts or is_taken_back else sorted(labels)
     if len(by_value) > 1:  # The options are forms of one value, so only the same form picks one.
         by_value = [letter for letter in by_value if write_answer(options[letter]) == write_answer(given)]
     return [letter for letter in by_value if not is_unfinished(options[letter], given, question, matcher)]

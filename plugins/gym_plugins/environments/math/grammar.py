@@ -298,7 +298,7 @@ class _Parser:
             return operation("power", symbol(name), exponent) if exponent else symbol(name)
         has_brackets = self.peek().text in ("(", "[", "{", r"\{")
         operand = self._atom() if has_brackets else self._bare_operand(name)
-        parts = operand.parts if operand.kind in ("tuple", "set") else (operand,)
+        parts = operand.parts if operand.kind in ("tuple", "set") and operand.parts else (operand,)
         if exponent and literal(exponent) == -1 and name in TRIGONOMETRIC:
             return Node("call", parts, f"arc{name}")
         node = Node("call", (*parts, base) if base else parts, name)

@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gym_plugins.environments.math.grammar import RELATIONS, Unreadable, parse
-from gym_plugins.environments.math.tokens import MARK, NUMBER, SYMBOL, WORD, Token, is_enclosed, split, with_depths
+from gym_plugins.environments.math.tokens import (
+    MARK,
+    NUMBER,
+    SYMBOL,
+    WORD,
+    Token,
+    is_enclosed,
+    spell,
+    split,
+    with_depths,
+)
 from gym_plugins.environments.math.tree import Node
 
 Tokens = list[Token]
@@ -22,6 +32,7 @@ _OPTION = re.compile(
 )
 _NEARBY = 8
 """How many pieces before and after one are looked at to tell whether it is a remark."""
+_ALL_WITH = re.compile(r"(?:[Aa]ll|[Aa]ny|[Ee]very) (?:\w+ ){0,2}(\w) (?:with|such that|satisfying|where) (?=\1 )")
 _COMMA = Token(MARK, ",")
 
 
@@ -35,6 +46,8 @@ class Condition:
     variables: frozenset[str] = frozenset()
     is_case: bool = False
     """True if the value holds only then, and another value otherwise."""
+    is_open: bool = False
+    """True if it puts no bound on its variables, as in `for some constant c`."""
     definitions: tuple[tuple[Node, Node], ...] = ()
     """The variables that it gives a value, as in `where c = 3`."""
 
@@ -42,6 +55,8 @@ class Condition:
 def split_list(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
     """Return the tokens of each value in an answer, and those of the remarks on it."""
     tokens = _without_debris(_without_cases(tokens))
+    if described := _ALL_WITH.match("".join(f"{token.text} " for token in tokens[:8])):
+        tokens = tokens[described[0].count(" ") :]
     has_assignments = is_enclosed(tokens, "(", ")") and len(split(tokens[1:-1], "=")) > 2
     if has_assignments or (is_enclosed(tokens, "{", "}") and len(split(tokens[1:-1], r"\over", r"\choose")) == 1):
         tokens = tokens[1:-1]
@@ -215,4 +230,5 @@ def read_condition(tokens: Tokens) -> Condition:
         equations = (one.parts for one in relations if one.value == ("=",))
         definitions = [(name, value) for name, value in equations if name.kind == "symbol"]
     is_case = is_word_in(tokens[0], _CASES)
-    return Condition(tuple(relations), tuple(sorted(details)), names, is_case, tuple(definitions))
+    is_open = not re.search(r"\d|[<>+]|\\[lgn]e|posit|negat|natural|zero|odd|even|prime|mathbbN", spell(tokens))
+    return Condition(tuple(relations), tuple(sorted(details)), names, is_case, is_open, tuple(definitions))

@@ -92,7 +92,9 @@ class Matcher:
 
     def _same_entry(self, reference: Entry, answer: Entry) -> bool:
         self._budget.spend(4)
-        if not _may_be_one_unit(reference.unit, answer.unit):
+        if not reference.unit.may_be(answer.unit):
+            return False
+        if answer.unit.powers and not reference.unit.powers and answer.unit.contradicts(self._question.units):
             return False
         if reference.option and answer.option and reference.option != answer.option:
             return False
@@ -191,7 +193,9 @@ class Matcher:
         )
 
     def _same_conditions(self, reference: Entry, answer: Entry) -> bool:
-        """Return False if the remarks on two values contradict each other. A remark that one lacks does no harm."""
+        """Return False if the remarks on two values contradict each other, or if the answer's leaves cases out."""
+        if _is_narrower(reference, answer):
+            return False
         wanted, given = reference.condition or Condition(), answer.condition or Condition()
         is_compared = False
         for relation in wanted.relations:
@@ -393,17 +397,25 @@ def _arguments(entry: Entry) -> list[str]:
     )
 
 
+def _is_narrower(reference: Entry, answer: Entry) -> bool:
+    """Return True if an answer is given only for one argument, for odd or even values, or within a new bound."""
+    wanted, given = reference.condition or Condition(), answer.condition or Condition()
+    arguments, used = set(_arguments(answer)), variables(answer.value)
+    if {"odd", "even"} & set(given.details) and given.variables & used and not wanted.details:
+        return True
+    for relation in given.relations:
+        if relation.value == ("=",) and variables(relation.parts[0]) & arguments and not wanted.relations:
+            return True
+        is_bound = not {"<", ">", r"\le", r"\ge"}.isdisjoint(relation.value or ())
+        if is_bound and wanted.is_open and variables(relation) & (used & wanted.variables) - arguments:
+            return True
+    return False
+
+
 def _is_whole_and_real(one: Node, other: Node) -> bool:
     """Return True if one relation puts a variable among the whole numbers, and the other among the reals."""
     sets = {relation.parts[-1].value[0] for relation in (one, other) if relation.parts[-1].kind == "numbers"}
     return "R" in sets and bool(sets & {"Z", "N"})
-
-
-def _may_be_one_unit(one: str, other: str) -> bool:
-    """Return False for two known units that differ. A power that only one of them has is taken as left out."""
-    if not (one and other) or {one, other} == {"degree", "radian"}:
-        return True
-    return one in (other, other.partition("^")[0]) or other == one.partition("^")[0]
 
 
 def _letters(entry: Entry) -> str:

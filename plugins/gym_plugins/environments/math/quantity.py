@@ -10,7 +10,8 @@ from gym_plugins.environments.math.grammar import parse
 from gym_plugins.environments.math.question import Question
 from gym_plugins.environments.math.tokens import MARK, NUMBER, SYMBOL, WORD, Token, spell, with_depths
 from gym_plugins.environments.math.tree import Node, literal, number, operation
-from gym_plugins.environments.math.words import CHANGES_THE_VALUE, NUMBER_WORDS, SCALES, UNIT_LETTERS, unit_name
+from gym_plugins.environments.math.units import NO_UNIT, UNIT_LETTERS, Unit, read_unit, unit_name
+from gym_plugins.environments.math.words import CHANGES_THE_VALUE, NUMBER_WORDS, SCALES
 
 # In these patterns, "w" is a word or letter of a unit, "s" any other letter, "n" a number and "F" a fraction.
 _EXPONENT = r"(?:\^(?:-?n|\{-?n\}))"
@@ -35,8 +36,7 @@ class Quantity(NamedTuple):
     """A formula, or a `word`, a `numeral` in another base, or `text` that could not be read."""
     spelling: str
     """The value as normalised LaTeX."""
-    unit: str = ""
-    """The unit's canonical name. It is empty if there is no unit, or an unknown one."""
+    unit: Unit = NO_UNIT
 
 
 def read_formula(tokens: Sequence[Token], question: Question) -> Quantity:
@@ -59,11 +59,11 @@ def read_formula(tokens: Sequence[Token], question: Question) -> Quantity:
     if scale > 1:
         amount = literal(value)
         value = operation("multiply", value, number(scale)) if amount is None else number(amount * scale)
-    if unit == "degree" and value.kind != "degrees":
+    if unit.names == {"degree"} and value.kind != "degrees":
         value = operation("degrees", value)
-    elif value.kind == "degrees":
-        unit = "degree"
-    return Quantity(value, spelling, unit or ("dollar" if is_price else ""))
+    if not unit.powers and (is_price or value.kind == "degrees"):
+        unit = Unit.named("dollar" if is_price else "degree")._replace(direction=unit.direction)
+    return Quantity(value, spelling, unit)
 
 
 def read_text(tokens: Sequence[Token]) -> Quantity:
@@ -106,19 +106,16 @@ def _is_inner_unit(token: Token) -> bool:
     return token.kind == WORD and bool(unit_name(token.text))
 
 
-def _split_unit(tokens: list[Token], question: Question) -> tuple[list[Token], str]:
-    """Return a value without the words at its end, and the name of the unit that they are."""
+def _split_unit(tokens: list[Token], question: Question) -> tuple[list[Token], Unit]:
+    """Return a value without the words at its end, and the unit that they are."""
     classes = "".join(_class_of(tokens, index, question) for index in range(len(tokens)))
     for index, (depth, token) in enumerate(with_depths(tokens)):
         if index and not depth and classes[index - 1] not in "w-+/*^_" and _UNIT.fullmatch(classes, index):
-            name, _, power = spell(tokens[index:]).partition("^")
-            unit = unit_name(name.strip("(). "))
-            if unit and power:
-                unit += f"^{power.strip('{ }')}"
+            unit = read_unit([one.text for one in tokens[index:]])
             has_number = "n" in classes[:index] or any(one.text == "pi" for one in tokens[:index])
-            if unit or has_number or token.kind != WORD:
+            if unit.powers or has_number or token.kind != WORD:
                 return tokens[:index], unit
-    return tokens, ""
+    return tokens, NO_UNIT
 
 
 def _class_of(tokens: list[Token], index: int, question: Question) -> str:

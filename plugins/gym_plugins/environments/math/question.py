@@ -9,7 +9,8 @@ from itertools import groupby
 from gym_plugins.environments.math.grammar import Unreadable, parse
 from gym_plugins.environments.math.tokens import NUMBER, SYMBOL, WORD, Token, split, tokenize
 from gym_plugins.environments.math.tree import Node
-from gym_plugins.environments.math.words import NUMBER_WORDS, SCALES, UNIT_LETTERS
+from gym_plugins.environments.math.units import UNIT_LETTERS, unit_name
+from gym_plugins.environments.math.words import NUMBER_WORDS, SCALES
 
 MAX_QUESTION_CHARS = 4000
 """How much of a question's end is read. Worked examples come before it."""
@@ -93,6 +94,14 @@ class Question:
         """The word that the answer counts in, as asked by "how many dozen" or "in millions"."""
         asked = re.search(rf"(?:how many|\bin) ({'|'.join(SCALES)})s?\b", self.text, re.IGNORECASE)
         return asked[1].lower() if asked else ""
+
+    @functools.cached_property
+    def units(self) -> set[str]:
+        """The units that it speaks of counting in, as in "how many hours" and "in joules". A price is in dollars."""
+        names = {unit_name(word) for word in re.findall(r"\b(?:[Hh]ow many(?: more)?|in) ([A-Za-z]{2,})", self.text)}
+        if re.search(r"\$\d", self.text) and not self.says("cents?\\b|penn"):
+            names.add("dollar")
+        return names - {""}
 
     @functools.cached_property
     def base(self) -> int | None:

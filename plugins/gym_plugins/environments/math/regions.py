@@ -7,7 +7,7 @@ from operator import eq, ge, gt, le, lt, ne
 from types import MappingProxyType
 
 from gym_plugins.environments.math.answer import Entry
-from gym_plugins.environments.math.tree import Node, size, variables, walk
+from gym_plugins.environments.math.tree import Node, literal, size, variables, walk
 from gym_plugins.environments.math.values import Budget, Undefined, real_value
 
 _COMPARISONS = MappingProxyType({"<": lt, ">": gt, r"\le": le, r"\ge": ge, r"\ne": ne, "=": eq})
@@ -66,9 +66,13 @@ class _Reader:
         excluded = [self._test(entry.value) for entry in entries if entry.value.value == (r"\ne",)]
         parts = [self._test(entry.value) for entry in entries if entry.value.value != (r"\ne",)]
         ends = frozenset(self._ends)
+        points = (value for entry in entries if (value := literal(entry.value)) is not None)
+        if any(sum(part(point) for part in parts) > 1 for point in points):
+            raise Undefined  # A number beside a set that holds it is a second answer.
         # In "x > 1 and x < 3" both hold. In "x < 1 and x > 3" either does, whatever word joins them.
         is_everything = all(any(part(one) for part in parts) for one in _probes(ends))
-        join = all if not parts or (is_everything and all(one.value.kind == "relation" for one in entries)) else any
+        are_bounds = all(entry.value.kind == "relation" and not entry.is_alternative for entry in entries)
+        join = all if not parts or (is_everything and are_bounds) else any
 
         def holds(number: Fraction) -> bool:
             self._budget.spend(4 * len(entries))

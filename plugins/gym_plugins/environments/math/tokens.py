@@ -7,7 +7,7 @@ from string import ascii_lowercase
 from types import MappingProxyType
 from typing import NamedTuple
 
-from gym_plugins.environments.math.words import is_known_unit
+from gym_plugins.environments.math.units import unit_name
 
 NUMBER, SYMBOL, WORD, FUNCTION, MARK = "number", "symbol", "word", "function", "mark"
 
@@ -53,8 +53,8 @@ _SPELLINGS = r"""
 ^ **
 \pm ± +/-
 \mp ∓
-< \lt
-> \gt
+< \lt ‹
+> \gt ›
 \le <= ≤ ⩽ \leq \leqslant \leqq
 \ge >= ≥ ⩾ \geq \geqslant \geqq
 \ne ≠ \neq
@@ -101,7 +101,8 @@ _CANONICAL = MappingProxyType(
 )
 _SYNONYMS = MappingProxyType(
     {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "tg": "tan", "ceiling": "ceil", "sign": "sgn"}
-    | {"lor": "or", "vee": "or", "land": "and", "wedge": "and", "或": "or", "和": "and"}
+    | dict.fromkeys(("lor", "vee", "或", "或者", "または", "또는", "или", "либо", "oder", "oppure"), "or")
+    | dict.fromkeys(("land", "wedge", "和", "且"), "and")
     | {f"var{name}": name for name in ("epsilon", "theta", "phi", "rho")}
 )
 
@@ -130,7 +131,7 @@ _TOKEN = re.compile(
     r"|(?P<spaced>(?<![\d.^_])[1-9][0-9]{0,2}(?: [0-9]{3})+(?:\.[0-9]+)?(?![\d/]))"
     rf"|(?P<number>(?:{_DIGITS})(?:[eE][-+]?[0-9]{{1,3}}(?![\d.]))?)"
     r"|\\(?P<environment>begin|end)\s*\{(?P<name>\w+)\*?\}|\\(?P<command>[A-Za-z]+|.)"
-    r"|(?P<letters>[^\W\d_]+)|(?P<space>[\s~$\"`\u201c\u201d€£¥₹]+)|\+/-|\.\.\.|\*\*|[<>=:]=|.",
+    r"|(?P<letters>[A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f]+|[^\W\d_A-Za-z]+)|(?P<space>[\s~$\"`\u201c\u201d€£¥₹]+)|\+/-|\.\.\.|\*\*|[<>=:]=|.",
     re.DOTALL,
 )
 _PLAIN_NUMBER = re.compile(_DIGITS)
@@ -242,11 +243,28 @@ def _after_number(before: list[Token]) -> bool:
     return len(before) == 1 and before[0].kind == NUMBER
 
 
+def _is_unit(letters: str) -> bool:
+    """Return True for a unit that is unlikely to be a product, as `mg` and `nm` may be."""
+    return bool(unit_name(letters)) and letters not in (
+        "mg",
+        "nm",
+        "ms",
+        "ns",
+        "us",
+        "ug",
+        "um",
+        "cg",
+        "cl",
+        "kl",
+        "ks",
+    )
+
+
 def _is_word(letters: str, character_before: str, following: str, before: list[Token]) -> bool:
     lower, previous = letters.lower(), before[-1] if before else None
     if not letters.isascii() or (lower in _SHORT_WORDS and (letters != "OR" or character_before == " ")):
         return True
-    if previous and previous.kind == NUMBER and is_known_unit(letters) and following not in ("+", "-"):
+    if previous and previous.kind == NUMBER and _is_unit(letters) and following not in ("+", "-"):
         return True
     has_vowel = bool(re.search("[aeiou]|.y.", lower))
     if len(letters) > 3:
