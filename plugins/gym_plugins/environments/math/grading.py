@@ -153,11 +153,11 @@ def _is_yes_or_no(entries: Sequence[Entry]) -> bool:
 
 
 def _opening_word(text: str) -> Node | None:
-    """Return the "yes" or "no" that an answer opens with, unless it goes on to offer the other."""
+    """Return the "yes" or "no" that an answer opens with, unless it goes on to doubt it or to offer the other."""
     tokens = tokenize(text[:MAX_ANSWER_CHARS])
     words = [{"true": "yes", "false": "no"}.get(one.text.lower(), one.text.lower()) for one in tokens]
     following = next((one.text for one in tokens[1:] if one.kind != MARK), "")
-    if not words or words[0] not in ("yes", "no") or following in ("or", "maybe", "perhaps"):
+    if not words or words[0] not in ("yes", "no") or following in ("or", "maybe", "perhaps", "is") or "wait" in words:
         return None
     for index, word in enumerate(words):
         is_alone = index + 1 == len(words) or tokens[index + 1].kind not in (WORD, NUMBER)
@@ -192,7 +192,7 @@ def _picked(given: Sequence[Entry], question: Question, matcher: Matcher) -> lis
         labels.update(letter for entry in given for letter in _letters_of_options([entry], question))
         contradicts = len(labels) == 1 and by_value and not labels.intersection(by_value)
         is_taken_back = not by_value and any(TAKEN_BACK.search(entry.spelling) for entry in given)
-        return [] if contradicts or is_taken_back else sorted(labels)
+        return [] if contradicts or is_taken_back or not given[0].option else sorted(labels)
     if len(by_value) > 1:  # The options are forms of one value, so only the same form picks one.
         by_value = [letter for letter in by_value if write_answer(options[letter]) == write_answer(given)]
     return [letter for letter in by_value if not is_unfinished(options[letter], given, question, matcher)]

@@ -7,7 +7,7 @@ from operator import eq, ge, gt, le, lt, ne
 from types import MappingProxyType
 
 from gym_plugins.environments.math.answer import Entry
-from gym_plugins.environments.math.tree import Node, literal, size, variables, walk
+from gym_plugins.environments.math.tree import Node, has, size, variables, walk
 from gym_plugins.environments.math.values import Budget, Undefined, real_value
 
 _COMPARISONS = MappingProxyType({"<": lt, ">": gt, r"\le": le, r"\ge": ge, r"\ne": ne, "=": eq})
@@ -66,7 +66,7 @@ class _Reader:
         excluded = [self._test(entry.value) for entry in entries if entry.value.value == (r"\ne",)]
         parts = [self._test(entry.value) for entry in entries if entry.value.value != (r"\ne",)]
         ends = frozenset(self._ends)
-        points = (value for entry in entries if (value := literal(entry.value)) is not None)
+        points = (self._end(one.value) for one in entries if not (is_region(one) or has(one.value, "tuple", "set")))
         if any(sum(part(point) for part in parts) > 1 for point in points):
             raise Undefined  # A number beside a set that holds it is a second answer.
         # In "x > 1 and x < 3" both hold. In "x < 1 and x > 3" either does, whatever word joins them.
