@@ -86,4 +86,4 @@ def test_any_manifest_and_layout(manifest, config, name):
     commands = all_commands()
     assert "eval run" in overview(commands)
     for words, command in commands.items():
-        assert not command.entry or build_parser(words, command).format_help()
+        assert words in COMMANDS or build_parser(words, command).format_help()

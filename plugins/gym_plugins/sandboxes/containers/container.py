@@ -255,6 +255,11 @@ class Container(Workspace):
     async def end_processes(self) -> None:
         await asyncio.gather(*(command.close() for command in list(self._commands)))
         await self._ask_holder("kill -1")
+        # Until the killed processes are gone, they count towards the limit, and nothing else may be able to fork.
+        for _ in range(_GRACE_SECONDS * 20):
+            if not await self.runs_programs():
+                break
+            await asyncio.sleep(0.05)
         if self.neighbor:
             # Its programs can keep its first process from answering. That must not pass for a broken sandbox here.
             with contextlib.suppress(TimeoutError, Unavailable), waiting():
