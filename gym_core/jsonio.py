@@ -56,6 +56,13 @@ def dump_line(value: Any) -> bytes:
     return line + b"\n"
 
 
+def may_be_too_deep(data: bytes) -> bool:
+    """Return False, quickly, for JSON that has too few brackets to be too deep."""
+    # Removing a byte is several times as fast as counting it, and stops once there are enough.
+    rest = data.replace(b"[", b"", MAX_DEPTH + 1).replace(b"{", b"", MAX_DEPTH + 1)
+    return len(data) - len(rest) > MAX_DEPTH
+
+
 def is_too_deep(values: Iterable[Any], depth: int = 1) -> bool:
     """Return True if an object with these values is so deep that writing or reading it could exhaust the stack."""
     for value in values:

@@ -37,7 +37,8 @@ def split_reasoning(text: str, *, is_cut_off: bool = False) -> tuple[str, str]:
     """
     if is_cut_off and not (_CLOSING.search(text) or _OPENING_ELEMENT.match(text)) and _is_thinking_aloud(text):
         return _OPENING.sub("", text).strip(), ""
-    if "<" not in text and "THINK]" not in text and "◁" not in text:
+    # A search for one character is many times as fast as a search for a word.
+    if "<" not in text and "◁" not in text and not ("]" in text and "THINK]" in text):
         return "", text
     if element := _OPENING_ELEMENT.match(text):
         text = "<think>" + re.sub(f"(?i)</{element[1]}>", "</think>", text[element.end() :], count=1)
@@ -73,7 +74,7 @@ def _at_opening(text: str) -> tuple[str, bool, str]:
 
 def has_marks_of_its_own(text: str) -> bool:
     """Return True if a text's reasoning has marks that a chat template would not know again as `<think>`."""
-    return "<|channel>" in text or "<channel|>" in text or bool(_OPENING_ELEMENT.match(text))
+    return "<" in text and ("<|channel>" in text or "<channel|>" in text or bool(_OPENING_ELEMENT.match(text)))
 
 
 def without_reasoning(text: str) -> str:

@@ -76,3 +76,10 @@ def test_a_unicode_line_break_is_escaped(char):
 def test_writing_a_path_does_not_import_numpy():
     code = "import pathlib, sys, gym_core.jsonio as j; j.dumps(pathlib.Path()); print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("opening", [b"[", b'{"a":', b'[{"a":'])
+def test_json_may_be_too_deep_only_with_more_brackets_than_the_limit(opening):
+    levels = jsonio.MAX_DEPTH // (opening.count(b"[") + opening.count(b"{"))
+    assert not jsonio.may_be_too_deep(opening * levels)
+    assert jsonio.may_be_too_deep(opening * (levels + 1))

@@ -39,7 +39,11 @@ class Usage(Wire):
         return given
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**_sum(self.to_dict(), other.to_dict()))
+        total = self.__copy__()  # Sums of valid counts need no validation, and every turn makes one.
+        total.__dict__.update(_sum(self.__dict__, other.__dict__))
+        if extra := total.__pydantic_extra__:
+            extra.update(_sum(extra, other.__pydantic_extra__ or {}))
+        return total
 
     def to_dict(self) -> dict[str, Any]:
         return self.__dict__ | (self.__pydantic_extra__ or {})

@@ -245,7 +245,7 @@ def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply
     if isinstance(reply, Response):
         if reply.usage:
             _check_usage(reply.usage)
-        if body.count(b"[") + body.count(b"{") > jsonio.MAX_DEPTH and jsonio.is_too_deep(reply.to_dict().values()):
+        if jsonio.may_be_too_deep(body) and jsonio.is_too_deep(reply.to_dict().values()):
             raise ValueError("it is nested too deeply")
     return reply
 

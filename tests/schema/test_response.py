@@ -54,6 +54,10 @@ def test_usage_adds_up_and_an_unknown_count_stays_unknown():
     one = Usage(input_tokens=3, output_tokens=None, input_tokens_details={"cached_tokens": 2})
     assert (one + one).to_dict() == Usage(input_tokens=6, input_tokens_details={"cached_tokens": 4}).to_dict()
     assert (one + Usage(input_tokens=1)).input_tokens_details is None
+    priced = Usage(input_tokens=1, cost=0.5, note="x")
+    assert (priced + priced).model_extra == {"cost": 1.0, "note": None}
+    assert (priced + one).model_extra == {"cost": None, "note": None}
+    assert priced == Usage(input_tokens=1, cost=0.5, note="x")
 
 
 def test_arguments_are_one_object_or_blank():
