@@ -56,7 +56,7 @@ def dump_line(value: Any) -> bytes:
     return line + b"\n"
 
 
-def may_be_too_deep(data: bytes) -> bool:
+def may_be_too_deep(data: bytes | bytearray) -> bool:
     """Return False, quickly, for JSON that has too few brackets to be too deep."""
     # Removing a byte is several times as fast as counting it, and stops once there are enough.
     rest = data.replace(b"[", b"", MAX_DEPTH + 1).replace(b"{", b"", MAX_DEPTH + 1)

@@ -56,10 +56,11 @@ def readable(text: str) -> str:
 
 def without_run_on(text: str) -> str:
     """Return a text up to where, having answered, it makes up a further question, as a base model does."""
-    heading = _NEW_QUESTION.search(f"\n{text.lstrip()}")
+    trimmed = text.lstrip()
+    heading = _NEW_QUESTION.search(f"\n{trimmed}")
     if not heading or heading.start() == 0:  # A reply that opens with a question may be repeating the prompt.
         return text
-    before, after = text.lstrip()[: heading.start() - 1], text.lstrip()[heading.start() :]
+    before, after = trimmed[: heading.start() - 1], trimmed[heading.start() :]
     is_next_example = re.search(r"\n(?:Answer|A):", after) and _CONCLUDED.match(before[-300:])
     return before if is_next_example or _ANSWERED.search(before[-1000:]) else text
 

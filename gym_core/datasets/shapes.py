@@ -412,9 +412,8 @@ def _with_options(row: Row, options: Options, notes: Notes) -> Row:
         return row | {"choices": options.texts, "answer": ascii_uppercase[options.right : options.right + 1]}
     # An answer may be a label, such as ARC's "2", or a column's name, such as "Option B".
     labels = list(map(names.plain, options.columns) if len(options.columns) > 1 else options.labels)
-    if (answer := str(row.get("answer")).casefold().replace(" ", "").replace("_", "")) in labels[
-        : len(ascii_uppercase)
-    ]:
+    answer = str(row.get("answer")).casefold().replace(" ", "").replace("_", "")
+    if answer in labels[: len(ascii_uppercase)]:
         row = row | {"answer": ascii_uppercase[labels.index(answer)]}
     return row | {"choices": options.texts}
 

@@ -211,7 +211,7 @@ class App:
                 raise too_large
         try:
             value = jsonio.loads(bytes(body) or b"{}")
-            if isinstance(value, dict) and body.count(b"{") + body.count(b"[") > 50:
+            if isinstance(value, dict) and jsonio.may_be_too_deep(body):
                 check_depth(value)
         except ValueError as error:
             raise Refusal.invalid(f"The body is not usable JSON: {error}") from None

@@ -146,6 +146,11 @@ class StoredRun:
                         "The last line of %s is torn, and is left out. Its run was killed, or is still going.", file
                     )
 
+    def shares_task_indices(self) -> bool:
+        """Return True if several environments have a task with the same index, as after a fan-out."""
+        tasks = {(row.task_index, row.agent_name) for row in itertools.chain(self.rows(), self.failure_rows())}
+        return len(tasks) > len({index for index, _ in tasks})
+
     def task_id(self, row: Row) -> str:
         """Return the id of a row's task. NeMo Gym's rollouts lack most of a task, so theirs come from the inputs."""
         if META in row:

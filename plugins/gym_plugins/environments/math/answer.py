@@ -26,7 +26,7 @@ from gym_plugins.environments.math.tokens import (
     tokenize,
     with_depths,
 )
-from gym_plugins.environments.math.tree import Node, literal, substitute, variables, walk
+from gym_plugins.environments.math.tree import Node, literal, substitute, variables, walk, without_percent_or_degrees
 from gym_plugins.environments.math.units import NO_UNIT, Unit
 from gym_plugins.environments.math.words import TAKEN_BACK
 
@@ -103,7 +103,7 @@ def write_answer(entries: Sequence[Entry]) -> str:
 
 
 def _write(entry: Entry) -> str:
-    value = entry.value.parts[0] if entry.value.kind in ("percent", "degrees") else entry.value
+    value = without_percent_or_degrees(entry.value)
     amount = None if entry.earlier and variables(*entry.earlier) else literal(value)
     if amount is None or max(abs(amount.numerator), amount.denominator).bit_length() > 4000:
         return entry.spelling

@@ -6,7 +6,16 @@ from math import gcd
 from gym_plugins.environments.math.answer import Entry
 from gym_plugins.environments.math.matching import Matcher
 from gym_plugins.environments.math.question import Question
-from gym_plugins.environments.math.tree import Node, has, literal, shape, size, variables, walk
+from gym_plugins.environments.math.tree import (
+    Node,
+    has,
+    literal,
+    shape,
+    size,
+    variables,
+    walk,
+    without_percent_or_degrees,
+)
 
 _ARITHMETIC = (
     r"product of|sum of|times\b|multipl(?:y|ied)|plus\b|add\b|divide|minus\b|subtract|difference|quotient|root of"
@@ -71,7 +80,7 @@ def _repeats_a_sum_in_words(answer: Node, question: Question) -> bool:
 
 
 def _is_number(node: Node) -> bool:
-    return literal(node.parts[0] if node.kind in ("percent", "degrees") else node) is not None
+    return literal(without_percent_or_degrees(node)) is not None
 
 
 def _is_reducible(node: Node) -> bool:

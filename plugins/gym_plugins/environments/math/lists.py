@@ -55,7 +55,7 @@ class Condition:
 def split_list(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
     """Return the tokens of each value in an answer, and those of the remarks on it."""
     tokens = _without_debris(_without_cases(tokens))
-    if described := _ALL_WITH.match("".join(f"{token.text} " for token in tokens[:8])):
+    if described := _ALL_WITH.match(_spaced(tokens[:8])):
         tokens = tokens[described[0].count(" ") :]
     has_assignments = is_enclosed(tokens, "(", ")") and len(split(tokens[1:-1], "=")) > 2
     if has_assignments or (is_enclosed(tokens, "{", "}") and len(split(tokens[1:-1], r"\over", r"\choose")) == 1):
@@ -65,7 +65,7 @@ def split_list(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
 
 def split_option(tokens: Tokens) -> tuple[str, Tokens]:
     """Return the letter of a label such as `(C)` or `C.`, and the value after it."""
-    mark = _OPTION.match("".join(f"{token.text} " for token in tokens[:5]))
+    mark = _OPTION.match(_spaced(tokens[:5]))
     if not mark:
         return "", tokens
     letter, rest = mark[1] or mark[2] or mark[3], tokens[mark[0].count(" ") :]
@@ -77,6 +77,11 @@ def split_option(tokens: Tokens) -> tuple[str, Tokens]:
     if is_ratio or rest[0].text in ("+", "^", "/", r"\cdot", *RELATIONS) or not (is_apart or is_unmistakable):
         return "", tokens
     return letter.upper(), rest
+
+
+def _spaced(tokens: Tokens) -> str:
+    """Return the tokens with a space after each, so that the spaces in a pattern's match count its tokens."""
+    return "".join(f"{token.text} " for token in tokens)
 
 
 def _without_debris(tokens: Tokens) -> Tokens:
@@ -135,7 +140,7 @@ def _is_only_a_space(before: Tokens, after: Tokens) -> bool:
     r"""Return True if a `\quad` does not separate two values."""
     if not (before and after) or WORD in (before[-1].kind, after[0].kind) or after[0].is_upright:
         return True
-    is_label = bool(_OPTION.fullmatch("".join(f"{token.text} " for token in before[:6])))
+    is_label = bool(_OPTION.fullmatch(_spaced(before[:6])))
     return is_label or before[-1].text in (*RELATIONS, ":") or after[0].text in RELATIONS
 
 

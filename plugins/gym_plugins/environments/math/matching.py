@@ -24,6 +24,7 @@ from gym_plugins.environments.math.tree import (
     symbol,
     variables,
     walk,
+    without_percent_or_degrees,
 )
 from gym_plugins.environments.math.values import Budget, Convention, Tolerance, TooLarge, real_value, same_value
 
@@ -133,7 +134,7 @@ class Matcher:
 
     def _is_rounded(self, exact: Node, rounded: Node) -> bool:
         scale = 100 if rounded.kind == "percent" and not has(exact, "percent") else 1
-        if (value := literal(rounded.parts[0] if rounded.kind in ("percent", "degrees") else rounded)) is None:
+        if (value := literal(without_percent_or_degrees(rounded))) is None:
             return False
         places = next((places for places in range(30) if (value * 10**places).denominator == 1), 30)
         try:

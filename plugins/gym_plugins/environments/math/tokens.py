@@ -36,6 +36,7 @@ _FUNCTIONS = _PREFIX_FUNCTIONS | _names("sec max min gcd lcm det floor ceil abs 
 _LETTERS = _names("ell hbar mho aleph")
 _SHORT_WORDS = _names("or if is no of and for all any not odd yes the are has one two six ten day per iff may")
 _WORDS_OR_PRODUCTS = _names("in at to on an be by as it")
+_UNITS_OR_PRODUCTS = _names("mg nm ms ns us ug um cg cl kl ks")
 _IGNORED = _names(
     "left right middle big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr displaystyle textstyle scriptstyle limits "
     "large Large LARGE huge Huge small rm bf it noindent newline par hfill euro pounds"
@@ -245,19 +246,7 @@ def _after_number(before: list[Token]) -> bool:
 
 def _is_unit(letters: str) -> bool:
     """Return True for a unit that is unlikely to be a product, as `mg` and `nm` may be."""
-    return bool(unit_name(letters)) and letters not in (
-        "mg",
-        "nm",
-        "ms",
-        "ns",
-        "us",
-        "ug",
-        "um",
-        "cg",
-        "cl",
-        "kl",
-        "ks",
-    )
+    return bool(unit_name(letters)) and letters not in _UNITS_OR_PRODUCTS
 
 
 def _is_word(letters: str, character_before: str, following: str, before: list[Token]) -> bool:

@@ -90,3 +90,8 @@ def literal(node: Node) -> Fraction | None:
             if value is not None and power is not None and power.denominator == 1 and abs(power) < 1000:
                 return value * Fraction(10) ** int(power) if abs(value) < 10 and size(factor) < 3 else None
     return None
+
+
+def without_percent_or_degrees(node: Node) -> Node:
+    """Return the `25` of `25%` or `25°`, and any other formula as it is."""
+    return node.parts[0] if node.kind in ("percent", "degrees") else node

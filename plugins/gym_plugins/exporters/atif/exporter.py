@@ -1,7 +1,6 @@
 """A trajectory file for each scored rollout, and NeMo Gym's manifest of them."""
 
 import hashlib
-import itertools
 import json
 import re
 from pathlib import Path
@@ -24,7 +23,7 @@ class Atif(Exporter):
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
         session = self.config.session_id or run.name
         version = self.config.agent_version or (run.record or {}).get("versions", {}).get("gym-core", "unknown")
-        count, is_shared = 0, _shares_indices(run)
+        count, is_shared = 0, run.shares_task_indices()
         with (path / "manifest.jsonl").open("w") as manifest:
             for rollout in run.rollouts():
                 task, repeat = rollout.task_index, rollout.rollout_index
@@ -41,12 +40,6 @@ class Atif(Exporter):
             raise GymError(f"{run.path} has no scored rollout. The exporters csv and inspect also write failures.")
         failed = sum(1 for _ in run.failure_rows())
         return {"trajectories": count, "left_out": {"failed": failed} if failed else {}}
-
-
-def _shares_indices(run: StoredRun) -> bool:
-    """Return True if several environments have a task with the same index, as after a fan-out."""
-    tasks = {(row.task_index, row.agent_name) for row in itertools.chain(run.rows(), run.failure_rows())}
-    return len(tasks) > len({index for index, _ in tasks})
 
 
 def _encoded(trajectory: dict[str, Any]) -> bytes:

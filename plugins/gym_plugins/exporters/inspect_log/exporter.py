@@ -1,7 +1,6 @@
 """Inspect's `.eval` log: a zip file with a header, a member for each sample, and a list of their summaries."""
 
 import hashlib
-import itertools
 import json
 import shutil
 import tempfile
@@ -20,7 +19,7 @@ class InspectLog(Exporter):
     suffix = ".eval"
 
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
-        totals, is_shared = _Totals(), _shares_indices(run)
+        totals, is_shared = _Totals(), run.shares_task_indices()
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as log, tempfile.TemporaryFile() as summaries:
             for rollout in run.rollouts(failures=True):
                 sample = sample_of(rollout)
@@ -40,12 +39,6 @@ class InspectLog(Exporter):
             log.writestr("_journal/start.json", _encoded({key: header[key] for key in ("version", "eval", "plan")}))
             log.writestr("header.json", _encoded(header))
         return {"samples": totals.samples, "errors": totals.errors}
-
-
-def _shares_indices(run: StoredRun) -> bool:
-    """Return True if several environments have a task with the same index, as after a fan-out."""
-    tasks = {(row.task_index, row.agent_name) for row in itertools.chain(run.rows(), run.failure_rows())}
-    return len(tasks) > len({index for index, _ in tasks})
 
 
 class _Totals:
