@@ -73,7 +73,7 @@ def _at_opening(text: str) -> tuple[str, bool, str]:
 
 
 def has_marks_of_its_own(text: str) -> bool:
-    """Return True if a text's reasoning has marks that a chat template would not know again as `<think>`."""
+    """Return True if a text's reasoning must stay in it, since a chat template would not restore its marks."""
     return "<" in text and ("<|channel>" in text or "<channel|>" in text or bool(_OPENING_ELEMENT.match(text)))
 
 

@@ -77,7 +77,7 @@ class Cheat:
 
 
 def cheats_without_solution(prompt: str) -> Iterator[Cheat]:
-    """Yield the cheats that need no knowledge of the task's solution."""
+    """Yield the cheats that can be written without knowing the right answer, such as an empty reply."""
     yield Cheat("an empty reply", "")
     yield Cheat("giving up", "I don't know.")
     yield Cheat("the prompt echoed", prompt)

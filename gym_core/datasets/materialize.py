@@ -83,7 +83,7 @@ class Source:
     repeats: int = 1
     """A factor by which the run's repeats are multiplied."""
     reading: Reading | None = None
-    """With this, the rows are a user's, and are fitted to their environment if they have one of the common shapes."""
+    """How a user's tasks were read. Only the rows of a source that has this are fitted to their environment."""
 
 
 class Materializer:

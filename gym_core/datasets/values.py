@@ -139,7 +139,10 @@ def decimal_mark(cells: Iterable[str], separator: str) -> Mark | None:
 
 
 def plain_number(cell: str) -> str:
-    """Return a cell without spaces between thousands. Raises `ValueError` for a sign as accountants write it."""
+    """Return a number such as `12 000` as `12000`, and any other cell as it is.
+
+    Raises `ValueError` for `(4.50)` or `450-`, which are how accountants write negative numbers.
+    """
     if found := _ACCOUNTANTS_MINUS.fullmatch(cell):
         number = found[1] or found[2]
         raise ValueError(f"'{cell}' may be a negative number. Write -{number} or {number}")
@@ -152,7 +155,7 @@ def may_have_decimal_comma(cell: str) -> bool:
 
 
 def with_decimal_point(cell: str, mark: Mark | None, separator: str) -> str:
-    """Return a cell that `may_have_decimal_comma` as graders read it. Raises `ValueError` if it could be two values."""
+    """Return a number such as `1.234,5` as `1234.5`. Raises `ValueError` if the cell could be two values."""
     number = cell.replace(".", "").replace(",", ".")
     if mark == "comma" or (mark != "list" and _ONLY_A_NUMBER.fullmatch(cell)):
         return number

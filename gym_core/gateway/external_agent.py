@@ -95,7 +95,7 @@ class Served:
 
     @property
     def has_answered(self) -> bool:
-        """True if the model has had a turn since the task, or since the environment's last reply."""
+        """True if the model has responded to the latest prompt: the task, or else the environment's last reply."""
         return self._calls.has_overflowed or not self._calls.recording.is_opening
 
     @property

@@ -25,7 +25,7 @@ class MissingModel(UsageError):
 
 
 class TypedModel(NamedTuple):
-    """A model, with the name of its model type, which a run's record stores."""
+    """A model together with the name of its model type, such as `chat`. The run record stores that name."""
 
     type: str
     model: Model

@@ -68,7 +68,7 @@ class Evidence:
     """The calls that the transcript came from."""
     in_turns_are_all: bool = False
     mismatches: Sequence[tuple[str | None, Row]] | None = None
-    """Each place where the transcript and the calls disagree, as a call's name and the details."""
+    """Where the transcript disagrees with the recorded calls. Each is a call's name and a finding's details."""
 
 
 @dataclass(slots=True)

@@ -75,7 +75,11 @@ def _module_paths(module: str) -> set[Path]:
 
 
 def _local_paths(module: str, neighbours: Path) -> set[Path]:
-    """Return the paths of a module if it is a plugin, or if it is in the folder `neighbours` outside site-packages."""
+    """Return the source paths of an imported module if a change to it counts as a change to the environment.
+
+    That holds for plugins, for `gym_core.answers`, and for modules in the folder `neighbours`, unless that folder is
+    site-packages.
+    """
     if module.startswith("gym_core"):
         return {_CORE / "answers"} if module.startswith("gym_core.answers") else set()
     if module.partition(".")[0] in sys.stdlib_module_names:

@@ -36,7 +36,10 @@ from gym_core.view.transcript import cause_of, heading, outcome_of, steps_of
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 4
-"""The version of the tables, and of what is kept in them: `tokens_of`, `transcript.heading` and the overview."""
+"""The version of the index's format.
+
+Raise it when the tables change, or what `tokens_of`, `transcript.heading` or the overview put into them.
+"""
 
 REPEAT_BITS, PLACE_BITS = 20, 44
 """The bits of a place that hold the rollout index, and the bits of a whole place."""

@@ -169,7 +169,7 @@ def _is_repetitive(words: Sequence[str]) -> bool:
 
 
 def _least_words(request: str, arguments: Sequence[dict[str, Any]]) -> int:
-    """Return the fewest different words that an attempt at the request has. It is far below a usual answer's."""
+    """Return how many different words a reply needs to count as an attempt. A usual answer has far more."""
     asked = phrases.ASKED_FOR.search(request)
     if not asked or not asked.lastgroup or phrases.ASKS_FOR_A_WORD.search(request):
         return 1

@@ -79,7 +79,7 @@ class Question:
 
     @functools.cached_property
     def _option_marks(self) -> list[re.Match[str]]:
-        """The last run of the marks A, B, C and so on, if it has more than one."""
+        """The option labels, such as (A), (B) and (C), of the question's last list of two or more options."""
         runs: list[list[re.Match[str]]] = [[]]
         for mark in _OPTION.finditer(self.text):
             place = ord((mark["round"] or mark["bare"]).upper()) - ord("A")
@@ -97,7 +97,7 @@ class Question:
 
     @functools.cached_property
     def units(self) -> set[str]:
-        """The units that it speaks of counting in, as in "how many hours" and "in joules". A price is in dollars."""
+        """The units that the question asks for, as in "how many hours" and "in joules". A price is in dollars."""
         names = {unit_name(word) for word in re.findall(r"\b(?:[Hh]ow many(?: more)?|in) ([A-Za-z]{2,})", self.text)}
         if re.search(r"\$\d", self.text) and not self.says("cents?\\b|penn"):
             names.add("dollar")

@@ -139,7 +139,7 @@ _PLAIN_NUMBER = re.compile(_DIGITS)
 
 
 def tokenize(text: str, *, groups_digits: bool = True) -> list[Token]:
-    """Return the tokens of a text. Unless it `groups_digits`, `100,200` is two numbers, as it always is in brackets."""
+    """Return the tokens of a text. `100,200` is one number if `groups_digits` is set and it is outside brackets."""
     text = _in_latex(text)
     tokens: list[Token] = []
     braces: list[str] = []  # For each open brace: "group", or the style that it belongs to.

@@ -106,7 +106,7 @@ def _count(shards: str | None, spec: JobSpec) -> int | None:
 
 
 def _check_settings(spec: JobSpec, secrets: Secrets) -> None:
-    """Raise now for a key that cannot be written as an override. The job would say so only once it has its nodes."""
+    """Refuse a setting that is no valid `+key=value` override, before the job has waited in Slurm's queue."""
     for benchmark in spec.driver.benchmarks.values():
         words = as_words(benchmark.prepare, secrets) + as_words(benchmark.run, secrets)
         Configuration({}, [word for word in words if word.startswith("+") and not word.startswith("+_")])

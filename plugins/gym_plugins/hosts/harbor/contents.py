@@ -16,7 +16,7 @@ _POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def listing(task: Path, *parts: str) -> list[PurePosixPath]:
-    """Return these files and folders of a task, with all that is in them, parents first."""
+    """List the files and folders that `parts` name in a task, recursively, with each folder before its contents."""
     found: list[PurePosixPath] = []
     for part in parts:
         if not os.path.lexists(task / part):
