@@ -5,12 +5,19 @@ from .contracts.context import Places as Places, current_episode as current_epis
 from .contracts.environment import (
     Environment as Environment,
     HostedEnvironment as HostedEnvironment,
+    MultiplayerEnvironment as MultiplayerEnvironment,
     Program as Program,
 )
 from .contracts.executor import Channel as Channel, Executor as Executor
 from .contracts.exporter import Exporter as Exporter
 from .contracts.metrics import Metrics as Metrics
 from .contracts.model import Model as Model
+from .contracts.rewards import (
+    GroupReward as GroupReward,
+    Reward as Reward,
+    group_reward as group_reward,
+    reward as reward,
+)
 from .contracts.sandbox import (
     Execution as Execution,
     Limits as Limits,
@@ -19,6 +26,7 @@ from .contracts.sandbox import (
     Sandbox as Sandbox,
     Workspace as Workspace,
 )
+from .contracts.shared import shared as shared
 from .contracts.storage import Storage as Storage
 from .contracts.task_source import TaskSet as TaskSet, TaskSource as TaskSource
 from .contracts.tools import tool as tool
@@ -44,6 +52,7 @@ from .gateway.chat_completions import (
 from .gateway.external_agent import serve_episode as serve_episode
 from .hookspecs import hookimpl as hookimpl
 from .placement.venvs import cached_venv as cached_venv
+from .plan.subclassing import environment_class as environment_class
 from .processes import ChildProcess as ChildProcess, PipedProcess as PipedProcess, ServerProcess as ServerProcess
 from .results.summary import Summary as Summary
 from .results.totals import summarize_run as summarize_run
@@ -67,7 +76,11 @@ from .schema.items import (
 from .schema.request import Request as Request
 from .schema.response import Response as Response, Usage as Usage
 from .schema.rollout import Failure as Failure, Group as Group, ModelCall as ModelCall, Rollout as Rollout
-from .schema.sequences import TrainingSequence as TrainingSequence, training_sequences as training_sequences
+from .schema.sequences import (
+    TrainingSequence as TrainingSequence,
+    TrainingTurn as TrainingTurn,
+    training_sequences as training_sequences,
+)
 from .schema.task import Task as Task
 from .schema.verdict import Verdict as Verdict
 from .store.rows import StoredRow as StoredRow

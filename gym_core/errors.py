@@ -62,6 +62,10 @@ class JudgeFailed(Exception):
     """A judge model gave no verdict. The rollout is a failure, of NeMo Gym's class `judge_failed`."""
 
 
+class BadReward(ValueError):
+    """`add_reward` got no finite number, or an unknown player. Even in a tool, that makes the rollout a failure."""
+
+
 class WorkerKilled(Exception):
     """A function given to `run_killable` ran out of time or memory, or took its process down."""
 

@@ -38,6 +38,11 @@ def gym_benchmarks() -> Descriptions:
 
 
 @hookspec
+def gym_rewards() -> Descriptions:
+    """Offer rewards."""
+
+
+@hookspec
 def gym_agents() -> Descriptions:
     """Offer agents."""
 

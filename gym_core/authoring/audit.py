@@ -140,8 +140,8 @@ def _audited_task(harness: Harness, line: bytes) -> _AuditedTask:
     index, task = row[TASK_INDEX], task_of(row, kind.TaskData)
     asked = [text_of(item["content"]) for item in row[PARAMS]["input"] if item.get("role") == "user"]
     try:
-        references = list(kind._create(harness.workload.config).references(task))
-        own_cheats = dict(kind._create(harness.workload.config).cheats(task))
+        references = list(harness.workload.new_environment().references(task))
+        own_cheats = dict(harness.workload.new_environment().cheats(task))
     except Exception as error:
         raise GymError(f"references() or cheats() raised on task {index}: {describe(error)}") from error
     fields = {name: value for name, value in dict(task_of(row, None)).items() if name not in (PARAMS, "input")}
@@ -231,7 +231,7 @@ class _Audit:
     ) -> Attempt:
         async with self._running:
             rollout = await self._play(task.line, from_script(script))
-        failure, reward = rollout.failure, rollout.reward
+        failure, reward = rollout.failure, rollout.verify_reward
         share = 0.0 if reward is None else (reward - self._worst) / (self._best - self._worst)
         needs_best = must_pass or is_partly_right
         # A cheat may earn partial credit, but not most of the reward.

@@ -1,6 +1,7 @@
 """Testing a component: its contract checks, its verifier cases, and its project's own pytest suite."""
 
 import asyncio
+import logging
 import os
 import subprocess
 import sys
@@ -28,6 +29,8 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
+
+log = logging.getLogger(__name__)
 
 _NO_TESTS_COLLECTED = 5
 """The exit status of pytest when it finds no test."""
@@ -236,13 +239,21 @@ def play(
     """Play one episode in which the model takes these turns, and return its rollout. No file is written.
 
     `task` is a row, or the index of one of the environment's own. The other keywords are those of `evaluate`, such
-    as `environment_options` and `agent`.
+    as `environment_options` and `agent`. The environment's exceptions are logged, so pytest shows them when a test
+    fails.
     """
     if "model" in settings:
         raise TypeError("play() brings its own model. To try another, use gym_core.evaluate().")
     component = open_catalog(settings).find(environment, *WORKLOADS) if isinstance(environment, str) else environment
     harness = Harness(component, settings)
-    return harness.play_each([(harness.line(task if isinstance(task, int) else dict(task)), ScriptedModel(*turns))])[0]
+    (rollout,) = harness.play_each(
+        [(harness.line(task if isinstance(task, int) else dict(task)), ScriptedModel(*turns))]
+    )
+    for error in rollout.tool_errors:
+        log.warning("The tool '%s' raised %s at %s.", error.tool, error.type, error.place)
+    if failure := rollout.failure:
+        log.warning("The episode failed in the %s:\n%s", failure.stage, failure.traceback or failure.message)
+    return rollout
 
 
 def check_contracts(component: str | type[Environment], /, **settings: Any) -> None:

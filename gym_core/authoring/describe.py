@@ -144,6 +144,8 @@ def _usage_example(entry: Entry, facts: Mapping[str, Any]) -> str:
     if entry.kind in WORKLOADS:
         tasks = "" if facts.get("datasets") or "problem" in facts else " --input tasks.jsonl"
         return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
+    if entry.kind == "rewards":
+        return f"gym eval run --environment calculator --reward {entry.name} --num-repeats 4 --limit 5"
     if entry.kind == "executors":
         return f"gym eval run --environment calculator --executor {entry.name} --model-url http://localhost:8000/v1"
     if entry.kind == "exporters":

@@ -15,7 +15,7 @@ from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.scripted import ScriptedModel, ScriptedTurn, call
 from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
-from gym_core.episode.episode import Episode
+from gym_core.episode.episode import new_episode
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, ModelError, describe
@@ -273,7 +273,7 @@ def _inline_and_served(harness: Harness, probes: Sequence[Probe]) -> list[tuple[
             async with _served(harness, threads) as workload:
                 for probe in probes:
                     roles[name] = {**services.models_of(name), **probe.model.roles}
-                    episode = Episode(probe.line, {name: workload}, probe.model, settings, threads)
+                    episode = new_episode(probe.line, {name: workload}, probe.model, settings, threads)
                     pairs.append((await play(probe.line, probe.model), await asyncio.create_task(episode.play())))
         return pairs
 

@@ -15,7 +15,7 @@ from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer, Source
 from gym_core.episode.calls import SANDBOX
-from gym_core.episode.episode import Episode
+from gym_core.episode.episode import Episode, new_episode
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
@@ -125,15 +125,15 @@ class Harness:
         components, threads, name = self.components, Threads(), self.selection.name
         components.services = components.build_services(without=self.unmet)
 
-        def new_episode(job: tuple[bytes, Model]) -> Episode:
+        def episode_for(job: tuple[bytes, Model]) -> Episode:
             line, model = job
             run = RUN.get()
             assert run.services
             roles = {**run.services.models_of(name), **_own_roles(model)}
             RUN.set(run._replace(services=dataclasses.replace(run.services, roles={name: roles})))
-            return Episode(line, components.workloads, model, components.settings, threads)
+            return new_episode(line, components.workloads, model, components.settings, threads)
 
-        scheduler = Scheduler[tuple[bytes, Model], Rollout](new_episode)
+        scheduler = Scheduler[tuple[bytes, Model], Rollout](episode_for)
 
         def play(line: bytes, model: Model) -> Awaitable[Rollout]:
             if missing := [role for role in self.unmet if role not in _own_roles(model)]:

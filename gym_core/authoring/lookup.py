@@ -12,6 +12,7 @@ _KINDS = {
     "environment": ("environments", "resources_servers"),
     "resources-server": ("resources_servers", "environments"),
     "benchmark": ("benchmarks",),
+    "reward": ("rewards",),
     "agent": ("agents",),
     "model": ("model_types",),
     "sandbox": ("sandboxes",),

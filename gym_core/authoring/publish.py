@@ -86,5 +86,5 @@ def _files_of(entry: Entry) -> Iterator[str]:
     named = [entry.get("cases"), entry.get("prompt"), *(data.values() if isinstance(data, dict) else [data])]
     yield from (name for name in named if isinstance(name, str))
     if entry.get("source"):
-        urls = [file.url for file in benchmark_of(entry).files.values()]
+        urls = [file.url for file in benchmark_of([entry]).files.values()]
         yield from (os.path.relpath(url, entry.plugin.folder) for url in urls if "://" not in url)

@@ -18,6 +18,7 @@ from gym_core.contracts.component import Component
 from gym_core.contracts.executor import Executor
 from gym_core.contracts.exporter import Exporter
 from gym_core.contracts.model import Model
+from gym_core.contracts.rewards import Reward
 from gym_core.contracts.sandbox import Sandbox
 from gym_core.contracts.storage import Storage
 from gym_core.contracts.task_source import TaskSource
@@ -51,6 +52,7 @@ class Findings:
 
 def component_class(entry: Entry) -> type[Component]:
     bases: dict[str, type[Component]] = {
+        "rewards": Reward,
         "agents": Agent,
         "model_types": Model,
         "sandboxes": Sandbox,
@@ -223,8 +225,8 @@ def why_no_tasks(harness: Harness) -> str | None:
         datasets = selection.datasets.chosen(harness.plan.settings.split)
         absent = next((one for one in datasets if not located(one, harness.components.catalog.roots)), None)
         return f"Its rows were not checked, since {absent.jsonl_fpath} is not there yet." if absent else None
-    if entry := selection.entry_with("source"):
-        if is_prepared(entry, harness.plan.settings):
+    if selection.entry_with("source"):
+        if is_prepared(selection.entries, harness.plan.settings):
             return None
         return f"Its rows were not checked. First run: gym eval prepare --benchmark {selection.name}"
     return None if has_own_tasks(selection) else "It has no tasks of its own, so every run needs --input."

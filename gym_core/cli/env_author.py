@@ -132,6 +132,7 @@ def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
     *flags.TASKS,
     *flags.SOURCE,
     *flags.SERVICES,
+    flags.REWARD,
     flags.CONFIG,
     flags.SEARCH_DIR,
     settings=True,

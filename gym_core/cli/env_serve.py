@@ -36,6 +36,7 @@ _STOP_TIMEOUT_SECONDS = 60
     *flags.SELECTORS,
     *flags.MODEL,
     *flags.SERVICES,
+    flags.REWARD,
     *flags.AGENT_TYPE,
     flags.PLACEMENT,
     flags.ENVIRONMENT_URL,

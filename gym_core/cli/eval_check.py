@@ -91,6 +91,7 @@ def eval_health_check(call: Call) -> int:
     *flags.SELECTORS,
     flags.UNUSED_MODEL_TYPE,
     *flags.SERVICES,
+    flags.REWARD,
     flags.PLACEMENT,
     flags.ENVIRONMENT_URL,
     flags.CONFIG,

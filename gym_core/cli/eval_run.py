@@ -15,7 +15,7 @@ from gym_core.masking import MASK, holds_secret, keep_secret, scrub
 if TYPE_CHECKING:
     from gym_core.results.health import HealthSummary
     from gym_core.results.spending import RoleUsage
-    from gym_core.results.summary import EnvironmentSummary, Summary
+    from gym_core.results.summary import EnvironmentSummary, Mean, Summary
 
 _KEY_FLAGS = ("--model-a", "--judge-a")  # The shortest spellings of --model-api-key and --judge-api-key.
 _MOST_TOOL_ERRORS = 5
@@ -153,11 +153,26 @@ def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
         low, high = part.mean_bounds
         rewards = RewardRange(*part.reward_range, part.reward_range_source)
         yield f"  bounds       {low:.3f} to {high:.3f} with the {part.missing:,} missing, for rewards of {rewards}"
+    for label, means in (("parts", part.parts), ("players", part.players)):
+        width = max(map(len, means), default=0)
+        for number, (key, one) in enumerate(means.items()):
+            yield f"  {'' if number else label:<12} {key:<{width}}  {_describe_mean(one)}"
     for label, curve in (("pass@k", part.pass_at_k), ("best of k", part.best_of_k)):
         if curve:
             yield f"  {label:<12} {'  '.join(f'@{k} {value:.3f}' for k, value in curve.items())}"
     if part.stop_reasons.keys() - {"completed"}:
         yield f"  ended by     {', '.join(f'{count:,} {reason}' for reason, count in part.stop_reasons.items())}"
+
+
+def _describe_mean(one: Mean) -> str:
+    text = f"{one.mean:6.3f}"
+    if one.weight not in (None, 1):
+        text += f" x {one.weight:g}"
+    if one.ci95:
+        text += f"  (95% interval {one.ci95[0]:.3f} to {one.ci95[1]:.3f})"
+    if one.bounds:
+        text += f", {one.bounds[0]:.3f} to {one.bounds[1]:.3f} with the missing"
+    return text if one.role in (None, "policy") else f"{text}, not the policy"
 
 
 @command(

@@ -92,6 +92,7 @@ SERVICES = (
     value("--judge-api-key", "KEY", "The key of the judge's server."),
     SANDBOX,
 )
+REWARD = repeated("--reward", "NAME", "A reward to add to verify's. +rewards.NAME.weight=W sets its weight.")
 SOURCE = (
     value("--source", "PATH|URL", "A copy of the benchmark's source file, in place of its download."),
     switch("--allow-unpinned", "Accept a source whose checksum is not the pinned one."),
@@ -148,6 +149,7 @@ RUN = (
     *SELECTORS,
     *MODEL,
     *SERVICES,
+    REWARD,
     value("-a --agent", "NAME", "The agent, or one of a config's agent instances. Default: simple."),
     *AGENT_TYPE,
     PLACEMENT,
@@ -171,6 +173,7 @@ RUN = (
     value("--executor", "NAME", "Where those run: processes on this machine (the default), or ray."),
     value("--shard", "I/N", "Run one of N parts of the tasks. gym eval aggregate joins the parts."),
     switch("--resume", "Keep the stored rollouts, and run those that are missing or failed."),
+    switch("--pdb", "Play one episode at a time with no deadline, and stop in the debugger at each exception."),
     NO_AGGREGATION,
     *HEALTH,
     *SOURCE,
@@ -184,7 +187,18 @@ STORED_RUN = (
 )
 INPUTS = value("--inputs", "PATH", "The materialized inputs. Default: those beside the rollouts.")
 
-KINDS = ("environment", "benchmark", "agent", "model", "sandbox", "executor", "exporter", "storage", "task-source")
+KINDS = (
+    "environment",
+    "benchmark",
+    "reward",
+    "agent",
+    "model",
+    "sandbox",
+    "executor",
+    "exporter",
+    "storage",
+    "task-source",
+)
 NAME_AND_KIND = (
     argument("name", "An environment, benchmark, agent or model type."),
     value("--kind", "KIND", f"Settles a name that several kinds have: {', '.join(KINDS)}.", choices=KINDS),

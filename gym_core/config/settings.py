@@ -1,5 +1,6 @@
 """The settings of a run: every key that a config file, an override or a keyword can set."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, V
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
+from gym_core.contracts.rewards import Reward
 from gym_core.errors import UsageError, did_you_mean, explain
 
 EXECUTION_ERROR, UNREADABLE, DUPLICATE = "check_execution_error", "record_unreadable", "rollout_duplicate_identity"
@@ -253,6 +255,10 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     agent_options: dict[str, Any] = Field({}, description="The agent's options.")
     skip_verification: bool = Field(False, description="Grade nothing, and give every rollout the reward below.")
     skip_verification_reward: float = Field(0, allow_inf_nan=False, description="The reward of an ungraded rollout.")
+    reward: Annotated[list[Any], BeforeValidator(listed)] = Field([], description="Rewards to add to `verify`'s.")
+    rewards: dict[str, Any] = Field(
+        {}, description="For each reward, its `weight` and its options, or `false` to leave it out."
+    )
 
     # The policy, besides the keys of ModelSettings.
     responses_create_params: dict[str, Any] = Field(
@@ -311,7 +317,8 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     tool_timeout_seconds: Seconds = Field(
         120, description="For a tool, `setup`, `reply`, `close`, and the agent's code."
     )
-    grader_timeout_seconds: Seconds = Field(300, description="For `verify`.")
+    grader_timeout_seconds: Seconds = Field(300, description="For `verify`, and for each other reward.")
+    pdb: bool = Field(False, description="Play one episode at a time with no deadline, and debug each exception.")
     max_failure_rate: float | None = Field(
         0.95, gt=0, le=1, description="Stop once this share of 50 rollouts in a row has failed. `null` never stops."
     )
@@ -346,6 +353,31 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
             raise ValueError("should be a name or a subclass of Environment (the class, not an instance)")
         return chosen
 
+    @field_validator("reward")
+    @classmethod
+    def _check_reward_names(cls, chosen: list[Any]) -> list[Any]:
+        if not all(isinstance(one, str | Reward) for one in chosen):
+            raise ValueError("should be a name or an instance of Reward")
+        return [each for one in chosen for each in (_split(one) if isinstance(one, str) else [one])]
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _check_reward_options(cls, rewards: Any) -> Any:
+        if not isinstance(rewards, Mapping):
+            raise ValueError("should give each reward's options by its name. A list of rewards goes under 'reward'")
+        for name, options in rewards.items():
+            if not isinstance(options, Mapping | bool | None):
+                raise ValueError(f"'{name}' should be a mapping of options, as in +rewards.{name}.weight=0.5, or false")
+            weight = options.get("weight", 1) if isinstance(options, Mapping) else 1
+            if type(weight) not in (int, float) or not math.isfinite(weight):
+                raise ValueError(f"the weight of '{name}' should be a finite number, not {weight!r:.40}")
+        return {name: {} if options in (None, True) else options for name, options in rewards.items()}
+
+    @property
+    def chosen_rewards(self) -> dict[str, Any]:
+        """The options of each reward that `reward` or `rewards` names, or False for one that is left out."""
+        return {reward_name(one): {} for one in self.reward} | self.rewards
+
     @field_validator("models")
     @classmethod
     def _check_roles(cls, roles: dict[str, Any]) -> dict[str, Any]:
@@ -375,6 +407,11 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     @classmethod
     def _path_as_text(cls, source: Any) -> Any:
         return str(source) if isinstance(source, Path) else source
+
+
+def reward_name(chosen: "str | Reward") -> str:
+    """Return the name of an entry of the setting `reward`. An instance has the name of its class."""
+    return chosen if isinstance(chosen, str) else type(chosen).__name__
 
 
 def parts_of_shard(shard: str | None) -> tuple[int, int]:

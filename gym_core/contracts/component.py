@@ -1,11 +1,17 @@
 """What environments, models and agents share: options, declared as a pydantic model."""
 
+import inspect
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from gym_core.errors import UsageError, did_you_mean, explain
+
+if TYPE_CHECKING:
+    from gym_core.contracts.shared import SharedResources
+
+SHARED_MARK = "_gym_shared"
 
 
 def operational(default: Any, **constraints: Any) -> Any:
@@ -29,15 +35,22 @@ class Component:
     config: Any
     """An instance of `Config`. It is set before `__init__` runs."""
 
+    _gym_resources: "SharedResources | None" = None
+
     def __init__(self, **options: Any) -> None:
         if options or "config" not in vars(self):
             self.config = configure(type(self), options, type(self).__name__)
 
     @classmethod
-    def _create(cls, config: BaseModel) -> Self:
-        """Return an instance with options that were already checked. A subclass's `__init__` need not pass them on."""
+    def _create(cls, config: BaseModel, resources: "SharedResources | None" = None) -> Self:
+        """Return an instance with options that were already checked. A subclass's `__init__` need not pass them on.
+
+        `resources` holds the values of its `@shared` methods.
+        """
         instance = cls.__new__(cls)
         instance.config = config
+        if resources:
+            instance._gym_resources = resources
         cls.__init__(instance)
         return instance
 
@@ -63,3 +76,21 @@ def decisive_options(config: BaseModel) -> dict[str, Any]:
     fields = type(config).model_fields
     ignored = {name for name, field in fields.items() if field.json_schema_extra == {"operational": True}}
     return config.model_dump(exclude=ignored)
+
+
+def marked_members(component: type, mark: str) -> dict[str, Any]:
+    """Return the members of a class on which a decorator has set the attribute `mark`, each with that value.
+
+    They are in the order of definition. One that a subclass overrides stays marked, unless it is set to None.
+    """
+    found: dict[str, Any] = {}
+    for base in reversed(component.__mro__):
+        for name, member in vars(base).items():
+            if member is None:
+                found.pop(name, None)
+            elif inspect.isroutine(member):
+                # The decorator may stand above or below `@staticmethod`.
+                value = getattr(member, mark, getattr(getattr(member, "__func__", None), mark, None))
+                if value is not None:
+                    found[name] = value
+    return found

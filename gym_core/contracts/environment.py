@@ -3,17 +3,18 @@
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel
 
 from gym_core.contracts.component import Component
 from gym_core.contracts.metrics import Metrics
+from gym_core.errors import BadReward
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.task import Task
-from gym_core.schema.verdict import Verdict
+from gym_core.schema.verdict import Verdict, finite
 
 Turn = str | list[Item] | None
 """What an environment says to the model: a user's message as text, several items, or nothing."""
@@ -21,6 +22,14 @@ Specs = Iterable[Mapping[str, Any]]
 """Descriptions of tools, each with a `name`, a `description` and `parameters`."""
 Script = str | Sequence[Any]
 """What a model does in an episode: one text, or turns that are texts and `{"tool": name, "arguments": {...}}`."""
+
+
+class StepReward(NamedTuple):
+    """The arguments of one call of `add_reward`."""
+
+    amount: float
+    player: str | None
+    in_verify: bool
 
 
 class Environment(Component):
@@ -41,6 +50,10 @@ class Environment(Component):
 
     max_episode_seconds: float | None = None
     """A task's own limit on model and tool time, which `setup` may set. It holds beside the run's."""
+
+    # What `end_episode` and `add_reward` leave for the run. Their names are out of the way of a subclass's own.
+    _gym_has_ended = False
+    _gym_step_rewards: tuple[StepReward, ...] = ()
 
     @property
     def needs(self) -> Collection[str]:
@@ -92,6 +105,23 @@ class Environment(Component):
         """Release what the episode holds. Always called, also after a failure or Ctrl-C."""
         return None
 
+    def end_episode(self) -> None:
+        """End the episode once the running method returns. No model or tool is called again, and `verify` follows."""
+        self._gym_has_ended = True
+
+    def add_reward(self, amount: float, *, player: str | None = None, in_verify: bool = False) -> None:
+        """Credit a reward to the model's last turn, and add it to the episode's total.
+
+        With several players it goes to the one that has just moved, unless `player` names another. With `in_verify`,
+        the reward that `verify` returns includes the amount, so it is only credited to the turn.
+        """
+        if player is not None and player not in getattr(self, "players", ()):
+            raise BadReward(f"add_reward was given the player {player!r}, which is none of the environment's players.")
+        try:
+            self._gym_step_rewards += (StepReward(finite(amount, "A step reward"), player, in_verify),)
+        except ValueError as error:
+            raise BadReward(str(error)) from None
+
     def solve(self) -> Awaitable[None] | None:
         """For the agent `oracle`: bring the episode to a solved state, after `setup`, by means that the model lacks."""
         raise NotImplementedError
@@ -109,6 +139,28 @@ class Environment(Component):
         To skip a built-in cheat for a task on which it is an honest answer, map its name to None.
         """
         return {}
+
+
+class MultiplayerEnvironment(Environment):
+    """An environment in which several players take turns. Each has a conversation and a reward of its own.
+
+    Every player's conversation starts with the task's `input`. The turn that `setup` or `reply` returns goes to
+    `player` alone, who moves next. The policy plays each player for which the run names no other model.
+    """
+
+    players: Sequence[str] = ()
+    """The players' names. Set it as a class attribute, or as a property that reads `self.config`."""
+
+    player: str
+    """The player whose turn it is. It starts as the first, and `setup` and `reply` set it to pass the turn."""
+
+    def verify(self, task: Task, response: Response) -> Any:
+        """Return a mapping from each player to its number or `Verdict`. It may be `async def`.
+
+        `response.output` has the turns of all players. If a limit has cut the episode short, `player` is the one whose
+        move is missing.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,9 @@ from gym_core.schema.items import ToolCall
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+RESERVED_MEMBERS = frozenset({*dir(Environment), "config"} - {"end_episode", "add_reward"})
+"""The members of an environment that the run uses, and that therefore cannot be tools or rewards."""
+
 _MARK = "_gym_tool_name"
 _HEADING = r"^(?:Args|Arguments|Parameters|Returns|Yields|Raises):[ \t]*$"
 _GOOGLE_SECTION = re.compile(rf"({_HEADING}.*?)(?=\n\n\S|{_HEADING}|\Z)", re.MULTILINE | re.DOTALL)
@@ -102,7 +105,7 @@ def tools_of(environment: type) -> dict[str, Tool]:
     tools = {}
     for attribute, name in marked.items():
         where = f"{environment.__name__}.{attribute}"
-        if attribute in dir(Environment) or attribute == "config":
+        if attribute in RESERVED_MEMBERS:
             raise GymError(f'{where} cannot be a tool. Rename the method and use @tool(name="{attribute}").')
         if name in tools:
             raise GymError(f"{where} is a second tool with the name '{name}'. Rename one of them.")

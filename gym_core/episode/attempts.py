@@ -124,7 +124,8 @@ class History:
             self.earlier.lines.append(line)
         if not self._save:
             return None
-        model = served_name(turn.response.model, turn.response.__pydantic_extra__) if turn.step else ""
+        is_policy = turn.step and turn.call.role == POLICY
+        model = served_name(turn.response.model, turn.response.__pydantic_extra__) if is_policy else ""
         return self._save(turn.position, turn.environment, model, line)
 
     def _end_as_before(self) -> None:
@@ -211,4 +212,4 @@ class Attempts:
 
     def _discard(self, rollout: Rollout) -> None:
         """Count the cost of a discarded attempt's judge. The policy's calls will be in the next attempt's row."""
-        count_unrecorded_calls(rollout.environment, [call for call in rollout.calls if call.role != POLICY])
+        count_unrecorded_calls(rollout.environment, [call for call in rollout.calls if call.items is None])

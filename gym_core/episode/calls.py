@@ -63,6 +63,11 @@ class Services:
         models = {**self.models, **self.roles.get(environment, {})}
         return {role: RecordedModel(model, role, environment, self.secrets) for role, model in models.items()}
 
+    def player_model(self, environment: str, player: str) -> Model:
+        """Return the model that the run names for a player. The episode records its calls, as it does the policy's."""
+        model = self.roles[environment][player]
+        return model._model if isinstance(model, RecordedModel) else model
+
 
 def model_for(role: str) -> Model:
     """Return the run's model for a role, such as `judge`. The environment must name the role in its `needs`."""

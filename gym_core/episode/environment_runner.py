@@ -2,15 +2,16 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection
-from typing import Any
+import math
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.contracts.environment import Environment, Turn
+from gym_core.contracts.environment import Environment, MultiplayerEnvironment, StepReward, Turn
 from gym_core.episode.calls import known_secrets, result_without_secrets
 from gym_core.episode.clock import Stage, timeout_error
-from gym_core.episode.outcomes import ToolRaised, is_interruption, tool_error_for
+from gym_core.episode.outcomes import ToolRaised, debug_if_asked, is_interruption, tool_error_for, traceback_of
 from gym_core.episode.stalls import labelled
 from gym_core.episode.threads import PinnedThread, Threads
 from gym_core.episode.workload import Workload
@@ -21,10 +22,15 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Timing, ToolErrorRecord
 from gym_core.schema.task import Task
-from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import RESERVED, STAMP_PREFIX
+from gym_core.schema.verdict import Verdict, joint_verdict
+from gym_core.store.rows import PARAMS, RESERVED, STAMP_PREFIX
+
+if TYPE_CHECKING:
+    from gym_core.episode.rewards import Credit
 
 log = logging.getLogger(__name__)
+
+Player = TypeVar("Player", str, None)
 
 NOT_RUN = {
     "time": '{"error":"This call was not run, because the episode is out of time."}',
@@ -49,6 +55,14 @@ class EnvironmentRunner:
         """The episode's line in the run's inputs. With the number of a call, it names that call to the watchdog."""
         self.stalled_calls: Collection[int] = ()
         """The numbers of the calls that froze a process in an earlier attempt. They are not run again."""
+        self.request: Request | None = None
+        """The episode's first request, with the opening and the tools, if the caller knows it. Rewards are shown it."""
+        self.players = workload.players
+        """The role of each player's model, which decides whose rewards make up the episode's."""
+        self._speakers: list[str | None] = []
+        """For each turn of a model so far, its player."""
+        self._credits: list[Credit] = []
+        self._tool_seconds = None if settings.pdb else settings.tool_timeout_seconds
         self._calls = 0
         self._secrets = known_secrets()
         self._workload = workload
@@ -60,10 +74,12 @@ class EnvironmentRunner:
         """Create the environment, set it up for a task, and return its opening turn, which may be empty."""
         workload, opening = self._workload, None
         if workload.defines("__init__"):
-            environment = await self._timed(workload.environment._create, workload.config)
+            environment = await self._timed(workload.new_environment)
         else:
-            environment = workload.environment._create(workload.config)
+            environment = workload.new_environment()
         self._environment = environment
+        if isinstance(environment, MultiplayerEnvironment):
+            environment.player = next(iter(workload.players))
         if workload.defines("setup"):
             opening = await self._timed(environment.setup, task)
         if workload.defines("list_tools"):
@@ -76,6 +92,44 @@ class EnvironmentRunner:
         self.tools = without(self.tools, self._secrets)
         return self._items(opening)
 
+    @property
+    def has_ended(self) -> bool:
+        """True once the environment has called `end_episode`."""
+        return self._environment is not None and self._environment._gym_has_ended
+
+    @property
+    def player(self) -> str | None:
+        """The player whose turn it is, or None if the environment has no players."""
+        if not isinstance(self._environment, MultiplayerEnvironment):
+            return None
+        return self._environment.player
+
+    def note_turn(self, player: str | None = None) -> None:
+        """Note that a model has taken a turn. The step rewards that follow are credited to it."""
+        if self._environment is not None and self._environment._gym_step_rewards:
+            self._credit_last_turn()
+        self._speakers.append(player)
+
+    def take_step_rewards(self) -> tuple[StepReward, ...]:
+        """Return the step rewards that no turn has been credited with, and forget them."""
+        assert self._environment is not None
+        taken, self._environment._gym_step_rewards = self._environment._gym_step_rewards, ()
+        return taken
+
+    def added_reward(self) -> float:
+        """Return what the step rewards so far add to the total."""
+        assert self._environment is not None
+        steps = [*(one.step for one in self._credits), *self._environment._gym_step_rewards]
+        return math.fsum(step.amount for step in steps if not step.in_verify)
+
+    def _credit_last_turn(self) -> None:
+        """Credit each new step reward to its player's last turn, or to the first if that player has had none."""
+        from gym_core.episode.rewards import Credit
+
+        for step in self.take_step_rewards():
+            player = step.player or (self._speakers[-1] if self._speakers else self.player)
+            self._credits.append(Credit(step._replace(player=player), max(self._speakers.count(player) - 1, 0)))
+
     async def call(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> tuple[str, bool]:
         """Return the tool's result as the model is shown it, and whether that is JSON.
 
@@ -83,6 +137,8 @@ class EnvironmentRunner:
         wrong, and so is one that raises for a cause inside the episode.
         """
         assert self._environment is not None
+        if self._environment._gym_has_ended:
+            raise ToolError("This call was not run, because the episode has ended.")
         tools, method = self._workload.tools, self._environment.call_tool
         if not self._workload.defines("call_tool"):
             offered = [name for name in offered if name in tools]
@@ -98,15 +154,21 @@ class EnvironmentRunner:
             result = await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call))
             return result_without_secrets(call.name, result_text(result)), not isinstance(result, str)
         except ToolRaised as error:  # A remote environment's server has already blamed the model.
-            self.tool_errors.append(error.record)
+            self._note_tool_error(error.record)
             raise ToolRaised(without(str(error), self._secrets), error.record) from None
         except ToolError as error:
             raise ToolError(scrub(str(error), self._secrets)) from None
         except BaseException as error:
             if not (by_model and (mistake := tool_error_for(error, call.name, method, self._secrets))):
                 raise
-            self.tool_errors.append(mistake.record)
+            self._note_tool_error(mistake.record)
+            if log.isEnabledFor(logging.DEBUG) and mistake.record not in self.tool_errors[:-1]:
+                log.debug("The tool '%s' raised:\n%s", call.name, traceback_of(error))
+            debug_if_asked(error, self._settings)
             raise mistake from error
+
+    def _note_tool_error(self, record: ToolErrorRecord) -> None:
+        self.tool_errors.append(dataclasses.replace(record, player=self._speakers[-1] if self._speakers else None))
 
     async def observe(self, call: ToolCall, offered: Collection[str], by_model: bool = True) -> str:
         """Run a tool call, and return what the model is shown: the result, or the error for a wrong call."""
@@ -119,9 +181,10 @@ class EnvironmentRunner:
     async def reply(self, response: Response) -> list[Item]:
         assert self._environment is not None
         self.has_replied = True
-        if not self._workload.defines("reply"):
+        if not self._workload.defines("reply") or self.has_ended:
             return []
-        return self._items(await self._timed(self._environment.reply, response))
+        turn = await self._timed(self._environment.reply, response)
+        return [] if self.has_ended else self._items(turn)
 
     async def solve(self) -> None:
         assert self._environment is not None
@@ -135,11 +198,61 @@ class EnvironmentRunner:
         of_environment = getattr(self._environment, "max_episode_seconds", None)
         return min(of_run, of_environment) if of_run and of_environment else of_run or of_environment or None
 
-    async def grade(self, task: Task, response: Response) -> Verdict:
+    async def grade(self, task: Task, response: Response, fixed: Verdict | None = None) -> Verdict:
+        """Return the verdict of `verify`, or else the `fixed` one, with all other rewards but those of a group."""
+        environment = self._environment
+        assert environment is not None
+        if environment._gym_step_rewards:
+            self._credit_last_turn()
+        if fixed:
+            self._credits.clear()
+        result = fixed or await self._graded(environment.verify, task, response)
+        if not self._workload.players:
+            verdict = self._checked(result)
+            is_plain = not (self._workload.rewards or self._credits or environment._gym_step_rewards)
+            return verdict if is_plain else (await self._with_rewards({None: verdict}, task, response))[None]
+        from gym_core.episode.rewards import counted_players
+
+        by_player = dict.fromkeys(self.players, fixed) if fixed else getattr(result, "players", None) or result
+        if not isinstance(by_player, Mapping) or by_player.keys() != self.players.keys():
+            raise TypeError(f"verify must return a mapping with a reward for each of {', '.join(self.players)}.")
+        verdicts = {name: self._checked(by_player[name]) for name in self.players}
+        return joint_verdict(await self._with_rewards(verdicts, task, response), counted_players(self.players))
+
+    async def _with_rewards(
+        self, verdicts: dict[Player, Verdict], task: Task, response: Response
+    ) -> dict[Player, Verdict]:
+        """Return each player's verdict with its other rewards. A masked episode gets none, as it measures nothing."""
+        from gym_core.episode.rewards import Credit, Grading, with_steps
+
         assert self._environment is not None
-        seconds = self._settings.grader_timeout_seconds
+        if any(one.masked for one in verdicts.values()):
+            return verdicts
+        mover = self.player
+        self._credits += [Credit(one._replace(player=one.player or mover), None) for one in self.take_step_rewards()]
+        grading = Grading(
+            workload=self._workload,
+            environment=self._environment,
+            task=task,
+            request=self.request or Request.model_validate(task.get(PARAMS) or {"input": []}),
+            response=response,
+            players=self.players,
+            call=self._graded,
+        )
+        shaped: dict[Player, Verdict] = {}
+        for player, verdict in verdicts.items():
+            credits = [one for one in self._credits if one.step.player == player]
+            verdict = with_steps(verdict, credits, self._speakers.count(player))
+            shaped[player] = await grading.with_rewards(verdict, player)
+        return shaped
+
+    async def _graded(self, method: Any, /, *arguments: Any) -> Any:
+        seconds = None if self._settings.pdb else self._settings.grader_timeout_seconds
         with Stage(self.timing, "grader", seconds, "grader_timeout_seconds", self._thread):
-            result = await self._thread.call(self._environment.verify, task, response)
+            return await self._thread.call(method, *arguments)
+
+    def _checked(self, result: Any) -> Verdict:
+        """Return what `verify` gave as a verdict that can be stored."""
         verdict = dataclasses.replace(result) if isinstance(result, Verdict) else Verdict(result)  # Checked anew.
         if verdict.details:
             if taken := [name for name in verdict.details if name in RESERVED or name.startswith(STAMP_PREFIX)]:
@@ -154,8 +267,7 @@ class EnvironmentRunner:
         environment, self._environment = self._environment, None
         try:
             if environment is not None and self._workload.defines("close"):
-                seconds = self._settings.tool_timeout_seconds
-                with Stage(self.timing, None, seconds, "tool_timeout_seconds", self._thread):
+                with Stage(self.timing, None, self._tool_seconds, "tool_timeout_seconds", self._thread):
                     await self._thread.call(environment.close)
         except BaseException as error:
             if is_interruption(error):
@@ -165,10 +277,13 @@ class EnvironmentRunner:
             self._thread.release()
 
     def _items(self, turn: Turn) -> list[Item]:
+        """Check a turn that the environment has returned, and the player that it is for, and return its items."""
+        if (players := self._workload.players) and self.player not in list(players):
+            raise ValueError(f"self.player is {self.player!r:.40}, and should be one of {', '.join(players)}.")
         return [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
 
     async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        with Stage(self.timing, "tools", self._settings.tool_timeout_seconds, "tool_timeout_seconds", self._thread):
+        with Stage(self.timing, "tools", self._tool_seconds, "tool_timeout_seconds", self._thread):
             return await self._thread.call(method, *arguments, **keywords)
 
 

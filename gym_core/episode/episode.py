@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gym_core import jsonio
@@ -29,7 +29,7 @@ from gym_core.schema import items
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response, Usage
-from gym_core.schema.rollout import POLICY, UNANSWERED, Failure, ModelCall, Rollout
+from gym_core.schema.rollout import POLICY, Failure, ModelCall, Rollout
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, fields_of
@@ -39,6 +39,18 @@ if TYPE_CHECKING:
     from gym_core.episode.attempts import History
 
 _LONGEST_REFUSAL = 400
+ENDED = "ended"
+"""What stops the agent after `end_episode`. Unlike a limit, it leaves the episode `completed`."""
+
+
+def new_episode(line: bytes, workloads: Mapping[str, Workload], *arguments: Any) -> "Episode":
+    """Return the episode for a line of the materialized inputs. The arguments are those of `Episode`."""
+    for workload in workloads.values():
+        if workload.players and workload.name == jsonio.loads(line)[META]["environment"]:
+            from gym_core.episode.multiplayer import MultiplayerEpisode
+
+            return MultiplayerEpisode(line, workloads, *arguments)
+    return Episode(line, workloads, *arguments)
 
 
 class Episode:
@@ -73,6 +85,7 @@ class Episode:
         if history:
             self._runner.position, self._runner.stalled_calls = history.position, history.earlier.stalled_calls
         self._request = Request.model_validate(self._row[PARAMS])
+        self._runner.request = self._request
         self._timing = self._runner.timing
         self._transcript: list[Item] = []
         self._sent: list[Item] = []
@@ -90,7 +103,9 @@ class Episode:
         self._refusal: ModelError | None = None
         self._limit: str | None = None
         """The limit that has cut the episode short. It holds even if the agent catches the exception."""
-        self._crash: tuple[str, BaseException] | None = None
+        self._crash: BaseException | None = None
+        self._failure: Failure | None = None
+        """The episode's first exception, and the failure that it stands for."""
 
     async def play(self) -> Rollout:
         """Play the episode. A failure is in the returned rollout; only `GymError` and cancellation are raised."""
@@ -125,7 +140,7 @@ class Episode:
     def _is_stored(self, call: ModelCall) -> bool:
         """Return True if a call is the policy's and is in the file of turns, from which its cost is counted."""
         is_saved = bool(self._history and self._history.is_saved)
-        return is_saved and call.items is not None and call.ended not in UNANSWERED
+        return is_saved and call.is_turn
 
     async def _play(self) -> Rollout:
         workload = self._workload
@@ -134,14 +149,14 @@ class Episode:
             task = await self._guarded("setup", self._set_up)
             self._response, reason = await self._guarded("agent", self._run_agent)
             if not self._is_borrowed:
-                grade = self._runner.grade
-                verdict = workload.fixed_verdict() or await self._guarded("grader", grade, task, self._response)
+                fixed = workload.fixed_verdict()
+                verdict = await self._guarded("grader", self._runner.grade, task, self._response, fixed)
         except Exception:
             if not self._crash:
                 raise
-            if isinstance(self._crash[1], GymError):
-                raise self._crash[1] from None
-            failure, reason = outcomes.failure_of(*self._crash), "failed"
+            if isinstance(self._crash, GymError):
+                raise self._crash from None
+            failure, reason = self._failure, "failed"
         finally:
             self.closing = True
             if not self._is_borrowed:
@@ -181,11 +196,20 @@ class Episode:
             is_limit = stage == "model" and isinstance(error, LimitReached | ContextOverflow)
             if is_limit or outcomes.is_interruption(error):
                 raise
-            self._crash = self._crash or (stage, error)
+            self._note_crash(stage, error)
             if isinstance(error, Exception):
                 raise
         # This also replaces a `SystemExit`, which would end the event loop if the agent made the call in a task.
-        raise RuntimeError(f"The episode has failed: {describe(self._crash[1])}")
+        raise RuntimeError(f"The episode has failed: {describe(self._crash or Exception())}")
+
+    def _note_crash(self, stage: str, error: BaseException) -> None:
+        """Record the first crash now, before the frames of the agent that it passes through are in its traceback."""
+        if not self._crash:
+            self._crash, self._failure = error, outcomes.failure_of(stage, error)
+            try:
+                outcomes.debug_if_asked(error, self._settings)
+            except GymError as stop:
+                self._crash = stop
 
     async def _set_up(self) -> Task:
         # Parsed anew, so that an environment that changes its task cannot change what is stored.
@@ -198,10 +222,10 @@ class Episode:
             await saving
         return task
 
-    async def _run_agent(self) -> tuple[Response, str]:
-        """Run the agent, and return its response and the stop reason."""
-        request, agent = self._request.extended(()), self._workload.agent
-        with Stage(self._timing, None, self._settings.tool_timeout_seconds, "tool_timeout_seconds"):
+    async def _run_agent(self, so_far: Sequence[Item] = ()) -> tuple[Response, str]:
+        """Run the agent on the first request and the items `so_far`, and return its response and the stop reason."""
+        request, agent, settings = self._request.extended(so_far), self._workload.agent, self._settings
+        with Stage(self._timing, None, None if settings.pdb else settings.tool_timeout_seconds, "tool_timeout_seconds"):
             try:
                 response = await agent.run(request, _AgentSession(self), _AgentModel(self))
             except Exception as error:
@@ -210,12 +234,14 @@ class Episode:
                     raise
                 response = self._response_so_far(status="incomplete", incomplete_details={"reason": self._limit})
         if self._refusal and not self._last:  # The policy never ran, so there is nothing to score.
-            self._crash = self._crash or ("model", self._refusal)
+            self._note_crash("model", self._refusal)
             raise self._refusal
         if not isinstance(response, Response):
             raise TypeError(f"An agent's run must return a Response, not {type(response).__name__}.")
         if self._usage:
             response.usage = self._usage
+        if self._limit == ENDED:
+            return response.model_copy(update={"status": "completed", "incomplete_details": None}), "completed"
         return response, self._limit or outcomes.stop_reason_in(response, self._last)
 
     def _response_so_far(self, **fields: Any) -> Response:
@@ -226,6 +252,8 @@ class Episode:
         settings = self._settings
         if self._limit == "request_refused":
             return self._limit
+        if self._runner.has_ended:
+            return ENDED
         if (most := self._workload.max_steps or settings.max_steps) and self._steps >= most:
             return "max_steps"
         if settings.max_episode_tokens and self._usage and self._usage.output_tokens >= settings.max_episode_tokens:
@@ -234,7 +262,7 @@ class Episode:
 
     def _reached_time_limit(self) -> str | None:
         """Return the time limit that is reached, if any. Model time counts only towards `max_episode_seconds`."""
-        if not self._steps or (self._history and self._history.has_turns_after(self._steps)):
+        if not self._steps or self._settings.pdb or (self._history and self._history.has_turns_after(self._steps)):
             return None
         timing, tool_seconds = self._timing, self._settings.max_tool_seconds
         if seconds := self._runner.max_episode_seconds:
@@ -303,7 +331,7 @@ class Episode:
         """Record the limit that a refused call has reached, if any. Raise if the agent can do nothing more."""
         if not self._last and (stop := outcomes.refused_setting(error, self._settings.responses_create_params)):
             raise stop from error
-        reason = outcomes.stop_reason_for(error, self._transcript[self._turn_start :] if self._last else None)
+        reason = outcomes.stop_reason_for(error, self._latest_turn() if self._last else None)
         if reason:
             call.refusal = scrub(str(error), known_secrets())[:_LONGEST_REFUSAL]
         if isinstance(error, ContextOverflow):  # This holds until the agent tries again, with less.
@@ -312,7 +340,12 @@ class Episode:
             self._limit = reason
             raise LimitReached(reason) from error
 
+    def _latest_turn(self) -> list[Item]:
+        """Return the model's latest turn, with all that the environment has said since."""
+        return self._transcript[self._turn_start :]
+
     def _record_turn(self, call: ModelCall, response: Response) -> Response:
+        self._runner.note_turn(call.player)
         self._calls.append(call)
         self._last, self._turn_start, self._calls_in_turn = response, len(self._transcript), 0
         self._transcript += response.output

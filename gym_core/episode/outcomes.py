@@ -13,11 +13,12 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from gym_core.config.settings import Settings
 from gym_core.episode.calls import known_secrets
 from gym_core.errors import (
+    BadReward,
     ContextOverflow,
     GymError,
     JudgeFailed,
@@ -37,9 +38,8 @@ BROKEN_TOOL_TASKS, BROKEN_TOOL_TASKS_AT_END = 50, 20
 """A tool that has raised in this many tasks and never worked has a bug. Even a weak policy would have got it right."""
 
 _LONGEST_MESSAGE = 4000
-_CORE = str(Path(__file__).parent.parent)
 
-_OUTSIDE_TYPES = (Unavailable, GymError, ModelError, JudgeFailed, ImportError)
+_OUTSIDE_TYPES = (Unavailable, GymError, ModelError, JudgeFailed, BadReward, ImportError)
 # The network errors of the standard library, requests, urllib3, aiohttp, httpx and the vendors' clients. They are
 # matched by name, so that none of those packages need be imported.
 _NETWORK_ERRORS = re.compile(
@@ -129,14 +129,11 @@ def _is_outside_cause(error: BaseException) -> bool:
 
 
 def _source_line(error: BaseException, method: Any) -> str:
-    """Return the last line that ran in the tool's own file. A tool that passed its deadline gives its first line."""
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    own = [frame for frame in frames if not frame[0].startswith(_CORE)]
-    if own:
-        file, line = [frame for frame in own if frame[0] == own[0][0]][-1]
-        return f"{file}:{line}"
+    """Return the last line that ran in the tool's own code. A tool that passed its deadline gives its first line."""
+    from gym_core.tracebacks import place_of
+
     code = getattr(method, "__code__", None)
-    return f"{code.co_filename}:{code.co_firstlineno}" if code else ""
+    return place_of(error) or (f"{code.co_filename}:{code.co_firstlineno}" if code else "")
 
 
 def stop_reason_for(error: BaseException, written: Sequence[Item] | None) -> str | None:
@@ -195,8 +192,26 @@ def failure_of(stage: str, error: BaseException) -> Failure:
     if isinstance(error, ModelError | ServerFailed):
         failure.http_status, failure.response_body = error.status, error.body and scrub(error.body, secrets)
     else:
-        failure.traceback = scrub("".join(traceback.format_exception(error)), secrets)[-4 * _LONGEST_MESSAGE :]
+        from gym_core.tracebacks import place_of
+
+        failure.traceback, failure.place = traceback_of(error), place_of(error)
     return failure
+
+
+def traceback_of(error: BaseException) -> str:
+    """Return an exception's traceback as its author should see it: without our frames, and without secrets."""
+    from gym_core.tracebacks import format_traceback
+
+    return scrub(format_traceback(error), known_secrets())[-4 * _LONGEST_MESSAGE :]
+
+
+def debug_if_asked(error: BaseException, settings: Settings) -> None:
+    """Under `--pdb`, stop in the debugger where a plugin raised an exception. Raises `GymError` if the user quits."""
+    if settings.pdb and not isinstance(error, GymError | ModelError):
+        from gym_core.tracebacks import debug
+
+        if not debug(error, traceback_of(error)):
+            raise GymError("The run was stopped from the debugger.")
 
 
 def is_censored(stage: str, kind: str) -> bool:
@@ -230,9 +245,12 @@ def penalize(rollouts: Iterable[Rollout], higher_is_better: Mapping[str, bool]) 
     for rollout in rollouts:
         groups[rollout.environment, rollout.task_id].append(rollout)
     for (environment, _), group in groups.items():
-        rewards = [one.verdict.reward for one in group if one.verdict and not one.verdict.masked]
-        if not rewards:
+        verdicts = [one.verdict for one in group if one.verdict and not one.verdict.masked]
+        if not verdicts:
             continue
+        worst = min if higher_is_better[environment] else max
         for rollout in group:
-            if rollout.failure and rollout.failure.recurred:
-                rollout.failure.penalty = min(rewards) if higher_is_better[environment] else max(rewards)
+            if (failure := rollout.failure) and failure.recurred:
+                failure.penalty = worst(one.reward for one in verdicts)
+                for player in rollout.players:  # Any of them may have caused it.
+                    failure.player_penalties[player] = worst(one.players[player].reward for one in verdicts)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,13 @@ from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
 from gym_core.episode.environment_runner import NOT_RUN, EnvironmentRunner, tool_names
-from gym_core.episode.outcomes import failure_of, is_interruption
+from gym_core.episode.outcomes import debug_if_asked, failure_of, is_interruption
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError
-from gym_core.schema.items import Item, from_model, text_of
+from gym_core.schema.items import PLAYER, Item, from_model, text_of
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure, Rollout
+from gym_core.schema.rollout import Failure, ModelCall, Rollout
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import PARAMS
 
@@ -60,6 +61,8 @@ class RegradeEpisode:
         self._workload = workload
         self._force = force
         self._runner = EnvironmentRunner(workload, settings, threads)
+        self._runner.request, self._runner.players = saved.request, saved.players or workload.players
+        self._settings = settings
         self._stage = "setup"
 
     def as_failure(self, cause: BaseException) -> None:
@@ -75,6 +78,7 @@ class RegradeEpisode:
         except BaseException as error:
             if is_interruption(error) or isinstance(error, GymError):
                 raise
+            debug_if_asked(error, self._settings)
             outcome = failure_of(self._stage, error)
         finally:
             self.closing = True
@@ -93,8 +97,11 @@ class RegradeEpisode:
         task = self._workload.task(row)
         opening = _said_in(await runner.set_up(task))
         # If the stored request has no more than the task's prompt, the opening is unknown: not every source keeps it.
-        is_known = self._same_prompt or len(request.input) > prompt_length
-        if is_known and (stored := _said_in(request.input[prompt_length:])) != opening:
+        is_known = self._same_prompt or len(request.input) > prompt_length or self._saved.players
+        told = request.input[prompt_length:]
+        if self._saved.players:  # Their opening is not in the request, which they all share.
+            told = list(itertools.takewhile(lambda item: not from_model(item), self._saved.response.output))
+        if is_known and (stored := _said_in(told)) != opening:
             self.divergence = Divergence(0, "setup", stored, opening)
         if self._same_prompt and "tools" not in row[PARAMS] and _described(request.tools) != _described(runner.tools):
             self.divergence = Divergence(0, "setup", None, None)
@@ -105,27 +112,36 @@ class RegradeEpisode:
             if self._saved.agent in self._workload.reference_agents:
                 await runner.solve()
             offered = tool_names(runner.tools if request.tools is None else request.tools)
-            found = await replay(runner, response, offered, to_end=self._force)
+            found = await replay(runner, response, offered, self._saved.calls, to_end=self._force)
             self.divergence = self.divergence or found
         if (first := self.divergence) and not self._force:
             stage = first.source if first.source in ("setup", "reply") else "tool"
             return Failure(stage=stage, type="Diverged", message=f"{first.source} now gives something else")
         self._stage = "grader"
-        return self._workload.fixed_verdict() or await runner.grade(task, response)
+        return await runner.grade(task, response, self._workload.fixed_verdict())
 
 
 async def replay(
-    runner: EnvironmentRunner, response: Response, offered: Collection[str], to_end: bool = False
+    runner: EnvironmentRunner,
+    response: Response,
+    offered: Collection[str],
+    calls: Iterable[ModelCall] = (),
+    to_end: bool = False,
 ) -> Divergence | None:
     """Send the stored tool calls and turns to a runner that is set up, as the agent `simple` sent them.
 
-    Return the first divergence, if any. The replay stops there, unless `to_end` is set.
+    Return the first divergence, if any. The replay stops there, unless `to_end` is set. The `calls` tell apart turns
+    with nothing between them, so that each step reward goes to the turn that it went to before.
     """
-    first = None
+    first, recorded = None, deque(call for call in calls if call.is_turn)
     groups = [list(items) for _, items in itertools.groupby(response.output, from_model)]
     turns = [index for index, group in enumerate(groups) if from_model(group[0])]
     for number, index in enumerate(turns, 1):
         turn, answers = response.model_copy(update={"output": groups[index]}), groups[index + 1 : index + 2] or [[]]
+        unclaimed = len(turn.output)
+        while unclaimed > 0:
+            runner.note_turn(turn.output[0].get(PLAYER) if runner.players else None)
+            unclaimed -= (recorded.popleft().items or 0) if recorded else unclaimed
         # In order, and not by id alone: some servers give every call the same one.
         outputs = [one for one in answers[0] if one.get("type") == "function_call_output"]
         for call in turn.tool_calls:
@@ -143,6 +159,8 @@ async def replay(
                 first = first or Divergence(number, "reply", said, says)
                 if not to_end:
                     return first
+    for empty in recorded:
+        runner.note_turn(empty.player)
     return first
 
 

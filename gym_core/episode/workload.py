@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -13,9 +13,14 @@ from gym_core.contracts.metrics import RewardScale
 from gym_core.contracts.model import Model
 from gym_core.contracts.tools import Tool
 from gym_core.datasets.rows import task_of
+from gym_core.schema.rollout import POLICY
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import ServerNames
+
+if TYPE_CHECKING:
+    from gym_core.contracts.shared import SharedResources
+    from gym_core.episode.rewards import Rewards
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,24 @@ class Workload:
     replay_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Episodes whose server died are replayed one at a time, so that one which kills it again fails alone."""
     reward_scale: RewardScale = field(default_factory=RewardScale)
+    resources: "SharedResources | None" = None
+    """The values of the environment's `@shared` methods, if it has any."""
+    rewards: "Rewards | None" = None
+    """The rewards that are added to `verify`'s. None if there are none, and the run's settings name none."""
+    players: Mapping[str, str] = field(default_factory=dict)
+    """For each of several players, the role of the model that plays it: `policy`, or the player's name."""
+
+    @property
+    def uses_policy(self) -> bool:
+        return self.agent.uses_model and (not self.players or POLICY in self.players.values())
+
+    @property
+    def group_rewards(self) -> Mapping[str, float]:
+        """The weight of each group reward."""
+        return self.rewards.group_weights if self.rewards else {}
+
+    def new_environment(self) -> Environment:
+        return self.environment._create(self.config, self.resources)
 
     def defines(self, method: str) -> bool:
         """Return True if the environment's class overrides an optional method."""

@@ -219,3 +219,9 @@ class SessionResponse(InSession):
     response: Response
     row: Materialized | None = None
     """The row, for a session that was opened without one."""
+
+
+class Group(Body):
+    name: str
+    rollouts: list[dict[str, Any]] = Field(min_length=1)
+    """The scored rollouts of one task, as rows that a run stores."""

@@ -8,8 +8,9 @@ from gym_core import jsonio
 from gym_core.contracts.model import Model
 from gym_core.episode.attempts import Attempts
 from gym_core.episode.environment_runner import EnvironmentRunner
-from gym_core.episode.episode import Episode
+from gym_core.episode.episode import Episode, new_episode
 from gym_core.episode.outcomes import failure_of
+from gym_core.episode.rewards import counted_players
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError
 from gym_core.gateway.routes import request_of
@@ -17,7 +18,8 @@ from gym_core.http import bodies, shapes
 from gym_core.http.app import ServerMetrics
 from gym_core.http.site import NO_SESSION, Call, Crash, Recent, Refusal, Route, check, new_key
 from gym_core.nemo.bodies import CloseAgentSession, OpenAgentSession, Scores, TypedRun
-from gym_core.nemo.resources_routes import MCP_HEADER, ResourcesRoutes, judge_failure
+from gym_core.nemo.groups import ServedGroups
+from gym_core.nemo.resources_routes import HAS_PLAYERS, MCP_HEADER, ResourcesRoutes, judge_failure
 from gym_core.schema.rollout import Failure, Rollout
 from gym_core.store.rows import META, PARAMS, Row, flat_row, is_judge_failure, response_on_the_wire, task_id, to_row
 from gym_core.store.turns import EarlierAttempts
@@ -51,6 +53,7 @@ class AgentRoutes:
         self._sessions = resources.sessions
         self._server_metrics = server_metrics
         self._secrets = secrets
+        self._groups = ServedGroups(workload, self._sessions.settings, self._sessions.threads)
         size = self._sessions.settings.max_sessions
         self._named: Recent[tuple[Any, str | None]] = Recent(size)
         """For each id that a caller gave an agent session, its episode and our cookie, which is None once closed."""
@@ -70,6 +73,7 @@ class AgentRoutes:
         return [
             Route("/run", handler, "Play and grade one episode.", body),
             Route("/aggregate_metrics", self._resources.aggregate, "The metrics of graded rollouts.", Scores),
+            self._resources.served.group_route(),
         ]
 
     async def _run(self, call: Call) -> Row:
@@ -107,8 +111,13 @@ class AgentRoutes:
 
     async def _rollout(self, body: Row) -> Rollout:
         row = await self._resources.served.materialize(body)
-        with self._sessions.place():
-            rollout = await self._play(row, task_id(body), None, body.get(META))
+
+        async def play_one() -> Rollout:
+            with self._sessions.place():
+                return await self._play(row, task_id(body), None, body.get(META))
+
+        is_grouped_here = self._workload.group_rewards and META not in body  # A run of ours gathers its own groups.
+        rollout = await (self._groups.play(row, play_one) if is_grouped_here else play_one())
         name = self._workload.names.agent
         self._server_metrics.rollouts.labels(name, "failed" if rollout.failure else "scored").inc()
         if rollout.verdict and not rollout.verdict.masked:
@@ -126,9 +135,9 @@ class AgentRoutes:
                 job = Job(line, -1, int(meta.get("attempt", 0)), EarlierAttempts.from_dict(meta.get("earlier") or {}))
             except (ValueError, TypeError, LookupError, AttributeError):
                 raise Refusal.invalid(f"The turns under {META}.earlier are not those that a run stores.") from None
-            episode = Attempts(job, functools.partial(Episode, *arguments), None)
+            episode = Attempts(job, functools.partial(new_episode, *arguments), None)
         else:
-            episode = Episode(*arguments, borrowed=runner)
+            episode = new_episode(*arguments, None, runner)
         try:
             return await episode.play()
         except GymError as error:
@@ -139,6 +148,13 @@ class AgentRoutes:
         return {PARAMS: params, "response": shapes.full_response(response_on_the_wire(rollout, params), params)}
 
     def _result(self, rollout: Rollout) -> Row:
+        """Return a rollout as NeMo Gym's clients read it, which is as one conversation with one reward.
+
+        With several players, that is the first one that the policy played, and `players` has each of them.
+        """
+        if rollout.players:
+            results = {name: self._result(rollout.of_player(name)) for name in counted_players(rollout.players)}
+            return {**next(iter(results.values())), "player": next(iter(results)), "players": results}
         if rollout.failure:
             return judge_failure(self._echo(rollout), rollout.failure.message)
         assert rollout.verdict
@@ -148,6 +164,8 @@ class AgentRoutes:
         """Play an episode without grading it, in the resources session of the caller's cookies or else in a new one."""
         if call.json.get("stream"):
             raise Refusal.invalid("An agent's reply cannot be streamed. The model server's can.")
+        if self._workload.players:
+            raise Refusal(409, HAS_PLAYERS)
         key = self._granted.get(call.cookie) or call.request.cookies.get(self._resources.cookie, NO_SESSION)
         row = {
             PARAMS: request_of(shapes.plain_params(call.json)).to_dict(),

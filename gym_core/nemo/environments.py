@@ -221,8 +221,12 @@ class ConfiguredEnvironments:
             return []
         selection, workload = environment.ours
         splits = {kind: split for kind, split in _splits(selection).items() if kind in types}
-        if splits and (entry := selection.entry_with("source")) and not (download or is_prepared(entry, self.settings)):
-            raise GymError(f"The data of '{entry.name}' is not here yet. Give --download, or a copy with --source.")
+        if (
+            splits
+            and selection.entry_with("source")
+            and not (download or is_prepared(selection.entries, self.settings))
+        ):
+            raise GymError(f"The data of '{selection.name}' is not here yet. Give --download, or a copy with --source.")
         return [
             DatasetPart(
                 name=selection.name,

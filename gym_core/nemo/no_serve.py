@@ -12,9 +12,10 @@ from gym_core.contracts.model import Model
 from gym_core.episode.workload import Workload
 from gym_core.errors import UsageError
 from gym_core.nemo.blocks import AGENTS, Instance
-from gym_core.nemo.head import read_directory
+from gym_core.nemo.head import GROUP_REWARDS, RULES, read_directory
 from gym_core.nemo.served_episode import ServedEpisode
 from gym_core.nemo.translate import Translator, runnables_named, wanted_runnables
+from gym_core.placement.remote import group_reward_clients
 from gym_core.placement.remote_stub import RemoteStub
 from gym_core.plan.components import Components
 from gym_core.plan.models import Models, TypedModel
@@ -52,10 +53,12 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
         selections.append(Selection(name, RemoteStub, (), "served", names=names, is_prepared_later=directory.is_ours))
         clients[name] = directory.client_for(names, settings)
         blocks = [directory.instances[one] for one in (names.resources, names.agent) if one in directory.instances]
+        rules = directory.instances[names.agent].fields.get(RULES) or {}
+        members = {"metrics_client": clients[name], **group_reward_clients(clients[name], rules.get(GROUP_REWARDS, {}))}
         workloads[name] = Workload(
             name=name,
             names=names,
-            environment=type("Served", (RemoteStub,), {"metrics_client": clients[name]}),
+            environment=type("Served", (RemoteStub,), members),
             config=RemoteStub.Config(),
             options={one.type: {key: one.fields[key] for key in one.fields.keys() - _INCIDENTAL} for one in blocks},
             tools={},
@@ -77,6 +80,8 @@ def _chosen_agents(settings: Settings, translator: Translator, given: Input) -> 
         raise UsageError("--no-serve needs the tasks: give --input.")
     if settings.agent_type or settings.placement or settings.environment_url:
         raise UsageError("With --no-serve, the agent and the placement are those of the running servers.")
+    if settings.chosen_rewards:
+        raise UsageError("With --no-serve, the rewards are those of the running servers. Give them to gym env start.")
     if not agents:
         raise UsageError("The running servers have no agent to collect from.")
     selected = [*settings.environment, *settings.benchmark, *settings.resources_server]

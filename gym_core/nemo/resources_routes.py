@@ -24,9 +24,10 @@ from gym_core.schema import items
 from gym_core.schema.items import ToolCall, from_model
 from gym_core.schema.response import Response
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import META, PARAMS, Row, StoredRow, fields_of, is_judge_failure
+from gym_core.store.rows import META, PARAMS, VERIFY_REWARD, Row, StoredRow, fields_of, is_judge_failure
 
 MCP_HEADER = "X-NeMo-Gym-Session-Token"
+HAS_PLAYERS = "Each player of this environment has a conversation of its own. Play it through /run."
 
 
 class ResourcesRoutes:
@@ -85,6 +86,8 @@ class ResourcesRoutes:
         return "unknown" if self._keeps_state else "stateless"
 
     async def _open(self, body: Mapping[str, Any], *, needs_input: bool = False) -> Session:
+        if self.workload.players:
+            raise Refusal(409, HAS_PLAYERS)
         is_empty = not (fields_of(body) or body.get(PARAMS) or needs_input or "setup" in self.traits.methods)
         row = None if is_empty else await self.served.materialize(body, needs_input=needs_input)
         session = await self.sessions.open(row)
@@ -210,12 +213,14 @@ class ResourcesRoutes:
         return {"observation": prepared.removeprefix(known).strip() or None, "info": {"supports_explicit_close": True}}
 
     async def _step(self, call: Call) -> dict[str, Any]:
-        """Play one turn. The whole reward comes with the last step."""
+        """Play one turn. Its reward is what `add_reward` added, and the last step has all the rest."""
         turn = shapes.response_in(call.json)
         session = self._session_of(call)
         runner, step = session.runner, {"observation": None, "reward": 0.0, "terminated": False, "truncated": False}
         try:
             async with self.sessions.use(session, "reply"):
+                earlier = runner.added_reward() if session.transcript else 0.0
+                runner.note_turn()
                 calls = () if turn.incomplete_details else turn.tool_calls
                 allowed = calls[: self.sessions.settings.max_calls_per_turn]
                 outputs = [
@@ -224,7 +229,8 @@ class ResourcesRoutes:
                 outputs += [items.call_output(one, NOT_RUN["calls"]) for one in calls[len(allowed) :]]
                 said = [] if outputs or turn.incomplete_details else await runner.reply(turn)
                 session.transcript += [*turn.output, *outputs, *said]
-                if outputs or said:
+                if (outputs or said) and not runner.has_ended:
+                    step["reward"] = runner.added_reward() - earlier
                     return step | {"observation": _text(said) or None, "info": {"tool_outputs": outputs}}
                 whole = turn.model_copy(update={"output": session.transcript})
                 verdict = await runner.grade(await self.served.task_of(session, call.json), whole)
@@ -233,7 +239,7 @@ class ResourcesRoutes:
             raise
         await self._close(call)
         truncated = bool(turn.incomplete_details or verdict.details.get("truncated"))
-        ending = {"reward": verdict.reward, "terminated": not truncated, "truncated": truncated}
+        ending = {"reward": verdict.reward - earlier, "terminated": not truncated, "truncated": truncated}
         return step | ending | {"mask_sample": verdict.masked, "info": self.verdict_fields(verdict, {})}
 
     async def _close(self, call: Call) -> dict[str, Any]:
@@ -254,8 +260,13 @@ class ResourcesRoutes:
             "failure_kind": None,
             "failure_reason": None,
         }
-        if verdict.components:
+        if verdict.weights:  # NeMo RL requires the components to sum to the reward, so here they are weighted.
+            fields["reward_components"] = {name: verdict.weights[name] * one for name, one in verdict.parts.items()}
+            fields[VERIFY_REWARD] = verdict.verify_reward
+        elif verdict.components:
             fields["reward_components"] = verdict.components
+        if verdict.step_rewards:
+            fields["step_rewards"] = verdict.step_rewards
         if verdict.masked:
             fields["instance_config"] = {"mask_sample": True}  # NeMo RL looks only here.
         return fields | verdict.details

@@ -29,7 +29,7 @@ from gym_core.masking import masked
 from gym_core.nemo.agent_routes import AgentRoutes
 from gym_core.nemo.blocks import ENVIRONMENT_SERVERS, MODELS, Instance, complete_instances, instances_in
 from gym_core.nemo.configs import environment_blocks, implementation_name, model_block
-from gym_core.nemo.head import RULES, head_site
+from gym_core.nemo.head import GROUP_REWARDS, RULES, head_site
 from gym_core.nemo.resources_routes import ResourcesRoutes
 from gym_core.nemo.served_episode import TYPED_SERVER
 from gym_core.nemo.translate import default_max_steps
@@ -37,6 +37,7 @@ from gym_core.placement.routes import ServedEnvironment
 from gym_core.plan.components import Components
 from gym_core.plan.loading import load_class
 from gym_core.plan.models import Build, Models
+from gym_core.plan.rewards import described
 from gym_core.plan.spec import DEFAULT_AGENT, Selection, default_agent, make_spec, names_of
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import Roots
@@ -231,7 +232,11 @@ class Servers:
     def _rules(self, workload: Workload) -> dict[str, Any]:
         """Return what decides the rollouts of `/run`, so that a collector can refuse to resume under other rules."""
         limits = self.settings.model_dump(include=set(EPISODE_LIMITS))
-        own = {"own_max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
+        own: dict[str, Any] = {"own_max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
+        if workload.rewards:
+            own |= {"rewards": described(workload.rewards), GROUP_REWARDS: dict(workload.group_rewards)}
+        if workload.players:
+            own["players"] = dict(workload.players)
         return {"options": workload.options, "model": self._policy_options(), **limits, **own}
 
     def _policy_options(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def prepare_all(keywords: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     catalog = Catalog(roots, with_configs=False)
     catalog.warn_of_broken_plugins()
     for entry in [catalog.find(name, "benchmarks") for name in names]:
-        prepared = prepare_benchmark(entry, settings)
+        prepared = prepare_benchmark(catalog.lineage(entry), settings)
         files = [{"file": copy.file, "sha256": copy.sha256} for copy in prepared.copies.values()]
         yield {"name": entry.name, "tasks": sum(1 for _ in prepared.rows()), "pinned": prepared.pinned, "files": files}
     for dataset in scripted.values():

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import logging
+import math
 import os
 import secrets
 import socket
@@ -22,6 +23,7 @@ from gym_core.config.settings import Settings, for_name
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment, Program
 from gym_core.contracts.model import Model
+from gym_core.contracts.shared import BUILDING
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
 from gym_core.files import cache_folder
@@ -208,6 +210,7 @@ class SupervisedServer(ServerAddress):
         self._process: ServerProcess | None = None
         self._lock = threading.Lock()
         self._stopped = False
+        self._deadline = math.inf
 
     def start(self) -> None:
         """Return once the server accepts connections. Raises `GymError` with its last output if it never does."""
@@ -229,15 +232,15 @@ class SupervisedServer(ServerAddress):
         port = free_port()
         program = self._program(port)
         variables = os.environ | {"PYTHONUNBUFFERED": "1"} | dict(program.variables)
+        self._deadline = time.monotonic() + (self._start_seconds or math.inf)
         with self._lock:
             if self._stopped:
                 raise GymError(self.problem)
             process = self._process = ServerProcess(program.command, self._log, cwd=program.folder, env=variables)
-        deadline = time.monotonic() + (self._start_seconds or float("inf"))
         while not _accepts(port):
             if process.poll() is not None:
                 problem = "ended before it answered"
-            elif time.monotonic() >= deadline:
+            elif time.monotonic() >= self._deadline:
                 problem = (
                     f"did not answer within {self._start_seconds:g} s; +server_spinup_timeout_seconds sets the limit"
                 )
@@ -274,6 +277,8 @@ class SupervisedServer(ServerAddress):
         return problem
 
     def _log(self, line: str) -> None:
+        if line.startswith(BUILDING):  # A shared resource is built outside every deadline.
+            self._deadline = math.inf
         log.log(self._level if self.url else logging.DEBUG, "(%s) %s", self.name, line)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import uvloop
 
 from gym_core.config.settings import Settings
+from gym_core.contracts import shared
 from gym_core.contracts.model import Model
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
@@ -31,6 +32,7 @@ _UNLIMITED = {"max_sessions": sys.maxsize, "session_idle_seconds": math.inf}  # 
 
 def main(child_spec: dict[str, Any]) -> None:
     logging.basicConfig(format="%(message)s")
+    logging.getLogger(shared.__name__).setLevel(logging.INFO)  # The parent waits for as long as a resource takes.
     try:
         with contextlib.suppress(asyncio.CancelledError):
             uvloop.run(_serve(child_spec))
@@ -47,7 +49,7 @@ def _components(child_spec: dict[str, Any]) -> Components:
     models = {role: ParentModel(role, port, child_spec["token"]) for role, port in child_spec["models"].items()}
     own = {"placement": "inline", "models": models, "model": Model(), "allow_unsupported_pairing": True}
     settings = Settings.model_validate({**child_spec["settings"], **chosen, **own, **_UNLIMITED})
-    return Components(make_spec(settings, Roots(*child_spec["roots"]), {}))
+    return Components(make_spec(settings, Roots(*child_spec["roots"]), {}), with_policy=False)
 
 
 async def _serve(child_spec: dict[str, Any]) -> None:

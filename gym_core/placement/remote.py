@@ -3,14 +3,15 @@
 Its task is the whole materialized row, since that is what the server reads.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from gym_core import jsonio
 from gym_core.contracts.context import STOPWATCH, waiting
-from gym_core.contracts.environment import Environment
-from gym_core.contracts.metrics import Metrics
+from gym_core.contracts.environment import Environment, MultiplayerEnvironment
+from gym_core.contracts.metrics import Metrics, RewardScale
+from gym_core.contracts.rewards import group_reward, reward
 from gym_core.episode.outcomes import Relayed, ToolRaised
 from gym_core.errors import GymError, ToolError
 from gym_core.http.client import RemoteSession, ServerClient, ServerReply
@@ -18,10 +19,10 @@ from gym_core.placement.remote_stub import RemoteStub, Traits
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure, ToolErrorRecord
+from gym_core.schema.rollout import Failure, Rollout, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import PARAMS
+from gym_core.store.rows import PARAMS, ServerNames, to_row
 
 
 def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
@@ -41,7 +42,30 @@ def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Enviro
     unused = {name: getattr(Environment, name) for name in ("prepare", "reply", "tasks") if name not in has}
     members = unused | {"client": client, "metrics": Metrics(**about["metrics"])}
     members["served_traits"] = Traits(frozenset(about["has"]), about["tools"])
-    return type(about["class"], (_RemoteEnvironment,), members), about["options"]
+    members |= {name: reward(weight=weight)(_computed_by_server()) for name, weight in about["rewards"].items()}
+    members |= group_reward_clients(client, about["group_rewards"])
+    bases = (_RemoteEnvironment, MultiplayerEnvironment) if about["players"] else (_RemoteEnvironment,)
+    return type(about["class"], bases, members | {"players": about["players"]}), about["options"]
+
+
+def _computed_by_server() -> Any:
+    """Return a method that stands for a `@reward` of the server's. Its number comes with the verdict."""
+    return lambda self, task, response: None
+
+
+def group_reward_clients(client: ServerClient, weights: Mapping[str, float]) -> dict[str, Any]:
+    """Return, for each group reward of a server, a `@group_reward` method that asks the server for it."""
+
+    def method_for(name: str) -> Any:
+        async def ask(self: Environment, task: Task, rollouts: Sequence[Rollout]) -> Any:
+            rows = [to_row(one, 0, 0, (), ServerNames.usual("", ""), RewardScale()) for one in rollouts]
+            with waiting():
+                answer = await client.begin(RemoteSession(), "/gym/group_reward", {"name": name, "rollouts": rows})
+            return _result(answer)["scores"]
+
+        return ask
+
+    return {name: group_reward(weight=weight)(method_for(name)) for name, weight in weights.items()}
 
 
 class _RemoteEnvironment(RemoteStub):
@@ -62,7 +86,7 @@ class _RemoteEnvironment(RemoteStub):
         self._remote_session, self._task = RemoteSession(), task
         with waiting():
             answer = await self.client.begin(self._remote_session, "/gym/open", dict(task))
-        opened = _result(answer)
+        opened = self._with_effects(_result(answer))
         self._session, self._tools = opened["session"], opened["tools"]
         return opened["opening"] or None
 
@@ -85,7 +109,7 @@ class _RemoteEnvironment(RemoteStub):
             "verify", response=response.to_dict(), row=None if task is self._task else dict(task)
         )
         self._session = None
-        return Verdict(**verdict)
+        return Verdict.from_dict(verdict)
 
     async def close(self) -> None:
         if self._session and self._remote_session.base == self.client.address.url:
@@ -94,7 +118,18 @@ class _RemoteEnvironment(RemoteStub):
     async def _send(self, action: str, **body: Any) -> dict[str, Any]:
         with waiting():
             answer = await self.client.post(self._remote_session, f"/gym/{action}", {"session": self._session, **body})
-        return _result(answer)
+        return self._with_effects(_result(answer))
+
+    def _with_effects(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Repeat here what the server's instance did besides giving its result, and return that result."""
+        effects = result.get("effects", {})
+        for amount, player, in_verify in effects.get("step_rewards", ()):
+            self.add_reward(amount, player=player, in_verify=in_verify)
+        if effects.get("has_ended"):
+            self.end_episode()
+        if "player" in effects:
+            self.player = effects["player"]
+        return result
 
 
 def _result(answer: ServerReply) -> dict[str, Any]:

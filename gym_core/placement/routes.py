@@ -9,7 +9,8 @@ from gym_core.config.settings import Settings
 from gym_core.datasets.materialize import Materializer
 from gym_core.datasets.rows import has_input
 from gym_core.episode.environment_runner import tool_names
-from gym_core.episode.outcomes import ToolRaised
+from gym_core.episode.outcomes import ToolRaised, is_interruption
+from gym_core.episode.rewards import score_group
 from gym_core.episode.threads import Threads
 from gym_core.errors import ToolError
 from gym_core.http import bodies, shapes
@@ -21,7 +22,17 @@ from gym_core.plan import sources
 from gym_core.plan.components import Components
 from gym_core.plan.spec import Selection
 from gym_core.schema.items import ToolCall
-from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, Row, fields_of
+from gym_core.store.rows import (
+    DAMAGE,
+    META,
+    PARAMS,
+    ROLLOUT_INDEX,
+    TASK_INDEX,
+    Row,
+    fields_of,
+    from_row,
+    response_as_graded,
+)
 
 
 class ServedEnvironment:
@@ -80,7 +91,11 @@ class ServedEnvironment:
             Route("/gym/reply", self._reply, "The user's answer to a turn.", bodies.SessionResponse),
             Route("/gym/verify", self._verify, "Grade an episode, and close its session.", bodies.SessionResponse),
             Route("/gym/close", self._close, "Close a session, if it is open.", bodies.InSession),
+            self.group_route(),
         ]
+
+    def group_route(self) -> Route:
+        return Route("/gym/group_reward", self._score_group, "One group reward of a task's rollouts.", bodies.Group)
 
     async def _describe(self, call: Call) -> dict[str, Any]:
         workload = self._workload
@@ -90,6 +105,9 @@ class ServedEnvironment:
             "tools": self.sessions.traits.tools,
             "metrics": dataclasses.asdict(self.metrics),
             "options": masked(workload.options),
+            "rewards": workload.rewards.weights if workload.rewards else {},
+            "group_rewards": workload.group_rewards,
+            "players": list(workload.players),
         }
 
     async def _tasks(self, call: Call) -> dict[str, Any]:
@@ -113,7 +131,7 @@ class ServedEnvironment:
                 raise Refusal.invalid(crash.failure.message) from None
             raise crash from None
         call.seconds = session.runner.timing.tools
-        return {"session": session.id, "opening": session.opening, "tools": session.runner.tools}
+        return {"session": session.id, "opening": session.opening, "tools": session.runner.tools} | _effects(session)
 
     @contextlib.asynccontextmanager
     async def _session(self, call: Call, stage: str) -> AsyncIterator[Session]:
@@ -129,19 +147,19 @@ class ServedEnvironment:
     async def _call(self, call: Call) -> dict[str, Any]:
         """Run a tool. The caller has already checked that the model was offered it."""
         made = ToolCall(*(call.json[key] for key in ("name", "arguments", "call_id")))
-        try:
-            async with self._session(call, "tool") as session:
-                offered = dict.fromkeys([*tool_names(session.runner.tools), made.name])
-                output, _ = await session.runner.call(made, offered)
-                return {"output": output}
-        except ToolRaised as error:
-            return {"error": str(error), "raised": dataclasses.asdict(error.record)}
-        except ToolError as error:
-            return {"error": str(error)}
+        async with self._session(call, "tool") as session:
+            offered, result = dict.fromkeys([*tool_names(session.runner.tools), made.name]), dict[str, Any]()
+            try:
+                result["output"], _ = await session.runner.call(made, offered)
+            except ToolError as error:
+                result["error"] = str(error)
+                if isinstance(error, ToolRaised):
+                    result["raised"] = dataclasses.asdict(error.record)
+            return result | _effects(session)
 
     async def _reply(self, call: Call) -> dict[str, Any]:
         async with self._session(call, "reply") as session:
-            return {"turn": await session.runner.reply(shapes.response_in(call.json))}
+            return {"turn": await session.runner.reply(shapes.response_in(call.json))} | _effects(session)
 
     async def _verify(self, call: Call) -> dict[str, Any]:
         try:
@@ -151,11 +169,41 @@ class ServedEnvironment:
                 if task is None:
                     raise Refusal.invalid("This session was opened without a row, so send that as 'row'.")
                 verdict = await session.runner.grade(task, shapes.response_in(call.json))
-                return dataclasses.asdict(verdict)
+                return verdict.to_dict()
         finally:
             await self._close(call)
+
+    async def _score_group(self, call: Call) -> dict[str, Any]:
+        name, sessions = call.json["name"], self.sessions
+        if name not in self._workload.group_rewards:
+            raise Refusal.invalid(f"This environment has no group reward '{name[:100]}'.")
+        try:
+            rollouts = list(map(from_row, call.json["rollouts"]))
+        except DAMAGE:
+            raise Refusal.invalid("'rollouts' should be rows as a run stores them.") from None
+        for rollout in rollouts:
+            rollout.response = response_as_graded(rollout)
+        try:
+            return {"scores": await score_group(name, rollouts, self._workload, sessions.settings, sessions.threads)}
+        except BaseException as error:
+            raise error if is_interruption(error) else Crash.of("grader", error) from None
 
     async def _close(self, call: Call) -> dict[str, Any]:
         if session := self.sessions.find(call.json["session"]):
             await self.sessions.close(session)
         return {}
+
+
+def _effects(session: Session) -> dict[str, Any]:
+    """Return what a call did besides giving its result, which the client repeats on its own instance.
+
+    The client knows the model's turns, so it keeps the step rewards, and this session forgets them.
+    """
+    runner = session.runner
+    effects = {
+        "step_rewards": list(map(list, runner.take_step_rewards())),
+        "has_ended": runner.has_ended,
+        "player": runner.player,
+    }
+    effects = {name: value for name, value in effects.items() if value}
+    return {"effects": effects} if effects else {}

@@ -1,5 +1,6 @@
 """From a benchmark's manifest entry to its prepared data."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gym_core.config.settings import Settings
@@ -10,17 +11,25 @@ from gym_core.registry.discovery import load
 from gym_core.registry.manifest import Entry
 
 
-def prepare_benchmark(entry: Entry, settings: Settings) -> Prepared:
-    return prepare(benchmark_of(entry), cache_folder(settings.cache_dir), settings.source, settings.allow_unpinned)
+def prepare_benchmark(entries: Sequence[Entry], settings: Settings) -> Prepared:
+    return prepare(benchmark_of(entries), cache_folder(settings.cache_dir), settings.source, settings.allow_unpinned)
 
 
-def is_prepared(entry: Entry, settings: Settings) -> bool:
+def is_prepared(entries: Sequence[Entry], settings: Settings) -> bool:
     """Return True if `prepare_benchmark` can do without a download that the user did not ask for."""
     cache = cache_folder(settings.cache_dir)
-    return bool(settings.source) or is_cached(benchmark_of(entry), cache, settings.allow_unpinned)
+    return bool(settings.source) or is_cached(benchmark_of(entries), cache, settings.allow_unpinned)
 
 
-def benchmark_of(entry: Entry) -> Benchmark:
+def benchmark_of(entries: Sequence[Entry]) -> Benchmark:
+    """Return the source of a benchmark, whose entry comes first in `entries`, before those that it builds on.
+
+    It has the name of the entry that gives the source, so that both use one copy in the cache.
+    """
+    entry, loader, mapping = (
+        next((one for one in entries if one.get(key)), None) for key in ("source", "loader", "mapping")
+    )
+    assert entry
     source = entry.get("source")
     source = {"url": source} if isinstance(source, str) else dict(source)
     access = source.pop("access", None)
@@ -29,8 +38,8 @@ def benchmark_of(entry: Entry) -> Benchmark:
         name=entry.name,
         files={str(name): _source_file(entry, file) for name, file in files.items()},
         access=access and str(access),
-        loader=load(entry, "loader") if entry.get("loader") else None,
-        mapping=load(entry, "mapping") if entry.get("mapping") else None,
+        loader=load(loader, "loader") if loader else None,
+        mapping=load(mapping, "mapping") if mapping else None,
     )
 
 

@@ -13,20 +13,22 @@ from pydantic import BaseModel
 
 from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings, is_block
 from gym_core.contracts.agent import Agent
-from gym_core.contracts.component import configure, decisive_options
+from gym_core.contracts.component import SHARED_MARK, configure, decisive_options, marked_members
 from gym_core.contracts.context import RUN
+from gym_core.contracts.environment import Environment, MultiplayerEnvironment
 from gym_core.contracts.model import Model
+from gym_core.contracts.rewards import GROUP_REWARD_MARK, REWARD_MARK, GroupReward, Reward
 from gym_core.contracts.tools import tools_of
 from gym_core.episode.attempts import Attempts, SaveTurn
 from gym_core.episode.calls import SANDBOX, Services, with_flags_of
-from gym_core.episode.episode import Episode
+from gym_core.episode.episode import new_episode
 from gym_core.episode.killable import KillablePool
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
-from gym_core.errors import GymError, describe
+from gym_core.errors import GymError, UsageError, describe, did_you_mean
 from gym_core.masking import Secrets, environment_secrets, keep_secret, leaves, scrub, secrets_in
 from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, checked, instantiate, load_class
-from gym_core.plan.models import Models, TypedModel
+from gym_core.plan.models import MissingModel, Models, TypedModel
 from gym_core.plan.spec import (
     HOSTED,
     RunSpec,
@@ -39,13 +41,15 @@ from gym_core.plan.spec import (
 )
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import as_list
-from gym_core.schema.rollout import Rollout
+from gym_core.schema.rollout import POLICY, Rollout
 from gym_core.store.rows import ServerNames, StoredRow, to_row
 from gym_core.store.writer import Job
 
 if TYPE_CHECKING:
+    from gym_core.contracts.shared import SharedResources
     from gym_core.http.client import ServerClient
     from gym_core.placement.launch import PlacedEnvironment
+    from gym_core.plan.rewards import RewardPlugins
 
 log = logging.getLogger(__name__)
 
@@ -80,13 +84,54 @@ class Components:
         self._ignored_fields = spec.ignored_fields
         self._clients = clients
         self._servers: dict[str, PlacedEnvironment] = {}
-        self.workloads = dict(workloads or {one.name: self._workload(one) for one in self.selections})
+        self.workloads: dict[str, Workload] = {}
+        for one in self.selections:
+            self.workloads[one.name] = self._completed(workloads[one.name] if workloads else self._workload(one))
+        if not any(one.placement in ("venv", "url") for one in self.selections):  # Only its server knows that class.
+            self._check_names()
 
     def _workload(self, selection: Selection) -> Workload:
         workload = build_workload(self.catalog, self.settings, selection, self.selections)
         if selection.policy == self.policy_name or isinstance(self.settings.model, Model) or not self._with_policy:
             return workload
         return dataclasses.replace(workload, policy=self.models.named(selection.policy).model)
+
+    def _completed(self, workload: Workload) -> Workload:
+        """Return a workload with what its class declares: its shared resources, its rewards and its players."""
+        kind, resources, rewards = workload.environment, None, None
+        if marked_members(kind, SHARED_MARK):
+            from gym_core.contracts.shared import SharedResources
+
+            alike = (one for one in self.workloads.values() if (one.environment, one.config) == (kind, workload.config))
+            resources = next((one.resources for one in alike), None) or SharedResources(kind, workload.config)
+        if self.settings.chosen_rewards or marked_members(kind, REWARD_MARK) or marked_members(kind, GROUP_REWARD_MARK):
+            rewards = self._reward_plugins.rewards_of(workload)
+        players = {name: name if name in self.settings.models else POLICY for name in _players_of(workload)}
+        return dataclasses.replace(workload, resources=resources, rewards=rewards, players=players)
+
+    @functools.cached_property
+    def _reward_plugins(self) -> "RewardPlugins":
+        from gym_core.plan.rewards import RewardPlugins
+
+        return RewardPlugins(self.catalog, self.settings)
+
+    @property
+    def reward_plugins(self) -> dict[str, Reward]:
+        """The rewards that the settings add, by name."""
+        with_rewards = (one.rewards for one in self.workloads.values() if one.rewards)
+        return {name: plugin for rewards in with_rewards for name, plugin in rewards.plugins.items()}
+
+    def _check_names(self) -> None:
+        """Refuse a reward that nothing has, and a model for a player that no environment has."""
+        if self.settings.chosen_rewards:
+            self._reward_plugins.check_names(list(self.workloads.values()))
+        players = [name for one in self.workloads.values() for name in one.players]
+        if not (players and self._with_policy):
+            return
+        used = {*players, "judge", *(need for one in self.selections for need in self._all_needs(one))}
+        for role in self.settings.models.keys() - used:
+            hint = did_you_mean(role, players) or f" The players: {', '.join(players)}."
+            raise UsageError(f"There is a model for '{role}', which is no player or role in this run.{hint}")
 
     def episode(
         self, job: Job, threads: Threads, save: SaveTurn | None = None, retry: bool = False, policy: Model | None = None
@@ -98,8 +143,8 @@ class Components:
         workloads = self.workloads
         if policy is not None:
             workloads = {name: dataclasses.replace(one, policy=policy) for name, one in workloads.items()}
-        new_episode = functools.partial(Episode, job.line, workloads, self.policy.model, self.settings, threads)
-        return Attempts(job, new_episode, save, retry)
+        arguments = (job.line, workloads, self.policy.model, self.settings, threads)
+        return Attempts(job, functools.partial(new_episode, *arguments), save, retry)
 
     def row_of(self, job: Job, rollout: Rollout) -> StoredRow:
         """Return a rollout as the row that is stored, without the run's secrets."""
@@ -108,7 +153,7 @@ class Components:
 
     @property
     def plays_policy(self) -> bool:
-        return self._with_policy and any(one.agent.uses_model for one in self.workloads.values())
+        return self._with_policy and any(one.uses_policy for one in self.workloads.values())
 
     @functools.cached_property
     def policy(self) -> TypedModel:
@@ -138,10 +183,23 @@ class Components:
     def _declared_needs(self) -> dict[str, list[str]]:
         needs = {}
         for name, workload in self.workloads.items():
-            bare = workload.environment.__new__(workload.environment)  # Its __init__ may set up a whole episode.
-            bare.config = workload.config
+            bare = _bare_instance(workload)
             optional = [role for role in as_list(bare.optional_models) if names_a_model(self.settings, role)]
             needs[name] = list(dict.fromkeys([*as_list(bare.needs), *optional]))
+        return needs
+
+    def _all_needs(self, selection: Selection) -> set[str]:
+        """Return what this process must provide for an environment, its agent, its rewards and its players."""
+        workload = self.workloads[selection.name]
+        needs = {*self.needs(selection), *as_list(workload.agent.needs)}
+        for name, plugin in (workload.rewards.plugins if workload.rewards else {}).items():
+            for need in as_list(plugin.needs):
+                if need not in (SANDBOX, *selection.roles, *role_settings(self.settings)):
+                    raise MissingModel.of(need, name)
+                needs.add(need)
+        if self._with_policy:  # The players of an environment at a URL are not known until it has been asked.
+            needs |= self.settings.models.keys() - {"judge"} if selection.placement == "url" else set()
+            needs |= set(workload.players.values()) - {POLICY}
         return needs
 
     @functools.cached_property
@@ -156,7 +214,7 @@ class Components:
         """Build the models for roles and the sandbox, except for the needs in `without`."""
         roles, has_sandbox = {}, False
         for one in self.selections:
-            needs = {*self.needs(one), *as_list(self.workloads[one.name].agent.needs)} - {*without}
+            needs = self._all_needs(one) - {*without}
             roles[one.name] = {role: self.models.in_role(one, role) for role in sorted(needs - {SANDBOX})}
             has_sandbox |= SANDBOX in needs
         models = {name: one.model for name, one in self.models.built.items() if name != self.policy_name}
@@ -185,6 +243,7 @@ class Components:
         workloads, services = self.workloads.values(), self.services
         parts: list[object] = [self.policy.model, *services.models.values(), services.sandbox]
         parts += [part for one in workloads for part in (one, one.agent, one.policy)]
+        parts += self.reward_plugins.values()
         # An instance made by the caller may have skipped our __init__, and so have no config.
         configs = [getattr(part, "config", None) for part in parts]
         if self.settings.chosen_executor and self.settings.executor_options:
@@ -203,6 +262,11 @@ class Components:
         tree["models"] = {
             role: dict(one) if isinstance(one, ModelSettings) else f"<{type(one).__name__}>" for role, one in roles
         }
+        # `rewards` names them all, so that a regrading can add one with `reward` and keep the others.
+        instances = {
+            type(one).__name__: f"<{type(one).__name__}>" for one in self.settings.reward if isinstance(one, Reward)
+        }
+        tree["reward"], tree["rewards"] = [], self.settings.chosen_rewards | instances
         for key in ("agent", "model", "input"):
             if not isinstance(tree[key], str | Path | None):
                 tree[key] = f"<{type(tree[key]).__name__}>"
@@ -237,10 +301,11 @@ class Components:
         for selection in waiting:
             workload, (stub, reported) = self.workloads[selection.name], self.server_of(selection).remote
             options = workload.options if reported is None else reported
-            self.workloads[selection.name] = dataclasses.replace(
-                workload, environment=stub, is_remote=True, tools={}, options=options
+            self.workloads[selection.name] = self._completed(
+                dataclasses.replace(workload, environment=stub, is_remote=True, tools={}, options=options)
             )
             self.selections[self.selections.index(selection)] = dataclasses.replace(selection, environment=stub)
+        self._check_names()
 
     def server_problem(self) -> str | None:
         """Return why one of the environments' servers will not come back, or None if they all work."""
@@ -253,12 +318,18 @@ class Components:
 
     @contextlib.asynccontextmanager
     async def running(
-        self, threads: Threads, check_tasks: Callable[[], Awaitable[None]] | None = None, *, keep_servers: bool = False
+        self,
+        threads: Threads,
+        check_tasks: Callable[[], Awaitable[None]] | None = None,
+        *,
+        keep_servers: bool = False,
+        plays_episodes: bool = True,
     ) -> AsyncIterator[None]:
         """Start every component, offer them to the episodes that this task starts, and at the end stop them all.
 
         `check_tasks` is awaited as soon as the environments can give their tasks, before anything slow starts. With
         `keep_servers`, the environments' servers stay up until `stop_servers` is called. `threads` is closed too.
+        Without `plays_episodes`, as beside workers, only the shared resources that a group reward may use are built.
         """
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(threads.close)
@@ -268,6 +339,8 @@ class Components:
             if not keep_servers:
                 stack.push_async_callback(threads.call, self.stop_servers)
             await threads.call(self.start_servers, False)
+            for resources in self._shared_resources(everything=True):  # `tasks` and `prepare` may build some.
+                stack.push_async_callback(resources.close, threads.call)
             if check_tasks:
                 await check_tasks()
             await threads.call(self.start_servers)
@@ -282,9 +355,24 @@ class Components:
                 await stack.enter_async_context(server.running(services.models_of(server.name), threads))
             for client in self._clients:
                 await stack.enter_async_context(client.running())
+            for resources in self._shared_resources(everything=plays_episodes):
+                stack.push_async_callback(resources.close, threads.call)
+                await resources.build(threads.call)
             stack.push_async_callback(self._close, "model", self.policy.model.close, threads)
             await self._start_policy(threads)
             yield
+
+    def _shared_resources(self, everything: bool) -> "list[SharedResources]":
+        """Return the resources of the environments and the reward plugins, or only those that groups may use."""
+        found = [
+            one.resources for one in self.workloads.values() if one.resources and (everything or one.group_rewards)
+        ]
+        for plugin in self.reward_plugins.values():
+            if marked_members(type(plugin), SHARED_MARK) and (everything or isinstance(plugin, GroupReward)):
+                from gym_core.contracts.shared import resources_of
+
+                found.append(resources_of(plugin))
+        return found
 
     async def _start_service(self, need: str, start: Callable[[], object], threads: Threads) -> None:
         try:
@@ -332,6 +420,26 @@ def build_workload(catalog: Catalog, settings: Settings, selection: Selection, a
         reference_agents=catalog.tagged("agents", REFERENCE),
         reward_scale=selection.reward_scale,
     )
+
+
+def _bare_instance(workload: Workload) -> Environment:
+    """Return an instance on which to read properties. Its `__init__` is not run, as it may set up a whole episode."""
+    bare = workload.environment.__new__(workload.environment)
+    bare.config, bare._gym_resources = workload.config, workload.resources
+    return bare
+
+
+def _players_of(workload: Workload) -> Sequence[str]:
+    if not issubclass(workload.environment, MultiplayerEnvironment):
+        return ()
+    players: Sequence[str] = getattr(_bare_instance(workload), "players", ())
+    are_names = isinstance(players, list | tuple) and all(isinstance(one, str) and one for one in players)
+    if not (are_names and players and len({*players} - {POLICY, SANDBOX}) == len(players)):
+        raise GymError(
+            f"{workload.environment.__name__}.players should be different names, such as ('first', 'second'). "
+            f"None can be '{POLICY}' or '{SANDBOX}'."
+        )
+    return players
 
 
 def environment_config(selection: Selection, given: Mapping[str, Any], selections: Sequence[Selection]) -> BaseModel:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component, configure
-from gym_core.contracts.environment import Environment, HostedEnvironment
+from gym_core.contracts.environment import Environment, HostedEnvironment, MultiplayerEnvironment
+from gym_core.contracts.rewards import GroupReward
 from gym_core.contracts.sandbox import Sandbox
 from gym_core.errors import GymError, describe
 from gym_core.registry.catalog import Catalog
@@ -19,6 +20,9 @@ DEFAULT_SANDBOX = "bubblewrap"
 _REQUIRED = {
     "Environment": "verify",
     "HostedEnvironment": "program",
+    "MultiplayerEnvironment": "verify",
+    "Reward": "score",
+    "GroupReward": "score_group",
     "Agent": "run",
     "Model": "respond",
     "Sandbox": "open",
@@ -28,6 +32,7 @@ _REQUIRED = {
     "TaskSource": "load",
 }
 """The method that a subclass of each contract must define."""
+_NARROWER: tuple[type[Component], ...] = (HostedEnvironment, MultiplayerEnvironment, GroupReward)
 
 
 def load_class(entry: Entry, base: type[Kind]) -> type[Kind]:
@@ -39,7 +44,7 @@ def checked(found: Any, base: type[Kind], subject: str) -> type[Kind]:
     """Return `found` if it is a class that keeps the contract `base`. `subject` names it in an error."""
     if not (isinstance(found, type) and issubclass(found, base)):
         raise GymError(f"{subject} must be a subclass of gym_core.{base.__name__}.")
-    contract = HostedEnvironment if issubclass(found, HostedEnvironment) else base
+    contract = next((one for one in _NARROWER if issubclass(found, one)), base)
     method = _REQUIRED[contract.__name__]
     if getattr(found, method) is getattr(contract, method):
         parameters = ", ".join(inspect.signature(getattr(contract, method)).parameters)

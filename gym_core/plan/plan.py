@@ -114,6 +114,7 @@ class Plan:
                 "higher_is_better": one.reward_scale.higher_is_better,
                 "reward_range": one.reward_scale.range,
             }
+            | ({"players": players} if (players := components.workloads[one.name].players) else {})
             for one in components.selections
         }
         if self.settings.shard:
@@ -137,7 +138,11 @@ class Plan:
         environments, hide = {}, functools.partial(masked, also=components.secrets)
         for selection, target in zip(components.selections, self.destinations, strict=True):
             workload, prompt = components.workloads[selection.name], self.prompt or target.prompt
-            own_rules = {"max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
+            own_rules: dict[str, Any] = {"max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
+            if workload.rewards:
+                from gym_core.plan.rewards import described
+
+                own_rules["rewards"] = hide(described(workload.rewards)) or None
             datasets = selection.datasets if self.input.tasks is None else None
             environments[workload.name] = {
                 "options": hide(workload.options),

@@ -44,7 +44,8 @@ def own_sources(
         from gym_core.plan.benchmarks import prepare_benchmark
 
         choose_split(wanted, _OF_A_BENCHMARK, name)
-        return [Source(f"The source of {entry.name}", prepare_benchmark(entry, settings).rows(), lambda row: target)]
+        rows = prepare_benchmark(selection.entries, settings).rows()
+        return [Source(f"The source of {entry.name}", rows, lambda row: target)]
     if entry := selection.entry_with("data"):
         files, columns = _data_files(entry), expected_columns([target], prompt, settings)
         offered, path = list(files), files[choose_split(wanted, list(files), name)]
@@ -143,7 +144,7 @@ def choose_split(wanted: str | None, offered: Sequence[str], name: str) -> str:
 
 def generated(workload: Workload, split: str) -> Iterator[tuple[str, Any]]:
     try:
-        yield from _numbered(workload.environment._create(workload.config).tasks(split))
+        yield from _numbered(workload.new_environment().tasks(split))
     except GymError:
         raise
     except Exception as error:
@@ -177,7 +178,7 @@ def addressees(row: Mapping[str, Any], settings: Settings) -> list[str]:
 
 def _prepare(workload: Workload, task: Task, request: Request) -> Request:
     try:
-        prepared = workload.environment._create(workload.config).prepare(task, request) or request
+        prepared = workload.new_environment().prepare(task, request) or request
     except (ValueError, GymError):
         raise
     except Exception as error:

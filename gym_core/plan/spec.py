@@ -179,6 +179,7 @@ def remote_stub() -> type[Environment]:
 
 def placement_of(settings: Settings, name: str, usual: str = "inline") -> str:
     url = for_name(settings.environment_url, name)
+    usual = "inline" if settings.pdb and usual == "process" else usual
     placement = str(for_name(settings.placement, name) or ("url" if url else usual))
     if placement not in PLACEMENTS:
         hint = did_you_mean(placement, PLACEMENTS) or f" Known: {', '.join(PLACEMENTS)}."

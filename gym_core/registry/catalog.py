@@ -1,6 +1,7 @@
 """The components of all plugins, by kind and name."""
 
 import contextlib
+import dataclasses
 import inspect
 import logging
 import os
@@ -23,6 +24,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _HOOK_ORDER = {f"gym_{kind}": place for place, kind in enumerate(KINDS)}
+_OF_THE_GRADER = (
+    "environment",
+    "cases",
+    "reward",
+    "deterministic",
+    "placement",
+    "requirements",
+    "agent",
+    "allowed_agents",
+)
 
 
 class Catalog:
@@ -111,26 +122,38 @@ class Catalog:
         return sorted((one for one in unshadowed if not one.problem), key=lambda one: one.name)
 
     def lineage(self, entry: Entry) -> list[Entry]:
-        """Return an entry, the environment that it builds on, and so on down to the one with a class.
+        """Return an entry, the benchmark or environment that it builds on, and so on down to the one with a class.
 
-        A base in the entry's own plugin or package comes first, so that no other plugin can change its grader.
+        A benchmark that names another environment than its base does takes only the tasks from that base.
         """
         chain = [entry]
-        while base := chain[-1].get("environment"):
-            # An entry may build on the one that it shadows.
-            found = [one for kind in WORKLOADS[:2] for one in self.candidates(kind, base) if one not in chain]
-            plugin = chain[-1].plugin
-            own = (one for one in self.set_aside if one.plugin is plugin and one.kind in WORKLOADS[:2])
-            found += [one for one in own if base in one.names and one not in chain]
-            found = [one for one in found if not (plugin.installed and one.plugin.is_unnamed)] or found
-            found = [one for one in found if one.plugin.origin == plugin.origin] or found
-            if not found:
-                advice = did_you_mean(base, {one.name for one in self.entries if one.kind in WORKLOADS[:2]} - {base})
-                raise GymError(
-                    f"Cannot use {entry.label}: there is no environment '{base}' for it to build on.{advice}"
-                )
-            chain.append(_choose(base, [one for one in found if one.kind == found[0].kind]))
+        while base := chain[-1].get("benchmark"):
+            chain.append(self._base_of(chain, chain[-1], base, ("benchmarks",)))
+        builder = next((one for one in chain if one.get("environment")), entry)
+        regraded = chain.index(builder) + 1
+        chain[regraded:] = map(_without_grader, chain[regraded:])
+        while base := builder.get("environment"):
+            builder = self._base_of(chain, builder, base, WORKLOADS[:2])
+            chain.append(builder)
         return chain
+
+    def _base_of(self, chain: Sequence[Entry], builder: Entry, base: str, kinds: Sequence[str]) -> Entry:
+        """Return the entry that `builder` names as its base. It is none of the `chain`, which it may shadow.
+
+        A base in the builder's own plugin or package comes first, so that no other plugin can change its grader.
+        """
+        found = [one for kind in kinds for one in self.candidates(kind, base) if one not in chain]
+        plugin = builder.plugin
+        own = (one for one in self.set_aside if one.plugin is plugin and one.kind in kinds)
+        found += [one for one in own if base in one.names and one not in chain]
+        found = [one for one in found if not (plugin.installed and one.plugin.is_unnamed)] or found
+        found = [one for one in found if one.plugin.origin == plugin.origin] or found
+        if not found:
+            advice = did_you_mean(base, {one.name for one in self.entries if one.kind in kinds} - {base})
+            raise GymError(
+                f"Cannot use {chain[0].label}: there is no {KINDS[kinds[0]]} '{base}' for it to build on.{advice}"
+            )
+        return _choose(base, [one for one in found if one.kind == found[0].kind])
 
     def observer(self) -> Callable[["Rollout"], None] | None:
         """Return a function that calls every `gym_rollout_finished` hook, if any. A hook that raises is dropped."""
@@ -241,6 +264,12 @@ def why_set_aside(entry: Entry) -> str:
         f"{entry.plugin.origin} is not used for {entry.label}, because a built-in has that name. "
         f"To replace the built-in, give {naming_flag(entry.plugin)}."
     )
+
+
+def _without_grader(benchmark: Entry) -> Entry:
+    """Return a benchmark's entry with only what describes its tasks."""
+    fields = {key: value for key, value in benchmark.fields.items() if key not in _OF_THE_GRADER}
+    return dataclasses.replace(benchmark, fields=fields | {"options": {}})
 
 
 def _keys(entry: Entry) -> set[tuple[str, str]]:

@@ -12,6 +12,7 @@ TYPES = {
     "environments": WORKLOADS,
     "benchmarks": ("benchmarks",),
     "resources-servers": ("resources_servers", "environments"),
+    "rewards": ("rewards",),
     "agents": ("agents",),
     "models": ("model_types",),
     "sandboxes": ("sandboxes",),

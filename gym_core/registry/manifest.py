@@ -20,6 +20,7 @@ KINDS = {
     "environments": "environment",
     "resources_servers": "resources server",
     "benchmarks": "benchmark",
+    "rewards": "reward",
     "agents": "agent",
     "model_types": "model type",
     "sandboxes": "sandbox",
@@ -63,13 +64,15 @@ _WORKLOAD: _Types = {
     "placement": (str,),
     "requirements": (list,),
 }
+_CONVERTERS = ("mapping", "loader")
 _ENVIRONMENT: _Types = _COMMON | _CODE | _WORKLOAD | {"data": (str, dict)}
 _KEYS: dict[str, _Types] = {
     "environments": _ENVIRONMENT,
     "resources_servers": _ENVIRONMENT | {"instances": (dict,)},
-    "benchmarks": _COMMON | _WORKLOAD | {"source": (dict, str), "mapping": (str,), "loader": (str,)},
+    "benchmarks": _COMMON | _WORKLOAD | {"source": (dict, str)} | dict.fromkeys(("benchmark", *_CONVERTERS), (str,)),
     **dict.fromkeys(
-        ("agents", "model_types", "sandboxes", "executors", "exporters", "storages", "task_sources"), _COMMON | _CODE
+        ("rewards", "agents", "model_types", "sandboxes", "executors", "exporters", "storages", "task_sources"),
+        _COMMON | _CODE,
     ),
     "commands": _CODE | {"description": (str,), "example": (str,), "flags": (dict,)},
 }
@@ -204,7 +207,7 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
             return f"'{key}' should be {' or '.join(_WORDS[one] for one in keys[key])}{quote}"
         if isinstance(value, list) and not all(isinstance(one, str) for one in value):
             return f"'{key}' should be a list of text values; quote each number"
-        if key in ("target", "mapping", "loader") and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", str(value)):
+        if key in ("target", *_CONVERTERS) and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", str(value)):
             return f"'{key}' should have the form 'module:Name', with no .py"
         if key in _CHOICES and value not in _CHOICES[key]:
             return f"'{key}' should be one of {', '.join(_CHOICES[key])}"
@@ -215,7 +218,8 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
     if {"target", "environment"} <= fields.keys():
         return "give 'target' for a class of its own or 'environment' to build on another, not both"
     if kind == "benchmarks":
-        return next((f"'{key}' is missing" for key in ("environment", "source") if key not in fields), None)
+        required = () if "benchmark" in fields else ("environment", "source")
+        return next((f"'{key}' is missing" for key in required if key not in fields), None)
     return None if "environment" in fields or "target" in fields else "'target' is missing"
 
 

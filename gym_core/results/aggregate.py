@@ -88,6 +88,7 @@ def _score_metrics(table: Table) -> Values:
     scores = {name: table.columns[field] for name, field in table.metrics.scores.items() if field in table.columns}
     if not scores:
         return {}
+    scores |= {name: table.verify_rewards for name in scores if table.metrics.scores[name] == "reward"}
     if table.has_answers:
         scores["no_answer"] = array("d", (answer == NO_ANSWER for answer in table.answers))
     metrics = _pass_family(table, scores, None)

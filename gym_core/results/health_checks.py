@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gym_core.config.settings import EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
-from gym_core.schema.items import Item, from_model
-from gym_core.schema.rollout import UNANSWERED
+from gym_core.schema.items import PLAYER, Item, from_model
+from gym_core.schema.rollout import POLICY, UNANSWERED
 from gym_core.store.rows import META, Row, StoredRow
 
 _OTHER_TEXTS = (
@@ -158,6 +158,10 @@ def _recorded_evidence(row: StoredRow) -> Evidence | None:
     """Return the evidence in one of our rows, or None if the row does not record the policy's calls."""
     stored, steps = row[META].get("calls", ()), row[META]["steps"]
     said = [item for item in row["response"]["output"] if from_model(item)]
+    if players := row[META].get("players"):  # The others may be scripts, which count no tokens.
+        others = {name for name, role in players.items() if role != POLICY}
+        stored = [one for one in stored if one.get("player") not in others]
+        said = [item for item in said if item.get(PLAYER) not in others]
     made = [one["items"] for one in stored if "items" in one]
     if not made:
         return None if said or steps else Evidence(turns=())

@@ -12,9 +12,10 @@ from gym_core.contracts.metrics import RewardScale
 from gym_core.results.health import HealthSummary
 from gym_core.results.passk import expected_best
 from gym_core.results.spending import RoleUsage
-from gym_core.results.stats import clustered_mean
-from gym_core.results.table import NO_ANSWER, Table
+from gym_core.results.stats import Estimate, clustered_mean
+from gym_core.results.table import NO_ANSWER, PART, Table
 from gym_core.schema.rollout import TRUNCATIONS
+from gym_core.schema.verdict import VERIFY
 
 Bounds = tuple[float, float]
 """A lower and an upper bound, in that order whichever direction is better."""
@@ -53,6 +54,21 @@ class RewardRange(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mean:
+    """The mean of one part of the reward, or of one player's reward."""
+
+    mean: float
+    ci95: tuple[float, float] | None
+    """Its 95% interval, clustered by task. None for fewer than two tasks."""
+    bounds: Bounds | None
+    """What it would be if every missing rollout got the lowest value, and the highest. None with none missing."""
+    weight: float | None = None
+    """For a part: what its value is multiplied by in the total."""
+    role: str | None = None
+    """For a player: `policy`, or its own name if another model played it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class EnvironmentSummary:
     """The summary of one environment in a run. Failed and masked rollouts are in no mean."""
 
@@ -87,18 +103,27 @@ class EnvironmentSummary:
     pass_at_k: dict[int, float]
     """pass@k for k = 1, 2, 4, ... and for the number of rewards that at least half of the tasks have.
 
-    It is of the reward if that is 0 or 1, or else of the environment's first such score. Empty if there is none.
+    It is of `verify`'s reward if that is 0 or 1, or else of the environment's first such score. Empty if there is none.
     """
     best_of_k: dict[int, float]
     """The expected best reward among k rollouts, for the same k. Empty where that is `pass_at_k`."""
     stop_reasons: dict[str, int]
+    parts: dict[str, Mean] = field(default_factory=dict)
+    """The parts of the reward, `verify` first, before weighting. Empty if the reward is `verify`'s alone."""
+    players: dict[str, Mean] = field(default_factory=dict)
+    """The total reward of each player, in an environment that has several."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as JSON values."""
-        fields = {name: list(one) if isinstance(one, tuple) else one for name, one in asdict(self).items()}
+        fields = asdict(self, dict_factory=_with_lists)
+        fields = {name: one for name, one in fields.items() if one or name not in ("parts", "players")}
         return fields | {
             name: {str(k): one for k, one in getattr(self, name).items()} for name in ("pass_at_k", "best_of_k")
         }
+
+
+def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: list(one) if isinstance(one, tuple) else one for name, one in fields}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,10 +172,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
     rewards = table.columns.get("reward", array("d"))
     missing, reward_range = max(failed, requested - skipped - scored), RewardRange.of(scale, rewards)
-    estimate = None
-    if counts:
-        sums = array("d", map(math.fsum, map(rewards.__getitem__, table.slices())))
-        estimate = clustered_mean(sums, counts, binary=_is_binary(rewards))
+    estimate = _estimate(table, rewards) if counts else None
     pass_at_k, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {})
     return EnvironmentSummary(
         requested=max(requested, scored + failed),
@@ -172,7 +194,30 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
         pass_at_k=pass_at_k,
         best_of_k=best_of_k,
         stop_reasons=dict(table.stop_reasons.most_common()),
+        parts={
+            name: _mean_of(table, PART + name, scale if name == VERIFY else None, missing, weight=weight)
+            for name, weight in table.weights.items()
+        },
+        players={
+            name: _mean_of(table, f"players/{name}/reward", scale, missing, role=role)
+            for name, role in table.players.items()
+        },
     )
+
+
+def _estimate(table: Table, values: "array[float]") -> Estimate:
+    """Return the mean of a column that has no gaps, with its interval. The table must have a row."""
+    sums = array("d", map(math.fsum, map(values.__getitem__, table.slices())))
+    return clustered_mean(sums, table.sizes(), binary=_is_binary(values))
+
+
+def _mean_of(table: Table, column: str, scale: RewardScale | None, missing: int, **fields: Any) -> Mean:
+    """Return the mean of a part or a player. Without a `scale`, its bounds rest on the values that were seen."""
+    values = array("d", (0.0 if math.isnan(one) else one for one in table.columns[column]))  # It added nothing there.
+    ends = RewardRange.of(scale or RewardScale((min(values), max(values))), values)
+    bounds = ends.bounds(math.fsum(values), len(values), missing) if missing else None
+    estimate = _estimate(table, values)
+    return Mean(mean=estimate.mean, ci95=estimate.interval, bounds=bounds, **fields)
 
 
 def overall_bounds(parts: Collection[EnvironmentSummary]) -> Bounds | None:
@@ -207,12 +252,12 @@ def _curves(table: Table, scale: RewardScale, highest: int) -> tuple[dict[int, f
     def best_of(column: "array[float]", higher_is_better: bool = True) -> dict[int, float]:
         return expected_best(map(column.__getitem__, table.slices()), ks, higher_is_better)
 
-    rewards = table.columns["reward"]
-    best = best_of(rewards, scale.higher_is_better)
-    if _is_binary(rewards) and scale.best == (1 if scale.higher_is_better else 0):
+    best, verified = best_of(table.columns["reward"], scale.higher_is_better), table.verify_rewards
+    if _is_binary(verified) and scale.best == (1 if scale.higher_is_better else 0):
+        passed = best_of(verified, scale.higher_is_better) if table.weights else best
         if scale.higher_is_better:
-            return best, {}
-        return {k: 1 - one for k, one in best.items()}, best
+            return passed, best if table.weights else {}
+        return {k: 1 - one for k, one in passed.items()}, best
     for name in table.metrics.scores.values():
         if name != "reward" and name in table.columns and _is_binary(table.columns[name]):
             return best_of(table.columns[name]), best

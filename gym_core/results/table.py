@@ -10,10 +10,12 @@ from typing import Any
 
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
-from gym_core.schema.verdict import LARGEST
-from gym_core.store.rows import FAILURE_CLASS, ROLLOUT_INDEX, TASK_INDEX, StoredRow
+from gym_core.schema.verdict import LARGEST, STEPS, VERIFY, Verdict
+from gym_core.store.rows import FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, WEIGHTS, StoredRow
 
 NO_ANSWER = 0
+PART = "reward_components/"
+"""How the name of a column starts that holds a component of the reward."""
 _NUMBERS = (int, float)
 
 
@@ -39,6 +41,10 @@ class Table:
         """The number of masked rollouts of each task."""
         self.failed: Counter[int] = Counter()
         """The number of failed rollouts of each task."""
+        self.weights: dict[str, float] = {}
+        """The weight of each part of the reward. It is empty while every reward is `verify`'s alone."""
+        self.players: dict[str, str] = {}
+        """The role of each player's model, in an environment that has several."""
         self._masked_repeats: set[int] = set()
         self._in_order = True
         self._bounds = array("q", [0])
@@ -51,6 +57,11 @@ class Table:
     def repeats_seen(self) -> set[int]:
         """The rollout indices of the scored rollouts. Reading this goes through them all."""
         return self._masked_repeats.union(self.repeat)
+
+    @property
+    def verify_rewards(self) -> "array[float]":
+        """The reward that `verify` gave each rollout, before any other was added."""
+        return self.columns.get(PART + VERIFY if self.weights else "reward", array("d"))
 
     def add(self, row: StoredRow) -> None:
         task, repeat = row.get(TASK_INDEX, 0), row.get(ROLLOUT_INDEX, 0)
@@ -66,7 +77,11 @@ class Table:
         usage = (row.get("response") or {}).get("usage") or {}
         numbers = {"reward": float(row["reward"]), **usage, **details}
         if parts := row.get("reward_components"):
-            numbers |= {f"reward_components/{name}": one for name, one in parts.items()}
+            numbers |= {PART + name: one for name, one in parts.items()}
+        if self.weights or (parts and row.has_parts):
+            self._add_parts(row, numbers)
+        if META in row and "players" in row[META]:
+            self._add_players(row[META], numbers)
         self.append(task, repeat, numbers, details.get(self.metrics.answer))
         if not self.has_answers:
             self.has_answers = self.metrics.answer in details
@@ -74,6 +89,27 @@ class Table:
             metadata = row.get("verifier_metadata")
             value = row.get(name, metadata.get(name) if isinstance(metadata, dict) else None)
             self._subset_of[name].append(0 if value in (None, "") else values.setdefault(str(value), len(values) + 1))
+
+    def _add_parts(self, row: StoredRow, numbers: dict[str, Any]) -> None:
+        """Give every row a value for `verify` and for the steps, since a rollout with no step reward stores neither."""
+        # The components of a server's reply are already weighted.
+        weights = row.meta.get(WEIGHTS) or dict.fromkeys(row["reward_components"] if row.has_parts else (), 1.0)
+        if not self.weights:
+            self.columns[PART + VERIFY] = self.verify_rewards[:]
+        if STEPS in weights and STEPS not in self.weights:
+            self.columns[PART + STEPS] = array("d", [0.0]) * len(self)
+        self.weights |= weights
+        numbers[PART + VERIFY] = row.verify_reward
+        if STEPS in self.weights:
+            numbers.setdefault(PART + STEPS, 0.0)
+
+    def _add_players(self, meta: Mapping[str, Any], numbers: dict[str, Any]) -> None:
+        self.players = meta["players"]
+        for player, stored in meta["player_verdicts"].items():
+            verdict = Verdict.from_dict(stored)
+            parts = {**verdict.components, **verdict.parts, STEPS: verdict.parts.get(STEPS, 0.0)}
+            own = {**verdict.details, "reward": verdict.reward} | {PART + name: one for name, one in parts.items()}
+            numbers |= {f"players/{player}/{name}": one for name, one in own.items()}
 
     def append(self, task: int, repeat: int, fields: Mapping[str, Any], answer: Any = None) -> None:
         """Add one rollout that has a reward and is not masked. Each of its fields that is a number gets a column."""

@@ -13,6 +13,7 @@ from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.items import calls_in
+from gym_core.schema.rollout import POLICY
 from gym_core.store.files import RunFiles
 from gym_core.store.rows import ENVIRONMENT_SERVER, FAILURE_CLASS, META, Row, StoredRow
 from gym_core.store.stored import StoredRun
@@ -63,6 +64,8 @@ class Totals:
         self.classes[environment][row.failure("class")] += 1
         parts = (str(row.failure(part) or "") for part in ("stage", "type", "message"))
         cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row.failure("class"))
+        if place := row.meta.get("failure_place"):
+            cause += f" (at {place})"
         if cause in self._causes or len(self._causes) < _MOST_KINDS:
             self._causes[cause] += 1
 
@@ -230,10 +233,10 @@ class SplitRollouts:
 
     def add(self, environment: str, row: StoredRow) -> None:
         """Count a scored row if it splits."""
-        output = (row.get("response") or {}).get("output") or ()
+        output = (row.get("response") or {}).get("output") or []
         for item in output:  # Most runs have no token ids, and this is the quickest way to tell.
             if tokens.PROMPT in item:
-                if cause := next((cause for _, cause in calls_in(output) if cause), None):
+                if cause := next(_split_causes(row, output), None):
                     self._counts[environment] += 1
                     self._first = self._first or f"{row.label}: {cause}"
                 return
@@ -247,3 +250,13 @@ class SplitRollouts:
                 f"The history of {self._counts.total():,} rollouts was rewritten between calls, so each is several "
                 f"training sequences. The first is {self._first}."
             )
+
+
+def _split_causes(row: StoredRow, output: list[tokens.Item]) -> Iterator[str]:
+    """Yield where the history was rewritten: in the one conversation, or in that of each player of the policy's."""
+    conversations = [output]
+    if players := row.meta.get("players"):
+        own = [name for name, role in players.items() if role == POLICY]
+        conversations = [[item for item in output if item.get(tokens.PLAYER) == name] for name in own]
+    for conversation in conversations:
+        yield from (cause for _, cause in calls_in(conversation) if cause)

@@ -5,11 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gym_core.store.rows import META, Row, StoredRow
+from gym_core.store.rows import META, REGRADED, Row, StoredRow
 from gym_core.store.stored import StoredRun
-
-REGRADED = "regraded"
-"""The key in a regraded row's `_gym` block. It holds `was`, the earlier grade, and any `divergence`."""
 
 Grade = float | str | None
 """A reward, `masked` or `failed`. None if there was none, as in a trajectory from elsewhere."""

@@ -19,14 +19,14 @@ from gym_core.files import scratch_folder
 from gym_core.registry.catalog import naming_flag
 from gym_core.results.health import check_run
 from gym_core.results.summary import Summary
-from gym_core.reverify.changes import REGRADED, Changes, changes_in
+from gym_core.reverify.changes import Changes, changes_in
 from gym_core.reverify.options import Options, active_settings, recorded_settings, selected_in, unknown_plugins
 from gym_core.reverify.regrading import RegradingRun, SavedRollouts
 from gym_core.run.evaluate import complete
 from gym_core.run.run import Interrupted, Run, RunStopped
 from gym_core.run.tally import Progress
 from gym_core.store.files import Journal, RunFiles, recover
-from gym_core.store.rows import META, PARAMS, RESERVED, STAMP_PREFIX, Row
+from gym_core.store.rows import META, PARAMS, REGRADED, RESERVED, STAMP_PREFIX, Row
 from gym_core.store.stored import StoredRun, reporting_damage
 
 _TOTALS = (
@@ -70,6 +70,12 @@ class Reverification:
             recorded = recorded_settings(composed.values, run.typed_record) if run.typed_record else {}
             given, composed.values = composed.values, merge(recorded, composed.values)
             settings = to_settings(composed)
+            if (
+                options.judge_failed_only
+                and run.typed_record
+                and settings.chosen_rewards != recorded.get("rewards", {})
+            ):
+                raise UsageError("--judge-failed-only keeps the scored rollouts, so it cannot change the rewards.")
             if not options.trust_run:
                 self._get_consent(run, recorded, given, settings)
             output = self._output(run, settings)

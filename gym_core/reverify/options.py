@@ -32,7 +32,7 @@ _SELECTORS = ("environment", "benchmark", "resources_server")
 _OF_THE_ENVIRONMENTS = (*_SELECTORS, "environment_options", "placement", "environment_url", "subsets")
 GRADING = (
     *_OF_THE_ENVIRONMENTS,
-    *("models", "judge_model", "judge_url", "sandbox", "sandbox_options"),
+    *("models", "judge_model", "judge_url", "sandbox", "sandbox_options", "rewards"),
     *("tool_timeout_seconds", "grader_timeout_seconds", "concurrency", "prices", "per_task_metrics"),
 )
 """The settings that bear on grading."""
@@ -107,6 +107,9 @@ def recorded_settings(given: Tree, record: Record) -> Tree:
         is_same = named and named == record.environments.keys()
         dropped = _SELECTORS if is_same else _OF_THE_ENVIRONMENTS
         recorded = {key: one for key, one in recorded.items() if key not in dropped}
+    players = {name for one in record.environments.values() for name in one.get("players", ())}
+    if "models" in recorded:  # No player moves again.
+        recorded["models"] = {role: model for role, model in recorded["models"].items() if role not in players}
     if "num_samples_in_parallel" in given:
         recorded.pop("concurrency", None)
     return _without_secrets(recorded, given, "")
@@ -119,7 +122,7 @@ def _without_secrets(recorded: Mapping[str, Any], given: Any, path: str) -> Tree
         again = given.get(key) if isinstance(given, Mapping) else None
         if isinstance(value, Mapping):
             kept[key] = _without_secrets(value, again, f"{path}{key}.")
-        elif MASK not in str(value) and not (path == "models." and isinstance(value, str)):
+        elif MASK not in str(value) and not (path in ("models.", "rewards.") and isinstance(value, str)):
             kept[key] = value
         elif again is None:
             log.warning("The run's record does not keep %s%s. Give it again if the grader needs it.", path, key)
@@ -131,7 +134,7 @@ def active_settings(recorded: Tree, given: Tree) -> Iterator[tuple[str, Any]]:
 
     A setting that the user has given again is not taken from the record, and so needs none.
     """
-    for key in ("environment_options", "sandbox_options", "environment_url", "judge_url"):
+    for key in ("environment_options", "rewards", "sandbox_options", "environment_url", "judge_url"):
         yield from _active_options(key, recorded.get(key), given.get(key), is_active=key.endswith("_url"))
     if recorded.get("sandbox") not in (None, *_SAFE_SANDBOXES) and not given.get("sandbox"):
         yield "sandbox", recorded["sandbox"]
@@ -158,7 +161,7 @@ def unknown_plugins(run: StoredRun, recorded: Tree, settings: Settings, roots: R
         return []
     # A row may name its environment within the name of an agent, as in `mcqa_simple_agent`.
     names = {name for row in run.inputs() for name in addressees(row, settings)}
-    names |= {str(value) for _, value in leaves(recorded)}
+    names |= {str(value) for _, value in leaves(recorded)} | set(recorded.get("rewards", ()))
     named = [one for one in unknown if any(name in text for name in one.names for text in names)]
     return list(dict.fromkeys(one.plugin for one in named))
 

@@ -26,7 +26,7 @@ from gym_core.plan.plan import Input, Plan
 from gym_core.plan.sources import addressees
 from gym_core.plan.spec import make_spec
 from gym_core.results.probing import SkippedRollouts
-from gym_core.reverify.changes import REGRADED, grade_of
+from gym_core.reverify.changes import grade_of
 from gym_core.reverify.options import GRADING
 from gym_core.roots import Roots
 from gym_core.run.run import for_each
@@ -40,6 +40,7 @@ from gym_core.store.rows import (
     META,
     OF_THE_EPISODE,
     PARAMS,
+    REGRADED,
     Key,
     Row,
     StoredRow,
@@ -167,6 +168,12 @@ class RegradingRun:
 
     def _lines(self) -> Iterator[bytes]:
         """Yield the materialized inputs of the new run. They are those of the old one, in our form."""
+        grouped = [name for one in self._components.workloads.values() for name in one.group_rewards]
+        if grouped and (self.saved.judge_failed_only or self._settings.limit):
+            raise UsageError(
+                f"The group reward '{grouped[0]}' needs whole groups, so --judge-failed-only and --limit cannot be "
+                "used. To grade only what has failed, resume the run."
+            )
         for position, stored in enumerate(self.saved.inputs(self._settings.limit)):
             row, workload = dict(flat_row(stored)), self._workload_of(stored)
             if META in row:
@@ -224,13 +231,28 @@ class RegradingRun:
         record.settings = (earlier.settings if earlier else {}) | graded_with
         old = earlier.fingerprint if earlier else {}
         environments = {
-            name: old.get("environments", {}).get(name, {}) | {"options": one["options"]}
+            name: old.get("environments", {}).get(name, {}) | {"options": one["options"], "rewards": one.get("rewards")}
             for name, one in new["environments"].items()
         }
         with self.saved.scored.open("rb") as file:
             source = hashlib.file_digest(file, lambda: self._digest.copy()).hexdigest()[:16]
         regraded = {"source_hash": source, "force": self._force}
-        record.fingerprint = old | {"models": new["models"], "environments": environments, "regraded": regraded}
+        recorded = earlier.environments if earlier else {}
+        for name in recorded.keys() & record.environments.keys():
+            if "players" in recorded[name]:
+                record.environments[name]["players"] = recorded[name]["players"]
+        record.fingerprint = old | {
+            "models": self._old_players() | new["models"],
+            "environments": environments,
+            "regraded": regraded,
+        }
+
+    def _old_players(self) -> dict[str, Any]:
+        """Return what the old run's fingerprint says of the models that were players. A regrading starts none."""
+        earlier = self.saved.run.typed_record
+        players = {name for one in self.saved.run.recorded_environments.values() for name in one.get("players", ())}
+        models = earlier.fingerprint.get("models", {}) if earlier else {}
+        return {role: model for role, model in models.items() if role in players}
 
     def _changed_setup(self) -> list[str]:
         """Return how the environments' options and the judges differ from those that the old run records."""
@@ -239,7 +261,10 @@ class RegradingRun:
         was, now = earlier.fingerprint, self.plan.record().fingerprint
         shared = [name for name in now["environments"] if name in was.get("environments", ())]
         before, after = ({name: side["environments"][name].get("options") for name in shared} for side in (was, now))
-        return [*differences(before, after), *differences(was.get("models"), now["models"], "models")]
+        return [
+            *differences(before, after),
+            *differences(was.get("models"), self._old_players() | now["models"], "models"),
+        ]
 
     def _addressees(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.saved.run.inputs() for name in addressees(row, self._settings)))

@@ -42,7 +42,7 @@ class Budget:
         self._settings = components.settings
         self.is_limited = self._settings.max_cost is not None or self._settings.max_total_tokens is not None
         self._price_of = functools.cache(self._find_price)
-        roles = [(name, POLICY) for name, one in components.workloads.items() if one.agent.uses_model]
+        roles = [(name, POLICY) for name, one in components.workloads.items() if one.uses_policy]
         roles += [(name, role) for name in components.workloads for role in components.services.roles.get(name, ())]
         if self._settings.max_cost is not None:
             for name, role in roles:

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
+from gym_core.contracts.component import SHARED_MARK
 from gym_core.contracts.environment import Environment
 from gym_core.plan.components import Components
 from gym_core.plan.spec import HOSTED, Selection
@@ -44,6 +45,12 @@ def code_checksum(components: Components, selection: Selection) -> str:
                 roots |= paths
             else:  # The script or notebook of a class that was given in Python holds much else besides.
                 digest.update(repr(list(_compiled(vars(base).values(), set(), roots))).encode())
+    rewards = components.workloads[selection.name].rewards
+    for name, plugin in (rewards.plugins if rewards else {}).items():
+        if components.catalog.candidates("rewards", name) and (paths := _module_paths(type(plugin).__module__)):
+            roots |= paths
+        else:
+            digest.update(repr(list(_compiled(vars(type(plugin)).values(), set(), roots))).encode())
     for entry in selection.entries:
         if (folder := entry.plugin.folder) and selection.placement == "venv" and entry.get("target"):
             top = re.split(r"[.:]", entry.get("target"))[0]
@@ -124,7 +131,8 @@ def _compiled(values: Iterable[object], seen: set[int], roots: set[Path]) -> Ite
     The neighbouring modules that they use are added to `roots`.
     """
     for value in values:
-        function = inspect.unwrap(value) if isinstance(value, FunctionType) else None
+        is_code = isinstance(value, FunctionType) or SHARED_MARK in getattr(value, "__dict__", ())
+        function = inspect.unwrap(value) if is_code else None  # type: ignore[arg-type]
         if isinstance(function, FunctionType) and id(function) not in seen:
             seen.add(id(function))
             code = function.__code__

@@ -4,26 +4,30 @@ import asyncio
 import contextvars
 import dataclasses
 import weakref
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gym_core import jsonio
 from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
 from gym_core.datasets.materialize import Materializer, add_seed
 from gym_core.episode.outcomes import penalize
+from gym_core.episode.rewards import add_group_rewards
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, UsageError
 from gym_core.plan.sources import given_source
 from gym_core.run.background import Background, result_of
 from gym_core.run.budget import Budget
+from gym_core.run.group_rewards import lone_rollout_error
 from gym_core.run.run import plan_run
 from gym_core.run.scheduler import make_room_for, play_all
 from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, Row
 from gym_core.store.writer import Job
 
+Value = TypeVar("Value")
 Rows = Iterable[Mapping[str, Any]]
 
 _EACH_ROW_ONCE: dict[str, Any] = {
@@ -88,30 +92,49 @@ class Collector:
         """Return True if a higher reward is better in an environment, named as in its rollouts."""
         return all(one.reward_scale.higher_is_better for one in self._components.selections if one.name == environment)
 
-    def play(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
+    def play(self, rows: Rows, *, model: Model | None = None, score_groups: bool = True) -> list[Rollout]:
         """Return one rollout, scored or failed, for each row, in order. Give a row several times for a group.
 
         A row is one of `tasks`, or any that a task file could hold. `model` takes the policy's place in this call.
         Raises `GymError` once `max_cost` or `max_total_tokens`, which cover all calls of `play`, has been spent.
-        """
-        future = self._submit(rows, model)
-        try:
-            return result_of(future)
-        finally:
-            future.cancel()
 
-    async def play_async(self, rows: Rows, *, model: Model | None = None) -> list[Rollout]:
+        A trainer that spreads a group over several calls turns `score_groups` off, and calls that method itself.
+        """
+        return _wait_for(self._submit(rows, model, score_groups))
+
+    async def play_async(self, rows: Rows, *, model: Model | None = None, score_groups: bool = True) -> list[Rollout]:
         """Do the same as `play`, from any event loop. Cancelling it cancels its episodes."""
-        return await asyncio.wrap_future(self._submit(rows, model))
+        return await asyncio.wrap_future(self._submit(rows, model, score_groups))
+
+    def score_groups(self, rollouts: Sequence[Rollout]) -> None:
+        """Set in these rollouts what depends on a task's other rollouts: group rewards, and failures' penalties."""
+        _wait_for(self._started().submit(self._in_context(self._score_groups(rollouts))))
+
+    async def score_groups_async(self, rollouts: Sequence[Rollout]) -> None:
+        """Do the same as `score_groups`, from any event loop."""
+        await asyncio.wrap_future(self._started().submit(self._in_context(self._score_groups(rollouts))))
+
+    def group_rewards(self, environment: str) -> list[str]:
+        """Return the names of an environment's group rewards."""
+        self._started()
+        return list(self._components.workloads[environment].group_rewards)
 
     def _started(self) -> Background[None]:
         if self._background is None:
             raise GymError("Use a Collector in a with block.")
         return self._background
 
-    def _submit(self, rows: Rows, model: Model | None) -> Future[list[Rollout]]:
-        background = self._started()
-        return background.submit(self._play_all(self._lines(rows), model))
+    def _submit(self, rows: Rows, model: Model | None, score_groups: bool) -> Future[list[Rollout]]:
+        background, lines = self._started(), self._lines(rows)
+        if score_groups and any(one.group_rewards for one in self._components.workloads.values()):
+            metas = (jsonio.loads(line)[META] for line in lines)
+            self._refuse_lone_rollouts(Counter((meta["environment"], meta["task_id"]) for meta in metas))
+        return background.submit(self._in_context(self._play_all(lines, model, score_groups)))
+
+    def _refuse_lone_rollouts(self, sizes: Mapping[tuple[str, str], int]) -> None:
+        for (environment, _), size in sizes.items():
+            if size < 2 and (workload := self._components.workloads[environment]).group_rewards:
+                raise lone_rollout_error(workload, "Give each row several times")
 
     def _lines(self, rows: Rows) -> list[bytes]:
         if isinstance(rows, Mapping | str):
@@ -154,17 +177,38 @@ class Collector:
                         call.cancel()
                 await asyncio.gather(*self._calls, *self._episodes, return_exceptions=True)
 
-    async def _play_all(self, lines: list[bytes], model: Model | None) -> list[Rollout]:
-        playing = play_all(lines, lambda line: self._play(line, model), self._plan.settings.concurrency)
-        call = asyncio.create_task(playing, context=self._context.copy())
+    async def _in_context(self, work: Coroutine[Any, Any, Value]) -> Value:
+        """Await a call's work in a task that reaches the running components, and that closing the collector cancels."""
+        call = asyncio.create_task(work, context=self._context.copy())
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
-        rollouts = await call
+        return await call
+
+    async def _play_all(self, lines: list[bytes], model: Model | None, score_groups: bool) -> list[Rollout]:
+        rollouts = await play_all(lines, lambda line: self._play(line, model), self._plan.settings.concurrency)
         if refusal := next((one for one in rollouts if isinstance(one, GymError)), None):
             raise refusal
         played = [one for one in rollouts if isinstance(one, Rollout)]
-        penalize(played, {one.name: one.reward_scale.higher_is_better for one in self._components.selections})
+        if score_groups:
+            await self._score_groups(played)
         return played
+
+    async def _score_groups(self, rollouts: Sequence[Rollout]) -> None:
+        components, settings = self._components, self._plan.settings
+        groups: defaultdict[tuple[str, str], list[Rollout]] = defaultdict(list)
+        for rollout in rollouts:
+            if components.workloads[rollout.environment].group_rewards:
+                groups[rollout.environment, rollout.task_id].append(rollout)
+        self._refuse_lone_rollouts({key: len(group) for key, group in groups.items()})
+
+        async def score(group: list[Rollout]) -> None:
+            await add_group_rewards(group, components.workloads[group[0].environment], settings, self._threads)
+            if self._observe:
+                for rollout in group:
+                    self._observe(rollout)
+
+        await play_all(list(groups.values()), score, settings.concurrency)
+        penalize(rollouts, {one.name: one.reward_scale.higher_is_better for one in components.selections})
 
     async def _play(self, line: bytes, model: Model | None) -> Rollout | GymError:
         """Play one row. A spent budget is returned and not raised, so that the episodes in flight are not cancelled."""
@@ -192,6 +236,14 @@ class Collector:
             assert isinstance(rollout, Rollout)
         else:
             rollout = await components.episode(job, self._threads, retry=True, policy=model).play()
-        if self._observe:
+        if self._observe and not components.workloads[rollout.environment].group_rewards:  # Those are not yet final.
             self._observe(rollout)
         return rollout
+
+
+def _wait_for(future: Future[Value]) -> Value:
+    """Return a future's result, and cancel it if the wait is interrupted."""
+    try:
+        return result_of(future)
+    finally:
+        future.cancel()

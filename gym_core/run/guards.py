@@ -13,7 +13,7 @@ from gym_core.files import replacing
 from gym_core.plan.plan import Plan
 from gym_core.run.tally import Tally
 from gym_core.schema.rollout import POLICY, Failure
-from gym_core.store.files import Journal
+from gym_core.store.files import Journal, recover
 from gym_core.store.record import Record
 from gym_core.store.rows import META, StoredRow, from_row, response_as_graded
 from gym_core.store.stored import StoredRun
@@ -56,9 +56,9 @@ class FailureRate:
         self._latest.tasks.add(task_index)
         self._batches[job.position] = self._latest
 
-    def add_end(self, job: Job, has_failed: bool) -> None:
+    def add_end(self, position: int, has_failed: bool) -> None:
         """Count an episode that has ended. Raises `GymError` if the run is to stop."""
-        batch = self._batches.pop(job.position, None)
+        batch = self._batches.pop(position, None)
         if not (batch and has_failed):
             return
         batch.failed += 1
@@ -99,6 +99,11 @@ def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
             else:
                 kept.write(jsonio.dump_line(row))
                 recount.add(row)
+    if files.waiting.exists():
+        with replacing(files.waiting) as kept, contextlib.closing(Journal(files.failures)) as failures:
+            for row in recover(files.waiting, files.unreadable):
+                failure = _as_failure(row, problem, plan)
+                (failures.append if failure else kept.write)(jsonio.dump_line(failure or row))
     for row in StoredRun(files.rollouts).failure_rows():
         recount.add(row)
     recount.take_over(tally)

@@ -8,6 +8,7 @@ import shlex
 import shutil
 from array import array
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from gym_core import jsonio
@@ -21,7 +22,7 @@ from gym_core.run.scheduler import Scheduler
 from gym_core.schema.rollout import Rollout
 from gym_core.store.files import Journal, recover
 from gym_core.store.record import Record, now
-from gym_core.store.rows import DAMAGE, META, StoredRow, from_row, response_as_graded
+from gym_core.store.rows import DAMAGE, META, StoredRow, from_row, response_as_graded, verdict_of
 from gym_core.store.writer import START_AGAIN_HINT, Job, Writer, damaged_row
 
 
@@ -34,6 +35,7 @@ class ResumeRegrading:
         self._rows: dict[int, StoredRow] = {}
         """The stored rows that are being regraded, by position."""
         self._failures: list[bytes] = []
+        self._is_final = bytearray(plan.materializer.requested.total())
         self._regraded = self._moved = 0
 
     async def run(self, record: Record, earlier: Record, watchdog: Watchdog | None) -> str | None:
@@ -42,12 +44,14 @@ class ResumeRegrading:
         is_as_given = record.settings | {"resume": True} == earlier.settings | {"resume": True}
         self._trust = " --trust-run" if is_as_given else ""
         files, names = self._files, ", ".join(f"'{name}'" for name in self._changed)
-        if not (files.rollouts.exists() and files.rollouts.stat().st_size):
+        if not (stored := [file for file in (files.rollouts, files.waiting) if file.exists() and file.stat().st_size]):
             return None
-        with replacing(files.rollouts) as output, files.draft.open("rb") as inputs:
-            scheduler = Scheduler[Job, Rollout](self._episode, functools.partial(self._store, output))
-            jobs = self._jobs(inputs, output.write)
-            await scheduler.run(jobs, self._plan.most_at_once, [watchdog.beat()] if watchdog else [])
+        with contextlib.ExitStack() as stack:
+            for file in stored:
+                output, inputs = stack.enter_context(replacing(file)), stack.enter_context(files.draft.open("rb"))
+                scheduler = Scheduler[Job, Rollout](self._episode, functools.partial(self._store, output))
+                jobs = self._jobs(file, inputs, output.write)
+                await scheduler.run(jobs, self._plan.most_at_once, [watchdog.beat()] if watchdog else [])
             if self._moved:
                 kept = files.new_previous_folder() / files.rollouts.name
                 await asyncio.to_thread(shutil.copyfile, files.rollouts, kept)
@@ -62,10 +66,14 @@ class ResumeRegrading:
             f"and {self._moved:,} verdicts moved.{where}"
         )
 
-    def _jobs(self, inputs: BinaryIO, keep: Callable[[bytes], object]) -> Iterator[Job]:
+    def _jobs(self, file: Path, inputs: BinaryIO, keep: Callable[[bytes], object]) -> Iterator[Job]:
         offsets = array("q", itertools.accumulate(map(len, inputs), initial=0))
-        for row in recover(self._files.rollouts, self._files.unreadable):
-            position = self._writer.position_of(row, self._files.rollouts)
+        for row in recover(file, self._files.unreadable):
+            position = self._writer.position_of(row, file)
+            if file == self._files.rollouts:
+                self._is_final[position] = True
+            elif self._is_final[position]:  # After a kill, a final row may still be among the waiting ones.
+                continue
             if (name := row[META]["environment"]) not in self._changed:
                 keep(jsonio.dump_line(row))
                 continue
@@ -73,7 +81,8 @@ class ResumeRegrading:
                 raise GymError(
                     f"Cannot resume {self._files.rollouts}: the code of '{name}' has changed. {START_AGAIN_HINT}"
                 )
-            if roles := list(self._plan.components.services.roles.get(name, ())):
+            players = self._plan.components.workloads[name].players
+            if roles := [one for one in self._plan.components.services.roles.get(name, ()) if one not in players]:
                 raise self._refusal(name, f"would call the {roles[0]} model")
             self._rows[position] = row
             inputs.seek(offsets[position])
@@ -103,7 +112,9 @@ class ResumeRegrading:
             raise self._refusal(rollout.environment, f"is not possible here, since {rollout.failure.message}", advice)
         row = self._plan.components.row_of(job, rollout)
         self._regraded += 1
-        self._moved += any(row.get(key) != stored.get(key) for key in ("reward", "mask_sample"))
+        # The resume that follows scores each group again.
+        before = verdict_of(stored).without_parts(self._plan.components.workloads[rollout.environment].group_rewards)
+        self._moved += (row.get("reward"), row.get("mask_sample")) != (before.reward, before.masked)
         if rollout.failure:  # The resume that follows grades it once more, from these turns.
             self._failures.append(jsonio.dump_line(row))
         else:

@@ -25,7 +25,7 @@ from gym_core.results.summary import Summary
 from gym_core.run.budget import OUTSIDE_ROWS, check_prices
 from gym_core.run.code_changes import changed_environments, code_checksum
 from gym_core.run.guards import BrokenTool, FailureRate, ServedModels, check_tools, withdraw_rewards
-from gym_core.run.scheduler import JobEpisode, JobResult, Playable, Scheduler, make_room_for
+from gym_core.run.scheduler import JobEpisode, JobResult, Playable, Scheduler, make_room_for, play_all
 from gym_core.run.tally import Progress, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
@@ -33,6 +33,8 @@ from gym_core.store.rows import DAMAGE, META, TASK_INDEX, StoredRow, from_row
 from gym_core.store.writer import FinishedRow, Job, Writer, damaged_row
 
 if TYPE_CHECKING:
+    from gym_core.run.group_rewards import GroupRewards
+    from gym_core.run.probes import TaskKey
     from gym_core.workers.pool import WorkerPool
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,12 @@ def plan_run(keywords: Mapping[str, Any]) -> Plan:
     if settings.dry_run:
         raise UsageError("A run always collects rollouts, so it has no dry_run. gym env validate checks one.")
     check_prices(settings)
+    if settings.pdb:
+        if settings.chosen_executor or settings.no_serve:
+            raise UsageError(
+                "--pdb plays one episode at a time in this process. Drop --workers, --executor and --no-serve."
+            )
+        settings = settings.model_copy(update={"concurrency": 1})
     if settings.target:
         from gym_core.run.targets import plan_for_target
 
@@ -111,9 +119,18 @@ class Run:
         self._tally: Tally | None = None
         self._workers: WorkerPool | None = None
         self._watchdog: Watchdog | None = None
+        self._groups: GroupRewards | None = None
+        self._shown_failures: set[tuple[str, str | None]] = set()
         self._code = {one.name: code_checksum(plan.components, one) for one in plan.components.selections}
         self._notes: list[str] = []
         self._executor = None
+        if plan.settings.pdb:
+            self._on_progress = None  # The debugger needs the terminal.
+            for one in plan.components.selections:
+                if one.placement != "inline":
+                    raise UsageError(
+                        f"--pdb cannot stop in '{one.name}', whose placement is {one.placement}, not inline."
+                    )
         if name := plan.settings.chosen_executor:
             from gym_core.workers.launch import build_executor
 
@@ -123,7 +140,7 @@ class Run:
     def watched(self, role: str) -> Iterator[None]:
         """Have a watchdog name any plugin that freezes this process. See `Watchdog.started` for the `role`."""
         plays_here = not self._executor and any(one.placement == "inline" for one in self._components.selections)
-        if not plays_here or threading.current_thread() is not threading.main_thread():
+        if not plays_here or self.plan.settings.pdb or threading.current_thread() is not threading.main_thread():
             yield
             return
         with Watchdog.started(self.plan.files.stalls, self.plan.settings.tool_timeout_seconds, role) as self._watchdog:
@@ -135,7 +152,8 @@ class Run:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self.plan.files.claim())
-                await stack.enter_async_context(self._components.running(self._threads, self._materialize))
+                running = self._components.running(self._threads, self._materialize, plays_episodes=not self._executor)
+                await stack.enter_async_context(running)
                 if self._executor and self.plan.most_at_once:
                     from gym_core.workers.launch import start_workers
 
@@ -158,6 +176,10 @@ class Run:
             lines = self._without_secrets(plan.materializer.lines(await self._threads.call(plan.sources)))
         with plan.files.draft.open("wb") as draft:
             await for_each(lines, draft.write)
+        if any(one.group_rewards for one in self._components.workloads.values()):
+            from gym_core.run.group_rewards import GroupRewards
+
+            self._groups = await self._threads.call(GroupRewards, plan, self._threads)
         if plan.materializer.has_repeats:
             self._components.expect_repeats()
         make_room_for(plan.most_at_once, required=not self._executor)
@@ -200,6 +222,10 @@ class Run:
                 finally:
                     if stopped := tally.budget.count_open_turns(writer.open_turns()):
                         self._notes.append(f"{stopped:,} unfinished rollout(s) keep their turns for a resume.")
+                    if held := len(writer.held_positions()):
+                        self._notes.append(
+                            f"{held:,} graded rollout(s) are kept until a resume completes their groups."
+                        )
                     writer.tidy()
             check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS_AT_END)
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
@@ -232,17 +258,25 @@ class Run:
             if note := await regrading.run(record, earlier, self._watchdog):
                 self._notes.append(note)
             plan.files.stalls.unlink(missing_ok=True)
+        if earlier and self._groups:
+            await self._threads.call(self._groups.reopen)
 
         if earlier and earlier.status == "running" and plan.files.turns.exists() and not self._executor:
             log.info("The last start was killed. If a stored tool call crashes this one too, add --workers 2.")
 
         def add(row: StoredRow) -> None:
             tally.add(row)
+            if self._groups:
+                self._groups.add(row, is_held=False)
             if earlier and earlier.format_version == 1:
                 self._served.add_unrecorded(row)
 
         rows = writer.begin(record, earlier, partial(self._add_stored_row, tally.budget.add_row))
         await for_each(rows, partial(self._add_stored_row, add))
+        if self._groups:
+            for row in map(writer.held_row, writer.held_positions()):
+                tally.budget.add_row(row)
+                self._groups.add(row, is_held=True)
 
     def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         self._served.check_policy(environment, model)
@@ -268,6 +302,7 @@ class Run:
         failure_rate = FailureRate(settings.max_failure_rate)
         observe = components.catalog.observer()
         budget_error: GymError | None = None
+        groups = self._groups
 
         def new_episode(job: Job) -> Playable[JobResult]:
             episode: JobEpisode
@@ -286,23 +321,47 @@ class Run:
             else:
                 row, line = components.row_of(job, result), None
             self._served.check_row(row)
-            writer.store(row, line)
-            tally.add(row)
+            if groups and groups.waits(row):
+                writer.hold(row, line)
+                tally.budget.add_row(row)
+            else:
+                writer.store(row, line)
+                tally.add(row)
             return row
 
         async def finish(job: Job, result: JobResult) -> None:
             row = keep(job, result)
             if tally.budget.is_limited:
                 tally.budget.release()
+            is_held = bool(groups and groups.waits(row))
+            completes_group = groups and groups.add(row, is_held)
+            if not is_held:
+                await announce(row, None if isinstance(result, FinishedRow) else result)
+            if completes_group:
+                await finish_group((row[META]["environment"], row.task_index))
+
+        async def finish_group(key: "TaskKey") -> None:
+            assert groups
+            rows = await groups.final_rows(key, writer)
+            for row in rows:
+                writer.store(row)
+                tally.add(row, is_paid=True)
+            for row in rows:
+                await announce(row, None)
+
+        async def announce(row: StoredRow, rollout: Rollout | None) -> None:
+            """Show a stored row to the checks that stop a run, to the observers and to the stream's reader."""
             if "tool_errors" in row[META]:
                 check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS)
+            if is_failure := row.is_failure:
+                self._show_traceback(row)
             if observe or deliver:
-                rollout = from_row(row) if isinstance(result, FinishedRow) else result
+                rollout = rollout or from_row(row)
                 if observe:
                     observe(rollout)
                 if deliver:
                     await deliver(rollout)
-            failure_rate.add_end(job, row.is_failure)
+            failure_rate.add_end(row[META]["position"], is_failure)
 
         def affordable(jobs: Iterator[JobOrWait]) -> Iterator[JobOrWait]:
             nonlocal budget_error
@@ -319,6 +378,8 @@ class Run:
             missing = await self._choose_jobs(stored, writer, tally) if self._choose_jobs else stored
             jobs = tally.probes.filter(missing) if tally.probes else missing
             jobs = affordable(jobs) if tally.budget.is_limited else jobs
+            if groups:  # An earlier start may have ended while it scored a group.
+                await play_all(groups.held(complete_only=True), finish_group, settings.concurrency)
             scheduler = Scheduler(new_episode, finish, keep)
             alongside = [self._report(tally, scheduler), self._sync(writer, record)]
             if self._workers:
@@ -326,10 +387,19 @@ class Run:
             if self._watchdog:
                 alongside.append(self._watchdog.beat())
             await scheduler.run(jobs, min(settings.concurrency, tally.requested - tally.scored), alongside)
+        if groups and not budget_error:  # A regrading does not play the rollouts that its stored run lacks.
+            await play_all(groups.held(complete_only=False), finish_group, settings.concurrency)
         if self._on_progress:
             self._on_progress(tally.progress(0))
         if budget_error:
             raise budget_error
+
+    def _show_traceback(self, failure: StoredRow) -> None:
+        """Log, for `-v`, the traceback of the first failure of each type and place."""
+        kind = failure.failure("type"), failure.meta.get("failure_place")
+        if kind not in self._shown_failures and failure.failure("traceback"):
+            self._shown_failures.add(kind)
+            log.debug("%s failed:\n%s", failure.label.capitalize(), failure.failure("traceback").rstrip())
 
     async def _metrics_from_servers(self) -> dict[str, dict[str, Any]]:
         """Return the metrics of each environment whose server computes its own."""

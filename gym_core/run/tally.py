@@ -72,9 +72,11 @@ class Tally:
         """Keep the spending, the retries and the clock of an earlier count of this run."""
         self.budget, self._retry_counter, self._started = earlier.budget, earlier._retry_counter, earlier._started
 
-    def add(self, row: StoredRow) -> None:
+    def add(self, row: StoredRow, is_paid: bool = False) -> None:
+        """Count a stored row. With `is_paid`, the budget has already counted its model calls."""
         self._totals.add(row)
-        self.budget.add_row(row)
+        if not is_paid:
+            self.budget.add_row(row)
         if self.probes:
             self.probes.add(row)
         if row.is_failure:

@@ -13,6 +13,8 @@ from gym_core import jsonio
 
 Item = dict[str, Any]
 
+PLAYER = "player"
+"""In an episode with several players, the key of an item that names the player whose conversation it belongs to."""
 
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
@@ -68,6 +70,11 @@ def call_output(call: ToolCall, output: str) -> Item:
 def from_model(item: Item) -> bool:
     """Return True if the model wrote this item, and False if a tool or a user did."""
     return item.get("role", "assistant") == "assistant" and item.get("type") not in _RESULTS
+
+
+def without_player(item: Item) -> Item:
+    """Return an item as its player saw it, without the key that names that player."""
+    return {key: value for key, value in item.items() if key != PLAYER}
 
 
 def text_of(content: Any) -> str:

@@ -14,6 +14,8 @@ from gym_core.schema.request import Wire
 
 _COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 _NUMBERS = frozenset({int, float})
+USAGE_BY_PLAYER = "usage_by_player"
+"""The field of a response with several players that holds each one's token counts."""
 _CUT_OFF = ("max_output_tokens", "context_overflow", "repetition", "content_filter", "incomplete")
 """The reasons for which a model stops in the middle of its message."""
 
@@ -139,6 +141,16 @@ class Response(Wire):
     def as_finished(self) -> Self:
         """Return the response without the mark that it was cut short, so that its `text` is all that was said."""
         return self.model_copy(update={"incomplete_details": None}) if self.incomplete_details else self
+
+    def of_player(self, player: str) -> tuple[list[Item], Self]:
+        """Return what one of several players was told before its first turn, and its own response from there on."""
+        own = [items.without_player(item) for item in self.output if item.get(items.PLAYER) == player]
+        start = next((at for at, item in enumerate(own) if items.from_model(item)), len(own))
+        fields: dict[str, Any] = self.to_dict() | {"output": own[start:]}
+        fields["usage"] = fields.pop(USAGE_BY_PLAYER, {}).get(player)
+        if self.output and self.output[-1].get(items.PLAYER) != player:  # Only the last to move can be cut short.
+            fields |= {"status": "completed", "incomplete_details": None}
+        return own[:start], self.model_validate(fields)
 
     def _split_message(self, message: Item) -> tuple[str, str]:
         """Return the reasoning and the answer in one of the model's messages."""

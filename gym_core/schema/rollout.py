@@ -1,8 +1,10 @@
 """The record of one episode, and the group of a task's rollouts that a trainer compares."""
 
 import statistics
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
+from gym_core.errors import GymError
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.task import Task
@@ -30,6 +32,8 @@ UNANSWERED = frozenset({"failed", "context_overflow", "cancelled"})
 
 
 _EPSILON = 1e-6
+_DIGITS = 12
+"""Returns are rounded to this many digits, so that the error of a subtraction is never taken for a signal."""
 
 
 @dataclass(slots=True)
@@ -37,7 +41,7 @@ class ModelCall:
     """One request to a model, with all its retries. A count that the model did not give is None."""
 
     role: str
-    """`policy`, or the role given to `model_for`, such as `judge`."""
+    """`policy`, the role given to `model_for`, such as `judge`, or the name of a player that is another model."""
     seconds: float = 0.0
     """The time from the request to the answer, waiting included."""
     ended: str = "completed"
@@ -45,7 +49,7 @@ class ModelCall:
     input_tokens: int | None = None
     output_tokens: int | None = None
     items: int | None = None
-    """For the policy: how many output items it made. They are the model's next items in the transcript."""
+    """For the policy or a player: how many output items it made. They are the next such items in the transcript."""
     cached_tokens: int | None = None
     """The part of the input that came from the server's cache, if any did."""
     reasoning_tokens: int | None = None
@@ -60,6 +64,13 @@ class ModelCall:
     """The model that answered, for a role other than the policy. The policy's name is in the response."""
     replayed: bool = False
     """True if the row of an earlier, failed attempt holds this call too. It was made, and is paid for, once."""
+    player: str | None = None
+    """The player whose turn this is, in an episode that has several."""
+
+    @property
+    def is_turn(self) -> bool:
+        """True if the call got an answer that is in the transcript, unlike a judge's call or a failed one."""
+        return self.items is not None and self.ended not in UNANSWERED
 
 
 @dataclass(slots=True, frozen=True)
@@ -71,6 +82,8 @@ class ToolErrorRecord:
     """The name of the exception's class."""
     place: str
     """The file and line in the tool, as `path:line`."""
+    player: str | None = None
+    """The player that made the call, in an episode that has several."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -85,10 +98,14 @@ class Failure:
     traceback: str | None = None
     http_status: int | None = None
     response_body: str | None = None
+    place: str | None = None
+    """The file and line in the plugin's own code at which it was raised, as `path:line`."""
     recurred: bool = False
     """True if the same turns of the policy were tried again and failed in the same way."""
     penalty: float | None = None
     """The reward that a failure which recurred takes in training: the worst in its group."""
+    player_penalties: dict[str, float] = field(default_factory=dict)
+    """The same for each of several players."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -130,11 +147,20 @@ class Rollout:
     """The exceptions that tools raised, other than `ToolError`."""
     restarts: int = 0
     """How often turns of the policy were discarded and sampled again, because a replay gave other observations."""
+    players: dict[str, str] = field(default_factory=dict)
+    """In an episode with several players, the role of the model that played each: `policy`, or the player's name."""
+    player: str | None = None
+    """The player, in a rollout that `of_player` has returned."""
 
     @property
     def reward(self) -> float | None:
-        """The verdict's reward, or None for a failure."""
+        """The total reward, or None for a failure."""
         return self.verdict.reward if self.verdict else None
+
+    @property
+    def verify_reward(self) -> float | None:
+        """The reward that `verify` gave, before any other was added, or None for a failure."""
+        return self.verdict.verify_reward if self.verdict else None
 
     @property
     def training_reward(self) -> float | None:
@@ -147,6 +173,37 @@ class Rollout:
     def truncated(self) -> bool:
         return self.stop_reason in TRUNCATIONS
 
+    @property
+    def policy_players(self) -> list[str]:
+        """The players that the policy played."""
+        return [name for name, role in self.players.items() if role == POLICY]
+
+    def of_player(self, player: str) -> "Rollout":
+        """Return the episode as one of its players saw it, with that player's conversation, calls and reward."""
+        if player not in self.players:
+            raise GymError(f"This rollout has no player '{player}'. Its players: {', '.join(self.players) or 'none'}.")
+        opening, response = self.response.of_player(player)
+        calls = [call for call in self.calls if call.player == player]
+        verdict, failure = self.verdict, self.failure
+        is_cut_short_elsewhere = self.truncated and response.status != "incomplete"
+        return replace(
+            self,
+            request=self.request.extended(opening),
+            response=response,
+            verdict=verdict and replace(verdict.players[player], masked=verdict.masked),
+            failure=failure and replace(failure, penalty=failure.player_penalties.get(player)),
+            stop_reason="completed" if is_cut_short_elsewhere else self.stop_reason,
+            steps=len(calls),
+            calls=calls,
+            tool_errors=[error for error in self.tool_errors if error.player == player],
+            players={},
+            player=player,
+        )
+
+    def by_player(self) -> "dict[str | None, Rollout]":
+        """Return the rollout of each player that the policy played. An ordinary rollout gives `{None: itself}`."""
+        return {name: self.of_player(name) for name in self.policy_players} if self.players else {self.player: self}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
@@ -158,16 +215,55 @@ class Group:
 
     @property
     def has_signal(self) -> bool:
-        """True if the training rewards are not all the same."""
-        return len(set(self._rewards()) - {None}) > 1
+        """True if the training rewards are not all the same. With several players, that is so for any of them."""
+        return any(_differ([one.training_reward for one in group.rollouts]) for group in self.by_player().values())
+
+    def by_player(self) -> "dict[str | None, Group]":
+        """Return the group of each player that the policy played. An ordinary group gives `{None: an equal group}`."""
+        views = [one.by_player() for one in self.rollouts]
+        return {
+            player: replace(self, rollouts=[one[player] for one in views]) for player in (views[0] if views else ())
+        }
 
     def advantages(self, scale: bool = True) -> list[float | None]:
         """Return how much better each rollout is than the group's mean: with `scale`, in sample standard deviations.
 
         A rollout with no `training_reward` gets None, and is in neither the mean nor the deviation.
         """
-        rewards = self._rewards()
-        if not self.has_signal:
+        return self._normalized([one.training_reward for one in self._of_one_player()], scale)
+
+    def turn_advantages(self, scale: bool = True) -> list[list[float] | None]:
+        """Return an advantage for each turn of each rollout, or None for a rollout with no `training_reward`.
+
+        A turn's return is the rollout's reward less the step rewards of its earlier turns, on which the turn had no
+        effect. The group's returns at each turn are compared as `advantages` compares rewards, so without step rewards
+        every turn has its rollout's advantage.
+        """
+        rollouts = self._of_one_player()
+        counts = [sum(call.is_turn for call in one.calls) for one in rollouts]
+        returns = [one.training_reward for one in rollouts]
+        found: list[list[float] | None] = [None if one is None else [] for one in returns]
+        for turn in range(max(counts, default=0)):
+            for at, advantage in enumerate(self._normalized(returns, scale)):
+                own, left, verdict = found[at], returns[at], rollouts[at].verdict
+                if own is None or left is None or advantage is None or turn >= counts[at]:
+                    continue
+                own.append(advantage)
+                if verdict and turn < len(verdict.step_rewards):
+                    returns[at] = round(left - verdict.step_rewards[turn], _DIGITS)
+        return found
+
+    def _of_one_player(self) -> list[Rollout]:
+        groups = self.by_player()
+        if len(groups) > 1:
+            raise GymError(
+                f"The policy played {len(groups)} players, and advantages are computed within a player. "
+                "Take them from each group of by_player()."
+            )
+        return next(iter(groups.values()), self).rollouts
+
+    def _normalized(self, rewards: list[float | None], scale: bool) -> list[float | None]:
+        if not _differ(rewards):
             return [None if reward is None else 0.0 for reward in rewards]
         counted = [reward for reward in rewards if reward is not None]
         mean = statistics.fmean(counted)
@@ -175,5 +271,6 @@ class Group:
         sign = 1 if self.higher_is_better else -1
         return [None if reward is None else sign * (reward - mean) / unit for reward in rewards]
 
-    def _rewards(self) -> list[float | None]:
-        return [one.training_reward for one in self.rollouts]
+
+def _differ(rewards: Sequence[float | None]) -> bool:
+    return len(set(rewards) - {None}) > 1

@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -19,6 +19,7 @@ from gym_core.store.rows import StoredRow
 log = logging.getLogger(__name__)
 
 _QUALITY, _VERDICTS = "quality_summary.json", "rollout_verdicts.jsonl"
+_COMPACT_ABOVE = 64 * 2**20
 
 
 class RunFiles:
@@ -43,6 +44,7 @@ class RunFiles:
         self.record = self._beside("_run.json")
         self.status = self._beside("_batch_status.json")
         self.turns = self._beside("_open_turns.log")
+        self.waiting = self._beside("_open_groups.log")
         self.stalls = self._beside("_stalled_calls.log")
         self.unreadable = self._beside("_unreadable.txt")
         self.quality, self.verdicts = self.sibling(_QUALITY), self.sibling(_VERDICTS)
@@ -105,7 +107,7 @@ class RunFiles:
     def move_aside(self) -> None:
         """Move an earlier run's files into a new folder."""
         # The record goes last: until then, an interrupted move still leaves a run that can be resumed.
-        minor = (self.metrics, self.status, self.unreadable, self.turns, self.stalls)
+        minor = (self.metrics, self.status, self.unreadable, self.turns, self.waiting, self.stalls)
         existing = [file for file in (*minor, self.failures, self.rollouts, self.inputs, self.record) if file.exists()]
         if not existing:
             return
@@ -177,6 +179,77 @@ class Journal:
                 self.sync()
         finally:
             os.close(self._file)
+
+
+class RolloutLog:
+    """A file of lines that are kept for rollouts until they are scored, such as turns. Only offsets are in memory."""
+
+    def __init__(self, path: Path, is_scored: Sequence[int], position_in: Callable[[bytes], int]) -> None:
+        """Open the file, and find its lines for the positions that are not yet scored. `position_in` reads a line."""
+        self._spans: dict[int, list[tuple[int, int]]] = {}
+        """The offset and length of each line, by position."""
+        self.journal = Journal(path)
+        offset = 0
+        with path.open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError, TypeError, LookupError):  # A kill can leave a torn line.
+                    if line.endswith(b"\n") and not is_scored[position := position_in(line)]:
+                        self._spans.setdefault(position, []).append((offset, len(line)))
+                offset += len(line)
+        self._compact_at = _COMPACT_ABOVE
+        if offset:
+            self.compact()
+
+    def __contains__(self, position: int) -> bool:
+        return position in self._spans
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._spans)
+
+    def add(self, position: int, line: bytes) -> None:
+        offset = self.journal.size
+        self.journal.append(line)
+        self._spans.setdefault(position, []).append((offset, len(line)))
+
+    def lines_of(self, position: int) -> list[bytes]:
+        return [self.journal.read(offset, length) for offset, length in self._spans.get(position, ())]
+
+    def forget(self, position: int) -> None:
+        """Drop the lines of a rollout that has been scored."""
+        self._spans.pop(position, None)
+
+    @property
+    def is_due_for_compaction(self) -> bool:
+        return self.journal.size > self._compact_at
+
+    def compact(self) -> None:
+        """Rewrite the file with only the lines that are still kept."""
+        spans: dict[int, list[tuple[int, int]]] = {}
+        offset = 0
+        with replacing(self.journal.path, durably=False) as file:
+            for position in self._spans:
+                spans[position] = []
+                for line in self.lines_of(position):
+                    spans[position].append((offset, file.write(line)))
+                    offset += len(line)
+        self.journal.close(durably=False)
+        self.journal, self._spans = Journal(self.journal.path), spans
+        self._compact_at = max(_COMPACT_ABOVE, 4 * offset)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._spans
+
+    def close(self) -> None:
+        """Leave only the lines that are still kept, and no file if there are none."""
+        try:
+            if self.is_empty:
+                self.journal.path.unlink(missing_ok=True)
+            else:
+                with contextlib.suppress(OSError):  # On a full disk, the longer file serves as well.
+                    self.compact()
+        finally:
+            self.journal.close(durably=not self.is_empty)
 
 
 def read_lines(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes, StoredRow | ValueError | None]]:

@@ -15,7 +15,7 @@ from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord
 from gym_core.schema.task import Task
-from gym_core.schema.verdict import Verdict
+from gym_core.schema.verdict import VERIFY, Verdict
 
 Row = dict[str, Any]
 
@@ -31,6 +31,12 @@ ENVIRONMENT_SERVER = "_ng_environment_server"
 FAILURE_CLASS = "_ng_failure_class"
 ROLLOUT_ID = "_ng_rollout_id"
 PROVENANCE = "_ng_atif_provenance"
+REGRADED = "regraded"
+"""The key in a regraded row's `_gym` block. It holds `was`, the earlier grade, and any `divergence`."""
+WEIGHTS = "weights"
+"""The key in `_gym` for the weight of each part of the reward. A row whose reward is `verify`'s alone lacks it."""
+VERIFY_REWARD = "verify_reward"
+"""The field with `verify`'s own reward in a server's reply to NeMo Gym's clients, which has no `_gym` block."""
 
 OF_THE_EPISODE = ("agent_ref", "ng_trajectory", "ng_model_call_capture", "ng_perf", ROLLOUT_ID, PROVENANCE)
 """The fields of a row that no grader has a say in."""
@@ -69,6 +75,7 @@ _RARE_CALL_FIELDS = (
     "refusal",
     "model",
     "replayed",
+    "player",
 )
 _rare_fields = operator.attrgetter(*_RARE_CALL_FIELDS)
 
@@ -167,6 +174,18 @@ class StoredRow(Row):
         reward = self.get("reward")
         has_reward = isinstance(reward, _NUMBERS) and abs(reward) < math.inf
         return has_reward and type(self.get(TASK_INDEX)) is type(self.get(ROLLOUT_INDEX)) is int
+
+    @property
+    def verify_reward(self) -> float:
+        """The reward that `verify` gave, before any other was added. The row must be scored."""
+        return float(self["reward_components"][VERIFY] if self.has_parts else self["reward"])
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether other rewards were added to `verify`'s. Its own is then the component `verify`."""
+        if META in self:
+            return WEIGHTS in self[META]
+        return VERIFY_REWARD in self and VERIFY in (self.get("reward_components") or ())
 
     @property
     def is_masked(self) -> bool:
@@ -279,14 +298,20 @@ def to_row(
     if rollout.calls:
         meta["calls"] = list(map(stored_call, rollout.calls))
     if rollout.tool_errors:
-        meta["tool_errors"] = list(map(asdict, rollout.tool_errors))
+        meta["tool_errors"] = [
+            {name: value for name, value in asdict(error).items() if value is not None} for error in rollout.tool_errors
+        ]
     if rollout.restarts:
         meta["restarts"] = rollout.restarts
+    if rollout.players:
+        meta["players"] = rollout.players
+    if rollout.player:
+        meta["player"] = rollout.player
     if verdict:
         row["reward"], row["mask_sample"] = verdict.reward, verdict.masked
         row["failure_kind"] = row["failure_reason"] = None
-        if verdict.components:
-            row["reward_components"] = verdict.components
+        if verdict.components or verdict.step_rewards or verdict.players:
+            put_rewards(verdict, row, meta)
         row |= verdict.details
         meta["details"] = list(verdict.details)
     else:
@@ -294,6 +319,8 @@ def to_row(
         row |= failure_fields(rollout.failure, secrets)
         if rollout.failure.recurred:
             meta["recurred"] = True
+        if rollout.failure.place:
+            meta["failure_place"] = rollout.failure.place
     for name, value in rollout.task:
         if name in row or name in RESERVED:
             meta.setdefault("displaced_task_fields", {})[name] = value
@@ -307,6 +334,33 @@ def to_row(
     row["_ng_result_type"] = names.environment_server_type
     row[META] = meta
     return StoredRow(without(row, secrets))
+
+
+def put_rewards(verdict: Verdict, row: Row, meta: Row) -> None:
+    """Write a verdict's reward and its parts into a row and that row's `_gym` block."""
+    row["reward"] = verdict.reward
+    if verdict.components:
+        row["reward_components"] = verdict.components
+    if verdict.weights:
+        meta[WEIGHTS] = verdict.weights
+    if verdict.step_rewards:
+        meta["step_rewards"] = verdict.step_rewards
+    if verdict.players:
+        meta["player_verdicts"] = {name: one.to_dict() for name, one in verdict.players.items()}
+
+
+def verdict_of(row: StoredRow) -> Verdict:
+    """Return the verdict in a scored row."""
+    meta = row.meta
+    return Verdict(
+        row["reward"],
+        components=row.get("reward_components") or {},
+        details=row.details,
+        masked=row.is_masked,
+        weights=meta.get(WEIGHTS, {}),
+        step_rewards=meta.get("step_rewards", []),
+        players={name: Verdict.from_dict(one) for name, one in meta.get("player_verdicts", {}).items()},
+    )
 
 
 def stored_call(call: ModelCall) -> Row:
@@ -397,12 +451,13 @@ def from_row(stored: Mapping[str, Any]) -> Rollout:
         calls=[ModelCall(**{name: one[name] for name in one.keys() & _CALL_FIELDS}) for one in meta.get("calls", ())],
         tool_errors=[ToolErrorRecord(**one) for one in meta.get("tool_errors", ())],
         restarts=meta.get("restarts", 0),
+        players=meta.get("players", {}),
+        player=meta.get("player"),
     )
     if row.is_failure:
         failure = {name: row[key] for name in _FAILURE_FIELDS if (key := f"_ng_failure_{name}") in row}
         rollout.failure = Failure(**{"stage": "agent", "type": row[FAILURE_CLASS], "message": ""} | failure)
-        rollout.failure.recurred = meta.get("recurred", False)
+        rollout.failure.recurred, rollout.failure.place = meta.get("recurred", False), meta.get("failure_place")
     else:
-        components, masked = row.get("reward_components") or {}, row.is_masked
-        rollout.verdict = Verdict(row["reward"], components=components, details=details, masked=masked)
+        rollout.verdict = verdict_of(row)
     return rollout

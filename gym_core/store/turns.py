@@ -4,23 +4,19 @@ A turn is written as soon as the model has answered, so no stop, crash or failur
 file is removed once every rollout that it mentions has been scored.
 """
 
-import contextlib
 import itertools
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 from gym_core import jsonio
-from gym_core.files import replacing
-from gym_core.schema.items import Item, from_model
-from gym_core.schema.response import Response, Usage
-from gym_core.schema.rollout import POLICY, UNANSWERED, ModelCall
-from gym_core.store.files import Journal
+from gym_core.schema.items import PLAYER, Item, from_model, without_player
+from gym_core.schema.response import USAGE_BY_PLAYER, Response, Usage
+from gym_core.schema.rollout import ModelCall
 from gym_core.store.rows import META, PARAMS, Row, StoredRow, stored_call
 
-_COMPACT_ABOVE = 64 * 2**20
 _INCIDENTAL = re.compile(rb"gym-agent-\w+|Wall time: [\d.]+|Chunk ID: \w+|<current_date>[\d-]+")
 """Text that an agent's program changes on every start: its temporary folder, the date, and Codex's call notes."""
 
@@ -136,21 +132,24 @@ def checksum_of_new_items(conversation: Sequence[Item]) -> int:
 def turns_in(row: StoredRow) -> Iterator[StoredTurn]:
     """Rebuild the turns from a failure row. A regraded or a served rollout has none in the file of turns."""
     meta, response = row[META], row["response"]
-    calls = [one for one in meta.get("calls", ()) if one["role"] == POLICY and one["ended"] not in UNANSWERED]
-    conversation, rest = list(row[PARAMS]["input"]), response["output"]
-    observed = checksum(conversation)
-    for step, stored in enumerate(calls, 1):
-        call = ModelCall(**stored | {"replayed": False})
-        output, rest = rest[: call.items], rest[call.items :]
+    calls = [ModelCall(**stored | {"replayed": False}) for stored in meta.get("calls", ())]
+    conversations: defaultdict[str | None, list[Item]] = defaultdict(lambda: list(row[PARAMS]["input"]))
+    observed, rest = checksum(row[PARAMS]["input"]), response["output"]
+    for step, call in enumerate((call for call in calls if call.is_turn), 1):
+        said = list(itertools.takewhile(lambda item: not from_model(item), rest))
+        for item in said:
+            conversations[item.get(PLAYER) if call.player else None].append(item)
+        observed, rest = checksum(said, observed), rest[len(said) :]
+        output, rest = [without_player(item) for item in rest[: call.items]], rest[call.items :]
         if not all(map(from_model, output)):  # The agent has rewritten the transcript.
             return
         turn = response | {"output": output, "usage": _usage_of(call), "status": "completed"}
         turn["incomplete_details"] = None if call.ended == "completed" else {"reason": call.ended}
-        asked, attempt = checksum_of_new_items(conversation), row.attempt
+        turn.pop(USAGE_BY_PLAYER, None)
+        asked, attempt = checksum_of_new_items(conversations[call.player]), row.attempt
         counts = (meta["environment"], meta["position"], attempt, step, asked, observed)
         yield StoredTurn(*counts, call.seconds, meta.get("restarts", 0), call, Response(**turn))
-        said = list(itertools.takewhile(lambda item: not from_model(item), rest))
-        conversation, rest, observed = [*conversation, *output, *said], rest[len(said) :], checksum(said, observed)
+        conversations[call.player] += output
 
 
 def _usage_of(call: ModelCall) -> Usage | None:
@@ -158,74 +157,3 @@ def _usage_of(call: ModelCall) -> Usage | None:
         return None
     total = call.input_tokens + call.output_tokens
     return Usage(input_tokens=call.input_tokens, output_tokens=call.output_tokens, total_tokens=total)
-
-
-class TurnLog:
-    """The file of turns. Only the offset of each turn of an unscored rollout is kept in memory."""
-
-    def __init__(self, path: Path, is_scored: Sequence[int]) -> None:
-        """Open the file, and find its turns for the positions that are not yet scored."""
-        self._spans: dict[int, list[tuple[int, int]]] = {}
-        """The offset and length of each line, by position."""
-        self.journal = Journal(path)
-        offset = 0
-        with path.open("rb") as lines:
-            for line in lines:
-                with contextlib.suppress(ValueError, TypeError, LookupError):  # A kill can leave a torn line.
-                    if line.endswith(b"\n") and not is_scored[position := StoredTurn.from_line(line).position]:
-                        self._spans.setdefault(position, []).append((offset, len(line)))
-                offset += len(line)
-        self._compact_at = _COMPACT_ABOVE
-        if offset:
-            self.compact()
-
-    def __contains__(self, position: int) -> bool:
-        return position in self._spans
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._spans)
-
-    def add(self, position: int, line: bytes) -> None:
-        offset = self.journal.size
-        self.journal.append(line)
-        self._spans.setdefault(position, []).append((offset, len(line)))
-
-    def lines_of(self, position: int) -> list[bytes]:
-        return [self.journal.read(offset, length) for offset, length in self._spans.get(position, ())]
-
-    def forget(self, position: int) -> None:
-        """Drop the turns of a rollout that has been scored."""
-        self._spans.pop(position, None)
-
-    @property
-    def is_due_for_compaction(self) -> bool:
-        return self.journal.size > self._compact_at
-
-    def compact(self) -> None:
-        """Rewrite the file with the open turns alone."""
-        spans: dict[int, list[tuple[int, int]]] = {}
-        offset = 0
-        with replacing(self.journal.path, durably=False) as file:
-            for position in self._spans:
-                spans[position] = []
-                for line in self.lines_of(position):
-                    spans[position].append((offset, file.write(line)))
-                    offset += len(line)
-        self.journal.close(durably=False)
-        self.journal, self._spans = Journal(self.journal.path), spans
-        self._compact_at = max(_COMPACT_ABOVE, 4 * offset)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._spans
-
-    def close(self) -> None:
-        """Leave only the open turns, and no file if there are none."""
-        try:
-            if self.is_empty:
-                self.journal.path.unlink(missing_ok=True)
-            else:
-                with contextlib.suppress(OSError):  # On a full disk, the longer file serves as well.
-                    self.compact()
-        finally:
-            self.journal.close(durably=not self.is_empty)

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from gym_core import jsonio
 from gym_core.errors import GymError, describe
-from gym_core.store.files import Journal, RunFiles, recover
+from gym_core.store.files import Journal, RolloutLog, RunFiles, recover
 from gym_core.store.record import Record
 from gym_core.store.rows import DAMAGE, FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
-from gym_core.store.turns import EarlierAttempts, StoredTurn, TurnLog, turns_in
+from gym_core.store.turns import EarlierAttempts, StoredTurn, turns_in
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,9 @@ class Writer:
         """How the latest attempt ended, for each rollout that has failed and is not scored."""
         self._journals: list[Journal] = []
         """The rollouts, the failures and the inputs. The last is held open only so that it can be put back."""
-        self._turns: TurnLog | None = None
+        self._turns: RolloutLog | None = None
+        self._waiting: RolloutLog | None = None
+        """The rows that wait for the rest of their group. It is opened only in a run that has any."""
         self._is_rescued = False
         self._stalled: dict[int, list[int]] = {}
 
@@ -80,7 +82,7 @@ class Writer:
         record.write(files.record)
         files.draft.commit()
         self._journals = [Journal(files.rollouts), Journal(files.failures), Journal(files.inputs)]
-        self._turns = self._turns or TurnLog(files.turns, self._scored)
+        self._turns = self._turns or self._open_turns()
         self._stalled = self._read_stalls()
 
     def jobs(self) -> Generator[Job, None, None]:
@@ -105,6 +107,22 @@ class Writer:
             self._journals[0].append(line)
             if self._turns:
                 self._turns.forget(position)
+        if self._waiting:
+            self._waiting.forget(position)
+
+    def hold(self, row: StoredRow, line: bytes | None = None) -> None:
+        """Keep a scored row whose group rewards are still to come, until `store` is given its final form."""
+        assert self._turns
+        self._waiting = self._waiting or self._open_waiting()
+        self._waiting.add(row[META]["position"], line or jsonio.dump_line(row))
+        self._turns.forget(row[META]["position"])
+
+    def held_positions(self) -> list[int]:
+        return list(self._waiting or ())
+
+    def held_row(self, position: int) -> StoredRow:
+        assert self._waiting
+        return StoredRow(jsonio.loads(self._waiting.lines_of(position)[-1]))
 
     def store_turn(self, position: int, line: bytes) -> None:
         if self._turns:  # A worker that is slow to stop may send one after the files are closed.
@@ -121,13 +139,25 @@ class Writer:
         for journal in self._journals[:2]:
             journal.sync()
 
+    @property
+    def _logs(self) -> list[RolloutLog]:
+        return [one for one in (self._turns, self._waiting) if one]
+
+    def _open_turns(self) -> RolloutLog:
+        return RolloutLog(self._files.turns, self._scored, lambda line: StoredTurn.from_line(line).position)
+
+    def _open_waiting(self) -> RolloutLog:
+        files = self._files
+        return RolloutLog(
+            files.waiting, self._scored, lambda line: self.position_of(StoredRow(jsonio.loads(line)), files.waiting)
+        )
+
     def tidy(self) -> None:
         """Put back files that were removed or replaced, and drop the turns of scored rollouts once they take room.
 
         Raises `GymError` if rows were lost, or if the folder is no longer this run's. The files then have a new folder.
         """
-        assert self._turns
-        files, journals = self._files, [*self._journals, self._turns.journal]
+        files, journals = self._files, [*self._journals, *(one.journal for one in self._logs)]
         if self._is_rescued:
             return
         if not files.is_claimed:
@@ -152,23 +182,24 @@ class Writer:
                     fate = f"replaced during the run. That file is now {kept}"
                 journal.continue_at(journal.path)
                 log.warning("%s was %s. The run's own has been put back whole.", journal.path, fate)
-        if self._turns.is_due_for_compaction:
-            self._turns.compact()
+        for one in self._logs:
+            if one.is_due_for_compaction:
+                one.compact()
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
-            turns, self._turns = self._turns, None
-            if turns:
-                stack.callback(turns.close)
-                if turns.is_empty:
-                    stack.callback(self._files.stalls.unlink, missing_ok=True)
+            for kept in self._logs:
+                stack.callback(kept.close)
+            if self._turns and self._turns.is_empty:
+                stack.callback(self._files.stalls.unlink, missing_ok=True)
+            self._turns = self._waiting = None
             while self._journals:
                 stack.callback(self._journals.pop().close)
 
     def resumable(self, record: Record) -> Record | None:
         """Return the record of the run to resume, or None if it has stored nothing. Raises if that is another run."""
         files = self._files
-        if not any(file.exists() and file.stat().st_size for file in (files.rollouts, files.failures)):
+        if not any(file.exists() and file.stat().st_size for file in (files.rollouts, files.failures, files.waiting)):
             with contextlib.suppress(OSError, GymError):  # It may still have turns, and have spent something.
                 if not record.differences_from(earlier := Record.read(files.record)):
                     if files.turns.exists():
@@ -213,7 +244,11 @@ class Writer:
                 raise GymError(f"{self._files.rollouts} holds {row.label} twice. Remove one of the two lines.")
             self._scored[position] = True
             yield row
-        turns = self._turns = TurnLog(self._files.turns, self._scored)
+        if self._files.waiting.exists():
+            self._waiting = self._open_waiting()
+            for position in self._waiting:
+                self._scored[position] = True
+        turns = self._turns = self._open_turns()
         rebuilt: dict[int, list[bytes]] = {}
         for row in recover(self._files.failures, self._files.unreadable):
             position = self.position_of(row, self._files.failures)

@@ -445,7 +445,7 @@ def test_a_stopped_run_keeps_the_turns_of_its_open_episodes():
 
 
 def test_the_file_of_turns_is_rewritten_as_it_grows(monkeypatch):
-    monkeypatch.setattr("gym_core.store.turns._COMPACT_ABOVE", 1)
+    monkeypatch.setattr("gym_core.store.files._COMPACT_ABOVE", 1)
     monkeypatch.setattr("gym_core.run.run._SYNC_SECONDS", 0.005)
     model, broken = Counter(), {3, 17}
 

@@ -1,0 +1,153 @@
+"""An episode in which several players take turns, each in a conversation of its own.
+
+The agent is run once for each move, on the conversation of the player whose turn it is. So any agent can play, and no
+request ever holds what another player was told.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gym_core.contracts.context import RUN
+from gym_core.episode.calls import served_name, with_flags_of
+from gym_core.episode.episode import ENDED, Episode
+from gym_core.errors import GymError
+from gym_core.schema.items import PLAYER, Item, ToolCall, call_output
+from gym_core.schema.request import Request
+from gym_core.schema.response import USAGE_BY_PLAYER, Response, Usage
+from gym_core.schema.rollout import POLICY, Failure, ModelCall, Rollout
+from gym_core.schema.task import Task
+from gym_core.schema.verdict import Verdict
+
+
+@dataclass
+class _Conversation:
+    """What one player has seen and said after the task's input."""
+
+    items: list[Item] = field(default_factory=list)
+    last_turn: Response | None = None
+    since_last_turn: list[Item] = field(default_factory=list)
+    """The player's latest turn, and what it has been told since."""
+    usage: Usage | None = None
+
+
+class MultiplayerEpisode(Episode):
+    """Plays one rollout of a `MultiplayerEnvironment`. The base class's transcript is that of the current move."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._policy = self._model
+        self._conversations = {name: _Conversation() for name in self._workload.players}
+        self._player = next(iter(self._conversations))
+        self._all_moves: list[Item] = []
+        """The items of the moves that have ended, in order. Each names its player."""
+        self._next_move: tuple[str, list[Item]] | None = None
+        """The player to whom the environment has passed the turn, and what it told that player."""
+        self._last_of_policy: Response | None = None
+
+    async def _set_up(self) -> Task:
+        length = len(self._request.input)
+        task = await super()._set_up()
+        self._pass_turn(self._request.input[length:])
+        del self._request.input[length:]  # The opening is for one player alone.
+        return task
+
+    async def _run_agent(self, so_far: Sequence[Item] = ()) -> tuple[Response, str]:
+        while self._next_move:
+            conversation = self._begin_move(*self._next_move)
+            response, reason = await super()._run_agent(conversation.items)
+            conversation.since_last_turn = self._latest_turn()
+            self._add_to_conversation(response.output)
+            self._transcript, self._turn_start = [], 0
+        return self._whole_response(status=response.status, incomplete_details=response.incomplete_details), reason
+
+    def _pass_turn(self, said: list[Item]) -> None:
+        self._next_move = self._runner.player or "", said
+
+    def _begin_move(self, player: str, said: list[Item]) -> _Conversation:
+        self._player, self._next_move, self._limit, self._refusal = player, None, None, None
+        conversation = self._conversations[player]
+        self._add_to_conversation(said)
+        conversation.since_last_turn += said
+        self._last, self._sent = conversation.last_turn, []
+        services = RUN.get().services
+        self._model = (
+            services.player_model(self._workload.name, player) if services and self._is_other else self._policy
+        )
+        return conversation
+
+    @property
+    def _is_other(self) -> bool:
+        """True if another model than the policy plays the current player."""
+        return self._workload.players[self._player] != POLICY
+
+    def _add_to_conversation(self, items: list[Item]) -> None:
+        self._conversations[self._player].items += items
+        self._all_moves += self._named(items)
+
+    def _named(self, items: list[Item]) -> list[Item]:
+        return [item | {PLAYER: self._player} for item in items]
+
+    def _latest_turn(self) -> list[Item]:
+        return super()._latest_turn() or self._conversations[self._player].since_last_turn
+
+    def _whole_response(self, **fields: Any) -> Response:
+        """Return the response with every player's items. Its `usage` and its `model` are the policy's."""
+        usages = {name: one.usage.to_dict() for name, one in self._conversations.items() if one.usage}
+        output = self._all_moves + self._named(self._transcript)
+        fields |= {"output": output, "usage": self._usage, USAGE_BY_PLAYER: usages}
+        return self._last_of_policy.model_copy(update=fields) if self._last_of_policy else Response(**fields)
+
+    def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
+        return dataclasses.replace(
+            super()._rollout(verdict, failure, stop_reason),
+            response=self._response or self._whole_response(),
+            steps=sum(call.role == POLICY and call.items is not None for call in self._calls),
+            players=dict(self._workload.players),
+        )
+
+    def _reached_limit(self) -> str | None:
+        return ENDED if self._next_move else super()._reached_limit()
+
+    async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
+        role, earlier = self._workload.players[self._player], len(self._calls)
+        try:
+            call, response = await super()._ask(request)
+        except BaseException as error:
+            for unanswered in self._calls[earlier:]:
+                unanswered.role, unanswered.player = role, self._player
+            if self._is_other and isinstance(error, GymError):
+                raise GymError(f"The player '{role}' cannot go on. {with_flags_of(role, str(error))}") from error
+            raise
+        call.role, call.player = role, self._player
+        if self._is_other:
+            call.model = served_name(response.model, response.__pydantic_extra__) or None
+        return call, response
+
+    def _record_turn(self, call: ModelCall, response: Response) -> Response:
+        conversation, usage_of_policy = self._conversations[self._player], self._usage
+        super()._record_turn(call, response)
+        conversation.last_turn = response
+        if usage := response.usage:
+            conversation.usage = conversation.usage + usage if conversation.usage else usage
+        if self._is_other:
+            self._usage = usage_of_policy
+        else:
+            self._last_of_policy = response
+        return response
+
+    async def _call(self, call: ToolCall) -> Item:
+        if self._next_move:  # The environment would take the call for the next player's.
+            return call_output(call, '{"error":"This call was not run, because the turn has passed."}')
+        return await super()._call(call)
+
+    async def _reply(self, response: Response) -> list[Item]:
+        if self._next_move:
+            return []
+        said = await super()._reply(response)
+        if not said or self._runner.player == self._player:
+            return said
+        del self._transcript[-len(said) :]
+        self._pass_turn(said)
+        return []
