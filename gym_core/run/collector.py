@@ -23,7 +23,7 @@ from gym_core.run.budget import Budget
 from gym_core.run.group_rewards import lone_rollout_error
 from gym_core.run.run import plan_run
 from gym_core.run.scheduler import make_room_for, play_all
-from gym_core.schema.rollout import Rollout
+from gym_core.schema.rollout import POLICY, Rollout
 from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, Row
 from gym_core.store.writer import Job
 
@@ -113,6 +113,11 @@ class Collector:
     async def score_groups_async(self, rollouts: Sequence[Rollout]) -> None:
         """Do the same as `score_groups`, from any event loop."""
         await asyncio.wrap_future(self._started().submit(self._in_context(self._score_groups(rollouts))))
+
+    def policy_players(self, environment: str) -> list[str]:
+        """Return the players that the policy plays in an environment. The list is empty if it has no players."""
+        self._started()
+        return [name for name, role in self._components.workloads[environment].players.items() if role == POLICY]
 
     def group_rewards(self, environment: str) -> list[str]:
         """Return the names of an environment's group rewards."""
