@@ -104,6 +104,8 @@ def _row(entry: _Entry, content: bytes) -> Row:
     source = extra["nemo_gym"].get("source") if isinstance(extra.get("nemo_gym"), dict) else None
     if isinstance(source, dict) and any(source.get(name, index) != index for name, index in indices.items()):
         raise ValueError("it names another task or rollout than its manifest does")
+    if extra.keys() & {"player", "players"} and source:
+        raise ValueError("it is of an episode with several players. Give gym eval reverify the run itself")
     if trajectory.continued_trajectory_ref or trajectory.subagent_trajectories:
         raise ValueError("a part of it is in another trajectory")
     start = next(

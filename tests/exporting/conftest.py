@@ -1,14 +1,29 @@
-"""One run with every kind of rollout, which each exporter is tried on."""
+"""The runs that each exporter is tried on: one with every kind of rollout, one with parts, and two with players."""
 
 import base64
 import json
 import shutil
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
 
-from gym_core import Environment, Model, Response, ToolCall, Usage, Verdict, current_episode, evaluate, tool
+from gym_core import (
+    Environment,
+    Model,
+    MultiplayerEnvironment,
+    Response,
+    ToolCall,
+    Usage,
+    Verdict,
+    current_episode,
+    evaluate,
+    group_reward,
+    reward,
+    text_of,
+    tool,
+)
 
 IMAGE = {"type": "input_image", "image_url": f"data:image/png;base64,{base64.b64encode(b'a picture').decode()}"}
 TASKS = [
@@ -111,3 +126,135 @@ def fanned_out():
     rows = [{"input": "Greet", "answer": "hello", "environment": one, "_ng_task_index": 0} for one in ("Quiz", "Exam")]
     evaluate(environment=[Quiz, type("Exam", (Quiz,), {})], model=Pupil(), input=rows, output="fan")
     return Path("fan")
+
+
+class Search(Environment):
+    """Each search costs 0.05, and a guess that is written in capitals gets a bonus of 1.5, right or wrong."""
+
+    answer = None
+
+    @tool
+    def search(self) -> str:
+        """Search."""
+        self.add_reward(-0.05)
+        return "Nothing."
+
+    @tool
+    def submit(self, answer: str) -> str:
+        """Hand in the answer."""
+        self.answer = answer
+        self.end_episode()
+        return "Submitted."
+
+    def verify(self, task, response):
+        if self.answer == "crash":
+            raise RuntimeError("the grader broke")
+        return Verdict(float(self.answer.lower() == task.answer), masked=self.answer == "mask")
+
+    @reward(weight=1.5)
+    def loud(self, task, response):
+        return self.answer.isupper()
+
+    @group_reward(weight=0)
+    def rivals(self, task, rollouts):
+        return [len(rollouts) - 1] * len(rollouts)
+
+
+GUESSES = {
+    "oslo": [(2, "oslo"), (0, "BERGEN"), (1, "oslo"), (1, "oslo"), (0, "bergen")],
+    "lima": [(1, "lima"), (0, "CUSCO"), (0, "CUSCO"), (0, "crash"), (0, "mask")],
+    "rome": [(0, "rome"), (1, "ROME"), (0, "rome"), (0, "rome"), (0, "rome")],
+}
+"""For each task's answer, how often each rollout searches and what it then submits."""
+
+
+class Searcher(Model):
+    async def respond(self, request):
+        episode, step = current_episode(), sum(item.get("type") == "function_call" for item in request.input)
+        searches, guess = [*GUESSES.values()][episode.task_index][episode.rollout_index]
+        name, arguments = ("search", {}) if step < searches else ("submit", {"answer": guess})
+        return Response.of(tool_calls=[ToolCall(name, json.dumps(arguments), uuid.uuid4().hex)], model="searcher")
+
+
+class Duel(MultiplayerEnvironment):
+    """North bids, south bids, and north has the last word. The higher bid wins, and north's costs it a tenth."""
+
+    players = ("north", "south")
+
+    def setup(self, task):
+        self.bids = []
+        return "north's secret"
+
+    def reply(self, response):
+        if len(self.bids) == 2:
+            return None
+        self.bids.append(int(response.text.split()[-1]))
+        if self.player == "north":
+            self.add_reward(-self.bids[0] / 10)
+        self.player = "south" if self.player == "north" else "north"
+        return f"{self.player}'s secret"
+
+    def verify(self, task, response):
+        return {"north": float(self.bids[0] > self.bids[1]), "south": float(self.bids[0] < self.bids[1])}
+
+
+class Bidder(Model):
+    """North bids 1 and then 3 in a task's two rollouts, and south bids 2."""
+
+    name = "bidder"
+
+    async def respond(self, request):
+        player = text_of(request.input[-1]["content"]).partition("'")[0]
+        bid = 2 if player == "south" else 1 + 2 * current_episode().rollout_index
+        usage = Usage(input_tokens=10, output_tokens=3, total_tokens=13)
+        return Response.of(f"{self.name} as {player}: {bid}", model=self.name, usage=usage)
+
+
+class Rival(Bidder):
+    name = "rival"
+
+
+@pytest.fixture(scope="session")
+def _composed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("composed")
+    tasks = [{"input": f"Find {answer[0]}", "answer": answer} for answer in GUESSES]
+    summary = evaluate(environment=Search, model=Searcher(), input=tasks, num_repeats=5, output=folder / "shaped")
+    assert (summary.scored, summary.failed) == (14, 1)
+    duel = {"environment": Duel, "model": Bidder(), "input": [{"input": "Bid"}, {"input": "Again"}], "num_repeats": 2}
+    evaluate(**duel, output=folder / "self_play")
+    evaluate(**duel, models={"south": Rival()}, output=folder / "versus")
+    return folder
+
+
+@pytest.fixture
+def shaped(_composed):
+    """A copy of a run with step rewards, a part and a group reward. Nine of its 13 measured rollouts are right."""
+    return Path(shutil.copytree(_composed / "shaped", "shaped"))
+
+
+@pytest.fixture
+def self_play(_composed):
+    """A copy of a run of four duels, in which the policy plays both players."""
+    return Path(shutil.copytree(_composed / "self_play", "self_play"))
+
+
+@pytest.fixture
+def versus(_composed):
+    """The same, with another model as south."""
+    return Path(shutil.copytree(_composed / "versus", "versus"))
+
+
+@pytest.fixture
+def search_environment():
+    return Search
+
+
+@pytest.fixture
+def duel():
+    """`duel(model, *rivals)` plays one duel into `out`. Another model than the policy plays the named players."""
+
+    def play(model, *rivals):
+        models = {name: Rival() for name in rivals}
+        evaluate(environment=Duel, model=model, models=models, input=[{"input": "Bid"}], output="out")
+
+    return play

@@ -47,6 +47,19 @@ for file in sys.argv[2:]:
     found.append(list(datasets.load_dataset(kind, data_files=file, split="train", cache_dir="cache", **options)))
 print(json.dumps(found))
 """
+INSPECT_SCORES = """
+import json, sys
+from inspect_ai.log import read_eval_log, read_eval_log_sample, read_eval_log_sample_summaries
+from inspect_ai.log._headline import headline_metric
+log, sample = read_eval_log(sys.argv[1]), read_eval_log_sample(sys.argv[1], json.loads(sys.argv[2]), 1)
+headline = headline_metric(log)
+print(json.dumps({
+    "counts": [len(log.samples), len(read_eval_log_sample_summaries(sys.argv[1]))],
+    "headline": [headline.score.name, headline.metric.value],
+    "scores": {name: one.value for name, one in sample.scores.items()},
+    "turns": [[one.text, one.metadata] for one in sample.messages if one.role == "assistant"],
+}))
+"""
 MLFLOW = """
 import json, sys, mlflow
 client = mlflow.MlflowClient(sys.argv[1])
@@ -87,6 +100,35 @@ def test_datasets_loads_the_rest(run, recorded, export, ask_peer):
         assert rows == [json.loads(line) for line in Path(receipt["output"]).read_bytes().splitlines()]
 
 
+def test_harbor_accepts_step_rewards_and_players(shaped, self_play, versus, export, ask_peer):
+    found = ask_peer(HARBOR, *(export("atif", one)["output"] for one in (shaped, self_play, versus)))
+    assert list(found.values()) == [True] * 22
+
+
+def test_inspect_reads_parts_and_players(shaped, versus, export, ask_peer):
+    found = ask_peer(INSPECT_SCORES, export("inspect", shaped)["output"], 1)
+    assert (found["counts"], found["headline"]) == ([15, 15], ["Search", 9 / 13])
+    assert (found["scores"]["Search"], found["scores"]["Search/total"]) == (1, 0.95)
+    assert found["turns"] == [["", {"step_reward": -0.05}], ["", {"step_reward": 0}]]
+    assert ask_peer(INSPECT_SCORES, export("inspect", versus)["output"], '"0-south"') == {
+        "counts": [8, 8],
+        "headline": ["Duel", 0.5],
+        "scores": {"Duel/players/south": 1},
+        "turns": [["rival as south: 2", None]],
+    }
+
+
+def test_datasets_loads_parts_and_players(shaped, self_play, export, ask_peer):
+    receipts = [export(name, one) for name in ("csv", "parquet", "sft", "dpo") for one in (shaped, self_play)]
+    loaded = ask_peer(DATASETS, 10 << 20, *(one["output"] for one in receipts))
+    for searches, duels in (loaded[:2], loaded[2:4]):
+        assert sum(row["parts.verify"] or 0 for row in searches) == 9
+        assert sum(row["players.north.reward"] for row in duels) == pytest.approx(1.2)
+    for rows, receipt in zip(loaded[4:], receipts[4:], strict=True):
+        written = [json.loads(line) for line in Path(receipt["output"]).read_bytes().splitlines()]
+        assert json.loads(json.dumps(rows), parse_float=lambda text: pytest.approx(float(text))) == written
+
+
 def test_datasets_loads_a_file_whose_first_tool_call_comes_late(run, export, ask_peer):
     rows = (run / "rollouts.jsonl").read_bytes().splitlines(keepends=True)
     repeats = [json.dumps(json.loads(rows[0]) | {"_ng_rollout_index": 100 + n}).encode() + b"\n" for n in range(200)]
@@ -116,9 +158,11 @@ def mlflow_server(peers, tmp_path, monkeypatch):
         server.wait()
 
 
-def test_mlflow_holds_the_run_and_not_one_that_failed(run, recorded, gym, export, write, ask_peer, mlflow_server):
+def test_mlflow_holds_the_run_and_not_one_that_failed(
+    run, recorded, versus, gym, export, write, ask_peer, mlflow_server
+):
     write({"env.yaml": f"mlflow_tracking_uri: {mlflow_server}\nmlflow_experiment_name: trial"})
-    for one in (run, "mcqa_one_failure"):
+    for one in (run, versus, "mcqa_one_failure"):
         export("mlflow", one)
     assert "already sent" in gym("eval", "export", "mlflow", run, status=1).stderr
     found = ask_peer(MLFLOW, mlflow_server, "trial")
@@ -128,6 +172,8 @@ def test_mlflow_holds_the_run_and_not_one_that_failed(run, recorded, gym, export
     assert ours["metrics"]["Quiz_simple_agent/pass_at_1/accuracy"] > 0
     assert ours["params"]["environments.Quiz.num_repeats"] == "3"
     assert Path(ours["files"], "rollouts.jsonl").read_bytes() == (run / "rollouts.jsonl").read_bytes()
+    assert found["versus"]["metrics"]["summary/Duel/parts/steps/mean"] == pytest.approx(-0.2)
+    assert found["versus"]["metrics"]["summary/Duel/players/south/mean"] == 0.5
     assert theirs["metrics"]["summary/mcqa/failed"] == 1
     assert theirs["metrics"]["key_metrics/mcqa_simple_agent/mean/reward"] == pytest.approx(2 / 3)
 
@@ -207,6 +253,23 @@ def test_wandb_writes_the_run_offline(run, recorded, export, monkeypatch):
     receipt = export("wandb", "mcqa_one_failure", "+wandb_mode=offline", "+upload_rollouts=false")
     sent = Path(receipt["output"], "wandb/latest-run/files")
     assert [file.name for file in sent.iterdir()] == ["rollouts_aggregate_metrics.json"]
+
+
+@pytest.mark.usefixtures("loopback_only")
+def test_wandb_has_the_parts_and_a_row_for_each_player(versus, export, monkeypatch):
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    receipt = export("wandb", versus, "+wandb_mode=offline")
+    folder = Path(receipt["output"], "wandb/latest-run")
+    records = wandb_records(folder / f"run-{receipt['result']['run_id']}.wandb")
+    logged = {"/".join(item.nested_key) or item.key: item.value_json for one in records for item in one.history.item}
+    assert [float(logged[f"summary/Duel/{name}/mean"]) for name in ("parts/verify", "players/south")] == [0.5, 0.5]
+    (table,) = (json.loads(file.read_text()) for file in folder.glob("files/media/table/*"))
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    shown = ("player", "role", "reward", "parts/verify", "step_rewards", "prompt", "response")
+    assert [[row[name] for name in shown] for row in rows if (row["task_index"], row["rollout_index"]) == (0, 1)] == [
+        ["north", "policy", 0.7, 1, "[-0.3, 0.0]", "north's secret", "bidder as north: 3"],
+        ["south", "south", 0, None, None, "south's secret", "rival as south: 2"],
+    ]
 
 
 @pytest.mark.usefixtures("loopback_only")

@@ -10,7 +10,8 @@ from urllib.parse import quote
 from pydantic import BaseModel, ConfigDict, Field
 
 from gym_core import Exporter, GymError, Rollout, StoredRow, StoredRun
-from gym_plugins.exporters.atif.steps import steps_of
+from gym_plugins.exporters.atif.steps import moves_of, steps_of
+from gym_plugins.exporters.atif.turns import model_of
 
 
 class Atif(Exporter):
@@ -49,12 +50,19 @@ def _encoded(trajectory: dict[str, Any]) -> bytes:
     return text.encode(errors="replace") + b"\n"
 
 
-def _trajectory(rollout: Rollout, session: str, name: str, version: str, folder: Path) -> dict[str, Any]:
-    assert rollout.verdict
-    verdict, usage, steps = rollout.verdict, rollout.response.usage, steps_of(rollout, folder)
+def _trajectory(
+    rollout: Rollout, session: str, name: str, version: str, folder: Path, role: str = "policy"
+) -> dict[str, Any]:
+    """Return a rollout's trajectory. Each player's conversation is a trajectory of its own, embedded in it."""
+    players = {
+        player: _trajectory(rollout.of_player(player), session, f"{name}:{player}", version, folder, its_role)
+        for player, its_role in rollout.players.items()
+    }
+    ids = {player: one["trajectory_id"] for player, one in players.items()}
+    usage, steps = rollout.response.usage, moves_of(rollout, ids) if players else steps_of(rollout, folder)
     agent: dict[str, Any] = {"name": rollout.agent or "unknown", "version": version}
-    if rollout.response.model:
-        agent["model_name"] = rollout.response.model
+    if model := model_of(rollout, role):
+        agent["model_name"] = model
     if rollout.request.tools:
         agent["tool_definitions"] = [_definition(tool) for tool in rollout.request.tools]
     totals = {}
@@ -67,15 +75,26 @@ def _trajectory(rollout: Rollout, session: str, name: str, version: str, folder:
         "agent": agent,
         "steps": steps,
         "final_metrics": {**totals, "total_steps": len(steps)},
-        "extra": {
-            "reward": None if verdict.masked else verdict.reward,
-            "reward_components": {} if verdict.masked else verdict.components,
-            "masked": verdict.masked,
-            "stop_reason": rollout.stop_reason,
-            "environment": rollout.environment,
-            "task_id": rollout.task_id,
-            "nemo_gym": {"source": {"task_index": rollout.task_index, "rollout_index": rollout.rollout_index}},
-        },
+        "extra": _extra(rollout, role),
+        **({"subagent_trajectories": list(players.values())} if players else {}),
+    }
+
+
+def _extra(rollout: Rollout, role: str) -> dict[str, Any]:
+    verdict = rollout.verdict
+    assert verdict
+    optional = {"player": rollout.player, "role": rollout.player and role, "players": rollout.players}
+    rewards = {"reward_weights": verdict.weights, "step_rewards": verdict.step_rewards}
+    return {
+        "reward": None if verdict.masked else verdict.reward,
+        "reward_components": {} if verdict.masked else verdict.components,
+        "masked": verdict.masked,
+        "stop_reason": rollout.stop_reason,
+        "environment": rollout.environment,
+        "task_id": rollout.task_id,
+        "nemo_gym": {"source": {"task_index": rollout.task_index, "rollout_index": rollout.rollout_index}},
+        **{name: one for name, one in optional.items() if one},
+        **{name: one for name, one in rewards.items() if one and not verdict.masked},
     }
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import mimetypes
 import re
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 import orjson
 
 from gym_core import TOKEN_FIELDS, Response, Rollout, ToolCall, from_model, text_of
+from gym_plugins.exporters.atif.turns import step_rewards_of
 
 Item = dict[str, Any]
 Step = dict[str, Any]
@@ -25,10 +27,12 @@ def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
     request = rollout.request
     steps: list[Step] = [{"source": "system", "message": request.instructions}] if request.instructions else []
     callers: dict[str, Step] = {}
-    for group, metrics in [*((one, None) for one in _groups(request.input)), *_with_usage(rollout)]:
+    groups = _groups(rollout.response.output)
+    rewards = iter(step_rewards_of(rollout, [len(group) for group in groups if from_model(group[0])]))
+    for group, metrics in [*((one, None) for one in _groups(request.input)), *_with_usage(rollout, groups)]:
         item = group[0]
         if from_model(item):
-            steps.append(_turn(group, metrics))
+            steps.append(_turn(group, metrics, None if metrics is None else next(rewards, None)))
             callers |= {call["tool_call_id"]: steps[-1] for call in steps[-1].get("tool_calls", ())}
         elif "output" in item:
             result = {"content": _content(item.get("output"), folder)}
@@ -44,6 +48,21 @@ def steps_of(rollout: Rollout, folder: Path) -> list[Step]:
     return [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
 
 
+def moves_of(rollout: Rollout, trajectory_ids: dict[str, str]) -> list[Step]:
+    """Return the steps of an episode with players. Each is one move, and refers to its player's own trajectory."""
+    moved = [player for player, _ in itertools.groupby(item["player"] for item in rollout.response.output)]
+    steps = [
+        {
+            "source": "system",
+            "message": f"The player {player} moves.",
+            "observation": {"results": [{"subagent_trajectory_ref": [{"trajectory_id": trajectory_ids[player]}]}]},
+        }
+        for player in moved
+    ]
+    steps = steps or [{"source": "system", "message": "No player moved."}]
+    return [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
+
+
 def _groups(items: list[Item]) -> list[list[Item]]:
     """Group the model's adjacent items into turns. An item with token ids ends a turn, and other items stand alone."""
     groups: list[list[Item]] = []
@@ -55,10 +74,9 @@ def _groups(items: list[Item]) -> list[list[Item]]:
     return groups
 
 
-def _with_usage(rollout: Rollout) -> Iterator[tuple[list[Item], dict[str, Any]]]:
+def _with_usage(rollout: Rollout, groups: list[list[Item]]) -> Iterator[tuple[list[Item], dict[str, Any]]]:
     """Yield each group of the response with its metrics. Turns get token counts only if they match the calls."""
-    groups = _groups(rollout.response.output)
-    calls = [call for call in rollout.calls if call.role == "policy" and call.items]
+    calls = [call for call in rollout.calls if call.items]
     match = [call.items for call in calls] == [len(group) for group in groups if from_model(group[0])]
     remaining = iter(calls if match else ())
     for group in groups:
@@ -69,7 +87,7 @@ def _with_usage(rollout: Rollout) -> Iterator[tuple[list[Item], dict[str, Any]]]
         yield group, {name: value for name, value in metrics.items() if value is not None}
 
 
-def _turn(items: list[Item], metrics: dict[str, Any] | None) -> Step:
+def _turn(items: list[Item], metrics: dict[str, Any] | None, reward: float | None) -> Step:
     """Return one turn as a step. `metrics` is None for a turn in the prompt, which the model did not write."""
     turn = Response(output=items)
     others = [
@@ -82,7 +100,7 @@ def _turn(items: list[Item], metrics: dict[str, Any] | None) -> Step:
         "tool_calls": [_call(call) for call in turn.tool_calls],
         "metrics": metrics,
         "is_copied_context": metrics is None,
-        "extra": others and {"items": others},
+        "extra": ({"items": others} if others else {}) | ({} if reward is None else {"step_reward": reward}),
     }
     return {"source": "agent", "message": turn.text, **{name: one for name, one in optional.items() if one}}
 

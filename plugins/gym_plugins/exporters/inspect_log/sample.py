@@ -2,12 +2,14 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 
 from gym_core import Response, Rollout, ToolCall, from_model, text_of
+from gym_plugins.exporters.atif import model_of, step_rewards_of
 
 Item = dict[str, Any]
 
@@ -22,14 +24,41 @@ _SUMMARY_FIELDS = ("id", "epoch", "model_usage", "total_time")
 _SUMMARY_LENGTH = 1000
 
 
-def sample_of(rollout: Rollout) -> dict[str, Any]:
-    """Return a rollout as a sample. A failure has an error, and neither it nor a masked rollout has a score."""
+def samples_of(rollout: Rollout, parts: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Yield a rollout's sample, or one for each of its players. `parts` names those of its environment's reward."""
+    if not rollout.players:
+        yield _sample(rollout, "policy", _values(rollout, parts))
+    for player, role in rollout.players.items():
+        own = rollout.of_player(player)
+        # The environment's scores are of the players that count in its mean, so that they average to it.
+        values = _values(own, parts) if player in (rollout.policy_players or rollout.players) else {}
+        if own.verdict and not own.verdict.masked:
+            values[f"{rollout.environment}/players/{player}"] = own.verdict.reward
+        sample = _sample(own, role, values)
+        sample["id"] = f"{sample['id']}-{quote(player, safe='')}"
+        sample["metadata"] |= {"player": player, "role": role}
+        yield sample
+
+
+def _values(rollout: Rollout, parts: Collection[str]) -> dict[str, float]:
+    """Return a rollout's scores by name: `verify`'s reward, and then the total and the other parts if there are any."""
+    verdict, name = rollout.verdict, rollout.environment
+    if not verdict or verdict.masked:
+        return {}
+    others = {f"{name}/parts/{part}": verdict.parts.get(part, 0.0) for part in parts if part != "verify"}
+    return {name: verdict.verify_reward} | ({f"{name}/total": verdict.reward} if others else {}) | others
+
+
+def _sample(rollout: Rollout, role: str, values: dict[str, float]) -> dict[str, Any]:
+    """Return one conversation as a sample, with these scores. The first of them carries the verdict's details."""
     request, response, verdict, timing = rollout.request, rollout.response, rollout.verdict, rollout.timing
     instructions = [{"role": "system", "content": request.instructions}] if request.instructions else []
-    prompt, generated = list(_messages([*instructions, *request.input])), list(_messages(response.output))
+    sizes = [len(list(items)) for is_turn, items in itertools.groupby(response.output, from_model) if is_turn]
+    prompt = list(_messages([*instructions, *request.input]))
+    generated = list(_messages(response.output, step_rewards_of(rollout, sizes)))
     last = [message for message in generated if message["role"] == "assistant"][-1:]
     fields = (verdict.details if verdict else {}) | dict(rollout.task)
-    model, stop_reason = response.model or "unknown", _STOP_REASONS.get(rollout.stop_reason, "unknown")
+    model, stop_reason = model_of(rollout, role) or "unknown", _STOP_REASONS.get(rollout.stop_reason, "unknown")
     counts = ("input_tokens", "output_tokens", "total_tokens")
     sample: dict[str, Any] = {
         "id": rollout.task_index,
@@ -38,7 +67,7 @@ def sample_of(rollout: Rollout) -> dict[str, Any]:
         "target": next((_text(fields[name]) for name in _TARGETS if fields.get(name) is not None), ""),
         "messages": prompt + generated,
         "output": {"model": model, "choices": [{"message": one, "stop_reason": stop_reason} for one in last]},
-        "scores": {},
+        "scores": {name: {"value": value, "answer": None} for name, value in values.items()},
         "metadata": {
             "environment": rollout.environment,
             "task_id": rollout.task_id,
@@ -52,12 +81,16 @@ def sample_of(rollout: Rollout) -> dict[str, Any]:
         "attachments": {},
         "store": {},
     }
-    if verdict and not verdict.masked:
+    if verdict and values:
         answer = verdict.details.get("extracted_answer")
-        sample["scores"][rollout.environment] = {
-            "value": verdict.reward,
+        rewards = {
+            "reward_components": verdict.components,
+            "reward_weights": verdict.weights,
+            "step_rewards": verdict.step_rewards,
+        }
+        sample["scores"][next(iter(values))] |= {
             "answer": None if answer is None else _text(answer),
-            "metadata": verdict.details | ({"reward_components": verdict.components} if verdict.components else {}),
+            "metadata": verdict.details | {name: one for name, one in rewards.items() if one},
         }
     if failure := rollout.failure:
         message = f"{failure.stage}: {failure.type}: {failure.message}"
@@ -81,13 +114,14 @@ def summary_of(sample: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _messages(items: list[Item]) -> Iterator[dict[str, Any]]:
+def _messages(items: list[Item], step_rewards: Sequence[float] = ()) -> Iterator[dict[str, Any]]:
     names: dict[str, str] = {}
+    rewards = iter(step_rewards)
     for is_turn, group in itertools.groupby(items, from_model):
         if is_turn:
             turn = Response(output=list(group))
             names |= {call.call_id: call.name for call in turn.tool_calls}
-            yield _assistant(turn)
+            yield _assistant(turn, next(rewards, None))
             continue
         for item in group:
             if "output" in item:
@@ -97,7 +131,7 @@ def _messages(items: list[Item]) -> Iterator[dict[str, Any]]:
                 yield {"role": "user" if item["role"] == "user" else "system", "content": _content(item.get("content"))}
 
 
-def _assistant(turn: Response) -> dict[str, Any]:
+def _assistant(turn: Response, step_reward: float | None) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": turn.text}
     if reasoning := turn.reasoning:
         message["content"] = [{"type": "reasoning", "reasoning": reasoning}, {"type": "text", "text": turn.text}]
@@ -106,6 +140,8 @@ def _assistant(turn: Response) -> dict[str, Any]:
     usual = ("message", "reasoning", "function_call")
     if others := [one for one in turn.output if one.get("type", "message") not in usual]:
         message["metadata"] = {"items": others}
+    if step_reward is not None:
+        message.setdefault("metadata", {})["step_reward"] = step_reward
     return message
 
 

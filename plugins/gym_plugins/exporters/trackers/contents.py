@@ -61,7 +61,19 @@ def _summaries(run: StoredRun) -> dict[str, Any]:
             numbers["ci95_low"], numbers["ci95_high"] = part.ci95
         if part.mean_bounds:
             numbers["mean_reward_low"], numbers["mean_reward_high"] = part.mean_bounds
+        for kind, means in (("parts", part.parts), ("players", part.players)):
+            numbers[kind] = {name: _numbers_of(mean) for name, mean in means.items()}
     return {"summary": summaries}
+
+
+def _numbers_of(mean: Any) -> dict[str, float | None]:
+    """Return the numbers of one part of the reward, or of one player's reward."""
+    numbers = {"mean": mean.mean, "weight": mean.weight}
+    if mean.ci95:
+        numbers["ci95_low"], numbers["ci95_high"] = mean.ci95
+    if mean.bounds:
+        numbers["mean_low"], numbers["mean_high"] = mean.bounds
+    return numbers
 
 
 def _aggregates(run: StoredRun) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """A run in Weights & Biases. The client's own folder, which `wandb sync` uploads, is the export's output."""
 
 import itertools
+import json
 import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, SecretStr
 
-from gym_core import Exporter, GymError, Rollout, StoredRun, text_of
+from gym_core import Exporter, GymError, Rollout, StoredRun, summarize_run, text_of
 from gym_plugins.exporters.trackers.contents import Contents, Options, contents_of
 from gym_plugins.exporters.trackers.variables import variables
 
@@ -58,15 +60,35 @@ class Wandb(Exporter):
 
         tables = {}
         if self.config.upload_rollouts:
-            rows = map(_row, itertools.islice(run.rollouts(failures=True), _MOST_ROWS))
-            tables["rollouts"] = wandb.Table(columns=_COLUMNS, data=list(rows))
+            rows = list(itertools.islice(_rows(run), _MOST_ROWS))
+            columns = list(dict.fromkeys(itertools.chain(_COLUMNS, *rows)))
+            tables["rollouts"] = wandb.Table(columns=columns, data=[list(map(row.get, columns)) for row in rows])
         sent.log(contents.metrics | tables)
         for file in contents.files:  # Given the original, W&B would keep only a link to it.
             sent.save(shutil.copy(file, sent.dir), base_path=sent.dir, policy="end")
 
 
-def _row(rollout: Rollout) -> list[Any]:
-    reward = None if rollout.verdict and rollout.verdict.masked else rollout.reward
+def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
+    """Yield a row of the table for each rollout, or for each of its players."""
+    environments = summarize_run(run)
+    for rollout in run.rollouts(failures=True):
+        parts = environments[rollout.environment].parts
+        if not rollout.players:
+            yield _row(rollout, parts)
+        for player, role in rollout.players.items():
+            # The parts that a run adds are not computed for another model's player, which has only its own.
+            yield _row(rollout.of_player(player), parts if role == "policy" else ()) | {"player": player, "role": role}
+
+
+def _row(rollout: Rollout, parts: Collection[str]) -> dict[str, Any]:
+    """Return a row. Any of `parts` that added nothing to this rollout's reward is 0."""
+    verdict = rollout.verdict if rollout.verdict and not rollout.verdict.masked else None
     asked = next((item["content"] for item in reversed(rollout.request.input) if item.get("role") == "user"), "")
     texts = (text[:_LONGEST_TEXT].encode(errors="replace").decode() for text in (text_of(asked), rollout.response.text))
-    return [rollout.environment, rollout.task_index, rollout.rollout_index, reward, rollout.stop_reason, *texts]
+    values = [rollout.environment, rollout.task_index, rollout.rollout_index, verdict and verdict.reward]
+    row = dict(zip(_COLUMNS, [*values, rollout.stop_reason, *texts], strict=True))
+    if verdict and (parts or verdict.weights):
+        row |= {f"parts/{name}": one for name, one in (dict.fromkeys(parts, 0.0) | verdict.parts).items()}
+    if verdict and verdict.step_rewards:
+        row["step_rewards"] = json.dumps(verdict.step_rewards)
+    return row
