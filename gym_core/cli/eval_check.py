@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gym_core.cli import flags
-from gym_core.cli.eval_run import resume_command
+from gym_core.cli.eval_run import describe_failures, resume_command
 from gym_core.cli.flags import switch, value
 from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import format_table, progress_display, show, show_json, stdout_to_stderr, tell
@@ -154,7 +154,7 @@ def _describe_changes(result: Reverified, forced: bool) -> Iterator[str]:
         yield "" if forced else "A rollout that diverges is not scored. --force scores it all the same.\n"
     failed_by_diverging = 0 if forced else found.diverged
     if found.failed > failed_by_diverging:
-        yield from (f"  {count:,} x {cause}" for cause, count in summary.failure_causes.items())
+        yield from describe_failures(summary)
     yield f"  rollouts     {summary.output}"
 
 

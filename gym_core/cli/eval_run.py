@@ -83,7 +83,7 @@ def describe_summary(summary: Summary, ending: str | None = None) -> str:
     """Return a run's summary as text for people. `ending` is a word to use in place of its status."""
     lines = [line for name, part in summary.environments.items() for line in _describe_environment(name, part)]
     if summary.failure_causes:
-        lines += ["Failures", *(f"  {count:,} x {cause}" for cause, count in summary.failure_causes.items())]
+        lines += ["Failures", *describe_failures(summary)]
     if summary.tool_errors:
         counted = [f"  {count:,} x {kind}" for kind, count in summary.tool_errors.items()]
         lines += ["Tool errors, which the model was shown", *counted[:_MOST_TOOL_ERRORS]]
@@ -98,6 +98,13 @@ def describe_summary(summary: Summary, ending: str | None = None) -> str:
     files = {"rollouts": summary.output, "failures": failures_file, "metrics": summary.metrics_file}
     lines += [f"  {name:<12} {path}" for name, path in files.items() if path]
     return "\n".join([*lines, *summary.notes])
+
+
+def describe_failures(summary: Summary) -> Iterator[str]:
+    for cause, count in summary.failure_causes.items():
+        yield f"  {count:,} x {cause}"
+        if place := summary.failure_places.get(cause):
+            yield f"    at {place}"
 
 
 def _describe_health(health: HealthSummary) -> Iterator[str]:

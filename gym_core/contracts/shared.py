@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from pydantic import BaseModel
 
-from gym_core.contracts.component import SHARED_MARK, Component, marked_members
+from gym_core.contracts.component import SHARED_MARK, Component, NoOptions, marked_members
 from gym_core.errors import GymError, describe
 from gym_core.tracebacks import place_of
 
@@ -60,7 +60,7 @@ def shared(method: Callable[[Any], Any], /) -> SharedResource[Any]:
 def resources_of(instance: Component) -> "SharedResources":
     """Return an instance's resources. One that no run has made, as in a unit test, gets resources of its own."""
     if instance._gym_resources is None:
-        instance._gym_resources = SharedResources(type(instance), instance.config)
+        instance._gym_resources = SharedResources(type(instance), getattr(instance, "config", NoOptions()))
     return instance._gym_resources
 
 

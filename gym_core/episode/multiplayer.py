@@ -44,6 +44,8 @@ class MultiplayerEpisode(Episode):
         """The items of the moves that have ended, in order. Each names its player."""
         self._next_move: tuple[str, list[Item]] | None = None
         """The player to whom the environment has passed the turn, and what it told that player."""
+        self._has_moved = False
+        """True once the player's move is over. The environment would take a further call for the next player's."""
         self._last_of_policy: Response | None = None
 
     async def _set_up(self) -> Task:
@@ -67,7 +69,7 @@ class MultiplayerEpisode(Episode):
 
     def _begin_move(self, player: str, said: list[Item]) -> _Conversation:
         self._player, self._next_move, self._limit, self._refusal = player, None, None, None
-        conversation = self._conversations[player]
+        conversation, self._has_moved = self._conversations[player], False
         self._add_to_conversation(said)
         conversation.since_last_turn += said
         self._last, self._sent = conversation.last_turn, []
@@ -108,7 +110,7 @@ class MultiplayerEpisode(Episode):
         )
 
     def _reached_limit(self) -> str | None:
-        return ENDED if self._next_move else super()._reached_limit()
+        return ENDED if self._has_moved else super()._reached_limit()
 
     async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
         role, earlier = self._workload.players[self._player], len(self._calls)
@@ -138,16 +140,16 @@ class MultiplayerEpisode(Episode):
         return response
 
     async def _call(self, call: ToolCall) -> Item:
-        if self._next_move:  # The environment would take the call for the next player's.
+        if self._has_moved:
             return call_output(call, '{"error":"This call was not run, because the turn has passed."}')
         return await super()._call(call)
 
     async def _reply(self, response: Response) -> list[Item]:
-        if self._next_move:
-            return []
-        said = await super()._reply(response)
-        if not said or self._runner.player == self._player:
+        said = [] if self._has_moved else await super()._reply(response)
+        if said and self._runner.player == self._player:
             return said
-        del self._transcript[-len(said) :]
-        self._pass_turn(said)
+        self._has_moved = True
+        if said:
+            del self._transcript[-len(said) :]
+            self._pass_turn(said)
         return []

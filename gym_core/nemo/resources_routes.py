@@ -88,6 +88,12 @@ class ResourcesRoutes:
     async def _open(self, body: Mapping[str, Any], *, needs_input: bool = False) -> Session:
         if self.workload.players:
             raise Refusal(409, HAS_PLAYERS)
+        if name := next(iter(self.workload.group_rewards), None):
+            raise Refusal(
+                409,
+                f"The group reward '{name}' compares the rollouts of a task, and a session is one rollout. Play them "
+                f"through /run, or start the servers with +rewards.{name}=false.",
+            )
         is_empty = not (fields_of(body) or body.get(PARAMS) or needs_input or "setup" in self.traits.methods)
         row = None if is_empty else await self.served.materialize(body, needs_input=needs_input)
         session = await self.sessions.open(row)

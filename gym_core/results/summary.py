@@ -147,6 +147,8 @@ class Summary:
     environments: dict[str, EnvironmentSummary]
     failure_causes: dict[str, int]
     """The commonest causes, with their counts."""
+    failure_places: dict[str, str] = field(default_factory=dict)
+    """For each of those causes that a plugin's code raised, the file and line at which it first did."""
     tool_errors: dict[str, int] = field(default_factory=dict)
     """The exceptions that tools raised in scored rollouts, counted by tool, type and place."""
     restarts: int = 0

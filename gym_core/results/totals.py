@@ -37,6 +37,7 @@ class Totals:
         self._environments: dict[str, str] = {}
         """The environment of each `StoredRow.owner`."""
         self._causes: Counter[str] = Counter()
+        self._places: dict[str, str] = {}
         self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """The failures of each environment, by class."""
 
@@ -64,10 +65,10 @@ class Totals:
         self.classes[environment][row.failure("class")] += 1
         parts = (str(row.failure(part) or "") for part in ("stage", "type", "message"))
         cause = " ".join(": ".join(filter(None, parts)).split())[:300] or str(row.failure("class"))
-        if place := row.meta.get("failure_place"):
-            cause += f" (at {place})"
         if cause in self._causes or len(self._causes) < _MOST_KINDS:
             self._causes[cause] += 1
+            if place := row.meta.get("failure_place"):
+                self._places.setdefault(cause, place)
 
     def agent_of(self, environment: str) -> str:
         return str(self._server_names.get(environment, {}).get("agent_ref", {}).get("name", environment))
@@ -105,6 +106,7 @@ class Totals:
 
     def summary(self, files: RunFiles, parts: dict[str, EnvironmentSummary], **others: Any) -> Summary:
         """Return the run's summary. `others` are the fields of `Summary` that the rows alone do not decide."""
+        causes = dict(self._causes.most_common(3))
         return Summary(
             output=files.rollouts,
             failures_file=files.failures,
@@ -113,7 +115,8 @@ class Totals:
             truncated=sum(part.truncated for part in parts.values()),
             mean_bounds=overall_bounds(parts.values()),
             environments=parts,
-            failure_causes=dict(self._causes.most_common(3)),
+            failure_causes=causes,
+            failure_places={cause: self._places[cause] for cause in causes if cause in self._places},
             tool_errors=dict(self.incidents.tool_errors.most_common()),
             restarts=self.incidents.restarts,
             **others,

@@ -38,6 +38,7 @@ _TOTALS = (
     "tool_errors",
     "environments",
     "failure_causes",
+    "failure_places",
     "health",
 )
 
