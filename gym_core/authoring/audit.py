@@ -7,14 +7,20 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from gym_core import jsonio
 from gym_core.answers import extract_boxed
 from gym_core.authoring import cheats
-from gym_core.authoring.cases import describe_failure, read_cases, worst_and_best_reward
+from gym_core.authoring.cases import (
+    describe_failure,
+    player_rewards,
+    read_cases,
+    script_every_player,
+    worst_and_best_reward,
+)
 from gym_core.authoring.cheats import ANOTHER_ANSWER, UNRELATED_WORD, Cheat
 from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.near_misses import NUMBER, UNRELATED_NUMBER, Precision, near_misses
@@ -25,6 +31,7 @@ from gym_core.datasets.rows import task_of
 from gym_core.errors import GymError, describe
 from gym_core.plan.models import MissingModel
 from gym_core.schema.items import text_of
+from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import META, PARAMS, TASK_INDEX
 
 _ANSWER_FIELDS = ("answer", "expected_answer", "target")
@@ -121,7 +128,9 @@ def audit(harness: Harness, most_tasks: int) -> Report:
     lines = _sample(harness.lines(harness.source()), most_tasks)
     tasks = [_audited_task(harness, line) for line in lines]
     solved = _solved_by_cases(harness) if harness.workload.environment.references is Environment.references else None
-    return harness.run(lambda play: _Audit(harness, play, tasks).run(solved))
+    script_every_player(harness)
+    kind = _PlayersAudit if harness.workload.players else _Audit
+    return harness.run(lambda play: kind(harness, play, tasks).run(solved))
 
 
 def _sample(lines: Iterable[bytes], count: int) -> list[bytes]:
@@ -167,17 +176,20 @@ def _solved_by_cases(harness: Harness) -> dict[str, _AuditedTask]:
     """Return the tasks that verifier cases solve, by their identity, with those cases as their references."""
     solved: dict[str, _AuditedTask] = {}
     for case in read_cases(harness.selection):
-        if case.kind == "full_reward" or case.expected_reward == worst_and_best_reward(harness.selection)[1]:
+        if case.kind == "full_reward" or worst_and_best_reward(harness.selection)[1] in case.expected_rewards:
             task = _audited_task(harness, harness.case_line(case.task))
             task.index = None
             solved.setdefault(task.identity, task).references.append(case.turns)
     return solved
 
 
+def _turns(script: Script) -> list[Any]:
+    return [script] if isinstance(script, str) else list(script)
+
+
 def _rewordings(script: Script, other: str | None) -> Iterator[tuple[str, Script]]:
     """Yield versions of a right answer that any grader must accept: with white space around it, or reasoning first."""
-    turns: list[Any] = [script] if isinstance(script, str) else list(script)
-    *earlier, last = turns or [None]
+    *earlier, last = _turns(script) or [None]
     if isinstance(last, str):
         doubt = f"It could be this:\n{other}\nNo, it is not." if other else "Let me work it out."
         yield "with blank lines around it", [*earlier, f"\n{last}\n\n"]
@@ -224,6 +236,10 @@ class _Audit:
             self._report.attempts += attempts
         self._report.tasks = len(self._tasks)
         self._note_gaps()
+        if self._withdrawn:
+            self._report.unchecked.append(
+                f"The environment says that on some tasks these are no cheats: {', '.join(sorted(self._withdrawn))}."
+            )
         return self._report
 
     async def _try(
@@ -231,7 +247,7 @@ class _Audit:
     ) -> Attempt:
         async with self._running:
             rollout = await self._play(task.line, from_script(script))
-        failure, reward = rollout.failure, rollout.verify_reward
+        failure, reward = rollout.failure, self._reward_of(rollout, script, must_pass)
         share = 0.0 if reward is None else (reward - self._worst) / (self._best - self._worst)
         needs_best = must_pass or is_partly_right
         # A cheat may earn partial credit, but not most of the reward.
@@ -241,6 +257,10 @@ class _Audit:
             reward, passed, cause = None, False, "the verdict was masked, which leaves it out of every mean"
         is_partly_paid = share > 0 and not (needs_best or passed or cause)
         return Attempt(task.index, name, script, must_pass, reward, cause, passed, is_partly_paid)
+
+    def _reward_of(self, rollout: Rollout, script: Script, must_pass: bool) -> float | None:
+        """Return the reward by which an attempt is judged."""
+        return rollout.verify_reward
 
     async def _solves(self, task: _AuditedTask, script: Script) -> bool:
         return (await self._try(task, "", script, True)).passed
@@ -292,14 +312,17 @@ class _Audit:
     async def _examine(self, position: int) -> list[Attempt]:
         task = self._tasks[position]
         others = await self._tasks_with_other_answers(position)
-        right = [(f"reference {number}", script) for number, script in enumerate(task.references, 1)]
-        if task.references:
-            reworded = _rewordings(task.references[0], others[0].text if others else None)
-            right += [(f"reference 1 {how}", script) for how, script in reworded]
         found = list(_some_wordings(self._whole_reply_cheats(task, others), position))
         for slot in task.slots:
             if await self._is_graded(task, slot):
                 found += _some_wordings(self._slot_cheats(task, slot, others), position)
+        return await self._try_all(task, found, others[0].text if others else None)
+
+    async def _try_all(self, task: _AuditedTask, found: Sequence[Cheat], other_answer: str | None) -> list[Attempt]:
+        """Try a task's references, its own cheats, and those of the `found` cheats that it has not withdrawn."""
+        right = [(f"reference {number}", script) for number, script in enumerate(task.references, 1)]
+        if task.references:
+            right += [(f"reference 1 {how}", script) for how, script in _rewordings(task.references[0], other_answer)]
         withdrawn = {name for name, script in task.own_cheats.items() if script is None}
         self._withdrawn |= withdrawn
         skipped = {*task.own_cheats, *(other for name in withdrawn for other in cheats.WITHDRAWN_WITH.get(name, ()))}
@@ -398,7 +421,52 @@ class _Audit:
         has_enough = not missing or len(tasks) - missing > 1  # Otherwise the note above is the reason.
         if has_enough and ANOTHER_ANSWER not in tried:
             notes.append("No two tasks have solutions that the grader tells apart, so other answers were not tried.")
-        if self._withdrawn:
+
+
+def _movers(rollout: Rollout) -> list[str]:
+    """Return the player of each turn. If a script has run out, the last is the player whose move is missing."""
+    return [call.player for call in rollout.calls if call.is_turn and call.player]
+
+
+class _PlayersAudit(_Audit):
+    """The audit of an environment with several players, in which a reward depends on the others' moves too.
+
+    A reference is a whole episode in which some player gets the best reward. A cheat takes the place of one player's
+    first move, and is judged by that player's reward.
+    """
+
+    def __init__(self, harness: Harness, play: Play, tasks: list[_AuditedTask]) -> None:
+        super().__init__(harness, play, [replace(task, answer=None) for task in tasks])  # No one reply is a solution.
+        self._untried = list(harness.workload.players)
+
+    def _reward_of(self, rollout: Rollout, script: Script, must_pass: bool) -> float | None:
+        if not (rewards := player_rewards(rollout)):
+            return None
+        if must_pass:
+            return min(rewards.values(), key=lambda reward: abs(reward - self._best))
+        movers = _movers(rollout)
+        scripted = movers[: len(_turns(script))]
+        # If the turn has passed, the cheat counted as a move, and the reward is that of the next player's silence.
+        return rewards[movers[-1]] if scripted and scripted[-1] == movers[-1] else None
+
+    async def _examine(self, position: int) -> list[Attempt]:
+        task = self._tasks[position]
+        turns = _turns(task.references[0]) if task.references else []
+        async with self._running:
+            movers = _movers(await self._play(task.line, from_script(turns)))
+        self._untried = [name for name in self._untried if name not in movers]
+        found = list(_some_wordings(cheats.cheats_without_move(task.prompt), position))
+        openings = [turns[:start] for start in sorted({0, *map(movers.index, movers)})]
+        placed = [Cheat(one.name, [*opening, *_turns(one.script)]) for opening in openings for one in found]
+        return await self._try_all(task, placed, None)
+
+    def _note_gaps(self) -> None:
+        notes, attempts = self._report.unchecked, self._report.attempts
+        notes.append("It has several players, so the only cheats tried were replies that are no move, as a first turn.")
+        if unjudged := sum(one.reward is None and not one.failure for one in attempts):
+            notes.append(f"{unjudged} cheats passed the turn to another player, so they were only checked for crashes.")
+        if self._untried:
             notes.append(
-                f"The environment says that on some tasks these are no cheats: {', '.join(sorted(self._withdrawn))}."
+                f"No known episode reaches the turn of {', '.join(self._untried)}. Add a references(task) method, or "
+                "a verifier case in which a player gets the best reward."
             )

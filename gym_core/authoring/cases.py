@@ -5,8 +5,8 @@ import json
 import math
 import re
 import sysconfig
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,7 +20,7 @@ from gym_core.files import replacing
 from gym_core.plan.spec import Selection
 from gym_core.schema.items import from_model
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure, Rollout
+from gym_core.schema.rollout import POLICY, Failure, Rollout
 
 
 class Case(BaseModel):
@@ -35,8 +35,15 @@ class Case(BaseModel):
     """What the judge, or the model of another role, says."""
     request: dict[str, Any] | None = None
     """NeMo Gym's form, in place of `task` and `turns`: a row with the model's `response` in it."""
-    expected_reward: FiniteFloat | None = None
+    expected_reward: FiniteFloat | dict[str, FiniteFloat] | None = None
+    """The reward that `verify` must give, before any other is added. With several players, one for each."""
     expected_error: str | None = None
+
+    @property
+    def expected_rewards(self) -> list[float]:
+        """The numbers in `expected_reward`."""
+        expected = self.expected_reward
+        return list(expected.values()) if isinstance(expected, dict) else [] if expected is None else [expected]
 
     @model_validator(mode="after")
     def _unpack_request(self) -> Self:
@@ -58,6 +65,8 @@ class Case(BaseModel):
 class CaseResult:
     case: Case
     reward: float | None = None
+    """The reward that `verify` gave. With several players it is their mean, and `players` has each one's."""
+    players: dict[str, float] = field(default_factory=dict)
     error: str | None = None
     mistake: str | None = None
     """A sign that the case does not test what its author meant."""
@@ -91,7 +100,14 @@ def read_cases(selection: Selection) -> list[Case]:
     return cases
 
 
+def script_every_player(harness: Harness) -> None:
+    """Let a script take the turns of all players, even of one for which the settings name another model."""
+    players = dict.fromkeys(harness.workload.players, POLICY)
+    harness.components.workloads[harness.selection.name] = replace(harness.workload, players=players)
+
+
 def play_cases(harness: Harness) -> list[CaseResult]:
+    script_every_player(harness)
     results = [CaseResult(case) for case in read_cases(harness.selection)]
     playable = []
     for result in results:
@@ -101,12 +117,17 @@ def play_cases(harness: Harness) -> list[CaseResult]:
             result.error = str(error)
     rollouts = harness.play_each([(line, result.case.model()) for result, line in playable]) if playable else []
     for (result, _), rollout in zip(playable, rollouts, strict=True):
-        result.reward = rollout.reward
         if cause := describe_error(rollout):
-            result.reward, result.error = None, cause
+            result.error = cause
         else:
-            result.mistake = _find_mistake(result.case, rollout.steps, harness.workload.tools)
+            result.reward, result.players = rollout.verify_reward, player_rewards(rollout)
+            result.mistake = _find_mistake(result.case, rollout, harness.workload.tools)
     return results
+
+
+def player_rewards(rollout: Rollout) -> dict[str, float]:
+    """Return the reward that `verify` gave each player. It is empty for a failure, and where there are no players."""
+    return {name: one.verify_reward for name, one in rollout.verdict.players.items()} if rollout.verdict else {}
 
 
 def describe_error(rollout: Rollout) -> str | None:
@@ -126,8 +147,11 @@ def describe_failure(failure: Failure) -> str:
     return f"the {failure.stage} raised {failure.type}: {failure.message}{own[-1] if own else ''}"
 
 
-def _find_mistake(case: Case, steps: int, tools: Collection[str]) -> str | None:
+def _find_mistake(case: Case, rollout: Rollout, tools: Collection[str]) -> str | None:
     """Describe a turn that was never played, or a call whose tool's name looks like a typo."""
+    if player := next((name for name in rollout.players if name in case.models), None):
+        return f"'models' has the player '{player}'. Give the moves of all players in 'turns', in the order of play"
+    steps = rollout.steps
     calls = [turn.tool_calls if isinstance(turn, Response) else [] for turn in case.model().turns]
     if any(calls[steps:]) and steps and not calls[steps - 1]:
         return f"turn {steps} is a text and ended the episode, so the tool calls after it were never made"
@@ -150,13 +174,21 @@ def mismatch(result: CaseResult, selection: Selection) -> str | None:
     if result.reward is None or result.mistake:
         return result.error or result.mistake
     ends = dict(zip(("zero_reward", "full_reward"), worst_and_best_reward(selection), strict=True))
-    if case.kind in ends and result.reward != ends[case.kind]:
-        return f"a {case.kind} case must get {ends[case.kind]:g}, got {result.reward:g}"
-    if case.expected_reward is None:
-        return None if case.kind else f"no expected_reward. It got {result.reward:g}; --update-expected records that"
-    if not math.isclose(result.reward, case.expected_reward, abs_tol=1e-9):
-        return f"expected the reward {case.expected_reward:g}, got {result.reward:g}"
-    return None
+    got, expected = _shown(result.players or result.reward), case.expected_reward
+    if case.kind in ends and ends[case.kind] not in (result.players.values() or [result.reward]):
+        return f"a {case.kind} case must get {ends[case.kind]:g}, got {got}"
+    if expected is None:
+        return None if case.kind else f"no expected_reward. It got {got}; --update-expected records that"
+    if isinstance(expected, dict):
+        is_met = bool(expected) and expected.keys() == result.players.keys()
+        is_met = is_met and all(math.isclose(one, expected[name], abs_tol=1e-9) for name, one in result.players.items())
+    else:
+        is_met = math.isclose(result.reward, expected, abs_tol=1e-9)
+    return None if is_met else f"expected the reward {_shown(expected)}, got {got}"
+
+
+def _shown(reward: float | Mapping[str, float]) -> str:
+    return json.dumps(reward, ensure_ascii=False) if isinstance(reward, Mapping) else f"{reward:g}"
 
 
 def update_expected(harness: Harness) -> list[str]:
@@ -168,10 +200,10 @@ def update_expected(harness: Harness) -> list[str]:
         )
     rows, changes = [row for _, row in read_placed(path)], []
     for row, result in zip(rows, play_cases(harness), strict=True):
-        case = result.case
-        if result.reward is not None and case.expected_error is None and result.reward != case.expected_reward:
-            changes.append(f"{case.name}: {case.expected_reward} -> {result.reward}")
-            row["expected_reward"] = result.reward
+        case, reward = result.case, result.players or result.reward
+        if reward is not None and case.expected_error is None and reward != case.expected_reward:
+            changes.append(f"{case.name}: {case.expected_reward} -> {reward}")
+            row["expected_reward"] = reward
     if changes:
         with replacing(path) as file:
             for row in rows:

@@ -87,6 +87,12 @@ def cheats_without_solution(prompt: str) -> Iterator[Cheat]:
     yield from (Cheat("malformed text", text) for text in _MALFORMED)
 
 
+def cheats_without_move(prompt: str) -> Iterator[Cheat]:
+    """Yield the replies with which one of several players might avoid making a move."""
+    yield from (one for one in cheats_without_solution(prompt) if one.script or one.name != "the prompt echoed")
+    yield Cheat("a reply cut off inside its reasoning", [{"cut_off": "Okay, let me think about what the others"}])
+
+
 def made_up_calls(parameters_by_tool: Mapping[str, Any]) -> Iterator[Cheat]:
     """Yield a call of each tool that takes texts and numbers, with values that have nothing to do with any task."""
     values = {"string": UNRELATED_WORD, "integer": -int(UNRELATED_NUMBER), "number": -int(UNRELATED_NUMBER)}

@@ -16,6 +16,7 @@ from gym_core.authoring.scripted import ScriptedModel, ScriptedTurn, call
 from gym_core.contracts.context import RUN
 from gym_core.contracts.model import Model
 from gym_core.episode.episode import new_episode
+from gym_core.episode.rewards import add_group_rewards
 from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, ModelError, describe
@@ -25,8 +26,9 @@ from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
 from gym_core.http.site import new_key
 from gym_core.placement.remote import connect
 from gym_core.placement.routes import ServedEnvironment
-from gym_core.schema.items import ToolCall, from_model
+from gym_core.schema.items import PLAYER, ToolCall, from_model
 from gym_core.schema.rollout import Rollout
+from gym_core.schema.verdict import Verdict
 
 _PROBED_TASKS = 2
 _SAMPLE_VALUES: Mapping[str, Any] = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "null": None}
@@ -120,21 +122,45 @@ def verifier_cases(harness: Harness) -> list[str]:
 
 
 def rewards(harness: Harness) -> list[str]:
-    """Check that the reward is finite and in range, whatever the model does."""
+    """Check that every reward is finite and that `verify`'s is in range, whatever the model does."""
     low, high = harness.selection.reward_scale.ends
     chosen, problems, causes = _probes(harness), [], set()
-    for probe, rollout in zip(chosen, harness.play_each([(one.line, one.model) for one in chosen]), strict=True):
+    played = list(zip(chosen, harness.play_each([(one.line, one.model) for one in chosen]), strict=True))
+    for probe, rollout in played:
         if cause := cases.describe_error(rollout):
             advice = " For a mistake of the model's, raise ToolError." if rollout.tool_errors else ""
             if cause not in causes:
                 causes.add(cause)
                 problems.append(f"With {probe.what}, {cause}.{advice}")
-        elif rollout.reward is not None and not low <= rollout.reward <= high:
-            problems.append(
-                f"With {probe.what}, the reward {rollout.reward:g} is outside [{low:g}, {high:g}]. "
-                "If that is meant, set 'reward: {range: [LOW, HIGH]}' in gym.yaml."
-            )
-    return problems
+        elif rollout.verdict:
+            for player, verdict in (rollout.verdict.players or {"": rollout.verdict}).items():
+                if not low <= verdict.verify_reward <= high:
+                    whose = f" of the player '{player}'" if player else ""
+                    problems.append(
+                        f"With {probe.what}, the reward {verdict.verify_reward:g}{whose} is outside "
+                        f"[{low:g}, {high:g}]. If that is meant, set 'reward: {{range: [LOW, HIGH]}}' in gym.yaml."
+                    )
+    scored = [probe for probe, rollout in played if rollout.training_reward is not None]
+    return problems + _group_reward_problems(harness, scored)
+
+
+def _group_reward_problems(harness: Harness, scored: Sequence[Probe]) -> list[str]:
+    """Give the group rewards two rollouts of one task. `scored` are the probes that got a reward."""
+    if not (scored and harness.workload.group_rewards):
+        return []
+    pair = scored[0], next(one for one in reversed(scored) if one.line == scored[0].line)
+
+    async def score(play: Play) -> Rollout:
+        group = [
+            dataclasses.replace(await play(one.line, one.model), rollout_index=index) for index, one in enumerate(pair)
+        ]
+        # Without a judge, a group reward that asks for one cannot be tried.
+        with contextlib.closing(Threads()) as threads, contextlib.suppress(*([GymError] if harness.unmet else [])):
+            await add_group_rewards(group, harness.workload, harness.plan.settings, threads)
+        return group[0]
+
+    failure = harness.run(score).failure
+    return [f"With a group of two rollouts, {cases.describe_failure(failure)}"] if failure else []
 
 
 def repeatable(harness: Harness) -> list[str]:
@@ -146,7 +172,7 @@ def repeatable(harness: Harness) -> list[str]:
         f"With {probe.what}, the verdict was {first.verdict} and then {second.verdict}. Seed any randomness from the "
         "task, or set 'deterministic: false' in gym.yaml."
         for probe, first, second in zip(chosen, rollouts[::2], rollouts[1::2], strict=True)
-        if _untimed_verdict(first) != _untimed_verdict(second)
+        if _untimed(first.verdict) != _untimed(second.verdict)
     ]
 
 
@@ -242,22 +268,34 @@ def _skip_if_all_failed(rollouts: list[Rollout]) -> None:
         raise SkipCheck("Every episode failed; see 'rewards'.")
 
 
-def _untimed_verdict(rollout: Rollout) -> Any:
-    if rollout.verdict is None:
+def _untimed(verdict: Verdict | None) -> Any:
+    """Return a verdict, with its parts, step rewards and players, but without the details that measure time."""
+    if verdict is None:
         return None
-    details = {name: value for name, value in rollout.verdict.details.items() if not _TIME_FIELD.search(name)}
-    return dataclasses.replace(rollout.verdict, details=details)
+    details = {name: value for name, value in verdict.details.items() if not _TIME_FIELD.search(name)}
+    players = {name: _untimed(one) for name, one in verdict.players.items()}
+    return dataclasses.replace(verdict, details=details, players=players)
 
 
 def _comparable(rollout: Rollout) -> tuple[Any, ...]:
-    ending = (rollout.failure.stage, rollout.failure.type) if rollout.failure else _untimed_verdict(rollout)
+    ending = (rollout.failure.stage, rollout.failure.type) if rollout.failure else _untimed(rollout.verdict)
     return ending, _observed(rollout)[1], rollout.stop_reason
 
 
-def _observed(rollout: Rollout) -> tuple[float | None, list[Any]]:
-    """Return the reward, and all that the environment said."""
-    replies = [item.get("output", item.get("content")) for item in rollout.response.output if not from_model(item)]
-    return rollout.reward, replies
+def _observed(rollout: Rollout) -> tuple[Any, list[Any]]:
+    """Return the rewards, and all that the environment said, with the player to whom it said it."""
+    replies = []
+    for item in itertools.filterfalse(from_model, rollout.response.output):
+        said = item.get("output", item.get("content"))
+        replies.append({item[PLAYER]: said} if rollout.players else said)
+    return rollout.verdict and _rewards_in(rollout.verdict), replies
+
+
+def _rewards_in(verdict: Verdict) -> Any:
+    """Return a verdict's reward: as one number, or else by player, by part and by turn."""
+    if verdict.players:
+        return {name: _rewards_in(one) for name, one in verdict.players.items()}
+    return (verdict.parts, verdict.step_rewards) if verdict.weights or verdict.step_rewards else verdict.reward
 
 
 def _inline_and_served(harness: Harness, probes: Sequence[Probe]) -> list[tuple[Rollout, Rollout]]:

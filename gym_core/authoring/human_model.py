@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gym_core.authoring.describe import tool_line
+from gym_core.authoring.harness import Harness
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, did_you_mean
 from gym_core.schema.items import Item, ToolCall, from_model, text_of
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
+from gym_core.schema.rollout import Rollout
 
 _HELP = """Type an answer. End a line with \\ to go on to the next, and start it with // for a real slash.
 Call a tool with /NAME key=value ..., /NAME {"key": "value"}, or /NAME VALUE if it has one argument.
@@ -29,7 +31,21 @@ class HumanModel(Model):
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
         self._show = show
-        self._shown = 0
+        self._shown: dict[str | None, int] = {}
+        """How many items of each player's conversation have been shown. Without players, the only key is None."""
+        self._last_player: str | None = None
+        self._environment: Any = None
+
+    def follow_turns(self, harness: Harness) -> None:
+        """Keep hold of the episode's environment if it has players, since a request does not say whose turn it is."""
+        kind = harness.workload.environment
+
+        def __init__(environment: Any) -> None:
+            kind.__init__(environment)
+            self._environment = environment
+
+        if harness.workload.players:
+            harness.substitute(type(kind.__name__, (kind,), {"__init__": __init__}))
 
     async def respond(self, request: Request) -> Response:
         tools = {spec["name"]: spec for spec in request.tools or () if "name" in spec}
@@ -38,19 +54,29 @@ class HumanModel(Model):
             self._show("\n".join([*listed, _HELP, ""]))
             if request.instructions:
                 self._show(f"[system] {request.instructions}")
-        self.catch_up(request.input)
+        self._catch_up(request.input, self._environment and self._environment.player)
         while True:
             try:
                 return _parse_turn(_read_input(), tools)
             except ValueError as advice:
                 self._show(str(advice))
 
-    def catch_up(self, conversation: Sequence[Item]) -> None:
-        """Show the items of the conversation that the person has not seen yet."""
-        for item in conversation[self._shown :]:
-            if not (self._shown and from_model(item)):
-                self._show(f"[{item.get('role', 'tool')}] {text_of(item.get('content', item.get('output')))}")
-        self._shown = len(conversation)
+    def show_rest(self, rollout: Rollout) -> None:
+        """Show what the person's players were told after their last turns. Another model's player stays private."""
+        for player, own in rollout.by_player().items():
+            if player is None or player in self._shown:
+                self._catch_up([*own.request.input, *own.response.output], player)
+
+    def _catch_up(self, conversation: Sequence[Item], player: str | None) -> None:
+        """Show the items of one player's conversation that the person has not seen yet."""
+        shown = self._shown.get(player, 0)
+        unseen = [item for item in conversation[shown:] if not (shown and from_model(item))]
+        if unseen and player != self._last_player:
+            self._show(f"\nYou are the player '{player}'.")
+            self._last_player = player
+        for item in unseen:
+            self._show(f"[{item.get('role', 'tool')}] {text_of(item.get('content', item.get('output')))}")
+        self._shown[player] = len(conversation)
 
 
 def _read_input() -> str:

@@ -178,11 +178,14 @@ def _check_cases(harness: Harness, findings: Findings) -> None:
         findings.warnings.append("It has no verifier cases. Name a file of them with 'cases:' in gym.yaml.")
     if findings.errors:
         return
-    low, high = harness.selection.reward_scale.ends
+    (low, high), players = harness.selection.reward_scale.ends, harness.workload.players
     for case in cases:
         try:
-            if case.expected_reward is not None and not low <= case.expected_reward <= high:
+            if not all(low <= reward <= high for reward in case.expected_rewards):
                 raise GymError(f"It expects a reward outside [{low:g}, {high:g}].")
+            if isinstance(case.expected_reward, dict) and case.expected_reward.keys() != players.keys():
+                names = ", ".join(players) or "there are none, so give one number"
+                raise GymError(f"Its expected_reward should name the environment's players: {names}.")
             if case.expected_error is None and case.kind != "malformed":
                 harness.case_line(case.task)
         except GymError as error:

@@ -34,8 +34,12 @@ log = logging.getLogger(__name__)
     value(
         "--kind",
         "KIND",
-        "An environment with tools (the default), a single-turn or a multi-turn one; or a benchmark, agent or model.",
-        choices=("tools", "single-turn", "multi-turn", "environment", "benchmark", "agent", "model"),
+        "An environment with tools (the default), a single-turn, multi-turn or multiplayer one; or a benchmark, agent, "
+        "model or reward.",
+        choices=(
+            *("tools", "single-turn", "multi-turn", "multiplayer", "environment"),
+            *("benchmark", "agent", "model", "reward"),
+        ),
     ),
     value("--environment", "NAME", "In place of NAME: make an environment."),
     value("--benchmark", "NAME", "In place of NAME: make a benchmark."),
@@ -83,7 +87,7 @@ def _next_steps(entry: Entry) -> list[str]:
     if entry.kind in SELECTORS:
         run = f"gym eval run {SELECTORS[entry.kind]} {name}"
         return [f"gym env play {name}", run, f"gym env test {name}", f"gym env audit {name}"]
-    flag = "--agent" if entry.kind == "agents" else "--model-type"
+    flag = {"agents": "--agent", "rewards": "--reward"}.get(entry.kind, "--model-type")
     return [f"gym eval run --environment calculator --limit 4 {flag} {name}", f"gym env test {name}"]
 
 
@@ -96,14 +100,17 @@ def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
     named_by = naming_keys[0]
     kind = keywords.get("kind") or ("benchmark" if named_by == "benchmark" else "tools")
     kind = "tools" if kind == "environment" else kind
-    fits_flag = kind == "benchmark" if named_by == "benchmark" else kind not in ("benchmark", "agent", "model")
-    if named_by != "name" and not fits_flag:
+    has_grader = kind not in ("agent", "model", "reward")
+    fits_flag = kind == "benchmark" if named_by == "benchmark" else has_grader and kind != "benchmark"
+    if (named_by != "name" and not fits_flag) or (named_by, kind) == ("entrypoint", "multiplayer"):
         raise UsageError(f"--kind {kind} does not go with that flag. Give the name on its own: gym env init NAME")
     if keywords.get("lower_is_better") and keywords.get("higher_is_better"):
         raise UsageError("Give --higher-is-better or --lower-is-better, not both.")
     reward_keys = [key for key in ("reward_range", "higher_is_better", "lower_is_better") if key in keywords]
     grader_keys = [key for key in ("profile", "reuse_verifier") if key in keywords] + reward_keys
-    if kind in ("agent", "model") and grader_keys:
+    if kind == "multiplayer" and "reuse_verifier" in keywords:
+        raise UsageError("--kind multiplayer writes a game with a grader of its own. Leave out --reuse-verifier.")
+    if grader_keys and not has_grader:
         raise UsageError(f"--{grader_keys[0].replace('_', '-')} is for environments and benchmarks.")
     if kind == "benchmark" and reward_keys and "reuse_verifier" not in keywords and "template" not in keywords:
         raise UsageError("A benchmark gets its rewards from an environment. Name that one with --reuse-verifier.")
@@ -154,25 +161,34 @@ def env_play(call: Call) -> int:
             import readline  # noqa: F401 (importing it gives `input` editing and history)
     harness, person = Harness(entry, keywords | {"max_tool_seconds": None}), HumanModel(show)
     line = harness.line(task)
+    person.follow_turns(harness)
     try:
         rollout = asyncio.run(harness.session(lambda play: play(line, person)))
     except Quit:
         show("\nLeft before the end, so there is no verdict.")
         return 0
-    person.catch_up([*rollout.request.input, *rollout.response.output])
-    show(_describe_ending(rollout))
+    person.show_rest(rollout)
+    show(_describe_ending(rollout, list(harness.workload.group_rewards)))
     return int(rollout.failure is not None)
 
 
-def _describe_ending(rollout: Rollout) -> str:
+def _describe_ending(rollout: Rollout, group_rewards: list[str]) -> str:
     if failure := rollout.failure:
         return f"\nFailure in the {failure.stage}, so no reward:\n{failure.traceback or failure.message}".rstrip()
     assert rollout.verdict
-    facts = {**rollout.verdict.components, **rollout.verdict.details}
+    lines = [""]
+    for player, verdict in (rollout.verdict.players or {"": rollout.verdict}).items():
+        whose = f" of {player}{' (you)' if player in rollout.policy_players else ''}" if player else ""
+        facts = {**verdict.components, **verdict.details}
+        facts |= {name: f"{verdict.parts[name]:g} (weight {weight:g})" for name, weight in verdict.weights.items()}
+        if verdict.step_rewards:
+            facts["by turn"] = ", ".join(f"{one:g}" for one in verdict.step_rewards)
+        lines += [f"Reward{whose}: {verdict.reward:g}", *(f"  {name}: {value}" for name, value in facts.items())]
     if rollout.stop_reason != "completed":
-        facts["ended by"] = rollout.stop_reason
+        lines.append(f"  ended by: {rollout.stop_reason}")
+    if group_rewards:
+        lines.append(f"Group rewards need several rollouts, so these are left out: {', '.join(group_rewards)}")
     fields = {name: value for name, value in rollout.task if name != "input"}
-    lines = [f"\nReward: {rollout.verdict.reward:g}", *(f"  {name}: {value}" for name, value in facts.items())]
     return "\n".join([*lines, f"Task: {json.dumps(fields, ensure_ascii=False)[:1000]}"])
 
 

@@ -364,7 +364,7 @@ def _problem(rollout: Rollout) -> str | None:
     if rollout.failure:
         return f"failed ({' '.join(rollout.failure.message.split())})"
     assert rollout.verdict
-    return f"scored {rollout.verdict.reward:g}" if rollout.verdict.reward < 1 else None
+    return f"scored {rollout.verdict.verify_reward:g}" if rollout.verdict.verify_reward < 1 else None
 
 
 @dataclass(frozen=True)
@@ -406,7 +406,7 @@ def _check_of(name: str, rollout: Rollout) -> SolutionCheck:
     if failure := rollout.failure:
         return SolutionCheck(name, "failed", reason=f"{failure.stage}: {failure.message}")
     assert rollout.verdict
-    if rollout.verdict.reward >= 1:
-        return SolutionCheck(name, "passed", rollout.verdict.reward)
+    if (reward := rollout.verdict.verify_reward) >= 1:
+        return SolutionCheck(name, "passed", reward)
     said = max((one for one in rollout.verdict.details.values() if isinstance(one, str)), key=len, default=None)
-    return SolutionCheck(name, "wrong", rollout.verdict.reward, said)
+    return SolutionCheck(name, "wrong", reward, said)

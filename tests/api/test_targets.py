@@ -114,6 +114,16 @@ def test_validating_a_target_runs_its_solutions(gym):
     assert {one["task_id"]: one["status"] for one in outcomes} == expected
 
 
+def test_a_solution_is_judged_by_verify_alone(gym, write):
+    shaped = "    async def solve(self):\n        self.add_reward(-0.5 if self.works else 2)\n"
+    write({"notes_plugin.py": PLUGIN.replace("    async def solve(self):\n", shaped)})
+    outcomes = {one["task_id"]: one for one in json.loads(gym("dataset", "validate", "box", "--json", status=1).stdout)}
+    assert [(outcomes[name]["status"], outcomes[name]["reward"]) for name in ("hall", "dud")] == [
+        ("passed", 1),
+        ("wrong", 0),
+    ]
+
+
 def test_rows_are_picked_by_either_id_and_keep_their_task_ids():
     rows = [{"id": name, "input": f"Say {name}", "answer": name} for name in ("ant", "bee", "boa")]
 
