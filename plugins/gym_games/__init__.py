@@ -1,4 +1,4 @@
-"""Multi-turn games: a reset/step base for your own, a bridge to Gymnasium, `blackjack` and `wordle`."""
+"""Multi-turn games: a reset/step base for your own, a bridge to Gymnasium, `blackjack`, `wordle`, `kuhn_poker`."""
 
 from gym_games.game import Game, Step
 from gym_games.gymnasium_game import GymnasiumGame

@@ -1,6 +1,7 @@
 """The base class of environments that are played through `reset` and `step`."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -28,7 +29,7 @@ class Step:
 class Game(Environment):
     """The base class of games. A subclass defines `reset` and `step` as plain methods.
 
-    The episode's reward is the sum of the steps' rewards.
+    The episode's reward is the sum of the steps' rewards. Each is also credited to the turn that earned it.
 
     Exactly one of a rollout's `terminated`, `truncated` and `forfeited` is true. A game is truncated by a step that
     says so, by a limit of the run, or by a turn that was cut off; it is forfeited by too many invalid moves.
@@ -102,6 +103,9 @@ class Game(Environment):
                 "Set its worst_reward to the least that an episode can get."
             )
         self.__steps.append(step)
+        if step.reward and math.isfinite(step.reward):  # `verify` decides what any other number means.
+            # A subclass may have its own member of this name, so the method is not looked up on `self`.
+            Environment.add_reward(self, step.reward, in_verify=True)
         return None if self.__finished else step.observation
 
     async def verify(self, task: Task, response: Response) -> Verdict:

@@ -15,3 +15,15 @@ environments:
     license: Apache-2.0
     reward: {range: [0, 1]}
     cases: wordle_cases.jsonl
+  kuhn_poker:
+    target: gym_games.kuhn_poker:KuhnPoker
+    description: One hand of three-card poker between two players, each with a private card
+    domain: games
+    tags: [multi-turn, multiplayer, generated, game]
+    license: Apache-2.0
+    reward: {range: [-2, 2]}
+    cases: kuhn_poker_cases.jsonl
+model_types:
+  kuhn_equilibrium:
+    target: gym_games.kuhn_equilibrium:KuhnEquilibrium
+    description: A script that plays either side of kuhn_poker at a Nash equilibrium

@@ -61,6 +61,20 @@ def test_playing_badly_never_pays_less_than_forfeiting():
     assert ending(play(RiskyPurse, "x", environment_options={"max_invalid_moves": 0})) == ("forfeited", -4)
 
 
+@pytest.mark.parametrize("members", [{}, {"add_reward": 7}, {"add_reward": lambda self, amount: 1 / 0}])
+def test_a_steps_reward_is_credited_to_its_turn_and_counted_once(members):
+    verdict = play(type("Own", (Purse,), members), "1", "x", "2", "stop").verdict
+    assert (verdict.reward, verdict.step_rewards, verdict.components) == (3.5, [1, 0, 2, 0.5], {})
+
+
+def test_a_step_of_minus_infinity_gets_the_worst_reward():
+    class Abyss(RiskyPurse):
+        def step(self, text):
+            return Step(reward=float("-inf"), terminated=True)
+
+    assert ending(play(Abyss, "jump")) == ("terminated", -4)
+
+
 def test_negative_rewards_need_a_worst_reward():
     with pytest.raises(GymError, match="Set its worst_reward"):
         play(Purse, "-3")
@@ -118,7 +132,7 @@ def test_hostile_replies_are_scored(name, worst):
     assert ending(play(name, "<action>" * 200_000, " " * 10**6 + "x", "\ud800" * 5)) == ("forfeited", worst)
 
 
-@pytest.mark.parametrize("name", ["blackjack", "wordle"])
+@pytest.mark.parametrize("name", ["blackjack", "wordle", "kuhn_poker"])
 def test_the_audit_finds_nothing(gym, name):
     gym("env", "audit", name, "--limit", 10)
 

@@ -82,6 +82,14 @@ def test_reset_arguments_and_the_last_reward(episode):
     assert episode("I pass.", reward="last").reward == 0
 
 
+def test_rewards_that_are_summed_are_credited_to_their_turns(episode):
+    turns = [say("hi"), say("ho")], say("hush"), say("stop"), "Done."
+    verdict = episode(*turns).verdict
+    assert (verdict.reward, verdict.step_rewards, verdict.components) == (1.5, [0.5, 0, 1, 0], {})
+    assert episode("hi", "stop", actions="text").verdict.step_rewards == [0.25, 1]
+    assert episode(*turns, reward="last").verdict.step_rewards == []
+
+
 def test_an_episode_by_text(episode):
     rollout = episode("hi", " stop\n", "stop", actions="text")
     assert (rollout.request.tools, rollout.steps, rollout.reward) == (None, 2, 1.25)

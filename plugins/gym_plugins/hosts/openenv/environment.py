@@ -203,6 +203,8 @@ class OpenEnv(Environment):
         try:
             if result.get("reward") is not None:
                 self._rewards.append(float(result["reward"]))
+                if self.config.reward == "sum":
+                    self.add_reward(self._rewards[-1], in_verify=True)
             return dict(result["observation"])
         except (ValueError, KeyError, TypeError) as error:
             raise Unavailable(f"The OpenEnv server's step has no usable observation or reward: {error!r}") from None
