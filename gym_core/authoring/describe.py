@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from gym_core.authoring.harness import components_of
 from gym_core.authoring.validate import component_class
 from gym_core.contracts.environment import Environment
+from gym_core.contracts.rewards import Reward
 from gym_core.contracts.tools import tools_of
 from gym_core.errors import GymError
 from gym_core.masking import masked, scrub
@@ -52,8 +53,12 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
         if entry.kind in WORKLOADS:
             facts |= _environment_facts(catalog, entry)
         else:
-            options = _field_lines(component_class(entry).Config, entry.get("options"))
-            facts |= {"path": plugin.folder, "options": options}
+            kind = component_class(entry)
+            facts |= {"path": plugin.folder, "options": _field_lines(kind.Config, entry.get("options"))}
+            if issubclass(kind, Reward):
+                weight = entry.get("options").get("weight", kind.weight)
+                facts["options"].insert(0, f"weight: number = {weight}  What its number is multiplied by in the total.")
+                facts["needs"] = _needs(kind)
     except GymError as error:
         facts["problem"] = error
     return {
@@ -85,12 +90,17 @@ def _environment_facts(catalog: Catalog, entry: Entry) -> dict[str, Any]:
         "allowed agents": ", ".join(selection.get("allowed_agents", ())),
         "allowed model types": ", ".join(selection.get("allowed_model_types", ())),
         "datasets": data or ("generated" if kind.tasks is not Environment.tasks else None),
-        "needs": ", ".join(kind.needs) if isinstance(kind.needs, tuple | list) else None,
+        "needs": _needs(kind),
         "repeats": selection.get("repeats"),
         "tools": [tool_line(tool.spec) for tool in tools_of(kind).values()],
         "task fields": ["input: text, or a list of messages", *_field_lines(kind.TaskData, {})],
         "options": _field_lines(kind.Config, presets),
     }
+
+
+def _needs(kind: type[Environment | Reward]) -> str | None:
+    """Return what a class needs, unless that depends on its options."""
+    return ", ".join(kind.needs) if isinstance(kind.needs, tuple | list) else None
 
 
 def _config_facts(entry: Entry, catalog: Catalog) -> dict[str, Any]:
@@ -145,7 +155,8 @@ def _usage_example(entry: Entry, facts: Mapping[str, Any]) -> str:
         tasks = "" if facts.get("datasets") or "problem" in facts else " --input tasks.jsonl"
         return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
     if entry.kind == "rewards":
-        return f"gym eval run --environment calculator --reward {entry.name} --num-repeats 4 --limit 5"
+        judge = " --judge-url http://localhost:8001/v1" if "judge" in (facts.get("needs") or "").split(", ") else ""
+        return f"gym eval run --environment calculator --reward {entry.name}{judge} --num-repeats 4 --limit 5"
     if entry.kind == "executors":
         return f"gym eval run --environment calculator --executor {entry.name} --model-url http://localhost:8000/v1"
     if entry.kind == "exporters":

@@ -1,0 +1,1 @@
+"""The reward `length_penalty`."""
