@@ -1,7 +1,7 @@
 """Asking the judge for a verdict, retrying if it gives none, and deciding whether it or the candidate is at fault."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ random with probability p does that with probability p**11 * (1 - p)**8, which i
 _REFUSALS = (400, 403, 422, 451)
 """The HTTP statuses with which a provider refuses a request because of its content."""
 _MIN_OUTPUT_TOKENS = 256
-_DEFAULT_CONTROL = "I do not know."
+DEFAULT_CONTROL = "I do not know."
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ async def ask_judge(
     return await request_verdict(
         lambda text: prompt(fence(text)),
         disarm(candidate, labels),
-        disarm(control or _DEFAULT_CONTROL, labels),
+        disarm(control or DEFAULT_CONTROL, labels),
         [f"[[{label}]]" for label in labels],
-        read or partial(_last_verdict, labels),
+        read or partial(last_verdict, labels),
         params or {},
     )
 
@@ -146,13 +146,28 @@ async def request_verdict(
     raise JudgeFailed(f"The judge gave no verdict in {_TRIES} requests. The last {last}.")
 
 
+async def ask_all(questions: Iterable[Awaitable[Judgement]]) -> list[Judgement]:
+    """Ask several questions about one candidate at once, and return their judgements.
+
+    A judgement without a verdict decides the reward, so errors from the other questions are then ignored.
+    """
+    outcomes = await asyncio.gather(*questions, return_exceptions=True)
+    judgements = [one for one in outcomes if isinstance(one, Judgement)]
+    if any(one.verdict is None for one in judgements):
+        return judgements
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return judgements
+
+
 def check_params(params: dict[str, Any]) -> dict[str, Any]:
     """Return `params` unchanged. Raise `ValueError` if they are not valid parameters of a request."""
     Request.model_validate(params | {"input": ""})
     return params
 
 
-def _last_verdict(labels: Sequence[str], reply: Response) -> str | None:
+def last_verdict(labels: Sequence[str], reply: Response) -> str | None:
     # What a reply says before it is cut off may be the start of an argument for the opposite.
     return None if reply.incomplete_details else read_verdict(reply.text, labels)
 

@@ -1,15 +1,14 @@
 """The `judge` environment."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
 
 from gym_core import Environment, Response, Task, Verdict
-from gym_judge.asking import Judgement, check_params
+from gym_judge.asking import Judgement, ask_all, check_params
 from gym_judge.questions import judge_answer, judge_criterion
-from gym_judge.rows import Row, last_user_message
+from gym_judge.rows import Row, last_user_message, share_earned
 
 _SHOWN_CHARS = 200
 
@@ -45,33 +44,20 @@ class Judge(Environment):
             "judgements": [{"verdict": one.verdict, "explanation": one.explanation} for one in judgements],
         }
         if task.rubric:
-            earned = sum(one.weight for one, verdict in zip(task.rubric, verdicts, strict=False) if verdict == "YES")
-            return Verdict(max(0, earned) / sum(one.weight for one in task.rubric if one.weight > 0), details=details)
+            return Verdict(share_earned(task.rubric, verdicts), details=details)
         correct = verdicts == ["CORRECT"]
         details |= {"correct": correct, "incorrect": attempted and not correct, "not_attempted": not attempted}
         return Verdict(correct, details=details | {"correct_given_attempted": correct if attempted else None})
 
     async def _judge(self, task: Task, text: str) -> list[Judgement]:
-        """Return a judgement for each criterion of the rubric, or a single one against the reference answer.
-
-        A judgement without a verdict decides the reward, so errors from the other criteria are then ignored.
-        """
+        """Return a judgement for each criterion of the rubric, or a single one against the reference answer."""
         params = self.config.judge_params
-        if task.rubric:
-            questions = [
-                judge_criterion(task.question, one.criterion, text, reference=task.answer, params=params)
-                for one in task.rubric
-            ]
-        else:
-            questions = [judge_answer(task.question, task.answer, text, params=params)]
-        outcomes = await asyncio.gather(*questions, return_exceptions=True)
-        judgements = [one for one in outcomes if isinstance(one, Judgement)]
-        if any(one.verdict is None for one in judgements):
-            return judgements
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-        return judgements
+        if not task.rubric:
+            return [await judge_answer(task.question, task.answer, text, params=params)]
+        return await ask_all(
+            judge_criterion(task.question, one.criterion, text, reference=task.answer, params=params)
+            for one in task.rubric
+        )
 
     def references(self, task: Task) -> Iterator[str]:
         if task.answer:

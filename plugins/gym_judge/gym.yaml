@@ -16,6 +16,17 @@ resources_servers:
     license: Apache-2.0
     data: preset_tasks.jsonl
     cases: preset_cases.jsonl
+rewards:
+  rubric:
+    target: gym_judge.rubric:Rubric
+    description: The share of a rubric's criteria that a judge model finds true of the episode, from 0 to 1
+    tags: [llm-judge, rubric]
+    license: Apache-2.0
+  ranking:
+    target: gym_judge.ranking:Ranking
+    description: The share of its comparisons with the task's other rollouts that a rollout wins before a judge model
+    tags: [llm-judge, group]
+    license: Apache-2.0
 benchmarks:
   simpleqa:
     description: SimpleQA, 4,326 short factual questions, judged as correct, incorrect or not attempted

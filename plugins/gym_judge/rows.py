@@ -1,5 +1,6 @@
 """The rows of the `judge` environment."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -40,6 +41,12 @@ class Criterion(BaseModel):
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         return {"criterion": value} if isinstance(value, str) else value
+
+
+def share_earned(rubric: Sequence[Criterion], verdicts: Sequence[str | None]) -> float:
+    """Return the weight of the true criteria over the sum of the positive weights, and at least 0."""
+    earned = sum(one.weight for one, verdict in zip(rubric, verdicts, strict=False) if verdict == "YES")
+    return max(0, earned) / sum(one.weight for one in rubric if one.weight > 0)
 
 
 class Row(BaseModel):
