@@ -27,7 +27,10 @@ from gym_core.registry.manifest import PROFILES
 _ENVIRONMENT_STYLES = ("tools", "single-turn", "multi-turn")
 _EXAMPLE_TASKS = 5
 _VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,48}[a-z0-9])?")
-_IMPORTED_BY_TEMPLATES = ("Environment", "Agent", "Model", "Request", "Response", "Session", "BaseModel", "Verdict")
+_IMPORTED_BY_TEMPLATES = (
+    *("Environment", "MultiplayerEnvironment", "Agent", "Model", "Reward", "Request", "Response", "Session", "Task"),
+    *("BaseModel", "Field", "Verdict"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

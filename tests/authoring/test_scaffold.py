@@ -56,6 +56,26 @@ def test_a_project_may_have_the_name_of_a_built_in_plugin(gym, saying, name):
     assert json.loads(gym("eval", "run", "--environment", name, *saying("24"), "--json").stdout)["scored"] == 5
 
 
+def test_a_new_reward_passes_its_tests_and_is_added_to_a_run(gym, saying):
+    assert "--reward task" in gym("env", "init", "task", "--kind", "reward").stdout
+    ruff("task")
+    assert "pytest      ok" in gym("env", "test", "task").stdout
+    flags = ["--environment", "calculator", "--limit", 1, "--reward", "task", *saying("no " * 5), "--json"]
+    assert json.loads(gym("eval", "run", *flags).stdout)["mean_reward"] == pytest.approx(-0.05)
+
+
+def test_a_new_game_passes_its_tests_and_is_played_against_its_script(gym, saying):
+    printed = gym("env", "init", "duel", "--kind", "multiplayer", "--reward-range", -1, 1).stdout
+    assert "gym env play duel" in printed
+    ruff("duel")
+    assert "pytest      ok" in gym("env", "test", "duel").stdout
+    # The policy always says 1, and the prize is there in two tasks of five.
+    for script, mean in (("seeker", 0.2), ("hider", -0.2)):
+        flags = [f"+models.{script}.model_type=duel_opponent", *saying("1"), "--json"]
+        summary = json.loads(gym("eval", "run", "--environment", "duel", *flags).stdout)
+        assert summary["mean_reward"] == pytest.approx(mean)
+
+
 def test_the_driver_runs(gym, saying):
     gym("env", "init", "demo", "--profile", "external-rollout-driver")
     command = [sys.executable, "-m", "gym_demo.rollout_driver", f"+model_url={saying('hi')[1]}", "+limit=1"]
@@ -80,6 +100,10 @@ def test_the_driver_runs(gym, saying):
         (["a", "--reward-range", "1", "1"], "the lower first"),
         (["a", "--higher-is-better", "--lower-is-better"], "not both"),
         (["a", "--kind", "agent", "--reuse-verifier", "math"], "is for environments"),
+        (["a", "--kind", "reward", "--reward-range", "0", "2"], "is for environments"),
+        (["--environment", "a", "--kind", "reward"], "does not go with that flag"),
+        (["--resources-server", "a", "--kind", "multiplayer"], "does not go with that flag"),
+        (["a", "--kind", "multiplayer", "--reuse-verifier", "math"], "a grader of its own"),
         (["a", "--reuse-verifier", "maht"], "Did you mean 'math'?"),
         (["a", "+profile=other"], "should be one of"),
     ],
