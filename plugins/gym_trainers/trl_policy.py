@@ -1,6 +1,7 @@
 """The model that a TRL trainer is training, as the policy of episodes."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -28,6 +29,7 @@ class TrainerPolicy(Model):
         if trainer is not self._trainer:
             self._borrowed, self._trainer = self._borrow(trainer), trainer
         self._seed = seed
+        self._uses: Counter[str] = Counter()
         try:
             with self._borrowed.serving() as self._model_thread:
                 yield
@@ -38,8 +40,10 @@ class TrainerPolicy(Model):
         """Answer with the trainer's sampling, whatever the task's, since it scores tokens at its own temperature."""
         if self._model_thread is None:
             raise GymError("The model in training can be called only during a rollout.")
-        config, episode = self._trainer.args, current_episode()
-        seed = random.Random(f"{self._seed} {episode} {len(request.input)}").getrandbits(63)
+        config, place = self._trainer.args, f"{self._seed} {current_episode()} {len(request.input)}"
+        # Two players can be at the same place of their conversations, and must not draw the same random numbers.
+        seed = random.Random(place + "+" * self._uses[place]).getrandbits(63)
+        self._uses[place] += 1
         limit = min(filter(None, (request.max_output_tokens, config.max_completion_length)), default=None)
         sampling = {"temperature": config.temperature, "top_p": config.top_p, "max_output_tokens": limit}
         extra = {"top_k": config.top_k, "seed": seed, "stop": from_metadata(request, "extra_body").get("stop")}

@@ -46,8 +46,8 @@ class ServerPolicy(Model):
         self._response_length = response_length
         self._loop = asyncio.get_running_loop()
         self._request_id = uuid.uuid4().hex  # Keeps the episode on one server.
-        self._tokens: list[int] = []
-        self._prompt_length = 0
+        self._sequences: list[tuple[list[int], int]] = []
+        """The tokens so far and the prompt's length of each sequence. Each player has sequences of its own."""
         self._versions: list[int] = []
 
     @property
@@ -60,9 +60,9 @@ class ServerPolicy(Model):
         checkpoint, encoder, decoder, reader = self._codec
         parameters = reader.read(request)  # The sampling is verl's, but the request says how its reply is read.
         prompt = encoder.encode(request, self._variables | parameters.chat_template_kwargs)
-        if not self._tokens or prompt.tokens[: len(self._tokens)] != self._tokens:
-            self._prompt_length = len(prompt.tokens)
-        room = min(checkpoint.context_length, self._prompt_length + self._response_length) - len(prompt.tokens)
+        extended = next((one for one in self._sequences if prompt.tokens[: len(one[0])] == one[0]), None)
+        prompt_length = extended[1] if extended else len(prompt.tokens)
+        room = min(checkpoint.context_length, prompt_length + self._response_length) - len(prompt.tokens)
         if room < 1:
             raise ContextOverflow(f"The episode has used up the response_length of {self._response_length} tokens.")
         sampling = self._sampling | {"logprobs": True, "max_tokens": min(room, request.max_output_tokens or room)}
@@ -77,6 +77,8 @@ class ServerPolicy(Model):
             tokens.append(token)
             if decoder.reaches_stop(tokens, parameters.stop):
                 break
-        self._tokens = prompt.tokens + tokens
+        if extended in self._sequences:
+            self._sequences.remove(extended)
+        self._sequences.insert(0, (prompt.tokens + tokens, prompt_length))
         log_probs, stopped = (output.log_probs or [])[: len(tokens)], tokens[-1] in checkpoint.stop_tokens
         return decoder.response(prompt, parameters, tokens, log_probs, stopped)

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -10,15 +11,30 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
-from gym_core import Environment, GymError, Verdict, current_episode, evaluate, read_rows
+from gym_core import (
+    Environment,
+    GymError,
+    MultiplayerEnvironment,
+    Verdict,
+    current_episode,
+    evaluate,
+    group_reward,
+    read_rollouts,
+    read_rows,
+    training_sequences,
+)
 from gym_core.testing import ScriptedModel
 from gym_trainers.trl import grpo_arguments
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples/grpo"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ONE_WORD = [{"responses_create_params": {"input": "Be brief.", "metadata": {"extra_body": '{"stop": " "}'}}}]
+"""A task whose replies end at the first space. One that reached its limit of tokens would end the episode."""
+CHEAP = {"optim": "sgd", "activation_checkpointing": False}
 ROWS = [{"input": "ab"}, {"input": "ba ab ab ab"}]
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")]
@@ -34,20 +50,61 @@ class Watched(GRPOTrainer):
         with torch.no_grad():
             own = self._get_per_token_logps_and_entropies(self.model, tokens, mask, batch["completion_ids"].size(1))[0]
         trained = (batch["completion_mask"] * batch["tool_mask"]).bool()
-        self.batches = [*getattr(self, "batches", ()), batch | {"own": own, "trained": trained}]
+        self.batches = [*getattr(self, "batches", ()), batch | {"own": own, "trained": trained, "rows": inputs}]
         return batch
+
+
+class Shaped(Environment):
+    """Asks a second time, which earns the first turn 0.25. The total is 1.25 plus half the rollout's index."""
+
+    asked = False
+
+    def reply(self, response):
+        if self.asked:
+            return None
+        self.asked = True
+        self.add_reward(0.25)
+        return "Once more."
+
+    def verify(self, task, response):
+        return 1
+
+    @group_reward(weight=0.5)
+    def ranked(self, task, rollouts):
+        return [one.rollout_index for one in rollouts]
+
+
+class Secrets(MultiplayerEnvironment):
+    """Each player has a secret word and moves twice. Neither is told what the other says."""
+
+    players = ("ann", "bob")
+    words = (("ann", "walrus"), ("bob", "tulip"))
+
+    def setup(self, task):
+        self.turns = [(player, f"Say '{word}'{end}") for end in (".", " again.") for player, word in self.words]
+        return self.reply(None)
+
+    def reply(self, response):
+        if not self.turns:
+            return None
+        self.player, text = self.turns.pop(0)
+        return text
+
+    def verify(self, task, response):
+        odd = current_episode().rollout_index % 2
+        return {"ann": 10 + odd, "bob": -10 - 3 * odd}
 
 
 @pytest.fixture
 def train(toy, tmp_path):
     """`train(config={...}, **settings)` trains the toy model, for two steps unless the config says otherwise."""
 
-    def run(template=toy.TEMPLATE, config=(), more=(), **settings):
+    def run(template=toy.TEMPLATE, config=(), more=(), checkpoint=None, **settings):
         given = {"max_steps": 2, "per_device_train_batch_size": 8, "num_generations": 4, "max_completion_length": 30}
         given |= {"learning_rate": 3e-3, "logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
         arguments = GRPOConfig("out", use_cpu=True, bf16=False, **given | dict(config))
         with grpo_arguments(**{"environment": toy.Peeking, "input": ROWS, "max_steps": 4} | settings) as gym:
-            trainer = Watched(toy.save(tmp_path / "toy", template), args=arguments, **gym | dict(more))
+            trainer = Watched(checkpoint or toy.save(tmp_path / "toy", template), args=arguments, **gym | dict(more))
             trainer.train()
         return trainer
 
@@ -80,6 +137,7 @@ def test_two_steps_on_tool_rollouts_score_the_sampled_tokens_and_move_the_weight
     trainer.save_model()
     assert share_moved("toy", "out") == 1
     assert trainer.model.generation_config.eos_token_id
+    assert not logged(trainer, "gym/parts/verify")
 
 
 def test_failed_and_masked_rollouts_stay_out_of_the_baseline_and_the_loss(train):
@@ -101,15 +159,125 @@ def test_failed_and_masked_rollouts_stay_out_of_the_baseline_and_the_loss(train)
     assert all(one.isfinite().all() for one in trainer.model.parameters())
 
 
-def test_a_rollout_that_breaks_the_grader_gets_the_worst_reward_of_all_processes(train, monkeypatch):
+def test_a_rollout_that_breaks_the_grader_gets_the_worst_reward_of_its_group(train):
     class Fragile(Environment):
         def verify(self, task, response):
             return [5, None, 7, 6][current_episode().rollout_index] + 0
 
-    monkeypatch.setattr("gym_trainers.trl.gather_object", lambda own: [*own, ("task 0", 2)])
     batch = train(environment=Fragile, config={"scale_rewards": "none", "shuffle_dataset": False}).batches[0]
-    assert batch["advantages"].tolist() == [0, -3, 2, 1, -0.75, -0.75, 1.25, 0.25]
+    assert batch["advantages"].tolist() == [-0.75, -0.75, 1.25, 0.25] * 2
     assert batch["trained"].any(dim=1).all()
+
+
+def test_two_steps_of_a_real_model_see_the_total_of_a_step_reward_and_a_group_reward(train):
+    config = {"per_device_train_batch_size": 2, "num_generations": 2, "scale_rewards": "none"}
+    trainer = train(checkpoint=SMALL, environment=Shaped, input=ONE_WORD, config=config | CHEAP)
+    assert list(trainer._logs["rewards"]["gym"]) == [1.25, 1.75] and logged(trainer, "reward") == [1.5, 1.5]
+    parts = [logged(trainer, f"gym/parts/{name}") for name in ("verify", "steps", "ranked")]
+    assert parts == [[1, 1], [0.25, 0.25], [0.5, 0.5]]
+    assert len(trainer.batches) == 2 and all(logged(trainer, "grad_norm"))
+    for batch in trainer.batches:
+        assert batch["advantages"].tolist() == [-0.25, 0.25] and gap(batch) < 1e-2
+        for row, trained in zip(batch["rows"], batch["trained"], strict=True):
+            assert all(turn["reward"] == [0.25, row["gym_reward"] - 0.25][turn["index"]] for turn in row["gym_turns"])
+            spans = [at for turn in row["gym_turns"] for at in range(turn["start"], turn["end"])]
+            assert spans and spans == trained.nonzero().flatten().tolist()
+
+
+@pytest.mark.parametrize("others", [[], ["bob"]])
+def test_each_players_loss_mask_covers_exactly_that_players_tokens(others):
+    models = {name: ScriptedModel("Scripted.", "Scripted again.") for name in others}
+    settings = {"model": SMALL, "model_type": "local", "models": models, "max_output_tokens": 30}
+    evaluate(environment=Secrets, input=[{"input": "Be brief."}], output="game", **settings)
+    (rollout,), tokenizer = read_rollouts("game"), AutoTokenizer.from_pretrained(SMALL)
+    sequences, words = training_sequences(rollout), dict(Secrets.words)
+    assert [(one.player, one.reward) for one in sequences] == [("ann", 10), ("bob", -10)][: 2 - len(others)]
+    for sequence in sequences:
+        said = [item for item in rollout.response.output if item.get("role") == "assistant"]
+        own = [item for item in said if item["player"] == sequence.player]
+        trained = [token for token, mask in zip(sequence.token_ids, sequence.loss_mask, strict=True) if mask]
+        assert len(said) == 4 and len(own) == 2
+        assert trained == own[0]["generation_token_ids"] + own[1]["generation_token_ids"]
+        replies = [tokenizer.decode(sequence.token_ids[one.start : one.end], True) for one in sequence.turns]
+        assert [one.strip() for one in replies] == [item["content"][0]["text"].strip() for item in own]
+        seen = tokenizer.decode(sequence.token_ids)
+        assert [player for player, word in words.items() if word in seen] == [sequence.player]
+        assert not any(item["content"][0]["text"] in seen for item in said if item not in own)
+
+
+def test_a_step_of_self_play_gives_each_players_tokens_an_advantage_within_that_player(train):
+    config = {"max_steps": 1, "per_device_train_batch_size": 4, "num_generations": 2}
+    config |= {"scale_rewards": "none", "shuffle_dataset": False}
+    trainer = train(checkpoint=SMALL, environment=Secrets, input=ONE_WORD, config=config | CHEAP)
+    (batch,) = trainer.batches
+    assert list(trainer._logs["rewards"]["gym"]) == [10, 11, -10, -13]
+    assert batch["advantages"].tolist() == [-0.5, 0.5, 1.5, -1.5]
+    texts = trainer.processing_class.batch_decode(torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1))
+    assert [("walrus" in text, "tulip" in text) for text in texts] == [(True, False)] * 2 + [(False, True)] * 2
+    assert gap(batch) < 1e-2 and logged(trainer, "grad_norm")[0] > 0
+    assert [logged(trainer, f"gym/players/{name}/reward") for name in Secrets.players] == [[10.5], [-11.5]]
+
+
+def test_a_group_reward_sees_one_players_group_once_and_players_sample_independently(train):
+    groups, moves = [], []
+
+    class Alike(Secrets):
+        words = (("ann", "a"), ("bob", "a"))
+
+        def verify(self, task, response):
+            moves.append([response.of_player(name)[1].output[0]["generation_token_ids"] for name in self.players])
+            return super().verify(task, response)
+
+        @group_reward
+        def ranked(self, task, rollouts):
+            groups.append([one.player for one in rollouts])
+            return [100 * one.rollout_index for one in rollouts]
+
+    config = {"max_steps": 1, "shuffle_dataset": False}
+    trainer = train(environment=Alike, input=ROWS[:1], config=config, max_steps=20)
+    assert sorted(groups) == [["ann"] * 4, ["bob"] * 4]
+    assert list(trainer._logs["rewards"]["gym"]) == [10, 111, 210, 311, -10, 87, 190, 287]
+    assert sum(first != second for first, second in moves) > 4
+
+
+def test_only_the_policys_players_have_rows(train):
+    with grpo_arguments(environment=Secrets, input=ROWS, models={"ann": ScriptedModel("a")}) as gym:
+        assert [key.split()[-1] for key in gym["train_dataset"]["prompt"]] == ["bob", "bob"]
+    with pytest.raises(GymError, match="The policy plays no player"):
+        train(environment=Secrets, models={name: ScriptedModel("a") for name in Secrets.players})
+
+
+def test_an_episode_without_a_step_reward_counts_in_the_means_of_the_parts(train):
+    class Sometimes(Environment):
+        def verify(self, task, response):
+            if current_episode().rollout_index == 0:
+                self.add_reward(-1)
+            return current_episode().rollout_index
+
+    trainer = train(environment=Sometimes, config={"max_steps": 1})
+    assert [logged(trainer, name) for name in ("reward", "gym/parts/verify", "gym/parts/steps")] == [
+        [1.25],
+        [1.5],
+        [-0.25],
+    ]
+
+
+def test_evaluation_has_groups_of_its_own_size(toy):
+    arguments = GRPOConfig("out", use_cpu=True, bf16=False, num_generations_eval=2, max_completion_length=2)
+    with grpo_arguments(environment=Shaped, input=ROWS, max_steps=4) as gym:
+        trainer = GRPOTrainer(toy.save(Path("toy")), args=arguments, eval_dataset=gym["train_dataset"], **gym)
+        trainer.evaluate()
+    assert logged(trainer, "eval_gym/parts/ranked") == [0.5]
+
+
+def test_a_group_that_is_spread_over_two_processes_is_scored_once_and_whole(toy):
+    script = Path(__file__).with_name("two_processes.py")
+    subprocess.run([sys.executable, script, toy.save(Path("toy"))], check=True, timeout=300)
+    first, second = (json.loads(Path(f"{rank}.json").read_text()) for rank in range(2))
+    # Each process has six rollouts, so the second of the three groups has two in each.
+    assert first["groups"] == [["a", 4], ["b", 4]] and second["groups"] == [["c", 4]]
+    assert first["Ranked"] == second["Ranked"] == [1, 11, 21, 31] * 3
+    assert first["Fragile"] == second["Fragile"] == [5, 6, 7, 8, 3, 4, 3, 6, 5, 6, 7, 8]
 
 
 def test_a_reward_of_which_less_is_better_is_negated(train, write):
@@ -153,6 +321,7 @@ def test_training_stops_when_nothing_but_failures_come(train):
         ({"config": {"min_p": 0.1}}, "has no min_p"),
         ({"more": {"reward_funcs": [lambda **_: [0]] * 2}}, "the reward are the environment's"),
         ({"more": {"reward_funcs": lambda **_: [0]}}, "the reward are the environment's"),
+        ({"environment": Shaped, "config": {"num_generations_eval": 1}}, "'ranked' .* Set num_generations_eval"),
         ({"template": None}, "no chat template"),
     ],
 )
@@ -203,4 +372,4 @@ def test_two_steps_of_the_example_move_the_weights(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py", "--steps=2", "--batch-size=4"])
     trainer = runpy.run_path(str(EXAMPLE / "train.py"))["trainer"]
     assert len(logged(trainer, "reward")) == 2
-    assert share_moved("HuggingFaceTB/SmolLM2-135M-Instruct", "trained") > 0.99
+    assert share_moved(SMALL, "trained") > 0.99

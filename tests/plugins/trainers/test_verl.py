@@ -18,6 +18,8 @@ from omegaconf import OmegaConf
 from pydantic import BaseModel
 from transformers import AutoTokenizer
 
+from gym_core import GymError
+
 pytestmark = pytest.mark.slow
 
 CALL = '<tool_call>{"arguments":{"expression":"6*7"},  "name":"calculate"}</tool_call>'
@@ -90,6 +92,7 @@ def start(adapter, tokenizer):
 
     async def run(replies, settings=CALCULATOR, response_length=400, use_v1=True, tokenizer=tokenizer, **more):
         rollout = {"prompt_length": 400, "response_length": response_length, "max_model_len": None}
+        rollout["n"] = more.get("n", 4)
         data = {"apply_chat_template_kwargs": {"note": "abab"}}
         dapo = {"enable": "metric" in more, "metric": more.get("metric", "acc")}
         config = OmegaConf.create(
@@ -113,9 +116,10 @@ def start(adapter, tokenizer):
         if (columns := more.get("columns")) is None:
             row = {"responses_create_params": {"input": "6 * 7?", "metadata": more.get("metadata")}, "answer": 42}
             adapter.write_tasks("train.jsonl", **settings, input=[row])
-            columns = json.loads(Path("train.jsonl").read_text())
+            columns = json.loads(Path("train.jsonl").read_text().splitlines()[more.get("line", 0)])
             assert columns["prompt"][-1] == {"role": "user", "content": "6 * 7?"}
-        return await loop.run(dict(SAMPLING), uid="u", session_id=0, **columns), client.calls
+        columns = columns | {"uid": more.get("uid", "u"), "session_id": 0, "global_steps": 3}
+        return await loop.run(dict(SAMPLING), **columns), client.calls
 
     return run
 
@@ -149,7 +153,8 @@ def test_a_tool_rollout_is_the_tokens_that_the_server_saw_and_sampled(play, toke
     assert "<tool_response>\n42\n" in tokenizer.decode(second.prompt)
     assert output.response_logprobs == [-0.5 * mask for mask in output.response_mask]
     assert (output.reward_score, output.num_turns) == (1, 4)
-    assert output.extra_fields == {"reward_extra_info": {"score": 1}, "min_global_steps": 0, "max_global_steps": 1}
+    reported = {"score": 1, "parts/verify": 1, "parts/steps": 0}
+    assert output.extra_fields == {"reward_extra_info": reported, "min_global_steps": 0, "max_global_steps": 1}
     assert first.id == second.id != play("41")[1][0].id
     assert first.sampling == second.sampling == SAMPLING | {"logprobs": True}
 
@@ -176,7 +181,7 @@ def test_a_split_rollout_gives_an_output_for_each_segment(play, toy, tmp_path):
 def own(name):
     Path("gym.yaml").write_text(f"environments: {{{name.lower()}: {{target: 'for_verl:{name}', description: A}}}}")
     Path("for_verl.py").write_text("""
-from gym_core import Environment, Verdict
+from gym_core import Environment, MultiplayerEnvironment, Verdict, group_reward
 class Numbers(Environment):
     def verify(self, task, response): return Verdict(9, masked=True) if response.text == "mask" else int(response.text)
 class Broken(Environment):
@@ -184,6 +189,23 @@ class Broken(Environment):
 class Asking(Environment):
     def reply(self, response): return "b" if response.text == "ab" else None
     def verify(self, task, response): return 0.5
+class Ranked(Numbers):
+    def reply(self, response): self.add_reward(0.25)
+    @group_reward(weight=10)
+    def rank(self, task, rollouts):
+        with open("groups.txt", "a") as file: print(*(one.rollout_index for one in rollouts), file=file)
+        return [sum(other.reward < one.reward for other in rollouts) // (one.verify_reward != 13) for one in rollouts]
+class Duel(MultiplayerEnvironment):
+    players = ("ann", "bob")
+    moves = 0
+    def setup(self, task): return "walrus"
+    def reply(self, response):
+        self.moves += 1
+        self.player = self.players[self.moves % 2]
+        return None if response.text.startswith("end") else ("walrus", "tulip")[self.moves % 2]
+    def verify(self, task, response):
+        assert response.text != "end badly"
+        return {"ann": self.moves, "bob": -self.moves}
 """)
     return {"environment": name.lower()}
 
@@ -200,6 +222,85 @@ def test_breaking_the_grader_gets_the_worst_reward_and_a_fault_gets_none(group, 
     assert group(*replies, settings=own("Numbers")) == rewards
 
 
+def test_a_group_reward_is_added_once_over_the_whole_group(group):
+    rewards = group("5", "breaks the grader", "3", "mask", "4", settings=own("Ranked"))
+    assert rewards == [[25.25], [3.25], [3.25], [], [14.25]]
+    assert Path("groups.txt").read_text() == "0 2 4\n"
+    assert group("5", "13", settings=own("Ranked")) == [RuntimeError, RuntimeError]  # The group reward raises.
+
+
+def test_groups_of_one_task_are_apart_and_report_their_parts_and_turns(start):
+    async def run():
+        members = [("u", "1"), ("v", "7"), ("u", "2"), ("v", "6")]
+        return await asyncio.gather(*(start([reply], own("Ranked"), uid=uid) for uid, reply in members))
+
+    outputs = [output for (output,), _ in asyncio.run(run())]
+    assert [one.reward_score for one in outputs] == [1.25, 17.25, 12.25, 6.25]
+    extra = outputs[1].extra_fields
+    assert extra["reward_extra_info"] == {"score": 17.25, "parts/verify": 7, "parts/steps": 0.25, "parts/rank": 1}
+    assert extra["gym_turns"] == [{"index": 0, "start": 0, "end": 2, "reward": 17.25}]
+
+
+def test_a_rollout_without_a_group_reward_does_not_wait_for_its_group(start, monkeypatch):
+    generate = Client.generate
+
+    async def stalling(self, request_id, **request):
+        output = await generate(self, request_id, **request)
+        await asyncio.sleep(3600 if len(output.token_ids) > 2 else 0)
+        return output
+
+    async def run():
+        slow, quick = (asyncio.create_task(start([reply], own("Numbers"))) for reply in ("1000", "1"))
+        (output,), _ = await asyncio.wait_for(quick, 60)
+        assert output.reward_score == 1 and not slow.done()
+
+    monkeypatch.setattr(Client, "generate", stalling)
+    asyncio.run(run())
+
+
+def test_a_group_of_one_is_refused_for_training_and_named_in_validation(play):
+    with pytest.raises(GymError, match=r"'rank' .* Set actor_rollout_ref.rollout.n to 2"):
+        play("5", settings=own("Ranked"), n=1)
+    (output,), _ = play("5", settings=own("Ranked"))
+    reported = {"score_without_group_rewards": 5.25, "parts/verify": 5, "parts/steps": 0.25}
+    assert (output.reward_score, output.extra_fields["reward_extra_info"]) == (5.25, reported)
+
+
+@pytest.mark.parametrize(("line", "player", "reward", "hidden"), [(0, "ann", 4, "tulip"), (1, "bob", -4, "walrus")])
+def test_each_player_has_a_row_with_its_own_tokens_and_reward(play, tokenizer, line, player, reward, hidden):
+    (output,), calls = play("A", "B", "C", "end", settings=own("Duel"), line=line)
+    assert sampled(output) == calls[line].tokens + calls[line + 2].tokens
+    assert hidden not in tokenizer.decode(output.prompt_ids + output.response_ids)
+    assert output.reward_score == output.extra_fields["reward_extra_info"][f"players/{player}/reward"] == reward
+
+
+@pytest.mark.parametrize(("line", "rewards"), [(0, [2, 3, 2]), (1, [-2, -3, -3])])
+def test_breaking_the_grader_gets_the_worst_reward_of_the_same_player(start, line, rewards):
+    async def run():
+        games = (["A", "end"], ["A", "B", "end"], ["A", "end badly"])
+        return await asyncio.gather(*(start(replies, own("Duel"), line=line) for replies in games))
+
+    assert [output.reward_score for (output,), _ in asyncio.run(run())] == rewards
+
+
+def test_the_response_length_holds_for_each_players_sequence(play):
+    for line in range(2):
+        (output,), calls = play(*["12345678"] * 9, "end", settings=own("Duel"), line=line, response_length=50)
+        assert len(output.response_ids) <= 50 and 4 < len(calls) < 10
+
+
+def test_a_player_who_never_moved_counts_with_no_token_to_train(play):
+    (output,), _ = play("end", settings=own("Duel"), line=1)
+    assert (output.reward_score, output.response_mask, output.extra_fields["max_global_steps"]) == (-1, [0], 2)
+
+
+def test_a_row_for_a_player_that_is_not_the_policys_is_refused(adapter, play):
+    adapter.write_tasks("tasks.jsonl", **own("Duel"), input=[{"input": "Go."}])
+    columns = json.loads(Path("tasks.jsonl").read_text().splitlines()[1].replace("bob", "eve"))
+    with pytest.raises(GymError, match="Give write_tasks the same settings"):
+        play("end", settings=own("Duel"), columns=columns)
+
+
 @pytest.mark.parametrize(
     ("split", "metric", "names"),
     [("train", "acc", {"score", "acc"}), ("train", "reward", {"score"}), ("validation", "acc", {"score"})],
@@ -208,7 +309,7 @@ def test_dapos_filter_finds_its_metric(adapter, play, split, metric, names):
     adapter.write_tasks("tasks.jsonl", **CALCULATOR, split=split, limit=1)
     columns = json.loads(Path("tasks.jsonl").read_text())
     (output,), _ = play(str(json.loads(columns["gym_task"])["row"]["answer"]), columns=columns, metric=metric)
-    assert output.extra_fields["reward_extra_info"] == dict.fromkeys(names, 1)
+    assert output.extra_fields["reward_extra_info"] == dict.fromkeys(names, 1) | {"parts/verify": 1, "parts/steps": 0}
 
 
 def test_a_failure_in_a_group_with_no_reward_names_its_cause(play):
