@@ -74,7 +74,11 @@ def eval_compare(call: Call) -> int:
         tell("A candidate is significantly worse than the baseline.")
         return 1
     if given.get("fail_on_regression") and report["inconclusive"]:
-        tell("A comparison is inconclusive, because missing rollouts could change its verdict. Resume the runs.")
+        results = (one for comparison in report["comparisons"] for one in comparison["paired"] if one)
+        if reason := next(filter(None, (one.get("incomparable") for one in results)), None):
+            tell(f"A comparison is inconclusive. {' '.join(reason.split())}")
+        else:
+            tell("A comparison is inconclusive, because missing rollouts could change its verdict. Resume the runs.")
         return 1
     return 0
 
@@ -92,14 +96,18 @@ def _one_per_candidate(given: Mapping[str, Any], key: str, candidates: int) -> l
 
 
 def _describe_comparisons(report: Mapping[str, Any]) -> Iterator[str]:
-    from gym_core.results.compare.text import flip_counts, flip_list, verdicts
+    from gym_core.results.compare.text import breakdown, flip_counts, flip_list, verdicts
 
     for comparison in report["comparisons"]:
         yield f"{comparison['environment']}: mean reward against {report['baseline']['label']}, task by task"
         header, *rows = verdicts(dict(report), comparison)
         yield indent(format_table(header, rows), "  ")
-        yield from (f"  {note}" for note in comparison["notes"])
-        for candidate, summary in zip(report["candidates"], comparison["flips"], strict=True):
+        yield from (f"  {' '.join(note.splitlines())}" for note in comparison["notes"])
+        sections = zip(report["candidates"], comparison["paired"], comparison["flips"], strict=True)
+        for candidate, result, summary in sections:
+            if cells := breakdown(result):
+                yield f"\nRewards in {candidate['label']}, with each part before its weight"
+                yield indent(format_table(cells[0], cells[1:]), "  ")
             if summary["mode"] != "unavailable":
                 yield f"\nFlips in {candidate['label']}: {flip_counts(summary)}"
                 header, *rows = flip_list(summary, _FLIPS_SHOWN)
@@ -163,6 +171,8 @@ def _describe_differences(report: Mapping[str, Any]) -> Iterator[str]:
         for task in tasks[:_MOST_LISTED]:
             name = " ".join(task["task_id"].split())
             yield f"{status:<8} {name}  {_format_reward(task['old'])} -> {_format_reward(task['new'])}"
+            for one in task.get("changes", ()):
+                yield f"    {' '.join(one['measure'].split())}  {one['old']:g} -> {one['new']:g}"
             if task["verifier_output"]:
                 yield indent(task["verifier_output"], f"    {task['loser']} | ", lambda line: True)
         if len(tasks) > _MOST_LISTED:

@@ -36,7 +36,7 @@ _EXPORT_KEYS = ("exporter", "format", "rollouts", "output", "overwrite", "sessio
     value(
         "--min-pass-rate",
         "RATE",
-        "The lowest pass rate of a task in it: its mean reward, mirrored where lower is better.",
+        "The lowest pass rate of a task in it: its mean from verify, mirrored where lower is better.",
         type=float,
     ),
     value("--max-pass-rate", "RATE", "The highest.", type=float),
@@ -80,7 +80,9 @@ def _describe_profile(report: Mapping[str, Any]) -> Iterator[str]:
         direction = "" if part["higher_is_better"] else "; lower is better"
         yield f"{name}: {part['tasks']:,} tasks, {part['rollouts']:,} rollouts{masked}{direction}"
         if part["tasks"]:
-            yield indent("\n".join([*_describe_rewards(part), "", *_describe_signal(part)]), "  ")
+            yield indent(
+                "\n".join([*_describe_rewards(part), *_describe_breakdown(part), "", *_describe_signal(part)]), "  "
+            )
         yield ""
     if report["failed"] or report["missing"]:
         yield f"Left out: {report['failed']:,} rollout(s) that failed, and {report['missing']:,} that were not run."
@@ -92,21 +94,52 @@ def _describe_profile(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _describe_rewards(part: Mapping[str, Any]) -> Iterator[str]:
-    from gym_core.results.compare.text import number, span
+    from gym_core.results.compare.text import span
     from gym_core.results.summary import RewardRange
 
-    yield "Reward per task: " + ", ".join(f"{name} {number(value)}" for name, value in part["task_reward"].items())
+    yield f"{'Total reward' if 'parts' in part else 'Reward'} per task: {_quartiles(part)}"
     if part["mean_bounds"]:
         lowest, highest = part["reward_range"]
         rewards = RewardRange(lowest, highest, part["reward_range_source"])
         yield f"With the missing rollouts, the mean is {span(part['mean_bounds'])}, for rewards of {rewards}"
+    yield _histogram(part)
+
+
+def _describe_breakdown(part: Mapping[str, Any]) -> Iterator[str]:
+    from gym_core.results.compare.text import number, span
+
+    if verified := part.get("verify"):
+        yield f"\nVerify's reward per task, which gives the pass rate: {_quartiles(verified)}"
+        yield _histogram(verified)
+        lowest, highest = verified["always_lowest"], verified["always_highest"]
+        yield f"{lowest:,} task(s) always get its lowest reward, and {highest:,} its highest"
+    for kind, about in (("part", "weight"), ("player", "role")):
+        if means := part.get(f"{kind}s"):
+            width = 5 if any(one["bounds"] for one in means.values()) else 4
+            rows = [
+                (name, one["role"] or f"{one['weight']:g}", number(one["mean"]), span(one["ci95"]), span(one["bounds"]))
+                for name, one in means.items()
+            ]
+            yield ""
+            yield format_table((kind, about, "mean", "95% interval", "bounds")[:width], [row[:width] for row in rows])
+
+
+def _quartiles(part: Mapping[str, Any]) -> str:
+    from gym_core.results.compare.text import number
+
+    return ", ".join(f"{name} {number(value)}" for name, value in part["task_reward"].items())
+
+
+def _histogram(part: Mapping[str, Any]) -> str:
+    from gym_core.results.compare.text import number
+
     most = max(one["tasks"] for one in part["histogram"])
     rows = []
     for bucket in part["histogram"]:
         low, high = number(bucket["from"]), number(bucket["to"])
         bar = "#" * math.ceil(_BAR_WIDTH * bucket["tasks"] / most)
         rows.append((low if low == high else f"{low} to {high}", f"{bucket['tasks']:,}", bar))
-    yield indent(format_table(("reward", "tasks", ""), rows), "  ")
+    return indent(format_table(("reward", "tasks", ""), rows), "  ")
 
 
 def _describe_signal(part: Mapping[str, Any]) -> Iterator[str]:

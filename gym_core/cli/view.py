@@ -57,8 +57,11 @@ def _describe_rollout(shown: dict[str, Any], repeats: dict[int, float | str]) ->
     yield _one_line(f"{shown['environment']}, task {shown['task']} ({shown['task_id']}), repeat {shown['repeat']}")
     for step in shown["steps"]:
         yield ""
-        yield f"[{_one_line(' '.join((step['kind'], step['name'])))}]"
+        owner = f"player {step['player']}: " if "player" in step else ""
+        yield f"[{_one_line(owner + ' '.join((step['kind'], step['name'])))}]"
         yield from _indented("\n".join([step["text"], *["(an image)"] * len(step["images"])]))
+        if earned := step.get("step_reward"):
+            yield f"[step reward of turn {earned['turn']}: {earned['reward']:g}]"
     yield ""
     if failure := shown["failure"]:
         yield "[failure]"
@@ -72,6 +75,9 @@ def _describe_rollout(shown: dict[str, Any], repeats: dict[int, float | str]) ->
 def _facts(shown: dict[str, Any], repeats: dict[int, float | str]) -> Iterable[tuple[str, str]]:
     why_not = {"failed": f"none: it failed ({shown['cause']})", "masked": "none: its verdict is masked"}
     yield "reward", why_not.get(shown["outcome"]) or _format_reward(shown["reward"])
+    if place := (shown["failure"] or {}).get("place"):
+        yield "raised at", place
+    yield from _reward_facts(shown)
     if shown["extracts"]:
         yield "extracted", "(no answer found)" if shown["extracted"] is None else shown["extracted"]
     if shown["expected"] is not None:
@@ -85,6 +91,23 @@ def _facts(shown: dict[str, Any], repeats: dict[int, float | str]) -> Iterable[t
     if len(repeats) > 1:
         first = [f"{number}: {_format_reward(reward)}" for number, reward in list(repeats.items())[:_MOST_REPEATS]]
         yield "all repeats", ", ".join(first) + (", ..." if len(repeats) > _MOST_REPEATS else "")
+
+
+def _reward_facts(shown: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the parts of the reward, the players, and the step rewards that stand beside no turn."""
+    yield from ((f"part {one['name']}", _format_part(one)) for one in shown.get("parts", ()))
+    for player in shown.get("players", ()):
+        name, role = f"player {player['name']}", "the policy" if player["role"] == "policy" else "not the policy"
+        yield name, role if player["reward"] is None else f"{player['reward']:g}, {role}"
+        yield from ((f"{name}, part {one['name']}", _format_part(one)) for one in player.get("parts", ()))
+        yield from ((f"{name}, {detail}", text) for detail, text in player.get("details", ()))
+    for one in shown.get("unplaced_step_rewards", ()):
+        owner = f" of player {one['player']}" if one["player"] else ""
+        yield "step reward", f"{one['reward']:g} for turn {one['turn']}{owner}"
+
+
+def _format_part(part: dict[str, Any]) -> str:
+    return f"{part['value']:g} x {part['weight']:g} = {part['added']:g}"
 
 
 def _format_reward(reward: float | str) -> str:

@@ -6,7 +6,7 @@ import json
 import math
 import statistics
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,13 +15,25 @@ from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.errors import GymError
 from gym_core.results.aggregate import TaskEntries, Values, field_metrics, repeat_entries
+from gym_core.results.compare.measures import counted_players
 from gym_core.results.compare.significance import paired_difference
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.stats import Sample
-from gym_core.results.summary import RewardRange
-from gym_core.results.table import Table
+from gym_core.results.summary import RewardRange, summarize
+from gym_core.results.table import PART, Table
 from gym_core.schema.rollout import TRUNCATIONS
-from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, TYPED_TASK_ID, Row, StoredRow, fields_of
+from gym_core.schema.verdict import VERIFY
+from gym_core.store.rows import (
+    META,
+    PARAMS,
+    ROLLOUT_INDEX,
+    TASK_INDEX,
+    TYPED_TASK_ID,
+    Row,
+    StoredRow,
+    fields_of,
+    from_row,
+)
 from gym_core.store.stored import StoredRun
 
 TRAITS = ("output_tokens", "truncated", "tool_calls")
@@ -34,9 +46,9 @@ class TaskProfile:
     """Where the task's rollouts are in the table."""
     mean: float
     pass_rate: float
-    """The mean reward. Where lower is better it is mirrored within the range, so an easy task's is high."""
+    """The mean of `verify`'s reward. Where lower is better it is mirrored in the range, so an easy task's is high."""
     has_signal: bool
-    """Whether the task's rewards differ. If not, every advantage within its group is 0."""
+    """Whether the task's total rewards differ, or those of a player of the policy's. If not, every advantage is 0."""
 
 
 class Profile:
@@ -49,19 +61,29 @@ class Profile:
         self.expected: Counter[int] = Counter()
         """The number of rollouts that were requested of each task."""
         self.tasks: dict[int, TaskProfile] = {}
-        self._traits = Table(Metrics())
+        self._traits: defaultdict[str | None, Table] = defaultdict(lambda: Table(Metrics()))
+        """The traits of each player that counts, or under None those of the only one. Rows are as in `table`."""
 
     def add(self, row: StoredRow) -> None:
         self.table.add(row)
         if not row.is_masked:
-            self._traits.append(*row.key, _traits(row))
+            for player, traits in _traits_by_player(row):
+                self._traits[player].append(*row.key, traits)
 
     def finish(self) -> None:
+        for traits in self._traits.values():
+            traits.sizes()  # This sorts its rows, as `by_task` does those of the table.
+        totals = [self._totals(player) for player in self._traits]
         for task, rows in self.table.by_task():
-            rewards = self.table.columns["reward"][rows]
-            mean = math.fsum(rewards) / len(rewards)
-            pass_rate = mean if self.scale.higher_is_better else sum(self.scale.ends) - mean
-            self.tasks[task] = TaskProfile(rows, mean, pass_rate, min(rewards) != max(rewards))
+            mean, verified = _mean(self.table.columns["reward"][rows]), _mean(self.table.verify_rewards[rows])
+            pass_rate = verified if self.scale.higher_is_better else sum(self.scale.ends) - verified
+            self.tasks[task] = TaskProfile(rows, mean, pass_rate, any(len(set(one[rows])) > 1 for one in totals))
+
+    def _totals(self, player: str | None) -> "array[float]":
+        return self.table.columns["reward" if player is None else f"players/{player}/reward"]
+
+    def _verified(self, player: str | None) -> "array[float]":
+        return self.table.verify_rewards if player is None else self.table.columns[f"players/{player}/{PART}{VERIFY}"]
 
     def summary(self) -> Values:
         seen = RewardRange.of(self.scale, self.table.columns.get("reward", ()))
@@ -76,15 +98,25 @@ class Profile:
         }
         if not self.tasks:
             return counts | {"task_reward": None, "histogram": [], "signal": None, "within_task": {}}
-        means = Sample([task.mean for task in self.tasks.values()])
-        quantiles = {"min": 0, "p25": 0.25, "median": 0.5, "p75": 0.75, "max": 1}
-        spread = {name: means.quantile(share) for name, share in quantiles.items()}
         return counts | {
-            "task_reward": {"mean": means.mean, "std": means.std, **spread},
-            "histogram": _histogram(means.ordered, seen.low, seen.high),
-            "signal": self._signal(seen.low, seen.high),
+            **_spread([task.mean for task in self.tasks.values()], seen),
+            "signal": self._signal(),
             "within_task": {name: self._within_task(name) for name in TRAITS},
+            **self._breakdown(),
         }
+
+    def _breakdown(self) -> Values:
+        """Return the means of the parts and the players, and how `verify`'s own reward spreads over the tasks."""
+        table = self.table
+        if not (table.weights or table.players):
+            return {}
+        summary = summarize(table, self.expected.total(), self.scale).to_dict()
+        found: Values = {name: summary[name] for name in ("parts", "players") if name in summary}
+        if table.weights:
+            tasks, verified = list(self.tasks.values()), table.verify_rewards
+            spread = _spread([_mean(verified[task.rows]) for task in tasks], RewardRange.of(self.scale, verified))
+            found[VERIFY] = spread | self._at_the_ends(tasks)
+        return found
 
     def _mean_bounds(self, reward_range: RewardRange) -> list[float] | None:
         """Return the bounds of the mean over the tasks, or None if no rollout is missing."""
@@ -97,34 +129,45 @@ class Profile:
                 bounds.append(reward_range.bounds(math.fsum(rewards), len(rewards), missing))
         return None if is_whole else [statistics.fmean(ends) for ends in zip(*bounds, strict=True)]
 
-    def _signal(self, low: float, high: float) -> Values:
+    def _signal(self) -> Values:
         """Count the tasks whose rewards are all the same. A task with one rollout cannot show that, and is left out."""
         repeated = [task for task in self.tasks.values() if task.rows.stop - task.rows.start > 1]
-        flat = [task.mean for task in repeated if not task.has_signal]
+        flat = [task for task in repeated if not task.has_signal]
         return {
             "repeated_tasks": len(repeated),
             "no_signal_tasks": len(flat),
             "no_signal_share": len(flat) / len(repeated) if repeated else None,
-            "always_lowest": flat.count(low),
-            "always_highest": flat.count(high) if high > low else 0,
+            **self._at_the_ends(flat),
         }
+
+    def _at_the_ends(self, tasks: Sequence[TaskProfile]) -> Values:
+        """Count the tasks on which `verify` always gave the policy the lowest reward, and the highest."""
+        columns = [self._verified(player) for player in self._traits]
+        low, high, _ = RewardRange.of(self.scale, [end(column) for column in columns for end in (min, max)])
+        values = Counter(frozenset(one for column in columns for one in column[task.rows]) for task in tasks)
+        highest = values[frozenset([high])] if high > low else 0
+        return {"always_lowest": values[frozenset([low])], "always_highest": highest}
 
     def _within_task(self, trait: str) -> Values | None:
         """Relate a trait to the reward within each task. Return None if it never varies in a task with signal."""
         better, worse = array("d"), array("d")
         sum_xy = sum_xx = sum_yy = 0.0
         sign = 1 if self.scale.higher_is_better else -1
-        for rewards, values in self._groups(trait):
-            reward, value = math.fsum(rewards) / len(rewards), math.fsum(values) / len(values)
-            xs, ys = [one - reward for one in rewards], [one - value for one in values]
-            sum_xy += math.fsum(x * y for x, y in zip(xs, ys, strict=True))
-            sum_xx += math.fsum(x * x for x in xs)
-            sum_yy += math.fsum(y * y for y in ys)
-            above = [one for x, one in zip(xs, values, strict=True) if sign * x > 0]
-            rest = [one for x, one in zip(xs, values, strict=True) if sign * x <= 0]
-            if above and rest:
-                better.append(math.fsum(above) / len(above))
-                worse.append(math.fsum(rest) / len(rest))
+        for task in self.tasks.values():
+            by_player = []
+            for rewards, values in self._groups(task, trait):
+                reward, value = _mean(rewards), _mean(values)
+                xs, ys = [one - reward for one in rewards], [one - value for one in values]
+                sum_xy += math.fsum(x * y for x, y in zip(xs, ys, strict=True))
+                sum_xx += math.fsum(x * x for x in xs)
+                sum_yy += math.fsum(y * y for y in ys)
+                above = [one for x, one in zip(xs, values, strict=True) if sign * x > 0]
+                rest = [one for x, one in zip(xs, values, strict=True) if sign * x <= 0]
+                if above and rest:
+                    by_player.append((_mean(above), _mean(rest)))
+            if by_player:  # A task counts once in the test, however many players the policy played.
+                better.append(_mean([one for one, _ in by_player]))
+                worse.append(_mean([one for _, one in by_player]))
         if not (better and sum_xx and sum_yy):
             return None
         return {
@@ -135,14 +178,11 @@ class Profile:
             "p_value": paired_difference([a - b for a, b in zip(better, worse, strict=True)], False).p_value,
         }
 
-    def _groups(self, trait: str) -> Iterator[tuple[Sequence[float], Sequence[float]]]:
-        """Yield the rewards and the trait's values of each task whose rewards differ where the trait is known."""
-        columns = self._traits.columns
-        if trait not in columns:
-            return
-        for task, rows in self._traits.by_task():
-            if self.tasks[task].has_signal:
-                both = zip(self.table.columns["reward"][rows], columns[trait][rows], strict=True)
+    def _groups(self, task: TaskProfile, trait: str) -> Iterator[tuple[Sequence[float], Sequence[float]]]:
+        """Yield a task's rewards and trait values, for each player whose rewards differ where the trait is known."""
+        for player, traits in self._traits.items():
+            if task.has_signal and trait in traits.columns:
+                both = zip(self._totals(player)[task.rows], traits.columns[trait][task.rows], strict=True)
                 known = [two for two in both if not math.isnan(two[1])]
                 if len({reward for reward, _ in known}) > 1:
                     yield [reward for reward, _ in known], [value for _, value in known]
@@ -213,11 +253,36 @@ class RunProfile:
             )
 
 
-def _traits(row: StoredRow) -> Values:
-    response = row.response
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def _traits_by_player(row: StoredRow) -> Iterator[tuple[str | None, Values]]:
+    """Yield the traits of a rollout, or those of the own conversation of each player whose reward counts."""
+    if not (roles := row.meta.get("players")):
+        yield None, _traits(row.response, row.stop_reason)
+        return
+    rollout = from_row(row)
+    for player in counted_players(roles):
+        own = rollout.of_player(player)
+        yield player, _traits(own.response.to_dict(), own.stop_reason)
+
+
+def _traits(response: Row, stop_reason: str) -> Values:
     calls = sum(1 for item in response.get("output") or () if str(item.get("type")).endswith("_call"))
     tokens = (response.get("usage") or {}).get("output_tokens")
-    return {"output_tokens": tokens, "truncated": row.stop_reason in TRUNCATIONS, "tool_calls": calls}
+    return {"output_tokens": tokens, "truncated": stop_reason in TRUNCATIONS, "tool_calls": calls}
+
+
+def _spread(task_means: Sequence[float], reward_range: RewardRange) -> Values:
+    """Return the quartiles and the histogram of the tasks' means."""
+    means = Sample(task_means)
+    quantiles = {"min": 0, "p25": 0.25, "median": 0.5, "p75": 0.75, "max": 1}
+    spread = {name: means.quantile(share) for name, share in quantiles.items()}
+    return {
+        "task_reward": {"mean": means.mean, "std": means.std, **spread},
+        "histogram": _histogram(means.ordered, reward_range.low, reward_range.high),
+    }
 
 
 def _histogram(means: Sequence[float], low: float, high: float) -> list[Values]:

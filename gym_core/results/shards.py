@@ -24,8 +24,9 @@ from gym_core.results.identity import unsampled_id
 from gym_core.results.probing import SkippedRollouts, probe_repeats_of
 from gym_core.results.spending import RoleUsage
 from gym_core.roots import Roots
+from gym_core.schema.verdict import STEPS, VERIFY
 from gym_core.store.record import Record, differences
-from gym_core.store.rows import META, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow, task_id
+from gym_core.store.rows import META, ROLLOUT_INDEX, TASK_INDEX, WEIGHTS, Row, StoredRow, task_id
 from gym_core.store.stored import SIDECARS, StoredRun, runs_in
 
 _BESIDE = re.compile(rf"(({'|'.join(SIDECARS)})\.jsonl|\.json|\.md|\.txt|\.log|_previous|_export_done)$")
@@ -124,10 +125,12 @@ def check_alike(shards: Sequence[StoredRun]) -> None:
             if found := list(differences(theirs, value, name)):
                 changes, other = changes + found, owner
         if changes:
-            raise GymError(
-                f"{other.path} and {shard.path} are not shards of one run: {'; '.join(changes)}. "
-                "To see how they differ, use gym eval compare."
-            )
+            raise _unlike(other, shard, changes)
+
+
+def _unlike(first: StoredRun, second: StoredRun, changes: Iterable[str]) -> GymError:
+    which = f"The rows of {first.path} are not" if first is second else f"{first.path} and {second.path} are not shards"
+    return GymError(f"{which} of one run: {'; '.join(changes)}. To see how they differ, use gym eval compare.")
 
 
 def _models(shard: StoredRun, record: Record) -> Iterator[tuple[str, Any]]:
@@ -147,6 +150,7 @@ def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
     Shards may differ in their tasks and repeats, and in which environments, and so which judges, they have.
     """
     yield from ((f"the checksum of the code of {name}", one) for name, one in record.code.items())
+    yield from ((f"environments.{name}.players", one.get("players")) for name, one in record.environments.items())
     for part, value in record.fingerprint.items():
         if part == "environments":
             for name, rules in value.items():
@@ -257,6 +261,8 @@ class ShardJoiner:
         self._owners = array("i")
         self._owner_numbers: dict[str, int] = {}
         self._duplicates: list[tuple[int, int]] = []
+        self._rewards: dict[str, tuple[StoredRun, Row]] = {}
+        """For each environment, the first shard that has scored it, and the weights and the players of that row."""
 
     @property
     def tasks(self) -> int:
@@ -284,6 +290,8 @@ class ShardJoiner:
         for numbering in self._numberings:
             for row in numbering.shard.rows():
                 position = self._position_of(row, numbering, unsampled_id)
+                if META in row and not row.is_masked:
+                    self._check_rewards(row[META], numbering.shard)
                 if states[position] == _SCORED:
                     numbering.report.duplicates += 1
                     if len(self._duplicates) < _MOST_EXAMPLES:
@@ -329,6 +337,16 @@ class ShardJoiner:
                 for one in gaps[:_MOST_EXAMPLES]
             ],
         }
+
+    def _check_rewards(self, meta: Row, shard: StoredRun) -> None:
+        """Raise `GymError` if a row's reward has other parts or players than the first's. No record is needed."""
+        weights = meta.get(WEIGHTS) and {
+            name: one for name, one in meta[WEIGHTS].items() if name not in (VERIFY, STEPS)
+        }
+        own = {"weights": weights or None, "players": meta.get("players")}
+        first, theirs = self._rewards.setdefault(meta["environment"], (shard, own))
+        if own != theirs:
+            raise _unlike(first, shard, differences(theirs, own, meta["environment"]))
 
     def _position_of(self, row: StoredRow, numbering: _Numbering, identify: Callable[[StoredRow], str]) -> int:
         """Give a row its new indices, and return its position among the joined inputs."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from gym_core.errors import UsageError
 from gym_core.results.compare.pairing import PairedTask, Pairing, TaskRewards, pair
-from gym_core.results.compare.report import INCONCLUSIVE, decide, paired_result
+from gym_core.results.compare.report import INCONCLUSIVE, breakdown_notes, breakdown_result, decide, paired_result
 from gym_core.store.stored import StoredRun
 from gym_core.view.listing import Filter, entries, headings
 from gym_core.view.runs import ViewedRun
@@ -24,7 +24,11 @@ def flipped_tasks(pairing: Pairing, way: str | None = None) -> list[PairedTask]:
 
 
 def summarize_pairing(pairing: Pairing) -> dict[str, Any]:
-    """Return the means over the tasks in common, each counted once, and for a single environment their test."""
+    """Return the means of `verify`'s reward over the tasks in common, and for a single environment their test."""
+    breakdowns = [
+        {"environment": name, "notes": list(breakdown_notes(one)), **breakdown_result(one)}
+        for name, one in pairing.breakdowns.items()
+    ]
     result, test = paired_result(pairing, higher_is_better=True), None  # The page names no side as the better one.
     if len({task.environment for task in pairing.tasks}) == 1:
         decide([result])
@@ -32,6 +36,7 @@ def summarize_pairing(pairing: Pairing) -> dict[str, Any]:
         test = {"interval": result["ci95"], "p_value": result["p_value"], "inconclusive": is_inconclusive}
     return {
         "test": test,
+        "breakdowns": breakdowns,
         **{name: result[name] for name in ("tasks", "baseline_mean", "candidate_mean", "bounds")},
         "baseline_only": pairing.baseline_only,
         "candidate_only": pairing.candidate_only,

@@ -5,7 +5,7 @@ The index is a cache: it lies in the cache folder, and can always be rebuilt.
 A rollout's place is its task index followed by its rollout index. Its kind is everything that the filters ask about,
 except the task and the text. Its key is its kind followed by its place. So the rollouts of one kind are a range of
 keys, in the order in which they are listed. A filter picks among a few dozen kinds and reads the start of each range,
-however long the run is.
+however long the run is. The reward that the filters ask about is the one that `verify` gave.
 
 Text search has a token for each word, and one for each two neighbours. A phrase is sought by its pairs, which are rare
 even where its words are in every rollout. static/words.js follows the same rules in a report.
@@ -35,7 +35,7 @@ from gym_core.view.transcript import cause_of, heading, outcome_of, steps_of
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """The version of the index's format.
 
 Raise it when the tables change, or what `tokens_of`, `transcript.heading` or the overview put into them.
@@ -156,6 +156,7 @@ class Index:
         self.files = (run.path, run.files.failures)
         self.database = open_database(cache, run.path)
         self._kinds: dict[tuple[str, ...], int] = {}
+        self._has_noted_parts = False
 
     def refresh(self, seconds: float = math.inf) -> float:
         """Index new rows for about `seconds` at most, and return the share that is indexed, which is 1 at the end."""
@@ -217,7 +218,7 @@ class Index:
             cursors = self.cursors()
         if not self.load("generation"):
             self.save("generation", os.urandom(8).hex())
-        self._kinds = {}
+        self._kinds, self._has_noted_parts = {}, False
         reached_end = all(
             self._add_new_rows(cursor, file, deadline) for cursor, file in zip(cursors, self.files, strict=True)
         )
@@ -240,7 +241,10 @@ class Index:
         place = self._free_place(row, name, failed, start)
         if place is None:
             return
-        reward = Verdict(row["reward"]).reward if outcome_of(row) == "scored" else None
+        reward = Verdict(row.verify_reward).reward if outcome_of(row) == "scored" else None
+        if row.has_parts and not self._has_noted_parts:
+            self.save("has parts", True)
+            self._has_noted_parts = True
         kind = self._kind(row, reward)
         key = kind << PLACE_BITS | place
         values = (key, place, failed, start, self.run.task_id(row), reward, name)

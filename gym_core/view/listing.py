@@ -20,7 +20,7 @@ _COLUMNS = "place, failed, start, task_id"
 
 
 class Filter(BaseModel):
-    """The rollouts that a list asks for. A failed or masked one has no reward, so it is in no range of rewards."""
+    """What a list asks for. `min` and `max` are of `verify`'s reward. Failed and masked ones have none."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -63,6 +63,7 @@ def page(index: Index, wanted: Filter) -> dict[str, Any]:
         "total": total,
         "earlier": more if wanted.before else bool(wanted.after),
         "later": bool(wanted.before) or more,
+        "has_parts": bool(index.load("has parts")),
     }
 
 

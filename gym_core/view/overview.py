@@ -58,7 +58,8 @@ class EnvironmentTotals:
             }
         return {
             "summary": summary,
-            "rewards": histogram(self.table.columns.get("reward", ())),
+            "rewards": histogram(self.table.verify_rewards),
+            "totals": histogram(self.table.columns["reward"]) if self.table.weights else None,
             "tokens": tokens,
             "seconds": {phase: total / self.timed for phase, total in self.seconds.items()} or None,
         }

@@ -5,14 +5,16 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.reasoning import split_reasoning
+from gym_core.results.compare.measures import weights_of
 from gym_core.schema import items as tokens
-from gym_core.schema.rollout import TRUNCATIONS
+from gym_core.schema.rollout import TRUNCATIONS, Rollout
+from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import DAMAGE, PARAMS, Row, StoredRow, from_row
 from gym_core.store.stored import StoredRun
 
@@ -41,6 +43,10 @@ class Step:
     """The tool of a call or a result, or the type of an item that we do not know."""
     images: list[str] = field(default_factory=list)
     """The step's images, as `data:` URLs."""
+    player: str | None = None
+    """The player whose conversation has this step. It is None for the task's input, which every player is given."""
+    item: int | None = None
+    """The index of the step's item in the response's output."""
 
 
 def find_rollout(run: StoredRun, task: str | None, repeat: int | None, failed: bool) -> FoundRollout:
@@ -109,9 +115,21 @@ def heading(run: StoredRun, row: StoredRow) -> dict[str, Any]:
             "extracted": None if extracted is None else as_text(extracted),
             "expected": None if expected is None else as_text(expected),
             "output_tokens": (row.response.get("usage") or {}).get("output_tokens"),
+            **({"verify_reward": row.verify_reward} if outcome == "scored" and row.has_parts else {}),
+            **({"players": _players(row, outcome)} if "players" in row.meta else {}),
         }
     except DAMAGE as error:
         raise run.damage_error(row, error) from None
+
+
+def _players(row: StoredRow, outcome: str) -> list[dict[str, Any]]:
+    """Return each player's name, role and rewards. They are a list, since JavaScript reorders some keys."""
+    players = []
+    for name, role in row.meta["players"].items():
+        verdict = Verdict.from_dict(row.meta["player_verdicts"][name]) if outcome == "scored" else None
+        rewards = {"reward": verdict and verdict.reward, "verify_reward": verdict and verdict.verify_reward}
+        players.append({"name": name, "role": role, **rewards})
+    return players
 
 
 def transcript(run: StoredRun, row: StoredRow, task_id: str) -> dict[str, Any]:
@@ -122,20 +140,78 @@ def transcript(run: StoredRun, row: StoredRow, task_id: str) -> dict[str, Any]:
     except DAMAGE as error:
         raise run.damage_error(row, error) from None
     verdict, usage, meta = rollout.verdict, rollout.response.usage, row.meta
-    details = {**verdict.components, **verdict.details} if verdict else {}
+    verdict = verdict and replace(verdict, weights=weights_of(row))
+    details = _details(verdict) if verdict else {}
     details.pop(run.metrics(rollout.environment).answer, None)
+    steps, rewards, unplaced = steps_of(row), *_step_rewards(rollout)
+    last_of_item = {step.item: step for step in steps}
+    if verdict and verdict.players:
+        own = [verdict.players[one["name"]] for one in shown["players"]]
+        shown["players"] = [
+            player | {"parts": _parts(one), "details": _pairs(_details(one))}
+            for player, one in zip(shown["players"], own, strict=True)
+        ]
+    rare = {"parts": verdict and _parts(verdict), "unplaced_step_rewards": unplaced}
     return shown | {
         "task_id": task_id,
         "model": rollout.response.model,
-        "steps": [asdict(step) | {"arguments": arguments_of(step)} for step in steps_of(row)],
+        "steps": [_shown(step, rewards.get(step.item) if last_of_item[step.item] is step else None) for step in steps],
         "tools": [as_text(tool.get("name") or tool.get("type")) for tool in rollout.request.tools or ()],
-        "failure": rollout.failure and asdict(rollout.failure),
+        "failure": rollout.failure and _without_empty(asdict(rollout.failure), "place", "player_penalties"),
         "details": _pairs(details),
         "fields": _pairs({name: value for name, value in rollout.task if name != "input"}),
         "input_tokens": usage and usage.input_tokens,
         "seconds": meta.get("seconds"),
-        "calls": [asdict(call) for call in rollout.calls],
+        "calls": [_without_empty(asdict(call), "player") for call in rollout.calls],
+        **_without_empty(rare, *rare),
     }
+
+
+def _without_empty(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Return the fields, but those with these names only if they are set."""
+    return {name: value for name, value in fields.items() if value or name not in names}
+
+
+def _shown(step: Step, step_reward: Row | None) -> dict[str, Any]:
+    fields = asdict(step) | {"arguments": arguments_of(step), "step_reward": step_reward}
+    del fields["item"]
+    return _without_empty(fields, "player", "step_reward")
+
+
+def _details(verdict: Verdict) -> dict[str, Any]:
+    return {name: one for name, one in verdict.components.items() if name not in verdict.weights} | verdict.details
+
+
+def _parts(verdict: Verdict) -> list[dict[str, Any]]:
+    """Return each part of a reward with its weight and what it added to the total."""
+    values = verdict.components
+    return [
+        {"name": name, "value": values[name], "weight": weight, "added": weight * values[name] + 0.0}  # No -0.0.
+        for name, weight in verdict.weights.items()
+    ]
+
+
+def _step_rewards(rollout: Rollout) -> tuple[dict[int | None, Row], list[Row]]:
+    """Return the step rewards by the index of their turn's last item, and those whose turn has no known item.
+
+    A turn has none if the model said nothing, or if the agent returned other items than the model made.
+    """
+    placed: dict[int | None, Row] = {}
+    unplaced = []
+    verdicts: dict[Any, Verdict] = (rollout.verdict.players or {None: rollout.verdict}) if rollout.verdict else {}
+    for player, verdict in verdicts.items():
+        output = enumerate(rollout.response.output if verdict.step_rewards else ())
+        said = [at for at, item in output if tokens.from_model(item) and player in (None, item.get(tokens.PLAYER))]
+        sizes = [call.items or 0 for call in rollout.calls if call.is_turn and player in (None, call.player)]
+        ends = list(itertools.accumulate(sizes))
+        is_aligned = sum(sizes) == len(said) and len(sizes) == len(verdict.step_rewards)
+        for turn, reward in enumerate(verdict.step_rewards):
+            found = {"turn": turn + 1, "reward": reward}
+            if is_aligned and sizes[turn]:
+                placed[said[ends[turn] - 1]] = found
+            else:
+                unplaced.append(found | {"player": player})
+    return placed, unplaced
 
 
 def _expected(row: StoredRow) -> Any:
@@ -161,8 +237,13 @@ def steps_of(row: StoredRow) -> list[Step]:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     steps = [Step("system", as_text(params["instructions"]))] if params.get("instructions") else []
     tools: dict[str, str] = {}
-    for item in (*items, *(response.get("output") or ())):
+    for item in items:
         steps += _steps(item, tools)
+    has_players = "players" in row.meta
+    for at, item in enumerate(response.get("output") or ()):
+        for step in _steps(tokens.without_player(item) if has_players else item, tools):
+            step.item, step.player = at, item.get(tokens.PLAYER) if has_players else None
+            steps.append(step)
     return steps
 
 

@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from gym_core import Environment, Model, ModelError, Response, ToolCall, Verdict, evaluate, tool
+from tests.results import composed
 
 HOSTILE = (
     '</script><script>window.hacked = 1</script><img src="x" onerror="window.hacked = 1"><!--<script>'
@@ -65,6 +66,34 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     make(folder / "old", range(40), lambda n: n % 7 == 0, prices={"policy": {"input": 100, "output": 1000}})
     make(folder / "new", reversed(range(40)), lambda n: n % 10 == 0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def markup():
+    """The name of a part and of a player."""
+    return "<img src=x onerror=window.hacked=1>\nreward  9 " + "w" * 60
+
+
+@pytest.fixture(scope="session")
+def composed_runs(tmp_path_factory, markup):
+    """A folder with `plain`, `priced`, in which a right answer can have a total below 0, `self` and `versus`."""
+    folder = tmp_path_factory.mktemp("composed")
+
+    def text(n, repeat):
+        return "crash" if n == 11 else ("right" if n % 2 else "wrong") + " indeed" * n
+
+    composed.run(folder / "plain", composed.Quiz, composed.Says(lambda n, _: text(n, 0) if n else "right"))
+    composed.run(folder / "priced", composed.priced(name=markup), composed.Says(text, searches=lambda n: n % 3))
+    game, model = composed.priced(base=composed.duel(second=markup)), composed.Bids(lambda n, _: n % 3)
+
+    class Tipped(game):
+        def reply(self, response):
+            self.add_reward(0.5 if self.bids else 0.25)
+            return super().reply(response)
+
+    composed.run(folder / "self", Tipped, model)
+    composed.run(folder / "versus", Tipped, model, models={"north": model})
     return folder
 
 

@@ -1,4 +1,5 @@
 """The page in Chromium, served and as a report. Needs `chromium` on the PATH."""
+# ruff: noqa: RUF001 (the page writes a real minus sign)
 
 import base64
 import json
@@ -57,12 +58,28 @@ def page(browser):
     assert not faults
 
 
-@pytest.fixture(scope="module")
-def report(runs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    command = [GYM, "view", runs / "old", runs / "new", "--html", folder / "report.html"]
+def write_report(folder, *runs):
+    command = [GYM, "view", *runs, "--html", folder / "report.html"]
     subprocess.run(command, check=True, env={"GYM_CACHE_DIR": str(folder)})
     return (folder / "report.html").as_uri()
+
+
+@pytest.fixture(scope="module")
+def report(runs, tmp_path_factory):
+    return write_report(tmp_path_factory.mktemp("report"), runs / "old", runs / "new")
+
+
+@pytest.fixture(scope="module", params=["served", "report"])
+def composed_base(request, composed_runs, start_viewer, tmp_path_factory):
+    if request.param == "served":
+        return start_viewer(composed_runs).base_url
+    runs = [composed_runs / name for name in ("plain", "priced", "self", "versus")]
+    return write_report(tmp_path_factory.mktemp("report"), *runs)
+
+
+@pytest.fixture
+def visit_composed(composed_base, page):
+    return visitor(page, composed_base)
 
 
 @pytest.fixture(params=["served", "report"])
@@ -70,7 +87,10 @@ def visit(request, page):
     base = (
         request.getfixturevalue("viewer").base_url if request.param == "served" else request.getfixturevalue("report")
     )
+    return visitor(page, base)
 
+
+def visitor(page, base):
     def go(address):
         page.goto("about:blank")
         page.goto(f"{base}#/{address}")
@@ -172,6 +192,60 @@ def test_light_dark_and_narrow(page, visit, expect):
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 19, 23)")
     page.keyboard.press("t")
     expect(page.locator("body")).to_have_css("background-color", "rgb(247, 248, 250)")
+
+
+def test_right_and_wrong_are_of_verify_whatever_the_total(page, visit_composed, expect, markup):
+    visit_composed("overview?run=priced")
+    expect(stat(page, "Verify's reward")).to_have_text("0.455")
+    expect(stat(page, "Mean total reward")).to_have_text("−0.373")
+    words = page.locator(".breakdown tr", has_text="onerror").locator("td")
+    expect(words).to_contain_text([markup, "6.000", "−0.1", "−0.600"])
+    page.locator(".plot a .bar").last.click()
+    expect(page.locator("tbody .badge.good")).to_have_text(["0.55", "0.6", "−0.1", "−0.05", "0"])
+    expect(page.locator(".filters")).to_contain_text("Verify's reward")
+
+
+def test_a_rollouts_parts_steps_and_place_of_failure(page, visit_composed, expect, markup):
+    visit_composed("rollout?run=priced&id=5.0")
+    rows = [("verify", "1", "1", "1"), ("steps", "−0.5", "1", "−0.5"), (markup, "6", "−0.1", "−0.6")]
+    expect(page.locator(".breakdown td")).to_have_text([*sum(rows, ()), "Total", "", "", "−0.1"])
+    expect(page.locator(".step.call .step-reward")).to_contain_text(["turn 1: −0.25", "turn 2: −0.25"])
+    expect(page.locator(".step.assistant .step-reward")).to_contain_text("turn 3: 0")
+    visit_composed("rollout?run=priced&id=11.0")
+    expect(page.locator(".failure .place")).to_have_text(re.compile(r"composed\.py:\d+$"))
+
+
+def test_each_player_has_its_own_conversation(page, visit_composed, expect, markup):
+    visit_composed("overview?run=versus")
+    expect(page.locator(".breakdown tr", has_text="north")).to_contain_text("not the policy")
+    visit_composed("rollout?run=versus&id=2.0")
+    expect(page.locator(".breakdown h3")).to_have_text(["north not the policy", f"{markup} policy"])
+    expect(page.locator(".breakdown .badge")).to_have_text(["1.15", "−0.6"])
+    expect(page.locator(".step .player")).to_have_text(["every player", "north", "north", markup, markup])
+    page.get_by_role("link", name="onerror").click()
+    expect(page.locator(".step .text")).to_have_text(["Question 2", "You bid second.", "1"])
+    expect(page.locator(".step-reward")).to_have_text("step reward of turn 1: +0.5")
+
+
+def test_runs_with_other_rewards_are_compared_by_verify(page, visit_composed, expect):
+    visit_composed("compare?baseline=plain&candidate=priced")
+    expect(page.get_by_text("The totals are not comparable")).to_be_visible()
+    expect(stat(page, "Difference")).to_have_text("−0.091")
+    expect(page.locator("tbody a.open")).to_have_text(["0"])
+    visit_composed("compare?baseline=plain&candidate=versus")
+    expect(page.locator(".stats")).to_contain_text("inconclusive")
+
+
+def test_names_of_parts_and_players_stay_text_and_fit_a_phone(page, visit_composed, expect):
+    page.set_viewport_size({"width": 375, "height": 700})
+    for run, n in (("priced", 0), ("versus", 1)):
+        pages = [f"{name}?run={run}&id=2.0" for name in ("overview", "rollouts", "rollout")]
+        for address in (*pages, *(f"{name}?baseline=plain&candidate={run}&task={n}" for name in ("compare", "pair"))):
+            visit_composed(address)
+            expect(page.locator("main :is(img, [onerror], .error)")).to_have_count(0)
+            assert page.evaluate("[window.hacked, document.documentElement.scrollWidth <= 375]") == [None, True], (
+                address
+            )
 
 
 def test_a_report_says_what_it_leaves_out_and_shows_only_its_own_images(gym, page, expect, saying, write):

@@ -1,10 +1,11 @@
 """`gym eval show`."""
 
 import json
+import re
 
 import pytest
 
-from gym_core import Environment, Verdict, evaluate
+from gym_core import Environment, Response, Verdict, evaluate
 from gym_core.testing import ScriptedModel
 
 
@@ -78,3 +79,47 @@ def test_a_long_detail_keeps_its_end(gym):
     evaluate(environment=Wordy, model=ScriptedModel("a"), input=[{"input": "a"}], output="wordy")
     shown = gym("eval", "show", "wordy", "--task", "0").stdout
     assert "Traceback frame" in shown and "KeyError: cause" in shown and shown.count("frame") < 60
+
+
+def shown_lines(gym, *arguments):
+    return [" ".join(line.split()) for line in gym("eval", "show", *arguments).stdout.splitlines() if line]
+
+
+def test_parts_and_step_rewards(gym, composed_runs):
+    lines = shown_lines(gym, composed_runs / "priced", "--task", 1)
+    assert lines[lines.index("[call search]") + 2 :][:2] == ["[step reward of turn 1: -0.25]", "[result search]"]
+    total, *parts = lines[lines.index("[step reward of turn 2: 0]") + 1 :][:4]
+    assert (total, parts[:2]) == ("reward 0.55", ["part verify 1 x 1 = 1", "part steps -0.25 x 1 = -0.25"])
+    assert parts[2].startswith("part <img") and parts[2].endswith("2 x -0.1 = -0.2")
+    assert [line for line in lines if line.startswith("reward")] == [total]
+
+
+def test_players(gym, composed_runs):
+    lines = shown_lines(gym, composed_runs / "versus", "--task", 2)
+    moves = [
+        "[player north: user]",
+        "You bid first.",
+        "[player north: assistant]",
+        "2",
+        "[step reward of turn 1: 0.25]",
+    ]
+    assert lines[3:8] == moves
+    assert {"player north 1.15, not the policy", "player north, bid 2", "reward -0.6"} <= set(lines)
+
+
+def test_a_failure_has_its_place(gym, composed_runs):
+    assert re.search(
+        r"^raised at .*composed\.py:\d+$", gym("eval", "show", composed_runs / "priced", "--failed").stdout, re.M
+    )
+
+
+def test_the_step_reward_of_a_silent_turn_is_listed_apart(gym):
+    class Charged(Environment):
+        def reply(self, response):
+            self.add_reward(-1)
+
+        def verify(self, task, response):
+            return 1
+
+    evaluate(environment=Charged, model=ScriptedModel(Response(output=[])), input=[{"input": "a"}], output="silent")
+    assert "step reward -1 for turn 1" in shown_lines(gym, "silent")

@@ -4,14 +4,16 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gym_core.contracts.metrics import RewardScale
 from gym_core.errors import UsageError
+from gym_core.results.compare.measures import TOTAL, VERIFIED, Composition, Measure, means_the_same, reward_changes
 from gym_core.results.identity import TaskHashes, hashes_of_input, hashes_of_rollout
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.summary import Bounds, RewardRange
+from gym_core.schema.verdict import VERIFY
 from gym_core.store.rows import META, StoredRow
 from gym_core.store.stored import StoredRun
 
@@ -29,6 +31,16 @@ class TaskRewards:
     masked: int = 0
     missing: int = 0
     """The task's rollouts that failed or were never run, once `RunRewards.add_missing` has counted them."""
+    measures: dict[int, tuple[float, ...]] | None = None
+    """What `Composition.add` returned for each rollout that has parts or players, by its place in `rewards`."""
+
+    def of(self, measure: Measure, composition: Composition) -> "TaskRewards":
+        """Return the task with a measure in place of the total. A part that a rollout lacks has added 0 to it."""
+        if measure == TOTAL:
+            return self
+        column, measures = composition.columns.get(measure, len(composition.columns)), self.measures or {}
+        rows = (measures.get(at, (total,)) for at, total in enumerate(self.rewards))
+        return replace(self, rewards=[row[column] if column < len(row) else 0.0 for row in rows], measures=None)
 
     @property
     def rollouts(self) -> int:
@@ -60,6 +72,8 @@ class PairedTask:
 
 @dataclass(frozen=True)
 class Pairing:
+    """The tasks of two runs, with the reward that `verify` gave. Other measures are in `breakdowns`."""
+
     tasks: list[PairedTask]
     """The tasks with a reward in both runs, in the baseline's order."""
     baseline_only: int
@@ -71,10 +85,28 @@ class Pairing:
     """The rollouts of those tasks that failed or were never run, in the baseline and in the candidate."""
     reward_range: RewardRange | None
     """The range that the bounds rest on. None for a pairing of several environments."""
+    breakdowns: "dict[str, Breakdown]" = field(default_factory=dict)
+    """The breakdown of each environment whose reward has parts or players in either run."""
 
     @property
     def is_binary(self) -> bool:
         return _is_binary(side for task in self.tasks for side in (task.baseline, task.candidate))
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """One environment's pairing for the total, each part and each player."""
+
+    baseline: Composition
+    candidate: Composition
+    changes: list[str]
+    """Why the totals cannot be compared. If there is a reason, the players too are paired by `verify`'s reward."""
+    pairings: dict[Measure, Pairing]
+
+    @property
+    def basis(self) -> Measure:
+        """The measure on which the verdict rests."""
+        return VERIFIED if self.changes else TOTAL
 
 
 class RunRewards:
@@ -84,6 +116,7 @@ class RunRewards:
         """Read the run. `ids` gives an id to each task index, in place of the tasks' own ids."""
         self.run = run
         self.tasks: defaultdict[str, dict[str, TaskRewards]] = defaultdict(dict)
+        self.compositions: dict[str, Composition] = {}
         self.agents: dict[str, str] = {}
         """NeMo Gym's name for the agent of each environment."""
         self.has_exact_ids = True
@@ -93,11 +126,21 @@ class RunRewards:
         self.failed = 0
         self._named = dict(ids or {})
         for row in run.distinct_rows():
-            task = self._task_of(row.environment, row)
+            task = self._task_of(environment := row.environment, row)
             if row.is_masked:
                 task.masked += 1
-            else:
-                task.rewards.append(float(row["reward"]))
+                continue
+            if measures := self.composition(environment).add(row):
+                task.measures = task.measures or {}
+                task.measures[task.rollouts] = measures
+            task.rewards.append(float(row["reward"]))
+
+    def composition(self, environment: str) -> Composition:
+        if environment not in self.compositions:
+            record = self.run.typed_record
+            rules = record.fingerprint.get("environments", {}).get(environment) if record else None
+            self.compositions[environment] = Composition(rules.get("rewards", {}) if rules else None)
+        return self.compositions[environment]
 
     def add_missing(self) -> "RunRewards":
         """Count the rollouts that failed or were never run, and add the tasks that have no others."""
@@ -182,6 +225,7 @@ def pair(baseline: StoredRun, candidate: StoredRun) -> Pairing:
         [task for part in parts for task in part.bounds],
         (sum(part.missing[0] for part in parts), sum(part.missing[1] for part in parts)),
         parts[0].reward_range if len(parts) == 1 else None,
+        {name: one for part in parts for name, one in part.breakdowns.items()},
     )
 
 
@@ -197,9 +241,6 @@ def counterparts(baseline: RunRewards, candidate: RunRewards) -> dict[str, str]:
 def pair_within(baseline: RunRewards, candidate: RunRewards, ours: str, theirs: str) -> Pairing:
     """Pair one environment of the baseline with one of the candidate."""
     matched = match(baseline, candidate, ours, theirs)
-    both = [(old, new) for old, new in matched if old.rewards and new.rewards]
-    binary = _is_binary(task for two in both for task in two)
-    tasks = [PairedTask(ours, old.task_id, old, new, _flip(old.mean, new.mean, binary)) for old, new in both]
     counts = measured(baseline.tasks[ours].values()), measured(candidate.tasks[theirs].values())
     if theirs in candidate.partial:
         matched += [(one, _never_run(one)) for one in _others(baseline.tasks[ours], (old for old, _ in matched))]
@@ -207,15 +248,49 @@ def pair_within(baseline: RunRewards, candidate: RunRewards, ours: str, theirs: 
         matched += [(_never_run(one), one) for one in _others(candidate.tasks[theirs], (new for _, new in matched))]
     matched = [two for two in matched if all(one.rewards or one.missing for one in two)]
     scale = common_scale(baseline.run.reward_scale(ours), candidate.run.reward_scale(theirs))
-    seen = RewardRange.of(scale, [reward for two in matched for one in two for reward in one.rewards])
+    before, now = baseline.composition(ours), candidate.composition(theirs)
+    if before.is_plain and now.is_plain:
+        return _pairing(ours, matched, counts, scale)
+    changes = list(reward_changes(before, now))
+    measures = [TOTAL, *map(Measure, before.weights | now.weights)]
+    measures += [Measure(VERIFY if changes else None, name) for name in before.roles | now.roles]
+    pairings = {}
+    for measure in measures:
+        sides = [(old.of(measure, before), new.of(measure, now)) for old, new in matched]
+        own_scale = scale if measure.part in (None, VERIFY) else None
+        pairings[measure] = _pairing(ours, sides, counts, own_scale, shared=means_the_same(measure, before, now))
+    return replace(pairings[VERIFIED], breakdowns={ours: Breakdown(before, now, changes, pairings)})
+
+
+def _pairing(
+    environment: str,
+    matched: list[tuple[TaskRewards, TaskRewards]],
+    counts: tuple[int, int],
+    scale: RewardScale | None,
+    shared: bool = True,
+) -> Pairing:
+    """Return the pairing of matched tasks. The bounds of both runs rest on one range if that is `shared`."""
+    both = [(old, new) for old, new in matched if old.rewards and new.rewards]
+    binary = _is_binary(task for two in both for task in two)
+    tasks = [PairedTask(environment, old.task_id, old, new, _flip(old.mean, new.mean, binary)) for old, new in both]
+    values = [[reward for two in matched for reward in two[side].rewards] for side in (0, 1)]
+    seen = _range_of(values[0] + values[1], scale)
+    before, now = (seen if shared else _range_of(one, scale) for one in values)
     return Pairing(
         tasks,
         counts[0] - len(tasks),
         counts[1] - len(tasks),
-        [(old.bounds(seen), new.bounds(seen)) for old, new in matched],
+        [(old.bounds(before), new.bounds(now)) for old, new in matched],
         (sum(old.missing for old, _ in matched), sum(new.missing for _, new in matched)),
         seen,
     )
+
+
+def _range_of(values: list[float], scale: RewardScale | None) -> RewardRange:
+    """Return what a missing rollout could have got. Without a `scale`, that is the range of the values seen."""
+    if scale:
+        return RewardRange.of(scale, values)
+    return RewardRange(min(values, default=0.0), max(values, default=0.0), "observed")
 
 
 def common_scale(ours: RewardScale, theirs: RewardScale) -> RewardScale:

@@ -10,6 +10,7 @@ from typing import Any
 
 from gym_core.errors import UsageError
 from gym_core.results.aggregate import Values
+from gym_core.results.compare.measures import Composition
 from gym_core.results.compare.pairing import RunRewards, TaskRewards, counterparts, differ, first_of_each_task, match
 from gym_core.store.rows import TYPED_TASK_ID, StoredRow
 from gym_core.store.stored import StoredRun
@@ -137,14 +138,31 @@ def _joined(old: RunRewards, new: RunRewards) -> Iterator[Values]:
         taken |= {id(theirs) for _, theirs in pairs}
         for ours in sorted(old.tasks[environment].values(), key=lambda one: one.task_index):
             theirs = others.get(ours.task_id)
-            yield _task(
+            task = _task(
                 ours.task_id,
                 _side(environment, ours),
                 _side(names[environment], theirs) if theirs else None,
                 higher_is_better,
             )
+            if theirs and ours.rewards and theirs.rewards:
+                before, now = old.composition(environment), new.composition(names[environment])
+                if changes := list(_changes(ours, theirs, before, now)):
+                    task |= {"status": "flipped", "changes": changes}
+            yield task
     for environment, tasks in new.tasks.items():
         yield from (_task(one.task_id, None, _side(environment, one)) for one in tasks.values() if id(one) not in taken)
+
+
+def _changes(ours: TaskRewards, theirs: TaskRewards, before: Composition, now: Composition) -> Iterator[Values]:
+    """Yield the parts and the players whose means differ, as they can although the totals are the same."""
+    if before.is_plain and now.is_plain:
+        return
+    for measure in before.columns | now.columns:
+        if before.has(measure) and now.has(measure) and None in measure:
+            old, new = ours.of(measure, before).mean, theirs.of(measure, now).mean
+            if differ(old, new):
+                name = f"part {measure.part}" if measure.player is None else f"player {measure.player}"
+                yield {"measure": name, "old": old, "new": new}
 
 
 def _side(environment: str, task: TaskRewards) -> Values:

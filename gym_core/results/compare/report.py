@@ -12,7 +12,9 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.errors import GymError
 from gym_core.results.aggregate import Values
+from gym_core.results.compare.measures import Measure, means_the_same, why_incomparable
 from gym_core.results.compare.pairing import (
+    Breakdown,
     Pairing,
     RunRewards,
     common_scale,
@@ -79,6 +81,10 @@ class _Match:
     pairing: Pairing
     higher_is_better: bool
 
+    @property
+    def breakdown(self) -> Breakdown | None:
+        return next(iter(self.pairing.breakdowns.values()), None)
+
 
 def compare(baseline: ComparedRun, candidates: Sequence[ComparedRun], lower_is_better: bool = False) -> Values:
     """Return the report. A candidate that has no task in common with the baseline raises `GymError`."""
@@ -129,14 +135,57 @@ def paired_result(pairing: Pairing, higher_is_better: bool, tests: int = 1) -> V
     }
 
 
+def breakdown_result(breakdown: Breakdown) -> Values:
+    """Return the comparison of the total, of each part and of each player, and what the verdict rests on."""
+    old, new = breakdown.baseline, breakdown.candidate
+    found: Values = {"parts": [], "players": []}
+    for measure in breakdown.pairings:
+        result, (part, player) = _measure_result(breakdown, measure), measure
+        if player is not None:
+            roles = {"baseline_role": old.roles.get(player), "candidate_role": new.roles.get(player)}
+            found["players"].append({"name": player, **roles, **result})
+        elif part is not None:
+            weights = {"baseline_weight": old.weights.get(part), "candidate_weight": new.weights.get(part)}
+            found["parts"].append({"name": part, **weights, **result})
+        else:
+            found["total"] = result
+    return {"basis": breakdown.basis.part or "total", "incomparable": why_incomparable(old, new), **found}
+
+
+def breakdown_notes(breakdown: Breakdown) -> Iterator[str]:
+    """Explain a verdict that does not rest on the total."""
+    if reason := why_incomparable(breakdown.baseline, breakdown.candidate):
+        yield reason
+    if breakdown.changes:
+        yield (
+            f"The totals are not comparable, since {', and '.join(breakdown.changes)}. "
+            "The comparison is of verify's reward alone."
+        )
+
+
+def _measure_result(breakdown: Breakdown, measure: Measure) -> Values:
+    """Return a measure's means, and their difference if it has the same meaning in both runs."""
+    old, new = breakdown.baseline, breakdown.candidate
+    result = paired_result(breakdown.pairings[measure], higher_is_better=True)
+    unknown = [f"{side}_mean" for side, one in (("baseline", old), ("candidate", new)) if not one.has(measure)]
+    if not means_the_same(measure, old, new):
+        unknown += ["difference", "ci95", "p_value"]
+    means = ("baseline_mean", "candidate_mean", "difference")
+    bounds = result["bounds"] and {key: None if key in unknown else result["bounds"][key] for key in means}
+    return {key: None if key in unknown else result[key] for key in (*means, "ci95", "p_value")} | {"bounds": bounds}
+
+
 def decide(results: Sequence[Values]) -> None:
     """Give each `paired_result` its corrected p-value and its verdict.
 
-    The verdict is inconclusive unless it is the same with the missing rollouts at either extreme.
+    The verdict is inconclusive unless it is the same with the missing rollouts at either extreme, and the runs
+    can be compared at all.
     """
     p_values = [one["p_value"] for one in results]
     for at, (result, corrected) in enumerate(zip(results, holm(p_values), strict=True)):
         verdicts = {_verdict(result, result["difference"], corrected) if result["tasks"] else INCONCLUSIVE}
+        if result.get("incomparable"):
+            verdicts.add(INCONCLUSIVE)
         if bounds := result["bounds"]:
             for difference, p_value in zip(bounds["difference"], bounds["p_values"], strict=True):
                 verdicts.add(_verdict(result, difference, holm([*p_values[:at], p_value, *p_values[at + 1 :]])[at]))
@@ -204,17 +253,25 @@ def _comparison(baseline: ComparedRun, name: str, matches: Sequence[_Match | Non
         "candidate_task_counts": [match.side.tasks(match.environment) if match else 0 for match in matches],
         "baseline_repeat_count": baseline.repeats(name),
         "candidate_repeat_counts": [match and match.side.repeats(match.environment) for match in matches],
-        "paired": [match and paired_result(match.pairing, match.higher_is_better, tests) for match in matches],
+        "paired": [match and _result(match, tests) for match in matches],
         "metrics": list(metric_rows(baseline.metrics.get(name), metrics)),
         "flips": flips,
         "notes": [note for match in matches if match for note in _notes(baseline, name, match)],
     }
 
 
+def _result(match: _Match, tests: int) -> Values:
+    if not (breakdown := match.breakdown):
+        return paired_result(match.pairing, match.higher_is_better, tests)
+    result = paired_result(breakdown.pairings[breakdown.basis], match.higher_is_better, tests)
+    return result | breakdown_result(breakdown)
+
+
 def _flips(index: int, match: _Match | None) -> Values:
     """Return the report's section on the tasks whose score has changed in one candidate."""
-    if match is None:
-        reason = "it has none of these tasks"
+    breakdown = match.breakdown if match else None
+    if match is None or (breakdown and why_incomparable(breakdown.baseline, breakdown.candidate)):
+        reason = "its rewards cannot be compared with the baseline's" if match else "it has none of these tasks"
         return {"candidate_index": index, "mode": "unavailable", "reason": reason, "field": "reward", "flips": []}
     pairing, binary = match.pairing, match.pairing.is_binary
     flipped = [task for task in pairing.tasks if task.flip]
@@ -246,7 +303,7 @@ def _flips(index: int, match: _Match | None) -> Values:
         "candidate_index": index,
         "mode": "binary" if binary else "continuous",
         "reason": None,
-        "field": "reward",
+        "field": "verify_reward" if breakdown else "reward",
         "higher_is_better": match.higher_is_better,
         "common_task_count": len(pairing.tasks),
         "baseline_only_task_count": pairing.baseline_only,
@@ -272,6 +329,9 @@ def _add_questions(run: StoredRun, environment: str, flips: Sequence[Values]) ->
 
 def _notes(baseline: ComparedRun, name: str, match: _Match) -> Iterator[str]:
     label, pairing = match.side.label, match.pairing
+    if breakdown := match.breakdown:
+        pairing = breakdown.pairings[breakdown.basis]
+        yield from (f"{label}: {note}" for note in breakdown_notes(breakdown))
     if pairing.baseline_only or pairing.candidate_only:
         yield (
             f"Left out: {pairing.baseline_only:,} task(s) with a reward only in {baseline.label}, "

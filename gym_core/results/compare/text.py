@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gym_core.results.aggregate import Values
 from gym_core.results.compare.report import FLIPS_SHOWN
+from gym_core.schema.verdict import VERIFY
 
 Cells = list[list[str]]
 """A table's header, and then its rows."""
@@ -34,7 +35,7 @@ def verdicts(report: Values, comparison: Values) -> Cells:
         if result:
             cells.append(
                 [
-                    run["label"],
+                    run["label"] + (" (verify)" if result.get("basis") == VERIFY else ""),
                     f"{result['tasks']:,}",
                     number(result["baseline_mean"]),
                     number(result["candidate_mean"]),
@@ -51,6 +52,30 @@ def verdicts(report: Values, comparison: Values) -> Cells:
     return cells
 
 
+def breakdown(result: Values | None) -> Cells:
+    """Return a table of one candidate's total, parts and players. It is empty for a reward that has none of these."""
+    if not (result and "parts" in result):
+        return []
+    rows = [("total", "", result["total"])]
+    rows += [(f"part {one['name']}", _both(one, "weight", "g"), one) for one in result["parts"]]
+    rows += [(f"player {one['name']}", _both(one, "role", ""), one) for one in result["players"]]
+    second = "weight or role" if result["players"] else "weight"
+    cells = [["reward", second, "baseline", "candidate", "difference", "95% interval"]]
+    for name, about, one in rows:
+        means = number(one["baseline_mean"]), number(one["candidate_mean"]), number(one["difference"], "+")
+        cells.append([name, about, *means, span(one["ci95"], "+")])
+        if bounds := one["bounds"]:
+            ends = span(bounds["baseline_mean"]), span(bounds["candidate_mean"]), span(bounds["difference"], "+")
+            cells.append(["(bounds)", "", *ends, ""])
+    return cells
+
+
+def _both(row: Values, key: str, form: str) -> str:
+    """Return the baseline's value, and then the candidate's if that is another."""
+    values = dict.fromkeys((row[f"baseline_{key}"], row[f"candidate_{key}"]))
+    return ", then ".join("none" if one is None else format(one, form) for one in values)
+
+
 def flip_counts(summary: Values) -> str:
     down = sum(flip["delta"] < 0 for flip in summary["flips"])
     up, tied = len(summary["flips"]) - down, summary["tied_count"]
@@ -58,7 +83,8 @@ def flip_counts(summary: Values) -> str:
     if summary["mode"] == "binary":
         down, up, ways = summary["pass_to_fail_count"], summary["fail_to_pass_count"], ("pass to fail", "fail to pass")
     halves = f", {tied:,} at exactly one half" if tied else ""
-    return f"{down:,} {ways[0]}, {up:,} {ways[1]}{halves}, {summary['unchanged_count']:,} unchanged"
+    basis = "" if summary["field"] == "reward" else ", by verify's reward"
+    return f"{down:,} {ways[0]}, {up:,} {ways[1]}{halves}, {summary['unchanged_count']:,} unchanged{basis}"
 
 
 def flip_list(summary: Values, most: int = FLIPS_SHOWN) -> Cells:
@@ -87,7 +113,10 @@ def _blocks(report: Values) -> Iterator[str]:
         yield _table(verdicts(report, comparison))
         yield "Mean reward over the tasks in common. *Detectable* is the true difference found four times in five."
         yield from (f"- {_escaped(note)}" for note in comparison["notes"])
-        for run, summary in zip(report["candidates"], comparison["flips"], strict=True):
+        for run, result, summary in zip(report["candidates"], comparison["paired"], comparison["flips"], strict=True):
+            if cells := breakdown(result):
+                yield f"### Rewards in {_escaped(run['label'])}"
+                yield _table(cells)
             if summary["mode"] != "unavailable":
                 yield f"### Flips in {_escaped(run['label'])}"
                 cells = flip_list(summary)

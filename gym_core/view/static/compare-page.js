@@ -2,7 +2,7 @@
 import { PAGE, link, pick } from "./address.js";
 import { h } from "./dom.js";
 import { count, counted, fixed, interval, rewardRange, short, signed } from "./format.js";
-import { empty, keyLink, select, stat, table } from "./parts.js";
+import { card, empty, keyLink, roleName, select, stat, table } from "./parts.js";
 
 const COLUMNS = [
   ["Task", "number"],
@@ -47,15 +47,17 @@ function chooser(runs, values) {
 function stats(found, runs) {
   const alone = found.baseline_only + found.candidate_only;
   const only = (way) => link("compare", { ...runs, way });
+  const mean = found.breakdowns.length ? "verify's mean" : "mean";
+  const test = found.breakdowns.some((one) => one.incomparable) ? "inconclusive" : tested(found.test);
   return h(
     "div.stats",
-    stat("Baseline", fixed(found.baseline_mean), `mean of ${counted(found.tasks, "shared task")}`),
+    stat("Baseline", fixed(found.baseline_mean), `${mean} of ${counted(found.tasks, "shared task")}`),
     stat(
       "Candidate",
       fixed(found.candidate_mean),
-      alone ? `${count(alone)} more scored in one run only` : "mean of the same tasks",
+      alone ? `${count(alone)} more scored in one run only` : `${mean} of the same tasks`,
     ),
-    stat("Difference", signed(found.candidate_mean - found.baseline_mean), tested(found.test)),
+    stat("Difference", signed(found.candidate_mean - found.baseline_mean), test),
     stat("Flipped lower", count(found.down), "tasks, in the candidate", only("down")),
     stat("Flipped higher", count(found.up), "tasks, in the candidate", only("up")),
   );
@@ -71,6 +73,30 @@ function boundsNotice({ bounds, test }) {
     `${counted(bounds.tasks, "task")} are ${interval(bounds.baseline_mean)} for the baseline, `,
     `${interval(bounds.candidate_mean)} for the candidate, and ${interval(bounds.difference)} for the difference.`,
   );
+}
+
+/** Draw one environment's total, parts and players. */
+function breakdown({ environment, notes, total, parts, players }) {
+  const both = (one, key, text) =>
+    [...new Set([one[`baseline_${key}`], one[`candidate_${key}`]])]
+      .map((value) => (value == null ? "none" : text(value)))
+      .join(", then ");
+  const row = (name, about, one) => {
+    const cell = (key, text) => [text(one[key]), one.bounds?.[key] && h("div.warning", interval(one.bounds[key]))];
+    const means = [cell("baseline_mean", fixed), cell("candidate_mean", fixed), cell("difference", signed)];
+    return [name, h("span.quiet", about), ...means, h("span.quiet", interval(one.ci95))];
+  };
+  const rows = [
+    row(h("b", "Total"), "", total),
+    ...parts.map((one) => row(`part ${one.name}`, `weight ${both(one, "weight", short)}`, one)),
+    ...players.map((one) => row(`player ${one.name}`, both(one, "role", roleName), one)),
+  ];
+  const numbers = ["Baseline", "Candidate", "Difference", "95% interval"].map((title) => [title, "number"]);
+  const note = `parts are before weighting${total.bounds ? ", with bounds below each mean" : ""}`;
+  return [
+    notes.map((text) => h("p.notice", text)),
+    h("div.breakdown", card(environment, note, table([["Reward", "wide.wraps"], [""], ...numbers], rows))),
+  ];
 }
 
 function results(found, values) {
@@ -92,7 +118,7 @@ function results(found, values) {
   const range = total > PAGE ? `${count(start + 1)} to ${count(start + flips.length)} of ` : "";
   const above = h("div.bar-above", h("span.quiet", range + counted(total, "flipped task")), total > PAGE && paging);
   const list = flips.length ? [above, table(COLUMNS, flips.map(row))] : empty("No task flipped");
-  return [stats(found, runs), boundsNotice(found), list];
+  return [stats(found, runs), boundsNotice(found), found.breakdowns.map(breakdown), list];
 }
 
 export async function comparePage({ source, values, show }) {

@@ -1,11 +1,12 @@
 // A rollout's steps and its verdict. `query` is a search, whose terms are marked.
 import { h } from "./dom.js";
-import { counted } from "./format.js";
-import { empty, rewardBadge } from "./parts.js";
+import { counted, short } from "./format.js";
+import { empty, facts, playerBadge, rewardBadge, roleName, table } from "./parts.js";
 import { hits } from "./words.js";
 
 const LONGEST = 6000;
 const SHORT_SYSTEM = 400;
+const PLAYER_COLOURS = 4; // As in transcript.css.
 const TITLES = {
   system: "System",
   user: "User",
@@ -51,20 +52,35 @@ function content(step, query) {
   return [passage(step.text, query), images.map((src) => h("img", { src, alt: "An image in the conversation" }))];
 }
 
-function turn(step, query) {
-  const title = [h("span.role", TITLES[step.kind]), step.name && h("code", step.name)];
+const stepReward = ({ turn: number, reward }) => `turn ${number}: ${reward > 0 ? "+" : ""}${short(reward)}`;
+
+/** Return the class that gives a player's steps their colour. It comes from the player's place, never its name. */
+function colourOf(players, name) {
+  const at = players?.findIndex((one) => one.name === name) ?? -1;
+  return at < 0 ? "" : `owned.player-${at % PLAYER_COLOURS}`;
+}
+
+function turn(step, query, players) {
+  const title = [
+    players && h("span.player", step.player ?? "every player"),
+    h("span.role", TITLES[step.kind]),
+    step.name && h("code", step.name),
+  ];
+  const earned = step.step_reward && h("span.step-reward", `step reward of ${stepReward(step.step_reward)}`);
+  const classes = `step.${step.kind}.${colourOf(players, step.player)}`;
   const folds = step.kind === "reasoning" || (step.kind === "system" && step.text.length > SHORT_SYSTEM);
-  if (!folds) return h(`article.step.${step.kind}`, h("header", title), content(step, query));
+  if (!folds) return h(`article.${classes}`, h("header", title, earned), content(step, query));
   const summary = h(
     "summary",
     title,
     h("span.quiet", counted(step.text.length, "character")),
     h("span.glimpse", step.text.slice(0, 200)),
+    earned,
   );
-  return h(`details.step.${step.kind}`, { open: hits(step.text, query).length > 0 }, summary, content(step, query));
+  return h(`details.${classes}`, { open: hits(step.text, query).length > 0 }, summary, content(step, query));
 }
 
-function failure({ stage, type, message, traceback, http_status: status, response_body: body }, query) {
+function failure({ stage, type, message, place, traceback, http_status: status, response_body: body }, query) {
   const fold = (title, text) => text && h("details", h("summary", title), passage(String(text)));
   const title = h(
     "header",
@@ -76,32 +92,69 @@ function failure({ stage, type, message, traceback, http_status: status, respons
     "article.step.failure",
     title,
     passage(String(message), query),
+    place && h("p.place", h("span.quiet", "Raised at "), h("code", String(place))),
     fold("Traceback", traceback),
     fold("The server's answer", body),
   );
 }
 
-export function conversation(rollout, query = "") {
+/** Draw the steps. With `player`, only those of that player's conversation. */
+export function conversation(rollout, query = "", player = null) {
+  const isShown = (one) => !player || (one.player ?? player) === player;
   const steps = rollout.steps.length
-    ? rollout.steps.map((step) => turn(step, query))
+    ? rollout.steps.filter(isShown).map((step) => turn(step, query, rollout.players))
     : empty("This row holds no transcript");
-  return h("div.conversation", steps, rollout.failure && failure(rollout.failure, query));
+  const unplaced = (rollout.unplaced_step_rewards ?? [])
+    .filter(isShown)
+    .map((one) => h("p.step-reward", one.player && `${one.player}, `, `step reward of ${stepReward(one)}`));
+  return h("div.conversation", steps, unplaced, rollout.failure && failure(rollout.failure, query));
 }
 
-/** Draw the reward, and the extracted answer beside the expected one. */
+function partsTable({ parts, reward }) {
+  const columns = [
+    ["Part", "wide.wraps"],
+    ["Value", "number"],
+    ["Weight", "number"],
+    ["Added", "number"],
+  ];
+  const rows = (parts ?? []).map(({ name, value, weight, added }) => [name, ...[value, weight, added].map(short)]);
+  const total = reward == null ? [] : [[h("b", "Total"), "", "", h("b", short(reward))]];
+  return rows.length > 0 && table(columns, [...rows, ...total]);
+}
+
+/** Draw the parts of the reward, or each player with its role, its reward and the parts of that. */
+function breakdown(rollout) {
+  const card = (player) =>
+    h(
+      `section.card.${colourOf(rollout.players, player.name)}`,
+      h(
+        "header",
+        h("h3", h("span.player", player.name), " ", h("span.quiet", roleName(player.role))),
+        player.reward != null && playerBadge(rollout, player),
+      ),
+      partsTable(player),
+      player.details?.length > 0 && facts(player.details.map(([name, text]) => [name, passage(text)])),
+    );
+  const cards = rollout.players?.map(card) ?? (rollout.parts && h("section.card", partsTable(rollout)));
+  return cards && h("div.breakdown", cards);
+}
+
+/** Draw the reward with its breakdown, and the extracted answer beside the expected one. */
 export function verdict(rollout) {
   const { outcome, extracts, extracted, expected } = rollout;
   const cell = (name, value) => h("div.answer", h("span.name", name), value);
   const answer = (text) => h("code", { tabindex: text.length > 200 ? 0 : null }, text);
-  return h(
+  const summary = h(
     "div.verdict",
-    h("div", h("span.name", "Reward"), rewardBadge(rollout)),
+    h("div", h("span.name", rollout.parts ? "Total reward" : "Reward"), rewardBadge(rollout)),
+    rollout.verify_reward != null && h("div", h("span.name", "Verify's reward"), short(rollout.verify_reward)),
     outcome === "failed" && cell("No reward, and in no mean", h("span", rollout.cause)),
     extracts && cell("Extracted", extracted == null ? h("span.quiet", "no answer found") : answer(extracted)),
     expected != null && cell("Expected", answer(expected)),
     outcome !== "failed" &&
       h("div", h("span.name", "Ended by"), h(rollout.truncated ? "span.warning" : "span", rollout.stop_reason)),
   );
+  return h("div", summary, breakdown(rollout));
 }
 
 /** Draw a link to each rollout of a task. */

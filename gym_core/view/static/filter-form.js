@@ -6,7 +6,7 @@ import { select } from "./parts.js";
 
 const TYPING_MS = 200;
 
-export function filterForm(values, facets) {
+export function filterForm(values, { facets, has_parts: hasParts }) {
   let timer;
   const apply = () => {
     clearTimeout(timer);
@@ -58,7 +58,7 @@ export function filterForm(values, facets) {
     ),
     h(
       "div.field",
-      h("span", "Reward"),
+      h("span", hasParts ? "Verify's reward" : "Reward"),
       h("div.range", number("min", "min", "any", "Lowest reward"), number("max", "max", "any", "Highest reward")),
     ),
     choice("Environment", "environment", 2),

@@ -2,8 +2,8 @@
 import { link } from "./address.js";
 import { curve, histogram, meters } from "./charts.js";
 import { h } from "./dom.js";
-import { count, counted, duration, fixed, interval, moment, money, percent, rewardRange } from "./format.js";
-import { card, empty, facts, stat, statusBadge, table } from "./parts.js";
+import { count, counted, duration, fixed, interval, moment, money, percent, rewardRange, short } from "./format.js";
+import { card, empty, facts, roleName, stat, statusBadge, table } from "./parts.js";
 
 const PHASES = { queued: "Queued", model: "Model", tools: "Tools", grader: "Grader" };
 
@@ -33,7 +33,9 @@ function stats({ summary }, list) {
   const { requested, scored, failed, masked, truncated } = summary;
   const [nameAt, points] = curveOf(summary);
   const [k, passed] = points.at(-1) ?? [1, null];
-  const title = summary.higher_is_better ? "Mean reward" : "Mean reward (lower is better)";
+  const verified = summary.parts?.verify;
+  const name = verified ? "Mean total reward" : "Mean reward";
+  const title = summary.higher_is_better ? name : `${name} (lower is better)`;
   const isEven = k === 1 || scored - masked === k * summary.tasks;
   const over = isEven ? `over ${counted(summary.tasks, "task")}` : `over the tasks with ${k} rewards or more`;
   const waiting = requested - scored - failed;
@@ -41,6 +43,7 @@ function stats({ summary }, list) {
   return h(
     "div.stats",
     stat(title, fixed(summary.mean_reward), meanNote(summary)),
+    verified && stat("Verify's reward", fixed(verified.mean), meanNote({ ...verified, mean_reward: verified.mean })),
     stat(nameAt(k), fixed(passed), over),
     stat("Scored", count(scored), [`of ${count(requested)} requested`, ...extra].join(", "), list({})),
     stat("Truncated", count(truncated), "cut short, and scored"),
@@ -58,7 +61,37 @@ function rewardCard({ rewards, summary }, list) {
   const plot = rewards.bars.length
     ? histogram(rewards, "Reward", (bar) => list({ min: bar.min, max: bar.max }))
     : empty("No rewards", "No rollout has one.");
-  return card("Reward", summary.no_answer > 0 && `${count(summary.no_answer)} with no answer`, plot);
+  const note = summary.no_answer > 0 && `${count(summary.no_answer)} with no answer`;
+  return card(summary.parts ? "Verify's reward" : "Reward", note, plot);
+}
+
+function totalCard({ totals }) {
+  return totals && card("Total reward", null, histogram(totals, "Reward"));
+}
+
+/** Draw a table of the means of the parts or the players. `extra` are more columns, as [title, cell]. */
+function meansCard(title, note, kind, means, extra) {
+  if (!means) return null;
+  const columns = [
+    ["Mean", (one) => fixed(one.mean)],
+    ["95% interval", (one) => h("span.quiet", interval(one.ci95))],
+    Object.values(means).some((one) => one.bounds) && ["Bounds", (one) => h("span.warning", interval(one.bounds))],
+    ...extra,
+  ].filter(Boolean);
+  const rows = Object.entries(means).map(([name, one]) => [name, ...columns.map(([, cell]) => cell(one))]);
+  return card(title, note, table([[kind, "wide.wraps"], ...columns.map(([name]) => [name, "number"])], rows));
+}
+
+function breakdown({ summary: { parts, players } }) {
+  const weighted = [
+    ["Weight", (one) => short(one.weight)],
+    ["Added", (one) => fixed(one.mean * one.weight)],
+  ];
+  return h(
+    "div.breakdown",
+    meansCard("Parts of the reward", "means are before weighting", "Part", parts, weighted),
+    meansCard("Players", "each one's total reward", "Player", players, [["Role", (one) => roleName(one.role)]]),
+  );
 }
 
 function passCard({ summary }) {
@@ -116,15 +149,19 @@ function failureCard({ summary, failures }, list) {
 function environment(run, part) {
   const several = run.environments.length > 1;
   const list = (filter) => link("rollouts", { run: run.name, environment: several ? part.name : null, ...filter });
-  const cards = [rewardCard, passCard, tokenCard, timeCard, stopCard, failureCard].map((one) => one(part, list));
+  const cards = [rewardCard, totalCard, passCard, tokenCard, timeCard, stopCard, failureCard];
   const title = several && h("h2", part.name);
-  return h("section.environment", title, stats(part, list), boundsNotice(part), h("div.cards", cards));
+  const plots = h(
+    "div.cards",
+    cards.map((one) => one(part, list)),
+  );
+  return h("section.environment", title, stats(part, list), boundsNotice(part), breakdown(part), plots);
 }
 
 function usageCard({ usage, cost }) {
   const roles = Object.entries(usage ?? {}).filter(([, one]) => one.calls > one.uncounted_calls);
   const columns = [
-    ["Role", "wide"],
+    ["Role", "wide.wraps"],
     ["Calls", "number"],
     ["Tokens in", "number"],
     ["Tokens out", "number"],

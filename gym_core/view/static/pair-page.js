@@ -14,15 +14,17 @@ async function side(source, values, flip, name) {
   const own = all.filter((one) => one.environment === flip.environment);
   const rollouts = own.length ? own : all; // The candidate may have another name for the environment.
   const sign = (flip.way === "up") === (name === "candidate") ? -1 : 1;
+  const verified = (one) => one.verify_reward ?? one.reward;
   const telling = rollouts
     .filter((one) => one.reward != null)
-    .sort((one, other) => sign * (one.reward - other.reward))[0];
+    .sort((one, other) => sign * (verified(one) - verified(other)))[0];
   const id = values[`${name}_id`] ?? telling?.id;
+  const label = rollouts.some((one) => one.verify_reward != null) ? "verify's mean" : "mean";
   const title = h(
     "div.heading",
     h("span.role", name),
     h("h2", h("a", { href: link("rollouts", { run, task }) }, run)),
-    number > 1 && h("span.quiet", `mean ${short(mean)} over ${counted(number, "rollout")}`),
+    number > 1 && h("span.quiet", `${label} ${short(mean)} over ${counted(number, "rollout")}`),
   );
   if (!id) return h("section", title, empty("This report does not hold these transcripts"));
   const rollout = await source.rollout({ run, id });

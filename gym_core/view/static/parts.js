@@ -27,12 +27,21 @@ export function statusBadge(status) {
   return status ? h(`span.badge.${STATUS_TONES[status]}`, status) : null;
 }
 
-/** Draw a reward, or why there is none. */
-export function rewardBadge({ outcome, reward, higher_is_better: isUsual, reward_range: [low, high] }) {
+/** Draw a reward, or why there is none. The number is the total, and the colour is that of verify's own reward. */
+export function rewardBadge(rollout) {
+  const { outcome, reward, players, higher_is_better: isUsual } = rollout;
   if (outcome !== "scored") return h(`span.badge.${outcome === "failed" ? "warn" : "plain"}`, outcome);
-  const tone = reward > low && reward < high ? "live" : reward >= high === isUsual ? "good" : "bad";
-  return h(`span.badge.number.${tone}`, short(reward));
+  const [verified, [low, high]] = [rollout.verify_reward ?? reward, rollout.reward_range];
+  const tone = verified > low && verified < high ? "live" : verified >= high === isUsual ? "good" : "bad";
+  // The mean of several players is neither right nor wrong.
+  const isMean = players && players.filter(({ role }) => role === "policy").length !== 1;
+  const title = verified !== reward && `Verify's reward: ${short(verified)}`;
+  return h(`span.badge.number.${isMean ? "plain" : tone}`, { title }, short(reward));
 }
+
+export const playerBadge = (rollout, player) => rewardBadge({ ...rollout, ...player, players: null });
+
+export const roleName = (role) => (role === "policy" ? "policy" : "not the policy");
 
 /** Draw a link that a key follows. Without `href` it is there but disabled, so that nothing moves. */
 export function keyLink(label, key, href) {

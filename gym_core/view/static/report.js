@@ -21,8 +21,8 @@ function passing(rollouts, wanted) {
     (one) =>
       FACETS.every((name) => !given(name) || one[name] === wanted[name]) &&
       (!given("task") || one.task === Number(wanted.task)) &&
-      (!given("min") || (one.reward != null && one.reward >= Number(wanted.min))) &&
-      (!given("max") || (one.reward != null && one.reward <= Number(wanted.max))) &&
+      (!given("min") || (one.reward != null && (one.verify_reward ?? one.reward) >= Number(wanted.min))) &&
+      (!given("max") || (one.reward != null && (one.verify_reward ?? one.reward) <= Number(wanted.max))) &&
       (!given("q") || matches(textOf(one))),
   );
 }
@@ -55,6 +55,7 @@ export function reportSource(data) {
       earlier: before ? more : Boolean(after),
       later: Boolean(before) || more,
       facets: facetsOf(all),
+      has_parts: all.some((one) => one.verify_reward != null),
       note:
         all.length < stored &&
         `This report holds ${count(all.length)} of the run's ${count(stored)} transcripts, and they are no random ` +

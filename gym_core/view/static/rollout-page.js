@@ -22,13 +22,17 @@ function episode(rollout) {
 
 function calls(all) {
   const columns = [
-    ["Role", "wide"],
+    ["Role", "wide.wraps"],
     ["In", "number"],
     ["Out", "number"],
     ["Time", "number"],
   ];
   const row = (call) => [
-    [call.role, call.ended !== "completed" && h("div.warning", call.ended)],
+    [
+      call.role,
+      call.player && call.player !== call.role && ` as ${call.player}`,
+      call.ended !== "completed" && h("div.warning", call.ended),
+    ],
     count(call.input_tokens),
     count(call.output_tokens),
     duration(call.seconds),
@@ -44,6 +48,19 @@ function fields(title, pairs) {
   return pairs.length > 0 && card(title, null, facts(pairs.map(([name, text]) => [name, passage(text)])));
 }
 
+/** Draw a link to each player's own conversation. */
+function playerLinks(players, chosen, values) {
+  const choice = (label, player) =>
+    h("a.button", { href: link("rollout", { ...values, player }), "aria-current": player === chosen && "true" }, label);
+  return h(
+    "nav.conversations",
+    { "aria-label": "Conversations" },
+    h("span.quiet", "Each player sees only its own conversation:"),
+    choice("All, in order", undefined),
+    players.map(({ name }) => choice(name, name)),
+  );
+}
+
 export async function rolloutPage({ source, values, show }) {
   const filter = pick(values, ["run", ...FILTERS]);
   const rollout = await source.rollout({ run: values.run, id: values.id });
@@ -53,6 +70,7 @@ export async function rolloutPage({ source, values, show }) {
     source.rollouts({ run: values.run, task: rollout.task, limit: 64 }),
   ]);
   const linkTo = (one) => one && link("rollout", { ...filter, id: one.id });
+  const player = rollout.players?.find(({ name }) => name === values.player)?.name;
   const title = `Task ${rollout.task}, repeat ${rollout.repeat}`;
   show(`${title} · ${values.run}`, [
     h(
@@ -68,7 +86,12 @@ export async function rolloutPage({ source, values, show }) {
     ),
     h(
       "div.with-aside",
-      h("div", verdict(rollout), conversation(rollout, values.q)),
+      h(
+        "div",
+        verdict(rollout),
+        rollout.players && playerLinks(rollout.players, player, values),
+        conversation(rollout, values.q, player),
+      ),
       h(
         "aside",
         fields("Grader", rollout.details),

@@ -2,17 +2,24 @@
 import { FILTERS, link, pick } from "./address.js";
 import { h } from "./dom.js";
 import { filterForm } from "./filter-form.js";
-import { count, counted } from "./format.js";
-import { empty, keyLink, rewardBadge, table } from "./parts.js";
+import { count, counted, short } from "./format.js";
+import { empty, keyLink, playerBadge, rewardBadge, table } from "./parts.js";
 
-function list({ rollouts, facets }, filter) {
+function players(rollout) {
+  const scored = (rollout.players ?? []).filter((one) => one.reward != null);
+  return scored.map((one) => h("span.result", h("span", { title: one.name }, one.name), playerBadge(rollout, one)));
+}
+
+function list({ rollouts, facets, has_parts: hasParts }, filter) {
   const some = (name) => rollouts.some((one) => one[name] != null && one[name] !== false);
   const answer = (text) => h("code", { title: text }, text ?? "");
   const columns = [
     ["Task", "number", (one) => h("a.open", { href: link("rollout", { ...filter, id: one.id }) }, one.task)],
     ["Repeat", "number.optional", (one) => h("span.quiet", one.repeat)],
     Object.keys(facets.environment).length > 1 && ["Environment", "optional", (one) => one.environment],
-    ["Reward", "", rewardBadge],
+    [hasParts ? "Total" : "Reward", "", rewardBadge],
+    hasParts && ["Verify", "number", (one) => short(one.verify_reward ?? one.reward)],
+    some("players") && ["Players", "optional", players],
     ["Prompt", "clip.wide", (one) => h("span", { title: one.question }, one.question)],
     some("extracts") && [
       "Extracted",
@@ -79,5 +86,5 @@ export async function rolloutsPage({ source, values, show }) {
   const title = `Rollouts · ${values.run}`;
   if (form?.dataset.address === location.hash) return show(title, body, "#results");
   const heading = h("div.heading", h("h1", values.run));
-  show(title, [heading, found.note && h("p.notice", found.note), filterForm(values, found.facets), body]);
+  show(title, [heading, found.note && h("p.notice", found.note), filterForm(values, found), body]);
 }

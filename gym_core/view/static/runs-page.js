@@ -32,6 +32,7 @@ function rowsOf(run) {
     h("span", { title: run.model }, run.model ?? "–"),
     [
       h("b", fixed(part.mean_reward)),
+      part.parts && h("div.quiet", `verify ${fixed(part.parts.verify.mean)}`),
       part.mean_bounds && part.mean_reward != null && h("div.warning", `bounds ${interval(part.mean_bounds)}`),
     ],
     h("span.quiet", interval(part.ci95)),

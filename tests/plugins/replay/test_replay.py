@@ -7,6 +7,7 @@ import pytest
 
 import gym_core
 from gym_core import ContextOverflow, GymError, Response, ToolCall
+from tests.results import composed
 
 
 class Game(gym_core.Environment):
@@ -163,3 +164,27 @@ def test_answers_may_be_a_table():
 def test_a_file_that_cannot_be_read_says_how_to_go_on(row, options, words):
     with pytest.raises(GymError, match=words):
         answers([row], "a", **options)
+
+
+def test_a_run_with_players_is_refused():
+    model = composed.Bids(lambda n, repeat: 2)
+    composed.run("played", composed.duel(), model, [0])
+    with pytest.raises(GymError, match=r"row 1: its episode has several players.*gym eval reverify"):
+        composed.run("again", composed.duel(), "played", [0], model_type="replay")
+
+
+def test_an_episode_that_a_tool_ended_replays_with_its_step_rewards():
+    class Submitted(composed.Quiz):
+        @gym_core.tool
+        def search(self, query: str):
+            self.add_reward(0.5)
+            self.end_episode()
+
+    composed.run("played", Submitted, composed.Says(None, searches=lambda n: 1), [0])
+    composed.run("again", Submitted, "played", [0], model_type="replay")
+    (again,) = gym_core.read_rollouts("again")
+    assert (again.stop_reason, again.verdict.step_rewards, again.response.usage.output_tokens) == (
+        "completed",
+        [0.5],
+        5,
+    )

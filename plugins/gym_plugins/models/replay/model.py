@@ -112,6 +112,11 @@ class Replay(Model):
         is_rollout = config.field is None and recording.is_rollout(row)
         if is_rollout and row.is_failure:
             return
+        if is_rollout and row.meta.get("players"):
+            raise GymError(
+                "its episode has several players, and a request does not say whose turn it is. "
+                "To grade such a run again, use gym eval reverify"
+            )
         task_index = row.get(StoredRow.TASK_INDEX) if is_rollout else None
         by_order = index if task_index is None else task_index
         tasks = self._recorded[by_order if config.match == "order" else recording.prompt_of(row, config.prompt_field)]
