@@ -71,7 +71,9 @@ RUNS = {
     "tools": ["--environment", "made"],
     "single-turn": ["--environment", "made"],
     "multi-turn": ["--environment", "made"],
+    "multiplayer": ["--environment", "made", "--limit", 5],
     "benchmark": ["--benchmark", "made"],
+    "reward": ["--environment", "calculator", "--limit", 5, "--reward", "made"],
     "agent": ["--environment", "calculator", "--limit", 5, "--agent", "made"],
     "model": ["--environment", "calculator", "--limit", 5, "--model-type", "made"],
 }

@@ -40,7 +40,7 @@ def readiness_problems(entry: Entry, keywords: Mapping[str, Any]) -> list[str]:
         selection = Harness(entry, keywords).selection
         cases = read_cases(selection)
         for kind, end in zip(("zero_reward", "full_reward"), worst_and_best_reward(selection), strict=True):
-            if not any(case.kind == kind or case.expected_reward == end for case in cases):
+            if not any(case.kind == kind or end in case.expected_rewards for case in cases):
                 problems.append(f"Add a verifier case that gets the reward {end:g}.")
     return problems
 

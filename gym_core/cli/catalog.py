@@ -17,6 +17,7 @@ from gym_core.registry.manifest import Entry
 LIST_TYPES = (
     "environments",
     "benchmarks",
+    "rewards",
     "agents",
     "models",
     "sandboxes",

@@ -374,6 +374,11 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
         return {name: {} if options in (None, True) else options for name, options in rewards.items()}
 
     @property
+    def deadlines(self) -> tuple[float | None, float | None]:
+        """The seconds that a tool may take, and those that a grader may. In the debugger there is no limit."""
+        return (None, None) if self.pdb else (self.tool_timeout_seconds, self.grader_timeout_seconds)
+
+    @property
     def chosen_rewards(self) -> dict[str, Any]:
         """The options of each reward that `reward` or `rewards` names, or False for one that is left out."""
         return {reward_name(one): {} for one in self.reward} | self.rewards

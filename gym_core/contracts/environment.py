@@ -22,6 +22,8 @@ Specs = Iterable[Mapping[str, Any]]
 """Descriptions of tools, each with a `name`, a `description` and `parameters`."""
 Script = str | Sequence[Any]
 """What a model does in an episode: one text, or turns that are texts and `{"tool": name, "arguments": {...}}`."""
+Grade = float | Verdict | Mapping[str, float | Verdict]
+"""What `verify` returns: a number or a verdict, or with several players one of those for each."""
 
 
 class StepReward(NamedTuple):
@@ -97,7 +99,7 @@ class Environment(Component):
         """Return the next user turn, after a turn in which the model called no tool. None ends the episode."""
         return None
 
-    def verify(self, task: Task, response: Response) -> float | Verdict | Awaitable[float | Verdict]:
+    def verify(self, task: Task, response: Response) -> Grade | Awaitable[Grade]:
         """Grade the episode. `response.text` is the final answer and `response.output` the whole transcript."""
         raise NotImplementedError
 
@@ -154,11 +156,11 @@ class MultiplayerEnvironment(Environment):
     player: str
     """The player whose turn it is. It starts as the first, and `setup` and `reply` set it to pass the turn."""
 
-    def verify(self, task: Task, response: Response) -> Any:
+    def verify(self, task: Task, response: Response) -> Grade | Awaitable[Grade]:
         """Return a mapping from each player to its number or `Verdict`. It may be `async def`.
 
-        `response.output` has the turns of all players. If a limit has cut the episode short, `player` is the one whose
-        move is missing.
+        `response.output` has the turns of all players. If one of them has reached a limit, or was cut off, it is
+        `player`.
         """
         raise NotImplementedError
 

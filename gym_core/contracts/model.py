@@ -15,6 +15,9 @@ class Model(Component):
     resident: bool = False
     """True if it holds weights or starts a server. Workers then call the run's instance, and start no other."""
 
+    is_free: bool = False
+    """True for a fixed script, which uses no tokens. A run with a budget then needs no price and no counts for it."""
+
     repeated: bool = False
     """Set on the policy when a task may be played several times. A model that is greedy by default should sample."""
 

@@ -20,7 +20,7 @@ from gym_core.masking import scrub, without
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Timing, ToolErrorRecord
+from gym_core.schema.rollout import Timing, ToolErrorRecord, counted_players
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict, joint_verdict
 from gym_core.store.rows import PARAMS, RESERVED, STAMP_PREFIX
@@ -62,10 +62,10 @@ class EnvironmentRunner:
         self._speakers: list[str | None] = []
         """For each turn of a model so far, its player."""
         self._credits: list[Credit] = []
-        self._tool_seconds = None if settings.pdb else settings.tool_timeout_seconds
+        self.tool_seconds, self._grader_seconds = settings.deadlines
         self._calls = 0
         self._secrets = known_secrets()
-        self._workload = workload
+        self._workload, self._own_methods = workload, workload.own_methods
         self._settings = settings
         self._thread = PinnedThread(threads)
         self._environment: Environment | None = None
@@ -73,23 +73,24 @@ class EnvironmentRunner:
     async def set_up(self, task: Task) -> list[Item]:
         """Create the environment, set it up for a task, and return its opening turn, which may be empty."""
         workload, opening = self._workload, None
-        if workload.defines("__init__"):
+        if "__init__" in self._own_methods:
             environment = await self._timed(workload.new_environment)
         else:
             environment = workload.new_environment()
         self._environment = environment
         if isinstance(environment, MultiplayerEnvironment):
             environment.player = next(iter(workload.players))
-        if workload.defines("setup"):
+        if "setup" in self._own_methods:
             opening = await self._timed(environment.setup, task)
-        if workload.defines("list_tools"):
+        if "list_tools" in self._own_methods:
             listed = [dict(spec) for spec in await self._timed(environment.list_tools)]
             checked = Request(input=[], tools=listed).tools or ()
             for spec in checked:
                 if spec["type"] == "function":
                     spec.setdefault("strict", False)  # OpenAI's default makes every argument required.
             self.tools += [spec for spec in checked if spec.get("name") not in workload.tools]
-        self.tools = without(self.tools, self._secrets)
+        if self._secrets:
+            self.tools = without(self.tools, self._secrets)
         return self._items(opening)
 
     @property
@@ -140,7 +141,7 @@ class EnvironmentRunner:
         if self._environment._gym_has_ended:
             raise ToolError("This call was not run, because the episode has ended.")
         tools, method = self._workload.tools, self._environment.call_tool
-        if not self._workload.defines("call_tool"):
+        if "call_tool" not in self._own_methods:
             offered = [name for name in offered if name in tools]
         if call.name not in offered:
             raise ToolError(f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(offered) or 'none'}.")
@@ -152,7 +153,8 @@ class EnvironmentRunner:
                 raise timeout_error(self._settings.tool_timeout_seconds, "tool_timeout_seconds")
             named = labelled(method, self.position, self._calls, call.name)
             result = await (self._timed(named, **tool.check(call)) if tool else self._timed(named, call))
-            return result_without_secrets(call.name, result_text(result)), not isinstance(result, str)
+            text = result_text(result)
+            return result_without_secrets(call.name, text) if self._secrets else text, not isinstance(result, str)
         except ToolRaised as error:  # A remote environment's server has already blamed the model.
             self._note_tool_error(error.record)
             raise ToolRaised(without(str(error), self._secrets), error.record) from None
@@ -181,21 +183,21 @@ class EnvironmentRunner:
     async def reply(self, response: Response) -> list[Item]:
         assert self._environment is not None
         self.has_replied = True
-        if not self._workload.defines("reply") or self.has_ended:
+        if "reply" not in self._own_methods or self.has_ended:
             return []
         turn = await self._timed(self._environment.reply, response)
         return [] if self.has_ended else self._items(turn)
 
     async def solve(self) -> None:
         assert self._environment is not None
-        if not self._workload.defines("solve"):
+        if "solve" not in self._own_methods:
             raise GymError(f"'{self._workload.name}' has no reference solution to run here. Choose another --agent.")
         await self._timed(self._environment.solve)
 
     @property
     def max_episode_seconds(self) -> float | None:
         of_run = self._settings.max_episode_seconds
-        of_environment = getattr(self._environment, "max_episode_seconds", None)
+        of_environment = None if self._environment is None else self._environment.max_episode_seconds
         return min(of_run, of_environment) if of_run and of_environment else of_run or of_environment or None
 
     async def grade(self, task: Task, response: Response, fixed: Verdict | None = None) -> Verdict:
@@ -211,8 +213,6 @@ class EnvironmentRunner:
             verdict = self._checked(result)
             is_plain = not (self._workload.rewards or self._credits or environment._gym_step_rewards)
             return verdict if is_plain else (await self._with_rewards({None: verdict}, task, response))[None]
-        from gym_core.episode.rewards import counted_players
-
         by_player = dict.fromkeys(self.players, fixed) if fixed else getattr(result, "players", None) or result
         if not isinstance(by_player, Mapping) or by_player.keys() != self.players.keys():
             raise TypeError(f"verify must return a mapping with a reward for each of {', '.join(self.players)}.")
@@ -247,8 +247,7 @@ class EnvironmentRunner:
         return shaped
 
     async def _graded(self, method: Any, /, *arguments: Any) -> Any:
-        seconds = None if self._settings.pdb else self._settings.grader_timeout_seconds
-        with Stage(self.timing, "grader", seconds, "grader_timeout_seconds", self._thread):
+        with Stage(self.timing, "grader", self._grader_seconds, "grader_timeout_seconds", self._thread):
             return await self._thread.call(method, *arguments)
 
     def _checked(self, result: Any) -> Verdict:
@@ -259,15 +258,16 @@ class EnvironmentRunner:
                 raise ValueError(f"A verdict's details cannot have the name '{taken[0]}', which rollouts use.")
             verdict.details = jsonio.loads(jsonio.dumps(verdict.details))  # As a resumed run will read them.
             verdict.details = without(verdict.details, self._secrets, is_message=True)
-        verdict.components = without(verdict.components, self._secrets)
+        if verdict.components:
+            verdict.components = without(verdict.components, self._secrets)
         return verdict
 
     async def close(self) -> None:
         """Close the environment, once. Its errors are logged, and only an interruption is raised."""
         environment, self._environment = self._environment, None
         try:
-            if environment is not None and self._workload.defines("close"):
-                with Stage(self.timing, None, self._tool_seconds, "tool_timeout_seconds", self._thread):
+            if environment is not None and "close" in self._own_methods:
+                with Stage(self.timing, None, self.tool_seconds, "tool_timeout_seconds", self._thread):
                     await self._thread.call(environment.close)
         except BaseException as error:
             if is_interruption(error):
@@ -283,7 +283,7 @@ class EnvironmentRunner:
         return [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
 
     async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        with Stage(self.timing, "tools", self._tool_seconds, "tool_timeout_seconds", self._thread):
+        with Stage(self.timing, "tools", self.tool_seconds, "tool_timeout_seconds", self._thread):
             return await self._thread.call(method, *arguments, **keywords)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gym_core import jsonio
@@ -56,6 +56,12 @@ def new_episode(line: bytes, workloads: Mapping[str, Workload], *arguments: Any)
 class Episode:
     """Plays one rollout. It stands between the agent and the model and environment, to limit and record every call."""
 
+    # These are set only in rare episodes. Python makes every attribute slower once an instance has 30 of them.
+    _failure: Failure | None = None
+    """The failure that the episode's first exception stands for."""
+    _spent_by_others = (0, 0.0, 0.0)
+    """The model calls, and the seconds of the model and of tools, that other players used. No limit counts them."""
+
     def __init__(
         self,
         line: bytes,
@@ -104,8 +110,7 @@ class Episode:
         self._limit: str | None = None
         """The limit that has cut the episode short. It holds even if the agent catches the exception."""
         self._crash: BaseException | None = None
-        self._failure: Failure | None = None
-        """The episode's first exception, and the failure that it stands for."""
+        """The episode's first exception."""
 
     async def play(self) -> Rollout:
         """Play the episode. A failure is in the returned rollout; only `GymError` and cancellation are raised."""
@@ -122,12 +127,12 @@ class Episode:
             count_unrecorded_calls(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
             raise
         finally:
-            self._release_replay_lock()
+            if self._holds_replay_lock:
+                self._release_replay_lock()
 
     def _release_replay_lock(self) -> None:
-        if self._holds_replay_lock:
-            self._holds_replay_lock = False
-            self._workload.replay_lock.release()
+        self._holds_replay_lock = False
+        self._workload.replay_lock.release()
 
     def as_failure(self, cause: BaseException) -> Rollout | None:
         """After `play` has raised, return a failure with the whole transcript if only the grading was left to do."""
@@ -224,8 +229,8 @@ class Episode:
 
     async def _run_agent(self, so_far: Sequence[Item] = ()) -> tuple[Response, str]:
         """Run the agent on the first request and the items `so_far`, and return its response and the stop reason."""
-        request, agent, settings = self._request.extended(so_far), self._workload.agent, self._settings
-        with Stage(self._timing, None, None if settings.pdb else settings.tool_timeout_seconds, "tool_timeout_seconds"):
+        request, agent = self._request.extended(so_far), self._workload.agent
+        with Stage(self._timing, None, self._runner.tool_seconds, "tool_timeout_seconds"):
             try:
                 response = await agent.run(request, _AgentSession(self), _AgentModel(self))
             except Exception as error:
@@ -254,7 +259,7 @@ class Episode:
             return self._limit
         if self._runner.has_ended:
             return ENDED
-        if (most := self._workload.max_steps or settings.max_steps) and self._steps >= most:
+        if (most := self._workload.max_steps or settings.max_steps) and self._steps - self._spent_by_others[0] >= most:
             return "max_steps"
         if settings.max_episode_tokens and self._usage and self._usage.output_tokens >= settings.max_episode_tokens:
             return "max_episode_tokens"
@@ -262,12 +267,17 @@ class Episode:
 
     def _reached_time_limit(self) -> str | None:
         """Return the time limit that is reached, if any. Model time counts only towards `max_episode_seconds`."""
-        if not self._steps or self._settings.pdb or (self._history and self._history.has_turns_after(self._steps)):
+        if not self._steps:
             return None
-        timing, tool_seconds = self._timing, self._settings.max_tool_seconds
-        if seconds := self._runner.max_episode_seconds:
-            return "max_episode_seconds" if timing.model + timing.tools >= seconds else None
-        return "max_tool_seconds" if tool_seconds and timing.tools >= tool_seconds else None
+        _, others_in_model, others_in_tools = self._spent_by_others
+        spent = self._timing.tools - others_in_tools
+        if allowed := self._runner.max_episode_seconds:
+            limit, spent = "max_episode_seconds", spent + self._timing.model - others_in_model
+        else:
+            limit, allowed = "max_tool_seconds", self._settings.max_tool_seconds
+        if not (allowed and spent >= allowed) or self._settings.pdb:
+            return None
+        return None if self._history and self._history.has_turns_after(self._steps) else limit
 
     async def _respond(self, request: Request) -> Response:
         """Answer a model call of the agent's: check the limits, then replay a stored turn or call the policy."""
@@ -309,7 +319,8 @@ class Episode:
                 )
             history.restarts += 1
             history.earlier.type = ""
-        self._release_replay_lock()
+        if self._holds_replay_lock:
+            self._release_replay_lock()
         if secrets := known_secrets():
             request = request_without(request, secrets, self._sent)
             self._sent = list(request.input)
@@ -324,7 +335,8 @@ class Episode:
             if isinstance(error, ModelError):
                 self._note_refusal(call, error)
             raise
-        response = response_without(response, secrets)
+        if secrets:
+            response = response_without(response, secrets)
         return answered_call(POLICY, started, response), response
 
     def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
@@ -382,15 +394,17 @@ class Episode:
         return added
 
 
+# These two return the episode's own coroutines. To await those here would cost time at each of a call's wake-ups.
+
+
 class _AgentModel(Model):
     """The model that an agent is given. It passes each call to the episode."""
 
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 
-    async def respond(self, request: Request) -> Response:
-        response: Response = await self._episode._guarded("model", self._episode._respond, request)
-        return response
+    def respond(self, request: Request) -> Coroutine[Any, Any, Response]:
+        return self._episode._guarded("model", self._episode._respond, request)
 
 
 class _AgentSession:
@@ -399,13 +413,11 @@ class _AgentSession:
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 
-    async def call(self, call: ToolCall) -> Item:
-        output: Item = await self._episode._guarded("tool", self._episode._call, call)
-        return output
+    def call(self, call: ToolCall) -> Coroutine[Any, Any, Item]:
+        return self._episode._guarded("tool", self._episode._call, call)
 
-    async def reply(self, response: Response) -> list[Item]:
-        turn: list[Item] = await self._episode._guarded("reply", self._episode._reply, response)
-        return turn
+    def reply(self, response: Response) -> Coroutine[Any, Any, list[Item]]:
+        return self._episode._guarded("reply", self._episode._reply, response)
 
-    async def solve(self) -> None:
-        await self._episode._guarded("tool", self._episode._runner.solve)
+    def solve(self) -> Coroutine[Any, Any, None]:
+        return self._episode._guarded("tool", self._episode._runner.solve)

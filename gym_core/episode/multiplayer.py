@@ -4,7 +4,9 @@ The agent is run once for each move, on the conversation of the player whose tur
 request ever holds what another player was told.
 """
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +22,9 @@ from gym_core.schema.rollout import POLICY, Failure, ModelCall, Rollout
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 
+_SEED_STEP = 100_000_007
+"""How far apart two players' seeds are. A rollout's own seed is its index, which is smaller."""
+
 
 @dataclass
 class _Conversation:
@@ -30,10 +35,16 @@ class _Conversation:
     since_last_turn: list[Item] = field(default_factory=list)
     """The player's latest turn, and what it has been told since."""
     usage: Usage | None = None
+    spent: tuple[int, float, float] = (0, 0.0, 0.0)
+    """The model calls of the player's moves, and their seconds in the model and in tools."""
 
 
 class MultiplayerEpisode(Episode):
-    """Plays one rollout of a `MultiplayerEnvironment`. The base class's transcript is that of the current move."""
+    """Plays one rollout of a `MultiplayerEnvironment`.
+
+    In the base class, the transcript is that of the current move. The usage and the limits are the current player's, so
+    that no player can use up another's.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -59,7 +70,10 @@ class MultiplayerEpisode(Episode):
         while self._next_move:
             conversation = self._begin_move(*self._next_move)
             response, reason = await super()._run_agent(conversation.items)
-            conversation.since_last_turn = self._latest_turn()
+            conversation.since_last_turn, conversation.spent = (
+                self._latest_turn(),
+                self._spent_beside(self._spent_by_others),
+            )
             self._add_to_conversation(response.output)
             self._transcript, self._turn_start = [], 0
         return self._whole_response(status=response.status, incomplete_details=response.incomplete_details), reason
@@ -72,12 +86,17 @@ class MultiplayerEpisode(Episode):
         conversation, self._has_moved = self._conversations[player], False
         self._add_to_conversation(said)
         conversation.since_last_turn += said
-        self._last, self._sent = conversation.last_turn, []
+        self._last, self._usage, self._sent = conversation.last_turn, conversation.usage, []
+        self._spent_by_others = self._spent_beside(conversation.spent)
         services = RUN.get().services
         self._model = (
             services.player_model(self._workload.name, player) if services and self._is_other else self._policy
         )
         return conversation
+
+    def _spent_beside(self, part: tuple[int, float, float]) -> tuple[int, float, float]:
+        """Return the model calls and the seconds that the episode has used so far, less this part of them."""
+        return self._steps - part[0], self._timing.model - part[1], self._timing.tools - part[2]
 
     @property
     def _is_other(self) -> bool:
@@ -96,9 +115,11 @@ class MultiplayerEpisode(Episode):
 
     def _whole_response(self, **fields: Any) -> Response:
         """Return the response with every player's items. Its `usage` and its `model` are the policy's."""
-        usages = {name: one.usage.to_dict() for name, one in self._conversations.items() if one.usage}
+        usages = {name: one.usage for name, one in self._conversations.items() if one.usage}
+        of_policy = [usage for name, usage in usages.items() if self._workload.players[name] == POLICY]
         output = self._all_moves + self._named(self._transcript)
-        fields |= {"output": output, "usage": self._usage, USAGE_BY_PLAYER: usages}
+        fields |= {"output": output, "usage": sum(of_policy[1:], of_policy[0]) if of_policy else None}
+        fields[USAGE_BY_PLAYER] = {name: usage.to_dict() for name, usage in usages.items()}
         return self._last_of_policy.model_copy(update=fields) if self._last_of_policy else Response(**fields)
 
     def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
@@ -115,7 +136,7 @@ class MultiplayerEpisode(Episode):
     async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
         role, earlier = self._workload.players[self._player], len(self._calls)
         try:
-            call, response = await super()._ask(request)
+            call, response = await super()._ask(_with_own_seed(request, list(self._conversations).index(self._player)))
         except BaseException as error:
             for unanswered in self._calls[earlier:]:
                 unanswered.role, unanswered.player = role, self._player
@@ -128,14 +149,9 @@ class MultiplayerEpisode(Episode):
         return call, response
 
     def _record_turn(self, call: ModelCall, response: Response) -> Response:
-        conversation, usage_of_policy = self._conversations[self._player], self._usage
-        super()._record_turn(call, response)
-        conversation.last_turn = response
-        if usage := response.usage:
-            conversation.usage = conversation.usage + usage if conversation.usage else usage
-        if self._is_other:
-            self._usage = usage_of_policy
-        else:
+        conversation = self._conversations[self._player]
+        conversation.last_turn, conversation.usage = super()._record_turn(call, response), self._usage
+        if not self._is_other:
             self._last_of_policy = response
         return response
 
@@ -153,3 +169,13 @@ class MultiplayerEpisode(Episode):
             del self._transcript[-len(said) :]
             self._pass_turn(said)
         return []
+
+
+def _with_own_seed(request: Request, player_number: int) -> Request:
+    """Return a request whose sampling seed, if it has one, is no other player's. Theirs would draw the same moves."""
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        metadata = request.metadata or {}
+        extra = json.loads(metadata["extra_body"])
+        extra["seed"] = (extra["seed"] + player_number * _SEED_STEP) % 2**31
+        return request.model_copy(update={"metadata": metadata | {"extra_body": json.dumps(extra)}})
+    return request

@@ -17,7 +17,7 @@ from gym_core.episode.threads import PinnedThread, Threads
 from gym_core.errors import GymError
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import POLICY, Rollout, Timing
+from gym_core.schema.rollout import Rollout, Timing, counted_players
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import STEPS, Verdict, finite, joint_verdict
 from gym_core.store.rows import PARAMS
@@ -41,11 +41,6 @@ class Rewards:
     """The rewards of both kinds that are not the environment's own."""
     left_out: Collection[str] = ()
     """The environment's own rewards that the run has turned off."""
-
-
-def counted_players(players: Mapping[str, str]) -> list[str]:
-    """Return the players whose mean is an episode's reward: those of the policy, or all if it plays none."""
-    return [name for name, role in players.items() if role == POLICY] or list(players)
 
 
 class Credit(NamedTuple):
@@ -172,9 +167,7 @@ async def score_group(
     # The calls of a judge belong to no one rollout, so they are counted for the run.
     outer = EPISODE.set(EpisodeContext(EpisodeId(workload.name, first.task_id, first.task_index, first.rollout_index)))
     try:
-        with Stage(
-            Timing(), None, None if settings.pdb else settings.grader_timeout_seconds, "grader_timeout_seconds", thread
-        ):
+        with Stage(Timing(), None, settings.deadlines[1], "grader_timeout_seconds", thread):
             if isinstance(plugin, GroupReward):
                 result = await thread.call(plugin.score_group, _plain_task(first.task, first.request), list(rollouts))
             else:

@@ -77,13 +77,16 @@ class Watchdog:
 
 def labelled(method: Callable[..., Any], position: int, number: int, tool: str) -> Callable[..., Any]:
     """Wrap a tool so that its stack says which call it is. The stack is all that a frozen process can still give."""
+    code = (_await if is_async(method) else _call).__code__
+    wrapper = types.FunctionType(
+        code.replace(co_name=f"call {number} at position {position} of the tool {tool}"), globals()
+    )
+    return types.MethodType(wrapper, method)
 
-    def plain(*arguments: Any, **keywords: Any) -> Any:
-        return method(*arguments, **keywords)
 
-    async def awaitable(*arguments: Any, **keywords: Any) -> Any:
-        return await method(*arguments, **keywords)
+def _call(method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    return method(*arguments, **keywords)
 
-    wrapper = awaitable if is_async(method) else plain
-    code = wrapper.__code__.replace(co_name=f"call {number} at position {position} of the tool {tool}")
-    return types.FunctionType(code, {}, closure=wrapper.__closure__)
+
+async def _await(method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    return await method(*arguments, **keywords)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gym_core.episode.rewards import Rewards
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Workload:
     """One environment and its agent, with all that an episode needs to know about them."""
 
@@ -53,6 +53,13 @@ class Workload:
     """The rewards that are added to `verify`'s. None if there are none, and the run's settings name none."""
     players: Mapping[str, str] = field(default_factory=dict)
     """For each of several players, the role of the model that plays it: `policy`, or the player's name."""
+    own_methods: frozenset[str] = field(init=False)
+    """The members of `Environment` that the environment's class overrides."""
+
+    def __post_init__(self) -> None:
+        names = ["__init__", *(name for name in vars(Environment) if not name.startswith("_"))]
+        own = frozenset(name for name in names if getattr(self.environment, name) is not getattr(Environment, name))
+        object.__setattr__(self, "own_methods", own)
 
     @property
     def uses_policy(self) -> bool:
@@ -68,7 +75,7 @@ class Workload:
 
     def defines(self, method: str) -> bool:
         """Return True if the environment's class overrides an optional method."""
-        return getattr(self.environment, method) is not getattr(Environment, method)
+        return method in self.own_methods
 
     def fixed_verdict(self) -> Verdict | None:
         return None if self.fixed_reward is None else Verdict(self.fixed_reward, details={"verification_skipped": True})

@@ -10,7 +10,6 @@ from gym_core.episode.attempts import Attempts
 from gym_core.episode.environment_runner import EnvironmentRunner
 from gym_core.episode.episode import Episode, new_episode
 from gym_core.episode.outcomes import failure_of
-from gym_core.episode.rewards import counted_players
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError
 from gym_core.gateway.routes import request_of
@@ -20,7 +19,7 @@ from gym_core.http.site import NO_SESSION, Call, Crash, Recent, Refusal, Route, 
 from gym_core.nemo.bodies import CloseAgentSession, OpenAgentSession, Scores, TypedRun
 from gym_core.nemo.groups import ServedGroups
 from gym_core.nemo.resources_routes import HAS_PLAYERS, MCP_HEADER, ResourcesRoutes, judge_failure
-from gym_core.schema.rollout import Failure, Rollout
+from gym_core.schema.rollout import Failure, Rollout, counted_players
 from gym_core.store.rows import META, PARAMS, Row, flat_row, is_judge_failure, response_on_the_wire, task_id, to_row
 from gym_core.store.turns import EarlierAttempts
 from gym_core.store.writer import Job

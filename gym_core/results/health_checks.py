@@ -162,6 +162,8 @@ def _recorded_evidence(row: StoredRow) -> Evidence | None:
         others = {name for name, role in players.items() if role != POLICY}
         stored = [one for one in stored if one.get("player") not in others]
         said = [item for item in said if item.get(PLAYER) not in others]
+        if not steps:  # The policy played no one, or the episode ended before its turn.
+            return None
     made = [one["items"] for one in stored if "items" in one]
     if not made:
         return None if said or steps else Evidence(turns=())

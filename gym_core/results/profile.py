@@ -15,13 +15,12 @@ from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.errors import GymError
 from gym_core.results.aggregate import TaskEntries, Values, field_metrics, repeat_entries
-from gym_core.results.compare.measures import counted_players
 from gym_core.results.compare.significance import paired_difference
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.stats import Sample
 from gym_core.results.summary import RewardRange, summarize
 from gym_core.results.table import PART, Table
-from gym_core.schema.rollout import TRUNCATIONS
+from gym_core.schema.rollout import TRUNCATIONS, counted_players
 from gym_core.schema.verdict import VERIFY
 from gym_core.store.rows import (
     META,

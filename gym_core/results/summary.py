@@ -58,6 +58,7 @@ class Mean:
     """The mean of one part of the reward, or of one player's reward."""
 
     mean: float
+    standard_error: float | None
     ci95: tuple[float, float] | None
     """Its 95% interval, clustered by task. None for fewer than two tasks."""
     bounds: Bounds | None
@@ -174,7 +175,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
     rewards = table.columns.get("reward", array("d"))
     missing, reward_range = max(failed, requested - skipped - scored), RewardRange.of(scale, rewards)
-    estimate = _estimate(table, rewards) if counts else None
+    estimate = _estimate(table, rewards, _is_binary(rewards)) if counts else None
     pass_at_k, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {})
     return EnvironmentSummary(
         requested=max(requested, scored + failed),
@@ -207,10 +208,10 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     )
 
 
-def _estimate(table: Table, values: "array[float]") -> Estimate:
+def _estimate(table: Table, values: "array[float]", is_binary: bool) -> Estimate:
     """Return the mean of a column that has no gaps, with its interval. The table must have a row."""
     sums = array("d", map(math.fsum, map(values.__getitem__, table.slices())))
-    return clustered_mean(sums, table.sizes(), binary=_is_binary(values))
+    return clustered_mean(sums, table.sizes(), binary=is_binary)
 
 
 def _mean_of(table: Table, column: str, scale: RewardScale | None, missing: int, **fields: Any) -> Mean:
@@ -218,8 +219,9 @@ def _mean_of(table: Table, column: str, scale: RewardScale | None, missing: int,
     values = array("d", (0.0 if math.isnan(one) else one for one in table.columns[column]))  # It added nothing there.
     ends = RewardRange.of(scale or RewardScale((min(values), max(values))), values)
     bounds = ends.bounds(math.fsum(values), len(values), missing) if missing else None
-    estimate = _estimate(table, values)
-    return Mean(mean=estimate.mean, ci95=estimate.interval, bounds=bounds, **fields)
+    # A penalty that was always 0 is no share of successes.
+    estimate = _estimate(table, values, _is_binary(values) and (scale is not None or 1 in values))
+    return Mean(mean=estimate.mean, standard_error=estimate.error, ci95=estimate.interval, bounds=bounds, **fields)
 
 
 def overall_bounds(parts: Collection[EnvironmentSummary]) -> Bounds | None:

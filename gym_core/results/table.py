@@ -11,7 +11,7 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.contracts.metrics import Metrics
 from gym_core.schema.verdict import LARGEST, STEPS, VERIFY, Verdict
-from gym_core.store.rows import FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, WEIGHTS, StoredRow
+from gym_core.store.rows import FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, StoredRow
 
 NO_ANSWER = 0
 PART = "reward_components/"
@@ -92,8 +92,7 @@ class Table:
 
     def _add_parts(self, row: StoredRow, numbers: dict[str, Any]) -> None:
         """Give every row a value for `verify` and for the steps, since a rollout with no step reward stores neither."""
-        # The components of a server's reply are already weighted.
-        weights = row.meta.get(WEIGHTS) or dict.fromkeys(row["reward_components"] if row.has_parts else (), 1.0)
+        weights = row.weights
         if not self.weights:
             self.columns[PART + VERIFY] = self.verify_rewards[:]
         if STEPS in weights and STEPS not in self.weights:

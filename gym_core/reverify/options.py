@@ -45,7 +45,7 @@ _ACTIVE_NAME = re.compile(
 )
 _SWITCH_NAME = re.compile(r"_(port|sandbox|network|trust|unsafe)(_(?!options)|$)")
 """Under these names even a number could open something."""
-_PROSE_NAME = re.compile(r"(prompt|template|pattern|regex|instruction|rubric|message|label)s?$")
+_PROSE_NAME = re.compile(r"(prompt|template|pattern|regex|instruction|rubric|criteria|message|label)s?$")
 _PLAIN_TEXT = re.compile(r"([\w ,:?!-]|(?<=\w)\.(?= |$))*|v?\d+(\.\d+){1,2}")
 
 

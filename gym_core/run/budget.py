@@ -3,10 +3,11 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gym_core.config.settings import Price, Settings
+from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError
 from gym_core.plan.components import Components
 from gym_core.results.spending import RoleUsage, Spending, money
@@ -41,7 +42,10 @@ class Budget:
         self._components = components
         self._settings = components.settings
         self.is_limited = self._settings.max_cost is not None or self._settings.max_total_tokens is not None
-        self._price_of = functools.cache(self._find_price)
+        self._free_roles = {
+            role for name in components.workloads for role, model in self._models_of(name).items() if model.is_free
+        }
+        self._price_of: Callable[[str, str], Price | None] = functools.cache(self._find_price)
         roles = [(name, POLICY) for name, one in components.workloads.items() if one.uses_policy]
         roles += [(name, role) for name in components.workloads for role in components.services.roles.get(name, ())]
         if self._settings.max_cost is not None:
@@ -135,7 +139,7 @@ class Budget:
         """Raise `GymError` if no further episode may start."""
         settings, usage = self._settings, self.usage()
         for role, used in usage.items():
-            if used.calls == used.uncounted_calls:
+            if used.calls == used.uncounted_calls and role not in self._free_roles:
                 raise GymError(f"The {role} model gives no token counts, so no budget can be kept. Go on without one.")
             if used.cost is None and settings.max_cost is not None:
                 raise GymError(_no_price(role, None))
@@ -150,15 +154,17 @@ class Budget:
 
     def _find_price(self, environment: str, role: str) -> Price | None:
         prices = self._settings.prices
+        if prices and role in self._free_roles:
+            return Price(input=0, output=0)
         return prices.get(role) or (prices.get(self._model_name(environment, role) or "") if prices else None)
 
-    def _model_name(self, environment: str, role: str) -> str | None:
+    def _models_of(self, environment: str) -> dict[str, Model]:
         components = self._components
-        models_by_role = {
-            **components.services.models_of(environment),
-            POLICY: components.workloads[environment].policy or components.policy.model,
-        }
-        name = getattr(getattr(models_by_role.get(role), "config", None), "model", None)
+        policy = components.workloads[environment].policy or components.policy.model
+        return {**components.services.models, **components.services.roles.get(environment, {}), POLICY: policy}
+
+    def _model_name(self, environment: str, role: str) -> str | None:
+        name = getattr(getattr(self._models_of(environment).get(role), "config", None), "model", None)
         return None if name is None else str(name)
 
 

@@ -142,7 +142,7 @@ class ServedModels:
         for call in meta.get("calls", ()):
             if "model" in call:
                 self._check(f"{call['role']} of {meta['environment']}", call["model"])
-        if self._plan.components.plays_policy and self._plan.new_episode:
+        if self._plan.new_episode and self._plan.components.plays_policy:
             self.check_policy(meta["environment"], _name_in(row))
 
     def add_unrecorded(self, row: StoredRow) -> None:

@@ -1,7 +1,7 @@
 """The record of one episode, and the group of a task's rollouts that a trainer compares."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gym_core.errors import GymError
@@ -184,6 +184,8 @@ class Rollout:
             raise GymError(f"This rollout has no player '{player}'. Its players: {', '.join(self.players) or 'none'}.")
         opening, response = self.response.of_player(player)
         calls = [call for call in self.calls if call.player == player]
+        if self.players[player] != POLICY:
+            response.model = next((call.model for call in calls if call.model), "")
         verdict, failure = self.verdict, self.failure
         is_cut_short_elsewhere = self.truncated and response.status != "incomplete"
         return replace(
@@ -270,6 +272,11 @@ class Group:
         unit = statistics.stdev(counted) + _EPSILON if scale else 1.0
         sign = 1 if self.higher_is_better else -1
         return [None if reward is None else sign * (reward - mean) / unit for reward in rewards]
+
+
+def counted_players(players: Mapping[str, str]) -> list[str]:
+    """Return the players whose mean is an episode's reward: those of the policy, or all if it plays none."""
+    return [name for name, role in players.items() if role == POLICY] or list(players)
 
 
 def _differ(rewards: Sequence[float | None]) -> bool:

@@ -181,6 +181,13 @@ class StoredRow(Row):
         return float(self["reward_components"][VERIFY] if self.has_parts else self["reward"])
 
     @property
+    def weights(self) -> dict[str, float]:
+        """The weight of each part, if the reward `has_parts`. Those in a server's reply are already weighted."""
+        if not self.has_parts:
+            return {}
+        return self.meta.get(WEIGHTS) or dict.fromkeys(self["reward_components"], 1.0)
+
+    @property
     def has_parts(self) -> bool:
         """Whether other rewards were added to `verify`'s. Its own is then the component `verify`."""
         if META in self:
@@ -333,7 +340,7 @@ def to_row(
     row[ENVIRONMENT_SERVER] = names.environment_server
     row["_ng_result_type"] = names.environment_server_type
     row[META] = meta
-    return StoredRow(without(row, secrets))
+    return StoredRow(without(row, secrets) if secrets else row)
 
 
 def put_rewards(verdict: Verdict, row: Row, meta: Row) -> None:

@@ -226,6 +226,8 @@ class StoredRun:
         line, row = _first_line(self.path)
         is_torn = isinstance(row, ValueError) and line.startswith(b'{"') and not line.endswith(b"\n")
         if (not line or is_torn) and not _first_line(self.files.failures)[0]:
+            if _first_line(self.files.waiting)[0]:
+                raise GymError(f"{self.path} is empty, because no group of its run is complete. Resume the run.")
             raise GymError(
                 f"{self.path} {'holds only a torn line' if line else 'is empty'}: its run has stored nothing."
             )

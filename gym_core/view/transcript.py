@@ -11,7 +11,6 @@ from typing import Any
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.reasoning import split_reasoning
-from gym_core.results.compare.measures import weights_of
 from gym_core.schema import items as tokens
 from gym_core.schema.rollout import TRUNCATIONS, Rollout
 from gym_core.schema.verdict import Verdict
@@ -140,7 +139,7 @@ def transcript(run: StoredRun, row: StoredRow, task_id: str) -> dict[str, Any]:
     except DAMAGE as error:
         raise run.damage_error(row, error) from None
     verdict, usage, meta = rollout.verdict, rollout.response.usage, row.meta
-    verdict = verdict and replace(verdict, weights=weights_of(row))
+    verdict = verdict and replace(verdict, weights=row.weights)
     details = _details(verdict) if verdict else {}
     details.pop(run.metrics(rollout.environment).answer, None)
     steps, rewards, unplaced = steps_of(row), *_step_rewards(rollout)

@@ -5,7 +5,7 @@ from random import Random
 
 from pydantic import BaseModel, Field
 
-from gym_core import GymError, Model, Request, Response, Usage, current_episode, text_of
+from gym_core import GymError, Model, Request, Response, current_episode, text_of
 
 _SITUATION = re.compile(r"Your card is ([JQK])\. Moves so far: (none|check|bet|check, bet)\.")
 
@@ -15,6 +15,8 @@ class KuhnEquilibrium(Model):
 
     class Config(BaseModel):
         alpha: float = Field(default=1 / 6, ge=0, le=1 / 3, description="How often the first player bets with J.")
+
+    is_free = True
 
     def chance(self, card: str, moves: str) -> float:
         """Return the probability of putting in a chip, by a bet or a call, with this card after these moves."""
@@ -36,4 +38,4 @@ class KuhnEquilibrium(Model):
         draw = Random(f"{episode.task_id}/{episode.rollout_index}/{moves}" if episode else None).random()
         passive, active = ("fold", "call") if moves.endswith("bet") else ("check", "bet")
         move = active if draw < self.chance(card, moves) else passive
-        return Response.of(f"<action>{move}</action>", model="kuhn_equilibrium", usage=Usage())
+        return Response.of(f"<action>{move}</action>", model="kuhn_equilibrium")

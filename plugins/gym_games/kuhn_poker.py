@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import permutations
 from random import Random
-from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -24,7 +23,6 @@ LEGAL_MOVES: dict[tuple[str, ...], tuple[str, str]] = {
     ("check", "bet"): ("fold", "call"),
 }
 """The choices after each sequence of moves. After any other, the hand is over."""
-SHARED_LIMITS = ("max_steps", "max_episode_tokens", "max_episode_seconds", "max_tool_seconds")
 
 
 class KuhnPoker(MultiplayerEnvironment):
@@ -66,11 +64,8 @@ class KuhnPoker(MultiplayerEnvironment):
         self.player = self.players[len(self.moves) % 2]
         return self._prompt()
 
-    def verify(self, task: Task, response: Response) -> Any:
+    def verify(self, task: Task, response: Response) -> dict[str, Verdict]:
         is_forfeited = self.moves in LEGAL_MOVES  # The move of `self.player` is invalid, cut off or missing.
-        if is_forfeited and (response.incomplete_details or {}).get("reason") in SHARED_LIMITS:
-            # Both lose, or one could win by using up a limit before the other's turn.
-            return {name: Verdict(-2, details={"forfeited": True}) for name in self.players}
         if is_forfeited or self.moves[-1] == "fold":
             loser = self.player
         else:

@@ -156,7 +156,8 @@ def test_a_judge_that_stops_the_run_leaves_the_group_waiting(run):
     with pytest.raises(RunStopped, match="bad key") as stop:
         run(Centred, "1", models={"judge": ScriptedModel(GymError("bad key"))}, **settings)
     assert "2 graded rollout(s) are kept" in stop.value.summary.notes[0]
-    assert Path("out/rollouts.jsonl").read_text() == ""
+    with pytest.raises(GymError, match="no group of its run is complete"):
+        gym_core.StoredRun("out")
     model = ScriptedModel("0")
     _, rollouts = run(Centred, model=model, models={"judge": ScriptedModel("3")}, resume=True, **settings)
     assert ([one.reward for one in rollouts], model.requests) == ([4, 4], [])

@@ -1,5 +1,6 @@
 """Episodes with several players."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -127,12 +128,18 @@ def test_each_player_has_a_private_view_a_reward_and_its_own_tokens(run):
     assert (summary.notes, summary.health.unhealthy) == ([], 0)
 
 
+def test_each_player_samples_with_a_seed_of_its_own(run):
+    model = Tokens(["1", "2", "3"])
+    run("auction", model=model, num_repeats=2, num_repeats_add_seed=True)
+    assert len({json.loads(request.metadata["extra_body"])["seed"] for request in model.requests}) == 4
+
+
 def test_another_model_plays_a_player_and_gives_no_sequence(run):
     policy, other = Tokens(["1", "3"]), ScriptedModel("2")
     summary, [rollout] = run("auction", model=policy, models={"bob": other})
     assert (len(policy.requests), texts(other.requests[0].input)) == (2, ["Task 0.", "secret of bob"])
     assert [one.player for one in training_sequences(rollout)] == ["ann"]
-    assert training_sequences(rollout.of_player("bob")) == []
+    assert (training_sequences(rollout.of_player("bob")), rollout.of_player("bob").response.model) == ([], "scripted")
     assert (rollout.reward, rollout.players, rollout.steps) == (1, {"ann": "policy", "bob": "bob"}, 2)
     assert {role: used.calls for role, used in summary.usage.items()} == {"policy": 2, "bob": 1}
     assert (rollout.response.usage.output_tokens, summary.health.unhealthy) == (2, 0)
@@ -142,6 +149,16 @@ def test_with_every_player_named_no_policy_is_loaded(run):
     models = {"ann": ScriptedModel("1", "3"), "bob": ScriptedModel("2")}
     summary, [rollout] = run("auction", model=None, model_type="no_such_type", models=models)
     assert (summary.environments["auction"].players["ann"].mean, training_sequences(rollout)) == (1, [])
+    assert summary.health.unhealthy == 0
+
+
+def test_a_script_needs_no_price_and_no_token_counts_under_a_budget(run):
+    class Script(ScriptedModel):
+        is_free = True
+
+    settings = {"max_cost": 1, "prices": {"policy": {"input": 1, "output": 1}}, "tasks": 3, "concurrency": 1}
+    summary, _ = run("auction", model=Tokens(["1", "3"]), models={"bob": Script("2")}, **settings)
+    assert (summary.scored, summary.cost) == (3, summary.usage["policy"].cost)
 
 
 def test_metrics_are_by_player(gym, run, saying):
@@ -200,7 +217,9 @@ def test_a_plugin_scores_each_player_of_the_policy_on_its_own_turns(run):
     ("turns", "settings", "reason", "loser"),
     [
         (["1", {"cut_off": "2"}], {}, "max_output_tokens", "bob"),
-        (["1", "2"], {"max_steps": 2}, "max_steps", "ann"),
+        (["1", "2"], {"max_steps": 1}, "max_steps", "ann"),
+        ([call("peek"), call("peek"), "1", "2"], {"max_steps": 3}, "max_steps", "ann"),
+        ([Response.of("1", usage={"output_tokens": 9}), "2"], {"max_episode_tokens": 9}, "max_episode_tokens", "ann"),
         (["1", "2", ContextOverflow("too long")], {}, "context_overflow", "ann"),
     ],
 )
@@ -208,6 +227,20 @@ def test_a_limit_ends_the_episode_at_the_player_whose_move_is_missing(run, turns
     _, [rollout] = run("auction", *turns, **settings)
     assert (rollout.stop_reason, rollout.of_player(loser).verify_reward) == (reason, -1)
     assert {name: one.stop_reason for name, one in rollout.by_player().items() if one.truncated} == {loser: reason}
+
+
+def test_a_player_that_takes_its_time_uses_up_only_its_own(run):
+    class Slow(Tokens):
+        async def respond(self, request):
+            await asyncio.sleep(0.6)
+            return await super().respond(request)
+
+    _, [rollout] = run("auction", model=Slow(["1"]), models={"bob": ScriptedModel("2")}, max_episode_seconds=0.5)
+    assert (rollout.stop_reason, rollout.of_player("bob").verdict.details, rollout.reward) == (
+        "max_episode_seconds",
+        {"bid": 2},
+        -1,
+    )
 
 
 def test_an_opponents_fault_is_a_failure_and_a_resume_repeats_no_move(run):

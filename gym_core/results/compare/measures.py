@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gym_core.schema.rollout import POLICY
+from gym_core.schema.rollout import counted_players
 from gym_core.schema.verdict import STEPS, VERIFY, Verdict
-from gym_core.store.rows import WEIGHTS, StoredRow
+from gym_core.store.rows import StoredRow
 
 
 class Measure(NamedTuple):
@@ -17,18 +17,6 @@ class Measure(NamedTuple):
 
 
 TOTAL, VERIFIED = Measure(), Measure(VERIFY)
-
-
-def weights_of(row: StoredRow) -> dict[str, float]:
-    """Return the weight of each part of a scored row's reward. The parts in a server's reply are already weighted."""
-    if not row.has_parts:
-        return {}
-    return row.meta.get(WEIGHTS) or dict.fromkeys(row["reward_components"], 1.0)
-
-
-def counted_players(roles: Mapping[str, str]) -> list[str]:
-    """Return the players whose mean is an episode's reward: those of the policy, or all if it plays none."""
-    return [name for name, role in roles.items() if role == POLICY] or list(roles)
 
 
 class Composition:
@@ -45,7 +33,7 @@ class Composition:
 
     def add(self, row: StoredRow) -> tuple[float, ...] | None:
         """Return a scored row's value of each measure so far, or None if it has neither parts nor players."""
-        weights, players = weights_of(row), row.meta.get("player_verdicts")
+        weights, players = row.weights, row.meta.get("player_verdicts")
         if not (weights or players):
             return None
         self.weights |= weights

@@ -111,10 +111,12 @@ def test_a_bad_move_is_scored_as_the_worst_hand(before, bad):
 
 
 def test_using_up_a_limit_before_the_others_turn_does_not_pay():
-    assert rewards(play("kuhn_poker", call("wait"), call("wait"), "bet", "call", max_steps=3)) == (-2, -2)
+    assert rewards(play("kuhn_poker", call("wait"), call("wait"), "bet", "call", max_steps=3)) == rewards(
+        play("kuhn_poker", "bet", "call")
+    )
     wordy = Response.of("bet", usage={"output_tokens": 100})
-    assert rewards(play("kuhn_poker", wordy, max_episode_tokens=50, models={"second": SCRIPT})) == (-2, -2)
-    assert rewards(play("kuhn_poker", "bet", "fold", max_steps=2)) == (1, -1)
+    assert rewards(play("kuhn_poker", wordy, "fold", max_episode_tokens=50)) == (1, -1)
+    assert rewards(play("kuhn_poker", "check", "bet", "call", max_steps=1)) == (-2, 2)
 
 
 def test_the_script_refuses_another_game_and_a_bad_alpha():

@@ -106,7 +106,11 @@ def _header(run: StoredRun, environments: dict[str, dict[str, Any]], totals: _To
 def _scores(environment: str, summary: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the name and the metrics of each score. `verify`'s comes first, since Inspect's headline is the first."""
     parts = dict(summary.get("parts", {}))
-    total = {"mean": summary["mean_reward"], "stderr": summary["standard_error"], "bounds": summary["mean_bounds"]}
+    total = {
+        "mean": summary["mean_reward"],
+        "standard_error": summary["standard_error"],
+        "bounds": summary["mean_bounds"],
+    }
     yield environment, _metrics(parts.pop("verify", total))
     if parts:
         yield f"{environment}/total", _metrics(total)
@@ -116,7 +120,7 @@ def _scores(environment: str, summary: dict[str, Any]) -> Iterator[tuple[str, di
 
 
 def _metrics(mean: dict[str, Any]) -> dict[str, Any]:
-    values = {"mean": mean["mean"], "stderr": mean.get("stderr")}
+    values = {"mean": mean["mean"], "stderr": mean["standard_error"]}
     if mean.get("ci95"):
         values["ci95_low"], values["ci95_high"] = mean["ci95"]
     if mean["bounds"]:

@@ -86,20 +86,17 @@ class Chat(Model):
             self._slots = asyncio.Semaphore(config.num_concurrent_requests)
 
     async def respond(self, request: Request) -> Response:
-        if not self._slots:
-            return await self._complete(self._body(request))
-        with waiting():
-            await self._slots.acquire()
-        try:
-            return await self._complete(self._body(request))
-        finally:
-            self._slots.release()
-
-    async def _complete(self, body: dict[str, Any]) -> Response:
         assert self._endpoint, "start() comes first"
-        if self._capture:
-            return await self._capture.complete(body, self._messages)
-        response = await self._endpoint.respond(body, from_chat_completion)
+        if self._slots:
+            with waiting():
+                await self._slots.acquire()
+        try:
+            if self._capture:
+                return await self._capture.complete(self._body(request), self._messages)
+            response = await self._endpoint.respond(self._body(request), from_chat_completion)
+        finally:
+            if self._slots:
+                self._slots.release()
         self._last_reasoning_fields = response.output[0].get("reasoning_fields", self._last_reasoning_fields)
         return response
 

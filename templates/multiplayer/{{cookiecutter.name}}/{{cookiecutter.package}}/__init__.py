@@ -44,5 +44,7 @@ class {{ cookiecutter.class_name }}(MultiplayerEnvironment):
 class {{ cookiecutter.class_name }}Opponent(Model):
     """Names the box that it was last told of, so it never bluffs and trusts every hint."""
 
+    is_free = True
+
     async def respond(self, request: Request) -> Response:
         return Response.of(str(last_number(text_of(request.input[-1].get("content")))))
