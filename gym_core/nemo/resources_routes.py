@@ -18,7 +18,7 @@ from gym_core.http.site import NO_SESSION, Call, Crash, Recent, Refusal, Route, 
 from gym_core.nemo.bodies import CloseSession, Played, Scores, SeedSession
 from gym_core.placement.routes import ServedEnvironment
 from gym_core.placement.sessions import Session
-from gym_core.results.aggregate import aggregate
+from gym_core.results.aggregate import aggregate, with_own_rewards
 from gym_core.results.table import Table
 from gym_core.schema import items
 from gym_core.schema.items import ToolCall, from_model
@@ -68,14 +68,20 @@ class ResourcesRoutes:
         return Route("/{tool}", self._call, "", bodies.Body) if "call_tool" in self.traits.methods else None
 
     async def aggregate(self, call: Call) -> Any:
-        if client := getattr(self.workload.environment, "metrics_client", None):
-            return (await client.begin(RemoteSession(), "/aggregate_metrics", call.json)).json()
-        return await self.sessions.threads.call(self._aggregate, call.json["verify_responses"])
+        rows = list(map(StoredRow, call.json["verify_responses"]))
+        if not (client := getattr(self.workload.environment, "metrics_client", None)):
+            return await self.sessions.threads.call(self._aggregate, rows)
+        body = call.json | {"verify_responses": [row.as_verified() for row in rows]}
+        theirs = (await client.begin(RemoteSession(), "/aggregate_metrics", body)).json()
+        if not any(row.has_parts for row in rows):
+            return theirs
+        return with_own_rewards(theirs, await self.sessions.threads.call(self._aggregate, rows))
 
-    def _aggregate(self, rows: list[Row]) -> dict[str, Any]:
+    def _aggregate(self, rows: list[StoredRow]) -> dict[str, Any]:
         table = Table(self.metrics)
         for row in rows:
-            table.add(StoredRow({name: value for name, value in row.items() if name != META}))
+            fields = {name: value for name, value in row.items() if name != META}
+            table.add(StoredRow(fields | ({VERIFY_REWARD: row.verify_reward} if row.has_parts else {})))
         metrics = aggregate(table)
         for entry in (groups := list(metrics["group_level_metrics"])):
             entry["rollout_infos"] = list(entry["rollout_infos"])

@@ -95,9 +95,16 @@ async def post_row(client: ServerClient, environment_server_type: str, row: Mapp
 
 
 async def metrics_from(client: ServerClient, rollouts: Path, environment: str) -> Row:
-    """Return the server's own metrics for an environment's stored rollouts, or warn and return none if it fails."""
+    """Return the server's own metrics for an environment's stored rollouts, or warn and return none if it fails.
+
+    The server is given `verify`'s own rewards, since its accuracy must not depend on any that were added.
+    """
     rows = await asyncio.to_thread(
-        lambda: [_summary(one) for one in read_rows(rollouts) if one[META]["environment"] == environment]
+        lambda: [
+            _summary(StoredRow(one).as_verified())
+            for one in read_rows(rollouts)
+            if one[META]["environment"] == environment
+        ]
     )
     if not rows:
         return {}

@@ -36,4 +36,6 @@ def _with_defaults(base: type[Environment], options: Mapping[str, Any]) -> type[
             changed.default, changed.default_factory, changed.validate_default = options[name], None, True
             fields[key] = (field.annotation, changed)
     config = create_model("Config", __base__=base.Config, **fields)
-    return type(base.__name__, (base,), {"Config": config, "__doc__": base.__doc__})
+    return type(
+        base.__name__, (base,), {"Config": config, "__doc__": base.__doc__, "__qualname__": f"<locals>.{base.__name__}"}
+    )

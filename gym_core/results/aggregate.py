@@ -13,7 +13,7 @@ from gym_core import jsonio
 from gym_core.files import replacing
 from gym_core.results.passk import Curves, TaskScores
 from gym_core.results.stats import Sample
-from gym_core.results.table import NO_ANSWER, Table, between, bounds_of, order_by, picked, present
+from gym_core.results.table import NO_ANSWER, PART, Table, between, bounds_of, order_by, picked, present
 from gym_core.store.rows import ROLLOUT_INDEX, TASK_INDEX
 
 Values = dict[str, Any]
@@ -22,6 +22,7 @@ MOST_ENTRIES = 10_000
 _EVERY_K_UP_TO = 1024
 _STATISTICS = ("mean", "max", "min", "median", "std")
 _MOST_LISTED = 100
+_OF_REWARDS = re.compile(rf"/reward$|/{PART}|/players/")
 
 
 def aggregate(table: Table, per_task: bool | None = None) -> Values:
@@ -48,6 +49,15 @@ def aggregate(table: Table, per_task: bool | None = None) -> Values:
         "group_level_metrics": iter(TaskEntries(table) if with_tasks else ()),
         "repeat_level_metrics": _repeat_entries(table, repeats, tasks) if with_repeats else iter(()),
     }
+
+
+def with_own_rewards(theirs: Values, ours: Values) -> Values:
+    """Return a server's metrics, which are of `verify`'s rewards, with ours of the total, parts and players."""
+    merged = dict(theirs)
+    for section in theirs.keys() & {"agent_metrics", "key_metrics"}:
+        own = {key: one for key, one in ours[section].items() if _OF_REWARDS.search(key)}
+        merged[section] = theirs[section] | own
+    return merged
 
 
 def field_metrics(table: Table) -> Values:

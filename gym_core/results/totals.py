@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gym_core.contracts.metrics import Metrics, RewardScale
-from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate
+from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate, with_own_rewards
 from gym_core.results.health import Health, is_final
 from gym_core.results.probing import skipped_in
 from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds, summarize, with_summary_metrics
@@ -96,7 +96,9 @@ class Totals:
         """
         for name, table in self.tables.items():
             if table.stop_reasons:
-                entry = self._server_names[name] | aggregate(table, per_task) | overrides.get(name, {})
+                ours, theirs = aggregate(table, per_task), overrides.get(name, {})
+                theirs = with_own_rewards(theirs, ours) if table.weights or table.players else theirs
+                entry = self._server_names[name] | ours | theirs
                 entry["agent_metrics"] = entry["agent_metrics"] | probing.get(name, {}) | self._splits.metrics(name)
                 yield with_summary_metrics(entry, parts[name])
 

@@ -155,7 +155,7 @@ class Budget:
     def _find_price(self, environment: str, role: str) -> Price | None:
         prices = self._settings.prices
         if prices and role in self._free_roles:
-            return Price(input=0, output=0)
+            return Price(input=0, cache_write=None, cached_input=None, output=0)
         return prices.get(role) or (prices.get(self._model_name(environment, role) or "") if prices else None)
 
     def _models_of(self, environment: str) -> dict[str, Model]:

@@ -185,7 +185,7 @@ class Rollout:
         opening, response = self.response.of_player(player)
         calls = [call for call in self.calls if call.player == player]
         if self.players[player] != POLICY:
-            response.model = next((call.model for call in calls if call.model), "")
+            response.model = next((call.model for call in calls if call.model), player)
         verdict, failure = self.verdict, self.failure
         is_cut_short_elsewhere = self.truncated and response.status != "incomplete"
         return replace(

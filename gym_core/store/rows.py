@@ -194,6 +194,14 @@ class StoredRow(Row):
             return WEIGHTS in self[META]
         return VERIFY_REWARD in self and VERIFY in (self.get("reward_components") or ())
 
+    def as_verified(self) -> Row:
+        """Return a scored row as it would be if no reward had been added to `verify`'s."""
+        if not self.has_parts:
+            return self
+        own = {name: value for name, value in self["reward_components"].items() if name not in self.weights}
+        row = {name: value for name, value in self.items() if name not in ("reward_components", VERIFY_REWARD)}
+        return row | {"reward": self.verify_reward} | ({"reward_components": own} if own else {})
+
     @property
     def is_masked(self) -> bool:
         """Whether the grader asked for this rollout to be left out of means and of training."""

@@ -53,7 +53,10 @@ def test_a_run_against_servers_gives_the_rollouts_of_an_inline_one(serve_search,
     }
     found = []
     for name, settings in ways.items():
-        gym_core.evaluate(**settings, input=rows, num_repeats=2, concurrency=1, output=name)
+        summary = gym_core.evaluate(**settings, input=rows, num_repeats=2, concurrency=1, output=name)
+        metrics = json.loads(summary.metrics_file.read_text())[0]["agent_metrics"]
+        assert [metrics["pass@1/accuracy"], metrics["mean/reward"]] == pytest.approx([100, summary.mean_reward])
+        assert metrics["mean/reward_components/steps"] == pytest.approx(-0.015)
         found.append([(one.verdict, one.stop_reason, len(one.response.output)) for one in gym_core.read_rollouts(name)])
     assert found[0] == found[1] == found[2]
     assert found[0][0][0].parts == {"verify": 1, "steps": -0.01, "cited": 1, "tool_errors": 0, "ranked": 1}

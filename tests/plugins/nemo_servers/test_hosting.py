@@ -39,7 +39,9 @@ def step(body):
 routes = {"/reset": lambda body: {"observation": "Begin."}, "/step": step}
 if not fields["turns"]:
     routes = {"/seed_session": lambda body: {}, "/verify": verify}
-routes["/aggregate_metrics"] = lambda body: {"agent_metrics": {"seen": len(body["verify_responses"])}}
+routes["/aggregate_metrics"] = lambda body: {
+    "agent_metrics": {"seen": len(body["verify_responses"]), "accuracy": body["verify_responses"][0]["reward"]}
+}
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
@@ -130,6 +132,13 @@ def test_it_runs_its_examples_with_our_judge_its_own_metrics_and_no_ray(run, jud
     run(*judge)
     assert (rollout()["reward"], rollout()["ray"]) == (0.5, False)
     assert json.loads(Path("out_aggregate_metrics.json").read_text())[0]["agent_metrics"]["seen"] == 1
+
+
+def test_a_reward_is_added_to_the_servers_and_leaves_its_accuracy_alone(run, judge):
+    run(*judge, "--reward", "format", "+rewards.format.boxed=true")
+    assert (rollout()["reward"], rollout()["reward_components"]) == (0.4, {"verify": 0.5, "format": -1})
+    metrics = json.loads(Path("out_aggregate_metrics.json").read_text())[0]["agent_metrics"]
+    assert (metrics["accuracy"], metrics["mean/reward"], metrics["mean/reward_components/format"]) == (0.5, 0.4, -1)
 
 
 def test_a_server_that_declares_ray_is_left_to_start_it(run, judge, write):

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gym_core import Exporter, GymError, Rollout, StoredRow, StoredRun
 from gym_plugins.exporters.atif.steps import moves_of, steps_of
-from gym_plugins.exporters.atif.turns import model_of
 
 
 class Atif(Exporter):
@@ -61,8 +60,8 @@ def _trajectory(
     ids = {player: one["trajectory_id"] for player, one in players.items()}
     usage, steps = rollout.response.usage, moves_of(rollout, ids) if players else steps_of(rollout, folder)
     agent: dict[str, Any] = {"name": rollout.agent or "unknown", "version": version}
-    if model := model_of(rollout, role):
-        agent["model_name"] = model
+    if rollout.response.model:
+        agent["model_name"] = rollout.response.model
     if rollout.request.tools:
         agent["tool_definitions"] = [_definition(tool) for tool in rollout.request.tools]
     totals = {}

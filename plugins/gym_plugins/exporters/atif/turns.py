@@ -7,13 +7,6 @@ from collections.abc import Sequence
 from gym_core import Rollout
 
 
-def model_of(rollout: Rollout, role: str) -> str:
-    """Return the name of the model that had this role in a rollout. A player's model with no name gets the role's."""
-    if role == "policy":
-        return rollout.response.model
-    return next((call.model for call in rollout.calls if call.role == role and call.model), role)
-
-
 def step_rewards_of(rollout: Rollout, sizes: Sequence[int]) -> list[float]:
     """Return the step reward of each stretch of the model's items, given how many items each has.
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import orjson
 
 from gym_core import Response, Rollout, ToolCall, from_model, text_of
-from gym_plugins.exporters.atif import model_of, step_rewards_of
+from gym_plugins.exporters.atif import step_rewards_of
 
 Item = dict[str, Any]
 
@@ -27,14 +27,14 @@ _SUMMARY_LENGTH = 1000
 def samples_of(rollout: Rollout, parts: Collection[str]) -> Iterator[dict[str, Any]]:
     """Yield a rollout's sample, or one for each of its players. `parts` names those of its environment's reward."""
     if not rollout.players:
-        yield _sample(rollout, "policy", _values(rollout, parts))
+        yield _sample(rollout, _values(rollout, parts))
     for player, role in rollout.players.items():
         own = rollout.of_player(player)
         # The environment's scores are of the players that count in its mean, so that they average to it.
         values = _values(own, parts) if player in (rollout.policy_players or rollout.players) else {}
         if own.verdict and not own.verdict.masked:
             values[f"{rollout.environment}/players/{player}"] = own.verdict.reward
-        sample = _sample(own, role, values)
+        sample = _sample(own, values)
         sample["id"] = f"{sample['id']}-{quote(player, safe='')}"
         sample["metadata"] |= {"player": player, "role": role}
         yield sample
@@ -49,7 +49,7 @@ def _values(rollout: Rollout, parts: Collection[str]) -> dict[str, float]:
     return {name: verdict.verify_reward} | ({f"{name}/total": verdict.reward} if others else {}) | others
 
 
-def _sample(rollout: Rollout, role: str, values: dict[str, float]) -> dict[str, Any]:
+def _sample(rollout: Rollout, values: dict[str, float]) -> dict[str, Any]:
     """Return one conversation as a sample, with these scores. The first of them carries the verdict's details."""
     request, response, verdict, timing = rollout.request, rollout.response, rollout.verdict, rollout.timing
     instructions = [{"role": "system", "content": request.instructions}] if request.instructions else []
@@ -58,7 +58,7 @@ def _sample(rollout: Rollout, role: str, values: dict[str, float]) -> dict[str, 
     generated = list(_messages(response.output, step_rewards_of(rollout, sizes)))
     last = [message for message in generated if message["role"] == "assistant"][-1:]
     fields = (verdict.details if verdict else {}) | dict(rollout.task)
-    model, stop_reason = model_of(rollout, role) or "unknown", _STOP_REASONS.get(rollout.stop_reason, "unknown")
+    model, stop_reason = response.model or "unknown", _STOP_REASONS.get(rollout.stop_reason, "unknown")
     counts = ("input_tokens", "output_tokens", "total_tokens")
     sample: dict[str, Any] = {
         "id": rollout.task_index,
