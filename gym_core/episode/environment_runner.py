@@ -17,7 +17,7 @@ from gym_core.episode.threads import PinnedThread, Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, ToolError, describe
 from gym_core.masking import scrub, without
-from gym_core.schema.items import Item, ToolCall
+from gym_core.schema.items import Item, ToolCall, from_model
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Timing, ToolErrorRecord, counted_players
@@ -215,7 +215,10 @@ class EnvironmentRunner:
             return verdict if is_plain else (await self._with_rewards({None: verdict}, task, response))[None]
         by_player = dict.fromkeys(self.players, fixed) if fixed else getattr(result, "players", None) or result
         if not isinstance(by_player, Mapping) or by_player.keys() != self.players.keys():
-            raise TypeError(f"verify must return a mapping with a reward for each of {', '.join(self.players)}.")
+            found = f"one for {list(by_player)}" if isinstance(by_player, Mapping) else f"a {type(result).__name__}"
+            raise TypeError(
+                f"verify must return a mapping with a reward for each of {list(self.players)}, not {found}."
+            )
         verdicts = {name: self._checked(by_player[name]) for name in self.players}
         return joint_verdict(await self._with_rewards(verdicts, task, response), counted_players(self.players))
 
@@ -278,9 +281,16 @@ class EnvironmentRunner:
 
     def _items(self, turn: Turn) -> list[Item]:
         """Check a turn that the environment has returned, and the player that it is for, and return its items."""
-        if (players := self._workload.players) and self.player not in list(players):
-            raise ValueError(f"self.player is {self.player!r:.40}, and should be one of {', '.join(players)}.")
-        return [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
+        items = [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
+        if players := self._workload.players:
+            if self.player not in list(players):
+                raise ValueError(f"self.player is {self.player!r:.40}, and should be one of {', '.join(players)}.")
+            if any(map(from_model, items)):
+                raise ValueError(
+                    "A player was given an assistant's item, which would count as its own words. "
+                    "Pass on another player's move as text."
+                )
+        return items
 
     async def _timed(self, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
         with Stage(self.timing, "tools", self.tool_seconds, "tool_timeout_seconds", self._thread):

@@ -18,7 +18,7 @@ from gym_core.errors import GymError
 from gym_core.schema.items import PLAYER, Item, ToolCall, call_output
 from gym_core.schema.request import Request
 from gym_core.schema.response import USAGE_BY_PLAYER, Response, Usage
-from gym_core.schema.rollout import POLICY, Failure, ModelCall, Rollout
+from gym_core.schema.rollout import POLICY, TRUNCATIONS, Failure, ModelCall, Rollout
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 
@@ -70,6 +70,8 @@ class MultiplayerEpisode(Episode):
         while self._next_move:
             conversation = self._begin_move(*self._next_move)
             response, reason = await super()._run_agent(conversation.items)
+            if not (self._has_moved or reason in TRUNCATIONS):
+                await self._make_move()
             conversation.since_last_turn, conversation.spent = (
                 self._latest_turn(),
                 self._spent_beside(self._spent_by_others),
@@ -77,6 +79,14 @@ class MultiplayerEpisode(Episode):
             self._add_to_conversation(response.output)
             self._transcript, self._turn_start = [], 0
         return self._whole_response(status=response.status, incomplete_details=response.incomplete_details), reason
+
+    async def _make_move(self) -> None:
+        """Give the environment the model's answer, for an agent that has stopped there and not asked for a reply."""
+        if not (self._transcript and self._last) or self._last.tool_calls:
+            return
+        if said := await self._guarded("reply", self._reply, self._last):  # The same player is to go on.
+            del self._transcript[-len(said) :]
+            self._pass_turn(said)
 
     def _pass_turn(self, said: list[Item]) -> None:
         self._next_move = self._runner.player or "", said
@@ -158,7 +168,10 @@ class MultiplayerEpisode(Episode):
     async def _call(self, call: ToolCall) -> Item:
         if self._has_moved:
             return call_output(call, '{"error":"This call was not run, because the turn has passed."}')
-        return await super()._call(call)
+        output = await super()._call(call)
+        if self._runner.player != self._player:
+            raise ValueError(f"The tool '{call.name}' has changed self.player. Only setup and reply can pass the turn.")
+        return output
 
     async def _reply(self, response: Response) -> list[Item]:
         said = [] if self._has_moved else await super()._reply(response)

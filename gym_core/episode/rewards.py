@@ -172,8 +172,10 @@ async def score_group(
                 result = await thread.call(plugin.score_group, _plain_task(first.task, first.request), list(rollouts))
             else:
                 task = workload.task({**dict(first.task), PARAMS: first.request.to_dict()})
-                method = getattr(await thread.call(workload.new_environment), name)
-                result = await thread.call(method, task, list(rollouts))
+                environment = await thread.call(workload.new_environment)
+                if first.player:
+                    environment.player = first.player
+                result = await thread.call(getattr(environment, name), task, list(rollouts))
     finally:
         thread.release()
         EPISODE.reset(outer)

@@ -50,6 +50,13 @@ class ServedGroups:
             del self._filling[key]
         try:
             group.rollouts.append(rollout := await play_one())
+        except asyncio.CancelledError:
+            # Its client has left, so a retry can take its place.
+            if not group.is_decided.is_set() and self._filling.setdefault(key, group) is group:
+                group.requests, group.ended = group.requests - 1, group.ended - 1
+                if not group.requests:
+                    del self._filling[key]
+            raise
         finally:
             group.ended += 1
             if group.ended == self._size:  # In a task of its own, so that a client which leaves does not stop it.
@@ -71,14 +78,14 @@ class ServedGroups:
 
     async def _wait_for_others(self, key: str, group: _Group) -> None:
         """Wait until a group is being scored. One that lacks requests past the grader's deadline is abandoned."""
-        try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(group.is_decided.wait(), self._settings.grader_timeout_seconds)
-        finally:
-            if self._filling.get(key) is group:  # Later requests may come from other weights, so they start anew.
-                del self._filling[key]
-                group.is_decided.set()
-        await group.is_decided.wait()
+        while not group.is_decided.is_set():
+            try:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(group.is_decided.wait(), self._settings.grader_timeout_seconds)
+            finally:
+                if self._filling.get(key) is group:  # Later requests may come from other weights, so they start anew.
+                    del self._filling[key]
+                    group.is_decided.set()
 
 
 def _task_key(row: Row) -> str:

@@ -234,7 +234,11 @@ class Servers:
         limits = self.settings.model_dump(include=set(EPISODE_LIMITS))
         own: dict[str, Any] = {"own_max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
         if workload.rewards:
-            own |= {"rewards": described(workload.rewards), GROUP_REWARDS: dict(workload.group_rewards)}
+            own |= {
+                "rewards": described(workload.rewards),
+                "reward_settings": self.components.settings_tree()["rewards"],
+                GROUP_REWARDS: dict(workload.group_rewards),
+            }
         if workload.players:
             own["players"] = dict(workload.players)
         return {"options": workload.options, "model": self._policy_options(), **limits, **own}

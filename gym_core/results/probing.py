@@ -26,11 +26,11 @@ class SkippedRollouts:
         self.rollouts: Counter[str] = Counter()
         """The skipped rollouts that `count_if_skipped` has seen, by environment."""
         self.tasks: Counter[str] = Counter()
-        rewards: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
+        rewards: defaultdict[tuple[str, int], list[tuple[float, ...] | float]] = defaultdict(list)
         if self.size:
             for row in run.rows() if rows is None else rows:
                 is_measured_probe = row.rollout_index < self.size and not row.is_masked
-                rewards[row.owner, row.task_index].append(row["reward"] if is_measured_probe else math.nan)
+                rewards[row.owner, row.task_index].append(row.trained_rewards if is_measured_probe else math.nan)
         self._without_signal = {
             task for task, seen in rewards.items() if sum(one == seen[0] for one in seen) == len(seen) == self.size
         }

@@ -14,7 +14,7 @@ from gym_core.results.passk import expected_best
 from gym_core.results.spending import RoleUsage
 from gym_core.results.stats import Estimate, clustered_mean
 from gym_core.results.table import NO_ANSWER, PART, Table
-from gym_core.schema.rollout import TRUNCATIONS
+from gym_core.schema.rollout import TRUNCATIONS, counted_players
 from gym_core.schema.verdict import VERIFY
 
 Bounds = tuple[float, float]
@@ -175,7 +175,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
     rewards = table.columns.get("reward", array("d"))
     missing, reward_range = max(failed, requested - skipped - scored), RewardRange.of(scale, rewards)
-    estimate = _estimate(table, rewards, _is_binary(rewards)) if counts else None
+    estimate = _estimate(table, rewards, _is_binary(rewards) and not _is_mean_of_players(table)) if counts else None
     pass_at_k, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {})
     return EnvironmentSummary(
         requested=max(requested, scored + failed),
@@ -220,7 +220,8 @@ def _mean_of(table: Table, column: str, scale: RewardScale | None, missing: int,
     ends = RewardRange.of(scale or RewardScale((min(values), max(values))), values)
     bounds = ends.bounds(math.fsum(values), len(values), missing) if missing else None
     # A penalty that was always 0 is no share of successes.
-    estimate = _estimate(table, values, _is_binary(values) and (scale is not None or 1 in values))
+    is_share = (scale is not None or 1 in values) and not (column.startswith(PART) and _is_mean_of_players(table))
+    estimate = _estimate(table, values, is_share and _is_binary(values))
     return Mean(mean=estimate.mean, standard_error=estimate.error, ci95=estimate.interval, bounds=bounds, **fields)
 
 
@@ -266,6 +267,11 @@ def _curves(table: Table, scale: RewardScale, highest: int) -> tuple[dict[int, f
         if name != "reward" and name in table.columns and _is_binary(table.columns[name]):
             return best_of(table.columns[name]), best
     return {}, best
+
+
+def _is_mean_of_players(table: Table) -> bool:
+    """Return True if each reward is a mean of several players'. A mean of 0 is then no wrong answer."""
+    return len(counted_players(table.players)) > 1
 
 
 def _is_binary(column: "array[float]") -> bool:

@@ -100,8 +100,10 @@ def recorded_settings(given: Tree, record: Record) -> Tree:
     """Return the run's settings that bear on grading, less those of environments that are no longer selected."""
     recorded = {key: record.settings[key] for key in GRADING if record.settings.get(key)}
     if not any(key in recorded for key in _SELECTORS):  # A config of server blocks has held its options.
-        options = {name: one.get("options") or {} for name, one in record.fingerprint.get("environments", {}).items()}
+        options = {name: rules.get("options") or {} for name, rules in rules_in(record).items()}
         recorded["environment_options"] = next(iter(options.values())) if len(options) == 1 else options
+    for rules in rules_in(record).values():
+        recorded |= {"rewards": rules["reward_settings"]} if rules.get("reward_settings") else {}
     named = selected_in(given)
     if named or any(map(is_block, given.values())):
         is_same = named and named == record.environments.keys()
@@ -113,6 +115,17 @@ def recorded_settings(given: Tree, record: Record) -> Tree:
     if "num_samples_in_parallel" in given:
         recorded.pop("concurrency", None)
     return _without_secrets(recorded, given, "")
+
+
+def rules_in(record: Record) -> dict[str, Tree]:
+    """Return what decided each environment's rollouts. If servers played them, that is what ours said of themselves."""
+    environments: dict[str, Tree] = record.fingerprint.get("environments", {})
+    if not record.settings.get("no_serve"):
+        return environments
+    from gym_core.nemo.blocks import AGENTS
+    from gym_core.nemo.head import RULES
+
+    return {name: one["options"].get(AGENTS, {}).get(RULES, {}) for name, one in environments.items()}
 
 
 def _without_secrets(recorded: Mapping[str, Any], given: Any, path: str) -> Tree:

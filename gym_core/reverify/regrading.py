@@ -27,7 +27,7 @@ from gym_core.plan.sources import addressees
 from gym_core.plan.spec import make_spec
 from gym_core.results.probing import SkippedRollouts
 from gym_core.reverify.changes import grade_of
-from gym_core.reverify.options import GRADING
+from gym_core.reverify.options import GRADING, rules_in
 from gym_core.roots import Roots
 from gym_core.run.run import for_each
 from gym_core.run.tally import Tally
@@ -227,7 +227,7 @@ class RegradingRun:
     def _amend_record(self, record: Record) -> None:
         """Copy what the old run's record says about the policy and the tasks into the new record."""
         earlier, new = self.saved.run.typed_record, record.fingerprint
-        graded_with = {key: record.settings[key] for key in (*GRADING, "output")}
+        graded_with = {key: record.settings[key] for key in (*GRADING, "output", "no_serve")}
         record.settings = (earlier.settings if earlier else {}) | graded_with
         old = earlier.fingerprint if earlier else {}
         environments = {
@@ -259,8 +259,9 @@ class RegradingRun:
         if (earlier := self.saved.run.typed_record) is None:
             return []
         was, now = earlier.fingerprint, self.plan.record().fingerprint
-        shared = [name for name in now["environments"] if name in was.get("environments", ())]
-        before, after = ({name: side["environments"][name].get("options") for name in shared} for side in (was, now))
+        sides = rules_in(earlier), now["environments"]
+        shared = [name for name in sides[1] if sides[0].get(name)]
+        before, after = ({name: side[name].get("options") for name in shared} for side in sides)
         return [
             *differences(before, after),
             *differences(was.get("models"), self._old_players() | now["models"], "models"),

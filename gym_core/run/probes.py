@@ -16,7 +16,7 @@ TaskKey = tuple[str, int]
 
 @dataclass(slots=True)
 class _Undecided:
-    rewards: list[float] = field(default_factory=list)
+    rewards: list[tuple[float, ...]] = field(default_factory=list)
     parked: list[Job] = field(default_factory=list)
 
 
@@ -52,7 +52,7 @@ class Probes:
             self._decide(key, True)
             return
         rewards = self._undecided.setdefault(key, _Undecided()).rewards
-        rewards.append(row["reward"])
+        rewards.append(row.trained_rewards)
         if rewards[0] != rewards[-1] or len(rewards) == self._size:
             self._decide(key, rewards[0] != rewards[-1])
 

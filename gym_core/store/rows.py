@@ -13,7 +13,7 @@ from gym_core.errors import ServerFailed
 from gym_core.masking import scrub, without
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord
+from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord, counted_players
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import VERIFY, Verdict
 
@@ -179,6 +179,13 @@ class StoredRow(Row):
     def verify_reward(self) -> float:
         """The reward that `verify` gave, before any other was added. The row must be scored."""
         return float(self["reward_components"][VERIFY] if self.has_parts else self["reward"])
+
+    @property
+    def trained_rewards(self) -> tuple[float, ...]:
+        """The reward of a scored row, or with several players that of each one whose reward counts."""
+        if not (players := self.meta.get("players")):
+            return (self["reward"],)
+        return tuple(self[META]["player_verdicts"][name]["reward"] for name in counted_players(players))
 
     @property
     def weights(self) -> dict[str, float]:

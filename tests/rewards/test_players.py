@@ -20,6 +20,7 @@ from gym_core import (
     Verdict,
     current_episode,
     text_of,
+    tool,
     training_sequences,
 )
 from gym_core.testing import ScriptedModel, call, play
@@ -66,7 +67,7 @@ AUCTION = '''
     class Ranked(Auction):
         @group_reward(weight=0)
         def highest(self, task, rollouts):
-            assert len({one.player for one in rollouts}) == 1
+            assert {one.player for one in rollouts} == {self.player}
             return [max(one.verdict.details["bid"] for one in rollouts)] * len(rollouts)
 '''
 
@@ -267,6 +268,19 @@ def test_turns_are_rebuilt_from_a_failure_row(run, monkeypatch):
     assert (model.requests, summary.restarts, rollout.of_player("ann").reward) == ([], 0, 1)
 
 
+def test_an_agent_that_stops_at_the_answer_plays_every_move(run):
+    _, [rollout] = run("auction", "1", "2", "3", agent="single_turn")
+    assert rollout.verdict == run("auction", "1", "2", "3")[1][0].verdict
+
+
+def test_probes_look_for_a_signal_within_each_player(run):
+    settings = {"tasks": 2, "num_repeats": 4, "probe_repeats": 2}
+    summary, _ = run("auction", model=Tokens(["1", "2", "3"], ["1", "5", "3"]), **settings)
+    assert (summary.scored, summary.environments["auction"].parts["verify"].ci95) == (8, (0, 0))
+    assert run("auction", model=Tokens(["1", "2", "3"]), **settings)[0].scored == 4
+    assert gym_core.summarize_run(gym_core.StoredRun("out"))["auction"].missing == 0
+
+
 def test_an_agent_cannot_move_for_the_next_player(run):
     class Pushy(Agent):
         async def run(self, request, env, model):
@@ -304,7 +318,13 @@ def test_mistakes_in_an_environment_with_players_are_named(run):
             if response.text == "pass":
                 self.player = "c"
                 return "Your turn."
-            return None
+            return response.output if response.text == "forward" else None
+
+        @tool
+        def move(self) -> str:
+            """Move."""
+            self.player = "b"
+            return "The secret of b."
 
         def verify(self, task, response):
             return Verdict(1)
@@ -313,7 +333,11 @@ def test_mistakes_in_an_environment_with_players_are_named(run):
         players = "ab"
 
     assert "self.player is 'c', and should be one of a, b" in run(Lost, "pass")[1][0].failure.message
-    assert "a reward for each of a, b" in run(Lost, "stop")[1][0].failure.message
+    assert "a reward for each of ['a', 'b'], not a Verdict" in run(Lost, "stop")[1][0].failure.message
+    assert "Pass on another player's move as text" in run(Lost, "forward")[1][0].failure.message
+    model = ScriptedModel(call("move"), "stop")
+    assert "Only setup and reply can pass the turn" in run(Lost, model=model)[1][0].failure.message
+    assert len(model.requests) == 1
     with pytest.raises(GymError, match=r"Alone\.players should be different names"):
         run(Alone)
     with pytest.raises(GymError, match=r"a model for 'bobb'.*Did you mean 'bob'"):

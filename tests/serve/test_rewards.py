@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
 
 import gym_core
@@ -43,7 +45,7 @@ def turn(name, **arguments):
     return {"type": "function_call", "call_id": name, "name": name, "arguments": json.dumps(arguments)}
 
 
-def test_a_run_against_servers_gives_the_rollouts_of_an_inline_one(serve_search, model):
+def test_a_run_against_servers_gives_the_rollouts_of_an_inline_one(gym, serve_search, model):
     running = serve_search(reward="tool_errors")
     rows = [ROW, ROW | {"input": f"{SEARCH}; nothing {{}}; {SEARCH}; {RIGHT}"}]
     ways = {
@@ -58,6 +60,12 @@ def test_a_run_against_servers_gives_the_rollouts_of_an_inline_one(serve_search,
         assert [metrics["pass@1/accuracy"], metrics["mean/reward"]] == pytest.approx([100, summary.mean_reward])
         assert metrics["mean/reward_components/steps"] == pytest.approx(-0.015)
         found.append([(one.verdict, one.stop_reason, len(one.response.output)) for one in gym_core.read_rollouts(name)])
+        again = gym("eval", "reverify", name, "--fail-on-change", "--trust-run")
+        assert "Unlike in the run" not in again.stderr
+        regraded = sorted(
+            gym_core.read_rollouts(f"{name}/reverified"), key=lambda one: (one.task_index, one.rollout_index)
+        )
+        assert [one.verdict for one in regraded] == [verdict for verdict, *_ in found[-1]]
     assert found[0] == found[1] == found[2]
     assert found[0][0][0].parts == {"verify": 1, "steps": -0.01, "cited": 1, "tool_errors": 0, "ranked": 1}
     with pytest.raises(gym_core.GymError, match="Give them to gym env start"):
@@ -89,6 +97,19 @@ def test_no_route_answers_without_the_group_reward(serve_search):
     with ThreadPoolExecutor(2) as pool:
         refusals = list(pool.map(lambda _: running.client(AGENT).post("/run", json=ROW), range(2)))
     assert all(one.status_code == 409 and "needs 3 requests for this task at once" in one.text for one in refusals)
+
+
+def test_a_retry_takes_the_place_of_a_client_that_has_left(serve_search, model, eventually):
+    running, answer, released = serve_search(num_repeats=2), model.handler, threading.Event()
+    model.handler = lambda body: released.wait(60) and answer(body)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(running.client(AGENT).post, "/run", json=ROW)
+        eventually(lambda: len(model.requests) == 1)
+        with pytest.raises(httpx.ReadTimeout):
+            running.client(AGENT).post("/run", json=ROW, timeout=0.5)
+        eventually(lambda: 'gym_sessions_open{server="search_qa"} 1.0' in running.client(AGENT).get("/metrics").text)
+        released.set()
+        assert running.client(AGENT).post("/run", json=ROW).json()["reward"] == first.result().json()["reward"]
 
 
 def test_verify_and_step_have_the_step_rewards_and_the_end(serve_search):
