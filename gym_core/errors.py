@@ -63,7 +63,7 @@ class JudgeFailed(Exception):
 
 
 class BadReward(ValueError):
-    """`add_reward` got no finite number, or an unknown player. Even in a tool, that makes the rollout a failure."""
+    """`add_reward` was called wrongly, as with no finite number. Even in a tool, that makes the rollout a failure."""
 
 
 class WorkerKilled(Exception):

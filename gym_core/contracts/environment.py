@@ -54,7 +54,7 @@ class Environment(Component):
     """A task's own limit on model and tool time, which `setup` may set. It holds beside the run's."""
 
     # What `end_episode` and `add_reward` leave for the run. Their names are out of the way of a subclass's own.
-    _gym_has_ended = False
+    _gym_has_ended = _gym_is_verified = False
     _gym_step_rewards: tuple[StepReward, ...] = ()
 
     @property
@@ -117,6 +117,8 @@ class Environment(Component):
         With several players it goes to the one that has just moved, unless `player` names another. With `in_verify`,
         the reward that `verify` returns includes the amount, so it is only credited to the turn.
         """
+        if self._gym_is_verified:
+            raise BadReward("add_reward cannot be called after verify. A reward's method returns its number.")
         if player is not None and player not in getattr(self, "players", ()):
             raise BadReward(f"add_reward was given the player {player!r}, which is none of the environment's players.")
         try:

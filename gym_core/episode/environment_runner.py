@@ -231,7 +231,7 @@ class EnvironmentRunner:
         assert self._environment is not None
         if any(one.masked for one in verdicts.values()):
             return verdicts
-        mover = self.player
+        mover, self._environment._gym_is_verified = self.player, True
         self._credits += [Credit(one._replace(player=one.player or mover), None) for one in self.take_step_rewards()]
         grading = Grading(
             workload=self._workload,
@@ -270,6 +270,7 @@ class EnvironmentRunner:
         environment, self._environment = self._environment, None
         try:
             if environment is not None and "close" in self._own_methods:
+                environment._gym_is_verified = True
                 with Stage(self.timing, None, self.tool_seconds, "tool_timeout_seconds", self._thread):
                     await self._thread.call(environment.close)
         except BaseException as error:

@@ -1,11 +1,14 @@
 """Adding an episode's other rewards to `verify`'s: step rewards, `@reward` methods, plugins and group rewards."""
 
 import dataclasses
+import inspect
 import math
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+import operator
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
 from gym_core.contracts.environment import Environment, MultiplayerEnvironment, StepReward
@@ -86,21 +89,29 @@ class Grading:
             if plugin := rewards.plugins.get(name):
                 if player and player not in counted_players(self.players):
                     continue  # Nothing learns from an opponent's reward, and a judge would cost money.
-                value = await self.call(plugin.score, _plain_task(self.task, request), response)
-            elif workload.fixed_reward is not None:
-                continue
+                value = await self.call(plugin.score, _plain_task(self.task, request), _copy_of(response))
             elif workload.is_remote:  # Its server has computed it, and only the weight may differ here.
                 if (value := verdict.parts.get(name)) is None:
                     continue
             else:
-                value = await self.call(getattr(self.environment, name), self.task, response)
+                value = await self.call(_method(self.environment, name), self.task, _copy_of(response))
             verdict = verdict.with_part(name, value, weight)
         return verdict
 
 
+def _method(environment: Environment, name: str) -> Any:
+    """Return a reward's method, even if the instance keeps a value under the same name."""
+    return inspect.getattr_static(type(environment), name).__get__(environment, type(environment))
+
+
+def _copy_of(response: Response) -> Response:
+    """Return a response that a reward may change. Going through JSON is far quicker than `copy.deepcopy`."""
+    return Response.model_validate(jsonio.loads(jsonio.dumps(response.to_dict())))
+
+
 def _plain_task(task: Task, request: Request) -> Task:
     """Return the task as a plugin sees it, which is the same wherever the environment runs."""
-    return task_of({**dict(task), PARAMS: request.to_dict()}, None)
+    return task_of({**dict(task), PARAMS: jsonio.loads(jsonio.dumps(request.to_dict()))}, None)
 
 
 def lacks_group_rewards(verdict: Verdict, workload: "Workload") -> bool:
@@ -163,23 +174,28 @@ async def score_group(
 ) -> list[float]:
     """Call one group reward, and return its number for each of these rollouts. Raises what it raises."""
     first, thread = rollouts[0], PinnedThread(threads)
+    copies = [dataclasses.replace(one, response=_copy_of(one.response)) for one in rollouts]
+    given = list(copies)
     plugin = workload.rewards.plugins.get(name) if workload.rewards else None
     # The calls of a judge belong to no one rollout, so they are counted for the run.
     outer = EPISODE.set(EpisodeContext(EpisodeId(workload.name, first.task_id, first.task_index, first.rollout_index)))
     try:
         with Stage(Timing(), None, settings.deadlines[1], "grader_timeout_seconds", thread):
             if isinstance(plugin, GroupReward):
-                result = await thread.call(plugin.score_group, _plain_task(first.task, first.request), list(rollouts))
+                result = await thread.call(plugin.score_group, _plain_task(first.task, first.request), given)
             else:
                 task = workload.task({**dict(first.task), PARAMS: first.request.to_dict()})
                 environment = await thread.call(workload.new_environment)
+                environment._gym_is_verified = True
                 if first.player:
                     environment.player = first.player
-                result = await thread.call(getattr(environment, name), task, list(rollouts))
+                result = await thread.call(_method(environment, name), task, given)
     finally:
         thread.release()
         EPISODE.reset(outer)
-    if isinstance(result, str | Mapping) or not hasattr(result, "__iter__"):
+    if any(map(operator.is_not, given, copies)):
+        raise ValueError(f"The group reward '{name}' has reordered its rollouts. Use sorted(), which makes a new list.")
+    if isinstance(result, str | Mapping | Set) or not hasattr(result, "__iter__"):
         raise TypeError(f"The group reward '{name}' must return a list of numbers, not {type(result).__name__}.")
     scores = [finite(one, f"Each number of the group reward '{name}'") for one in result]
     if len(scores) != len(rollouts):

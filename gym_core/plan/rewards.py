@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gym_core.config.settings import Settings, reward_name
-from gym_core.contracts.component import decisive_options, marked_members
+from gym_core.contracts.component import Component, decisive_options, marked_members
 from gym_core.contracts.rewards import GROUP_REWARD_MARK, REWARD_MARK, GroupReward, Reward
 from gym_core.contracts.tools import RESERVED_MEMBERS
 from gym_core.episode.rewards import Rewards
@@ -25,7 +25,7 @@ class RewardPlugins:
         for given in settings.reward:
             if isinstance(given, Reward):
                 name = reward_name(given)
-                checked(type(given), Reward, name)
+                _check_plugin(checked(type(given), Reward, name))
                 _refuse_options(name, settings.rewards.get(name), "was given as an instance")
                 self._built[name] = given, given.weight
         if fixed := settings.chosen_rewards.keys() & {VERIFY, STEPS}:
@@ -55,6 +55,10 @@ class RewardPlugins:
                 weight = finite(options.get("weight", usual), f"The weight of the reward '{name}'")
                 kind = group_weights if isinstance(plugins[name], GroupReward) else weights
                 kind[name] = weight if workload.reward_scale.higher_is_better else -weight
+        if workload.fixed_reward is not None:  # The environment grades nothing.
+            weights, group_weights = (
+                {name: kind[name] for name in kind if name in plugins} for kind in (weights, group_weights)
+            )
         left_out = [name for name in own if chosen.get(name) is False]
         return Rewards(weights=weights, group_weights=group_weights, plugins=plugins, left_out=left_out)
 
@@ -73,7 +77,11 @@ class RewardPlugins:
         if name not in self._built:
             entry = self._catalog.find(name, "rewards")
             kind, given = load_class(entry, Reward), {**entry.get("options"), **options}
+            _check_plugin(kind)
             weight = given.pop("weight", kind.weight)
+            for key in given.keys() - kind.Config.model_fields.keys():
+                if hint := did_you_mean(key, ["weight"], closeness=0.8):
+                    raise UsageError(f"Unknown option '{key}' for {entry.label}.{hint}")
             self._built[name] = instantiate(kind, entry, given), weight
         return self._built[name]
 
@@ -83,14 +91,23 @@ def own_rewards(workload: Workload) -> tuple[dict[str, float], dict[str, float]]
     kind = workload.environment
     single, grouped = (marked_members(kind, mark) for mark in (REWARD_MARK, GROUP_REWARD_MARK))
     for name in (*single, *grouped):
-        where, second = f"{kind.__name__}.{name}", "rollouts" if name in grouped else "response"
         if name in RESERVED_MEMBERS or name == STEPS or (name in single and name in grouped):
-            raise GymError(f"{where} cannot be a reward, because that name is taken. Rename the method.")
-        try:
-            inspect.signature(getattr(kind.__new__(kind), name)).bind(None, None)
-        except TypeError:
-            raise GymError(f"The reward {where} should take the parameters (self, task, {second}).") from None
+            raise GymError(f"{kind.__name__}.{name} cannot be a reward, because that name is taken. Rename the method.")
+        _check_parameters(kind, name, name in grouped)
     return single, grouped
+
+
+def _check_plugin(kind: type[Reward]) -> None:
+    is_of_group = issubclass(kind, GroupReward)
+    _check_parameters(kind, "score_group" if is_of_group else "score", is_of_group)
+
+
+def _check_parameters(kind: type[Component], method: str, is_of_group: bool) -> None:
+    try:
+        inspect.signature(getattr(kind.__new__(kind), method)).bind(None, None)
+    except TypeError:
+        wanted = f"(self, task, {'rollouts' if is_of_group else 'response'})"
+        raise GymError(f"The reward {kind.__name__}.{method} should take the parameters {wanted}.") from None
 
 
 def _refuse_options(name: str, options: Mapping[str, Any] | None, reason: str) -> None:

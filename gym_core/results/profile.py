@@ -18,7 +18,7 @@ from gym_core.results.aggregate import TaskEntries, Values, field_metrics, repea
 from gym_core.results.compare.significance import paired_difference
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.stats import Sample
-from gym_core.results.summary import RewardRange, summarize
+from gym_core.results.summary import RewardRange, summarize, total_range
 from gym_core.results.table import PART, Table
 from gym_core.schema.rollout import TRUNCATIONS, counted_players
 from gym_core.schema.verdict import VERIFY
@@ -85,7 +85,7 @@ class Profile:
         return self.table.verify_rewards if player is None else self.table.columns[f"players/{player}/{PART}{VERIFY}"]
 
     def summary(self) -> Values:
-        seen = RewardRange.of(self.scale, self.table.columns.get("reward", ()))
+        seen = total_range(self.table, self.scale)
         counts = {
             "tasks": len(self.tasks),
             "rollouts": len(self.table),

@@ -3,7 +3,7 @@
 import math
 import statistics
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,7 +13,7 @@ from gym_core.results.health import HealthSummary
 from gym_core.results.passk import expected_best
 from gym_core.results.spending import RoleUsage
 from gym_core.results.stats import Estimate, clustered_mean
-from gym_core.results.table import NO_ANSWER, PART, Table
+from gym_core.results.table import NO_ANSWER, PART, Table, present
 from gym_core.schema.rollout import TRUNCATIONS, counted_players
 from gym_core.schema.verdict import VERIFY
 
@@ -43,6 +43,28 @@ class RewardRange(NamedTuple):
         if seen != (low, high):
             return cls(*seen, "observed")
         return cls(*seen, "declared" if scale.range else "assumed")
+
+    @classmethod
+    def of_part(cls, values: Sequence[float]) -> "RewardRange":
+        """Return the range that is assumed for a part of the reward, widened to hold its `values`.
+
+        It is 0 to 1 for a part that has only added, -1 to 0 for one that has only cost, and else -1 to 1.
+        """
+        low, high = min(values, default=0.0), max(values, default=0.0)
+        if low >= 0 and high > 0:
+            return cls(0.0, max(high, 1.0), "assumed")
+        if low < 0 and high <= 0:
+            return cls(min(low, -1.0), 0.0, "assumed")
+        return cls(min(low, -1.0), max(high, 1.0), "assumed")
+
+    def with_parts(self, parts: Iterable[tuple[float, Sequence[float]]]) -> "RewardRange":
+        """Return the range of the total, if this is `verify`'s. Each other part is given as its weight and values."""
+        total = self
+        for weight, values in parts:
+            if weight:
+                low, high = sorted(weight * end for end in self.of_part(values)[:2])
+                total = RewardRange(total.low + low, total.high + high, "assumed")
+        return total
 
     def bounds(self, total: float, measured: int, missing: int) -> Bounds:
         """Return the bounds of a mean over `measured` rewards that sum to `total`, and `missing` unknown ones."""
@@ -174,7 +196,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     """Return an environment's summary. `skipped` counts the requested rollouts that `--probe-repeats` left out."""
     counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
     rewards = table.columns.get("reward", array("d"))
-    missing, reward_range = max(failed, requested - skipped - scored), RewardRange.of(scale, rewards)
+    missing, reward_range = max(failed, requested - skipped - scored), total_range(table, scale)
     estimate = _estimate(table, rewards, _is_binary(rewards) and not _is_mean_of_players(table)) if counts else None
     pass_at_k, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {})
     return EnvironmentSummary(
@@ -197,15 +219,18 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
         pass_at_k=pass_at_k,
         best_of_k=best_of_k,
         stop_reasons=dict(table.stop_reasons.most_common()),
-        parts={
-            name: _mean_of(table, PART + name, scale if name == VERIFY else None, missing, weight=weight)
-            for name, weight in table.weights.items()
-        },
-        players={
-            name: _mean_of(table, f"players/{name}/reward", scale, missing, role=role)
-            for name, role in table.players.items()
-        },
+        parts={name: _part_mean(table, name, scale, missing) for name in table.weights},
+        players={name: _player_mean(table, name, scale, missing) for name in table.players},
     )
+
+
+def total_range(table: Table, scale: RewardScale, prefix: str = "") -> RewardRange:
+    """Return the total rewards that a missing rollout could have got. `prefix` picks a player's columns."""
+    if not table.weights:
+        return RewardRange.of(scale, table.columns.get(f"{prefix}reward", ()))
+    values = {name: present(table.columns.get(prefix + PART + name, ())) for name in table.weights}
+    verified = RewardRange.of(scale, values.pop(VERIFY))
+    return verified.with_parts((table.weights[name], one) for name, one in values.items() if one)
 
 
 def _estimate(table: Table, values: "array[float]", is_binary: bool) -> Estimate:
@@ -214,14 +239,23 @@ def _estimate(table: Table, values: "array[float]", is_binary: bool) -> Estimate
     return clustered_mean(sums, table.sizes(), binary=is_binary)
 
 
-def _mean_of(table: Table, column: str, scale: RewardScale | None, missing: int, **fields: Any) -> Mean:
-    """Return the mean of a part or a player. Without a `scale`, its bounds rest on the values that were seen."""
-    values = array("d", (0.0 if math.isnan(one) else one for one in table.columns[column]))  # It added nothing there.
-    ends = RewardRange.of(scale or RewardScale((min(values), max(values))), values)
-    bounds = ends.bounds(math.fsum(values), len(values), missing) if missing else None
-    # A penalty that was always 0 is no share of successes.
-    is_share = (scale is not None or 1 in values) and not (column.startswith(PART) and _is_mean_of_players(table))
+def _part_mean(table: Table, name: str, scale: RewardScale, missing: int) -> Mean:
+    values = array("d", (0.0 if math.isnan(one) else one for one in table.columns[PART + name]))  # It added nothing.
+    ends = RewardRange.of(scale, values) if name == VERIFY else RewardRange.of_part(values)
+    is_share = (name == VERIFY or 1 in values) and not _is_mean_of_players(table)  # A penalty of 0 is no wrong answer.
+    return _mean_of(table, values, ends, missing, is_share, weight=table.weights[name])
+
+
+def _player_mean(table: Table, name: str, scale: RewardScale, missing: int) -> Mean:
+    values, ends = table.columns[f"players/{name}/reward"], total_range(table, scale, f"players/{name}/")
+    return _mean_of(table, values, ends, missing, is_share=True, role=table.players[name])
+
+
+def _mean_of(
+    table: Table, values: "array[float]", ends: RewardRange, missing: int, is_share: bool, **fields: Any
+) -> Mean:
     estimate = _estimate(table, values, is_share and _is_binary(values))
+    bounds = ends.bounds(math.fsum(values), len(values), missing) if missing else None
     return Mean(mean=estimate.mean, standard_error=estimate.error, ci95=estimate.interval, bounds=bounds, **fields)
 
 

@@ -57,6 +57,8 @@ log = logging.getLogger(__name__)
 ABSENT, KEEP, REGRADE = range(3)
 """The actions for a requested rollout: leave it out, copy it as it is, or grade it again."""
 
+_SCORED, _FAILED, _WAITING = range(3)
+"""The files in which a run has rows: its rollouts, its failures, and those that wait for their group."""
 _JUDGE_FAILURES = ("judge_failed", "judge_invalid")
 
 
@@ -72,7 +74,8 @@ class SavedRollouts:
         """The action for each position, once `inputs` has been read."""
         self._rewarded = rewarded
         self._offsets = array("q")
-        """For each position, an offset in the scored file, or the complement of one in the failures file."""
+        """For each position, the offset of its row, and in the two lowest bits which of the `_files` has it."""
+        self._files = (scored, run.files.failures, run.files.waiting)
         self._open: dict[Path, BinaryIO] = {}
 
     def inputs(self, limit: int | None) -> Iterator[StoredRow]:
@@ -96,13 +99,16 @@ class SavedRollouts:
             )
 
     def row(self, position: int) -> Row:
-        offset = self._offsets[position]
-        path = self.scored if offset >= 0 else self.run.files.failures
+        offset, number = divmod(self._offsets[position], 4)
+        path = self._files[number]
         if path not in self._open:
             self._open[path] = path.open("rb")
         file = self._open[path]
-        file.seek(offset if offset >= 0 else ~offset)
-        return dict(jsonio.loads(file.readline()))
+        file.seek(offset)
+        row = dict(jsonio.loads(file.readline()))
+        if number == _WAITING:
+            del row["reward"]  # It was not final, so the new one is no change.
+        return row
 
     def close(self) -> None:
         for file in self._open.values():
@@ -111,14 +117,16 @@ class SavedRollouts:
     def _index(self) -> defaultdict[str, dict[Key, tuple[int, int]]]:
         index: defaultdict[str, dict[Key, tuple[int, int]]] = defaultdict(dict)
         for start, row in self.run.scan(self.run.files.failures):
-            index[row.owner][row.key] = ~start, REGRADE if self._reached_the_grader(row) else KEEP
+            index[row.owner][row.key] = 4 * start + _FAILED, REGRADE if self._reached_the_grader(row) else KEEP
+        for start, row in self.run.scan(self.run.files.waiting):
+            index[row.owner][row.key] = 4 * start + _WAITING, REGRADE
         for start, row in self.run.scan(self.scored, self._rewarded):
             known = index[row.owner]
-            if known.get(row.key, (-1,))[0] >= 0:
+            if known.get(row.key, (_FAILED,))[0] % 4 == _SCORED:
                 raise GymError(f"{self.scored} holds {row.label} twice. Join shards with gym eval aggregate.")
             if not (self.judge_failed_only or isinstance(row.get("response"), dict)):
                 raise GymError(f"{self.scored}: {row.label} has no response to grade.")
-            known[row.key] = start, KEEP if self.judge_failed_only else REGRADE
+            known[row.key] = 4 * start + _SCORED, KEEP if self.judge_failed_only else REGRADE
         return index
 
     def _reached_the_grader(self, failure: StoredRow) -> bool:

@@ -104,5 +104,6 @@ def joint_verdict(players: dict[str, Verdict], counted: Collection[str]) -> Verd
 def finite(value: Any, what: str) -> float:
     """Return a reward as a float. Raises `ValueError`, in which `what` names it, unless it is a finite number."""
     if not hasattr(value, "__float__") or not -LARGEST < (number := float(value)) < LARGEST:
-        raise ValueError(f"{what} must be a finite number, not {value!r:.80}. Its size must be below {LARGEST:g}.")
+        limit = f" Its size must be below {LARGEST:g}." if hasattr(value, "__float__") else ""
+        raise ValueError(f"{what} must be a finite number, not {value!r:.80}.{limit}")
     return number

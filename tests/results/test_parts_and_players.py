@@ -76,7 +76,7 @@ def test_every_part_has_bounds_while_rollouts_are_missing(gym):
     run("old", priced(), Says(half_right)), run("new", priced(), Says(lambda n, _: "right so" if n else "crash"))
     verified, words = compared(gym, "old", "new")[0]["parts"]
     assert verified["bounds"]["candidate_mean"] == [11 / 12, 1]
-    assert words["bounds"]["candidate_mean"] == [23 / 12, 2]
+    assert words["bounds"]["candidate_mean"] == [22 / 12, 2]
     run("plain", Quiz, Says(lambda n, _: "right" if n else "crash"))
     total = compared(gym, "plain", "new")[0]["total"]["bounds"]
     assert (total["baseline_mean"], total["difference"]) == ([11 / 12, 1], None)

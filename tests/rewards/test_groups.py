@@ -121,6 +121,7 @@ def test_a_resume_that_adds_nothing_to_a_group_asks_no_judge_again(run, by_repea
         ([1, 2, 3], "The group reward 'odd' returned 3 number(s) for 2 rollouts."),
         ([1, float("nan")], "Each number of the group reward 'odd' must be a finite number"),
         (1, "The group reward 'odd' must return a list of numbers, not int."),
+        ({1, 2}, "must return a list of numbers, not set."),
         (KeyError("rank"), "'rank'"),
     ],
 )
@@ -214,6 +215,26 @@ def test_changed_code_regrades_the_stored_and_the_waiting_rows(gym, serve, ranke
     assert "6 stored rollouts were graded again, and 4 verdicts moved" in gym(*command, "--resume").stdout
     assert stored() == [[task, repeat, 2 * reward] for task, repeat, reward in FINAL]
     assert len(server.requests) == 12
+
+
+def test_reverify_keeps_the_rows_that_wait_so_that_a_resume_samples_none_again(gym, serve, ranked):
+    reply = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
+    server = serve(lambda body: reply | {"usage": {"prompt_tokens": 5, "completion_tokens": 5}})
+    command = [*ranked, "--concurrency", 1, "--model-url", server.url]
+    gym(*command, "--max-total-tokens", 60, status=1)
+    gym("eval", "reverify", "out", "--fail-on-change")
+    gym(*command, "-o", "out/reverified", "--resume")
+    assert (stored("out/reverified"), len(server.requests)) == (FINAL, 12)
+
+
+def test_a_group_reward_that_sorts_its_list_is_named(run, by_repeat):
+    class Sorting(Centred):
+        def centred(self, task, rollouts):
+            rollouts.sort(key=lambda one: one.reward)
+            return range(len(rollouts))
+
+    _, rollouts = run(Sorting, num_repeats=2, model=by_repeat(["5"], ["1"]))
+    assert "The group reward 'centred' has reordered its rollouts" in rollouts[0].failure.message
 
 
 def test_reverify_scores_whole_groups(gym, saying, ranked):

@@ -10,7 +10,18 @@ from hypothesis import given, strategies as st
 from pydantic import BaseModel
 
 import gym_core
-from gym_core import Agent, Environment, GymError, Response, Reward, Verdict, reward, tool, training_sequences
+from gym_core import (
+    Agent,
+    Environment,
+    GymError,
+    Response,
+    Reward,
+    Verdict,
+    group_reward,
+    reward,
+    tool,
+    training_sequences,
+)
 from gym_core.testing import ScriptedModel, call, play
 
 BRIEF = """
@@ -253,7 +264,12 @@ def test_a_penalty_makes_a_reward_worse_where_lower_is_better(run, write):
 
 
 def test_a_plugin_can_be_the_only_reward(run):
-    assert run(Echo, "yes", reward=Short(), skip_verification=True)[0].mean_reward == -0.03
+    class Grouped(Echo):
+        @group_reward
+        def ranked(self, task, rollouts):
+            return [1] * len(rollouts)
+
+    assert run(Grouped, "yes", reward=Short(), skip_verification=True)[0].mean_reward == -0.03
 
 
 def test_a_plugin_sees_the_request_that_was_sent(run):
@@ -296,9 +312,45 @@ def test_each_part_has_bounds_while_rollouts_are_missing(run):
         def verify(self, task, response):
             return 1 / (task.number > 0)
 
-    parts = run(Flaky, "yes", tasks=4, reward=Short())[0].environments["Flaky"].parts
-    assert parts["verify"].bounds == (0.75, 1)
-    assert parts["Short"].bounds == pytest.approx((-0.03, -0.03))
+        @reward(weight=0.5)
+        def rare(self, task, response):
+            return 0
+
+    part = run(Flaky, "yes", tasks=4, reward=Short())[0].environments["Flaky"]
+    assert part.parts["verify"].bounds == (0.75, 1)
+    assert part.parts["Short"].bounds == pytest.approx((-1.09 / 4, -0.09 / 4))
+    assert part.parts["rare"].bounds == (-0.25, 0.25)
+    assert (part.reward_range, part.reward_range_source) == ((-1.5, 1.5), "assumed")
+    assert part.mean_bounds == pytest.approx(((2.91 - 1.5) / 4, (2.91 + 1.5) / 4))
+
+
+def test_a_reward_can_change_neither_the_stored_transcript_nor_what_the_next_one_sees(run):
+    class Careless(Echo):
+        def setup(self, task):
+            self.erased = 0.5  # An attribute may have the name of a reward.
+
+        @reward(weight=0)
+        def erased(self, task, response):
+            response.output[0]["content"].clear()
+            return self.erased
+
+    _, [rollout] = run(Careless, "yes", reward=Short())
+    assert (rollout.response.text, rollout.verdict.parts) == ("yes", {"verify": 1, "erased": 0.5, "Short": -0.03})
+
+
+def test_a_step_reward_after_verify_is_refused(run, caplog):
+    class Late(Echo):
+        def close(self):
+            self.add_reward(1)
+
+    class Later(Echo):
+        @reward
+        def bonus(self, task, response):
+            self.add_reward(1)
+
+    assert run(Late, "yes")[0].mean_reward == 1
+    assert "add_reward cannot be called after verify" in caplog.text
+    assert "add_reward cannot be called after verify" in run(Later, "yes")[1][0].failure.message
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.floats(-9, 9), st.floats(-9, 9)), max_size=8), st.floats(-9, 9))
@@ -384,6 +436,7 @@ def test_a_resume_regrades_when_a_rewards_code_has_changed(gym, saying, brief):
         (["+rewards.brief.weight=nan"], "the weight of 'brief' should be a finite number"),
         (["+rewards.brief=0.5"], "+rewards.brief.weight=0.5"),
         (["+rewards.brief.per_leter=1"], "Did you mean 'per_letter'?"),
+        (["+rewards.brief.wieght=1"], "Did you mean 'weight'?"),
         (["+rewards.verify.weight=2"], "always has the weight 1"),
         (["--reward", "rubric"], "'rubric' needs a judge model"),
     ],
@@ -426,6 +479,8 @@ def test_a_badly_written_reward_is_refused_before_the_run(run):
         run(Own, rewards={"formt": {"weight": 2}})
     with pytest.raises(GymError, match="needs a method score"):
         run(Echo, reward=Idle())
+    with pytest.raises(GymError, match=r"score should take the parameters \(self, task, response\)"):
+        run(Echo, reward=type("Blind", (Reward,), {"score": lambda self, response: 1})())
     with pytest.raises(ValueError, match="weight must be a finite number"):
         reward(weight="heavy")
     with pytest.raises(TypeError, match="by name"):

@@ -250,15 +250,20 @@ def pair_within(baseline: RunRewards, candidate: RunRewards, ours: str, theirs: 
     scale = common_scale(baseline.run.reward_scale(ours), candidate.run.reward_scale(theirs))
     before, now = baseline.composition(ours), candidate.composition(theirs)
     if before.is_plain and now.is_plain:
-        return _pairing(ours, matched, counts, scale)
+        seen = RewardRange.of(scale, [reward for two in matched for task in two for reward in task.rewards])
+        return _pairing(ours, matched, counts, seen, seen)
     changes = list(reward_changes(before, now))
     measures = [TOTAL, *map(Measure, before.weights | now.weights)]
     measures += [Measure(VERIFY if changes else None, name) for name in before.roles | now.roles]
     pairings = {}
     for measure in measures:
         sides = [(old.of(measure, before), new.of(measure, now)) for old, new in matched]
-        own_scale = scale if measure.part in (None, VERIFY) else None
-        pairings[measure] = _pairing(ours, sides, counts, own_scale, shared=means_the_same(measure, before, now))
+        ranges = [
+            _range_of(measure, [two[side] for two in matched], one, scale) for side, one in enumerate((before, now))
+        ]
+        if means_the_same(measure, before, now):
+            ranges = [_covering(*ranges)] * 2
+        pairings[measure] = _pairing(ours, sides, counts, *ranges)
     return replace(pairings[VERIFIED], breakdowns={ours: Breakdown(before, now, changes, pairings)})
 
 
@@ -266,31 +271,42 @@ def _pairing(
     environment: str,
     matched: list[tuple[TaskRewards, TaskRewards]],
     counts: tuple[int, int],
-    scale: RewardScale | None,
-    shared: bool = True,
+    before: RewardRange,
+    now: RewardRange,
 ) -> Pairing:
-    """Return the pairing of matched tasks. The bounds of both runs rest on one range if that is `shared`."""
+    """Return the pairing of matched tasks. The two ranges are what a missing rollout of each run could have got."""
     both = [(old, new) for old, new in matched if old.rewards and new.rewards]
     binary = _is_binary(task for two in both for task in two)
     tasks = [PairedTask(environment, old.task_id, old, new, _flip(old.mean, new.mean, binary)) for old, new in both]
-    values = [[reward for two in matched for reward in two[side].rewards] for side in (0, 1)]
-    seen = _range_of(values[0] + values[1], scale)
-    before, now = (seen if shared else _range_of(one, scale) for one in values)
     return Pairing(
         tasks,
         counts[0] - len(tasks),
         counts[1] - len(tasks),
         [(old.bounds(before), new.bounds(now)) for old, new in matched],
         (sum(old.missing for old, _ in matched), sum(new.missing for _, new in matched)),
-        seen,
+        _covering(before, now),
     )
 
 
-def _range_of(values: list[float], scale: RewardScale | None) -> RewardRange:
-    """Return what a missing rollout could have got. Without a `scale`, that is the range of the values seen."""
-    if scale:
-        return RewardRange.of(scale, values)
-    return RewardRange(min(values, default=0.0), max(values, default=0.0), "observed")
+def _range_of(measure: Measure, tasks: list[TaskRewards], composition: Composition, scale: RewardScale) -> RewardRange:
+    """Return the values of a measure that a missing rollout of one run could have got."""
+
+    def values(one: Measure) -> list[float]:
+        return [reward for task in tasks for reward in task.of(one, composition).rewards]
+
+    if measure.part not in (None, VERIFY):
+        return RewardRange.of_part(values(measure))
+    verified = RewardRange.of(scale, values(Measure(VERIFY, measure.player)))
+    if measure.part == VERIFY:
+        return verified
+    parts = ((weight, values(Measure(name))) for name, weight in composition.weights.items() if name != VERIFY)
+    return _covering(verified.with_parts(parts), RewardRange.of(scale, values(measure)))
+
+
+def _covering(one: RewardRange, other: RewardRange) -> RewardRange:
+    """Return the narrowest range that holds both."""
+    source = one.source if one.source != "declared" else other.source
+    return RewardRange(min(one.low, other.low), max(one.high, other.high), source)
 
 
 def common_scale(ours: RewardScale, theirs: RewardScale) -> RewardScale:
