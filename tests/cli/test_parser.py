@@ -143,7 +143,7 @@ def test_a_traceback_needs_verbose(gym):
         ("gym list ag", ["agents"]),
         ("gym list models re", ["replay"]),
         ("gym env test mine", ["mine"]),
-        ("gym env init x --kind mu", ["multi-turn"]),
+        ("gym env init x --kind mu", ["multi-turn", "multiplayer"]),
     ],
 )
 def test_completion_in_bash(write, line, expected):

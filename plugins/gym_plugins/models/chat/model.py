@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -86,17 +86,23 @@ class Chat(Model):
             self._slots = asyncio.Semaphore(config.num_concurrent_requests)
 
     async def respond(self, request: Request) -> Response:
-        assert self._endpoint, "start() comes first"
-        if self._slots:
-            with waiting():
-                await self._slots.acquire()
+        if not self._slots:
+            return await self._complete(self._body(request))
+        with waiting():
+            await self._slots.acquire()
         try:
-            if self._capture:
-                return await self._capture.complete(self._body(request), self._messages)
-            response = await self._endpoint.respond(self._body(request), from_chat_completion)
+            return await self._complete(self._body(request))
         finally:
-            if self._slots:
-                self._slots.release()
+            self._slots.release()
+
+    def _complete(self, body: dict[str, Any]) -> Awaitable[Response]:
+        assert self._endpoint, "start() comes first"
+        if self._capture:
+            return self._capture.complete(body, self._messages)
+        return self._endpoint.respond(body, self._parse)
+
+    def _parse(self, completion: dict[str, Any]) -> Response:
+        response = from_chat_completion(completion)
         self._last_reasoning_fields = response.output[0].get("reasoning_fields", self._last_reasoning_fields)
         return response
 
