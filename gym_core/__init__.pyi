@@ -66,7 +66,7 @@ from .run.evaluate import (
     stream_groups_async as stream_groups_async,
 )
 from .run.run import Interrupted as Interrupted, RunStopped as RunStopped
-from .run.tally import Progress as Progress
+from .run.tally import Progress as Progress, RunInfo as RunInfo
 from .schema.items import (
     TOKEN_FIELDS as TOKEN_FIELDS,
     ToolCall as ToolCall,

@@ -14,10 +14,9 @@ import importlib_metadata
 from gym_core.authoring.cases import read_cases, worst_and_best_reward
 from gym_core.authoring.harness import Harness
 from gym_core.errors import GymError
-from gym_core.hookspecs import PROJECT
 from gym_core.masking import scrub
 from gym_core.plan.benchmarks import benchmark_of
-from gym_core.registry.manifest import WORKLOADS, Entry
+from gym_core.registry.manifest import ENTRY_POINT_GROUP, WORKLOADS, Entry
 
 
 def project_of(entry: Entry) -> Path:
@@ -62,10 +61,12 @@ def build_wheel(entries: Sequence[Entry]) -> Path:
 def _check_wheel(wheel: Path, entries: Sequence[Entry]) -> None:
     plugin = entries[0].plugin
     (built,) = importlib_metadata.distributions(path=[str(wheel)])
-    packages = [point.module.replace(".", "/") for point in built.entry_points.select(group=PROJECT)]
+    packages = [point.module.replace(".", "/") for point in built.entry_points.select(group=ENTRY_POINT_GROUP)]
     held = {str(file) for file in built.files or ()}
     if not packages:
-        raise GymError(f"The wheel has no entry point. Add [project.entry-points.{PROJECT}] to pyproject.toml.")
+        raise GymError(
+            f"The wheel has no entry point. Add [project.entry-points.{ENTRY_POINT_GROUP}] to pyproject.toml."
+        )
     if secret := next((name for name in held if Path(name).name in ("env.yaml", ".env")), None):
         raise GymError(f"The wheel holds {secret}, which may have secrets in it. Move that file out of the package.")
     if not (plugin.manifest and plugin.folder):

@@ -19,10 +19,9 @@ from typing import Any
 from gym_core import __version__
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.files import scratch_folder
-from gym_core.hookspecs import API_VERSION
 from gym_core.masking import scrub
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.manifest import PROFILES
+from gym_core.registry.manifest import API_VERSION, PROFILES
 
 _ENVIRONMENT_STYLES = ("tools", "single-turn", "multi-turn")
 _EXAMPLE_TASKS = 5

@@ -35,6 +35,7 @@ from gym_core.plan.models import MissingModel
 from gym_core.plan.plan import Plan, make_plan
 from gym_core.plan.spec import select
 from gym_core.registry.discovery import import_problem, import_target
+from gym_core.registry.hooks import checked_hooks
 from gym_core.registry.manifest import WORKLOADS, Entry, Manifest
 from gym_core.roots import find_file
 
@@ -126,6 +127,7 @@ def validate_run(keywords: Mapping[str, Any]) -> Findings:
         plan.components.build_services()  # This checks the options of the judge and the sandbox.
     except MissingModel as error:
         findings.warnings.append(str(error))
+    plan.components.check_ignored_health_checks()
     try:
         plan.components.start_servers(hosted=False)
         _check_sources(plan, findings)
@@ -154,9 +156,9 @@ def _hook_problems(entry: Entry) -> list[str]:
     plugin = entry.plugin
     try:
         if plugin.manifest and (module := Manifest(plugin.manifest).hooks):
-            import_target(module, plugin)
+            checked_hooks(import_target(module, plugin))
     except (Exception, SystemExit) as error:
-        return [f"The plugin's hooks cannot be imported: {import_problem(error, plugin)}"]
+        return [f"The plugin's hooks cannot be used: {import_problem(error, plugin)}"]
     return []
 
 

@@ -16,6 +16,7 @@ from gym_core.cli.parser import Call, command
 from gym_core.cli.terminal import format_table, progress_display, show, show_json, stdout_to_stderr, tell
 from gym_core.errors import GymError, UsageError
 from gym_core.masking import keep_secret
+from gym_core.registry.catalog import open_catalog
 
 if TYPE_CHECKING:
     from gym_core.reverify.changes import Change, Grade
@@ -33,6 +34,7 @@ _EXCERPT_LENGTH = 160
     value("--ignore --ignore-checks", "A,B", "Checks to leave out.", dest="health_check_ignored_checks"),
     *flags.FAILURE_LIMITS,
     value("--workers", "N", flags.NO_WORKERS, type=int, dest="health_check_workers"),
+    flags.SEARCH_DIR,
     flags.JSON,
     keys={"rollouts_jsonl_fpath": "rollouts"},
 )
@@ -47,7 +49,9 @@ def eval_health_check(call: Call) -> int:
     folder = call.keywords.get("run", "") if file.name and "rollouts" not in call.keywords else call.stored_run()
     try:
         stored = StoredRun(folder / file)
-        found = check_run(stored, settings)
+        with stdout_to_stderr():
+            hooks = open_catalog(call.keywords).hooks_for_stored(stored.recorded_environments)
+            found = check_run(stored, settings, hooks.health_checks() if hooks else {})
     except GymError as error:
         raise UsageError(str(error)) from error  # NeMo Gym exits with 2 for any bad input here.
     files = stored.files

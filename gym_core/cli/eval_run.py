@@ -167,6 +167,11 @@ def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
     for label, curve in (("pass@k", part.pass_at_k), ("best of k", part.best_of_k)):
         if curve:
             yield f"  {label:<12} {'  '.join(f'@{k} {value:.3f}' for k, value in curve.items())}"
+    if part.metrics:
+        values = "  ".join(
+            f"{key} {value:,{'.3f' if isinstance(value, float) else ''}}" for key, value in part.metrics.items()
+        )
+        yield f"  metrics      {values}{f'  (without the {part.missing:,} missing)' if part.missing else ''}"
     if part.stop_reasons.keys() - {"completed"}:
         yield f"  ended by     {', '.join(f'{count:,} {reason}' for reason, count in part.stop_reasons.items())}"
 

@@ -174,6 +174,7 @@ RUN = (
     value("--shard", "I/N", "Run one of N parts of the tasks. gym eval aggregate joins the parts."),
     switch("--resume", "Keep the stored rollouts, and run those that are missing or failed."),
     switch("--pdb", "Play one episode at a time with no deadline, and stop in the debugger at each exception."),
+    repeated("--tracker", "NAME", "Log the run as it goes, to mlflow or wandb."),
     NO_AGGREGATION,
     *HEALTH,
     *SOURCE,

@@ -116,15 +116,18 @@ class HealthSettings(BaseModel):
         limits = (self.health_check_max_final_failure_fraction, self.health_check_max_not_final_failure_fraction)
         return limits != (None, None)
 
+    def check_ignored_names(self, from_plugins: Iterable[str]) -> None:
+        """Refuse to ignore a check that neither gym-core nor a plugin has."""
+        known = [*CHECKS, *from_plugins]
+        for name in self.health_check_ignored_checks:
+            if name not in known:
+                hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
+                raise UsageError(f"Bad settings: 'health_check_ignored_checks': there is no check '{name}'.{hint}")
+
     @field_validator("health_check_ignored_checks", mode="before")
     @classmethod
-    def _check_names(cls, given: Any) -> list[str]:
-        names: list[str] = _split(given or "")
-        for name in names:
-            if name not in CHECKS:
-                hint = did_you_mean(name, CHECKS) or f" There are: {', '.join(CHECKS)}"
-                raise ValueError(f"there is no check '{name}'.{hint}")
-        return names
+    def _split_names(cls, given: Any) -> Any:
+        return _split(given or "")
 
 
 class ScalingSettings(BaseModel):
@@ -342,6 +345,10 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     allow_model_change: bool = Field(False, description="Go on when a server answers as another model.")
     disable_aggregation: bool = Field(False, description="Write no aggregate metrics file.")
     per_task_metrics: bool | None = Field(None, description="Write each task's metrics. Default: up to 10,000 tasks.")
+    tracker: Annotated[list[str], BeforeValidator(_split)] = Field(
+        [], description="Exporters that log the run as it goes, such as `mlflow` and `wandb`."
+    )
+    tracker_options: dict[str, Any] = Field({}, description="The trackers' options.")
     subsets: Names = Field([], description="Task fields whose values each get their own pass@k.")
     route_failures_to_sidecar: bool = Field(False, description="Exit with 0 even if some rollouts failed.")
     require_complete: bool = Field(False, description="Exit with 1 if any failed, whatever the setting above.")

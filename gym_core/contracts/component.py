@@ -94,3 +94,7 @@ def marked_members(component: type, mark: str) -> dict[str, Any]:
                 if value is not None:
                     found[name] = value
     return found
+
+
+def option_names(kind: type[Component]) -> set[str]:
+    return {field.alias or name for name, field in getattr(kind.Config, "model_fields", {}).items()}

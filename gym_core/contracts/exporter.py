@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class Exporter(Component):
-    """Writes a stored run in another format, or sends it to a service."""
+    """Writes a stored run in another format, or sends it to a service.
+
+    One with methods under `@hookimpl` is also a tracker: a run that names it in `--tracker` calls those methods.
+    """
 
     suffix: ClassVar[str | None] = ""
     """The ending of the file that it writes, such as `.csv`. Empty for a folder, and None for nothing local."""

@@ -1,6 +1,7 @@
 """The keys of a configuration that are no settings of ours: NeMo Gym's, which are ignored or refused, and typos."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -60,7 +61,10 @@ def problems_in(composed: Composed) -> Iterator[tuple[str, str]]:
 
 def report_unused(composed: Composed, reported: Collection[str]) -> None:
     """Log the keys and the server blocks that have no effect, other than those in `env.yaml` or already `reported`."""
-    if unused := [key for key in _unread(composed) if key not in reported and composed.origins.get(key) != ENV_FILE]:
+    unused = [key for key in _unread(composed) if key not in reported and composed.origins.get(key) != ENV_FILE]
+    for tracker in re.findall(r"\w+", str(composed.values.get("tracker") or "")):  # It reads the keys with its name.
+        unused = [key for key in unused if not key.startswith((f"{tracker}_", "upload_rollouts"))]
+    if unused:
         log.info("These NeMo Gym settings have no effect here: %s", ", ".join(unused))
     complete = complete_instances(composed.values)
     for key, value in composed.values.items():

@@ -5,7 +5,7 @@ import functools
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +16,7 @@ from gym_core.contracts.metrics import Metrics
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
 from gym_core.masking import environment_secrets, line_without, without
+from gym_core.registry.catalog import Catalog
 from gym_core.results.aggregate import Values, write_aggregate
 from gym_core.results.health import Health, HealthSummary, check_run
 from gym_core.results.probing import probe_metrics, probe_note
@@ -77,10 +78,11 @@ class Aggregation:
         """Whether the output's rollouts file will hold the rollouts that its metrics describe."""
         absent = None if in_place else absent_parts(shards)
         self._absent, self._is_one_list = absent or [], absent is not None
-        self._joiner = ShardJoiner(
-            shards, renumber=not in_place, as_repeats=options.as_repeats, one_list=self._is_one_list
-        )
-        health = None if options.health.disable_health_check else Health(options.health)
+        self._joiner = self._new_joiner()
+        names = {name for shard in shards for name in shard.recorded_environments}
+        self._hooks = Catalog(options.roots, with_configs=False).hooks_for_stored(names)
+        self._checks = self._hooks.health_checks() if self._hooks else {}
+        health = None if options.health.disable_health_check else Health(options.health, self._checks)
         self._secrets = environment_secrets()
         self._totals = Totals(functools.partial(_metrics_of, shards, options.roots), health)
 
@@ -93,6 +95,8 @@ class Aggregation:
                 else:
                     self._count()
                 listed = self._joiner.requested()
+                if self._hooks:
+                    self._totals.compute_metrics(self._hooks, self._rows_again)
                 parts = self._totals.summaries(listed | self._recorded(), functools.partial(joint_scale, self._shards))
                 entries = self._totals.aggregates(self._options.per_task, parts, self._probing(), overrides={})
                 write_aggregate(self.files.metrics, entries)
@@ -114,6 +118,15 @@ class Aggregation:
         """Whether each shard's own run would exit with 0 despite failures, as those of NeMo Gym that have any do."""
         settings = [shard.typed_record.settings for shard in self._shards if shard.typed_record]
         return all(one.get("route_failures_to_sidecar") and not one.get("require_complete") for one in settings)
+
+    def _new_joiner(self) -> ShardJoiner:
+        renumber, as_repeats = not self._in_place, self._options.as_repeats
+        return ShardJoiner(self._shards, renumber=renumber, as_repeats=as_repeats, one_list=self._is_one_list)
+
+    def _rows_again(self) -> Iterator[StoredRow]:
+        joiner = self._new_joiner()
+        deque(joiner.inputs(), maxlen=0)
+        return joiner.rows()
 
     def _recorded(self) -> Counter[str]:
         """Return the rollouts that the records request, which are more than the inputs list if a shard is absent."""
@@ -176,7 +189,9 @@ class Aggregation:
             return None
         found = health.conclude(requested, self.files if self._has_rollouts_file else None)
         # Duplicates that stay in the file are findings, and were kept from the totals.
-        return check_run(self._shards[0], self._options.health) if duplicates and self._in_place else found
+        return (
+            check_run(self._shards[0], self._options.health, self._checks) if duplicates and self._in_place else found
+        )
 
     def _summary(self, report: Mapping[str, Any], parts: dict[str, EnvironmentSummary], listed: int) -> Summary:
         means = [(one.mean_reward, one.scored - one.masked) for one in parts.values() if one.mean_reward is not None]
@@ -222,7 +237,6 @@ def _metrics_of(shards: Sequence[StoredRun], roots: Roots, environment: str) -> 
         if environment in shard.recorded_environments:
             return shard.metrics(environment)
     from gym_core.plan.spec import select
-    from gym_core.registry.catalog import Catalog
     from gym_core.registry.manifest import SELECTOR_KINDS
 
     try:

@@ -12,11 +12,12 @@ from typing import Any
 
 from gym_core import __version__, jsonio
 from gym_core.config.trees import Tree
+from gym_core.contracts.component import option_names
 from gym_core.contracts.exporter import Exporter
 from gym_core.errors import GymError, UsageError
 from gym_core.files import nearest_folder, scratch_folder, sha256_of, write_json
 from gym_core.masking import environment_secrets, line_without, masked, secrets_in, without
-from gym_core.operations.options import configured, option_names
+from gym_core.operations.options import configured
 from gym_core.plan.loading import instantiate, load_class
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.discovery import import_problem

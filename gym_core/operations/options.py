@@ -5,11 +5,6 @@ from pathlib import Path
 
 from gym_core.config.compose import find_env_file, read_config
 from gym_core.config.trees import Tree, merge, parse_overrides, resolve, variables_in
-from gym_core.contracts.component import Component
-
-
-def option_names(kind: type[Component]) -> set[str]:
-    return {field.alias or name for name, field in getattr(kind.Config, "model_fields", {}).items()}
 
 
 def configured(known: Collection[str], roots: Sequence[Path], overrides: Sequence[str] = ()) -> Tree:

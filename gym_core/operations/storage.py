@@ -14,13 +14,14 @@ from urllib.parse import quote, unquote
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
+from gym_core.contracts.component import option_names
 from gym_core.contracts.storage import Storage, data_format, splits_by_name
 from gym_core.datasets.read import format_suffix, read_placed, read_rows, require_reader
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.files import cache_folder, nearest_folder, scratch_folder, sha256_of
 from gym_core.masking import masked, scrub, secrets_in
 from gym_core.nemo.blocks import Dataset
-from gym_core.operations.options import configured, option_names
+from gym_core.operations.options import configured
 from gym_core.plan.loading import instantiate, load_class
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.discovery import import_problem

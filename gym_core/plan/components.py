@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings, is_block
+from gym_core.config.settings import CHECKS, POLICY_MODEL, ModelSettings, Settings, is_block
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import SHARED_MARK, configure, decisive_options, marked_members
 from gym_core.contracts.context import RUN
@@ -46,10 +46,14 @@ from gym_core.store.rows import ServerNames, StoredRow, to_row
 from gym_core.store.writer import Job
 
 if TYPE_CHECKING:
+    from gym_core.contracts.exporter import Exporter
     from gym_core.contracts.shared import SharedResources
+    from gym_core.hookspecs import HealthCheck
     from gym_core.http.client import ServerClient
     from gym_core.placement.launch import PlacedEnvironment
     from gym_core.plan.rewards import RewardPlugins
+    from gym_core.registry.hooks import Hooks
+    from gym_core.registry.manifest import Entry
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +124,29 @@ class Components:
         """The rewards that the settings add, by name."""
         with_rewards = (one.rewards for one in self.workloads.values() if one.rewards)
         return {name: plugin for rewards in with_rewards for name, plugin in rewards.plugins.items()}
+
+    @functools.cached_property
+    def _trackers(self) -> "dict[Entry, Exporter]":
+        if not self.settings.tracker:
+            return {}
+        from gym_core.plan.trackers import build_trackers
+
+        return build_trackers(self.catalog, self.settings, self.variables)
+
+    @functools.cached_property
+    def hooks(self) -> "Hooks | None":
+        """The hooks of the plugins and the trackers, or None if there are none."""
+        return self.catalog.hooks([(entry.plugin, tracker) for entry, tracker in self._trackers.items()])
+
+    @functools.cached_property
+    def health_checks(self) -> "dict[str, HealthCheck]":
+        """The health checks that plugins add."""
+        return self.hooks.health_checks() if self.hooks else {}
+
+    def check_ignored_health_checks(self) -> None:
+        """Refuse to ignore a check that does not exist. The hooks are imported only for a name that is not ours."""
+        if set(self.settings.health_check_ignored_checks) - set(CHECKS):
+            self.settings.check_ignored_names(self.health_checks)
 
     def _check_names(self) -> None:
         """Refuse a reward that nothing has, and a model for a player that no environment has."""
@@ -243,7 +270,7 @@ class Components:
         workloads, services = self.workloads.values(), self.services
         parts: list[object] = [self.policy.model, *services.models.values(), services.sandbox]
         parts += [part for one in workloads for part in (one, one.agent, one.policy)]
-        parts += self.reward_plugins.values()
+        parts += [*self.reward_plugins.values(), *self._trackers.values()]
         # An instance made by the caller may have skipped our __init__, and so have no config.
         configs = [getattr(part, "config", None) for part in parts]
         if self.settings.chosen_executor and self.settings.executor_options:

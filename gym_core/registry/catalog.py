@@ -2,28 +2,24 @@
 
 import contextlib
 import dataclasses
-import inspect
+import functools
 import logging
 import os
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import pluggy
-
-from gym_core import hookspecs
 from gym_core.errors import GymError, UsageError, did_you_mean
-from gym_core.registry.discovery import discover, import_problem, import_target
+from gym_core.registry.discovery import discover, import_problem, import_target, was_selected
 from gym_core.registry.manifest import KINDS, SELECTORS, WORKLOADS, Entry, Manifest, Plugin, read_entries
 from gym_core.roots import Roots, as_list, search_roots
 
 if TYPE_CHECKING:
-    from gym_core.schema.rollout import Rollout
+    from gym_core.registry.hooks import Hooks
 
 log = logging.getLogger(__name__)
 
-_HOOK_ORDER = {f"gym_{kind}": place for place, kind in enumerate(KINDS)}
 _OF_THE_GRADER = (
     "environment",
     "cases",
@@ -48,9 +44,8 @@ class Catalog:
         """All entries in order of priority, shadowed ones included."""
         self._reported: set[Entry] = set()
         self._hook_modules: dict[Plugin, str] = {}
-        self._observers: list[tuple[Plugin, pluggy.HookImpl]] = []
-        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
-        self._manager.add_hookspecs(hookspecs)
+        self._implementers: dict[int, tuple[Plugin, object]] = {}
+        """The modules and objects with `@hookimpl`s, by their ids, since two entry points may name one module."""
         for plugin, open_hooks in sorted(discover(roots), key=lambda found: (found[0].rank, found[0].name)):
             self.plugins.append(plugin)
             self._add(plugin, open_hooks)
@@ -155,32 +150,34 @@ class Catalog:
             )
         return _choose(base, [one for one in found if one.kind == found[0].kind])
 
-    def observer(self) -> Callable[["Rollout"], None] | None:
-        """Return a function that calls every `gym_rollout_finished` hook, if any. A hook that raises is dropped."""
+    def hooks(self, trackers: Sequence[tuple[Plugin, object]] = ()) -> "Hooks | None":
+        """Return the hooks of a run whose components have been chosen, or None if there are none."""
         for plugin in list(self._hook_modules):
             module = self._hook_modules.pop(plugin)
             if plugin.is_unnamed and not plugin.is_used:
                 if not any(one.plugin is plugin for one in self.entries):  # No selection could make them run.
                     log.info("The hooks of %s run only with %s.", plugin.origin, naming_flag(plugin))
                 continue
-            self._add(plugin, lambda: import_target(module, plugin))  # noqa: B023 (it is called at once)
+            self._add(plugin, functools.partial(import_target, module, plugin))
             if plugin.problem:
                 log.warning("The hooks of the plugin '%s' are broken: %s", plugin.name, plugin.problem)
-        observers = list(self._observers)
-        if not observers:
+        implementers = sorted(self._implementers.values(), key=lambda pair: self.plugins.index(pair[0]))
+        if not (implementers or trackers):
             return None
-        log.info("Rollouts are shown to the plugin %s", ", ".join(plugin.name for plugin, _ in observers))
+        from gym_core.registry.hooks import Hooks
 
-        def observe(rollout: "Rollout") -> None:
-            for plugin, hook in list(observers):
-                try:
-                    hook.function(*([rollout] if hook.argnames else []))
-                except (Exception, SystemExit) as error:
-                    observers.remove((plugin, hook))
-                    cause = import_problem(error, plugin)
-                    log.warning("The plugin '%s' no longer observes this run: %s", plugin.name, cause)
+        return Hooks([*implementers, *trackers])
 
-        return observe
+    def hooks_for_stored(self, environments: Collection[str]) -> "Hooks | None":
+        """Return the hooks for a stored run of these environments.
+
+        Their names come from the run's files. So a plugin under the working directory counts only if this user has
+        run it before.
+        """
+        for entry in self.entries:
+            if entry.kind in WORKLOADS and entry.name in environments and was_selected(entry.plugin, None):
+                entry.plugin.is_used = True
+        return self.hooks()
 
     def _config_entries(self) -> list[Entry]:
         """Return the components that the roots have as configs, in NeMo Gym's folder layout."""
@@ -196,8 +193,8 @@ class Catalog:
                 hooks = open_hooks()
                 if isinstance(hooks, Manifest):
                     self._read_manifest(plugin, hooks)
-                elif not self._manager.is_registered(hooks):
-                    self._call_hooks(plugin, hooks)
+                elif id(hooks) not in self._implementers:
+                    self._read_hooks(plugin, hooks)
         except (Exception, SystemExit) as error:
             log.debug("The plugin '%s' raised", plugin.name, exc_info=True)
             plugin.problem = import_problem(error, plugin)
@@ -214,23 +211,18 @@ class Catalog:
             self.entries.append(entry)
             plugin.problem = plugin.problem or entry.problem
 
-    def _call_hooks(self, plugin: Plugin, hooks: Any) -> None:
-        self._manager.register(hooks, f"{plugin.name}-{id(hooks)}")
-        callers = self._manager.get_hookcallers(hooks)
-        if not callers:
+    def _read_hooks(self, plugin: Plugin, hooks: Any) -> None:
+        """Add the components that a module or a class offers through hooks, and keep it for the hooks of a run."""
+        from gym_core.registry.hooks import checked_hooks
+
+        implementer = hooks() if isinstance(hooks, type) else hooks
+        implementations = checked_hooks(implementer)
+        if not implementations:
             raise GymError("it has neither a gym.yaml in its package nor a @hookimpl.")
-        for caller in sorted(callers, key=lambda one: _HOOK_ORDER.get(one.name, len(KINDS))):
-            hook = next(one for one in reversed(caller.get_hookimpls()) if one.plugin is hooks)
-            kind = caller.name.removeprefix("gym_")
-            if inspect.iscoroutinefunction(hook.function):
-                plugin.problem = f"its hook {caller.name} must be a plain def, not an async one."
-            elif caller.name == "gym_rollout_finished":
-                self._observers.append((plugin, hook))
-            elif kind in KINDS:
-                self._add_entries(plugin, kind, hook.function())
-            elif not hook.optionalhook:
-                hint = did_you_mean(caller.name, [name for name in vars(hookspecs) if name.startswith("gym_")])
-                plugin.problem = f"this version of gym-core has no hook '{caller.name}'.{hint}"
+        self._implementers[id(hooks)] = plugin, implementer
+        for kind in KINDS:
+            if offer := implementations.get(f"gym_{kind}"):
+                self._add_entries(plugin, kind, offer())
 
     def _advice(self, name: str, kinds: Sequence[str]) -> str:
         for kind, flag in SELECTORS.items():

@@ -18,8 +18,15 @@ import importlib_metadata
 
 from gym_core.errors import GymError, describe
 from gym_core.files import cache_folder
-from gym_core.hookspecs import API_VERSION, PROJECT
-from gym_core.registry.manifest import FILE_NAME, Entry, Manifest, Plugin, check_api_version
+from gym_core.registry.manifest import (
+    API_VERSION,
+    ENTRY_POINT_GROUP,
+    FILE_NAME,
+    Entry,
+    Manifest,
+    Plugin,
+    check_api_version,
+)
 from gym_core.roots import Roots
 
 _IMPORT = re.compile(r"^[ \t]*(?:import|from) (\w+)", re.MULTILINE)
@@ -34,7 +41,7 @@ def discover(roots: Roots) -> Iterator[Found]:
         for folder in _plugin_folders(str(root)):
             in_roots.setdefault(Path(folder).resolve(), rank)
     name_and_version = functools.cache(_name_and_version)  # One distribution may have dozens of entry points.
-    for point in importlib_metadata.entry_points(group=PROJECT):
+    for point in importlib_metadata.entry_points(group=ENTRY_POINT_GROUP):
         name, version = name_and_version(point.dist)
         plugin = Plugin(name=point.name, origin=name or point.value, version=version, rank=len(roots), installed=True)
         if plugin.built_in:  # Any other installed plugin shadows it.
@@ -101,7 +108,7 @@ def _locate(value: str) -> tuple[Path | None, bool]:
 def _import(point: importlib_metadata.EntryPoint) -> Any:
     hooks = point.load()
     check_api_version(getattr(hooks, "GYM_API_VERSION", API_VERSION))
-    return hooks() if isinstance(hooks, type) else hooks
+    return hooks
 
 
 def load(entry: Entry, key: str = "target") -> Any:

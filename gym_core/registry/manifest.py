@@ -12,10 +12,12 @@ from typing import Any
 
 from gym_core import __version__
 from gym_core.errors import GymError, did_you_mean
-from gym_core.hookspecs import API_VERSION
 from gym_core.yamlio import read_yaml
 
 FILE_NAME = "gym.yaml"
+API_VERSION = 1
+"""The version of the interface that plugins are written against."""
+ENTRY_POINT_GROUP = "gym_core"
 KINDS = {
     "environments": "environment",
     "resources_servers": "resources server",

@@ -11,20 +11,31 @@ import operator
 import tempfile
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, BinaryIO, NamedTuple, Self
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from gym_core import jsonio
 from gym_core.config.settings import CHECKS, DUPLICATE, EXCESSIVE_FAILURES, ROLLOUT_CHECKS, TASK_CHECKS, HealthSettings
 from gym_core.errors import GymError
 from gym_core.files import replacing
-from gym_core.results.health_checks import RowReport, ended_badly, examine, plain_tokens, transcript_tokens, unreadable
+from gym_core.results.health_checks import (
+    AddedChecks,
+    RowReport,
+    ended_badly,
+    examine,
+    plain_tokens,
+    transcript_tokens,
+    unreadable,
+)
 from gym_core.results.probing import SkippedRollouts
 from gym_core.results.table import between, bounds_of, order_by, rearrange
 from gym_core.store.files import RunFiles, read_lines
 from gym_core.store.rows import META, ROLLOUT_ID, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
 from gym_core.store.stored import StoredRun
+
+if TYPE_CHECKING:
+    from gym_core.hookspecs import HealthCheck
 
 HEALTHY, UNHEALTHY, UNOBSERVED = VERDICTS = ("healthy", "unhealthy", "unobserved")
 _ALL_UNHEALTHY, _NO_SUCCESS = TASK_CHECKS
@@ -259,9 +270,12 @@ class TaskReview:
 class Health:
     """The health of one run. Give it each row, and then call `conclude` once."""
 
-    def __init__(self, settings: HealthSettings) -> None:
+    def __init__(self, settings: HealthSettings, added: "Mapping[str, HealthCheck]") -> None:
+        """`added` are the checks that plugins give."""
+        settings.check_ignored_names(added)
         self._settings = settings
         self._ignored = frozenset(settings.health_check_ignored_checks)
+        self._added = AddedChecks(added, self._ignored)
         self._verdicts = VerdictTable()
         self._plain: dict[str, RowKind] = {}
         self._tokens = [0, 0, 0, 0]
@@ -274,6 +288,12 @@ class Health:
 
     def add(self, row: StoredRow) -> None:
         """Check a scored row, ours or NeMo Gym's, however damaged it is."""
+        if self._added.names and ((added := self._added.examine(row)).findings or added.unobserved):
+            report = examine(row, self._ignored)
+            report.findings += added.findings
+            report.unobserved += added.unobserved
+            self._add(row, report)
+            return
         try:
             meta = row.get(META)
             tokens = plain_tokens(meta, row["response"]) if meta and "stage_index" not in row else None
@@ -291,6 +311,7 @@ class Health:
 
     def add_unreadable(self, file: str, line: int, error: str) -> None:
         report = unreadable({"source_file": file, "line": line}, error, self._ignored)
+        report.unobserved += [name for name in self._added.names if name not in self._ignored]
         self._add(StoredRow({TASK_INDEX: f"__unreadable_record__:input-0:line-{line}"}), report)
 
     def add_failure(self, is_final: bool) -> None:
@@ -374,6 +395,7 @@ class Health:
         """Return the block `run` of the quality summary. Without a limit on failures it is NeMo Gym 0.7.0's."""
         rows, stats = len(self._verdicts), self._stats
         subjects = dict.fromkeys(ROLLOUT_CHECKS, rows) | dict.fromkeys(TASK_CHECKS, review.tasks)
+        subjects |= dict.fromkeys(self._added.names, rows)
         if self._limits:
             subjects[EXCESSIVE_FAILURES] = 1
         unobserved = self._unobserved + review.unobserved + Counter({EXCESSIVE_FAILURES: int(over_limit is None)})
@@ -392,7 +414,7 @@ class Health:
             "ignored_checks": sorted(self._ignored),
             "artifacts": artifacts,
             "verdicts": {name: review.verdicts[name] for name in VERDICTS},
-            "issues": {name: issues[name] for name in CHECKS if name in subjects},
+            "issues": {name: issues[name] for name in (*CHECKS, *self._added.names) if name in subjects},
             "stats": {
                 "model_call_errors": errors | {name: stats[name] for name in ("rollouts_affected", "ended_on_error")},
                 "duplicated_calls": {name: stats[name] for name in ("replayed", "rollouts")},
@@ -401,10 +423,12 @@ class Health:
         }
 
 
-def check_run(run: StoredRun, settings: HealthSettings | None = None) -> HealthSummary:
+def check_run(
+    run: StoredRun, settings: HealthSettings | None = None, added: "Mapping[str, HealthCheck] | None" = None
+) -> HealthSummary:
     """Check every line of the run, and write its two health files. A damaged line is a finding, not an error."""
     settings = settings or HealthSettings.among({})
-    health, has_rows, has_lines = Health(settings), False, False
+    health, has_rows, has_lines = Health(settings, added or {}), False, False
     has_limits = settings.has_failure_limits
     # Unlike `failure_rows`, this does not read the rollouts, which may be damaged.
     failed = {(row.owner, row.key): is_final(row) for row in run.failed_attempts()} if has_limits else {}

@@ -1,15 +1,25 @@
 """The health checks of one rollout, and the evidence of its model calls that they read."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gym_core.config.settings import EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
+from gym_core import jsonio
+from gym_core.config.settings import CHECKS, EXECUTION_ERROR, ROLLOUT_CHECKS, UNREADABLE
+from gym_core.errors import describe
+from gym_core.masking import kept_secrets, scrub
 from gym_core.schema.items import PLAYER, Item, from_model
 from gym_core.schema.rollout import POLICY, UNANSWERED
-from gym_core.store.rows import META, Row, StoredRow
+from gym_core.store.rows import DAMAGE, META, Row, StoredRow, from_row
 
+if TYPE_CHECKING:
+    from gym_core.hookspecs import HealthCheck
+
+log = logging.getLogger(__name__)
+
+_LONGEST_REASON = 1000
 _OTHER_TEXTS = (
     *("content", "output_text", "answer", "refusal"),
     *("summary", "reasoning", "reasoning_content", "encrypted_content"),
@@ -104,6 +114,41 @@ def examine(row: StoredRow, ignored: Collection[str]) -> RowReport:
         elif found:
             report.findings += ({"check": name, **finding} for finding in found)
     return report
+
+
+class AddedChecks:
+    """The checks that plugins give. One that raises is reported, and has observed no rollout from then on."""
+
+    def __init__(self, checks: "Mapping[str, HealthCheck]", ignored: Collection[str]) -> None:
+        for name in checks.keys() & CHECKS:
+            log.warning("A plugin's health check '%s' is left out, because gym-core has one with that name.", name)
+        self.names = [name for name in checks if name not in CHECKS]
+        self._checks = {name: checks[name] for name in self.names if name not in ignored}
+        self._crashed: set[str] = set()
+
+    def examine(self, row: StoredRow) -> RowReport:
+        report = RowReport(Evidence())
+        try:
+            rollout = from_row(
+                StoredRow(jsonio.loads(jsonio.dumps(row)))
+            )  # A copy, since the row is yet to be counted.
+        except DAMAGE:
+            return RowReport(Evidence(), unobserved=list(self._checks))
+        for name, check in self._checks.items():
+            try:
+                found = None if name in self._crashed else check(rollout)
+                if not isinstance(found, str | None):
+                    raise TypeError(f"it should return a text or None, not {found!r:.40}")
+            except (Exception, SystemExit) as error:
+                self._crashed.add(name)
+                log.warning("The health check '%s' is left out from %s on: %s", name, row.label, describe(error))
+            if name in self._crashed:
+                report.unobserved.append(name)
+            elif found:
+                report.findings.append(
+                    {"check": name, "detail": {"reason": scrub(found, kept_secrets())[:_LONGEST_REASON]}}
+                )
+        return report
 
 
 def unreadable(locator: Row, error: str, ignored: Collection[str]) -> RowReport:

@@ -135,11 +135,13 @@ class EnvironmentSummary:
     """The parts of the reward, `verify` first, before weighting. Empty if the reward is `verify`'s alone."""
     players: dict[str, Mean] = field(default_factory=dict)
     """The total reward of each player, in an environment that has several."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The metrics that plugins computed from the rollouts in the mean."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as JSON values."""
         fields = asdict(self, dict_factory=_with_lists)
-        fields = {name: one for name, one in fields.items() if one or name not in ("parts", "players")}
+        fields = {name: one for name, one in fields.items() if one or name not in ("parts", "players", "metrics")}
         return fields | {
             name: {str(k): one for k, one in getattr(self, name).items()} for name in ("pass_at_k", "best_of_k")
         }

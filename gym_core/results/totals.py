@@ -1,9 +1,11 @@
 """Adding up a run's rows by environment, either as the run goes or from its files."""
 
 import itertools
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.results.aggregate import MOST_ENTRIES, Values, aggregate, with_own_rewards
@@ -13,10 +15,15 @@ from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.items import calls_in
-from gym_core.schema.rollout import POLICY
+from gym_core.schema.rollout import POLICY, Rollout
 from gym_core.store.files import RunFiles
-from gym_core.store.rows import ENVIRONMENT_SERVER, FAILURE_CLASS, META, Row, StoredRow
+from gym_core.store.rows import ENVIRONMENT_SERVER, FAILURE_CLASS, META, Row, StoredRow, from_row
 from gym_core.store.stored import StoredRun
+
+if TYPE_CHECKING:
+    from gym_core.registry.hooks import Hooks
+
+log = logging.getLogger(__name__)
 
 ENTRIES_LEFT_OUT = f"Above {MOST_ENTRIES:,} tasks or repeats, the metrics file leaves out the entry for each."
 _MOST_KINDS = 1000
@@ -40,6 +47,8 @@ class Totals:
         self._places: dict[str, str] = {}
         self.classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """The failures of each environment, by class."""
+        self._computed: dict[str, dict[str, float]] = {}
+        """The metrics that plugins have computed, for each environment."""
 
     def add(self, row: StoredRow) -> None:
         """Add a scored row, or the last failed attempt of a rollout that was never scored."""
@@ -83,6 +92,12 @@ class Totals:
         sizes = (max(len(table.sizes()), len(table.repeats_seen)) for table in self.tables.values())
         return any(size > MOST_ENTRIES for size in sizes)
 
+    def compute_metrics(self, hooks: "Hooks", read_rows: Callable[[], Iterable[StoredRow]]) -> None:
+        """Ask the plugins for each environment's metrics. `read_rows` gives the scored rows that were added."""
+        for name, table in self.tables.items():
+            if len(table):
+                self._computed[name] = hooks.metrics(name, MeasuredRollouts(name, read_rows))
+
     def aggregates(
         self,
         per_task: bool | None,
@@ -100,7 +115,15 @@ class Totals:
                 theirs = with_own_rewards(theirs, ours) if table.weights or table.players else theirs
                 entry = self._server_names[name] | ours | theirs
                 entry["agent_metrics"] = entry["agent_metrics"] | probing.get(name, {}) | self._splits.metrics(name)
-                yield with_summary_metrics(entry, parts[name])
+                yield self._with_computed(name, with_summary_metrics(entry, parts[name]))
+
+    def _with_computed(self, environment: str, entry: Values) -> Values:
+        """Return an entry of the metrics file with the plugins' metrics, none of which may replace one of ours."""
+        computed = self._computed.get(environment, {})
+        for name in computed.keys() & entry["agent_metrics"].keys():
+            log.warning("A plugin's metric '%s' is left out, because the run has a metric with that name.", name)
+            del computed[name]
+        return entry | {key: entry[key] | computed for key in ("agent_metrics", "key_metrics")}
 
     def notes(self) -> Iterator[str]:
         yield from self._splits.notes()
@@ -116,7 +139,7 @@ class Totals:
             failed=sum(part.failed for part in parts.values()),
             truncated=sum(part.truncated for part in parts.values()),
             mean_bounds=overall_bounds(parts.values()),
-            environments=parts,
+            environments={name: replace(one, metrics=self._computed.get(name, {})) for name, one in parts.items()},
             failure_causes=causes,
             failure_places={cause: self._places[cause] for cause in causes if cause in self._places},
             tool_errors=dict(self.incidents.tool_errors.most_common()),
@@ -138,6 +161,17 @@ class Totals:
             name: summarize(self.tables.get(name, Table(Metrics())), counts[name], scale_of(name))
             for name in {**self.tables, **counts}
         }
+
+
+@dataclass(frozen=True)
+class MeasuredRollouts:
+    """The rollouts that are in one environment's mean. Each loop reads them again, so they need not fit in memory."""
+
+    environment: str
+    read_rows: Callable[[], Iterable[StoredRow]]
+
+    def __iter__(self) -> Iterator[Rollout]:
+        return (from_row(row) for row in self.read_rows() if row.environment == self.environment and not row.is_masked)
 
 
 def summarize_run(run: StoredRun) -> dict[str, EnvironmentSummary]:

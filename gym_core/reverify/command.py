@@ -16,6 +16,7 @@ from gym_core.config.settings import Settings
 from gym_core.config.trees import Tree, merge
 from gym_core.errors import GymError, UsageError
 from gym_core.files import scratch_folder
+from gym_core.plan.components import Components
 from gym_core.registry.catalog import naming_flag
 from gym_core.results.health import check_run
 from gym_core.results.summary import Summary
@@ -106,7 +107,7 @@ class Reverification:
     def _deliver(self, summary: Summary) -> Summary:
         if self._target is None:
             return summary
-        append(StoredRun(summary.output), summary, self._target, self.plan.settings)
+        append(StoredRun(summary.output), summary, self._target, self.plan.components)
         files = self._target.files
         metrics = files.metrics if summary.metrics_file else None
         return dataclasses.replace(summary, output=files.rollouts, failures_file=files.failures, metrics_file=metrics)
@@ -171,7 +172,7 @@ class Reverification:
         return files.rollouts
 
 
-def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: Settings) -> None:
+def append(regraded: StoredRun, summary: Summary, target: StoredRun, components: Components) -> None:
     """Append the recovered rollouts in `regraded` to `target`, which the caller has claimed, and update its totals."""
     files = target.files
     is_nemo = target.typed_record is None
@@ -185,8 +186,8 @@ def append(regraded: StoredRun, summary: Summary, target: StoredRun, settings: S
         shutil.move(summary.metrics_file, files.metrics)
     else:
         files.metrics.unlink(missing_ok=True)
-    if not settings.disable_health_check:
-        check_run(target, settings)
+    if not components.settings.disable_health_check:
+        check_run(target, components.settings, components.health_checks)
     if (record := target.typed_record) and record.summary:
         totals = summary.to_dict()
         record.summary |= {name: totals[name] for name in _TOTALS}

@@ -50,8 +50,10 @@ class Collector:
         self._components = self._plan.components
         if self._plan.settings.chosen_executor:
             raise UsageError("A Collector plays in this process, so it has no workers. stream_groups has.")
+        if self._plan.settings.tracker:
+            raise UsageError("A Collector stores no run, so it has no tracker. stream_groups has.")
         self._threads = Threads()
-        self._observe = self._components.catalog.observer()
+        self._observe = hooks.observer() if (hooks := self._components.hooks) else None
         self._background: Background[None] | None = None
         self._calls: set[asyncio.Task[Any]] = set()
         """A task for each call of `play` that has not returned."""

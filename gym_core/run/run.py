@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,13 +26,14 @@ from gym_core.run.budget import OUTSIDE_ROWS, check_prices
 from gym_core.run.code_changes import changed_environments, code_checksum
 from gym_core.run.guards import BrokenTool, FailureRate, ServedModels, check_tools, withdraw_rewards
 from gym_core.run.scheduler import JobEpisode, JobResult, Playable, Scheduler, make_room_for, play_all
-from gym_core.run.tally import Progress, Tally
+from gym_core.run.tally import Progress, RunInfo, Tally
 from gym_core.schema.rollout import ModelCall, Rollout
 from gym_core.store.record import Record, now, write_status
 from gym_core.store.rows import DAMAGE, META, TASK_INDEX, StoredRow, from_row
 from gym_core.store.writer import FinishedRow, Job, Writer, damaged_row
 
 if TYPE_CHECKING:
+    from gym_core.registry.hooks import Hooks
     from gym_core.run.group_rewards import GroupRewards
     from gym_core.run.probes import TaskKey
     from gym_core.workers.pool import WorkerPool
@@ -124,6 +125,9 @@ class Run:
         self._code = {one.name: code_checksum(plan.components, one) for one in plan.components.selections}
         self._notes: list[str] = []
         self._executor = None
+        self._hooks: Hooks | None = None
+        self._info: RunInfo | None = None
+        self._in_flight: Collection[object] = ()
         if plan.settings.pdb:
             self._on_progress = None  # The debugger needs the terminal.
             for one in plan.components.selections:
@@ -135,6 +139,7 @@ class Run:
             from gym_core.workers.launch import build_executor
 
             self._executor = build_executor(plan, name)
+        plan.components.check_ignored_health_checks()
 
     @contextlib.contextmanager
     def watched(self, role: str) -> Iterator[None]:
@@ -162,6 +167,11 @@ class Run:
                 return await self._collect(deliver)
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
+        finally:
+            if self._hooks and self._info and self.summary:
+                await self._threads.call(
+                    partial(self._hooks.call.gym_run_finished, run=self._info, summary=self.summary)
+                )
 
     def _count_unrecorded(self, environment: str, call: ModelCall) -> None:
         if self._tally:
@@ -202,11 +212,12 @@ class Run:
         record.code = self._code
         if not plan.new_episode:  # In a regrading, the stored run may have made the selection.
             note_selected(self._components.catalog.plugins, plan.settings.cache_dir)
+        self._hooks = self._components.hooks
         tally = self._tally = Tally(plan, self._retry_counter)
         writer = self._writer = Writer(plan.files, tally.requested)
         may_change = self._is_training or plan.settings.allow_model_change
         self._served = ServedModels(plan, record, partial(self._save_record, record), may_change)
-        await self._begin(writer, tally, record)
+        is_resumed = await self._begin(writer, tally, record)
         if plan.write_extra_files:
             plan.write_extra_files()
         tally.budget.add_earlier_unrecorded(getattr(record, OUTSIDE_ROWS, []))
@@ -218,6 +229,7 @@ class Run:
         try:
             with contextlib.closing(writer):
                 try:
+                    await self._announce_start(tally, record, is_resumed)
                     await self._schedule(writer, tally, record, deliver)
                 finally:
                     if stopped := tally.budget.count_open_turns(writer.open_turns()):
@@ -230,6 +242,8 @@ class Run:
             check_tools(plan, tally, outcomes.BROKEN_TOOL_TASKS_AT_END)
             with_metrics = bool(tally.scored) and not plan.settings.disable_aggregation
             if with_metrics:
+                if self._hooks:
+                    await self._threads.call(tally.compute_metrics, self._hooks)
                 await self._threads.call(
                     write_aggregate, plan.files.metrics, tally.aggregates(await self._metrics_from_servers())
                 )
@@ -247,8 +261,22 @@ class Run:
             raise
         return self._end(record, tally.summary("finished", with_metrics))
 
-    async def _begin(self, writer: Writer, tally: Tally, record: Record) -> None:
-        """Put the run's files in place. A resume counts the stored rows, and regrades them if the code has changed."""
+    async def _announce_start(self, tally: Tally, record: Record, is_resumed: bool) -> None:
+        if self._hooks:
+            self._info = RunInfo(
+                name=self.plan.files.run_name,
+                output=self.plan.files.rollouts,
+                record=record.model_dump(),
+                is_resumed=is_resumed,
+                progress=lambda: tally.progress(len(self._in_flight)),
+            )
+            await self._threads.call(partial(self._hooks.call.gym_run_started, run=self._info))
+
+    async def _begin(self, writer: Writer, tally: Tally, record: Record) -> bool:
+        """Put the run's files in place, and return True if it resumes an earlier start.
+
+        A resume counts the stored rows, and regrades them if the code has changed.
+        """
         plan = self.plan
         earlier = writer.resumable(record) if plan.settings.resume else None
         if earlier and (changed := changed_environments(self._components, record, earlier)):
@@ -277,6 +305,7 @@ class Run:
             for row in map(writer.held_row, writer.held_positions()):
                 tally.budget.add_row(row)
                 self._groups.add(row, is_held=True)
+        return earlier is not None
 
     def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         self._served.check_policy(environment, model)
@@ -300,7 +329,7 @@ class Run:
         """Play the missing rollouts, and store and count each as it ends."""
         plan, components, settings = self.plan, self._components, self.plan.settings
         failure_rate = FailureRate(settings.max_failure_rate)
-        observe = components.catalog.observer()
+        observe = self._hooks.observer() if self._hooks else None
         budget_error: GymError | None = None
         groups = self._groups
 
@@ -381,6 +410,7 @@ class Run:
             if groups:  # An earlier start may have ended while it scored a group.
                 await play_all(groups.held(complete_only=True), finish_group, settings.concurrency)
             scheduler = Scheduler(new_episode, finish, keep)
+            self._in_flight = scheduler.playing
             alongside = [self._report(tally, scheduler), self._sync(writer, record)]
             if self._workers:
                 alongside.append(self._workers.watch(self._save_turn, writer.refresh))

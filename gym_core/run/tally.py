@@ -3,8 +3,9 @@
 import functools
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gym_core.contracts.context import RetryCounter
@@ -17,8 +18,10 @@ from gym_core.results.totals import ENTRIES_LEFT_OUT, Totals
 from gym_core.run.budget import Budget
 from gym_core.store.record import AgentStatus
 from gym_core.store.rows import ENVIRONMENT_SERVER, StoredRow
+from gym_core.store.stored import StoredRun
 
 if TYPE_CHECKING:
+    from gym_core.registry.hooks import Hooks
     from gym_core.run.probes import Probes
 
 
@@ -38,6 +41,21 @@ class Progress:
     """The time since the first episode started."""
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunInfo:
+    """A run that has started, as its hooks see it."""
+
+    name: str
+    """The name of its folder, or of its file if that is not `rollouts.jsonl`."""
+    output: Path
+    """Its rollouts file."""
+    record: dict[str, Any]
+    """Its run record at the start, with secrets masked."""
+    is_resumed: bool
+    progress: Callable[[], Progress]
+    """Returns its counts and its mean reward so far."""
+
+
 class Tally:
     """Counts each row as it is stored, and gives the run's progress, metrics and summary from those counts."""
 
@@ -49,7 +67,7 @@ class Tally:
         self._plan = plan
         self._retry_counter = retry_counter
         metrics = {one.name: one.metrics(plan.settings) for one in plan.components.selections}
-        health = None if plan.settings.disable_health_check else Health(plan.settings)
+        health = None if plan.settings.disable_health_check else Health(plan.settings, plan.components.health_checks)
         self._totals = Totals(metrics.__getitem__, health)
         self.incidents = self._totals.incidents
         self._tables = self._totals.tables
@@ -120,6 +138,10 @@ class Tally:
             )
             for name, table in self._tables.items()
         }
+
+    def compute_metrics(self, hooks: "Hooks") -> None:
+        """Ask the plugins for their metrics. The rollouts file must be complete."""
+        self._totals.compute_metrics(hooks, StoredRun(self._plan.files.rollouts).rows)
 
     def aggregates(self, from_servers: Mapping[str, Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
         """Yield each environment's entry in the metrics file. Metrics in `from_servers` replace those computed here."""

@@ -51,6 +51,11 @@ class RunFiles:
         self.draft = Draft(self.inputs)
         """Where the materialized inputs are written until they are known to be good."""
 
+    @property
+    def run_name(self) -> str:
+        """The name of the run's folder, or of its file if that is not `rollouts.jsonl`."""
+        return self.rollouts.resolve().parent.name if self.rollouts.stem == "rollouts" else self.rollouts.stem
+
     def sibling(self, name: str) -> Path:
         """Return the path of a file that NeMo Gym names the same for every run in a folder.
 

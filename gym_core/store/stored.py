@@ -69,7 +69,7 @@ class StoredRun:
     @property
     def name(self) -> str:
         """The name of the run's folder, or of its file if that is not `rollouts.jsonl`."""
-        return self.path.resolve().parent.name if self.path.stem == "rollouts" else self.path.stem
+        return self.files.run_name
 
     @property
     def record(self) -> dict[str, Any] | None:

@@ -134,7 +134,7 @@ def test_a_case_that_tests_nothing_fails(gym, case, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("api_version: 1", "hooks: no_such_module", "hooks cannot be imported"),
+        ("api_version: 1", "hooks: no_such_module", "hooks cannot be used"),
         ("tags: []", "flavors: {hard: {options: {nope: 1}}}", "Unknown option 'nope'"),
         ("tags: []", "flavors: {hard: {data: gone.jsonl}}", "gone.jsonl, does not exist"),
         ("tags: []", "allowed_model_types: [chatt]", "Did you mean 'chat'?"),

@@ -17,13 +17,13 @@ from unittest import mock
 import httpx
 from pydantic import BaseModel
 
-from gym_core import hookspecs
 from gym_core.cli.parser import all_commands, build_parser
 from gym_core.config.settings import Settings
 from gym_core.http.server import free_port
 from gym_core.nemo import GlobalConfigDictParserConfig, RunHelper
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.discovery import load
+from gym_core.registry.hooks import hook_names
 from gym_core.registry.manifest import _KEYS
 from gym_core.roots import Roots
 
@@ -148,7 +148,7 @@ def python_names():
                     yield from parameters(path, value, name, is_documented, skipped=attributes(value))
     for source, target in RETURNED.items():
         yield from members(f"python (from gym_core.{source})", pkgutil.resolve_name(target), source.split(".")[0])
-    yield from ((f"hook {name}", is_shown(name)) for name in vars(hookspecs) if name.startswith("gym_"))
+    yield from ((f"hook {name}", is_shown(name)) for name in hook_names())
 
 
 def commands():
