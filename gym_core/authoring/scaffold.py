@@ -44,6 +44,7 @@ class ProjectSpec:
     reuse_verifier: str | None = None
     reward_range: Sequence[float] | None = None
     higher_is_better: bool | None = None
+    ci: bool = False
     interactive: bool = False
     search_dir: Sequence[str] = ()
 
@@ -98,6 +99,7 @@ def _template_context(spec: ProjectSpec, reward: Mapping[str, Any]) -> dict[str,
         "_reward": json.dumps({"range": [float(low), float(high)], "higher_is_better": higher}).replace('"', ""),
         "_best": repr(float(best)),
         "_worst": repr(float(worst)),
+        "_ci": spec.ci,
         "_api_version": str(API_VERSION),
         "_core_version": ".".join(__version__.split(".")[:2]),
     }
@@ -136,7 +138,7 @@ def _generate(spec: ProjectSpec, context: dict[str, Any], work: Path) -> Path:
         if "://" in template and not template.startswith("git+") and not template.endswith(".zip"):
             template = f"git+{template}"  # Otherwise cookiecutter wants "git" somewhere in the URL.
     else:
-        template = str(_assemble_template("environment" if spec.kind in _ENVIRONMENT_STYLES else spec.kind, work))
+        template = str(_assemble_template(spec, work))
     # Cookiecutter would keep clones and answers in the home folder.
     config = {"cookiecutters_dir": str(work / "clones"), "replay_dir": str(work / "replay")}
     try:
@@ -158,12 +160,16 @@ def _generate(spec: ProjectSpec, context: dict[str, Any], work: Path) -> Path:
         raise GymError(f"Cannot use the template {scrub(spec.template or spec.kind)}: {scrub(cause)}") from error
 
 
-def _assemble_template(name: str, work: Path) -> Path:
+def _assemble_template(spec: ProjectSpec, work: Path) -> Path:
     """Copy one of our templates into `work`, with the shared files and hooks, which cookiecutter wants inside it."""
     bundled = Path(__file__).parent / "bundled"
     home = bundled if bundled.is_dir() else Path(__file__).parents[2]  # In a checkout they lie at its top.
     template = work / "template"
-    for part, place in (("templates/common", ""), (f"templates/{name}", ""), ("hooks", "hooks")):
+    kind = "environment" if spec.kind in _ENVIRONMENT_STYLES else spec.kind
+    places = {"templates/common": "", f"templates/{kind}": "", "hooks": "hooks"}
+    if spec.ci:
+        places["templates/ci"] = ""
+    for part, place in places.items():
         for file in (home / part).rglob("*"):
             if file.is_file() and file.parent.name != "__pycache__":
                 # Without its mode, which would pass on to the project: an install may be read-only.
@@ -204,10 +210,24 @@ def _is_module(name: str) -> bool:
 
 
 def check_answers(answers: Mapping[str, str]) -> None:
-    """Check the names as they stand after a template's questions. The template's hook calls this."""
+    """Check the names and the licence as they stand after a template's questions. The template's hook calls this."""
     derive_names(answers["name"])
     for key in ("package", "class_name"):
         if not answers[key].isidentifier() or keyword.iskeyword(answers[key]):
             raise UsageError(f"The {key} '{answers[key]}' is not a Python identifier.")
     if _is_module(answers["package"]):
         raise UsageError(f"The package '{answers['package']}' would shadow a module. Choose another name.")
+    if answers["license"] != "proprietary":
+        _check_license(answers["license"])
+
+
+def _check_license(expression: str) -> None:
+    """Refuse a licence with which the project's wheel would not build."""
+    from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+
+    try:
+        canonicalize_license_expression(expression)
+    except InvalidLicenseExpression:
+        raise UsageError(
+            f"The licence '{expression}' is no SPDX expression. Give one such as MIT or Apache-2.0, or 'proprietary'."
+        ) from None

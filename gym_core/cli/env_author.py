@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @command(
-    "Make a new plugin: a small package that runs, and passes its tests, as it is.",
+    "Make a new plugin: a small package that runs, and passes its tests and its audit, as it is.",
     "gym env init demo --kind multi-turn",
     argument("name", "The name of the component, and of its folder."),
     value(
@@ -50,6 +50,7 @@ log = logging.getLogger(__name__)
         dest="entrypoint",
     ),
     value("--template", "PATH|GIT_URL", "A cookiecutter template of your own. Its hooks are run."),
+    switch("--ci", "Also write a GitHub Actions workflow that lints, tests and audits it."),
     switch("--interactive", "Ask for the template's values."),
     value("--profile", "PROFILE", f"One of {', '.join(PROFILES)}: adds an agent or a driver script.", choices=PROFILES),
     value("--reuse-verifier", "NAME", "Write no grader, and build on this environment's."),
@@ -79,6 +80,8 @@ def env_init(call: Call) -> int:
     flag = f" --search-dir {place}" if made and made[0] in catalog.set_aside else ""
     steps = [step + flag for step in _next_steps(made[0])] if made else []
     show("\n  ".join(["\nNext:", *steps, f"pip install {place}"]))
+    if call.keywords.get("ci"):
+        show("\nOn GitHub, set the repository variable GYM_CORE to where pip gets gym-core, such as git+URL@TAG.")
     return 0
 
 
@@ -116,6 +119,8 @@ def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
         raise UsageError("A benchmark gets its rewards from an environment. Name that one with --reuse-verifier.")
     if "template" in keywords and "reuse_verifier" in keywords:
         raise UsageError("--reuse-verifier works with the built-in templates, not with --template.")
+    if "template" in keywords and keywords.get("ci"):
+        raise UsageError("--ci works with the built-in templates, not with --template.")
     name = keywords[named_by]
     return ProjectSpec(
         name=name.removeprefix("resources_servers/") if named_by == "entrypoint" else name,
@@ -126,6 +131,7 @@ def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
         reuse_verifier=keywords.get("reuse_verifier"),
         reward_range=keywords.get("reward_range"),
         higher_is_better=False if keywords.get("lower_is_better") else keywords.get("higher_is_better"),
+        ci=keywords.get("ci", False),
         interactive=keywords.get("interactive", False),
         search_dir=as_list(keywords.get("search_dir")),
     )

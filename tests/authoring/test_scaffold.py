@@ -1,12 +1,18 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 from gym_core.authoring import scaffold
+
+ROOT = Path(__file__).parents[2]
+WORKFLOW = ".github/workflows/ci.yml"
 
 
 def files(folder):
@@ -19,11 +25,23 @@ def ruff(folder):
         assert done.returncode == 0, done.stdout.decode()
 
 
+def shell_steps(project):
+    steps = yaml.safe_load(Path(project, WORKFLOW).read_text())["jobs"]["check"]["steps"]
+    return {step["name"]: step["run"] for step in steps if "run" in step}
+
+
+def run_step(script, project, programs=Path(sys.executable).parent, **variables):
+    """Run a step as GitHub's runner does, with `programs` first on the PATH."""
+    environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"} | variables
+    command = ["bash", "-e", "-c", script]
+    return subprocess.run(command, cwd=project, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
 def test_two_commands_from_nothing_to_a_score(gym, saying):
     printed = gym("env", "init", "demo").stdout
     assert "gym eval run --environment demo" in printed
-    assert len(files("demo")) <= 8
-    assert len(Path("demo/gym_demo/__init__.py").read_text().splitlines()) <= 20
+    assert len(files("demo")) <= 9
+    assert len(Path("demo/gym_demo/__init__.py").read_text().splitlines()) <= 24
     for folder in (".", "demo"):
         summary = json.loads(gym("eval", "run", "--environment", "demo", *saying("no"), "--json", cwd=folder).stdout)
         assert (summary["scored"], summary["mean_reward"]) == (5, 0)
@@ -48,6 +66,90 @@ def test_nemo_gyms_forms(gym, flags, name, extra):
     report = json.loads(gym("env", "test", name, "--json").stdout)
     rewards = {reward for case in report["cases"] for reward in case["observed_rewards"]}
     assert rewards == ({-1, 5} if name == "none" else {0, 1})
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--kind tools",
+        "--kind single-turn",
+        "--kind multi-turn",
+        "--kind multiplayer",
+        "--kind benchmark",
+        "--kind tools --profile custom-gym-agent-loop",
+        "--kind multi-turn --profile external-agent-loop --reward-range -1 5 --lower-is-better",
+        "--kind multiplayer --profile custom-gym-agent-loop --reward-range -1 1",
+        "--kind benchmark --profile external-rollout-driver",
+        "--reuse-verifier calculator",
+        "--kind benchmark --reuse-verifier math",
+    ],
+)
+def test_a_new_project_passes_its_audit_with_every_task_checked(gym, flags):
+    gym("env", "init", "demo", *flags.split())
+    done = gym("env", "audit", "demo", "--json")
+    report = json.loads(done.stdout)
+    assert report["tasks"] == len(Path("demo/gym_demo/tasks.jsonl").read_text().splitlines())
+    assert report["right_answers"] >= 3 * report["tasks"]  # A reference is also tried in two other wordings.
+    # The audit says this of every game with several players.
+    assert [note for note in report["unchecked"] if not note.startswith("It has several players")] == []
+    assert (report["partial_credit"], done.stderr) == ([], "")
+
+
+def test_a_grader_that_is_reused_from_another_new_project_passes_its_audit(gym):
+    gym("env", "init", "jar")
+    gym("env", "init", "demo", "--reuse-verifier", "jar")
+    assert json.loads(gym("env", "audit", "demo", "--json").stdout)["unchecked"] == []
+
+
+def test_a_project_is_tidy_and_has_a_workflow_only_when_asked(gym, write):
+    gym("env", "init", "demo")
+    assert not Path("demo/.github").exists()
+    assert tomllib.loads(Path("demo/pyproject.toml").read_text())["project"]["license"] == "LicenseRef-Proprietary"
+    readme = Path("demo/README.md").read_text()
+    assert all(f"gym env {command} demo" in readme for command in ("test", "audit", "publish"))
+    assert "GitHub" not in readme
+    made = files("demo")
+    write({f"demo/{name}": "" for name in ("env.yaml", "results/a.jsonl", "dist/a.whl", "tests/__pycache__/a.pyc")})
+    subprocess.run(["git", "init", "-q"], cwd="demo", check=True)
+    unignored = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], cwd="demo", text=True)
+    assert sorted(unignored.split()) == made
+
+
+@pytest.mark.parametrize("kind", ["tools", "multiplayer", "benchmark", "agent", "model", "reward"])
+def test_the_workflow_may_only_read_and_audits_what_has_tasks(gym, kind):
+    assert "GYM_CORE" in gym("env", "init", "demo", "--kind", kind, "--ci").stdout
+    text = Path("demo", WORKFLOW).read_text()
+    assert yaml.safe_load(text)["permissions"] == {"contents": "read"}
+    assert "GYM_CORE: ${{ vars.GYM_CORE }}\n" in text
+    assert ("Audit" in shell_steps("demo")) == (kind in ("tools", "multiplayer", "benchmark"))
+
+
+def test_the_workflows_checks_pass_until_the_grader_can_be_cheated(gym):
+    gym("env", "init", "calculator", "--ci")  # The steps must not check the built-in of this name.
+    steps = shell_steps("calculator")
+    unset = run_step(steps["Install gym-core"], "calculator", GYM_CORE="")
+    assert unset.returncode and b"Set this repository variable" in unset.stdout
+    for name in ("Lint", "Test", "Audit"):
+        done = run_step(steps[name], "calculator")
+        assert done.returncode == 0, done.stdout.decode()
+    code = Path("calculator/gym_calculator/__init__.py")
+    code.write_text(code.read_text().replace("== task.target", ">= task.target"))
+    assert run_step(steps["Audit"], "calculator").returncode == 1
+
+
+@pytest.mark.slow
+def test_a_workflow_from_our_wheel_runs_whole_in_a_new_venv(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--outdir", "dist", ROOT], check=True)  # By way of the sdist.
+    subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
+    (wheel,), programs = tmp_path.glob("dist/*.whl"), tmp_path / "venv/bin"
+    variables = {"GYM_CORE": str(wheel), "PIP_CONSTRAINT": str(ROOT / "constraints.txt")}
+    shutil.unpack_archive(wheel, "unpacked", "zip")
+    init = [sys.executable, "-m", "gym_core", "env", "init", "demo", "--ci"]
+    subprocess.run(init, env=os.environ | {"PYTHONPATH": str(tmp_path / "unpacked")}, check=True)
+    assert {".gitignore", WORKFLOW} <= set(files("demo"))
+    for script in [*shell_steps("demo").values(), "gym env publish demo"]:
+        done = run_step(script, "demo", programs, **variables)
+        assert done.returncode == 0, done.stdout.decode()
 
 
 @pytest.mark.parametrize("name", ["chat", "tables"])
@@ -105,6 +207,7 @@ def test_the_driver_runs(gym, saying):
         (["--resources-server", "a", "--kind", "multiplayer"], "does not go with that flag"),
         (["a", "--kind", "multiplayer", "--reuse-verifier", "math"], "a grader of its own"),
         (["a", "--reuse-verifier", "maht"], "Did you mean 'math'?"),
+        (["a", "--ci", "--template", "ours"], "--ci works with the built-in templates"),
         (["a", "+profile=other"], "should be one of"),
     ],
 )
@@ -127,6 +230,10 @@ def test_questions_only_when_asked(gym):
     (row,) = json.loads(gym("list", "environments", "--licensing", "mit", "--domain", "agent", "--json").stdout)
     assert row["description"] == "Coins: a 'test'"
     assert "class Jar(" in Path("demo/gym_demo/__init__.py").read_text()
+    assert tomllib.loads(Path("demo/pyproject.toml").read_text())["project"]["license"] == "MIT"
+    assert (
+        "no SPDX expression" in gym("env", "init", "other", "--interactive", input="\n" * 5 + "BSD\n", status=1).stderr
+    )
     error = gym("env", "init", "other", "--interactive", input="\nos\n\n\n\n\n", status=1).stderr
     assert "'os' would shadow" in error
     assert "Traceback" not in error

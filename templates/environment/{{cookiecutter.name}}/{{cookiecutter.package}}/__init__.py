@@ -24,6 +24,10 @@ class {{ cookiecutter.class_name }}(Environment):
 
     def verify(self, task, response) -> float:
         return {{ reward("self.coins == task.target") }}
+
+    def references(self, task):
+        """Yield the right ways to play a task. `gym env audit` tries them, and makes cheats from them."""
+        yield [{"tool": "add_coins", "arguments": {"amount": task.target - task.start}}, "Done."]
 {% elif cookiecutter._style == "single-turn" -%}
 from gym_core import Environment, Verdict
 from pydantic import BaseModel
@@ -37,6 +41,10 @@ class {{ cookiecutter.class_name }}(Environment):
         given = response.text.strip(" \n.*").lower()
         reward = {{ reward("given == task.answer.lower()") }}
         return Verdict(reward, details={"extracted_answer": given or None})
+
+    def references(self, task):
+        """Yield the right replies to a task. `gym env audit` tries them, and makes cheats from them."""
+        yield task.answer
 {% else -%}
 import re
 
@@ -55,15 +63,21 @@ class {{ cookiecutter.class_name }}(Environment):
         self.secret, self.left, self.won = task.secret, self.config.guesses, False
 
     def reply(self, response) -> str | None:
-        numbers = re.findall(r"\d{1,9}", response.text)
+        # The number must stand alone. Otherwise "3 or 7" and "not 7" would win too.
+        guess = re.fullmatch(r"-?[0-9]{1,9}", response.text.strip(" \n.*"))
         self.left -= 1
-        self.won = bool(numbers) and int(numbers[-1]) == self.secret
+        self.won = bool(guess) and int(guess[0]) == self.secret
         if self.won or not self.left:
             return None
-        if not numbers:
-            return "Guess a number."
-        return "Higher." if int(numbers[-1]) < self.secret else "Lower."
+        if not guess:
+            return "Reply with only a number."
+        return "Higher." if int(guess[0]) < self.secret else "Lower."
 
     def verify(self, task, response) -> float:
         return {{ reward("self.won") }}
+
+    def references(self, task):
+        """Yield the right ways to play a task. `gym env audit` tries them, and makes cheats from them."""
+        yield [str(task.secret)]
+        yield [str(task.secret + 1), str(task.secret)]
 {% endif -%}

@@ -5,8 +5,9 @@ from pydantic import BaseModel
 
 
 def last_number(text: str) -> int | None:
-    numbers = re.findall(r"[0-9]{1,9}", text)
-    return int(numbers[-1]) if numbers else None
+    """Return the number that ends a text. One that is only mentioned along the way is no move."""
+    found = re.search(r"\b([0-9]{1,9})\W*$", text)
+    return int(found[1]) if found else None
 
 
 class {{ cookiecutter.class_name }}(MultiplayerEnvironment):
@@ -39,6 +40,12 @@ class {{ cookiecutter.class_name }}(MultiplayerEnvironment):
         else:
             loser = "hider" if self.opened == task.prize else "seeker"
         return {player: {{ cookiecutter._worst }} if player == loser else {{ cookiecutter._best }} for player in self.players}
+
+    def references(self, task):
+        """Yield whole games, with the turns of both players, that one of them wins. `gym env audit` tries them."""
+        prize, empty = str(task.prize), str(task.prize % task.boxes + 1)
+        yield [empty, prize]  # The seeker sees through a bluff.
+        yield [empty, empty]  # The bluff works.
 
 
 class {{ cookiecutter.class_name }}Opponent(Model):
