@@ -2,11 +2,16 @@
 
 import base64
 import json
+import os
 import shutil
+import socket
+import struct
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
+import httpx
 import pytest
 
 from gym_core import (
@@ -118,6 +123,49 @@ def ask_peer(peers):
         return json.loads(done.stdout.splitlines()[-1])
 
     return ask
+
+
+@pytest.fixture
+def mlflow_server(peers, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [peers / "mlflow", "server", f"--port={port}", "--workers=1", "--backend-store-uri=sqlite:///mlflow.db"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    server = subprocess.Popen([*command, "--artifacts-destination=store"], env=environment, start_new_session=True)
+    try:
+        while server.poll() is None:
+            try:
+                httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
+                break
+            except httpx.TransportError:
+                time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        os.killpg(server.pid, 9)
+        server.wait()
+
+
+@pytest.fixture
+def wandb_records(monkeypatch):
+    """`wandb_records(file)` yields the records of an offline run."""
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")  # For the import in this process.
+    return _wandb_records
+
+
+def _wandb_records(file):
+    """The file is a LevelDB log: blocks of 32 KB with fragments, of which types 1 and 4 end a record."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, record = file.read_bytes(), 7, b""
+    while at < len(data):
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        record += data[at + 7 : at + 7 + size]
+        at += 7 + size
+        at += -at % 32768 if -at % 32768 < 7 else 0
+        if kind in (1, 4):
+            yield Record.FromString(record)
+            record = b""
 
 
 @pytest.fixture

@@ -2,13 +2,8 @@
 
 import json
 import os
-import socket
-import struct
-import subprocess
-import time
 from pathlib import Path
 
-import httpx
 import pytest
 
 pytestmark = pytest.mark.full
@@ -137,27 +132,6 @@ def test_datasets_loads_a_file_whose_first_tool_call_comes_late(run, export, ask
     assert len(loaded) == 203
 
 
-@pytest.fixture
-def mlflow_server(peers, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [peers / "mlflow", "server", f"--port={port}", "--workers=1", "--backend-store-uri=sqlite:///mlflow.db"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen([*command, "--artifacts-destination=store"], env=environment, start_new_session=True)
-    try:
-        while server.poll() is None:
-            try:
-                httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
-                break
-            except httpx.TransportError:
-                time.sleep(0.5)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        os.killpg(server.pid, 9)
-        server.wait()
-
-
 def test_mlflow_holds_the_run_and_not_one_that_failed(
     run, recorded, versus, gym, export, write, ask_peer, mlflow_server
 ):
@@ -219,24 +193,8 @@ def test_mlflows_variables_go_only_to_the_server_in_its_own_variable(run, gym, s
     assert sent == {own: True, other: False}
 
 
-def wandb_records(file):
-    """The file is a LevelDB log: blocks of 32 KB with fragments, of which types 1 and 4 end a record."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    data, at, record = file.read_bytes(), 7, b""
-    while at < len(data):
-        _, size, kind = struct.unpack_from("<IHB", data, at)
-        record += data[at + 7 : at + 7 + size]
-        at += 7 + size
-        at += -at % 32768 if -at % 32768 < 7 else 0
-        if kind in (1, 4):
-            yield Record.FromString(record)
-            record = b""
-
-
 @pytest.mark.usefixtures("loopback_only")
-def test_wandb_writes_the_run_offline(run, recorded, export, monkeypatch):
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")  # For the import in this process.
+def test_wandb_writes_the_run_offline(run, recorded, export, wandb_records):
     key = "0123456789abcdef" * 2 + "01234567"
     receipt = export("wandb", run, "+wandb_mode=offline", "+wandb_project=trial", f"+wandb_api_key='{key}'")
     folder = Path(receipt["output"], "wandb/latest-run")
@@ -256,8 +214,7 @@ def test_wandb_writes_the_run_offline(run, recorded, export, monkeypatch):
 
 
 @pytest.mark.usefixtures("loopback_only")
-def test_wandb_has_the_parts_and_a_row_for_each_player(versus, export, monkeypatch):
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+def test_wandb_has_the_parts_and_a_row_for_each_player(versus, export, wandb_records):
     receipt = export("wandb", versus, "+wandb_mode=offline")
     folder = Path(receipt["output"], "wandb/latest-run")
     records = wandb_records(folder / f"run-{receipt['result']['run_id']}.wandb")

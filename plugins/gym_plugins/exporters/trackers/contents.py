@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,6 +14,8 @@ from gym_core import GymError, StoredRun, summarize_run
 
 _METRICS = "_aggregate_metrics.json"
 _NUMBERS = ("requested", "scored", "failed", "masked", "truncated", "missing", "mean_reward", "standard_error")
+
+Timeout = Annotated[float, Field(gt=0, le=86_400, description="With --tracker, the longest wait for an answer.")]
 
 
 class Options(BaseModel):
@@ -32,8 +34,7 @@ class Contents:
 
 def contents_of(run: StoredRun, options: Options) -> Contents:
     deque(run.rollouts(failures=True), maxlen=0)  # This raises for a damaged row.
-    record = run.record or {}
-    parameters = {"rollouts": run.path.name, **record.get("fingerprint", {}), "versions": record.get("versions", {})}
+    parameters = parameters_of(run.path, run.record or {})
     files = [_beside(run, "_run.json"), _beside(run, _METRICS)]
     if options.upload_rollouts:
         files += [run.path, _beside(run, "_failures.jsonl")]
@@ -43,6 +44,10 @@ def contents_of(run: StoredRun, options: Options) -> Contents:
         if isinstance(value, int | float) and math.isfinite(value)
     }
     return Contents(parameters, metrics, [file for file in files if file.is_file() and file.stat().st_size])
+
+
+def parameters_of(rollouts: Path, record: Mapping[str, Any]) -> dict[str, Any]:
+    return {"rollouts": rollouts.name, **record.get("fingerprint", {}), "versions": record.get("versions", {})}
 
 
 def flattened(tree: Mapping[str, Any], separator: str) -> Iterator[tuple[str, Any]]:

@@ -1,17 +1,22 @@
 """Sending a run to MLflow."""
 
+import contextlib
 import logging
 import os
 import re
 import time
 import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr
 
-from gym_core import Exporter, GymError, StoredRun, find_key
-from gym_plugins.exporters.trackers.contents import Contents, Options, contents_of, flattened
+from gym_core import GymError, StoredRun, find_key
+from gym_plugins.exporters.trackers.contents import Contents, Options, Timeout, contents_of, flattened
+from gym_plugins.exporters.trackers.live import FINISHED, LiveRun, Start, Tracker
 from gym_plugins.exporters.trackers.variables import variables
 
 log = logging.getLogger(__name__)
@@ -19,9 +24,11 @@ log = logging.getLogger(__name__)
 _LONGEST_NAME = 250
 _LONGEST_VALUE = 6000
 _CREDENTIALS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+_STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "killed": "KILLED"}
 
 
-class Mlflow(Exporter):
+class Mlflow(Tracker):
+    name = "mlflow"
     suffix = None
 
     class Config(Options):
@@ -29,9 +36,37 @@ class Mlflow(Exporter):
         mlflow_tracking_token: SecretStr | None = Field(None, description="Default: MLFLOW_TRACKING_TOKEN.")
         mlflow_experiment_name: str = Field("gym", min_length=1, description="It is made if it does not exist.")
         mlflow_run_name: str | None = Field(None, description="Default: the run's name.")
+        mlflow_timeout_seconds: Timeout = 60
 
     def export(self, run: StoredRun, path: Path) -> dict[str, Any]:
-        config, contents = self.config, contents_of(run, self.config)
+        contents = contents_of(run, self.config)
+        with self._connected() as (client, experiment):
+            run_id = client.create_run(experiment, run_name=self.config.mlflow_run_name or run.name).info.run_id
+            try:
+                _log_parameters(client, run_id, contents.parameters)
+                _log_results(client, run_id, contents)
+                client.set_terminated(run_id, "FINISHED")
+            except BaseException:
+                _remove_incomplete(client, run_id)
+                raise
+        return {"experiment_id": experiment, "run_id": run_id, "metrics": len(contents.metrics)}
+
+    @contextlib.contextmanager
+    def open_run(self, start: Start) -> Iterator[LiveRun]:
+        with self._connected() as (client, experiment):
+            name, tags = self.config.mlflow_run_name or start.name, {"resumed": "true"} if start.is_resumed else {}
+            run_id = client.create_run(experiment, run_name=name, tags=tags).info.run_id
+            try:
+                _log_parameters(client, run_id, start.parameters)
+            except Exception:
+                _remove_incomplete(client, run_id)
+                raise
+            yield _LiveRun(client, run_id, _place(self.config.mlflow_tracking_uri, experiment, run_id))
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[tuple[Any, str]]:
+        """Yield a client and the id of the experiment."""
+        config = self.config
         found = {name: find_key(config.mlflow_tracking_uri, [name]) for name in _CREDENTIALS}
         # MLflow would send these to any server, and takes an empty one for unset.
         credentials: dict[str, str | SecretStr] = {name: one.key or "" for name, one in found.items()}
@@ -56,13 +91,33 @@ class Mlflow(Exporter):
                 if not withheld:
                     raise
                 raise GymError(f"{error}{withheld} Give this server's own as mlflow_tracking_token.") from None
-            run_id = client.create_run(experiment, run_name=config.mlflow_run_name or run.name).info.run_id
-            try:
-                _send(client, run_id, contents)
-            except BaseException:
-                _remove_incomplete(client, run_id)
-                raise
-        return {"experiment_id": experiment, "run_id": run_id, "metrics": len(contents.metrics)}
+            yield client, experiment
+
+
+@dataclass
+class _LiveRun:
+    client: Any
+    run_id: str
+    place: str
+
+    def log(self, metrics: dict[str, float]) -> None:
+        _log_metrics(self.client, self.run_id, metrics, int(metrics[FINISHED]))
+
+    def send(self, run: StoredRun, contents: Contents) -> None:
+        _log_results(self.client, self.run_id, contents)
+
+    def end(self, status: str) -> None:
+        self.client.set_tag(self.run_id, "status", status, synchronous=True)
+        self.client.set_terminated(self.run_id, _STATUSES.get(status, "FAILED"))
+
+
+def _place(uri: str, experiment: str, run_id: str) -> str:
+    """Return the address of a run's page without any login, or the run's id if no server shows it."""
+    url = urlsplit(uri)
+    if url.scheme not in ("http", "https"):
+        return f"run {run_id}"
+    server = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+    return f"{server}/#/experiments/{experiment}/runs/{run_id}"
 
 
 def _experiment(client: Any, name: str) -> str:
@@ -77,17 +132,26 @@ def _experiment(client: Any, name: str) -> str:
     return str(found.experiment_id)
 
 
-def _send(client: Any, run_id: str, contents: Contents) -> None:
-    from mlflow.entities import Metric, Param
+def _log_parameters(client: Any, run_id: str, parameters: Mapping[str, Any]) -> None:
+    from mlflow.entities import Param
+
+    texts = {allowed_name(name): str(one) for name, one in flattened(parameters, ".") if one is not None}
+    batch = [Param(name, text[:_LONGEST_VALUE]) for name, text in texts.items()]
+    client.log_batch(run_id, params=batch, synchronous=True)
+
+
+def _log_metrics(client: Any, run_id: str, metrics: Mapping[str, float], step: int) -> None:
+    from mlflow.entities import Metric
 
     now = int(time.time() * 1000)
-    metrics = [Metric(allowed_name(name), float(value), now, 0) for name, value in contents.metrics.items()]
-    texts = {allowed_name(name): str(one) for name, one in flattened(contents.parameters, ".") if one is not None}
-    parameters = [Param(name, text[:_LONGEST_VALUE]) for name, text in texts.items()]
-    client.log_batch(run_id, metrics, parameters, synchronous=True)
+    batch = [Metric(allowed_name(name), float(value), now, step) for name, value in metrics.items()]
+    client.log_batch(run_id, batch, synchronous=True)
+
+
+def _log_results(client: Any, run_id: str, contents: Contents) -> None:
+    _log_metrics(client, run_id, contents.metrics, 0)
     for file in contents.files:
         client.log_artifact(run_id, str(file))
-    client.set_terminated(run_id, "FINISHED")
 
 
 def _remove_incomplete(client: Any, run_id: str) -> None:
