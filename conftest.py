@@ -143,7 +143,7 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker")
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/no-podman")
     monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in UNUSED_PYTEST_PLUGINS))
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "VLLM_API_KEY", "NEMO_GYM_EXTRA_ROOTS"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "VLLM_API_KEY", "NEMO_GYM_EXTRA_ROOTS", "GYM_PLUGIN_INDEX"):
         monkeypatch.delenv(name, raising=False)
     with restored_imports(tmp_path_factory.getbasetemp()):
         yield

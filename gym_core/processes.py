@@ -6,9 +6,11 @@ stops. A command that runs to its end while we wait needs none of this, and is a
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -198,3 +200,23 @@ async def connect_writer(descriptor: int) -> asyncio.StreamWriter:
     loop, protocol = asyncio.get_running_loop(), asyncio.StreamReaderProtocol(asyncio.StreamReader())
     transport, _ = await loop.connect_write_pipe(lambda: protocol, _pipe_for_loop(descriptor, "wb"))
     return asyncio.StreamWriter(transport, protocol, None, loop)
+
+
+# Our packages come after the interpreter's own, so a venv needs no gym-core of its own.
+_CALL = """
+import json, pkgutil, sys
+target, path, arguments = json.load(sys.stdin)
+sys.path += [folder for folder in path if folder not in sys.path]
+from gym_core.errors import GymError
+try:
+    pkgutil.resolve_name(target)(*arguments)
+except GymError as error:
+    sys.exit(str(error))
+"""
+
+
+def call_in_python(python: str | os.PathLike[str], target: str, *arguments: Any) -> str | None:
+    """Call our function `module:name` in a new process of this interpreter. Return its error, or None if it returns."""
+    call = json.dumps([target, [folder for folder in sys.path if folder], arguments], default=str)
+    done = subprocess.run([python, "-P", "-c", _CALL], input=call, capture_output=True, errors="replace", check=False)
+    return (done.stderr.strip()[-1500:] or f"It ended with status {done.returncode}.") if done.returncode else None

@@ -1,1 +1,1 @@
-"""Tools for people who write plugins: scaffolding, validation, contract checks, the audit and publishing."""
+"""Tools for people who write plugins: scaffolding, validation, contract checks and the audit."""

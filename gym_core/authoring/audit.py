@@ -34,6 +34,8 @@ from gym_core.schema.items import text_of
 from gym_core.schema.rollout import Rollout
 from gym_core.store.rows import META, PARAMS, TASK_INDEX
 
+AUDITED_TASKS = 30
+"""The number of tasks that an audit samples by default."""
 _ANSWER_FIELDS = ("answer", "expected_answer", "target")
 _OTHER_SOLUTIONS = 2
 _OTHER_TASKS_TRIED = 6
@@ -83,6 +85,11 @@ class Report:
     def partial_credit(self) -> list[Attempt]:
         """The cheats that earned some of the reward, but no more than half. The author may well mean that."""
         return [one for one in self.attempts if one.is_partly_paid]
+
+    def counts(self) -> dict[str, int]:
+        right = sum(one.must_pass for one in self.attempts)
+        found = {name: len(getattr(self, name)) for name in ("false_accepts", "false_rejects", "crashes", "unchecked")}
+        return {"tasks": self.tasks, "right_answers": right, "cheats": len(self.attempts) - right, **found}
 
 
 @dataclass

@@ -16,17 +16,19 @@ from pydantic import BaseModel
 
 from gym_core.authoring.harness import components_of
 from gym_core.authoring.validate import component_class
+from gym_core.config.settings import Settings
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.rewards import Reward
 from gym_core.contracts.tools import tools_of
 from gym_core.errors import GymError
 from gym_core.masking import masked, scrub
 from gym_core.placement.launch import project_dependencies
-from gym_core.plan.loading import load_class
-from gym_core.plan.spec import HOSTED, Selection
+from gym_core.plan.components import Components
+from gym_core.plan.spec import HOSTED, Selection, select_entry
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import SELECTORS, WORKLOADS, Entry
+from gym_core.registry.needs import Readiness
 from gym_core.roots import is_install
 
 
@@ -61,6 +63,10 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
                 facts["needs"] = _needs(kind)
     except GymError as error:
         facts["problem"] = error
+    needs = None  # The class knows better than the manifest, unless what it needs depends on its options.
+    if facts.get("needs"):
+        needs = [*facts["needs"].split(", "), *(need for need in entry.get("needs", ()) if " " in need)]
+    lacks = Readiness(catalog).lacks(entry, needs) or []
     return {
         "name": entry.name,
         "type": listing.kind_name(entry),
@@ -70,6 +76,9 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
             key: "\n".join(one) if isinstance(one, list) else str(one).strip() for key, one in facts.items() if one
         },
         "usage_example": _usage_example(entry, facts),
+        "runs_here": "problem" not in facts and not any(one.blocks for one in lacks),
+        "lacks": [one.what for one in lacks],
+        "fixes": {one.what: one.fix for one in lacks if one.blocks},
     }
 
 
@@ -77,8 +86,10 @@ def _environment_facts(catalog: Catalog, entry: Entry) -> dict[str, Any]:
     if entry.get("config"):
         return _config_facts(entry, catalog)
     chain = catalog.lineage(entry)
-    selection = Selection(entry.name, load_class(chain[-1], Environment), chain)
+    selection = select_entry(catalog, entry, entry.name, Settings.model_construct())
     kind, data = selection.environment, selection.get("source") or selection.get("data")
+    if selection.placement == "venv":  # Its class can only be imported there.
+        return {"runs": f"in its own venv {chain[-1].plugin.venv or ''}", "datasets": masked(data) or "its own"}
     if isinstance(data, dict) and "files" in data:
         data = {**data, "files": f"{len(data['files'])}, such as {next(iter(data['files']), None)}"}
     if isinstance(data, dict):
@@ -115,11 +126,17 @@ def _config_facts(entry: Entry, catalog: Catalog) -> dict[str, Any]:
     return facts | {
         "resources servers": ", ".join(dict.fromkeys(one.resources for one in names)),
         "agent": ", ".join(one.agent for one in names),
+        "needs": ", ".join(dict.fromkeys(role for one in components.selections for role in _unmet(components, one))),
         "datasets": ", ".join(f"{dataset.name} ({dataset.type})" for dataset in datasets),
         "runs": ", ".join(
             {"in its own venv" if one.placement == HOSTED else one.placement for one in components.selections}
         ),
     }
+
+
+def _unmet(components: Components, selection: Selection) -> list[str]:
+    """Return what a config's environment needs, apart from the models that the config itself names."""
+    return [need for need in components.needs(selection) if need not in selection.roles]
 
 
 def tool_line(spec: Mapping[str, Any]) -> str:

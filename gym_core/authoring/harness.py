@@ -57,8 +57,8 @@ class Harness:
         chosen = {_SETTINGS[subject.kind]: subject.name} if isinstance(subject, Entry) else {"environment": subject}
         alone: dict[str, Any] = {key: [] for key in _SETTINGS.values()}
         alone |= {**chosen, "model": ScriptedModel(), "num_repeats": 1}
-        if isinstance(subject, Entry) and subject.get("placement") == "process":  # Inline, more can be checked.
-            alone["placement"] = "inline"
+        if isinstance(subject, Entry) and subject.get("placement") == "process" and not subject.plugin.venv:
+            alone["placement"] = "inline"  # There, more can be checked.
         composed, roots = gather({**keywords, **alone})
         self.plan = make_plan(to_settings(composed), roots, composed.values)
         components = self.components = self.plan.components

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +36,8 @@ from gym_core.plan.plan import Plan, make_plan
 from gym_core.plan.spec import select
 from gym_core.registry.discovery import import_problem, import_target
 from gym_core.registry.hooks import checked_hooks
-from gym_core.registry.manifest import WORKLOADS, Entry, Manifest
+from gym_core.registry.manifest import WORKLOADS, Entry, Manifest, Plugin
+from gym_core.registry.needs import declared_needs
 from gym_core.roots import find_file
 
 _MOST_ERRORS = 20
@@ -78,11 +79,21 @@ def validate(entry: Entry, keywords: Mapping[str, Any], sync: bool = False) -> F
             findings.errors += schema_problems(harness.selection.environment) + manifest_problems(harness)
             check_tasks(harness, findings)
             _check_cases(harness, findings)
+            findings.warnings += _undeclared_needs(harness.selection.environment, harness.selection.entries)
         else:
             findings.errors += schema_problems(component_class(entry)) + option_problems(entry)
+            findings.warnings += _undeclared_needs(component_class(entry), [entry])
     except GymError as error:
         findings.errors.append(str(error))
     return findings
+
+
+def _undeclared_needs(kind: type, chain: Sequence[Entry]) -> list[str]:
+    """Warn if a class always needs something that its manifest, which is all that a listing reads, leaves out."""
+    needs = getattr(kind, "needs", ())
+    if isinstance(needs, tuple | list) and set(needs) - set(declared_needs(chain)):
+        return [f"gym list cannot see what it needs. Add 'needs: [{', '.join(needs)}]' to its entry in gym.yaml."]
+    return []
 
 
 def _validate_config(entry: Entry, keywords: Mapping[str, Any], sync: bool, findings: Findings) -> None:
@@ -146,16 +157,15 @@ def manifest_problems(harness: Harness) -> list[str]:
         problems += [f"'{key}' has the unknown name '{name}'.{hint}" for name, hint in near if hint]
     if harness.selection.entries:
         entry = harness.selection.entries[0]
-        problems += _hook_problems(entry)
+        problems += hook_problems(entry.plugin)
         for flavor in (one for one in catalog.entries if one.flavor_of is entry):
             problems += _flavor_problems(harness, flavor)
     return problems
 
 
-def _hook_problems(entry: Entry) -> list[str]:
-    plugin = entry.plugin
+def hook_problems(plugin: Plugin) -> list[str]:
     try:
-        if plugin.manifest and (module := Manifest(plugin.manifest).hooks):
+        if plugin.manifest and not plugin.venv and (module := Manifest(plugin.manifest).hooks):
             checked_hooks(import_target(module, plugin))
     except (Exception, SystemExit) as error:
         return [f"The plugin's hooks cannot be used: {import_problem(error, plugin)}"]
@@ -198,7 +208,7 @@ def option_problems(entry: Entry) -> list[str]:
     """Find options that the entry sets and its class lacks. Those left unset may come from the command line."""
     known = component_class(entry).Config.model_fields
     unknown = [name for name in entry.get("options") if name not in known]
-    return [f"The manifest sets the unknown option '{name}'." for name in unknown] + _hook_problems(entry)
+    return [f"The manifest sets the unknown option '{name}'." for name in unknown] + hook_problems(entry.plugin)
 
 
 def schema_problems(component: type[Component]) -> list[str]:

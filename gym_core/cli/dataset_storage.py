@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gym_core.cli import flags
 from gym_core.cli.flags import Flag, argument, switch, value
 from gym_core.cli.parser import Call, Command, Handler, command
-from gym_core.cli.terminal import escape_controls, stdout_to_stderr
+from gym_core.cli.terminal import confirmed, stdout_to_stderr
 from gym_core.errors import UsageError
 from gym_core.masking import keep_secret
 from gym_core.registry.catalog import open_catalog
@@ -227,10 +227,7 @@ def _check_can_ask(given: Mapping[str, Any]) -> None:
 
 
 def _confirmed(given: Mapping[str, Any], question: str) -> bool:
-    if _is_on(given, "yes"):
-        return True
-    print(escape_controls(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return _is_on(given, "yes") or confirmed(question)
 
 
 def _describe_upload(facts: Mapping[str, Any]) -> str:

@@ -308,11 +308,11 @@ def _test_json(tested: ComponentResults, keywords: dict[str, Any]) -> dict[str, 
     keys=flags.COMPONENT_KEYS | {"limit": "limit"},
 )
 def env_audit(call: Call) -> int:
-    from gym_core.authoring.audit import audit
+    from gym_core.authoring.audit import AUDITED_TASKS, audit
     from gym_core.authoring.harness import Harness
 
     keywords = dict(call.keywords)
-    limit = keywords.pop("limit", 30)
+    limit = keywords.pop("limit", AUDITED_TASKS)
     if limit < 1:
         raise UsageError("--limit should be a whole number, 1 or more.")
     entry = pop_one_component(open_catalog(keywords), keywords, "env audit")
@@ -321,8 +321,8 @@ def env_audit(call: Call) -> int:
     with stdout_to_stderr():
         report = audit(Harness(entry, keywords), limit)
     findings = {"false_accepts": report.false_accepts, "false_rejects": report.false_rejects, "crashes": report.crashes}
-    right = sum(one.must_pass for one in report.attempts)
-    counts = {"tasks": report.tasks, "right_answers": right, "cheats": len(report.attempts) - right}
+    counts = report.counts()
+    right = counts["right_answers"]
     shown = findings | {"partial_credit": report.partial_credit}
     listed = {kind: [_attempt_json(one) for one in attempts] for kind, attempts in shown.items()}
     data = {"name": entry.name, **counts, **listed, "unchecked": report.unchecked}
@@ -369,9 +369,10 @@ def _describe_attempts(attempts: Sequence[Attempt]) -> Iterator[str]:
 
 
 @command(
-    "Check a plugin, build its wheel, and print the command that uploads it.",
-    "gym env publish demo",
+    "Check and audit a plugin, build its wheel, and add that to an index.",
+    "gym env publish demo --index /shared/plugins",
     *flags.COMPONENT,
+    value("--index", "DIR", "The folder to add the wheel to. Default: none, and the command that uploads it is shown."),
     flags.SEARCH_DIR,
     flags.JSON,
     settings=True,
@@ -379,12 +380,14 @@ def _describe_attempts(attempts: Sequence[Attempt]) -> Iterator[str]:
 )
 def env_publish(call: Call) -> int:
     from gym_core.authoring import checks
-    from gym_core.authoring.publish import build_wheel, project_of, readiness_problems
+    from gym_core.cli.search import describe_statement
+    from gym_core.sharing import publish
 
     keywords = dict(call.keywords)
+    index = publish.check_index_folder(keywords.pop("index")) if "index" in keywords else None
     catalog = open_catalog(keywords)
     entry = pop_one_component(catalog, keywords, "env publish")
-    project_of(entry)
+    publish.project_of(entry)
     if entry.plugin.problem:
         raise GymError(f"The plugin '{entry.plugin.name}' is broken: {entry.plugin.problem}")
     # The wheel holds all of the plugin's components, so all are checked.
@@ -393,21 +396,40 @@ def env_publish(call: Call) -> int:
         all_tested = [checks.check_component(one, keywords) for one in shipped]
         named = all_tested[shipped.index(entry)]
         if named.passed:
-            named.results.append(checks.CheckResult("listing", readiness_problems(entry, keywords)))
+            named.results.append(checks.CheckResult("listing", publish.readiness_problems(entry, keywords)))
         if tests := checks.own_tests(entry):
             named.results.append(checks.run_pytest(tests, checks.roots_for_tests(catalog, entry)))
     write = tell if call.json else show
     write("\n".join(map(_describe_results, all_tested)))
     if not all(tested.passed for tested in all_tested):
         raise GymError("No wheel was built, because a check failed.")
-    wheel = build_wheel(shipped)
+    with stdout_to_stderr():
+        statements = [publish.statement_of(catalog, tested, keywords) for tested in all_tested]
+    wheel = publish.build_wheel(shipped, statements)
+    version = wheel.name.split("-")[1]
+    write(
+        "\n".join(
+            ["", "A search will show:", *(f"  {one['name']}: {describe_statement(version, one)}" for one in statements)]
+        )
+    )
+    if index:
+        publish.add_to_index(wheel, index)
     upload = f"twine upload {shlex.quote(os.path.relpath(wheel))}"
+    if index and not call.json:
+        install = shlex.join(["gym", "install", entry.name, "--index", str(index)])
+        show(f"\nAdded {wheel.name} to {index} and to its catalogue. To install it:\n  {install}")
+        return 0
     if not call.json:
         show(f"\nBuilt {os.path.relpath(wheel)}. Nothing was uploaded. To upload it:\n  {upload}")
         return 0
     with stdout_to_stderr():
         cases = len(checks.case_results(entry, keywords)[1])
-    facts = {"name": entry.name, "version": wheel.name.split("-")[1], "kind": listing.kind_name(entry)}
-    checked = {"manifest_path": entry.plugin.manifest, "verifier_cases": cases}
+    facts = {"name": entry.name, "version": version, "kind": listing.kind_name(entry)}
+    checked = {
+        "manifest_path": entry.plugin.manifest,
+        "verifier_cases": cases,
+        "components": statements,
+        "index": index,
+    }
     show_json({**facts, **listing.status_of(entry), **checked, "wheel": wheel, "upload_command": upload})
     return 0

@@ -13,7 +13,7 @@ from gym_core.cli import flags
 from gym_core.cli.eval_run import describe_failures, resume_command
 from gym_core.cli.flags import switch, value
 from gym_core.cli.parser import Call, command
-from gym_core.cli.terminal import format_table, progress_display, show, show_json, stdout_to_stderr, tell
+from gym_core.cli.terminal import confirmed, format_table, progress_display, show, show_json, stdout_to_stderr, tell
 from gym_core.errors import GymError, UsageError
 from gym_core.masking import keep_secret
 from gym_core.registry.catalog import open_catalog
@@ -129,8 +129,7 @@ def _confirm(problem: str) -> bool:
     """Ask whether to use the commands, paths and URLs in a run's record. Without a terminal, the answer is no."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    tell(f"{problem}\nUse them? [y/N]")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return confirmed(f"{problem}\nUse them?")
 
 
 def _describe_changes(result: Reverified, forced: bool) -> Iterator[str]:

@@ -69,6 +69,7 @@ VERBOSE = switch("-v --verbose", "Show debug messages and tracebacks.")
 JSON = switch("--json", "Print the result as one line of JSON.")
 CONFIG = repeated("-c --config", "PATH", "A YAML file of settings.")
 SEARCH_DIR = repeated("--search-dir", "DIR", "A folder to search first for plugins and files.")
+INDEX = repeated("--index", "PATH|URL", "A folder of wheels, a package index or a catalogue file.")
 BENCHMARK = repeated("--benchmark", "NAME", "A benchmark.")
 SELECTORS = (
     repeated("--environment", "NAME", "An environment."),

@@ -17,7 +17,7 @@ from gym_core.errors import UsageError, did_you_mean
 RUN_FLAGS = "run_flags"
 """The argument of a plugin's command that takes what follows `--`, as flags of `gym eval run`."""
 
-_OVERRIDE = re.compile(r"[+~].|[\w.@/]+=")
+_OVERRIDE = re.compile(r"[+~].|[\w.@/]+=(?!=)")  # NAME==1.0 is a requirement.
 _ANYWHERE = ("-v", "--verbose", "--json")
 _HELP = ("-h", "--help", "help")
 

@@ -48,6 +48,12 @@ def tell(text: str) -> None:
     print(escape_controls(text), file=sys.stderr, flush=True)
 
 
+def confirmed(question: str) -> bool:
+    """Ask a question on the terminal, and return True if the answer is yes."""
+    print(escape_controls(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 @contextlib.contextmanager
 def stdout_to_stderr() -> Iterator[None]:
     """Redirect stdout while a plugin's code runs, so that what it or its children print stays out of our results."""

@@ -98,9 +98,10 @@ class PlacedEnvironment:
             return self._hosted().python(cache, also)
         if self._selection.placement != "venv":
             return Path(sys.executable)
+        if self._selection.entries and (own := self._selection.entries[-1].plugin.venv):
+            return own / "bin/python"
         requirements, folder = requirements_of(self._selection)
-        ours = [one for one in importlib.metadata.requires("gym-core") or () if "extra ==" not in one]
-        return cached_venv(cache, [*requirements, *also], constraints=ours, folder=folder)
+        return cached_venv(cache, [*requirements, *also], constraints=core_requirements(), folder=folder)
 
     def start(self) -> None:
         if isinstance(child := self._client.address, SupervisedServer):
@@ -156,6 +157,11 @@ class PlacedEnvironment:
         if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
             raise UsageError(f"Another process cannot import {kind.__name__}. Define it at the top of a module.")
         return {"target": f"{kind.__module__}:{kind.__qualname__}"}
+
+
+def core_requirements() -> list[str]:
+    """Return gym-core's requirements, which the packages of a venv must meet if our code is to run there."""
+    return [one for one in importlib.metadata.requires("gym-core") or () if "extra ==" not in one]
 
 
 def requirements_of(selection: Selection) -> tuple[list[str], Path]:

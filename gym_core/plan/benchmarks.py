@@ -1,12 +1,18 @@
 """From a benchmark's manifest entry to its prepared data."""
 
-from collections.abc import Sequence
+import functools
+import pkgutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.datasets.prepare import Benchmark, Prepared, SourceFile, is_cached, prepare
+from gym_core.datasets.prepare import Benchmark, CachedFile, Prepared, SourceFile, is_cached, prepare
 from gym_core.errors import GymError
 from gym_core.files import cache_folder
+from gym_core.masking import scrub
 from gym_core.registry.discovery import load
 from gym_core.registry.manifest import Entry
 
@@ -34,13 +40,40 @@ def benchmark_of(entries: Sequence[Entry]) -> Benchmark:
     source = {"url": source} if isinstance(source, str) else dict(source)
     access = source.pop("access", None)
     files = source["files"] if source.keys() == {"files"} and isinstance(source["files"], dict) else {"": source}
+    read: Callable[[Mapping[str, Path]], Iterable[dict[str, Any]]] | None
+    if venv := next((one.plugin.venv for one in (loader, mapping) if one and one.plugin.venv), None):
+        targets = (loader and loader.get("loader"), mapping and mapping.get("mapping"))
+        read, convert = functools.partial(_rows_from_venv, venv, entry.name, targets), None
+    else:
+        read, convert = load(loader, "loader") if loader else None, load(mapping, "mapping") if mapping else None
     return Benchmark(
         name=entry.name,
         files={str(name): _source_file(entry, file) for name, file in files.items()},
         access=access and str(access),
-        loader=load(loader, "loader") if loader else None,
-        mapping=load(mapping, "mapping") if mapping else None,
+        loader=read,
+        mapping=convert,
     )
+
+
+def _rows_from_venv(
+    venv: Path, name: str, targets: Sequence[Any], files: Mapping[str, Path]
+) -> Iterator[dict[str, Any]]:
+    """Yield the task rows of a benchmark whose loader or mapping can only be imported in its plugin's own venv."""
+    from gym_core.processes import call_in_python
+
+    with tempfile.NamedTemporaryFile() as rows:
+        if problem := call_in_python(venv / "bin/python", f"{__name__}:_write_rows", name, targets, files, rows.name):
+            raise GymError(scrub(problem))
+        yield from map(jsonio.loads, rows)
+
+
+def _write_rows(name: str, targets: Sequence[str | None], files: Mapping[str, str], output: str) -> None:
+    """Write the rows for `_rows_from_venv`. This runs in the venv."""
+    loader, mapping = (pkgutil.resolve_name(target) if target else None for target in targets)
+    benchmark = Benchmark(name=name, files={}, access=None, loader=loader, mapping=mapping)
+    copies = {key: CachedFile(Path(file), sha256="", source=file, pinned=True) for key, file in files.items()}
+    with Path(output).open("wb") as lines:
+        lines.writelines(jsonio.dump_line(row) for _, row in Prepared(benchmark, copies).rows())
 
 
 def _source_file(entry: Entry, file: Any) -> SourceFile:

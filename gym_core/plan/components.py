@@ -27,7 +27,7 @@ from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError, describe, did_you_mean
 from gym_core.masking import Secrets, environment_secrets, keep_secret, leaves, scrub, secrets_in
-from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, checked, instantiate, load_class
+from gym_core.plan.loading import build_sandbox, checked, instantiate, load_class
 from gym_core.plan.models import MissingModel, Models, TypedModel
 from gym_core.plan.spec import (
     HOSTED,
@@ -40,6 +40,7 @@ from gym_core.plan.spec import (
     role_settings,
 )
 from gym_core.registry.catalog import Catalog
+from gym_core.registry.manifest import DEFAULT_SANDBOX
 from gym_core.roots import as_list
 from gym_core.schema.rollout import POLICY, Rollout
 from gym_core.store.rows import ServerNames, StoredRow, to_row

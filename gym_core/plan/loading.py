@@ -16,7 +16,6 @@ from gym_core.registry.manifest import Entry
 
 Kind = TypeVar("Kind", bound=Component)
 
-DEFAULT_SANDBOX = "bubblewrap"
 _REQUIRED = {
     "Environment": "verify",
     "HostedEnvironment": "program",

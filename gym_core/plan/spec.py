@@ -155,7 +155,7 @@ def select(
 def select_entry(catalog: Catalog, entry: Entry, name: str, settings: Settings) -> Selection:
     entries = catalog.lineage(entry)
     usual = next((one.get("placement") for one in entries if one.get("placement")), "inline")
-    placement = placement_of(settings, name, usual)
+    placement = placement_of(settings, name, "venv" if entries[-1].plugin.venv else usual)
     is_importable = placement not in ("venv", "url")  # Otherwise its dependencies need not be installed here.
     environment = load_class(entries[-1], Environment) if is_importable else remote_stub()
     return _selection(settings, name, environment, entries, placement)

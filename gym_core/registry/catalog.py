@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.registry.discovery import discover, import_problem, import_target, was_selected
-from gym_core.registry.manifest import KINDS, SELECTORS, WORKLOADS, Entry, Manifest, Plugin, read_entries
+from gym_core.registry.manifest import KINDS, SELECTORS, WORKLOADS, Entry, Manifest, Plugin, ReadManifest, read_entries
 from gym_core.roots import Roots, as_list, search_roots
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _OF_THE_GRADER = (
 class Catalog:
     """What the plugins offer. Each plugin's hooks are called on their own, so a broken one harms no other."""
 
-    def __init__(self, roots: Roots, with_configs: bool = True) -> None:
+    def __init__(self, roots: Roots, with_configs: bool = True, read_installed: ReadManifest | None = None) -> None:
         """Without `with_configs`, NeMo Gym's configs are not looked up, as after a configuration has been composed."""
         self.roots = roots
         self._with_configs = with_configs
@@ -46,7 +46,9 @@ class Catalog:
         self._hook_modules: dict[Plugin, str] = {}
         self._implementers: dict[int, tuple[Plugin, object]] = {}
         """The modules and objects with `@hookimpl`s, by their ids, since two entry points may name one module."""
-        for plugin, open_hooks in sorted(discover(roots), key=lambda found: (found[0].rank, found[0].name)):
+        for plugin, open_hooks in sorted(
+            discover(roots, read_installed), key=lambda found: (found[0].rank, found[0].name)
+        ):
             self.plugins.append(plugin)
             self._add(plugin, open_hooks)
         built_in = {key for one in self.entries if one.plugin.built_in for key in _keys(one)}
@@ -228,6 +230,10 @@ class Catalog:
         for kind, flag in SELECTORS.items():
             if kinds[0] in SELECTORS and (self.candidates(kind, name) or self.config_entry(kind, name)):
                 return f" Did you mean {flag} {name}?"
+        from gym_core.sharing.index import install_advice
+
+        if advice := install_advice(name, kinds, self.roots):
+            return advice
         configs = self._config_entries() if kinds[0] in WORKLOADS else ()
         usable = [one for one in (*self.entries, *configs) if one.kind in kinds]
         names = sorted({one.name for one in usable})

@@ -25,6 +25,7 @@ from gym_core.registry.manifest import (
     Entry,
     Manifest,
     Plugin,
+    ReadManifest,
     check_api_version,
 )
 from gym_core.roots import Roots
@@ -34,7 +35,7 @@ Found = tuple[Plugin, Callable[[], Any]]
 """A plugin, and the function that returns its manifest or its hook implementations."""
 
 
-def discover(roots: Roots) -> Iterator[Found]:
+def discover(roots: Roots, read_installed: ReadManifest | None = None) -> Iterator[Found]:
     """Yield every plugin once. An installed one that is also under a root counts as installed, at the root's rank."""
     in_roots: dict[Path, int] = {}
     for rank, root in enumerate(roots):
@@ -50,9 +51,12 @@ def discover(roots: Roots) -> Iterator[Found]:
         if plugin.folder and is_package and (plugin.folder / FILE_NAME).is_file():
             plugin.rank = in_roots.pop(plugin.folder, plugin.rank)
             plugin.manifest = plugin.folder / FILE_NAME
-            yield plugin, functools.partial(Manifest, plugin.manifest)
+            yield plugin, functools.partial(Manifest, plugin.manifest, read_installed)
         else:
             yield plugin, functools.partial(_import, point)
+    for plugin in _in_own_venvs(len(roots)):
+        assert plugin.manifest
+        yield plugin, functools.partial(Manifest, plugin.manifest, read_installed)
     for path, rank in in_roots.items():
         manifest = path / FILE_NAME
         shown = manifest.relative_to(Path.cwd()) if manifest.is_relative_to(Path.cwd()) else manifest
@@ -61,6 +65,28 @@ def discover(roots: Roots) -> Iterator[Found]:
         )
         plugin.is_unnamed = roots[rank] in roots.unnamed
         yield plugin, functools.partial(Manifest, manifest)
+
+
+def own_venvs_folder() -> Path:
+    """Return the folder that has a venv for each package whose requirements clash with this Python's packages."""
+    return Path(sys.prefix, "share", "gym-core", "plugins")
+
+
+def site_packages(venv: Path) -> list[str]:
+    return [str(folder) for folder in venv.glob("lib/python*/site-packages")]
+
+
+def _in_own_venvs(rank: int) -> Iterator[Plugin]:
+    for venv in map(Path, _subfolders(str(own_venvs_folder()))):
+        if any(importlib_metadata.distributions(name=venv.name)):  # It has since been installed here, with pip.
+            continue
+        for dist in importlib_metadata.distributions(name=venv.name, path=site_packages(venv)):
+            for point in dist.entry_points.select(group=ENTRY_POINT_GROUP):
+                folder = Path(str(dist.locate_file(point.module.replace(".", "/"))))
+                where: dict[str, Any] = {"folder": folder, "manifest": folder / FILE_NAME, "venv": venv}
+                yield Plugin(
+                    name=point.name, origin=dist.name, version=dist.version, rank=rank, installed=True, **where
+                )
 
 
 def _name_and_version(dist: importlib_metadata.Distribution | None) -> tuple[str | None, str | None]:
@@ -122,6 +148,11 @@ def load(entry: Entry, key: str = "target") -> Any:
 
 def import_target(target: str, plugin: Plugin) -> Any:
     module, _, attribute = target.partition(":")
+    if plugin.venv:
+        raise GymError(
+            f"{plugin.origin} is in a venv of its own, where only its environments and benchmarks can run. To use it "
+            "in this process, install it into a Python whose packages fit its requirements."
+        )
     if plugin.folder and not plugin.installed:
         module = _make_importable(module, plugin.folder)
     return functools.reduce(getattr, filter(None, attribute.split(".")), importlib.import_module(module))

@@ -1,12 +1,19 @@
-"""Listing and searching components, in NeMo Gym's JSON shapes. No plugin's code is imported."""
+"""Listing components, in NeMo Gym's JSON shapes. No plugin's code is imported."""
 
-import difflib
-import re
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+import hashlib
+import json
+import sys
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from gym_core import __version__
+from gym_core.files import cache_folder, write_json
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import KINDS, PROFILES, WORKLOADS, Entry, Plugin
+from gym_core.yamlio import read_yaml
 
 TYPES = {
     "environments": WORKLOADS,
@@ -25,15 +32,13 @@ TYPES = {
 
 FILTERS = ("kind", "domain", "modality", "licensing", "status", "lifecycle")
 
-_KIND_NAMES = {kind: noun for kind, noun in KINDS.items() if kind != "resources_servers"} | {"model_types": "model"}
-_WEIGHTS = {"description": 1.0, "domain": 2.0, "tags": 2.0, "aliases": 3.0}
-_NAME_WEIGHT = 4.0
-_TYPO_RATIO = 0.7
+_KIND_NAMES = KINDS | {"resources_servers": "environment", "model_types": "model", "plugins": "plugin"}
 
 
-def listed(catalog: Catalog, type_: str | None, filters: Mapping[str, str]) -> list[Entry]:
+def listed(entries: Iterable[Entry], type_: str | None, filters: Mapping[str, str]) -> list[Entry]:
     """Return the entries of one type, or of all, whose catalog fields equal the filters in any letter case."""
-    entries = [one for one in catalog.visible() if one.kind in TYPES.get(type_ or "", KINDS.keys() - {"commands"})]
+    kinds = TYPES[type_] if type_ else _KIND_NAMES.keys() - {"commands"}
+    entries = [one for one in entries if one.kind in kinds]
     if type_ == "resources-servers":
         presets = {one.name for one in entries if one.kind == "resources_servers"}
         entries = [one for one in entries if one.kind == "resources_servers" or one.name not in presets]
@@ -42,8 +47,22 @@ def listed(catalog: Catalog, type_: str | None, filters: Mapping[str, str]) -> l
     return entries
 
 
-def rows(catalog: Catalog, entries: Sequence[Entry], type_: str | None) -> list[dict[str, Any]]:
-    ours = {one.name for one in catalog.entries if one.kind == "environments"}
+def folded(entries: Iterable[Entry]) -> dict[Entry, int]:
+    """Return the entries without each `NAME/FLAVOR` that comes after its `NAME`, which has the count of those."""
+    counts: dict[Entry, int] = {}
+    by_name: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        name, is_flavor, _ = entry.name.partition("/")
+        if is_flavor and (base := by_name.get((entry.kind, name))):
+            counts[base] += 1
+        else:
+            by_name[entry.kind, entry.name], counts[entry] = entry, 0
+    return counts
+
+
+def rows(entries: Sequence[Entry], among: Iterable[Entry], type_: str | None) -> list[dict[str, Any]]:
+    """Return a row for each entry. A resources server gets a prefix if a namesake is `among` the others."""
+    ours = {one.name for one in among if one.kind in ("environments", "benchmarks")}
     result = []
     for entry in entries:
         row = {"name": entry.name, "description": entry.get("description")}
@@ -64,7 +83,7 @@ def rows(catalog: Catalog, entries: Sequence[Entry], type_: str | None) -> list[
 
 
 def kind_name(entry: Entry) -> str:
-    return _KIND_NAMES.get(entry.kind, "environment")
+    return _KIND_NAMES[entry.kind]
 
 
 def version_of(entry: Entry) -> str | None:
@@ -114,44 +133,28 @@ def plugin_rows(catalog: Catalog) -> list[dict[str, Any]]:
     ]
 
 
-def search(entries: Sequence[Entry], query: str) -> list[Entry]:
-    """Return the entries that match the most words of the query, best first.
+class ManifestCache:
+    """The parsed manifests of the installed plugins, kept between listings, since parsing is half of one's time."""
 
-    A word matches a whole word, the start of one, or a part of one. Only a word that nothing holds whole is taken
-    for a typo. A match counts most in the name, then in aliases, the domain and tags, and least in the description.
-    """
-    words_of = [_weighted_words(entry) for entry in entries]
-    vocabulary = {word for words in words_of for word in words}
-    typed = _words(query)
-    likenesses = [_likeness(term, vocabulary) for term in dict.fromkeys(typed)]
-    matched, total = {}, {}
-    for entry, words in zip(entries, words_of, strict=True):
-        scores = [max((like.get(word, 0) * weight for word, weight in words.items()), default=0) for like in likenesses]
-        matched[entry], total[entry] = sum(map(bool, scores)), sum(scores)
-    most = max(matched.values(), default=0)
-    best = [one for one in entries if most and matched[one] == most]
-    return sorted(best, key=lambda one: (_words(one.name) != typed, -total[one], len(one.name), one.name))
+    def __init__(self) -> None:
+        self._file = cache_folder(None) / "plugins" / f"manifests-{zlib.crc32(sys.prefix.encode()):08x}.json"
+        self._used: dict[str, Any] = {}
+        try:
+            self._known: dict[str, Any] = dict(json.loads(self._file.read_bytes())[__version__])
+        except (OSError, ValueError, LookupError, TypeError):
+            self._known = {}
 
+    def read(self, path: Path) -> dict[Any, Any]:
+        """Return the content of a manifest. It is kept under the file's checksum, so it is never out of date."""
+        key = hashlib.sha256(path.read_bytes()).hexdigest()
+        sections: dict[Any, Any] = self._known.get(key) or read_yaml(path)
+        with contextlib.suppress(TypeError):  # JSON cannot hold all that YAML can, such as a date.
+            if key in self._known or json.loads(json.dumps(sections)) == sections:
+                self._used[key] = sections
+        return sections
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.casefold())
-
-
-def _weighted_words(entry: Entry) -> dict[str, float]:
-    words: dict[str, float] = {}
-    for key, weight in _WEIGHTS.items():
-        value = entry.get(key, "")
-        words |= dict.fromkeys(_words(value if isinstance(value, str) else " ".join(value)), weight)
-    name = _words(entry.name)
-    return words | dict.fromkeys(["".join(name), *name], _NAME_WEIGHT)
-
-
-def _likeness(term: str, vocabulary: Collection[str]) -> dict[str, float]:
-    """Return how well a term matches each word that it matches at all, up to 1."""
-    found = {
-        word: 1.0 if word == term else 0.7 if word.startswith(term) else 0.4 for word in vocabulary if term in word
-    }
-    if term in found:
-        return found
-    near = difflib.get_close_matches(term, vocabulary, n=50, cutoff=0.85 if found else _TYPO_RATIO)
-    return {word: 0.6 * difflib.SequenceMatcher(None, term, word).ratio() ** 2 for word in near} | found
+    def save(self) -> None:
+        if self._used.keys() != self._known.keys():
+            with contextlib.suppress(OSError):  # The cache may be read-only.
+                self._file.parent.mkdir(exist_ok=True)
+                write_json(self._file, {__version__: self._used}, durably=False)

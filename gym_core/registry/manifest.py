@@ -5,7 +5,7 @@ It is checked by hand, because importing pydantic would take longer than a listi
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,11 +46,14 @@ SELECTOR_KINDS = {
 }
 """The kinds in which each selecting setting looks for a name. The settings are in the order in which they merge."""
 PLACEMENTS = ("inline", "process", "venv", "url")
+DEFAULT_SANDBOX = "bubblewrap"
+
+ReadManifest = Callable[[Path], dict[Any, Any]]
 
 _Types = dict[str, tuple[type, ...]]
 _COMMON: _Types = {
-    **dict.fromkeys(("description", "domain", "license", "lifecycle"), (str,)),
-    **dict.fromkeys(("tags", "aliases"), (list,)),
+    **dict.fromkeys(("description", "domain", "license", "lifecycle", "extra"), (str,)),
+    **dict.fromkeys(("tags", "aliases", "needs", "programs"), (list,)),
     **dict.fromkeys(("options", "flavors"), (dict,)),
     "version": (str,),
     "experimental": (bool,),
@@ -102,6 +105,8 @@ class Plugin:
     manifest: Path | None = None
     """The path of its `gym.yaml`, or None if it offers its components through hooks."""
     version: str | None = None
+    venv: Path | None = None
+    """The venv of its own into which `gym install` has put it. Its code is imported only there."""
     problem: str | None = None
     """Why it, or one of its components, cannot be used."""
     is_used: bool = False
@@ -153,8 +158,8 @@ class Entry:
 class Manifest:
     """The content of one `gym.yaml`. Its sections are checked by `read_entries`."""
 
-    def __init__(self, path: Path) -> None:
-        self.sections = read_yaml(path)
+    def __init__(self, path: Path, read: ReadManifest | None = None) -> None:
+        self.sections = (read or read_yaml)(path)
         check_api_version(self.sections.get("api_version", API_VERSION))
         known = [*KINDS, "api_version", "hooks"]
         for key in self.sections:

@@ -25,10 +25,10 @@ from gym_core.errors import GymError, Unavailable, UsageError
 from gym_core.files import cache_folder, replacing, write_json
 from gym_core.masking import without
 from gym_core.plan.components import REFERENCE
-from gym_core.plan.loading import DEFAULT_SANDBOX, build_sandbox, instantiate, load_class
+from gym_core.plan.loading import build_sandbox, instantiate, load_class
 from gym_core.plan.plan import Plan, default_output, make_plan
 from gym_core.registry.catalog import Catalog, naming_flag, open_catalog
-from gym_core.registry.manifest import SELECTORS
+from gym_core.registry.manifest import DEFAULT_SANDBOX, SELECTORS
 from gym_core.roots import Roots
 from gym_core.run.background import run_in_background
 from gym_core.run.evaluate import streamed

@@ -1,6 +1,7 @@
 environments:
   judge:
     target: gym_judge.environment:Judge
+    needs: [judge]
     description: Free-form answers, graded by a judge model against a reference or a weighted rubric
     domain: knowledge
     tags: [single-turn, llm-judge, rubric]
@@ -10,6 +11,7 @@ environments:
 resources_servers:
   equivalence_llm_judge:
     target: gym_judge.preset:EquivalenceJudge
+    needs: [judge]
     description: Short answers that a judge model compares with the expected one, by NeMo Gym's rules
     domain: knowledge
     tags: [single-turn, llm-judge]
@@ -19,11 +21,13 @@ resources_servers:
 rewards:
   rubric:
     target: gym_judge.rubric:Rubric
+    needs: [judge]
     description: The share of a rubric's criteria that a judge model finds true of the episode, from 0 to 1
     tags: [llm-judge, rubric]
     license: Apache-2.0
   ranking:
     target: gym_judge.ranking:Ranking
+    needs: [judge]
     description: The share of its comparisons with the task's other rollouts that a rollout wins before a judge model
     tags: [llm-judge, group]
     license: Apache-2.0

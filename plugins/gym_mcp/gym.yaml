@@ -1,6 +1,7 @@
 environments:
   mcp:
     target: gym_mcp.questions:Questions
+    programs: [bwrap]
     extra: mcp
     description: Questions answered with the tools of any MCP server, stdio or HTTP
     domain: agent

@@ -1,8 +1,14 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from gym_core.registry.catalog import Catalog
+from gym_core.registry.discovery import load
+from gym_core.roots import Roots
 
 MANIFEST = """
 environments:
@@ -130,6 +136,118 @@ def test_search_with_no_hit_succeeds(ask, gym):
     assert ask("search", "qqqqxxxx") == []
     assert "Nothing matches" in gym("search", "qqqqxxxx").stdout
     assert "what to search for" in gym("search", status=2).stderr
+
+
+def cells(text):
+    """Return the cells of each line of a table, by its first."""
+    return {row[0]: row[1:] for row in (re.split(" {2,}", line) for line in text.splitlines())}
+
+
+@pytest.mark.parametrize(
+    ("query", "note"),
+    [
+        ("zerba", "Nothing has 'zerba', so these match 'zebra'."),
+        ("giraffe xylophonist", "Nothing has 'xylophonist', so that word is left out."),
+        ("giraffe openings", "Nothing matches all the words."),
+        ("the giraffes of a forest", "NAME"),
+    ],
+)
+def test_search_says_how_well_the_words_match(ask, gym, query, note):
+    assert gym("search", *query.split()).stdout.startswith(note)
+
+
+@pytest.mark.parametrize(("query", "expected"), [("coins", ["reasoning_gym/coin_flip"]), ("art", []), ("joins", [])])
+def test_a_word_does_not_find_what_only_looks_like_it(ask, query, expected):
+    assert [row["name"] for row in ask("search", query)] == expected
+
+
+def test_search_shows_the_best_ten_and_json_has_all(ask, gym):
+    _, *lines, last = gym("search", "math").stdout.splitlines()
+    assert (len(lines), lines[0].split()[0]) == (10, "math")
+    assert "more match" in last
+    assert len(ask("search", "math")) > len(ask("search", "math", "--limit", "12")) == 12
+    assert "--limit" in gym("search", "math", "--limit", 0, status=2).stderr
+
+
+def test_list_groups_by_kind_and_folds_the_flavors(ask, gym):
+    groups = {block.split()[0]: cells(block) for block in gym("list").stdout.split("\n\n")}
+    assert {"zebra_chess (+1)", "quagga"} <= groups["Environments"].keys()
+    assert "quagga" in groups["Resources"]
+    assert "stripes" in groups["Benchmarks"]
+    assert "keeper (+1)" in groups["Agents"]
+    assert not [name for group in groups.values() for name in group if name.startswith("reasoning_gym/")]
+
+
+NEEDY = """
+environments:
+  judged: {target: "zoo:Chess", needs: [judge], data: tasks.jsonl}
+  boxed: {target: "zoo:Chess", needs: [sandbox]}
+  compiled: {target: "zoo:Chess", programs: [no-such-compiler]}
+  served: {target: "zoo:Chess", needs: [a chess server]}
+benchmarks:
+  judged_too: {environment: judged, source: tasks.jsonl}
+  remote: {environment: okapi, source: "http://127.0.0.1:9/tasks.jsonl"}
+  gated: {environment: okapi, source: {url: "http://127.0.0.1:9/tasks.jsonl", access: Sign the form.}}
+  orphan: {environment: absent, source: tasks.jsonl}
+"""
+
+
+def test_a_listing_says_what_each_component_lacks(ask, gym, write, monkeypatch):
+    def lacks():
+        rows = [row for row in ask("list") if row["origin"] == "needy/gym.yaml"]
+        return {row["name"]: (row["runs_here"], *row["lacks"]) for row in rows}
+
+    write({"needy/gym.yaml": NEEDY, "needy/zoo.py": CODE, "zoo/tasks.jsonl": '{"input": "a"}'})
+    monkeypatch.setenv("PATH", "")
+    assert lacks() == {
+        "judged": (False, "a judge model"),
+        "judged_too": (False, "a judge model"),
+        "boxed": (False, "a sandbox"),
+        "compiled": (False, "the program no-such-compiler"),
+        "served": (False, "a chess server"),
+        "remote": (True, "a download"),
+        "gated": (False, "access to its data"),
+        "orphan": (False, "what it builds on"),
+    }
+    assert "needs a judge model" in cells(gym("list", "environments").stdout)["judged"]
+    for name in ("judged", "boxed", "compiled", "served", "gated", "orphan"):
+        assert "Run it" not in gym("list", "environments", name).stdout
+    assert "It needs a judge model. Give --judge-url" in gym("list", "environments", "judged").stdout
+    assert "Run it" not in gym("list", "agents", "keeper").stdout  # Its class does not exist.
+    write({"env.yaml": "judge_url: http://127.0.0.1:9/v1\nsandbox: local", "rows.jsonl": '{"input": "a", "moves": []}'})
+    gym("eval", "prepare", "--benchmark", "remote", "--source", "rows.jsonl")
+    assert [lacks()[name] for name in ("judged", "boxed", "remote")] == [(True,)] * 3
+    assert "Run it" in gym("list", "environments", "judged").stdout
+
+
+def test_a_missing_extra_is_named_with_its_command(gym, write, monkeypatch):
+    requirements = "Requires-Dist: no-such-package; extra == 'big'\nRequires-Dist: pytest; extra == 'small'\n"
+    write({".site/gym_x-1.dist-info/METADATA": f"Metadata-Version: 2.4\nName: gym-x\nVersion: 1\n{requirements}"})
+    write({".site/gym_x-1.dist-info/entry_points.txt": "[gym_core]\nx = gym_x\n", ".site/gym_x/__init__.py": ""})
+    manifest = "agents: {big: {target: 'gym_x:A', extra: big}, small: {target: 'gym_x:A', extra: small}}"
+    write({".site/gym_x/gym.yaml": manifest})
+    monkeypatch.setenv("PYTHONPATH", str(Path(".site").resolve()))
+    table = cells(gym("list", "agents").stdout)
+    assert (table["big"][0], table["small"][0]) == ("needs the extra 'big'", "yes")
+    assert 'pip install "gym-x[big]"' in gym("list", "agents", "big").stdout
+    write({".site/gym_x/gym.yaml": manifest.replace("big: {", "bog: {")})  # The cache does not hide an edit.
+    assert "bog" in cells(gym("list", "agents").stdout)
+
+
+def test_the_built_in_manifests_say_what_their_classes_need():
+    catalog = Catalog(Roots([]))
+    for entry in (one for one in catalog.entries if one.get("target") and not (one.get("extra") or one.flavor_of)):
+        if entry.kind in ("environments", "resources_servers", "rewards", "agents"):
+            needs = load(entry).needs
+            stated = [need for need in entry.get("needs", ()) if " " not in need]
+            assert isinstance(needs, property) or list(needs) == stated, entry.name
+
+
+def test_validate_asks_for_the_needs_that_a_manifest_leaves_out(gym, write):
+    code = "import gym_core\nclass R(gym_core.Reward):\n    needs = ('judge',)\n    def score(self, task, rollout): ..."
+    write({"mine/gym.yaml": "rewards: {picky: {target: 'picky:R', description: Picky}}", "mine/picky.py": code})
+    done = gym("env", "validate", "picky")
+    assert "needs: [judge]" in done.stdout + done.stderr
 
 
 def test_a_manifests_text_cannot_drive_the_terminal(gym, write):

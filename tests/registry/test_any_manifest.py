@@ -12,8 +12,8 @@ from gym_core.cli import COMMANDS
 from gym_core.cli.parser import all_commands, build_parser, overview
 from gym_core.registry import discovery, listing
 from gym_core.registry.catalog import open_catalog
-from gym_core.registry.listing import search
 from gym_core.registry.manifest import KINDS
+from gym_core.registry.search import search
 
 NAMES = st.sampled_from(["a", "b", "a/b", "eval a", "", " ", "-v", "%s", "\0", "x" * 300, "m:A", "benchmark", 1, None])
 USAGES = st.sampled_from(
@@ -78,9 +78,9 @@ def test_any_manifest_and_layout(manifest, config, name):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(yaml.safe_dump(config, sort_keys=False))
     catalog = open_catalog({})
-    entries = listing.listed(catalog, None, {})
-    assert len(listing.rows(catalog, entries, None)) == len(entries) and len(listing.plugin_rows(catalog)) == 1
-    assert set(search(entries, name)) <= set(entries)
+    entries = listing.listed(catalog.visible(), None, {})
+    assert len(listing.rows(entries, entries, None)) == len(entries) and len(listing.plugin_rows(catalog)) == 1
+    assert set(search(entries, name).entries) <= set(entries)
     with contextlib.suppress(GymError):
         catalog.lineage(catalog.find(name, *KINDS))
     commands = all_commands()

@@ -1,6 +1,7 @@
 environments:
   code:
     target: gym_plugins.environments.code.environment:Code
+    needs: [sandbox]
     description: Python functions against unit tests, and programs on standard input and output, in a sandbox
     domain: coding
     tags: [single-turn, python, sandbox]
@@ -11,6 +12,7 @@ environments:
 resources_servers:
   code_gen:
     target: gym_plugins.environments.code.code_gen:CodeGen
+    needs: [sandbox]
     description: NeMo Gym's competitive programming environment, in a sandbox
     domain: coding
     tags: [single-turn, python, sandbox, nemo-gym]
@@ -59,6 +61,7 @@ benchmarks:
 
   livecodebench:
     description: LiveCodeBench code generation (lite), the 175 contest problems that version 6 added
+    extra: numpy
     domain: coding
     tags: [python, sandbox, competitive-programming]
     environment: code

@@ -1,6 +1,7 @@
 environments:
   sql:
     target: gym_plugins.environments.sql.environment:Sql
+    needs: [sandbox]
     description: Questions about a SQLite database, graded by the result of the query, in a sandbox
     domain: coding
     tags: [single-turn, sql, sandbox]

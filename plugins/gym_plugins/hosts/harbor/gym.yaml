@@ -7,6 +7,7 @@ task_sources:
 environments:
   harbor:
     target: gym_plugins.hosts.harbor.environment:Harbor
+    needs: [sandbox, a folder of Harbor tasks]
     description: A shell and an editor in a Harbor task's machine, graded by its tests; run it as gym eval run FOLDER
     domain: agent
     tags: [multi-step, tools, shell, sandbox, terminal-bench]

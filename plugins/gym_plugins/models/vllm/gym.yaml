@@ -1,5 +1,6 @@
 model_types:
   vllm:
     target: gym_plugins.models.vllm.model:Vllm
+    programs: [vllm]
     description: Starts vllm serve on this machine for a Hub id or a checkpoint, and stops it afterwards
     aliases: [local_vllm_model]

@@ -1,6 +1,7 @@
 sandboxes:
   bubblewrap:
     target: gym_plugins.sandboxes.bubblewrap.sandbox:Bubblewrap
+    programs: [bwrap]
     description: Linux namespaces with no network and no host files, and limits on time, memory, processes and disk
     tags: [linux, default]
     license: Apache-2.0
