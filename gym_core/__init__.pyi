@@ -51,6 +51,7 @@ from .gateway.chat_completions import (
 )
 from .gateway.external_agent import serve_episode as serve_episode
 from .hookspecs import hookimpl as hookimpl
+from .masking import scrub as scrub
 from .placement.venvs import cached_venv as cached_venv
 from .plan.subclassing import environment_class as environment_class
 from .processes import ChildProcess as ChildProcess, PipedProcess as PipedProcess, ServerProcess as ServerProcess

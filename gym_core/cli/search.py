@@ -57,7 +57,9 @@ def search_components(call: Call) -> int:
     catalog.warn_of_broken_plugins()
     load_all(indexes, call.keywords.get("refresh", False))
     found = _Search(catalog, indexes, type_, filters_of(call), " ".join(words))
-    if not found.is_exact and (cached := [one for one in indexes if one.is_remote and one.is_from_cache]):
+    if (found.matches.unknown or found.matches.is_partial) and (
+        cached := [one for one in indexes if one.is_remote and one.is_from_cache]
+    ):
         load_all(cached, refresh=True)  # What is sought may have been published just now.
         found = _Search(catalog, indexes, type_, filters_of(call), " ".join(words))
     if call.json:
@@ -89,7 +91,6 @@ class _Search:
                 self._in_index[entry], self._absent[entry] = entry, None
         entries = listing.listed([*self._visible, *self._absent], type_, filters)
         self.matches = search(entries, query) if query else Matches(entries, [], {}, False)
-        self.is_exact = not (self.matches.unknown or self.matches.corrected or self.matches.is_partial)
 
     def rows(self, entries: Sequence[Entry]) -> list[dict[str, Any]]:
         rows = listing.rows(entries, self._visible, self._type)

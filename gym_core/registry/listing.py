@@ -12,8 +12,7 @@ from typing import Any
 from gym_core import __version__
 from gym_core.files import cache_folder, write_json
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.manifest import KINDS, PROFILES, WORKLOADS, Entry, Plugin
-from gym_core.yamlio import read_yaml
+from gym_core.registry.manifest import KINDS, PROFILES, WORKLOADS, Entry, Plugin, read_yaml
 
 TYPES = {
     "environments": WORKLOADS,

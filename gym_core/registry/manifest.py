@@ -12,7 +12,6 @@ from typing import Any
 
 from gym_core import __version__
 from gym_core.errors import GymError, did_you_mean
-from gym_core.yamlio import read_yaml
 
 FILE_NAME = "gym.yaml"
 API_VERSION = 1
@@ -52,7 +51,7 @@ ReadManifest = Callable[[Path], dict[Any, Any]]
 
 _Types = dict[str, tuple[type, ...]]
 _COMMON: _Types = {
-    **dict.fromkeys(("description", "domain", "license", "lifecycle", "extra"), (str,)),
+    **dict.fromkeys(("description", "domain", "license", "lifecycle"), (str,)),
     **dict.fromkeys(("tags", "aliases", "needs", "programs"), (list,)),
     **dict.fromkeys(("options", "flavors"), (dict,)),
     "version": (str,),
@@ -74,7 +73,10 @@ _ENVIRONMENT: _Types = _COMMON | _CODE | _WORKLOAD | {"data": (str, dict)}
 _KEYS: dict[str, _Types] = {
     "environments": _ENVIRONMENT,
     "resources_servers": _ENVIRONMENT | {"instances": (dict,)},
-    "benchmarks": _COMMON | _WORKLOAD | {"source": (dict, str)} | dict.fromkeys(("benchmark", *_CONVERTERS), (str,)),
+    "benchmarks": _COMMON
+    | _WORKLOAD
+    | {"source": (dict, str)}
+    | dict.fromkeys(("benchmark", "extra", *_CONVERTERS), (str,)),
     **dict.fromkeys(
         ("rewards", "agents", "model_types", "sandboxes", "executors", "exporters", "storages", "task_sources"),
         _COMMON | _CODE,
@@ -153,6 +155,13 @@ class Entry:
 
     def path(self, relative: str) -> Path:
         return (self.plugin.folder or Path()) / Path(relative).expanduser()
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    """Read a YAML file. PyYAML is imported only here, since a listing that finds all in its cache does without it."""
+    from gym_core import yamlio
+
+    return yamlio.read_yaml(path)
 
 
 class Manifest:

@@ -16,9 +16,8 @@ import importlib_metadata
 from gym_core.errors import GymError
 from gym_core.files import cache_folder
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.manifest import DEFAULT_SANDBOX, WORKLOADS, Entry
+from gym_core.registry.manifest import DEFAULT_SANDBOX, WORKLOADS, Entry, read_yaml
 from gym_core.roots import first_file
-from gym_core.yamlio import read_yaml
 
 _OF_AN_EXTRA = re.compile(r"""^Requires-Dist: ([\w.-]+)[^;\n]*; *extra *== *["']([\w.-]+)["']$""", re.MULTILINE)
 

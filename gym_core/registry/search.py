@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from gym_core.registry.manifest import Entry
 
 _WORD = re.compile(r"[^\W_]+")
-_WEIGHTS = {"description": 1.0, "domain": 2.0, "tags": 2.0, "aliases": 3.0}
-_NAME_WEIGHT = 4.0
+_WEIGHTS = (4, 3, 2, 1)
+"""What a match counts in the name, the aliases, the domain and tags, and the description."""
 _TYPO_RATIO = 0.8
 _SHORTEST_PART = 4
 """A shorter term is not looked for inside words, nor taken for a typo. Otherwise "art" would find "start"."""
@@ -28,12 +29,9 @@ class Matches:
 
 
 def search(entries: Sequence[Entry], query: str) -> Matches:
-    """Search the entries. A term matches a whole word, its start, or a part of it, also in the singular.
-
-    A match counts most in the name, then in aliases, the domain and tags, and least in the description.
-    """
-    words_of = [_all_words(entry) for entry in entries]
-    vocabulary = set[str]().union(*words_of)
+    """Search the entries. A term matches a whole word, its start, or a part of it, also in the singular."""
+    words_of = {entry: _words_by_field(entry) for entry in entries}
+    vocabulary = set(chain.from_iterable(chain.from_iterable(words_of.values())))
     typed = _words(query)
     likenesses, unknown, corrected = [], [], {}
     for term in dict.fromkeys([term for term in typed if term not in _STOP_WORDS] or typed):
@@ -44,10 +42,12 @@ def search(entries: Sequence[Entry], query: str) -> Matches:
         else:
             unknown.append(term)
     matching = [set(like) for like in likenesses]
-    counts = [sum(not one.isdisjoint(words) for one in matching) for words in words_of]
+    counts = [sum([not one.isdisjoint(chain(*words)) for one in matching]) for words in words_of.values()]
     most = max(counts, default=0)
     best = [entry for entry, count in zip(entries, counts, strict=True) if count == most > 0]
-    best.sort(key=lambda one: _rank(one, typed, likenesses))
+    best.sort(
+        key=lambda one: (words_of[one][0][1:] != typed, -_score(words_of[one], likenesses), len(one.name), one.name)
+    )
     return Matches(best, unknown, corrected, most < len(likenesses))
 
 
@@ -55,25 +55,24 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 
-def _text(entry: Entry, key: str) -> str:
-    value = entry.fields.get(key, "")
-    return value if isinstance(value, str) else " ".join(value)
+def _words_by_field(entry: Entry) -> tuple[list[str], ...]:
+    """Return an entry's words for each of the `_WEIGHTS`. The first is its name as one word, as people may type it."""
+    fields, name = entry.fields, _words(entry.name)
+    return (
+        ["".join(name), *name],
+        _words(" ".join(fields["aliases"])) if "aliases" in fields else [],
+        _words(" ".join([fields.get("domain", ""), *fields.get("tags", ())])),
+        _words(fields.get("description", "")),
+    )
 
 
-def _all_words(entry: Entry) -> list[str]:
-    """Return an entry's words. Its name is also there as one word, so that "gsm8k" finds `gsm_8k`."""
-    name = _words(entry.name)
-    return ["".join(name), *name, *_words(" ".join([_text(entry, key) for key in _WEIGHTS]))]
-
-
-def _rank(entry: Entry, typed: list[str], likenesses: Sequence[Mapping[str, float]]) -> tuple[bool, float, int, str]:
-    name, weights = _words(entry.name), {}
-    for key, weight in _WEIGHTS.items():
-        if key in entry.fields:
-            weights.update(dict.fromkeys(_words(_text(entry, key)), weight))
-    weights.update(dict.fromkeys(["".join(name), *name], _NAME_WEIGHT))
-    total = sum(max([like[word] * weights[word] for word in weights if word in like], default=0) for like in likenesses)
-    return name != typed, -total, len(entry.name), entry.name
+def _score(words_by_field: Sequence[list[str]], likenesses: Sequence[Mapping[str, float]]) -> float:
+    """Return the sum of each term's best match."""
+    weighted = list(zip(_WEIGHTS, words_by_field, strict=True))
+    total = 0.0
+    for like in likenesses:
+        total += max([weight * like[word] for weight, words in weighted for word in words if word in like], default=0)
+    return total
 
 
 def _holding(term: str, vocabulary: Collection[str]) -> dict[str, float]:

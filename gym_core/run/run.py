@@ -168,10 +168,9 @@ class Run:
         except OSError as error:
             raise GymError(self._disk_problem(error)) from error
         finally:
-            if self._hooks and self._info and self.summary:
-                await self._threads.call(
-                    partial(self._hooks.call.gym_run_finished, run=self._info, summary=self.summary)
-                )
+            if self._hooks and self._info and self._tally:
+                summary = self.summary or self._tally.summary("stopped", False)  # A bug has ended it.
+                await self._threads.call(partial(self._hooks.call.gym_run_finished, run=self._info, summary=summary))
 
     def _count_unrecorded(self, environment: str, call: ModelCall) -> None:
         if self._tally:
@@ -268,7 +267,7 @@ class Run:
                 output=self.plan.files.rollouts,
                 record=record.model_dump(),
                 is_resumed=is_resumed,
-                progress=lambda: tally.progress(len(self._in_flight)),
+                progress=lambda: (self._tally or tally).progress(len(self._in_flight)),
             )
             await self._threads.call(partial(self._hooks.call.gym_run_started, run=self._info))
 

@@ -72,7 +72,8 @@ class Tally:
         self.incidents = self._totals.incidents
         self._tables = self._totals.tables
         self._tables |= {name: Table(one) for name, one in metrics.items()}
-        self._rewards = 0.0
+        self._rewards = 0.0, 0
+        """The sum and the number of the rewards in the mean."""
         self.probes: Probes | None = None
         if size := plan.settings.probe_repeats:
             from gym_core.run import probes
@@ -102,7 +103,8 @@ class Tally:
         else:
             self.scored += 1
             self.incidents.add_tool_calls(row)
-            self._rewards += 0 if row.is_masked else row["reward"]
+            if not row.is_masked:  # The pair is replaced at once, since a tracker's thread may be reading it.
+                self._rewards = self._rewards[0] + row["reward"], self._rewards[1] + 1
 
     @property
     def _expected(self) -> int:
@@ -115,7 +117,7 @@ class Tally:
             self._findings = health.conclude(self._expected, self._plan.files if with_files else None)
 
     def progress(self, in_flight: int) -> Progress:
-        measured = sum(map(len, self._tables.values()))
+        total, measured = self._rewards
         return Progress(
             requested=self._expected,
             scored=self.scored,
@@ -123,7 +125,7 @@ class Tally:
             failed=self.failed,
             in_flight=in_flight,
             retries=self._retry_counter.retries,
-            mean_reward=self._rewards / measured if measured else None,
+            mean_reward=total / measured if measured else None,
             seconds=time.monotonic() - self._started,
         )
 

@@ -26,6 +26,8 @@ echo 'echo 1 >/logs/verifier/reward.txt' >repository/greet/tests/test.sh
 (cd repository && git init -q && git add . && git -c user.name=sample -c user.email=sample@example.org commit -qm Tasks)
 gym dataset pull file:///tmp/sample/repository --name pulled
 
+gym env init shared && gym env publish shared --index index && rm -rf shared
+
 gym eval submit --output-path jobs -- "${run[@]}"
 while squeue --noheader | grep -q .; do sleep 1; done
 mv jobs/* job

@@ -86,3 +86,18 @@ def test_a_job_record_and_its_status_file(gym):
     assert status["gym_job_id"].startswith("gym-job-")
     assert (run["name"], run["status"], run["job_id"]) == ("echo", "finished", "1")
     assert [(one["expected"], one["completed"]) for one in run["agents"].values()] == [(6, 6)]
+
+
+def test_a_plugin_index_is_read_from_its_catalogue_and_from_its_wheel(gym):
+    if not Path("index").exists():
+        pytest.skip("format 1 had no indexes")
+    for _ in range(2):
+        found = json.loads(gym("search", "shared", "--index", "index", "--json").stdout)[0]
+        stated = found["index"]["publisher_says"]
+        assert (found["name"], stated["tasks"], stated["checks"]["passed"], stated["audit"]["cheats"]) == (
+            "shared",
+            5,
+            8,
+            99,
+        )
+        Path("index/gym-catalog.json").unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Publishing in this venv, and searching, installing, running, upgrading and uninstalling in another."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -27,7 +28,17 @@ def call(*command, status=0, **options):
 
 def new_venv(folder, *packages):
     call(BIN / "uv", "venv", "--python", sys.executable, folder)
-    call(BIN / "uv", "pip", "install", "--python", folder, "--constraint", ROOT / "constraints.txt", *packages)
+    call(
+        BIN / "uv",
+        "pip",
+        "install",
+        "--compile-bytecode",
+        "--python",
+        folder,
+        "--constraint",
+        ROOT / "constraints.txt",
+        *packages,
+    )
     return folder
 
 
@@ -37,7 +48,7 @@ def core_wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.fixture(scope="module", params=["pip", "uv"])
+@pytest.fixture(scope="module", params=["pip", pytest.param("uv", marks=pytest.mark.full)])
 def venv(request, core_wheel, tmp_path_factory):
     """The other venv, which has gym-core and only one of the two installers."""
     return new_venv(tmp_path_factory.mktemp("user") / "venv", core_wheel, request.param)
@@ -83,45 +94,55 @@ def published(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def server_tools(tmp_path_factory):
-    return new_venv(tmp_path_factory.mktemp("server") / "venv", "pypiserver==2.4.3", "twine") / "bin"
+@contextlib.contextmanager
+def running(port, *command):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            httpx.Client(transport=httpx.HTTPTransport(retries=8)).get(f"http://127.0.0.1:{port}", timeout=60)
+            yield
+        finally:
+            server.kill()
 
 
-@pytest.fixture(params=["folder", "pypiserver"])
+@contextlib.contextmanager
+def pypiserver(port):
+    """Yield the URL of its index, and a function that uploads a wheel. Its pages are those of PEP 503."""
+    tools, url = new_venv(Path(".server").resolve(), "pypiserver==2.4.3", "twine") / "bin", f"http://127.0.0.1:{port}"
+    Path(".packages").mkdir()
+    flags = ["--host", "127.0.0.1", "--port", port, "-a", ".", "-P", ".", "--disable-fallback", ".packages"]
+    with running(port, tools / "pypi-server", "run", *flags):
+        yield (
+            f"{url}/simple/",
+            lambda file: call(tools / "twine", "upload", "--repository-url", url, "-ua", "-pb", file),
+        )
+
+
+@contextlib.contextmanager
+def devpi(port):
+    """Do the same with a devpi that mirrors nothing. Its pages are those of PEP 691."""
+    tools, url = (
+        new_venv(Path(".server").resolve(), "devpi-server==6.22.0", "twine") / "bin",
+        f"http://127.0.0.1:{port}",
+    )
+    call(tools / "devpi-init", "--serverdir", ".devpi", "--no-root-pypi", "--root-passwd", "b")
+    with running(
+        port, tools / "devpi-server", "--serverdir", ".devpi", "--host", "127.0.0.1", "--port", port, "--offline-mode"
+    ):
+        json_only = {"Accept": "application/json"}
+        httpx.put(f"{url}/root/team", json={"bases": []}, auth=("root", "b"), headers=json_only).raise_for_status()
+        upload = (tools / "twine", "upload", "--repository-url", f"{url}/root/team/", "-uroot", "-pb")
+        yield f"{url}/root/team/+simple/", lambda file: call(*upload, file)
+
+
+@pytest.fixture(params=["folder", pypiserver, pytest.param(devpi, marks=pytest.mark.full)])
 def index(request, published):
     """The location of an index, and a function that releases a version there."""
     if request.param == "folder":
         folder = Path(".index").resolve()
         yield folder, lambda release, version: shutil.copytree(published / release, folder, dirs_exist_ok=True)
         return
-    tools, port = request.getfixturevalue("server_tools"), free_port()
-    url = f"http://127.0.0.1:{port}"
-    Path(".packages").mkdir()
-    flags = [
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "-a",
-        ".",
-        "-P",
-        ".",
-        "--disable-fallback",
-        "--hash-algo",
-        "sha256",
-    ]
-
-    def upload(release, version):
-        (file,) = (published / release).glob(f"*-{version}-*.whl")
-        call(tools / "twine", "upload", "--repository-url", url, "-u", "a", "-p", "b", "--non-interactive", file)
-
-    with subprocess.Popen([tools / "pypi-server", "run", *flags, ".packages"], stderr=subprocess.DEVNULL) as server:
-        try:
-            httpx.Client(transport=httpx.HTTPTransport(retries=7)).get(url)
-            yield f"{url}/simple/", upload
-        finally:
-            server.kill()
+    with request.param(free_port()) as (url, upload):
+        yield url, lambda release, version: upload(next((published / release).glob(f"*-{version}-*.whl")))
 
 
 def test_from_a_scaffold_to_another_users_run(user, index, venv, monkeypatch):

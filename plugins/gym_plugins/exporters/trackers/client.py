@@ -12,14 +12,12 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
-from gym_core import GymError, StoredRun
+from gym_core import GymError, StoredRun, scrub
 from gym_plugins.exporters.trackers.contents import contents_of
 from gym_plugins.exporters.trackers.live import FINISHED, LiveRun, Start, Tracker
 
 _SPARE_SECONDS = 10
 _LONGEST_PROBLEM = 400
-_SECRET_VARIABLES = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD", "WANDB_API_KEY")
-_CREDENTIAL = re.compile(r"(?<=://)\S+(?=@)|(?<=Bearer )[^\s'\"]+|(?<=Basic )[^\s'\"]+")
 
 
 class Client:
@@ -28,7 +26,7 @@ class Client:
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
         self._live: LiveRun | None = None
-        self._secrets = [os.environ.get(name, "").strip() for name in _SECRET_VARIABLES]
+        self._secrets: list[str] = []
 
     def start(self, kind: type[Tracker], config: BaseModel, start: Start) -> str:
         self._secrets += [one.get_secret_value() for _, one in config if isinstance(one, SecretStr)]
@@ -64,9 +62,7 @@ class Client:
     def described(self, error: Exception) -> str:
         """Return one line about an error, without the secrets that a server may have repeated in it."""
         text = str(error) if isinstance(error, GymError) else f"{type(error).__name__}: {error}"
-        for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
-            text = text.replace(secret, "****")
-        return " ".join(_CREDENTIAL.sub("****", text).split())[:_LONGEST_PROBLEM]
+        return " ".join(scrub(text, self._secrets).split())[:_LONGEST_PROBLEM]
 
 
 def main(descriptor: int) -> None:
