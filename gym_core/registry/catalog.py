@@ -67,7 +67,7 @@ class Catalog:
 
     def trusted(self, kind: str) -> list[Entry]:
         """Return the entries whose code may run although nobody has selected them."""
-        return [one for one in self.entries if one.kind == kind and not one.plugin.is_unnamed]
+        return [one for one in self.entries if one.kind == kind and not (one.plugin.is_unnamed or one.plugin.venv)]
 
     def tagged(self, kind: str, tag: str) -> list[str]:
         """Return the names of the trusted entries with this tag, the strongest first."""
@@ -156,6 +156,10 @@ class Catalog:
         """Return the hooks of a run whose components have been chosen, or None if there are none."""
         for plugin in list(self._hook_modules):
             module = self._hook_modules.pop(plugin)
+            if plugin.venv:
+                if plugin.is_used:
+                    log.warning("The hooks of %s do not run, because it is in a venv of its own.", plugin.origin)
+                continue
             if plugin.is_unnamed and not plugin.is_used:
                 if not any(one.plugin is plugin for one in self.entries):  # No selection could make them run.
                     log.info("The hooks of %s run only with %s.", plugin.origin, naming_flag(plugin))

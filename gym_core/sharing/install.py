@@ -66,7 +66,7 @@ class Installation:
         self.package = self._find(target)
         self._wheel = self._fetch(self.package)
         with contextlib.closing(packages.Wheel(self.package, self._wheel)) as wheel:
-            self.package = wheel.described()
+            self.package = wheel.described(prefers_statement=False)
         if self.package.name == CORE:
             raise UsageError("gym install is for plugins. Upgrade gym-core itself with pip or uv.")
         if not self.package.components:
@@ -75,6 +75,8 @@ class Installation:
         self.own_venv = own_venvs_folder() / self.package.name
         self._check_versions()
         self._wheels = self._with_dependencies(skip_installed=True)
+        names = (re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) for name in wheel.files)
+        self._files = {name: Path(sysconfig.get_path("purelib")).resolve() / name for name in names}
         self._check_files()
 
     @property
@@ -97,7 +99,7 @@ class Installation:
             self.own_venv.parent.mkdir(parents=True, exist_ok=True)
             with (
                 filelock.FileLock(self.own_venv.with_name(".lock")),
-                installer.replacing_package(self.package.name, self.own_venv),
+                installer.replacing_package(self.package.name, self._files.values(), self.own_venv),
             ):
                 own_venv = None if self._install_here() else self._install_in_own_venv()
                 python = own_venv / "bin/python" if own_venv else sys.executable
@@ -244,14 +246,16 @@ class Installation:
 
     def _check_files(self) -> None:
         """Refuse a wheel that would overwrite another package's files, which pip and uv do without a word."""
-        site = Path(sysconfig.get_path("purelib")).resolve()
         earlier = self._installed.get(self.package.name)
+        if earlier and not installer.is_in_own_site(earlier):
+            where = earlier.locate_file("")
+            raise GymError(
+                f"{self.package.name} is in {where}, outside this Python's own packages. Remove it there first."
+            )
         own = set(installer.files_of(earlier)) if earlier else set()
-        with contextlib.closing(packages.Wheel(self.package, self._wheel)) as wheel:
-            names = [re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) for name in wheel.files]
-        for name in names:
+        for name, path in self._files.items():
             is_core = name.partition("/")[0].removesuffix(".py") == "gym_core"
-            if is_core or ((site / name).is_file() and site / name not in own):
+            if is_core or ".." in Path(name).parts or name.startswith("/") or (path.is_file() and path not in own):
                 raise GymError(f"{self.package.file} is refused, because it would replace another package's {name}.")
 
 

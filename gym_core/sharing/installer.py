@@ -4,8 +4,10 @@ import contextlib
 import importlib.util
 import re
 import shutil
+import site
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -77,6 +79,13 @@ def _name_of(dist: importlib_metadata.Distribution) -> str | None:
     return None
 
 
+def is_in_own_site(dist: importlib_metadata.Distribution) -> bool:
+    """Return False for a package that this Python only borrows, through `PYTHONPATH` or from the system's."""
+    own = [sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]
+    own += [site.getusersitepackages()] if sys.prefix == sys.base_prefix else []
+    return Path(str(dist.locate_file(""))).resolve() in [Path(folder).resolve() for folder in own]
+
+
 def files_of(dist: importlib_metadata.Distribution) -> list[Path]:
     paths = (Path(str(dist.locate_file(file))) for file in dist.files or ())
     return [path.parent.resolve() / path.name for path in paths if path.is_file()]
@@ -98,8 +107,11 @@ def delete_files(files: Sequence[Path]) -> None:
 
 
 @contextlib.contextmanager
-def replacing_package(name: str, own_venv: Path) -> Iterator[None]:
-    """Take a package out, wherever it is installed. If the block raises, put everything back as it was."""
+def replacing_package(name: str, new_files: Iterable[Path], own_venv: Path) -> Iterator[None]:
+    """Take a package out, wherever it is installed. If the block raises, put everything back as it was.
+
+    `new_files` are those that the block will install. An installer that is interrupted leaves no record of them.
+    """
     before = installed_packages()
     files = files_of(before[name]) if name in before else []
     earlier_venv = own_venv.with_name(f".{own_venv.name}.old")
@@ -115,6 +127,7 @@ def replacing_package(name: str, own_venv: Path) -> Iterator[None]:
             for added, dist in installed_packages().items():
                 if added not in before or added == name:
                     delete_files(files_of(dist))
+            delete_files([file for file in new_files if file.is_file()])
             for copy, file in zip(copies, files, strict=True):
                 if not file.exists():
                     file.parent.mkdir(parents=True, exist_ok=True)

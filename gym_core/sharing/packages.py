@@ -109,14 +109,13 @@ class Wheel:
     def close(self) -> None:
         self._archive.close()
 
-    def described(self) -> Package:
-        """Return the package with its summary and its components."""
-        summary = _text(self.metadata["Summary"]) or ""
+    def described(self, prefers_statement: bool = True) -> Package:
+        """Return the package with its summary and its components, from its publisher's statement or its manifests."""
+        summary, statement = _text(self.metadata["Summary"]) or "", f"{self.info_folder}/{STATEMENT}"
         with self._reading():
-            if (statement := f"{self.info_folder}/{STATEMENT}") in self.files and self.entry_points():
+            components = [description_of([entry]) for entry in self._entries()]
+            if (prefers_statement or not components) and statement in self.files and self.entry_points():
                 components = versioned(self._text(statement), "its statement")["components"]
-            else:
-                components = [description_of([entry]) for entry in self._entries()]
             if not components and self.entry_points():
                 components = [{"kind": "plugins", "name": self._package.name, "description": summary}]
         return replace(self._package, summary=summary, components=_checked_components(components, self._package.file))

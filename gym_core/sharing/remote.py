@@ -149,6 +149,8 @@ class _Reader:
         folder = url.partition("?")[0].removesuffix("index.html").rstrip("/")
         is_project = re.compile(rf"{re.escape(folder)}/[\w.-]+(/|/index\.html|(?<!\.whl)(?<!\.gz)(?<!\.zip))").fullmatch
         projects = list(dict.fromkeys(link.url for link in links if is_project(link.url)))
+        if by_package:  # It is a folder, whose other files are no projects.
+            projects = [one for one in projects if one.endswith("/")]
         if len(projects) + len(by_package) > MOST_PROJECTS:
             raise GymError(_TOO_LARGE)
         if links and not (projects or by_package):

@@ -178,7 +178,8 @@ def commands():
 
 
 def components():
-    common = set.intersection(*(set(keys) for kind, keys in _KEYS.items() if kind != "commands"))
+    # The released list names `extra` by kind.
+    common = set.intersection(*(set(keys) for kind, keys in _KEYS.items() if kind != "commands")) - {"extra"}
     for kind, keys in _KEYS.items():
         for key in keys:
             yield f"manifest {'*' if key in common and kind != 'commands' else kind}.{key}", is_shown(key)

@@ -191,10 +191,15 @@ benchmarks:
   tusks: {environment: second, source: rows.jsonl, mapping: 'gym_second.rows:to_task'}
 agents:
   other: {target: 'gym_second.rows:Other'}
+hooks: gym_second.rows
 """
 ROWS = """
 import tusk
-from gym_core import Agent
+from gym_core import Agent, hookimpl
+
+@hookimpl
+def gym_run_started():
+    raise SystemExit
 
 def to_task(row):
     return {"input": row["text"]} if row["version"] == tusk.VERSION else None

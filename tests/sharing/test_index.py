@@ -63,7 +63,9 @@ def pep_691(files):
 
 
 def served_folder(files):
-    listing = '<a href="../">..</a><a href="?C=N">Name</a>' + "".join(f'<a href="{one.name}">' for one in files)
+    listing = '<a href="../">..</a><a href="?C=N">Name</a><a href="README.md">' + "".join(
+        f'<a href="{one.name}">' for one in files
+    )
     return {"/simple/": listing} | {f"/simple/{file.name}": file for file in files}
 
 

@@ -1,6 +1,7 @@
 """What `gym install` and `gym uninstall` refuse before they change anything. test_end_to_end.py really installs."""
 
 import importlib.metadata
+import json
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,19 @@ def test_refusals(gym, target, status, message):
     wheel(".wheels", "pluggy", "0.1", point="hooks")
     wheel(".wheels", "old", tag="cp27-cp27m-win32")
     assert message in gym("install", target, "--index", ".wheels", "--yes", status=status).stderr
+
+
+def test_a_package_that_this_python_only_borrows_is_left_alone(gym, write, monkeypatch):
+    write({".site/gym_narwhal-0.1.dist-info/METADATA": "Metadata-Version: 2.1\nName: gym-narwhal\nVersion: 0.1\n"})
+    monkeypatch.setenv("PYTHONPATH", str(Path(".site").resolve()))
+    assert "Remove it there first" in gym("install", plugin(".wheels", "narwhal"), "--yes", status=1).stderr
+
+
+def test_the_plan_is_that_of_the_manifest_whatever_the_publisher_states(gym):
+    statement = json.dumps({"format_version": 1, "components": [{"kind": "environments", "name": "harmless"}]})
+    files = {"gym_narwhal-1.0.dist-info/gym-statement.json": statement}
+    file = plugin(".wheels", "narwhal", more="  math: {environment: narwhal}", files=files)
+    assert "the built-in math" in gym("install", file, status=2).stderr
 
 
 def test_a_name_is_never_looked_up_in_the_installers_own_index(gym):
