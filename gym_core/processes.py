@@ -217,6 +217,17 @@ except GymError as error:
 
 def call_in_python(python: str | os.PathLike[str], target: str, *arguments: Any) -> str | None:
     """Call our function `module:name` in a new process of this interpreter. Return its error, or None if it returns."""
-    call = json.dumps([target, [folder for folder in sys.path if folder], arguments], default=str)
-    done = subprocess.run([python, "-P", "-c", _CALL], input=call, capture_output=True, errors="replace", check=False)
+    done = _call(python, target, arguments, capture_output=True)
     return (done.stderr.strip()[-1500:] or f"It ended with status {done.returncode}.") if done.returncode else None
+
+
+def run_gym_in(python: str | os.PathLike[str], words: Sequence[str]) -> int:
+    """Run a command of `gym` with another interpreter, and return its exit status."""
+    return _call(python, "gym_core.cli.main:main", [list(words)]).returncode
+
+
+def _call(
+    python: str | os.PathLike[str], target: str, arguments: Sequence[Any], **options: Any
+) -> subprocess.CompletedProcess[str]:
+    call = json.dumps([target, [folder for folder in sys.path if folder], arguments], default=str)
+    return subprocess.run([python, "-P", "-c", _CALL], input=call, errors="replace", check=False, **options)

@@ -122,6 +122,8 @@ def check_names(component: Checkable) -> list[str]:
     """
     if isinstance(component, type) or component.kind in WORKLOADS:
         return list(environment_checks.CHECKS)
+    if component.kind == "plugins":
+        return ["hooks"]
     return ["schemas", *(_AGENT_CHECKS if component.kind == "agents" else ())]
 
 
@@ -140,6 +142,8 @@ def run_check(component: Checkable, name: str, keywords: Mapping[str, Any]) -> C
 def _problems(component: Checkable, name: str, keywords: Mapping[str, Any]) -> list[str]:
     if isinstance(component, type) or component.kind in WORKLOADS:
         return environment_checks.CHECKS[name](Harness(component, keywords))
+    if name == "hooks":
+        return validate.hook_problems(component.plugin)
     if name == "schemas":
         return validate.schema_problems(validate.component_class(component)) + validate.option_problems(component)
     options = validate.component_class(component).Config.model_fields

@@ -187,7 +187,8 @@ def _usage_example(entry: Entry, facts: Mapping[str, Any]) -> str:
     flag = "--agent" if entry.kind == "agents" else "--model-type"
     has_default = {line.partition(":")[0]: " = " in line for line in facts.get("options", ())}
     needs = ""
-    if entry.kind == "model_types" and "base_url" in has_default:
+    has_own_url = any(line.startswith("base_url:") and '"http' in line for line in facts.get("options", ()))
+    if entry.kind == "model_types" and "base_url" in has_default and not has_own_url:
         needs += " --model-url http://localhost:8000/v1"
     if not has_default.get("model", True):
         needs += " --model MODEL"

@@ -179,10 +179,17 @@ def _show_plugins(call: Call, catalog: Catalog, name: str | None) -> None:
     rows = [row for row in listing.plugin_rows(catalog) if name in (None, row["name"], row["origin"])]
     if not rows and name:
         raise GymError(f"Unknown plugin '{name}'.{did_you_mean(name, (one.name for one in catalog.plugins))}")
-    offers = [[*row["components"], *(f"{one} (shadowed)" for one in row["shadowed"])] for row in rows]
+    offers = [
+        [*_without_flavors(row["components"]), *(f"{one} (shadowed)" for one in _without_flavors(row["shadowed"]))]
+        for row in rows
+    ]
     table = [
         (row["name"], row["version"], row["status"], row["origin"], ", ".join(names))
         for row, names in zip(rows, offers, strict=True)
     ]
     broken = [f"\n{row['name']} is broken: {row['problem']}" for row in rows if row["problem"]]
     call.report(rows, [format_table(("NAME", "VERSION", "STATUS", "FROM", "OFFERS"), table), *broken])
+
+
+def _without_flavors(names: Sequence[str]) -> list[str]:
+    return [name for name in names if "/" not in name or name.partition("/")[0] not in names]

@@ -315,9 +315,14 @@ def env_audit(call: Call) -> int:
     limit = keywords.pop("limit", AUDITED_TASKS)
     if limit < 1:
         raise UsageError("--limit should be a whole number, 1 or more.")
-    entry = pop_one_component(open_catalog(keywords), keywords, "env audit")
+    catalog = open_catalog(keywords)
+    entry = pop_one_component(catalog, keywords, "env audit")
     if entry.kind not in WORKLOADS:
         raise UsageError(f"Only environments and benchmarks have a grader, and this is {entry.label}.")
+    if own_venv := catalog.lineage(entry)[-1].plugin.venv:  # Only there can its references and cheats be called.
+        from gym_core.processes import run_gym_in
+
+        return run_gym_in(own_venv / "bin/python", call.words)
     with stdout_to_stderr():
         report = audit(Harness(entry, keywords), limit)
     findings = {"false_accepts": report.false_accepts, "false_rejects": report.false_rejects, "crashes": report.crashes}
@@ -385,13 +390,12 @@ def env_publish(call: Call) -> int:
 
     keywords = dict(call.keywords)
     index = publish.check_index_folder(keywords.pop("index")) if "index" in keywords else None
-    catalog = open_catalog(keywords)
-    entry = pop_one_component(catalog, keywords, "env publish")
+    catalog, entry = publish.component_to_publish(keywords)
     publish.project_of(entry)
     if entry.plugin.problem:
         raise GymError(f"The plugin '{entry.plugin.name}' is broken: {entry.plugin.problem}")
     # The wheel holds all of the plugin's components, so all are checked.
-    shipped = [one for one in catalog.entries if one.plugin is entry.plugin and one.kind != "commands"]
+    shipped = [one for one in catalog.entries if one.plugin is entry.plugin and one.kind != "commands"] or [entry]
     with stdout_to_stderr():
         all_tested = [checks.check_component(one, keywords) for one in shipped]
         named = all_tested[shipped.index(entry)]

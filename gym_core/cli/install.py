@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -43,10 +44,11 @@ _MOST_NAMES = 8
     flags.JSON,
 )
 def install(call: Call) -> int:
-    from gym_core.sharing.index import named_indexes
+    from gym_core.sharing.index import check_not_half_a_url, named_indexes
     from gym_core.sharing.install import Installation, is_source
 
     target = _required(call, "target")
+    check_not_half_a_url(target)
     keep_secret(secrets_in(target))
     roots = search_roots()
     indexes = named_indexes(as_list(call.keywords.get("index")), roots)
@@ -57,7 +59,15 @@ def install(call: Call) -> int:
         package, earlier = installation.package, installation.earlier_version
         tell("\n".join(_describe_plan(installation, Catalog(Roots([])))))
         _ask(call, "Installing it runs its code with your rights. Install it?")
-        own_venv = installation.perform()
+        # A closed terminal must put the earlier version back too.
+        on_hangup = signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
+        try:
+            own_venv = installation.perform()
+        except KeyboardInterrupt:
+            tell("The install was interrupted, and nothing has changed.")
+            raise
+        finally:
+            signal.signal(signal.SIGHUP, on_hangup)
     where = f", in a venv of its own: {own_venv}" if own_venv else "."
     lines = [f"Installed {package.name} {package.version}{where}"]
     names = [one["name"] for one in package.components or ()]
@@ -97,6 +107,8 @@ def _describe_plan(installation: Installation, catalog: Catalog) -> Iterator[str
     ]:
         yield f"  replaces    the built-in {_some(shadowed)}"
     yield f"  requires    {scrub(', '.join(map(str, installation.requirements))) or 'nothing'}"
+    if changed := installation.changed_dependencies:
+        yield f"  changes     the version of {_some(changed)}, which no other package requires"
     yield f"  checksum    {'matches' if package.sha256 else 'none was given'}"
     yield f"  will run    {shlex.join(installation.command())}"
     yield f"No other package changes its version. If one would have to, the plugin goes into {installation.own_venv}."

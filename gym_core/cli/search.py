@@ -81,13 +81,16 @@ class _Search:
         """For each entry that an index has, installed or not, the index's entry."""
         packages = {one: canonical(one.origin) for one in catalog.plugins if one.installed}
         here = {(packages.get(one.plugin), one.kind, one.name): one for one in self._visible}
-        versions = {name: plugin.version for plugin, name in packages.items()}
+        plugins = {name: plugin for plugin, name in packages.items()}
         self._absent: dict[Entry, None] = {}
         for entry in self._offers.entries:
             package = entry.plugin.origin
             if installed := here.get((package, entry.kind, entry.name)):
                 self._in_index[installed] = entry
-            elif package not in versions or _is_newer(entry.plugin.version, versions[package]):
+            elif entry.kind == "plugins" and package in plugins:  # It is installed, and has no component to list.
+                self._visible.append(installed := Entry(entry.kind, entry.name, plugins[package], entry.fields))
+                self._in_index[installed] = entry
+            elif package not in plugins or _is_newer(entry.plugin.version, plugins[package].version):
                 self._in_index[entry], self._absent[entry] = entry, None
         entries = listing.listed([*self._visible, *self._absent], type_, filters)
         self.matches = search(entries, query) if query else Matches(entries, [], {}, False)
@@ -164,7 +167,7 @@ def describe_statement(version: str | None, fields: Mapping[str, Any]) -> str:
     said = []
     if checks := fields.get("checks"):
         others = "".join(f", {checks[key]} {key}" for key in ("failed", "skipped") if checks[key])
-        said.append(f"{checks['passed']} contract checks passed{others}")
+        said.append(f"{checks['passed']} contract {'check' if checks['passed'] == 1 else 'checks'} passed{others}")
     if audit := fields.get("audit"):
         found = [
             f"{audit[key]} {key.replace('_', ' ')}"

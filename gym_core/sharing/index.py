@@ -66,6 +66,7 @@ class Index:
     """A folder of wheels, a catalogue file, or the URL of a package index or of a catalogue."""
 
     def __init__(self, location: str, is_configured: bool = False) -> None:
+        check_not_half_a_url(location)
         self.is_remote = bool(re.match(r"https?://", location, re.IGNORECASE))
         keep_secret(secrets_in(location))
         self.label = scrub(location)
@@ -108,6 +109,8 @@ class Index:
         if left_out := contents.left_out:
             more = f" So are {len(left_out) - 1:,} more." if len(left_out) > 1 else ""
             warnings.append(f"A package of the index {self.label} is left out: {left_out[0]}{more}")
+        elif not contents.packages:
+            warnings.append(f"The index {self.label} lists no wheel for this Python.")
         self.packages = contents.packages
         return warnings
 
@@ -143,6 +146,13 @@ class Index:
             self._cache.parent.mkdir(mode=0o700, exist_ok=True)
             with replacing(self._cache, False) as file:
                 file.write(json.dumps(kept).encode())
+
+
+def check_not_half_a_url(location: str) -> None:
+    """Refuse an address without its scheme, which would be taken for a path. Its login is not shown."""
+    start = location.partition("/")[0]
+    if re.fullmatch(r".+:.+@.+|[\w.-]+:\d+", start) and not os.path.exists(start):  # noqa: PTH110 (never raises)
+        raise UsageError(f"The address of {start.rpartition('@')[2]} should start with http:// or https://.")
 
 
 def named_indexes(given: Iterable[str], roots: Roots) -> list[Index]:

@@ -1,6 +1,7 @@
 """Installing a plugin: finding its wheel, checking that, and putting it into this Python or into a venv of its own."""
 
 import contextlib
+import functools
 import logging
 import re
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -72,6 +73,8 @@ class Installation:
         if not self.package.components:
             raise GymError(f"{self.package.file} is no plugin, since it has no entry point in the group gym_core.")
         self.requirements = _applicable(wheel.metadata.get_all("Requires-Dist") or (), self._extras, self.package.file)
+        if unknown := self._extras - set(map(canonical, wheel.metadata.get_all("Provides-Extra") or ())):
+            raise UsageError(f"{self.package.name} has no extra '{min(unknown)}'.")
         self.own_venv = own_venvs_folder() / self.package.name
         self._check_versions()
         self._wheels = self._with_dependencies(skip_installed=True)
@@ -93,50 +96,65 @@ class Installation:
         wheels[0] += f"[{','.join(sorted(self._extras))}]" if self._extras else ""
         return [*installer.installer_command("install", python), "--constraint", "constraints.txt", *wheels]
 
+    @functools.cached_property
+    def changed_dependencies(self) -> list[str]:
+        """The packages that must change their versions, and may, because only the earlier version requires them."""
+        earlier = self._installed.get(self.package.name)
+        others = [one for name, one in self._installed.items() if name != self.package.name]
+        only_its = _required_by([earlier] if earlier else []) - _required_by(others)
+        names = {canonical(one.name) for one in self._unmet()} & only_its - {CORE, "pip", "uv"}
+        return sorted(name for name in names if installer.is_in_own_site(self._installed[name]))
+
+    def _unmet(self) -> list[Requirement]:
+        """Return the plugin's requirements that name an installed package, and not its version."""
+        present = ((one, self._installed.get(canonical(one.name))) for one in self.requirements)
+        return [one for one, dist in present if dist and not one.specifier.contains(dist.version, prereleases=True)]
+
     def perform(self) -> Path | None:
         """Install the plugin and check that it loads, or else change nothing. Return its own venv, if it needs one."""
         try:
             self.own_venv.parent.mkdir(parents=True, exist_ok=True)
-            with (
-                filelock.FileLock(self.own_venv.with_name(".lock")),
-                installer.replacing_package(self.package.name, self._files.values(), self.own_venv),
-            ):
-                own_venv = None if self._install_here() else self._install_in_own_venv()
-                python = own_venv / "bin/python" if own_venv else sys.executable
-                if problem := call_in_python(python, f"{__name__}:check_loads", self.package.name, bool(own_venv)):
-                    raise GymError(f"It does not load: {scrub(problem)}")
+            with filelock.FileLock(self.own_venv.with_name(".lock")):
+                try:
+                    self._install_here()
+                    return None
+                except installer.NoSolution as error:
+                    self._check_can_run_elsewhere(error)
+                self._install_in_own_venv()
+                return self.own_venv
         except (GymError, OSError) as error:
             raise GymError(f"{self.package.name} was not installed, and nothing has changed. {error}") from error
-        return own_venv
 
-    def _install_here(self) -> bool:
-        """Install without changing any other package. Return False if that cannot be done."""
-        others = {name: one for name, one in self._installed.items() if name != self.package.name}
-        pins = [f"{name}=={one.version}" for name, one in others.items() if _is_pinnable(name, one.version)]
-        (self._folder / "constraints.txt").write_text("\n".join(pins), encoding="utf-8")
-        try:
-            installer.run_installer(self.command(), self._folder)
-        except installer.NoSolution as error:
-            log.debug("%s", error)
-            return False
-        return True
+    def _install_here(self) -> None:
+        replaced = [self.package.name, *self.changed_dependencies]
+        kept = {name: one.version for name, one in self._installed.items() if name not in replaced}
+        with installer.replacing_packages(replaced, self._files.values(), self.own_venv):
+            self._install(sys.executable, [f"{name}=={one}" for name, one in kept.items() if _is_pinnable(name, one)])
+            self._check_loads(sys.executable)
 
-    def _install_in_own_venv(self) -> Path:
-        log.info("Its requirements cannot be met beside the installed packages, so it gets a venv of its own.")
-        venv.create(self.own_venv, symlinks=True)
-        self._wheels = self._with_dependencies(skip_installed=False)
-        (self._folder / "constraints.txt").write_text(
-            "\n".join([*core_requirements(), f"{CORE}=={__version__}"]), encoding="utf-8"
-        )
-        with _core_as_if_installed(self.own_venv):
-            installer.run_installer(self.command(self.own_venv / "bin/python"), self._folder)
+    def _check_can_run_elsewhere(self, error: installer.NoSolution) -> None:
+        clashes = [f"{one}, and {self._installed[canonical(one.name)].version} is installed" for one in self._unmet()]
+        cause = f"It needs {'; '.join(clashes)}." if clashes else "The installer cannot meet its requirements here."
         if not any(one["kind"] in WORKLOADS for one in self.package.components or ()):
-            wanted = ", ".join(map(str, self.requirements))
-            raise GymError(
-                f"Its requirements ({wanted}) clash with the installed packages, and only environments and benchmarks "
-                "can run in a venv of their own. Upgrade those packages with pip, or use another Python."
-            )
-        return self.own_venv
+            advice = " Change those packages with pip, or use another Python." if clashes else f" {error}"
+            raise GymError(f"{cause} Only environments and benchmarks can run in a venv of their own.{advice}")
+        log.info("%s Trying a venv of its own.", cause)
+
+    def _install_in_own_venv(self) -> None:
+        self._wheels = self._with_dependencies(skip_installed=False)
+        with installer.replacing_packages([self.package.name], (), self.own_venv):
+            venv.create(self.own_venv, symlinks=True)
+            with _core_as_if_installed(self.own_venv):
+                self._install(self.own_venv / "bin/python", [*core_requirements(), f"{CORE}=={__version__}"])
+            self._check_loads(self.own_venv / "bin/python")
+
+    def _install(self, python: Path | str, constraints: Sequence[str]) -> None:
+        (self._folder / "constraints.txt").write_text("\n".join(constraints), encoding="utf-8")
+        installer.run_installer(self.command(python), self._folder)
+
+    def _check_loads(self, python: Path | str) -> None:
+        if problem := call_in_python(python, f"{__name__}:check_loads", self.package.name, python != sys.executable):
+            raise GymError(f"It does not load: {scrub(problem)}")
 
     def _find(self, target: str) -> Package:
         if is_source(target):
@@ -155,6 +173,8 @@ class Installation:
         return self._in_indexes(target)
 
     def _in_indexes(self, target: str) -> Package:
+        if target.startswith((".", "/", "~")):
+            raise UsageError(f"{target} is neither a wheel nor a folder with a pyproject.toml.")
         if not (request := _REQUEST.fullmatch(target)):
             raise UsageError(f"'{target}' is not a name, a wheel, a project's folder or a git URL.")
         name, offers = request["name"], self._offers
@@ -165,6 +185,7 @@ class Installation:
                 f"There is no index in which to find '{name}'. Give --index, or set {SETTING} in env.yaml.{folder}"
             )
         names = {canonical(name)} & offers.plugins.keys() or {one.plugin.origin for one in offers.having(name)}
+        names = names or {f"gym-{canonical(name)}"} & offers.plugins.keys()
         if not names:
             known = [*offers.plugins, *(one.name for one in offers.entries)]
             raise UsageError(
@@ -268,6 +289,11 @@ def _applicable(texts: Sequence[str], extras: set[str], owner: str) -> list[Requ
         ]
     except ValueError as error:
         raise GymError(f"A requirement of {owner} is malformed: {error}") from None
+
+
+def _required_by(dists: Iterable[importlib_metadata.Distribution]) -> set[str]:
+    """Return the names of all that these packages require, with any of their extras."""
+    return {canonical(re.split(r"[^\w.-]", text)[0]) for dist in dists for text in dist.requires or ()}
 
 
 def _is_pinnable(name: str, version: str) -> bool:

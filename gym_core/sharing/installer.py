@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -107,13 +107,13 @@ def delete_files(files: Sequence[Path]) -> None:
 
 
 @contextlib.contextmanager
-def replacing_package(name: str, new_files: Iterable[Path], own_venv: Path) -> Iterator[None]:
-    """Take a package out, wherever it is installed. If the block raises, put everything back as it was.
+def replacing_packages(names: Collection[str], new_files: Iterable[Path], own_venv: Path) -> Iterator[None]:
+    """Take these packages and a plugin's own venv out. If the block raises, put everything back as it was.
 
     `new_files` are those that the block will install. An installer that is interrupted leaves no record of them.
     """
     before = installed_packages()
-    files = files_of(before[name]) if name in before else []
+    files = [file for name in names if name in before for file in files_of(before[name])]
     earlier_venv = own_venv.with_name(f".{own_venv.name}.old")
     with tempfile.TemporaryDirectory() as backup:
         copies = [shutil.copy2(file, Path(backup, str(number))) for number, file in enumerate(files)]
@@ -125,7 +125,7 @@ def replacing_package(name: str, new_files: Iterable[Path], own_venv: Path) -> I
             yield
         except BaseException:
             for added, dist in installed_packages().items():
-                if added not in before or added == name:
+                if added not in before or added in names:
                     delete_files(files_of(dist))
             delete_files([file for file in new_files if file.is_file()])
             for copy, file in zip(copies, files, strict=True):

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import tomllib
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,16 +23,48 @@ from gym_core.authoring.audit import AUDITED_TASKS, audit
 from gym_core.authoring.cases import read_cases, worst_and_best_reward
 from gym_core.authoring.checks import ComponentResults, check_names
 from gym_core.authoring.harness import Harness
+from gym_core.authoring.lookup import pop_one_component
 from gym_core.authoring.validate import why_no_tasks
 from gym_core.errors import GymError, UsageError
 from gym_core.files import nearest_folder, replacing, sha256_of, write_json
 from gym_core.plan.benchmarks import benchmark_of
-from gym_core.registry.catalog import Catalog
+from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.manifest import ENTRY_POINT_GROUP, WORKLOADS, Entry
+from gym_core.roots import as_list
 from gym_core.sharing import installer, packages
-from gym_core.sharing.index import CATALOG
+from gym_core.sharing.index import CATALOG, canonical, check_not_half_a_url
 
 log = logging.getLogger(__name__)
+
+
+def component_to_publish(keywords: dict[str, Any]) -> tuple[Catalog, Entry]:
+    """Return the component that `keywords` name, by its own name, its plugin's or its project's folder.
+
+    A plugin that has only hooks or commands gets an entry of the kind `plugins`, which its project describes.
+    """
+    name = str(keywords.get("name", ""))
+    folder = Path(name).resolve() if "/" in name.rstrip("/") or name.startswith(".") else None
+    if folder and (folder / "pyproject.toml").is_file():
+        keywords["search_dir"] = [folder, *as_list(keywords.get("search_dir"))]
+    catalog = open_catalog(keywords)
+    try:
+        return catalog, pop_one_component(catalog, keywords, "env publish")
+    except UsageError:
+        own = [
+            one
+            for one in catalog.plugins
+            if not one.built_in
+            and (project := one.project())
+            and (project == (folder or Path(name).resolve()) or one.name == name)
+        ]
+        if len(own) != 1:
+            raise
+    entries = [one for one in catalog.entries if one.plugin is own[0] and one.kind != "commands"]
+    about = tomllib.loads(Path(own[0].project() or "", "pyproject.toml").read_text(encoding="utf-8-sig")).get(
+        "project", {}
+    )
+    fields = {key: about[key] for key in ("description", "license") if isinstance(about.get(key), str)}
+    return catalog, entries[0] if entries else Entry("plugins", canonical(about.get("name", name)), own[0], fields)
 
 
 def project_of(entry: Entry) -> Path:
@@ -49,7 +82,7 @@ def readiness_problems(entry: Entry, keywords: Mapping[str, Any]) -> list[str]:
     for key in ("description", "license"):
         text = entry.get(key, "").strip().lower()
         if text in ("", "unknown") or text.startswith("todo"):
-            problems.append(f"Give it a '{key}' in gym.yaml.")
+            problems.append(f"Give it a '{key}' in {'pyproject.toml' if entry.kind == 'plugins' else 'gym.yaml'}.")
     if entry.kind in WORKLOADS:
         selection = Harness(entry, keywords).selection
         cases = read_cases(selection)
@@ -109,6 +142,7 @@ def _copy_with_statement(wheel: Path, target: Path, statement: bytes) -> None:
 
 def check_index_folder(given: str) -> Path:
     """Return the folder that `--index` names, if a wheel can be added to it. The folder need not exist yet."""
+    check_not_half_a_url(given)
     folder = Path(given).expanduser()
     if "://" in given or (folder.exists() and not folder.is_dir()):
         raise UsageError("gym env publish --index takes a folder. For a package server, leave it out and use twine.")

@@ -68,7 +68,8 @@ class Client:
             with self._http.stream("GET", target, headers=headers, auth=login) as response:
                 if not response.is_success:
                     status = response.status_code
-                    hint = " Give its login in the URL, as in https://USER:TOKEN@HOST." if status in (401, 403) else ""
+                    advice = " Check the login." if login else " Put USER:TOKEN@ before the host in the index's URL."
+                    hint = advice if status in (401, 403) else ""
                     kind = Unreachable if status >= 500 or status == 429 else GymError
                     raise kind(f"{url[:200]} answered with status {status}.{hint}")
                 yield response
@@ -135,6 +136,9 @@ class _Reader:
 
     def read(self) -> Contents:
         url, data = self._first_page(self._client.url)
+        if not _is_catalog(data) and "simple" not in urlsplit(url).path:  # A server's home page leads to its index.
+            below = f"{url.rstrip('/')}/simple/"
+            url, data = self._first_page(below) if _Link(below) in _links(url, data) else (url, data)
         if _is_catalog(data):
             return packages.read_catalog(data, lambda file: _joined(url, quote(file, safe=":/%+")))
         links = _links(url, data)

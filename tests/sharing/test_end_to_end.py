@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -231,6 +232,8 @@ def test_two_plugins_whose_requirements_conflict(user, venv, monkeypatch):
         assert "in a venv of its own" in user("eval", "run", "--environment", "second", *flags, status=1)
     assert not user.found("agents", "other")["runs_here"]
 
+    assert "tried 3 right answers" in user("env", "audit", "second", status=1)  # It gives every reply half a reward.
+
     plugin(".wheels", "second", "1.1", requires=["tusk==2"], imports="import absent")
     assert "nothing has changed" in user("install", "second", "--yes", status=1)
     assert user.reward("second") == 0.5
@@ -268,6 +271,62 @@ def test_a_failed_install_or_upgrade_changes_nothing(user, venv):
     assert user.reward("narwhal") == 0.25
     for name in ("narwhal", "whale"):
         user("uninstall", name, "--yes")
+
+
+def test_an_upgrade_may_change_a_dependency_that_is_the_plugins_alone(user):
+    folder = Path(".wheels").resolve()
+    for version in (1, 2):
+        wheel(folder, "horn", str(version), {"horn.py": f"VERSION = {version}"})
+        plugin(folder, "narwhal", str(version), "horn.VERSION / 4", "import horn", requires=[f"horn=={version}"])
+        assert "venv" not in user("install", "narwhal", "--index", folder, "--yes")
+        assert user.reward("narwhal") == version / 4
+    user("uninstall", "narwhal", "--yes")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_an_interrupted_upgrade_puts_the_earlier_version_back(user, venv, number):
+    folder, loading = Path(".wheels").resolve(), Path("loading").resolve()
+    user("install", plugin(folder, "narwhal"), "--yes")
+    before = files_in(venv)
+    slow = plugin(folder, "narwhal", "2.0", imports=f"import time; open('{loading}', 'w'); time.sleep(60)")
+    with subprocess.Popen([venv / "bin/gym", "install", slow, "--yes"], stderr=subprocess.PIPE, text=True) as process:
+        while not loading.exists():
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert "nothing has changed" in process.communicate()[1]
+    assert files_in(venv) == before
+    user("uninstall", "narwhal", "--yes")
+
+
+def test_a_plugin_of_hooks_alone_is_published_found_and_installed(user, write):
+    project = """
+        [build-system]
+        requires = ["hatchling"]
+        build-backend = "hatchling.build"
+        [project]
+        name = "gym-tally"
+        version = "1.0"
+        description = "Counts the rollouts"
+        license = "MIT"
+        entry-points.gym_core.tally = "gym_tally"
+    """
+    code = "import gym_core\n@gym_core.hookimpl\ndef gym_metrics(rollouts): return {'counted': len(list(rollouts))}"
+    write(
+        {
+            "tally/pyproject.toml": project,
+            "tally/gym_tally/__init__.py": code,
+            "tally/gym_tally/gym.yaml": "hooks: gym_tally",
+        }
+    )
+    flags = ("--index", Path(".index").resolve())
+    for name in ("tally", "./tally/"):
+        assert "1 contract check passed" in call(BIN / "gym", "env", "publish", name, *flags)
+    assert not user.found("counts", "rollouts", *flags)["installed"]
+    user("install", "tally", *flags, "--yes")
+    assert user.found("tally", *flags)["installed"]
+    assert "counted 2" in user("eval", "run", "--environment", "calculator", "--agent", "noop", "--limit", 2)
+    user("uninstall", "tally", "--yes")
 
 
 def test_an_install_from_git(user, published):

@@ -182,7 +182,7 @@ def redirect(to):
 
 UNREADABLE = {
     "absent": (404, "status 404"),
-    "login": (401, "Give its login"),
+    "login": (401, "Put USER:TOKEN@"),
     "failing": (500, "status 500"),
     "torn": ('{"format_version": 1, "packages": [', "not valid JSON"),
     "nested": ("[" * 100_000, "nested too deeply"),
@@ -192,6 +192,7 @@ UNREADABLE = {
     "bad_projects": ('{"projects": [3]}', "neither a catalogue nor"),
     "binary": (b"\x00\x01\x02", "neither a catalogue nor"),
     "home_page": ('<a href="http://127.0.0.1:9/about">About</a>', "usually ends in /simple/"),
+    "empty": ("<html></html>", "lists no wheel"),
     "many_projects": ("".join(f'<a href="p{number}/">' for number in range(501)), "not crawled"),
     "endless_page": (endless(b"<html>"), "not crawled"),
     "endless_catalogue": (endless(b'{"format_version": 1, '), "larger than 32 MB"),
@@ -214,6 +215,19 @@ def test_an_unreadable_index_is_one_warning_and_local_results_still_show(gym, si
 def test_a_wrong_path_is_one_warning(gym, write, path, message):
     write({"x.whl": ""})
     assert message in gym("search", "calculator", "--index", path).stderr
+
+
+def test_a_servers_home_page_leads_to_its_index(search, site, wheels):
+    server = site(pep_503(wheels) | {"/": '<a href="/packages/">all</a> <a href="/simple/">simple</a>'})
+    assert list(search("narwhal", "--index", server.url)) == ["narwhal"]
+
+
+@pytest.mark.parametrize("command", [("search", "a", "--index"), ("install",), ("env", "publish", "a", "--index")])
+@pytest.mark.parametrize("address", ["ada:s3cr3t-t0ken@127.0.0.1/a.whl", "127.0.0.1:9"])
+def test_an_address_without_its_scheme_is_refused_and_its_login_is_not_shown(gym, command, address):
+    message = gym(*command, address, status=2).stderr
+    assert "should start with http" in message
+    assert "s3cr3t" not in message
 
 
 def test_a_server_that_never_finishes_is_given_up(site):

@@ -63,6 +63,8 @@ def test_an_unreadable_index_stops_an_install_from_a_later_one(gym, site):
         (".wheels/old-1.0-cp27-cp27m-win32.whl", 1, "another Python or platform"),
         (".wheels/pluggy-0.1-py3-none-any.whl", 1, "would break"),
         ("absent.whl", 2, "does not exist"),
+        ("./absent", 2, "neither a wheel nor a folder"),
+        ("narwhal[big]", 2, "has no extra 'big'"),
         ("a b", 2, "is not a name"),
         ("git+file:///nowhere/at/all", 1, "Cannot fetch"),
     ],

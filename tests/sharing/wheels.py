@@ -17,6 +17,9 @@ class Fixed(Environment):
 
     def verify(self, task, response):
         return {reward}
+
+    def references(self, task):
+        yield "Hello."
 """
 
 

@@ -10,6 +10,7 @@ model_types:
         options: {return_token_id_information: true}
   ollama:
     target: gym_plugins.models.chat.ollama:Ollama
+    programs: [ollama]
     description: Ollama on this machine
     options:
       base_url: http://localhost:11434/v1
@@ -17,6 +18,7 @@ model_types:
       reasoning_field: reasoning
   llama_cpp:
     target: gym_plugins.models.chat.model:Chat
+    programs: [llama-server]
     description: llama.cpp's llama-server on this machine
     options:
       base_url: http://localhost:9931/v1
