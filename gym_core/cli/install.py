@@ -109,7 +109,7 @@ def _describe_plan(installation: Installation, catalog: Catalog) -> Iterator[str
     yield f"  requires    {scrub(', '.join(map(str, installation.requirements))) or 'nothing'}"
     if changed := installation.changed_dependencies:
         yield f"  changes     the version of {_some(changed)}, which no other package requires"
-    yield f"  checksum    {'matches' if package.sha256 else 'none was given'}"
+    yield f"  checksum    {'matches' if package.sha256 else 'no SHA-256 was given'}"
     yield f"  will run    {shlex.join(installation.command())}"
     yield f"No other package changes its version. If one would have to, the plugin goes into {installation.own_venv}."
 
