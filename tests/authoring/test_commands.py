@@ -156,7 +156,7 @@ def test_json_stays_pure_when_a_child_process_prints(gym_process):
     )
     assert gym_process("env", "test", "demo", "--json").stdout.startswith("{")
     report = json.loads(gym_process("env", "audit", "demo", "--json").stdout)
-    assert report["right_answers"] == 3
+    assert report["right_answers"] == 15
 
 
 def test_own_tests_and_data_validation(gym, write):
@@ -212,7 +212,8 @@ def test_publish(gym, write):
     assert "no pyproject.toml" in gym("env", "publish", "math", status=1).stderr
 
 
-def test_the_audit_of_a_new_project_has_one_thing_to_say(gym):
+def test_the_audit_counts_the_tasks_for_which_it_knows_no_solution(gym):
+    edit("demo/gym_demo/__init__.py", "def references(", "def unused(")
     (note,) = json.loads(gym("env", "audit", "demo", "--json").stdout)["unchecked"]
     assert note.startswith("4 of 5 tasks have no known solution")
 
