@@ -137,7 +137,7 @@ def test_the_workflows_checks_pass_until_the_grader_can_be_cheated(gym):
     assert run_step(steps["Audit"], "calculator").returncode == 1
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_workflow_from_our_wheel_runs_whole_in_a_new_venv(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--outdir", "dist", ROOT], check=True)  # By way of the sdist.
     subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)

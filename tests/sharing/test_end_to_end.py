@@ -135,7 +135,7 @@ def devpi(port):
         yield f"{url}/root/team/+simple/", lambda file: call(*upload, file)
 
 
-@pytest.fixture(params=["folder", pypiserver, pytest.param(devpi, marks=pytest.mark.full)])
+@pytest.fixture(params=[pypiserver, *(pytest.param(one, marks=pytest.mark.full) for one in ("folder", devpi))])
 def index(request, published):
     """The location of an index, and a function that releases a version there."""
     if request.param == "folder":
@@ -172,6 +172,7 @@ def test_from_a_scaffold_to_another_users_run(user, index, venv, monkeypatch):
     assert files_in(venv) == before
 
 
+@pytest.mark.full
 def test_a_published_version_never_changes(published, tmp_path):
     shutil.copytree(published, "copy")
     publish = (BIN / "gym", "env", "publish", "demo", "--index", "second")
@@ -273,6 +274,7 @@ def test_a_failed_install_or_upgrade_changes_nothing(user, venv):
         user("uninstall", name, "--yes")
 
 
+@pytest.mark.full
 def test_an_upgrade_may_change_a_dependency_that_is_the_plugins_alone(user):
     folder = Path(".wheels").resolve()
     for version in (1, 2):
@@ -284,6 +286,7 @@ def test_an_upgrade_may_change_a_dependency_that_is_the_plugins_alone(user):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.full
 def test_an_interrupted_upgrade_puts_the_earlier_version_back(user, venv, number):
     folder, loading = Path(".wheels").resolve(), Path("loading").resolve()
     user("install", plugin(folder, "narwhal"), "--yes")
@@ -299,6 +302,7 @@ def test_an_interrupted_upgrade_puts_the_earlier_version_back(user, venv, number
     user("uninstall", "narwhal", "--yes")
 
 
+@pytest.mark.full
 def test_a_plugin_of_hooks_alone_is_published_found_and_installed(user, write):
     project = """
         [build-system]
@@ -329,6 +333,7 @@ def test_a_plugin_of_hooks_alone_is_published_found_and_installed(user, write):
     user("uninstall", "tally", "--yes")
 
 
+@pytest.mark.full
 def test_an_install_from_git(user, published):
     shutil.copytree(published / "demo", "repository/plugins/demo", ignore=shutil.ignore_patterns("dist"))
     git = ("git", "-C", "repository", "-c", "user.name=test", "-c", "user.email=test@example.org")
