@@ -49,6 +49,10 @@ class DoesNotFit(GymError):
     """A wheel is for another Python or platform. An index may well hold such wheels beside those that fit."""
 
 
+class Unreachable(GymError):
+    """A server gave no answer, or failed. This says nothing about the package that was asked for."""
+
+
 def named_package(file: str, location: str, sha256: Any = None, requires_python: Any = None) -> Package:
     """Return the package that a wheel's file name stands for."""
     try:
@@ -85,6 +89,8 @@ def leaving_out(contents: Contents) -> Iterator[None]:
     """Note a fault of one package, so that the others of its index can still be used."""
     try:
         yield
+    except Unreachable:  # The server is at fault, so the whole index counts as unread.
+        raise
     except DoesNotFit:
         pass
     except GymError as error:
@@ -150,12 +156,12 @@ class Wheel:
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except Unreachable:
+            raise
         except GymError as error:
             raise GymError(
                 str(error) if self._package.file in str(error) else f"{self._package.file}: {error}"
             ) from None
-        except ConnectionError:
-            raise
         except Exception as error:  # Each of zipfile's decompressors has errors of its own.
             raise GymError(f"{self._package.file} is not a sound wheel ({describe(error):.100}).") from None
 

@@ -34,10 +34,6 @@ _TOO_LARGE = (
 )
 
 
-class Unreachable(GymError, ConnectionError):
-    """A server gave no answer, or failed. This says nothing about the package that was asked for."""
-
-
 class Client:
     """Fetches from one index. The login in the index's URL goes only to that same server."""
 
@@ -70,13 +66,13 @@ class Client:
                     status = response.status_code
                     advice = " Check the login." if login else " Put USER:TOKEN@ before the host in the index's URL."
                     hint = advice if status in (401, 403) else ""
-                    kind = Unreachable if status >= 500 or status == 429 else GymError
+                    kind = packages.Unreachable if status >= 500 or status == 429 else GymError
                     raise kind(f"{url[:200]} answered with status {status}.{hint}")
                 yield response
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
             raise GymError(f"'{url[:200]}' is not a URL of HTTP.") from None
         except httpx.HTTPError as error:
-            raise Unreachable(f"its server did not answer ({describe(error):.200}).") from None
+            raise packages.Unreachable(f"its server did not answer ({describe(error):.200}).") from None
 
     def chunks(self, response: httpx.Response, most_bytes: int) -> Iterator[bytes]:
         size = 0
@@ -90,8 +86,8 @@ class Client:
         if time.monotonic() > self._deadline:
             raise self.too_slow()
 
-    def too_slow(self) -> Unreachable:
-        return Unreachable(f"its server did not finish answering within {self._seconds:g} s.")
+    def too_slow(self) -> packages.Unreachable:
+        return packages.Unreachable(f"its server did not finish answering within {self._seconds:g} s.")
 
 
 def download(package: Package, index_url: str, target: Path) -> None:
@@ -175,7 +171,7 @@ class _Reader:
         return str(response.url), bytes(data)
 
     def _add_project(self, url: str) -> None:
-        with self._leaving_out(), self._client.get(url, Accept=_ACCEPT) as response:
+        with packages.leaving_out(self._contents), self._client.get(url, Accept=_ACCEPT) as response:
             links = _links(str(response.url), b"".join(self._client.chunks(response, 8 * _MOST_PAGE_BYTES)))
             self._add_wheels([link for link in links if link.file.endswith(".whl")])
 
@@ -183,11 +179,11 @@ class _Reader:
         """Add the versions of one package, and read the one that would be installed."""
         found = Contents()
         for link in (one for one in links if not one.is_yanked):
-            with self._leaving_out():
+            with packages.leaving_out(self._contents):
                 found.packages.append(packages.named_package(link.file, link.url, link.sha256, link.requires_python))
         versions = packages.in_order(found).packages
         while versions:
-            with self._leaving_out():
+            with packages.leaving_out(self._contents):
                 self._contents.packages += [self._described(versions[0]), *versions[1:]]
                 return
             del versions[0]
@@ -198,18 +194,6 @@ class _Reader:
         return packages.read_wheel(
             package, io.BufferedReader(_RemoteFile(self._client, package.location), _BLOCK_BYTES)
         )
-
-    @contextlib.contextmanager
-    def _leaving_out(self) -> Iterator[None]:
-        """Leave out a faulty package. If the server is at fault, the whole index counts as unread."""
-        failure = None
-        with packages.leaving_out(self._contents):
-            try:
-                yield
-            except Unreachable as error:
-                failure = error
-        if failure:
-            raise failure
 
 
 def _is_catalog(data: bytes) -> bool:

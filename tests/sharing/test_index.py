@@ -249,6 +249,26 @@ def test_a_server_that_fails_halfway_leaves_the_cache_whole(search, site, wheels
     assert "status 503" in search.stderr
 
 
+def test_a_server_that_fails_inside_a_wheel_leaves_the_cache_whole(search, site):
+    data = {"gym_narwhal/data": random.Random(0).randbytes(200_000)}  # The manifest is then not in the wheel's tail.
+    file = plugin(".wheels", "narwhal", files=data)
+    server = site(served_folder([file]))
+    search("narwhal", "--index", f"{server.url}/simple/")
+
+    def tail_only(handler):
+        if not handler.headers["Range"].startswith("bytes=-"):
+            return handler.send_error(503)
+        size = file.stat().st_size
+        handler.send_response(206)
+        handler.send_header("Content-Range", f"bytes {size - 2**16}-{size - 1}/{size}")
+        handler.end_headers()
+        return handler.wfile.write(file.read_bytes()[-(2**16) :])
+
+    server.pages[f"/simple/{file.name}"] = tail_only
+    assert list(search("narwhal", "--index", f"{server.url}/simple/", "--refresh")) == ["narwhal"]
+    assert "status 503" in search.stderr
+
+
 def test_bad_wheels_are_left_out_and_the_others_are_found(search, site):
     good, bomb = plugin(".wheels", "narwhal"), {"gym_bomb/gym.yaml": "#" * 10**7}
     bad = [plugin(".wheels", "bomb", files=bomb), plugin(".wheels", "typo", more="agnets: {}")]
