@@ -27,6 +27,7 @@ from gym_core.plan.components import Components
 from gym_core.plan.spec import HOSTED, Selection, select_entry
 from gym_core.registry import listing
 from gym_core.registry.catalog import Catalog
+from gym_core.registry.discovery import site_packages
 from gym_core.registry.manifest import SELECTORS, WORKLOADS, Entry
 from gym_core.registry.needs import Readiness
 from gym_core.roots import is_install
@@ -257,7 +258,7 @@ def venv_of(entry: Entry, keywords: Mapping[str, Any]) -> Path | None:
 
 def packages_of(python: Path) -> dict[str, str | None]:
     """Return the version of every package in the venv of this interpreter."""
-    folders = [str(folder) for folder in python.parent.parent.glob("lib/python*/site-packages")]
+    folders = site_packages(python.parent.parent)
     found = {canonicalize_name(one.name): one.version for one in importlib_metadata.distributions(path=folders)}
     return dict(sorted(found.items()))
 

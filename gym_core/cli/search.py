@@ -169,23 +169,21 @@ def describe_statement(version: str | None, fields: Mapping[str, Any]) -> str:
         others = "".join(f", {checks[key]} {key}" for key in ("failed", "skipped") if checks[key])
         said.append(f"{checks['passed']} contract {'check' if checks['passed'] == 1 else 'checks'} passed{others}")
     if audit := fields.get("audit"):
-        found = [
-            f"{audit[key]} {key.replace('_', ' ')}"
-            for key in ("false_accepts", "false_rejects", "crashes")
-            if audit[key]
-        ]
-        gaps = (
-            " but could try no right answer"
-            if not audit["right_answers"]
-            else " but left some unchecked"
-            if audit["unchecked"]
-            else ""
-        )
-        said.append(f"the audit of {audit['tasks']:,} tasks found {', '.join(found) or 'no fault'}{gaps}")
+        said.append(_describe_audit(audit))
     elif checks and fields["kind"] in WORKLOADS:
         said.append("it was not audited")
     statement = f"Its publisher says: {'; '.join(said)}." if said else "Its publisher states no checks."
     return f"{', '.join(filter(None, facts))}. {statement}"
+
+
+def _describe_audit(audit: Mapping[str, int]) -> str:
+    faults = [
+        f"{audit[key]} {key.replace('_', ' ')}" for key in ("false_accepts", "false_rejects", "crashes") if audit[key]
+    ]
+    found = f"the audit of {audit['tasks']:,} tasks found {', '.join(faults) or 'no fault'}"
+    if not audit["right_answers"]:
+        return f"{found} but could try no right answer"
+    return f"{found} but left some unchecked" if audit["unchecked"] else found
 
 
 def _is_newer(offered: str | None, installed: str | None) -> bool:

@@ -138,7 +138,7 @@ def _with_included(config: Path, root: Path, read: _Read) -> list[Path]:
 
 
 def _stated(key: str, configs: Sequence[Path], read: _Read) -> str:
-    """Return a field of the first resources server that has it, or else of an agent, which may bring its own tasks."""
+    """Return the first value of `key` in these configs' resources servers, or else in their agents."""
     types = ("resources_servers", "responses_api_agents")
     blocks = (block for type_ in types for path in configs for block in _blocks(read(path), type_))
     return next((str(block[key]) for block in blocks if block.get(key)), "")

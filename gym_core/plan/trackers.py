@@ -1,4 +1,4 @@
-"""The exporters that a run names as trackers. Their hooks log the run as it goes."""
+"""Building the trackers that `--tracker` names. A tracker is an exporter whose hooks log a run as it goes."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -167,7 +167,7 @@ def _health_check(name: str, value: Any) -> Any:
 
 
 _RESULTS: Mapping[str, Callable[[str, Any], Any]] = {"gym_metrics": _metric, "gym_health_checks": _health_check}
-"""For each hook that has a result, the function that checks one of its values."""
+"""Two hooks return a dict. This maps each of them to the function that checks a value in that dict."""
 
 
 def _merged(results: Iterable[Mapping[str, Any]], noun: str) -> dict[str, Any]:

@@ -133,7 +133,7 @@ def plugin_rows(catalog: Catalog) -> list[dict[str, Any]]:
 
 
 class ManifestCache:
-    """The parsed manifests of the installed plugins, kept between listings, since parsing is half of one's time."""
+    """A cache of the installed plugins' parsed manifests. Without it, a listing spends half its time on YAML."""
 
     def __init__(self) -> None:
         self._file = cache_folder(None) / "plugins" / f"manifests-{zlib.crc32(sys.prefix.encode()):08x}.json"

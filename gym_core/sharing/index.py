@@ -67,7 +67,7 @@ class Index:
 
     def __init__(self, location: str, is_configured: bool = False) -> None:
         check_not_half_a_url(location)
-        self.is_remote = bool(re.match(r"https?://", location, re.IGNORECASE))
+        self.is_remote = is_url(location)
         keep_secret(secrets_in(location))
         self.label = scrub(location)
         self.flag = "" if is_configured else f" --index {shlex.quote(self.label)}"
@@ -126,7 +126,7 @@ class Index:
     def _stamp(self) -> str:
         """Return a checksum that changes whenever one of a local index's files does."""
         path = Path(self.location)
-        files = sorted([*path.glob("*.whl"), *path.glob("*/*.whl"), *path.glob(CATALOG)]) if path.is_dir() else [path]
+        files = [*wheels_in(path), path / CATALOG] if path.is_dir() else [path]
         facts = [(file.name, (stat := file.stat()).st_size, stat.st_ctime_ns) for file in files if file.exists()]
         return hashlib.sha256(ascii((facts, path.stat().st_ino)).encode()).hexdigest()
 
@@ -146,6 +146,15 @@ class Index:
             self._cache.parent.mkdir(mode=0o700, exist_ok=True)
             with replacing(self._cache, False) as file:
                 file.write(json.dumps(kept).encode())
+
+
+def is_url(location: str) -> bool:
+    return location.lower().startswith(("http://", "https://"))
+
+
+def wheels_in(folder: Path) -> list[Path]:
+    """Return the wheels in a folder and in the folders directly below it."""
+    return sorted([*folder.glob("*.whl"), *folder.glob("*/*.whl")])
 
 
 def check_not_half_a_url(location: str) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -34,7 +34,7 @@ from gym_core.registry.manifest import WORKLOADS, Entry, Plugin
 from gym_core.registry.needs import missing_extra
 from gym_core.roots import Roots
 from gym_core.sharing import installer, packages, remote
-from gym_core.sharing.index import SETTING, Index, Offers, Package, canonical
+from gym_core.sharing.index import SETTING, Index, Offers, Package, canonical, is_url
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ _GIT_URL = re.compile(r"git\+\w+://.+|(https?|ssh|git|file)://[^#]+\.git/?(@[^#]
 def is_source(target: str) -> bool:
     """Return True if a target is a git repository or a project's folder, whose wheel must first be built."""
     is_folder = ("/" in target or target.startswith(".")) and Path(target, "pyproject.toml").is_file()
-    is_page = packages.is_url(target) and not urlsplit(target).path.endswith(".whl")
+    is_page = is_url(target) and not urlsplit(target).path.endswith(".whl")
     return is_folder or is_page or bool(_GIT_URL.fullmatch(target))
 
 
@@ -106,7 +106,7 @@ class Installation:
         return sorted(name for name in names if installer.is_in_own_site(self._installed[name]))
 
     def _unmet(self) -> list[Requirement]:
-        """Return the plugin's requirements that name an installed package, and not its version."""
+        """Return the plugin's requirements whose package is installed in a version that they do not allow."""
         present = ((one, self._installed.get(canonical(one.name))) for one in self.requirements)
         return [one for one, dist in present if dist and not one.specifier.contains(dist.version, prereleases=True)]
 
@@ -162,7 +162,7 @@ class Installation:
             (built := self._folder / "built").mkdir()
             wheel = installer.build_wheel(project, built)
             return packages.named_package(wheel.name, str(wheel))
-        if packages.is_url(target):
+        if is_url(target):
             parts = urlsplit(target)
             sha256 = parse_qs(parts.fragment).get("sha256", [None])[0]
             return packages.named_package(unquote(parts.path.rpartition("/")[2]), target, sha256)
@@ -216,7 +216,7 @@ class Installation:
         index = self._offers.index_of.get(package.name)
         is_listed = index is not None and package in index.packages
         try:
-            if not packages.is_url(package.location):
+            if not is_url(package.location):
                 shutil.copyfile(package.location, file)
             elif index and is_listed and index.is_remote:
                 remote.download(package, index.location, file)
@@ -259,11 +259,9 @@ class Installation:
         for one in self.requirements:
             if canonical(one.name) == CORE and not one.specifier.contains(__version__, prereleases=True):
                 raise GymError(f"{name} {version} needs {one}, and this is gym-core {__version__}.")
-        for other, dist in self._installed.items():
-            texts = [text for text in dist.requires or () if canonical(text).startswith(name) and other != name]
-            for one in _applicable(texts, set(), other):
-                if canonical(one.name) == name and not one.specifier.contains(version, prereleases=True):
-                    raise GymError(f"{name} {version} would break {other}, which needs {one}.")
+        for other, one in _requirements_on(name, self._installed):
+            if not one.specifier.contains(version, prereleases=True):
+                raise GymError(f"{name} {version} would break {other}, which needs {one}.")
 
     def _check_files(self) -> None:
         """Refuse a wheel that would overwrite another package's files, which pip and uv do without a word."""
@@ -390,9 +388,13 @@ def installed_plugin(catalog: Catalog, name: str) -> Plugin:
 
 def dependents(package: str) -> list[str]:
     """Return the installed packages that require this one."""
-    found = []
-    for other, dist in installer.installed_packages().items():
-        texts = [text for text in dist.requires or () if canonical(text).startswith(package)]
-        if other != package and any(canonical(one.name) == package for one in _applicable(texts, set(), other)):
-            found.append(other)
-    return found
+    return list(dict.fromkeys(other for other, _ in _requirements_on(package, installer.installed_packages())))
+
+
+def _requirements_on(
+    package: str, installed: Mapping[str, importlib_metadata.Distribution]
+) -> Iterator[tuple[str, Requirement]]:
+    """Yield each other package that requires this one, with its requirement."""
+    for other, dist in installed.items():
+        texts = [text for text in dist.requires or () if canonical(text).startswith(package) and other != package]
+        yield from ((other, one) for one in _applicable(texts, set(), other) if canonical(one.name) == package)

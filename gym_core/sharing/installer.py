@@ -39,7 +39,7 @@ def installer_command(action: str, python: Path | str = sys.executable) -> list[
 
 
 def run_installer(command: Sequence[str], folder: Path | None = None) -> None:
-    """Run an installer in `folder`, and raise its last output if it fails."""
+    """Run pip or uv in `folder`. If it fails, raise a `GymError` with the end of its output."""
     done = subprocess.run(
         command,
         cwd=folder,

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from email.message import Message
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -23,7 +23,7 @@ from packaging.version import Version
 from gym_core.errors import GymError, describe
 from gym_core.registry.manifest import ENTRY_POINT_GROUP, FILE_NAME, KINDS, Entry, Manifest, Plugin, read_entries
 from gym_core.registry.needs import declared_needs
-from gym_core.sharing.index import CATALOG, Contents, Package
+from gym_core.sharing.index import CATALOG, Contents, Package, is_url, wheels_in
 
 FORMAT_VERSION = 1
 """The version of the catalogue file and of the statement in a wheel."""
@@ -193,7 +193,7 @@ def _checked_components(components: Any, file: str) -> list[dict[str, Any]]:
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    """Return those of a component's fields that we know and that have the right type, with long texts cut."""
+    """Return a component without its unknown or wrongly typed fields, and with its long texts cut."""
     fields: dict[str, Any] = {key: text for key in _TEXTS if (text := _text(given.get(key)))}
     for key in _LISTS:
         if isinstance(given.get(key), list):
@@ -243,24 +243,23 @@ def catalog_rows(data: bytes) -> list[Any]:
     return rows
 
 
-def read_catalog(data: bytes, locate: Callable[[str], str]) -> Contents:
+def read_catalog(rows: list[Any], locate: Callable[[str], str]) -> Contents:
     """Return what a catalogue lists. `locate` turns an entry's `file` into a path or a URL."""
     contents = Contents()
-    for number, row in enumerate(catalog_rows(data), 1):
+    for number, row in enumerate(rows, 1):
         with leaving_out(contents):
             if not (isinstance(row, Mapping) and isinstance(row.get("file"), str) and row.get("sha256")):
                 raise GymError(f"entry {number} of the catalogue should have a 'file' and a 'sha256'.")
             file = row["file"].rpartition("/")[2]
             package = named_package(file, locate(row["file"]), row["sha256"], row.get("requires_python"))
-            package.summary = _text(row.get("description")) or ""
             package.components = _checked_components(row.get("components"), file)
             contents.packages.append(package)
     return contents
 
 
-def catalog_bytes(file: Path) -> bytes:
+def local_catalog_rows(file: Path) -> list[Any]:
     with file.open("rb") as opened:
-        return opened.read(MOST_CATALOG_BYTES + 1)
+        return catalog_rows(opened.read(MOST_CATALOG_BYTES + 1))
 
 
 def read_local(path: Path) -> Contents:
@@ -268,20 +267,19 @@ def read_local(path: Path) -> Contents:
     if not path.is_dir():
         if not path.is_file() or path.suffix == ".whl":
             raise GymError("it should be a folder of wheels or a catalogue file.")
-        return read_catalog(catalog_bytes(path), lambda file: file if is_url(file) else str(path.parent / file))
-    contents, listed = Contents(), set()
-    if (catalog := path / CATALOG).exists():
-        contents = read_local(catalog)
-        contents.packages = [one for one in contents.packages if is_url(one.location) or os.path.isfile(one.location)]  # noqa: PTH113
-        # A wheel whose entry is damaged stays out, since it would otherwise be installed without its checksum.
-        rows = [row for row in catalog_rows(catalog_bytes(catalog)) if isinstance(row, dict)]
-        listed = {str(row.get("file")).rpartition("/")[2] for row in rows}
-    for file in sorted([*path.glob("*.whl"), *path.glob("*/*.whl")]):
+        return read_catalog(local_catalog_rows(path), partial(_beside, path))
+    catalog = path / CATALOG
+    rows = local_catalog_rows(catalog) if catalog.is_file() else []
+    contents = read_catalog(rows, partial(_beside, catalog))
+    contents.packages = [one for one in contents.packages if is_url(one.location) or os.path.isfile(one.location)]  # noqa: PTH113
+    # A wheel whose entry is damaged stays out, since it would otherwise be installed without its checksum.
+    listed = {str(row.get("file")).rpartition("/")[2] for row in rows if isinstance(row, dict)}
+    for file in wheels_in(path):
         if file.name not in listed and file.is_file():
             with leaving_out(contents):
                 contents.packages.append(read_wheel(named_package(file.name, str(file)), file))
     return contents
 
 
-def is_url(location: str) -> bool:
-    return location.lower().startswith(("http://", "https://"))
+def _beside(catalog: Path, file: str) -> str:
+    return file if is_url(file) else str(catalog.parent / file)

@@ -32,7 +32,7 @@ from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.manifest import ENTRY_POINT_GROUP, WORKLOADS, Entry
 from gym_core.roots import as_list
 from gym_core.sharing import installer, packages
-from gym_core.sharing.index import CATALOG, canonical, check_not_half_a_url
+from gym_core.sharing.index import CATALOG, canonical, check_not_half_a_url, is_url, wheels_in
 
 log = logging.getLogger(__name__)
 
@@ -165,9 +165,9 @@ def add_to_index(wheel: Path, folder: Path) -> None:
         with wheel.open("rb") as content, replacing(target) as file:
             shutil.copyfileobj(content, file)
         # An entry keeps its checksum, so a wheel that has been changed since is still refused.
-        kept = {name: row for name, row in rows.items() if packages.is_url(name) or (folder / name).is_file()}
+        kept = {name: row for name, row in rows.items() if is_url(name) or (folder / name).is_file()}
         kept.pop(wheel.name, None)
-        for path in sorted([*folder.glob("*.whl"), *folder.glob("*/*.whl")]):
+        for path in wheels_in(folder):
             if (name := path.relative_to(folder).as_posix()) not in kept:
                 try:
                     kept[name] = _catalog_row(path, name)
@@ -183,7 +183,7 @@ def _catalog_rows(folder: Path) -> dict[str, Any]:
     if not (catalog := folder / CATALOG).exists():
         return {}
     try:
-        rows = packages.catalog_rows(packages.catalog_bytes(catalog))
+        rows = packages.local_catalog_rows(catalog)
     except GymError as error:
         raise GymError(
             f"Cannot add to {folder}: {error} Without {CATALOG}, a new one is made from the wheels."
@@ -208,9 +208,9 @@ def _catalog_row(path: Path, name: str) -> dict[str, Any]:
 def _check_wheel(wheel: Path, entries: Sequence[Entry]) -> None:
     plugin = entries[0].plugin
     (built,) = importlib_metadata.distributions(path=[str(wheel)])
-    packages = [point.module.replace(".", "/") for point in built.entry_points.select(group=ENTRY_POINT_GROUP)]
+    folders = [point.module.replace(".", "/") for point in built.entry_points.select(group=ENTRY_POINT_GROUP)]
     held = {str(file) for file in built.files or ()}
-    if not packages:
+    if not folders:
         raise GymError(
             f"The wheel has no entry point. Add [project.entry-points.{ENTRY_POINT_GROUP}] to pyproject.toml."
         )
@@ -218,7 +218,7 @@ def _check_wheel(wheel: Path, entries: Sequence[Entry]) -> None:
         raise GymError(f"The wheel holds {secret}, which may have secrets in it. Move that file out of the package.")
     if not (plugin.manifest and plugin.folder):
         return
-    package = next((one for one in packages if f"{one}/{plugin.manifest.name}" in held), None)
+    package = next((one for one in folders if f"{one}/{plugin.manifest.name}" in held), None)
     if package is None:
         raise GymError(f"No entry point of the wheel names a package that holds {plugin.manifest.name}.")
     beside = [path.relative_to(plugin.folder) for path in plugin.folder.rglob("*") if path.is_file()]

@@ -17,7 +17,7 @@ import httpx
 
 from gym_core.errors import GymError, describe
 from gym_core.sharing import packages
-from gym_core.sharing.index import CATALOG, Contents, Package, canonical
+from gym_core.sharing.index import CATALOG, Contents, Package, canonical, is_url
 
 MOST_PROJECTS = 500
 MOST_DOWNLOAD_BYTES = 4 * 2**30
@@ -136,11 +136,10 @@ class _Reader:
             below = f"{url.rstrip('/')}/simple/"
             url, data = self._first_page(below) if _Link(below) in _links(url, data) else (url, data)
         if _is_catalog(data):
-            return packages.read_catalog(data, lambda file: _joined(url, quote(file, safe=":/%+")))
+            return _read_catalog(url, data)
         links = _links(url, data)
         if catalog := next((one for one in links if one.file == CATALOG), None):
-            url, data = self._first_page(catalog.url)
-            return packages.read_catalog(data, lambda file: _joined(url, quote(file, safe=":/%+")))
+            return _read_catalog(*self._first_page(catalog.url))
         by_package: dict[str, list[_Link]] = {}
         for link in links:
             if link.file.endswith(".whl"):
@@ -196,8 +195,12 @@ class _Reader:
         )
 
 
+def _read_catalog(url: str, data: bytes) -> Contents:
+    return packages.read_catalog(packages.catalog_rows(data), lambda file: _joined(url, quote(file, safe=":/%+")))
+
+
 def _is_catalog(data: bytes) -> bool:
-    """Return True if a body is JSON, and does not start as a page of PEP 691 does."""
+    """Return True if a response should be read as a catalogue: it is JSON, but no page of a package index."""
     is_json = data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
     return is_json and (b'"format_version"' in data or not re.search(rb'"(api-version|projects)"', data))
 
@@ -207,13 +210,13 @@ def _joined(base: str, link: str) -> str:
         url = urljoin(base, link)
     except ValueError:
         url = ""
-    if not packages.is_url(url):  # A server must not point us at a file of this machine.
+    if not is_url(url):  # A server must not point us at a file of this machine.
         raise GymError(f"'{link[:100]}' is not a URL of HTTP.")
     return url
 
 
 def _links(base: str, data: bytes) -> list[_Link]:
-    """Return the links to projects or files on a page of either PEP. Links that are not of HTTP are dropped."""
+    """Return the http and https links on a page of a package index, which is HTML (PEP 503) or JSON (PEP 691)."""
     try:
         if data.lstrip().startswith(b"{"):
             found = list(_json_links(packages.parsed_json(data, "its page"), base))

@@ -340,7 +340,7 @@ def test_any_entry_of_a_catalogue_is_left_out_or_can_be_shown(changes, fields):
 
     components = [{"kind": "environments", "name": "a"} | fields]
     entry = {"file": "a-1-py3-none-any.whl", "sha256": "0" * 64, "components": components} | changes
-    contents = packages.read_catalog(catalog(entry).encode(), str)
+    contents = packages.read_catalog(packages.catalog_rows(catalog(entry).encode()), str)
     assert len(contents.packages) + len(contents.left_out) <= 1
     source = index.Index(".")
     source.packages = contents.packages
