@@ -36,6 +36,13 @@ class Limits:
     disk_mb: int = 256
     packages: Sequence[str] = ()
     """Installed Python packages that programs may import. A container has only those of its image."""
+    warm_python: str = ""
+    """The source of a program that will be started as `python3 -s -P -c SOURCE ARGUMENT...`, perhaps many times.
+
+    A provider may run it once under another `__name__` than `"__main__"`, and start each such command by forking that
+    process and calling the source's `main()`. Many episodes then share it, so it must hold nothing of a task or of a
+    model's, and must leave no thread, open file or output behind when it is loaded.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,7 @@ def within(use, limits=None, **options):
             return await use(workspace)
         finally:
             await workspace.close()
+            await sandbox.close()
 
     return asyncio.run(main())
 
@@ -137,7 +138,7 @@ def test_a_workspace_runs_command_after_command():
 def test_a_process_that_ends_while_it_is_sampled_is_no_error(tmp_path):
     (tmp_path / "7/task").mkdir(parents=True)
     (tmp_path / "7/stat").write_text("7 (python3) X" + " 0" * 49)
-    meter = Meter(tmp_path, tmp_path)
+    meter = Meter(lambda: [tmp_path], tmp_path)
     meter.sample(starting=False)
     assert not meter.busy
 
@@ -160,7 +161,7 @@ def test_what_a_wait_is_charged(tmp_path, monkeypatch, state, place, holder, sha
             (tmp_path / number / name).write_text(text)
     times = iter([0, 0.1, 1000])
     monkeypatch.setattr("gym_plugins.sandboxes.bubblewrap.meter.time", SimpleNamespace(monotonic=times.__next__))
-    meter = Meter(tmp_path, tmp_path)
+    meter = Meter(lambda: [tmp_path], tmp_path)
     meter.sample(starting=False)
     assert meter.seconds == pytest.approx(0.1 * share)
     meter.sample(starting=False)
@@ -188,6 +189,7 @@ def test_waiting_for_a_processor_is_not_charged():
             return await asyncio.gather(*(one.run(["python3", "-c", code], timeout=2) for one in workspaces))
         finally:
             await asyncio.gather(*(one.close() for one in workspaces))
+            await sandbox.close()
 
     assert [done.exit_code for done in asyncio.run(main())] == [0] * 4
 

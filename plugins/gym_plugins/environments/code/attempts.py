@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 
 from gym_core import Limits, Unavailable, Workspace, open_workspace
-from gym_plugins.environments.code.launch import command
+from gym_plugins.environments.code.launch import command, source_of
 from gym_plugins.environments.code.outcome import KILLED, Outcome
 
 INSTALL_NUMPY = 'Install it with: pip install "gym-core[numpy]"'
@@ -14,12 +14,16 @@ _CHECK_SECONDS = 60
 _IMPORTS_NUMPY = re.compile(r"(?:import|from) [\w ,]{0,200}\bnumpy\b")
 
 
-async def attempt(run: Callable[[Workspace], Awaitable[Outcome]], source: str, memory_mb: int) -> Outcome:
-    """Return the outcome of `run` in a new workspace. `source` is all the code that runs there.
+async def attempt(
+    run: Callable[[Workspace], Awaitable[Outcome]], source: str, memory_mb: int, modules: tuple[str, ...]
+) -> Outcome:
+    """Return the outcome of `run` in a new workspace.
 
+    `source` is all the code of the task and the model that runs there, and `modules` are ours that `run` starts.
     Code that is killed is run again. If it is killed every time while an idle program is left alone, it is the cause.
     """
-    limits = Limits(memory_mb=memory_mb, packages=("numpy",) if "numpy" in source and has_numpy() else ())
+    packages = ("numpy",) if "numpy" in source and has_numpy() else ()
+    limits = Limits(memory_mb=memory_mb, packages=packages, warm_python=source_of(modules))
     for number in range(1, _ATTEMPTS + 1):
         try:
             async with open_workspace(limits) as workspace:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, model_validator
 from gym_core import Environment, Metrics, Response, Task, Verdict, operational, text_of
 from gym_plugins.environments.code.attempts import attempt
 from gym_plugins.environments.code.io_tests import run_io_tests
+from gym_plugins.environments.code.launch import IO_TESTS
 from gym_plugins.environments.code.outputs import close
 from gym_plugins.environments.code.packing import unpack
 
@@ -92,7 +93,7 @@ class CodeGen(Environment):
             total_timeout=_TOTAL_SECONDS,
         )
         started = time.monotonic()
-        outcome = await attempt(run, code, memory_mb=4096)
+        outcome = await attempt(run, code, memory_mb=4096, modules=IO_TESTS)
         error = _CODES.get(outcome.status)
         thoughts = _reasoning_summaries(response)
         violation = any(tag in text or thoughts.count(tag) > 1 for tag in _TAGS)

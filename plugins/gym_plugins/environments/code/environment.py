@@ -11,6 +11,7 @@ from gym_core.answers import extract_code
 from gym_plugins.environments.code.attempts import INSTALL_NUMPY, attempt, has_numpy
 from gym_plugins.environments.code.cheats import cheats
 from gym_plugins.environments.code.io_tests import run_io_tests
+from gym_plugins.environments.code.launch import IO_TESTS, UNIT_TESTS
 from gym_plugins.environments.code.outcome import Outcome
 from gym_plugins.environments.code.outputs import same_output, same_result
 from gym_plugins.environments.code.rows import Row, check_json, names_in, pairs_in
@@ -41,7 +42,8 @@ class Code(Environment):
         outcome = Outcome("no_code")
         if code := extract_code(response.text):
             source = "\n".join((code, task.starter, task.test or ""))
-            outcome = await attempt(partial(self._run, code, task), source, self.config.memory_mb)
+            modules = UNIT_TESTS if task.test else IO_TESTS
+            outcome = await attempt(partial(self._run, code, task), source, self.config.memory_mb, modules)
         details = {"extracted_answer": code and code[:_MAX_SHOWN_CHARS], "outcome": outcome.status}
         return Verdict(float(outcome.status == "passed"), details=details | {"outcome_message": outcome.message})
 

@@ -1,28 +1,36 @@
-"""Building the command that runs a program from `inside`.
+"""Building the commands that run the programs in `inside`.
 
-The source is passed as arguments, so the workspace holds no file that the model's code could tamper with.
+The source is passed as an argument, so the workspace holds no file that the model's code could tamper with.
 """
 
+import functools
 from importlib.resources import files
 
+_PACKAGE = "gym_plugins.environments.code.inside"
+# A sandbox that loads this once and then forks also spares each program the imports that solutions often make.
 _BOOT = """
 import sys
-count = int(sys.argv[1])
-for name, source in zip(*[iter(sys.argv[2 : 2 + 2 * count])] * 2):
-    module = sys.modules[name] = type(sys)(name)
-    exec(compile(source, name, "exec"), vars(module))
-del sys.argv[1 : 2 + 2 * count]
-module.main()
+for name, source in {sources!r}:
+    sys.modules[name] = type(sys)(name)
+    exec(compile(source, name, "exec"), vars(sys.modules[name]))
+def main():
+    sys.modules["{package}." + sys.argv.pop(1)].main()
+if __name__ == "__main__":
+    main()
+else:
+    import bisect, collections, copy, datetime, functools, heapq, itertools, json, math, re, string, typing
 """
+UNIT_TESTS = ("wire", "solution", "checker")
+IO_TESTS = ("program",)
 
 
-def command(*modules: str) -> list[str]:
-    """Return a command that loads these modules in order and runs the `main` of the last.
+@functools.cache
+def source_of(modules: tuple[str, ...]) -> str:
+    """Return a program that loads these modules, and runs the `main` of the one that its first argument names."""
+    sources = [(f"{_PACKAGE}.{name}", (files(_PACKAGE) / f"{name}.py").read_text("utf-8")) for name in modules]
+    return _BOOT.format(sources=sources, package=_PACKAGE)
 
-    Nothing is imported from the workspace.
-    """
-    folder = files("gym_plugins.environments.code.inside")
-    sources = [
-        (f"gym_plugins.environments.code.inside.{name}", (folder / f"{name}.py").read_text("utf-8")) for name in modules
-    ]
-    return ["python3", "-s", "-P", "-c", _BOOT, str(len(sources)), *(word for pair in sources for word in pair)]
+
+def command(module: str) -> list[str]:
+    """Return the command that runs this module's `main`. Nothing is imported from the workspace."""
+    return ["python3", "-s", "-P", "-c", source_of(IO_TESTS if module in IO_TESTS else UNIT_TESTS), module]

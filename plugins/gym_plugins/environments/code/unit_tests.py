@@ -54,13 +54,13 @@ async def run_unit_tests(
     solution = None
     try:
         async with workspace.deadline(timeout + _START_SECONDS):
-            tests = await _start(workspace, "wire", "solution", "checker")
+            tests = await _start(workspace, "checker")
             await tests.send(test=test, names=names, starter=starter, uncalled=suite.uncalled, imports=suite.imports)
             if (line := await tests.read()) != b'="prepared"\n':
                 if not line:
                     raise Unavailable("The tests' process ended before any test.")
                 raise RuntimeError(json.loads(line[1:])[1])
-            solution = await _start(workspace, "wire", "solution")
+            solution = await _start(workspace, "solution")
             await solution.send(code=code, names=names, starter=starter)
             return await _relay(solution, tests)
     except TimeoutError:
@@ -69,8 +69,8 @@ async def run_unit_tests(
         return Outcome("timeout", f"The tests took more than {timeout:g} s.")
 
 
-async def _start(workspace: Workspace, *modules: str) -> _Pipes:
-    process = await workspace.spawn(command(*modules))
+async def _start(workspace: Workspace, module: str) -> _Pipes:
+    process = await workspace.spawn(command(module))
     line = _Pipes(process)
     if await line.read() != b'>"ready"\n':
         cause = (await process.stderr.read(4000)).decode(errors="replace").strip()

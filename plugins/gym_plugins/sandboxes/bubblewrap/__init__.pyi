@@ -1,6 +1,17 @@
+from . import privileged as privileged
 from .child import Child as Child, base_environment as base_environment
-from .dockerfile import DEFAULT_WORKDIR as DEFAULT_WORKDIR
+from .dockerfile import (
+    DEFAULT_WORKDIR as DEFAULT_WORKDIR,
+    Contents as Contents,
+    _apply as _apply,
+    _expand as _expand,
+    _instructions as _instructions,
+)
 from .folders import absolute_path as absolute_path, folder_entries as folder_entries, resolve_inside as resolve_inside
+from .kernel import seccomp_filter as seccomp_filter
+from .meter import Meter as Meter, MeteredWorkspace as MeteredWorkspace
+from .namespaces import in_memory as in_memory
+from .network import Outbound as Outbound, find_slirp4netns as find_slirp4netns
 from .program_files import (
     holds_private_folders as holds_private_folders,
     in_every_sandbox as in_every_sandbox,

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from gym_core import PipedProcess, Unavailable, waiting
 
-_START_SECONDS = 120
+START_SECONDS = 120
 
 
 def base_environment(home: str, path: str) -> dict[str, str]:
@@ -92,12 +92,12 @@ class Child:
 async def _wait_until_ready(process: PipedProcess, ready: bytes) -> None:
     watching = asyncio.create_task(process.ended())  # If it dies, this kills whatever else holds its streams open.
     try:
-        async with asyncio.timeout(_START_SECONDS):
+        async with asyncio.timeout(START_SECONDS):
             if (first := await process.stdout.read(1)) != ready:
                 said = await process.stderr.read(2000) or first + await process.stdout.read(2000)
                 cause = said.decode(errors="replace").strip()
                 raise Unavailable(f"The sandbox could not start a program: {cause or 'no reason given'}")
     except TimeoutError:  # Callers would take that for a program that was too slow.
-        raise Unavailable(f"The sandbox did not start a program in {_START_SECONDS} s.") from None
+        raise Unavailable(f"The sandbox did not start a program in {START_SECONDS} s.") from None
     finally:
         watching.cancel()

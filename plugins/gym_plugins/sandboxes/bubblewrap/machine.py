@@ -17,7 +17,8 @@ from gym_plugins.sandboxes.bubblewrap import kernel, view
 from gym_plugins.sandboxes.bubblewrap.child import Child
 from gym_plugins.sandboxes.bubblewrap.folders import Tree, absolute_path, folder_entries, outermost
 from gym_plugins.sandboxes.bubblewrap.layout import EMPTY, FOLDERS, ROOT, Layout
-from gym_plugins.sandboxes.bubblewrap.namespaces import MB, NOBODY, BwrapSetup, Namespaces, in_memory
+from gym_plugins.sandboxes.bubblewrap.meter import MB
+from gym_plugins.sandboxes.bubblewrap.namespaces import NOBODY, BwrapSetup, Namespaces, in_memory
 from gym_plugins.sandboxes.bubblewrap.network import Outbound
 
 _SPARE = "/spare"
@@ -166,15 +167,15 @@ class BubblewrapMachine(Namespaces):
 
     async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
         if not self._has_leftovers:
-            return await super().spawn(command, env=env)
+            return await self._start(command, env)
         try:
-            child = await super().spawn(command, env=env)
+            child = await self._start(command, env)
         except (OSError, Unavailable) as error:
             if _is_host_exhausted(error) or os.strerror(errno.E2BIG) in str(error):
                 raise
             # They can keep a command from starting, as by locking the root. That must not pass for a broken sandbox.
             await self.end_processes()
-            return await super().spawn(command, env=env)
+            return await self._start(command, env)
         self._outer_commands.append(child)
         child.after_exit(lambda: self._after_outer_command(child))
         return child
@@ -197,7 +198,7 @@ class BubblewrapMachine(Namespaces):
 
     def _confine(self) -> list[str]:
         self._tree().make(PurePosixPath("/root"))  # This also unlocks the root, or bwrap could not start.
-        line = ["--uid", str(self._user), "--gid", str(self._user)]
+        line = ["--disable-userns", "--uid", str(self._user), "--gid", str(self._user)]
         if not self._has_leftovers:
             line.append("--unshare-pid")
         line += self._layout.mounts({path: f"{_SPARE}/{name}{path}" for path, name in self._spares.items()})
@@ -207,9 +208,10 @@ class BubblewrapMachine(Namespaces):
 
     def _launch(self) -> list[str]:
         # Not the address space, of which Java, Go and Node reserve far more than they use.
-        limits = [f"--data={self._limits.memory_mb * MB}", "--nofile=1024"]
+        limits = [f"--data={self._limits.memory_mb * MB}", "--nofile=1024", "--core=0"]
+        limits.append(f"--nproc={self._limits.processes + 1}")  # One is bwrap's.
         script = 'printf .; cd "$1" 2>/dev/null || cd /; unset OLDPWD; shift; exec "$@"'
-        return [*limits, "/bin/sh", "-c", script, "sh", str(self._layout.contents.workdir)]
+        return ["/usr/bin/prlimit", *limits, "/bin/sh", "-c", script, "sh", str(self._layout.contents.workdir)]
 
     def become(self, user: str | None) -> None:
         name = (user or "root").partition(":")[0]

@@ -1,4 +1,4 @@
-"""A workspace under bubblewrap, in two layers.
+"""The two layers of bubblewrap in which a machine's commands, or a fork server, run.
 
 The outer one is a shell that only waits for its input to close. It holds the files, in a tmpfs of bounded size, and is
 the first process of a PID namespace, so the kernel ends everything in the workspace when it goes: also after kill -9.
@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from gym_core import Limits, Machine, Unavailable, Workspace
+from gym_core import Limits, Unavailable
 from gym_plugins.sandboxes.bubblewrap import kernel, view
-from gym_plugins.sandboxes.bubblewrap.child import Child, base_environment
-from gym_plugins.sandboxes.bubblewrap.meter import Meter
+from gym_plugins.sandboxes.bubblewrap.child import Child
+from gym_plugins.sandboxes.bubblewrap.meter import MB, Meter, MeteredWorkspace
 
 
 class Root:
@@ -54,14 +54,10 @@ class Root:
 
 
 NOBODY = 65534
-MB = 1 << 20
 
-_WRITABLE = {"/scratch/work": view.WORK, "/scratch/tmp": "/tmp", "/scratch/shm": "/dev/shm"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 # Process 2 reports, so that no command can take that number and leave the holder to be killed in its place.
 _HOLD = "(printf . && exec cat); exit"
-# The folder is entered after the full stop, because an earlier command may have locked it.
-_LAUNCH = f'printf . && cd {view.WORK} && unset OLDPWD && exec "$@"'
 
 
 @dataclass(frozen=True)
@@ -71,19 +67,17 @@ class BwrapSetup:
     bwrap: str
     nsenter: str
     view: view.View
-    covered: Sequence[str]
-    """Parts of the view that lie in /tmp, and so must be mounted again over the workspace's own."""
     seccomp: bytes
 
 
-class Namespaces(Workspace):
+class Namespaces(MeteredWorkspace):
+    """The outer layer. A subclass says what the inner one holds, with `_variables`, `_confine` and `_launch`."""
+
     def __init__(self, setup: BwrapSetup, limits: Limits, holder: Child, pid: int, root: Root) -> None:
-        self._setup, self._limits, self._holder, self._pid, self._root = setup, limits, holder, pid, root
-        self._meter = Meter(root.path / "proc", root.path / "scratch", is_machine=isinstance(limits, Machine))
-        self._children: list[Child] = []
+        procs = [f"{root.path}/proc"]
+        super().__init__(limits, Meter(lambda: procs, root.path / "scratch", is_machine=True))
+        self._setup, self._holder, self._pid, self._root = setup, holder, pid, root
         self._namespaces = ["--mount", "--pid"]
-        self._starting = 0
-        self._sampler: asyncio.Task[None] | None = None
 
     @classmethod
     async def create(
@@ -100,7 +94,7 @@ class Namespaces(Workspace):
         # Commands see neither: their root is the view.
         command += ["--bind", "/proc/sys", "/proc/sys", "--bind", "/proc", "/host-proc"]
         command += ["--dir", "/tmp", "--dir", "/dev", "--size", str(limits.disk_mb * MB), "--tmpfs", "/scratch"]
-        command += [word for folder in _WRITABLE for word in ("--perms", "0777", "--dir", folder)]
+        command += ["--perms", "0777", "--dir", "/scratch/shm"]
         command += [word for name in _DEVICES for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}")]
         command += [*more, *setup.view.read_only()]
         with os.fdopen(kernel.memory_file("info"), "rb") as info:
@@ -113,7 +107,9 @@ class Namespaces(Workspace):
                 await holder.close()
                 raise Unavailable(f"The sandbox's workspace is gone: {error}") from None
 
-    async def spawn(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Child:
+    async def _start(
+        self, command: Sequence[str], env: Mapping[str, str] | None, pass_fds: Sequence[int] = ()
+    ) -> Child:
         variables = self._variables() | dict(env or {})
         if any("\0" in name + value for name, value in variables.items()):
             raise ValueError("An environment variable holds a null byte.")
@@ -121,21 +117,12 @@ class Namespaces(Workspace):
         words = [*self._confine(), "--remount-ro", "/dev"]
         words += [word for pair in variables.items() for word in ("--setenv", *pair)]
         settings = os.fsencode("".join(f"{word}\0" for word in words))
-        self._starting += 1
-        try:
-            # Variables may be secrets, so they stay off the command line.
-            with in_memory(self._setup.seccomp) as seccomp, in_memory(settings) as arguments:
-                line = [*self._enter(), "/bwrap", "--unshare-user", "--disable-userns", "--unshare-ipc"]
-                line += ["--unshare-uts", "--unshare-cgroup-try", "--hostname", "sandbox"]
-                line += ["--die-with-parent", "--seccomp", str(seccomp), "--args", str(arguments)]
-                line += ["/usr/bin/prlimit", "--core=0", f"--nproc={self._limits.processes + 1}"]  # 1 is bwrap's.
-                child = await Child.start([*line, *self._launch(), *command], {}, pass_fds=[seccomp, arguments])
-            self._children = [*(one for one in self._children if not one.closed), child]
-            self.clock()
-        finally:
-            self._starting -= 1
-        self._sampler = self._sampler or asyncio.create_task(self._keep_sampling())
-        return child
+        # Variables may be secrets, so they stay off the command line.
+        with self._starting_command(), in_memory(self._setup.seccomp) as seccomp, in_memory(settings) as arguments:
+            line = [*self._enter(), "/bwrap", "--unshare-user", "--unshare-ipc"]
+            line += ["--unshare-uts", "--unshare-cgroup-try", "--hostname", "sandbox"]
+            line += ["--die-with-parent", "--seccomp", str(seccomp), "--args", str(arguments), *self._launch()]
+            return self._add(await Child.start([*line, *command], {}, pass_fds=[seccomp, arguments, *pass_fds]))
 
     def _enter(self) -> list[str]:
         # Root's programs run as nobody, since the kernel does not limit the number of root's processes.
@@ -143,45 +130,22 @@ class Namespaces(Workspace):
         return [self._setup.nsenter, "--target", str(self._pid), *self._namespaces, *user]
 
     def _variables(self) -> dict[str, str]:
-        return base_environment(view.WORK, view.PATH) | {"PYTHONPATH": view.PACKAGES}
+        raise NotImplementedError
 
     def _confine(self) -> list[str]:
-        line = ["--unshare-pid", "--unshare-net", "--bind", view.ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
-        line += [word for folder, place in _WRITABLE.items() for word in ("--bind", folder, place)]
-        for path in self._setup.covered:
-            line += ["--ro-bind", f"{view.ROOT}{path}", path]
-        return line
+        """Return the inner bwrap's arguments for mounts, capabilities and further namespaces."""
+        raise NotImplementedError
 
     def _launch(self) -> list[str]:
-        """Return the rest of prlimit's arguments, up to the command."""
-        return [f"--as={self._limits.memory_mb * MB}", "--nofile=256", "/bin/sh", "-c", _LAUNCH, "sh"]
+        """Return the words that go before a command. They write a full stop once all is set up."""
+        raise NotImplementedError
 
-    def clock(self) -> float:
-        """Return the workspace's time. Each reading also enforces the limit on the memory of all its processes."""
-        try:
-            self._root.check()
-            self._meter.sample(starting=self._starting > 0)
-            if not self._starting and self._meter.exceeds(self._limits.memory_mb * MB):
-                self.ran_out_of_memory = True
-                for child in self._children:
-                    child.kill()
-        except OSError as error:
-            raise Unavailable(f"The sandbox's workspace is gone: {error}") from None
-        return self._meter.seconds
-
-    async def _keep_sampling(self) -> None:
-        """Enforce the memory limit on programs that keep running between deadlines."""
-        with contextlib.suppress(Unavailable):  # The next use of the workspace raises it again.
-            while True:
-                await asyncio.sleep(0.1 if self._meter.busy else 0.5)
-                if not all(child.closed for child in self._children):
-                    self.clock()
+    def _check(self) -> None:
+        self._root.check()
 
     async def close(self) -> None:
-        if self._sampler:
-            self._sampler.cancel()
         self._root.close()
-        await asyncio.gather(*(child.close() for child in (*self._children, self._holder)))
+        await asyncio.gather(super().close(), self._holder.close())
 
 
 @contextlib.contextmanager

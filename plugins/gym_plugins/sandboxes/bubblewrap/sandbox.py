@@ -12,13 +12,16 @@ from typing import Literal
 from pydantic import Field
 
 from gym_core import GymError, Limits, Machine, Sandbox, Unavailable, Workspace
+from gym_plugins.sandboxes.bubblewrap.forked import ForkedWorkspace, ForkServer
 from gym_plugins.sandboxes.bubblewrap.kernel import seccomp_filter
 from gym_plugins.sandboxes.bubblewrap.layout import Layout, plan_machine
 from gym_plugins.sandboxes.bubblewrap.machine import BubblewrapMachine
-from gym_plugins.sandboxes.bubblewrap.namespaces import BwrapSetup, Namespaces
+from gym_plugins.sandboxes.bubblewrap.namespaces import BwrapSetup
 from gym_plugins.sandboxes.bubblewrap.network import Outbound, find_slirp4netns
-from gym_plugins.sandboxes.bubblewrap.view import PATH, build_view, interpreter
+from gym_plugins.sandboxes.bubblewrap.view import PATH, build_view
 
+_MOST_SERVERS = 8
+"""Beyond this many fork servers, those that have no workspace are stopped."""
 _ADVICE = (
     "It needs Linux with user namespaces allowed, util-linux, and bubblewrap 0.8 or newer "
     "(apt-get install bubblewrap, or dnf install bubblewrap). "
@@ -42,18 +45,26 @@ class Bubblewrap(Sandbox):
     def _slirp4netns(self) -> str:
         return find_slirp4netns()
 
+    @cached_property
+    def _servers(self) -> dict[tuple[frozenset[str], str], ForkServer]:
+        return {}
+
+    @cached_property
+    def _starting_server(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
     async def start(self) -> None:
         view = build_view(self.config.packages)
-        covered = [str(path) for path in interpreter() if path.is_relative_to("/tmp")]
         try:
             if sys.platform != "linux":
                 raise GymError("this is not Linux")
-            self._setup = BwrapSetup(_program("bwrap"), _program("nsenter"), view, covered, seccomp_filter())
+            self._setup = BwrapSetup(_program("bwrap"), _program("nsenter"), view, seccomp_filter())
             workspace = await self.open(Limits())
             try:
                 trial = await workspace.run(["python3", "-c", "import json, math"], timeout=60)
             finally:
                 await workspace.close()
+                await self.close()  # The run may need only machines, or a fork server of another kind.
             if trial.exit_code != 0:
                 raise GymError(f"Python does not run in it: {trial.stderr.decode(errors='replace').strip()[-500:]}")
         except (GymError, OSError, Unavailable) as error:
@@ -78,13 +89,30 @@ class Bubblewrap(Sandbox):
         return True
 
     async def open(self, limits: Limits) -> Workspace:
-        setup = self._setup_with(limits.packages)
         if not isinstance(limits, Machine):
-            return await Namespaces.create(setup, limits)
+            return await ForkedWorkspace.create(await self._server_for(limits), limits)
+        setup = self._setup_with(limits.packages)
         network = self.config.network if limits.network else "none"
         layout = await asyncio.to_thread(Layout, limits, setup.view, host_network=network == "host")
         outbound = Outbound.of_this_host(self._slirp4netns) if network == "outbound" else None
         return await BubblewrapMachine.build(setup, limits, layout, outbound)
+
+    async def close(self) -> None:
+        while self._servers:
+            await self._servers.popitem()[1].close()
+
+    async def _server_for(self, limits: Limits) -> ForkServer:
+        """Return the fork server for these limits, which is started if there is none or it has ended."""
+        key = (frozenset(limits.packages), limits.warm_python)
+        if key in self._servers and not self._servers[key].has_ended:
+            return self._servers[key]
+        async with self._starting_server:
+            if key not in self._servers or self._servers[key].has_ended:
+                for other, server in list(self._servers.items()):
+                    if server.has_ended or (len(self._servers) >= _MOST_SERVERS and not server.workspaces):
+                        await self._servers.pop(other).close()
+                self._servers[key] = await ForkServer.start(self._setup_with(limits.packages), limits.warm_python)
+            return self._servers[key]
 
     def _setup_with(self, packages: Sequence[str]) -> BwrapSetup:
         more = [name for name in packages if name not in self.config.packages]
