@@ -57,7 +57,6 @@ from .plan.subclassing import environment_class as environment_class
 from .processes import ChildProcess as ChildProcess, PipedProcess as PipedProcess, ServerProcess as ServerProcess
 from .results.summary import Summary as Summary
 from .results.totals import summarize_run as summarize_run
-from .run.collector import Collector as Collector
 from .run.evaluate import (
     evaluate as evaluate,
     evaluate_async as evaluate_async,
@@ -86,6 +85,8 @@ from .schema.task import Task as Task
 from .schema.verdict import Verdict as Verdict
 from .store.rows import StoredRow as StoredRow
 from .store.stored import StoredRun as StoredRun, read_rollouts as read_rollouts
+from .training.collector import Collector as Collector
+from .training.stream import GroupStream as GroupStream
 from .transport.endpoint import Endpoint as Endpoint
 from .transport.options import EndpointConfig as EndpointConfig, find_key as find_key
 

@@ -88,6 +88,7 @@ def eval_health_check(call: Call) -> int:
     switch("--resume", "Go on with an output that was left unfinished."),
     value("--limit", "N", "The most rollouts to grade.", type=int),
     value("--concurrency", "N", "Rollouts in flight. Default: as in the run.", type=int),
+    *flags.WORKERS,
     flags.NO_AGGREGATION,
     flags.INPUTS,
     value("--input-format", "FORMAT", "gym, or atif.", choices=("gym", "atif")),

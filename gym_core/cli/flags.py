@@ -146,6 +146,10 @@ HEALTH = (
     *FAILURE_LIMITS,
 )
 """The keys of these flags are the fields of `gym_core.config.settings.HealthSettings`."""
+WORKERS = (
+    value("--workers", "N", "Play or grade the episodes in this many processes.", type=int),
+    value("--executor", "NAME", "Where those run: processes on this machine (the default), or ray."),
+)
 RUN = (
     *SELECTORS,
     *MODEL,
@@ -170,8 +174,7 @@ RUN = (
     value("--max-cost", "AMOUNT", "Start no episode once the run has cost this much. Needs prices.", type=float),
     value("--max-total-tokens", "N", "Start no episode once all its models have used this many.", type=int),
     value("--concurrency", "N", "Episodes in flight. Default: 256.", type=int),
-    value("--workers", "N", "Play the episodes in this many processes.", type=int),
-    value("--executor", "NAME", "Where those run: processes on this machine (the default), or ray."),
+    *WORKERS,
     value("--shard", "I/N", "Run one of N parts of the tasks. gym eval aggregate joins the parts."),
     switch("--resume", "Keep the stored rollouts, and run those that are missing or failed."),
     switch("--pdb", "Play one episode at a time with no deadline, and stop in the debugger at each exception."),

@@ -62,6 +62,13 @@ class RetryCounter:
     retries: int = 0
 
 
+@dataclass(slots=True)
+class PolicyVersion:
+    """The version of the policy's weights that a trainer has last announced."""
+
+    number: int = 0
+
+
 class RunContext(NamedTuple):
     """What a run, or a server, offers to all its episodes. `Components.running` fills in the first two fields."""
 
@@ -73,6 +80,8 @@ class RunContext(NamedTuple):
     """Counts a model call that no row will hold, such as a stopped episode's. It takes the environment's name too."""
     cores: int | None = None
     """In a worker, the number of cores that it may use."""
+    policy_version: PolicyVersion | None = None
+    """Under a `Collector`, the version that each call of the policy records."""
 
 
 class EpisodeContext(NamedTuple):

@@ -1,6 +1,7 @@
 """The contract of a model type."""
 
 from gym_core.contracts.component import Component
+from gym_core.errors import UsageError
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 
@@ -31,6 +32,10 @@ class Model(Component):
         the run. Any other exception ends this rollout alone.
         """
         raise NotImplementedError
+
+    async def move_to(self, base_url: list[str]) -> None:
+        """Send further requests to these servers, for `Collector.set_policy`. Requests in flight should finish."""
+        raise UsageError(f"The policy, a {type(self).__name__}, cannot move to another server. Leave out model_url.")
 
     async def close(self) -> None:
         """Release what `start` took. Called even if `start` raised."""

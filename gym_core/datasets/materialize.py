@@ -25,6 +25,7 @@ from gym_core.errors import GymError, UsageError, did_you_mean
 from gym_core.files import nearest_folder
 from gym_core.schema.request import Request
 from gym_core.schema.task import Task
+from gym_core.store.files import IMAGE_DATA
 from gym_core.store.rows import (
     META,
     PARAMS,
@@ -45,6 +46,8 @@ log = logging.getLogger(__name__)
 
 MAX_ROLLOUTS = 10_000_000
 """The most rollouts in one run, or in one shard of it."""
+OWN_PARAMS = "own_params"
+"""The key in `_gym` for the request as the task gave it, if the first request differs from that."""
 Order = Callable[[Iterable[tuple[int, range]]], Iterable[tuple[int, Iterable[int]]]]
 """Takes the offset and the rollout indices of each spooled row, and gives them in the order in which they start."""
 _STAMP_BYTES = 40  # A line's rollout index and position.
@@ -84,6 +87,8 @@ class Source:
     """A factor by which the run's repeats are multiplied."""
     reading: Reading | None = None
     """How a user's tasks were read. Only the rows of a source that has this are fitted to their environment."""
+    is_lazy: bool = False
+    """True if the rows are made as they are asked for, so that they may be slow to come, or never end."""
 
 
 class Materializer:
@@ -92,7 +97,9 @@ class Materializer:
     Rows with the same content are repeats of one task, as are rows that bring the same task index.
     """
 
-    def __init__(self, settings: Settings, prompt: Prompt | None) -> None:
+    def __init__(self, settings: Settings, prompt: Prompt | None, for_trainer: bool = False) -> None:
+        """With `for_trainer`, there is no limit on the number of rollouts, and `OWN_PARAMS` is kept in each row."""
+        self._for_trainer = for_trainer
         self.requested: Counter[str] = Counter()
         """The number of rollouts, by environment."""
         self.requested_elsewhere: Counter[str] = Counter()
@@ -136,16 +143,20 @@ class Materializer:
 
     def lines(self, sources: Sequence[Source]) -> Iterator[bytes]:
         """Yield one line for each rollout, in the order in which they will start."""
-        taken: Counter[str] = Counter()
-        tasks = (task for source in sources for task in self._reported(source, taken))
         adds_seed = self._settings.num_repeats_add_seed
-        for position, (row, rollout_index) in enumerate(self._expand(tasks)):
+        for position, (row, rollout_index) in enumerate(self._expand(self.checked(sources))):
             row[ROLLOUT_INDEX] = rollout_index
             row[META]["position"] = position
             if adds_seed:
                 add_seed(row[PARAMS], rollout_index)
             self.requested[row[META]["environment"]] += 1
             yield jsonio.dump_line(row)
+
+    def checked(self, sources: Sequence[Source]) -> Iterator[tuple[Row, range]]:
+        """Yield each checked row with the indices of its rollouts. A source is read only as far as that needs."""
+        taken: Counter[str] = Counter()
+        for source in sources:
+            yield from self._reported(source, taken)
         if self._filter and not self._reached_limit:
             self._filter.conclude()
 
@@ -172,7 +183,9 @@ class Materializer:
                 offsets.append(spool.tell())
                 starts.append(indices.start)
                 stops.append(indices.stop)
-                size += (spool.write(jsonio.dump_line(row)) + _STAMP_BYTES) * len(indices)
+                spool.write(line := jsonio.dump_line(row))
+                in_images = _image_bytes(line)  # They are stored once.
+                size += in_images + (len(line) - in_images + _STAMP_BYTES) * len(indices)
             disk = shutil.disk_usage(folder)
             if disk.total and size > disk.free:  # Some network file systems report no size.
                 raise GymError(
@@ -231,9 +244,11 @@ class Materializer:
                 raise GymError(f"{source.name}, {place}: {_sentence(error)}") from None
             checked[TASK_INDEX] = ordinal if index is None else index
             checked[META] = {"task_id": identity, "environment": destination.name}
+            if self._for_trainer and row.get(PARAMS) != checked[PARAMS]:
+                checked[META][OWN_PARAMS] = row.get(PARAMS)
             first, count = self._rollouts_of[ordinal], (repeats or destination.repeats) * source.repeats
             self._rollouts += count
-            if self._rollouts > MAX_ROLLOUTS:
+            if self._rollouts > MAX_ROLLOUTS and not self._for_trainer:
                 raise UsageError(
                     f"The run has more than {MAX_ROLLOUTS:,} rollouts, which is the limit. Lower --num-repeats, give "
                     "a --limit, or divide the run with --shard."
@@ -354,6 +369,14 @@ def _value(row: Mapping[str, Any], column: str) -> Any:
             hint = did_you_mean(column, row) or f" It has: {', '.join(list(row)[:20])}."
             raise ValueError(f"the row has no column '{column}', which --columns names.{hint}") from None
     return value
+
+
+def _image_bytes(line: bytes) -> int:
+    if IMAGE_DATA not in line:
+        return 0
+    from gym_core.store.images import urls_in
+
+    return sum(end - start for start, end in urls_in(line))
 
 
 def _is_row(row: Any) -> bool:

@@ -17,10 +17,12 @@ from typing import Any, TextIO
 
 from gym_core import jsonio
 from gym_core.errors import GymError
+from gym_core.store.files import IMAGE_REFERENCE, image_reader
 from gym_core.store.rows import PARAMS, Row, is_stamped
 
 log = logging.getLogger(__name__)
 
+_IMAGE_REFERENCE = IMAGE_REFERENCE.decode()
 MAX_ROW_CHARS = 64 * 2**20
 """The longest row in a user's task file. A longer one most likely means that the file has another format."""
 
@@ -309,9 +311,13 @@ def _objects(lines: Lines, values: Iterable[tuple[int, Any]]) -> Iterator[Placed
 
 
 def _one_per_line(lines: Lines, numbered: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+    images = None
     for number, line in numbered:
         # Files that were joined with `cat` have a byte-order mark at the start of each.
         if text := line.lstrip("\ufeff").strip():
+            if _IMAGE_REFERENCE in text:  # The file is one of a run's. A task cannot be played without its image.
+                images = images or image_reader(lines.path)
+                text = images.restore(text.encode(), required=lines.reading is not None).decode()
             try:
                 value = jsonio.loads(text)
             except ValueError as error:

@@ -15,7 +15,7 @@ from gym_core.episode.episode import Episode
 from gym_core.episode.outcomes import LimitReached
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import POLICY, ModelCall, Rollout
-from gym_core.store.turns import EarlierAttempts, StoredTurn
+from gym_core.store.turns import EarlierAttempts, PromptDeltas, StoredTurn
 from gym_core.store.writer import Job
 
 _AFTER_A_TURN = ("tool", "reply", "agent", "grader")
@@ -30,6 +30,7 @@ class History:
 
     __slots__ = (
         "_attempt",
+        "_deltas",
         "_force_replay",
         "_last_step",
         "_may_retry",
@@ -56,6 +57,7 @@ class History:
         self._attempt = job.attempt
         self._save, self._may_retry = save, may_retry
         self._force_replay = force_replay
+        self._deltas: PromptDeltas | None = None
         self._turns: dict[int, StoredTurn] = {}
         self._last_step = self.restarts = 0
         self.others = OtherAnswers()
@@ -119,7 +121,11 @@ class History:
                 await saving
 
     def _store(self, turn: StoredTurn) -> Awaitable[None] | None:
-        line = turn.to_line()
+        if turn.has_tokens:
+            self._deltas = self._deltas or PromptDeltas()
+            line = turn.to_line(self._deltas)
+        else:
+            line = turn.to_line()
         if self._may_retry:
             self.earlier.lines.append(line)
         if not self._save:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import EPISODE, EpisodeContext, EpisodeId
+from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, EpisodeId
 from gym_core.contracts.model import Model
 from gym_core.episode import outcomes
 from gym_core.episode.calls import (
@@ -37,6 +37,7 @@ from gym_core.store.turns import checksum, checksum_of_new_items
 
 if TYPE_CHECKING:
     from gym_core.episode.attempts import History
+    from gym_core.schema.tokens import Packer
 
 _LONGEST_REFUSAL = 400
 ENDED = "ended"
@@ -61,6 +62,8 @@ class Episode:
     """The failure that the episode's first exception stands for."""
     _spent_by_others = (0, 0.0, 0.0)
     """The model calls, and the seconds of the model and of tools, that other players used. No limit counts them."""
+    _packer: "Packer | None" = None
+    """Keeps each token id once, in an episode whose calls record them."""
 
     def __init__(
         self,
@@ -324,7 +327,8 @@ class Episode:
         if secrets := known_secrets():
             request = request_without(request, secrets, self._sent)
             self._sent = list(request.input)
-        started = time.monotonic()
+        started, announced = time.monotonic(), RUN.get().policy_version
+        version = announced.number if announced else None
         try:
             with Stage(self._timing, "model"):
                 response = await self._threads.call(self._model.respond, request)
@@ -332,12 +336,15 @@ class Episode:
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
         except BaseException as error:
             self._calls.append(call := unanswered_call(POLICY, started, error))
+            call.policy_version = version
             if isinstance(error, ModelError):
                 self._note_refusal(call, error)
             raise
         if secrets:
             response = response_without(response, secrets)
-        return answered_call(POLICY, started, response), response
+        call = answered_call(POLICY, started, response)
+        call.policy_version = version
+        return call, response
 
     def _note_refusal(self, call: ModelCall, error: ModelError) -> None:
         """Record the limit that a refused call has reached, if any. Raise if the agent can do nothing more."""
@@ -361,9 +368,19 @@ class Episode:
         self._calls.append(call)
         self._last, self._turn_start, self._calls_in_turn = response, len(self._transcript), 0
         self._transcript += response.output
+        if response.output and items.PROMPT in response.output[-1]:
+            self._pack_tokens(response.output[-1])
         if usage := response.usage:
             self._usage = self._usage + usage if self._usage else usage
         return response
+
+    def _pack_tokens(self, item: Item) -> None:
+        from gym_core.schema.tokens import Packer
+
+        if self._packer:
+            self._packer.add(item)
+        else:
+            self._packer = Packer(item)
 
     def _observe(self, said: list[Item]) -> Awaitable[None] | None:
         """Add the environment's output to the checksum. Return an awaitable if a model's answer must be stored."""

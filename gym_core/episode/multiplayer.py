@@ -149,14 +149,20 @@ class MultiplayerEpisode(Episode):
             call, response = await super()._ask(_with_own_seed(request, list(self._conversations).index(self._player)))
         except BaseException as error:
             for unanswered in self._calls[earlier:]:
-                unanswered.role, unanswered.player = role, self._player
+                self._assign(unanswered)
             if self._is_other and isinstance(error, GymError):
                 raise GymError(f"The player '{role}' cannot go on. {with_flags_of(role, str(error))}") from error
             raise
-        call.role, call.player = role, self._player
+        self._assign(call)
         if self._is_other:
             call.model = served_name(response.model, response.__pydantic_extra__) or None
         return call, response
+
+    def _assign(self, call: ModelCall) -> None:
+        """Mark a call as the current player's."""
+        call.role, call.player = self._workload.players[self._player], self._player
+        if self._is_other:
+            call.policy_version = None
 
     def _record_turn(self, call: ModelCall, response: Response) -> Response:
         conversation = self._conversations[self._player]

@@ -18,6 +18,7 @@ from gym_core.episode.clock import Stage
 from gym_core.episode.outcomes import debug_if_asked, failure_of, is_interruption
 from gym_core.episode.threads import PinnedThread, Threads
 from gym_core.errors import GymError
+from gym_core.schema.items import is_token_array
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Rollout, Timing, counted_players
@@ -106,7 +107,12 @@ def _method(environment: Environment, name: str) -> Any:
 
 def _copy_of(response: Response) -> Response:
     """Return a response that a reward may change. Going through JSON is far quicker than `copy.deepcopy`."""
-    return Response.model_validate(jsonio.loads(jsonio.dumps(response.to_dict())))
+    arrays = [{name: value for name, value in item.items() if is_token_array(value)} for item in response.output]
+    blanked = [item | dict.fromkeys(own) for item, own in zip(response.output, arrays, strict=True)]
+    copy = Response.model_validate(jsonio.loads(jsonio.dumps(response.to_dict() | {"output": blanked})))
+    for item, own in zip(copy.output, arrays, strict=True):
+        item.update(own)  # They are read-only, and far larger as lists.
+    return copy
 
 
 def _plain_task(task: Task, request: Request) -> Task:

@@ -90,7 +90,9 @@ class AgentRoutes:
         return self._result(rollout)
 
     def _row(self, rollout: Rollout) -> Row:
-        return to_row(rollout, 0, 0, self._secrets, self._workload.names, self._workload.reward_scale)
+        return to_row(
+            rollout, 0, 0, self._secrets, self._workload.names, self._workload.reward_scale, whole_prompts=True
+        )
 
     async def _run_typed(self, call: Call) -> Row:
         ids = {"episode_id": call.json["episode_id"], "task_id": call.json["task"]["task_id"]}

@@ -15,7 +15,7 @@ from gym_core.config.settings import HealthSettings
 from gym_core.contracts.metrics import Metrics
 from gym_core.errors import GymError, UsageError
 from gym_core.files import replacing
-from gym_core.masking import environment_secrets, line_without, without
+from gym_core.masking import environment_secrets, line_without
 from gym_core.registry.catalog import Catalog
 from gym_core.results.aggregate import Values, write_aggregate
 from gym_core.results.health import Health, HealthSummary, check_run
@@ -141,7 +141,7 @@ class Aggregation:
 
     def _line_of(self, row: StoredRow) -> bytes:
         """Return a row as a line with secrets masked, since a shard of another tool or release may hold one."""
-        return line_without(jsonio.dump_line(row), self._secrets)
+        return self.files.draft_images.extract(line_without(jsonio.dump_line(row), self._secrets))
 
     def _write_status(self, summary: Summary) -> None:
         agent_statuses = {
@@ -170,10 +170,13 @@ class Aggregation:
             sorter = SortedWriter(rollouts)
             for row in self._joiner.rows():
                 self._totals.add(row)
-                sorter.add(without(row, self._secrets))
+                sorter.add(row, self._line_of(row))
             self._count_failures(failures)
             sorter.finish()
             files.move_aside()
+            if files.draft_images.journal:
+                files.draft_images.close()
+                files.draft_images.path.rename(files.images)
 
     def _count_failures(self, file: BinaryIO | None) -> None:
         for row, is_new in self._joiner.failures():

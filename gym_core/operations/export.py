@@ -101,6 +101,8 @@ class Export:
             for file in rows:
                 with (folder / file.name).open("wb") as copy:
                     copy.writelines(line_without(line, self.secrets) for line in _lines(file))
+            if files.images.is_file():
+                (folder / files.images.name).symlink_to(files.images.resolve())
             for file in filter(Path.is_file, (files.record, files.metrics, *files.health_files())):
                 text = file.read_text(encoding="utf-8")
                 (folder / file.name).write_text(without(text, self.secrets), encoding="utf-8")

@@ -22,7 +22,7 @@ from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, Rollout, ToolErrorRecord
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
-from gym_core.store.rows import PARAMS, ServerNames, to_row
+from gym_core.store.rows import PARAMS, ServerNames, to_row, with_prompt_deltas
 
 
 def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
@@ -105,9 +105,8 @@ class _RemoteEnvironment(RemoteStub):
         return (await self._send("reply", response=response.to_dict()))["turn"] or None
 
     async def verify(self, task: Task, response: Response) -> Verdict:
-        verdict = await self._send(
-            "verify", response=response.to_dict(), row=None if task is self._task else dict(task)
-        )
+        sent = response.to_dict() | {"output": with_prompt_deltas(response.output)}
+        verdict = await self._send("verify", response=sent, row=None if task is self._task else dict(task))
         self._session = None
         return Verdict.from_dict(verdict)
 

@@ -32,6 +32,7 @@ from gym_core.store.rows import (
     fields_of,
     from_row,
     response_as_graded,
+    with_whole_prompts,
 )
 
 
@@ -168,7 +169,9 @@ class ServedEnvironment:
                 task = await self.task_of(session, row) if row else session.task
                 if task is None:
                     raise Refusal.invalid("This session was opened without a row, so send that as 'row'.")
-                verdict = await session.runner.grade(task, shapes.response_in(call.json))
+                response = shapes.response_in(call.json)
+                response.output = with_whole_prompts(response.output)
+                verdict = await session.runner.grade(task, response)
                 return verdict.to_dict()
         finally:
             await self._close(call)

@@ -85,7 +85,7 @@ class Components:
         has_usual_policy = POLICY_MODEL in policies or isinstance(self.settings.model, Model)
         self.policy_name = POLICY_MODEL if has_usual_policy else policies[0]
         """The name of the model that plays wherever a workload has none of its own."""
-        self._with_policy = with_policy
+        self.with_policy = with_policy
         self._ignored_fields = spec.ignored_fields
         self._clients = clients
         self._servers: dict[str, PlacedEnvironment] = {}
@@ -97,7 +97,7 @@ class Components:
 
     def _workload(self, selection: Selection) -> Workload:
         workload = build_workload(self.catalog, self.settings, selection, self.selections)
-        if selection.policy == self.policy_name or isinstance(self.settings.model, Model) or not self._with_policy:
+        if selection.policy == self.policy_name or isinstance(self.settings.model, Model) or not self.with_policy:
             return workload
         return dataclasses.replace(workload, policy=self.models.named(selection.policy).model)
 
@@ -154,7 +154,7 @@ class Components:
         if self.settings.chosen_rewards:
             self._reward_plugins.check_names(list(self.workloads.values()))
         players = [name for one in self.workloads.values() for name in one.players]
-        if not (players and self._with_policy):
+        if not (players and self.with_policy):
             return
         used = {*players, "judge", *(need for one in self.selections for need in self._all_needs(one))}
         for role in self.settings.models.keys() - used:
@@ -181,7 +181,7 @@ class Components:
 
     @property
     def plays_policy(self) -> bool:
-        return self._with_policy and any(one.uses_policy for one in self.workloads.values())
+        return self.with_policy and any(one.uses_policy for one in self.workloads.values())
 
     @functools.cached_property
     def policy(self) -> TypedModel:
@@ -225,7 +225,7 @@ class Components:
                 if need not in (SANDBOX, *selection.roles, *role_settings(self.settings)):
                     raise MissingModel.of(need, name)
                 needs.add(need)
-        if self._with_policy:  # The players of an environment at a URL are not known until it has been asked.
+        if self.with_policy:  # The players of an environment at a URL are not known until it has been asked.
             needs |= self.settings.models.keys() - {"judge"} if selection.placement == "url" else set()
             needs |= set(workload.players.values()) - {POLICY}
         return needs

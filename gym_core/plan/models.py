@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from gym_core.config.settings import ModelSettings
 from gym_core.contracts.model import Model
@@ -72,6 +73,18 @@ class Models:
         if role in role_settings(settings):
             return self.named(role).model
         raise MissingModel.of(role, selection.name)
+
+    def on_other_server(self, name: str, url: list[str]) -> Model:
+        """Return a new model like this one at other URLs. Its key and its headers go only to its own hosts."""
+        chosen, built = self._spec.model_settings(name), self.built.get(name)
+        own = getattr(getattr(built and built.model, "config", None), "base_url", None)
+        if not (own and isinstance(chosen, ModelSettings)) or isinstance(chosen.model, Model):
+            chosen = ModelSettings.model_validate({})
+        elif not {urlsplit(one).hostname for one in url} <= {urlsplit(one).hostname for one in own}:
+            options: dict[str, Any] = chosen.model_options | {"api_key": None, "default_headers": {}}
+            chosen = chosen.model_copy(update={"model_api_key": None, "model_options": options})
+        chosen = chosen.model_copy(update={"model_url": url})
+        return build_model(model_entry(self._spec.catalog, chosen), chosen)
 
     def _build(self, name: str, chosen: ModelSettings) -> TypedModel:
         entry = model_entry(self._spec.catalog, chosen)

@@ -20,7 +20,7 @@ from gym_core.errors import UsageError
 from gym_core.masking import environment_secrets, masked, secrets_in, without
 from gym_core.plan import sources
 from gym_core.plan.components import Components
-from gym_core.plan.spec import make_spec
+from gym_core.plan.spec import Selection, make_spec
 from gym_core.roots import Roots
 from gym_core.store.files import RunFiles
 from gym_core.store.record import Record, now
@@ -67,6 +67,8 @@ class Plan:
     """Yields the materialized inputs, if they do not come from `sources`."""
     new_episode: "Callable[[Job, Threads], JobEpisode] | None" = None
     """Returns the episode for a job, if the components do not play it."""
+    job_for_workers: Callable[[Job], Job] | None = None
+    """Returns a job with all that a worker needs in order to do what `new_episode` does."""
     amend_record: Callable[[Record], None] | None = None
     write_extra_files: Callable[[], None] | None = None
     """A function that is called once the run's own files are in place."""
@@ -97,10 +99,13 @@ class Plan:
                 log.warning(problem)  # NeMo Gym's collector may share a config with a command that needs the split.
             given = sources.given_source(self.input.tasks, self.destinations, self.prompt, self.settings)
             return [dataclasses.replace(given, name=address) if isinstance(address, str) else given]
-        settings, found = self.settings.model_copy(update={"split": split or self.settings.split}), []
-        for one, target in zip(self.components.selections, self.destinations, strict=True):
-            found += sources.own_sources(one, self.components.workloads[one.name], target, settings, self.prompt)
-        return found
+        return [source for one in self.components.selections for source in self.own_sources(one, split)]
+
+    def own_sources(self, selection: Selection, split: str | None = None) -> list[Source]:
+        """Return the sources of one environment's own tasks."""
+        settings = self.settings.model_copy(update={"split": split or self.settings.split})
+        workload = self.components.workloads[selection.name]
+        return sources.own_sources(selection, workload, sources.destination(selection, workload), settings, self.prompt)
 
     def record(self) -> Record:
         """Return the run record. The tasks must be materialized, and the model started so that it knows its name."""

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def own_sources(
 
     elif selection.environment.tasks is not Environment.tasks:
         offered, rows = list(SPLITS), generated(workload, choose_split(wanted, SPLITS, name))
-        own = [Source(f"The tasks of {name}", rows, lambda row: target)]
+        own = [Source(f"The tasks of {name}", rows, lambda row: target, is_lazy=True)]
 
         def rows_of(split: str) -> Iterable[tuple[str, Any]]:
             return itertools.islice(generated(workload, split), _MAX_COMPARED)
@@ -79,8 +79,9 @@ def given_source(
     columns = expected_columns(destinations, prompt, settings)
     reading = Reading(tasks, columns)
     rows = read_placed(tasks, columns, reading=reading) if isinstance(tasks, Path) else _numbered(tasks)
+    is_lazy = not isinstance(tasks, Path | Sized)
     if len(destinations) == 1:
-        return Source(name, rows, lambda row: destinations[0], reading=reading)
+        return Source(name, rows, lambda row: destinations[0], reading=reading, is_lazy=is_lazy)
     by_name = {alias: one for one in reversed(destinations) for alias in (one.name, *one.aliases)}
 
     def route(row: Row) -> Destination:
@@ -90,7 +91,7 @@ def given_source(
             raise ValueError(f"with several environments, a row needs a field 'environment' that is one of: {names}")
         return by_name[addressee]
 
-    return Source(name, _addressed(rows, settings), route, reading=reading)
+    return Source(name, _addressed(rows, settings), route, reading=reading, is_lazy=is_lazy)
 
 
 def input_file(name: StrPath, roots: Roots, settings: Settings, variables: Mapping[str, Any]) -> Path:

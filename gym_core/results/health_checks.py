@@ -11,7 +11,7 @@ from gym_core.config.settings import CHECKS, EXECUTION_ERROR, ROLLOUT_CHECKS, UN
 from gym_core.errors import describe
 from gym_core.masking import kept_secrets, scrub
 from gym_core.schema.items import PLAYER, Item, from_model
-from gym_core.schema.rollout import POLICY, UNANSWERED
+from gym_core.schema.rollout import POLICY, UNANSWERED, with_token_lists
 from gym_core.store.rows import DAMAGE, META, Row, StoredRow, from_row
 
 if TYPE_CHECKING:
@@ -129,9 +129,8 @@ class AddedChecks:
     def examine(self, row: StoredRow) -> RowReport:
         report = RowReport(Evidence())
         try:
-            rollout = from_row(
-                StoredRow(jsonio.loads(jsonio.dumps(row)))
-            )  # A copy, since the row is yet to be counted.
+            copy = jsonio.loads(jsonio.dumps(row))  # The row is yet to be counted.
+            rollout = with_token_lists(from_row(copy))
         except DAMAGE:
             return RowReport(Evidence(), unobserved=list(self._checks))
         for name, check in self._checks.items():

@@ -415,8 +415,7 @@ class SortedWriter:
         self._keys = array("q")
         self._starts = array("q", [0])
 
-    def add(self, row: Row) -> None:
-        line = jsonio.dump_line(row)
+    def add(self, row: Row, line: bytes) -> None:
         self._waiting.append(((row[TASK_INDEX] << _REPEAT_BITS) + row[ROLLOUT_INDEX], line))
         self._waiting_bytes += len(line)
         if self._waiting_bytes > 2 * WINDOW_BYTES:

@@ -15,7 +15,7 @@ from gym_core.results.summary import EnvironmentSummary, Summary, overall_bounds
 from gym_core.results.table import Table
 from gym_core.schema import items as tokens
 from gym_core.schema.items import calls_in
-from gym_core.schema.rollout import POLICY, Rollout
+from gym_core.schema.rollout import POLICY, Rollout, with_token_lists
 from gym_core.store.files import RunFiles
 from gym_core.store.rows import ENVIRONMENT_SERVER, FAILURE_CLASS, META, Row, StoredRow, from_row
 from gym_core.store.stored import StoredRun
@@ -171,7 +171,8 @@ class MeasuredRollouts:
     read_rows: Callable[[], Iterable[StoredRow]]
 
     def __iter__(self) -> Iterator[Rollout]:
-        return (from_row(row) for row in self.read_rows() if row.environment == self.environment and not row.is_masked)
+        rows = (row for row in self.read_rows() if row.environment == self.environment and not row.is_masked)
+        return (with_token_lists(from_row(row)) for row in rows)
 
 
 def summarize_run(run: StoredRun) -> dict[str, EnvironmentSummary]:
@@ -293,7 +294,11 @@ class SplitRollouts:
 
 def _split_causes(row: StoredRow, output: list[tokens.Item]) -> Iterator[str]:
     """Yield where the history was rewritten: in the one conversation, or in that of each player of the policy's."""
-    conversations = [output]
+    from gym_core.schema.tokens import only_extends
+
+    if only_extends(output):
+        return
+    conversations = [output := row.output]
     if players := row.meta.get("players"):
         own = [name for name, role in players.items() if role == POLICY]
         conversations = [[item for item in output if item.get(tokens.PLAYER) == name] for name in own]

@@ -1,6 +1,5 @@
 """A run that grades stored episodes in place of playing new ones."""
 
-import dataclasses
 import functools
 import hashlib
 import itertools
@@ -15,8 +14,6 @@ from gym_core import jsonio
 from gym_core.config.settings import Settings
 from gym_core.datasets.materialize import Materializer
 from gym_core.episode.outcomes import stop_reason_in
-from gym_core.episode.regrading import RegradeEpisode
-from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
 from gym_core.http import shapes
@@ -29,12 +26,13 @@ from gym_core.results.probing import SkippedRollouts
 from gym_core.reverify.changes import grade_of
 from gym_core.reverify.options import GRADING, rules_in
 from gym_core.roots import Roots
+from gym_core.run.regrade_job import RegradeJob, Regrading
 from gym_core.run.run import for_each
 from gym_core.run.tally import Tally
 from gym_core.schema.request import Request
 from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
-from gym_core.store.files import RunFiles
+from gym_core.store.files import IMAGE_REFERENCE, RunFiles, image_reader
 from gym_core.store.record import Record, differences
 from gym_core.store.rows import (
     META,
@@ -50,7 +48,7 @@ from gym_core.store.rows import (
     task_id,
 )
 from gym_core.store.stored import StoredRun
-from gym_core.store.writer import FinishedRow, Job, Writer
+from gym_core.store.writer import Job, Writer
 
 log = logging.getLogger(__name__)
 
@@ -77,12 +75,13 @@ class SavedRollouts:
         """For each position, the offset of its row, and in the two lowest bits which of the `_files` has it."""
         self._files = (scored, run.files.failures, run.files.waiting)
         self._open: dict[Path, BinaryIO] = {}
+        self._images = functools.cache(image_reader)
 
     def inputs(self, limit: int | None) -> Iterator[StoredRow]:
         """Yield the inputs of the new run. `limit` counts only the rollouts that are graded."""
         index, graded = self._index(), 0
         skips = SkippedRollouts(self.run, (row for _, row in self.run.scan(self.scored, self._rewarded)))
-        for row in itertools.filterfalse(skips.is_skipped, self.run.inputs()):
+        for row in itertools.filterfalse(skips.is_skipped, self.run.inputs(require_images=True)):
             offset, action = (index.get(row.owner) or index[""]).pop(row.key, (0, ABSENT))
             if action == REGRADE and graded == limit:
                 if not self.judge_failed_only:
@@ -105,7 +104,9 @@ class SavedRollouts:
             self._open[path] = path.open("rb")
         file = self._open[path]
         file.seek(offset)
-        row = dict(jsonio.loads(file.readline()))
+        if IMAGE_REFERENCE in (line := file.readline()):
+            line = self._images(path).restore(line)
+        row = dict(jsonio.loads(line))
         if number == _WAITING:
             del row["reward"]  # It was not final, so the new one is no change.
         return row
@@ -146,15 +147,22 @@ class RegradingRun:
         self._settings = settings
         self._force = force
         self._digest = hashlib.sha256()
-        self._components = Components(make_spec(settings, roots, variables, self._addressees), with_policy=False)
+        given = Input(settings, roots, variables)
+
+        def read_addressees() -> list[str]:
+            given.addressees = self._addressees()  # Workers select the same environments by them.
+            return given.addressees
+
+        self._components = Components(make_spec(settings, roots, variables, read_addressees), with_policy=False)
         assert settings.output
         self.plan = Plan(
             components=self._components,
-            input=Input(settings, roots, variables),
+            input=given,
             files=RunFiles(settings.output),
             materializer=Materializer(settings, None),
             lines=self._lines,
-            new_episode=self._episode,
+            new_episode=lambda job, threads: Regrading(self._job(job), self._components, threads),
+            job_for_workers=self._job,
             amend_record=self._amend_record,
         )
 
@@ -210,18 +218,19 @@ class RegradingRun:
         if META not in row and isinstance(row.get("response"), dict):
             readable["response"] = shapes.plain_response({"output": []} | row["response"])
             readable[PARAMS] = given[PARAMS]
-        rollout = self.saved.run.rollout_of(StoredRow(readable))
+        rollout = self.saved.run.compact_rollout_of(StoredRow(readable))
         rollout.task, rollout.task_id = Task(**fields_of(given)), given[META]["task_id"]
         rollout.environment, rollout.response = given[META]["environment"], response_as_graded(rollout)
         if rollout.failure:
             rollout.stop_reason = stop_reason_in(rollout.response, None)
         return rollout, row
 
-    def _episode(self, job: Job, threads: Threads) -> "_RegradeJob":
-        rollout, stored = self._stored_rollout(job.line)
-        workload = self._components.workloads[rollout.environment]
-        episode = RegradeEpisode(job.line, rollout, workload, self._settings, threads, self._force)
-        return _RegradeJob(episode, job, StoredRow(stored), self._components)
+    def _job(self, job: Job) -> RegradeJob:
+        saved, row = self._stored_rollout(job.line)
+        kept, grade = {name: row[name] for name in OF_THE_EPISODE if name in row}, grade_of(StoredRow(row))
+        return RegradeJob(
+            job.line, job.position, job.attempt, saved=saved, kept_fields=kept, old_grade=grade, force=self._force
+        )
 
     def _kept(self, job: Job) -> StoredRow:
         """Return the row as it was, with a `_gym` block that fits the new run."""
@@ -296,30 +305,3 @@ class RegradingRun:
         """True if the old run had several environments. If it had one, any other may grade it."""
         record = self.saved.run.typed_record
         return len(record.environments if record else self._addressees()) > 1
-
-
-class _RegradeJob:
-    """A stored episode that is being graded. Its new row keeps the old one's episode fields, and the old grade."""
-
-    def __init__(self, episode: RegradeEpisode, job: Job, stored: StoredRow, components: Components) -> None:
-        self.task_index = episode.task_index
-        self._episode = episode
-        self._job = job
-        self._stored = stored
-        self._components = components
-
-    @property
-    def closing(self) -> bool:
-        return self._episode.closing
-
-    def as_failure(self, cause: BaseException) -> None:
-        """Return None: a stop loses nothing here, since the old run has the transcript."""
-
-    async def play(self) -> FinishedRow:
-        rollout = await self._episode.play()
-        row = self._components.row_of(self._job, rollout)
-        row.update({name: self._stored[name] for name in OF_THE_EPISODE if name in self._stored})
-        row[META][REGRADED] = {"was": grade_of(self._stored)}
-        if self._episode.divergence:
-            row[META][REGRADED]["divergence"] = dataclasses.asdict(self._episode.divergence)
-        return FinishedRow(row, jsonio.dump_line(row))

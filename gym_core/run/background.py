@@ -71,3 +71,11 @@ def result_of(future: Future[Result]) -> Result:
     while not wait([future], timeout=0.2).done:
         pass
     return future.result()
+
+
+def wait_for(future: Future[Result]) -> Result:
+    """Return a future's result, and cancel it if the wait is interrupted."""
+    try:
+        return result_of(future)
+    finally:
+        future.cancel()

@@ -1,19 +1,20 @@
 """Running an evaluation: to its end or as a stream, blocking or with `await`."""
 
 import asyncio
+import dataclasses
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from gym_core.errors import UsageError
 from gym_core.results.summary import Summary
 from gym_core.run.background import Background, result_of
 from gym_core.run.run import Interrupted, Run, plan_run
 from gym_core.run.tally import Progress
-from gym_core.schema.rollout import Group, Rollout
+from gym_core.schema.rollout import Group, Rollout, with_token_lists
 
 Value = TypeVar("Value")
-Gather = Callable[[Rollout], Value | None]
 OnProgress = Callable[[Progress], None] | None
 
 _UNREAD = 64  # Finished rollouts that a stream holds before it makes episodes wait for its reader.
@@ -55,86 +56,152 @@ def stream(*, on_progress: OnProgress = None, **settings: Any) -> Generator[Roll
 
     A slow reader slows the run. Closing the generator, as leaving a `for` loop does, stops the run cleanly.
     """
-    yield from streamed(Run(plan_run(settings), on_progress), lambda rollout: rollout)
+    yield from streamed(Run(plan_run(settings), on_progress))
 
 
 def stream_async(*, on_progress: OnProgress = None, **settings: Any) -> AsyncGenerator[Rollout, None]:
     """Do the same as `stream`, on the running event loop. To stop at a known moment, use `contextlib.aclosing`."""
-    return _streamed_async(Run(plan_run(settings), on_progress), lambda rollout: rollout, _UNREAD)
+    return _read_async(Run(plan_run(settings), on_progress), _Outbox(_Rollouts(), _UNREAD), with_token_lists)
 
 
 def stream_groups(
-    *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
+    *,
+    max_lag: int | None = 1,
+    groups_per_step: int = 1,
+    max_unread: int = 8,
+    on_progress: OnProgress = None,
+    **settings: Any,
 ) -> Generator[Group, None, None]:
     """Run as `stream` does, and yield all rollouts of a task once the last has ended. A group has `num_repeats`.
 
-    While `max_unread` groups wait for the reader, open episodes finish and no further one starts.
+    The reader is taken to train on each `groups_per_step` groups, and gets none that started more than `max_lag` such
+    steps ago. With None for `max_lag`, episodes start until `max_unread` groups wait for the reader.
     """
-    yield from streamed(*_grouped_run(settings, on_progress), max_unread)
+    yield from _read(*_grouped_run(settings, on_progress, max_lag, groups_per_step, max_unread), _listed)
 
 
 def stream_groups_async(
-    *, max_unread: int = 8, on_progress: OnProgress = None, **settings: Any
+    *,
+    max_lag: int | None = 1,
+    groups_per_step: int = 1,
+    max_unread: int = 8,
+    on_progress: OnProgress = None,
+    **settings: Any,
 ) -> AsyncGenerator[Group, None]:
     """Do the same as `stream_groups`, on the running event loop."""
-    return _streamed_async(*_grouped_run(settings, on_progress), max_unread)
+    return _read_async(*_grouped_run(settings, on_progress, max_lag, groups_per_step, max_unread), _listed)
 
 
-def _grouped_run(settings: dict[str, Any], on_progress: OnProgress) -> tuple[Run, Gather[Group]]:
+def streamed(run: Run) -> Generator[Rollout, None, None]:
+    """Carry out a run, and yield each new rollout."""
+    return _read(run, _Outbox(_Rollouts(), _UNREAD), with_token_lists)
+
+
+def _grouped_run(
+    settings: dict[str, Any], on_progress: OnProgress, max_lag: int | None, groups_per_step: int, max_unread: int
+) -> "tuple[Run, _Outbox[Group]]":
     from gym_core.run.groups import Groups
 
     plan = plan_run(settings)
-    groups = Groups(plan)
-    return Run(plan, on_progress, is_training=True, choose_jobs=groups.begin), groups.add
+    groups = Groups(plan, max_lag, groups_per_step)
+    return Run(plan, on_progress, is_training=True, choose_jobs=groups.begin), _Outbox(groups, max_unread)
+
+
+def _listed(group: Group) -> Group:
+    return dataclasses.replace(group, rollouts=list(map(with_token_lists, group.rollouts)))
+
+
+class _Gatherer(Protocol[Value]):
+    """Makes what a stream yields out of a run's rollouts."""
+
+    @property
+    def unread(self) -> int: ...
+
+    def add(self, rollout: Rollout) -> object: ...
+
+    def take(self) -> Value | None:
+        """Return the next value if the reader may have it now."""
+
+    def rest(self) -> list[Value]:
+        """Return the values that are left when the run has ended."""
+
+
+class _Rollouts(deque[Rollout]):
+    """The gatherer that passes on each rollout as it is."""
+
+    @property
+    def unread(self) -> int:
+        return len(self)
+
+    def add(self, rollout: Rollout) -> None:
+        self.append(rollout)
+
+    def take(self) -> Rollout | None:
+        return self.popleft() if self else None
+
+    def rest(self) -> list[Rollout]:
+        return list(self)
 
 
 class _Outbox(Generic[Value]):
-    """Passes on what `gather` makes of the rollouts, and makes episodes wait while too much of that is unread."""
+    """Passes a gatherer's values to a reader that asks for them, and makes episodes wait while too many are unread."""
 
-    def __init__(self, gather: Gather[Value], put: Callable[[Value], None], most: int) -> None:
+    def __init__(self, gatherer: _Gatherer[Value], most: int) -> None:
         if most < 1:
             raise UsageError("max_unread should be at least 1.")
-        self._gather, self._put, self._most = gather, put, most
-        self._unread = 0
+        self.gatherer, self._most = gatherer, most
         self._room = asyncio.Event()
+        self._reader: Callable[[Value], None] | None = None
 
     async def deliver(self, rollout: Rollout) -> None:
-        if (value := self._gather(rollout)) is not None:
-            self._unread += 1
-            self._put(value)
-        if self._unread >= self._most:
+        self.gatherer.add(rollout)
+        self._answer()
+        if self.gatherer.unread >= self._most:
             self._room.clear()
             await self._room.wait()
 
-    def mark_read(self) -> None:
-        self._unread -= 1
-        if self._unread < self._most:
-            self._room.set()
+    def ask(self, reader: Callable[[Value], None]) -> None:
+        """Have `reader` called with the next value. Call this on the run's event loop."""
+        self._reader = reader
+        self._answer()
+
+    def _answer(self) -> None:
+        if self._reader and (value := self.gatherer.take()) is not None:
+            reader, self._reader = self._reader, None
+            reader(value)
+            if self.gatherer.unread < self._most:
+                self._room.set()
 
 
-def streamed(run: Run, gather: Gather[Value], max_unread: int = _UNREAD) -> Generator[Value, None, None]:
-    finished: SimpleQueue[Value | None] = SimpleQueue()
-    outbox = _Outbox(gather, finished.put, max_unread)
+def _read(run: Run, outbox: _Outbox[Value], hand_out: Callable[[Value], Value]) -> Generator[Value, None, None]:
+    answers: SimpleQueue[Value | None] = SimpleQueue()
     background = Background(run.execute(outbox.deliver))
-    background.outcome.add_done_callback(lambda _: finished.put(None))
+    background.outcome.add_done_callback(lambda _: answers.put(None))
     try:
-        while (value := finished.get()) is not None:
-            background.call_soon(outbox.mark_read)
-            yield value
+        while True:
+            background.call_soon(lambda: outbox.ask(answers.put))
+            if (value := answers.get()) is None:
+                break
+            yield hand_out(value)
+        yield from map(hand_out, outbox.gatherer.rest())
         background.outcome.result()
     finally:
         background.stop()
 
 
-async def _streamed_async(run: Run, gather: Gather[Value], max_unread: int) -> AsyncGenerator[Value, None]:
-    finished: asyncio.Queue[Value | None] = asyncio.Queue()
-    outbox = _Outbox(gather, finished.put_nowait, max_unread)
+async def _read_async(
+    run: Run, outbox: _Outbox[Value], hand_out: Callable[[Value], Value]
+) -> AsyncGenerator[Value, None]:
+    answers: asyncio.Queue[Value | None] = asyncio.Queue()
     task = asyncio.create_task(run.execute(outbox.deliver))
-    task.add_done_callback(lambda _: finished.put_nowait(None))
+    task.add_done_callback(lambda _: answers.put_nowait(None))
     try:
-        while (value := await finished.get()) is not None:
-            outbox.mark_read()
-            yield value
+        while not task.done():
+            outbox.ask(answers.put_nowait)
+            if (value := await answers.get()) is not None:
+                yield hand_out(value)
+        for value in outbox.gatherer.rest():
+            yield hand_out(value)
         task.result()
     finally:
         task.cancel()

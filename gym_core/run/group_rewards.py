@@ -49,7 +49,7 @@ class GroupRewards:
             if size < 2:
                 raise lone_rollout_error(self._workloads[environment], "Give --num-repeats 2 or more")
 
-    def reopen(self) -> None:
+    def reopen(self, writer: Writer) -> None:
         """Before a resume, move the rows of groups that are not final from the rollouts back to the waiting rows."""
         files, stored, not_final = self._plan.files, Counter[TaskKey](), set[TaskKey]()
         for row in recover(files.rollouts, files.unreadable):
@@ -67,7 +67,7 @@ class GroupRewards:
         # The waiting rows reach the disk first. If a kill leaves a row in both files, the next resume moves it again.
         with replacing(files.rollouts) as kept, contextlib.closing(Journal(files.waiting)) as waiting:
             for row in recover(files.rollouts, files.unreadable):
-                (waiting.append if key_of(row) in not_final else kept.write)(jsonio.dump_line(row))
+                (waiting.append if key_of(row) in not_final else kept.write)(writer.images.line_of(row))
 
     def waits(self, row: StoredRow) -> bool:
         """Return True if a row that has just ended is to be held until its group is complete."""

@@ -2,10 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from gym_core import jsonio
 from gym_core.contracts.context import RetryCounter
 from gym_core.episode.calls import served_name
 from gym_core.errors import GymError
@@ -13,7 +12,7 @@ from gym_core.files import replacing
 from gym_core.plan.plan import Plan
 from gym_core.run.tally import Tally
 from gym_core.schema.rollout import POLICY, Failure
-from gym_core.store.files import Journal, recover
+from gym_core.store.files import ImageWriter, Journal, recover
 from gym_core.store.record import Record
 from gym_core.store.rows import META, StoredRow, from_row, response_as_graded
 from gym_core.store.stored import StoredRun
@@ -44,21 +43,20 @@ class FailureRate:
     def __init__(self, limit: float | None) -> None:
         self._limit = limit
         self._latest = _Batch()
-        self._batches: dict[int, _Batch] = {}
-        """The batch of each open episode, by its position."""
+        self._batches: dict[Hashable, _Batch] = {}
+        """The batch of each open episode."""
 
-    def add_start(self, job: Job, task_index: int) -> None:
-        if job.attempt:  # Earlier failures come first in a resumed run, and would stop it at the same place for ever.
-            return
+    def add_start(self, episode: Hashable, task_index: int) -> None:
+        """Count an episode that has started. `episode` is any key by which `add_end` will name it."""
         if self._latest.is_full:
             self._latest = _Batch()
         self._latest.size += 1
         self._latest.tasks.add(task_index)
-        self._batches[job.position] = self._latest
+        self._batches[episode] = self._latest
 
-    def add_end(self, position: int, has_failed: bool) -> None:
+    def add_end(self, episode: Hashable, has_failed: bool) -> None:
         """Count an episode that has ended. Raises `GymError` if the run is to stop."""
-        batch = self._batches.pop(position, None)
+        batch = self._batches.pop(episode, None)
         if not (batch and has_failed):
             return
         batch.failed += 1
@@ -92,18 +90,24 @@ def check_tools(plan: Plan, tally: Tally, tasks: int) -> None:
 def withdraw_rewards(problem: BrokenTool, plan: Plan, tally: Tally) -> Tally:
     """Turn the rollouts in which that tool raised into failures, and return the run's totals without them."""
     files, recount = plan.files, Tally(plan, RetryCounter())
-    with replacing(files.rollouts) as kept, contextlib.closing(Journal(files.failures)) as failures:
-        for row in StoredRun(files.rollouts).rows():
-            if failure := _as_failure(row, problem, plan):
-                failures.append(jsonio.dump_line(failure))
-            else:
-                kept.write(jsonio.dump_line(row))
-                recount.add(row)
-    if files.waiting.exists():
-        with replacing(files.waiting) as kept, contextlib.closing(Journal(files.failures)) as failures:
-            for row in recover(files.waiting, files.unreadable):
-                failure = _as_failure(row, problem, plan)
-                (failures.append if failure else kept.write)(jsonio.dump_line(failure or row))
+    with (
+        contextlib.closing(ImageWriter(files.images)) as images,
+        contextlib.closing(Journal(files.failures)) as failures,
+    ):
+        with replacing(files.rollouts) as kept:
+            for row in StoredRun(files.rollouts).rows():
+                if failure := _as_failure(row, problem, plan):
+                    failures.append(images.line_of(failure))
+                else:
+                    kept.write(images.line_of(row))
+                    recount.add(row)
+            failures.sync()
+        if files.waiting.exists():
+            with replacing(files.waiting) as kept:
+                for row in recover(files.waiting, files.unreadable):
+                    failure = _as_failure(row, problem, plan)
+                    (failures.append if failure else kept.write)(images.line_of(failure or row))
+                failures.sync()
     for row in StoredRun(files.rollouts).failure_rows():
         recount.add(row)
     recount.take_over(tally)

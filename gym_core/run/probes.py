@@ -66,24 +66,38 @@ class Probes:
         parked = self._undecided.pop(key, _Undecided()).parked
         if has_signal:
             self._ready += parked
+        self._wake()
+
+    def _wake(self, *_: object) -> None:
         if self._decided and not self._decided.done():
             self._decided.set_result(None)
 
-    def filter(self, jobs: Iterator[Job]) -> Iterator["Job | asyncio.Future[None]"]:
+    def _next_change(self) -> "asyncio.Future[None]":
+        if not self._decided or self._decided.done():
+            self._decided = asyncio.get_running_loop().create_future()
+        return self._decided
+
+    def filter(self, jobs: Iterator["Job | asyncio.Future[None]"]) -> Iterator["Job | asyncio.Future[None]"]:
         """Yield the jobs that are to be played, or else a future to wait for before asking again."""
         for job in jobs:
-            row = StoredRow(jsonio.loads(job.line))
-            key = key_of(row)
-            if row.rollout_index < self._size or self._has_signal.get(key):
-                self._ready.append(job)
-            elif key not in self._has_signal:
-                self._undecided.setdefault(key, _Undecided()).parked.append(job)
+            if isinstance(job, Job):
+                self._sort(job)
+            elif not self._ready:  # A decision ends the wait too, since it may give jobs that need no more room.
+                job.remove_done_callback(self._wake)
+                job.add_done_callback(self._wake)
+                yield self._next_change()
             while self._ready:
                 yield self._ready.popleft()
         while self._ready or self._undecided:
-            if not self._decided or self._decided.done():
-                self._decided = asyncio.get_running_loop().create_future()
-            yield self._ready.popleft() if self._ready else self._decided
+            yield self._ready.popleft() if self._ready else self._next_change()
+
+    def _sort(self, job: Job) -> None:
+        row = StoredRow(jsonio.loads(job.line))
+        key = key_of(row)
+        if row.rollout_index < self._size or self._has_signal.get(key):
+            self._ready.append(job)
+        elif key not in self._has_signal:
+            self._undecided.setdefault(key, _Undecided()).parked.append(job)
 
     def metrics(self, environment: str) -> dict[str, Any]:
         """Return the probing metrics. Their mean is over the probes alone, so it weighs every task alike."""

@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gym_core import jsonio
 from gym_core.episode.regrading import RegradeEpisode
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
@@ -55,6 +54,8 @@ class ResumeRegrading:
             if self._moved:
                 kept = files.new_previous_folder() / files.rollouts.name
                 await asyncio.to_thread(shutil.copyfile, files.rollouts, kept)
+                if files.images.exists():
+                    await asyncio.to_thread(shutil.copyfile, files.images, kept.with_name(files.images.name))
             with contextlib.closing(Journal(files.failures)) as failures:
                 for line in self._failures:
                     failures.append(line)
@@ -75,7 +76,7 @@ class ResumeRegrading:
             elif self._is_final[position]:  # After a kill, a final row may still be among the waiting ones.
                 continue
             if (name := row[META]["environment"]) not in self._changed:
-                keep(jsonio.dump_line(row))
+                keep(self._writer.images.line_of(row))
                 continue
             if self._plan.new_episode:
                 raise GymError(
@@ -86,7 +87,7 @@ class ResumeRegrading:
                 raise self._refusal(name, f"would call the {roles[0]} model")
             self._rows[position] = row
             inputs.seek(offsets[position])
-            yield Job(inputs.readline(), position, row.attempt)
+            yield Job(self._files.draft_images.restore(inputs.readline()), position, row.attempt)
 
     def _episode(self, job: Job) -> RegradeEpisode:
         try:
@@ -116,9 +117,9 @@ class ResumeRegrading:
         before = verdict_of(stored).without_parts(self._plan.components.workloads[rollout.environment].group_rewards)
         self._moved += (row.get("reward"), row.get("mask_sample")) != (before.reward, before.masked)
         if rollout.failure:  # The resume that follows grades it once more, from these turns.
-            self._failures.append(jsonio.dump_line(row))
+            self._failures.append(self._writer.images.line_of(row))
         else:
-            output.write(jsonio.dump_line(row))
+            output.write(self._writer.images.line_of(row))
 
     def _refusal(self, environment: str, reason: str, advice: str = "") -> GymError:
         run = self._files.rollouts

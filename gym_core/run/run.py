@@ -27,7 +27,7 @@ from gym_core.run.code_changes import changed_environments, code_checksum
 from gym_core.run.guards import BrokenTool, FailureRate, ServedModels, check_tools, withdraw_rewards
 from gym_core.run.scheduler import JobEpisode, JobResult, Playable, Scheduler, make_room_for, play_all
 from gym_core.run.tally import Progress, RunInfo, Tally
-from gym_core.schema.rollout import ModelCall, Rollout
+from gym_core.schema.rollout import ModelCall, Rollout, with_token_lists
 from gym_core.store.record import Record, now, write_status
 from gym_core.store.rows import DAMAGE, META, TASK_INDEX, StoredRow, from_row
 from gym_core.store.writer import FinishedRow, Job, Writer, damaged_row
@@ -42,9 +42,9 @@ log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 Deliver = Callable[[Rollout], Awaitable[None]]
-ChooseJobs = Callable[[Iterator[Job], Writer, Tally], Awaitable[Iterator[Job]]]
-"""A function that takes the jobs with no reward yet, once the stored rows are counted, and returns those to play."""
 JobOrWait = Job | asyncio.Future[None]
+ChooseJobs = Callable[[Iterator[Job], Writer, Tally], Awaitable[Iterator[JobOrWait]]]
+"""A function that takes the jobs with no reward yet, once the stored rows are counted, and returns those to play."""
 
 _PROGRESS_SECONDS = 0.25
 _SYNC_SECONDS = 5.0
@@ -162,11 +162,12 @@ class Run:
                 if self._executor and self.plan.most_at_once:
                     from gym_core.workers.launch import start_workers
 
-                    workers = start_workers(self.plan, self._executor, self._threads, self._is_training)
+                    most, stalls = self.plan.most_at_once, self.plan.files.stalls
+                    workers = start_workers(self.plan, self._executor, self._threads, most, stalls, self._is_training)
                     self._workers = await stack.enter_async_context(workers)
                 return await self._collect(deliver)
         except OSError as error:
-            raise GymError(self._disk_problem(error)) from error
+            raise GymError(self.plan.files.disk_problem(error)) from error
         finally:
             if self._hooks and self._info and self._tally:
                 summary = self.summary or self._tally.summary("stopped", False)  # A bug has ended it.
@@ -184,7 +185,7 @@ class Run:
         else:
             lines = self._without_secrets(plan.materializer.lines(await self._threads.call(plan.sources)))
         with plan.files.draft.open("wb") as draft:
-            await for_each(lines, draft.write)
+            await for_each(map(plan.files.draft_images.extract, lines), draft.write)
         if any(one.group_rewards for one in self._components.workloads.values()):
             from gym_core.run.group_rewards import GroupRewards
 
@@ -251,7 +252,7 @@ class Run:
             if isinstance(error, BrokenTool):
                 tally = self._tally = await self._threads.call(withdraw_rewards, error, plan, tally)
             if isinstance(error, OSError):
-                message = self._disk_problem(error)
+                message = self.plan.files.disk_problem(error)
             else:
                 message = scrub(str(error), self._components.secrets)
             raise RunStopped(message, self._end(record, tally.summary("stopped", False))) from error
@@ -286,7 +287,7 @@ class Run:
                 self._notes.append(note)
             plan.files.stalls.unlink(missing_ok=True)
         if earlier and self._groups:
-            await self._threads.call(self._groups.reopen)
+            await self._threads.call(self._groups.reopen, writer)
 
         if earlier and earlier.status == "running" and plan.files.turns.exists() and not self._executor:
             log.info("The last start was killed. If a stored tool call crashes this one too, add --workers 2.")
@@ -311,7 +312,7 @@ class Run:
         try:
             self._writer.store_turn(position, line)
         except OSError as error:
-            raise GymError(self._disk_problem(error)) from error
+            raise GymError(self.plan.files.disk_problem(error)) from error
 
     def _save_record(self, record: Record) -> None:
         if self.plan.files.is_claimed and not self.summary:
@@ -334,13 +335,16 @@ class Run:
 
         def new_episode(job: Job) -> Playable[JobResult]:
             episode: JobEpisode
-            if plan.new_episode:
+            if self._workers:
+                episode = self._workers.episode(plan.job_for_workers(job) if plan.job_for_workers else job)
+            elif plan.new_episode:
                 episode = plan.new_episode(job, self._threads)
-            elif self._workers:
-                episode = self._workers.episode(job)
             else:
                 episode = components.episode(job, self._threads, self._save_turn, self._is_training)
-            failure_rate.add_start(job, episode.task_index)
+            if (
+                not job.attempt
+            ):  # Earlier failures come first in a resume, and would stop it at the same place for ever.
+                failure_rate.add_start(job.position, episode.task_index)
             return episode
 
         def keep(job: Job, result: JobResult) -> StoredRow:
@@ -386,7 +390,7 @@ class Run:
             if observe or deliver:
                 rollout = rollout or from_row(row)
                 if observe:
-                    observe(rollout)
+                    observe(with_token_lists(rollout))
                 if deliver:
                     await deliver(rollout)
             failure_rate.add_end(row[META]["position"], is_failure)
@@ -476,10 +480,6 @@ class Run:
             record.model_copy(update=ended).write(self.plan.files.record)
             self._write_status(summary.status)
         return summary
-
-    def _disk_problem(self, error: OSError) -> str:
-        place = error.filename or self.plan.files.rollouts
-        return f"Cannot write {place}: {error.strerror or error}. Make room there, or give another --output."
 
 
 async def for_each(values: Iterable[Value], act: Callable[[Value], object]) -> None:

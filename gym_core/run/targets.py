@@ -397,7 +397,7 @@ def solve_tasks(keywords: Mapping[str, Any], on_progress: Callable[[Progress], N
 
         if names:
             run = Run(plan_for_target(to_settings(composed), roots, composed.values, target), on_progress)
-            for rollout in streamed(run, lambda rollout: rollout):
+            for rollout in streamed(run):
                 checks[names[rollout.task_index]] = _check_of(names[rollout.task_index], rollout)
     return [checks[name] for name in sorted(checks)]
 

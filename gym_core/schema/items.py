@@ -85,11 +85,13 @@ def text_of(content: Any) -> str:
 
 
 PROMPT, GENERATION, LOG_PROBS = TOKEN_FIELDS = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
+PROMPT_DELTA = "prompt_token_delta"
+"""What a stored item has in place of a prompt that starts with an earlier call's tokens. See `schema/tokens.py`."""
 
 
 def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
     """Raise `ValueError` if a model call's token ids or log probabilities would corrupt a training step."""
-    if not all(isinstance(one, list) for one in (prompt, generation, log_probs)):
+    if not all(isinstance(one, list) or is_token_array(one) for one in (prompt, generation, log_probs)):
         raise ValueError(f"A model call must give all of {', '.join(TOKEN_FIELDS)} as lists, or none of them.")
     if not prompt:
         raise ValueError("A model call gave no prompt token ids.")
@@ -103,6 +105,11 @@ def check_tokens(prompt: Any, generation: Any, log_probs: Any) -> None:
         raise ValueError(
             "A model call gave a token id that is no whole number, or a log probability that is not finite."
         )
+
+
+def is_token_array(value: Any) -> bool:
+    """Return True for a `TokenArray`, without importing its module, which most runs do not need."""
+    return hasattr(type(value), "shared_length")
 
 
 def calls_in(output: Iterable[Item]) -> Iterator[tuple[Item, str | None]]:

@@ -1,10 +1,11 @@
 """The record of one episode, and the group of a task's rollouts that a trainer compares."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gym_core.errors import GymError
+from gym_core.schema.items import PROMPT, is_token_array
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.task import Task
@@ -66,6 +67,8 @@ class ModelCall:
     """True if the row of an earlier, failed attempt holds this call too. It was made, and is paid for, once."""
     player: str | None = None
     """The player whose turn this is, in an episode that has several."""
+    policy_version: int | None = None
+    """For the policy under a `Collector`: the version that `set_policy` had announced when the request was sent."""
 
     @property
     def is_turn(self) -> bool:
@@ -174,6 +177,11 @@ class Rollout:
         return self.stop_reason in TRUNCATIONS
 
     @property
+    def policy_version(self) -> int | None:
+        """The oldest version of the policy that took part, or None if no call records one."""
+        return _oldest(call.policy_version for call in self.calls)
+
+    @property
     def policy_players(self) -> list[str]:
         """The players that the policy played."""
         return [name for name, role in self.players.items() if role == POLICY]
@@ -219,6 +227,11 @@ class Group:
     def has_signal(self) -> bool:
         """True if the training rewards are not all the same. With several players, that is so for any of them."""
         return any(_differ([one.training_reward for one in group.rollouts]) for group in self.by_player().values())
+
+    @property
+    def policy_version(self) -> int | None:
+        """The oldest version of the policy that took part in any rollout, or None if no call records one."""
+        return _oldest(one.policy_version for one in self.rollouts)
 
     def by_player(self) -> "dict[str | None, Group]":
         """Return the group of each player that the policy played. An ordinary group gives `{None: an equal group}`."""
@@ -274,9 +287,24 @@ class Group:
         return [None if reward is None else sign * (reward - mean) / unit for reward in rewards]
 
 
+def with_token_lists(rollout: Rollout) -> Rollout:
+    """Return a rollout as it is handed to the user, with its tokens in plain lists and not in shared arrays."""
+    for item in rollout.response.output:
+        if PROMPT in item and is_token_array(item[PROMPT]):
+            from gym_core.schema.tokens import with_lists
+
+            response = rollout.response.model_copy(update={"output": with_lists(rollout.response.output)})
+            return replace(rollout, response=response)
+    return rollout
+
+
 def counted_players(players: Mapping[str, str]) -> list[str]:
     """Return the players whose mean is an episode's reward: those of the policy, or all if it plays none."""
     return [name for name, role in players.items() if role == POLICY] or list(players)
+
+
+def _oldest(versions: Iterable[int | None]) -> int | None:
+    return min((one for one in versions if one is not None), default=None)
 
 
 def _differ(rewards: Sequence[float | None]) -> bool:

@@ -8,18 +8,26 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
 
 from gym_core import jsonio
 from gym_core.errors import GymError, UsageError
 from gym_core.files import Draft, replacing
-from gym_core.store.rows import StoredRow
+from gym_core.store.rows import Row, StoredRow
+
+if TYPE_CHECKING:
+    from gym_core.store.images import ImageReader, Images
 
 log = logging.getLogger(__name__)
 
 _QUALITY, _VERDICTS = "quality_summary.json", "rollout_verdicts.jsonl"
 _COMPACT_ABOVE = 64 * 2**20
+_WITH_IMAGES = ("_materialized_inputs", "_failures", "_open_groups")
+"""The endings of the files, besides the rollouts, whose lines may refer to the run's images."""
+# A line without these needs nothing of `store/images.py`, which most runs never import.
+IMAGE_DATA, IMAGE_REFERENCE = b";base64,", b'"gym-image:'
 
 
 class RunFiles:
@@ -40,6 +48,7 @@ class RunFiles:
         self.rollouts = output / "rollouts.jsonl" if is_folder else output
         self.inputs = self._beside("_materialized_inputs.jsonl")
         self.failures = self._beside("_failures.jsonl")
+        self.images = self._beside("_images.log")
         self.metrics = self._beside("_aggregate_metrics.json")
         self.record = self._beside("_run.json")
         self.status = self._beside("_batch_status.json")
@@ -80,9 +89,14 @@ class RunFiles:
         except filelock.Timeout:
             raise GymError(f"Another run is writing {self.rollouts}. Wait for it, or give another --output.") from None
         self._lock = Path(lock.lock_file), Path(lock.lock_file).stat()
+        self.draft_images = ImageWriter(self.rollouts.with_name(f".{self.rollouts.stem}_images.partial"))
+        """Where the images of the drafted inputs are written."""
+        self.draft_images.path.unlink(missing_ok=True)
         try:
             yield
         finally:
+            self.draft_images.close()
+            self.draft_images.path.unlink(missing_ok=True)
             self.draft.discard()
             lock.release()
 
@@ -93,6 +107,11 @@ class RunFiles:
             return self._lock is not None and os.path.samestat(self._lock[1], self._lock[0].stat())
         except (FileNotFoundError, NotADirectoryError):
             return False
+
+    def disk_problem(self, error: OSError) -> str:
+        """Return the message for an error in writing one of these files."""
+        place = error.filename or self.rollouts
+        return f"Cannot write {place}: {error.strerror or error}. Make room there, or give another --output."
 
     def link_health(self) -> None:
         """Link NeMo Gym's names for the health files to this run's, unless another run owns those names."""
@@ -113,7 +132,8 @@ class RunFiles:
         """Move an earlier run's files into a new folder."""
         # The record goes last: until then, an interrupted move still leaves a run that can be resumed.
         minor = (self.metrics, self.status, self.unreadable, self.turns, self.waiting, self.stalls)
-        existing = [file for file in (*minor, self.failures, self.rollouts, self.inputs, self.record) if file.exists()]
+        major = (self.failures, self.rollouts, self.inputs, self.images, self.record)
+        existing = [file for file in (*minor, *major) if file.exists()]
         if not existing:
             return
         folder = self.new_previous_folder()
@@ -175,6 +195,10 @@ class Journal:
         old, self._file, self.path = self._file, os.open(path, os.O_RDWR | os.O_APPEND), path
         os.close(old)
 
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self._file, size)
+        self.size = size
+
     def sync(self) -> None:
         os.fsync(self._file)
 
@@ -184,6 +208,60 @@ class Journal:
                 self.sync()
         finally:
             os.close(self._file)
+
+
+class ImageWriter:
+    """Turns rows into lines whose images are in a file of their own. That file is made when the first image comes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal: Journal | None = None
+        self._images: Images | None = None
+
+    @property
+    def images(self) -> "Images":
+        if self._images is None:
+            from gym_core.store.images import Images
+
+            journal = self.journal = Journal(self.path)
+            self._images = Images(journal.read, journal.append)
+            journal.truncate(self._images.size)  # A kill can leave a torn line.
+        return self._images
+
+    def line_of(self, row: Row) -> bytes:
+        return self.extract(jsonio.dump_line(row))
+
+    def extract(self, line: bytes) -> bytes:
+        """Return a line with references in place of its images."""
+        if IMAGE_DATA not in line:
+            return line
+        from gym_core.store.images import urls_in
+
+        return self.images.extract(line) if next(urls_in(line), None) else line
+
+    def restore(self, line: bytes) -> bytes:
+        """Return a line with the images in place of its references."""
+        return self.images.restore(line)[0] if IMAGE_REFERENCE in line and self.path.exists() else line
+
+    def take_over(self, other: "ImageWriter") -> None:
+        """Add the images of another file."""
+        for url in other.images if other.journal else ():
+            self.images.add(url)
+
+    def close(self) -> None:
+        journal, self.journal, self._images = self.journal, None, None
+        if journal:
+            journal.close()
+
+
+def image_reader(file: Path) -> "ImageReader":
+    """Return the reader of the images that the lines of one of a run's files refer to."""
+    from gym_core.store.images import ImageReader
+
+    stem = Path(file.name.removesuffix(".gz")).stem
+    run = next((stem.removesuffix(ending) for ending in _WITH_IMAGES if stem.endswith(ending)), stem)
+    choices = [folder / f"{name}_images.log" for folder in (file.parent, file.resolve().parent) for name in (run, stem)]
+    return ImageReader(file, next(filter(Path.exists, choices), choices[0]))
 
 
 class RolloutLog:
@@ -257,18 +335,26 @@ class RolloutLog:
             self.journal.close(durably=not self.is_empty)
 
 
-def read_lines(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes, StoredRow | ValueError | None]]:
+def read_lines(
+    path: Path, offset: int = 0, require_images: bool = False
+) -> Iterator[tuple[int, bytes, StoredRow | ValueError | None]]:
     """Yield each line of a run's file from `offset` on, as its offset, its bytes and its row.
 
     In place of a row, a line that is not JSON has the parser's error, and any other JSON than an object has None.
-    Every reader of stored rows is built on this one, and decides only what to do about such lines.
+    Every reader of stored rows is built on this one, and decides only what to do about such lines. A row has its
+    images in place. If one is missing, `require_images` raises `GymError`, where otherwise a warning is logged.
     """
+    images = None
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=2**18) as lines:
         if offset:  # A pipe cannot seek.
             lines.seek(offset)
         for line in lines:
+            whole = line
+            if IMAGE_REFERENCE in line:
+                images = images or image_reader(path)
+                whole = images.restore(line, require_images)
             try:
-                value = jsonio.loads(line)
+                value = jsonio.loads(whole)
             except ValueError as error:
                 yield offset, line, error
             else:
@@ -281,7 +367,8 @@ def read_row_at(path: Path, offset: int) -> StoredRow:
     try:
         with path.open("rb") as lines:
             lines.seek(offset)
-            return StoredRow(jsonio.loads(lines.readline()))
+            line = lines.readline()
+            return StoredRow(jsonio.loads(image_reader(path).restore(line) if IMAGE_REFERENCE in line else line))
     except (ValueError, TypeError, FileNotFoundError):
         raise GymError(f"{path} changed while it was being read. Try again.") from None
 

@@ -14,8 +14,8 @@ from gym_core.errors import GymError
 from gym_core.files import write_json
 from gym_core.masking import MASK
 
-FORMAT_VERSION = 2
-"""The version of the record's format, which also covers the `_gym` block in the run's rows."""
+FORMAT_VERSION = 3
+"""The version of the record's format, which also covers the run's rows and its file of images."""
 STATUS_FORMAT_VERSION = 1
 _EXCERPT_LENGTH = 80
 

@@ -11,6 +11,7 @@ from gym_core import jsonio
 from gym_core.contracts.metrics import RewardScale
 from gym_core.errors import ServerFailed
 from gym_core.masking import scrub, without
+from gym_core.schema.items import PROMPT, PROMPT_DELTA, Item
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
 from gym_core.schema.rollout import Failure, ModelCall, Rollout, Timing, ToolErrorRecord, counted_players
@@ -162,6 +163,11 @@ class StoredRow(Row):
         return self.get("response") or {}
 
     @property
+    def output(self) -> list[Item]:
+        """The transcript after the request, with every call's whole prompt in place of its delta."""
+        return with_whole_prompts(self.response.get("output") or [])
+
+    @property
     def stop_reason(self) -> str:
         if (meta := self.get(META)) is not None:
             return str(meta["stop_reason"])
@@ -293,14 +299,24 @@ class ServerNames:
 
 
 def to_row(
-    rollout: Rollout, position: int, attempt: int, secrets: Collection[str], names: ServerNames, scale: RewardScale
+    rollout: Rollout,
+    position: int,
+    attempt: int,
+    secrets: Collection[str],
+    names: ServerNames,
+    scale: RewardScale,
+    whole_prompts: bool = False,
 ) -> StoredRow:
     """Return a rollout as the row to store, with secrets masked.
 
     `position` is the rollout's line in the materialized inputs, and `attempt` is how often it has failed before.
+    With `whole_prompts`, as for NeMo Gym's clients, every call has all its prompt's token ids.
     """
     params, verdict, timing = rollout.request.to_dict(), rollout.verdict, rollout.timing
-    row: Row = {PARAMS: params, "response": response_on_the_wire(rollout, params)}
+    response = response_on_the_wire(rollout, params)
+    if not whole_prompts:
+        response["output"] = with_prompt_deltas(response["output"])
+    row: Row = {PARAMS: params, "response": response}
     meta: Row = {
         "task_id": rollout.task_id,
         "environment": rollout.environment,
@@ -394,6 +410,8 @@ def stored_call(call: ModelCall) -> Row:
         stored["output_tokens"] = call.output_tokens
     if call.items is not None:
         stored["items"] = call.items
+    if call.policy_version is not None:
+        stored["policy_version"] = call.policy_version
     if any(rare := _rare_fields(call)):
         stored |= {name: value for name, value in zip(_RARE_CALL_FIELDS, rare, strict=True) if value}
     return stored
@@ -452,12 +470,33 @@ def failure_fields(failure: Failure, secrets: Collection[str]) -> Row:
     return row
 
 
+def with_prompt_deltas(output: list[Item]) -> list[Item]:
+    """Return a transcript in its stored form, in which each token id is written once."""
+    for item in output:
+        if PROMPT in item:
+            from gym_core.schema.tokens import with_deltas
+
+            return with_deltas(output)
+    return output
+
+
+def with_whole_prompts(output: list[Item]) -> list[Item]:
+    """Return a stored transcript with every prompt's token ids in place of its delta."""
+    for item in output:
+        if PROMPT_DELTA in item:
+            from gym_core.schema.tokens import without_deltas
+
+            return without_deltas(output)
+    return output
+
+
 def from_row(stored: Mapping[str, Any]) -> Rollout:
-    """Return the rollout in one of our rows, or in one of NeMo Gym's."""
+    """Return the rollout in one of our rows, or in one of NeMo Gym's. See `with_token_lists` before handing it out."""
     row = StoredRow(stored)
     meta, details = row.meta, row.details
     fields = {name: one for name, one in fields_of(row).items() if name not in RESERVED and name not in details}
     response = Response.model_validate(row.get("response") or {"output": []})
+    response.output = with_whole_prompts(response.output)
     rollout = Rollout(
         environment=row.environment,
         agent=meta.get("agent") or row.agent_name,

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.errors import GymError, UsageError, describe, did_you_mean, explain
 from gym_core.roots import Roots, search_roots
-from gym_core.schema.rollout import Rollout
+from gym_core.schema.rollout import Rollout, with_token_lists
 from gym_core.store.files import RunFiles, read_lines
 from gym_core.store.record import Record
 from gym_core.store.rows import DAMAGE, META, Row, StoredRow, from_row, task_id
@@ -30,6 +30,7 @@ _BESIDE = (
     "_failures.jsonl",
     "_materialized_inputs.jsonl",
     "_reward_profiling.jsonl",
+    "_images.log",
     "_run.json",
     "_batch_status.json",
     "_aggregate_metrics.json",
@@ -116,9 +117,9 @@ class StoredRun:
             if last.get((row.owner, row.key)) == offset:
                 yield row
 
-    def inputs(self) -> Iterator[StoredRow]:
+    def inputs(self, require_images: bool = False) -> Iterator[StoredRow]:
         """Yield a row for each rollout that was requested, or nothing if the materialized inputs are not there."""
-        return map(_row, self.scan(self.inputs_path))
+        return map(_row, self.scan(self.inputs_path, require_images=require_images))
 
     def rollouts(self, failures: bool = False) -> Iterator[Rollout]:
         """Yield the scored rollouts, and then with `failures` those of `failure_rows`."""
@@ -126,14 +127,14 @@ class StoredRun:
         if failures:
             yield from map(self.rollout_of, self.failure_rows())
 
-    def scan(self, file: Path, scored: bool = False) -> Iterator[tuple[int, StoredRow]]:
+    def scan(self, file: Path, scored: bool = False, require_images: bool = False) -> Iterator[tuple[int, StoredRow]]:
         """Yield the offset and the row of each line in one of the run's files. With `scored`, each needs a reward.
 
         A last line that was cut off, as by a kill, is left out. Any other line that is no row raises `GymError`.
         """
         if not (scored or file.is_file()):
             return
-        for number, (offset, line, row) in enumerate(read_lines(file), 1):
+        for number, (offset, line, row) in enumerate(read_lines(file, require_images=require_images), 1):
             if isinstance(row, StoredRow) and (row.is_scored if scored else row.has_key):
                 yield offset, row
             elif not isinstance(row, ValueError):
@@ -164,6 +165,10 @@ class StoredRun:
 
     def rollout_of(self, row: StoredRow) -> Rollout:
         """Return one of the run's rows as a rollout, or raise `GymError` if the row is damaged."""
+        return with_token_lists(self.compact_rollout_of(row))
+
+    def compact_rollout_of(self, row: StoredRow) -> Rollout:
+        """Do the same as `rollout_of`, but leave the tokens in arrays, as they are inside an episode."""
         try:
             rollout = from_row(row)
             rollout.task_id = self.task_id(row)
@@ -266,7 +271,7 @@ def reporting_damage(runs: Iterable[StoredRun]) -> Iterator[None]:
     except DAMAGE:
         for run in runs:
             for row in itertools.chain(run.rows(), run.failed_attempts()):
-                run.rollout_of(row)
+                run.compact_rollout_of(row)
         raise
 
 
@@ -308,7 +313,7 @@ def read_rollouts(path: str | os.PathLike[str]) -> Iterator[Rollout]:
         for number, (_, line, row) in enumerate(read_lines(file), 1):
             if isinstance(row, StoredRow):
                 try:
-                    yield from_row(row)
+                    yield with_token_lists(from_row(row))
                 except DAMAGE as error:
                     fault = describe(error).splitlines()[0]
                     raise GymError(f"{file}, line {number}: this is not a rollout ({fault}).") from None

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from gym_core import jsonio
-from gym_core.schema.items import PLAYER, Item, from_model, without_player
+from gym_core.schema.items import GENERATION, PLAYER, PROMPT_DELTA, Item, from_model, without_player
 from gym_core.schema.response import USAGE_BY_PLAYER, Response, Usage
 from gym_core.schema.rollout import ModelCall
 from gym_core.store.rows import META, PARAMS, Row, StoredRow, stored_call
@@ -43,7 +43,17 @@ class StoredTurn:
     call: ModelCall
     response: Response
 
-    def to_line(self) -> bytes:
+    @property
+    def has_tokens(self) -> bool:
+        """True for a turn of the policy's that records its token ids."""
+        output = self.response.output
+        return bool(self.step and output) and GENERATION in output[-1]
+
+    def to_line(self, deltas: "PromptDeltas | None" = None) -> bytes:
+        """Return the turn as a line. With `deltas`, its prompt may refer to an earlier line that was given the same."""
+        response = self.response.to_dict()
+        if deltas:
+            response["output"] = [*response["output"][:-1], deltas.stored(response["output"][-1])]
         fields = {
             "environment": self.environment,
             "position": self.position,
@@ -54,7 +64,7 @@ class StoredTurn:
             "seconds": self.seconds,
             "restarts": self.restarts,
             "call": stored_call(self.call),
-            "response": self.response.to_dict(),
+            "response": response,
         }
         return jsonio.dump_line(fields)
 
@@ -62,6 +72,37 @@ class StoredTurn:
     def from_line(cls, line: bytes) -> "StoredTurn":
         fields = jsonio.loads(line)
         return cls(**fields | {"call": ModelCall(**fields["call"]), "response": Response(**fields["response"])})
+
+
+class PromptDeltas:
+    """Stores the prompts of one rollout's turns as deltas, or reads them back, in the order of the lines.
+
+    A delta names the earlier call by the checksum of its tokens, so a lost line cannot give a turn the wrong prompt.
+    """
+
+    def __init__(self) -> None:
+        from gym_core.schema import tokens
+
+        self._tokens = tokens
+        self._conversations = tokens.Conversations[int]()
+        self._read: dict[int, tokens.TokenArray] = {}
+
+    def stored(self, item: Item) -> Item:
+        if not (arrays := self._tokens.arrays_in(item)):
+            return item
+        match = self._conversations.add(zlib.crc32(bytes(arrays[0].followed_by(arrays[1]))), *arrays)
+        return item if match.key is None else self._tokens.with_delta(item, match.delta("checksum"))
+
+    def restored(self, item: Item) -> Item | None:
+        """Return a stored item with its whole prompt, or None if the line that it refers to is lost."""
+        if delta := item.get(PROMPT_DELTA):
+            if delta["checksum"] not in self._read:
+                return None
+            item = self._tokens.with_prompt(item, self._tokens.prompt_after(self._read[delta["checksum"]], delta))
+        if arrays := self._tokens.arrays_in(item):
+            whole = arrays[0].followed_by(arrays[1])
+            self._read[zlib.crc32(bytes(whole))] = whole
+        return item
 
 
 @dataclass(slots=True)
@@ -101,10 +142,15 @@ class EarlierAttempts:
     def turns(self) -> dict[int, StoredTurn]:
         """Return the policy's turns that no later one has replaced, by step."""
         turns: dict[int, StoredTurn] = {}
-        restarts = 0
+        restarts, deltas = 0, None
         for turn in map(StoredTurn.from_line, self.lines):
             if not turn.step:
                 continue
+            if turn.has_tokens:
+                deltas = deltas or PromptDeltas()
+                if (item := deltas.restored(turn.response.output[-1])) is None:
+                    continue
+                turn.response.output[-1] = item
             if turn.restarts > restarts:
                 turns, restarts = {step: one for step, one in turns.items() if step < turn.step}, turn.restarts
             turns[turn.step] = turn
@@ -129,12 +175,19 @@ def checksum_of_new_items(conversation: Sequence[Item]) -> int:
     return checksum(conversation[start:], ignored=_INCIDENTAL)
 
 
+def lines_in(row: StoredRow) -> list[bytes]:
+    """Return the turns of a failure row as lines for the file of turns."""
+    turns = list(turns_in(row))
+    deltas = PromptDeltas() if any(turn.has_tokens for turn in turns) else None
+    return [turn.to_line(deltas if turn.has_tokens else None) for turn in turns]
+
+
 def turns_in(row: StoredRow) -> Iterator[StoredTurn]:
     """Rebuild the turns from a failure row. A regraded or a served rollout has none in the file of turns."""
     meta, response = row[META], row["response"]
     calls = [ModelCall(**stored | {"replayed": False}) for stored in meta.get("calls", ())]
     conversations: defaultdict[str | None, list[Item]] = defaultdict(lambda: list(row[PARAMS]["input"]))
-    observed, rest = checksum(row[PARAMS]["input"]), response["output"]
+    observed, rest = checksum(row[PARAMS]["input"]), row.output
     for step, call in enumerate((call for call in calls if call.is_turn), 1):
         said = list(itertools.takewhile(lambda item: not from_model(item), rest))
         for item in said:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from gym_core import jsonio
 from gym_core.errors import GymError, describe
-from gym_core.store.files import Journal, RolloutLog, RunFiles, recover
+from gym_core.store.files import ImageWriter, Journal, RolloutLog, RunFiles, recover
 from gym_core.store.record import Record
 from gym_core.store.rows import DAMAGE, FAILURE_CLASS, META, ROLLOUT_INDEX, TASK_INDEX, Row, StoredRow
-from gym_core.store.turns import EarlierAttempts, StoredTurn, turns_in
+from gym_core.store.turns import EarlierAttempts, StoredTurn, lines_in
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,8 @@ class Job:
     attempt: int
     """The number of times that the rollout has failed before."""
     earlier: EarlierAttempts | None = None
+    policy: str | None = None
+    """For a worker: the name of a model in the main process that takes the policy's place."""
 
 
 @dataclass(slots=True)
@@ -60,6 +62,7 @@ class Writer:
         self._turns: RolloutLog | None = None
         self._waiting: RolloutLog | None = None
         """The rows that wait for the rest of their group. It is opened only in a run that has any."""
+        self.images = ImageWriter(files.images)
         self._is_rescued = False
         self._stalled: dict[int, list[int]] = {}
 
@@ -79,27 +82,40 @@ class Writer:
                 stale.unlink(missing_ok=True)
         else:
             files.move_aside()
+        self.images.take_over(files.draft_images)
+        files.draft_images.close()
+        files.draft_images.path.unlink(missing_ok=True)
         record.write(files.record)
         files.draft.commit()
         self._journals = [Journal(files.rollouts), Journal(files.failures), Journal(files.inputs)]
         self._turns = self._turns or self._open_turns()
-        self._stalled = self._read_stalls()
+        self._stalled = read_stalls(files.stalls)
 
     def jobs(self) -> Generator[Job, None, None]:
         """Yield a job for each line of the inputs that is not yet scored."""
         with self._files.inputs.open("rb") as lines:
             for position, line in enumerate(lines):
                 if not self._scored[position]:
-                    yield Job(line, position, self._attempts.get(position, 0), self._earlier(position))
+                    yield self._job(line, position)
+
+    def job_at(self, position: int, offset: int, length: int) -> Job:
+        """Return the job for the line of the inputs that lies at this offset."""
+        return self._job(self._journals[2].read(offset, length), position)
+
+    def is_scored(self, position: int) -> bool:
+        return bool(self._scored[position])
+
+    def _job(self, line: bytes, position: int) -> Job:
+        return Job(self.images.restore(line), position, self._attempts.get(position, 0), self._earlier(position))
 
     def refresh(self, job: Job) -> None:
         """Bring a job up to date with what was stored of it, after its worker has died."""
-        self._stalled = self._read_stalls()
+        self._stalled = read_stalls(self._files.stalls)
         job.earlier = self._earlier(job.position)
 
     def store(self, row: StoredRow, line: bytes | None = None) -> None:
         """Append a row to the rollouts or the failures. `line` is the row as JSON, if the caller has that."""
-        position, line = row[META]["position"], line or jsonio.dump_line(row)
+        position, line = row[META]["position"], self.images.extract(line or jsonio.dump_line(row))
         if FAILURE_CLASS in row:
             self._journals[1].append(line)
             self._attempts[position] += 1
@@ -114,7 +130,7 @@ class Writer:
         """Keep a scored row whose group rewards are still to come, until `store` is given its final form."""
         assert self._turns
         self._waiting = self._waiting or self._open_waiting()
-        self._waiting.add(row[META]["position"], line or jsonio.dump_line(row))
+        self._waiting.add(row[META]["position"], self.images.extract(line or jsonio.dump_line(row)))
         self._turns.forget(row[META]["position"])
 
     def held_positions(self) -> list[int]:
@@ -122,7 +138,7 @@ class Writer:
 
     def held_row(self, position: int) -> StoredRow:
         assert self._waiting
-        return StoredRow(jsonio.loads(self._waiting.lines_of(position)[-1]))
+        return StoredRow(jsonio.loads(self.images.restore(self._waiting.lines_of(position)[-1])))
 
     def store_turn(self, position: int, line: bytes) -> None:
         if self._turns:  # A worker that is slow to stop may send one after the files are closed.
@@ -136,7 +152,7 @@ class Writer:
             yield from (turn for turn in turns if turn.attempt == self._attempts[position])
 
     def sync(self) -> None:
-        for journal in self._journals[:2]:
+        for journal in filter(None, [self.images.journal, *self._journals[:2]]):
             journal.sync()
 
     @property
@@ -158,6 +174,7 @@ class Writer:
         Raises `GymError` if rows were lost, or if the folder is no longer this run's. The files then have a new folder.
         """
         files, journals = self._files, [*self._journals, *(one.journal for one in self._logs)]
+        journals += filter(None, [self.images.journal])
         if self._is_rescued:
             return
         if not files.is_claimed:
@@ -168,6 +185,7 @@ class Writer:
             for journal in journals:
                 journal.continue_at(rescue / journal.path.name)
             files.point_at(rescue / files.rollouts.name)
+            self.images.path = files.images
             raise GymError(
                 f"{folder} was removed or replaced during the run. Its rollouts are now in {rescue}, "
                 "so give that as --output."
@@ -188,6 +206,7 @@ class Writer:
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
+            stack.callback(self.images.close)
             for kept in self._logs:
                 stack.callback(kept.close)
             if self._turns and self._turns.is_empty:
@@ -228,14 +247,6 @@ class Writer:
         failed = None if is_past_failure else self._failed.get(position)
         return replace(failed or EarlierAttempts(), lines=lines, stalled_calls=stalled)
 
-    def _read_stalls(self) -> dict[int, list[int]]:
-        """Read the file in which the watchdog writes a position and the number of a call on each line."""
-        stalled: dict[int, list[int]] = {}
-        with contextlib.suppress(FileNotFoundError):
-            for position, number in re.findall(r"^(\d+) (\d+)$", self._files.stalls.read_text(), re.MULTILINE):
-                stalled.setdefault(int(position), []).append(int(number))
-        return stalled
-
     def _recover(self, on_failure: Callable[[StoredRow], None]) -> Iterator[StoredRow]:
         """Yield the scored rows of an earlier start, and load its failures and its turns."""
         for row in recover(self._files.rollouts, self._files.unreadable):
@@ -258,7 +269,7 @@ class Writer:
                 continue
             try:
                 self._failed[position] = EarlierAttempts.of_failure(row)
-                if position not in turns and (lines := [turn.to_line() for turn in turns_in(row)]):
+                if position not in turns and (lines := lines_in(row)):
                     rebuilt[position] = lines
             except DAMAGE as error:
                 raise damaged_row(self._files, row, error) from error
@@ -283,6 +294,15 @@ class Writer:
             f"Cannot resume {self._files.rollouts}: {file.name} holds a row that this run did not write, or a damaged "
             f"one. Remove the line for task {row.get(TASK_INDEX)!r:.20}, which will then be played again."
         )
+
+
+def read_stalls(path: Path) -> dict[int, list[int]]:
+    """Read the file in which the watchdog writes a position and the number of a call on each line."""
+    stalled: dict[int, list[int]] = {}
+    with contextlib.suppress(FileNotFoundError):
+        for position, number in re.findall(r"^(\d+) (\d+)$", path.read_text(), re.MULTILINE):
+            stalled.setdefault(int(position), []).append(int(number))
+    return stalled
 
 
 def _identity(row: Row) -> int:

@@ -54,6 +54,7 @@ class Endpoint:
         self._fatal: str | None = None
         self._random = random.Random()
         self._watcher = asyncio.create_task(self._watch())
+        self._retirements: set[asyncio.Task[None]] = set()
 
     @classmethod
     async def open(
@@ -190,6 +191,8 @@ class Endpoint:
             replica, outcome, sent = await self._attempt(payload, parse, route, tries)
             if not isinstance(outcome, Fault) or outcome.kind not in _OVERLOAD:
                 return replica, outcome
+            if replica not in self._replicas:  # It has been replaced since, and may have been stopped.
+                continue
             tries += 1
             if outcome.kind is Kind.RATE_LIMITED:
                 limited_since = limited_since or time.monotonic()
@@ -211,14 +214,30 @@ class Endpoint:
             limited_since = 0.0
             await self._back_off(replica, outcome, tries)
 
+    def switch_to(self, other: "Endpoint") -> None:
+        """Use the servers of a newly opened endpoint from now on. That one is used up.
+
+        Requests in flight finish where they are. One that fails there is sent to the new servers.
+        """
+        for watcher in (self._watcher, other._watcher):
+            watcher.cancel()
+        retirement = asyncio.create_task(_retire(self._replicas, self._health))
+        self._retirements.add(retirement)
+        retirement.add_done_callback(self._retirements.discard)
+        self._replicas, self._served, self._fatal = other._replicas, other._served, None
+        self._health, self._throttle = other._health, other._throttle
+        self._replica_of.clear()
+        self._watcher = asyncio.create_task(self._watch())
+
     async def close(self) -> None:
-        self._watcher.cancel()
-        await asyncio.gather(self._watcher, *(replica.close() for replica in self._replicas), return_exceptions=True)
+        for task in (tasks := [self._watcher, *self._retirements]):
+            task.cancel()
+        await asyncio.gather(*tasks, *(replica.close() for replica in self._replicas), return_exceptions=True)
 
     async def _attempt(
         self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, tries: int
     ) -> tuple[Replica, Reply | Fault, float]:
-        await self._throttle.acquire()
+        await (throttle := self._throttle).acquire()
         overload = 0.0
         try:
             if self._fatal:
@@ -237,7 +256,7 @@ class Endpoint:
                 stopwatch.discount(time.monotonic() - sent)
             return replica, outcome, sent
         finally:
-            self._throttle.release(overload, id(payload))
+            throttle.release(overload, id(payload))
 
     def _choose(self, tries: int) -> Replica:
         """Return the episode's own replica, which has its prefix cached, or else the least busy one that works."""
@@ -294,6 +313,19 @@ class Endpoint:
     async def _watch(self) -> None:
         self._fatal = await self._health.watch()
         await asyncio.gather(*(replica.close() for replica in self._replicas))  # Ends the requests that hang.
+
+
+async def _retire(replicas: Sequence[Replica], health: Health) -> None:
+    """Close servers that get no further request, once those in flight have ended or the servers are down."""
+    watcher = asyncio.create_task(health.watch())
+    try:
+        while not watcher.done() and any(one.in_flight and not one.down for one in replicas):
+            await asyncio.wait([watcher], timeout=_FIRST_DELAY)
+    finally:
+        watcher.cancel()
+        for replica in replicas:
+            replica.down = "it has been replaced"
+        await asyncio.gather(watcher, *(replica.close() for replica in replicas), return_exceptions=True)
 
 
 class Throttle:

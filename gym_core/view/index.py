@@ -35,7 +35,7 @@ from gym_core.view.transcript import cause_of, heading, outcome_of, steps_of
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """The version of the index's format.
 
 Raise it when the tables change, or what `tokens_of`, `transcript.heading` or the overview put into them.

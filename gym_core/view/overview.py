@@ -5,8 +5,8 @@ import math
 import statistics
 import time
 from array import array
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gym_core.contracts.metrics import Metrics, RewardScale
@@ -20,6 +20,7 @@ from gym_core.view.listing import Filter, entries
 _MOST_CAUSES = 12
 _MOST_VALUES = 8
 _BINS = 20
+_MOST_POINTS = 100
 
 
 class EnvironmentTotals:
@@ -33,6 +34,7 @@ class EnvironmentTotals:
         self.timed = 0
         self.owners: set[str] = set()
         self._tasks: dict[int, int] = {}
+        self._rewards_by_version: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
 
     def add(self, row: StoredRow) -> None:
         task = hash((row.task_index, row.meta.get("task_id")))  # Shards in one file share indices.
@@ -45,6 +47,9 @@ class EnvironmentTotals:
         if seconds := row.meta.get("seconds"):
             self.seconds.update(seconds)
             self.timed += 1
+        versions = [call["policy_version"] for call in row.meta.get("calls", ()) if "policy_version" in call]
+        if versions and not row.is_masked:
+            self._rewards_by_version[int(min(versions))].append(row["reward"])
 
     def describe(self, requested: int, scale: RewardScale, skipped: int) -> dict[str, Any]:
         summary = summarize(self.table, requested, scale, skipped).to_dict()
@@ -60,6 +65,7 @@ class EnvironmentTotals:
             "summary": summary,
             "rewards": histogram(self.table.verify_rewards),
             "totals": histogram(self.table.columns["reward"]) if self.table.weights else None,
+            "versions": by_version(self._rewards_by_version),
             "tokens": tokens,
             "seconds": {phase: total / self.timed for phase, total in self.seconds.items()} or None,
         }
@@ -133,6 +139,17 @@ class Overview:
             message = str(self._index.row(first.failed, first.start).failure("message") or "")
             causes.append({"cause": cause, "count": count, "example": " ".join(message.split())[:300]})
         return causes
+
+
+def by_version(rewards: Mapping[int, Sequence[float]]) -> list[dict[str, float]]:
+    """Return the mean reward of each version of the policy. With very many versions, neighbours share a point."""
+    versions = sorted(rewards)
+    size, points = math.ceil(len(versions) / _MOST_POINTS) or 1, []
+    for start in range(0, len(versions), size):
+        part = versions[start : start + size]
+        values = [reward for version in part for reward in rewards[version]]
+        points.append({"first": part[0], "last": part[-1], "mean": statistics.fmean(values), "count": len(values)})
+    return points
 
 
 def histogram(values: Sequence[float], whole: bool = False) -> dict[str, Any]:

@@ -279,7 +279,7 @@ def _steps(item: Row, tools: dict[str, str]) -> Iterator[Step]:
     elif role in ("user", "system", "developer"):
         yield _content("user" if role == "user" else "system", item.get("content"))
     else:
-        shown = {name: value for name, value in item.items() if name not in tokens.TOKEN_FIELDS}
+        shown = {name: value for name, value in item.items() if name not in (*tokens.TOKEN_FIELDS, tokens.PROMPT_DELTA)}
         yield Step("other", as_text(shown), as_text(kind or role or ""))
 
 

@@ -22,6 +22,7 @@ class Assignment:
     job: Job
     result: "asyncio.Future[JobResult]"
     was_lost: bool = False
+    is_cancelled: bool = False
     identity: EpisodeId | None = None
     """The episode's identity for the models in the main process, which need one object for all its calls."""
 
@@ -31,6 +32,7 @@ class WorkerSlot:
     """The dispatcher's view of one running worker."""
 
     send: Callable[[Job], None]
+    cancel: Callable[[int], None] = lambda position: None
     assignments: dict[int, Assignment] = field(default_factory=dict)
     """The worker's episodes, by position."""
     unstarted: int = 0
@@ -76,6 +78,14 @@ class Dispatcher:
             self._dispatch()
         return assignment
 
+    def cancel(self, assignment: Assignment) -> None:
+        """End an episode early. Its future is cancelled once no worker plays it."""
+        assignment.is_cancelled = True
+        if slot := next((one for one in self.slots if assignment.job.position in one.assignments), None):
+            slot.cancel(assignment.job.position)
+        else:
+            assignment.result.cancel()
+
     def remove_dead(self, slot: WorkerSlot) -> Assignment | None:
         """Reassign a dead worker's episodes. Return the one that killed it, if that is now known."""
         self.slots.remove(slot)
@@ -98,14 +108,17 @@ class Dispatcher:
 
     def _dispatch(self) -> None:
         while self._suspects and (idle := next((one for one in self.slots if not one.assignments), None)):
-            idle.has_suspects = True
             for assignment in self._suspects.popleft():
                 _assign(idle, assignment)
+            idle.has_suspects = bool(idle.assignments)
         while self._waiting and (usable := [one for one in self.slots if one.has_room]):
             _assign(min(usable, key=lambda slot: len(slot.assignments)), self._waiting.popleft())
 
 
 def _assign(slot: WorkerSlot, assignment: Assignment) -> None:
+    if assignment.is_cancelled:
+        assignment.result.cancel()
+        return
     slot.assignments[assignment.job.position] = assignment
     slot.unstarted += 1
     slot.send(assignment.job)

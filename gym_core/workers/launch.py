@@ -32,7 +32,7 @@ _PROGRAM = ("-P", "-m", "gym_core.workers.main")
 
 def build_executor(plan: Plan, name: str) -> Executor:
     """Build the executor with this name. A variable of the configuration sets any option that has it as an alias."""
-    if plan.new_episode:
+    if plan.new_episode and not plan.job_for_workers:
         raise UsageError("Workers play episodes, and this command plays none itself. Drop --workers and --executor.")
     entry, variables = plan.components.catalog.find(name, "executors"), plan.components.variables
     kind, options = load_class(entry, Executor), dict(entry.get("options"))
@@ -44,16 +44,21 @@ def build_executor(plan: Plan, name: str) -> Executor:
 
 
 @contextlib.asynccontextmanager
-async def start_workers(plan: Plan, executor: Executor, threads: Threads, retry: bool) -> AsyncIterator[WorkerPool]:
-    """Start the workers of a plan. Its components must be running. See `Attempts` for `retry`."""
+async def start_workers(
+    plan: Plan, executor: Executor, threads: Threads, most: int, stalls: Path, retry: bool
+) -> AsyncIterator[WorkerPool]:
+    """Start at most `most` workers for a plan, whose components must be running.
+
+    Tool calls that freeze a worker are noted in the file `stalls`. See `Attempts` for `retry`.
+    """
     setup = _pickled_setup(plan)
     try:
-        size = min(await executor.start(plan.settings.workers), plan.most_at_once)
-        run_info = _run_info(plan, executor.cores, setup) | {"retry": retry}
+        size = min(await executor.start(plan.settings.workers), most)
+        run_info = _run_info(plan, executor.cores, setup) | {"retry": retry, "stalls": str(stalls.absolute())}
         start_worker = functools.partial(_start_worker, executor, run_info, plan, threads)
         model_server = ModelServer(plan.components.models.resident, threads)
         longest_deadline = max(plan.settings.tool_timeout_seconds, plan.settings.grader_timeout_seconds)
-        async with WorkerPool(size, start_worker, plan.components.workloads, model_server, longest_deadline) as pool:
+        async with WorkerPool(size, start_worker, plan.components, model_server, longest_deadline) as pool:
             yield pool
     finally:
         try:
@@ -86,7 +91,7 @@ def _run_info(plan: Plan, cores: int, setup: bytes) -> dict[str, Any]:
         "addressees": plan.input.addressees,
         "resident_models": list(plan.components.models.resident),
         "secrets": (set(plan.components.secrets), plan.components.secrets.certain),
-        "stalls": str(plan.files.stalls.absolute()),
+        "with_policy": plan.components.with_policy,
         "cores": cores,
         "log_level": logging.getLogger("gym_core").getEffectiveLevel(),
         "setup": setup,
@@ -116,11 +121,13 @@ def _pickled_setup(plan: Plan) -> bytes:
     return pickled.getvalue()
 
 
-async def _start_worker(executor: Executor, run_info: dict[str, Any], plan: Plan, threads: Threads) -> Connection:
+async def _start_worker(
+    executor: Executor, run_info: dict[str, Any], plan: Plan, threads: Threads, policy_url: list[str] | None
+) -> Connection:
     """Start one worker, send it any plugin that it lacks, and return its connection once it is ready."""
     connection = Connection(await executor.spawn(_PROGRAM))
     try:
-        connection.post("start", run_info)
+        connection.post("start", run_info | {"policy_url": policy_url})
         while message := await connection.receive():
             match message:
                 case ("ready",):

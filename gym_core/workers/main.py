@@ -17,8 +17,7 @@ from typing import Any
 import uvloop
 
 from gym_core import jsonio
-from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, RetryCounter, RunContext
-from gym_core.episode.attempts import Attempts
+from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, PolicyVersion, RetryCounter, RunContext
 from gym_core.episode.stalls import Watchdog
 from gym_core.episode.threads import Threads
 from gym_core.errors import GymError, describe
@@ -28,9 +27,9 @@ from gym_core.plan.models import Models, TypedModel
 from gym_core.plan.spec import make_spec
 from gym_core.registry import shipping
 from gym_core.roots import Roots
-from gym_core.run.scheduler import Scheduler, make_room_for
-from gym_core.schema.rollout import Rollout
-from gym_core.store.writer import Job
+from gym_core.run.regrade_job import RegradeJob, Regrading
+from gym_core.run.scheduler import JobResult, Playable, Scheduler, make_room_for
+from gym_core.store.writer import FinishedRow, Job
 from gym_core.workers.launch import shared_versions
 from gym_core.workers.model_proxy import ModelClient, ProxyModel
 from gym_core.workers.protocol import Connection, Stdio
@@ -56,43 +55,67 @@ class _Forwarder(logging.Handler):
 class _Episodes:
     """Plays the jobs that the main process sends, and sends back their turns, rows and errors."""
 
-    def __init__(self, connection: Connection, components: Components, threads: Threads, retry: bool) -> None:
-        self.scheduler = Scheduler[Job, Rollout](self._new_episode, self._finish, self._keep_failure)
+    def __init__(
+        self, connection: Connection, components: Components, threads: Threads, model_client: ModelClient, retry: bool
+    ) -> None:
+        self.scheduler = Scheduler[Job, JobResult](self._new_episode, self._finish, self._keep_failure)
         self._connection = connection
         self._components = components
         self._threads = threads
+        self._model_client = model_client
         self._retry = retry
+        self._open: dict[int, asyncio.Task[JobResult | None]] = {}
+        """The task of each episode whose row has not been sent, by position."""
+        self._cancelled: set[int] = set()
 
     def begin(self, job: Job) -> None:
-        self.scheduler.submit(job).add_done_callback(self._report_error)
+        task = self._open[job.position] = self.scheduler.submit(job)
+        task.add_done_callback(functools.partial(self._report_end, job.position))
 
-    def _new_episode(self, job: Job) -> Attempts:
+    def cancel(self, position: int) -> None:
+        if task := self._open.get(position):
+            self._cancelled.add(position)
+            asyncio.get_running_loop().call_soon(task.cancel)  # By then it has begun, and has said so.
+
+    def _new_episode(self, job: Job) -> Playable[JobResult]:
         EPISODE.set(EpisodeContext(position=job.position))
         self._connection.post("begun")
-        return self._components.episode(job, self._threads, self._save_turn, self._retry)
+        if isinstance(job, RegradeJob):
+            return Regrading(job, self._components, self._threads)
+        policy = ProxyModel(job.policy, self._model_client) if job.policy else None
+        return self._components.episode(job, self._threads, self._save_turn, self._retry, policy)
 
     async def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         """Send a turn to the run before its tool calls are made, since one of them may take this process down."""
         self._connection.post("turn", position, environment, model, line)
         await self._connection.flush()
 
-    async def _finish(self, job: Job, rollout: Rollout) -> None:
-        self._post_row(job, rollout)
+    async def _finish(self, job: Job, result: JobResult) -> None:
+        self._post_row(job, result)
 
-    def _keep_failure(self, job: Job, failure: Rollout) -> None:
+    def _keep_failure(self, job: Job, failure: JobResult) -> None:
         """Report that a grader has stopped the run, before sending the row, which would look like any other failure."""
         self._connection.post("problem", str(self.scheduler.grading_error), True)
         self._post_row(job, failure)
 
-    def _post_row(self, job: Job, rollout: Rollout) -> None:
-        self._connection.post("finished", job.position, jsonio.dump_line(self._components.row_of(job, rollout)))
+    def _post_row(self, job: Job, result: JobResult) -> None:
+        line = (
+            result.line if isinstance(result, FinishedRow) else jsonio.dump_line(self._components.row_of(job, result))
+        )
+        self._connection.post("finished", job.position, line)
+        del self._open[job.position]
 
-    def _report_error(self, task: "asyncio.Task[Rollout | None]") -> None:
-        if task.cancelled():
-            if not self.scheduler.is_stopping:  # Otherwise the run would wait for the episode for ever.
-                self._connection.post("problem", "A plugin has cancelled the task that plays its episode.", False)
-        elif error := task.exception():
-            self._connection.post("problem", _text_of(error), False)
+    def _report_end(self, position: int, task: "asyncio.Task[JobResult | None]") -> None:
+        has_no_row, was_asked = self._open.pop(position, None), position in self._cancelled
+        self._cancelled.discard(position)
+        if not task.cancelled():
+            if error := task.exception():
+                self._connection.post("problem", _text_of(error), False)
+        elif was_asked:
+            if has_no_row:
+                self._connection.post("cancelled", position)
+        elif not self.scheduler.is_stopping:  # Otherwise the run would wait for the episode for ever.
+            self._connection.post("problem", "A plugin has cancelled the task that plays its episode.", False)
 
 
 def _build_components(run_info: Mapping[str, Any], roots: Roots, model_client: ModelClient) -> Components:
@@ -100,8 +123,10 @@ def _build_components(run_info: Mapping[str, Any], roots: Roots, model_client: M
     settings, variables = pickle.loads(run_info["setup"])
     spec = make_spec(settings, roots, variables, lambda: list(run_info["addressees"]))
     proxies = {name: TypedModel("resident", ProxyModel(name, model_client)) for name in run_info["resident_models"]}
-    components = Components(spec, Models(spec, ready=proxies))
+    components = Components(spec, Models(spec, ready=proxies), with_policy=run_info["with_policy"])
     components.secrets = Secrets.of(*run_info["secrets"])  # They include those of the models that stay there.
+    if run_info["policy_url"] and not isinstance(policy := components.policy.model, ProxyModel):
+        policy.config = policy.config.model_copy(update={"base_url": run_info["policy_url"]})
     return components
 
 
@@ -116,6 +141,7 @@ async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> Non
     loop = asyncio.get_running_loop()
     count_unrecorded = functools.partial(loop.call_soon_threadsafe, connection.post, "unrecorded")
     RUN.set(RunContext(retry_counter=retry_counter, count_unrecorded=count_unrecorded, cores=run_info["cores"]))
+    policy_url = run_info["policy_url"]
     keep_secret(run_info["secrets"][0])
     components = _build_components(run_info, roots, model_client)
     make_room_for(components.settings.concurrency, required=False)
@@ -123,7 +149,7 @@ async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> Non
     logging.basicConfig(level=run_info["log_level"], handlers=[_Forwarder(connection)], force=True)
     stack.callback(asyncio.create_task(_report(retry_counter, connection)).cancel)
     stack.callback(_post_retries, retry_counter, connection)
-    episodes = _Episodes(connection, components, threads, run_info["retry"])
+    episodes = _Episodes(connection, components, threads, model_client, run_info["retry"])
     stack.push_async_callback(episodes.scheduler.stop)
     seconds = components.settings.tool_timeout_seconds
     watchdog = stack.enter_context(Watchdog.started(Path(run_info["stalls"]), seconds, "worker"))
@@ -131,10 +157,19 @@ async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> Non
     gc.freeze()
     connection.post("ready")
     while (message := await connection.receive()) and message[0] != "stop":
-        if message[0] == "play":
-            episodes.begin(*message[1:])
-        else:
-            model_client.receive_answer(*message[1:])
+        match message:
+            case "play", job:
+                episodes.begin(job)
+            case "cancel", position:
+                episodes.cancel(position)
+            case "policy", version, url:
+                if url != policy_url and not isinstance(components.policy.model, ProxyModel):
+                    await components.policy.model.move_to(policy_url := url)
+                announced = RUN.get().policy_version or PolicyVersion()
+                announced.number = version
+                RUN.set(RUN.get()._replace(policy_version=announced))
+            case "answer", *answer:
+                model_client.receive_answer(*answer)
     if message and message[1]:
         episodes.scheduler.grading_error = GymError(message[1])
 

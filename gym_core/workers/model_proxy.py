@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -24,9 +24,19 @@ class ModelServer:
     """Answers workers' calls of the models in the main process."""
 
     def __init__(self, models: Mapping[str, Model], threads: Threads) -> None:
-        self._models = models
+        self._models = dict(models)
+        self._lent = itertools.count()
         self._threads = threads
         self._calls: dict[tuple[Connection, int], asyncio.Task[None]] = {}
+
+    @contextlib.contextmanager
+    def lending(self, model: Model) -> Iterator[str]:
+        """Let workers call one more model during a block, under the name that this gives."""
+        self._models[name := f"lent model {next(self._lent)}"] = model
+        try:
+            yield name
+        finally:
+            del self._models[name]
 
     def ask(self, connection: Connection, number: int, name: str, request: Request, identity: EpisodeId | None) -> None:
         task = self._calls[connection, number] = asyncio.create_task(

@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 from gym_core import jsonio
 from gym_core.contracts.context import RUN
 from gym_core.episode.attempts import SaveTurn
 from gym_core.episode.calls import count_unrecorded_calls
-from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, describe
+from gym_core.plan.components import Components
+from gym_core.run.regrade_job import RegradeJob
 from gym_core.run.scheduler import GRACE_SECONDS, JobResult
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
@@ -38,13 +40,14 @@ class WorkerPool:
     def __init__(
         self,
         size: int,
-        start_worker: Callable[[], Awaitable[Connection]],
-        workloads: Mapping[str, Workload],
+        start_worker: Callable[[list[str] | None], Awaitable[Connection]],
+        components: Components,
         model_server: ModelServer,
         longest_deadline: float,
     ) -> None:
-        """`start_worker` returns the connection to a ready worker, or raises `GymError`.
+        """`start_worker` takes the policy's URLs if those have changed, and returns the connection to a ready worker.
 
+        It raises `GymError` if the worker cannot start.
         A worker that stays silent for longer than `longest_deadline`, that of any one call, is replaced.
         """
         self._longest_deadline = longest_deadline
@@ -55,8 +58,10 @@ class WorkerPool:
         """The positions of the episodes with a turn that the run would not store."""
         self._size = self._remaining = size
         self._start_worker = start_worker
-        self._workloads = workloads
-        self._model_server = model_server
+        self._components = components
+        self.model_server = model_server
+        self._policy_version: int | None = None
+        self._policy_url: list[str] | None = None
         self._dispatcher = Dispatcher()
         self._supervisors: list[asyncio.Task[None]] = []
         self._connections: dict[asyncio.Task[None] | None, Connection] = {}
@@ -89,6 +94,28 @@ class WorkerPool:
 
     def episode(self, job: Job) -> "WorkerEpisode":
         return WorkerEpisode(job, self._dispatcher)
+
+    async def play(self, job: Job) -> JobResult:
+        """Play one job, outside of a run. Unlike with `episode`, cancelling this cancels the worker's episode."""
+        if self._problem:
+            raise self._problem
+        assignment = Assignment(job, asyncio.get_running_loop().create_future())
+        self._dispatcher.add(assignment)
+        try:
+            await asyncio.wait([assignment.result])
+        except asyncio.CancelledError:
+            self._dispatcher.cancel(assignment)
+            await asyncio.wait([assignment.result], timeout=GRACE_SECONDS)
+            raise
+        if assignment.result.cancelled():
+            raise self._problem or GymError("The workers have stopped.")
+        return assignment.result.result()
+
+    def set_policy(self, version: int, url: list[str] | None = None) -> None:
+        """Tell the workers, and those that start later, the policy's version and any new URLs."""
+        self._policy_version, self._policy_url = version, url or self._policy_url
+        for connection in self._connections.values():
+            connection.post("policy", self._policy_version, self._policy_url)
 
     async def watch(self, save_turn: SaveTurn, refresh: Callable[[Job], None]) -> None:
         """Wait for an error that stops the run, and raise it. Cancelling this stops the workers' episodes.
@@ -143,12 +170,14 @@ class WorkerPool:
         if self._has_begun:
             for seconds in _RETRY_SECONDS:
                 with contextlib.suppress(GymError):
-                    return await self._start_worker()
+                    return await self._start_worker(self._policy_url)
                 await asyncio.sleep(seconds)
-        return await self._start_worker()
+        return await self._start_worker(self._policy_url)
 
     async def _run_worker(self, connection: Connection) -> None:
-        slot = WorkerSlot(lambda job: connection.post("play", job))
+        slot = WorkerSlot(functools.partial(connection.post, "play"), functools.partial(connection.post, "cancel"))
+        if self._policy_version is not None:
+            connection.post("policy", self._policy_version, self._policy_url)
         self._connections[asyncio.current_task()] = connection
         self._changed.set()
         self._dispatcher.join(slot)
@@ -162,7 +191,7 @@ class WorkerPool:
                         self._handle(message, connection, slot)
         finally:
             listener.cancel()
-            self._model_server.forget(connection)
+            self.model_server.forget(connection)
             self._remove_slot(slot)
             try:
                 await connection.close()
@@ -191,12 +220,14 @@ class WorkerPool:
                     self._fail(problem)
             case "finished", position, line if position not in self._refused:
                 _set_result(self._dispatcher.finish(slot, position), FinishedRow(StoredRow(jsonio.loads(line)), line))
+            case "cancelled", position:
+                self._dispatcher.finish(slot, position).result.cancel()
             case "ask", number, position, name, request, identity:
                 if assignment := slot.assignments.get(position):
                     identity = assignment.identity = assignment.identity or identity
-                self._model_server.ask(connection, number, name, request, identity)
+                self.model_server.ask(connection, number, name, request, identity)
             case "drop", number:
-                self._model_server.drop(connection, number)
+                self.model_server.drop(connection, number)
             case "unrecorded", environment, call:
                 count_unrecorded_calls(environment, [call])
             case "retries", count if retry_counter := RUN.get().retry_counter:
@@ -217,7 +248,7 @@ class WorkerPool:
         for assignment in slot.assignments.values():
             self._refresh(assignment.job)
         if fatal := self._dispatcher.remove_dead(slot):
-            _set_result(fatal, _as_failed(fatal.job, self._workloads))
+            _set_result(fatal, _as_failed(fatal.job, self._components))
 
 
 class WorkerEpisode:
@@ -240,13 +271,18 @@ class WorkerEpisode:
         return await assignment.result
 
 
-def _as_failed(job: Job, workloads: Mapping[str, Workload]) -> Rollout:
+def _as_failed(job: Job, components: Components) -> JobResult:
     """Return the failure of an episode that keeps killing its worker."""
     row, turns = jsonio.loads(job.line), job.earlier.turns().values() if job.earlier else ()
     message = "Workers kept dying with this episode, the last time with no other. It may crash or run out of memory."
+    if isinstance(job, RegradeJob):
+        failure = Failure(stage="worker", type="WorkerDied", message=message)
+        return job.row_of(
+            dataclasses.replace(job.saved, verdict=None, failure=failure, stop_reason="failed"), components
+        )
     return Rollout(
         environment=row[META]["environment"],
-        agent=workloads[row[META]["environment"]].agent_name,
+        agent=components.workloads[row[META]["environment"]].agent_name,
         task=Task(**fields_of(row)),
         task_id=row[META]["task_id"],
         task_index=row[TASK_INDEX],

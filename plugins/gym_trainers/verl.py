@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import json
+import os
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +23,7 @@ from gym_trainers.rollouts import (
     reward_metrics,
     reward_of,
     turns_of,
+    with_own_output,
 )
 from gym_trainers.verl_policy import ServerPolicy, codec
 
@@ -36,7 +39,7 @@ def write_tasks(path: str | Path, **settings: Any) -> None:
     A task with several players gets a row for each player of the policy.
     """
     settings = for_training(settings, _OWNER)
-    with Collector(**settings, model=Model()) as collector:
+    with Collector(**settings | {"output": None}, model=Model()) as collector:
         prompts = prompts_of(collector)
     lines = []
     for index, (row, player) in enumerate(prompts):
@@ -185,7 +188,8 @@ class _Groups:
 @functools.cache
 def _shared_groups(settings: str) -> _Groups:
     """Return the one `_Groups` of this process, since verl gives a loop no place to keep or close anything."""
-    return _Groups(Collector(**json.loads(settings), model=Model()).__enter__())
+    own = with_own_output(json.loads(settings), f"worker-{socket.gethostname()}-{os.getpid()}")
+    return _Groups(Collector(**own, model=Model()).__enter__())
 
 
 def _as_json(node: Any) -> str:

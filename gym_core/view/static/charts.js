@@ -90,6 +90,26 @@ export function curve(points, xTitle, yTitle) {
   return plot({ xTitle, yTitle, xTicks: labelled.map((k) => [x(k), count(k)]), yTicks, yFormat: short }, marks);
 }
 
+/** Draw the mean reward against the policy's version. `points` are {first, last, mean, count}, from overview.py. */
+export function trend(points) {
+  const ticks = roundTicks(points[0].first, points.at(-1).last, true);
+  const x = (version) => (version - ticks[0]) / (ticks.at(-1) - ticks[0]);
+  const means = points.map((one) => one.mean);
+  const yTicks = roundTicks(Math.min(0, ...means), Math.max(0, ...means));
+  const places = points.map(({ first, last }) => across(x((first + last) / 2)));
+  const marks = (y) =>
+    points.map(({ first, last, mean, count: rollouts }, at) => [
+      at > 0 && svg("line.curve", { x1: places[at - 1], y1: y(means[at - 1]), x2: places[at], y2: y(mean) }),
+      svg(
+        "circle.dot",
+        { cx: places[at], cy: y(mean), r: points.length > 30 ? 2 : 3.5 },
+        svg("title", `Version ${first}${first === last ? "" : ` to ${last}`}: ${fixed(mean)} in ${count(rollouts)}`),
+      ),
+    ]);
+  const xTicks = ticks.map((tick) => [x(tick), count(tick)]);
+  return plot({ xTitle: "Policy version", yTitle: "Mean reward", xTicks, yTicks, yFormat: short }, marks);
+}
+
 /** Draw a row for each {label, share, value, note, detail, href, tone}. */
 export function meters(rows) {
   const meter = ({ label, share, value, note, detail, href, tone = "" }) =>

@@ -1,6 +1,6 @@
 // A run's numbers and plots, for each of its environments.
 import { link } from "./address.js";
-import { curve, histogram, meters } from "./charts.js";
+import { curve, histogram, meters, trend } from "./charts.js";
 import { h } from "./dom.js";
 import { count, counted, duration, fixed, interval, moment, money, percent, rewardRange, short } from "./format.js";
 import { card, empty, facts, roleName, stat, statusBadge, table } from "./parts.js";
@@ -63,6 +63,10 @@ function rewardCard({ rewards, summary }, list) {
     : empty("No rewards", "No rollout has one.");
   const note = summary.no_answer > 0 && `${count(summary.no_answer)} with no answer`;
   return card(summary.parts ? "Verify's reward" : "Reward", note, plot);
+}
+
+function versionCard({ versions }) {
+  return versions.length > 1 && card("Reward by policy version", "the oldest in each rollout", trend(versions));
 }
 
 function totalCard({ totals }) {
@@ -149,7 +153,7 @@ function failureCard({ summary, failures }, list) {
 function environment(run, part) {
   const several = run.environments.length > 1;
   const list = (filter) => link("rollouts", { run: run.name, environment: several ? part.name : null, ...filter });
-  const cards = [rewardCard, totalCard, passCard, tokenCard, timeCard, stopCard, failureCard];
+  const cards = [versionCard, rewardCard, totalCard, passCard, tokenCard, timeCard, stopCard, failureCard];
   const title = several && h("h2", part.name);
   const plots = h(
     "div.cards",

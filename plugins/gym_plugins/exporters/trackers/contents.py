@@ -37,7 +37,7 @@ def contents_of(run: StoredRun, options: Options) -> Contents:
     parameters = parameters_of(run.path, run.record or {})
     files = [_beside(run, "_run.json"), _beside(run, _METRICS)]
     if options.upload_rollouts:
-        files += [run.path, _beside(run, "_failures.jsonl")]
+        files += [run.path, _beside(run, "_failures.jsonl"), _beside(run, "_images.log")]
     metrics = {
         name: value
         for name, value in flattened(_aggregates(run) | _summaries(run), "/")

@@ -32,9 +32,13 @@ class Anthropic(Model):
     async def start(self) -> None:
         url = self.config.base_url or os.environ.get("ANTHROPIC_BASE_URL") or _DEFAULT_URL
         config = self.Config.model_validate(dict(self.config) | {"base_url": url})
+        self._endpoint = await self._open(config)
+        self.config = config.model_copy(update={"model": self._endpoint.model})
+
+    async def _open(self, config: Config) -> Endpoint:
         wire = {"base_url": list(map(_with_v1, config.base_url)), "default_headers": _VERSION | config.default_headers}
         ping = {"messages": [{"role": "user", "content": "ping"}], "max_tokens": 1}
-        self._endpoint = await Endpoint.open(
+        return await Endpoint.open(
             config.model_copy(update=wire),
             "/messages",
             model=config.model,
@@ -42,7 +46,12 @@ class Anthropic(Model):
             key_header="x-api-key",
             key_variables=["ANTHROPIC_API_KEY"],
         )
-        self.config = config.model_copy(update={"model": self._endpoint.model})
+
+    async def move_to(self, base_url: list[str]) -> None:
+        assert self._endpoint, "start() comes first"
+        config = self.Config.model_validate(dict(self.config) | {"base_url": base_url})
+        self._endpoint.switch_to(await self._open(config))
+        self.config = config
 
     async def respond(self, request: Request) -> Response:
         assert self._endpoint, "start() comes first"

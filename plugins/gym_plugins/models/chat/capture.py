@@ -145,11 +145,10 @@ class Capture:
         if not (end and GENERATION in messages[end - 1] and _fingerprint(body, messages[:end]) in self._turns):
             return None
         *before, last = messages[:end]
-        earlier: list[int] = last[PROMPT] + last[GENERATION]
         turn = _without(last, TOKEN_FIELDS)
         try:
             whole = await self._tokenize(body)
-            if whole[: len(earlier)] == earlier:
+            if whole[: len(last[PROMPT]) + len(last[GENERATION])] == last[PROMPT] + last[GENERATION]:
                 return None
             if any(map(turn.get, _REASONING)):
                 unreasoned = [*before, _without(turn, _REASONING), *messages[end:]]
@@ -162,8 +161,8 @@ class Capture:
             if error.status != 400:  # What is wrong with the request itself, the chat route will say.
                 self._warn("The server has no /tokenize")
             return None
-        added = _after_turn(head, whole, earlier[-1])
-        return None if added is None else earlier + added
+        added = _after_turn(head, whole, last[GENERATION][-1])
+        return None if added is None else [*last[PROMPT], *last[GENERATION], *added]
 
     async def _rendered_prompt(self, body: Body, response: Response) -> list[int]:
         """Ask the server for the prompt's ids, which its reply left out."""

@@ -77,8 +77,7 @@ class Chat(Model):
 
     async def start(self) -> None:
         config = self.config
-        ping = {"messages": [{"role": "user", "content": "ping"}], config.max_tokens_field: 1}
-        self._endpoint = await self._open(config, ping)
+        self._endpoint = await self._open(config, self._ping)
         self.config = config.model_copy(update={"model": self._endpoint.model})
         if config.return_token_id_information:
             self._capture = Capture(self._endpoint, config.request_prompt_and_generation_token_ids)
@@ -106,9 +105,19 @@ class Chat(Model):
         self._last_reasoning_fields = response.output[0].get("reasoning_fields", self._last_reasoning_fields)
         return response
 
+    async def move_to(self, base_url: list[str]) -> None:
+        assert self._endpoint, "start() comes first"
+        config = self.Config.model_validate(dict(self.config) | {"base_url": base_url})
+        self._endpoint.switch_to(await self._open(config, self._ping))
+        self.config = config
+
     async def close(self) -> None:
         if self._endpoint:
             await self._endpoint.close()
+
+    @property
+    def _ping(self) -> dict[str, Any]:
+        return {"messages": [{"role": "user", "content": "ping"}], self.config.max_tokens_field: 1}
 
     async def _open(self, config: Config, ping: dict[str, Any]) -> Endpoint:
         return await Endpoint.open(

@@ -4,12 +4,12 @@ Rendering a reply and encoding it again does not give back what was sampled: a t
 spaces a tool call in its own way. A trainer would then score tokens that the model never wrote.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeGuard
 
-from gym_core import ModelError, Request, Response, from_model
+from gym_core import TOKEN_FIELDS, ModelError, Request, Response, from_model
 from gym_plugins.models.local.checkpoint import Checkpoint
 from gym_plugins.models.local.reply import Decoder
 from gym_plugins.models.local.template import Message, Template
@@ -57,7 +57,7 @@ class Stitcher:
         turns = [list(items) for is_turn, items in groupby(request.input, from_model) if is_turn]
         places = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
         for items, place in reversed(list(zip(turns, places, strict=True))):
-            prompt, generated = items[-1].get("prompt_token_ids"), items[-1].get("generation_token_ids")
+            prompt, generated = (_listed(items[-1].get(name)) for name in TOKEN_FIELDS[:2])
             if not (self._can_be_read(prompt) and self._can_be_read(generated)):
                 return
             try:
@@ -96,6 +96,10 @@ class Stitcher:
         at = added.index(stop)
         closes_a_later_turn = self._checkpoint.tokenizer.decode(added[:at], skip_special_tokens=True).strip()
         return added if closes_a_later_turn else added[at + 1 :]
+
+
+def _listed(tokens: Any) -> list[Any] | None:
+    return list(tokens) if isinstance(tokens, Sequence) else None
 
 
 def _content(turn: Response) -> tuple[str, str, list[tuple[str, str]]]:

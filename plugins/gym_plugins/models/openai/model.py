@@ -37,11 +37,20 @@ class OpenAI(Model):
     async def start(self) -> None:
         url = self.config.base_url or os.environ.get("OPENAI_BASE_URL") or _DEFAULT_URL
         config = self.Config.model_validate(dict(self.config) | {"base_url": url})
+        self._endpoint = await self._open(config)
+        self.config = config.model_copy(update={"model": self._endpoint.model})
+
+    async def _open(self, config: Config) -> Endpoint:
         ping = {"input": "ping", "max_output_tokens": 16, "store": False}  # OpenAI accepts no lower limit.
-        self._endpoint = await Endpoint.open(
+        return await Endpoint.open(
             config, "/responses", model=config.model, ping=ping, key_variables=["OPENAI_API_KEY"]
         )
-        self.config = config.model_copy(update={"model": self._endpoint.model})
+
+    async def move_to(self, base_url: list[str]) -> None:
+        assert self._endpoint, "start() comes first"
+        config = self.Config.model_validate(dict(self.config) | {"base_url": base_url})
+        self._endpoint.switch_to(await self._open(config))
+        self.config = config
 
     async def respond(self, request: Request) -> Response:
         assert self._endpoint, "start() comes first"

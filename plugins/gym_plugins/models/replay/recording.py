@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from gym_core import GymError, Response, Usage, from_model
+from gym_core import GymError, Response, StoredRow, Usage, from_model
 
 Item = dict[str, Any]
 
@@ -47,9 +47,9 @@ def is_rollout(row: dict[str, Any]) -> bool:
     return isinstance(row.get("response"), dict) and "output" in row["response"]
 
 
-def from_rollout(row: dict[str, Any]) -> Recording:
-    response = row["response"]
-    output, turns = response["output"], turns_in(response["output"])
+def from_rollout(row: StoredRow) -> Recording:
+    response, output = row.response, row.output
+    turns = turns_in(output)
     reason = (response.get("metadata") or {}).get("ng_termination_reason")
     reason = reason or (response.get("incomplete_details") or {}).get("reason")
     if not output or not from_model(output[-1]):  # It was the model's turn, and nothing came.

@@ -73,7 +73,7 @@ class Vllm(Chat):
 
     async def _open(self, config: Chat.Config, ping: dict[str, Any]) -> Endpoint:
         own = self.config
-        if own.base_url:
+        if config.base_url:
             log.info("A model URL is given, so vLLM is not started.")
             return await super()._open(config, ping)
         if not own.model or own.model.startswith("-"):

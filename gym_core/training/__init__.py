@@ -1,0 +1,1 @@
+"""What a trainer uses: rollouts on demand, and an endless stream of groups."""
