@@ -251,5 +251,5 @@ def _urls(given: object, problem: str) -> list[str]:
         if urls := EndpointConfig.model_validate({"base_url": given}).base_url:
             return urls
     except ValidationError as error:
-        raise UsageError(f"{problem}: {explain(error).removeprefix('base_url: ')}.") from None
+        raise UsageError(f"{problem}: {explain(error).partition(': ')[2]}.") from None
     raise UsageError(f"{problem}, and is empty.")
