@@ -53,7 +53,7 @@ done 2>/dev/null
 """
 _NO_SHELL = "printf .; echo 'The /bin/sh of this machine no longer runs, or its user is gone.' >&2; exit 127"
 # Whatever is in the way of the folder goes, but for the links that systems come with. A mount point is only emptied.
-_EMPTY = """
+EMPTY_FOLDERS = """
 set -f
 for path; do
   at= IFS=/
@@ -241,7 +241,7 @@ class Container(Workspace):
     async def empty(self, *paths: str) -> None:
         """Make each absolute path an empty folder. Raises `OSError` if programs have made that impossible."""
         setup, places = setup_line("/", {"PATH": "/usr/bin:/bin:/usr/local/bin"}), " and ".join(paths)
-        command = await self._spawn_with_retries(["/bin/sh", "-c", _EMPTY, "sh", *paths], "0", setup)
+        command = await self._spawn_with_retries(["/bin/sh", "-c", EMPTY_FOLDERS, "sh", *paths], "0", setup)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 complaint = (await command.stderr.read()).decode(errors="replace").strip()

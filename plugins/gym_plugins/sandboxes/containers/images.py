@@ -51,7 +51,7 @@ class Images:
 
     async def _obtain(self, source: str | Path, seconds: float) -> Image:
         if isinstance(source, Path):
-            name = f"{_BUILT}:{await asyncio.to_thread(_digest, source, self._build_arguments)}"
+            name = f"{_BUILT}:{await asyncio.to_thread(folder_digest, source, self._build_arguments)}"
             command = ["build", "--force-rm", "--tag", name, "--file", str(source / "Dockerfile")]
             command += [*self._build_arguments, str(source)]
         else:
@@ -80,7 +80,8 @@ def _qualified(name: str) -> str:
     return name if re.match(r"(localhost|[^/]*[.:][^/]*)/", name) else f"docker.io/{name}"
 
 
-def _digest(context: Path, arguments: Sequence[str]) -> str:
+def folder_digest(context: Path, arguments: Sequence[str]) -> str:
+    """Return a name for a build, from the content of its folder and its arguments."""
     parts: list[object] = [list(arguments)]
     for entry in folder_entries(context, PurePosixPath("/")):
         content = os.fspath(entry.source.readlink()) if stat.S_ISLNK(entry.mode) else ""

@@ -6,13 +6,10 @@ no program can interfere while the engine mounts there. Docker cannot do that, s
 `protect`, from a snapshot of the first, and the folders in which services usually write are volumes.
 """
 
-import asyncio
 import contextlib
 import dataclasses
 import json
 import logging
-import re
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -20,52 +17,9 @@ from typing import Any, Self
 from gym_core import GymError, Process, Unavailable, Workspace, waiting
 from gym_plugins.sandboxes.containers.container import Container, ContainerSpec
 from gym_plugins.sandboxes.containers.engine import Engine
-from gym_plugins.sandboxes.containers.images import Image
+from gym_plugins.sandboxes.containers.entrypoint import Entrypoint
 
 log = logging.getLogger(__name__)
-
-_START_SECONDS = 5
-_KEPT_BYTES = 1 << 16
-# The shell stays after the ENTRYPOINT has ended, since the services that it started would end with the shell.
-_RUN = r"""
-exec 2>&1 </dev/null; trap : HUP INT QUIT TERM; cd "$0" && "$@"
-printf '\002gym-entrypoint %d\002' $?; while :; do kill -STOP $$; done
-"""
-_ENDED = re.compile(rb"\002gym-entrypoint (\d+)\002")
-
-
-class Entrypoint:
-    def __init__(self, container: Container, process: Process) -> None:
-        self._container, self._process, self._output = container, process, b""
-        self._reader = asyncio.create_task(self._read())
-
-    @classmethod
-    async def start(cls, container: Container, image: Image) -> Self:
-        command = [*image.entrypoint, "sh", "-c", "sleep infinity"]
-        return cls(container, await container.spawn(["/bin/sh", "-c", _RUN, image.workdir or "/", *command]))
-
-    async def wait_until_started(self) -> None:
-        """Wait until the ENTRYPOINT starts its command. The wait is short, since some entrypoints never do.
-
-        Raises `Unavailable` if it ends first, since that stops the container in Harbor.
-        """
-        end = time.monotonic() + _START_SECONDS
-        while not await self._container.runs_sleep_infinity() and time.monotonic() < end:
-            await asyncio.sleep(0.1)
-            if ended := _ENDED.search(self._output):
-                said = self._output[: ended.start()].decode(errors="replace")
-                raise Unavailable(f"The image's ENTRYPOINT ended with exit code {int(ended[1])}. {said}".strip())
-
-    async def _read(self) -> None:
-        """Keep reading, so that no service blocks on a full pipe."""
-        while chunk := await self._process.stdout.read(_KEPT_BYTES):
-            self._output = (self._output + chunk)[-_KEPT_BYTES:]
-            await asyncio.sleep(0.01)
-
-    async def close(self) -> None:
-        self._reader.cancel()
-        await self._process.close()
-
 
 _PROTECTABLE = ("/tests", "/logs/verifier")
 """In the first container these and `/logs` are mount points, which no program can remove, move or replace."""
@@ -101,9 +55,9 @@ class ContainerMachine(Workspace):
             if engine.facts.is_podman:
                 await self._start_on_the_same_root()
             if spec.image.entrypoint:
-                entrypoint = await Entrypoint.start(first, spec.image)
+                entrypoint = await Entrypoint.start(first, spec.image.entrypoint, spec.image.workdir)
                 self._cleanup.push_async_callback(entrypoint.close)
-                await entrypoint.wait_until_started()
+                await entrypoint.wait_until_started(first.runs_sleep_infinity)
         except BaseException:
             await self.close()
             raise
