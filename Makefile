@@ -11,7 +11,7 @@ PEER := build/nemo-gym-venv
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
 WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/test_ray.py tests/plugins/command_agent/test_library.py
 
-.PHONY: demo test test-slow test-full test-peer lint perf perf-peer docs promises constraints
+.PHONY: demo test test-slow test-full test-apptainer test-peer lint perf perf-peer docs promises constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/gym eval run --environment calculator --limit 8
@@ -27,9 +27,14 @@ test-slow: $(VENV)/.dev
 test-full: $(VENV)/.dev build/nemo-gym build/openenv build/exports build/agents build/coding-agents
 	$(INSTALL) "transformers[serving]" playwright schemathesis vllm-router==0.1.17
 	$(BIN)/hf download --quiet ibm-granite/granite-4.0-350m
-	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) tests/plugins/slurm)
+	$(BIN)/pytest -m full $(addprefix --ignore ,$(WITH_PEERS) tests/plugins/slurm tests/plugins/apptainer)
 	$(OFFLINE) $(BIN)/pytest -m full $(WITH_PEERS)
 	$(OFFLINE) $(dir $(OFFLINE))with-slurm $(BIN)/pytest -m full tests/plugins/slurm
+	$(MAKE) test-apptainer
+
+# Apptainer is tested as an ordinary user, as on a cluster.
+test-apptainer: $(VENV)/.dev build/apptainer
+	$(OFFLINE) $(dir $(OFFLINE))with-slurm $(BIN)/python -m tests.plugins.apptainer.as_user -m full tests/plugins/apptainer
 
 test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0 build/nemo_gym-0.5.1
 	$(BIN)/pytest tests/peer -m "peer and not offline"
@@ -90,6 +95,9 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 # NeMo Gym needs Python 3.13.14 or newer, which conda-forge has.
 build/python:
 	micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.13
+
+build/apptainer:
+	micromamba create --yes --prefix $(abspath $@) --channel conda-forge apptainer=1.4.5
 
 $(PEER): | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
