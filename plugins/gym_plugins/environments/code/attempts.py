@@ -29,7 +29,7 @@ async def attempt(
             async with open_workspace(limits) as workspace:
                 started = workspace.clock()
                 outcome = await run(workspace)
-                seconds = workspace.clock() - started
+                seconds = workspace.clock() - started if outcome.killed else 0.0
         except Unavailable:  # A kill may also hit the workspace, or a process that is still starting.
             if number == _ATTEMPTS:
                 raise

@@ -2,7 +2,13 @@
 
 This file runs as a program of its own, and imports only the standard library. Its arguments are the number of its
 socket and the source of `Limits.warm_python`. A request is one byte and some descriptors, of which the first is a
-socket for the replies.
+socket for the replies and the second is a file that holds the order. The replies are:
+
+    OPEN   READY with the workspace's mount namespace and disk, or FAILED with a reason.
+    SPAWN  DESCRIPTORS with the command's /proc, then READY or FAILED, and at last ENDED with the exit code.
+
+The run kills a command by shutting its end of the reply socket. A program starts only once it has closed that socket,
+so it cannot pass its own end off as a fault of the sandbox.
 
 Every fork inherits the server's memory, so the server never reads a command's arguments, variables or streams. They
 arrive as descriptors, which only that command's processes read.
@@ -23,7 +29,7 @@ import sys
 from typing import Any, NoReturn
 
 OPEN, SPAWN = b"o", b"s"
-READY, FAILED, ENDED = b".", b"!", b"="
+DESCRIPTORS, READY, FAILED, ENDED = b"+", b".", b"!", b"="
 WORK = "/gym/work"
 
 _NEW_MOUNTS, _NEW_PIDS, _NEW_USERS = 0x20000, 0x20000000, 0x10000000
@@ -39,6 +45,8 @@ _ENTER = f'cd {WORK} && unset OLDPWD && exec "$@"'
 
 
 class Server:
+    """The server's loop, and what a fork does before its program starts."""
+
     def __init__(self, requests: socket.socket) -> None:
         self._requests = requests
         self._libc = ctypes.PyDLL(None, use_errno=True)
@@ -67,7 +75,6 @@ class Server:
     def serve(self) -> list[str]:
         """Answer requests. This returns only in a fork that is to call the warm source, and gives its arguments."""
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A command could interrupt a first process that had a handler.
-        gc.collect()
         gc.freeze()  # A collection in a fork would otherwise copy every page.
         self._requests.send(READY)
         while True:
@@ -151,25 +158,23 @@ class Server:
             for number, stream in enumerate((stdin, stdout, stderr)):
                 os.dup2(stream, number)
             self._isolate(mounts)
-            self._requests.close()
+            self._requests.detach()  # The object would later close whichever file had its number.
             replies = os.dup2(replies, 3)
             self._call("syscall", *map(ctypes.c_long, (_CLOSE_RANGE, 4, 0x7FFFFFFF, 0)))
+            _reply(replies, DESCRIPTORS, processes := os.open("/proc", os.O_PATH))
+            os.close(processes)
             for kind, most in limits.items():
-                if 0 <= resource.getrlimit(kind)[1] < most:
-                    raise OSError(f"its limit of {most} is above the host's own, which `ulimit -a -H` shows")
+                resource.setrlimit(kind, (most, most))
             self._call("prctl", _SET_DUMPABLE, ctypes.c_ulong(0))  # The program cannot trace its first process.
             if program := os.fork():
                 _wait_for(program)
             self._call("prctl", _SET_DUMPABLE, ctypes.c_ulong(1))
-            _reply(replies, READY, processes := os.open("/proc", os.O_PATH))
-            os.close(processes)
+            os.write(replies, READY)
         except BaseException as error:
             _reply(replies, FAILED + str(error).encode())
             os._exit(1)
         try:
             os.close(replies)
-            for kind, most in limits.items():
-                resource.setrlimit(kind, (most, most))
             if variables is None:
                 os.chdir(WORK)
                 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -194,9 +199,8 @@ class Server:
         for path, text in self._identity.items():
             os.write(file := os.open(path, os.O_WRONLY), text)
             os.close(file)
-        fcntl.ioctl(
-            network := self._call("socket", socket.AF_INET, socket.SOCK_DGRAM, 0), _SET_INTERFACE_FLAGS, _LOOPBACK_UP
-        )
+        network = self._call("socket", socket.AF_INET, socket.SOCK_DGRAM, 0)
+        fcntl.ioctl(network, _SET_INTERFACE_FLAGS, _LOOPBACK_UP)
         os.close(network)
         for capability in self._capabilities:
             self._call("prctl", _DROP_FROM_BOUNDING_SET, capability)
@@ -215,10 +219,12 @@ class Server:
 
 
 def _reply(replies: int, message: bytes, *descriptors: int) -> None:
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, replies)
+    connection = socket.SocketType(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, replies)
+    attached = struct.pack(f"{len(descriptors)}i", *descriptors)
     try:
-        with contextlib.suppress(ConnectionError):  # The run no longer waits for it.
-            socket.send_fds(connection, [message], descriptors)
+        connection.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, attached)])
+    except ConnectionError:  # The run no longer waits for it.
+        pass
     finally:
         connection.detach()
 
@@ -237,5 +243,6 @@ def _exit_code(status: int) -> int:
 if __name__ == "__main__":
     warm: dict[str, Any] = {"__name__": "warm"}
     exec(sys.argv[2], warm)
-    sys.argv[1:] = Server(socket.socket(fileno=int(sys.argv[1]))).serve()
+    server = Server(socket.socket(fileno=int(sys.argv[1])))
+    sys.argv[1:] = server.serve()
     warm["main"]()

@@ -18,7 +18,7 @@ from typing import Any, Self
 from gym_core import Limits, PipedProcess, Unavailable, waiting
 from gym_plugins.sandboxes.bubblewrap import fork_server, view
 from gym_plugins.sandboxes.bubblewrap.child import START_SECONDS, Child, base_environment
-from gym_plugins.sandboxes.bubblewrap.fork_server import ENDED, FAILED, OPEN, READY, SPAWN
+from gym_plugins.sandboxes.bubblewrap.fork_server import DESCRIPTORS, ENDED, FAILED, OPEN, READY, SPAWN
 from gym_plugins.sandboxes.bubblewrap.meter import MB, Meter, MeteredWorkspace
 from gym_plugins.sandboxes.bubblewrap.namespaces import BwrapSetup, Namespaces, in_memory
 
@@ -48,9 +48,8 @@ class _ServerNamespaces(Namespaces):
     def _launch(self) -> list[str]:
         return ["/bin/sh", "-c", f'printf . && cd {view.WORK} && unset OLDPWD && exec "$@"', "sh"]
 
-    def clock(self) -> float:
-        """Take no sample, which would hold the programs of all workspaces to one limit on memory."""
-        return 0.0
+    async def _keep_sampling(self) -> None:
+        """Take no samples, which would hold the programs of all workspaces to one limit on memory."""
 
     async def start_server(self, requests: socket.socket, warm_python: str) -> tuple[Child, int]:
         """Return the server's process, and the id of the process under which it runs."""
@@ -80,8 +79,13 @@ class _Replies:
         except OSError:
             message, attached, flags = b"", [], 0
         self.descriptors += [number for _, _, data in attached for number in memoryview(data).cast("i")]
-        if message == READY:
-            self._error = os.strerror(errno.EMFILE) if flags & socket.MSG_CTRUNC else None
+        if flags & socket.MSG_CTRUNC:
+            self._error = os.strerror(errno.EMFILE)
+            self.close()
+        elif message == DESCRIPTORS:
+            return
+        elif message == READY:
+            self._error = None
             if not self._is_command:
                 self._disconnect()
         elif message.startswith(FAILED):
@@ -253,15 +257,14 @@ class ForkedWorkspace(MeteredWorkspace):
         most = {resource.RLIMIT_CORE: 0, resource.RLIMIT_NOFILE: _MOST_FILES}
         most[resource.RLIMIT_NPROC] = limits.processes + 1  # One is the command's first process.
         most[resource.RLIMIT_AS] = limits.memory_mb * MB
-        variables = _variables() | dict(env or {})
-        _check_words([*command, *(f"{name}={value}" for name, value in variables.items())])
-        if not all(variables) or any("=" in name for name in variables):
-            raise ValueError("The name of an environment variable is empty or holds an equals sign.")
         warm = [*_PYTHON, limits.warm_python]
         if limits.warm_python and not env and list(command[: len(warm)]) == warm:
-            return marshal.dumps((list(map(os.fsencode, command[len(warm) :])), None, most))
-        encoded = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
-        return marshal.dumps((list(map(os.fsencode, command)), encoded, most))
+            return marshal.dumps((_encoded(command[len(warm) :]), None, most))
+        variables = _variables() | dict(env or {})
+        if not all(variables) or any("=" in name for name in variables):
+            raise ValueError("The name of an environment variable is empty or holds an equals sign.")
+        words = _encoded([*command, *(f"{name}={value}" for name, value in variables.items())])
+        return marshal.dumps((words[: len(command)], dict(one.split(b"=", 1) for one in words[len(command) :]), most))
 
     def _procs(self) -> list[str]:
         return [f"/proc/self/fd/{number}" for command in self._commands for number in command.descriptors]
@@ -283,12 +286,13 @@ def _release(server: ForkServer) -> None:
     server.workspaces -= 1
 
 
-def _check_words(words: Sequence[str]) -> None:
-    """Raise what `exec` would for these arguments and variables. In the fork, that would look like a failed program."""
+def _encoded(words: Sequence[str]) -> list[bytes]:
+    """Encode arguments and variables. Raise what `exec` would, which in the fork would look like a failed program."""
     encoded = list(map(os.fsencode, words))
     if any(b"\0" in word for word in encoded):
         raise ValueError("A command or an environment variable holds a null byte.")
     page = resource.getpagesize()
     total = sum(len(word) + 9 for word in encoded) + page  # Each has a terminator and a pointer.
-    if max(map(len, encoded)) >= _PAGES_FOR_AN_ARGUMENT * page or total > os.sysconf("SC_ARG_MAX"):
+    if total > os.sysconf("SC_ARG_MAX") or any(len(word) >= _PAGES_FOR_AN_ARGUMENT * page for word in encoded):
         raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
+    return encoded

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import platform
 import signal
@@ -22,8 +23,13 @@ def kill(process_folder: int) -> None:
     _call("syscall", *map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, process_folder, signal.SIGKILL, 0, 0)))
 
 
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _call(function: str, *arguments: object) -> int:
-    if (result := getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)) < 0:
+    if (result := getattr(_libc(), function)(*arguments)) < 0:
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
     return int(result)
 

@@ -37,6 +37,7 @@ class Meter:
         self.busy = False
         self._procs, self.disks, self._is_machine = procs, list(disks), is_machine
         self._sampled_at = time.monotonic()
+        self._skipped = 0.0
         self._ticks = 0
         self._resident: dict[str, int] = {}
         self._activity: list[bytes] = []
@@ -60,10 +61,14 @@ class Meter:
                 self._resident[folder] = max(int(one[_RESIDENT]) for one in threads) * os.sysconf("SC_PAGE_SIZE")
         now = time.monotonic()
         passed, worked = now - self._sampled_at, max(0, ticks - self._ticks) / os.sysconf("SC_CLK_TCK")
-        waited = 0.0 if starting else min(passed, _LONGEST_GAP) * self._charged_share(states)
+        waited = 0.0 if starting else min(passed - self._skipped, _LONGEST_GAP) * self._charged_share(states)
         self.seconds += max(waited, min(passed, worked) if self._is_machine else worked)
         self.busy = starting or worked > 0 or not states.isdisjoint((b"R", b"D"))
-        self._sampled_at, self._ticks = now, ticks
+        self._sampled_at, self._skipped, self._ticks = now, 0.0, ticks
+
+    def skip_wait(self) -> None:
+        """Charge only CPU time for the time since the last sample."""
+        self._skipped = time.monotonic() - self._sampled_at
 
     def _folders(self) -> Iterator[str]:
         for proc in self._procs():
@@ -135,12 +140,11 @@ class MeteredWorkspace(Workspace):
     @contextlib.contextmanager
     def _starting_command(self) -> Iterator[None]:
         """Charge only CPU time during the block, which starts a command and gives it to `_add`."""
-        self.clock()
         self._starting += 1
         try:
             yield
-            self.clock()
         finally:
+            self._meter.skip_wait()
             self._starting -= 1
         self._sampler = self._sampler or asyncio.create_task(self._keep_sampling())
 

@@ -122,7 +122,9 @@ class Namespaces(MeteredWorkspace):
             line = [*self._enter(), "/bwrap", "--unshare-user", "--unshare-ipc"]
             line += ["--unshare-uts", "--unshare-cgroup-try", "--hostname", "sandbox"]
             line += ["--die-with-parent", "--seccomp", str(seccomp), "--args", str(arguments), *self._launch()]
-            return self._add(await Child.start([*line, *command], {}, pass_fds=[seccomp, arguments, *pass_fds]))
+            child = self._add(await Child.start([*line, *command], {}, pass_fds=[seccomp, arguments, *pass_fds]))
+            self.clock()
+        return child
 
     def _enter(self) -> list[str]:
         # Root's programs run as nobody, since the kernel does not limit the number of root's processes.
