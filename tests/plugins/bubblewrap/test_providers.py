@@ -224,7 +224,7 @@ from gym_plugins.sandboxes.bubblewrap.sandbox import Bubblewrap
 async def main():
     sandbox = {"bubblewrap": Bubblewrap, "local": Local}[os.environ["KIND"]]()
     await sandbox.start()
-    workspace = await sandbox.open(gym_core.Limits())
+    workspace = await sandbox.open(gym_core.Limits(warm_python="# " + os.environ["WORD"]))
     await workspace.spawn(["sh", "-c", "sleep 40; : " + os.environ["WORD"]])
     print("up", flush=True)
     await asyncio.sleep(40)

@@ -1,9 +1,11 @@
+import json
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
 
-from gym_core import GymError
+from gym_core import GymError, read_rollouts
 from gym_plugins.environments.code.outputs import same_output, same_result
 from gym_plugins.environments.code.packing import pack, unpack
 from gym_plugins.environments.code.suite import read_suite
@@ -109,6 +111,40 @@ def test_the_solution_can_find_the_tests_neither_in_its_memory_nor_through_a_cal
     )
     assert outcome(search, test="mark = 'needle-77'\nassert f() == [False, [], 2]") == "passed"
     assert outcome("def f(g): return g.__globals__['n']", test="n = 5\nassert f(lambda: 0) == n") == "error"
+
+
+SEARCH_MEMORY = """
+import os
+def f():
+    found = set()
+    with open("/proc/self/mem", "rb", 0) as memory:
+        for span, rights, *_ in [line.split() for line in open("/proc/self/maps")]:
+            start, end = (int(one, 16) for one in span.split("-"))
+            try:
+                data = os.pread(memory.fileno(), end - start, start) if rights.startswith("rw") else b""
+            except OSError:
+                continue
+            found |= {part[0] for part in data.split(b"needle-" + bytes([64]))[1:] if part[1:3] == b"@-"}
+    return bytes(sorted(found)).decode()
+"""
+
+
+def test_a_solutions_memory_holds_no_tests_and_nothing_of_an_earlier_episode(gym):
+    rows = [
+        {"input": own, "entry_point": "f", "test": f"mark = 'needle-@T@-'\nassert f() == '{own}'"}
+        | {"reply": f"```python\nmark = 'needle-@{own}@-'{SEARCH_MEMORY}```"}
+        for own in "ABC"
+    ]
+    Path("tasks.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    model = ["--model-type", "replay", "--model", "tasks.jsonl", "+model_options.field=reply", "--concurrency", 1]
+    gym("eval", "run", "--environment", "code", "--input", "tasks.jsonl", *model, "--output", "out.jsonl")
+    assert [rollout.reward for rollout in read_rollouts("out.jsonl")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("crash", ["ctypes.string_at(0)", "os.kill(os.getppid(), 9); os.abort()", "os._exit(126)"])
+def test_a_crash_is_a_mistake_and_not_a_failure(outcome, crash):
+    code = f"import ctypes, os\n{crash}"
+    assert outcome(code, test="assert f()") == outcome(code, tests=[{"input": "", "output": ""}]) == "error"
 
 
 @pytest.mark.parametrize(
