@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from gym_core.episode.calls import OtherAnswers, Services
+    from gym_core.episode.clock import NewStages
     from gym_core.episode.killable import KillablePool
     from gym_core.schema.rollout import ModelCall
 
@@ -70,11 +71,12 @@ class PolicyVersion:
 
 
 class RunContext(NamedTuple):
-    """What a run, or a server, offers to all its episodes. `Components.running` fills in the first two fields."""
+    """What a run, or a server, offers to all its episodes. `Components.running` fills in the first three fields."""
 
     services: "Services | None" = None
     pool: "KillablePool | None" = None
     """The processes behind `run_killable`."""
+    new_stages: "NewStages | None" = None
     retry_counter: RetryCounter | None = None
     count_unrecorded: "Callable[[str, ModelCall], object] | None" = None
     """Counts a model call that no row will hold, such as a stopped episode's. It takes the environment's name too."""

@@ -1,21 +1,44 @@
 """Timing the stages of an episode and enforcing their deadlines. Time spent waiting counts towards neither."""
 
 import asyncio
+import contextvars
 import threading
 import time
 from types import TracebackType
 
-from gym_core.contracts.context import STOPWATCH, Stopwatch
+from gym_core.contracts.context import RUN, STOPWATCH, Stopwatch
 from gym_core.episode.threads import PinnedThread
 from gym_core.schema.rollout import Timing
 
 _CHECKS = 4
 """How often a stage is checked before its deadline. Each check discounts the time in which it could not work."""
 _LATE_SECONDS = 0.05
+_TIMER_DELAY = 1.0
 
 
 def timeout_error(seconds: float, setting: str) -> TimeoutError:
     return TimeoutError(f"no result within {seconds:g} s; +{setting} sets the limit")
+
+
+class NewStages:
+    """A run's stages that have no timer yet. Most end within a second, and a timer costs more than all else in one."""
+
+    def __init__(self) -> None:
+        self._stages: set[Stage] = set()
+        self._is_due = False
+
+    def add(self, stage: "Stage") -> "set[Stage]":
+        """Have a stage's timer started within a second, unless it has left the set that this returns."""
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_later(_TIMER_DELAY, self._start_timers, context=contextvars.Context())
+        self._stages.add(stage)
+        return self._stages
+
+    def _start_timers(self) -> None:
+        self._is_due = False
+        while self._stages:
+            self._stages.pop().start_timer()
 
 
 class Stage(Stopwatch):
@@ -55,7 +78,7 @@ class Stage(Stopwatch):
         self._thread = thread
         self._mark: tuple[float, float, float] | None = None  # The time, and the CPU time of the call and the process.
         self._cancels: int | None = None  # Once the time is up: how often others had cancelled the task by then.
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | set[Stage] | None = None  # A set has it while it waits for a timer.
 
     def __enter__(self) -> None:
         Stopwatch.__init__(self)
@@ -64,15 +87,22 @@ class Stage(Stopwatch):
             outer.pause()
         STOPWATCH.set(self)
         if self._seconds:
-            loop = asyncio.get_running_loop()
-            self._task = asyncio.current_task(loop)
+            self._task = asyncio.current_task()
             self._due = self._started + self._seconds / _CHECKS
-            self._timer = loop.call_later(self._seconds / _CHECKS, self._check)
+            if self._seconds >= _CHECKS * _TIMER_DELAY and (new_stages := RUN.get().new_stages) is not None:
+                self._timer = new_stages.add(self)
+            else:
+                self.start_timer()
+
+    def start_timer(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(max(self._due - time.monotonic(), 0), self._check)
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._timer:
+        if isinstance(self._timer, set):
+            self._timer.discard(self)
+        elif self._timer:
             self._timer.cancel()
-            self._timer = None  # Its context holds this stage, and the cycle would wait for the garbage collector.
+        self._timer = None  # Its context holds this stage, and the cycle would wait for the garbage collector.
         STOPWATCH.set(self._outer)
         if self._outer:
             self._outer.resume()

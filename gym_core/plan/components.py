@@ -21,6 +21,7 @@ from gym_core.contracts.rewards import GROUP_REWARD_MARK, REWARD_MARK, GroupRewa
 from gym_core.contracts.tools import tools_of
 from gym_core.episode.attempts import Attempts, SaveTurn
 from gym_core.episode.calls import SANDBOX, Services, with_flags_of
+from gym_core.episode.clock import NewStages
 from gym_core.episode.episode import new_episode
 from gym_core.episode.killable import KillablePool
 from gym_core.episode.threads import Threads
@@ -363,7 +364,7 @@ class Components:
             stack.callback(threads.close)
             pool = KillablePool()
             stack.push_async_callback(pool.close)
-            RUN.set(RUN.get()._replace(pool=pool))
+            RUN.set(RUN.get()._replace(pool=pool, new_stages=NewStages()))
             if not keep_servers:
                 stack.push_async_callback(threads.call, self.stop_servers)
             await threads.call(self.start_servers, False)

@@ -127,6 +127,7 @@ class Run:
         self._executor = None
         self._hooks: Hooks | None = None
         self._info: RunInfo | None = None
+        self._disk_error: OSError | None = None
         self._in_flight: Collection[object] = ()
         if plan.settings.pdb:
             self._on_progress = None  # The debugger needs the terminal.
@@ -309,10 +310,25 @@ class Run:
 
     def _save_turn(self, position: int, environment: str, model: str, line: bytes) -> None:
         self._served.check_policy(environment, model)
+        self._writer.add_turn(position, line)
+        self._write_turns()
+
+    async def _save_turn_with_others(self, position: int, environment: str, model: str, line: bytes) -> None:
+        """Store a turn in one write with those of the other episodes whose replies have just come."""
+        self._served.check_policy(environment, model)
+        self._writer.add_turn(position, line)
         try:
-            self._writer.store_turn(position, line)
+            await asyncio.sleep(0)
+        finally:
+            self._write_turns()
+
+    def _write_turns(self) -> None:
+        try:
+            self._writer.write_turns()
         except OSError as error:
-            raise GymError(self.plan.files.disk_problem(error)) from error
+            self._disk_error = error
+        if self._disk_error:  # The turns of other episodes were in that write too.
+            raise GymError(self.plan.files.disk_problem(self._disk_error)) from self._disk_error
 
     def _save_record(self, record: Record) -> None:
         if self.plan.files.is_claimed and not self.summary:
@@ -340,7 +356,7 @@ class Run:
             elif plan.new_episode:
                 episode = plan.new_episode(job, self._threads)
             else:
-                episode = components.episode(job, self._threads, self._save_turn, self._is_training)
+                episode = components.episode(job, self._threads, self._save_turn_with_others, self._is_training)
             if (
                 not job.attempt
             ):  # Earlier failures come first in a resume, and would stop it at the same place for ever.

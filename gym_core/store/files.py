@@ -280,6 +280,7 @@ class RolloutLog:
                         self._spans.setdefault(position, []).append((offset, len(line)))
                 offset += len(line)
         self._compact_at = _COMPACT_ABOVE
+        self._unwritten: list[tuple[int, bytes]] = []
         if offset:
             self.compact()
 
@@ -290,9 +291,21 @@ class RolloutLog:
         return iter(self._spans)
 
     def add(self, position: int, line: bytes) -> None:
-        offset = self.journal.size
-        self.journal.append(line)
-        self._spans.setdefault(position, []).append((offset, len(line)))
+        self.add_later(position, line)
+        self.flush()
+
+    def add_later(self, position: int, line: bytes) -> None:
+        """Add a line at the next `flush`, which writes those of many rollouts at once."""
+        self._unwritten.append((position, line))
+
+    def flush(self) -> None:
+        if not (unwritten := self._unwritten):
+            return
+        offset, self._unwritten = self.journal.size, []
+        self.journal.append(b"".join([line for _, line in unwritten]))
+        for position, line in unwritten:
+            self._spans.setdefault(position, []).append((offset, len(line)))
+            offset += len(line)
 
     def lines_of(self, position: int) -> list[bytes]:
         return [self.journal.read(offset, length) for offset, length in self._spans.get(position, ())]

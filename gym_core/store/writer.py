@@ -140,9 +140,14 @@ class Writer:
         assert self._waiting
         return StoredRow(jsonio.loads(self.images.restore(self._waiting.lines_of(position)[-1])))
 
-    def store_turn(self, position: int, line: bytes) -> None:
+    def add_turn(self, position: int, line: bytes) -> None:
+        """Take a turn, which `write_turns` then stores."""
         if self._turns:  # A worker that is slow to stop may send one after the files are closed.
-            self._turns.add(position, line)
+            self._turns.add_later(position, line)
+
+    def write_turns(self) -> None:
+        if self._turns:
+            self._turns.flush()
 
     def open_turns(self) -> Iterator[StoredTurn]:
         """Yield the turns that no row holds, because their episodes were stopped."""

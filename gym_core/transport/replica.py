@@ -224,12 +224,9 @@ class Replica:
         is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:
             try:
-                outcome = parsed(body, is_stream, parse)
+                return parsed(body, is_stream, parse)
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
                 flaw = str(error) if type(error) is ValueError else "an unreadable reply"
-            else:
-                await asyncio.sleep(0)
-                return outcome
         if is_stream:  # A stream reports an error in its last event.
             body = (events_in(body) or [body])[-1]
         text = scrub(body[:_LONGEST_ERROR].decode(errors="replace"), self._secrets)

@@ -152,7 +152,7 @@ def test_the_summary_says_when_a_history_was_rewritten():
 
 
 def test_a_collector_plays_the_rows_that_it_is_given_and_writes_nothing(tmp_path):
-    with Collector(**settings([0, 1], ["fail", 1])) as collector:
+    with Collector(**settings([0, 1], ["fail", 1], output=None)) as collector:
         first, second = collector.tasks()
         rollouts = collector.play([second, first, {"input": "New", "rewards": [0.5]}, second, first])
         assert [one.reward for one in rollouts] == [None, 0, 0.5, 1, 1]

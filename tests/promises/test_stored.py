@@ -1,12 +1,13 @@
 """What a release has stored opens whole in every later one. `store.sh` has made each folder of `stored`."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
 
-from gym_core import StoredRun, read_rollouts
+from gym_core import Collector, StoredRun, evaluate, read_rollouts
 
 HERE = Path(__file__).parent
 RUN = ("eval", "run", "--model-type", "parrot", "--num-repeats", "2", "--json")
@@ -51,6 +52,22 @@ def test_stored_turns_are_graded_without_the_model(gym, monkeypatch):
     assert len(Path("ungraded/rollouts_open_turns.log").read_bytes().splitlines()) == 12
     summary = json.loads(gym(*RUN, "--environment", "echo", "--output", "ungraded", "--resume").stdout)
     assert (summary["scored"], summary["restarts"], summary["usage"]["policy"]["input_tokens"]) == (6, 0, 60)
+
+
+def test_tokens_images_and_a_streams_state(monkeypatch):
+    if not Path("tokens").exists():
+        pytest.skip("formats 1 and 2 stored them whole in each row")
+    sample = runpy.run_path(str(HERE / "training_sample.py"))
+    [collected] = read_rollouts("collected")
+    with Collector(**sample["SETTINGS"]) as collector:
+        groups = collector.groups(max_lag=0, state=json.loads(Path("stream-state.json").read_text()))
+        later = [next(groups).rollouts[0] for _ in range(2)]
+    assert sorted((one.task.n, one.policy_version) for one in (collected, *later)) == [(0, 4), (1, 4), (2, 4)]
+    monkeypatch.setenv("AWAY", "1")
+    assert evaluate(**sample["SETTINGS"], output="tokens", resume=True).scored == 3
+    for rollout in (collected, *read_rollouts("tokens")):
+        assert rollout.request.input[0]["content"][0]["image_url"] == sample["IMAGE"]
+        assert [item["prompt_token_ids"] for item in rollout.response.output[::2]] == [[*range(n)] for n in (2, 6, 10)]
 
 
 def test_a_shard_joins_a_new_one(gym):

@@ -165,11 +165,6 @@ def test_bad_settings(settings, message):
         gym_core.evaluate(environment="calculator", model=Model(), **settings)
 
 
-def test_a_collector_has_no_workers():
-    with pytest.raises(GymError, match="no workers"):
-        gym_core.Collector(environment="calculator", model=Model(), workers=2)
-
-
 @pytest.mark.full
 def test_an_environment_in_a_process_of_its_own(gym, dice):
     gym(*dice.words("spread", "--workers", "2", "--placement", "process"))

@@ -66,7 +66,7 @@ def test_an_output_that_cannot_be_written_is_refused(run, parrot):
 def test_the_record_says_what_was_run(run):
     summary = run(limit=3, temperature=0.5)
     record = json.loads(Path("out/rollouts_run.json").read_bytes())
-    assert (record["format_version"], record["status"], record["versions"]["gym-core"]) == (2, "finished", __version__)
+    assert (record["format_version"], record["status"], record["versions"]["gym-core"]) == (3, "finished", __version__)
     assert record["started_at"] <= record["ended_at"]
     assert (record["settings"]["limit"], record["fingerprint"]["sampling"]["temperature"]) == (3, 0.5)
     assert record["environments"]["DoorKey"]["requested"] == 3

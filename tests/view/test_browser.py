@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from gym_core import Collector
+from gym_core.testing import ScriptedModel
+
 pytestmark = pytest.mark.full
 
 GYM = Path(sys.executable).with_name("gym")
@@ -246,6 +249,17 @@ def test_names_of_parts_and_players_stay_text_and_fit_a_phone(page, visit_compos
             assert page.evaluate("[window.hacked, document.documentElement.scrollWidth <= 375]") == [None, True], (
                 address
             )
+
+
+def test_a_training_run_shows_its_reward_by_policy_version(gym, page, expect):
+    with Collector(environment="exact_match", output="training", model=ScriptedModel("a")) as collector:
+        for version, answers in ((0, "bbba"), (1, "bbaa"), (4, "aaaa")):
+            collector.set_policy(version)
+            collector.play([{"input": f"Task {at}", "answer": one} for at, one in enumerate(answers)])
+    gym("view", "training", "--html", "r.html")
+    page.goto(Path("r.html").resolve().as_uri())
+    points = page.locator(".card", has_text="Reward by policy version").locator("circle title")
+    expect(points).to_have_text(["Version 0: 0.250 in 4", "Version 1: 0.500 in 4", "Version 4: 1.000 in 4"])
 
 
 def test_a_report_says_what_it_leaves_out_and_shows_only_its_own_images(gym, page, expect, saying, write):

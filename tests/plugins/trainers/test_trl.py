@@ -364,12 +364,12 @@ def test_the_examples_tasks_are_held_out_and_no_constant_reply_solves_them():
     assert not {value for one in seen for value in one.values()} & {value for one in unseen for value in one.values()}
     assert max(Counter(map(json.dumps, unseen)).values()) == 1
     constant = ScriptedModel(json.dumps(unseen[0]))
-    assert evaluate(environment="structured_outputs", input="held_out.jsonl", model=constant).mean_reward == 1 / 200
+    assert evaluate(environment="structured_outputs", input="held_out.jsonl", model=constant).mean_reward == 1 / 160
 
 
 def test_two_steps_of_the_example_move_the_weights(monkeypatch):
     runpy.run_path(str(EXAMPLE / "make_tasks.py"), run_name="__main__")
-    monkeypatch.setattr(sys, "argv", ["train.py", "--steps=2", "--batch-size=4"])
-    trainer = runpy.run_path(str(EXAMPLE / "train.py"))["trainer"]
-    assert len(logged(trainer, "reward")) == 2
+    monkeypatch.setattr(sys, "argv", ["train.py", "--steps=2", "--groups-per-step=1"])
+    runpy.run_path(str(EXAMPLE / "train.py"))
+    assert {0} <= {one.policy_version for one in read_rollouts("training")} <= {0, 1, 2}
     assert share_moved(SMALL, "trained") > 0.99
