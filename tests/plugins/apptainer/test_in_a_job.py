@@ -27,4 +27,4 @@ def test_the_harbor_examples_pass_in_a_job(gym, base_image):
     logs = "".join(log.read_text() for log in Path(job["job_dir"], "logs").iterdir())
     rollouts = gym_core.read_rollouts(Path(job["job_dir"], "artifacts/rollouts.jsonl"))
     assert {one.task.task_name: one.reward for one in rollouts} == dict.fromkeys(MISTAKES, 1), logs
-    assert "apptainer" in logs
+    assert "`su` and `sudo` do not work" in logs  # Only this sandbox has that note.
