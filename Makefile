@@ -55,6 +55,8 @@ perf: $(VENV)/.dev
 	$(BIN)/python perf/turns.py
 	$(BIN)/python perf/parsers.py
 	$(BIN)/python perf/tokens.py
+	$(BIN)/python perf/storage.py
+	$(BIN)/python perf/stream.py
 	$(BIN)/python perf/catalog.py
 	$(BIN)/python perf/math_grading.py
 	$(BIN)/python perf/aggregate.py

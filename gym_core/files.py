@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, Literal
 
 _DRAFT_NAME = re.compile(r"\.gym-(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial")
 _ABANDONED_SECONDS = 7 * 24 * 3600  # For a draft from another machine, whose process cannot be asked.
-_CACHE_PARTS = {"benchmarks", "datasets", "indexes", "jobs", "plugins", "servers", "venvs", "view"}
+_CACHE_PARTS = {"apptainer", "benchmarks", "datasets", "indexes", "jobs", "plugins", "servers", "venvs", "view"}
 
 
 class Draft:

@@ -150,7 +150,7 @@ def memory(url, options):
 
 # Each yields rows: what it is, the figure, its ratio, and the most that the ratio may be.
 CASES = {
-    "cpu": functools.partial(beside_the_bare_loop, "gym-core", REFERENCE, 2.5),
+    "cpu": functools.partial(beside_the_bare_loop, "gym-core", REFERENCE, 2),
     "threads": functools.partial(beside_the_bare_loop, "plain-def Weather", WEATHER, None),
     "wide": wide,
     "flight": flight,

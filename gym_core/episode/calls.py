@@ -96,7 +96,7 @@ async def open_workspace(limits: Limits | None = None) -> AsyncIterator[Workspac
     if has_dockerfile and not services.is_sandbox_chosen:
         raise GymError(
             "The default sandbox would replace this task's image with this machine's programs, and so could make it "
-            "impossible. Choose --sandbox docker or --sandbox podman, or accept that with --sandbox bubblewrap."
+            "impossible. Choose --sandbox docker, podman or apptainer, or accept that with --sandbox bubblewrap."
         )
     async with admitted(services.sandbox, limits or Limits()) as workspace:
         yield workspace

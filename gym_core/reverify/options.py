@@ -37,7 +37,7 @@ GRADING = (
 )
 """The settings that bear on grading."""
 
-_SAFE_SANDBOXES = ("bubblewrap", "docker", "podman")
+_SAFE_SANDBOXES = ("apptainer", "bubblewrap", "docker", "podman")
 _ACTIVE_NAME = re.compile(
     r"(^|_)(command|cmd|program|arg|argument|argv|script|executable|entrypoint|shell|module|requirement|package|image"
     r"|url|uri|endpoint|host|server|address|port|path|file|folder|dir|directory|root|env|variable"

@@ -128,7 +128,7 @@ class Target:
         """Lines that tell the user what can be done about the excluded tasks."""
         lines = []
         if self._needs_an_engine:
-            lines += ["Docker or Podman would give a task its own image."]
+            lines += ["Docker or Podman would give a task its own image, and so would --sandbox apptainer."]
             lines += [f"  {' '.join(reason.split())}" for reason in self._fit.passed_over]
             lines += [f"--sandbox {self._fit.sandbox} scores such a task anyway."]
         if self.rows:
