@@ -47,11 +47,14 @@ class RegradeEpisode:
         threads: Threads,
         force: bool,
         same_prompt: bool = False,
+        indices: tuple[int, int] | None = None,
     ) -> None:
         """`line` is the materialized input. An episode that diverges is a failure, unless `force` has it graded.
 
-        With `same_prompt`, a new opening and a changed description of a tool are divergences too.
+        With `same_prompt`, a new opening and a changed description of a tool are divergences too. `indices` are
+        those of the task and the rollout that the episode saw, if it is stored under others.
         """
+        self._indices = indices or (saved.task_index, saved.rollout_index)
         self._same_prompt = same_prompt
         self.closing = False
         self.task_index = saved.task_index
@@ -70,7 +73,7 @@ class RegradeEpisode:
 
     async def play(self) -> Rollout:
         saved = self._saved
-        identity = EpisodeId(self._workload.name, saved.task_id, saved.task_index, saved.rollout_index)
+        identity = EpisodeId(self._workload.name, saved.task_id, *self._indices)
         calls = [call for call in saved.calls if call.items is not None]
         EPISODE.set(EpisodeContext(identity, calls))
         try:

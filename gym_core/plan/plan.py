@@ -42,6 +42,7 @@ class Input:
         )
         self.addressees: list[str] = []
         """The environments or instances that the rows name. They are read only if they decide what is selected."""
+        self.was_read = False
         self._settings = settings
 
     def read_addressees(self) -> list[str]:
@@ -92,6 +93,9 @@ class Plan:
         """Return where the tasks come from, which may download them. `split` replaces the settings' input and split."""
         if self.input.tasks is not None and split is None:
             address = self.settings.input
+            if isinstance(self.input.tasks, Iterator) and self.input.was_read:
+                raise UsageError("The input is a generator, which has been read already. Give a list, or a new one.")
+            self.input.was_read = True
             if self.settings.split and not isinstance(address, str):
                 problem = "The input has no splits, so every --split gives the same rows. Leave it out."
                 if not self.settings.no_serve:

@@ -38,6 +38,7 @@ from gym_core.store.rows import (
     META,
     OF_THE_EPISODE,
     PARAMS,
+    PLAYED,
     REGRADED,
     Key,
     Row,
@@ -190,6 +191,11 @@ class RegradingRun:
                 f"The group reward '{grouped[0]}' needs whole groups, so --judge-failed-only and --limit cannot be "
                 "used. To grade only what has failed, resume the run."
             )
+        if grouped and (record := self.saved.run.typed_record) and record.is_collected:
+            raise UsageError(
+                f"In a Collector's run a task has many groups, which the group reward '{grouped[0]}' would take for "
+                f"one. Leave it out with +rewards.{grouped[0]}=false."
+            )
         for position, stored in enumerate(self.saved.inputs(self._settings.limit)):
             row, workload = dict(flat_row(stored)), self._workload_of(stored)
             if META in row:
@@ -228,9 +234,8 @@ class RegradingRun:
     def _job(self, job: Job) -> RegradeJob:
         saved, row = self._stored_rollout(job.line)
         kept, grade = {name: row[name] for name in OF_THE_EPISODE if name in row}, grade_of(StoredRow(row))
-        return RegradeJob(
-            job.line, job.position, job.attempt, saved=saved, kept_fields=kept, old_grade=grade, force=self._force
-        )
+        fields = {"saved": saved, "kept_fields": kept, "old_grade": grade, "played": row.get(META, {}).get(PLAYED)}
+        return RegradeJob(job.line, job.position, job.attempt, force=self._force, **fields)
 
     def _kept(self, job: Job) -> StoredRow:
         """Return the row as it was, with a `_gym` block that fits the new run."""

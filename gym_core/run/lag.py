@@ -5,6 +5,7 @@ therefore be among the groups that are read before version v + max_lag + 1. So a
 places is free, and a finished group waits if it would take a place that an older, unfinished one needs.
 """
 
+import numbers
 from collections import Counter, deque
 from typing import Generic, TypeVar
 
@@ -13,13 +14,21 @@ from gym_core.errors import UsageError
 Value = TypeVar("Value")
 
 
+def whole_number(name: str, value: object, least: int) -> int:
+    """Return an argument as an `int`, or raise `UsageError`. NumPy's integers are accepted too."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} should be a whole number, {least} or more, and not {value!r:.40}.")
+    return int(value)
+
+
 class LagWindow(Generic[Value]):
     """Decides when a group may start, and which finished group is handed over next."""
 
     def __init__(self, max_lag: int, groups_per_step: int, version: int = 0) -> None:
-        for name, value, least in (("max_lag", max_lag, 0), ("groups_per_step", groups_per_step, 1)):
-            if type(value) is not int or value < least:
-                raise UsageError(f"{name} should be a whole number, {least} or more, and not {value!r:.40}.")
+        max_lag, groups_per_step = (
+            whole_number("max_lag", max_lag, 0),
+            whole_number("groups_per_step", groups_per_step, 1),
+        )
         self.max_lag, self.groups_per_step, self.version = max_lag, groups_per_step, version
         self.handed = 0
         self._step_end = groups_per_step
@@ -86,10 +95,12 @@ class LagWindow(Generic[Value]):
             del self._open[old]
             self._finished.pop(old, None)
 
-    def extend_step(self) -> None:
-        """Give new places to a trainer that has read all it could, and asks for more without a new version."""
-        if not (self._open or self.has_room):
-            self._step_end = self.handed + self.groups_per_step
+    def add_place(self) -> None:
+        """Make room for one group, for a trainer that has read all it was to read, and is waiting for another.
+
+        It gets no more than that one, since it may announce its next version without reading any other.
+        """
+        self._step_end += 1 - self._places_for(self.version)
 
     def _places_for(self, version: int) -> int:
         """Return how many more groups the trainer will read before a group of this version is too old."""

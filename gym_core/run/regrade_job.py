@@ -8,7 +8,7 @@ from gym_core.episode.regrading import Divergence, RegradeEpisode
 from gym_core.episode.threads import Threads
 from gym_core.plan.components import Components
 from gym_core.schema.rollout import Rollout
-from gym_core.store.rows import META, REGRADED, Row
+from gym_core.store.rows import META, PLAYED, REGRADED, Row
 from gym_core.store.writer import FinishedRow, Job
 
 
@@ -21,12 +21,16 @@ class RegradeJob(Job):
     """The fields of the stored row that the new row keeps."""
     old_grade: float | str | None
     force: bool
+    played: Row | None = None
+    """How a `Collector` played the episode, if one did."""
 
     def row_of(self, rollout: Rollout, components: Components, divergence: Divergence | None = None) -> FinishedRow:
         """Return the new row, which also has the old grade."""
         row = components.row_of(self, rollout)
         row.update(self.kept_fields)
         row[META][REGRADED] = {"was": self.old_grade}
+        if self.played:
+            row[META][PLAYED] = self.played
         if divergence:
             row[META][REGRADED]["divergence"] = dataclasses.asdict(divergence)
         return FinishedRow(row, jsonio.dump_line(row))
@@ -37,7 +41,9 @@ class Regrading:
 
     def __init__(self, job: RegradeJob, components: Components, threads: Threads) -> None:
         workload = components.workloads[job.saved.environment]
-        self._episode = RegradeEpisode(job.line, job.saved, workload, components.settings, threads, job.force)
+        indices = (job.played["task_index"], job.played["rollout_index"]) if job.played else None
+        settings = components.settings
+        self._episode = RegradeEpisode(job.line, job.saved, workload, settings, threads, job.force, indices=indices)
         self.task_index = self._episode.task_index
         self._job = job
         self._components = components

@@ -17,6 +17,8 @@ from gym_core.masking import MASK
 FORMAT_VERSION = 3
 """The version of the record's format, which also covers the run's rows and its file of images."""
 STATUS_FORMAT_VERSION = 1
+CHOSEN_BY_TRAINER = {"chosen_by": "a trainer"}
+"""What the fingerprint of a `Collector`'s run says of its tasks, which are not known at the start."""
 _EXCERPT_LENGTH = 80
 
 
@@ -54,6 +56,11 @@ class Record(BaseModel):
             return record
         except (ValueError, KeyError, TypeError, AttributeError):
             raise GymError(f"{path} is not a run record, or is damaged.") from None
+
+    @property
+    def is_collected(self) -> bool:
+        """True for the run of a `Collector`, in which a task may have several groups."""
+        return self.fingerprint.get("tasks") == CHOSEN_BY_TRAINER
 
     def differences_from(self, earlier: "Record") -> list[str]:
         """Return the reasons why this run cannot continue an earlier one."""

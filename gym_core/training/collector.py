@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import weakref
 from collections import Counter
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -14,7 +15,7 @@ from gym_core import jsonio
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError, explain
 from gym_core.run.background import Background, wait_for
-from gym_core.run.lag import LagWindow
+from gym_core.run.lag import LagWindow, whole_number
 from gym_core.run.run import plan_run
 from gym_core.schema.rollout import POLICY, Rollout, with_token_lists
 from gym_core.store.rows import META, Row
@@ -61,7 +62,9 @@ class Collector:
             raise
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *error: object) -> None:
+        if kind and (stored := self._episodes.stored):
+            stored.status = "stopped" if issubclass(kind, Exception) else "interrupted"
         self.close()
 
     def close(self) -> None:
@@ -95,7 +98,7 @@ class Collector:
         if self._plan.settings.probe_repeats:
             raise UsageError("An endless stream plays whole groups, so it has no probe_repeats. Give curriculum=True.")
         weights = checked_mix(mix, list(self._components.workloads))
-        saved = State.of({"seed": seed}) if state is None else State.of(state)
+        saved = State(seed=whole_number("seed", seed, 0)) if state is None else State.of(state)
         producer = Producer(self._episodes, LagWindow(max_lag, groups_per_step), curriculum)
         wait_for(self._submit(self._open_stream(producer, weights, saved)))
 
@@ -103,7 +106,13 @@ class Collector:
             if self._background:
                 wait_for(self._submit(self._close_stream(producer)))
 
-        return GroupStream(producer, self._submit, close)
+        def close_soon() -> None:
+            with contextlib.suppress(GymError, RuntimeError):  # The collector has closed, and the stream with it.
+                self._submit(self._close_stream(producer))
+
+        stream = GroupStream(producer, self._submit, close)
+        weakref.finalize(stream, close_soon).atexit = False
+        return stream
 
     @property
     def policy_version(self) -> int:
@@ -189,11 +198,7 @@ class Collector:
         return self._submit(self._play(lines, policy, score_groups))
 
     def _submit_policy(self, version: int, model_url: Url | None) -> Future[None]:
-        if type(version) is not int or version < self.policy_version:
-            raise UsageError(
-                f"The version should be a whole number, no lower than the current {self.policy_version}, "
-                f"and not {version!r:.40}."
-            )
+        version = whole_number("The version", version, 0)
         url = None if model_url is None else _urls(model_url, "model_url should be a URL")
         return self._submit(self._set_policy(version, url))
 
@@ -225,9 +230,13 @@ class Collector:
             return await self._episodes.play(lines, policy, score_groups)
 
     async def _set_policy(self, version: int, url: list[str] | None) -> None:
+        if self._producers and version < self.policy_version:
+            raise UsageError(
+                f"The version cannot go back from {self.policy_version} to {version} while a stream is open."
+            )
         if url:
             await self._components.policy.model.move_to(url)
-        self._episodes.set_version(version := max(version, self.policy_version), url)
+        self._episodes.set_version(version, url)
         for producer in self._producers:
             producer.set_version(version)
 
@@ -238,7 +247,7 @@ class Collector:
             await producer.close()
             raise
         self._producers.append(producer)
-        await self._set_policy(state.policy_version, None)
+        await self._set_policy(max(state.policy_version, self.policy_version), None)
 
     async def _close_stream(self, producer: Producer) -> None:
         if producer in self._producers:

@@ -43,7 +43,7 @@ class Episodes:
         self._observe = hooks.observer() if (hooks := self.components.hooks) else None
         self._executor = None
         self._workers: WorkerPool | None = None
-        self._stored: GrowingRun | None = None
+        self.stored: GrowingRun | None = None
         self._positions = itertools.count()
         self._turns: dict[int, list[bytes]] = {}
         """The turns of each episode that a worker is playing, from which another goes on if that worker dies."""
@@ -68,8 +68,8 @@ class Episodes:
             if self._executor:
                 await self._start_workers(stack)
             if settings.output:
-                self._stored = stack.enter_context(GrowingRun.opened(plan))
-                stack.push_async_callback(_end, asyncio.create_task(self._stored.keep_synced(self.threads)))
+                self.stored = stack.enter_context(GrowingRun.opened(plan))
+                stack.push_async_callback(_end, asyncio.create_task(self.stored.keep_synced(self.threads)))
             yield
 
     async def _start_workers(self, stack: contextlib.AsyncExitStack) -> None:
@@ -112,9 +112,14 @@ class Episodes:
         lines: Sequence[bytes],
         model: Model | None = None,
         score_groups: bool = True,
+        source: str = "play",
         on_end: Callable[[], None] = lambda: None,
     ) -> list[Rollout]:
-        """Return a rollout for each line. `model` takes the policy's place, and `on_end` is called for each episode."""
+        """Return a rollout for each line. `on_end` is called for each episode, and `source` is stored with it.
+
+        Another `model` takes the policy's place. Its rollouts have no version of the policy, and are not stored.
+        """
+        model = None if model is self.components.policy.model else model
 
         async def play(line: bytes) -> Rollout | GymError:
             result = await self._play_one(line, model)
@@ -127,9 +132,9 @@ class Episodes:
         rollouts = [one for one in results if isinstance(one, Rollout)]
         if score_groups:
             await self.score_groups(rollouts)
-        if self._stored:
-            for group in _by_task(rollouts).values():
-                self._stored.add([lines[at] for at in group], [rollouts[at] for at in group])
+        if self.stored and model is None:
+            for line, rollout in zip(lines, rollouts, strict=True):
+                self.stored.add(line, rollout, source)
         return rollouts
 
     async def score_groups(self, rollouts: Sequence[Rollout]) -> None:
@@ -181,6 +186,9 @@ class Episodes:
             rollout = await self._play_on_server(line)
         else:
             rollout = await self.components.episode(Job(line, -1, 0), self.threads, retry=True, policy=model).play()
+        if model is not None:
+            for call in rollout.calls:
+                call.policy_version = None
         if self._observe and not self.components.workloads[rollout.environment].group_rewards:  # Those come later.
             self._observe(with_token_lists(rollout))
         return rollout

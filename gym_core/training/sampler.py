@@ -5,6 +5,7 @@ The order depends only on the seed and the tasks. So a saved state needs to hold
 
 import logging
 import math
+import numbers
 import os
 import random
 import tempfile
@@ -55,7 +56,7 @@ class State(BaseModel):
     mixed: dict[str, NonNegativeInt] = {}
     """How many groups each environment has been given under this mix."""
     drawn: dict[str, tuple[NonNegativeInt, int]] = {}
-    """For each environment, how many tasks have been drawn, and a checksum of their ids."""
+    """For each environment, how many tasks have been drawn, and a checksum of those and of a file's others."""
     misses: dict[str, PositiveInt] = {}
     """For each task whose last group had no signal, how many groups in a row have had none."""
     pending: list[tuple[dict[str, Any], PositiveInt]] = []
@@ -76,6 +77,8 @@ class _Spool:
         self.is_lazy = any(source.is_lazy for source in sources)
         self.offsets: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         """Where each environment's tasks are in the file."""
+        self.checksums: Counter[str] = Counter()
+        """A checksum of the ids of each environment's tasks, as far as they have been read."""
         self._name = sources[0].name if sources else "The input"
         self._tasks: Iterator[tuple[Row, range]] | None = Materializer(plan.settings, plan.prompt, True).checked(
             sources
@@ -92,9 +95,11 @@ class _Spool:
                 break
             row, indices = task
             row[META].pop(OWN_PARAMS, None)
-            self.offsets[row[META]["environment"]].append(self._file.seek(0, os.SEEK_END))
+            name = row[META]["environment"]
+            self.checksums[name] = zlib.crc32(row[META]["task_id"].encode(), self.checksums[name])
+            self.offsets[name].append(self._file.seek(0, os.SEEK_END))
             self._file.write(jsonio.dump_line([without(row, self._secrets), len(indices)]))
-            for_others = 0 if row[META]["environment"] == environment else for_others + 1
+            for_others = 0 if name == environment else for_others + 1
             if self.is_lazy and for_others == _MOST_FOR_OTHERS:
                 raise GymError(f"{self._name} has given {for_others:,} tasks in a row, and none for '{environment}'.")
         if not self.offsets[environment]:
@@ -117,6 +122,8 @@ class _Order:
         self._added = 0
         """How many of the spool's tasks have been put among the undrawn ones in the first epoch."""
         self._fill()
+        if not spool.is_lazy:
+            self.checksum = spool.checksums[environment]
 
     def draw(self) -> Draw:
         self._fill()
@@ -221,7 +228,7 @@ def checked_mix(mix: Mapping[str, float] | None, environments: Sequence[str]) ->
         if name not in environments:
             hint = did_you_mean(str(name), environments) or f" It has: {', '.join(environments)}."
             raise UsageError(f"mix names '{name}', which is not among the Collector's environments.{hint}")
-        if not (isinstance(weight, int | float) and 0 <= weight < math.inf):
+        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
             raise UsageError(f"The weight of '{name}' in mix should be a number, 0 or more, and not {weight!r:.40}.")
     if not any(mix.values()):
         raise UsageError("mix should give at least one environment a weight above 0.")

@@ -17,7 +17,7 @@ from gym_core.run.group_rewards import lone_rollout_error
 from gym_core.run.guards import BrokenTool, FailureRate
 from gym_core.run.lag import LagWindow
 from gym_core.schema.rollout import Group, with_token_lists
-from gym_core.store.rows import META, TASK_INDEX
+from gym_core.store.rows import META, STREAM, TASK_INDEX
 from gym_core.store.writer import Job
 from gym_core.training.episodes import Episodes
 from gym_core.training.sampler import Draw, Sampler, State
@@ -36,6 +36,7 @@ class _OpenGroup:
     """A group that has started, and has not been handed over."""
 
     draw: Draw
+    number: int
     version: int
     playing: int
     """How many of its episodes have not ended."""
@@ -59,7 +60,7 @@ class Producer:
         self._feeder: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._problem: BaseException | None = None
-        self._is_closed = False
+        self._is_closed = self._has_read_too_far = False
         self._playing = self._started = self._misses_in_a_row = self._early_versions = 0
         self._failure_rate, self._incidents = FailureRate(self._settings.max_failure_rate), Incidents()
 
@@ -81,8 +82,7 @@ class Producer:
 
         def has_news() -> bool:
             if not self._open and not self.window.has_room:
-                self.window.extend_step()
-                self._changed.set()
+                self._add_place()
             return self._is_closed or bool(self._problem) or self.window.next_version() is not None
 
         await self._until(has_news)
@@ -146,6 +146,19 @@ class Producer:
             self._changed.clear()
             await self._changed.wait()
 
+    def _add_place(self) -> None:
+        self.window.add_place()
+        self._changed.set()
+        if not self._has_read_too_far:
+            self._has_read_too_far = True
+            log.warning(
+                "The trainer has read more groups than max_lag=%d and groups_per_step=%d allow before its next "
+                "set_policy. Further ones are played one at a time, and may be too old by the time that it trains on "
+                "them. Raise groups_per_step if it reads more for each version, or max_lag if it reads ahead.",
+                self.window.max_lag,
+                self.window.groups_per_step,
+            )
+
     def _fail(self, problem: BaseException) -> None:
         self._problem = self._problem or problem
         self._changed.set()
@@ -172,10 +185,10 @@ class Producer:
             raise lone_rollout_error(workload, "Give num_repeats=2 or more")
         if draw.size < 2 and self._has_curriculum:
             raise UsageError("A curriculum needs groups whose rewards can differ. Give num_repeats=2 or more.")
-        self._open[started := _OpenGroup(draw, self.window.start(), draw.size)] = None
+        self._open[started := _OpenGroup(draw, self._started, self.window.start(), draw.size)] = None
         self._playing += draw.size
         self._started += 1
-        started.task = asyncio.create_task(self._play(started, self._started - 1))
+        started.task = asyncio.create_task(self._play(started))
         started.task.add_done_callback(lambda _: self._note_ended(started, started.playing))
 
     def _note_ended(self, started: _OpenGroup, episodes: int = 1) -> None:
@@ -184,13 +197,13 @@ class Producer:
         self._playing -= episodes
         self._changed.set()
 
-    async def _play(self, started: _OpenGroup, number: int) -> None:
+    async def _play(self, started: _OpenGroup) -> None:
         draw, episodes = started.draw, self._episodes
-        lines = [line_of(draw.row | {TASK_INDEX: number}, index, episodes.plan) for index in range(draw.size)]
+        lines = [line_of(draw.row, index, episodes.plan) for index in range(draw.size)]
         try:
             for index in range(draw.size):
-                self._failure_rate.add_start((number, index), number)
-            rollouts = await episodes.play(lines, on_end=lambda: self._note_ended(started))
+                self._failure_rate.add_start((started.number, index), started.number)
+            rollouts = await episodes.play(lines, source=STREAM, on_end=lambda: self._note_ended(started))
             higher_is_better = episodes.components.workloads[rollouts[0].environment].reward_scale.higher_is_better
             self._finish(started, Group(rollouts=rollouts, higher_is_better=higher_is_better))
         except Exception as error:
@@ -199,7 +212,7 @@ class Producer:
     def _finish(self, started: _OpenGroup, group: Group) -> None:
         if started not in self._open:  # It has become too old, and a plugin has swallowed its cancellation.
             return
-        self._check(group)
+        self._check(started, group)
         if group.has_signal or not self._has_curriculum:
             started.group, self._misses_in_a_row = group, 0
             self.window.finish(started.version, started)
@@ -220,12 +233,13 @@ class Producer:
         assert self._sampler
         self._sampler.note_signal(draw, has_signal)
 
-    def _check(self, group: Group) -> None:
+    def _check(self, started: _OpenGroup, group: Group) -> None:
         """Raise `GymError`, as a run would, if nearly all rollouts fail or a tool has never worked."""
         for rollout in group.rollouts:
-            self._failure_rate.add_end((rollout.task_index, rollout.rollout_index), rollout.failure is not None)
+            self._failure_rate.add_end((started.number, rollout.rollout_index), rollout.failure is not None)
             if rollout.verdict:
                 row = self._episodes.components.row_of(Job(b"", 0, 0), rollout)
+                row[TASK_INDEX] = started.number  # Each group counts as a task, or a few tasks would never be enough.
                 self._incidents.add(row[META])
                 self._incidents.add_tool_calls(row)
         if self._settings.max_failure_rate and (found := self._incidents.broken_tool(outcomes.BROKEN_TOOL_TASKS)):

@@ -15,6 +15,7 @@ from gym_core.store.rows import META, PARAMS, ROLLOUT_INDEX, TASK_INDEX, Row, fi
 
 _CHECKSUMS = "checksums"
 """The key in `_gym` for the checksums by which an edit is noticed: of the fields, the input, and each parameter."""
+_MOST_GENERATED = 1_000_000
 _EACH_ROW_ONCE: dict[str, Any] = {
     "num_repeats": 1,
     "limit": None,
@@ -26,8 +27,13 @@ _EACH_ROW_ONCE: dict[str, Any] = {
 
 def task_rows(plan: Plan) -> list[Row]:
     """Return a checked row for each of a plan's tasks."""
-    rows = []
-    for row, indices in Materializer(plan.settings, plan.prompt, for_trainer=True).checked(plan.sources()):
+    rows: list[Row] = []
+    sources = plan.sources()
+    for row, indices in Materializer(plan.settings, plan.prompt, for_trainer=True).checked(sources):
+        if len(rows) == _MOST_GENERATED and any(source.is_lazy for source in sources):
+            raise UsageError(
+                f"tasks() lists at most {_MOST_GENERATED:,} generated tasks. Give a limit, or use groups()."
+            )
         if indices.start == 0:
             rows.append(row := jsonio.loads(jsonio.dumps(row | {ROLLOUT_INDEX: 0})))
             row[META][_CHECKSUMS] = _checksums(row)

@@ -13,7 +13,7 @@ from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.results.probing import skipped_in
 from gym_core.results.summary import summarize
 from gym_core.results.table import Table
-from gym_core.store.rows import DAMAGE, TASK_INDEX, StoredRow
+from gym_core.store.rows import DAMAGE, PLAYED, STREAM, TASK_INDEX, StoredRow
 from gym_core.view.index import FileCursor, Index, size_of
 from gym_core.view.listing import Filter, entries
 
@@ -34,7 +34,8 @@ class EnvironmentTotals:
         self.timed = 0
         self.owners: set[str] = set()
         self._tasks: dict[int, int] = {}
-        self._rewards_by_version: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
+        self._rewards_by_version: dict[bool, defaultdict[int, array[float]]] = {}
+        """The rewards of a stream's rollouts under True, and of others under False."""
 
     def add(self, row: StoredRow) -> None:
         task = hash((row.task_index, row.meta.get("task_id")))  # Shards in one file share indices.
@@ -49,7 +50,9 @@ class EnvironmentTotals:
             self.timed += 1
         versions = [call["policy_version"] for call in row.meta.get("calls", ()) if "policy_version" in call]
         if versions and not row.is_masked:
-            self._rewards_by_version[int(min(versions))].append(row["reward"])
+            is_streamed = row.meta.get(PLAYED, {}).get("source") == STREAM
+            rewards = self._rewards_by_version.setdefault(is_streamed, defaultdict(lambda: array("d")))
+            rewards[int(min(versions))].append(row["reward"])
 
     def describe(self, requested: int, scale: RewardScale, skipped: int) -> dict[str, Any]:
         summary = summarize(self.table, requested, scale, skipped).to_dict()
@@ -65,7 +68,7 @@ class EnvironmentTotals:
             "summary": summary,
             "rewards": histogram(self.table.verify_rewards),
             "totals": histogram(self.table.columns["reward"]) if self.table.weights else None,
-            "versions": by_version(self._rewards_by_version),
+            "versions": by_version(self._rewards_by_version.get(True) or self._rewards_by_version.get(False, {})),
             "tokens": tokens,
             "seconds": {phase: total / self.timed for phase, total in self.seconds.items()} or None,
         }

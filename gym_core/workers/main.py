@@ -163,8 +163,10 @@ async def _work(connection: Connection, stack: contextlib.AsyncExitStack) -> Non
             case "cancel", position:
                 episodes.cancel(position)
             case "policy", version, url:
-                if url != policy_url and not isinstance(components.policy.model, ProxyModel):
-                    await components.policy.model.move_to(policy_url := url)
+                if url != policy_url and not isinstance(policy := components.policy.model, ProxyModel):
+                    # The main process has waited for the server. Waiting again would hold up all other messages.
+                    policy.config = policy.config.model_copy(update={"readiness_timeout_seconds": 0})
+                    await policy.move_to(policy_url := url)
                 announced = RUN.get().policy_version or PolicyVersion()
                 announced.number = version
                 RUN.set(RUN.get()._replace(policy_version=announced))

@@ -1,7 +1,6 @@
 """The rules that hold under every trainer."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gym_core import Collector, GymError, Rollout, StoredRow, TrainingSequence
@@ -19,11 +18,6 @@ def for_training(settings: Mapping[str, Any], owner: str) -> dict[str, Any]:
         if name in settings:
             raise GymError(f"Leave out '{name}': the model, its sampling and the size of a group come from {owner}.")
     return dict(settings) if settings.keys() & {"input", "target"} else {"split": "train", **settings}
-
-
-def with_own_output(settings: dict[str, Any], process: str) -> dict[str, Any]:
-    """Give one of a trainer's processes a folder of its own below any `output`, since a run has one writer."""
-    return settings | {"output": Path(settings["output"], process)} if settings.get("output") else settings
 
 
 class Prompt(NamedTuple):

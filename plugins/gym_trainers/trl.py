@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -21,7 +22,6 @@ from gym_trainers.rollouts import (
     reward_metrics,
     reward_of,
     turns_of,
-    with_own_output,
 )
 from gym_trainers.trl_groups import score_groups
 from gym_trainers.trl_policy import TrainerPolicy
@@ -37,8 +37,8 @@ def grpo_arguments(**settings: Any) -> Iterator[dict[str, Any]]:
     """
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL reports each trainer that is made.
     settings = for_training(settings, "GRPOTrainer and its GRPOConfig")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        settings = with_own_output(settings, f"process-{os.environ['RANK']}")
+    if settings.get("output") and int(os.environ.get("WORLD_SIZE", "1")) > 1:  # A run has one writer.
+        settings["output"] = Path(settings["output"], f"process-{os.environ['RANK']}")
     policy = TrainerPolicy(settings.pop("model_options", {}))
     with Collector(**settings, model=policy) as collector:
         batches = _Batches(collector, policy)
@@ -74,7 +74,7 @@ class _Batches:
         collector, prompts = self._collector, [self.prompts[key] for key in keys]
         group_size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
         seed = int(torch.randint(2**62, ()))  # The trainer seeds torch for each process, and restores it on resuming.
-        collector.set_policy(max(trainer.state.global_step, collector.policy_version))
+        collector.set_policy(trainer.state.global_step)
         with self._policy.using(trainer, seed):
             episodes = collector.play([one.row for one in prompts], model=self._policy, score_groups=False)
             rollouts = [prompt.view(episode) for prompt, episode in zip(prompts, episodes, strict=True)]

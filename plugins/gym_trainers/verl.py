@@ -3,8 +3,6 @@
 import asyncio
 import functools
 import json
-import os
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,13 +21,13 @@ from gym_trainers.rollouts import (
     reward_metrics,
     reward_of,
     turns_of,
-    with_own_output,
 )
 from gym_trainers.verl_policy import ServerPolicy, codec
 
 __all__ = ["GymAgentLoop", "write_tasks"]
 
 _VERSION = 1
+_NO_OUTPUT = {"output": None}  # Each episode has a model of its own, so a collector would store none.
 _OWNER = "verl's config"
 
 
@@ -39,7 +37,7 @@ def write_tasks(path: str | Path, **settings: Any) -> None:
     A task with several players gets a row for each player of the policy.
     """
     settings = for_training(settings, _OWNER)
-    with Collector(**settings | {"output": None}, model=Model()) as collector:
+    with Collector(**settings | _NO_OUTPUT, model=Model()) as collector:
         prompts = prompts_of(collector)
     lines = []
     for index, (row, player) in enumerate(prompts):
@@ -188,8 +186,7 @@ class _Groups:
 @functools.cache
 def _shared_groups(settings: str) -> _Groups:
     """Return the one `_Groups` of this process, since verl gives a loop no place to keep or close anything."""
-    own = with_own_output(json.loads(settings), f"worker-{socket.gethostname()}-{os.getpid()}")
-    return _Groups(Collector(**own, model=Model()).__enter__())
+    return _Groups(Collector(**json.loads(settings) | _NO_OUTPUT, model=Model()).__enter__())
 
 
 def _as_json(node: Any) -> str:

@@ -88,11 +88,13 @@ def test_set_policy_moves_to_another_server_and_calls_in_flight_finish_or_follow
         go_on.wait(60)
         return said("old") if body["messages"][-1]["content"] == "finishes" else None
 
-    old, new = serve(old_weights), serve(lambda body: said("new"))
+    old, brief, new = serve(old_weights), serve(None), serve(lambda body: said("new"))
 
     async def main(collector):
         in_flight = asyncio.create_task(collector.play_async([{"input": "finishes"}, {"input": "is cut off"}]))
         await asyncio.to_thread(arrived.wait, 60)
+        await collector.set_policy_async(0, model_url=brief.url)
+        brief.stop()
         await collector.set_policy_async(1, model_url=new.url)
         later = await collector.play_async([{"input": "a"}, {"input": "b"}])
         go_on.set()

@@ -62,6 +62,8 @@ def test_an_endless_generator_is_read_only_a_little_ahead(collector_of, sums):
     made = itertools.count()
     with collector_of(environment=sums, input=({"input": f"Task {n}", "number": n} for n in made)) as collector:
         assert len(set(order(collector, 30))) == 30
+        with pytest.raises(GymError, match="a generator, which has been read already"):
+            collector.groups()
     assert next(made) <= 1032
 
 
@@ -89,9 +91,25 @@ def test_each_call_records_the_version_at_which_it_was_sent(collector_of, sums):
     assert [one.policy_version for one in group.rollouts[0].calls] == [7, 8] and group.policy_version == 7
 
 
-def test_a_reader_that_announces_no_version_is_not_kept_waiting(collector_of):
+@pytest.mark.parametrize("max_lag", [0, 1])
+def test_a_trainer_that_reads_more_than_it_said_is_warned_and_loses_no_group(collector_of, caplog, max_lag):
     with collector_of() as collector:
-        assert {group.policy_version for group in itertools.islice(collector.groups(max_lag=0), 25)} == {0}
+        groups = collector.groups(max_lag=max_lag, groups_per_step=4)
+        for version in range(6):
+            assert all(version - one.policy_version <= max_lag for one in itertools.islice(groups, 11))
+            collector.set_policy(version + 1)
+    assert groups.replayed == 0 and caplog.text.count("Further ones are played one at a time") == 1
+
+
+def test_a_stream_that_is_dropped_is_closed_and_the_version_can_then_go_back(collector_of):
+    with collector_of() as collector:
+        groups = collector.groups()
+        collector.set_policy(3)
+        with pytest.raises(GymError, match="cannot go back from 3 to 2 while a stream is open"):
+            collector.set_policy(2)
+        del groups
+        collector.set_policy(2)
+        assert next(collector.groups()).policy_version == 2
 
 
 def test_a_version_that_comes_early_has_stale_tasks_played_again_and_a_habit_of_it_is_refused(collector_of, caplog):
@@ -149,8 +167,10 @@ def test_the_groups_that_were_in_flight_at_a_checkpoint_are_played_after_it(coll
     assert len(state["pending"]) >= 5
     with collector_of(environment=sums, input=tasks) as collector:
         assert sorted(read + order(collector, 55, state=state)) == sorted(task["input"] for task in tasks)
-    with collector_of(environment=sums, input=tasks[1:]) as collector, pytest.raises(GymError, match="not those with"):
-        collector.groups(state=state)
+    for at in range(3):
+        changed = [*tasks[:at], {"input": "New", "number": 1}, *tasks[at + 1 :]]
+        with collector_of(environment=sums, input=changed) as collector, pytest.raises(GymError, match="not those"):
+            collector.groups(state=state)
 
 
 def test_with_an_output_the_stream_is_a_run_that_resumes_and_can_be_regraded(collector_of, gym, write):
@@ -169,7 +189,27 @@ def test_with_an_output_the_stream_is_a_run_that_resumes_and_can_be_regraded(col
     assert (record["status"], record["environments"]["exact_match"]["requested"]) == ("finished", len(stored))
     summary = json.loads(gym("eval", "aggregate", "out", "--json").stdout)
     assert (summary["scored"], summary["mean_reward"]) == (len(stored), pytest.approx(0.25, abs=0.07))
+    assert summary["environments"]["exact_match"]["tasks"] == 4 and "finished" in gym("eval", "status", "out").stdout
     gym("eval", "reverify", "out", "--fail-on-change")
+    with pytest.raises(GymError, match="num_repeats was 2 and is now 3"):
+        collector_of(**given, resume=True, num_repeats=3).__enter__()
+
+
+def test_a_stored_run_has_only_the_policys_rollouts_and_is_regraded_as_they_were_played(collector_of, gym, write):
+    code = (
+        "import gym_core as g\nclass E(g.Environment):\n def verify(s, t, r): return g.current_episode().rollout_index"
+    )
+    write({"p/gym.yaml": "environments: {e: {target: 'e:E'}}", "p/e.py": code})
+    given = {"environment": "e", "search_dir": "p", "input": [{"input": "Hi"}], "output": "out"}
+    with pytest.raises(KeyboardInterrupt), collector_of(**given) as collector:
+        train(collector, 3, max_lag=0, size=1)
+        [other] = collector.play(collector.tasks(), model=ScriptedModel("Other"))
+        raise KeyboardInterrupt
+    stored = list(read_rollouts("out"))[:6]
+    assert [(one.task_index, one.rollout_index, one.reward) for one in stored] == [(0, n, n % 2) for n in range(6)]
+    assert other.policy_version is None and "Other" not in Path("out/rollouts.jsonl").read_text()
+    assert StoredRun("out").record["status"] == "interrupted"
+    gym("eval", "reverify", "out", "--search-dir", "p", "--fail-on-change")
 
 
 def test_it_can_be_read_from_an_event_loop_and_a_timeout_loses_no_group(collector_of, echo):
@@ -221,7 +261,7 @@ def test_a_curriculum_with_no_signal_anywhere_and_a_tool_that_never_works_end_th
     with collector_of(environment=sums, input=[{"input": "Hi", "number": 0}]) as collector:
         with pytest.raises(GymError, match="1,000 groups in a row had no learning signal"):
             next(collector.groups(curriculum=True, groups_per_step=50))
-        with pytest.raises(GymError, match="no lower than the current 0"):
+        with pytest.raises(GymError, match="The version should be a whole number, 0 or more"):
             collector.set_policy(-1)
     with collector_of(environment=Broken, model=ScriptedModel(call("look"), "Done.")) as collector:
         groups = collector.groups()
