@@ -46,7 +46,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-perf: $(VENV)/.dev
+perf: $(VENV)/.dev build/human-eval
 	$(INSTALL) playwright
 	$(COMPILE)
 	$(BIN)/python perf/reference.py
@@ -97,6 +97,10 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 # NeMo Gym needs Python 3.13.14 or newer, which conda-forge has.
 build/python:
 	micromamba create --yes --prefix $(abspath $@) --channel conda-forge python=3.13
+
+build/human-eval: | $(VENV)/.dev
+	$(BIN)/uv venv --python $(BIN)/python $@
+	$(BIN)/uv pip install --python $@/bin/python human-eval==1.0.3
 
 build/apptainer:
 	micromamba create --yes --prefix $(abspath $@) --channel conda-forge apptainer=1.4.5

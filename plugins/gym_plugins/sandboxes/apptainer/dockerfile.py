@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import cast
 
 from gym_core import GymError
-from gym_plugins.sandboxes.bubblewrap import Contents, _apply, _expand, _instructions
+from gym_plugins.sandboxes.bubblewrap import Contents, apply_instruction, expand_variables, read_instructions
 from gym_plugins.sandboxes.containers import REFERENCE
 
 _ADVICE = "Build the image with Docker or Podman, and name it as the task's image"
@@ -58,7 +58,7 @@ class Dockerfile:
         self._variables = ChainMap(self._env, self._arguments)
         workdir = PurePosixPath(base.workdir) if base.workdir else None
         self._contents = Contents(workdir=workdir, env=cast("dict[str, str]", self._variables))
-        for line, keyword, rest in _instructions(context / "Dockerfile"):
+        for line, keyword, rest in read_instructions(context / "Dockerfile"):
             try:
                 self._read(line, keyword, rest)
             except (GymError, OSError, ValueError) as error:
@@ -82,7 +82,7 @@ class Dockerfile:
         elif keyword == "SHELL":
             self._shell = self._command(rest)
         elif keyword == "USER":
-            self.image = replace(self.image, user=_expand(rest, self._variables))
+            self.image = replace(self.image, user=expand_variables(rest, self._variables))
         elif keyword == "ENTRYPOINT":
             self.image = replace(self.image, entrypoint=words if any(words := self._command(rest)) else ())
         elif keyword not in _IGNORED:
@@ -93,14 +93,16 @@ class Dockerfile:
         for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", rest):
             name, has_default, default = word.partition("=")
             if has_default:
-                declared[name] = _expand(default, self._variables if self.base_name else declared)
+                declared[name] = expand_variables(default, self._variables if self.base_name else declared)
             elif name in self._before_from:
                 declared[name] = self._before_from[name]
 
     def _choose_base(self, rest: str) -> None:
         if self.base_name:
             raise GymError("a second stage needs a container engine")
-        name = _expand(next((word for word in rest.split() if not word.startswith("--")), ""), self._before_from)
+        name = expand_variables(
+            next((word for word in rest.split() if not word.startswith("--")), ""), self._before_from
+        )
         if name == "scratch" or not re.fullmatch(REFERENCE, name):
             raise GymError(f"{name!r} is not the name of an image with a /bin/sh")
         self.base_name = name
@@ -115,7 +117,7 @@ class Dockerfile:
     def _change_contents(self, line: int, keyword: str, rest: str) -> None:
         contents = self._contents
         folders, files = len(contents.folders), len(contents.files)
-        _apply(contents, keyword, rest, self._context)
+        apply_instruction(contents, keyword, rest, self._context)
         entries = [(Path(), path, stat.S_IFDIR | 0o755) for path in contents.folders[folders:]]
         if entries := entries + [(one.source, one.path, one.mode) for one in contents.files[files:]]:
             self._add(Copy(line, entries))

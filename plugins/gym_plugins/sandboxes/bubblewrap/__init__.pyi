@@ -3,9 +3,9 @@ from .child import Child as Child, base_environment as base_environment
 from .dockerfile import (
     DEFAULT_WORKDIR as DEFAULT_WORKDIR,
     Contents as Contents,
-    _apply as _apply,
-    _expand as _expand,
-    _instructions as _instructions,
+    apply_instruction as apply_instruction,
+    expand_variables as expand_variables,
+    read_instructions as read_instructions,
 )
 from .folders import absolute_path as absolute_path, folder_entries as folder_entries, resolve_inside as resolve_inside
 from .kernel import seccomp_filter as seccomp_filter

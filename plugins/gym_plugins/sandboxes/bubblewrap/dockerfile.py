@@ -41,9 +41,9 @@ def read_contents(machine: Machine, env: Mapping[str, str]) -> Contents:
         raise GymError(f"it names the image {machine.image}, which needs a container engine")
     contents = Contents(env=dict(env))
     if machine.context:
-        for number, keyword, rest in _instructions(machine.context / "Dockerfile"):
+        for number, keyword, rest in read_instructions(machine.context / "Dockerfile"):
             try:
-                _apply(contents, keyword, rest, machine.context)
+                apply_instruction(contents, keyword, rest, machine.context)
             except (GymError, OSError, ValueError) as error:
                 raise GymError(f"{keyword} on line {number} of its Dockerfile: {error}") from None
         if not contents.base:
@@ -54,7 +54,7 @@ def read_contents(machine: Machine, env: Mapping[str, str]) -> Contents:
     return contents
 
 
-def _instructions(file: Path) -> Iterator[tuple[int, str, str]]:
+def read_instructions(file: Path) -> Iterator[tuple[int, str, str]]:
     try:
         text = resolve_inside(file, file.parent).read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
@@ -72,7 +72,7 @@ def _instructions(file: Path) -> Iterator[tuple[int, str, str]]:
             whole, first = "", 0
 
 
-def _apply(contents: Contents, keyword: str, rest: str, context: Path) -> None:
+def apply_instruction(contents: Contents, keyword: str, rest: str, context: Path) -> None:
     words = _WORD.findall(rest)
     if keyword == "FROM":
         base = next((word for word in words if not word.startswith("--platform=")), "")
@@ -82,13 +82,13 @@ def _apply(contents: Contents, keyword: str, rest: str, context: Path) -> None:
             raise GymError(f"'{base}' is not a stock base ({', '.join(_STOCK_IMAGES)}), so it needs a container engine")
         contents.base = base
     elif keyword == "WORKDIR":
-        contents.workdir = absolute_path(_expand(rest, contents.env), contents.workdir or "/")
+        contents.workdir = absolute_path(expand_variables(rest, contents.env), contents.workdir or "/")
         contents.folders.append(contents.workdir)
     elif keyword == "ENV":
         pairs = [word.split("=", 1) for word in words] if "=" in "".join(words[:1]) else [rest.split(None, 1)]
         if any(len(pair) != 2 or not pair[0] for pair in pairs):
             raise GymError("write NAME=VALUE")
-        contents.env |= {name: _expand(value, contents.env) for name, value in pairs}
+        contents.env |= {name: expand_variables(value, contents.env) for name, value in pairs}
     elif keyword in ("COPY", "ADD"):
         _copy(contents, rest, context, unpacks=keyword == "ADD")
     elif keyword == "ENTRYPOINT":
@@ -112,7 +112,7 @@ def _copy(contents: Contents, rest: str, context: Path, *, unpacks: bool) -> Non
     if (context / ".dockerignore").exists():
         raise GymError(".dockerignore needs a container engine")
     listed = json.loads(rest) if re.match(r'\[\s*"', rest) else _WORD.findall(rest)
-    words = [_expand(str(word), contents.env) for word in listed]
+    words = [expand_variables(str(word), contents.env) for word in listed]
     if len(words) < 2:
         raise GymError("it needs a source and a destination")
     target = absolute_path(words[-1], contents.workdir or "/")
@@ -146,7 +146,7 @@ def _is_folder(contents: Contents, path: PurePosixPath) -> bool:
     return any(folder.is_relative_to(path) for folder in (*map(PurePosixPath, usual), *contents.folders, *folders))
 
 
-def _expand(text: str, env: Mapping[str, str]) -> str:
+def expand_variables(text: str, env: Mapping[str, str]) -> str:
     """Return the text without its quotes and escapes, and with the values of its variables."""
 
     def part(match: re.Match[str]) -> str:
@@ -163,7 +163,7 @@ def _expand(text: str, env: Mapping[str, str]) -> str:
 def _variable(text: str, env: Mapping[str, str]) -> str:
     if not (match := re.fullmatch(r"\{?(\w+)(?::([-+])([^{}]*))?\}?", text)):
         raise GymError(f"${text} needs a container engine")
-    value, other = env.get(match[1], ""), _expand(match[3] or "", env)
+    value, other = env.get(match[1], ""), expand_variables(match[3] or "", env)
     if match[2] == "+":
         return other if value else ""
     return value or other
