@@ -155,6 +155,7 @@ class Episode:
         verdict, failure, reason = None, None, "failed"
         try:
             task = await self._guarded("setup", self._set_up)
+            await asyncio.sleep(0)  # See `Replica._send` for why a busy run is cheaper for this.
             self._response, reason = await self._guarded("agent", self._run_agent)
             if not self._is_borrowed:
                 fixed = workload.fixed_verdict()
@@ -169,6 +170,7 @@ class Episode:
             self.closing = True
             if not self._is_borrowed:
                 await self._runner.close()
+        await asyncio.sleep(0)  # Episodes that end together are then stored together.
         return self._rollout(verdict, failure, reason)
 
     def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
@@ -401,6 +403,7 @@ class Episode:
         self._transcript.append(output := items.call_output(call, result))
         if saving := self._observe([output]):
             await saving
+        await asyncio.sleep(0)  # See `Replica._send` for why a busy run is cheaper for this.
         return output
 
     async def _reply(self, response: Response) -> list[Item]:

@@ -130,7 +130,10 @@ class Endpoint:
         prompt does not fit, `ModelError` when this request cannot succeed, and `GymError` when none can. `route` names
         another route of the same server, beside `/v1`, such as `tokenize`.
         """
-        replica, outcome = await (self._send(body, parse, route) if route else self._send_fitted(body, parse))
+        body = body if route else self._within_longest_output(body)
+        replica, outcome = await self._send(body, parse, route)
+        if isinstance(outcome, Fault) and not route:
+            replica, outcome = await self._refit(body, parse, replica, outcome)
         if isinstance(outcome, Fault):
             self._refuse(replica, outcome)
         if isinstance(outcome, Response):
@@ -140,7 +143,9 @@ class Endpoint:
         return outcome
 
     async def _turn(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
-        replica, outcome = await self._send_fitted(body, parse)
+        replica, outcome = await self._send(body := self._within_longest_output(body), parse)
+        if isinstance(outcome, Fault):
+            replica, outcome = await self._refit(body, parse, replica, outcome)
         if isinstance(outcome, Fault):
             if outcome.kind is not Kind.REJECTED_OUTPUT:
                 self._refuse(replica, outcome)
@@ -156,13 +161,15 @@ class Endpoint:
         if replica.listing and (weights := replica.listing.weights(self.model, response.model)):
             response.weights = weights  # type: ignore[attr-defined]
 
-    async def _send_fitted(
-        self, body: Mapping[str, Any], parse: Callable[[Any], Reply]
-    ) -> tuple[Replica, Reply | Fault]:
-        """Send a request, and send it again with a lower output limit for as long as that may help."""
+    def _within_longest_output(self, body: Mapping[str, Any]) -> Mapping[str, Any]:
         if self._longest_output and (field := limit_field(body)) and body[field] > self._longest_output:
-            body = with_limit(body, field, self._longest_output)
-        replica, outcome = await self._send(body, parse)
+            return with_limit(body, field, self._longest_output)
+        return body
+
+    async def _refit(
+        self, body: Mapping[str, Any], parse: Callable[[Any], Reply], replica: Replica, outcome: Reply | Fault
+    ) -> tuple[Replica, Reply | Fault]:
+        """Send a request that has failed again, with a lower output limit, for as long as that may help."""
         if not isinstance(outcome, Fault) or not (field := limit_field(body) or self._limit_field):
             return replica, outcome
         asked = body[field] if limit_field(body) else None
@@ -170,7 +177,8 @@ class Endpoint:
             if longest != self._longest_output:
                 log.info("%s takes an output limit of at most %d tokens, so that is asked for.", replica.name, longest)
             self._longest_output = longest
-            return await self._send_fitted(body, parse)
+            body = self._within_longest_output(body)
+            return await self._refit(body, parse, *await self._send(body, parse))
         if outcome.kind is not Kind.OVERFLOW:
             return replica, outcome
         search = LimitSearch(asked, outcome)
@@ -237,7 +245,8 @@ class Endpoint:
     async def _attempt(
         self, payload: bytes, parse: Callable[[Any], Reply], route: str | None, tries: int
     ) -> tuple[Replica, Reply | Fault, float]:
-        await (throttle := self._throttle).acquire()
+        if not (throttle := self._throttle).admit_at_once():
+            await throttle.acquire()
         overload = 0.0
         try:
             if self._fatal:
@@ -342,9 +351,14 @@ class Throttle:
         self._overload = 0.0
         self._refused: set[int] = set()
 
-    async def acquire(self) -> None:
-        if self.in_flight < self.limit and not self._queue:
+    def admit_at_once(self) -> bool:
+        """Admit a request and return True, unless it would have to wait."""
+        if has_room := self.in_flight < self.limit and not self._queue:
             self._admit()
+        return has_room
+
+    async def acquire(self) -> None:
+        if self.admit_at_once():
             return
         turn = asyncio.get_running_loop().create_future()
         self._queue.append(turn)

@@ -94,7 +94,9 @@ class Replica:
         """True if it may have been restarted since `listing` was read."""
         self._listed_at = 0.0
         self._listing_lock = asyncio.Lock()
-        self._sent: dict[asyncio.Timeout, float] = {}
+        self._sent: dict[asyncio.Task[Any], float] = {}
+        """When each request in flight was sent, by its task."""
+        self._abandoned: set[asyncio.Task[Any]] = set()
         self._route = base.with_path(prefix + path, keep_query=True)
         self._models = base.with_path(prefix + "/models", keep_query=True)
         self._root = base.with_path(prefix.removesuffix("/v1") or "/", keep_query=True)
@@ -137,14 +139,18 @@ class Replica:
         now = time.monotonic()
         if not self._sent and now - self.last_reply > _RESTART_SECONDS and self.listing and self.listing.only:
             self.may_have_changed = True  # A restart between two requests breaks neither.
+        task = asyncio.current_task()
+        assert task
+        self._sent[task], cancels = now, task.cancelling()
         try:
-            async with asyncio.timeout(None) as deadline:  # Only `abandon` sets it.
-                self._sent[deadline] = now
-                outcome = await self._send("POST", url, payload, parse)
-        except TimeoutError:
+            outcome = await self._send("POST", url, payload, parse)
+        except asyncio.CancelledError:
+            if task not in self._abandoned or task.uncancel() > cancels:
+                raise
             outcome = Fault(Kind.OVERLOADED, "no reply in time", timed_out=True)
         finally:
-            del self._sent[deadline]
+            del self._sent[task]
+            self._abandoned.discard(task)
         if not isinstance(outcome, Fault):
             return outcome
         if route and outcome.status in (404, 405):
@@ -181,9 +187,10 @@ class Replica:
 
     def abandon(self, sent_before: float) -> None:
         """Stop waiting for the requests that were sent before a time."""
-        for deadline, sent in self._sent.items():
-            if sent < sent_before and deadline.when() is None:
-                deadline.reschedule(0)
+        for task, sent in self._sent.items():
+            if sent < sent_before and task not in self._abandoned:
+                self._abandoned.add(task)
+                task.cancel()
 
     async def hang_up(self) -> None:
         """Make the requests in flight fail, so that they are sent elsewhere."""
@@ -224,9 +231,12 @@ class Replica:
         is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:
             try:
-                return parsed(body, is_stream, parse)
+                outcome = parsed(body, is_stream, parse)
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
                 flaw = str(error) if type(error) is ValueError else "an unreadable reply"
+            else:
+                await asyncio.sleep(0)
+                return outcome
         if is_stream:  # A stream reports an error in its last event.
             body = (events_in(body) or [body])[-1]
         text = scrub(body[:_LONGEST_ERROR].decode(errors="replace"), self._secrets)

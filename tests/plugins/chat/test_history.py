@@ -59,10 +59,32 @@ def test_what_is_sent_follows_every_edit(serve, monkeypatch, model_type):
         assert rollout.reward == 1
         return server.requests
 
+    monkeypatch.setattr(history, "_FEWEST_ENCODED_MESSAGES", 1)
     kept = sent()
     monkeypatch.setattr(history, "_FEWEST_CACHED_ITEMS", 1000)
+    monkeypatch.setattr(history, "_FEWEST_ENCODED_MESSAGES", 1000)
     assert kept == sent()
     assert len(set(map(repr, kept))) == 10
+
+
+def test_a_long_history_is_sent_right_after_a_deep_edit_and_with_a_lone_surrogate(serve):
+    class Long(gym_core.Agent):
+        async def run(self, request, env, model):
+            items = [item for number in range(60) for item in step(number)]
+            items[0] = {"role": "user", "content": [{"type": "input_audio", "input_audio": (audio := {"data": "old"})}]}
+            for said in ("a", "b", "\ud800", "c"):
+                audio["data"] = "old" if said == "a" else "new"
+                items.append({"role": "user", "content": said})
+                turn = await model.respond(request.extended(items))
+            return turn
+
+    server = serve(lambda _: REPLIES["chat"])
+    gym_core.evaluate(environment=Anything, input=[{"input": "2+3?"}], model_url=server.url, agent=Long())
+    sent = [
+        (one["messages"][1]["content"][0]["input_audio"]["data"], one["messages"][-1]["content"])
+        for one in server.requests
+    ]
+    assert sent == [("old", "a"), ("new", "b"), ("new", "\ud800"), ("new", "c")]
 
 
 def test_an_item_is_converted_once_and_forgotten_with_its_episode():

@@ -1,15 +1,19 @@
-"""A cache that converts each item of a conversation for a server's API once, however often it is sent."""
+"""Caches that convert and encode each item of a conversation for a server's API once, however often it is sent."""
 
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from gym_core import current_episode, from_model
+import orjson
+
+from gym_core import TOKEN_FIELDS, current_episode, from_model
 
 Items = list[dict[str, Any]]
 
 _FEWEST_CACHED_ITEMS = 8  # Fewer items are converted sooner than they are copied.
-_WITH_PARTS = ("content", "summary", "output")
+_FEWEST_ENCODED_MESSAGES = 100  # Fewer are encoded so soon that a copy of their JSON is not worth its memory.
+_NOT_COPIED = frozenset({*TOKEN_FIELDS, "routed_experts", "logprobs", "annotations"})
+"""What a model has recorded beside its words. It can be large, and is passed on as it is or not at all."""
 
 
 class ConversionCache:
@@ -19,11 +23,7 @@ class ConversionCache:
     """
 
     def __init__(self, extend: Callable[[Items, Items], None]) -> None:
-        """`extend(messages, items)` adds items to the messages of those before them. It may change the last message.
-
-        It must read no deeper into an item than the parts of its content, because only those are watched for edits. It
-        may pass deeper values on.
-        """
+        """`extend(messages, items)` adds items to the messages of those before them. It may change the last message."""
         self._extend = extend
         self._last: WeakKeyDictionary[object, tuple[Items, Items]] = WeakKeyDictionary()
 
@@ -44,10 +44,32 @@ class ConversionCache:
         return messages.copy()
 
 
-def _copy(item: dict[str, Any]) -> dict[str, Any]:
-    """Copy an item down to its parts, so that it is noticed when an agent edits an old item in place."""
-    copy = item.copy()
-    for name in _WITH_PARTS:
-        if isinstance(parts := item.get(name), list):
-            copy[name] = [part.copy() if isinstance(part, dict) else part for part in parts]
-    return copy
+class EncodingCache:
+    """Keeps the JSON of each long episode's last messages, and encodes only those that the next request adds."""
+
+    def __init__(self) -> None:
+        self._last: WeakKeyDictionary[object, tuple[Items, bytes]] = WeakKeyDictionary()
+
+    def encoded(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Return a body that is written as the same JSON. Its messages must come from a `ConversionCache`."""
+        messages = body["messages"]
+        if len(messages) < _FEWEST_ENCODED_MESSAGES or not (episode := current_episode()):
+            return body
+        seen, text = self._last.pop(episode, ([], b""))
+        try:
+            orjson.dumps(body | {"messages": None})
+            if seen and len(seen) < len(messages) and messages[: len(seen)] == seen:
+                text = b",".join([memoryview(text)[:-1], orjson.dumps(messages[len(seen) :])[1:]])
+            else:
+                text = orjson.dumps(messages)
+        except orjson.JSONEncodeError:  # Only the endpoint's slower encoder takes a lone surrogate, and no fragment.
+            return body
+        self._last[episode] = messages, text
+        return body | {"messages": orjson.Fragment(text)}
+
+
+def _copy(value: Any) -> Any:
+    """Copy an item, so that it is noticed when an agent edits an old one in place."""
+    if isinstance(value, dict):
+        return {name: one if name in _NOT_COPIED else _copy(one) for name, one in value.items()}
+    return list(map(_copy, value)) if isinstance(value, list) else value

@@ -25,7 +25,7 @@ from gym_core import (
     waiting,
 )
 from gym_plugins.models.chat.capture import Capture, Message
-from gym_plugins.models.chat.history import ConversionCache, Items
+from gym_plugins.models.chat.history import ConversionCache, EncodingCache, Items
 
 ReasoningField = Literal["auto", "both", "reasoning_content", "reasoning", "none"]
 
@@ -98,7 +98,7 @@ class Chat(Model):
         assert self._endpoint, "start() comes first"
         if self._capture:
             return self._capture.complete(body, self._messages)
-        return self._endpoint.respond(body, self._parse)
+        return self._endpoint.respond(self._encodings.encoded(body), self._parse)
 
     def _parse(self, completion: dict[str, Any]) -> Response:
         response = from_chat_completion(completion)
@@ -123,6 +123,10 @@ class Chat(Model):
         return await Endpoint.open(
             config, "/chat/completions", model=config.model, ping=ping, key_variables=config.key_variables
         )
+
+    @functools.cached_property
+    def _encodings(self) -> EncodingCache:
+        return EncodingCache()
 
     @functools.cached_property
     def _conversions(self) -> ConversionCache:
