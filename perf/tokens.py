@@ -48,8 +48,7 @@ def ours(url, rollouts):
         with (folder / "out.jsonl").open("rb") as rows:
             for row in rows:
                 first, _, second = orjson.loads(row)["response"]["output"]
-                earlier = first["prompt_token_ids"] + first["generation_token_ids"]
-                assert second["prompt_token_ids"][: len(earlier)] == earlier
+                assert second["prompt_token_delta"]["shared"] == len(first["prompt_token_ids"]) + 2_000
                 assert len(second["generation_log_probs"]) == 2_000
         return cost.cpu
 

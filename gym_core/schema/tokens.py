@@ -5,6 +5,7 @@ number of tokens that it shares with an earlier call, and the ids that follow th
 """
 
 import bisect
+import contextlib
 import itertools
 import operator
 from array import array
@@ -173,8 +174,8 @@ class Packer:
         self._calls += 1
         match = self._conversations.add(self._calls, *arrays)
         item[PROMPT], item[GENERATION] = match.shared.followed_by(match.new), arrays[1]
-        if isinstance(log_probs := item.get(LOG_PROBS), list) and set(map(type, log_probs)) == {float}:
-            item[LOG_PROBS] = TokenArray.of(log_probs, "d")
+        with contextlib.suppress(KeyError, TypeError, OverflowError):
+            item[LOG_PROBS] = TokenArray.of(item[LOG_PROBS], "d")
 
 
 def with_deltas(output: Sequence[Item]) -> list[Item]:

@@ -105,19 +105,23 @@ class Capture:
             handed = (body.get("kv_transfer_params") or {}) | {PROMPT: exact}
             messages = [_without(one, TOKEN_FIELDS) for one in body["messages"]]
             body |= {"messages": messages, "kv_transfer_params": handed, "return_token_ids": True}
-        completion: Body = {}
+        turn: Turn | ValueError = ValueError("It rejected the model's output.")
 
-        def read(reply: Body) -> Response:
-            nonlocal completion
-            completion = reply
-            return from_chat_completion(reply, with_logprobs=False)
+        def read(completion: Body) -> Response:
+            """Take all that is needed of a reply at once. It has a dict for each token, so it must not be kept."""
+            nonlocal turn
+            response = from_chat_completion(completion, with_logprobs=False)
+            try:
+                turn = _read_turn(completion)
+            except ValueError as error:
+                turn = error
+            return response
 
         # A garbled reply is retried. One with bad tokens is not, since another attempt would be no better.
         response = await self._endpoint.respond(body, read)
         try:
-            if not completion.get("choices"):
-                raise ValueError("It rejected the model's output.")
-            turn = _read_turn(completion)
+            if isinstance(turn, ValueError):
+                raise turn
             prompt = await self._rendered_prompt(body, response) if turn.prompt is None else turn.prompt
             response.with_tokens(prompt, turn.generation, turn.log_probs)
         except ValueError as error:
