@@ -26,7 +26,7 @@ from serving import family, megabytes
 
 OWN = ("bare", "gym-core")
 PEERS = [name for name in CONTENDERS if name not in OWN]
-MOST_OVER_BARE = 2.5
+MOST_OVER_BARE = 2
 LEAST_UNDER = {"nemo-gym": 25, "inspect": 25}
 
 
