@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, EpisodeId
+from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, EpisodeId, waiting
 from gym_core.contracts.model import Model
 from gym_core.episode import outcomes
 from gym_core.episode.calls import (
@@ -311,7 +311,8 @@ class Episode:
         if history and (
             saving := history.store_turn(self._workload.name, step, asked, observed, seconds, call, response)
         ):
-            await saving
+            with waiting():  # Other episodes run meanwhile, which must not count towards the agent's deadline.
+                await saving
         return response
 
     async def _ask(self, request: Request) -> tuple[ModelCall, Response]:
@@ -403,7 +404,6 @@ class Episode:
         self._transcript.append(output := items.call_output(call, result))
         if saving := self._observe([output]):
             await saving
-        await asyncio.sleep(0)  # See `Replica._send` for why a busy run is cheaper for this.
         return output
 
     async def _reply(self, response: Response) -> list[Item]:

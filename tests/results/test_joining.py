@@ -158,7 +158,7 @@ def test_rows_come_out_sorted_however_far_they_strayed(disorder, monkeypatch, re
     with Path("sorted.jsonl").open("wb") as file:
         sorter = joining.SortedWriter(file)
         for place in sorted(range(500), key=lambda place: place + disorder * rng.random()):
-            sorter.add(rows[place])
+            sorter.add(rows[place], json.dumps(rows[place]).encode() + b"\n")
         sorter.finish()
     assert read("sorted.jsonl") == rows
 
