@@ -66,7 +66,7 @@ function rewardCard({ rewards, summary }, list) {
 }
 
 function versionCard({ versions }) {
-  return versions.length > 1 && card("Reward by policy version", "the oldest in each rollout", trend(versions));
+  return versions.length > 1 && card("Reward by policy version", null, trend(versions));
 }
 
 function totalCard({ totals }) {
