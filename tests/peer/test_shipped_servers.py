@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gym_core import read_rows
 from gym_plugins.models.replay.recording import prompt_text
 
 pytestmark = pytest.mark.peer
@@ -55,7 +56,7 @@ def test_the_venvs_are_built(peer, gym, name):
 
 
 @pytest.fixture
-def run(peer, gym, rows, monkeypatch):
+def run(peer, gym, monkeypatch):
     def examples(name, *flags):
         chosen = ["--search-dir", peer.venv, "--resources-server", name, "--split", "example"]
         done = gym("eval", "run", *chosen, "--output", "rollouts.jsonl", *flags, *AS_RECORDED.get(name, ()))
@@ -63,7 +64,7 @@ def run(peer, gym, rows, monkeypatch):
         assert not list(Path(ray).iterdir()), "Ray was started"
         (played,) = json.loads(Path("rollouts_run.json").read_text())["fingerprint"]["environments"].values()
         assert played["options"]["fields"]["entrypoint"] == "app.py", "a preset ran in its place"
-        scored = rows("rollouts.jsonl")
+        scored = list(read_rows("rollouts.jsonl"))
         assert len(scored) == 5
         return scored
 

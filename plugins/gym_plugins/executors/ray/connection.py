@@ -51,7 +51,7 @@ class Connection:
 
 def _connect(address: str | None, cores: int | None, cleanup: contextlib.ExitStack) -> None:
     with (
-        mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
+        _variables(RAY_USAGE_STATS_ENABLED="0"),
         # It would print a stack trace on SIGTERM, which is how a scheduler asks a run to stop.
         mock.patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
         # Ray records the command line, which may hold a key.
@@ -77,9 +77,9 @@ def _join(address: str) -> None:
 def _start(cores: int | None, folder: Path) -> None:
     with (
         # Every user of the machine can reach loopback. Ray's processes inherit the token, and this one caches it.
-        mock.patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)),
+        _variables(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)),
         # Its name misleads: on any system, it makes a node listen on loopback.
-        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        _variables(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         # That server asks cloud metadata services where it is, even with usage statistics and the dashboard off.
         mock.patch("ray._private.node.Node.start_api_server"),
@@ -94,6 +94,22 @@ def _start(cores: int | None, folder: Path) -> None:
             logging_level=logging.ERROR,
             _temp_dir=str(folder / "ray"),  # Ray opens the folder that it is given to all users.
         )
+
+
+@contextlib.contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    """Set environment variables during a block.
+
+    `mock.patch.dict` would end by removing all variables and setting them again, while Ray's threads read them.
+    """
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _reload_authentication() -> None:
