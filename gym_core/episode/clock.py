@@ -28,7 +28,7 @@ class NewStages:
         self._is_due = False
 
     def add(self, stage: "Stage") -> "set[Stage]":
-        """Have a stage's timer started within a second, unless it has left the set that this returns."""
+        """Start a stage's timer within a second. A stage that ends sooner must remove itself from the returned set."""
         if not self._is_due:
             self._is_due = True
             asyncio.get_running_loop().call_later(_TIMER_DELAY, self._start_timers, context=contextvars.Context())

@@ -35,7 +35,7 @@ class Groups:
         self._versions: dict[TaskKey, int] = {}
         """The reader's step at the start of each open group."""
         self._finished: list[Group] = []
-        """The groups that wait for a reader with no `max_lag`."""
+        """The finished groups that the reader may have at once, because no `max_lag` applies to them."""
         self._room: asyncio.Future[None] | None = None
 
     async def begin(self, missing: Iterator[Job], writer: Writer, tally: Tally) -> Iterator[JobOrWait]:
@@ -46,12 +46,12 @@ class Groups:
             self._open = await asyncio.to_thread(self._unfinished)
         return self._jobs(await asyncio.to_thread(self._missing, writer), writer)
 
-    def add(self, rollout: Rollout) -> bool:
-        """Take a rollout that has just been stored, and return True if it was the last of its group."""
+    def add(self, rollout: Rollout) -> None:
+        """Take a rollout that has just been stored. The last of a task's rollouts completes its group."""
         key = rollout.environment, rollout.task_index
         self._open.setdefault(key, []).append(rollout)
         if len(self._open[key]) < self._size_of(key):
-            return False
+            return
         rollouts = sorted(self._open.pop(key), key=lambda one: one.rollout_index)
         higher_is_better = self._plan.components.workloads[rollout.environment].reward_scale.higher_is_better
         penalize(rollouts, {rollout.environment: higher_is_better})
@@ -60,7 +60,6 @@ class Groups:
             self._window.finish(self._versions.pop(key), group)
         else:  # Its rollouts were all played by an earlier start, or there is no limit on the lag.
             self._finished.append(group)
-        return True
 
     def take(self) -> Group | None:
         """Return the group that the reader may have now, if there is one."""

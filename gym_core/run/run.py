@@ -357,9 +357,8 @@ class Run:
                 episode = plan.new_episode(job, self._threads)
             else:
                 episode = components.episode(job, self._threads, self._save_turn_with_others, self._is_training)
-            if (
-                not job.attempt
-            ):  # Earlier failures come first in a resume, and would stop it at the same place for ever.
+            # Earlier failures come first in a resume, and would stop it at the same place for ever.
+            if not job.attempt:
                 failure_rate.add_start(job.position, episode.task_index)
             return episode
 

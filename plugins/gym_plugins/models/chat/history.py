@@ -51,7 +51,7 @@ class EncodingCache:
         self._last: WeakKeyDictionary[object, tuple[Items, bytes]] = WeakKeyDictionary()
 
     def encoded(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Return a body that is written as the same JSON. Its messages must come from a `ConversionCache`."""
+        """Return a request's body with its messages already encoded. They must come from a `ConversionCache`."""
         messages = body["messages"]
         if len(messages) < _FEWEST_ENCODED_MESSAGES or not (episode := current_episode()):
             return body
