@@ -4,9 +4,11 @@ from .contracts.component import operational as operational
 from .contracts.context import Places as Places, current_episode as current_episode, waiting as waiting
 from .contracts.environment import (
     Environment as Environment,
+    FrameworkEnvironment as FrameworkEnvironment,
     HostedEnvironment as HostedEnvironment,
     MultiplayerEnvironment as MultiplayerEnvironment,
     Program as Program,
+    ServedModels as ServedModels,
 )
 from .contracts.executor import Channel as Channel, Executor as Executor
 from .contracts.exporter import Exporter as Exporter
@@ -50,6 +52,7 @@ from .gateway.chat_completions import (
     to_chat_tools as to_chat_tools,
 )
 from .gateway.external_agent import serve_episode as serve_episode
+from .gateway.framework_worker import FrameworkWorker as FrameworkWorker, WorkerSession as WorkerSession
 from .hookspecs import hookimpl as hookimpl
 from .masking import scrub as scrub
 from .placement.venvs import cached_venv as cached_venv

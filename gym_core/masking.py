@@ -279,6 +279,12 @@ def _is_words(text: str) -> bool:
     return max(lengths) <= 14 and sum(lengths) >= 3 * len(lengths)
 
 
+def variables_without_secrets(known: Collection[str] = ()) -> dict[str, str]:
+    """Return our environment variables, less those whose name or value is that of a secret, or of a `known` one."""
+    secrets = {*environment_secrets(), *kept_secrets(), *known}
+    return {name: value for name, value in os.environ.items() if not (is_secret(name) or value.strip() in secrets)}
+
+
 def environment_secrets() -> Secrets:
     """Return the environment variables' values that a name or a known form marks as secret, and the keys in URLs."""
     found = []

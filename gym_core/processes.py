@@ -27,6 +27,15 @@ exec 3<&0
 exec "$@" </dev/null 3<&-
 """
 
+NO_TELEMETRY = {
+    **dict.fromkeys(("HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "WANDB_MODE": "disabled",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "OTEL_SDK_DISABLED": "true",
+}
+"""The environment variables that keep the usual libraries in another project's program from reporting home."""
+
 Command = Sequence[str | os.PathLike[str]]
 
 

@@ -1,6 +1,6 @@
 """The contract of an environment, whether it is a class or a program of its own."""
 
-from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from gym_core.contracts.component import Component
 from gym_core.contracts.metrics import Metrics
-from gym_core.errors import BadReward
+from gym_core.errors import BadReward, GymError
 from gym_core.schema.items import Item, ToolCall
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
@@ -165,6 +165,43 @@ class MultiplayerEnvironment(Environment):
         `player`.
         """
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedModels:
+    """Where the models of one episode of a `FrameworkEnvironment` answer, on loopback."""
+
+    urls: Mapping[str, str]
+    """The URL of `policy`, or else of each player, and that of each other role. OpenAI's clients add `/v1` to it."""
+    key: str
+    """The API key, which works for this episode alone."""
+    model_erred: Callable[[str], bool]
+    """Tells whether the last turn of `policy` or of a player was empty, cut short, or a call that cannot be run."""
+
+
+class FrameworkEnvironment(Environment):
+    """An environment whose own code calls the model and grades it, as that of another framework does.
+
+    `play` takes the place of the agent, the tools, `reply` and `verify`. Its model calls come to the run's routes, so
+    they have the run's limits, are recorded, and are answered from the stored turns in a retry.
+    """
+
+    players: Sequence[str] = ()
+    """The players' names, if there are several. Set it as a class attribute or as a property."""
+
+    overflow_is_error: ClassVar[bool] = True
+    """A call past the context or past a limit gets the API's 400 for a long prompt. If False, a cut-off empty reply."""
+
+    _gym_grade: Grade | None = None
+
+    async def play(self, task: Task, models: ServedModels) -> Grade:
+        """Play one episode against these models, and return what `verify` would. Raise if it has no reward."""
+        raise NotImplementedError
+
+    def verify(self, task: Task, response: Response) -> Grade:
+        if self._gym_grade is None:
+            raise GymError(f"{type(self).__name__} grades only the episodes that it plays itself. Use its route /run.")
+        return self._gym_grade
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,6 +77,9 @@ class History:
     def has_turns_after(self, step: int) -> bool:
         return self._last_step > step
 
+    def stored_turn(self, step: int) -> StoredTurn | None:
+        return self._turns.get(step)
+
     def find_turn(self, environment: str, step: int, asked: int, observed: int, overlaps: bool) -> StoredTurn | None:
         """Return the stored turn for a model call, or None if the model must be called.
 

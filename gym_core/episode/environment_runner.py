@@ -94,6 +94,12 @@ class EnvironmentRunner:
         return self._items(opening)
 
     @property
+    def environment(self) -> Environment:
+        """The instance, between `set_up` and `close`."""
+        assert self._environment is not None
+        return self._environment
+
+    @property
     def has_ended(self) -> bool:
         """True once the environment has called `end_episode`."""
         return self._environment is not None and self._environment._gym_has_ended
@@ -283,7 +289,7 @@ class EnvironmentRunner:
     def _items(self, turn: Turn) -> list[Item]:
         """Check a turn that the environment has returned, and the player that it is for, and return its items."""
         items = [] if turn is None else without(Request.model_validate({"input": turn}).input, self._secrets)
-        if players := self._workload.players:
+        if (players := self._workload.players) and not self._workload.is_framework:
             if self.player not in list(players):
                 raise ValueError(f"self.player is {self.player!r:.40}, and should be one of {', '.join(players)}.")
             if any(map(from_model, items)):

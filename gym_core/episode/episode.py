@@ -47,7 +47,11 @@ ENDED = "ended"
 def new_episode(line: bytes, workloads: Mapping[str, Workload], *arguments: Any) -> "Episode":
     """Return the episode for a line of the materialized inputs. The arguments are those of `Episode`."""
     for workload in workloads.values():
-        if workload.players and workload.name == jsonio.loads(line)[META]["environment"]:
+        if (workload.players or workload.is_framework) and workload.name == jsonio.loads(line)[META]["environment"]:
+            if workload.is_framework:
+                from gym_core.gateway.framework_episode import framework_episode
+
+                return framework_episode(workload)(line, workloads, *arguments)
             from gym_core.episode.multiplayer import MultiplayerEpisode
 
             return MultiplayerEpisode(line, workloads, *arguments)

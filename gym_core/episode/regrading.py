@@ -65,7 +65,7 @@ class RegradeEpisode:
         self._force = force
         self._runner = EnvironmentRunner(workload, settings, threads)
         self._runner.request, self._runner.players = saved.request, saved.players or workload.players
-        self._settings = settings
+        self._settings, self._threads = settings, threads
         self._stage = "setup"
 
     def as_failure(self, cause: BaseException) -> None:
@@ -77,7 +77,7 @@ class RegradeEpisode:
         calls = [call for call in saved.calls if call.items is not None]
         EPISODE.set(EpisodeContext(identity, calls))
         try:
-            outcome = await self._grade()
+            outcome = await (self._play_again(calls) if self._workload.is_framework else self._grade())
         except BaseException as error:
             if is_interruption(error) or isinstance(error, GymError):
                 raise
@@ -93,6 +93,28 @@ class RegradeEpisode:
         else:
             rollout.verdict = outcome
         return rollout
+
+    async def _play_again(self, calls: list[ModelCall]) -> Verdict | Failure:
+        """Have a framework play the episode against the stored turns. Its judge's calls are added to `calls`."""
+        from gym_core.gateway.framework_episode import replayed
+
+        saved = self._saved
+        again = await replayed(self._line, saved, self._workload, self._settings, self._threads)
+        calls += [call for call in again.calls if call.items is None]
+        if again.failure:
+            return again.failure
+        if not saved.truncated and again.truncated:  # The framework has asked for more turns than are stored.
+            self.divergence = Divergence(len(saved.calls), "reply", None, "a further request")
+        for player in saved.players or [None]:
+            for turn, (stored, now) in enumerate(
+                itertools.zip_longest(*(_told(one, player) for one in (saved, again)))
+            ):
+                if not self.divergence and (stored is None or now is None or not _alike(stored, now)):
+                    self.divergence = Divergence(turn, "reply" if turn else "setup", stored, now)
+        if (first := self.divergence) and not self._force:
+            return Failure(stage=first.source, type="Diverged", message=f"{first.source} now gives something else")
+        assert again.verdict
+        return again.verdict
 
     async def _grade(self) -> Verdict | Failure:
         runner, request, row = self._runner, self._saved.request, jsonio.loads(self._line)
@@ -165,6 +187,15 @@ async def replay(
     for empty in recorded:
         runner.note_turn(empty.player)
     return first
+
+
+def _told(rollout: Rollout, player: str | None) -> list[str]:
+    """Return what the policy or a player was told: the opening, and then what followed each turn."""
+    own = rollout.of_player(player) if player else rollout
+    runs = itertools.groupby(own.response.output, from_model)
+    return [
+        _said_in(items) or "" for items in (own.request.input, *(list(run) for is_turn, run in runs if not is_turn))
+    ]
 
 
 def _said_in(items: list[Item]) -> str | None:

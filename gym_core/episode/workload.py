@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from gym_core.contracts.agent import Agent
-from gym_core.contracts.environment import Environment
+from gym_core.contracts.environment import Environment, FrameworkEnvironment
 from gym_core.contracts.metrics import RewardScale
 from gym_core.contracts.model import Model
 from gym_core.contracts.tools import Tool
@@ -55,11 +55,14 @@ class Workload:
     """For each of several players, the role of the model that plays it: `policy`, or the player's name."""
     own_methods: frozenset[str] = field(init=False)
     """The members of `Environment` that the environment's class overrides."""
+    is_framework: bool = field(init=False)
+    """True if the environment plays its own episodes, with no agent."""
 
     def __post_init__(self) -> None:
         names = ["__init__", *(name for name in vars(Environment) if not name.startswith("_"))]
         own = frozenset(name for name in names if getattr(self.environment, name) is not getattr(Environment, name))
         object.__setattr__(self, "own_methods", own)
+        object.__setattr__(self, "is_framework", issubclass(self.environment, FrameworkEnvironment))
 
     @property
     def uses_policy(self) -> bool:

@@ -62,12 +62,7 @@ async def serve_episode(
             if not calls.recording.awaits_other_than(request.tools):
                 raise
             calls.limit = "max_episode_seconds"
-    if calls.failure:
-        raise calls.failure
-    if calls.has_given_up:
-        raise ModelError(
-            "The program stopped waiting for the model. If the model is slow, raise the program's timeout."
-        )
+    calls.raise_failure()
 
 
 class Served:
@@ -101,7 +96,7 @@ class Served:
     @property
     def model_erred(self) -> bool:
         """True if the model's last turn overflowed, was empty or cut short, or made a call that cannot be run."""
-        return self._calls.has_overflowed or self._calls.recording.ends_in_mistake
+        return self._calls.model_erred
 
     async def reply(self) -> bool:
         """Have the environment answer the model's last turn. Return True if it did: `request` then ends with that."""
@@ -135,6 +130,19 @@ class EpisodeProxy(Model):
     @property
     def cut_short_by(self) -> str | None:
         return self.limit or ("context_overflow" if self.has_overflowed else None)
+
+    @property
+    def model_erred(self) -> bool:
+        return self.has_overflowed or self.recording.ends_in_mistake
+
+    def raise_failure(self) -> None:
+        """Raise the error that makes the episode a failure, if a call has met one."""
+        if self.failure:
+            raise self.failure
+        if self.has_given_up:
+            raise ModelError(
+                "The program stopped waiting for the model. If the model is slow, raise the program's timeout."
+            )
 
     @contextlib.asynccontextmanager
     async def accepting(self) -> AsyncIterator[None]:

@@ -1,9 +1,9 @@
-"""The client classes that make a NeMo Gym resources server look like a local environment, for both its protocols."""
+"""The client classes that make a NeMo Gym resources server, or an agent's server, look like a local environment."""
 
 import re
 from typing import Any
 
-from gym_core.contracts.environment import Environment
+from gym_core.contracts.environment import Environment, FrameworkEnvironment, HostedEnvironment, ServedModels
 from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
 from gym_core.http import shapes
 from gym_core.http.client import RemoteSession, ServerClient
@@ -21,8 +21,10 @@ _NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics rese
 
 def client_class(client: ServerClient, local: type[Environment]) -> type[Environment]:
     """Return the class that plays episodes at the server, whose tasks and metrics are those of `local`."""
-    base = _Stepped if client.ask("/verify").status == 404 else _Seeded
-    if base is _Stepped and client.ask("/step").status == 404:
+    kinds: dict[str, type[RemoteStub]] = {"/verify": _Seeded, "/step": _Stepped}
+    if issubclass(local, HostedEnvironment):  # An episode's models answer only on this machine.
+        kinds = {"/run": _Agent, **kinds}
+    if not (base := next((kind for path, kind in kinds.items() if client.ask(path).status != 404), None)):
         raise GymError(f"{client.address.url} has neither /verify nor /step, so it is no resources server.")
     kept = {
         "client": client,
@@ -95,6 +97,17 @@ class _Stepped(RemoteStub):
     async def close(self) -> None:
         if self._closes and self._remote_session.base == self.client.address.url:
             await self.client.post(self._remote_session, "/close", {})
+
+
+class _Agent(RemoteStub, FrameworkEnvironment):
+    """The client of an agent's server, whose `/run` plays a whole episode. The row says where the models answer."""
+
+    overflow_is_error = False
+
+    async def play(self, task: Task, models: ServedModels) -> Verdict:
+        row = _for_nemo(task)
+        body = row | {META: {"urls": dict(models.urls), "key": models.key}}
+        return verdict_in((await self.client.begin(RemoteSession(), "/run", body)).json(), body)
 
 
 def _for_nemo(task: Task) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Starting the server of an environment that does not run inline, and offering it the run's models."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import logging
@@ -34,7 +35,7 @@ from gym_core.placement.relay import answering_until_ready, relaying
 from gym_core.placement.remote import connect
 from gym_core.placement.venvs import cached_venv
 from gym_core.plan.spec import HOSTED, Selection
-from gym_core.processes import ServerProcess
+from gym_core.processes import NO_TELEMETRY, ServerProcess
 from gym_core.roots import Roots
 
 log = logging.getLogger(__name__)
@@ -142,7 +143,8 @@ class PlacedEnvironment:
     def _program(self, port: int) -> Program:
         models = {role: port_of(listener) for role, listener in self._model_listeners.items()}
         if self._selection.placement == HOSTED:
-            return self._hosted().program(self._python, port, models)
+            program = self._hosted().program(self._python, port, models)
+            return dataclasses.replace(program, variables={**NO_TELEMETRY, **program.variables})
         settings = self._settings.model_dump(include=_PASSED_ON) | {"environment_options": self._options}
         child_spec: dict[str, Any] = {"port": port, "token": self._token, "models": models, "settings": settings}
         child_spec |= {"roots": [self._roots.named, self._roots.unnamed]}

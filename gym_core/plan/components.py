@@ -31,6 +31,7 @@ from gym_core.masking import Secrets, environment_secrets, keep_secret, leaves, 
 from gym_core.plan.loading import build_sandbox, checked, instantiate, load_class
 from gym_core.plan.models import MissingModel, Models, TypedModel
 from gym_core.plan.spec import (
+    DEFAULT_AGENT,
     HOSTED,
     RunSpec,
     Selection,
@@ -112,8 +113,18 @@ class Components:
             resources = next((one.resources for one in alike), None) or SharedResources(kind, workload.config)
         if self.settings.chosen_rewards or marked_members(kind, REWARD_MARK) or marked_members(kind, GROUP_REWARD_MARK):
             rewards = self._reward_plugins.rewards_of(workload)
+        workload = dataclasses.replace(workload, resources=resources, rewards=rewards)  # `players` may use a resource.
+        if workload.is_framework:
+            self._check_framework(workload)
         players = {name: name if name in self.settings.models else POLICY for name in _players_of(workload)}
-        return dataclasses.replace(workload, resources=resources, rewards=rewards, players=players)
+        return dataclasses.replace(workload, players=players)
+
+    def _check_framework(self, workload: Workload) -> None:
+        """Refuse the settings that an environment which plays its own episodes would ignore."""
+        if workload.agent_name != DEFAULT_AGENT:
+            raise UsageError(f"'{workload.name}' plays its episodes with its own agent. Leave out --agent.")
+        if self.settings.prompt_config and not workload.is_remote:
+            raise UsageError(f"'{workload.name}' writes its own prompts. Leave out --prompt-config.")
 
     @functools.cached_property
     def _reward_plugins(self) -> "RewardPlugins":
@@ -444,7 +455,9 @@ def build_workload(catalog: Catalog, settings: Settings, selection: Selection, a
         tools=tools_of(selection.environment),
         agent_name=agent_name,
         agent=agent,
-        max_steps=None if "max_steps" in settings.model_fields_set else selection.max_steps,
+        max_steps=None
+        if "max_steps" in settings.model_fields_set
+        else selection.max_steps or selection.get("max_steps"),
         fixed_reward=selection.fixed_reward,
         reference_agents=catalog.tagged("agents", REFERENCE),
         reward_scale=selection.reward_scale,
@@ -459,9 +472,11 @@ def _bare_instance(workload: Workload) -> Environment:
 
 
 def _players_of(workload: Workload) -> Sequence[str]:
-    if not issubclass(workload.environment, MultiplayerEnvironment):
+    if not (workload.is_framework or issubclass(workload.environment, MultiplayerEnvironment)):
         return ()
     players: Sequence[str] = getattr(_bare_instance(workload), "players", ())
+    if workload.is_framework and not players:
+        return ()
     are_names = isinstance(players, list | tuple) and all(isinstance(one, str) and one for one in players)
     if not (are_names and players and len({*players} - {POLICY, SANDBOX}) == len(players)):
         raise GymError(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component, configure
-from gym_core.contracts.environment import Environment, HostedEnvironment, MultiplayerEnvironment
+from gym_core.contracts.environment import Environment, FrameworkEnvironment, HostedEnvironment, MultiplayerEnvironment
 from gym_core.contracts.rewards import GroupReward
 from gym_core.contracts.sandbox import Sandbox
 from gym_core.errors import GymError, describe
@@ -18,6 +18,7 @@ Kind = TypeVar("Kind", bound=Component)
 
 _REQUIRED = {
     "Environment": "verify",
+    "FrameworkEnvironment": "play",
     "HostedEnvironment": "program",
     "MultiplayerEnvironment": "verify",
     "Reward": "score",
@@ -31,7 +32,7 @@ _REQUIRED = {
     "TaskSource": "load",
 }
 """The method that a subclass of each contract must define."""
-_NARROWER: tuple[type[Component], ...] = (HostedEnvironment, MultiplayerEnvironment, GroupReward)
+_NARROWER: tuple[type[Component], ...] = (FrameworkEnvironment, HostedEnvironment, MultiplayerEnvironment, GroupReward)
 
 
 def load_class(entry: Entry, base: type[Kind]) -> type[Kind]:

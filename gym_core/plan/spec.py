@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings, for_name, is_block
-from gym_core.contracts.environment import Environment, HostedEnvironment
+from gym_core.contracts.environment import Environment, FrameworkEnvironment, HostedEnvironment
 from gym_core.contracts.metrics import Metrics, RewardScale
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError, did_you_mean
@@ -55,7 +55,7 @@ class Selection:
     datasets: "DeclaredDatasets | None" = None
     has_mcp: bool = False
     is_prepared_later: bool = False
-    """True if a server makes the first request of each task, so that a row needs no input."""
+    """True if a server or a framework makes the first request of each task, so that a row needs no input."""
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return a field of the manifest. Its own entry wins over that of an environment that it builds on."""
@@ -166,8 +166,11 @@ def _selection(
 ) -> Selection:
     if issubclass(environment, HostedEnvironment) and placement != "url":
         placement = HOSTED
+    is_framework = issubclass(environment, FrameworkEnvironment)
+    if is_framework and placement != "inline":
+        raise UsageError(f"'{name}' starts the processes that it needs by itself. Leave out --placement.")
     fixed_reward = settings.skip_verification_reward if settings.skip_verification else None
-    return Selection(name, environment, entries, placement, fixed_reward)
+    return Selection(name, environment, entries, placement, fixed_reward, is_prepared_later=is_framework)
 
 
 def remote_stub() -> type[Environment]:

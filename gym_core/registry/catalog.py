@@ -42,6 +42,7 @@ class Catalog:
         self.plugins: list[Plugin] = []
         self.entries: list[Entry] = []
         """All entries in order of priority, shadowed ones included."""
+        self._framework_tasks: dict[tuple[Entry, str], Entry] = {}
         self._reported: set[Entry] = set()
         self._hook_modules: dict[Plugin, str] = {}
         self._implementers: dict[int, tuple[Plugin, object]] = {}
@@ -63,7 +64,32 @@ class Catalog:
 
     def candidates(self, kind: str, name: str) -> list[Entry]:
         """Return the entries with this name or alias, in order of priority."""
-        return [one for one in self.entries if one.kind == kind and name in one.names]
+        found = [one for one in self.entries if one.kind == kind and name in one.names]
+        base, _, task = name.partition("/")
+        if found or not task:
+            return found
+        return [self._framework_task(one, task) for one in self.candidates(kind, base) if one.get("framework")]
+
+    def _framework_task(self, base: Entry, task: str) -> Entry:
+        from gym_core.registry.frameworks import task_entry
+
+        return self._framework_tasks.setdefault((base, task), task_entry(base, task))
+
+    def _listed_tasks(self) -> list[Entry]:
+        """Return the tasks that the installed frameworks list."""
+        from gym_core.registry.frameworks import task_entries
+
+        hosts = [one for one in self.entries if one.get("framework") and not one.flavor_of]
+        taken = {(one.kind, one.name) for one in self.entries}
+        return [one for host in hosts for one in task_entries(host, self.roots) if (one.kind, one.name) not in taken]
+
+    def _chosen(self, name: str, candidates: list[Entry]) -> Entry:
+        chosen = _choose(name, candidates)
+        if chosen.get("framework"):
+            from gym_core.registry.frameworks import bind
+
+            bind(chosen, self.roots)
+        return chosen
 
     def trusted(self, kind: str) -> list[Entry]:
         """Return the entries whose code may run although nobody has selected them."""
@@ -92,7 +118,7 @@ class Catalog:
 
     def choose(self, kind: str, name: str) -> Entry:
         """Return the first of the `candidates`, of which there must be one."""
-        chosen = _choose(name, self.candidates(kind, name))
+        chosen = self._chosen(name, self.candidates(kind, name))
         for entry in self.set_aside:
             if entry not in self._reported and not _keys(entry).isdisjoint(_keys(chosen)):
                 self._reported.add(entry)
@@ -112,7 +138,9 @@ class Catalog:
         """Return the entries that are neither broken nor shadowed, sorted by name."""
         strongest: dict[tuple[str, str], Entry] = {}
         unshadowed = []
-        for one in sorted([*self.entries, *self._config_entries()], key=lambda one: one.plugin.rank):
+        for one in sorted(
+            [*self.entries, *self._listed_tasks(), *self._config_entries()], key=lambda one: one.plugin.rank
+        ):
             best = strongest.setdefault((one.kind, one.name), one)
             if one is best or (one.plugin.rank == best.plugin.rank and not one.get("config")):
                 unshadowed.append(one)
@@ -150,7 +178,7 @@ class Catalog:
             raise GymError(
                 f"Cannot use {chain[0].label}: there is no {KINDS[kinds[0]]} '{base}' for it to build on.{advice}"
             )
-        return _choose(base, [one for one in found if one.kind == found[0].kind])
+        return self._chosen(base, [one for one in found if one.kind == found[0].kind])
 
     def hooks(self, trackers: Sequence[tuple[Plugin, object]] = ()) -> "Hooks | None":
         """Return the hooks of a run whose components have been chosen, or None if there are none."""

@@ -63,13 +63,14 @@ _WORKLOAD: _Types = {
     **dict.fromkeys(("subsets", "allowed_agents", "allowed_model_types"), (list,)),
     "prompt": (dict, str),
     "repeats": (int,),
+    "max_steps": (int,),
     "reward": (dict,),
     "deterministic": (bool,),
     "placement": (str,),
     "requirements": (list,),
 }
 _CONVERTERS = ("mapping", "loader")
-_ENVIRONMENT: _Types = _COMMON | _CODE | _WORKLOAD | {"data": (str, dict)}
+_ENVIRONMENT: _Types = _COMMON | _CODE | _WORKLOAD | {"data": (str, dict), "framework": (str,), "listing": (str,)}
 _KEYS: dict[str, _Types] = {
     "environments": _ENVIRONMENT,
     "resources_servers": _ENVIRONMENT | {"instances": (dict,)},
@@ -223,12 +224,12 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
             return f"'{key}' should be {' or '.join(_WORDS[one] for one in keys[key])}{quote}"
         if isinstance(value, list) and not all(isinstance(one, str) for one in value):
             return f"'{key}' should be a list of text values; quote each number"
-        if key in ("target", *_CONVERTERS) and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", str(value)):
+        if key in ("target", "listing", *_CONVERTERS) and not re.fullmatch(r"[\w.]+(?<!\.py):[\w.]+", str(value)):
             return f"'{key}' should have the form 'module:Name', with no .py"
         if key in _CHOICES and value not in _CHOICES[key]:
             return f"'{key}' should be one of {', '.join(_CHOICES[key])}"
-    if fields.get("repeats", 1) < 1:
-        return "'repeats' should be at least 1"
+    if count := next((key for key in ("repeats", "max_steps") if fields.get(key, 1) < 1), None):
+        return f"'{count}' should be at least 1"
     if not _is_reward(fields.get("reward", {})):
         return "'reward' should be like {range: [0, 1], higher_is_better: true}, with the lower bound first"
     if {"target", "environment"} <= fields.keys():

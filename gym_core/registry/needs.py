@@ -16,6 +16,7 @@ import importlib_metadata
 from gym_core.errors import GymError
 from gym_core.files import cache_folder
 from gym_core.registry.catalog import Catalog
+from gym_core.registry.frameworks import why_missing
 from gym_core.registry.manifest import DEFAULT_SANDBOX, WORKLOADS, Entry, read_yaml
 from gym_core.roots import first_file
 
@@ -55,6 +56,8 @@ class Readiness:
         except GymError as error:
             return [Lack("what it builds on", str(error))]
         lacks = [lack for one in chain if one.get("extra") and (lack := self._for_extra(one))]
+        if chain[-1].get("framework") and (lack := self._for_framework(chain[-1].flavor_of or chain[-1])):
+            lacks.append(lack)
         for program in (name for one in chain for name in one.get("programs", ()) if not self._has_program(name)):
             lacks.append(Lack(f"the program {program}", f"Install {program}, and put it on the PATH."))
         for need in declared_needs(chain) if needs is None else needs:
@@ -66,6 +69,12 @@ class Readiness:
     def _for_extra(self, entry: Entry) -> Lack | None:
         if (key := (entry.plugin.origin, entry.get("extra"))) not in self._extras:
             self._extras[key] = missing_extra(entry)
+        return self._extras[key]
+
+    def _for_framework(self, entry: Entry) -> Lack | None:
+        if (key := ("", wanted := entry.get("framework"))) not in self._extras:
+            problem = why_missing(entry, self._catalog.roots)
+            self._extras[key] = Lack(f"the package {wanted}", problem) if problem else None
         return self._extras[key]
 
     def _for_need(self, need: str) -> Iterator[Lack]:

@@ -14,13 +14,6 @@ from gym_plugins.hosts.nemo_servers.install import Install, declared_requirement
 
 _HOST = "127.0.0.1"
 _MODELS = "responses_api_models"
-_NO_TELEMETRY = {
-    **dict.fromkeys(("HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "WANDB_MODE": "disabled",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "OTEL_SDK_DISABLED": "true",
-}
 _PRIVATE = ("server_token", "policy_api_key", "model_api_key", "judge_api_key", "models", "telemetry")
 
 
@@ -88,7 +81,7 @@ class NemoGymServer(HostedEnvironment):
             "cluster": cluster if cluster != "local" else None,
         }
         command = [str(python), str(Path(__file__).with_name("launcher.py")), str(script), json.dumps(settings)]
-        return Program(command=command, folder=folder, variables=_NO_TELEMETRY | variables)
+        return Program(command=command, folder=folder, variables=variables)
 
 
 def _models_in(value: Any) -> Iterator[str]:
