@@ -44,7 +44,7 @@ from .errors import (
     Unavailable as Unavailable,
     WorkerKilled as WorkerKilled,
 )
-from .files import scratch_folder as scratch_folder
+from .files import cache_folder as cache_folder, scratch_folder as scratch_folder
 from .gateway.chat_completions import (
     from_chat_completion as from_chat_completion,
     incomplete_reason as incomplete_reason,

@@ -13,6 +13,7 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -115,10 +116,15 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def cache_folder(given: Path | None) -> Path:
+RUN_CACHE_DIR: ContextVar[Path | None] = ContextVar("cache_dir", default=None)
+"""The run's `cache_dir`, while a `@shared` method builds its value."""
+
+
+def cache_folder(given: Path | None = None) -> Path:
     """Return the cache folder, closed to other users. If it has other files too, only our parts are closed."""
     import platformdirs
 
+    given = given or RUN_CACHE_DIR.get()
     folder = Path(given or os.environ.get("GYM_CACHE_DIR") or platformdirs.user_cache_dir("gym-core")).expanduser()
     with suppress(OSError):  # It may be read-only. Whoever must write there reports that.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -140,6 +140,8 @@ def run_check(component: Checkable, name: str, keywords: Mapping[str, Any]) -> C
 
 
 def _problems(component: Checkable, name: str, keywords: Mapping[str, Any]) -> list[str]:
+    if isinstance(component, Entry) and component.get("framework") and not component.get("options").get("task"):
+        raise SkipCheck(f"it hosts the tasks of a framework. Name one, as in {component.name}/TASK")
     if isinstance(component, type) or component.kind in WORKLOADS:
         return environment_checks.CHECKS[name](Harness(component, keywords))
     if name == "hooks":

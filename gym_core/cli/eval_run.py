@@ -164,7 +164,8 @@ def _describe_environment(name: str, part: EnvironmentSummary) -> Iterator[str]:
         width = max(map(len, means), default=0)
         for number, (key, one) in enumerate(means.items()):
             yield f"  {'' if number else label:<12} {key:<{width}}  {_describe_mean(one)}"
-    for label, curve in (("pass@k", part.pass_at_k), ("best of k", part.best_of_k)):
+    all_pass = part.all_pass_at_k if len(part.all_pass_at_k) > 1 else {}  # For k = 1 it is pass@k.
+    for label, curve in (("pass@k", part.pass_at_k), ("pass^k", all_pass), ("best of k", part.best_of_k)):
         if curve:
             yield f"  {label:<12} {'  '.join(f'@{k} {value:.3f}' for k, value in curve.items())}"
     if part.metrics:

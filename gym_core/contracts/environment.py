@@ -50,6 +50,9 @@ class Environment(Component):
     optional_models: ClassVar[Collection[str]] = ()
     """The roles whose models it uses if the run has them. `has_model` tells an episode whether it does."""
 
+    takes_unknown_tools: ClassVar[bool] = False
+    """If True, `call_tool` also gets the calls of tools that the model was not offered."""
+
     max_episode_seconds: float | None = None
     """A task's own limit on model and tool time, which `setup` may set. It holds beside the run's."""
 
@@ -218,9 +221,12 @@ class Program:
 class HostedEnvironment(Environment):
     """A Python program that answers the routes of a NeMo Gym resources server.
 
-    A run starts it, starts it again if it dies, and ends it. Besides these two methods, only `Config`, `needs`,
+    A run starts it, starts it again if it dies, and ends it. Besides these members, only `Config`, `needs`,
     `TaskData`, `tasks` and `metrics` are used. Both may block, and raise `GymError` to refuse the run.
     """
+
+    grades_groups: bool = False
+    """True if it grades all the answers to a task together, at `/compare`. It may be a property."""
 
     def python(self, cache: Path, also: Sequence[str] = ()) -> Path:
         """Return an interpreter with the program's dependencies and the requirements in `also`. See `cached_venv`."""

@@ -20,6 +20,11 @@ class Metrics:
     key: Sequence[str] = ("mean/*",)
     """The headline metrics. A final `*` matches any ending and `{k}` the highest k."""
 
+    @property
+    def wants_all_passed(self) -> bool:
+        """True if a headline metric is a pass^k, which is computed only then."""
+        return any("pass^" in pattern for pattern in self.key)
+
 
 @dataclass(frozen=True)
 class RewardScale:

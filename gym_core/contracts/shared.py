@@ -6,12 +6,14 @@ import inspect
 import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from pydantic import BaseModel
 
 from gym_core.contracts.component import SHARED_MARK, Component, NoOptions, marked_members
 from gym_core.errors import GymError, describe
+from gym_core.files import RUN_CACHE_DIR
 from gym_core.tracebacks import place_of
 
 log = logging.getLogger(__name__)
@@ -67,15 +69,15 @@ def resources_of(instance: Component) -> "SharedResources":
 class SharedResources:
     """The values of a class's `@shared` methods, for one set of options."""
 
-    def __init__(self, owner: type[Component], config: BaseModel) -> None:
-        self._owner, self._config = owner, config
+    def __init__(self, owner: type[Component], config: BaseModel, cache_dir: Path | None = None) -> None:
+        self._owner, self._config, self._cache_dir = owner, config, cache_dir
         self._values: dict[SharedResource[Any], Any] = {}
         self._lock = threading.RLock()
         self._cleanups: list[tuple[str, Callable[[], Any], bool]] = []
         """For each resource that yielded: its name, the function that lets it go on, and whether that is async."""
 
-    def __reduce__(self) -> tuple[type, tuple[type[Component], BaseModel]]:
-        return SharedResources, (self._owner, self._config)  # Another process builds its own values.
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return SharedResources, (self._owner, self._config, self._cache_dir)  # Another process builds its own values.
 
     def get(self, name: str, resource: SharedResource[Any]) -> Any:
         """Return a resource's value. A plain one is built now if `tasks` or `prepare` needs it before `build`."""
@@ -133,6 +135,7 @@ class SharedResources:
     @contextlib.contextmanager
     def _building(self, name: str) -> Iterator[None]:
         log.info("%s %s.%s", BUILDING, self._owner.__name__, name)
+        outer = RUN_CACHE_DIR.set(self._cache_dir)
         try:
             yield
         except GymError:
@@ -141,6 +144,8 @@ class SharedResources:
             where = f" ({place})" if (place := place_of(error)) else ""
             subject = f"The shared resource {self._owner.__name__}.{name}"
             raise GymError(f"{subject} could not be built: {describe(error)}{where}") from error
+        finally:
+            RUN_CACHE_DIR.reset(outer)
 
 
 def _is_async(resource: SharedResource[Any]) -> bool:

@@ -149,7 +149,7 @@ class EnvironmentRunner:
         tools, method = self._workload.tools, self._environment.call_tool
         if "call_tool" not in self._own_methods:
             offered = [name for name in offered if name in tools]
-        if call.name not in offered:
+        if call.name not in offered and not self._environment.takes_unknown_tools:
             raise ToolError(f"Unknown tool {call.name[:100]!r}. Available tools: {', '.join(offered) or 'none'}.")
         self._calls += 1
         try:

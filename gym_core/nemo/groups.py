@@ -30,7 +30,10 @@ class ServedGroups:
 
     def __init__(self, workload: Workload, settings: Settings, threads: Threads) -> None:
         self._workload, self._settings, self._threads = workload, settings, threads
-        self._size = settings.num_repeats or 1
+        of_server = (
+            getattr(workload.config, "fields", {}).get("num_rollouts_per_prompt") if workload.is_remote else None
+        )
+        self._size = settings.num_repeats or int(of_server or 1)
         self._filling: dict[str, _Group] = {}
         """For each task, the group that still lacks requests."""
 
@@ -91,4 +94,5 @@ class ServedGroups:
 def _task_key(row: Row) -> str:
     """Return what the requests for one task have in common. A trainer may give each its own number and seed."""
     fields = {name: value for name, value in fields_of(row).items() if not name.startswith("_")}
-    return f"{row[TASK_INDEX]} {task_id(fields | {PARAMS: row[PARAMS]['input']})}"
+    group = f"{row.get('_ng_group_id')} {row.get('_ng_group_attempt', 0)}"
+    return f"{group} {row[TASK_INDEX]} {task_id(fields | {PARAMS: row[PARAMS]['input']})}"

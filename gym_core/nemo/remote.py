@@ -1,15 +1,19 @@
 """The client classes that make a NeMo Gym resources server, or an agent's server, look like a local environment."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from gym_core.contracts.context import waiting
 from gym_core.contracts.environment import Environment, FrameworkEnvironment, HostedEnvironment, ServedModels
+from gym_core.contracts.rewards import group_reward
 from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
 from gym_core.http import shapes
 from gym_core.http.client import RemoteSession, ServerClient
 from gym_core.placement.remote_stub import RemoteStub
-from gym_core.schema.items import Item, ToolCall, user_message
+from gym_core.schema.items import Item, ToolCall, text_of, user_message
 from gym_core.schema.response import Response
+from gym_core.schema.rollout import Rollout
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import META, PARAMS, RESERVED, fields_of
@@ -19,16 +23,16 @@ _NOT_REACHED = (429, 502, 503, 504)
 _NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics reset step close mcp".split())  # noqa: SIM905
 
 
-def client_class(client: ServerClient, local: type[Environment]) -> type[Environment]:
+def client_class(client: ServerClient, local: type[Environment], grades_groups: bool) -> type[Environment]:
     """Return the class that plays episodes at the server, whose tasks and metrics are those of `local`."""
-    kinds: dict[str, type[RemoteStub]] = {"/verify": _Seeded, "/step": _Stepped}
+    kinds: dict[str, type[RemoteStub]] = {"/verify": _Compared if grades_groups else _Seeded, "/step": _Stepped}
     if issubclass(local, HostedEnvironment):  # An episode's models answer only on this machine.
         kinds = {"/run": _Agent, **kinds}
     if not (base := next((kind for path, kind in kinds.items() if client.ask(path).status != 404), None)):
         raise GymError(f"{client.address.url} has neither /verify nor /step, so it is no resources server.")
     kept = {
         "client": client,
-        "metrics_client": client,
+        "metrics_client": None if base is _Compared else client,
         "tasks": local.tasks,
         "metrics": local.metrics,
         "TaskData": local.TaskData,
@@ -61,6 +65,35 @@ class _Seeded(RemoteStub):
     async def verify(self, task: Task, response: Response) -> Verdict:
         body = self._row | {"response": shapes.full_response(response.to_dict(), self._row[PARAMS])}
         return verdict_in((await self.client.post(self._remote_session, "/verify", body)).json(), self._row)
+
+
+class _Compared(_Seeded):
+    """The client of a server that ranks the answers to a task against each other, as `genrm_compare` does.
+
+    Its `/verify` would hold each call until a fixed number had come, and so stall on a failed rollout or a low
+    concurrency. Its `/compare` takes a group of any size, so the whole reward is a group reward.
+    """
+
+    async def verify(self, task: Task, response: Response) -> Verdict:
+        return Verdict(0)
+
+    @group_reward(weight=1)
+    async def comparison(self, task: Task, rollouts: Sequence[Rollout]) -> list[float]:
+        if len(rollouts) < 2:
+            raise JudgeFailed("The task's other rollouts have failed, so there is no answer to compare this one with.")
+        params = shapes.acceptable_params(rollouts[0].request.to_dict())
+        messages = (item for item in rollouts[0].request.input if "role" in item)
+        body = {
+            "conversation_history": [{"role": one["role"], "content": text_of(one["content"])} for one in messages],
+            "response_objs": [shapes.full_response(one.response.to_dict(), params) for one in rollouts],
+            "principle": task.get("principle"),
+        }
+        with waiting():  # The server has the deadlines of its judge.
+            reply = (await self.client.begin(RemoteSession(), "/compare", body)).json()
+        # A judge ranks in whole numbers. For an answer that it cannot read, the server puts in a 3.5.
+        if any(pair["ranking"] % 1 for pair in reply.get("comparison_results") or ()):
+            raise JudgeFailed("The judge's answer has no ranking. It should be a generative reward model.")
+        return list(reply["rewards"])
 
 
 class _Stepped(RemoteStub):

@@ -25,7 +25,9 @@ from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import PARAMS, ServerNames, to_row, with_prompt_deltas
 
 
-def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Environment], dict[str, Any] | None]:
+def connect(
+    client: ServerClient, local: type[Environment], grades_groups: bool = False
+) -> tuple[type[Environment], dict[str, Any] | None]:
     """Return the class that plays episodes at a server, and the options that decide rewards if the server is ours.
 
     A server of NeMo Gym's says nothing of itself, so its tasks and metrics are those of `local`.
@@ -34,13 +36,14 @@ def connect(client: ServerClient, local: type[Environment]) -> tuple[type[Enviro
     if answer.status != 200:
         from gym_core.nemo.remote import client_class
 
-        return client_class(client, local), None
+        return client_class(client, local, grades_groups), None
     about = answer.json()
     has = set(about["has"])
     if "schema" in has:  # Only the server can check a row.
         has.add("prepare")
     unused = {name: getattr(Environment, name) for name in ("prepare", "reply", "tasks") if name not in has}
     members = unused | {"client": client, "metrics": Metrics(**about["metrics"])}
+    members["takes_unknown_tools"] = "unknown_tools" in has
     members["served_traits"] = Traits(frozenset(about["has"]), about["tools"])
     members |= {name: reward(weight=weight)(_computed_by_server()) for name, weight in about["rewards"].items()}
     members |= group_reward_clients(client, about["group_rewards"])

@@ -17,7 +17,7 @@ class Traits:
     """The methods and tools of an environment's class, whether that is here or on a server."""
 
     methods: frozenset[str]
-    """The optional methods that it defines, and `schema` if it has a `TaskData`."""
+    """The optional methods that it defines, `schema` for a `TaskData`, and `unknown_tools` if it takes those."""
     tools: list[dict[str, Any]]
 
     @classmethod
@@ -27,6 +27,8 @@ class Traits:
         methods = {name for name in ("tasks", "prepare", "setup", "call_tool", "reply") if workload.defines(name)}
         if workload.environment.TaskData:
             methods.add("schema")
+        if workload.environment.takes_unknown_tools:
+            methods.add("unknown_tools")
         return cls(frozenset(methods), [one.spec for one in workload.tools.values()])
 
 

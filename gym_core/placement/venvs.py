@@ -34,10 +34,12 @@ def cached_venv(
     constraints: Sequence[str] = (),
     overrides: Sequence[str] = (),
     folder: Path | None = None,
+    dependencies: bool = True,
 ) -> Path:
     """Return the interpreter of a virtual environment with these requirements, built below `cache` on first use.
 
     Each list holds the lines of a requirements file that lies in `folder`. `python` is a path or a version.
+    Without `dependencies`, only the listed packages are installed.
     """
     lists: dict[str, list[str]] = {name: [] for name in _LISTS}
     for name, lines in zip(_LISTS, (requirements, constraints, overrides), strict=True):
@@ -45,7 +47,8 @@ def cached_venv(
             lists[found_in].append(line)
     # Options keep their order, since uv takes a package from the first index that has it.
     ordered = {name: sorted(dict.fromkeys(one), key=_unless_option) for name, one in lists.items()}
-    recipe = json.dumps({"format_version": FORMAT_VERSION, "python": python, **ordered})
+    alone = {} if dependencies else {"flags": ["--no-deps"]}
+    recipe = json.dumps({"format_version": FORMAT_VERSION, "python": python, **ordered, **alone})
     venv = cache / "venvs" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
     _ensure(venv, recipe, again=False)
     return venv / "bin/python"
@@ -108,7 +111,7 @@ def _ensure(folder: Path, recipe: str, again: bool) -> None:
 
 def _build(folder: Path, recipe: dict[str, list[str]]) -> None:
     _uv("venv", "--no-project", "--python", str(recipe["python"]), str(folder))
-    lists = []
+    lists = list(recipe.get("flags", ()))
     for name in _LISTS:
         if recipe[name]:
             (folder / f"{name}.txt").write_text("\n".join(recipe[name]), encoding="utf-8")

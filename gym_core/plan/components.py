@@ -110,7 +110,8 @@ class Components:
             from gym_core.contracts.shared import SharedResources
 
             alike = (one for one in self.workloads.values() if (one.environment, one.config) == (kind, workload.config))
-            resources = next((one.resources for one in alike), None) or SharedResources(kind, workload.config)
+            own = SharedResources(kind, workload.config, self.settings.cache_dir)
+            resources = next((one.resources for one in alike), own)
         if self.settings.chosen_rewards or marked_members(kind, REWARD_MARK) or marked_members(kind, GROUP_REWARD_MARK):
             rewards = self._reward_plugins.rewards_of(workload)
         workload = dataclasses.replace(workload, resources=resources, rewards=rewards)  # `players` may use a resource.
@@ -324,8 +325,12 @@ class Components:
         return self._servers[name]
 
     def prefetch(self) -> dict[str, Path]:
-        """Build the venvs, and return the interpreter of each environment that has one."""
-        return {one.name: self.server_of(one).python() for one in self.selections if one.placement in ("venv", HOSTED)}
+        """Build the venvs, and return the interpreter of each environment that has one or a `@shared` `python`."""
+        found = {one.name: self.server_of(one).python() for one in self.selections if one.placement in ("venv", HOSTED)}
+        for name, workload in self.workloads.items():
+            if "python" in marked_members(workload.environment, SHARED_MARK):
+                found[name] = _bare_instance(workload).python  # type: ignore[attr-defined]
+        return found
 
     def start_servers(self, hosted: bool = True) -> None:
         """Start the environments' servers, and replace each environment's class with a client. This blocks.

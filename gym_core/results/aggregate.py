@@ -118,11 +118,12 @@ def _pass_family(table: Table, scores: "dict[str, array[float]]", subset: Sequen
     per_repeat = {}
     highest = max(rows.stop - rows.start for rows in table.slices(subset)) if subset else max(table.sizes())
     for name, column in scores.items():
-        curves = Curves(_task_scores(table, column, subset), highest)
+        curves = Curves(_task_scores(table, column, subset), highest, table.metrics.wants_all_passed)
         every_k = range(1, curves.highest + 1)
         runs = [percent for k in every_k if (percent := curves.by_repeat.percent(k)) is not None]
         for k in sorted({*every_k[:_EVERY_K_UP_TO], curves.highest}):
             metrics[f"pass@{k}/{name}"] = curves.passed.percent(k)
+            metrics[f"pass^{k}/{name}"] = curves.all_passed.percent(k)
             metrics[f"pass@1[avg-of-{k}]/{name}"] = curves.mean.percent(k)
             metrics[f"majority@{k}/{name}"] = curves.majority.percent(k)
             if len(runs[:k]) > 1:

@@ -59,6 +59,14 @@ def pass_at(scores: Sequence[float]) -> Iterator[float]:
         yield 1 - all_wrong
 
 
+def all_pass_at(scores: Sequence[float]) -> Iterator[float]:
+    """Yield pass^k for k = 1, 2, ...: the chance that k draws all pass. Only a score of 1 is a pass."""
+    passes, all_pass = scores.count(1), 1.0
+    for drawn in range(len(scores)):
+        all_pass *= max(0, passes - drawn) / (len(scores) - drawn)
+        yield all_pass
+
+
 def majority_at(scores: Sequence[float], answers: Sequence[int]) -> Iterator[float]:
     """Yield, for k = 1, 2, ..., the score of the commonest answer among the first k.
 
@@ -107,12 +115,12 @@ class _Average:
 
 
 class Curves:
-    """One score's pass@k, mean of the first k, majority@k and mean of each repeat, averaged over the tasks."""
+    """One score's pass@k, pass^k, mean of the first k, majority@k and mean of each repeat, averaged over the tasks."""
 
-    def __init__(self, tasks: Iterable[TaskScores], highest: int) -> None:
+    def __init__(self, tasks: Iterable[TaskScores], highest: int, with_all_passed: bool = False) -> None:
         """Compute the curves. `highest` is the largest number of scores that any task has."""
         self.highest = highest
-        self.passed, self.mean, self.majority, self.by_repeat = (_Average(highest) for _ in range(4))
+        self.passed, self.all_passed, self.mean, self.majority, self.by_repeat = (_Average(highest) for _ in range(5))
         whole = array("d")
         for alike in _counted(tasks, _MOST_HELD // (highest + 8) + 1):
             draws: Counter[tuple[float, ...]] = Counter()
@@ -128,6 +136,8 @@ class Curves:
                 draws[tuple(sorted(known)) if _BINARY.issuperset(known) else known] += count
             for known, count in draws.items():
                 self.passed.add(pass_at(known), count)
+                if with_all_passed:
+                    self.all_passed.add(all_pass_at(known), count)
         if count := len(whole) // highest:  # Means are linear, so the tasks that have every score can stand as one.
             self._add_means(array("d", (math.fsum(whole[at::highest]) / count for at in range(highest))), count)
 

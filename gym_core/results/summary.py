@@ -75,6 +75,9 @@ class RewardRange(NamedTuple):
         return f"{self.low:g} to {self.high:g} ({_SOURCES[self.source]})"
 
 
+_Curve = dict[int, float]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Mean:
     """The mean of one part of the reward, or of one player's reward."""
@@ -137,14 +140,15 @@ class EnvironmentSummary:
     """The total reward of each player, in an environment that has several."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The metrics that plugins computed from the rollouts in the mean."""
+    all_pass_at_k: dict[int, float] = field(default_factory=dict)
+    """pass^k, the chance that k rollouts of a task all pass, for the k of `pass_at_k`. Empty if that is."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as JSON values."""
         fields = asdict(self, dict_factory=_with_lists)
         fields = {name: one for name, one in fields.items() if one or name not in ("parts", "players", "metrics")}
-        return fields | {
-            name: {str(k): one for k, one in getattr(self, name).items()} for name in ("pass_at_k", "best_of_k")
-        }
+        curves = ("pass_at_k", "all_pass_at_k", "best_of_k")
+        return fields | {name: {str(k): one for k, one in getattr(self, name).items()} for name in curves}
 
 
 def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -200,7 +204,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     rewards = table.columns.get("reward", array("d"))
     missing, reward_range = max(failed, requested - skipped - scored), total_range(table, scale)
     estimate = _estimate(table, rewards, _is_binary(rewards) and not _is_mean_of_players(table)) if counts else None
-    pass_at_k, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {})
+    pass_at_k, all_pass, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {}, {})
     return EnvironmentSummary(
         requested=max(requested, scored + failed),
         scored=scored,
@@ -219,6 +223,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
         standard_error=estimate.error if estimate else None,
         ci95=estimate.interval if estimate else None,
         pass_at_k=pass_at_k,
+        all_pass_at_k=all_pass,
         best_of_k=best_of_k,
         stop_reasons=dict(table.stop_reasons.most_common()),
         parts={name: _part_mean(table, name, scale, missing) for name in table.weights},
@@ -286,23 +291,25 @@ def with_summary_metrics(entry: dict[str, Any], part: EnvironmentSummary) -> dic
     return entry | {"agent_metrics": entry["agent_metrics"] | added, "key_metrics": entry["key_metrics"] | headline}
 
 
-def _curves(table: Table, scale: RewardScale, highest: int) -> tuple[dict[int, float], dict[int, float]]:
-    """Return pass@k and the expected best of k."""
+def _curves(table: Table, scale: RewardScale, highest: int) -> tuple[_Curve, _Curve, _Curve]:
+    """Return pass@k, pass^k and the expected best of k."""
     ks = sorted({*(2**power for power in range(highest.bit_length())), highest})
 
-    def best_of(column: "array[float]", higher_is_better: bool = True) -> dict[int, float]:
+    def best_of(column: "array[float]", higher_is_better: bool = True) -> _Curve:
         return expected_best(map(column.__getitem__, table.slices()), ks, higher_is_better)
 
     best, verified = best_of(table.columns["reward"], scale.higher_is_better), table.verify_rewards
-    if _is_binary(verified) and scale.best == (1 if scale.higher_is_better else 0):
+    is_only_added = table.weights and not (table.metrics.scores or any(verified))  # A group reward may be all there is.
+    if _is_binary(verified) and scale.best == (1 if scale.higher_is_better else 0) and not is_only_added:
         passed = best_of(verified, scale.higher_is_better) if table.weights else best
+        worst = best_of(verified, not scale.higher_is_better) if highest > 1 else passed
         if scale.higher_is_better:
-            return passed, best if table.weights else {}
-        return {k: 1 - one for k, one in passed.items()}, best
+            return passed, worst, best if table.weights else {}
+        return {k: 1 - one for k, one in passed.items()}, {k: 1 - one for k, one in worst.items()}, best
     for name in table.metrics.scores.values():
         if name != "reward" and name in table.columns and _is_binary(table.columns[name]):
-            return best_of(table.columns[name]), best
-    return {}, best
+            return best_of(table.columns[name]), best_of(table.columns[name], False), best
+    return {}, {}, best
 
 
 def _is_mean_of_players(table: Table) -> bool:

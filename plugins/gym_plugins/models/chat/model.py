@@ -14,6 +14,7 @@ from gym_core import (
     TOKEN_FIELDS,
     Endpoint,
     EndpointConfig,
+    GymError,
     Model,
     ModelError,
     Request,
@@ -168,6 +169,11 @@ class Chat(Model):
         config, tools = self.config, to_chat_tools(request.tools)
         body, template = config.extra_body.copy(), config.chat_template_kwargs
         if request.metadata:
+            if "response_1" in request.metadata and "response_2" in request.metadata:
+                raise GymError(
+                    "The request's metadata holds two answers to compare, which this model type would not send. "
+                    "Give --model-type genrm_model."
+                )
             body |= _from_metadata(request, "extra_body")
             template = template | _from_metadata(request, "chat_template_kwargs")
         if (temperature := request.temperature) is not None:
