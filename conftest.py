@@ -92,7 +92,7 @@ def pytest_ignore_collect(collection_path, config):
     """Leave out a file whose tests are all deselected anyway, because importing torch or Ray takes seconds."""
     if collection_path.match("test_*.py"):
         text = collection_path.read_text(encoding="utf-8")
-        marked = re.search(r"^pytestmark = \[?pytest\.mark\.(slow|full|peer)\b", text, re.M)
+        marked = re.search(r"^pytestmark = \[?pytest\.mark\.(slow|full|peer|hosting)\b", text, re.M)
         if marked and f"not {marked[1]}" in config.option.markexpr:
             return True
     return None
@@ -165,7 +165,7 @@ def _quick_starts(request, monkeypatch, _one_certificate):
 
 
 def _has_its_own_target(test):
-    return any(test.get_closest_marker(name) for name in ("slow", "full", "peer"))
+    return any(test.get_closest_marker(name) for name in ("slow", "full", "peer", "hosting"))
 
 
 @pytest.fixture

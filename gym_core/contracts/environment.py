@@ -48,7 +48,7 @@ class Environment(Component):
     metrics: ClassVar[Metrics] = Metrics()
 
     optional_models: ClassVar[Collection[str]] = ()
-    """The roles whose models it uses if the run has them. `has_model` tells an episode whether it does."""
+    """The roles whose models it uses if the run has them, or `"*"` for any. `has_model` tells an episode of them."""
 
     takes_unknown_tools: ClassVar[bool] = False
     """If True, `call_tool` also gets the calls of tools that the model was not offered."""
@@ -156,7 +156,10 @@ class MultiplayerEnvironment(Environment):
     """
 
     players: Sequence[str] = ()
-    """The players' names. Set it as a class attribute, or as a property that reads `self.config`."""
+    """The players' names. Set it as a class attribute, or as a property that reads `self.config`.
+
+    A property may give none, for a game of one player. That is played as an ordinary environment.
+    """
 
     player: str
     """The player whose turn it is. It starts as the first, and `setup` and `reply` set it to pass the turn."""
@@ -191,6 +194,9 @@ class FrameworkEnvironment(Environment):
 
     players: Sequence[str] = ()
     """The players' names, if there are several. Set it as a class attribute or as a property."""
+
+    repeats: int = 1
+    """The default number of rollouts for each task, unless the manifest gives one. It may be a property."""
 
     overflow_is_error: ClassVar[bool] = True
     """A call past the context or past a limit gets the API's 400 for a long prompt. If False, a cut-off empty reply."""

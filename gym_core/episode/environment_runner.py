@@ -78,7 +78,7 @@ class EnvironmentRunner:
         else:
             environment = workload.new_environment()
         self._environment = environment
-        if isinstance(environment, MultiplayerEnvironment):
+        if workload.players and isinstance(environment, MultiplayerEnvironment):
             environment.player = next(iter(workload.players))
         if "setup" in self._own_methods:
             opening = await self._timed(environment.setup, task)
@@ -107,7 +107,7 @@ class EnvironmentRunner:
     @property
     def player(self) -> str | None:
         """The player whose turn it is, or None if the environment has no players."""
-        if not isinstance(self._environment, MultiplayerEnvironment):
+        if not (self._workload.players and isinstance(self._environment, MultiplayerEnvironment)):
             return None
         return self._environment.player
 

@@ -13,14 +13,14 @@ import sys
 import threading
 import time
 import tomllib
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gym_core import jsonio
-from gym_core.config.settings import Settings, for_name
+from gym_core.config.settings import ModelSettings, Settings, for_name
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment, Program
 from gym_core.contracts.model import Model
@@ -31,12 +31,14 @@ from gym_core.files import cache_folder
 from gym_core.http.client import ServerAddress, ServerClient
 from gym_core.http.peers import listener_uid
 from gym_core.http.server import LOOPBACK, free_port, listen, port_of, url_of
+from gym_core.masking import secrets_in
 from gym_core.placement.relay import answering_until_ready, relaying
 from gym_core.placement.remote import connect
 from gym_core.placement.venvs import cached_venv
-from gym_core.plan.spec import HOSTED, Selection
+from gym_core.plan.spec import HOSTED, Selection, role_settings
 from gym_core.processes import NO_TELEMETRY, ServerProcess
 from gym_core.roots import Roots
+from gym_core.transport.options import KEY_VARIABLES
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +85,8 @@ class PlacedEnvironment:
             self._client = ServerClient(address, settings.token, silence_seconds)
         else:
             spinup = settings.server_spinup_timeout_seconds
-            child = SupervisedServer(self.name, self._program, spinup, shows_output=selection.placement != HOSTED)
+            hidden = _model_key_variables(settings) if selection.placement == HOSTED else ()
+            child = SupervisedServer(self.name, self._program, spinup, selection.placement != HOSTED, hidden)
             self._client = ServerClient(child, self._token, silence_seconds)
         self.remote: tuple[type[Environment], dict[str, Any] | None]
         """After `start`, the class that plays its episodes, and the options that its server reports."""
@@ -162,6 +165,13 @@ class PlacedEnvironment:
         return {"target": f"{kind.__module__}:{kind.__qualname__}"}
 
 
+def _model_key_variables(settings: Settings) -> set[str]:
+    """Return the environment variables that hold a model's key or our servers' token. No hosted program gets them."""
+    models = (settings, *role_settings(settings).values())
+    keys = secrets_in([[one.model_api_key, one.model_options] for one in models if isinstance(one, ModelSettings)])
+    return {*KEY_VARIABLES, "GYM_SERVER_TOKEN", *(name for name, value in os.environ.items() if value.strip() in keys)}
+
+
 def core_requirements() -> list[str]:
     """Return gym-core's requirements, which the packages of a venv must meet if our code is to run there."""
     return [one for one in importlib.metadata.requires("gym-core") or () if "extra ==" not in one]
@@ -210,10 +220,20 @@ def _is_gym_core(line: str) -> bool:
 class SupervisedServer(ServerAddress):
     """The address of a child process's server, with a thread that restarts that process."""
 
-    def __init__(self, name: str, program: Callable[[int], Program], start_seconds: float, shows_output: bool) -> None:
-        """`program` is given the port. Unless `shows_output` is set, what the server prints is shown only with -v."""
+    def __init__(
+        self,
+        name: str,
+        program: Callable[[int], Program],
+        start_seconds: float,
+        shows_output: bool,
+        hidden: Collection[str] = (),
+    ) -> None:
+        """`program` is given the port. Unless `shows_output` is set, what the server prints is shown only with -v.
+
+        The server gets our environment variables, except the `hidden` ones.
+        """
         super().__init__(name, None)
-        self._program = program
+        self._program, self._hidden = program, hidden
         self._start_seconds = start_seconds
         self._level = logging.INFO if shows_output else logging.DEBUG
         self._process: ServerProcess | None = None
@@ -240,7 +260,8 @@ class SupervisedServer(ServerAddress):
     def _launch(self) -> None:
         port = free_port()
         program = self._program(port)
-        variables = os.environ | {"PYTHONUNBUFFERED": "1"} | dict(program.variables)
+        inherited = {name: value for name, value in os.environ.items() if name not in self._hidden}
+        variables = inherited | {"PYTHONUNBUFFERED": "1"} | dict(program.variables)
         self._deadline = time.monotonic() + (self._start_seconds or math.inf)
         with self._lock:
             if self._stopped:

@@ -225,7 +225,10 @@ class Components:
         needs = {}
         for name, workload in self.workloads.items():
             bare = _bare_instance(workload)
-            optional = [role for role in as_list(bare.optional_models) if names_a_model(self.settings, role)]
+            wanted = as_list(bare.optional_models)
+            if "*" in wanted:
+                wanted = [role for role in ("judge", *self.settings.models) if role not in workload.players]
+            optional = [role for role in wanted if names_a_model(self.settings, role)]
             needs[name] = list(dict.fromkeys([*as_list(bare.needs), *optional]))
         return needs
 
@@ -480,7 +483,7 @@ def _players_of(workload: Workload) -> Sequence[str]:
     if not (workload.is_framework or issubclass(workload.environment, MultiplayerEnvironment)):
         return ()
     players: Sequence[str] = getattr(_bare_instance(workload), "players", ())
-    if workload.is_framework and not players:
+    if not players and (workload.is_framework or isinstance(getattr(workload.environment, "players", ()), property)):
         return ()
     are_names = isinstance(players, list | tuple) and all(isinstance(one, str) and one for one in players)
     if not (are_names and players and len({*players} - {POLICY, SANDBOX}) == len(players)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_core.config.settings import Settings
-from gym_core.contracts.environment import Environment
+from gym_core.contracts.environment import Environment, FrameworkEnvironment
 from gym_core.datasets.materialize import Destination, Source
 from gym_core.datasets.read import Reading, read_placed
 from gym_core.datasets.rows import Prompt
@@ -123,10 +123,15 @@ def destination(selection: Selection, workload: Workload) -> Destination:
         aliases=workload.names.all(),
         schema=selection.environment.TaskData,
         prompt=Prompt(entry.path(prompt) if isinstance(prompt, str) else prompt) if entry else None,
-        repeats=selection.get("repeats", 1),
+        repeats=selection.get("repeats") or _own_repeats(workload),
         is_prepared_later=selection.is_prepared_later,
         prepare=functools.partial(_prepare, workload) if workload.defines("prepare") else None,
     )
+
+
+def _own_repeats(workload: Workload) -> int:
+    environment = workload.new_environment() if workload.is_framework else None
+    return environment.repeats if isinstance(environment, FrameworkEnvironment) else 1
 
 
 def run_prompt(settings: Settings, roots: Sequence[Path]) -> Prompt | None:

@@ -38,7 +38,7 @@ def task_entry(base: Entry, task: str, description: str | None = None) -> Entry:
     """Return the entry `NAME/TASK`. Only the framework knows for sure whether it has that task."""
     fields = {key: value for key, value in base.fields.items() if key not in ("flavors", "aliases", "cases")}
     fields["options"] = base.get("options") | {"task": task}
-    fields["description"] = description or f"The task {task} of {_package_of(base)}"
+    fields["description"] = description or f"The task {task} of {package_of(base)}"
     return Entry(base.kind, f"{base.name}/{task}", base.plugin, fields, flavor_of=base)
 
 
@@ -51,20 +51,21 @@ def task_entries(base: Entry, roots: Roots) -> Iterator[Entry]:
 
 
 def bind(entry: Entry, roots: Roots) -> None:
-    """Give an entry the option `python`. Of several that have the framework, it is the first that lists the task."""
+    """Give an entry the option `python` and the framework's version. Of several installs, one with the task wins."""
     if not (installs := _supported(entry, roots)):
         raise GymError(f"Cannot use {entry.label}. {why_missing(entry, roots)}")
     task = entry.get("options").get("task")
     listing = (one for one in installs if len(installs) > 1 and task in _tasks_in(entry, one))
-    options = {"python": str(next(listing, installs[0]).python)} | entry.get("options")
-    entry.fields = {**entry.fields, "options": options}
+    install = next(listing, installs[0])
+    options = {"python": str(install.python)} | entry.get("options")
+    entry.fields = {**entry.fields, "options": options, "version": install.version}
 
 
 def why_missing(entry: Entry, roots: Roots) -> str | None:
     """Return what is wrong with an entry's framework, with the command that fixes it, or None if it can be used."""
     if _supported(entry, roots):
         return None
-    package, wanted = _package_of(entry), entry.get("framework")
+    package, wanted = package_of(entry), entry.get("framework")
     if other := next(_installs(package, roots), None):
         return (
             f"{other.python} has {package} {other.version}, which is not supported. "
@@ -77,12 +78,12 @@ def why_missing(entry: Entry, roots: Roots) -> str | None:
     )
 
 
-def _package_of(entry: Entry) -> str:
+def package_of(entry: Entry) -> str:
     return str(re.split(r"[^\w.-]", entry.get("framework"))[0])
 
 
 def _supported(entry: Entry, roots: Roots) -> list[Install]:
-    if not (installs := list(_installs(_package_of(entry), roots))):
+    if not (installs := list(_installs(package_of(entry), roots))):
         return []
     from packaging.requirements import Requirement
 
@@ -115,7 +116,7 @@ def _tasks_in(entry: Entry, install: Install) -> dict[str, str]:
     try:
         tasks = dict(load(entry, "listing")(install.packages))
     except Exception as error:
-        log.warning("The tasks of %s in %s cannot be listed: %s", _package_of(entry), install.packages, describe(error))
+        log.warning("The tasks of %s in %s cannot be listed: %s", package_of(entry), install.packages, describe(error))
         return {}
     with contextlib.suppress(OSError):  # The cache may be read-only.
         file.parent.mkdir(exist_ok=True)

@@ -52,6 +52,8 @@ def code_checksum(components: Components, selection: Selection) -> str:
         else:
             digest.update(repr(list(_compiled(vars(type(plugin)).values(), set(), roots))).encode())
     for entry in selection.entries:
+        if entry.get("framework"):
+            digest.update(entry.get("version", "").encode())
         if (folder := entry.plugin.folder) and selection.placement == "venv" and entry.get("target"):
             top = re.split(r"[.:]", entry.get("target"))[0]
             if top in (folder.name, "gym_plugins"):

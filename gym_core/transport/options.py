@@ -82,6 +82,8 @@ _ISSUERS = {
         _Issuer("MLFLOW_TRACKING_URI"),
     ),
 }
+KEY_VARIABLES = tuple(_ISSUERS)
+"""The environment variables in which vendors and model servers have their keys."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -154,6 +154,25 @@ def test_players_have_their_own_conversations_and_keep_their_turns_in_any_order(
         assert own.reward == len(own.response.text) == len(failed.of_player(name).response.text)
 
 
+@pytest.mark.parametrize("name", ["Toy", "Duel"])
+def test_a_stored_run_is_graded_again_from_its_turns(name, gym, write, monkeypatch):
+    write({"toys/gym.yaml": f"environments: {{toy: {{target: 'tests.hosting.test_framework_environment:{name}'}}}}"})
+    (played,) = play("toy", model=Adder() if name == "Toy" else Counting(), search_dir="toys")
+    gym("eval", "reverify", "run", "--trust-run", "--output", "again")
+    (again,) = gym_core.read_rollouts("again")
+    assert (again.verdict, again.response.text) == (played.verdict, played.response.text)
+    if name == "Toy":
+        monkeypatch.setenv("TOY_DRIFT", "1")
+        gym("eval", "reverify", "run", "--trust-run", "--output", "drifted", status=None)
+        assert "Diverged" in Path("drifted/rollouts_failures.jsonl").read_text()
+
+
+def test_a_trainer_can_collect():
+    with gym_core.Collector(environment=Toy, model=Adder()) as collector:
+        rollouts = collector.play([TASK, TASK, {"a": 2, "b": 2}])
+    assert [one.reward for one in rollouts] == [1, 1, 0]
+
+
 def test_another_model_can_play_a_player():
     (rollout,) = play(Duel, model=ScriptedModel("a", "bb"), models={"right": ScriptedModel("c", "ddddd")})
     assert (rollout.reward, rollout.verdict.players["right"].reward, rollout.steps) == (2, 5, 2)
