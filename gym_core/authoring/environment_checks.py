@@ -232,6 +232,8 @@ def served(harness: Harness) -> list[str]:
     """Check that an episode gives the same rollout inline and over HTTP."""
     if harness.selection.placement != "inline":
         raise SkipCheck("It is only ever played over HTTP.")
+    if harness.workload.is_framework:
+        raise SkipCheck("It plays its own episodes, so it has no sessions to serve.")
     chosen = _probes(harness, comparing=True)
     pairs = _inline_and_served(harness, chosen)
     _skip_if_all_failed([inline for inline, _ in pairs])

@@ -209,7 +209,7 @@ class FrameworkEnvironment(Environment):
 
     def verify(self, task: Task, response: Response) -> Grade:
         if self._gym_grade is None:
-            raise GymError(f"{type(self).__name__} grades only the episodes that it plays itself. Use its route /run.")
+            raise GymError(f"{type(self).__name__} can grade only an episode that it has played itself.")
         return self._gym_grade
 
 

@@ -109,6 +109,8 @@ class Sessions:
 
     async def open(self, row: Mapping[str, Any] | None) -> Session:
         """Open a session for a materialized row, and set up its environment."""
+        if self.workload.is_framework:
+            raise Refusal(409, "This environment calls the model itself, so it has no sessions. Play it through /run.")
         self._check_room()
         workload, known = self.workload, row or {}
         indices = known.get(TASK_INDEX, 0), known.get(ROLLOUT_INDEX, 0)
