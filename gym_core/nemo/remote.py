@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gym_core.contracts.context import waiting
-from gym_core.contracts.environment import Environment, FrameworkEnvironment, HostedEnvironment, ServedModels
+from gym_core.contracts.environment import Environment, FrameworkEnvironment, ServedModels
 from gym_core.contracts.rewards import group_reward
 from gym_core.errors import GymError, JudgeFailed, ServerFailed, ToolError
 from gym_core.http import shapes
@@ -23,13 +23,12 @@ _NOT_REACHED = (429, 502, 503, 504)
 _NOT_TOOLS = frozenset("verify seed_session close_session aggregate_metrics reset step close mcp".split())  # noqa: SIM905
 
 
-def client_class(client: ServerClient, local: type[Environment], grades_groups: bool) -> type[Environment]:
+def client_class(client: ServerClient, local: type[Environment], route: str | None) -> type[Environment]:
     """Return the class that plays episodes at the server, whose tasks and metrics are those of `local`."""
-    kinds: dict[str, type[RemoteStub]] = {"/verify": _Compared if grades_groups else _Seeded, "/step": _Stepped}
-    if issubclass(local, HostedEnvironment):  # An episode's models answer only on this machine.
-        kinds = {"/run": _Agent, **kinds}
-    if not (base := next((kind for path, kind in kinds.items() if client.ask(path).status != 404), None)):
+    route = route or next((path for path in ("/verify", "/step") if client.ask(path).status != 404), None)
+    if not route:
         raise GymError(f"{client.address.url} has neither /verify nor /step, so it is no resources server.")
+    base = {"/verify": _Seeded, "/step": _Stepped, "/compare": _Compared, "/run": _Agent}[route]
     kept = {
         "client": client,
         "metrics_client": None if base is _Compared else client,

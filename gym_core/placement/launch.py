@@ -113,8 +113,10 @@ class PlacedEnvironment:
             self._model_listeners = {role: listen(LOOPBACK, 0, f"the {role} of '{self.name}'") for role in self._roles}
             with answering_until_ready(self._model_listeners.values()):
                 child.start()
-        grades_groups = self._selection.placement == HOSTED and self._hosted().grades_groups
-        self.remote = connect(self._client, self._selection.environment, grades_groups)
+        route = "/run" if self._selection.is_hosted_agent else None
+        if not route and self._selection.placement == HOSTED and self._hosted().grades_groups:
+            route = "/compare"
+        self.remote = connect(self._client, self._selection.environment, route)
         if self._selection.placement == "url" and self._selection.entries and self.remote[1] is not None:
             expected, found = self._selection.entries[-1].get("target").rpartition(":")[2], self.remote[0].__name__
             if found != expected.rpartition(".")[2]:

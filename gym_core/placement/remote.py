@@ -26,17 +26,18 @@ from gym_core.store.rows import PARAMS, ServerNames, to_row, with_prompt_deltas
 
 
 def connect(
-    client: ServerClient, local: type[Environment], grades_groups: bool = False
+    client: ServerClient, local: type[Environment], route: str | None = None
 ) -> tuple[type[Environment], dict[str, Any] | None]:
     """Return the class that plays episodes at a server, and the options that decide rewards if the server is ours.
 
-    A server of NeMo Gym's says nothing of itself, so its tasks and metrics are those of `local`.
+    A server of NeMo Gym's says nothing of itself, so its tasks and metrics are those of `local`. `route` is the
+    one that gives its rewards, if that is known.
     """
     answer = client.ask("/gym/environment")
     if answer.status != 200:
         from gym_core.nemo.remote import client_class
 
-        return client_class(client, local, grades_groups), None
+        return client_class(client, local, route), None
     about = answer.json()
     has = set(about["has"])
     if "schema" in has:  # Only the server can check a row.

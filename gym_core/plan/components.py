@@ -320,7 +320,8 @@ class Components:
         """Return the server of an environment that does not run inline. Agents with one resources server share it."""
         from gym_core.placement.launch import PlacedEnvironment
 
-        name = self.workloads[selection.name].names.resources
+        names = self.workloads[selection.name].names
+        name = names.agent if selection.is_hosted_agent else names.resources
         if name not in self._servers:
             options = environment_options(selection, self.settings.environment_options, self.selections)
             roles, roots = self.needs(selection), self.catalog.roots

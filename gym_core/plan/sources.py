@@ -56,6 +56,9 @@ def own_sources(
             return read_placed(files[split], columns, reading=Reading(files[split]))
 
     elif selection.environment.tasks is not Environment.tasks:
+        if selection.entries and selection.entries[0].kind == "benchmarks":
+            rows = generated(workload, choose_split(wanted, _OF_A_BENCHMARK, name))
+            return [Source(f"The tasks of {name}", rows, lambda row: target, is_lazy=True)]
         offered, rows = list(SPLITS), generated(workload, choose_split(wanted, SPLITS, name))
         own = [Source(f"The tasks of {name}", rows, lambda row: target, is_lazy=True)]
 

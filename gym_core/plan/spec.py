@@ -57,6 +57,11 @@ class Selection:
     is_prepared_later: bool = False
     """True if a server or a framework makes the first request of each task, so that a row needs no input."""
 
+    @property
+    def is_hosted_agent(self) -> bool:
+        """True for a `HostedEnvironment` whose program is an agent, which plays whole episodes at its `/run`."""
+        return self.placement == HOSTED and self.is_prepared_later
+
     def get(self, key: str, default: Any = None) -> Any:
         """Return a field of the manifest. Its own entry wins over that of an environment that it builds on."""
         if key in self.allowed:

@@ -235,8 +235,7 @@ def _find_problem(kind: str, fields: dict[str, Any]) -> str | None:
     if {"target", "environment"} <= fields.keys():
         return "give 'target' for a class of its own or 'environment' to build on another, not both"
     if kind == "benchmarks":
-        required = () if "benchmark" in fields else ("environment", "source")
-        return next((f"'{key}' is missing" for key in required if key not in fields), None)
+        return None if "benchmark" in fields or "environment" in fields else "'environment' is missing"
     return None if "environment" in fields or "target" in fields else "'target' is missing"
 
 

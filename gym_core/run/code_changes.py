@@ -61,8 +61,8 @@ def code_checksum(components: Components, selection: Selection) -> str:
             else:
                 roots.update(filter(Path.exists, (folder / top, folder / f"{top}.py")))
     if selection.placement == HOSTED:
-        folder = getattr(components.workloads[selection.name].config, "folder", None)
-        if folder:
+        config = components.workloads[selection.name].config
+        for folder in filter(None, [getattr(config, "folder", None), *getattr(config, "folders", {}).values()]):
             roots |= set(Path(folder).glob("*.py"))
     for content in sorted(_sources(roots)):
         digest.update(content)

@@ -170,7 +170,7 @@ async def play_all(jobs: Sequence[Work], play: Callable[[Work], Awaitable[Result
 def make_room_for(concurrency: int, required: bool = True) -> None:
     """Raise the limit on open files as far as allowed, since each episode may hold a connection."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 4 * concurrency + _SPARE_FILES
+    wanted = 16 * concurrency + _SPARE_FILES  # A framework's episode also serves each of its models on a port.
     if hard != resource.RLIM_INFINITY:
         if required and hard < concurrency + _SPARE_FILES:
             raise GymError(
