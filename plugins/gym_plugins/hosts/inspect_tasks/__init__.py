@@ -1,0 +1,1 @@
+"""The tasks of Inspect, hosted on its own runner."""
