@@ -1,0 +1,1 @@
+"""The multi-turn categories of BFCL, with its authors' simulators and checker in a sandbox."""
