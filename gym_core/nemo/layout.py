@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from gym_core.errors import GymError
+from gym_core.nemo.releases import is_released
 from gym_core.registry.manifest import Entry, Plugin
 from gym_core.roots import first_with
 from gym_core.yamlio import LOAD_ERRORS, checked_text
@@ -76,13 +77,14 @@ def find(kind: str, name: str, roots: Sequence[Path]) -> Entry | None:
 
 
 def entries(roots: Sequence[Path]) -> Iterator[Entry]:
-    """Yield the environments, benchmarks and resources servers. This reads every config, so only listings use it."""
+    """Yield the environments, benchmarks, servers and agents. This reads every config, so only listings use it."""
     read = functools.cache(_read)  # Many configs include the same few.
     for rank, root in enumerate(roots):
         found = [*root.glob("environments/*/config.yaml")]
         # Prompts and the blocks of judges lie in the same folder as a server's configs.
         found += [one for one in root.glob("resources_servers/*/configs/*.yaml") if _SERVER_KEY.search(_content(one))]
         found += [path for path in root.glob("benchmarks/*/**/*.yaml") if _is_benchmark(path, read)]
+        found += [path for path in root.glob("responses_api_agents/*/configs/*.yaml") if _is_agent(path, read)]
         for path in sorted(found):
             kind, name = selected_by(str(path.relative_to(root))) or ("", "")
             if kind and name not in _FORMER_NAMES:
@@ -97,7 +99,7 @@ def manifest_of(config: Path) -> Path | None:
 def _entry(kind: str, name: str, config: Path, root: Path, rank: int, read: _Read) -> Entry:
     manifest = manifest_of(config)
     fields: dict[str, Any] = {"config": str(config), "options": {}}
-    server = next(_blocks(read(config), "resources_servers"), {})
+    server = next(_blocks(read(config), FOLDERS["agents" if kind == "agents" else "resources_servers"]), {})
     fields |= {key: str(server[key]) for key in ("description", "domain") if server.get(key)}
     for key, value in (_read(manifest) if manifest else {}).items():
         if key in _FROM_MANIFEST and value is not None:
@@ -197,6 +199,11 @@ def _content(path: Path, size: int = -1) -> bytes:
             with path.open("rb") as file:
                 return file.read(size)
     return b""
+
+
+def _is_agent(path: Path, read: _Read) -> bool:
+    """Return True for the config of an agent. One that an agent of ours replaces is listed already."""
+    return any(_blocks(read(path), "responses_api_agents")) and not is_released(path.parents[1])
 
 
 def _is_benchmark(path: Path, read: _Read) -> bool:

@@ -1,13 +1,14 @@
 """From NeMo Gym's server blocks to a `RunSpec`. An agent and its resources server become one selection."""
 
 import dataclasses
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings, is_block
+from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
@@ -17,7 +18,6 @@ from gym_core.nemo.blocks import (
     AGENTS,
     ENVIRONMENT_SERVERS,
     JUDGE,
-    JUDGE_FIELD,
     MODELS,
     RESOURCES,
     Dataset,
@@ -30,6 +30,8 @@ from gym_core.nemo.blocks import (
 )
 from gym_core.nemo.configs import SELECTS, SINGLE_TURN_SERVERS, split_agent_ref
 from gym_core.nemo.datasets import NEMO_SERVER, DeclaredDatasets
+from gym_core.nemo.hosted import Hosting, folder_of, policy_field
+from gym_core.nemo.releases import is_released
 from gym_core.placement.remote_stub import RemoteStub
 from gym_core.plan.loading import load_class
 from gym_core.plan.spec import (
@@ -38,6 +40,7 @@ from gym_core.plan.spec import (
     ReadAddressees,
     RunSpec,
     Selection,
+    check_pairing,
     default_agent,
     placement_of,
     role_settings,
@@ -45,9 +48,11 @@ from gym_core.plan.spec import (
     select_entry,
 )
 from gym_core.registry.catalog import Catalog
-from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS, Entry
+from gym_core.registry.manifest import SELECTOR_KINDS, WORKLOADS
 from gym_core.roots import first_file
 from gym_core.store.rows import ENVIRONMENT_SERVER_SUFFIX, ServerNames
+
+log = logging.getLogger(__name__)
 
 _ALLOWED = ("allowed_agents", "allowed_model_types")
 _OF_ANY_SERVER = (
@@ -63,6 +68,10 @@ _OF_ANY_SERVER = (
 )
 _OF_RESOURCES = (*_ALLOWED, SELECTS, "expose_tools_over_mcp")
 _MODEL_FIELDS = {"max_http_attempts": "max_attempts"}
+_MODEL_TYPES = {"vllm_model_with_compaction": "vllm_model"}  # An episode's routes keep track of the token ids.
+_GENRM = "genrm_model"
+_HOSTED_STEPS = 1000
+"""The limit on a hosted agent's model calls, unless its own `max_steps` is near or above that."""
 
 
 def with_instances(spec: RunSpec, read_addressees: ReadAddressees | None) -> RunSpec:
@@ -111,6 +120,8 @@ class Translator:
         self._settings = settings
         self._instances = instances
         self._variables = variables
+        self._hosting = Hosting(settings, instances, variables, catalog.roots, JUDGE in self._replaced)
+        self._edited: set[Path] = set()
 
     def runnables(self) -> list[Instance]:
         """Return what can be run: the agents, and the resources servers that have none and so get the default agent."""
@@ -137,23 +148,26 @@ class Translator:
         shared = datasets_of(resources) if resources and resources is not runnable else []
         return datasets_of(runnable) + [one for one in shared if one.agent in (None, runnable.name)]
 
+    def is_only_called(self, runnable: Instance) -> bool:
+        """Return True for a resources server that has no agent or datasets, and to which another server refers."""
+        named = (name for one in self._instances.values() for _, kind, name in one.refs() if kind == RESOURCES)
+        return runnable.type == RESOURCES and not self.datasets(runnable) and runnable.name in named
+
     def selection(self, runnable: Instance, among: Sequence[Instance]) -> Selection:
         names = self.names(runnable)
-        agent = self._agent_entry(runnable) if runnable.type == AGENTS else None
+        for server in foreign_environment_servers(self._instances):
+            if runnable.name in (name for _, _, name in server.refs()):
+                raise GymError(why_foreign(server))
+        if runnable.type == AGENTS and self.is_hosted(runnable):
+            return self._with_hosted_agent(runnable, self.label(runnable, among))
+        agent = self._catalog.choose("agents", runnable.implementation) if runnable.type == AGENTS else None
         if not names.resources:
-            raise GymError(f"{runnable.path} has no resources_server, and every agent here plays an environment.")
-        if names.environment_server_type not in ("legacy_agent", *SINGLE_TURN_SERVERS):
-            raise GymError(
-                f"The environment server '{names.environment_server_type}' of {names.environment_server} "
-                "exists only in NeMo Gym."
-            )
+            raise GymError(f"{runnable.path} has no resources_server, and that agent plays an environment.")
         resources = self._instances[names.resources]
         selection, options, roles = self._environment(resources, self.label(runnable, among))
         fields = self._agent_fields(runnable if agent else None)
         if agent and not fields.execute_tools:
             agent = self._catalog.find("non_executing_simple_agent", "agents")
-        skips = self._settings.skip_verification if fields.skip_verification is None else fields.skip_verification
-        fixed = fields.skip_verification_reward
         agent_class = load_class(agent, Agent) if agent else Agent
         datasets = self.datasets(runnable)
         if not datasets and selection.placement == HOSTED and options.get("folder"):
@@ -168,24 +182,32 @@ class Translator:
             policy=runnable.ref("model_server") or POLICY_MODEL,
             roles=roles,
             max_steps=fields.max_steps or default_max_steps(runnable.implementation, agent_class),
-            fixed_reward=(self._settings.skip_verification_reward if fixed is None else fixed) if skips else None,
+            fixed_reward=self._fixed_reward(fields),
             datasets=DeclaredDatasets(selection.name, datasets, self._catalog, self._variables) if datasets else None,
             has_mcp=bool(resources.fields.get("expose_tools_over_mcp")),
         )
+
+    def is_hosted(self, agent: Instance) -> bool:
+        """Return True if an agent's own server is to run, because we have no such agent or its code was edited."""
+        if not self._catalog.candidates("agents", agent.implementation):
+            return True
+        resources = self._instances.get(self.names(agent).resources)
+        has_server = not resources or folder_of(resources, self._catalog.roots)  # It could not call one of ours.
+        return bool(has_server) and self._is_edited(agent, "agents")
 
     def model(self, name: str) -> ModelSettings | Model:
         """Return the settings of a model by its role or its instance. The policy's block is laid over the run's own."""
         given = role_settings(self._settings)
         if name in given and name not in self._instances:
-            return given[name]
+            return self._as_declared(name, given[name])
         if name != POLICY_MODEL and name in self._replaced:
-            return self._replaced[name]
+            return self._as_declared(name, self._replaced[name])
         base = self._settings if name == POLICY_MODEL else ModelSettings.model_construct()
         instance = self._instances.get(name)
         if instance is None or instance.implementation == "dummy_model":
             return base
         fields = {_MODEL_FIELDS.get(key, key.removeprefix("openai_")): one for key, one in instance.fields.items()}
-        kind = instance.implementation
+        kind = _MODEL_TYPES.get(instance.implementation, instance.implementation)
         if fields.get("use_completions_api"):
             raise GymError(f"{instance.path}: cannot use use_completions_api, since every model here is sent a chat.")
         if fields.pop("is_responses_native", False):
@@ -217,13 +239,31 @@ class Translator:
         """Leave out a ref to the run's own judge, which the settings must then give."""
         return {role: model for role, model in roles.items() if model != JUDGE or JUDGE in self._instances}
 
-    def _agent_entry(self, agent: Instance) -> Entry:
-        if not self._catalog.candidates("agents", agent.implementation):
-            raise GymError(
-                f"{agent.path}: the agent '{agent.implementation}' exists only in NeMo Gym. "
-                "To play its environment with the plain tool loop, give --agent-type simple_agent."
-            )
-        return self._catalog.choose("agents", agent.implementation)
+    def _as_declared(self, name: str, given: ModelSettings | Model) -> ModelSettings | Model:
+        """Return a model that replaces an instance. It stays a generative reward model unless it names a type."""
+        block = self._instances.get(name)
+        is_genrm = any(one.ref(f"{_GENRM}_server") == name for one in self._instances.values())
+        if isinstance(given, Model) or given.model_type or not (is_genrm or (block and block.implementation == _GENRM)):
+            return given
+        kept = {key: one for key, one in (block.fields if block else {}).items() if key == "supports_principle_role"}
+        return given.model_copy(update={"model_type": _GENRM, "model_options": kept | given.model_options})
+
+    def _is_edited(self, server: Instance, kind: str) -> bool:
+        """Return True if a built-in would replace a server whose code is in no release, and say so once."""
+        folder, ours = folder_of(server, self._catalog.roots), self._catalog.candidates(kind, server.implementation)
+        if not (folder and ours and ours[0].plugin.built_in):
+            return False
+        if server.fields["entrypoint"] == "app.py" and is_released(folder):
+            return False
+        if folder not in self._edited:
+            self._edited.add(folder)
+            log.info("%s differs from NeMo Gym's releases, so it runs in place of our '%s'.", folder, ours[0].name)
+        return True
+
+    def _fixed_reward(self, fields: _AgentFields) -> float | None:
+        skips = self._settings.skip_verification if fields.skip_verification is None else fields.skip_verification
+        fixed = fields.skip_verification_reward
+        return (self._settings.skip_verification_reward if fixed is None else fixed) if skips else None
 
     def _agent_fields(self, agent: Instance | None) -> _AgentFields:
         try:
@@ -241,8 +281,10 @@ class Translator:
         kind = next((one for one in kinds if catalog.candidates(one, ours)), None)
         placement = placement_of(self._settings, name)
         models = {field: model for field, kind, model in server.refs() if kind == MODELS}
-        if root and placement != "url" and SELECTS not in server.fields and (not kind or placement == "venv"):
-            return self._hosted(server, name, root / RESOURCES / server.implementation, models)
+        if root and placement != "url":
+            is_asked_for = SELECTS not in server.fields and (not kind or placement == "venv")
+            if is_asked_for or (kind == "resources_servers" and self._is_edited(server, kind)):
+                return self._hosted([server], name)
         if placement == "url" and not kind:
             return Selection(name, RemoteStub, placement="url"), {}, {}
         if not kind:
@@ -256,21 +298,48 @@ class Translator:
         folders = [*([root / RESOURCES / server.implementation] if root else []), *catalog.roots]
         return selection, {key: _located(key, value, folders) for key, value in options.items()}, roles
 
-    def _hosted(
-        self, server: Instance, name: str, folder: Path, models: Mapping[str, str]
-    ) -> tuple[Selection, dict[str, Any], dict[str, str]]:
-        for field, kind, other in server.refs():
-            if kind != MODELS:
-                raise GymError(f"{server.path}.{field} names '{other}', but here such a server can call only models.")
+    def _hosted(self, servers: Sequence[Instance], name: str) -> tuple[Selection, dict[str, Any], dict[str, str]]:
         entry = self._catalog.find(NEMO_SERVER, "environments")
-        fields = {key: one for key, one in server.fields.items() if key not in ("host", "port", "datasets")}
-        variables = {key: one for key, one in self._variables.items() if not is_block(one)}
-        options = {"folder": folder, "instance": server.name, "fields": fields, "variables": variables}
-        roles = self._defined({model: model for model in models.values()})
-        if JUDGE_FIELD in models and "judge" in self._replaced and models[JUDGE_FIELD] not in self._settings.models:
-            fields[JUDGE_FIELD] = {"type": MODELS, "name": "judge"}
+        options, roles = self._hosting.options(servers)
         selection = Selection(name, load_class(entry, Environment), [entry], HOSTED)
-        return selection, options | {"roots": self._catalog.roots.importable()}, roles
+        return selection, options | {"roots": self._catalog.roots.importable()}, self._defined(roles)
+
+    def _with_hosted_agent(self, agent: Instance, name: str) -> Selection:
+        """Return the selection of an agent's own server, which plays whole episodes against NeMo Gym's own servers."""
+        settings, names, fields = self._settings, self.names(agent), self._agent_fields(agent)
+        if placement_of(settings, name) == "url":
+            raise UsageError(f"{agent.path} calls only servers that start with it. Leave out --environment-url.")
+        asked = settings.agent
+        if isinstance(asked, Agent) or (asked and self._catalog.candidates("agents", asked)):
+            raise UsageError(f"'{name}' has the agent '{agent.implementation}'. To replace that, give --agent-type.")
+        if (fixed := self._fixed_reward(fields)) is not None:
+            skipping = {"skip_verification": True, "skip_verification_reward": fixed}
+            agent = dataclasses.replace(agent, fields=agent.fields | skipping)
+        resources = self._instances.get(names.resources)
+        servers = [agent, *([resources] if resources else [])]
+        if names.environment_server_type in SINGLE_TURN_SERVERS:  # The second of them takes a plain row.
+            driver = self._instances[names.environment_server]
+            servers.insert(0, dataclasses.replace(driver, implementation=SINGLE_TURN_SERVERS[1]))
+        selection, options, roles = self._hosted(servers, name)
+        if not (field := policy_field(agent)):
+            raise GymError(why_unrecorded(agent))
+        allowed = {key: resources.fields[key] for key in _ALLOWED if resources and resources.fields.get(key)}
+        partner = dataclasses.replace(selection.entries[0], kind="agents", name=agent.implementation)
+        check_pairing(dataclasses.replace(selection, allowed=allowed), "allowed_agents", partner, settings)
+        datasets = self.datasets(agent) or _examples(options["folder"])
+        return dataclasses.replace(
+            selection,
+            names=names,
+            options=options,
+            allowed=allowed | {"allowed_agents": ()},
+            agent=DEFAULT_AGENT,
+            policy=agent.ref(field) or POLICY_MODEL,
+            roles=roles,
+            max_steps=max(_HOSTED_STEPS, 2 * (fields.max_steps or 0)),
+            fixed_reward=fixed,
+            datasets=DeclaredDatasets(name, datasets, self._catalog, self._variables) if datasets else None,
+            is_prepared_later=True,
+        )
 
     def _options(self, instance: Instance, component: type[Component], read: Collection[str] = ()) -> dict[str, Any]:
         """Return the fields that are options of the component. A likely typo is kept, to be refused with a hint."""
@@ -286,6 +355,23 @@ class Translator:
             elif value:
                 self.unused.append(f"{instance.name}.{key}")
         return options
+
+
+def foreign_environment_servers(instances: Mapping[str, Instance]) -> list[Instance]:
+    """Return the environment servers that play episodes by rules of their own, which nothing here can."""
+    known = ("legacy_agent", *SINGLE_TURN_SERVERS)
+    return [one for one in of_type(instances, ENVIRONMENT_SERVERS) if one.implementation not in known]
+
+
+def why_foreign(server: Instance) -> str:
+    return f"The environment server '{server.implementation}' of {server.name} runs only in NeMo Gym."
+
+
+def why_unrecorded(agent: Instance) -> str:
+    return (
+        f"{agent.path} names no model_server, so it would call a model that this run cannot record. If that agent "
+        f"takes one, give '++{agent.path}.model_server={{type:{MODELS},name:{POLICY_MODEL}}}'."
+    )
 
 
 def instance_names(runnable: Instance, instances: Mapping[str, Instance]) -> ServerNames:
@@ -314,8 +400,8 @@ def wanted_runnables(
     agent = settings.agent_map.get(settings.agent, settings.agent) if isinstance(settings.agent, str) else None
     if agent and not (catalog and catalog.candidates("agents", agent)):
         return runnables_named(translator, runnables, [agent])
-    if len(runnables) == 1:
-        return runnables
+    if len(leading := [one for one in runnables if not translator.is_only_called(one)]) == 1:
+        return leading
     if settings.input is not None:
         return runnables_named(translator, runnables, read_addressees()) or runnables
     with_tasks = [
@@ -324,7 +410,7 @@ def wanted_runnables(
         if any(settings.split in (None, dataset.type) for dataset in translator.datasets(one))
         or (translator.is_generated(one) and not translator.datasets(one))
     ]
-    return with_tasks or runnables
+    return with_tasks or leading or runnables
 
 
 def runnables_named(translator: Translator, runnables: Sequence[Instance], wanted: Sequence[str]) -> list[Instance]:

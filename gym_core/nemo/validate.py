@@ -7,18 +7,23 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
-from gym_core.config.compose import gather, to_settings
-from gym_core.config.settings import ModelSettings, Settings
+from gym_core.config.compose import Composed, gather, to_settings
+from gym_core.config.settings import POLICY_MODEL, ModelSettings, Settings
 from gym_core.errors import GymError, explain
 from gym_core.files import replacing
-from gym_core.nemo.blocks import AGENTS, MODELS, Instance, complete_instances, datasets_of, of_type
-from gym_core.nemo.translate import Translator
+from gym_core.nemo.blocks import AGENTS, MODELS, Instance, complete_instances, datasets_of, of_type, ref
+from gym_core.nemo.hosted import policy_field
+from gym_core.nemo.keys import REFUSED
+from gym_core.nemo.translate import Translator, foreign_environment_servers, why_foreign, why_unrecorded
 from gym_core.plan.components import build_workload
 from gym_core.plan.models import build_model, model_entry
 from gym_core.plan.spec import HOSTED, Selection
 from gym_core.registry.catalog import Catalog
 from gym_core.registry.manifest import PROFILES, Entry
+from gym_core.roots import Roots
 from gym_core.yamlio import read_yaml
+
+_DRIVER = "rollout_collection_driver"
 
 
 class _Strict(BaseModel):
@@ -137,6 +142,25 @@ class Finding:
     is_error: bool = True
 
 
+def set_aside_unplayable(composed: Composed, roots: Roots | None = None) -> list[str]:
+    """Take out what is right in NeMo Gym but refused by a run here, so that the rest is checked. Return warnings."""
+    values, reasons, catalog = composed.values, [], Catalog(roots or Roots([]), with_configs=False)
+    instances = complete_instances(values)
+    if values.pop(_DRIVER, None):
+        reasons.append(f"Cannot use '{_DRIVER}': {REFUSED[_DRIVER]}.")
+    for model in of_type(instances, MODELS):
+        if model.fields.pop("use_completions_api", None):
+            reasons.append(f"{model.path}: cannot use use_completions_api, since every model here is sent a chat.")
+    for server in foreign_environment_servers(instances):
+        del values[server.name]
+        reasons.append(why_foreign(server))
+    for agent in of_type(instances, AGENTS):
+        if not (policy_field(agent) or catalog.candidates("agents", agent.implementation)):
+            agent.fields["model_server"] = ref(MODELS, POLICY_MODEL)
+            reasons.append(why_unrecorded(agent))
+    return [f"A run of it is refused. {reason}" for reason in reasons]
+
+
 class NotComposed(GymError):
     """The configs cannot be merged and resolved, so no block was looked at."""
 
@@ -145,12 +169,12 @@ def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> t
     """Return the number of instances, and the findings except those about a value that holds an `ignored` text."""
     try:
         composed, roots = gather(keywords, as_instances=True)
+        findings = [Finding("the run", warning, False) for warning in set_aside_unplayable(composed, roots)]
         settings, instances = to_settings(composed), complete_instances(composed.values)
         catalog = Catalog(roots, with_configs=False)
         translator = Translator(catalog, settings, instances, composed.values)
     except GymError as error:
         raise NotComposed(str(error)) from error
-    findings: list[Finding] = []
     runnables = translator.runnables()
     for instance in [*runnables, *of_type(instances, MODELS)]:
         try:
@@ -169,9 +193,8 @@ def check_server_types(keywords: Mapping[str, Any], ignored: Sequence[str]) -> t
 def _check_pair(catalog: Catalog, settings: Settings, selection: Selection) -> Iterator[Finding]:
     workload = build_workload(catalog, settings, selection, [selection])
     if selection.placement in (HOSTED, "venv", "url"):
-        yield Finding(
-            workload.names.resources, "Its class is not imported here, so its fields were not checked.", False
-        )
+        name = workload.names.agent if selection.is_hosted_agent else workload.names.resources
+        yield Finding(name, "Its class is not imported here, so its fields were not checked.", False)
 
 
 def _messages(error: GymError, ignored: Sequence[str]) -> Iterator[str]:

@@ -171,7 +171,7 @@ def test_a_judge_flag_replaces_a_block_whose_variables_are_unset(run, judge, wri
 
 
 def test_a_model_by_its_instance_replaces_one_of_a_type_that_we_lack(run, judge, write):
-    write({FOLDER / "configs/jar.yaml": CONFIG + "critic: {responses_api_models: {genrm_model: {entrypoint: a}}}"})
+    write({FOLDER / "configs/jar.yaml": CONFIG + "critic: {responses_api_models: {other_model: {entrypoint: a}}}"})
     assert "Serve that model, and give --judge-url" in run(status=1).stderr
     run(f"+models.critic.model_url={judge[1]}")
     assert rollout()["reward"] == 0.5

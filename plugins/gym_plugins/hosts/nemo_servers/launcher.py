@@ -1,12 +1,16 @@
 """Runs a NeMo Gym server's script so that only this user can reach the server, and any Ray that it starts.
 
+An agent's calls also say which episode they belong to, so that group.py can send them to that episode's models.
+
 This file runs as a script on the server's own Python, which does not have gym-core.
 """
 
 import asyncio
+import contextvars
 import functools
 import importlib
 import importlib.machinery
+import importlib.util
 import json
 import multiprocessing.spawn
 import os
@@ -17,7 +21,8 @@ import sys
 import tempfile
 import threading
 import types
-from collections.abc import Callable
+import urllib.parse
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -25,13 +30,16 @@ from typing import Any
 _LONGEST_TEMP_PATH = 24  # Ray adds about 80 bytes to name a Unix socket, whose path has 107 at most.
 # The pipe closes however the server ends, even by kill -9. The pause lets Ray's processes end first.
 _REMOVE_AT_THE_END = 'read _; sleep 2; rm -rf -- "$0"'
+_EPISODE_HEADER = "x-gym-episode"
+_EPISODE: contextvars.ContextVar[str | None] = contextvars.ContextVar("episode", default=None)
 
 
 def prepare(settings: dict[str, Any]) -> None:
     """Set up one process of the server, before any of the server's own code is imported."""
     # The venv has its own copy of each shipped server, but the data that a user downloads lies beside the roots' copy.
-    package = sys.modules["resources_servers"] = types.ModuleType("resources_servers")
-    package.__path__ = [str(Path(root, "resources_servers")) for root in settings["roots"] + sys.path]
+    for name in ("resources_servers", "responses_api_agents", "environment_servers"):
+        package = sys.modules[name] = types.ModuleType(name)
+        package.__path__ = [str(Path(root, name)) for root in settings["roots"] + sys.path]
     if not settings["cluster"]:
         # Ray reads these when it is imported. The last one's name misleads: it makes a node listen on loopback.
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
@@ -39,6 +47,9 @@ def prepare(settings: dict[str, Any]) -> None:
     sys.meta_path.insert(0, _RayFinder(settings["cluster"]))
     _start_ray_only_if_used()
     _refuse_other_users(settings["port"], settings["peers"])
+    if settings["episode_ports"]:
+        _note_episodes(settings["port"])
+        _name_the_episode_in_calls(settings["episode_ports"])
     _prepare_workers_too(settings)
 
 
@@ -156,6 +167,58 @@ def _refuse_other_users(port: int, peers_file: str) -> None:
             config.http_protocol_class = functools.partial(checked, config.http_protocol_class)
 
     uvicorn.Config.load = load_with_check
+
+
+def _note_episodes(port: int) -> None:
+    """Keep the episode that a request names for as long as it is handled, and make that the agent's rollout id.
+
+    An agent puts its rollout id in the model's URL wherever the caller is another thread or another program.
+    """
+    uvicorn: Any = importlib.import_module("uvicorn")
+    load = uvicorn.Config.load
+
+    async def in_episode(app: Any, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        _EPISODE.set(dict(scope.get("headers", ())).get(_EPISODE_HEADER.encode(), b"").decode() or None)
+        await app(scope, receive, send)
+
+    def load_with_episodes(config: Any) -> None:
+        load(config)
+        if config.port == port:
+            config.loaded_app = functools.partial(in_episode, config.loaded_app)
+
+    uvicorn.Config.load = load_with_episodes
+    agents: Any = importlib.import_module("nemo_gym.base_responses_api_agent")
+    agents.SimpleResponsesAPIAgent.rollout_id_from_run = lambda self, body: _EPISODE.get()
+
+
+def _name_the_episode_in_calls(ports: Collection[int]) -> None:
+    """Add the episode to each request for these ports, in NeMo Gym's HTTP client and in those of the models' SDKs."""
+
+    def header_for(url: Any) -> dict[str, str]:
+        address, episode = urllib.parse.urlsplit(str(url)), _EPISODE.get()
+        is_ours = address.hostname in ("127.0.0.1", "localhost") and address.port in ports
+        return {_EPISODE_HEADER: episode} if episode and is_ours else {}
+
+    aiohttp: Any = importlib.import_module("aiohttp")
+    request = aiohttp.ClientSession._request
+
+    def request_with_header(self: Any, method: str, url: Any, **options: Any) -> Any:
+        if header := header_for(url):
+            options["headers"] = dict(options.get("headers") or {}) | header
+        return request(self, method, url, **options)
+
+    def with_header(send: Callable[..., Any]) -> Callable[..., Any]:
+        def send_with_header(self: Any, request: Any, **options: Any) -> Any:
+            request.headers.update(header_for(request.url))
+            return send(self, request, **options)
+
+        return send_with_header
+
+    aiohttp.ClientSession._request = request_with_header
+    for name in filter(importlib.util.find_spec, ("httpx", "httpx2")):
+        httpx: Any = importlib.import_module(name)
+        for client in (httpx.Client, httpx.AsyncClient):
+            client.send = with_header(client.send)
 
 
 class _Preparation:
