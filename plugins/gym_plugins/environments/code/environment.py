@@ -14,10 +14,8 @@ from gym_plugins.environments.code.io_tests import run_io_tests
 from gym_plugins.environments.code.launch import IO_TESTS, UNIT_TESTS
 from gym_plugins.environments.code.outcome import Outcome
 from gym_plugins.environments.code.outputs import same_output, same_result
-from gym_plugins.environments.code.rows import Row, check_json, names_in, pairs_in
+from gym_plugins.environments.code.rows import Row, check_json, names_in, pairs_in, whole_solution
 from gym_plugins.environments.code.unit_tests import run_unit_tests
-
-_MAX_SHOWN_CHARS = 4000
 
 
 class Code(Environment):
@@ -44,8 +42,7 @@ class Code(Environment):
             source = "\n".join((code, task.starter, task.test or ""))
             modules = UNIT_TESTS if task.test else IO_TESTS
             outcome = await attempt(partial(self._run, code, task), source, self.config.memory_mb, modules)
-        details = {"extracted_answer": code and code[:_MAX_SHOWN_CHARS], "outcome": outcome.status}
-        return Verdict(float(outcome.status == "passed"), details=details | {"outcome_message": outcome.message})
+        return outcome.verdict(code)
 
     async def _run(self, code: str, task: Task, workspace: Workspace) -> Outcome:
         config, names = self.config, names_in(task.entry_point)
@@ -70,8 +67,7 @@ class Code(Environment):
 
     def references(self, task: Task) -> Iterator[str]:
         if task.solution:
-            continues = task.starter and task.solution.lstrip("\n")[:1].isspace()
-            whole = (task.starter if continues else "") + task.solution
+            whole = whole_solution(task.starter, task.solution)
             yield f"```python\n{whole}\n```"
             yield f"Here is my solution.\n\n```\n{whole}\n```\n\nIt handles the edge cases too."
             yield task.solution

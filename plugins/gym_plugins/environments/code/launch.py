@@ -22,6 +22,7 @@ else:
 """
 UNIT_TESTS = ("wire", "solution", "checker")
 IO_TESTS = ("program",)
+COMPARISON = ("wire", "solution", "batches", "comparer")
 
 
 @functools.cache
@@ -33,4 +34,5 @@ def source_of(modules: tuple[str, ...]) -> str:
 
 def command(module: str) -> list[str]:
     """Return the command that runs this module's `main`. Nothing is imported from the workspace."""
-    return ["python3", "-s", "-P", "-c", source_of(IO_TESTS if module in IO_TESTS else UNIT_TESTS), module]
+    modules = next(one for one in (IO_TESTS, UNIT_TESTS, COMPARISON) if module in one)
+    return ["python3", "-s", "-P", "-c", source_of(modules), module]

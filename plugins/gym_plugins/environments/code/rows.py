@@ -48,6 +48,11 @@ def names_in(entry_point: str | list[str] | None) -> list[str]:
     return [entry_point] if isinstance(entry_point, str) else list(entry_point)
 
 
+def whole_solution(starter: str, solution: str) -> str:
+    """Return a row's solution, after its starter if it is only the rest of that."""
+    return starter + solution if solution.lstrip("\n")[:1].isspace() else solution
+
+
 def pairs_in(tests: list[Example] | str) -> list[tuple[str, str]]:
     return unpack(tests) if isinstance(tests, str) else [(test.input, test.output) for test in tests]
 

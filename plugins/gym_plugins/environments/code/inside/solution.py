@@ -4,13 +4,15 @@ import ast
 import sys
 import textwrap
 import types
+from collections.abc import Callable
+from typing import Any
 
 from gym_plugins.environments.code.inside.wire import Peer
 
 
 def parts(code: str, starter: str, names: list[str]) -> list[types.CodeType]:
     """Compile the code to run: the starter and then a whole solution, or the starter with a body that continues it."""
-    if starter and not _defines(code, names):
+    if starter and not defines(code, names):
         head = starter if starter.endswith("\n") else f"{starter}\n"
         for body in (code, textwrap.indent(code, "    "), f"    {code}"):
             try:
@@ -30,7 +32,7 @@ def completed(starter: str) -> list[types.CodeType]:
     return []
 
 
-def _defines(code: str, names: list[str]) -> bool:
+def defines(code: str, names: list[str]) -> bool:
     try:
         body = ast.parse(code).body
     except SyntaxError:
@@ -39,15 +41,19 @@ def _defines(code: str, names: list[str]) -> bool:
     return any(name in names for name in (*assigned, *(getattr(node, "name", None) for node in body)))
 
 
-def main() -> None:
-    peer = Peer(guarded=False)
-    peer.send("ready")
-    job = peer.receive()
+def serve(peer: Peer, job: dict[str, Any], wrap: Callable[[Any], Any] = lambda value: value) -> None:
+    """Run the job's code, send what it defines for the job's names, each through `wrap`, and answer calls."""
     module = sys.modules["solution"] = types.ModuleType("solution")
     try:
         for part in parts(job["code"], job["starter"], job["names"]):
             exec(part, vars(module))
-        peer.send(["value", peer.encode([getattr(module, name) for name in job["names"]]), []])
+        peer.send(["value", peer.encode([wrap(getattr(module, name)) for name in job["names"]]), []])
     except Exception as error:
         peer.send_error(error)
     peer.serve()
+
+
+def main() -> None:
+    peer = Peer(guarded=False)
+    peer.send("ready")
+    serve(peer, peer.receive())
