@@ -26,6 +26,7 @@ from gym_core.episode.threads import Threads
 from gym_core.episode.workload import Workload
 from gym_core.errors import ContextOverflow, GymError, ModelError, ServerFailed, Unavailable
 from gym_core.gateway.external_agent import MAX_BODY_BYTES, EpisodeProxy, without_tokens
+from gym_core.gateway.framework_worker import has_obeyed
 from gym_core.gateway.routes import ModelRoutes
 from gym_core.http.app import App, Guard, ServerMetrics
 from gym_core.http.server import LOOPBACK, listen, port_of, serving, url_of
@@ -76,13 +77,21 @@ class FrameworkEpisode(Episode):
         environment = self._runner.environment
         assert isinstance(environment, FrameworkEnvironment)
         grade: Grade | None = None
+        cancellation = BaseException()
         try:
             async with self._serving(environment.overflow_is_error) as models:
-                grade = await environment.play(self._task, models)
+                try:
+                    grade = await environment.play(self._task, models)
+                except asyncio.CancelledError as error:
+                    cancellation = error
+                    raise
                 if grade is None:
                     raise TypeError("play must return a reward. If the episode has none, it must raise.")
+        except TimeoutError:
+            if not await self._is_stuck_in_tool(cancellation):
+                raise
         except Exception as error:
-            if not self._cut_short or isinstance(error, GymError | ServerFailed | TimeoutError):
+            if not self._cut_short or isinstance(error, GymError | ServerFailed):
                 raise
         finally:
             self._count_own_time()
@@ -118,6 +127,16 @@ class FrameworkEpisode(Episode):
                 await stack.enter_async_context(proxy.accepting())
             urls = {name: url_of(LOOPBACK, port) for name, port in ports.items()}
             yield ServedModels(urls=urls, key=key, model_erred=lambda name: self._proxies[name].model_erred)
+
+    async def _is_stuck_in_tool(self, cancellation: BaseException) -> bool:
+        """Return True, and cut the episode short, if a sound worker has spent its time on a tool call of the model's."""
+        callers = [name for name in self._answered if self._proxies[name].recording.awaits_other_than(None)]
+        with Stage(Timing(), None):
+            if not (callers and await has_obeyed(cancellation)):
+                return False
+        self._stop_reason = "max_tool_seconds"
+        self._cut_short |= dict.fromkeys(callers, ModelError("A tool call did not end."))
+        return True
 
     def _check_calls(self) -> None:
         """Raise if the framework's reward does not measure the policy, because a call failed or none was answered."""

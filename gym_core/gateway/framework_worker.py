@@ -152,12 +152,23 @@ class WorkerSession:
         number, result = self._process.send(method, arguments)
         try:
             return await asyncio.wrap_future(result)
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as cancellation:
             self._process.cancel(number)
+            vars(cancellation)["worker_result"] = result
             raise
 
     def close(self) -> None:
         self._held.close()
+
+
+async def has_obeyed(cancellation: BaseException) -> bool:
+    """Return True if this exception cancelled a worker's call, and the worker, which thus does not hang, ends it."""
+    if result := vars(cancellation).get("worker_result"):
+        with contextlib.suppress(TimeoutError, ServerFailed):
+            with contextlib.suppress(Relayed):
+                await asyncio.wait_for(asyncio.wrap_future(result), _CANCEL_SECONDS)
+            return True
+    return False
 
 
 class _Process:

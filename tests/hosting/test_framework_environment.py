@@ -127,7 +127,8 @@ def test_a_reward_without_a_model_call_is_a_failure():
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("die", "ServerFailed"), ("hang", "TimeoutError"), ("raise", "KeyError")])
-def test_a_broken_episode_fails_alone_and_resumes_without_sampling_again(fault, kind, tmp_path):
+def test_a_broken_episode_fails_alone_and_resumes_without_sampling_again(fault, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(framework_worker, "_CANCEL_SECONDS", 1)
     (broken := tmp_path / "broken").touch()
     tasks = [TASK | {"fault": fault, "while_exists": str(broken)}, TASK]
     policy, user = Adder(), Counting()
@@ -138,6 +139,16 @@ def test_a_broken_episode_fails_alone_and_resumes_without_sampling_again(fault, 
     broken.unlink()
     (resumed,) = play(WithUser, tasks, **settings, resume=True)[-1:]
     assert (resumed.reward, resumed.restarts, policy.calls, user.calls) == (1, 0, 4, 2)
+
+
+@pytest.mark.parametrize(("turn", "outcome"), [(ADD, (0, "max_tool_seconds")), ("Done.", (None, "failed"))])
+def test_a_tool_call_that_never_ends_is_the_models_mistake_and_other_silence_is_not(turn, outcome):
+    class Endless(Toy):
+        async def play(self, task, models):
+            await self.worker.call("obey", urls=dict(models.urls), key=models.key)
+
+    (rollout,) = play(Endless, model=ScriptedModel(turn), tool_timeout_seconds=2, grader_timeout_seconds=2)
+    assert (rollout.reward, rollout.stop_reason) == outcome
 
 
 def test_players_have_their_own_conversations_and_keep_their_turns_in_any_order():

@@ -43,6 +43,10 @@ class Worker:
     async def nap(self):
         await asyncio.sleep(600)
 
+    async def obey(self, urls, key):
+        await asyncio.to_thread(chat, urls["policy"], key, [{"role": "user", "content": "Go."}], tools=TOOLS)
+        await self.nap()
+
     def play(self, task, urls, key):
         messages = [{"role": "system", "content": "Toy."}, {"role": "user", "content": f"{task['a']}+{task['b']}?"}]
         if "user" in urls:
