@@ -129,7 +129,7 @@ class FrameworkEpisode(Episode):
             yield ServedModels(urls=urls, key=key, model_erred=lambda name: self._proxies[name].model_erred)
 
     async def _is_stuck_in_tool(self, cancellation: BaseException) -> bool:
-        """Return True, and cut the episode short, if a sound worker has spent its time on a tool call of the model's."""
+        """Return True, and cut the episode short, if a live worker has spent its time on the model's tool call."""
         callers = [name for name in self._answered if self._proxies[name].recording.awaits_other_than(None)]
         with Stage(Timing(), None):
             if not (callers and await has_obeyed(cancellation)):
