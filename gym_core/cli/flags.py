@@ -164,7 +164,12 @@ RUN = (
     SKIP_UNLOADABLE,
     value("-o --output", "PATH", "The rollouts file. Default: results/NAME/rollouts.jsonl."),
     value("--limit", "N", "The most tasks to run, before repeats.", type=int),
-    value("--num-repeats", "N", "Rollouts per task.", type=int),
+    value(
+        "--num-repeats",
+        "N",
+        "Rollouts per task. '{NAME: 4, _default: 1}' gives them by agent or environment.",
+        type=int,
+    ),
     value("--probe-repeats", "N", "Stop repeating a task whose first N rollouts get the same reward.", type=int),
     switch("--interleave-repeats", "Run every task once before any runs twice."),
     value("--temperature", "T", "The sampling temperature.", type=float),

@@ -98,6 +98,13 @@ class NoCommand(Exception):
         self.asked = asked
 
 
+@dataclass(frozen=True)
+class _HydraValue:
+    """The value of a flag that only an override can express: null, or a mapping in place of a number."""
+
+    text: str
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         choice = re.search(r"invalid choice: '(.*?)' \(choose from (.*)\)", message)
@@ -125,6 +132,8 @@ def parse(words: Sequence[str]) -> Call:
         unknown += verbatim
     if unknown:
         raise UsageError(_unknown_argument(unknown[0], name, command))
+    for key in [key for key, value in keywords.items() if isinstance(value, _HydraValue)]:
+        overrides.append(f"+{key}={keywords.pop(key).text}")
     keywords = _with_overrides(keywords, overrides, name, command)
     json, verbose = keywords.pop("json", False), keywords.pop("verbose", False)
     return Call(command, words, keywords, bool(json), bool(verbose))
@@ -192,8 +201,21 @@ def build_parser(name: str, command: Command) -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,
     )
     for flag in (*command.flags, flags.VERBOSE):
-        parser.add_argument(*flag.names, **flag.options)
+        takes_one = not flag.is_positional and not flag.options.keys() & {"action", "nargs", "choices"}
+        reading = {"type": _reader(flag.options.get("type", str))} if takes_one else {}
+        parser.add_argument(*flag.names, **flag.options | reading)
     return parser
+
+
+def _reader(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Return the function that reads a flag's value. As in NeMo Gym, `--limit null` means `+limit=null`."""
+
+    def read(text: str) -> Any:
+        is_mapping = convert in (int, float) and text.lstrip().startswith("{")
+        return _HydraValue(text) if is_mapping or text.lower() == "null" else convert(text)
+
+    read.__name__ = getattr(convert, "__name__", "")  # Argparse says "invalid int value" with it.
+    return read
 
 
 def overview(commands: Mapping[str, Command], group: str = "") -> str:

@@ -7,7 +7,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 
 from gym_core.contracts.agent import Agent
 from gym_core.contracts.environment import Environment
@@ -90,6 +99,8 @@ Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_n
 Globs = Annotated[list[str], BeforeValidator(_split)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
+ANY_OTHER = "_default"
+"""The key of a `num_repeats` mapping for the rows that no other key names."""
 
 
 class HealthSettings(BaseModel):
@@ -289,7 +300,9 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     exclude_tasks: Globs = Field([], description="Leave out those whose id matches one of these.")
     skip_unloadable: bool = Field(False, description="Go on without those of a target's tasks that cannot be run.")
     limit: Count | None = Field(None, description="The most tasks of each environment or benchmark, before repeats.")
-    num_repeats: Count | None = Field(None, description="Rollouts per task. Default: the benchmark's number, or 1.")
+    num_repeats: Count | dict[str, Count] | None = Field(
+        None, description="Rollouts per task, or `NAME: number`. Default: the benchmark's number, or 1."
+    )
     probe_repeats: Count | None = Field(
         None, ge=2, description="Give a task no further repeats if this many first ones get the same reward."
     )
@@ -352,6 +365,19 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     subsets: Names = Field([], description="Task fields whose values each get their own pass@k.")
     route_failures_to_sidecar: bool = Field(False, description="Exit with 0 even if some rollouts failed.")
     require_complete: bool = Field(False, description="Exit with 1 if any failed, whatever the setting above.")
+
+    @field_validator("num_repeats", mode="before")
+    @classmethod
+    def _check_repeats(cls, given: Any) -> Any:
+        """Check the form that was given. The union alone would report a wrong value once for each of its forms."""
+        form = dict[str, Count] if isinstance(given, Mapping) else Count | None
+        return TypeAdapter(form).validate_python(given)
+
+    def repeats_for(self, names: Iterable[str]) -> int | None:
+        """Return `num_repeats` for a task that goes by these names, the strongest first, or None if it gives none."""
+        if not isinstance(self.num_repeats, dict):
+            return self.num_repeats
+        return next((self.num_repeats[name] for name in (*names, ANY_OTHER) if name in self.num_repeats), None)
 
     @field_validator("environment")
     @classmethod

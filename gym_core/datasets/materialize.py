@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from gym_core import jsonio
-from gym_core.config.settings import Settings, parts_of_shard
+from gym_core.config.settings import ANY_OTHER, Settings, parts_of_shard
 from gym_core.datasets import rows
 from gym_core.datasets.read import Reading
 from gym_core.datasets.rows import Prompt
@@ -111,6 +111,8 @@ class Materializer:
         self._rollouts_of = array("q")
         self._repeats_by_index: dict[tuple[str, int], int] = {}
         """The number of rollouts of each task that brings an index other than the one it would get."""
+        self._repeat_names = {ANY_OTHER}
+        """The keys by which a `num_repeats` mapping could have named the rows so far."""
         self._filter: TaskFilter | None = None
         if (settings.only_tasks or settings.exclude_tasks) and not settings.target:  # A target filters its own tasks.
             self._filter = TaskFilter(settings.only_tasks, settings.exclude_tasks)
@@ -159,6 +161,10 @@ class Materializer:
             yield from self._reported(source, taken)
         if self._filter and not self._reached_limit:
             self._filter.conclude()
+        for name in self._settings.num_repeats if isinstance(self._settings.num_repeats, dict) else ():
+            if name not in self._repeat_names:
+                hint = did_you_mean(name, self._repeat_names)
+                log.warning("num_repeats names '%s', which plays none of this run's tasks.%s", name, hint)
 
     def _expand(self, tasks: Iterator[tuple[Row, range]]) -> Iterator[tuple[Row, int]]:
         """Yield each row once for each of its rollouts. No row is repeated until the run's size is known to fit."""
@@ -212,7 +218,7 @@ class Materializer:
         ordinals: dict[int, int] = {}
         earlier = taken.copy()
         indexed, is_empty = None, True
-        limit, repeats = self._settings.limit, self._settings.num_repeats
+        limit = self._settings.limit
         for place, row in source.rows:
             try:
                 if not _is_row(row):
@@ -232,10 +238,10 @@ class Materializer:
                     ordinals[key] = len(self._rollouts_of)
                     self._rollouts_of.append(0)
                     taken[destination.name] += 1
-                ordinal = ordinals[key]
+                ordinal, count = ordinals[key], self._repeats(row, destination) * source.repeats
                 self._digest.update(f"{identity}{index}{destination.name}".encode())
                 if ordinal % self._shards != self._shard:
-                    self.requested_elsewhere[destination.name] += (repeats or destination.repeats) * source.repeats
+                    self.requested_elsewhere[destination.name] += count
                     continue
                 if doubt:
                     raise doubt
@@ -246,7 +252,7 @@ class Materializer:
             checked[META] = {"task_id": identity, "environment": destination.name}
             if self._for_trainer and row.get(PARAMS) != checked[PARAMS]:
                 checked[META][OWN_PARAMS] = row.get(PARAMS)
-            first, count = self._rollouts_of[ordinal], (repeats or destination.repeats) * source.repeats
+            first = self._rollouts_of[ordinal]
             self._rollouts += count
             if self._rollouts > MAX_ROLLOUTS and not self._for_trainer:
                 raise UsageError(
@@ -259,6 +265,23 @@ class Materializer:
             yield checked, range(first, self._rollouts_of[ordinal])
         if is_empty:
             raise GymError(f"{source.name} holds no tasks.")
+
+    def _repeats(self, row: Row, destination: Destination) -> int:
+        """Return a row's number of rollouts. In a mapping, the agent that plays it wins over one that it names."""
+        given = self._settings.num_repeats
+        if not isinstance(given, dict):
+            return given or destination.repeats
+        reference = row.get("agent_ref")
+        written = [reference.get("name") if isinstance(reference, dict) else None, row.get("task_source")]
+        played_by = [destination.agent_ref, destination.name, *destination.aliases]
+        names = [name for name in (*played_by, *written) if isinstance(name, str)]
+        self._repeat_names.update(names)
+        if count := self._settings.repeats_for(names):
+            return count
+        raise UsageError(
+            f"num_repeats has no number for the agent '{destination.agent_ref}' of '{destination.name}'. Add either "
+            f"name, or '{ANY_OTHER}' for all that it does not list."
+        )
 
     def fields(self, row: Mapping[str, Any]) -> Row:
         """Return a flat copy of a row, with --columns applied. Raises `ValueError` if it lacks a column."""
@@ -306,7 +329,9 @@ class Materializer:
             task = rows.task_of(jsonio.loads(jsonio.dumps({PARAMS: params, **fields})), destination.schema)
             if destination.prepare:
                 request = destination.prepare(task, Request.model_validate(task[PARAMS]))
-                params = rows.request_of({**fields, PARAMS: request.to_dict()}, None, {})
+                params = rows.request_of(
+                    {**fields, PARAMS: request.to_dict()}, None, {}, optional=destination.is_prepared_later
+                )
         typed = {TYPED_TASK_ID: row[TYPED_TASK_ID]} if TYPED_TASK_ID in row else {}
         return {PARAMS: params, **fields, **typed, "agent_ref": {"name": destination.agent_ref}}
 

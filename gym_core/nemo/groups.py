@@ -33,7 +33,8 @@ class ServedGroups:
         of_server = (
             getattr(workload.config, "fields", {}).get("num_rollouts_per_prompt") if workload.is_remote else None
         )
-        self._size = settings.num_repeats or int(of_server or 1)
+        repeats = settings.repeats_for([workload.names.agent, workload.name, *workload.names.all()])
+        self._size = repeats or int(of_server or 1)
         self._filling: dict[str, _Group] = {}
         """For each task, the group that still lacks requests."""
 
