@@ -30,6 +30,7 @@ SINGLE_TURN_SERVERS = ("single_agent_turn", "single_agent_turn_legacy")
 
 _PARTNER_KINDS = {"model_type": ("model_types",), "agent_type": ("agents",)}
 
+_OF_THE_POLICY = {"base_url": "${policy_base_url}", "api_key": "${policy_api_key}", "model": "${policy_model_name}"}
 _CARRIED_OVER = ("resources_server", "model_server", "datasets")
 _AS_VALUE = re.compile(r"\$\{(inherit_from|copy):([^}]*)\}")
 _ELSE_THE_POLICYS = re.compile(r"\$\{oc\.select:(judge_\w+), *\$\{policy_\w+\}\}")
@@ -94,7 +95,7 @@ def without_self_judging(layers: Iterable[Layer], given: Iterable[Layer], roots:
 
 def expand(tree: Tree) -> Tree:
     """Return the tree with its directives applied, and with an agent template in the place of the other agents."""
-    tree, heirs = apply_directives(tree)
+    tree, heirs = apply_directives(tree, _implied_policy(tree))
     _follow_heirs(tree, heirs)
     return _swap_agents(tree)
 
@@ -125,19 +126,18 @@ def environment_blocks(names: ServerNames, name: str, entry: Entry | None, agent
     }
 
 
-def model_block(entry: Entry, name: str, **fields: Any) -> Tree:
+def model_block(entry: Entry | None, name: str, **fields: Any) -> Tree:
     """Return the block of a model type that was asked for as `name`, with `fields` spelt as NeMo Gym has them there."""
     prefix = "openai_" if name.endswith("openai_model") else ""
     fields = {prefix + key: value for key, value in fields.items()}
-    flavor = entry.get("options") if entry.flavor_of else {}
+    flavor = entry.get("options") if entry and entry.flavor_of else {}
     return _block(MODELS, name.partition("/")[0], **fields | flavor)
 
 
 def _config_of(catalog: Catalog, entry: Entry, name: str) -> Tree:
     """Return the server blocks for one of our components. `name` is what was asked for, and may be an alias."""
     if entry.kind == "model_types":
-        fields = {"base_url": "${policy_base_url}", "api_key": "${policy_api_key}", "model": "${policy_model_name}"}
-        return {POLICY_MODEL: model_block(entry, name, **fields)}
+        return {POLICY_MODEL: model_block(entry, name, **_OF_THE_POLICY)}
     if entry.kind == "agents":
         return {name: _agent_block(implementation_name(entry), MISSING)}
     agent = catalog.find(default_agent(catalog.lineage(entry)), "agents")
@@ -164,6 +164,21 @@ def _with_own_judge(value: Any, key: str = "") -> Any:
     if isinstance(value, str) and (found := _ELSE_THE_POLICYS.fullmatch(value)):
         return "${judge_base_url}" if found[1] == "judge_base_url" else f"${{oc.select:{found[1]},null}}"
     return value
+
+
+def _implied_policy(tree: Tree) -> Tree:
+    """Return the block of a policy that only the run's settings give, as a source for directives.
+
+    An instance has one implementation, so the block takes the one under which an override or a copy sets its fields.
+    """
+    own = tree.get(POLICY_MODEL)
+    blocks = [one for one in tree.values() if is_block(one) and isinstance(one.get(MODELS), dict)]
+    if own is not None and (own not in blocks or any(path.endswith(".entrypoint") for path, _ in walk(own))):
+        return {}
+    related = [one for one in blocks if one is own or POLICY_MODEL in (one.get("_copy"), one.get("_inherit_from"))]
+    usual = tree.get("model_type") or ("chat" if tree.get("model_url") or tree.get("policy_base_url") else "local")
+    name = next((name for one in related for name in one[MODELS]), usual)
+    return {POLICY_MODEL: model_block(None, str(name), **_OF_THE_POLICY)}
 
 
 def _follow_heirs(tree: Tree, heirs: Mapping[str, list[str]]) -> None:
@@ -209,9 +224,12 @@ def _mapping(tree: Tree, key: str) -> Tree:
     return value
 
 
-def apply_directives(tree: Tree) -> tuple[Tree, dict[str, list[str]]]:
-    """Return the tree with its directives applied, and the keys that inherit from each source, which is removed."""
-    expansion = _Expansion(tree)
+def apply_directives(tree: Tree, implied: Tree | None = None) -> tuple[Tree, dict[str, list[str]]]:
+    """Return the tree with its directives applied, and the keys that inherit from each source, which is removed.
+
+    The directives read the tree as if it were laid over `implied`.
+    """
+    expansion = _Expansion(merge(implied, tree) if implied else tree)
     try:
         expanded: Tree = _pruned(expansion.expand(tree, "", ()))
     except RecursionError:
