@@ -122,10 +122,7 @@ def rules_in(record: Record) -> dict[str, Tree]:
     environments: dict[str, Tree] = record.fingerprint.get("environments", {})
     if not record.settings.get("no_serve"):
         return environments
-    from gym_core.nemo.blocks import AGENTS
-    from gym_core.nemo.head import RULES
-
-    return {name: one["options"].get(AGENTS, {}).get(RULES, {}) for name, one in environments.items()}
+    return {name: record.served_rules.get(name, {}) for name in environments}
 
 
 def _without_secrets(recorded: Mapping[str, Any], given: Any, path: str) -> Tree:

@@ -251,7 +251,7 @@ class RegradingRun:
         earlier, new = self.saved.run.typed_record, record.fingerprint
         graded_with = {key: record.settings[key] for key in (*GRADING, "output", "no_serve")}
         record.settings = (earlier.settings if earlier else {}) | graded_with
-        old = earlier.fingerprint if earlier else {}
+        old = earlier.setup if earlier else {}
         environments = {
             name: old.get("environments", {}).get(name, {}) | {"options": one["options"], "rewards": one.get("rewards")}
             for name, one in new["environments"].items()
@@ -284,9 +284,10 @@ class RegradingRun:
         sides = rules_in(earlier), now["environments"]
         shared = [name for name in sides[1] if sides[0].get(name)]
         before, after = ({name: side[name].get("options") for name in shared} for side in sides)
+        unknown = {part for name in earlier.environments for part in earlier.unknown_setup(name)}
         return [
             *differences(before, after),
-            *differences(was.get("models"), self._old_players() | now["models"], "models"),
+            *differences(was.get("models"), self._old_players() | now["models"], "models", unknown),
         ]
 
     def _addressees(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The run record, which says what was run and with what, and the status file, which says how far it has come."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +17,8 @@ from gym_core.masking import MASK
 FORMAT_VERSION = 3
 """The version of the record's format, which also covers the run's rows and its file of images."""
 STATUS_FORMAT_VERSION = 1
+RULES = "gym_core_rules"
+"""The field of our agent instances that holds the settings which decide their rollouts."""
 CHOSEN_BY_TRAINER = {"chosen_by": "a trainer"}
 """What the fingerprint of a `Collector`'s run says of its tasks, which are not known at the start."""
 _EXCERPT_LENGTH = 80
@@ -62,6 +64,37 @@ class Record(BaseModel):
         """True for the run of a `Collector`, in which a task may have several groups."""
         return self.fingerprint.get("tasks") == CHOSEN_BY_TRAINER
 
+    @property
+    def setup(self) -> dict[str, Any]:
+        """The fingerprint, with what our servers said of themselves in the places where a run with none records it."""
+        setup = self.fingerprint | {"environments": dict(self.fingerprint.get("environments", {}))}
+        for name, rules in self.served_rules.items():
+            own = {"options": rules.get("options"), "max_steps": rules.get("own_max_steps")}
+            own |= {key: rules.get(key) for key in ("fixed_reward", "rewards")}
+            own = {key: value for key, value in own.items() if value is not None}
+            setup["environments"][name] = setup["environments"][name] | own
+            setup["limits"] = {key: rules.get(key) for key in setup.get("limits", {})}
+            setup["model"] = setup.get("model", {}) | rules.get("model", {})
+        return setup
+
+    @property
+    def served_rules(self) -> dict[str, dict[str, Any]]:
+        """For each environment of a run with `no_serve` that a server of ours played, what decided its rollouts."""
+        environments = self.fingerprint.get("environments", {}) if self.settings.get("no_serve") else {}
+        agents = {name: one["options"].get("responses_api_agents", {}) for name, one in environments.items()}
+        return {name: agent[RULES] for name, agent in agents.items() if agent.get(RULES)}
+
+    def unknown_setup(self, environment: str) -> set[str]:
+        """Return the parts of `setup` that only the running servers knew. `environment.` stands for the one named."""
+        if self.fingerprint.get("model", {}).get("type") != "served":
+            return set()
+        unknown = {"model.type", "environment.agent"}
+        if not self.settings.get("no_serve"):  # It was graded again here, so its options and its judges are known.
+            return unknown
+        if environment in self.served_rules:
+            return unknown | {"models"}
+        return unknown | {"models", "model", "limits", "environment.options", "environment.max_steps"}
+
     def differences_from(self, earlier: "Record") -> list[str]:
         """Return the reasons why this run cannot continue an earlier one."""
         before = earlier.fingerprint
@@ -104,12 +137,17 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
-    """Describe each difference between two fingerprints. A key that only one has counts as unset in the other."""
+def differences(before: Any, now: Any, path: str = "", unknown: Collection[str] = ()) -> Iterator[str]:
+    """Describe each difference between two fingerprints, except under the dotted paths in `unknown`.
+
+    A key that only one has counts as unset in the other.
+    """
+    if path in unknown:
+        return
     if isinstance(before or {}, dict) and isinstance(now or {}, dict) and (before or now):
         before, now = before or {}, now or {}
         for key in before | now:
-            yield from differences(before.get(key), now.get(key), f"{path}.{key}" if path else key)
+            yield from differences(before.get(key), now.get(key), f"{path}.{key}" if path else key, unknown)
     elif before != now and {json.dumps(before), json.dumps(now)} != {"null", "{}"}:
         old, new = ("unset" if one is None else json.dumps(one, ensure_ascii=False) for one in (before, now))
         alike = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), 0)

@@ -345,14 +345,16 @@ def _notes(baseline: ComparedRun, name: str, match: _Match) -> Iterator[str]:
     if match.environment != name:
         yield f"{label} ran these tasks in '{match.environment}', whose grader may be another."
     if (old := baseline.run.typed_record) and (new := match.side.run.typed_record):
-        changes = list(differences(_setup(old.fingerprint, name), _setup(new.fingerprint, match.environment)))
+        # What neither run knows is recorded alike in both, and so can be compared.
+        unknown = old.unknown_setup(name) ^ new.unknown_setup(match.environment)
+        changes = list(differences(_setup(old.setup, name), _setup(new.setup, match.environment), unknown=unknown))
         more = f"; and {len(changes) - _MOST_CHANGES} more" if len(changes) > _MOST_CHANGES else ""
         if changes:
             yield f"In {label}, {'; '.join(changes[:_MOST_CHANGES])}{more}."
 
 
 def _setup(fingerprint: Mapping[str, Values], environment: str) -> Values:
-    shared = {part: value for part, value in fingerprint.items() if part not in ("tasks", "environments")}
+    shared = {part: value for part, value in fingerprint.items() if part not in ("tasks", "environments", "regraded")}
     return shared | {"environment": fingerprint.get("environments", {}).get(environment)}
 
 
