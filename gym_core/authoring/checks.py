@@ -16,11 +16,14 @@ from gym_core.authoring.environment_checks import SkipCheck
 from gym_core.authoring.harness import Harness, Play
 from gym_core.authoring.lookup import find_component
 from gym_core.authoring.scripted import ScriptedModel, ScriptedTurn, call
+from gym_core.authoring.server_tests import ServerTests
+from gym_core.config.trees import UnsetValue
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
 from gym_core.contracts.tools import tool
+from gym_core.datasets.read import Faults
 from gym_core.errors import GymError
-from gym_core.plan.spec import HOSTED
+from gym_core.nemo.environments import ConfiguredEnvironments
 from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.manifest import WORKLOADS, Entry
 from gym_core.roots import is_install
@@ -143,7 +146,7 @@ def _problems(component: Checkable, name: str, keywords: Mapping[str, Any]) -> l
     if isinstance(component, Entry) and component.get("framework") and not component.get("options").get("task"):
         raise SkipCheck(f"it hosts the tasks of a framework. Name one, as in {component.name}/TASK")
     if isinstance(component, type) or component.kind in WORKLOADS:
-        return environment_checks.CHECKS[name](Harness(component, keywords))
+        return environment_checks.CHECKS[name](Harness(component, keywords, for_cases=name not in ("schemas", "tasks")))
     if name == "hooks":
         return validate.hook_problems(component.plugin)
     if name == "schemas":
@@ -166,7 +169,7 @@ class ComponentResults:
 
 
 def check_component(entry: Entry, keywords: Mapping[str, Any], without: Collection[str] = ()) -> ComponentResults:
-    if entry.get("config") and (results := _check_config(entry, keywords)):
+    if entry.get("config") and (results := _check_config(entry, keywords, without)):
         return ComponentResults(entry, results)
     results = []
     for name in check_names(entry):
@@ -179,25 +182,51 @@ def check_component(entry: Entry, keywords: Mapping[str, Any], without: Collecti
     return ComponentResults(entry, results)
 
 
-def _check_config(entry: Entry, keywords: Mapping[str, Any]) -> list[CheckResult]:
-    """Validate a config of NeMo Gym's, and run its server's own tests. Return nothing if that server runs inline."""
-    if errors := validate.validate(entry, keywords).errors:
-        return [CheckResult("validate", errors)]
-    harness = Harness(entry, keywords)
-    if harness.selection.placement != HOSTED:
-        return []
-    tests = Path(harness.workload.config.model_dump()["folder"], "tests")
-    if not tests.is_dir():
-        return [CheckResult("validate"), CheckResult("pytest", skipped=f"There is no {tests}.")]
-    python = harness.components.server_of(harness.selection).python(also=("pytest", "pytest-asyncio"))
-    roots = [root for root in harness.components.catalog.roots.importable() if not is_install(root)]
-    return [CheckResult("validate"), run_pytest(tests, roots, python)]
+def _check_config(entry: Entry, keywords: Mapping[str, Any], without: Collection[str]) -> list[CheckResult]:
+    """Validate a config of NeMo Gym's, and run its servers' own tests. Return nothing for a valid one of a preset."""
+    try:
+        servers = ServerTests.of(entry, keywords)
+    except GymError as error:
+        return [CheckResult("validate", [str(error)])]
+    if servers.folders and entry.kind == "resources_servers":
+        results = [] if "tasks" in without else [_check_server_rows(entry, keywords)]
+    else:
+        results = [CheckResult("validate", validate.validate(entry, keywords, needs_files=False).errors)]
+        if not (servers.folders or results[0].problems):
+            return []
+    roots = [root for root in servers.catalog.roots.importable() if not is_install(root)]
+    for folder in servers.folders:
+        if not (tests := folder / "tests").is_dir():
+            results.append(CheckResult("pytest", skipped=f"There is no {tests}."))
+            continue
+        servers.link_venv(folder, python := servers.python(folder))
+        results.append(run_pytest(tests, roots, python))
+    return results
+
+
+def _check_server_rows(entry: Entry, keywords: Mapping[str, Any]) -> CheckResult:
+    """Check the rows of a server's datasets. Like its tests, that needs none of its agents, judges or keys."""
+    problems = []
+    try:
+        if not (parts := ConfiguredEnvironments({**keywords, "config": entry.get("config")}).present_parts()):
+            return CheckResult("tasks", skipped="None of its datasets has a file here.")
+        for part in parts:
+            for place, row in part.source.rows:
+                try:
+                    part.check(row, part.destination)
+                except ValueError as error:
+                    problems.append(Faults.sentence(part.source.name, place, error))
+    except UnsetValue as error:
+        return CheckResult("tasks", skipped=str(error))
+    except GymError as error:
+        problems.append(str(error))
+    return CheckResult("tasks", problems)
 
 
 def case_results(entry: Entry, keywords: Mapping[str, Any]) -> tuple[Path | None, list[CaseResult]]:
     if entry.kind not in WORKLOADS:
         return None, []
-    harness = Harness(entry, keywords)
+    harness = Harness(entry, keywords, for_cases=True)
     return cases_file(harness.selection), play_cases(harness)
 
 

@@ -21,7 +21,7 @@ from gym_core.episode.workload import Workload
 from gym_core.errors import GymError, UsageError
 from gym_core.plan.components import Components, environment_config
 from gym_core.plan.models import MissingModel
-from gym_core.plan.plan import make_plan
+from gym_core.plan.plan import Input, plan_for
 from gym_core.plan.sources import own_sources
 from gym_core.plan.spec import Selection, make_spec, role_settings
 from gym_core.registry.manifest import SELECTORS, Entry
@@ -53,14 +53,21 @@ def has_own_tasks(selection: Selection) -> bool:
 class Harness:
     """Plays episodes of one environment with any model. `keywords` are those of `evaluate`."""
 
-    def __init__(self, subject: Entry | type[Environment], keywords: Mapping[str, Any]) -> None:
+    def __init__(
+        self, subject: Entry | type[Environment], keywords: Mapping[str, Any], for_cases: bool = False
+    ) -> None:
+        """With `for_cases`, a preset with verifier cases keeps its own options and tasks, which those cases assume."""
         chosen = {_SETTINGS[subject.kind]: subject.name} if isinstance(subject, Entry) else {"environment": subject}
         alone: dict[str, Any] = {key: [] for key in _SETTINGS.values()}
         alone |= {**chosen, "model": ScriptedModel(), "num_repeats": 1}
         if isinstance(subject, Entry) and subject.get("placement") == "process" and not subject.plugin.venv:
             alone["placement"] = "inline"  # There, more can be checked.
         composed, roots = gather({**keywords, **alone})
-        self.plan = make_plan(to_settings(composed), roots, composed.values)
+        given = Input(settings := to_settings(composed), roots, composed.values)
+        spec = make_spec(settings, roots, composed.values, given.read_addressees)
+        if for_cases:
+            spec = dataclasses.replace(spec, selections=list(map(_without_config, spec.selections)))
+        self.plan = plan_for(Components(spec), given)
         components = self.components = self.plan.components
         if len(components.selections) > 1:
             example = components.workloads.popitem()[1].names.agent
@@ -155,6 +162,13 @@ class Harness:
             return [await play(line, model) for line, model in episodes]
 
         return self.run(in_turn)
+
+
+def _without_config(selection: Selection) -> Selection:
+    """Return a selection without the options and the datasets of a server block, if it has verifier cases."""
+    if not selection.get("cases"):
+        return selection
+    return dataclasses.replace(selection, options={}, datasets=None)
 
 
 def _own_roles(model: Model) -> Mapping[str, Model]:

@@ -1,5 +1,6 @@
 """Finding the components that a `gym env` command or a test is about."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,18 @@ def pop_named_component(catalog: Catalog, keywords: dict[str, Any]) -> Entry | N
     if name is not None and entrypoint is not None:
         raise UsageError("Give a NAME or --resources-server, not both.")
     if entrypoint is not None:
-        return find_component(catalog, str(entrypoint).removeprefix("resources_servers/"), "resources-server")
+        return _find_server(catalog, os.path.normpath(str(entrypoint)).removeprefix("resources_servers/"))
     return None if name is None else find_component(catalog, str(name).rstrip("/"), kind)
+
+
+def _find_server(catalog: Catalog, name: str) -> Entry:
+    """Find what `--resources-server` names. In NeMo Gym that is a server's folder, whatever its configs are called."""
+    if catalog.roots.have_nemo_layout():
+        from gym_core.authoring.server_tests import config_of_server
+
+        if entry := config_of_server(catalog, name):
+            return entry
+    return find_component(catalog, name, "resources-server")
 
 
 def pop_one_component(catalog: Catalog, keywords: dict[str, Any], command: str) -> Entry:

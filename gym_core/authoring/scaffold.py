@@ -1,4 +1,4 @@
-"""Making a new plugin project from a cookiecutter template."""
+"""Making a new plugin project, or a resources server in NeMo Gym's layout, from a cookiecutter template."""
 
 import importlib.util
 import itertools
@@ -20,10 +20,13 @@ from gym_core import __version__
 from gym_core.errors import GymError, UsageError, describe
 from gym_core.files import scratch_folder
 from gym_core.masking import scrub
-from gym_core.registry.catalog import open_catalog
+from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.manifest import API_VERSION, PROFILES
+from gym_core.roots import first_with
 
 _ENVIRONMENT_STYLES = ("tools", "single-turn", "multi-turn")
+_SERVER_KIND = "resources_server"
+_SERVERS = "resources_servers"
 _EXAMPLE_TASKS = 5
 _VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,48}[a-z0-9])?")
 _IMPORTED_BY_TEMPLATES = (
@@ -38,7 +41,6 @@ class ProjectSpec:
 
     name: str
     kind: str = "tools"
-    section: str = "environments"
     template: str | None = None
     profile: str = PROFILES[0]
     reuse_verifier: str | None = None
@@ -65,16 +67,58 @@ def scaffold(spec: ProjectSpec) -> Path:
             next(project.glob(f"*/{file}")).write_text(text, encoding="utf-8")  # An answer may rename the package.
         target = Path(project.name)
         _refuse_existing(target)
-        try:
-            with scratch_folder(Path()) as beside:
-                shutil.copytree(project, Path(beside, "project"), symlinks=True).rename(target)
-        except OSError as error:
-            raise GymError(f"Cannot create {target}: {error.strerror}.") from None
+        _copy_whole(project, target)
     return target
 
 
+def scaffold_server(entrypoint: str, search_dir: Sequence[str] = ()) -> Path:
+    """Make `resources_servers/NAME` in the working directory, and return it. `entrypoint` is that path, or NAME."""
+    name = os.path.normpath(entrypoint).removeprefix(f"{_SERVERS}/")
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name) or keyword.iskeyword(name):
+        like = "_".join(re.findall(r"[a-z0-9]+", Path(name).name.lower()))[:47].strip("_") or "server"
+        raise UsageError(
+            f"'{name}' cannot name a resources server, whose folder is a Python package in ./{_SERVERS}. Use up to 50 "
+            f"lower-case letters, digits and _, as in 'my_{like.removeprefix('my_')}'."
+        )
+    if _is_module(name):  # Pytest imports the server's folder under this name.
+        raise UsageError(f"'{name}' would shadow the module '{name}'. Choose another name, such as 'my_{name}'.")
+    target, catalog = Path(_SERVERS, name), open_catalog({"search_dir": search_dir})
+    _refuse_existing(target)
+    _refuse_shadowed(catalog, target)
+    installed = first_with("nemo_gym", catalog.roots)
+    context = {
+        "name": name,
+        "class_name": "".join(word.capitalize() for word in name.split("_")),
+        "_in_checkout": Path("nemo_gym").is_dir() and Path("pyproject.toml").is_file(),
+        "_has_fixtures": not installed or (installed / "nemo_gym/verifier_fixture.py").is_file(),  # 0.5.1 has none.
+    }
+    with tempfile.TemporaryDirectory() as work:
+        _copy_whole(_generate(ProjectSpec(name=name, kind=_SERVER_KIND), context, Path(work)), target)
+    return target
+
+
+def _refuse_shadowed(catalog: Catalog, target: Path) -> None:
+    """Refuse a new server in whose place `--resources-server` would select another."""
+    earlier = catalog.roots[: catalog.roots.index(Path.cwd())] if Path.cwd() in catalog.roots else catalog.roots
+    rivals = [str(root / target) for root in earlier if (root / target).is_dir()]
+    local = (one.plugin for one in catalog.candidates(_SERVERS, target.name) if one.plugin.rank <= len(earlier))
+    rivals += [f"the plugin in {plugin.origin}" for plugin in local]
+    if rivals:
+        raise UsageError(f"{target} would never be used, since {rivals[0]} comes first. Choose another name.")
+
+
+def _copy_whole(project: Path, target: Path) -> None:
+    try:
+        with scratch_folder(Path()) as beside:
+            copy = shutil.copytree(project, Path(beside, "project"), symlinks=True)
+            target.parent.mkdir(exist_ok=True)
+            copy.rename(target)
+    except OSError as error:
+        raise GymError(f"Cannot create {target}: {error.strerror}.") from None
+
+
 def _refuse_existing(folder: Path) -> None:
-    if folder.name and folder.name != ".." and len(folder.parts) == 1 and os.path.lexists(folder):
+    if folder.name and folder.name != ".." and folder.parent in (Path(), Path(_SERVERS)) and os.path.lexists(folder):
         raise GymError(f"{folder} already exists, and nothing is overwritten. Choose another name, or move it away.")
 
 
@@ -93,7 +137,6 @@ def _template_context(spec: ProjectSpec, reward: Mapping[str, Any]) -> dict[str,
     return {
         "project_name": spec.name,
         "_style": spec.kind,
-        "_section": spec.section,
         "_profile": spec.profile,
         "_base": spec.reuse_verifier or "",
         "_reward": json.dumps({"range": [float(low), float(high)], "higher_is_better": higher}).replace('"', ""),
@@ -166,7 +209,8 @@ def _assemble_template(spec: ProjectSpec, work: Path) -> Path:
     home = bundled if bundled.is_dir() else Path(__file__).parents[2]  # In a checkout they lie at its top.
     template = work / "template"
     kind = "environment" if spec.kind in _ENVIRONMENT_STYLES else spec.kind
-    places = {"templates/common": "", f"templates/{kind}": "", "hooks": "hooks"}
+    shared = {} if kind == _SERVER_KIND else {"templates/common": "", "hooks": "hooks"}
+    places = shared | {f"templates/{kind}": ""}
     if spec.ci:
         places["templates/ci"] = ""
     for part, place in places.items():

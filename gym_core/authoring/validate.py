@@ -27,7 +27,7 @@ from gym_core.datasets.materialize import Materializer, Source
 from gym_core.errors import GymError, describe, did_you_mean
 from gym_core.nemo.blocks import complete_instances
 from gym_core.nemo.datasets import dataset_source, located
-from gym_core.nemo.validate import check_manifest
+from gym_core.nemo.validate import check_manifest, set_aside_unplayable
 from gym_core.plan.benchmarks import is_prepared
 from gym_core.plan.components import environment_config
 from gym_core.plan.loading import load_class
@@ -66,14 +66,18 @@ def component_class(entry: Entry) -> type[Component]:
     return load_class(entry, bases[entry.kind])
 
 
-def validate(entry: Entry, keywords: Mapping[str, Any], sync: bool = False) -> Findings:
-    """Validate one component. `sync` rewrites the fields of a manifest of NeMo Gym's that mirror its config."""
+def validate(entry: Entry, keywords: Mapping[str, Any], sync: bool = False, needs_files: bool = True) -> Findings:
+    """Validate one component. `sync` rewrites the fields of a manifest of NeMo Gym's that mirror its config.
+
+    Without `needs_files`, a config's dataset that is absent is only a warning, even if nothing could fetch it.
+    """
     findings = Findings()
     if not entry.get("description"):
         findings.warnings.append("It has no description, so gym search can find it only by name.")
     try:
         if entry.get("config"):
-            _validate_config(entry, keywords, sync, findings)
+            plan = _config_plan(entry, keywords, sync, findings)
+            _check_sources(plan, findings, every_split=True, needs_files=needs_files)
         elif entry.kind in WORKLOADS:
             harness = Harness(entry, keywords)
             findings.errors += schema_problems(harness.selection.environment) + manifest_problems(harness)
@@ -96,14 +100,16 @@ def _undeclared_needs(kind: type, chain: Sequence[Entry]) -> list[str]:
     return []
 
 
-def _validate_config(entry: Entry, keywords: Mapping[str, Any], sync: bool, findings: Findings) -> None:
+def _config_plan(entry: Entry, keywords: Mapping[str, Any], sync: bool, findings: Findings) -> Plan:
+    """Check the manifest of a config of NeMo Gym's, and return the plan of its run."""
     composed, roots = gather({**keywords, "config": entry.get("config"), "model": Model()})
     if entry.plugin.manifest:
         findings.errors, findings.synchronized_fields = check_manifest(entry, complete_instances(composed.values), sync)
-    _check_sources(make_plan(to_settings(composed), roots, composed.values), findings, every_split=True)
+    findings.warnings += set_aside_unplayable(composed, roots)
+    return make_plan(to_settings(composed), roots, composed.values)
 
 
-def _check_sources(plan: Plan, findings: Findings, every_split: bool = False) -> None:
+def _check_sources(plan: Plan, findings: Findings, every_split: bool = False, needs_files: bool = True) -> None:
     """Check the rows of a plan's datasets. Nothing is downloaded for this, and no prepare.py is run."""
     settings = plan.settings
     if settings.input is None:
@@ -118,7 +124,8 @@ def _check_sources(plan: Plan, findings: Findings, every_split: bool = False) ->
                     continue
                 if dataset.prepare_script:
                     find_file(dataset.prepare_script, plan.components.catalog.roots, "prepare script")
-                problems = findings.warnings if dataset.prepare_script or dataset.remotes else findings.errors
+                is_error = needs_files and not (dataset.prepare_script or dataset.remotes)
+                problems = findings.errors if is_error else findings.warnings
                 problem = f"The dataset '{dataset.name}' has no file {dataset.jsonl_fpath}"
                 problems.append(f"{problem}, so no row of it was checked.")
     if settings.input is not None or not any(one.datasets for one in plan.components.selections):
@@ -129,7 +136,8 @@ def _check_sources(plan: Plan, findings: Findings, every_split: bool = False) ->
 def validate_run(keywords: Mapping[str, Any]) -> Findings:
     """Find what `gym eval run` would refuse with these settings, without contacting the model."""
     composed, roots = gather(keywords)
-    settings, findings = to_settings(composed), Findings()
+    findings = Findings(warnings=set_aside_unplayable(composed, roots))
+    settings = to_settings(composed)
     if not (settings.model or settings.model_url or settings.model_type or POLICY_MODEL in composed.values):
         findings.warnings.append("No model is set, so a run would use the embedded one.")
         settings = settings.model_copy(update={"model": Model()})

@@ -7,6 +7,7 @@ import json
 import logging
 import shlex
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gym_core.authoring.lookup import pop_named_component, pop_one_component
@@ -46,7 +47,7 @@ log = logging.getLogger(__name__)
     value(
         "--resources-server",
         "NAME",
-        "In place of NAME: make an environment, listed as a resources server.",
+        "In place of NAME: make resources_servers/NAME, a server in NeMo Gym's layout and no plugin.",
         dest="entrypoint",
     ),
     value("--template", "PATH|GIT_URL", "A cookiecutter template of your own. Its hooks are run."),
@@ -63,9 +64,13 @@ log = logging.getLogger(__name__)
 def env_init(call: Call) -> int:
     from gym_core.authoring.scaffold import scaffold
 
-    folder = scaffold(_project_spec(call.keywords))
-    files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    show("\n".join([f"Created {folder}/", *(f"  {file}" for file in files)]))
+    naming_keys = [key for key in ("name", "environment", "benchmark", "entrypoint") if key in call.keywords]
+    if len(naming_keys) != 1:
+        raise UsageError("Give one name, as in: gym env init demo")
+    if naming_keys == ["entrypoint"]:
+        return _init_server(call.keywords)
+    folder = scaffold(_project_spec(call.keywords, naming_keys[0]))
+    _show_files(folder)
     catalog = open_catalog(call.keywords)
     entries = [*catalog.entries, *catalog.set_aside]
     made = [one for one in entries if one.plugin.folder and one.plugin.folder.is_relative_to(folder.resolve())]
@@ -85,6 +90,26 @@ def env_init(call: Call) -> int:
     return 0
 
 
+def _init_server(keywords: dict[str, Any]) -> int:
+    from gym_core.authoring.scaffold import scaffold_server
+
+    if others := [key for key in keywords if key not in ("entrypoint", "search_dir")]:
+        raise UsageError(
+            f"--{others[0].replace('_', '-')} is for plugins, and --resources-server makes a server in NeMo Gym's "
+            "layout. Leave it out, or make a plugin: gym env init NAME"
+        )
+    folder = scaffold_server(keywords["entrypoint"], as_list(keywords.get("search_dir")))
+    _show_files(folder)
+    steps = [f"gym {words} --resources-server {folder.name}" for words in ("env test", "eval run")]
+    show("\n  ".join(["\nNext:", *steps]))
+    return 0
+
+
+def _show_files(folder: Path) -> None:
+    files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    show("\n".join([f"Created {folder}/", *(f"  {file}" for file in files)]))
+
+
 def _next_steps(entry: Entry) -> list[str]:
     name = entry.name
     if entry.kind in SELECTORS:
@@ -94,18 +119,14 @@ def _next_steps(entry: Entry) -> list[str]:
     return [f"gym eval run --environment calculator --limit 4 {flag} {name}", f"gym env test {name}"]
 
 
-def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
+def _project_spec(keywords: dict[str, Any], named_by: str) -> ProjectSpec:
     from gym_core.authoring.scaffold import ProjectSpec
 
-    naming_keys = [key for key in ("name", "environment", "benchmark", "entrypoint") if key in keywords]
-    if len(naming_keys) != 1:
-        raise UsageError("Give one name, as in: gym env init demo")
-    named_by = naming_keys[0]
     kind = keywords.get("kind") or ("benchmark" if named_by == "benchmark" else "tools")
     kind = "tools" if kind == "environment" else kind
     has_grader = kind not in ("agent", "model", "reward")
     fits_flag = kind == "benchmark" if named_by == "benchmark" else has_grader and kind != "benchmark"
-    if (named_by != "name" and not fits_flag) or (named_by, kind) == ("entrypoint", "multiplayer"):
+    if named_by != "name" and not fits_flag:
         raise UsageError(f"--kind {kind} does not go with that flag. Give the name on its own: gym env init NAME")
     if keywords.get("lower_is_better") and keywords.get("higher_is_better"):
         raise UsageError("Give --higher-is-better or --lower-is-better, not both.")
@@ -121,11 +142,9 @@ def _project_spec(keywords: dict[str, Any]) -> ProjectSpec:
         raise UsageError("--reuse-verifier works with the built-in templates, not with --template.")
     if "template" in keywords and keywords.get("ci"):
         raise UsageError("--ci works with the built-in templates, not with --template.")
-    name = keywords[named_by]
     return ProjectSpec(
-        name=name.removeprefix("resources_servers/") if named_by == "entrypoint" else name,
+        name=keywords[named_by],
         kind=kind,
-        section="resources_servers" if named_by == "entrypoint" else "environments",
         template=keywords.get("template"),
         profile=keywords.get("profile", PROFILES[0]),
         reuse_verifier=keywords.get("reuse_verifier"),

@@ -203,7 +203,7 @@ def env_test(call: Call) -> int:
     for entry in entries:
         with stdout_to_stderr():
             if own["update_expected"]:
-                for change in update_expected(Harness(entry, keywords)):
+                for change in update_expected(Harness(entry, keywords, for_cases=True)):
                     tell(f"Updated {change}")
             tested = check_component(entry, keywords, ["tasks"] if own["should_validate_data"] is False else [])
             if tests := own_tests(entry):
@@ -227,9 +227,15 @@ def env_test(call: Call) -> int:
 
 def _build_venvs(call: Call, entries: list[Entry], keywords: dict[str, Any]) -> int:
     from gym_core.authoring.describe import venv_of
+    from gym_core.authoring.server_tests import ServerTests
 
+    built: dict[str, Path] = {}
     with stdout_to_stderr():
-        built = {one.name: python for one in entries if one.kind in WORKLOADS and (python := venv_of(one, keywords))}
+        for entry in entries:
+            if entry.get("config"):
+                built |= ServerTests.of(entry, keywords).prefetch()
+            elif entry.kind in WORKLOADS and (python := venv_of(entry, keywords)):
+                built[entry.name] = python
     call.report(built, [f"{name}: {python}" for name, python in built.items()] or "Nothing needs a venv.")
     return 0
 

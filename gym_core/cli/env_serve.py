@@ -93,7 +93,7 @@ def env_start(call: Call) -> int:
 
 
 @command(
-    "Build the venvs that environments need, so that a later run needs no network.",
+    "Build the venvs that environments need, so that a later run or test needs no network.",
     "gym env prefetch --environment reasoning_gym --placement venv",
     *flags.SELECTORS,
     *flags.AGENT_TYPE,
@@ -104,13 +104,17 @@ def env_start(call: Call) -> int:
     settings=True,
 )
 def env_prefetch(call: Call) -> int:
+    from gym_core.authoring.server_tests import ServerTests
     from gym_core.config.compose import gather, to_settings
     from gym_core.plan.components import Components
     from gym_core.plan.spec import make_spec
 
     with stdout_to_stderr():
         composed, roots = gather(call.keywords)
-        built = Components(make_spec(to_settings(composed), roots, composed.values)).prefetch()
+        components = Components(make_spec(to_settings(composed), roots, composed.values))
+        built = components.prefetch()
+        for_tests = ServerTests(components.catalog, composed.values).prefetch()
+    built = {f"{name}, for its tests": python for name, python in for_tests.items()} | built
     show("\n".join(f"{name}: {python}" for name, python in built.items()) or "Nothing needs a venv.")
     return 0
 

@@ -22,6 +22,10 @@ _MOST_READ = 100_000
 _CHARACTERS_PER_VALUE = 1000
 
 
+class UnsetValue(GymError):
+    """A config needs a value that its user has yet to give, such as an API key."""
+
+
 def merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> Tree:
     """Lay `layer` over `base`. Mappings merge deeply, and `???` replaces nothing.
 
@@ -101,7 +105,8 @@ def resolve(tree: Tree) -> Tree:
     """Return a run's tree with its interpolations filled in. An unused variable that cannot be resolved is kept."""
     texts = [(path, value) for path, value in walk(tree) if isinstance(value, str)]
     if missing := [path for path, text in texts if text == MISSING]:
-        raise GymError(f"These settings are still ???: {', '.join(missing)}. Give each one, as in +{missing[0]}=VALUE.")
+        names = ", ".join(missing)
+        raise UnsetValue(f"These settings are still ???: {names}. Give each one, as in +{missing[0]}=VALUE.")
     if not any("${" in text for _, text in texts):
         return tree
     _check_size(tree)
@@ -182,4 +187,5 @@ def _unresolved(error: Any) -> GymError:
         reason = f"'{absent[1]}' is not set. Give +{absent[1]}=VALUE, or put it in env.yaml."
     elif any(map(is_secret, str(error.full_key).split("."))) and "Environment variable" not in reason:
         reason = "what follows its ${ is no setting. Write a literal ${ as \\${."  # The reason quotes a part.
-    return GymError(f"Cannot resolve '{error.full_key}': {reason}")
+    kind = UnsetValue if absent or "Environment variable" in reason else GymError
+    return kind(f"Cannot resolve '{error.full_key}': {reason}")

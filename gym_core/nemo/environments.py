@@ -184,6 +184,11 @@ class ConfiguredEnvironments:
         parts = [self._declared(*pair) for pair in wanted]
         return parts + [part for one in ours for part in self._own_tasks(one, types, download)]
 
+    def present_parts(self) -> list[DatasetPart]:
+        """Return the datasets that configs declare and that have a file. Nothing is downloaded or prepared."""
+        declared = [(one, dataset) for one in self._instances.values() for dataset in datasets_of(one)]
+        return [self._declared(one, dataset) for one, dataset in declared if located(dataset, self.catalog.roots)]
+
     def _declared(self, instance: Instance, dataset: Dataset) -> DatasetPart:
         if not (server := self._server_of(instance)):
             raise GymError(f"{instance.path} has datasets. Move them to a resources server or an agent.")

@@ -53,8 +53,8 @@ def test_two_commands_from_nothing_to_a_score(gym, saying):
     [
         ("--environment my-env.v2 --profile custom-gym-agent-loop", "my-env.v2", "gym_my_env_v2/agent.py"),
         ("--benchmark 2048 --profile external-rollout-driver", "2048", "gym_2048/rollout_driver.py"),
-        ("--resources-server none --reward-range -1 5 --lower-is-better", "none", None),
-        ("+entrypoint=resources_servers/model --kind single-turn", "model", None),
+        ("--environment none --reward-range -1 5 --lower-is-better", "none", None),
+        ("+scaffold_name=model --kind single-turn", "model", None),
         ("+scaffold_kind=benchmark +scaffold_name=no --reuse-verifier math --reward-range 0 1", "no", None),
         ("--environment sums --reuse-verifier calculator --higher-is-better", "sums", None),
     ],
@@ -204,7 +204,12 @@ def test_the_driver_runs(gym, saying):
         (["a", "--kind", "agent", "--reuse-verifier", "math"], "is for environments"),
         (["a", "--kind", "reward", "--reward-range", "0", "2"], "is for environments"),
         (["--environment", "a", "--kind", "reward"], "does not go with that flag"),
-        (["--resources-server", "a", "--kind", "multiplayer"], "does not go with that flag"),
+        (["--resources-server", "a", "--kind", "multiplayer"], "--kind is for plugins"),
+        (["--resources-server", "a", "--reward-range", "0", "2"], "--reward-range is for plugins"),
+        (["--resources-server", "My-Server"], "as in 'my_server'"),
+        (["+entrypoint=../up"], "as in 'my_up'"),
+        (["--resources-server", "class"], "as in 'my_class'"),
+        (["--resources-server", "math"], "shadow the module 'math'"),
         (["a", "--kind", "multiplayer", "--reuse-verifier", "math"], "a grader of its own"),
         (["a", "--reuse-verifier", "maht"], "Did you mean 'math'?"),
         (["a", "--ci", "--template", "ours"], "--ci works with the built-in templates"),
@@ -227,8 +232,8 @@ def test_nothing_is_overwritten(gym, write):
 def test_questions_only_when_asked(gym):
     answers = "\n\nJar\n\nCoins: a 'test'\nMIT\n"
     gym("env", "init", "demo", "--interactive", input=answers)
-    (row,) = json.loads(gym("list", "environments", "--licensing", "mit", "--domain", "agent", "--json").stdout)
-    assert row["description"] == "Coins: a 'test'"
+    listed = json.loads(gym("list", "environments", "--licensing", "mit", "--domain", "agent", "--json").stdout)
+    assert {row["name"]: row["description"] for row in listed}["demo"] == "Coins: a 'test'"
     assert "class Jar(" in Path("demo/gym_demo/__init__.py").read_text()
     assert tomllib.loads(Path("demo/pyproject.toml").read_text())["project"]["license"] == "MIT"
     assert (

@@ -118,7 +118,8 @@ def test_env_init(run):
             kind: entries[name] for kind, entries in manifest.items() if isinstance(entries, dict) and name in entries
         }
 
-    assert made("aa", "--resources-server resources_servers/aa").keys() == {"resources_servers"}
+    run("--resources-server resources_servers/aa")
+    assert Path("resources_servers/aa/app.py").is_file() and not Path("aa").exists()
     own = made("bb", "--environment bb --profile custom-gym-agent-loop --reward-range -1 1 --lower-is-better")
     assert own["environments"]["reward"] == {"range": [-1, 1], "higher_is_better": False}
     assert own["environments"]["profile"] == "custom-gym-agent-loop"

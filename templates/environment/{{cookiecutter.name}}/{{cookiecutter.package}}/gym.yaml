@@ -1,6 +1,6 @@
 {% set about = {"tools": "Fill a jar with the right number of coins", "single-turn": "Answer a question in one word", "multi-turn": "Guess a number from hints"} -%}
 api_version: {{ cookiecutter._api_version }}
-{{ cookiecutter._section }}:
+environments:
   "{{ cookiecutter.name }}":
 {%- if cookiecutter._base %}
     environment: {{ cookiecutter._base | tojson }}

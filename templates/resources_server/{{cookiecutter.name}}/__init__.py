@@ -1,0 +1,1 @@
+"""The resources server {{ cookiecutter.name }}."""
