@@ -95,6 +95,10 @@ class PlacedEnvironment:
     def problem(self) -> str | None:
         return self._client.address.problem
 
+    @property
+    def grades_groups(self) -> bool:
+        return self._selection.placement == HOSTED and self._hosted().grades_groups
+
     def python(self, also: Sequence[str] = ()) -> Path:
         """Return the interpreter that the server runs on, after building its venv if need be."""
         cache = cache_folder(self._settings.cache_dir).resolve()
@@ -113,9 +117,7 @@ class PlacedEnvironment:
             self._model_listeners = {role: listen(LOOPBACK, 0, f"the {role} of '{self.name}'") for role in self._roles}
             with answering_until_ready(self._model_listeners.values()):
                 child.start()
-        route = "/run" if self._selection.is_hosted_agent else None
-        if not route and self._selection.placement == HOSTED and self._hosted().grades_groups:
-            route = "/compare"
+        route = "/run" if self._selection.is_hosted_agent else "/compare" if self.grades_groups else None
         self.remote = connect(self._client, self._selection.environment, route)
         if self._selection.placement == "url" and self._selection.entries and self.remote[1] is not None:
             expected, found = self._selection.entries[-1].get("target").rpartition(":")[2], self.remote[0].__name__

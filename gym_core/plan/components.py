@@ -339,10 +339,13 @@ class Components:
     def start_servers(self, hosted: bool = True) -> None:
         """Start the environments' servers, and replace each environment's class with a client. This blocks.
 
-        A hosted environment does not supply its own tasks, so it can be started after those have been checked.
+        A hosted environment does not supply its own tasks, so it can be started after those have been checked. That
+        does not hold for one with a group reward, since the check needs to know of that.
         """
-        kinds = ("process", "venv", "url", HOSTED) if hosted else ("process", "venv", "url")
-        waiting = [one for one in self.selections if one.placement in kinds and not self.workloads[one.name].is_remote]
+        placed = ("process", "venv", "url", HOSTED)
+        waiting = [one for one in self.selections if one.placement in placed and not self.workloads[one.name].is_remote]
+        if not hosted:
+            waiting = [one for one in waiting if one.placement != HOSTED or self.server_of(one).grades_groups]
         if not waiting:
             return
         with ThreadPoolExecutor(8) as pool:
