@@ -173,7 +173,7 @@ class AgentRoutes:
             "_ng_task_index": 0,
             "_ng_rollout_index": 0,
         }
-        session = await self._sessions.open_bare() if key == NO_SESSION else self._sessions.get(key)
+        session = await self._sessions.open_bare(is_graded=False) if key == NO_SESSION else self._sessions.get(key)
         try:
             async with self._sessions.use(session, "agent"):
                 rollout = await self._play(row, session.identity.task_id, session.runner)

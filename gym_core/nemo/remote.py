@@ -42,10 +42,13 @@ def client_class(client: ServerClient, local: type[Environment], route: str | No
 class _Seeded(RemoteStub):
     """The client of a server with `/seed_session`, a route for each tool, and `/verify`."""
 
+    plays_without_task = True  # NeMo Gym's agents answer `/v1/responses` with no seeded session.
+
     async def setup(self, task: Task) -> None:
         self._remote_session, self._row = RemoteSession(), _for_nemo(task)
         answer = await self.client.begin(self._remote_session, "/seed_session", self._row)
-        if answer.status != 200:
+        has_task = self._row[PARAMS]["input"] or fields_of(self._row)
+        if answer.status != 200 and has_task:
             answer.json()  # This raises `ServerFailed`.
 
     async def call_tool(self, call: ToolCall) -> str:

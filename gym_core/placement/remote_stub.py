@@ -40,5 +40,7 @@ class RemoteStub(Environment):
 
     client: ClassVar["ServerClient"]
     served_traits: ClassVar[Traits | None] = None
+    plays_without_task: ClassVar[bool] = False
+    """True if an episode that is not graded can be played with no task, although the class has a `setup`."""
     metrics_client: ClassVar["ServerClient | None"] = None
     """The client of a server that computes its own metrics, which must therefore be asked for them."""

@@ -131,9 +131,10 @@ class Sessions:
             raise
         return session
 
-    async def open_bare(self) -> Session:
+    async def open_bare(self, is_graded: bool = True) -> Session:
         """Open a session for a caller that has sent no task."""
-        if "setup" in self.traits.methods:
+        is_allowed = not is_graded and getattr(self.workload.environment, "plays_without_task", False)
+        if "setup" in self.traits.methods and not is_allowed:
             raise Refusal(409, "This environment needs its task first. Post it to /seed_session, and keep the cookie.")
         session = await self.open(None)
         session.is_spare = True
