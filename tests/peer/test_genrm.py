@@ -58,7 +58,7 @@ def text_of(row):
 
 
 def test_groups_are_compared_whatever_the_concurrency_and_without_a_failed_rollout(run, policy, rows):
-    policy.refused = (5,)
+    policy.refused = (4,)
     done = run(by_length, status=None)
     scored = rows("run/rollouts.jsonl")
     assert (len(scored), "pass@k" in done.stdout) == (7, False)
