@@ -1,0 +1,1 @@
+"""IMO-AnswerBench, and the environment that grades it."""
