@@ -1,0 +1,1 @@
+"""IFBench, graded by its authors' checkers."""
