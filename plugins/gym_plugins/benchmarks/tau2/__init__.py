@@ -1,0 +1,1 @@
+"""The benchmark tau2, played by its authors' code."""
