@@ -160,8 +160,8 @@ def checkers_of(write, monkeypatch):
 
 
 @pytest.mark.hosting
-@pytest.mark.parametrize(("commit", "totals", "changed"), [(PUBLISHED, [77, 88], []), (PINNED, [76, 87], [163])])
-def test_the_published_verdicts(gym, shared, checkers_of, commit, totals, changed):
+@pytest.mark.parametrize("commit", [PUBLISHED, PINNED])
+def test_the_published_verdicts(gym, shared, checkers_of, commit):
     folder = shared / "data/ifbench"
     published = {way: list(gym_core.read_rows(folder / f"eval_results_{way}.jsonl.gz")) for way in ("strict", "loose")}
     # When the responses were recorded, the prompts 268 to 274 were one, with the instruction of the last.
@@ -173,9 +173,9 @@ def test_the_published_verdicts(gym, shared, checkers_of, commit, totals, change
     flags = [*checkers_of(commit), "--source", "source.jsonl", "--allow-unpinned"]
     run(gym, [one["response"] for one in published["strict"]], *flags)
     metrics = json.loads(Path("out_aggregate_metrics.json").read_text())[0]["agent_metrics"]
-    for (way, theirs), total in zip(published.items(), totals, strict=True):
+    for (way, theirs), total in zip(published.items(), [77, 88], strict=True):
         ours = [one.verdict.details[f"followed_{way}"] for one in rollouts()]
-        assert [place for place, one in enumerate(theirs) if one["follow_instruction_list"] != ours[place]] == changed
+        assert [place for place, one in enumerate(theirs) if one["follow_instruction_list"] != ours[place]] == []
         assert metrics[f"mean/prompt_{way}"] == pytest.approx(total / 294)
         assert metrics[f"instruction_level/{way}"] == pytest.approx(sum(map(sum, ours)) / sum(map(len, ours)))
 

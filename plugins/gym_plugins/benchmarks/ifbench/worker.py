@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import random
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,9 @@ from typing import Any, NoReturn
 Instructions = list[tuple[str, dict[str, Any]]]
 
 _ORDINARY_REPLY = "Look at the river. It runs past the old mill, and 2 boats lie there!\n\nDo you see them? I do."
+_BY_LAST_MARK = ("ratio:sentence_type", "ratio:sentence_balance")
+"""These count sentences by their last character, and so would miss each one that ends in a quotation."""
+_MARK_IN_QUOTES = re.compile(r'([.!?])(["”])(?!\S)')
 
 
 class _OutOfTime(BaseException):
@@ -66,13 +70,14 @@ class Worker:
         for name, arguments in instructions:
             checker = self._checker(name, arguments)
             result: dict[str, Any] = {"strict": False, "loose": False, "error": None}
+            text = _MARK_IN_QUOTES.sub(r"\2\1", reply) if name in _BY_LAST_MARK else reply
             try:
                 with self._limited():
-                    for reading in _readings(reply):
+                    for reading in _readings(text):
                         is_followed, error = self._follows(checker, reading)
                         result["error"] = result["error"] or (error and f"{name}: {error}")
                         if is_followed:
-                            result |= {"strict": reading == reply, "loose": True}
+                            result |= {"strict": reading == text, "loose": True}
                             break
             except _OutOfTime:
                 result["error"] = f"{name}: no verdict in {self._timeout:g} s"
