@@ -1,8 +1,9 @@
 """NeMo Gym's own servers that an environment needs, as the options of the `HostedEnvironment` that starts them."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Hosting:
         servers = self._reached_from(first)
         folders = {name: self._folder(one) for name, one in servers.items()}
         agent = next((one for one in first if one.type == AGENTS), None)
-        policy = agent and agent.ref(policy_field(agent) or "")
+        policy = agent.ref(policy_field(agent) or "") if agent else None
         roles: dict[str, str] = {}
         fields = {name: self._fields(one, policy, roles) for name, one in servers.items()}
         main = next((one for one in first if one.type == RESOURCES), first[0]).name
@@ -59,7 +60,7 @@ class Hosting:
             "folder": folders.pop(main),
             "instance": main,
             "fields": fields.pop(main),
-            "variables": _without(free, self._model_keys()),
+            "variables": self._for_servers(free),
         }
         if fields:
             options |= {"other_servers": fields, "folders": folders, "cache_dir": self.settings.cache_dir}
@@ -93,8 +94,8 @@ class Hosting:
     def _fields(self, server: Instance, policy: str | None, roles: dict[str, str]) -> dict[str, Any]:
         """Return a server's fields, in which each model but an agent's policy is named by its role. Add the roles."""
         given = {key: one for key, one in server.fields.items() if key not in ("host", "port", "datasets", SELECTS)}
-        fields: dict[str, Any] = _without(given, self._model_keys())
-        if changed := [key for key in given if fields[key] != given[key]]:
+        fields: dict[str, Any] = self._for_servers(given)
+        if changed := [key for key, one in given.items() if any(secret in str(one) for secret in self._model_keys)]:
             log.info("%s.%s holds a model's key, which no server of NeMo Gym's is given.", server.name, changed[0])
         for field, kind, model in server.refs():
             if kind != MODELS:
@@ -111,8 +112,18 @@ class Hosting:
                 roles[role] = model
         return fields
 
+    def _for_servers(self, value: Any) -> Any:
+        """Return a copy of a tree with no key of a model, and with `${policy_base_url}` as a text if it is one URL."""
+        if isinstance(value, dict):
+            return {name: self._for_servers(child) for name, child in value.items()}
+        if isinstance(value, list):
+            is_one_url = len(value) == 1 and value == self.settings.model_url
+            return self._for_servers(value[0]) if is_one_url else list(map(self._for_servers, value))
+        return _NO_KEY if isinstance(value, str) and any(key in value for key in self._model_keys) else value
+
+    @functools.cached_property
     def _model_keys(self) -> list[str]:
-        """Return the keys of the run's models. A `judge_api_key` with no judge is a variable for a server's own use."""
+        """The keys of the run's models. A `judge_api_key` with no judge is a variable for a server's own use."""
         roles = role_settings(self.settings) if self.has_judge else self.settings.models
         models = [one for one in (self.settings, *roles.values()) if isinstance(one, ModelSettings)]
         blocks = [one.fields for one in of_type(self.instances, MODELS)]
@@ -127,12 +138,3 @@ class Hosting:
 
 def _script(server: Instance) -> Path:
     return Path(server.type, server.implementation, str(server.fields["entrypoint"]))
-
-
-def _without(value: Any, keys: Collection[str]) -> Any:
-    """Return a copy of a tree, with a placeholder for each text that holds one of these keys."""
-    if isinstance(value, dict):
-        return {name: _without(child, keys) for name, child in value.items()}
-    if isinstance(value, list):
-        return [_without(child, keys) for child in value]
-    return _NO_KEY if isinstance(value, str) and any(key in value for key in keys) else value

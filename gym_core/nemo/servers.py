@@ -27,7 +27,7 @@ from gym_core.http.server import is_loopback, listen, listen_in_range, port_of, 
 from gym_core.http.site import Site, cookie_name
 from gym_core.masking import masked
 from gym_core.nemo.agent_routes import AgentRoutes
-from gym_core.nemo.blocks import ENVIRONMENT_SERVERS, MODELS, Instance, complete_instances, instances_in
+from gym_core.nemo.blocks import ENVIRONMENT_SERVERS, MODELS, RESOURCES, Instance, complete_instances, instances_in
 from gym_core.nemo.configs import environment_blocks, implementation_name, model_block
 from gym_core.nemo.head import GROUP_REWARDS, RULES, head_site
 from gym_core.nemo.resources_routes import ResourcesRoutes
@@ -141,20 +141,25 @@ class Servers:
         await stack.enter_async_context(serving(app, [self._listeners[name] for name in sites]))
 
     async def _sites(self, stack: contextlib.AsyncExitStack, server_metrics: ServerMetrics) -> dict[str, Site]:
-        components, sites, served, agents = self.components, {}, {}, {}
-        for selection in components.selections:
+        components, sites, served, agents = self.components, dict[str, Site](), {}, {}
+        # A hosted agent has a resources server to itself, whose port here serves any other agent's.
+        for selection in sorted(components.selections, key=lambda one: one.is_hosted_agent):
             workload = components.workloads[selection.name]
             names = workload.names
-            if names.resources not in served:
-                served[names.resources] = resources = ResourcesRoutes(
+            owner = names.agent if selection.is_hosted_agent else names.resources
+            if owner not in served:
+                served[owner] = resources = ResourcesRoutes(
                     ServedEnvironment(components, selection, self._threads, server_metrics), self._wants_mcp(selection)
                 )
-                sites[names.resources] = await self._resources_site(stack, resources)
+                site = await self._resources_site(stack, resources)
+                if names.resources:
+                    sites.setdefault(names.resources, site)
             agent = agents[names.agent] = AgentRoutes(
-                workload, components.policy.model, served[names.resources], server_metrics, self.secrets
+                workload, components.policy.model, served[owner], server_metrics, self.secrets
             )
-            cookie, shortage = cookie_name("Agent", names.agent), sites[names.resources].shortage
-            sites[names.agent] = Site(names.agent, agent.agent_routes(), cookie, shortage=shortage)
+            routes = agent.run_routes(typed=False) if selection.is_hosted_agent else agent.agent_routes()
+            cookie, shortage = cookie_name("Agent", names.agent), served[owner].sessions.shortage
+            sites[names.agent] = Site(names.agent, routes, cookie, shortage=shortage)
         for name, instance in self.instances.items():
             if instance.type == ENVIRONMENT_SERVERS:
                 typed = instance.implementation == TYPED_SERVER
@@ -190,15 +195,17 @@ class Servers:
 
     def _all_instances(self, declared: Mapping[str, Instance]) -> dict[str, Instance]:
         """Return the declared instances, and those that NeMo Gym's clients expect for what is served besides."""
-        components, instances = self.components, dict(declared)
+        components = self.components
+        played = {one.names.resources for one in components.workloads.values()}
+        instances = {name: one for name, one in declared.items() if one.type != RESOURCES or name in played}
         for selection in components.selections:
             names, entries = components.workloads[selection.name].names, selection.entries
-            if names.resources in instances:
+            if names.resources in instances or not names.resources:
                 agent = f"{DEFAULT_AGENT}_agent"
             else:
                 agent = implementation_name(components.catalog.find(default_agent(entries), "agents"))
             blocks = environment_blocks(names, selection.name, entries[0] if entries else None, agent)
-            instances |= {name: one for name, one in instances_in(blocks).items() if name not in instances}
+            instances |= {name: one for name, one in instances_in(blocks).items() if name and name not in instances}
         if components.policy_name not in instances:
             instances |= instances_in({components.policy_name: self._policy_block()})
         for one in instances.values():

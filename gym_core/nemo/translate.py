@@ -14,6 +14,7 @@ from gym_core.contracts.component import Component
 from gym_core.contracts.environment import Environment
 from gym_core.contracts.model import Model
 from gym_core.errors import GymError, UsageError, did_you_mean, explain
+from gym_core.nemo import layout
 from gym_core.nemo.blocks import (
     AGENTS,
     ENVIRONMENT_SERVERS,
@@ -54,6 +55,9 @@ from gym_core.store.rows import ENVIRONMENT_SERVER_SUFFIX, ServerNames
 
 log = logging.getLogger(__name__)
 
+SET_ASIDE = "_set_aside"
+"""The field that marks an environment server for a check, which passes over it. A run would refuse it."""
+
 _ALLOWED = ("allowed_agents", "allowed_model_types")
 _OF_ANY_SERVER = (
     "entrypoint",
@@ -68,7 +72,6 @@ _OF_ANY_SERVER = (
 )
 _OF_RESOURCES = (*_ALLOWED, SELECTS, "expose_tools_over_mcp")
 _MODEL_FIELDS = {"max_http_attempts": "max_attempts"}
-_MODEL_TYPES = {"vllm_model_with_compaction": "vllm_model"}  # An episode's routes keep track of the token ids.
 _GENRM = "genrm_model"
 _HOSTED_STEPS = 1000
 """The limit on a hosted agent's model calls, unless its own `max_steps` is near or above that."""
@@ -124,10 +127,15 @@ class Translator:
         self._edited: set[Path] = set()
 
     def runnables(self) -> list[Instance]:
-        """Return what can be run: the agents, and the resources servers that have none and so get the default agent."""
+        """Return what can be run: the agents, and the resources servers that have none and so get the default agent.
+
+        Beside agents, a server that does not allow the default one is left out.
+        """
         agents = of_type(self._instances, AGENTS)
         used = {one.ref("resources_server") for one in agents}
-        return agents + [one for one in of_type(self._instances, RESOURCES) if one.name not in used]
+        alone = [one for one in of_type(self._instances, RESOURCES) if one.name not in used]
+        default = f"{DEFAULT_AGENT}_agent"
+        return agents + [one for one in alone if not agents or default in (one.fields.get(_ALLOWED[0]) or [default])]
 
     def names(self, runnable: Instance) -> ServerNames:
         return instance_names(runnable, self._instances)
@@ -155,9 +163,10 @@ class Translator:
 
     def selection(self, runnable: Instance, among: Sequence[Instance]) -> Selection:
         names = self.names(runnable)
-        for server in foreign_environment_servers(self._instances):
-            if runnable.name in (name for _, _, name in server.refs()):
-                raise GymError(why_foreign(server))
+        foreign = foreign_environment_servers(self._instances)
+        driver = next((one for one in foreign if runnable.name in (name for _, _, name in one.refs())), None)
+        if driver and SET_ASIDE not in driver.fields:
+            raise GymError(why_foreign(driver))
         if runnable.type == AGENTS and self.is_hosted(runnable):
             return self._with_hosted_agent(runnable, self.label(runnable, among))
         agent = self._catalog.choose("agents", runnable.implementation) if runnable.type == AGENTS else None
@@ -185,6 +194,7 @@ class Translator:
             fixed_reward=self._fixed_reward(fields),
             datasets=DeclaredDatasets(selection.name, datasets, self._catalog, self._variables) if datasets else None,
             has_mcp=bool(resources.fields.get("expose_tools_over_mcp")),
+            is_prepared_later=selection.is_prepared_later or bool(driver),
         )
 
     def is_hosted(self, agent: Instance) -> bool:
@@ -207,7 +217,7 @@ class Translator:
         if instance is None or instance.implementation == "dummy_model":
             return base
         fields = {_MODEL_FIELDS.get(key, key.removeprefix("openai_")): one for key, one in instance.fields.items()}
-        kind = _MODEL_TYPES.get(instance.implementation, instance.implementation)
+        kind = instance.implementation
         if fields.get("use_completions_api"):
             raise GymError(f"{instance.path}: cannot use use_completions_api, since every model here is sent a chat.")
         if fields.pop("is_responses_native", False):
@@ -309,6 +319,11 @@ class Translator:
         settings, names, fields = self._settings, self.names(agent), self._agent_fields(agent)
         if placement_of(settings, name) == "url":
             raise UsageError(f"{agent.path} calls only servers that start with it. Leave out --environment-url.")
+        if agent.implementation == "simple_agent_with_compaction":
+            raise GymError(
+                f"{agent.path} writes its prompts as token ids, which an episode's models do not take from an agent. "
+                "Give --agent-type simple_agent."
+            )
         asked = settings.agent
         if isinstance(asked, Agent) or (asked and self._catalog.candidates("agents", asked)):
             raise UsageError(f"'{name}' has the agent '{agent.implementation}'. To replace that, give --agent-type.")
@@ -399,6 +414,9 @@ def wanted_runnables(
     """Return those that the run uses. A config may declare others, which are not started and need not work here."""
     agent = settings.agent_map.get(settings.agent, settings.agent) if isinstance(settings.agent, str) else None
     if agent and not (catalog and catalog.candidates("agents", agent)):
+        is_instance = any(agent in translator.names(one).all() for one in runnables)
+        if catalog and not is_instance and layout.find("agents", agent, catalog.roots):
+            raise UsageError(f"'{agent}' is an agent of NeMo Gym's. Give --agent-type {agent}.")
         return runnables_named(translator, runnables, [agent])
     if len(leading := [one for one in runnables if not translator.is_only_called(one)]) == 1:
         return leading

@@ -14,7 +14,7 @@ from gym_core.files import replacing
 from gym_core.nemo.blocks import AGENTS, MODELS, Instance, complete_instances, datasets_of, of_type, ref
 from gym_core.nemo.hosted import policy_field
 from gym_core.nemo.keys import REFUSED
-from gym_core.nemo.translate import Translator, foreign_environment_servers, why_foreign, why_unrecorded
+from gym_core.nemo.translate import SET_ASIDE, Translator, foreign_environment_servers, why_foreign, why_unrecorded
 from gym_core.plan.components import build_workload
 from gym_core.plan.models import build_model, model_entry
 from gym_core.plan.spec import HOSTED, Selection
@@ -142,9 +142,9 @@ class Finding:
     is_error: bool = True
 
 
-def set_aside_unplayable(composed: Composed, roots: Roots | None = None) -> list[str]:
+def set_aside_unplayable(composed: Composed, roots: Roots) -> list[str]:
     """Take out what is right in NeMo Gym but refused by a run here, so that the rest is checked. Return warnings."""
-    values, reasons, catalog = composed.values, [], Catalog(roots or Roots([]), with_configs=False)
+    values, reasons, catalog = composed.values, [], Catalog(roots, with_configs=False)
     instances = complete_instances(values)
     if values.pop(_DRIVER, None):
         reasons.append(f"Cannot use '{_DRIVER}': {REFUSED[_DRIVER]}.")
@@ -152,7 +152,7 @@ def set_aside_unplayable(composed: Composed, roots: Roots | None = None) -> list
         if model.fields.pop("use_completions_api", None):
             reasons.append(f"{model.path}: cannot use use_completions_api, since every model here is sent a chat.")
     for server in foreign_environment_servers(instances):
-        del values[server.name]
+        server.fields[SET_ASIDE] = True
         reasons.append(why_foreign(server))
     for agent in of_type(instances, AGENTS):
         if not (policy_field(agent) or catalog.candidates("agents", agent.implementation)):

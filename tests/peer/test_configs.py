@@ -33,7 +33,8 @@ LEFT_TO_THE_USER = {
 WITH_THEIR_OWN_POLICY = ("benchmarks/osworld/config.yaml", "benchmarks/ruler/config_pretrain.yaml")
 SIMPLE_AGENT = "responses_api_agents/simple_agent/configs/simple_agent.yaml"
 REASONS = {
-    "agent": r"the agent '\S+' exists only in NeMo Gym",
+    "no model_server": r"names no model_server",
+    "environment server": r"runs only in NeMo Gym",
     "raw completions": r"cannot use use_completions_api",
     "driver": r"rollout_collection_driver",
     "no resources server": r"has no resources_server",
@@ -46,7 +47,7 @@ def shipped(peer, monkeypatch):
     """For each config, what a user would give with it."""
     for name in ("OPENSANDBOX_API_KEY", "OPENCODE_SANDBOX_IMAGE", "PI_SANDBOX_IMAGE"):
         monkeypatch.setenv(name, "dummy")
-    entries = [one for one in layout.entries([peer.packages]) if one.kind != "resources_servers"]
+    entries = [one for one in layout.entries([peer.packages]) if one.kind in ("benchmarks", "environments")]
     assert Counter(one.kind for one in entries) == {"benchmarks": 184, "environments": 48}
     given = {}
     for path in (str(Path(one.get("config")).relative_to(peer.packages)) for one in entries):
@@ -94,7 +95,8 @@ def outcome(peer, given):
         components.build_services(without=["sandbox"])
     except GymError as error:
         return next((reason for reason, words in REASONS.items() if re.search(words, str(error))), str(error))
-    return max(one.placement for one in components.selections)
+    is_its_agent = any(one.is_hosted_agent for one in components.selections)
+    return "hosted agent" if is_its_agent else max(one.placement for one in components.selections)
 
 
 def test_both_parsers_give_the_same_server_blocks(peer, shipped):
@@ -108,9 +110,18 @@ def test_both_parsers_give_the_same_server_blocks(peer, shipped):
 
 def test_how_many_can_run_and_how_many_with_the_plain_agent(peer, shipped):
     outcomes = {path: outcome(peer, given) for path, given in shipped.items()}
-    others = {path: swapped(shipped[path]) for path, reason in outcomes.items() if reason == "agent"}
+    with_its_agent = ("hosted agent", "no model_server")
+    others = {path: swapped(shipped[path]) for path, reason in outcomes.items() if reason in with_its_agent}
     again = {path: outcome(peer, given) for path, given in others.items()}
-    assert Counter(outcomes.values()) == {"inline": 47, "hosted": 88, "agent": 95, "raw completions": 1, "driver": 1}
+    assert Counter(outcomes.values()) == {
+        "inline": 47,
+        "hosted": 87,
+        "hosted agent": 85,
+        "no model_server": 10,
+        "environment server": 1,
+        "raw completions": 1,
+        "driver": 1,
+    }
     assert Counter(again.values()) == {"inline": 32, "hosted": 25, "pairing": 29, "no resources server": 9}
     different, refused = differences(peer, others)
     assert not different
@@ -129,4 +140,7 @@ def test_they_are_listed_and_found(peer, gym):
     assert {"blackjack", "nvarc/transductive"} <= servers
     assert "bbq/verifier_prompt_templates" not in servers
     assert "blackjack" in names("search", "blackjack")
+    agents = names("list", "agents")
+    assert {"finance_agent", "langgraph_agent/rewoo_agent"} <= agents and "simple_agent" not in agents
+    assert "proof_refinement_agent" in names("search", "agents", "proof")
     assert "hotpotqa_closedbook" in names("search", "benchmarks", "hotpotqa")

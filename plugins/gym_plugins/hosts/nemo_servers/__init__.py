@@ -1,1 +1,1 @@
-"""Unmodified NeMo Gym resources servers, as child processes."""
+"""Unmodified NeMo Gym resources servers and agents, as child processes."""

@@ -88,7 +88,7 @@ class Router:
         body = json.dumps(row | {"_ng_rollout_id": name}).encode()
         playing = asyncio.create_task(self._send("POST", f"{self._target}/run", body, {_EPISODE_HEADER: name}))
         try:
-            await asyncio.wait([playing, episode.fault], return_when=asyncio.FIRST_COMPLETED)
+            await _first_of(playing, episode.fault)
             return _error(500, episode.fault.result()) if episode.fault.done() else playing.result()
         finally:
             playing.cancel()
@@ -103,6 +103,11 @@ class Router:
                 return web.Response(status=reply.status, body=await reply.read(), headers=kept)
         except (aiohttp.ClientError, OSError) as error:
             return _error(502, f"No reply from {url} ({type(error).__name__}).")
+
+
+async def _first_of(*futures: "asyncio.Future[Any]") -> Any:
+    done, _ = await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+    return done.pop()
 
 
 def _error(status: int, message: str) -> web.Response:
@@ -172,11 +177,11 @@ async def run(settings: Mapping[str, Any], servers: list[dict[str, Any]]) -> int
     # The servers get this signal too, as they are in the same process group. They must have time to end.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: None)
     ready = asyncio.gather(*(_accepting(one["port"], peers["listener_uid"]) for one in servers))
-    await asyncio.wait([ready, *ends], return_when=asyncio.FIRST_COMPLETED)
+    await _first_of(ready, *ends)
     if ready.done():
         listeners.append(await _listen(settings["port"], router.from_run, peers["peer_uid"]))
-    (first, *_), _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-    status = first.result()
+    first = await _first_of(*ends)
+    status: int = first.result()
     print(f"'{ends[first]}' ended with {f'signal {-status}' if status < 0 else f'status {status}'}.", flush=True)
     if status in (0, -signal.SIGTERM):
         await asyncio.wait(ends, timeout=_GRACE_SECONDS)

@@ -2,7 +2,7 @@ environments:
   nemo_gym_server:
     target: gym_plugins.hosts.nemo_servers.server:NemoGymServer
     needs: [a server of NeMo Gym's]
-    description: A resources server written for NeMo Gym, run unmodified in a venv of its own
+    description: A resources server or an agent written for NeMo Gym, run unmodified in a venv of its own
     domain: other
     tags: [nemo-gym, compatibility]
     license: Apache-2.0

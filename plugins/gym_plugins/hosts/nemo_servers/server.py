@@ -45,6 +45,12 @@ class _Server:
         """True for an agent's or an environment server, whose model calls belong to an episode."""
         return self.place[1] != _RESOURCES
 
+    @property
+    def models(self) -> set[str]:
+        """The models that it calls. `math_with_judge` must name a judge even if it uses none."""
+        unused = "judge_model_server" if self.fields.get("should_use_judge") is False else None
+        return set(_models_in([value for key, value in self.fields.items() if key != unused]))
+
     def block(self, port: int) -> dict[str, Any]:
         _, kind, implementation = self.place
         usual = {"entrypoint": "app.py"} | ({} if self.plays else {"domain": "other"})
@@ -72,7 +78,7 @@ class NemoGymServer(HostedEnvironment):
 
     @property
     def needs(self) -> list[str]:
-        named = ((one, model) for one in self._servers() for model in _models_in(one.fields))
+        named = ((one, model) for one in self._servers() for model in one.models)
         return sorted({model for one, model in named if not (one.plays and model == self.config.policy)})
 
     @property
@@ -94,7 +100,7 @@ class NemoGymServer(HostedEnvironment):
                 )
         if not (others or self.config.player):
             return self._launch(main, python, {main.name: port}, models)
-        named = {model for one in servers if one.plays for model in _models_in(one.fields)}
+        named = {model for one in servers if one.plays for model in one.models}
         free = _free_ports(len(servers) + len(named))
         ports, routed = {one.name: free.pop() for one in servers}, {name: free.pop() for name in sorted(named)}
         cache = cache_folder(self.config.cache_dir).resolve()
