@@ -27,7 +27,6 @@ _HOST = "127.0.0.1"
 _EPISODE_HEADER = "X-Gym-Episode"
 _EPISODE_ID = re.compile(r"gym-[0-9a-f]{24}")
 _MODEL_PATH = re.compile(r"(?:/ng-rollout/(?P<id>[^/]+)(?:/training-token-capture)?)?(?P<path>/.*)")
-_FAILURE = "_ng_failure_class"
 _GRACE_SECONDS = 5
 _UNTIED = (
     "The agent called its {role} model at {path} without saying for which episode, so the call could not be recorded. "
@@ -56,11 +55,9 @@ class Router:
     async def from_run(self, request: web.BaseRequest) -> web.Response:
         body = await request.content.read()
         if self._has_agent and (request.method, request.path) == ("POST", "/run"):
-            reply = await self._play(json.loads(body))
-        else:
-            headers = {name: request.headers[name] for name in ("Cookie",) if name in request.headers}
-            reply = await self._send(request.method, self._target + request.raw_path, body, headers)
-        return _with_inner_failure(reply) if request.path in ("/run", "/verify") else reply
+            return await self._play(json.loads(body))
+        headers = {name: request.headers[name] for name in ("Cookie",) if name in request.headers}
+        return await self._send(request.method, self._target + request.raw_path, body, headers)
 
     async def from_agent(self, role: str, request: web.BaseRequest) -> web.Response:
         parts = _MODEL_PATH.fullmatch(request.raw_path)
@@ -85,7 +82,7 @@ class Router:
     async def _play(self, row: dict[str, Any]) -> web.Response:
         name, models = f"gym-{secrets.token_hex(12)}", row.pop("_gym")
         episode = self._episodes[name] = _Episode(models["urls"], models["key"], asyncio.Future())
-        body = json.dumps(row | {"_ng_rollout_id": name}).encode()
+        body = json.dumps(row).encode()
         playing = asyncio.create_task(self._send("POST", f"{self._target}/run", body, {_EPISODE_HEADER: name}))
         try:
             await _first_of(playing, episode.fault)
@@ -112,23 +109,6 @@ async def _first_of(*futures: "asyncio.Future[Any]") -> Any:
 
 def _error(status: int, message: str) -> web.Response:
     return web.json_response({"error": {"message": message}}, status=status)
-
-
-def _with_inner_failure(reply: web.Response) -> web.Response:
-    """Report a failure of the server that graded. One that only passes its reward on makes that a reward of 0."""
-    body = reply.body
-    if (
-        reply.status != 200
-        or not isinstance(body, bytes)
-        or not re.search(rb'"(_ng_failure_class|judge_failed)"', body)
-    ):
-        return reply
-    result = json.loads(body)
-    for part in (result, *(one for one in result.values() if isinstance(one, dict))):
-        if kind := part.get(_FAILURE) or (part.get("failure_kind") == "judge_failed" and "judge_failed"):
-            reason = part.get("failure_reason") or part.get("_ng_failure_message")
-            return web.json_response(result | {_FAILURE: kind, "failure_reason": reason})
-    return reply
 
 
 async def _listen(port: int, handler: Handler, peer_uid: Callable[..., int | None]) -> asyncio.Server:

@@ -187,6 +187,8 @@ def _note_episodes(port: int) -> None:
             config.loaded_app = functools.partial(in_episode, config.loaded_app)
 
     uvicorn.Config.load = load_with_episodes
+    correlation: Any = importlib.import_module("nemo_gym.rollout_correlation")
+    correlation.maybe_rollout_id_from_run_body = lambda body: _EPISODE.get()  # An environment server asks this.
     agents: Any = importlib.import_module("nemo_gym.base_responses_api_agent")
     agents.SimpleResponsesAPIAgent.rollout_id_from_run = lambda self, body: _EPISODE.get()
 
