@@ -24,6 +24,7 @@ from gym_core.contracts.tools import tool
 from gym_core.datasets.read import Faults
 from gym_core.errors import GymError
 from gym_core.nemo.environments import ConfiguredEnvironments
+from gym_core.plan.spec import HOSTED
 from gym_core.registry.catalog import Catalog, open_catalog
 from gym_core.registry.manifest import WORKLOADS, Entry
 from gym_core.roots import is_install
@@ -192,7 +193,7 @@ def _check_config(entry: Entry, keywords: Mapping[str, Any], without: Collection
         results = [] if "tasks" in without else [_check_server_rows(entry, keywords)]
     else:
         results = [CheckResult("validate", validate.validate(entry, keywords, needs_files=False).errors)]
-        if not (servers.folders or results[0].problems):
+        if not (servers.folders or results[0].problems or Harness(entry, keywords).selection.placement == HOSTED):
             return []
     roots = [root for root in servers.catalog.roots.importable() if not is_install(root)]
     for folder in servers.folders:

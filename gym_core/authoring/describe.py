@@ -55,6 +55,8 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
     try:
         if entry.kind in WORKLOADS:
             facts |= _environment_facts(catalog, entry)
+        elif entry.get("config"):  # It is one of NeMo Gym's agents.
+            facts |= {"config": entry.get("config"), "runs": "in its own venv"}
         else:
             kind = component_class(entry)
             facts |= {"path": plugin.folder, "options": _field_lines(kind.Config, entry.get("options"))}
@@ -172,6 +174,8 @@ def _usage_example(entry: Entry, facts: Mapping[str, Any]) -> str:
     if entry.kind in WORKLOADS:
         tasks = "" if facts.get("datasets") or "problem" in facts else " --input tasks.jsonl"
         return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
+    if entry.kind == "agents" and entry.get("config"):
+        return f"gym eval run --agent-type {entry.name} --resources-server SERVER --model-url http://localhost:8000/v1"
     if entry.kind == "rewards":
         judge = " --judge-url http://localhost:8001/v1" if "judge" in (facts.get("needs") or "").split(", ") else ""
         return f"gym eval run --environment calculator --reward {entry.name}{judge} --num-repeats 4 --limit 5"

@@ -11,7 +11,7 @@ from gym_core.registry.manifest import KINDS, Entry, Plugin
 _KINDS = {
     None: tuple(kind for kind in KINDS if kind != "commands"),
     "environment": ("environments", "resources_servers"),
-    "resources-server": ("resources_servers", "environments"),
+    "resources-server": ("resources_servers", "environments", "benchmarks"),
     "benchmark": ("benchmarks",),
     "reward": ("rewards",),
     "agent": ("agents",),

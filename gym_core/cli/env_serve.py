@@ -110,7 +110,7 @@ def env_prefetch(call: Call) -> int:
     from gym_core.plan.spec import make_spec
 
     with stdout_to_stderr():
-        composed, roots = gather(call.keywords)
+        composed, roots = gather({**call.keywords, "judge_url": "unused"})  # So that no judge need be configured.
         components = Components(make_spec(to_settings(composed), roots, composed.values))
         built = components.prefetch()
         for_tests = ServerTests(components.catalog, composed.values).prefetch()

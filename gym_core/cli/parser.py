@@ -201,9 +201,10 @@ def build_parser(name: str, command: Command) -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,
     )
     for flag in (*command.flags, flags.VERBOSE):
-        takes_one = not flag.is_positional and not flag.options.keys() & {"action", "nargs", "choices"}
-        reading = {"type": _reader(flag.options.get("type", str))} if takes_one else {}
-        parser.add_argument(*flag.names, **flag.options | reading)
+        options = dict(flag.options)
+        if not (flag.is_positional or options.keys() & {"action", "nargs", "choices"}):
+            options["type"] = _reader(options.get("type", str))
+        parser.add_argument(*flag.names, **options)
     return parser
 
 

@@ -370,7 +370,7 @@ class Settings(HealthSettings, ScalingSettings, ServingSettings, ModelSettings):
     @classmethod
     def _check_repeats(cls, given: Any) -> Any:
         """Check the form that was given. The union alone would report a wrong value once for each of its forms."""
-        form = dict[str, Count] if isinstance(given, Mapping) else Count | None
+        form: Any = dict[str, Count] if isinstance(given, Mapping) else Count | None
         return TypeAdapter(form).validate_python(given)
 
     def repeats_for(self, names: Iterable[str]) -> int | None:

@@ -66,6 +66,8 @@ def report_unused(composed: Composed, reported: Collection[str]) -> None:
         unused = [key for key in unused if not key.startswith((f"{tracker}_", "upload_rollouts"))]
     if unused:
         log.info("These NeMo Gym settings have no effect here: %s", ", ".join(unused))
+    if composed.values.get("no_serve"):  # Its config may hold overrides of instances that the running servers have.
+        return
     complete = complete_instances(composed.values)
     for key, value in composed.values.items():
         if is_block(value) and key not in complete and composed.origins.get(key) != ENV_FILE:

@@ -178,6 +178,12 @@ def test_a_new_game_passes_its_tests_and_is_played_against_its_script(gym, sayin
         assert summary["mean_reward"] == pytest.approx(mean)
 
 
+def test_a_new_benchmark_is_tested_under_the_flag_of_nemo_gyms_guide(gym):
+    gym("env", "init", "--benchmark", "demo")
+    shutil.rmtree("demo/tests")
+    assert "cases       ok" in gym("env", "test", "--resources-server", "demo").stdout
+
+
 def test_the_driver_runs(gym, saying):
     gym("env", "init", "demo", "--profile", "external-rollout-driver")
     command = [sys.executable, "-m", "gym_demo.rollout_driver", f"+model_url={saying('hi')[1]}", "+limit=1"]

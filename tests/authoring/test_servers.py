@@ -107,6 +107,7 @@ def test_a_presets_cases_do_not_get_a_configs_options(gym, write):
 
 @pytest.mark.parametrize("words", ["prefetch", "test +setup_only=true"])
 def test_the_venv_of_the_tests_can_be_built_ahead(gym, venvs, mine, words):
+    edit(FOLDER / "configs/mine.yaml", "verified: false", "judge_model_server: {name: absent}")
     gym("env", *words.split(), "--resources-server", "mine")
     ahead = venvs.copy()
     gym("env", "test", "--resources-server", "mine")

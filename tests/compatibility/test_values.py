@@ -91,7 +91,9 @@ def test_a_run_of_running_servers_differs_only_by_what_has_changed(gym, helper, 
     gym("eval", "run", *chosen, "--model-url", model.url, "+max_steps=7", "-o", "own.jsonl", "--limit", 2)
     Path("tasks.jsonl").write_text(Path("own_materialized_inputs.jsonl").read_text())
     head = helper(resources_server=name, model_url=model.url, judge_url=judge, max_steps=7).head
-    gym("eval", "run", "--no-serve", "-i", "tasks.jsonl", "-o", "served.jsonl", head)
+    Path("agent.yaml").write_text(f"{name}_simple_agent: {{responses_api_agents: {{simple_agent: {{max_steps: 7}}}}}}")
+    collected = gym("eval", "run", "--no-serve", "-c", "agent.yaml", "-i", "tasks.jsonl", "-o", "served.jsonl", head)
+    assert "Warning" not in collected.stderr
     assert gym("eval", "reverify", "served.jsonl", *chosen, "--trust-run", "-o", "again.jsonl").stderr == ""
     for pair in (("served", "again"), ("own", "served"), ("own", "again")):
         assert " is now " not in gym("eval", "compare", *(f"{one}.jsonl" for one in pair)).stdout
