@@ -79,6 +79,18 @@ def picture(path):
 
 
 @task
+def best_of_two():
+    @scorer(metrics=[mean()])
+    def count():
+        async def score(state, target):
+            return Score(value=len(state.output.choices))
+
+        return score
+
+    return Task(sums(1), scorer=count(), config=GenerateConfig(num_choices=2))
+
+
+@task
 def own_grades():
     @scorer(metrics=[accuracy(to_float=value_to_float(correct="good", incorrect="C"))])
     def grade():

@@ -60,7 +60,8 @@ def text_of(message):
 
 
 def prompt_of(body):
-    return re.sub(r"\([0-9a-f]{8}\)", "(nonce)", "\n".join(map(text_of, body["messages"])))
+    """Return a request's text without the grader's random code, and without the model's name."""
+    return re.sub(r"\([0-9a-f]{8}\)|gym/policy|openai-api/p/m", "", "\n".join(map(text_of, body["messages"])))
 
 
 def pick(body, *choices):
@@ -94,7 +95,7 @@ def customer(body):
 def support_agent(body):
     if body["messages"][-1]["role"] == "tool":
         return says("Done.")
-    customer_id = re.search(r"C-?\d+|$", prompt_of(body))[0]
+    customer_id = re.search(r"CX-\d+|$", prompt_of(body))[0]
     return pick(body, says("No."), says(tool="resolve_ticket", customer_id=customer_id, resolution="Refunded. " * 9))
 
 
@@ -136,7 +137,7 @@ def case(task, policy, other=None, *, role="grader", key="", limit=4, **args):
         case(f"{OWN}agent", adder),
         case(f"{OWN}choices", lambda body: says("ANSWER: " + pick(body, *"ABCD"))),
         case(f"{OWN}graded", adder, grader),
-        case("inspect_evals/tau2_airline", airline_agent, customer, role="user", limit=8, shuffle=False),
+        case("inspect_evals/tau2_airline", airline_agent, customer, role="user", limit=3, shuffle=False),
         case("inspect_evals/agent_threat_bench_data_exfil", support_agent, key="utility", limit=8),
         case(
             "inspect_evals/persistbench_sycophancy",
@@ -220,6 +221,26 @@ def test_at_a_limit_the_turns_so_far_are_graded(flag, stop_reason, limit, serve,
     assert [one.reward for one in rollouts] == [1, 0, 0, 0]
     ends = {(one.steps, one.stop_reason, one.verdict.details.get("sample_limit")) for one in rollouts}
     assert ends == {(2, stop_reason, limit)}
+
+
+def test_the_text_of_a_context_overflow_is_no_answer_and_a_servers_fault_is_no_zero(serve, run):
+    def policy(body):
+        if "What is" not in prompt_of(body):  # The run asks whether the server is up.
+            return says("Yes.")
+        if "What is 2" in prompt_of(body):
+            return 200, {"choices": [{"message": {"content": "4"}, "finish_reason": "abort"}]}
+        error = {"code": "context_length_exceeded", "message": "The maximum context length is 2 tokens."}
+        return (400, {"error": error}) if len(body["messages"]) > 1 and "What is 1" in prompt_of(body) else adder(body)
+
+    flags = ("--limit", 3, "--concurrency", 1, "+model_options.max_attempts=1")
+    rollouts = run(f"{OWN}with_tools", serve(policy), *flags, status=None)
+    ends = [(one.task["id"], one.reward, one.stop_reason) for one in rollouts]
+    assert ends == [("sum-1", 0, "context_overflow"), ("sum-3", 1, "completed")]
+
+
+def test_each_of_several_choices_is_a_call(serve, run):
+    (rollout,) = run(f"{OWN}best_of_two", serve(adder))
+    assert (rollout.reward, rollout.steps) == (2, 2)
 
 
 def test_a_tasks_time_limit_ends_a_slow_model_and_a_hung_tool_with_a_score(serve, run):

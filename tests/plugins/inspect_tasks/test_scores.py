@@ -66,6 +66,9 @@ def test_tasks_are_listed_without_running_their_packages(write, tmp_path):
             "one/quiz/tasks.py": "@task(name='renamed')\ndef quiz(): ...\n@task_source\ndef other(): ...",
             "one/broken.py": "@task\ndef (",
             "two/more.py": "@inspect_ai.task()\ndef more():\n    'Says more.'",
+            "one/_registry.py": "from . import both, broken\nfrom .quiz.tasks import quiz\nimport unrelated.jobs",
+            "two/_registry.py": "import two.both\ntry:\n    from two.more import *\nexcept ImportError: ...",
+            "two/unregistered.py": "@task\ndef unregistered(): ...",
             "unrelated/jobs.py": "@task\ndef job(): ...",
         }
     )

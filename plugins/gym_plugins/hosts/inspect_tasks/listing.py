@@ -2,7 +2,6 @@
 
 import ast
 import importlib.metadata
-import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -10,45 +9,55 @@ from pathlib import Path
 
 import yaml
 
-_DECORATOR = re.compile(rb"^@(inspect_ai\.)?task\b", re.M)
-
 
 def installed_tasks(site_packages: Path) -> dict[str, str]:
     """Return the description of each task. Its name starts with its package's only if another package has it too."""
-    packages = {
-        point.module.partition(".")[0]
-        for distribution in importlib.metadata.distributions(path=[str(site_packages)])
-        for point in distribution.entry_points.select(group="inspect_ai")
-    }
-    found = {
-        (package, name): _description(file, site_packages) or summary or f"The Inspect task {package}/{name}"
-        for package in sorted(packages)
-        for file in (*site_packages.glob(f"{package}.py"), *sorted((site_packages / package).rglob("*.py")))
-        for name, summary in _tasks_in(file)
-    }
+    found = {}
+    for distribution in importlib.metadata.distributions(path=[str(site_packages)]):
+        for point in distribution.entry_points.select(group="inspect_ai"):
+            package = point.module.partition(".")[0]
+            for file, module in _imported(point.module, site_packages):
+                for name, summary in _tasks_in(module):
+                    found[package, name] = _description(file, site_packages) or summary or f"A task of {package}"
     counts = Counter(name for _, name in found)
     return {name if counts[name] == 1 else f"{package}/{name}": text for (package, name), text in found.items()}
 
 
-def _tasks_in(file: Path) -> Iterator[tuple[str, str]]:
-    """Yield the name of each `@task` in a file, with the first line of its docstring."""
-    if not _DECORATOR.search(source := file.read_bytes()):
-        return
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(source)
-    except SyntaxError:  # The file may be written for a newer Python than ours.
-        return
+def _imported(start: str, site_packages: Path) -> Iterator[tuple[Path, ast.Module]]:
+    """Yield a module, and each of its package's that importing it would run. Only their tasks get registered."""
+    due, seen = [tuple(start.split("."))], set()
+    while due:
+        if (parts := due.pop()) in seen or parts[:1] != (start.partition(".")[0],):
+            continue
+        seen.add(parts)
+        due.append(parts[:-1])
+        path = site_packages.joinpath(*parts)
+        file = path / "__init__.py" if (path / "__init__.py").exists() else path.with_suffix(".py")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                module = ast.parse(file.read_bytes())
+        except (OSError, SyntaxError):  # The name is no module's, or the file is written for a newer Python.
+            continue
+        yield file, module
+        statements = [inner for one in module.body for inner in (one.body if isinstance(one, ast.Try) else [one])]
+        for node in statements:
+            if isinstance(node, ast.Import):
+                due += [tuple(alias.name.split(".")) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                above = file.relative_to(site_packages).parts[: -node.level] if node.level else ()
+                base = (*above, *filter(None, (node.module or "").split(".")))
+                due += [(*base, alias.name) for alias in node.names]
+
+
+def _tasks_in(module: ast.Module) -> Iterator[tuple[str, str]]:
+    """Yield the name of each `@task` in a module, with the first line of its docstring."""
     for function in (node for node in module.body if isinstance(node, ast.FunctionDef)):
         for decorator in function.decorator_list:
-            called, keywords = (
-                (decorator.func, decorator.keywords) if isinstance(decorator, ast.Call) else (decorator, [])
-            )
-            if ast.unparse(called) in ("task", "inspect_ai.task"):
-                names = (
-                    one.value.value for one in keywords if one.arg == "name" and isinstance(one.value, ast.Constant)
-                )
-                yield str(next(names, function.name)), (ast.get_docstring(function) or "").partition("\n")[0]
+            call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
+            if ast.unparse(call.func) in ("task", "inspect_ai.task"):
+                given = next((one.value for one in call.keywords if one.arg == "name"), None)
+                name = given.value if isinstance(given, ast.Constant) else function.name
+                yield str(name), (ast.get_docstring(function) or "").partition("\n")[0]
 
 
 def _description(file: Path, site_packages: Path) -> str:

@@ -35,7 +35,6 @@ from inspect_ai._eval.loader import load_file_tasks, load_tasks
 from inspect_ai._eval.registry import _has_var_keyword
 from inspect_ai._eval.task.images import capture_task_input_media, materialize_sample_input
 from inspect_ai._eval.task.sample_source import get_sample_enqueuer
-from inspect_ai._eval.task.task import task_score_names
 from inspect_ai._sentinel._scope import current_origin
 from inspect_ai._util import appdirs, registry
 from inspect_ai._util.decorator import parse_decorators
@@ -50,7 +49,7 @@ from inspect_ai.scorer import SampleScore
 from inspect_ai.scorer._scorer import scorer_metrics, unique_scorer_name
 from inspect_ai.solver import solver
 from inspect_ai.solver._chain import unroll
-from inspect_ai.util import LimitExceededError
+from inspect_ai.util import LimitExceededError, _store
 from inspect_ai.util._display import init_display_type
 from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
 from pydantic import BaseModel
@@ -127,21 +126,23 @@ class _EpisodeAPI(OpenAICompatibleAPI):  # type: ignore[misc]
         try:
             url = episode.urls[self._role_in(episode)]
             client = self._unaddressed.with_options(base_url=f"{url}/v1", api_key=episode.key, timeout=None)
-            results = []
+            results, single = [], config.model_copy(update={"num_choices": None})
             for _ in range(config.num_choices or 1):  # The run gives one choice for each call.
-                results.append(await self._ask(client, input, tools, tool_choice, config))
+                results.append(await self._ask(client, input, tools, tool_choice, single))
         except Exception as error:
             if not episode.done.done():
                 episode.done.set_exception(error)
             raise
         output, call = results[0]
         output.choices = [choice for one, _ in results for choice in one.choices]
-        if output.stop_reason == "model_length" and _AT_RUNS_LIMIT in output.completion:
-            # Inspect would grade the refusal's text as the answer. At a limit of its own, it grades the turns so far.
+        if output.stop_reason != "model_length":
+            return output, call
+        if _AT_RUNS_LIMIT in output.completion:  # At a limit of its own, Inspect stops and grades the turns so far.
             limit = LimitExceededError("custom", value=0, limit=0, message=_AT_RUNS_LIMIT)
             running.limit_exceeded(limit)
             await anyio.lowlevel.checkpoint()
             raise limit
+        output.completion = output.message.content = ""  # Inspect would grade the error's text as the answer.
         return output, call
 
     def _role_in(self, episode: _Episode) -> str:
@@ -240,9 +241,10 @@ def _seed_randomness() -> None:
 
 
 def _silence(scratch: Path) -> None:
-    """Switch off Inspect's display, traces and hooks. Packages use hooks to upload runs."""
+    """Switch off Inspect's display, logs and hooks. Packages use hooks to upload runs."""
     os.environ.update(INSPECT_TRACE_FILE=os.devnull, INSPECT_TELEMETRY="", INSPECT_API_KEY_OVERRIDE="")
     appdirs.user_data_path = lambda name: scratch / name
+    _store.dict_jsonable = lambda data: {}  # For its log, Inspect copies a sample's whole store around each step.
     _hooks.get_all_hooks = list
     _startup._registry_hooks_loaded = True
     init_display_type("none")
@@ -373,7 +375,8 @@ class Worker:
         if len(self._samples) < len(self._task.dataset):
             sys.exit(f"Several samples of the task '{task}' have the same id. Give each an id of its own.")
         self._scorers: dict[str, Any] = {}
-        for name, scorer in itertools.zip_longest(task_score_names(self._task) or (), self._task.scorer or ()):
+        names = getattr(self._task, "_score_names", None) or ()  # A task has them if its scorers are a dict.
+        for name, scorer in itertools.zip_longest(names, self._task.scorer or ()):
             self._scorers[name or unique_scorer_name(scorer, list(self._scorers))] = scorer
         self._sandbox = sandbox
         self._most_sandboxes = self._check_sandboxes()
