@@ -150,7 +150,12 @@ def _show_details(call: Call, catalog: Catalog, type_: str | None, name: str) ->
 
     try:
         kind = call.keywords.get("kind")
-        entry = catalog.find(name, *listing.TYPES[type_]) if type_ and not kind else find_component(catalog, name, kind)
+        if type_ == "agents" and not catalog.candidates("agents", name) and (own := catalog.config_entry(type_, name)):
+            entry = own
+        elif type_ and not kind:
+            entry = catalog.find(name, *listing.TYPES[type_])
+        else:
+            entry = find_component(catalog, name, kind)
     except UsageError as error:
         raise GymError(str(error)) from None  # NeMo Gym exits with 1 here.
     with stdout_to_stderr():

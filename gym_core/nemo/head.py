@@ -25,10 +25,8 @@ from gym_core.http.site import Call, Route, Site
 from gym_core.nemo.blocks import Instance, instances_in
 from gym_core.store.rows import ServerNames
 
-RULES = "gym_core_rules"
-"""The field of our agent instances that holds the settings which decide their rollouts."""
 GROUP_REWARDS = "group_rewards"
-"""The key among those rules for the weight of each group reward, which a run must ask the server for."""
+"""The key among an agent instance's `RULES` for the weight of each group reward, which a run must ask the server for."""
 _OURS = "gym_core_version"
 
 _SHOWN = ("process_name", "server_type", "name", "host", "port", "url", "entrypoint", "pid")

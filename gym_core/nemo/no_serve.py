@@ -12,7 +12,7 @@ from gym_core.contracts.model import Model
 from gym_core.episode.workload import Workload
 from gym_core.errors import UsageError
 from gym_core.nemo.blocks import AGENTS, Instance
-from gym_core.nemo.head import GROUP_REWARDS, RULES, read_directory
+from gym_core.nemo.head import GROUP_REWARDS, read_directory
 from gym_core.nemo.served_episode import ServedEpisode
 from gym_core.nemo.translate import Translator, runnables_named, wanted_runnables
 from gym_core.placement.remote import group_reward_clients
@@ -22,6 +22,7 @@ from gym_core.plan.models import Models, TypedModel
 from gym_core.plan.plan import Input, Plan, plan_for
 from gym_core.plan.spec import RunSpec, Selection, load_catalog
 from gym_core.roots import Roots
+from gym_core.store.record import RULES
 
 log = logging.getLogger(__name__)
 

@@ -152,9 +152,12 @@ def _for_nemo(task: Task) -> dict[str, Any]:
 
 def verdict_in(reply: dict[str, Any], row: dict[str, Any]) -> Verdict:
     """Return the verdict in NeMo Gym's reply to a row. Raises if the reply reports a failure."""
-    if kind := reply.get("_ng_failure_class"):
-        reason = str(reply.get("failure_reason") or reply.get("_ng_failure_message") or kind)
-        raise JudgeFailed(reason) if kind == "judge_failed" else ServerFailed(reason)
+    inner = reply.get("delegated_response")  # `ns_tools` passes on another server's reward, but not its failure.
+    for part in (reply, inner if isinstance(inner, dict) else {}):
+        kind = "judge_failed" if part.get("failure_kind") == "judge_failed" else part.get("_ng_failure_class")
+        if kind:
+            reason = str(part.get("failure_reason") or part.get("_ng_failure_message") or kind)
+            raise JudgeFailed(reason) if kind == "judge_failed" else ServerFailed(reason)
     if not isinstance(reply.get("reward"), int | float):
         raise ServerFailed("The server's reply has no reward.")
     details = {

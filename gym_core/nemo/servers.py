@@ -29,7 +29,7 @@ from gym_core.masking import masked
 from gym_core.nemo.agent_routes import AgentRoutes
 from gym_core.nemo.blocks import ENVIRONMENT_SERVERS, MODELS, RESOURCES, Instance, complete_instances, instances_in
 from gym_core.nemo.configs import environment_blocks, implementation_name, model_block
-from gym_core.nemo.head import GROUP_REWARDS, RULES, head_site
+from gym_core.nemo.head import GROUP_REWARDS, head_site
 from gym_core.nemo.resources_routes import ResourcesRoutes
 from gym_core.nemo.served_episode import TYPED_SERVER
 from gym_core.nemo.translate import default_max_steps
@@ -42,6 +42,7 @@ from gym_core.plan.spec import DEFAULT_AGENT, Selection, default_agent, make_spe
 from gym_core.registry.catalog import Catalog
 from gym_core.roots import Roots
 from gym_core.run.scheduler import make_room_for
+from gym_core.store.record import RULES
 
 log = logging.getLogger(__name__)
 

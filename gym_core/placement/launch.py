@@ -20,7 +20,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gym_core import jsonio
-from gym_core.config.settings import ModelSettings, Settings, for_name
+from gym_core.config.settings import ModelSettings, Settings, for_name, is_block
 from gym_core.contracts.component import configure
 from gym_core.contracts.environment import Environment, HostedEnvironment, Program
 from gym_core.contracts.model import Model
@@ -67,7 +67,9 @@ class PlacedEnvironment:
         roles: Sequence[str],
         settings: Settings,
         roots: Roots,
+        variables: Mapping[str, Any],
     ) -> None:
+        """`variables` is the whole configuration."""
         self.name = selection.name
         self._selection = selection
         self._options = options
@@ -85,7 +87,7 @@ class PlacedEnvironment:
             self._client = ServerClient(address, settings.token, silence_seconds)
         else:
             spinup = settings.server_spinup_timeout_seconds
-            hidden = _model_key_variables(settings) if selection.placement == HOSTED else ()
+            hidden = _model_key_variables(settings, variables) if selection.placement == HOSTED else ()
             child = SupervisedServer(self.name, self._program, spinup, selection.placement != HOSTED, hidden)
             self._client = ServerClient(child, self._token, silence_seconds)
         self.remote: tuple[type[Environment], dict[str, Any] | None]
@@ -169,10 +171,11 @@ class PlacedEnvironment:
         return {"target": f"{kind.__module__}:{kind.__qualname__}"}
 
 
-def _model_key_variables(settings: Settings) -> set[str]:
+def _model_key_variables(settings: Settings, variables: Mapping[str, Any]) -> set[str]:
     """Return the environment variables that hold a model's key or our servers' token. No hosted program gets them."""
     models = (settings, *role_settings(settings).values())
-    keys = secrets_in([[one.model_api_key, one.model_options] for one in models if isinstance(one, ModelSettings)])
+    given = [[one.model_api_key, one.model_options] for one in models if isinstance(one, ModelSettings)]
+    keys = secrets_in([given, [one.get("responses_api_models") for one in variables.values() if is_block(one)]])
     return {*KEY_VARIABLES, "GYM_SERVER_TOKEN", *(name for name, value in os.environ.items() if value.strip() in keys)}
 
 

@@ -325,7 +325,7 @@ class Components:
         if name not in self._servers:
             options = environment_options(selection, self.settings.environment_options, self.selections)
             roles, roots = self.needs(selection), self.catalog.roots
-            self._servers[name] = PlacedEnvironment(selection, options, roles, self.settings, roots)
+            self._servers[name] = PlacedEnvironment(selection, options, roles, self.settings, roots, self.variables)
         return self._servers[name]
 
     def prefetch(self) -> dict[str, Path]:

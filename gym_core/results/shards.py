@@ -161,7 +161,7 @@ def _meaning(record: Record) -> Iterator[tuple[str, Any]]:
                 )
         elif part == "models":
             yield from ((f"{part}.{role}", options) for role, options in value.items())
-        elif part != "tasks":
+        elif part not in ("tasks", "regraded"):  # Each shard that was graded again has its own source.
             yield part, value
 
 

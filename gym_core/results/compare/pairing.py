@@ -138,7 +138,7 @@ class RunRewards:
     def composition(self, environment: str) -> Composition:
         if environment not in self.compositions:
             record = self.run.typed_record
-            rules = record.fingerprint.get("environments", {}).get(environment) if record else None
+            rules = record.setup.get("environments", {}).get(environment) if record else None
             self.compositions[environment] = Composition(rules.get("rewards", {}) if rules else None)
         return self.compositions[environment]
 
