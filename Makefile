@@ -11,7 +11,7 @@ PEER := build/nemo-gym-venv
 OFFLINE := $(or $(GYM_SHARED_DIR),../shared)/bin/loopback-only
 WITH_PEERS := tests/exporting tests/compatibility/test_eval.py tests/scaling/test_ray.py tests/plugins/command_agent/test_library.py
 
-.PHONY: demo test test-slow test-full test-apptainer test-peer lint perf perf-peer docs promises constraints
+.PHONY: demo test test-slow test-full test-apptainer test-peer test-hosting lint perf perf-peer docs promises constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/gym eval run --environment calculator --limit 8
@@ -39,6 +39,16 @@ test-apptainer: $(VENV)/.dev build/apptainer
 test-peer: $(VENV)/.dev $(PEER) build/nemo_gym-0.7.0 build/nemo_gym-0.5.1
 	$(BIN)/pytest tests/peer -m "peer and not offline"
 	$(OFFLINE) $(BIN)/pytest tests/peer -m "peer and offline"
+
+# Other frameworks, each beside its own runner. CONTRIBUTING.md names the clones that some of these tests take.
+HOSTED := verifiers verifiers-0.3 inspect lm-eval textarena bfcl-venv evalplus ifbench
+PREFETCH := PATH=$(abspath build/python/bin):$$PATH GYM_CACHE_DIR=build/hosting-cache $(BIN)/gym env prefetch
+
+test-hosting: $(VENV)/.dev $(addprefix build/,$(HOSTED))
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct
+	$(PREFETCH) --environment bfcl_multi_turn
+	$(if $(GYM_TAU2_CHECKOUT),$(PREFETCH) --benchmark tau2 +environment_options.checkout=$(GYM_TAU2_CHECKOUT))
+	$(OFFLINE) $(BIN)/pytest -m hosting --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -121,8 +131,25 @@ build/exports: | build/python $(VENV)/.dev
 # Its agent is a script whose dependencies uv installs during a run. The wheels let it do that offline.
 build/verifiers: | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
-	$(BIN)/uv pip install --python $@/bin/python verifiers==0.4.0 uv
+	$(BIN)/uv pip install --compile-bytecode --python $@/bin/python verifiers==0.4.0 uv
 	build/python/bin/python -m pip download --quiet --dest $@/wheels openai mcp==2.0.0 httpx httpx2 tenacity certifi
+
+build/verifiers-0.3: PACKAGES := verifiers==0.3.1
+build/inspect: PACKAGES := inspect-ai==0.3.299 inspect-evals==0.26.0 openai
+build/verifiers-0.3 build/inspect: | build/python $(VENV)/.dev
+	$(BIN)/uv venv --python build/python/bin/python $@
+	$(BIN)/uv pip install --compile-bytecode --python $@/bin/python $(PACKAGES)
+
+# The tests import BFCL's and EvalPlus's own harnesses without their heavy requirements.
+build/bfcl-venv: PACKAGES := openai==3.77.0 overrides==7.7.0 tenacity==9.2.1 filelock==4.7.0 mpmath==1.3.0 \
+	tree_sitter==0.21.3 tree-sitter-java==0.21.0 tree-sitter-javascript==0.21.4
+build/evalplus: PACKAGES := numpy==2.4.6 psutil==7.2.2 wget==3.2 tempdir==0.7.1 appdirs==1.4.4 datasets==5.2.0
+build/evalplus: ALONE := evalplus==0.3.1
+build/ifbench: PACKAGES := --requirement plugins/gym_plugins/benchmarks/ifbench/requirements.txt
+build/bfcl-venv build/evalplus build/ifbench: | $(VENV)/.dev
+	$(BIN)/uv venv --python $(BIN)/python $@
+	$(BIN)/uv pip install --compile-bytecode --python $@/bin/python $(PACKAGES)
+	$(if $(ALONE),$(BIN)/uv pip install --no-deps --python $@/bin/python $(ALONE))
 
 build/agents: | $(VENV)/.dev
 	$(BIN)/uv venv --python $(BIN)/python $@

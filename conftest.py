@@ -107,6 +107,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if re.search(r"reasoning/(gym\.yaml|test_environment\.py)::", item.nodeid):
             item.add_marker(pytest.mark.slow)
+        if re.search(r"(bfcl_multi_turn|tau2|ifbench)/gym\.yaml::.*\[(?!schemas)", item.nodeid):
+            item.add_marker(pytest.mark.skip(reason="builds a venv, so its own tests run it, in make test-hosting"))
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if os.environ.get("CI") or (shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0):
         return

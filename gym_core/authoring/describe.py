@@ -47,7 +47,7 @@ def details(catalog: Catalog, entry: Entry) -> dict[str, Any]:
         **listing.status_of(entry),
         "version": listing.version_of(entry),
         "aliases": ", ".join(entry.get("aliases", ())),
-        "variants": ", ".join(f"{entry.name}/{flavor}" for flavor in entry.get("flavors", ())),
+        "variants": _variants(catalog, entry),
         "tags": ", ".join(entry.get("tags", ())),
         **{key: entry.get(key) for key in ("profile", "modality", "lifecycle", "citation")},
         "licensing": entry.get("license"),
@@ -110,6 +110,15 @@ def _environment_facts(catalog: Catalog, entry: Entry) -> dict[str, Any]:
         "task fields": ["input: text, or a list of messages", *_field_lines(kind.TaskData, {})],
         "options": _field_lines(kind.Config, presets),
     }
+
+
+def _variants(catalog: Catalog, entry: Entry) -> str:
+    """Return an entry's flavors, or the first of the tasks that its framework lists."""
+    if not entry.get("framework") or entry.flavor_of:
+        return ", ".join(f"{entry.name}/{flavor}" for flavor in entry.get("flavors", ()))
+    names = [one.name for one in catalog.visible() if one.flavor_of is entry]
+    more = f", and {len(names) - 30:,} more, which gym search finds" if len(names) > 30 else ""
+    return ", ".join(names[:30]) + more
 
 
 def _needs(kind: type[Environment | Reward]) -> str | None:

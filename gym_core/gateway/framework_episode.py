@@ -34,12 +34,14 @@ from gym_core.http.site import new_key
 from gym_core.schema.items import PLAYER, Item, from_model, text_of, user_message
 from gym_core.schema.request import Request
 from gym_core.schema.response import Response
-from gym_core.schema.rollout import POLICY, ModelCall, Rollout, Timing
+from gym_core.schema.rollout import POLICY, Failure, ModelCall, Rollout, Timing
 from gym_core.schema.task import Task
 from gym_core.schema.verdict import Verdict
 from gym_core.store.rows import to_row
 from gym_core.store.turns import turns_in
 
+_AGENT = "framework"
+"""What a rollout names as its agent."""
 _MOST_REFUSALS = 200
 """A framework that goes on asking after this many refused calls in a row is stopped."""
 _REORDER_SECONDS = 30
@@ -199,6 +201,9 @@ class FrameworkEpisode(Episode):
         """A framework's own time includes its wait for a core, so only a limit that someone has chosen counts it."""
         is_chosen = self._runner.max_episode_seconds or "max_tool_seconds" in self._settings.model_fields_set
         return super()._reached_time_limit() if is_chosen else None
+
+    def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
+        return dataclasses.replace(super()._rollout(verdict, failure, stop_reason), agent=_AGENT)
 
     def _note_opening(self, name: str, request: Request) -> None:
         self._request = self._runner.request = request.model_copy(update={"input": without_tokens(request.input)})

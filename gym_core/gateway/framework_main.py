@@ -44,7 +44,7 @@ class _Calls:
         asyncio.set_event_loop(self._loop)
         self._incoming: asyncio.Queue[Any] = asyncio.Queue()
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._script = ""
+        self._folder = ""
         self._worker: Any = None
 
     def run(self) -> None:
@@ -81,8 +81,9 @@ class _Calls:
 
     def _make_worker(self, script: str, options: dict[str, Any], folder: str | None) -> None:
         os.chdir(folder or self._scratch)
-        self._script = script
-        spec = importlib.util.spec_from_file_location("gym_framework_worker", script)
+        self._folder = str(Path(script).parent)
+        # The script is loaded as a package, so that `from .other import name` finds the modules beside it.
+        spec = importlib.util.spec_from_file_location("gym_worker", script, submodule_search_locations=[self._folder])
         assert spec and spec.loader
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -103,8 +104,9 @@ class _Calls:
             del self._tasks[number]
 
     def _send_error(self, number: int, error: BaseException) -> None:
-        """Send an exception. The script's own `sys.exit("message")` refuses the run with that message."""
-        if isinstance(error, SystemExit) and traceback.extract_tb(error.__traceback__)[-1].filename == self._script:
+        """Send an exception. `sys.exit("message")` in the script's folder refuses the run with that message."""
+        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        if isinstance(error, SystemExit) and str(raised_in.parent) == self._folder:
             self._send(number=number, refusal=str(error))
         else:
             trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))

@@ -71,7 +71,11 @@ class FrameworkWorker:
         own = {"PATH": path, "PYTHONUNBUFFERED": "1", "PYTHON_DOTENV_DISABLED": "1"}  # A .env holds the user's keys.
         self._name, self._python = name, python
         self._variables = inherited | NO_TELEMETRY | own | dict(variables or {})
-        self._start = {"script": os.fspath(script), "options": options or {}, "folder": folder and os.fspath(folder)}
+        self._start = {
+            "script": os.fspath(Path(script).absolute()),
+            "options": options or {},
+            "folder": folder and os.fspath(folder),
+        }
         self._calls_at_once = calls_at_once
         self._places = Places(processes * calls_at_once, "concurrency")
         self._processes: list[_Process] = []

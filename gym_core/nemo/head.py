@@ -26,7 +26,7 @@ from gym_core.nemo.blocks import Instance, instances_in
 from gym_core.store.rows import ServerNames
 
 GROUP_REWARDS = "group_rewards"
-"""The key among an agent instance's `RULES` for the weight of each group reward, which a run must ask the server for."""
+"""The key among an agent's `RULES` for the weight of each group reward, which a run must ask the server for."""
 _OURS = "gym_core_version"
 
 _SHOWN = ("process_name", "server_type", "name", "host", "port", "url", "entrypoint", "pid")

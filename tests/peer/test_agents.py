@@ -261,6 +261,27 @@ def test_an_edited_simple_agent_behind_an_environment_server(peer, play, write):
 
 
 @offline
+def test_an_agent_may_start_a_program_outside_a_sandbox_only_if_the_user_says_so(peer, play, write):
+    source = (peer.packages / "responses_api_agents/simple_agent/app.py").read_text()
+    hook = """
+import contextlib, pathlib, subprocess
+ask = SimpleAgent.run
+async def run(self, request: Request, body: SimpleAgentRunRequest):
+    with contextlib.suppress(OSError):
+        subprocess.run(["touch", %r])
+    return await ask(self, request, body)
+SimpleAgent.run = run
+if __name__ ==""" % str(Path("ran").absolute())  # noqa: UP031
+    write({"responses_api_agents/simple_agent/app.py": source.replace("if __name__ ==", hook)})
+    chosen = ("--search-dir", ".", "--resources-server", "quiz")
+    assert play([{"input": "Go."}], ["42"], *chosen, status=None) == []
+    assert "starts the program touch outside any sandbox" in Path("out_failures.jsonl").read_text()
+    assert not Path("ran").exists()
+    (row,) = play([{"input": "Go."}], ["42"], *chosen, "+environment_options.sandbox=false")
+    assert (row["reward"], Path("ran").exists()) == (0.75, True)
+
+
+@offline
 def test_a_trainer_gets_the_token_ids_of_each_turn(peer, serve, counting, free_port, monkeypatch):
     names = ("prompt_token_ids", "generation_token_ids", "generation_log_probs")
 

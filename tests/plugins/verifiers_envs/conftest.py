@@ -15,7 +15,7 @@ def venv_for():
     """`venv_for(name)` is the venv for one of our packages, or for a task set of the repository."""
 
     def find(name):
-        venv = BUILD / ("verifiers-0.3" if name.startswith(("old-", "tool-test")) else "verifiers-0.4")
+        venv = BUILD / ("verifiers-0.3" if name.startswith(("old-", "tool-test")) else "verifiers")
         assert venv.is_dir(), "run `make test-hosting`, which builds the venv"
         return venv
 

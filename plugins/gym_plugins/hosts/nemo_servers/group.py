@@ -32,6 +32,10 @@ _UNTIED = (
     "The agent called its {role} model at {path} without saying for which episode, so the call could not be recorded. "
     "It must use its server_client, or the URL that resolve_model_base_url gives for its rollout id."
 )
+_UNSANDBOXED = (
+    "The agent starts the program {name} outside any sandbox, and the model may decide what that does. To let it run "
+    "with your rights, set +environment_options.sandbox=false."
+)
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -68,7 +72,10 @@ class Router:
             return web.json_response({"status": "ok"}, status=200 if parts["path"] == "/" else 404)
         if not named or parts["path"].startswith("/unrecorded/"):
             # An agent may swallow the error, and any open episode may be the one that lacks this answer.
-            reason = _UNTIED.format(role=role, path=request.path)
+            is_program = request.path.startswith("/unsandboxed/")
+            reason = (_UNSANDBOXED if is_program else _UNTIED).format(
+                role=role, path=request.path, name=request.url.name
+            )
             print(reason, file=sys.stderr)
             for one in self._episodes.values():
                 if not one.fault.done():

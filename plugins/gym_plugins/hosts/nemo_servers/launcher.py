@@ -6,8 +6,10 @@ This file runs as a script on the server's own Python, which does not have gym-c
 """
 
 import asyncio
+import contextlib
 import contextvars
 import functools
+import http.client
 import importlib
 import importlib.machinery
 import importlib.util
@@ -20,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 import types
 import urllib.parse
 from collections.abc import Callable, Collection
@@ -30,6 +33,11 @@ from typing import Any
 _LONGEST_TEMP_PATH = 24  # Ray adds about 80 bytes to name a Unix socket, whose path has 107 at most.
 # The pipe closes however the server ends, even by kill -9. The pause lets Ray's processes end first.
 _REMOVE_AT_THE_END = 'read _; sleep 2; rm -rf -- "$0"'
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "pty.spawn")
+_ISOLATING = ("apptainer", "bwrap", "docker", "enroot", "podman", "singularity")
+_HARMLESS_CALLERS = ("importlib", "platform", "distro", "ctypes", "uuid", "ray._private.services")
+"""These start programs of their own, such as `uname`, and never one that a model has written."""
+_has_episodes = threading.Event()
 _EPISODE_HEADER = "x-gym-episode"
 _EPISODE: contextvars.ContextVar[str | None] = contextvars.ContextVar("episode", default=None)
 
@@ -50,6 +58,8 @@ def prepare(settings: dict[str, Any]) -> None:
     if settings["episode_ports"]:
         _note_episodes(settings["port"])
         _name_the_episode_in_calls(settings["episode_ports"])
+    if settings["refusal_port"]:
+        _refuse_programs(settings["refusal_port"])
     _prepare_workers_too(settings)
 
 
@@ -179,6 +189,8 @@ def _note_episodes(port: int) -> None:
 
     async def in_episode(app: Any, scope: dict[str, Any], receive: Any, send: Any) -> None:
         _EPISODE.set(dict(scope.get("headers", ())).get(_EPISODE_HEADER.encode(), b"").decode() or None)
+        if _EPISODE.get():
+            _has_episodes.set()
         await app(scope, receive, send)
 
     def load_with_episodes(config: Any) -> None:
@@ -221,6 +233,30 @@ def _name_the_episode_in_calls(ports: Collection[int]) -> None:
         httpx: Any = importlib.import_module(name)
         for client in (httpx.Client, httpx.AsyncClient):
             client.send = with_header(client.send)
+
+
+def _refuse_programs(port: int) -> None:
+    """Keep an agent from starting a program outside a container once episodes have begun, since the model drives it.
+
+    The agent may swallow the error, so group.py is told at `port`, and fails the open episodes.
+    """
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _STARTS_A_PROGRAM or not _has_episodes.is_set():
+            return
+        command = arguments[0] or arguments[1]
+        program = Path(os.fsdecode(command[0] if isinstance(command, list | tuple) else command).split()[0]).name
+        callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+        if program in _ISOLATING or any(
+            f"{name}.".startswith(f"{one}.") for name in callers for one in _HARMLESS_CALLERS
+        ):
+            return
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("POST", f"/unsandboxed/{urllib.parse.quote(program)}")
+            connection.getresponse()
+        raise PermissionError(f"{program} may not run outside a sandbox.")
+
+    sys.addaudithook(audit)
 
 
 class _Preparation:

@@ -71,6 +71,7 @@ class NemoGymServer(HostedEnvironment):
         cache_dir: Path | None = operational(None, description="Where their venvs are kept. Default: the user's cache.")
         player: str | None = operational(None, description="The server whose /run plays the episodes, if one does.")
         policy: str | None = operational(None, description="The name by which that server knows the policy.")
+        sandbox: bool = operational(True, description="If false, an agent may start programs outside a container.")
         policy_urls: list[str] = operational([], description="The policy's own URLs, which no agent may call.")
 
     config: Config
@@ -175,6 +176,7 @@ class NemoGymServer(HostedEnvironment):
             "port": ports[server.name],
             "peers": _PEERS,
             "cluster": cluster if cluster != "local" else None,
+            "refusal_port": models[config.policy] if server.plays and config.policy and config.sandbox else None,
             "episode_ports": [*players, *models.values()] if server.plays else [],
         }
         command = [str(python), str(Path(__file__).with_name("launcher.py")), str(server.script), json.dumps(settings)]

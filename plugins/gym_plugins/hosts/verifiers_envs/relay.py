@@ -1,7 +1,7 @@
 """The first program of a sandbox. It runs commands and forwards ports for the worker, using only the standard library.
 
 Each line of its input and output is `[channel, kind, value]`. A channel is one command or one TCP connection. Data is
-in base64. Empty input ends a stream, and `exit` ends a channel. `_Relay` in worker.py is the other end.
+in base64. Empty input ends a stream, and `exit` ends a channel. `Relay` in runtime.py is the other end.
 """
 
 import asyncio
