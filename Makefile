@@ -136,7 +136,9 @@ build/verifiers: | build/python $(VENV)/.dev
 
 build/verifiers-0.3: PACKAGES := verifiers==0.3.1
 build/inspect: PACKAGES := inspect-ai==0.3.299 inspect-evals==0.26.0 openai
-build/verifiers-0.3 build/inspect: | build/python $(VENV)/.dev
+build/lm-eval: PACKAGES := "lm-eval[api,ifeval,math]==0.4.13"
+build/textarena: PACKAGES := textarena==0.7.4 numpy
+build/verifiers-0.3 build/inspect build/lm-eval build/textarena: | build/python $(VENV)/.dev
 	$(BIN)/uv venv --python build/python/bin/python $@
 	$(BIN)/uv pip install --compile-bytecode --python $@/bin/python $(PACKAGES)
 

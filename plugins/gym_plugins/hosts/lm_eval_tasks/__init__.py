@@ -1,0 +1,1 @@
+"""The environment `lm_eval`: the generative tasks of lm-evaluation-harness."""
