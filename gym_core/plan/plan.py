@@ -116,6 +116,11 @@ class Plan:
         components, requested = self.components, self.materializer.requested
         plugins = [entry.plugin for selection in components.selections for entry in selection.entries]
         versions = {"gym-core": __version__, "python": platform.python_version()}
+        for entry in (entry for selection in components.selections for entry in selection.entries):
+            if entry.get("framework") and entry.get("version"):
+                from gym_core.registry.frameworks import package_of
+
+                versions[package_of(entry)] = entry.get("version")
         environments = {
             one.name: {
                 "requested": requested[one.name],

@@ -52,8 +52,8 @@ class ViewedRun:
         """Return what is known without reading a rollout. `summaries` is None unless the record has bounded ones."""
         about: dict[str, Any] = {"name": self.name, "error": None, "summaries": None}
         try:
-            record = StoredRun(self.files.rollouts).record or {}
-            model = record.get("fingerprint", {}).get("model") or {}
+            run = StoredRun(self.files.rollouts)
+            record, model = run.record or {}, _setup(run).get("model") or {}
             summary = record.get("summary") or {}
             journals = filter(Path.exists, (self.files.rollouts, self.files.failures))
             return about | {
@@ -93,7 +93,7 @@ class ViewedRun:
                 "environments": overview.environments(),
                 "warnings": list(_warnings(index, is_live=about.get("status") == "running")),
                 **{part: (record.get("summary") or {}).get(part) for part in ("notes", "usage", "cost", "health")},
-                "setup": dict(_flat({"versions": record.get("versions"), **record.get("fingerprint", {})})),
+                "setup": dict(_flat({"versions": record.get("versions"), **_setup(index.run)})),
             }
 
     def close(self) -> None:
@@ -200,6 +200,10 @@ def _warnings(index: Index, is_live: bool) -> Iterator[str]:
             f"This run holds {copies:,} duplicate rollout(s), which are left out: the first of each stands. "
             "gym eval aggregate with an --output writes the run without them."
         )
+
+
+def _setup(run: StoredRun) -> dict[str, Any]:
+    return run.typed_record.setup if run.typed_record else {}
 
 
 def _flat(value: Any, path: str = "") -> Iterator[tuple[str, str]]:

@@ -58,7 +58,9 @@ def test_a_task_runs_on_the_python_of_the_named_venv(gym, venv, saying):
     chosen = ("--search-dir", venv("new", "2.1"), "--environment", "toy/any/task.py@name", "--output", "run")
     gym("eval", "run", *chosen, *saying("Hi."))
     assert json.loads(Path("run/rollouts.jsonl").read_bytes())["ran"] == "any/task.py@name in new"
-    assert '"max_steps": 7' in Path("run/rollouts_run.json").read_text()
+    record = Path("run/rollouts_run.json").read_text()
+    assert '"max_steps": 7' in record
+    assert json.loads(record)["versions"]["toy-kit"] == "2.1"
 
 
 def test_a_missing_or_unsupported_framework_is_named_with_the_fix(gym, venv):
