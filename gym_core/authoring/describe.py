@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -182,7 +183,9 @@ def _type_name(schema: Mapping[str, Any]) -> str:
 def _usage_example(entry: Entry, facts: Mapping[str, Any]) -> str:
     if entry.kind in WORKLOADS:
         tasks = "" if facts.get("datasets") or "problem" in facts else " --input tasks.jsonl"
-        return f"gym eval run {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
+        python = entry.get("options").get("python", sys.executable) if entry.get("framework") else sys.executable
+        venv = "" if python == sys.executable else f" --search-dir {shlex.quote(str(Path(python).parent.parent))}"
+        return f"gym eval run{venv} {SELECTORS[entry.kind]} {entry.name}{tasks} --limit 5"
     if entry.kind == "agents" and entry.get("config"):
         return f"gym eval run --agent-type {entry.name} --resources-server SERVER --model-url http://localhost:8000/v1"
     if entry.kind == "rewards":

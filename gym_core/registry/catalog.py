@@ -271,6 +271,9 @@ class Catalog:
         names = sorted({one.name for one in usable})
         if flavors := [one for one in names if one.startswith(f"{name}/")]:
             return f" Name one of its configs: {', '.join(flavors)}."
+        base, _, task = name.partition("/")
+        if task and did_you_mean(base, hosts := [one.name for one in usable if one.get("framework")]):
+            return did_you_mean(name, [f"{host}/{task}" for host in hosts])
         advice = did_you_mean(name, [*names, *(alias for one in usable for alias in one.get("aliases", ()))])
         advice = advice or (f" Known: {', '.join(names)}." if len(names) <= 10 else " gym list shows what there is.")
         if broken := [plugin.name for plugin in self.plugins if plugin.problem]:

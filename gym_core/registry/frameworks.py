@@ -73,8 +73,8 @@ def why_missing(entry: Entry, roots: Roots) -> str | None:
         )
     venv = f"{package}-venv"
     return (
-        f'The package {package} is not installed. Run: python -m venv {venv} && {venv}/bin/pip install "{wanted}", '
-        f"and then give --search-dir {venv}."
+        f"The package {package} is not installed here. If a venv has it, give --search-dir with that venv. Otherwise "
+        f'run: python -m venv {venv} && {venv}/bin/pip install "{wanted}", and then give --search-dir {venv}.'
     )
 
 

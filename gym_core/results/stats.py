@@ -76,6 +76,22 @@ def clustered_mean(sums: Sequence[float], counts: Sequence[int], binary: bool) -
     return Estimate(mean, error, (max(0.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin))))
 
 
+def interval_in_range(
+    sums: Sequence[float], counts: Sequence[int], low: float, high: float, value: float
+) -> tuple[float, float] | None:
+    """Return Wilson's interval for rewards that are all at the ends of a range, or all equal. `value` is one of them.
+
+    If all are equal and between the ends, a share of other tasks could still have any reward in the range.
+    """
+    is_at_end = value in (low, high)
+    highs = [round((one - low * count) / (high - low)) * is_at_end for one, count in zip(sums, counts, strict=True)]
+    if not (shares := clustered_mean(highs, counts, binary=True).interval):
+        return None
+    if is_at_end:
+        return low + shares[0] * (high - low), low + shares[1] * (high - low)
+    return value - shares[1] * (value - low), value + shares[1] * (high - value)
+
+
 def _length(vector: Iterator[float]) -> float:
     """Return a vector's length, a part at a time, since a million arguments to `math.hypot` take 50 MB."""
     length = 0.0

@@ -4,7 +4,7 @@ import math
 import statistics
 from array import array
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from gym_core.contracts.metrics import RewardScale
 from gym_core.results.health import HealthSummary
 from gym_core.results.passk import expected_best
 from gym_core.results.spending import RoleUsage
-from gym_core.results.stats import Estimate, clustered_mean
+from gym_core.results.stats import Estimate, clustered_mean, interval_in_range
 from gym_core.results.table import NO_ANSWER, PART, Table, present
 from gym_core.schema.rollout import TRUNCATIONS, counted_players
 from gym_core.schema.verdict import VERIFY
@@ -203,7 +203,7 @@ def summarize(table: Table, requested: int, scale: RewardScale, skipped: int = 0
     counts, scored, failed = table.sizes(), table.stop_reasons.total(), table.failed.total()
     rewards = table.columns.get("reward", array("d"))
     missing, reward_range = max(failed, requested - skipped - scored), total_range(table, scale)
-    estimate = _estimate(table, rewards, _is_binary(rewards) and not _is_mean_of_players(table)) if counts else None
+    estimate = _estimate(table, rewards, None if _is_mean_of_players(table) else reward_range) if counts else None
     pass_at_k, all_pass, best_of_k = _curves(table, scale, statistics.median_high(counts)) if counts else ({}, {}, {})
     return EnvironmentSummary(
         requested=max(requested, scored + failed),
@@ -240,10 +240,18 @@ def total_range(table: Table, scale: RewardScale, prefix: str = "") -> RewardRan
     return verified.with_parts((table.weights[name], one) for name, one in values.items() if one)
 
 
-def _estimate(table: Table, values: "array[float]", is_binary: bool) -> Estimate:
-    """Return the mean of a column that has no gaps, with its interval. The table must have a row."""
-    sums = array("d", map(math.fsum, map(values.__getitem__, table.slices())))
-    return clustered_mean(sums, table.sizes(), binary=is_binary)
+def _estimate(table: Table, values: "array[float]", ends: RewardRange | None) -> Estimate:
+    """Return the mean of a column that has no gaps, with its interval. The table must have a row.
+
+    `ends` is None for a column that may well be constant, so that equal values leave no doubt.
+    """
+    sums, sizes = array("d", map(math.fsum, map(values.__getitem__, table.slices()))), table.sizes()
+    if ends and (ends.source != "declared" or (ends.low, ends.high) == (0, 1)) and _is_binary(values):
+        return clustered_mean(sums, sizes, binary=True)
+    estimate = clustered_mean(sums, sizes, binary=False)
+    if ends and ends.low < ends.high and any(one.issuperset(values) for one in ({values[0]}, {ends.low, ends.high})):
+        return replace(estimate, interval=interval_in_range(sums, sizes, ends.low, ends.high, values[0]))
+    return estimate
 
 
 def _part_mean(table: Table, name: str, scale: RewardScale, missing: int) -> Mean:
@@ -261,7 +269,7 @@ def _player_mean(table: Table, name: str, scale: RewardScale, missing: int) -> M
 def _mean_of(
     table: Table, values: "array[float]", ends: RewardRange, missing: int, is_share: bool, **fields: Any
 ) -> Mean:
-    estimate = _estimate(table, values, is_share and _is_binary(values))
+    estimate = _estimate(table, values, ends if is_share else None)
     bounds = ends.bounds(math.fsum(values), len(values), missing) if missing else None
     return Mean(mean=estimate.mean, standard_error=estimate.error, ci95=estimate.interval, bounds=bounds, **fields)
 

@@ -101,6 +101,7 @@ def test_the_summary(gym, server):
         "  rollouts     8 requested, 8 scored, 0 failed, 0 truncated",
         f"  mean reward  0.500  (95% interval {interval()}, 4 tasks)",
         "  pass@k       @1 0.500  @2 0.500",
+        "  pass^k       @1 0.500  @2 0.500",
         "Health: 8 of 8 rollouts have findings (see gym eval health-check)",
         "  8 model_call_missing_token_counts",
         "Finished after T",

@@ -63,6 +63,12 @@ def test_a_task_runs_on_the_python_of_the_named_venv(gym, venv, saying):
     assert json.loads(record)["versions"]["toy-kit"] == "2.1"
 
 
+def test_a_tasks_page_and_a_misspelt_name_lead_to_a_command_that_works(gym, venv):
+    named = ("--search-dir", venv("new", "2.1"))
+    assert "new --environment toy/sums" in gym("list", "environments", "toy/sums", *named).stdout
+    assert "Did you mean 'toy/sums'?" in gym("eval", "run", *named, "--environment", "toys/sums", status=2).stderr
+
+
 def test_a_missing_or_unsupported_framework_is_named_with_the_fix(gym, venv):
     old = venv("old", "1.9")
     missing = gym("eval", "run", "--environment", "toy/a", status=1).stderr

@@ -42,11 +42,31 @@ def test_reported_metric_faults(cases):
         assert metrics_of(summary)["key_metrics"]["mean/reward"] == summary.mean_reward
 
 
+@pytest.mark.parametrize(
+    ("rewards", "interval"),
+    [
+        ([1, 1], (-0.3152, 1)),
+        ([-1, -1], (-1, 0.3152)),
+        ([0, 0], (-0.6576, 0.6576)),
+        ([0.5, 0.5], (-0.4864, 0.8288)),
+        ([-1, 1, 1, 1], (-0.3987, 0.9088)),
+    ],
+)
+def test_the_interval_uses_the_declared_range_and_keeps_its_width(rewards, interval, write):
+    source = "import gym_core\nclass Game(gym_core.Environment):\n  def verify(self, task, response): return task.pays"
+    write({"game/gym.yaml": "environments: {game: {target: 'paying:Game', reward: {range: [-1, 1]}}}"})
+    write({"game/paying.py": source})
+    rows = [{"input": str(number), "pays": one} for number, one in enumerate(rewards)]
+    summary = evaluate(environment="game", search_dir=["game"], model=Quiet(), input=rows)
+    assert summary.environments["game"].ci95 == pytest.approx(interval, abs=1e-4)
+
+
 def test_the_summary_counts_every_kind_of_rollout():
     rows = [{"rewards": [1, 0, 0]}, {"rewards": [1, None, 1]}, {"rewards": [0] * 3, "input": "long"}]
     summary = run([*rows, {"rewards": [1] * 3, "masked": True}], num_repeats=3)
     part = summary.to_dict()["environments"]["Scripted"]
     assert part.pop("pass_at_k") == pytest.approx({"1": 4 / 9, "2": 5 / 9, "3": 1 / 2})
+    assert part.pop("all_pass_at_k") == pytest.approx({"1": 4 / 9, "2": 1 / 3, "3": 0})
     assert part.pop("standard_error") == pytest.approx((1.5 * (1 + 100 + 81)) ** 0.5 / 64)
     low, high = part.pop("ci95")
     assert 0 < low < 3 / 8 < high < 1

@@ -188,6 +188,14 @@ def test_what_cannot_run_is_refused(task, options, message, write):
         play(task, ScriptedModel("2"), options)
 
 
+@pytest.mark.parametrize(("reply", "reward"), [("", 0), ({"cut_off": "It is ab"}, 0), ("two", None), ("2", 1)])
+def test_a_grader_that_raises_on_an_empty_or_cut_off_reply_gives_zero(reply, reward, write):
+    write({"fragile.yaml": "include: sums.yaml\nprocess_results: !function grading.grade"})
+    write({"grading.py": "def grade(doc, results):\n    return {'exact_match': int(results[0]) == int(doc['a'])}"})
+    (rollout,) = play("fragile.yaml", ScriptedModel(reply), limit=1)
+    assert (rollout.reward, bool(rollout.failure)) == (reward, reward is None)
+
+
 def test_search_finds_generative_tasks_only(gym):
     assert "lm_eval/gsm8k_cot" in gym("search", "--search-dir", VENV, "lm_eval", "gsm8k").stdout
     assert "lm_eval/hellaswag" not in gym("search", "--search-dir", VENV, "hellaswag", status=None).stdout

@@ -193,7 +193,14 @@ def test_a_limit_is_the_worst_reward_and_no_win_for_the_other():
     (cut_off,) = play("TicTacToe-v0", ScriptedModel("[0]", {"cut_off": "[1]"}), output="cut")
     (endless,) = play("TicTacToe-v0", ScriptedModel(*moves), {"max_moves": 3}, output="endless")
     assert (rewards_of(limited), limited.stop_reason) == ([-1, 0], "max_steps")
-    assert (rewards_of(cut_off), rewards_of(endless)) == ([0, -1], [-1, -1])
+    assert (rewards_of(cut_off), rewards_of(endless)) == ([1, -1], [-1, -1])
+
+
+@pytest.mark.parametrize("game", ["Sudoku-v0", "GuessTheNumber-v0", "Countdown-v0", "Nim-v0"])
+def test_a_reply_that_is_cut_off_scores_as_silence_does(game):
+    (silent,) = play(game, ScriptedModel(*[""] * 20))
+    (cut_off,) = play(game, ScriptedModel({"cut_off": "[1]"}), output="cut")
+    assert (rewards_of(cut_off), cut_off.stop_reason) == (rewards_of(silent), "max_output_tokens")
 
 
 def test_another_model_can_take_a_seat():

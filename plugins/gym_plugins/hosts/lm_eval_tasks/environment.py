@@ -70,6 +70,7 @@ class LmEval(Environment):
             doc_id=task.doc_id,
             doc_hash=task.doc_hash,
             text=_before_stop(task, response.text),
+            is_cut_off=bool(response.incomplete_details),
         )
         others = {"corpus_inputs": grade["others"]} if grade["others"] else {}  # No mean is taken of a mapping.
         return Verdict(grade["reward"], components=grade["components"], details=grade["details"] | others)

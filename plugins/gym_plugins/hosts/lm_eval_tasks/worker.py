@@ -128,12 +128,21 @@ class _Task:
                 "metric": f"{self._metric},{self._filter}",
             }
 
-    def grade(self, doc_id: int, doc_hash: str, text: str) -> dict[str, Any]:
+    def grade(self, doc_id: int, doc_hash: str, text: str, is_cut_off: bool) -> dict[str, Any]:
         if doc_id >= len(self._docs) or _hash(doc := self._docs[doc_id]) != doc_hash:
             sys.exit(f"Document {doc_id} of {self.name} is not the one from which this row was made.")
-        scores, answers = self._score(doc, text)
+        may_get_zero = (is_cut_off or not text.strip()) and self._is_higher_better(self._metric)
+        try:
+            scores, answers = self._score(doc, text)
+        except Exception as error:
+            if not may_get_zero:
+                raise
+            self._score(doc, str(self._task.doc_to_target(doc)))  # If this raises too, the reply is not the cause.
+            details = {"grader_error": f"{type(error).__name__}: {error}"[:300]}
+            components = {f"{self._metric},{self._filter}": 0.0}
+            return {"reward": 0.0, "components": components, "details": details, "others": {}}
         means = {key: float(value) for key, value in scores.items() if self._is_mean(key[0], value)}
-        reward = means.get((self._metric, self._filter), None if text.strip() else 0.0)
+        reward = means.get((self._metric, self._filter), 0.0 if may_get_zero else None)
         if reward is None:
             raise ValueError(f"{self.name} gave {self._metric} no number: {scores.get((self._metric, self._filter))!r}")
         answer = answers[self._filter]
@@ -179,7 +188,10 @@ class _Task:
         chosen = [key for key in usable if key[0] == metric or (not metric and self._is_higher_better(key[0]))]
         if not (chosen := [key for key in chosen if not filters or key[1] in filters]):
             offered = "; ".join(f"metric={key[0]} filter={key[1]}" for key in usable)
-            sys.exit(f"Choose the reward of {self.name} with the options metric and filter, out of: {offered}.")
+            unknown = f"'{metric}' cannot be a reward. " if metric and metric not in dict(usable) else ""
+            sys.exit(
+                f"{unknown}Choose the reward of {self.name} with the options metric and filter, out of: {offered}."
+            )
         declared = list(self._task.aggregation())
         chosen.sort(key=lambda key: declared.index(key[0]) if key[0] in declared else len(declared))
         return max(chosen, key=lambda key: sum(name in _PREFERRED for name in key))

@@ -121,7 +121,7 @@ class TextArena(MultiplayerEnvironment):
         return None
 
     async def verify(self, task: Task, response: Response) -> Verdict | dict[str, Verdict]:
-        outcome = self._outcome or await self._call("stop", reason="A player was cut off, or has reached a limit.")
+        outcome = self._outcome or await self._give_up(response)
         verdicts = []
         for number, player in enumerate(outcome["players"]):
             if outcome["finished"]:
@@ -137,6 +137,20 @@ class TextArena(MultiplayerEnvironment):
         if self._session:
             with contextlib.closing(self._session), contextlib.suppress(Unavailable):
                 await self._call("end")
+
+    async def _give_up(self, response: Response) -> dict[str, Any]:
+        """Return the outcome of a game whose mover was stopped. It makes empty moves, as a silent player would.
+
+        The run's limits reach the first player first, so among several players they only stop the game.
+        """
+        is_cut_off = (response.incomplete_details or {}).get("reason") == "max_output_tokens"
+        for _ in range(_MOST_MOVES_IN_A_ROW if is_cut_off or not self.players else 0):
+            step: dict[str, Any] = await self._call("step", move="")
+            if "observation" not in step:
+                return step
+            if step["player"] != self._mover:
+                break
+        return dict(await self._call("stop", reason="A player was cut off, or has reached a limit."))
 
     def _reward(self, reward: Any, moves: int, invalid_moves: int, is_out: bool, reason: str) -> float:
         """Return a player's reward for a game that has reached its end. `is_out` is for too many invalid moves."""
