@@ -229,6 +229,7 @@ class Disturbed(BfclMultiTurn):
             self._simulators._process.kill()
         elif response.text == "sandbox":
             os.kill(self._simulators._workspace._pid, signal.SIGKILL)
+        if response.text in ("process", "sandbox"):
             await self._simulators._process.wait()
         return await super().reply(response)
 

@@ -25,6 +25,8 @@ def play(agent, game, players, seed, most_moves):
         if is_done:
             rewards, info = env.close()
             return [[rewards[player], info[player]["invalid_move"]] for player in range(players)]
+        if len(set(getattr(env.state, "elimination_order", ()))) == players:
+            break  # Poker would go on asking players who are all out.
     return None
 
 

@@ -112,6 +112,20 @@ def test_interleaved_games_send_the_requests_and_give_the_rewards_of_textarenas_
     assert counts["invalid"] < counts["moves"] / 2
 
 
+def test_no_game_fails_on_a_reply_that_is_cut_off(packages, words):
+    class CutOff(Model):
+        async def respond(self, request):
+            return Response.of("Let me", incomplete="max_output_tokens")
+
+    names, rollouts = [f"textarena/{name}" for name in one_of_each_kind(packages)], []
+    for start in range(0, len(names), 8):
+        some = {"environment": names[start : start + 8], "output": f"run{start}", "environment_options": {"size": 1}}
+        rollouts += gym_core.stream(search_dir=[VENV], model=CutOff(), **some)
+    assert [(one.environment, one.failure.message) for one in rollouts if one.failure] == []
+    assert [one.environment for one in rollouts if min(rewards_of(one)) > 0] == []
+    assert len(rollouts) == len(names)
+
+
 def test_the_listing_and_search_show_the_games_that_can_be_played(gym):
     found = gym("search", "--search-dir", VENV, "textarena", "wordle").stdout
     assert "textarena/Wordle-v0" in found
@@ -161,17 +175,23 @@ def test_a_game_must_be_named(gym, saying):
         ("Nim-v0", f"[0 {'9' * 5000}]", [-1, 1]),
         ("Poker-v0", "?", [-1, 0]),  # It asks again forever.
         ("SantoriniBaseFixed-v0", "?", [-1, 0]),
+        ("MarketEntryGame-v0", "?", [-1, 0, 0, 0]),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_invalid_moves_are_scored_and_do_not_pay(game, move, rewards):
-    (rollout,) = play(game, ScriptedModel(*[move] * 60))
+    (rollout,) = play(game, ScriptedModel(*[move] * 70))
     assert (sorted(rewards_of(rollout)), rollout.stop_reason) == (rewards, "completed")
 
 
 def test_a_game_in_which_every_player_is_put_out_ends():
-    (rollout,) = play("MarketEntryGame-v0", ScriptedModel(*["?"] * 200))
-    assert (len(rollout.players), max(rewards_of(rollout)), rollout.stop_reason) == (4, -1, "completed")
+    class Guessing(Model):
+        async def respond(self, request):
+            return Response.of(guess(request.input[-1]["content"]))
+
+    (rollout,) = play("Poker-v0", Guessing(), input=[{"seed": 1953350967}])
+    assert (rewards_of(rollout), rollout.stop_reason) == ([-1, -1], "completed")
+    assert "Every player is out" in rollout.verdict.players["player_0"].details["reason"]
 
 
 def test_one_player_gives_an_ordinary_rollout_and_the_seed_decides_the_game():

@@ -179,6 +179,8 @@ class Worker:
         named = wanted or getattr(game, "default_num_players", None)
         problem = ""
         for count in [named] if named else range(1, _MOST_PLAYERS + 1):
+            if count > 1:
+                game = self._make()  # Some games can be reset only once.
             try:
                 game.reset(num_players=count, seed=0)
             except (AssertionError, ValueError) as error:
