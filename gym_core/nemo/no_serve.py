@@ -51,10 +51,14 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
     selections, workloads, clients = [], {}, {}
     for agent in agents:
         name, names = translator.label(agent, agents), translator.names(agent)
-        selections.append(Selection(name, RemoteStub, (), "served", names=names, is_prepared_later=directory.is_ours))
+        rules = directory.instances[names.agent].fields.get(RULES) or {}
+        manifest = {"reward": rules.pop("reward", {})}  # The range and the direction decide no rollout.
+        selection = Selection(
+            name, RemoteStub, (), "served", names=names, overrides=manifest, is_prepared_later=directory.is_ours
+        )
+        selections.append(selection)
         clients[name] = directory.client_for(names, settings)
         blocks = [directory.instances[one] for one in (names.resources, names.agent) if one in directory.instances]
-        rules = directory.instances[names.agent].fields.get(RULES) or {}
         members = {"metrics_client": clients[name], **group_reward_clients(clients[name], rules.get(GROUP_REWARDS, {}))}
         workloads[name] = Workload(
             name=name,
@@ -65,6 +69,7 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
             tools={},
             agent_name=agent.implementation.removesuffix("_agent"),
             agent=Agent(),
+            reward_scale=selection.reward_scale,
         )
     spec = RunSpec(
         settings=settings, catalog=catalog, variables=variables, selections=selections, model_settings=translator.model

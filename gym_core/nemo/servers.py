@@ -247,6 +247,7 @@ class Servers:
                 "reward_settings": self.components.settings_tree()["rewards"],
                 GROUP_REWARDS: dict(workload.group_rewards),
             }
+        own["reward"] = dataclasses.asdict(workload.reward_scale)
         if workload.players:
             own["players"] = dict(workload.players)
         return {"options": workload.options, "model": self._policy_options(), **limits, **own}

@@ -185,7 +185,7 @@ class Translator:
             selection,
             names=names,
             options=options,
-            allowed={key: resources.fields[key] for key in _ALLOWED if resources.fields.get(key)},
+            overrides={key: resources.fields[key] for key in _ALLOWED if resources.fields.get(key)},
             agent=agent.name if agent else default_agent(selection.entries),
             agent_options=self._options(runnable, agent_class, _AgentFields.model_fields) if agent else {},
             policy=runnable.ref("model_server") or POLICY_MODEL,
@@ -340,13 +340,13 @@ class Translator:
             raise GymError(why_unrecorded(agent))
         allowed = {key: resources.fields[key] for key in _ALLOWED if resources and resources.fields.get(key)}
         partner = dataclasses.replace(selection.entries[0], kind="agents", name=agent.implementation)
-        check_pairing(dataclasses.replace(selection, allowed=allowed), "allowed_agents", partner, settings)
+        check_pairing(dataclasses.replace(selection, overrides=allowed), "allowed_agents", partner, settings)
         datasets = self.datasets(agent) or _examples(options["folder"])
         return dataclasses.replace(
             selection,
             names=names,
             options=options,
-            allowed=allowed | {"allowed_agents": ()},
+            overrides=allowed | {"allowed_agents": ()},
             agent=DEFAULT_AGENT,
             policy=agent.ref(field) or POLICY_MODEL,
             roles=roles,

@@ -44,8 +44,8 @@ class Selection:
     names: ServerNames | None = None
     """What the config calls the environment and its agent. It is None where no config has declared them."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    allowed: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The `allowed_agents` and `allowed_model_types` that take the place of the manifest's."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """The fields that take the place of the manifest's, such as `allowed_agents`."""
     agent: str | None = None
     agent_options: Mapping[str, Any] = field(default_factory=dict)
     policy: str = POLICY_MODEL
@@ -64,8 +64,8 @@ class Selection:
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return a field of the manifest. Its own entry wins over that of an environment that it builds on."""
-        if key in self.allowed:
-            return self.allowed[key]
+        if key in self.overrides:
+            return self.overrides[key]
         return entry.get(key) if (entry := self.entry_with(key)) else default
 
     def entry_with(self, key: str) -> Entry | None:

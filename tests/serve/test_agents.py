@@ -69,6 +69,16 @@ def test_a_resume_under_other_rules_is_refused(shop, start, model):
             collect(**rules)
 
 
+def test_a_run_against_servers_knows_the_range_and_the_direction_of_their_reward(shop, write, start, model):
+    write(
+        {"gym.yaml": "environments: {cost: {target: 'shop:Counter', reward: {range: [0, 5], higher_is_better: false}}}"}
+    )
+    head = {"port": start(environment="cost", model_url=model.url).port}
+    (part,) = evaluate(no_serve=True, head_server=head, input=ROWS).environments.values()
+    assert (part.reward_range, part.reward_range_source, part.higher_is_better) == ((0, 5), "declared", False)
+    assert part.mean_bounds == pytest.approx((1 / 3, 2))
+
+
 def test_what_would_stop_a_run_stops_one_against_servers(shop, start, serve):
     upstream = serve(lambda body: (401, {"error": {"message": "no such key"}}))
     head = {"port": start(environment="counter", model_url=upstream.url).port}
