@@ -52,7 +52,8 @@ def plan_for_running_servers(settings: Settings, roots: Roots, variables: Mappin
     for agent in agents:
         name, names = translator.label(agent, agents), translator.names(agent)
         rules = directory.instances[names.agent].fields.get(RULES) or {}
-        manifest = {"reward": rules.pop("reward", {})}  # The range and the direction decide no rollout.
+        # The reward's range and direction are taken out of the rules, which a resume must match.
+        manifest = {"reward": rules.pop("reward", {})}
         selection = Selection(
             name, RemoteStub, (), "served", names=names, overrides=manifest, is_prepared_later=directory.is_ours
         )

@@ -238,7 +238,10 @@ class Servers:
         return tree | {_HEAD: head, "dry_run": False, "policy_model_name": self._policy_options().get("model")}
 
     def _rules(self, workload: Workload) -> dict[str, Any]:
-        """Return what decides the rollouts of `/run`, so that a collector can refuse to resume under other rules."""
+        """Return what decides the rollouts of `/run`, so that a collector can refuse to resume under other rules.
+
+        The reward's range and direction are sent along, for the collector's summary.
+        """
         limits = self.settings.model_dump(include=set(EPISODE_LIMITS))
         own: dict[str, Any] = {"own_max_steps": workload.max_steps, "fixed_reward": workload.fixed_reward}
         if workload.rewards:

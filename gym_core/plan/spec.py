@@ -45,7 +45,7 @@ class Selection:
     """What the config calls the environment and its agent. It is None where no config has declared them."""
     options: Mapping[str, Any] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    """The fields that take the place of the manifest's, such as `allowed_agents`."""
+    """Manifest fields, such as `allowed_agents`, that a config or a running server has set. `get` prefers these."""
     agent: str | None = None
     agent_options: Mapping[str, Any] = field(default_factory=dict)
     policy: str = POLICY_MODEL

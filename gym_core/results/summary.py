@@ -243,7 +243,8 @@ def total_range(table: Table, scale: RewardScale, prefix: str = "") -> RewardRan
 def _estimate(table: Table, values: "array[float]", ends: RewardRange | None) -> Estimate:
     """Return the mean of a column that has no gaps, with its interval. The table must have a row.
 
-    `ends` is None for a column that may well be constant, so that equal values leave no doubt.
+    `ends` is the range of the column's values, which keeps the interval wide when they are all equal. Pass None for a
+    column that can be truly constant, such as the mean of a zero-sum game's players.
     """
     sums, sizes = array("d", map(math.fsum, map(values.__getitem__, table.slices()))), table.sizes()
     if ends and (ends.source != "declared" or (ends.low, ends.high) == (0, 1)) and _is_binary(values):

@@ -139,9 +139,10 @@ class TextArena(MultiplayerEnvironment):
                 await self._call("end")
 
     async def _give_up(self, response: Response) -> dict[str, Any]:
-        """Return the outcome of a game whose mover was stopped. It makes empty moves, as a silent player would.
+        """Return the outcome of a game in which the player to move was cut off, or has reached one of the run's limits.
 
-        The run's limits reach the first player first, so among several players they only stop the game.
+        That player makes empty moves, and so scores as a silent one. In a game for several, a limit stops the game with
+        no winner instead, because the player who moves first would always reach it first.
         """
         is_cut_off = (response.incomplete_details or {}).get("reason") == "max_output_tokens"
         for _ in range(_MOST_MOVES_IN_A_ROW if is_cut_off or not self.players else 0):
