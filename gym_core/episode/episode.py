@@ -159,7 +159,7 @@ class Episode:
         verdict, failure, reason = None, None, "failed"
         try:
             task = await self._guarded("setup", self._set_up)
-            await asyncio.sleep(0)  # See `Replica._send` for why a busy run is cheaper for this.
+            await asyncio.sleep(0)  # See `ReplyBatches` for why a busy run is cheaper for this.
             self._response, reason = await self._guarded("agent", self._run_agent)
             if not self._is_borrowed:
                 fixed = workload.fixed_verdict()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import errno
 import functools
 import math
@@ -9,6 +10,7 @@ import re
 import socket
 import time
 import urllib.request
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -34,6 +36,8 @@ _RESTART_SECONDS = 1.0  # No server loads another model sooner.
 # A dead connection is found within two minutes. macOS has TCP_KEEPALIVE in place of TCP_KEEPIDLE.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 _MOST_TOKENS = 10**9
+_BATCH_SIZE = 48
+_BATCH_ITERATIONS = 9  # An episode takes at most this many iterations of the event loop to send its next request.
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
@@ -55,6 +59,38 @@ class Listing:
         if self.only and reported in (asked, "") and self.only != f"{asked}:latest":
             return self._roots[self.only]
         return None
+
+
+class ReplyBatches:
+    """Lets the episodes whose replies have come go on in small batches, one batch after another.
+
+    An episode yields to the event loop at several points, so a batch runs each stretch of code together, and that code
+    stays in the processor's cache. A batch is small enough for the data of its episodes to stay there too.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._is_running = False
+
+    def join(self) -> "asyncio.Future[None]":
+        """Return a future that is done when the caller's batch starts."""
+        loop = asyncio.get_running_loop()
+        self._waiting.append(start := loop.create_future())
+        if not self._is_running:
+            self._is_running = True
+            loop.call_soon(self._advance, loop, 0, context=contextvars.Context())
+        return start
+
+    def _advance(self, loop: asyncio.AbstractEventLoop, iterations_left: int) -> None:
+        if not iterations_left:
+            if not self._waiting:
+                self._is_running = False
+                return
+            for _ in range(min(_BATCH_SIZE, len(self._waiting))):
+                if not (start := self._waiting.popleft()).cancelled():
+                    start.set_result(None)
+            iterations_left = _BATCH_ITERATIONS
+        loop.call_soon(self._advance, loop, iterations_left - 1)
 
 
 class Replica:
@@ -97,6 +133,7 @@ class Replica:
         self._sent: dict[asyncio.Task[Any], float] = {}
         """When each request in flight was sent, by its task."""
         self._abandoned: set[asyncio.Task[Any]] = set()
+        self._batches = ReplyBatches()
         self._route = base.with_path(prefix + path, keep_query=True)
         self._models = base.with_path(prefix + "/models", keep_query=True)
         self._root = base.with_path(prefix.removesuffix("/v1") or "/", keep_query=True)
@@ -209,9 +246,7 @@ class Replica:
         )
 
     async def _send(self, method: str, url: URL, payload: bytes | None, parse: Callable[[Any], Reply]) -> Reply | Fault:
-        # The yields in this method let the episodes that woke together send together, and later parse together.
-        # That keeps each stretch of code in the processor's cache, which makes a busy run cheaper.
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # See `ReplyBatches` for why the yields in this method make a busy run cheaper.
         data = None if payload is None else aiohttp.BytesPayload(payload, content_type="application/json")
         try:
             # A redirect is not followed: it would take the prompt and the headers to a host that nobody named.
@@ -226,7 +261,7 @@ class Replica:
         except (aiohttp.ClientError, OSError) as error:
             is_dead = getattr(error, "errno", None) in (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
             return Fault(Kind.BROKEN, scrub(describe(error), self._secrets), unreachable=is_dead)
-        await asyncio.sleep(0)
+        await self._batches.join()
         body, flaw = b"".join(chunks), ""
         is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
         if reply.status == 200:
