@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 if TYPE_CHECKING:
     from gym_core.episode.calls import OtherAnswers, Services
@@ -117,18 +116,33 @@ def current_episode() -> EpisodeId | None:
     return EPISODE.get().identity
 
 
-@contextmanager
-def waiting() -> Iterator[None]:
+def waiting() -> contextlib.AbstractContextManager[None]:
     """Mark a wait for a shared resource, as in `with waiting():`.
 
     The time in the block is recorded as queueing, and counts towards no limit or deadline.
     """
-    stopwatch = STOPWATCH.get() or Stopwatch()
-    stopwatch.pause()
-    try:
-        yield
-    finally:
-        stopwatch.resume()
+    return _Pause()
+
+
+class _Pause:
+    """A block during which the current stopwatch stands still."""
+
+    __slots__ = ("_stopwatch",)
+
+    def __enter__(self) -> None:
+        self._stopwatch = STOPWATCH.get() or Stopwatch()
+        self._stopwatch.pause()
+
+    def __exit__(self, *raised: object) -> None:
+        self._stopwatch.resume()
+
+
+class _NextIteration:
+    __await__ = (None,).__iter__  # A task that is given None runs again in the event loop's next iteration.
+
+
+NEXT_ITERATION = cast(Awaitable[None], _NextIteration())
+"""Awaiting this lets the other tasks run, like `asyncio.sleep(0)` but without its two calls. Episodes do so often."""
 
 
 class Places:

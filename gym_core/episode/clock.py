@@ -71,6 +71,8 @@ class Stage(Stopwatch):
         thread: PinnedThread | None = None,
     ) -> None:
         """`account` is the field of `timing` to add to. A call in `thread` is interrupted at the deadline."""
+        self._paused_at = self._waited = 0.0
+        self._pauses = 0
         self._timing = timing
         self.account = account
         self._seconds = seconds
@@ -81,7 +83,7 @@ class Stage(Stopwatch):
         self._timer: asyncio.TimerHandle | set[Stage] | None = None  # A set has it while it waits for a timer.
 
     def __enter__(self) -> None:
-        Stopwatch.__init__(self)
+        self._started = time.monotonic()
         self._outer = outer = STOPWATCH.get()
         if outer:
             outer.pause()
@@ -98,11 +100,12 @@ class Stage(Stopwatch):
         self._timer = asyncio.get_running_loop().call_later(max(self._due - time.monotonic(), 0), self._check)
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(self._timer, set):
-            self._timer.discard(self)
-        elif self._timer:
-            self._timer.cancel()
-        self._timer = None  # Its context holds this stage, and the cycle would wait for the garbage collector.
+        if (timer := self._timer) is not None:
+            self._timer = None  # Its context holds this stage, and the cycle would wait for the garbage collector.
+            if isinstance(timer, set):
+                timer.discard(self)
+            else:
+                timer.cancel()
         STOPWATCH.set(self._outer)
         if self._outer:
             self._outer.resume()

@@ -1,13 +1,12 @@
 """One episode: set up the environment, let the agent play, grade, and close. See `outcomes` for errors."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gym_core import jsonio
 from gym_core.config.settings import Settings
-from gym_core.contracts.context import EPISODE, RUN, EpisodeContext, EpisodeId, waiting
+from gym_core.contracts.context import EPISODE, NEXT_ITERATION, RUN, EpisodeContext, EpisodeId, waiting
 from gym_core.contracts.model import Model
 from gym_core.episode import outcomes
 from gym_core.episode.calls import (
@@ -125,11 +124,35 @@ class Episode:
         identity = EpisodeId(self._workload.name, row[META]["task_id"], self.task_index, row[ROLLOUT_INDEX])
         other_answers = self._history.others if self._history else None
         EPISODE.set(EpisodeContext(identity, self._calls, other_answers, outer.place_usage, outer.position))
+        stage, verdict, reason = "setup", None, "failed"
         try:
             if self._history and self._history.earlier.type == ServerFailed.__name__:
                 await self._workload.replay_lock.acquire()
                 self._holds_replay_lock = True
-            return await self._play()
+            try:
+                task = await self._set_up()
+                await NEXT_ITERATION  # See `ReplyBatches` for why an episode's yields make a busy run cheaper.
+                stage = "agent"
+                played = await self._run_agent()
+                if not self._crash:  # The agent may have caught it.
+                    stage, (self._response, reason) = "grader", played
+                    if not self._is_borrowed:
+                        await NEXT_ITERATION
+                        verdict = await self._runner.grade(task, self._response, self._workload.fixed_verdict())
+            except BaseException as error:
+                if outcomes.is_interruption(error):
+                    raise
+                self._note_crash(stage, error)
+            finally:
+                self.closing = True
+                if not self._is_borrowed:
+                    await self._runner.close()
+            if isinstance(self._crash, GymError):
+                raise self._crash from None
+            await NEXT_ITERATION
+            if self._crash:
+                return self._rollout(None, self._failure, "failed")
+            return self._rollout(verdict, None, reason)
         except BaseException:
             count_unrecorded_calls(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
             raise
@@ -154,29 +177,6 @@ class Episode:
         is_saved = bool(self._history and self._history.is_saved)
         return is_saved and call.is_turn
 
-    async def _play(self) -> Rollout:
-        workload = self._workload
-        verdict, failure, reason = None, None, "failed"
-        try:
-            task = await self._guarded("setup", self._set_up)
-            await asyncio.sleep(0)  # See `ReplyBatches` for why a busy run is cheaper for this.
-            self._response, reason = await self._guarded("agent", self._run_agent)
-            if not self._is_borrowed:
-                fixed = workload.fixed_verdict()
-                verdict = await self._guarded("grader", self._runner.grade, task, self._response, fixed)
-        except Exception:
-            if not self._crash:
-                raise
-            if isinstance(self._crash, GymError):
-                raise self._crash from None
-            failure, reason = self._failure, "failed"
-        finally:
-            self.closing = True
-            if not self._is_borrowed:
-                await self._runner.close()
-        await asyncio.sleep(0)  # Episodes that end together are then stored together.
-        return self._rollout(verdict, failure, reason)
-
     def _rollout(self, verdict: Verdict | None, failure: Failure | None, stop_reason: str) -> Rollout:
         row = self._row
         return Rollout(
@@ -199,13 +199,13 @@ class Episode:
         )
 
     async def _guarded(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Any:
-        """Run a step, and record the episode's first crash with its stage, even if the agent catches it."""
+        """Make one of the agent's calls, and record the episode's first crash, even if the agent catches it."""
         try:
             if not self._crash:
                 result = await step(*arguments)
                 if not self._crash:
                     return result
-            await asyncio.sleep(0)
+            await NEXT_ITERATION
         except BaseException as error:
             is_limit = stage == "model" and isinstance(error, LimitReached | ContextOverflow)
             if is_limit or outcomes.is_interruption(error):
@@ -298,13 +298,13 @@ class Episode:
             stored = history and history.find_turn(self._workload.name, step, asked, observed, self._overlaps)
         except LimitReached as reached:
             self._limit = str(reached)
-            await asyncio.sleep(0)  # An agent that catches this and retries must not block the event loop.
+            await NEXT_ITERATION  # An agent that catches this and retries must not block the event loop.
             raise
         self._limit, self._steps = None, step
         if stored:
             self._timing.model += stored.seconds
             self._replaying += 1
-            await asyncio.sleep(0)  # This lets the agent's concurrent calls interleave, as they did before.
+            await NEXT_ITERATION  # This lets the agent's concurrent calls interleave, as they did before.
             self._overlaps |= self._replaying > 1
             self._replaying -= 1
             return self._record_turn(stored.call, stored.response)
@@ -338,6 +338,7 @@ class Episode:
         version = announced.number if announced else None
         try:
             with Stage(self._timing, "model"):
+                await NEXT_ITERATION
                 response = await self._threads.call(self._model.respond, request)
             if not isinstance(response, Response):
                 raise TypeError(f"A model's respond must return a Response, not {type(response).__name__}.")
@@ -397,7 +398,8 @@ class Episode:
         """Add the environment's output to the checksum. Return an awaitable if a model's answer must be stored."""
         if not (history := self._history):
             return None
-        self._observed = checksum(said, self._observed)
+        if said:
+            self._observed = checksum(said, self._observed)
         return history.store_other_answers(self._workload.name) if history.others.new else None
 
     async def _call(self, call: ToolCall) -> Item:

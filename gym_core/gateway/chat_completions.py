@@ -196,10 +196,10 @@ def from_chat_completion(completion: Json, with_logprobs: bool = True) -> Respon
     if not message and finish.lower() == "stop":
         raise ValueError("the reply has no message")
     text, reasoning = _text_and_reasoning(message.get("content") or message.get("refusal") or "")
-    fields = [name for name in ("reasoning_content", "reasoning") if message.get(name) is not None]
-    if reasoning and not fields:
-        fields = ["thinking"]
-    reasoning = message.get("reasoning_content") or message.get("reasoning") or reasoning
+    fields = ["thinking"] if reasoning else []
+    if message.get("reasoning_content") is not None or message.get("reasoning") is not None:
+        fields = [name for name in ("reasoning_content", "reasoning") if message.get(name) is not None]
+        reasoning = message.get("reasoning_content") or message.get("reasoning") or reasoning
     calls = message.get("tool_calls") or []
     if not calls and message.get("function_call"):
         calls = [{"function": message["function_call"]}]
@@ -208,7 +208,7 @@ def from_chat_completion(completion: Json, with_logprobs: bool = True) -> Respon
     response = Response.of(
         text,
         reasoning=reasoning if isinstance(reasoning, str) else json.dumps(reasoning),
-        tool_calls=[_tool_call(call) for call in calls],
+        tool_calls=list(map(_tool_call, calls)),
         incomplete=incomplete,
         model=completion.get("model") or "",
         usage=_usage(usage) if (usage := completion.get("usage")) else None,
@@ -218,9 +218,9 @@ def from_chat_completion(completion: Json, with_logprobs: bool = True) -> Respon
         first["reasoning_details"] = details
     if fields or first["type"] == "reasoning":
         first["reasoning_fields"] = fields or ["content"]
-    for item, call in zip(reversed(response.output), reversed(calls), strict=False):
+    for place, call in enumerate(calls, -len(calls)):  # The calls are the last items.
         if call.get("extra_content"):
-            item["extra_content"] = call["extra_content"]
+            response.output[place]["extra_content"] = call["extra_content"]
     if message.get("extra_content") and first["type"] != "function_call":
         first["extra_content"] = message["extra_content"]
     if with_logprobs and choice.get("logprobs") and (logprobs := choice["logprobs"].get("content")):

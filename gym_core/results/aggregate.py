@@ -265,14 +265,14 @@ def write_aggregate(path: Path, entries: Iterable[Values]) -> None:
 def _write(file: BinaryIO, value: Any, newline: bytes) -> None:
     """Write indented JSON, with iterators as arrays. Each value inside an environment's metrics takes one line."""
     inner = newline + b"  "
-    if isinstance(value, Iterator):
+    if hasattr(value, "__next__"):
         opening = b"["
         for element in value:
             file.write(opening + inner)
             _write(file, element, inner)
             opening = b","
         file.write(b"[]" if opening == b"[" else newline + b"]")
-    elif isinstance(value, dict) and value and (len(newline) <= 5 or isinstance(value.get("rollout_infos"), Iterator)):
+    elif isinstance(value, dict) and value and (len(newline) <= 5 or hasattr(value.get("rollout_infos"), "__next__")):
         opening = b"{"
         for key, child in value.items():
             file.write(opening + inner + jsonio.dumps(key) + b": ")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gym_core import jsonio
 from gym_core.config.compose import Composed, gather, to_settings
 from gym_core.config.settings import OTHER_NAME
-from gym_core.contracts.context import RUN, RetryCounter
+from gym_core.contracts.context import NEXT_ITERATION, RUN, RetryCounter
 from gym_core.contracts.model import Model
 from gym_core.episode import outcomes
 from gym_core.episode.stalls import Watchdog
@@ -154,6 +154,7 @@ class Run:
         self._hooks: Hooks | None = None
         self._info: RunInfo | None = None
         self._disk_error: OSError | None = None
+        self._unstored: list[FinishedRow] = []
         self._in_flight: Collection[object] = ()
         if plan.settings.pdb:
             self._on_progress = None  # The debugger needs the terminal.
@@ -360,7 +361,7 @@ class Run:
         self._served.check_policy(environment, model)
         self._writer.add_turn(position, line)
         try:
-            await asyncio.sleep(0)
+            await NEXT_ITERATION
         finally:
             self._write_turns()
 
@@ -369,7 +370,26 @@ class Run:
             self._writer.write_turns()
         except OSError as error:
             self._disk_error = error
-        if self._disk_error:  # The turns of other episodes were in that write too.
+        self._check_disk()
+
+    async def _store_with_others(self, finished: FinishedRow, tally: Tally) -> None:
+        """Store and count a scored row, in one write with those of the other episodes that have just ended."""
+        self._unstored.append(finished)
+        try:
+            await NEXT_ITERATION
+        finally:
+            batch, self._unstored = self._unstored, []
+            try:
+                if batch:
+                    self._writer.store_scored(batch)
+            except OSError as error:
+                self._disk_error, batch = error, []
+            for one in batch:
+                tally.add(one.row)
+            self._check_disk()
+
+    def _check_disk(self) -> None:
+        if self._disk_error:  # The lines of other episodes were in that write too.
             raise GymError(self.plan.files.disk_problem(self._disk_error)) from self._disk_error
 
     def _save_record(self, record: Record) -> None:
@@ -404,12 +424,15 @@ class Run:
                 failure_rate.add_start(job.position, episode.task_index)
             return episode
 
+        def checked(job: Job, result: JobResult) -> FinishedRow:
+            if not isinstance(result, FinishedRow):
+                result = FinishedRow(row := components.row_of(job, result), jsonio.dump_line(row))
+            self._served.check_row(result.row)
+            return result
+
         def keep(job: Job, result: JobResult) -> StoredRow:
-            if isinstance(result, FinishedRow):
-                row, line = result.row, result.line
-            else:
-                row, line = components.row_of(job, result), None
-            self._served.check_row(row)
+            finished = checked(job, result)
+            row, line = finished.row, finished.line
             if groups and groups.waits(row):
                 writer.hold(row, line)
                 tally.budget.add_row(row)
@@ -419,7 +442,11 @@ class Run:
             return row
 
         async def finish(job: Job, result: JobResult) -> None:
-            row = keep(job, result)
+            if groups or observe or deliver or result.failure:  # A stop must not come between storing and announcing.
+                row = keep(job, result)
+            else:
+                await self._store_with_others(finished := checked(job, result), tally)
+                row = finished.row
             if tally.budget.is_limited:
                 tally.budget.release()
             is_held = bool(groups and groups.waits(row))

@@ -6,6 +6,7 @@ import resource
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+from gym_core.contracts.context import NEXT_ITERATION
 from gym_core.errors import GymError
 from gym_core.schema.rollout import Rollout
 from gym_core.store.writer import FinishedRow
@@ -133,7 +134,7 @@ class Scheduler(Generic[Work, Result]):
                 task.cancel()  # The rollout is still stored, but a stream's reader is not waited for.
             if self._finish:
                 await self._finish(job, result)
-            await asyncio.sleep(0)  # An episode that never waits must not block the event loop.
+            await NEXT_ITERATION  # An episode that never waits must not block the event loop.
         return result
 
     def _keep_transcript(self, job: Work, episode: Playable[Result], error: BaseException) -> None:

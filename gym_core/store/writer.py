@@ -40,7 +40,7 @@ class Job:
 
 @dataclass(slots=True)
 class FinishedRow:
-    """A rollout that a worker has already turned into its row and its line of JSON."""
+    """A rollout that has already been turned into its row and its line of JSON, as a worker sends it."""
 
     row: StoredRow
     line: bytes
@@ -115,16 +115,21 @@ class Writer:
 
     def store(self, row: StoredRow, line: bytes | None = None) -> None:
         """Append a row to the rollouts or the failures. `line` is the row as JSON, if the caller has that."""
-        position, line = row[META]["position"], self.images.extract(line or jsonio.dump_line(row))
+        position, line = row[META]["position"], line or jsonio.dump_line(row)
         if FAILURE_CLASS in row:
-            self._journals[1].append(line)
+            self._journals[1].append(self.images.extract(line))
             self._attempts[position] += 1
         else:
-            self._journals[0].append(line)
-            if self._turns:
-                self._turns.forget(position)
+            self.store_scored([FinishedRow(row, line)])
         if self._waiting:
             self._waiting.forget(position)
+
+    def store_scored(self, finished: Sequence[FinishedRow]) -> None:
+        """Append scored rows that have not been held to the rollouts, in one write."""
+        self._journals[0].append(b"".join([self.images.extract(one.line) for one in finished]))
+        if self._turns:
+            for one in finished:
+                self._turns.forget(one.row[META]["position"])
 
     def hold(self, row: StoredRow, line: bytes | None = None) -> None:
         """Keep a scored row whose group rewards are still to come, until `store` is given its final form."""

@@ -131,7 +131,7 @@ class Endpoint:
         another route of the same server, beside `/v1`, such as `tokenize`.
         """
         body = body if route else self._within_longest_output(body)
-        replica, outcome = await self._send(body, parse, route)
+        replica, outcome = await self._send(jsonio.dumps(body), parse, route)
         if isinstance(outcome, Fault) and not route:
             replica, outcome = await self._refit(body, parse, replica, outcome)
         if isinstance(outcome, Fault):
@@ -143,9 +143,11 @@ class Endpoint:
         return outcome
 
     async def _turn(self, body: Mapping[str, Any], parse: Callable[[Any], Response]) -> Response:
-        replica, outcome = await self._send(body := self._within_longest_output(body), parse)
+        payload = jsonio.dumps(self._within_longest_output(body))
+        del body  # Thousands of requests may be waiting, and only a refused one needs its body again.
+        replica, outcome = await self._send(payload, parse)
         if isinstance(outcome, Fault):
-            replica, outcome = await self._refit(body, parse, replica, outcome)
+            replica, outcome = await self._refit(jsonio.loads(payload), parse, replica, outcome)
         if isinstance(outcome, Fault):
             if outcome.kind is not Kind.REJECTED_OUTPUT:
                 self._refuse(replica, outcome)
@@ -183,21 +185,21 @@ class Endpoint:
                 log.info("%s takes an output limit of at most %d tokens, so that is asked for.", replica.name, longest)
             self._longest_output = longest
             body = self._within_longest_output(body)
-            return await self._refit(body, parse, *await self._send(body, parse))
+            return await self._refit(body, parse, *await self._send(jsonio.dumps(body), parse))
         if outcome.kind is not Kind.OVERFLOW:
             return replica, outcome
         search = LimitSearch(asked, outcome)
         for limit in search:
-            replica, outcome = await self._send(with_limit(body, field, limit), parse)
+            replica, outcome = await self._send(jsonio.dumps(with_limit(body, field, limit)), parse)
             if not (isinstance(outcome, Fault) and search.is_about_limit(outcome)):
                 return replica, outcome
         return replica, search.overflow
 
     async def _send(
-        self, body: Mapping[str, Any], parse: Callable[[Any], Reply], route: str | None = None
+        self, payload: bytes, parse: Callable[[Any], Reply], route: str | None = None
     ) -> tuple[Replica, Reply | Fault]:
         """Return the reply, or a fault that sending the same request again cannot cure."""
-        payload, began = jsonio.dumps(body), time.monotonic()
+        began = time.monotonic()
         tries = counted = extra = 0
         limited_since = limited_for = 0.0
         while True:

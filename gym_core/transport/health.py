@@ -65,11 +65,13 @@ class Health:
         """For each server: how long the last broken request had waited, and when such a wait was first seen."""
 
     def succeeded(self, replica: Replica, sent: float) -> None:
-        replica.proven, replica.known_up_at = True, max(replica.known_up_at, sent)
         self._alive(replica)
+        replica.proven = True
         self.last_success = replica.last_reply = replica.last_sign
-        replica.last_answered = max(replica.last_answered, sent)
-        replica.longest_wait = max(replica.longest_wait, replica.last_reply - max(sent, replica.back_at))
+        if sent > replica.last_answered:
+            replica.last_answered, replica.known_up_at = sent, max(replica.known_up_at, sent)
+        if replica.last_reply - sent > replica.longest_wait:
+            replica.longest_wait = max(replica.longest_wait, replica.last_reply - max(sent, replica.back_at))
 
     async def was_too_long(self, replica: Replica, fault: Fault, sent: float) -> bool:
         """Return True if a request failed only because a working server took too long over its reply.

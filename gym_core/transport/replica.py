@@ -30,14 +30,15 @@ Reply = TypeVar("Reply")
 
 MAX_REPLY_BYTES = 256 * 2**20
 _LONGEST_ERROR = 2**20
+_LARGE_REPLY_BYTES = 4096
 _AVOID_SECONDS = 2.0
 _LISTING_SECONDS = 10.0
 _RESTART_SECONDS = 1.0  # No server loads another model sooner.
 # A dead connection is found within two minutes. macOS has TCP_KEEPALIVE in place of TCP_KEEPIDLE.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 _MOST_TOKENS = 10**9
-_BATCH_SIZE = 48
-_BATCH_ITERATIONS = 9  # An episode takes at most this many iterations of the event loop to send its next request.
+_BATCH_SIZE = 32
+_BATCH_ITERATIONS = 12  # An episode takes at most this many iterations of the event loop to send its next request.
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
@@ -68,20 +69,20 @@ class ReplyBatches:
     stays in the processor's cache. A batch is small enough for the data of its episodes to stay there too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._is_running = False
 
     def join(self) -> "asyncio.Future[None]":
         """Return a future that is done when the caller's batch starts."""
-        loop = asyncio.get_running_loop()
-        self._waiting.append(start := loop.create_future())
+        self._waiting.append(start := self._loop.create_future())
         if not self._is_running:
             self._is_running = True
-            loop.call_soon(self._advance, loop, 0, context=contextvars.Context())
+            self._loop.call_soon(self._advance, 0, context=contextvars.Context())
         return start
 
-    def _advance(self, loop: asyncio.AbstractEventLoop, iterations_left: int) -> None:
+    def _advance(self, iterations_left: int) -> None:
         if not iterations_left:
             if not self._waiting:
                 self._is_running = False
@@ -90,7 +91,7 @@ class ReplyBatches:
                 if not (start := self._waiting.popleft()).cancelled():
                     start.set_result(None)
             iterations_left = _BATCH_ITERATIONS
-        loop.call_soon(self._advance, loop, iterations_left - 1)
+        self._loop.call_soon(self._advance, iterations_left - 1)
 
 
 class Replica:
@@ -133,7 +134,8 @@ class Replica:
         self._sent: dict[asyncio.Task[Any], float] = {}
         """When each request in flight was sent, by its task."""
         self._abandoned: set[asyncio.Task[Any]] = set()
-        self._batches = ReplyBatches()
+        self._loop = asyncio.get_running_loop()
+        self._batches = ReplyBatches(self._loop)
         self._route = base.with_path(prefix + path, keep_query=True)
         self._models = base.with_path(prefix + "/models", keep_query=True)
         self._root = base.with_path(prefix.removesuffix("/v1") or "/", keep_query=True)
@@ -176,13 +178,13 @@ class Replica:
         now = time.monotonic()
         if not self._sent and now - self.last_reply > _RESTART_SECONDS and self.listing and self.listing.only:
             self.may_have_changed = True  # A restart between two requests breaks neither.
-        task = asyncio.current_task()
-        assert task
-        self._sent[task], cancels = now, task.cancelling()
+        # The request wakes up several times. In a task of its own, it does not wake the episode's many coroutines too.
+        task = self._loop.create_task(self._send("POST", url, payload, parse))
+        self._sent[task] = now
         try:
-            outcome = await self._send("POST", url, payload, parse)
+            outcome = await task
         except asyncio.CancelledError:
-            if task not in self._abandoned or task.uncancel() > cancels:
+            if task not in self._abandoned or (asyncio.current_task() or task).cancelling():
                 raise
             outcome = Fault(Kind.OVERLOADED, "no reply in time", timed_out=True)
         finally:
@@ -246,36 +248,42 @@ class Replica:
         )
 
     async def _send(self, method: str, url: URL, payload: bytes | None, parse: Callable[[Any], Reply]) -> Reply | Fault:
-        await asyncio.sleep(0)  # See `ReplyBatches` for why the yields in this method make a busy run cheaper.
         data = None if payload is None else aiohttp.BytesPayload(payload, content_type="application/json")
         try:
             # A redirect is not followed: it would take the prompt and the headers to a host that nobody named.
-            async with self._session.request(method, url, data=data, allow_redirects=False) as reply:
-                chunks, size = [], 0
-                while not reply.content.at_eof():
-                    chunks.append(chunk := await reply.content.readany())
-                    if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                        return Fault(Kind.BAD_REQUEST, f"a reply of more than {MAX_REPLY_BYTES >> 20} MB")
+            reply = await self._session.request(method, url, data=data, allow_redirects=False)
+            # A short reply is here whole, and aiohttp has then already taken its connection back.
+            body = reply.content.read_nowait() if reply.content.is_eof() else await _read_to_end(reply)
         except TimeoutError:
             return Fault(Kind.OVERLOADED, "no connection in time", unreachable=True)
         except (aiohttp.ClientError, OSError) as error:
             is_dead = getattr(error, "errno", None) in (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
             return Fault(Kind.BROKEN, scrub(describe(error), self._secrets), unreachable=is_dead)
+        if len(body) > MAX_REPLY_BYTES:
+            return Fault(Kind.BAD_REQUEST, f"a reply of more than {MAX_REPLY_BYTES >> 20} MB")
+        status, headers, flaw = reply.status, reply.headers, ""
+        is_stream = headers.get("Content-Type", "").startswith("text/event-stream")
+        del data, reply  # Freeing them now, while they are in the processor's cache, is quicker.
         await self._batches.join()
-        body, flaw = b"".join(chunks), ""
-        is_stream = reply.headers.get("Content-Type", "").startswith("text/event-stream")
-        if reply.status == 200:
+        if status == 200:
             try:
-                outcome = parsed(body, is_stream, parse)
+                return parsed(body, is_stream, parse)
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
                 flaw = str(error) if type(error) is ValueError else "an unreadable reply"
-            else:
-                await asyncio.sleep(0)
-                return outcome
         if is_stream:  # A stream reports an error in its last event.
             body = (events_in(body) or [body])[-1]
         text = scrub(body[:_LONGEST_ERROR].decode(errors="replace"), self._secrets)
-        return classify(reply.status, text, reply.headers, self.proven, scrub(flaw, self._secrets))
+        return classify(status, text, headers, self.proven, scrub(flaw, self._secrets))
+
+
+async def _read_to_end(reply: aiohttp.ClientResponse) -> bytes:
+    """Return a reply's body, or only its start if it is longer than `MAX_REPLY_BYTES`."""
+    async with reply:
+        chunks, size = [], 0
+        while size <= MAX_REPLY_BYTES and (chunk := await reply.content.readany()):
+            chunks.append(chunk)
+            size += len(chunk)
+    return b"".join(chunks)
 
 
 def parsed(body: bytes, is_stream: bool, parse: Callable[[Any], Reply]) -> Reply:
@@ -306,7 +314,7 @@ def _decoded(body: bytes) -> Any:
 
     orjson rounds integers past 64 bits, but in such a reply all that the model wrote is in strings.
     """
-    if b'"token":"token_id:' in body:
+    if len(body) > _LARGE_REPLY_BYTES and b'"token":"token_id:' in body:
         with contextlib.suppress(ValueError):
             return orjson.loads(body)
     return jsonio.loads(body)
@@ -316,24 +324,13 @@ def _check_usage(usage: Usage) -> None:
     given, made, total = usage.input_tokens, usage.output_tokens, usage.total_tokens
     if given < 0 or made < 0 or total < 0:
         raise ValueError("its usage has a negative count")
-    if given + made + total > 2 * _MOST_TOKENS or not (
-        _is_possible(usage.input_tokens_details)
-        and _is_possible(usage.output_tokens_details)
-        and _is_possible(usage.__pydantic_extra__)
-    ):
-        raise ValueError("its usage has an impossible count")
-
-
-def _is_possible(counts: dict[str, Any] | None) -> bool:
-    if not counts:
-        return True
-    for count in counts.values():
+    counts: list[Any] = [(given + made + total) // 2, usage.input_tokens_details, usage.output_tokens_details]
+    counts.append(usage.__pydantic_extra__)
+    for count in counts:  # The list grows by the values of each dict in it.
         if type(count) is dict:
-            if not _is_possible(count):
-                return False
-        elif count and isinstance(count, int | float) and not abs(count) <= _MOST_TOKENS:
-            return False
-    return True
+            counts += count.values()
+        elif count and isinstance(count, (int, float)) and not abs(count) <= _MOST_TOKENS:
+            raise ValueError("its usage has an impossible count")
 
 
 def _any_reply(body: dict[str, object]) -> None:
