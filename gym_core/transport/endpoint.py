@@ -91,6 +91,11 @@ class Endpoint:
                     if isinstance(outcome, BaseException):
                         raise outcome
                     if not isinstance(outcome, Fault):
+                        if outcome.is_ollama and not path.endswith("/api/chat"):
+                            raise UsageError(
+                                f"The server at {replica.name} is Ollama. On this route it silently drops the start "
+                                "of a conversation that does not fit its context. Give --model-type ollama."
+                            )
                         served += [name for name in outcome.names if name not in served]
                         replica.listing, replica.may_have_changed = outcome, False
                     elif outcome.kind is Kind.DENIED and not model:  # A key may be good for all but the list.

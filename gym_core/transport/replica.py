@@ -51,6 +51,7 @@ class Listing:
         self.names = list(self._roots)
         self.only = bases[0] if len(bases) == 1 else None
         """The one model that the server has loaded. A service that offers many has none."""
+        self.is_ollama = bool(body["data"]) and all(map(_is_listed_by_ollama, body["data"]))
 
     def weights(self, asked: str, reported: str) -> str | None:
         """Return the weights behind the model name that was `asked` for, unless the `reported` name identifies them."""
@@ -60,6 +61,12 @@ class Listing:
         if self.only and reported in (asked, "") and self.only != f"{asked}:latest":
             return self._roots[self.only]
         return None
+
+
+def _is_listed_by_ollama(model: dict[str, Any]) -> bool:
+    """Return True for an entry like Ollama's: its name has a tag, and its owner is that name's namespace."""
+    *namespaces, name = str(model["id"]).split("/")
+    return ":" in name and model.get("owned_by") == (namespaces[-1] if namespaces else "library")
 
 
 class ReplyBatches:
@@ -83,15 +90,15 @@ class ReplyBatches:
         return start
 
     def _advance(self, iterations_left: int) -> None:
-        if not iterations_left:
-            if not self._waiting:
-                self._is_running = False
-                return
-            for _ in range(min(_BATCH_SIZE, len(self._waiting))):
-                if not (start := self._waiting.popleft()).cancelled():
-                    start.set_result(None)
-            iterations_left = _BATCH_ITERATIONS
-        self._loop.call_soon(self._advance, iterations_left - 1)
+        if iterations_left:
+            self._loop.call_soon(self._advance, iterations_left - 1)
+            return
+        self._is_running = len(self._waiting) >= _BATCH_SIZE  # Replies that trickle in are not held back.
+        for _ in range(min(_BATCH_SIZE, len(self._waiting))):
+            if not (start := self._waiting.popleft()).cancelled():
+                start.set_result(None)
+        if self._is_running:
+            self._loop.call_soon(self._advance, _BATCH_ITERATIONS - 1)
 
 
 class Replica:

@@ -102,3 +102,36 @@ def test_one_request_is_sent_at_a_time(serve):
     rows = [{"input": str(number)} for number in range(8)]
     summary = gym_core.evaluate(environment=Adder, input=rows, model_type="ollama", model_url=serve(handler).url)
     assert (summary.scored, summary.mean_reward) == (8, 1)
+
+
+OLLAMAS_LIST = [
+    {"id": "m:latest", "owned_by": "library"},
+    {"id": "someone/m:8b", "owned_by": "someone"},
+    {"id": "hf.co/maker/m-GGUF:Q4_K_M", "owned_by": "maker"},
+]
+
+
+@pytest.mark.parametrize("model_type", ["chat", "openai", "anthropic"])
+def test_a_route_on_which_it_drops_old_messages_is_refused_before_any_request(gym, serve, model_type):
+    server = serve(lambda _: reply("5"), models=OLLAMAS_LIST)
+    run = ("eval", "run", "--environment", "calculator", "--limit", "1", "--model-url", server.url, "--model", "m")
+    error = gym(*run, "--model-api-key", "unused-key", "--model-type", model_type, status=2).stderr
+    assert ("is Ollama" in error, "Give --model-type ollama." in error, server.requests) == (True, True, [])
+    gym(*run, "--model-type", "ollama")
+    assert server.paths == ["/api/chat"]
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [{"id": "qwen3:8b", "owned_by": "vllm"}],
+        [{"id": "maker/m", "owned_by": "maker"}],
+        [{"id": "maker/m:free"}],
+        [OLLAMAS_LIST[0], {"id": "gpt-4o", "owned_by": "openai"}],
+        [],
+    ],
+)
+def test_other_servers_are_not_taken_for_it(serve, models):
+    server = serve(lambda _: {"choices": [{"message": {"content": "5"}, "finish_reason": "stop"}]}, models=models)
+    summary = gym_core.evaluate(environment=Adder, input=[{"input": "2+3?"}], model_url=server.url, model="m")
+    assert summary.mean_reward == 1
