@@ -1,8 +1,9 @@
 """The reference workload beside a bare loop, in one run. Exits with 1 if a ratio is past its target.
 
 One rollout is a model call, a tool call, a second model call with a 1 KB reply, a verdict and a line on disk. The cost
-of a rollout is the difference in CPU time between a large run and a small one, over the rollouts that were added. Each
-figure is the median of several rounds, and within a round the contenders take turns.
+of a rollout is the difference in CPU time between a large run and a small one, over the rollouts that were added. The
+contenders take turns for several rounds. A shared machine's speed can swing twofold within a minute, so CPU times are
+the means of all rounds, in which those swings cancel out sooner than in a median.
 """
 
 import argparse
@@ -77,9 +78,9 @@ def ours(url, rollouts, *flags, repeats=1):
         return measure([*run_command(url, Path(folder), rollouts, repeats), *flags], Path(folder), rollouts)
 
 
-def medians(contenders, rounds):
+def averages(contenders, rounds, average=statistics.fmean):
     samples = [{name: contender() for name, contender in contenders.items()} for _ in range(rounds)]
-    return {name: statistics.median(sample[name] for sample in samples) for name in contenders}
+    return {name: average([sample[name] for sample in samples]) for name in contenders}
 
 
 def added(run, small, large):
@@ -105,7 +106,8 @@ def open_files(most):
 
 def beside_the_bare_loop(name, flags, target, url, options):
     runs = {"bare loop": lambda n: bare(url, n), name: lambda n: ours(url, n, *flags)}
-    cpu = medians({one: added(run, 1_000, 10_000) for one, run in runs.items()}, options.rounds)
+    rounds = options.rounds * (7 if target else 1)
+    cpu = averages({one: added(run, 1_000, 10_000) for one, run in runs.items()}, rounds)
     yield "CPU per rollout, bare loop", f"{cpu['bare loop']:.2f} ms", 1, None
     yield f"CPU per rollout, {name}", f"{cpu[name]:.2f} ms", cpu[name] / cpu["bare loop"], target
 
@@ -117,7 +119,7 @@ def wide(url, options):
             "narrow": lambda n: ours(url, n, *REFERENCE),
             "wide": lambda n: ours(slow, n, *REFERENCE, "--concurrency", 4096),
         }
-        cpu = medians({name: added(run, 12_000, 32_000) for name, run in runs.items()}, options.rounds)
+        cpu = averages({name: added(run, 12_000, 32_000) for name, run in runs.items()}, options.rounds)
         peak = peak_in_flight(slow)
     yield "CPU per rollout in a long run, 256 in flight", f"{cpu['narrow']:.2f} ms", 1, None
     yield f"  4,096 in flight (server saw {peak:,})", f"{cpu['wide']:.2f} ms", cpu["wide"] / cpu["narrow"], 1.5
@@ -135,7 +137,7 @@ def flight(url, options):
 
 def cold(url, options):
     runs = {"bare loop": lambda: bare(url, 10).wall, "gym-core": lambda: ours(url, 10, *REFERENCE).wall}
-    wall = medians(runs, 3 * options.rounds)
+    wall = averages(runs, 3 * options.rounds, statistics.median)
     yield "Ten rollouts from cold, bare loop", f"{wall['bare loop']:.2f} s", 1, None
     yield "Ten rollouts from cold, gym-core", f"{wall['gym-core']:.2f} s", wall["gym-core"] / wall["bare loop"], 4
 

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import orjson
-from reference import REFERENCE, ROOT, measure, medians
+from reference import REFERENCE, ROOT, averages, measure
 
 TARGET = 2
 SMALL, LARGE = 300, 1_300
@@ -59,7 +59,7 @@ def added(run, url):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     with token_server() as url, token_server("--drift") as drifting:
         contenders = {
@@ -67,7 +67,7 @@ def main():
             "gym-core": partial(added, ours, url),
             "gym-core, where each history is tokenized differently": partial(added, ours, drifting),
         }
-        cpu = medians(contenders, rounds)
+        cpu = averages(contenders, rounds)
     floor = cpu["bare loop"]
     for name, cost in cpu.items():
         target = f"  (target {TARGET})" if name == "gym-core" else ""

@@ -93,7 +93,7 @@ def one_round(url, model_type, agent, output_bytes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--output-bytes", type=int, default=1000, help="the size of each tool result")
     options = parser.parse_args()
     ratios = []

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reference import REFERENCE, bare, measure, medians, run_command, scripted_model
+from reference import REFERENCE, averages, bare, measure, run_command, scripted_model
 
 MANIFEST = "environments: {busy: {target: 'busy:Busy', description: Spends CPU}}"
 BUSY = """
@@ -56,11 +56,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
-    rates = medians({workers: lambda workers=workers: throughput(workers, 600) for workers in (1, 2)}, rounds)
+    rates = averages({workers: lambda workers=workers: throughput(workers, 600) for workers in (1, 2)}, rounds)
     print(f"Episodes a second: {rates[1]:.1f} in one process, {rates[2]:.1f} with two workers")
     print(f"  {rates[2] / rates[1]:.2f}x (target 1.7)")
     with scripted_model() as url:
-        cost = medians(
+        cost = averages(
             {
                 "writer": lambda: (writer_seconds(url, 22_000) - writer_seconds(url, 2_000)) / 20_000,
                 "bare loop": lambda: (bare(url, 22_000).cpu - bare(url, 2_000).cpu) / 20_000,

@@ -229,7 +229,9 @@ def request_without(request: Request, secrets: Collection[str], checked: Sequenc
     """Return a request with no secret in what its model reads. The `checked` items are known to hold none."""
     if not secrets:
         return request
-    known = sum(itertools.takewhile(bool, map(operator.is_, request.input, checked)))
+    known = len(checked)
+    if request.input[:known] != checked:  # This is quick, since the lists nearly always hold the very same items.
+        known = sum(itertools.takewhile(bool, map(operator.is_, request.input, checked)))
     fields = {"input": request.input[known:], "instructions": request.instructions, "tools": request.tools}
     if (masked := without(fields, secrets)) is fields:
         return request

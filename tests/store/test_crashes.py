@@ -76,5 +76,6 @@ def test_a_full_disk_stops_the_run_and_leaves_whole_rows(gym, serve):
     assert "--resume" in done.stderr
     assert 0 < len(stored()) < 40
     assert status() == "stopped"
+    assert json.loads(Path("out/rollouts_run.json").read_bytes())["summary"]["scored"] == len(stored())
     gym(*arguments(server, "--resume"))
     assert stored() == EVERY_ROLLOUT

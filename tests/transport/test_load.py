@@ -1,5 +1,6 @@
 """Servers that push back: a cap on requests, a rate limit, scattered faults."""
 
+import asyncio
 import json
 import threading
 import time
@@ -9,6 +10,7 @@ import pytest
 
 import gym_core
 from gym_core import RunStopped
+from gym_core.transport import replica
 
 
 class Capped:
@@ -89,3 +91,42 @@ def test_every_rollout_is_scored_when_a_fifth_of_the_calls_fail(scripted_model, 
     assert all(stats[f"fault_{kind}"] > 100 for kind in ("429", "500", "reset", "garbage"))
     assert (summary.scored, summary.failed, summary.mean_reward) == (2000, 0, 1)
     assert len({(one.task_index, one.rollout_index) for one in gym_core.read_rollouts(summary.output)}) == 2000
+
+
+def test_replies_that_come_at_once_reach_their_own_episodes_though_some_are_cancelled(serve):
+    count = 150
+    arrived, may_answer = threading.Semaphore(0), threading.Event()
+
+    def echo(body):
+        arrived.release()
+        may_answer.wait(timeout=60)
+        return {"choices": [{"finish_reason": "stop", "message": {"content": body["messages"][0]["content"]}}]}
+
+    async def ask_all():
+        config = gym_core.EndpointConfig(base_url=[serve(echo).url])
+        endpoint = await gym_core.Endpoint.open(config, "/chat/completions", model="m", ping={})
+
+        def parse(completion):
+            for call in calls[::3]:  # The first reply cancels calls whose replies are waiting for their batch.
+                call.cancel()
+            return completion["choices"][0]["message"]["content"]
+
+        calls = [asyncio.create_task(endpoint.post({"messages": [{"content": n}]}, parse)) for n in range(count)]
+        assert await asyncio.to_thread(lambda: all(arrived.acquire(timeout=60) for _ in calls))
+        may_answer.set()
+        time.sleep(0.5)  # The loop stands still, so that the replies pile up.
+        try:
+            return await asyncio.gather(*calls, return_exceptions=True)
+        finally:
+            await endpoint.close()
+
+    answers = [None if isinstance(one, asyncio.CancelledError) else one for one in asyncio.run(ask_all())]
+    assert answers == [n if n % 3 else None for n in range(count)]
+
+
+@pytest.mark.parametrize("size", [2_000, 2_000_000])
+def test_a_reply_past_the_limit_is_a_failure_and_is_not_asked_for_again(serve, run, yes, monkeypatch, size):
+    monkeypatch.setattr(replica, "MAX_REPLY_BYTES", 1_000)
+    server = serve(lambda body: yes | {"padding": "x" * size * (body["messages"][0]["content"] == "1")})
+    summary = run(server.url, 3)
+    assert (summary.scored, summary.failed, len(server.requests)) == (2, 1, 3)
