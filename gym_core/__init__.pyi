@@ -74,6 +74,7 @@ from .run.tally import Progress as Progress, RunInfo as RunInfo
 from .schema.images import is_image as is_image
 from .schema.items import (
     TOKEN_FIELDS as TOKEN_FIELDS,
+    FinalItems as FinalItems,
     ToolCall as ToolCall,
     from_model as from_model,
     text_of as text_of,

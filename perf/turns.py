@@ -6,12 +6,14 @@ of several rounds. Exits with 1 if a turn's cost grows much more than the bare l
 """
 
 import argparse
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import aiohttp
@@ -63,8 +65,12 @@ def ours(url, model_type, agent, output_bytes):
     return clock
 
 
-async def bare(url, model_type, body):
+def bare(url, model_type, body):
     """The same for the requests that led up to `body`."""
+    return uvloop.run(send_again(url, model_type, orjson.loads(body)))
+
+
+async def send_again(url, model_type, body):
     route, field, per_turn = APIS[model_type]
     whole, clock = body[field], []
     history = body[field] = whole[: -per_turn * (TURNS - 1)]
@@ -82,11 +88,17 @@ def last_request(url):
         return reply.read(), int(reply.headers["Received"])
 
 
+def in_new_process(function, *arguments):
+    """Call a function in a new process. What a large buffer costs depends on what its process has freed before."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
 def one_round(url, model_type, agent, output_bytes):
     """Milliseconds per turn at each length: ours, and the bare loop's."""
-    clocks = [ours(url, model_type, agent, output_bytes)]
+    clocks = [in_new_process(ours, url, model_type, agent, output_bytes)]
     body, received = last_request(url)
-    clocks.append(uvloop.run(bare(url, model_type, orjson.loads(body))))
+    clocks.append(in_new_process(bare, url, model_type, body))
     assert last_request(url) == (body, received), "the bare loop has sent something else"
     return [[1000 * (clock[length + WINDOW] - clock[length]) / WINDOW for length in LENGTHS] for clock in clocks]
 

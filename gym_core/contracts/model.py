@@ -43,6 +43,8 @@ class Model(Component):
         Raise `ContextOverflow` when the request is too long. Raise `GymError` when no request can succeed, which stops
         the run. Any other exception ends only this rollout. For a request that you refuse without sending it, raise
         `ModelError` with `status=400`, so that a server blames its caller.
+
+        Do not change the request's items in place, because they are also those of the episode's transcript.
         """
         raise NotImplementedError
 

@@ -144,15 +144,13 @@ class Episode:
                     raise
                 self._note_crash(stage, error)
             finally:
-                self.closing = True
+                self.closing, crash = True, self._crash  # A call that the agent has left running no longer counts.
                 if not self._is_borrowed:
                     await self._runner.close()
-            if isinstance(self._crash, GymError):
-                raise self._crash from None
+            if isinstance(crash, GymError):
+                raise crash from None
             await NEXT_ITERATION
-            if self._crash:
-                return self._rollout(None, self._failure, "failed")
-            return self._rollout(verdict, None, reason)
+            return self._rollout(None, self._failure, "failed") if crash else self._rollout(verdict, None, reason)
         except BaseException:
             count_unrecorded_calls(self._workload.name, [call for call in self._calls if not self._is_stored(call)])
             raise

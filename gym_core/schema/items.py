@@ -52,6 +52,15 @@ class Parts(list[Item]):
     """A tool's result that another process has already made into parts. Any other list of dicts is shown as JSON."""
 
 
+class FinalItems(list[Item]):
+    """A list of items that its agent never changes in place, though it may add, replace or drop whole ones.
+
+    Give one to `Request.extended`. A model type then need not compare a long history with a copy at each turn.
+    """
+
+    __slots__ = ()
+
+
 def user_message(text: str) -> Item:
     return {"type": "message", "role": "user", "content": text}
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from gym_core.schema.items import Item, user_message
+from gym_core.schema.items import FinalItems, Item, user_message
 
 _set = object.__setattr__
 
@@ -88,7 +88,8 @@ class Request(Wire):
     def extended(self, items: Iterable[Item]) -> Self:
         """Return a copy of this request with more items at the end of its conversation."""
         longer = self.__copy__()
-        longer.__dict__["input"] = [*self.input, *items]
+        conversation = longer.__dict__["input"] = (FinalItems if type(items) is FinalItems else list)(self.input)
+        conversation += items
         return longer
 
     def to_dict(self) -> dict[str, Any]:

@@ -473,3 +473,27 @@ def test_in_training_a_passing_failure_is_graded_and_one_that_recurs_never_pays(
     assert ([one.reward for one in rollouts], model.answered) == ([1, 0.5, None, 0.25], 12)
     assert Group(rollouts=rollouts).advantages(scale=False) == [0.5, 0, -0.25, -0.25]
     assert [one.reward for one in training_sequences(rollouts[2])] == [0.25]
+
+
+def test_a_call_that_an_agent_leaves_running_does_not_undo_the_verdict():
+    closing, late_calls = asyncio.Event(), []
+
+    class ClosesSlowly(looking(lambda: "seen", asynchronous=True)):
+        async def close(self):
+            closing.set()
+            await asyncio.wait(late_calls)
+
+    class Careless(Agent):
+        uses_model = False
+
+        async def run(self, request, env, model):
+            async def call_late():
+                await closing.wait()
+                await env.call(LOOK)
+
+            late_calls.append(asyncio.create_task(call_late()))
+            return Response.of("done")
+
+    [rollout] = stream(environment=ClosesSlowly, agent=Careless(), input=[{"input": "Look."}])
+    assert late_calls[0].exception() is not None
+    assert (rollout.reward, rollout.failure) == (1, None)

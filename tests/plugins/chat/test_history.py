@@ -87,6 +87,35 @@ def test_a_long_history_is_sent_right_after_a_deep_edit_and_with_a_lone_surrogat
     assert sent == [("old", "a"), ("new", "b"), ("new", "\ud800"), ("new", "c")]
 
 
+@pytest.mark.parametrize("model_type", REPLIES)
+def test_final_items_are_sent_as_others_are_and_stay_unchanged(serve, model_type):
+    def sent(kind):
+        class Replacer(gym_core.Agent):
+            async def run(self, request, env, model):
+                items = kind(item for number in range(60) for item in step(number))
+                for change in (
+                    lambda: items.extend(step(60)),
+                    lambda: items.append({"role": "user", "content": "Go on."}),
+                    lambda: items.__setitem__(2, items[2] | {"output": "replaced"}),
+                    lambda: items.__delitem__(slice(len(step(0)))),
+                    lambda: items.extend(step(61)),
+                ):
+                    change()
+                    before = repr(items)
+                    turn = await model.respond(request.extended(items))
+                    assert repr(items) == before
+                return turn
+
+        server = serve(lambda _: REPLIES[model_type])
+        settings = {"model_type": model_type, "model_url": server.url, "agent": Replacer()}
+        assert gym_core.evaluate(environment=Anything, input=[{"input": "2+3?"}], **settings).scored == 1
+        return server.requests
+
+    final = sent(gym_core.FinalItems)
+    assert final == sent(list)
+    assert len(set(map(repr, final))) == 5
+
+
 def test_an_item_is_converted_once_and_forgotten_with_its_episode():
     converted = []
 

@@ -1,13 +1,11 @@
 """The tool loop."""
 
-from typing import Any
-
-from gym_core import Agent, Model, Request, Response, Session
+from gym_core import Agent, FinalItems, Model, Request, Response, Session
 
 
 class Simple(Agent):
     async def run(self, request: Request, env: Session, model: Model) -> Response:
-        output: list[dict[str, Any]] = []
+        output = FinalItems()
         while True:
             turn = await model.respond(request.extended(output))
             output += turn.output
@@ -17,4 +15,4 @@ class Simple(Agent):
             if not added:
                 break
             output += added
-        return turn.model_copy(update={"output": output})
+        return turn.model_copy(update={"output": list(output)})

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from gym_core import text_of
+from gym_core import FinalItems, text_of
 
 Items = list[dict[str, Any]]
 
@@ -63,7 +63,7 @@ class History:
         forgotten = [f"({self._dropped_notes} before these are left out)"] if self._dropped_notes else []
         digest = "\n".join([_HEADING, *forgotten, *self._notes])
         opening = [{"type": "message", "role": "user", "content": digest}] if forgotten or self._notes else []
-        self._items: Items = [*opening, *(item for step in self._steps for item in step)]
+        self._items = FinalItems([*opening, *(item for step in self._steps for item in step)])
         self._size = size_of(self._items)
 
     def compact(self) -> bool:

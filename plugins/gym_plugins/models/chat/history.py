@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from gym_core import TOKEN_FIELDS, current_episode, from_model
+from gym_core import TOKEN_FIELDS, FinalItems, current_episode, from_model
 
 Items = list[dict[str, Any]]
 
@@ -36,7 +36,7 @@ class ConversionCache:
         seen, messages = self._last.pop(episode, ([], []))  # Taken out, in case the conversion fails halfway.
         if items[: len(seen)] != seen:  # Quick, since the copies hold the very same strings.
             seen, messages = [], []
-        new = [_copy(item) for item in items[len(seen) :]]
+        new = items[len(seen) :] if type(items) is FinalItems else list(map(_copy, items[len(seen) :]))
         self._extend(messages, new)
         seen += new
         if not from_model(items[-1]):  # Or the rest of that turn would be added to a message that is in use.
@@ -50,29 +50,30 @@ class EncodingCache:
     def __init__(self, field: str = "messages") -> None:
         """`field` is the key under which a request's body holds the messages."""
         self._field = field
-        self._last: WeakKeyDictionary[object, tuple[Items, memoryview]] = WeakKeyDictionary()
+        self._last: WeakKeyDictionary[object, tuple[Items, list[orjson.Fragment]]] = WeakKeyDictionary()
 
     def encoded(self, body: dict[str, Any]) -> dict[str, Any]:
         """Return a request's body with its messages already encoded. They must come from a `ConversionCache`."""
         messages = body[self._field]
         if len(messages) < _FEWEST_ENCODED_MESSAGES or not (episode := current_episode()):
             return body
-        seen, start = self._last.pop(episode, ([], memoryview(b"")))
+        seen, pieces = self._last.pop(episode, ([], []))
+        settled = messages[:-1]  # Converting the next item may change the last message in place.
+        if settled[: len(seen)] != seen:
+            seen, pieces = [], []
         try:
             orjson.dumps(body | {self._field: None})
-            if seen and len(seen) < len(messages) and messages[: len(seen)] == seen:
-                text = b"".join([start, orjson.dumps(messages[len(seen) :])[1:]])
-            else:
-                text = orjson.dumps(messages)
+            last = orjson.Fragment(orjson.dumps(messages[-1]))
+            if new := settled[len(seen) :]:  # Without its brackets, one piece stands for several elements of a list.
+                pieces.append(orjson.Fragment(orjson.dumps(new)[1:-1]))
         except orjson.JSONEncodeError:  # Only the endpoint's slower encoder takes a lone surrogate, and no fragment.
             return body
-        # The last message is not kept, because converting the next item may change it in place.
-        self._last[episode] = messages[:-1], memoryview(text)[: -len(orjson.dumps(messages[-1])) - 1]
-        return body | {self._field: orjson.Fragment(text)}
+        self._last[episode] = settled, pieces
+        return body | {self._field: [*pieces, last]}
 
 
 def _copy(value: Any) -> Any:
-    """Copy an item, so that it is noticed when an agent edits an old one in place."""
+    """Copy an item, so that it is noticed when an agent edits an old one in place. `FinalItems` need no copy."""
     if isinstance(value, dict):
         return {name: one if name in _NOT_COPIED else _copy(one) for name, one in value.items()}
     return list(map(_copy, value)) if isinstance(value, list) else value
