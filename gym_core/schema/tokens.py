@@ -8,6 +8,7 @@ import bisect
 import contextlib
 import itertools
 import operator
+import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -40,12 +41,15 @@ class TokenArray(Sequence[Any]):
 
     @classmethod
     def of(cls, numbers: Sequence[Any], typecode: str = "i") -> "TokenArray":
-        """Return these numbers as an array. Raises `TypeError` or `OverflowError` if they do not fit the type."""
+        """Return these numbers as an array. Raises `TypeError` if they do not fit the type."""
         if isinstance(numbers, TokenArray):
             return numbers
         if not isinstance(numbers, list):
             raise TypeError("Token ids and log probabilities must be lists.")
-        return cls([array(typecode, numbers).tobytes()], typecode)
+        try:  # This is several times as fast as making an `array`.
+            return cls([struct.Struct(f"{len(numbers)}{typecode}").pack(*numbers)], typecode)
+        except struct.error as error:
+            raise TypeError(f"A list holds a value that is no token id or log probability ({error}).") from None
 
     def tolist(self) -> list[Any]:
         return self._flat().tolist()
@@ -152,7 +156,7 @@ def arrays_in(item: Item) -> tuple[TokenArray, TokenArray] | None:
     """Return an item's prompt and generation as arrays, or None if it has none or they are no token ids."""
     try:
         return TokenArray.of(item[PROMPT]), TokenArray.of(item[GENERATION])
-    except (KeyError, TypeError, OverflowError):
+    except (KeyError, TypeError):
         return None
 
 
@@ -174,7 +178,7 @@ class Packer:
         self._calls += 1
         match = self._conversations.add(self._calls, *arrays)
         item[PROMPT], item[GENERATION] = match.shared.followed_by(match.new), arrays[1]
-        with contextlib.suppress(KeyError, TypeError, OverflowError):
+        with contextlib.suppress(KeyError, TypeError):
             item[LOG_PROBS] = TokenArray.of(item[LOG_PROBS], "d")
 
 
@@ -206,7 +210,7 @@ def prompt_after(earlier: TokenArray, delta: dict[str, Any]) -> TokenArray:
         raise ValueError(f"{PROMPT_DELTA} shares {delta['shared']} of an earlier call's {len(earlier)} tokens")
     try:
         return earlier.split(delta["shared"])[0].followed_by(TokenArray.of(delta["ids"]))
-    except OverflowError:
+    except TypeError:
         raise ValueError(f"{PROMPT_DELTA} has a number that is no token id") from None
 
 

@@ -46,7 +46,7 @@ def _read_turn(completion: dict[str, Any]) -> Turn:
     try:
         entries = choice["logprobs"]["content"]
         log_probs = list(map(itemgetter("logprob"), entries))
-        is_sound = min(log_probs, default=0) > _NO_PROBABILITY
+        is_sound = sum(log_probs) > _NO_PROBABILITY or min(log_probs) > _NO_PROBABILITY  # The sum is much quicker.
     except (LookupError, TypeError):
         raise ValueError(f"The reply has no log probability for each token. {_NEEDS_VLLM}") from None
     if not is_sound:
