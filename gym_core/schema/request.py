@@ -89,7 +89,7 @@ class Request(Wire):
         """Return a copy of this request with more items at the end of its conversation."""
         longer = self.__copy__()
         conversation = longer.__dict__["input"] = (FinalItems if type(items) is FinalItems else list)(self.input)
-        conversation += items
+        conversation.extend(items)
         return longer
 
     def to_dict(self) -> dict[str, Any]:

@@ -90,7 +90,10 @@ def run(quiz):
 def recorded(shared):
     """Copies of NeMo Gym's runs, each with its numbers of scored and failed rollouts."""
     counts = {"example_single_tool_call": (6, 0), "mcqa": (8, 0), "mcqa_one_failure": (3, 1)}
-    return {Path(shutil.copytree(shared / "nemo-gym/recorded" / name, name)): one for name, one in counts.items()}
+    for name in counts:
+        shutil.copytree(shared / "nemo-gym/recorded" / name, name)
+        Path(name).chmod(0o755)  # The copy of a read-only folder is read-only.
+    return {Path(name): one for name, one in counts.items()}
 
 
 @pytest.fixture
