@@ -125,7 +125,7 @@ def waiting() -> contextlib.AbstractContextManager[None]:
 
 
 class _Pause:
-    """A block during which the current stopwatch stands still."""
+    """The context manager that `waiting` returns. It pauses the running call's stopwatch for its block."""
 
     __slots__ = ("_stopwatch",)
 
@@ -142,7 +142,7 @@ class _NextIteration:
 
 
 NEXT_ITERATION = cast(Awaitable[None], _NextIteration())
-"""Awaiting this lets the other tasks run, like `asyncio.sleep(0)` but without its two calls. Episodes do so often."""
+"""`await NEXT_ITERATION` lets other tasks run. It is a cheaper `asyncio.sleep(0)`, for the path of every episode."""
 
 
 class Places:

@@ -71,7 +71,7 @@ class Stage(Stopwatch):
         thread: PinnedThread | None = None,
     ) -> None:
         """`account` is the field of `timing` to add to. A call in `thread` is interrupted at the deadline."""
-        self._paused_at = self._waited = 0.0
+        self._paused_at = self._waited = 0.0  # This saves a call of `Stopwatch.__init__`, five times in a rollout.
         self._pauses = 0
         self._timing = timing
         self.account = account

@@ -197,7 +197,10 @@ class Episode:
         )
 
     async def _guarded(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Any:
-        """Make one of the agent's calls, and record the episode's first crash, even if the agent catches it."""
+        """Run a call that the agent makes to the model or the environment.
+
+        If it raises, the episode's first exception is recorded with its `stage`, even if the agent catches it.
+        """
         try:
             if not self._crash:
                 result = await step(*arguments)

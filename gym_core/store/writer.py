@@ -40,7 +40,7 @@ class Job:
 
 @dataclass(slots=True)
 class FinishedRow:
-    """A rollout that has already been turned into its row and its line of JSON, as a worker sends it."""
+    """A finished rollout that is ready to store: its row, and that row as a line of JSON."""
 
     row: StoredRow
     line: bytes
@@ -125,7 +125,7 @@ class Writer:
             self._waiting.forget(position)
 
     def store_scored(self, finished: Sequence[FinishedRow]) -> None:
-        """Append scored rows that have not been held to the rollouts, in one write."""
+        """Append scored rows to the rollouts file in one write. For a row that `hold` has kept, use `store`."""
         self._journals[0].append(b"".join([self.images.extract(one.line) for one in finished]))
         if self._turns:
             for one in finished:

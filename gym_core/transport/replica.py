@@ -64,7 +64,10 @@ class Listing:
 
 
 def _is_listed_by_ollama(model: dict[str, Any]) -> bool:
-    """Return True for an entry like Ollama's: its name has a tag, and its owner is that name's namespace."""
+    """Return True if an entry of a server's `/models` has Ollama's form.
+
+    Ollama lists `someone/model:tag` as owned by `someone`, and `model:tag` as owned by `library`.
+    """
     *namespaces, name = str(model["id"]).split("/")
     return ":" in name and model.get("owned_by") == (namespaces[-1] if namespaces else "library")
 
@@ -82,7 +85,7 @@ class ReplyBatches:
         self._is_running = False
 
     def join(self) -> "asyncio.Future[None]":
-        """Return a future that is done when the caller's batch starts."""
+        """Queue an episode whose reply has come, and return a future that is done when it may go on."""
         self._waiting.append(start := self._loop.create_future())
         if not self._is_running:
             self._is_running = True

@@ -73,7 +73,7 @@ class EncodingCache:
 
 
 def _copy(value: Any) -> Any:
-    """Copy an item, so that it is noticed when an agent edits an old one in place. `FinalItems` need no copy."""
+    """Return a deep copy of an item. The cache compares the two later, to notice an agent's edit of the item."""
     if isinstance(value, dict):
         return {name: one if name in _NOT_COPIED else _copy(one) for name, one in value.items()}
     return list(map(_copy, value)) if isinstance(value, list) else value
